@@ -1,0 +1,64 @@
+//! The `queueproof` command.
+
+mod arguments;
+mod artifacts;
+mod machine;
+mod output;
+mod scenarios;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use arguments::{Arguments, Command};
+use clap::Parser;
+use queueproof_judge::{FolderError, Verdict};
+use queueproof_lab::BadInput;
+use tokio::signal::unix::{SignalKind, signal};
+
+const BAD_INPUT: u8 = 2;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Arguments { command } = Arguments::parse();
+    output::show_progress();
+    match dispatch(command).await {
+        Ok(verdict) => exit_code(verdict),
+        Err(error) => {
+            eprintln!("error: {}", output::printable(&format!("{error:#}")));
+            let is_bad_input = error.is::<BadInput>() || error.is::<FolderError>();
+            if is_bad_input { BAD_INPUT.into() } else { exit_code(Verdict::Inconclusive) }
+        }
+    }
+}
+
+async fn dispatch(command: Command) -> Result<Verdict> {
+    match command {
+        Command::Run(arguments) => scenarios::run(arguments).await,
+        Command::Check(arguments) => scenarios::check(arguments),
+        Command::List { json } => scenarios::list(json),
+        Command::Artifacts(command) => interruptible(artifacts::run(command)).await?,
+        Command::Doctor => machine::doctor().await,
+        Command::Clean { kept } => machine::clean(kept).await,
+    }
+}
+
+fn exit_code(verdict: Verdict) -> ExitCode {
+    ExitCode::from(match verdict {
+        Verdict::Pass => 0,
+        Verdict::Fail => 1,
+        Verdict::Inconclusive => 3,
+    })
+}
+
+/// On Ctrl-C or SIGTERM the work is dropped, which ends its processes and removes its folders.
+async fn interruptible<T>(work: impl Future<Output = T>) -> Result<T> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        done = work => return Ok(done),
+    }
+    anyhow::bail!("interrupted")
+}

@@ -1,0 +1,114 @@
+//! Everything that is shown, from one result.
+
+mod html;
+mod junit;
+mod terminal;
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+    time::Instant,
+};
+
+use anyhow::Result;
+use queueproof_judge::{Finding, Report, Verdict, folder::FORMAT};
+use serde::Serialize;
+use tracing_subscriber::{
+    filter::Targets,
+    fmt::{format::Writer, time::FormatTime},
+    prelude::*,
+};
+
+/// `report.json`.
+#[derive(Serialize)]
+pub(crate) struct Results {
+    format: u32,
+    pub(crate) outcome: Verdict,
+    pub(crate) scenarios: Vec<Report>,
+}
+
+impl Results {
+    pub(crate) fn new(scenarios: Vec<Report>) -> Self {
+        let worst = scenarios.iter().map(|report| report.outcome).max();
+        Self { format: FORMAT, outcome: worst.unwrap_or(Verdict::Inconclusive), scenarios }
+    }
+
+    pub(crate) fn as_json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    pub(crate) fn for_terminal(&self) -> String {
+        self.scenarios.iter().map(terminal::summary).collect()
+    }
+
+    pub(crate) fn write_files(&self, folder: &Path) -> Result<()> {
+        fs::write(folder.join("report.json"), self.as_json()?)?;
+        fs::write(folder.join("junit.xml"), junit::document(&self.scenarios)?)?;
+        Ok(fs::write(folder.join("report.html"), html::page(&self.scenarios))?)
+    }
+}
+
+/// The scenario's name, which says so when stand-ins ran.
+fn title(report: &Report) -> String {
+    format!("{}{}", report.scenario, if report.stand_ins { " on stand-ins" } else { "" })
+}
+
+fn headline(report: &Report) -> String {
+    let expected = report.outcome == Verdict::Pass && report.verdict == Verdict::Fail;
+    let twist = if expected { ": the verdict is fail, as the scenario expects" } else { "" };
+    format!("{} {}{twist}", report.outcome.to_string().to_uppercase(), title(report))
+}
+
+/// What a reader must know before the findings.
+fn preamble(report: &Report) -> Vec<String> {
+    let mut lines: Vec<_> =
+        report.subjects.iter().map(|subject| format!("ran {subject}")).collect();
+    if report.stand_ins {
+        lines.push("A result on stand-ins says nothing about Kueue.".into());
+    }
+    lines.extend(report.remarks.iter().cloned());
+    lines.extend(report.doubts.iter().map(|doubt| format!("inconclusive: {doubt}")));
+    lines.extend(report.unmet.iter().map(|unmet| format!("expected, and not found: {unmet}")));
+    lines
+}
+
+fn weight(finding: &Finding) -> String {
+    format!("{}{}", if finding.expected { "expected " } else { "" }, finding.severity)
+}
+
+/// Text from a cluster or a user cannot move the cursor or recolour the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let show = |c: char| {
+        if c.is_control() && c != '\n' { c.escape_unicode().to_string() } else { c.to_string() }
+    };
+    text.chars().map(show).collect()
+}
+
+/// A reader that has gone, such as `head`, does not change the exit code.
+pub(crate) fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(printable(text).as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+struct Elapsed(Instant);
+
+impl FormatTime for Elapsed {
+    fn format_time(&self, out: &mut Writer<'_>) -> std::fmt::Result {
+        write!(out, "[{:5.1} s]", self.0.elapsed().as_secs_f64())
+    }
+}
+
+/// Plain lines on standard error, which suit a terminal and a CI log alike.
+pub(crate) fn show_progress() {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_timer(Elapsed(Instant::now()))
+        .with_target(false)
+        .with_level(false)
+        .log_internal_errors(false);
+    let ours = Targets::new().with_target("queueproof", tracing::Level::INFO);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}

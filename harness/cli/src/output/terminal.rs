@@ -1,0 +1,51 @@
+//! The summary of one scenario, short enough for a screen.
+
+use std::collections::BTreeMap;
+
+use queueproof_judge::{Finding, Report, Severity};
+
+use super::{headline, preamble, weight};
+
+/// For each check and weight. The report files have them all.
+const MOST_FINDINGS: usize = 5;
+
+pub(super) fn summary(report: &Report) -> String {
+    let mut lines = preamble(report);
+    let mut groups = BTreeMap::<_, Vec<&Finding>>::new();
+    for finding in &report.findings {
+        groups
+            .entry((finding.severity, finding.expected, finding.check))
+            .or_default()
+            .push(finding);
+    }
+    for ((severity, _, check), findings) in groups {
+        let most = if severity == Severity::Note { 1 } else { MOST_FINDINGS };
+        lines.extend(
+            findings
+                .iter()
+                .take(most)
+                .map(|it| format!("{} [{check}] {}: {}", weight(it), it.object, it.message)),
+        );
+        if findings.len() > most {
+            lines.push(format!("  and {} more of [{check}]", findings.len() - most));
+        }
+    }
+    let (exercised, idle): (Vec<_>, Vec<_>) = report.checks.iter().partition(|it| it.exercised > 0);
+    if !exercised.is_empty() {
+        lines.push(format!(
+            "{} of {} checks exercised in {:.0} s",
+            exercised.len(),
+            report.checks.len(),
+            report.seconds
+        ));
+        if !idle.is_empty() {
+            lines.push(format!(
+                "not exercised: {}",
+                Vec::from_iter(idle.iter().map(|it| it.check.to_string())).join(", ")
+            ));
+        }
+    }
+    let body: String =
+        lines.iter().map(|line| format!("  {}\n", line.replace('\n', "\n    "))).collect();
+    format!("{}\n{body}", headline(report))
+}

@@ -1,0 +1,145 @@
+//! `run`, `check` and `list`.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use queueproof_judge::{
+    Policy, Verdict,
+    folder::{FORMAT, INDEX, Index},
+};
+use queueproof_lab::{BadInput, Scenario, Settings, Subjects, embedded, store::Store};
+use serde_json::json;
+use tracing::Instrument;
+use wildmatch::WildMatch;
+
+use crate::{
+    arguments::{Check, Provider, Run},
+    artifacts, interruptible,
+    output::{self, Results},
+};
+
+pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
+    let Provider::Embedded = arguments.provider;
+    let scenarios = select(&arguments.patterns)?;
+    let limit = embedded::cluster_limit()?;
+    let (jobs, out) = (arguments.jobs.map_or(limit, Into::into), arguments.out.clone());
+    let settings = settings(arguments);
+    refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
+    let folder = new_run_folder(out)?;
+    let index =
+        Index { format: FORMAT, scenarios: scenarios.iter().map(|it| it.name().into()).collect() };
+    fs::write(folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
+
+    let run_one = async |scenario: &Scenario| {
+        let span = tracing::info_span!("", message = %scenario.name());
+        scenario.run(&settings, &folder.join(scenario.name())).instrument(span).await
+    };
+    let runs = stream::iter(&scenarios).map(run_one).buffer_unordered(jobs).try_collect::<Vec<_>>();
+    let ending = interruptible(runs).await.and_then(|runs| runs);
+
+    // The verdict comes from the folder alone, as it does for `check`.
+    let results = Results::new(queueproof_judge::check(&folder, &Policy::default())?);
+    results.write_files(&folder)?;
+    output::print(&format!("{}run folder: {}\n", results.for_terminal(), folder.display()))?;
+    match ending {
+        Err(error) if results.outcome != Verdict::Fail => Err(error),
+        _ => Ok(results.outcome),
+    }
+}
+
+fn settings(arguments: Run) -> Settings {
+    let mut settings = Settings::default();
+    settings.subjects = match arguments {
+        Run { stand_ins: true, .. } => Subjects::StandIns,
+        Run { allow_stand_ins: true, .. } => Subjects::RealOrStandIns,
+        Run { require_pinned: true, .. } => Subjects::Pinned,
+        _ => Subjects::Real,
+    };
+    settings.offline |= arguments.offline;
+    settings.keep = arguments.keep;
+    settings.bound = arguments.bound.map_or(settings.bound, Duration::from_secs);
+    settings.stale_view = arguments.stale_view.map_or(settings.stale_view, Duration::from_secs);
+    settings.policy = arguments.judging.into();
+    settings
+}
+
+/// A pattern that selects nothing is an error, or a typo would pass for a green run.
+fn select(patterns: &[String]) -> Result<Vec<Scenario>, BadInput> {
+    let mut scenarios = queueproof_suites::all();
+    let matches =
+        |pattern: &str, scenario: &Scenario| WildMatch::new(pattern).matches(scenario.name());
+    if let Some(idle) =
+        patterns.iter().find(|pattern| !scenarios.iter().any(|it| matches(pattern, it)))
+    {
+        return Err(BadInput(format!(
+            "no scenario matches {idle:?}; `queueproof list` shows them"
+        )));
+    }
+    scenarios
+        .retain(|it| patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, it)));
+    Ok(scenarios)
+}
+
+fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadInput> {
+    let known = || store.table.releases.iter().flat_map(|row| &row.known_deviations);
+    match policy.deny.iter().find(|id| !known().any(|it| it.id == **id)) {
+        Some(id) => {
+            Err(BadInput(format!("--deny: the release table has no known deviation {id:?}")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn new_run_folder(out: Option<PathBuf>) -> Result<PathBuf> {
+    let folder = out.unwrap_or_else(|| {
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+        Path::new("queueproof-runs").join(format!("{time}-{}", std::process::id()))
+    });
+    let bad = |cause: String| {
+        BadInput(format!("cannot use {} as the run folder: {cause}", folder.display()))
+    };
+    let entries = fs::create_dir_all(&folder).and_then(|()| fs::read_dir(&folder));
+    ensure!(
+        entries.map_err(|error| bad(error.to_string()))?.next().is_none(),
+        bad("it is not empty".into())
+    );
+    Ok(folder)
+}
+
+pub(crate) fn check(Check { folder, json, judging }: Check) -> Result<Verdict> {
+    let mut policy = Policy::from(judging);
+    let results = Results::new(queueproof_judge::check(&folder, &policy)?);
+    // The run may have had a release table that this machine lacks.
+    let findings = || results.scenarios.iter().flat_map(|report| &report.findings);
+    policy.deny.retain(|id| !findings().any(|it| it.deviation.as_ref() == Some(id)));
+    if !policy.deny.is_empty() {
+        refuse_unknown_deviations(&policy, &Store::open()?)?;
+    }
+    output::print(&if json { results.as_json()? } else { results.for_terminal() })?;
+    Ok(results.outcome)
+}
+
+pub(crate) fn list(as_json: bool) -> Result<Verdict> {
+    let store = Store::open()?;
+    let (mut text, mut rows) = (String::new(), Vec::new());
+    for scenario in queueproof_suites::all() {
+        text += &format!("{}\n  {}\n", scenario.name(), scenario.about());
+        let mut needs = Vec::new();
+        for release in scenario.releases() {
+            let stored = artifacts::stored_build(&store, release)?;
+            text += &format!(
+                "  needs Kueue {release}: {}\n",
+                stored.as_deref().unwrap_or("not in the store")
+            );
+            needs.push(json!({"release": release, "stored": stored}));
+        }
+        rows.push(json!({"name": scenario.name(), "about": scenario.about(), "needs": needs}));
+    }
+    output::print(&if as_json { format!("{:#}\n", json!(rows)) } else { text })?;
+    Ok(Verdict::Pass)
+}

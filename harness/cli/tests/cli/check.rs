@@ -1,0 +1,137 @@
+//! `check`, `list` and bad arguments: all that needs no cluster.
+
+use std::{fs, path::Path};
+
+use rstest::rstest;
+use serde_json::Value;
+
+use crate::user::{User, assert_says};
+
+/// Copies a recording to `run`, with its history edited.
+fn recorded(name: &str, edit: impl FnOnce(String) -> String) -> User {
+    let recording =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/recordings").join(name);
+    let packed = fs::File::open(recording.join("history.jsonl.gz")).unwrap();
+    let user = User::new();
+    user.write("run/scenario.json", fs::read(recording.join("scenario.json")).unwrap());
+    user.write(
+        "run/history.jsonl",
+        edit(std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap()),
+    );
+    user
+}
+
+/// Edits the history from its second checkpoint on, as if the upgrade had made the change.
+fn after_the_first_hop(history: String, from: &str, to: &str) -> String {
+    let (before, after) =
+        history.split_at(history.find(r#"{"checkpoint":{"name":"external""#).unwrap());
+    assert!(after.contains(from));
+    [before, &after.replace(from, to)].concat()
+}
+
+#[test]
+fn a_good_run_passes_and_names_what_ran() {
+    let printed = recorded("upgrade-5.1", |it| it).run("check run --strict --require release", 0);
+    assert!(printed.starts_with("PASS upgrade-5.1\n"), "{printed}");
+    assert_says(&printed, "ran Kueue 0.20-pre in place of 0.20.3 (local build");
+}
+
+#[test]
+fn an_expected_failure_shows_both_the_verdict_and_the_outcome() {
+    let printed = recorded("fault-flattened-cohorts", |it| it).run("check run --json", 0);
+    let scenario = &serde_json::from_str::<Value>(&printed).unwrap()["scenarios"][0];
+    assert_eq!([&scenario["outcome"], &scenario["verdict"]], ["pass", "fail"]);
+    let finding = scenario["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["object"] == "Cohort/language")
+        .unwrap();
+    assert_eq!([&finding["family"], &finding["severity"]], ["preservation", "violation"]);
+    assert_eq!(finding["message"], "spec.parentName was \"research\" and is unset");
+}
+
+#[rstest]
+#[case(
+    "fault-stale-managed-fields",
+    "holds quota in ClusterQueue/other, though Job nightly-etl has ended"
+)]
+#[case(
+    "fault-flattened-cohorts",
+    "Cohort/perception: spec.parentName was \"research\" and is unset"
+)]
+fn a_mistake_that_nobody_expects_is_exit_1(#[case] name: &str, #[case] words: &str) {
+    let user = recorded(name, |it| it);
+    let mut manifest: Value =
+        serde_json::from_slice(&fs::read(user.file("run/scenario.json")).unwrap()).unwrap();
+    manifest["expects"] = Value::Array(Vec::new());
+    user.write("run/scenario.json", manifest.to_string());
+    assert_says(&user.run("check run", 1), words);
+}
+
+#[test]
+fn one_changed_limit_in_a_good_run_fails() {
+    let user = recorded("upgrade-5.1", |it| {
+        after_the_first_hop(it, r#""borrowingLimit":"1500m""#, r#""borrowingLimit":"1501m""#)
+    });
+    let path = "spec.resourceGroups[0].flavors[standard].resources[cpu].borrowingLimit";
+    assert_says(
+        &user.run("check run", 1),
+        &format!("ClusterQueue/dashboards: {path} was \"1500m\" and is \"1501m\""),
+    );
+}
+
+#[test]
+fn text_from_a_cluster_cannot_drive_the_terminal() {
+    let user = recorded("upgrade-5.1", |it| {
+        after_the_first_hop(it, r#""example.com/pager""#, r#""\u001b[2J""#)
+    });
+    let printed = user.run("check run", 1);
+    assert_says(&printed, r"\u{1b}[2J");
+    assert!(!printed.contains('\u{1b}'));
+}
+
+#[rstest]
+#[case::empty(|_| String::new(), "cut short")]
+#[case::no_end(|it: String| it[..it.trim_end().rfind('\n').unwrap() + 1].into(), "cut short")]
+#[case::torn(|it: String| it[..it.len() - 9].into(), "damaged at line")]
+#[case::twice(|it: String| it.repeat(2), "goes on after its end marker")]
+fn a_damaged_history_is_inconclusive(#[case] edit: fn(String) -> String, #[case] words: &str) {
+    assert_says(&recorded("upgrade-5.1", edit).run("check run", 3), words);
+}
+
+#[test]
+fn a_run_that_lacks_one_of_its_scenarios_is_inconclusive() {
+    let user = recorded("upgrade-5.1", |it| it);
+    user.write("index.json", r#"{"format": 1, "scenarios": ["run", "lost"]}"#);
+    assert_says(&user.run("check .", 3), "INCONCLUSIVE lost");
+}
+
+#[test]
+fn a_folder_of_a_later_format_is_refused() {
+    let user = User::new();
+    user.write("run/scenario.json", r#"{"format": 2}"#);
+    assert_says(&user.run("check run", 2), "has format 2, and this queueproof reads format 1");
+}
+
+#[rstest]
+#[case("check absent", "No such file")]
+#[case("check home", "not a run folder")]
+#[case("check home --require nothing", "expected one of `preservation`")]
+#[case("run upgrade-5.1 upgrade-9 --offline", "no scenario matches \"upgrade-9\"")]
+#[case("run --offline --deny nothing", "no known deviation \"nothing\"")]
+#[case("run --offline --out .", "it is not empty")]
+#[case("run --offline --jobs 0", "--jobs")]
+#[case("run --offline --stand-ins --require-pinned", "cannot be used with")]
+#[case("artifacts fetch 9.9", "the release table has no \"9.9\"")]
+#[case("artifacts fetch 0.20-pre", "is not published")]
+fn bad_input_is_exit_2_with_the_cause(#[case] line: &str, #[case] words: &str) {
+    assert_says(&User::new().run(line, 2), words);
+}
+
+#[test]
+fn list_says_what_each_scenario_needs() {
+    let listed: Value = serde_json::from_str(&User::new().run("list --json", 0)).unwrap();
+    assert_eq!(listed[0]["name"], "upgrade-5.1");
+    assert_eq!(listed[0]["needs"][2], serde_json::json!({"release": "0.20.3", "stored": null}));
+}

@@ -1,0 +1,111 @@
+//! `artifacts add`, and what a run does about subjects that are missing or wrong.
+
+use std::fs;
+
+use rstest::rstest;
+
+use crate::user::{User, assert_says, entries};
+
+const ADD: &str = "artifacts add 0.12.2 --binary manager --chart chart";
+
+fn with_local_build() -> User {
+    let user = User::new();
+    user.write_build("#!/bin/sh\n");
+    user.run(&format!("{ADD} --label <b>mine</b>"), 0);
+    user
+}
+
+#[test]
+fn a_missing_subject_is_exit_3_with_how_to_add_it_in_every_report() {
+    let user = User::new();
+    let printed = user.run("run upgrade-5.1 --offline --out run", 3);
+    assert_says(&printed, "Kueue 0.18.1 is not in the store");
+    assert_says(&printed, "queueproof artifacts add 0.20.3 --binary FILE --chart DIR");
+    assert_says(&user.run("check run", 3), "Kueue 0.12.2 is not in the store");
+    let report = |name: &str| fs::read_to_string(user.file("run").join(name)).unwrap();
+    assert_says(&report("report.json"), r#""outcome": "inconclusive""#);
+    assert_says(&report("junit.xml"), r#"errors="1""#);
+    assert_says(&report("report.html"), "INCONCLUSIVE upgrade-5.1");
+}
+
+#[test]
+fn missing_tools_are_named_by_run_and_by_doctor() {
+    let user = User::new();
+    assert_says(&user.run("run upgrade-5.1 --offline --stand-ins", 3), "missing bwrap, etcd, helm");
+    assert_says(&user.run("doctor", 3), "LACKS  etcd");
+}
+
+#[test]
+fn doctor_says_what_to_do_where_sandboxes_are_forbidden() {
+    let user = User::new();
+    user.write(
+        "store/tools/own/bin/bwrap",
+        "#!/bin/sh\n[ $1 = --version ] && echo 0.11.0 || { echo no uid map >&2; exit 1; }",
+    );
+    let printed = user.run("doctor", 3);
+    assert_says(&printed, "apparmor_restrict_unprivileged_userns=0");
+    assert_says(&printed, "no uid map");
+}
+
+#[test]
+fn a_local_build_is_listed_with_its_label_and_is_not_pinned() {
+    let user = with_local_build();
+    assert_says(&user.run("artifacts list", 0), "0.12.2     local build (<b>mine</b>)");
+    assert_says(
+        &user.run("run upgrade-5.1 --offline --require-pinned", 3),
+        "0.12.2 must be pinned",
+    );
+}
+
+#[rstest]
+fn a_stored_file_that_has_changed_never_falls_back(
+    #[values("manager", "chart/values.yaml")] file: &str,
+) {
+    let user = with_local_build();
+    user.write(&format!("store/subjects/local/0.12.2/{file}"), "other");
+    assert_says(
+        &user.run("run upgrade-5.1 --offline --allow-stand-ins", 3),
+        "the stored Kueue 0.12.2 is not intact",
+    );
+}
+
+#[rstest]
+#[case("0.12.2 --binary absent --chart chart", "absent: No such file")]
+#[case("0.12.2 --binary chart/Chart.yaml --chart chart", "not a Linux executable")]
+#[case("0.12.2 --binary manager --chart home", "it has no Chart.yaml")]
+#[case("0.12.2 --binary manager --chart manager", "not a packaged chart")]
+#[case("0.20.3 --binary manager --chart chart", "that of 0.20.3 is \"v0.20.3\"; add it as 0.12.2")]
+#[case("../up --binary manager --chart chart", "the release table has no \"../up\"")]
+fn a_bad_build_is_refused_and_the_stored_one_stays(#[case] arguments: &str, #[case] words: &str) {
+    let user = with_local_build();
+    assert_says(&user.run(&format!("artifacts add {arguments}"), 2), words);
+    assert_says(&user.run("artifacts list", 0), "mine");
+    assert_eq!(entries(&user.file("store/staging")), Vec::<std::path::PathBuf>::new());
+}
+
+const OWN_ROW: &str = "format: 1
+releases:
+  - {name: fork, version: 0.12.3, in_place_of: 0.12.2, app_version: v0.12.2, entry_point: /manager, api: {stored: v1beta1, config: v1beta1}}
+";
+
+#[test]
+fn a_user_can_add_a_release_without_recompiling() {
+    let user = User::new();
+    user.write("store/releases.yaml", OWN_ROW);
+    user.write_build("#!/bin/sh\n");
+    user.run("artifacts add fork --binary manager --chart chart", 0);
+    assert_says(&user.run("list", 0), "needs Kueue 0.12.2: local build fork in place of 0.12.2");
+}
+
+#[rstest]
+#[case("name: fork", "name: ../fork", "may hold only letters")]
+#[case("entry_point", "entrypoint", "unknown field `entrypoint`")]
+#[case("format: 1", "format: 2", "has format 2")]
+#[case("in_place_of: 0.12.2", "in_place_of: 0.1.0", "has no \"0.1.0\"")]
+fn a_bad_release_table_is_exit_2(#[case] from: &str, #[case] to: &str, #[case] words: &str) {
+    let user = User::new();
+    user.write("store/releases.yaml", OWN_ROW.replace(from, to));
+    let printed = user.run("artifacts list", 2);
+    assert_says(&printed, "releases.yaml");
+    assert_says(&printed, words);
+}

@@ -1,0 +1,105 @@
+//! A user with a home, a store and a temporary folder of their own.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+    time::{Duration, Instant},
+};
+
+use queueproof_lab::{Settings, store::Store};
+
+pub(crate) struct User {
+    root: tempfile::TempDir,
+    path: std::ffi::OsString,
+}
+
+impl User {
+    /// One with no tools.
+    pub(crate) fn new() -> Self {
+        let user = Self { root: tempfile::tempdir().unwrap(), path: Default::default() };
+        fs::create_dir_all(user.temporary()).unwrap();
+        fs::create_dir_all(user.file("home")).unwrap();
+        user
+    }
+
+    /// One who has the tools on `PATH`.
+    pub(crate) fn with_tools() -> Self {
+        let store = Store::open().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let tools = runtime.block_on(store.tools(Settings::default().offline)).unwrap();
+        let folders = tools.0.values().flatten().map(|tool| tool.path.parent().unwrap());
+        Self { path: std::env::join_paths(folders).unwrap(), ..Self::new() }
+    }
+
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    /// Longer than a socket's address may be, and awkward for a shell.
+    pub(crate) fn temporary(&self) -> PathBuf {
+        self.file(&format!("it's $a {}", "long ".repeat(24)))
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
+        fs::write(self.file(name), content).unwrap();
+        fs::set_permissions(self.file(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_queueproof"));
+        command
+            .args(line.split(' '))
+            .current_dir(self.root.path())
+            .env_clear()
+            .env("PATH", &self.path);
+        command
+            .env("HOME", self.file("home"))
+            .env("QUEUEPROOF_HOME", self.file("store"))
+            .env("TMPDIR", self.temporary());
+        command
+    }
+
+    /// Runs a command, checks its exit code and returns all that it printed.
+    #[track_caller]
+    pub(crate) fn run(&self, line: &str, code: i32) -> String {
+        expect(self.command(line).output().unwrap(), code)
+    }
+
+    /// Writes the least that passes for a build of 0.12.2, as `manager` and `chart`.
+    pub(crate) fn write_build(&self, manager: &str) {
+        self.write("manager", manager);
+        self.write(
+            "chart/Chart.yaml",
+            "apiVersion: v2\nname: kueue\nversion: 0.1.0\nappVersion: v0.12.2\n",
+        );
+        self.write("chart/templates/crd/none.yaml", "");
+    }
+}
+
+#[track_caller]
+pub(crate) fn expect(output: Output, code: i32) -> String {
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{printed}");
+    printed
+}
+
+#[track_caller]
+pub(crate) fn assert_says(printed: &str, words: &str) {
+    assert!(printed.contains(words), "{words:?} is not in:\n{printed}");
+}
+
+pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[track_caller]
+pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,92 @@
+//! Keeps the time on open duties.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Tally,
+    duties::{Duties, Duty},
+};
+use crate::{Check, object::ObjectId};
+
+struct Clock {
+    duty: Duty,
+    /// It pauses while no manager leads and does not start over, or one that keeps losing its lease
+    /// would never be late.
+    age_ms: u64,
+    /// The part of that time in which the machine let nothing run.
+    stalled_ms: u64,
+    reported: bool,
+}
+
+pub(crate) struct Deadlines {
+    bound_ms: u64,
+    now_ms: u64,
+    pub(crate) has_leader: bool,
+    clocks: BTreeMap<(Check, ObjectId), Clock>,
+}
+
+impl Deadlines {
+    pub(crate) fn new(bound_ms: u64) -> Self {
+        Self { bound_ms, now_ms: 0, has_leader: false, clocks: BTreeMap::new() }
+    }
+
+    /// These duties, and no others, are open now.
+    pub(crate) fn set(&mut self, duties: Duties) {
+        let mut earlier = std::mem::take(&mut self.clocks);
+        for (key, duty) in duties {
+            let clock = match earlier.remove(&key) {
+                Some(running) => Clock { duty, ..running },
+                None => Clock { duty, age_ms: 0, stalled_ms: 0, reported: false },
+            };
+            self.clocks.insert(key, clock);
+        }
+    }
+
+    /// Lets time pass until `ms`, of which the machine was stalled for `stalled_ms`.
+    pub(crate) fn advance(&mut self, ms: u64, stalled_ms: u64) {
+        let passed = ms - std::mem::replace(&mut self.now_ms, ms);
+        for clock in self.clocks.values_mut().filter(|it| self.has_leader || !it.duty.needs_leader)
+        {
+            clock.age_ms += passed;
+            clock.stalled_ms += stalled_ms.min(passed);
+        }
+    }
+
+    /// Reports each duty whose time is up.
+    pub(crate) fn expire(&mut self, tally: &mut Tally) {
+        let bound = self.bound_ms as f64 / 1000.0;
+        for ((check, object), clock) in &mut self.clocks {
+            if clock.reported || clock.age_ms <= self.bound_ms {
+                continue;
+            }
+            clock.reported = true;
+            let late = format!("after {bound} s, {}", clock.duty.problem);
+            if clock.stalled_ms > self.bound_ms / 4 {
+                let stalled = clock.stalled_ms / 1000;
+                tally
+                    .doubts
+                    .push(format!("{object}: {late}, but the machine stalled for {stalled} s"));
+            } else {
+                tally.violation(*check, object, late);
+            }
+        }
+    }
+
+    /// The duties that have not been found late.
+    pub(crate) fn undecided(&self) -> impl Iterator<Item = String> {
+        self.describe(|clock| !clock.reported)
+    }
+
+    /// The duties whose time runs, and is not up at `ms`.
+    pub(crate) fn running_at(&self, ms: u64) -> impl Iterator<Item = String> {
+        let limit = self.bound_ms.saturating_add(self.now_ms);
+        self.describe(move |it| {
+            (self.has_leader || !it.duty.needs_leader) && it.age_ms + ms <= limit
+        })
+    }
+
+    fn describe(&self, chosen: impl Fn(&Clock) -> bool) -> impl Iterator<Item = String> {
+        let clocks = self.clocks.iter().filter(move |(_, clock)| chosen(clock));
+        clocks.map(|((_, object), clock)| format!("{object} {}", clock.duty.problem))
+    }
+}

@@ -1,0 +1,169 @@
+//! What the controllers owe at one moment. A duty that stays open past the bound is a violation.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Moment, Tally, Write, pods::is_queued, reservation::unready_check};
+use crate::{
+    Check,
+    ledger::Ledger,
+    object::{Object, ObjectId},
+    placement::Placement,
+    quantity::Quantity,
+    work,
+};
+
+pub(crate) struct Duty {
+    pub(crate) problem: String,
+    /// Whether its time runs only while a manager leads.
+    pub(crate) needs_leader: bool,
+}
+
+pub(crate) type Duties = BTreeMap<(Check, ObjectId), Duty>;
+
+pub(crate) fn open(now: Moment) -> Duties {
+    let mut duties = Duties::new();
+    for job in &now.intents.must_start {
+        let problem = format!("must be admitted and start, and {}", why_waiting(now, job));
+        duties.insert((Check::StartedInTime, job.clone()), Duty { problem, needs_leader: false });
+    }
+    let ledger = Ledger::new(now.world, now.world.all("Workload"));
+    let config = now.world.manager_config(now.ms);
+    let placement = Placement { world: now.world, ledger: &ledger, config };
+    let mut owe = |check, object: &Value, problem: Option<String>| {
+        if let Some(problem) = problem {
+            duties.entry((check, object.id())).or_insert(Duty { problem, needs_leader: true });
+        }
+    };
+    for workload in now.world.all("Workload") {
+        owe(Check::AdmittedInTime, workload, unadmitted(now, &placement, workload));
+        owe(Check::QuotaReturned, workload, leaked(now, workload));
+    }
+    for job in now.world.all("Job").filter(|job| is_queued(now, job) && is_live(job)) {
+        let workloads: Vec<_> = now.world.owned_by(job, "Workload").collect();
+        let suspended = job.at("spec.suspend") == true;
+        let stuck =
+            suspended && workloads.iter().any(|it| work::is_admitted(it) && !it.is("Evicted"));
+        owe(Check::AdmittedInTime, job, workloads.is_empty().then(|| "has no Workload".into()));
+        owe(Check::StartedInTime, job, stuck.then(|| "is admitted, and still suspended".into()));
+    }
+    for queue in now.world.all("ClusterQueue") {
+        owe(Check::StatusIsTrue, queue, misreported(now, &ledger, queue));
+    }
+    duties
+}
+
+/// Counts the duties that a write shows to be done, however briefly they were open.
+pub(crate) fn on_write(now: Moment, write: Write, tally: &mut Tally) {
+    let became =
+        |holds: fn(&Value) -> bool| write.new.is_some_and(holds) && !write.old.is_some_and(holds);
+    let check = match write.id.kind.as_str() {
+        "Job" if became(work::job_has_ended) && write.new.is_some_and(|it| is_queued(now, it)) => {
+            Check::QuotaReturned
+        }
+        "Workload"
+            if became(work::is_admitted)
+                && write.new.is_some_and(|it| it.controller().is_some()) =>
+        {
+            Check::StartedInTime
+        }
+        "ClusterQueue" if became(|it| it.at("status.reservingWorkloads").as_u64() > Some(0)) => {
+            Check::StatusIsTrue
+        }
+        _ => return,
+    };
+    tally.exercise(check);
+}
+
+pub(crate) fn has_started(now: Moment, job: &ObjectId) -> bool {
+    let ran = |pod: &Value| matches!(pod.text("status.phase"), "Running" | "Succeeded");
+    // Pods that run outside Kueue prove nothing about it.
+    now.world.get(job).is_some_and(|job| {
+        now.world.owned_by(job, "Pod").any(ran)
+            && now.world.owned_by(job, "Workload").any(|it| it.is("Admitted"))
+    })
+}
+
+fn is_live(job: &Value) -> bool {
+    !work::job_has_ended(job) && !job.is_terminating()
+}
+
+fn managers_word(workload: &Value) -> &str {
+    let condition = workload.condition("QuotaReserved");
+    condition.map_or("the manager has said nothing of it", |it| it.text("message"))
+}
+
+fn why_waiting(now: Moment, job: &ObjectId) -> String {
+    let Some(job) = now.world.get(job) else { return "the job does not exist".into() };
+    match now.world.owned_by(job, "Workload").next() {
+        None => "it has no Workload".into(),
+        Some(workload) if work::is_admitted(workload) => "no pod of it runs".into(),
+        Some(workload) => format!("its Workload is not admitted ({})", managers_word(workload)),
+    }
+}
+
+fn unadmitted<'a>(now: Moment, placement: &Placement<'a>, workload: &'a Value) -> Option<String> {
+    if work::holds_quota(workload) {
+        let passed = unready_check(now.world, workload).is_none();
+        return (passed && !workload.is("Admitted") && !workload.is("Evicted"))
+            .then(|| "has quota and no admission check to wait for, and is not admitted".into());
+    }
+    let queue = placement.must_admit(workload)?;
+    Some(format!("fits in {} and is not admitted ({})", queue.id(), managers_word(workload)))
+}
+
+fn leaked(now: Moment, workload: &Value) -> Option<String> {
+    let owner =
+        workload.controller().filter(|it| it["kind"] == "Job" && work::holds_quota(workload))?;
+    let fate = match now.world.owner_of(workload) {
+        Some(job) if !work::job_has_ended(job) => return None,
+        Some(_) => "has ended",
+        None => "is gone",
+    };
+    let may_run = |pod: &Value| {
+        pod.controller().is_some_and(|it| it["uid"] == owner["uid"]) && !work::pod_has_ended(pod)
+    };
+    (!now.world.all("Pod").any(may_run)).then(|| {
+        let (queue, job) = (work::cluster_queue(workload), owner.text("name"));
+        format!(
+            "holds quota in ClusterQueue/{queue}, though Job {job} {fate} and no pod of it runs"
+        )
+    })
+}
+
+fn misreported(now: Moment, ledger: &Ledger, queue: &Value) -> Option<String> {
+    let here = || now.world.all("Workload").filter(|it| work::cluster_queue(it) == queue.name());
+    let counts = [
+        ("status.reservingWorkloads", here().filter(|it| work::holds_quota(it)).count()),
+        ("status.admittedWorkloads", here().filter(|it| work::is_admitted(it)).count()),
+    ];
+    if queue.condition("Active").is_none() {
+        return Some("has no status".into());
+    }
+    for (field, actual) in counts {
+        let claimed = queue.at(field).as_u64().unwrap_or(0);
+        if claimed != actual as u64 {
+            return Some(format!("{field} says {claimed}, and there are {actual}"));
+        }
+    }
+    let waits_here = |workload: &&Value| {
+        let local = now.world.local_queue_of(workload);
+        work::is_waiting(workload)
+            && local.is_some_and(|it| it.text("spec.clusterQueue") == queue.name())
+    };
+    // Kueue leaves some waiting Workloads out of this count, so only too many is wrong.
+    let (claimed, waiting) = (
+        queue.at("status.pendingWorkloads").as_u64(),
+        now.world.all("Workload").filter(waits_here).count(),
+    );
+    if let Some(claimed) = claimed.filter(|claimed| *claimed > waiting as u64) {
+        return Some(format!("status.pendingWorkloads says {claimed}, and there are {waiting}"));
+    }
+    ledger.usage(queue.name()).find_map(|((flavor, resource), actual)| {
+        let claims = queue.list("status.flavorsReservation").iter().filter(|it| it["name"] == *flavor);
+        let claim = claims.flat_map(|it| it.list("resources")).find(|it| it["name"] == *resource);
+        let claimed = claim.and_then(|it| Quantity::of(&it["total"])).unwrap_or_default();
+        (claimed != actual).then(|| format!("status says {claimed} {resource} of flavor {flavor} is reserved, and Workloads hold {actual}"))
+    })
+}

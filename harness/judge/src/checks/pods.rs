@@ -1,0 +1,100 @@
+//! Do pods run only under an admission, and within what it is charged?
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Moment, Tally, Write, reservation::queue_of};
+use crate::{
+    Check,
+    object::{Object, QUEUE_LABEL},
+    placement::selects,
+    work::{self, Requests},
+};
+
+pub(crate) struct Pods {
+    stale_ms: u64,
+    /// When each job, by UID, last lost its admission.
+    unadmitted_ms: BTreeMap<String, u64>,
+}
+
+/// Whether Kueue is to queue this Job.
+pub(crate) fn is_queued(now: Moment, job: &Value) -> bool {
+    let config = now.world.manager_config(now.ms);
+    let namespace = now.world.find("Namespace", "", job.namespace());
+    let selector = config.at("managedJobsNamespaceSelector");
+    let in_scope = selector.is_null()
+        || namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")));
+    job.kind() == "Job" && job.label(QUEUE_LABEL).is_some() && in_scope
+}
+
+impl Pods {
+    pub(crate) fn new(stale_ms: u64) -> Self {
+        Self { stale_ms, unadmitted_ms: BTreeMap::new() }
+    }
+
+    pub(crate) fn on_write(&mut self, now: Moment, write: Write, tally: &mut Tally) {
+        match write.id.kind.as_str() {
+            "Workload" => self.on_workload(now, write, tally),
+            "Pod" => self.on_pod(now, write, tally),
+            _ => {}
+        }
+    }
+
+    fn on_workload(&mut self, now: Moment, write: Write, tally: &mut Tally) {
+        let unadmitted = write
+            .old
+            .filter(|old| work::is_admitted(old) && !write.new.is_some_and(work::is_admitted));
+        if let Some(job) = unadmitted.and_then(Object::controller) {
+            self.unadmitted_ms.insert(job.text("uid").into(), now.ms);
+        }
+        if let Some(job) = write.new.and_then(|workload| now.world.owner_of(workload)) {
+            charge_covers_pods(now, job, tally);
+        }
+    }
+
+    fn on_pod(&self, now: Moment, write: Write, tally: &mut Tally) {
+        let job = write.new.and_then(|pod| now.world.owner_of(pod));
+        let Some(job) = job.filter(|job| is_queued(now, job)) else { return };
+        if write.old.is_none() {
+            tally.exercise(Check::AdmittedBeforePods);
+            let just_lost = self.unadmitted_ms.get(job.uid());
+            let just_lost = just_lost.is_some_and(|ms| now.ms.saturating_sub(*ms) <= self.stale_ms);
+            if !just_lost && !now.world.owned_by(job, "Workload").any(work::is_admitted) {
+                let no_leader = now.world.leaders(now.ms).next().is_none();
+                let when = if no_leader { ", while no manager led" } else { "" };
+                let message = format!("has pod {} with no admitted Workload{when}", write.id.name);
+                tally.violation(Check::AdmittedBeforePods, job.id(), message);
+            }
+        }
+        charge_covers_pods(now, job, tally);
+    }
+}
+
+fn charge_covers_pods(now: Moment, job: &Value, tally: &mut Tally) {
+    let workloads: Vec<_> =
+        now.world.owned_by(job, "Workload").filter(|it| work::holds_quota(it)).collect();
+    let Some(workload) = workloads.first() else { return };
+    let (mut asked, mut charged) = (Requests::new(), Requests::new());
+    for pod in now.world.owned_by(job, "Pod").filter(|pod| work::pod_is_running(pod)) {
+        work::add(&mut asked, work::pod_requests(&pod["spec"]));
+    }
+    for ((_, resource), amount) in workloads.iter().flat_map(|it| work::charge(it)) {
+        *charged.entry(resource).or_default() += amount;
+    }
+    let config = now.world.manager_config(now.ms);
+    let queue = queue_of(now.world, workload);
+    asked
+        .retain(|resource, _| !work::is_uncounted(config, queue.unwrap_or(&Value::Null), resource));
+    if !asked.is_empty() {
+        tally.exercise(Check::ChargeCoversPods);
+    }
+    for (resource, asked) in asked {
+        let charged = charged.get(&resource).copied().unwrap_or_default();
+        if asked > charged {
+            let message =
+                format!("is charged {charged} {resource}, and its running pods ask for {asked}");
+            tally.violation(Check::ChargeCoversPods, workload.id(), message);
+        }
+    }
+}

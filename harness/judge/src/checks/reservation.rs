@@ -1,0 +1,220 @@
+//! Should a Workload have got its quota, and its admission?
+
+use std::{collections::VecDeque, sync::Arc};
+
+use serde_json::Value;
+
+use super::{Moment, Tally, Write};
+use crate::{
+    Check,
+    ledger::{Ledger, Room},
+    object::{Object, ObjectId},
+    placement::{admission_checks, is_stopped, suits, takes_namespace},
+    work::{self, Charge},
+    world::World,
+};
+
+/// The kinds that decide a reservation.
+const RULES: [&str; 5] = ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor", "Namespace"];
+
+/// A change that a controller may not have seen yet, with what it replaced.
+struct Recent {
+    ms: u64,
+    id: ObjectId,
+    old: Option<Arc<Value>>,
+}
+
+pub(crate) struct Reservations {
+    stale_ms: u64,
+    recent: VecDeque<Recent>,
+    /// The ClusterQueues and Cohorts of the last checkpoint.
+    promised: Vec<Arc<Value>>,
+}
+
+impl Reservations {
+    pub(crate) fn new(stale_ms: u64) -> Self {
+        Self { stale_ms, recent: VecDeque::new(), promised: Vec::new() }
+    }
+
+    pub(crate) fn on_checkpoint(&mut self, now: Moment, tally: &mut Tally) {
+        self.promised =
+            now.world.shared("ClusterQueue").chain(now.world.shared("Cohort")).cloned().collect();
+        for _ in now.intents.must_wait.iter().filter_map(|job| now.world.get(job)) {
+            tally.exercise(Check::HeldBack);
+        }
+    }
+
+    pub(crate) fn on_write(&mut self, now: Moment, write: Write, tally: &mut Tally) {
+        self.recent.retain(|change| now.ms.saturating_sub(change.ms) <= self.stale_ms);
+        if RULES.contains(&write.id.kind.as_str()) && write.old.map(rule) != write.new.map(rule) {
+            let old = write.old.cloned().map(Arc::new);
+            self.recent.push_back(Recent { ms: now.ms, id: write.id.clone(), old });
+        }
+        let Some(workload) =
+            write.new.filter(|it| it.kind() == "Workload" && work::holds_quota(it))
+        else {
+            return;
+        };
+        let held = write.old.filter(|old| {
+            work::holds_quota(old) && work::cluster_queue(old) == work::cluster_queue(workload)
+        });
+        self.within_quota(now, workload, &held.map(work::charge).unwrap_or_default(), tally);
+        if held.is_none() {
+            tally.exercise(Check::AdmittedInTime);
+            self.right_queue(now, workload, tally);
+            if now
+                .world
+                .owner_of(workload)
+                .is_some_and(|job| now.intents.must_wait.contains(&job.id()))
+            {
+                let message = format!(
+                    "must wait, and got quota in ClusterQueue/{}",
+                    work::cluster_queue(workload)
+                );
+                tally.violation(Check::HeldBack, write.id, message);
+            }
+        }
+        if work::is_admitted(workload) && !write.old.is_some_and(work::is_admitted) {
+            self.checks_before_admission(now, workload, tally);
+        }
+    }
+
+    /// The problem with the queues as they are, unless they had none at some recent moment.
+    fn in_every_view<T>(&self, now: Moment, problem: impl Fn(&World) -> Option<T>) -> Option<T> {
+        let current = problem(now.world)?;
+        let mut view = now.world.clone();
+        for change in self.recent.iter().rev() {
+            view.set(&change.id, change.old.clone(), change.ms);
+            problem(&view)?;
+        }
+        Some(current)
+    }
+
+    fn within_quota(&self, now: Moment, workload: &Value, held: &Charge, tally: &mut Tally) {
+        let mut grown = work::charge(workload);
+        grown.retain(|pool, amount| *amount > held.get(pool).copied().unwrap_or_default());
+        if grown.is_empty() {
+            return;
+        }
+        tally.exercise(Check::WithinQuota);
+        let as_they_are = self.in_every_view(now, |view| over_quota(view, workload, &grown));
+        if let Some(why) = as_they_are.or_else(|| self.over_promised_quota(now, workload, &grown)) {
+            tally.violation(Check::WithinQuota, workload.id(), format!("got quota, though {why}"));
+        }
+    }
+
+    /// A limit that is lost for a while, and is back by the next checkpoint, shows only here.
+    fn over_promised_quota(&self, now: Moment, workload: &Value, grown: &Charge) -> Option<String> {
+        let has_changed =
+            |old: &&Arc<Value>| now.world.get(&old.id()).is_none_or(|it| it["spec"] != old["spec"]);
+        let changed: Vec<_> = self.promised.iter().filter(has_changed).collect();
+        if changed.is_empty() {
+            return None;
+        }
+        let why = self.in_every_view(now, |view| {
+            let mut view = view.clone();
+            for &queue in &changed {
+                view.set(&queue.id(), Some(queue.clone()), now.ms);
+            }
+            over_quota(&view, workload, grown)
+        })?;
+        Some(format!("with the queues of the last checkpoint {why}"))
+    }
+
+    fn right_queue(&self, now: Moment, workload: &Value, tally: &mut Tally) {
+        tally.exercise(Check::RightQueue);
+        if let Some(why) = self.in_every_view(now, |view| misplaced(view, workload)) {
+            let message = format!(
+                "got quota in ClusterQueue/{}, though {why}",
+                work::cluster_queue(workload)
+            );
+            tally.violation(Check::RightQueue, workload.id(), message);
+        }
+    }
+
+    fn checks_before_admission(&self, now: Moment, workload: &Value, tally: &mut Tally) {
+        if required_checks(now.world, workload).next().is_some() {
+            tally.exercise(Check::ChecksBeforeAdmission);
+        }
+        let Some(check) = unready_check(now.world, workload) else { return };
+        // A view from before the queue was made has no checks, and is no excuse.
+        let is_wrong = |view: &World| {
+            (queue_of(view, workload).is_none() || unready_check(view, workload).is_some())
+                .then_some(())
+        };
+        if self.in_every_view(now, is_wrong).is_some() {
+            let message = format!("was admitted before its admission check {check} was ready");
+            tally.violation(Check::ChecksBeforeAdmission, workload.id(), message);
+        }
+    }
+}
+
+/// The part of an object that bears on a reservation.
+fn rule(object: &Value) -> [&Value; 2] {
+    [&object["spec"], object.at("metadata.labels")]
+}
+
+pub(crate) fn queue_of<'a>(view: &'a World, workload: &Value) -> Option<&'a Value> {
+    view.find("ClusterQueue", "", work::cluster_queue(workload))
+}
+
+fn over_quota(view: &World, workload: &Value, grown: &Charge) -> Option<String> {
+    let ledger = Ledger::new(view, view.all("Workload").filter(|it| it.uid() != workload.uid()));
+    grown.iter().find_map(|(pool, amount)| {
+        match ledger.room(work::cluster_queue(workload), pool, *amount) {
+            Room::No(why) => Some(why),
+            Room::Yes | Room::Doubtful => None,
+        }
+    })
+}
+
+fn misplaced(view: &World, workload: &Value) -> Option<String> {
+    let Some(local) = view.local_queue_of(workload) else {
+        return Some("its LocalQueue does not exist".into());
+    };
+    let Some(queue) = queue_of(view, workload) else { return Some("that does not exist".into()) };
+    if local.text("spec.clusterQueue") != queue.name() {
+        return Some(format!("{} leads to {}", local.id(), local.text("spec.clusterQueue")));
+    }
+    if let Some(stopped) = [local, queue].into_iter().find(|it| is_stopped(it)) {
+        return Some(format!("{} is stopped", stopped.id()));
+    }
+    if !takes_namespace(view, queue, workload.namespace()) {
+        return Some("that does not select its namespace".into());
+    }
+    workload.list("status.admission.podSetAssignments").iter().find_map(|assigned| {
+        let set = workload.list("spec.podSets").iter().find(|it| it["name"] == assigned["name"])?;
+        let fits = |name| {
+            view.find("ResourceFlavor", "", name)
+                .is_some_and(|it| suits(it, set.at("template.spec")))
+        };
+        let unfit = assigned
+            .entries("flavors")
+            .filter_map(|(_, it)| it.as_str())
+            .find(|name| !fits(name))?;
+        Some(format!(
+            "flavor {unfit} is missing, or its taints or labels rule out pod set {}",
+            set.text("name")
+        ))
+    })
+}
+
+/// The admission checks that apply to a Workload with quota, by its queue and flavors.
+fn required_checks<'a>(view: &'a World, workload: &'a Value) -> impl Iterator<Item = &'a str> {
+    let assigned = workload.list("status.admission.podSetAssignments");
+    let uses = |flavor: &Value| {
+        assigned.iter().flat_map(|it| it.entries("flavors")).any(|(_, it)| it == flavor)
+    };
+    queue_of(view, workload)
+        .into_iter()
+        .flat_map(admission_checks)
+        .filter(move |(_, flavors)| flavors.is_empty() || flavors.iter().any(uses))
+        .map(|(name, _)| name)
+}
+
+pub(crate) fn unready_check(view: &World, workload: &Value) -> Option<String> {
+    let states = workload.list("status.admissionChecks");
+    let is_ready =
+        |name: &str| states.iter().any(|it| it["name"] == name && it["state"] == "Ready");
+    required_checks(view, workload).find(|name| !is_ready(name)).map(str::to_owned)
+}

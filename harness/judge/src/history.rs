@@ -1,0 +1,73 @@
+//! One line of `history.jsonl`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::object::ObjectId;
+
+/// What the recorder puts before the digest of a hidden value.
+pub const MASK: &str = "masked:";
+
+/// An event with its place in the history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// Counts from 0, so that a lost line shows.
+    pub seq: u64,
+    /// Milliseconds since recording began. Only deadlines use it.
+    pub ms: u64,
+    /// The etcd revision of a write; for any other event, that of the last write before it.
+    pub rev: i64,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// An object was written, and this is how etcd holds it.
+    Put(Arc<Value>),
+    Delete(ObjectId),
+    /// A phase or another step of the scenario began.
+    Step(String),
+    Intent(Intent),
+    Checkpoint(Checkpoint),
+    /// The recorder or etcd did not get to run for this many milliseconds.
+    Stall(u64),
+    /// Writes may be missing from here on.
+    Gap(String),
+    /// The scenario stopped before its end.
+    Aborted(String),
+    End,
+}
+
+/// Something that the scenario does, or demands, on purpose.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Intent {
+    /// By the next checkpoint, no object of the kind has the field.
+    Drops { kind: String, field: String },
+    /// The object goes, with all that it owns.
+    Deletes(ObjectId),
+    /// The object is deleted and will be made again, so a story that stops may leave it missing.
+    Replaces(ObjectId),
+    /// By the next checkpoint, the manager may leave this resource out of quota.
+    Excludes(String),
+    /// From now, the job has the bound in which to be admitted and run a pod.
+    MustStart(ObjectId),
+    /// From now, the job must get no quota.
+    MustWait(ObjectId),
+}
+
+/// A moment at which the cluster should be whole, on one release.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub name: String,
+    /// The release that the scenario asked for.
+    pub release: String,
+    /// Every Kueue object as the API server returned it.
+    pub objects: Vec<Arc<Value>>,
+    /// The error for each kind that could not be listed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unreadable: BTreeMap<String, String>,
+}

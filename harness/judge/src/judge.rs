@@ -1,0 +1,262 @@
+//! Replays a history through the checks.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    Check, Policy, Report, Snapshots,
+    checks::{
+        Intents, Moment, Tally, Write, deadlines::Deadlines, disturbance, duties, manager,
+        pods::Pods, preservation, reservation::Reservations, storage,
+    },
+    folder::Manifest,
+    history::{Checkpoint, Event, Record},
+    object::{KINDS, Object, ObjectId},
+    release::Origin,
+    snapshot, verdict,
+    world::World,
+};
+
+/// Working out the open duties reads the whole cluster, so a burst of writes is taken as one.
+const BURST_MS: u64 = 100;
+
+/// The last checkpoint, which the next one is compared with.
+struct Baseline {
+    name: String,
+    served: Vec<Arc<Value>>,
+    settings: Value,
+    running_pods: u64,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Reading,
+    Ended,
+    /// Writes are missing, so anything found from here on could be false.
+    Broken,
+}
+
+/// Takes a history one record at a time.
+pub struct Judge {
+    manifest: Manifest,
+    world: World,
+    intents: Intents,
+    tally: Tally,
+    reservations: Reservations,
+    pods: Pods,
+    deadlines: Deadlines,
+    baseline: Option<Baseline>,
+    snapshots: Snapshots,
+    state: State,
+    aborted: bool,
+    next_seq: u64,
+    ms: u64,
+    leader: Option<ObjectId>,
+    /// The subjects whose manager has led, in words. The others did not really run.
+    ran: Vec<String>,
+    /// Whether the cluster has changed since the open duties were worked out, at `reckoned_ms`.
+    changed: bool,
+    reckoned_ms: u64,
+}
+
+impl Judge {
+    pub fn new(manifest: Manifest) -> Self {
+        Self {
+            world: World::default(),
+            intents: Intents::default(),
+            tally: Tally::default(),
+            reservations: Reservations::new(manifest.bounds.stale_ms),
+            pods: Pods::new(manifest.bounds.stale_ms),
+            deadlines: Deadlines::new(manifest.bounds.act_ms),
+            baseline: None,
+            snapshots: Snapshots::default(),
+            state: State::Reading,
+            aborted: false,
+            next_seq: 0,
+            ms: 0,
+            leader: None,
+            ran: Vec::new(),
+            changed: false,
+            reckoned_ms: 0,
+            manifest,
+        }
+    }
+
+    /// Stops judging. What was found before stands.
+    pub fn distrust(&mut self, why: String) {
+        if self.state != State::Broken {
+            self.state = State::Broken;
+            self.tally.doubts.push(why);
+        }
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        if self.state == State::Ended {
+            self.distrust("the history goes on after its end marker".into());
+        } else if record.seq != self.next_seq
+            || record.rev < self.tally.revision
+            || record.ms < self.ms
+        {
+            self.distrust(format!(
+                "the history has a gap: record {} is missing or out of order",
+                self.next_seq
+            ));
+        } else if let Event::Gap(why) = &record.event {
+            self.distrust(format!("the history has a gap: {why}"));
+        }
+        if self.state == State::Broken {
+            return;
+        }
+        self.next_seq += 1;
+        self.pass_time(record);
+        (self.ms, self.tally.revision) = (record.ms, record.rev);
+        match &record.event {
+            Event::Put(object) => self.write(&object.id(), Some(object)),
+            Event::Delete(id) => self.write(id, None),
+            Event::Step(name) => self.tally.step.clone_from(name),
+            Event::Intent(intent) => {
+                self.intents.declare(intent);
+                self.changed = true;
+            }
+            Event::Checkpoint(checkpoint) => self.checkpoint(checkpoint),
+            Event::Aborted(why) => {
+                self.aborted = true;
+                self.tally.doubts.push(why.clone());
+            }
+            Event::End => self.end(),
+            Event::Stall(for_ms) => self.world.stall(*for_ms),
+            Event::Gap(_) => {}
+        }
+        self.follow_leader();
+    }
+
+    /// What the controllers owed at `ms` and still had time for. A live run waits until this is
+    /// empty, so that its history settles every duty one way or the other.
+    pub fn undecided(&mut self, ms: u64) -> Vec<String> {
+        self.reckon();
+        self.deadlines.running_at(ms).collect()
+    }
+
+    /// The cluster stayed as it was until `record`.
+    fn pass_time(&mut self, record: &Record) {
+        let is_write = matches!(record.event, Event::Put(_) | Event::Delete(_));
+        if !is_write || record.ms - self.reckoned_ms >= BURST_MS {
+            self.reckon();
+        }
+        let stalled_ms = if let Event::Stall(for_ms) = record.event { for_ms } else { 0 };
+        self.deadlines.advance(record.ms, stalled_ms);
+        // A duty that a write of this burst has done must not be called late.
+        if !self.changed {
+            self.deadlines.expire(&mut self.tally);
+        }
+    }
+
+    fn reckon(&mut self) {
+        if !std::mem::take(&mut self.changed) {
+            return;
+        }
+        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+        let waiting = self.intents.must_start.iter().filter(|job| !duties::has_started(now, job));
+        self.intents.must_start = waiting.cloned().collect();
+        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+        self.deadlines.set(duties::open(now));
+        self.reckoned_ms = self.ms;
+    }
+
+    fn follow_leader(&mut self) {
+        let pod = self.world.leaders(self.ms).next();
+        if pod.map(Object::id) == self.leader {
+            return;
+        }
+        self.leader = pod.map(Object::id);
+        self.deadlines.has_leader = pod.is_some();
+        self.changed = true;
+        if let Some(pod) = pod {
+            let subject = self.manifest.subjects.iter().find(|it| it.runs_in(pod));
+            self.ran.extend(subject.map(ToString::to_string).filter(|it| !self.ran.contains(it)));
+            // What is known of Kueue excuses nothing that a stand-in does.
+            let real = subject.filter(|it| it.origin != Origin::StandIn);
+            self.tally.known_deviations =
+                real.map(|it| it.release.known_deviations.clone()).unwrap_or_default();
+        }
+    }
+
+    fn write(&mut self, id: &ObjectId, new: Option<&Arc<Value>>) {
+        let old = self.world.set(id, new.cloned(), self.ms);
+        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+        let write = Write { id, old: old.as_deref(), new: new.map(Arc::as_ref) };
+        self.reservations.on_write(now, write, &mut self.tally);
+        self.pods.on_write(now, write, &mut self.tally);
+        disturbance::on_write(now, write, &mut self.tally);
+        duties::on_write(now, write, &mut self.tally);
+        if id.kind != "Lease" {
+            self.changed = true;
+        }
+    }
+
+    fn stored(&self) -> Vec<Arc<Value>> {
+        KINDS.iter().flat_map(|(kind, _)| self.world.shared(kind)).cloned().collect()
+    }
+
+    fn checkpoint(&mut self, checkpoint: &Checkpoint) {
+        let Checkpoint { name, release, objects, unreadable } = checkpoint;
+        let Some(subject) = self.manifest.subjects.iter().find(|it| it.wanted == *release) else {
+            return self
+                .distrust(format!("checkpoint {name:?} is on {release}, which did not run"));
+        };
+        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+        manager::leads(now, subject, &mut self.tally);
+        self.reservations.on_checkpoint(now, &mut self.tally);
+        let settings = manager::trusted_settings(now);
+        storage::check(now, checkpoint, subject, &mut self.tally);
+        let running_pods = disturbance::running_pods(now);
+        // An unreadable kind is reported once. Its objects are compared as etcd holds them.
+        let stored = self.stored();
+        let unread = stored.iter().filter(|it| unreadable.contains_key(it.kind()));
+        let served: Vec<_> = objects.iter().chain(unread).cloned().collect();
+        if let Some(before) = &self.baseline {
+            let changes =
+                preservation::compare(&before.served, &served, &self.intents, &mut self.tally);
+            manager::settings_kept(&before.settings, &settings, &self.intents, &mut self.tally);
+            self.snapshots.changes +=
+                &changes.print(&format!("{} -> {name}", before.name), &served);
+            *self.tally.exercised.entry(Check::WorkUndisturbed).or_default() += before.running_pods;
+        }
+        self.snapshots.preserved = snapshot::preserved(objects);
+        self.baseline = Some(Baseline { name: name.clone(), served, settings, running_pods });
+        self.intents.end_hop();
+    }
+
+    fn end(&mut self) {
+        self.state = State::Ended;
+        if let Some(last) = &self.baseline {
+            // This only guards the time since the last checkpoint's reads, and exercises nothing.
+            let (exercised, stored) = (self.tally.exercised.clone(), self.stored());
+            if self.aborted {
+                let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+                preservation::find_losses(&last.served, now, &mut self.tally);
+            } else {
+                preservation::compare(&last.served, &stored, &self.intents, &mut self.tally);
+            }
+            self.tally.exercised = exercised;
+        }
+        let undecided = self.deadlines.undecided().filter(|_| !self.aborted);
+        self.tally
+            .doubts
+            .extend(undecided.map(|duty| format!("the history ends too soon to tell: {duty}")));
+    }
+
+    pub fn conclude(mut self, policy: &Policy) -> Report {
+        if self.state == State::Reading {
+            self.distrust("the history is cut short: it has no end marker".into());
+        }
+        let report = verdict::weigh(self.tally, self.manifest, policy);
+        Report {
+            subjects: self.ran,
+            seconds: self.ms as f64 / 1000.0,
+            snapshots: self.snapshots,
+            ..report
+        }
+    }
+}

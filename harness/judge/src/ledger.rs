@@ -1,0 +1,169 @@
+//! The harness's own quota arithmetic, up the Cohort tree.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::{
+    object::{Object, ObjectId},
+    quantity::Quantity,
+    work::{self, Charge},
+    world::World,
+};
+
+/// A flavor and a resource.
+pub(crate) type Pool = (String, String);
+
+#[derive(Clone, Copy, Default)]
+struct Quota {
+    nominal: Quantity,
+    borrowing_limit: Option<Quantity>,
+    lending_limit: Option<Quantity>,
+}
+
+/// A ClusterQueue or a Cohort.
+#[derive(Default)]
+struct Node {
+    parent: Option<ObjectId>,
+    children: Vec<ObjectId>,
+    quotas: BTreeMap<Pool, Quota>,
+    used: Charge,
+}
+
+/// A node's share of one pool, with what its children lend to it and take from it.
+struct Balance {
+    quota: Quantity,
+    used: Quantity,
+    /// The part of `quota` that a lending limit keeps from the parent.
+    kept: Quantity,
+}
+
+/// Whether a ClusterQueue has room.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Room {
+    Yes,
+    /// Only in what it keeps for itself, under a Cohort that is already over its quota. A
+    /// controller may admit or not.
+    Doubtful,
+    No(String),
+}
+
+pub(crate) struct Ledger {
+    nodes: BTreeMap<ObjectId, Node>,
+}
+
+fn parent_of(object: &Value) -> Option<ObjectId> {
+    let fields: &[&str] = match object.kind() {
+        "Cohort" => &["spec.parentName", "spec.parent"],
+        _ => &["spec.cohortName", "spec.cohort"],
+    };
+    let name = fields.iter().map(|field| object.text(field)).find(|name| !name.is_empty())?;
+    Some(ObjectId::new("Cohort", "", name))
+}
+
+fn quotas_of(object: &Value) -> BTreeMap<Pool, Quota> {
+    let mut quotas = BTreeMap::new();
+    for flavor in object.list("spec.resourceGroups").iter().flat_map(|it| it.list("flavors")) {
+        for resource in flavor.list("resources") {
+            let quota = Quota {
+                nominal: Quantity::of(&resource["nominalQuota"]).unwrap_or_default(),
+                borrowing_limit: Quantity::of(&resource["borrowingLimit"]),
+                lending_limit: Quantity::of(&resource["lendingLimit"]),
+            };
+            quotas.insert((flavor.text("name").into(), resource.text("name").into()), quota);
+        }
+    }
+    quotas
+}
+
+impl Ledger {
+    /// The quotas of `queues`, used by the Workloads given.
+    pub(crate) fn new<'a>(queues: &World, workloads: impl Iterator<Item = &'a Value>) -> Self {
+        let mut nodes = BTreeMap::<ObjectId, Node>::new();
+        for object in queues.all("Cohort").chain(queues.all("ClusterQueue")) {
+            let parent = parent_of(object);
+            if let Some(parent) = &parent {
+                // A Cohort that is only named exists too, with no quota of its own.
+                nodes.entry(parent.clone()).or_default().children.push(object.id());
+            }
+            let node = nodes.entry(object.id()).or_default();
+            (node.parent, node.quotas) = (parent, quotas_of(object));
+        }
+        for workload in workloads {
+            if let Some(queue) = nodes.get_mut(&queue_id(work::cluster_queue(workload))) {
+                for (pool, amount) in work::charge(workload) {
+                    *queue.used.entry(pool).or_default() += amount;
+                }
+            }
+        }
+        Self { nodes }
+    }
+
+    /// How much is used of each pool in which a ClusterQueue has quota.
+    pub(crate) fn usage(&self, queue: &str) -> impl Iterator<Item = (&Pool, Quantity)> {
+        self.nodes.get(&queue_id(queue)).into_iter().flat_map(|node| {
+            node.quotas.keys().map(|pool| (pool, node.used.get(pool).copied().unwrap_or_default()))
+        })
+    }
+
+    fn balance(&self, node: &Node, pool: &Pool) -> Balance {
+        let own = node.quotas.get(pool).copied().unwrap_or_default();
+        let mut quota = own.nominal;
+        let mut used = node.used.get(pool).copied().unwrap_or_default();
+        for child in &node.children {
+            let child = self.balance(&self.nodes[child], pool);
+            quota += child.quota - child.kept;
+            used += (child.used - child.kept).max(Quantity::ZERO);
+        }
+        let kept = own.lending_limit.map_or(Quantity::ZERO, |limit| quota - limit);
+        Balance { quota, used, kept: kept.max(Quantity::ZERO) }
+    }
+
+    /// The ClusterQueue and its Cohorts up to the root, or nothing if they form a cycle.
+    fn ancestry<'a>(&'a self, mut id: &'a ObjectId) -> Option<Vec<(&'a ObjectId, &'a Node)>> {
+        let (mut chain, mut seen) = (Vec::new(), BTreeSet::new());
+        while seen.insert(id) {
+            let node = &self.nodes[id];
+            chain.push((id, node));
+            match &node.parent {
+                Some(parent) => id = parent,
+                None => return Some(chain),
+            }
+        }
+        None
+    }
+
+    /// Whether `amount` more of a pool fits in a ClusterQueue.
+    pub(crate) fn room(&self, queue: &str, pool: &Pool, amount: Quantity) -> Room {
+        let (queue, (flavor, resource)) = (queue_id(queue), pool);
+        if !self.nodes.get(&queue).is_some_and(|node| node.quotas.contains_key(pool)) {
+            return Room::No(format!("{queue} has no quota of {resource} in flavor {flavor}"));
+        }
+        let Some(ancestry) = self.ancestry(&queue) else {
+            return Room::No(format!("the Cohorts above {queue} form a cycle"));
+        };
+        let mut asked = amount;
+        for (id, node) in ancestry {
+            let Balance { quota, used, kept } = self.balance(node, pool);
+            let ceiling = match node.parent {
+                None => Some(quota),
+                Some(_) => node.quotas.get(pool).and_then(|q| Some(quota + q.borrowing_limit?)),
+            };
+            match ceiling.filter(|ceiling| used + asked > *ceiling) {
+                Some(_) if asked == Quantity::ZERO => return Room::Doubtful,
+                Some(ceiling) => {
+                    return Room::No(format!(
+                        "{id} would use {} {resource} of flavor {flavor}, and may use {ceiling}",
+                        used + asked
+                    ));
+                }
+                None => asked = (asked - (kept - used).max(Quantity::ZERO)).max(Quantity::ZERO),
+            }
+        }
+        Room::Yes
+    }
+}
+
+fn queue_id(name: &str) -> ObjectId {
+    ObjectId::new("ClusterQueue", "", name)
+}

@@ -1,0 +1,36 @@
+//! Judges a recorded Kueue upgrade. No network and no async: a verdict is a pure function of a
+//! run folder.
+//!
+//! The documented items are the stable API. The hidden modules serve the other crates of this
+//! workspace and may change in any release.
+
+mod catalog;
+mod checks;
+mod convert;
+mod diff;
+mod ledger;
+mod placement;
+mod quantity;
+mod report;
+mod snapshot;
+mod verdict;
+mod work;
+mod world;
+
+#[doc(hidden)]
+pub mod folder;
+#[doc(hidden)]
+pub mod history;
+#[doc(hidden)]
+pub mod judge;
+#[doc(hidden)]
+pub mod object;
+#[doc(hidden)]
+pub mod release;
+#[doc(hidden)]
+pub mod yaml;
+
+pub use catalog::{Check, Family};
+pub use folder::{FolderError, check};
+pub use report::{Coverage, Expectation, Finding, Policy, Report, Severity, Verdict};
+pub use snapshot::Snapshots;

@@ -1,0 +1,168 @@
+//! What the judge says of one scenario.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use crate::{Check, Family, Snapshots};
+
+/// The answer, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// Checked, and holds.
+    Pass,
+    /// Not checked, or not to the end.
+    Inconclusive,
+    /// A violation was found.
+    Fail,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How much a finding weighs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// Fails the subject.
+    Violation,
+    /// A violation that the release table declares as known.
+    Deviation,
+    /// Worth knowing, and no fault.
+    Note,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One thing that a check found.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The family of `check`.
+    pub family: Family,
+    /// The check that found it.
+    pub check: Check,
+    /// How much it weighs.
+    pub severity: Severity,
+    /// `Kind/name` or `Kind/namespace/name`.
+    pub object: String,
+    /// What is wrong, and why.
+    pub message: String,
+    /// The etcd revision at which it showed.
+    pub revision: i64,
+    /// The step of the scenario in which it showed.
+    pub step: String,
+    /// The id of the known deviation that it matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deviation: Option<String>,
+    /// Whether the scenario exists to show it.
+    pub expected: bool,
+}
+
+impl Finding {
+    pub(crate) fn matches(&self, check: Check, object: &str, message: &str) -> bool {
+        self.check == check
+            && WildMatch::new(object).matches(&self.object)
+            && WildMatch::new(message).matches(&self.message)
+    }
+}
+
+/// A violation that a scenario exists to show.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expectation {
+    check: Check,
+    object: String,
+    message: String,
+}
+
+impl Expectation {
+    /// `object` and `message` are patterns in which `*` stands for any text.
+    pub fn new(check: Check, object: &str, message: &str) -> Self {
+        Self { check, object: object.into(), message: message.into() }
+    }
+
+    pub(crate) fn is_met_by(&self, finding: &Finding) -> bool {
+        finding.severity == Severity::Violation
+            && finding.matches(self.check, &self.object, &self.message)
+    }
+}
+
+impl fmt::Display for Expectation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {} saying {:?}", self.check, self.object, self.message)
+    }
+}
+
+/// How often a check had its chance.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The family of `check`.
+    pub family: Family,
+    /// The check.
+    pub check: Check,
+    /// The number of objects or events that it judged.
+    pub exercised: u64,
+}
+
+/// How strictly to judge.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Fail on every known deviation.
+    pub strict: bool,
+    /// Fail on these known deviations.
+    pub deny: Vec<String>,
+    /// Be inconclusive if nothing exercised one of these families.
+    pub require: Vec<Family>,
+}
+
+impl Policy {
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        Self {
+            strict: self.strict || other.strict,
+            deny: [&self.deny[..], &other.deny].concat(),
+            require: [&self.require[..], &other.require].concat(),
+        }
+    }
+}
+
+/// The result of one scenario.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The scenario's name.
+    pub scenario: String,
+    /// Decides the exit code. It differs from `verdict` when the scenario expects a failure.
+    pub outcome: Verdict,
+    /// What the history says of the subject.
+    pub verdict: Verdict,
+    /// What really ran, in words.
+    pub subjects: Vec<String>,
+    /// Whether a stand-in ran, in which case the result says nothing about Kueue.
+    pub stand_ins: bool,
+    /// What else a reader must know about the set-up.
+    pub remarks: Vec<String>,
+    /// Why the history does not settle the question.
+    pub doubts: Vec<String>,
+    /// Expected violations that did not show.
+    pub unmet: Vec<Expectation>,
+    /// Violations, then deviations, then notes.
+    pub findings: Vec<Finding>,
+    /// Every check, exercised or not.
+    pub checks: Vec<Coverage>,
+    /// The length of the history.
+    pub seconds: f64,
+    /// Text for review.
+    #[serde(skip)]
+    pub snapshots: Snapshots,
+}

@@ -1,0 +1,68 @@
+//! From what the checks found to a verdict and an outcome.
+
+use crate::{
+    Check, Coverage, Policy, Report, Severity, Snapshots, Verdict, checks::Tally, folder::Manifest,
+    release::Origin,
+};
+
+/// A report that lacks only what the history alone can tell: who ran, how long, and the snapshots.
+pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report {
+    let policy = manifest.policy.and(policy);
+    let Tally { mut findings, exercised, mut doubts, .. } = tally;
+    let coverage = |&check: &Check| Coverage {
+        family: check.family(),
+        check,
+        exercised: exercised.get(&check).copied().unwrap_or(0),
+    };
+    let checks: Vec<_> = Check::ALL.iter().map(coverage).collect();
+    if doubts.is_empty() {
+        doubts = unexercised(&checks, &manifest.requires, &policy);
+    }
+
+    let expects = &manifest.expects;
+    for finding in &mut findings {
+        if finding.deviation.as_ref().is_some_and(|id| policy.strict || policy.deny.contains(id)) {
+            finding.severity = Severity::Violation;
+        }
+        finding.expected = expects.iter().any(|it| it.is_met_by(finding));
+    }
+    findings.sort_by_key(|finding| (finding.severity, finding.expected));
+    let mut unmet = expects.clone();
+    // A history in doubt may simply not have come as far.
+    unmet.retain(|it| doubts.is_empty() && !findings.iter().any(|found| it.is_met_by(found)));
+
+    let violations = || findings.iter().filter(|it| it.severity == Severity::Violation);
+    let verdict = |failed: bool| match (failed, doubts.is_empty()) {
+        (true, _) => Verdict::Fail,
+        (false, true) => Verdict::Pass,
+        (false, false) => Verdict::Inconclusive,
+    };
+    Report {
+        scenario: manifest.scenario,
+        outcome: verdict(violations().any(|it| !it.expected) || !unmet.is_empty()),
+        verdict: verdict(violations().next().is_some()),
+        subjects: Vec::new(),
+        stand_ins: manifest.subjects.iter().any(|it| it.origin == Origin::StandIn),
+        remarks: manifest.remarks,
+        doubts,
+        unmet,
+        findings,
+        checks,
+        seconds: 0.0,
+        snapshots: Snapshots::default(),
+    }
+}
+
+fn unexercised(checks: &[Coverage], required: &[Check], policy: &Policy) -> Vec<String> {
+    let exercised = || checks.iter().filter(|it| it.exercised > 0);
+    if exercised().next().is_none() {
+        return vec!["nothing in the history exercised any check".into()];
+    }
+    let checks = required.iter().filter(|check| !exercised().any(|it| it.check == **check));
+    let families =
+        policy.require.iter().filter(|family| !exercised().any(|it| it.family == **family));
+    checks
+        .map(|check| format!("nothing exercised {check}, which the scenario exists for"))
+        .chain(families.map(|family| format!("nothing exercised the required family {family}")))
+        .collect()
+}

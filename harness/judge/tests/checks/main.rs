@@ -1,0 +1,8 @@
+//! Each check on small written histories: one in which it fails, and those that only look wrong.
+
+mod admission;
+mod deadlines;
+mod objects;
+mod preservation;
+mod story;
+mod verdicts;

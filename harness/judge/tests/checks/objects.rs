@@ -1,0 +1,107 @@
+//! Objects for the stories, with only the fields that the judge reads.
+
+use queueproof_judge::object::put;
+use serde_json::{Value, json};
+
+pub(crate) trait Edit {
+    fn with(self, path: &str, value: Value) -> Value;
+    /// Adds a condition that is true.
+    fn marked(self, condition: &str) -> Value;
+}
+
+impl Edit for Value {
+    fn with(mut self, path: &str, value: Value) -> Value {
+        put(&mut self, path, value);
+        self
+    }
+
+    fn marked(self, condition: &str) -> Value {
+        let mut conditions = self["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        conditions
+            .push(json!({"type": condition, "status": "True", "reason": "Why", "message": "how"}));
+        self.with("status.conditions", conditions.into())
+    }
+}
+
+pub(crate) fn object(kind: &str, namespace: &str, name: &str) -> Value {
+    let metadata = json!({"namespace": namespace, "name": name, "uid": format!("{kind}-{name}")});
+    json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": metadata})
+}
+
+/// Sets the quota of CPU in the flavor `plain`.
+pub(crate) fn with_quota(node: Value, mut quota: Value) -> Value {
+    quota["name"] = json!("cpu");
+    let group =
+        json!({"coveredResources": ["cpu"], "flavors": [{"name": "plain", "resources": [quota]}]});
+    node.with("spec.resourceGroups", json!([group]))
+}
+
+pub(crate) fn queue(name: &str, quota: Value) -> Value {
+    with_quota(object("ClusterQueue", "", name), quota)
+        .with("spec.namespaceSelector", json!({}))
+        .marked("Active")
+}
+
+/// The queue that every story starts with.
+pub(crate) fn main_queue() -> Value {
+    queue("main", json!({"nominalQuota": 4}))
+}
+
+pub(crate) fn local_queue(name: &str) -> Value {
+    object("LocalQueue", "team", name).with("spec.clusterQueue", json!(name))
+}
+
+fn pod_spec(cpu: u32) -> Value {
+    json!({"containers": [{"resources": {"requests": {"cpu": cpu}}}]})
+}
+
+fn of_job(object: Value, job: &str) -> Value {
+    let owner =
+        json!({"kind": "Job", "name": job, "uid": format!("Job-{job}"), "controller": true});
+    object.with("metadata.ownerReferences", json!([owner]))
+}
+
+pub(crate) fn job(name: &str) -> Value {
+    object("Job", "team", name)
+        .with("metadata.labels", json!({"kueue.x-k8s.io/queue-name": "main"}))
+}
+
+pub(crate) fn pod(job: &str, cpu: u32) -> Value {
+    of_job(object("Pod", "team", job), job)
+        .with("spec", pod_spec(cpu))
+        .with("status.phase", json!("Running"))
+}
+
+pub(crate) fn waiting(job: &str, queue: &str, cpu: u32) -> Value {
+    let pod_set = json!({"name": "main", "count": 1, "template": {"spec": pod_spec(cpu)}});
+    of_job(object("Workload", "team", job), job)
+        .with("spec", json!({"queueName": queue, "podSets": [pod_set]}))
+}
+
+pub(crate) fn reserving(job: &str, queue: &str, cpu: u32) -> Value {
+    let assigned = json!({"name": "main", "count": 1, "flavors": {"cpu": "plain"}, "resourceUsage": {"cpu": cpu}});
+    let admission = json!({"clusterQueue": queue, "podSetAssignments": [assigned]});
+    waiting(job, queue, cpu).with("status.admission", admission)
+}
+
+pub(crate) fn admitted(job: &str, queue: &str, cpu: u32) -> Value {
+    reserving(job, queue, cpu).marked("Admitted")
+}
+
+pub(crate) fn crd(name: &str) -> Value {
+    object("CustomResourceDefinition", "", name)
+        .with("spec.versions", json!([{"name": "v1beta1"}, {"name": "v1beta2", "storage": true}]))
+        .with("spec.conversion.strategy", json!("Webhook"))
+        .with("status.storedVersions", json!(["v1beta2"]))
+}
+
+pub(crate) fn manager(image: &str) -> Value {
+    object("Pod", "kueue-system", "manager")
+        .with("spec.containers", json!([{"image": image}]))
+        .marked("Ready")
+}
+
+pub(crate) fn lease(holder: &str) -> Value {
+    object("Lease", "kueue-system", "leader")
+        .with("spec", json!({"holderIdentity": holder, "leaseDurationSeconds": 3600}))
+}

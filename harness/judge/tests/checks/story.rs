@@ -1,0 +1,146 @@
+//! Writes a history by hand.
+
+use std::collections::BTreeMap;
+
+use queueproof_judge::{
+    Check, Policy, Report, Severity,
+    folder::{FORMAT, Manifest},
+    history::{Checkpoint, Event, Record},
+    judge::Judge,
+    object::{KINDS, Object, ObjectId, crd_name},
+};
+use serde_json::{Value, json};
+
+use crate::objects::*;
+
+pub(crate) struct Story {
+    pub(crate) manifest: Manifest,
+    pub(crate) records: Vec<Record>,
+    objects: BTreeMap<ObjectId, Value>,
+    ms: u64,
+}
+
+impl Story {
+    /// A healthy cluster at a checkpoint: a manager leads, and ClusterQueue `main` has 4 CPU.
+    pub(crate) fn new() -> Self {
+        let api = json!({"stored": "v1beta2", "config": "v1beta2"});
+        let release = json!({"name": "1.0", "version": "1.0.0", "app_version": "v1.0.0", "entry_point": "/manager", "api": api});
+        let subject = json!({"wanted": "1.0", "origin": "local", "image": "kueue:v1.0.0", "release": release});
+        let subjects = vec![serde_json::from_value(subject).unwrap()];
+        let manifest =
+            Manifest { format: FORMAT, scenario: "story".into(), subjects, ..Manifest::default() };
+        let crds = KINDS.map(|(kind, _)| crd(&crd_name(kind).unwrap()));
+        Self { manifest, records: Vec::new(), objects: BTreeMap::new(), ms: 0 }
+            .put(crds)
+            .put([manager("kueue:v1.0.0"), lease("manager_1"), object("Namespace", "", "team")])
+            .put([object("ResourceFlavor", "", "plain"), main_queue(), local_queue("main")])
+            .checkpoint()
+    }
+
+    /// The same, with Job `a` running on 3 CPU.
+    pub(crate) fn busy() -> Self {
+        Self::new().put([job("a"), admitted("a", "main", 3), pod("a", 3)]).checkpoint()
+    }
+
+    pub(crate) fn event(mut self, event: Event) -> Self {
+        let seq = self.records.len() as u64;
+        self.records.push(Record { seq, ms: self.ms, rev: seq as i64, event });
+        self
+    }
+
+    /// Writes objects, and keeps the counts of each ClusterQueue true, as a manager would.
+    pub(crate) fn put(self, objects: impl IntoIterator<Item = Value>) -> Self {
+        objects.into_iter().fold(self, Self::put_only).report_counts()
+    }
+
+    pub(crate) fn put_only(mut self, object: Value) -> Self {
+        self.objects.insert(object.id(), object.clone());
+        self.event(Event::Put(object.into()))
+    }
+
+    pub(crate) fn delete(mut self, object: Value) -> Self {
+        self.objects.remove(&object.id());
+        self.event(Event::Delete(object.id())).report_counts()
+    }
+
+    fn report_counts(self) -> Self {
+        let counted = |queue: &Value| {
+            let holds = |it: &&Value| {
+                it.text("status.admission.clusterQueue") == queue.name() && !it.is("Finished")
+            };
+            let holders: Vec<_> = self.objects.values().filter(holds).collect();
+            let admitted = holders.iter().filter(|it| it.is("Admitted")).count();
+            let cpu = |it: &&Value| {
+                it.at("status.admission.podSetAssignments")[0].at("resourceUsage.cpu").as_u64()
+            };
+            let total =
+                json!({"name": "cpu", "total": holders.iter().filter_map(cpu).sum::<u64>()});
+            queue
+                .clone()
+                .with("status.reservingWorkloads", json!(holders.len()))
+                .with("status.admittedWorkloads", json!(admitted))
+                .with("status.flavorsReservation", json!([{"name": "plain", "resources": [total]}]))
+        };
+        let queues: Vec<_> =
+            self.objects.values().filter(|it| it.kind() == "ClusterQueue").map(counted).collect();
+        queues.into_iter().fold(self, Self::put_only)
+    }
+
+    pub(crate) fn wait(mut self, seconds: u64) -> Self {
+        self.ms += seconds * 1000;
+        self
+    }
+
+    pub(crate) fn checkpoint(self) -> Self {
+        self.checkpoint_with(|_| {})
+    }
+
+    pub(crate) fn checkpoint_with(self, edit: impl FnOnce(&mut Checkpoint)) -> Self {
+        let served = self.objects.values().filter(|it| crd_name(it.kind()).is_some());
+        let objects = served.map(|it| it.clone().into()).collect();
+        let mut checkpoint = Checkpoint {
+            name: "hop".into(),
+            release: "1.0".into(),
+            objects,
+            unreadable: BTreeMap::new(),
+        };
+        edit(&mut checkpoint);
+        self.event(Event::Checkpoint(checkpoint))
+    }
+
+    pub(crate) fn judge_as_is(self, policy: &Policy) -> Report {
+        let mut judge = Judge::new(self.manifest);
+        self.records.iter().for_each(|record| judge.observe(record));
+        judge.conclude(policy)
+    }
+
+    pub(crate) fn judge(self) -> Report {
+        self.event(Event::End).judge_as_is(&Policy::default())
+    }
+
+    #[track_caller]
+    pub(crate) fn passes(self) {
+        let report = self.judge();
+        assert_eq!(
+            report.verdict.to_string(),
+            "pass",
+            "{:#?} {:#?}",
+            report.findings,
+            report.doubts
+        );
+    }
+
+    /// The check must find exactly one violation, of this object and with these words.
+    #[track_caller]
+    pub(crate) fn fails(self, check: Check, object: &str, words: &str) {
+        let report = self.judge();
+        let found = report
+            .findings
+            .iter()
+            .filter(|it| it.severity == Severity::Violation && it.check == check);
+        let found: Vec<_> =
+            found.map(|it| (it.object.as_str(), it.message.contains(words))).collect();
+        assert_eq!(found, [(object, true)], "{:#?}", report.findings);
+        assert_eq!(report.verdict.to_string(), "fail");
+    }
+}

@@ -1,0 +1,135 @@
+use queueproof_judge::{
+    Check, Expectation, Family, Policy, Report,
+    Verdict::{self, *},
+    history::{Event, Intent},
+    object::Object,
+    release::{Deviation, Origin},
+};
+use serde_json::json;
+
+use crate::{objects::*, story::Story};
+
+fn loses_a_queue() -> Story {
+    Story::new().delete(local_queue("main")).checkpoint()
+}
+
+#[track_caller]
+fn assert_in_doubt(report: Report, words: &str) {
+    assert_eq!((report.outcome, report.verdict), (Inconclusive, Inconclusive));
+    assert!(report.doubts[0].contains(words), "{:?}", report.doubts);
+}
+
+#[test]
+fn a_history_with_no_end_is_inconclusive() {
+    assert_in_doubt(Story::busy().judge_as_is(&Policy::default()), "cut short");
+}
+
+#[test]
+fn a_history_that_lacks_any_one_record_is_inconclusive() {
+    for lost in 0..Story::busy().records.len() {
+        let mut story = Story::busy().event(Event::End);
+        story.records.remove(lost);
+        assert_in_doubt(story.judge_as_is(&Policy::default()), "has a gap");
+    }
+}
+
+#[test]
+fn what_is_found_before_a_gap_stands_and_what_comes_after_does_not() {
+    let gap = || Event::Gap("etcd closed the watch".into());
+    assert_eq!(loses_a_queue().event(gap()).judge().verdict, Fail);
+    assert_in_doubt(
+        Story::new().event(gap()).delete(local_queue("main")).checkpoint().judge(),
+        "etcd closed",
+    );
+}
+
+#[test]
+fn a_story_that_stopped_halfway_is_inconclusive_unless_something_was_lost_for_good() {
+    let stopped = |story: Story| {
+        story.delete(local_queue("main")).event(Event::Aborted("helm failed".into()))
+    };
+    let replacing = Story::busy().event(Event::Intent(Intent::Replaces(local_queue("main").id())));
+    assert_in_doubt(stopped(replacing).judge(), "helm failed");
+    stopped(Story::busy()).fails(Check::ObjectsKept, "LocalQueue/team/main", "is gone");
+}
+
+#[test]
+fn an_empty_history_is_inconclusive() {
+    let mut story = Story::new();
+    story.records.clear();
+    assert_in_doubt(story.judge(), "nothing in the history exercised");
+}
+
+#[test]
+fn a_required_check_or_family_must_have_had_its_chance() {
+    let mut story = Story::new();
+    story.manifest.requires = vec![Check::MeaningKept];
+    assert_in_doubt(story.judge(), "nothing exercised meaning-kept");
+
+    let mut policy = Policy::default();
+    policy.require = vec![Family::Admission, Family::Release];
+    assert_in_doubt(
+        Story::busy().event(Event::End).judge_as_is(&policy),
+        "required family release",
+    );
+}
+
+#[test]
+fn only_a_subject_that_led_is_said_to_have_run() {
+    let mut story = Story::new();
+    let mut unused = story.manifest.subjects[0].clone();
+    (unused.wanted, unused.image) = ("2.0".into(), "kueue:v2.0.0".into());
+    story.manifest.subjects.push(unused);
+    assert_eq!(story.judge().subjects, ["Kueue 1.0 (local build)"]);
+}
+
+#[test]
+fn an_expected_failure_passes_only_if_exactly_that_is_found() {
+    let expecting = |mut story: Story| {
+        story.manifest.expects =
+            vec![Expectation::new(Check::ObjectsKept, "LocalQueue/*", "is gone")];
+        let report = story.judge();
+        (report.outcome, report.verdict)
+    };
+    let and_more = loses_a_queue().put([main_queue().with("spec.cohortName", json!("x"))]);
+    assert_eq!(expecting(loses_a_queue()), (Pass, Fail));
+    assert_eq!(expecting(Story::new().checkpoint()), (Fail, Pass));
+    assert_eq!(expecting(and_more), (Fail, Fail));
+    assert_eq!(expecting(loses_a_queue().event(Event::Aborted("x".into()))), (Inconclusive, Fail));
+}
+
+fn with_deviation(object: &str, origin: Origin, policy: impl FnOnce(&mut Policy)) -> Verdict {
+    let mut story = loses_a_queue().event(Event::End);
+    let subject = &mut story.manifest.subjects[0];
+    subject.origin = origin;
+    subject.release.known_deviations = vec![Deviation {
+        id: "known".into(),
+        reference: "upstream#1".into(),
+        check: Check::ObjectsKept,
+        object: object.into(),
+        message: "is gone".into(),
+    }];
+    let mut chosen = Policy::default();
+    policy(&mut chosen);
+    story.judge_as_is(&chosen).outcome
+}
+
+#[test]
+fn a_known_deviation_passes_unless_it_is_denied() {
+    assert_eq!(with_deviation("LocalQueue/*", Origin::Local, |_| {}), Pass);
+    assert_eq!(
+        with_deviation("LocalQueue/*", Origin::Local, |it| it.deny = vec!["another".into()]),
+        Pass
+    );
+    assert_eq!(
+        with_deviation("LocalQueue/*", Origin::Local, |it| it.deny = vec!["known".into()]),
+        Fail
+    );
+    assert_eq!(with_deviation("LocalQueue/*", Origin::Local, |it| it.strict = true), Fail);
+}
+
+#[test]
+fn a_known_deviation_excuses_no_other_object_and_no_stand_in() {
+    assert_eq!(with_deviation("Cohort/*", Origin::Local, |_| {}), Fail);
+    assert_eq!(with_deviation("LocalQueue/*", Origin::StandIn, |_| {}), Fail);
+}

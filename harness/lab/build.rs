@@ -1,0 +1,7 @@
+//! `include_dir!` cannot tell Cargo which files it read.
+
+fn main() {
+    for embedded in ["platform", "stand-in"] {
+        println!("cargo::rerun-if-changed=../../fixtures/{embedded}");
+    }
+}

@@ -1,0 +1,265 @@
+//! The Kubernetes API, untyped.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use hyper::{Method, Request, header::CONTENT_TYPE};
+use kube::{Client, Config, config::Kubeconfig};
+use queueproof_judge::object::{GROUP, KINDS, Object};
+use serde_json::{Value, json};
+
+use crate::wait::Hopeless;
+
+const DEADLINE: Duration = Duration::from_secs(30);
+pub(crate) const WRITES_AT_ONCE: usize = 16;
+/// Strict, because a pruned field is the very loss that a run looks for.
+const WRITE: &str = "fieldManager=queueproof&fieldValidation=Strict";
+
+/// A kind at one API version.
+#[derive(Clone, Debug)]
+pub(crate) struct Kind {
+    pub(crate) api_version: String,
+    pub(crate) name: String,
+}
+
+impl Kind {
+    pub(crate) fn new(api_version: &str, name: &str) -> Self {
+        Self { api_version: api_version.into(), name: name.into() }
+    }
+
+    pub(crate) fn core(name: &str) -> Self {
+        Self::new("v1", name)
+    }
+
+    pub(crate) fn kueue(version: &str, name: &str) -> Self {
+        Self::new(&format!("{GROUP}/{version}"), name)
+    }
+
+    pub(crate) fn crd() -> Self {
+        Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+    }
+
+    pub(crate) fn deployment() -> Self {
+        Self::new("apps/v1", "Deployment")
+    }
+
+    pub(crate) fn of(object: &Value) -> Self {
+        Self::new(object.text("apiVersion"), object.kind())
+    }
+
+    pub(crate) fn plural(&self) -> String {
+        match KINDS.iter().find(|(kind, _)| *kind == self.name) {
+            Some((_, plural)) => (*plural).into(),
+            None if self.name.ends_with('s') => format!("{}es", self.name.to_lowercase()),
+            None => format!("{}s", self.name.to_lowercase()),
+        }
+    }
+
+    fn path(&self, namespace: &str) -> String {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        let scope =
+            if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        format!("/{root}/{}{scope}/{}", self.api_version, self.plural())
+    }
+}
+
+fn path_of(object: &Value) -> String {
+    format!("{}/{}", Kind::of(object).path(object.namespace()), object.name())
+}
+
+/// An answer other than success.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Status {
+    code: u16,
+    message: String,
+}
+
+/// Turns one status code into `None`.
+fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
+    match result {
+        Err(error) if error.downcast_ref::<Status>().is_some_and(|it| it.code == code) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub(crate) client: Client,
+}
+
+impl Api {
+    /// Reads this kubeconfig and no other.
+    pub(crate) async fn connect(kubeconfig: &Path) -> Result<Self> {
+        crate::use_ring();
+        let file = Kubeconfig::read_from(kubeconfig)?;
+        let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await?;
+        config.proxy_url = None;
+        config.default_retry = false;
+        Ok(Self { client: Client::try_from(config)? })
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String> {
+        let media = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let request =
+            Request::builder().method(method).uri(path).header(CONTENT_TYPE, media).body(body)?;
+        let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
+        answer.with_context(|| format!("no answer from {path}"))?.map_err(|error| match error {
+            kube::Error::Api(status) if [400, 403, 422].contains(&status.code) => {
+                Hopeless(status.message).into()
+            }
+            kube::Error::Api(status) => {
+                Status { code: status.code, message: status.message }.into()
+            }
+            other => anyhow!(other),
+        })
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
+        Ok(serde_json::from_str(&self.send(method, path, body).await?)?)
+    }
+
+    pub(crate) async fn is_ready(&self) -> Result<()> {
+        self.send(Method::GET, "/readyz", None).await.map(drop)
+    }
+
+    pub(crate) async fn find(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>> {
+        unless(404, self.call(Method::GET, &format!("{}/{name}", kind.path(namespace)), None).await)
+    }
+
+    pub(crate) async fn get(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Value> {
+        self.find(kind, namespace, name)
+            .await?
+            .with_context(|| format!("there is no {} {name}", kind.name))
+    }
+
+    /// An empty namespace lists them all.
+    pub(crate) async fn list(&self, kind: &Kind, namespace: &str) -> Result<Vec<Value>> {
+        let mut list = self.call(Method::GET, &kind.path(namespace), None).await?;
+        let mut items: Vec<Value> = serde_json::from_value(list["items"].take())?;
+        for item in &mut items {
+            // Lists of built-in kinds leave these out.
+            item["apiVersion"] = json!(kind.api_version);
+            item["kind"] = json!(kind.name);
+        }
+        Ok(items)
+    }
+
+    async fn post(&self, object: &Value, query: &str) -> Result<Value> {
+        let path = format!("{}?{WRITE}{query}", Kind::of(object).path(object.namespace()));
+        self.call(Method::POST, &path, Some(object)).await
+    }
+
+    /// Leaves an object that exists as it is, so that it is safe to call again.
+    pub(crate) async fn create(&self, object: &Value) -> Result<()> {
+        unless(409, self.post(object, "").await).map(drop)
+    }
+
+    pub(crate) async fn dry_run(&self, object: &Value) -> Result<()> {
+        self.post(object, "&dryRun=All").await.map(drop)
+    }
+
+    pub(crate) async fn post_to(
+        &self,
+        object: &Value,
+        subresource: &str,
+        body: &Value,
+    ) -> Result<Value> {
+        self.call(Method::POST, &format!("{}/{subresource}", path_of(object)), Some(body)).await
+    }
+
+    pub(crate) async fn replace(&self, object: &Value) -> Result<()> {
+        self.send(Method::PUT, &format!("{}?{WRITE}", path_of(object)), Some(object))
+            .await
+            .map(drop)
+    }
+
+    /// An object that has gone needs no patch.
+    pub(crate) async fn merge(&self, object: &Value, patch: Value) -> Result<()> {
+        let path = format!("{}?{WRITE}", path_of(object));
+        unless(404, self.call(Method::PATCH, &path, Some(&patch)).await).map(drop)
+    }
+
+    pub(crate) async fn merge_status(&self, object: &Value, status: Value) -> Result<()> {
+        self.patch_status(object, json!({"status": status})).await
+    }
+
+    /// Fails if the object has been written since it was read.
+    pub(crate) async fn merge_status_if_unchanged(
+        &self,
+        object: &Value,
+        status: Value,
+    ) -> Result<()> {
+        let read_at = object.at("metadata.resourceVersion");
+        self.patch_status(
+            object,
+            json!({"metadata": {"resourceVersion": read_at}, "status": status}),
+        )
+        .await
+    }
+
+    async fn patch_status(&self, object: &Value, patch: Value) -> Result<()> {
+        let path = format!("{}/status?{WRITE}", path_of(object));
+        self.send(Method::PATCH, &path, Some(&patch)).await.map(drop)
+    }
+
+    /// Deletes this very object, with no grace period.
+    pub(crate) async fn delete(&self, object: &Value) -> Result<()> {
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": object.uid()}});
+        unless(404, self.call(Method::DELETE, &path_of(object), Some(&options)).await).map(drop)
+    }
+
+    /// A Kueue kind at the version that its CRD stores, if it has a CRD.
+    pub(crate) async fn stored_kind(&self, kind: &str) -> Result<Option<Kind>> {
+        let Some(crd) = self.crd_of(kind).await? else { return Ok(None) };
+        let storage = crd.list("spec.versions").iter().find(|it| it["storage"] == true);
+        Ok(storage.map(|version| Kind::kueue(version.text("name"), kind)))
+    }
+
+    /// A Kueue kind at the group's preferred version. This is far less to read than its CRD.
+    pub(crate) async fn preferred(&self, kind: &str) -> Result<Kind> {
+        let group = self.call(Method::GET, &format!("/apis/{GROUP}"), None).await?;
+        Ok(Kind::kueue(group.text("preferredVersion.version"), kind))
+    }
+
+    pub(crate) async fn crd_of(&self, kind: &str) -> Result<Option<Value>> {
+        let name = queueproof_judge::object::crd_name(kind).context("not a kind of Kueue's")?;
+        self.find(&Kind::crd(), "", &name).await
+    }
+
+    /// Every object of a Kueue kind. Only a missing CRD counts as none.
+    pub(crate) async fn list_stored(&self, kind: &str) -> Result<Vec<Value>> {
+        match self.stored_kind(kind).await? {
+            Some(kind) => self.list(&kind, "").await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The objects of these Kueue kinds, in the order of the kinds.
+    pub(crate) async fn list_kinds(
+        &self,
+        kinds: impl IntoIterator<Item = &str>,
+    ) -> Result<Vec<Value>> {
+        let lists = kinds.into_iter().map(|kind| self.list_stored(kind));
+        Ok(futures::future::try_join_all(lists).await?.concat())
+    }
+}
+
+pub(crate) fn kueue_kinds() -> impl Iterator<Item = &'static str> {
+    KINDS.into_iter().map(|(kind, _)| kind)
+}
+
+/// The time as the API writes it.
+pub(crate) fn now() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
+}

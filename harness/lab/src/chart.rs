@@ -1,0 +1,87 @@
+//! A subject's chart, with its CRDs split out: left among the templates, they would take every
+//! queue with them on an uninstall.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use include_dir::{Dir, include_dir};
+use queueproof_judge::{
+    object::{KINDS, Object},
+    yaml,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Lab,
+    helm::Installation,
+    store::{Build, copy_folder},
+};
+
+pub(crate) const CRD_TEMPLATES: &str = "templates/crd";
+
+static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../fixtures/stand-in");
+
+pub(crate) struct KueueChart {
+    /// The chart, less its CRDs.
+    pub(crate) folder: PathBuf,
+    /// The CRDs, rendered.
+    pub(crate) crd_text: String,
+    /// The values that make the chart run this build.
+    pub(crate) image_values: Value,
+}
+
+/// What every installation of Kueue is given.
+pub(crate) fn base_values() -> Value {
+    // The chart's own probe is first made after 5 s and then every 10 s, which only adds waiting.
+    let probe = json!({"initialDelaySeconds": 1, "periodSeconds": 1});
+    json!({"fullnameOverride": "kueue", "controllerManager": {"readinessProbe": probe}})
+}
+
+impl KueueChart {
+    pub(crate) async fn of(lab: &Lab, release: &str, installation: Installation) -> Result<Self> {
+        let build = lab.build(release)?;
+        let folder = lab.scratch_folder()?.join("kueue");
+        copy_chart(build, &folder)?;
+        // A chart from a source tree names a moving staging image, so the image is always set.
+        let (repository, tag) =
+            build.subject.image.rsplit_once(':').context("the image has no tag")?;
+        let image = json!({"repository": repository, "tag": tag, "pullPolicy": "IfNotPresent"});
+        let crd_text = lab
+            .helm
+            .render(installation, &folder, &base_values(), &format!("{CRD_TEMPLATES}/*"))
+            .await?;
+        fs::remove_dir_all(folder.join(CRD_TEMPLATES))?;
+        Ok(Self {
+            folder,
+            crd_text,
+            image_values: json!({"controllerManager": {"manager": {"image": image}}}),
+        })
+    }
+
+    pub(crate) fn crds(&self) -> Result<Vec<Value>> {
+        let crds: Vec<Value> = yaml::parse_all(&self.crd_text).context("the chart's CRDs")?;
+        for (kind, _) in KINDS {
+            ensure!(
+                crds.iter().any(|crd| crd.text("spec.names.kind") == kind),
+                "the chart has no CRD of {kind}"
+            );
+        }
+        Ok(crds)
+    }
+}
+
+fn copy_chart(build: &Build, to: &Path) -> Result<()> {
+    if let Some(chart) = &build.chart {
+        return copy_folder(chart, to);
+    }
+    let generation = build.subject.release.stand_in.context("the release has no stand-in")?;
+    fs::create_dir_all(to.join(CRD_TEMPLATES))?;
+    STAND_IN.extract(to)?;
+    for (path, content) in queueproof_stand_ins::generated_chart_files(generation)? {
+        fs::write(to.join(path), content)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! The node agent, which plays kubelet and kube-proxy. Its paths are relative to the cluster's
+//! folder.
+
+mod controller;
+mod forwarder;
+mod mirror;
+mod network;
+mod probe;
+mod sandbox;
+mod simulated;
+mod status;
+mod volumes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
+
+use anyhow::Result;
+pub(crate) use forwarder::forward;
+use mirror::Mirror;
+pub(super) use network::EGRESS_SOCKET;
+use queueproof_judge::object::Object;
+pub use sandbox::try_sandbox;
+use serde_json::{Value, json};
+pub(crate) use simulated::EXIT_CODE;
+use tokio::task::spawn_local;
+
+use super::{Image, Order};
+use crate::api::{Api, Kind, now};
+
+/// Two racks of one zone, in the region that the platform's default flavor selects.
+const NODES: [(&str, &str); 2] = [("node-1", "rack-1"), ("node-2", "rack-2")];
+/// Endpoints may not be on loopback, so pods get addresses of the benchmarking range. They are
+/// only names: nothing connects to them.
+const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+
+pub(super) fn pod_log(logs: &Path, namespace: &str, name: &str) -> PathBuf {
+    logs.join("pods").join(format!("{namespace}_{name}.log"))
+}
+
+pub(super) struct Agent {
+    api: Api,
+    api_port: u16,
+    images: BTreeMap<String, Image>,
+    bubblewrap: PathBuf,
+    logs: PathBuf,
+    pods: Mirror,
+    services: Mirror,
+    secrets: Mirror,
+    config_maps: Mirror,
+}
+
+impl Agent {
+    pub(super) async fn start(api: Api, api_port: u16, order: &Order) -> Result<Rc<Self>> {
+        for (name, rack) in NODES {
+            api.create(&node(name, rack)).await?;
+        }
+        let mirror = |kind, fields| Mirror::start(&api, &Kind::core(kind), fields);
+        Ok(Rc::new(Self {
+            pods: mirror("Pod", "spec.nodeName!="),
+            services: mirror("Service", ""),
+            secrets: mirror("Secret", "type!=helm.sh/release.v1"),
+            config_maps: mirror("ConfigMap", ""),
+            images: order.images.clone(),
+            bubblewrap: order.tools.path("bwrap")?.into(),
+            logs: order.logs.clone(),
+            api,
+            api_port,
+        }))
+    }
+
+    pub(super) async fn run(self: Rc<Self>) -> Result<()> {
+        tokio::select! {
+            failure = network::serve_egress(&self) => failure,
+            failure = self.adopt_pods() => failure,
+        }
+    }
+
+    async fn adopt_pods(self: &Rc<Self>) -> Result<()> {
+        let mut pods = self.pods.clone();
+        let mut adopted = BTreeSet::new();
+        loop {
+            for spec in pods.all() {
+                if adopted.insert(spec.uid().to_owned()) {
+                    let address =
+                        Ipv4Addr::from_bits(FIRST_POD_ADDRESS.to_bits() + adopted.len() as u32);
+                    spawn_local(Pod { agent: self.clone(), spec, address, started: now() }.live());
+                }
+            }
+            pods.changed().await;
+        }
+    }
+}
+
+/// A pod that is bound to one of the agent's nodes.
+struct Pod {
+    agent: Rc<Agent>,
+    /// The pod as it was bound.
+    spec: Arc<Value>,
+    address: Ipv4Addr,
+    started: String,
+}
+
+impl Pod {
+    async fn live(self) {
+        let images = &self.agent.images;
+        let outcome = match self
+            .spec
+            .list("spec.containers")
+            .iter()
+            .find_map(|it| images.get(it.text("image")))
+        {
+            Some(image) => controller::run(&self, image).await,
+            None => simulated::run(&self).await,
+        };
+        if let Err(error) = outcome {
+            eprintln!("{}: {error:#}", self.spec.id());
+            self.report(
+                &status::State::Waiting {
+                    reason: "RunContainerError",
+                    message: format!("{error:#}"),
+                },
+                0,
+            )
+            .await;
+        }
+        self.until(Object::is_terminating).await;
+        self.insist(async || self.agent.api.delete(&self.spec).await).await;
+    }
+
+    /// The pod as it is now, unless it is gone.
+    fn current(&self) -> Option<Arc<Value>> {
+        self.agent
+            .pods
+            .get(self.spec.namespace(), self.spec.name())
+            .filter(|it| it.uid() == self.spec.uid())
+    }
+
+    /// Waits until the pod satisfies `condition` or is gone. Like a kubelet, it has no deadline.
+    async fn until(&self, condition: impl Fn(&Value) -> bool) -> Option<Arc<Value>> {
+        let mut pods = self.agent.pods.clone();
+        loop {
+            match self.current() {
+                Some(pod) if !condition(&pod) => pods.changed().await,
+                settled => return settled,
+            }
+        }
+    }
+
+    /// Repeats a write for as long as the pod exists: the API server may be away for a while.
+    async fn insist(&self, write: impl AsyncFn() -> Result<()>) {
+        while self.current().is_some() {
+            let Err(error) = write().await else { return };
+            eprintln!("{}: {error:#}", self.spec.id());
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.until(|_| false))
+                .await;
+        }
+    }
+}
+
+fn node(name: &str, rack: &str) -> Value {
+    let capacity = json!({"cpu": "256", "memory": "1Ti", "ephemeral-storage": "4Ti", "nvidia.com/gpu": "8", "pods": "1000"});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {
+            "kubernetes.io/hostname": name,
+            "kubernetes.io/os": "linux",
+            "cloud.provider.com/region": "europe",
+            "cloud.provider.com/zone": "europe-1",
+            "cloud.provider.com/rack": rack,
+        }},
+        "status": {
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "AgentReady", "lastTransitionTime": now()}],
+        },
+    })
+}

@@ -1,0 +1,138 @@
+//! The node agent, on a cluster with no Kueue.
+
+use queueproof_judge::object::Object;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    Settings,
+    api::{Api, Kind},
+};
+
+/// Crashes once, then reports its volume until SIGTERM.
+const CONTROLLER: &str = r#"#!/bin/sh
+[ -e /scratch/ran ] || { touch /scratch/ran; exit 3; }
+echo "interfaces: $(grep -c : /proc/net/dev), home: $(cat /var/run/secrets/kubernetes.io/serviceaccount/namespace)"
+trap 'echo "got SIGTERM"; exit 0' TERM
+while :; do echo "volume: $(cat /settings/mode)"; sleep 0.2; done
+"#;
+
+struct Bench {
+    api: Api,
+    cluster: Cluster,
+    _files: tempfile::TempDir,
+}
+
+impl Bench {
+    async fn start() -> Self {
+        let (store, files) = (Store::open().unwrap(), tempfile::tempdir().unwrap());
+        let program = files.path().join("controller");
+        fs::write(&program, CONTROLLER).unwrap();
+        fs::set_permissions(&program, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        let image =
+            Image { program, entry_point: "/controller".into(), environment: BTreeMap::new() };
+        let tools = store.tools(Settings::default().offline).await.unwrap();
+        let order = Order {
+            tools,
+            images: [("controller".into(), image)].into(),
+            logs: files.path().join("logs"),
+        };
+        let cluster = Cluster::start(&store, order).await.unwrap();
+        Self { api: Api::connect(&cluster.kubeconfig()).await.unwrap(), cluster, _files: files }
+    }
+
+    async fn until<T>(&self, what: &str, probe: impl AsyncFnMut() -> Result<T>) -> T {
+        wait::until(what, Duration::from_secs(60), probe).await.unwrap()
+    }
+
+    async fn create(&self, kind: &str, name: &str, field: &str, value: Value) {
+        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"namespace": "default", "name": name}, field: value});
+        // Pods are forbidden until their namespace has its service account.
+        self.until(name, async || {
+            self.api.create(&object).await.map_err(|error| anyhow!("{error}"))
+        })
+        .await;
+    }
+
+    async fn pod(&self, name: &str, condition: impl Fn(&Value) -> bool) -> Value {
+        self.until(name, async || {
+            let pod = self.api.find(&Kind::core("Pod"), "default", name).await?.unwrap_or_default();
+            ensure!(condition(&pod), "{}", pod["status"]);
+            Ok(pod)
+        })
+        .await
+    }
+
+    async fn job_pod(&self, name: &str) -> Value {
+        self.create(
+            "Pod",
+            name,
+            "spec",
+            json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": "any"}]}),
+        )
+        .await;
+        self.pod(name, |pod| pod.is("Ready")).await
+    }
+
+    async fn annotate(&self, pod: &Value, key: &str, value: Value) {
+        self.api.merge(pod, json!({"metadata": {"annotations": {key: value}}})).await.unwrap();
+    }
+
+    async fn delete_gracefully(&self, name: &str) {
+        let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
+            self.api.client.clone(),
+            "default",
+        );
+        pods.delete(name, &Default::default()).await.unwrap();
+    }
+
+    async fn logged(&self, words: &str) -> String {
+        self.until(words, async || {
+            let log =
+                fs::read_to_string(agent::pod_log(&self.cluster.logs, "default", "controller"))?;
+            ensure!(log.contains(words), "{log}");
+            Ok(log)
+        })
+        .await
+    }
+}
+
+#[tokio::test]
+async fn job_pods_run_until_told_and_can_be_held_while_terminating() {
+    let bench = Bench::start().await;
+    let (held, told) = (bench.job_pod("held").await, bench.job_pod("told").await);
+    bench.annotate(&held, "queueproof/hold", json!("yes")).await;
+    bench.delete_gracefully("held").await;
+
+    // The agent sees writes in order, so by the time it has ended one pod it has spared the other.
+    bench.annotate(&told, EXIT_CODE, json!("7")).await;
+    let ended = bench.pod("told", |pod| pod.text("status.phase") == "Failed").await;
+    assert_eq!(ended.at("status.containerStatuses")[0].at("state.terminated.exitCode"), 7);
+    let held = bench.pod("held", Object::is_terminating).await;
+    assert_eq!(held.text("status.phase"), "Running");
+
+    bench.annotate(&held, "queueproof/hold", Value::Null).await;
+    bench.pod("held", Value::is_null).await;
+}
+
+#[tokio::test]
+async fn a_controller_is_restarted_sees_its_volumes_change_and_gets_sigterm() {
+    let bench = Bench::start().await;
+    let mounts = json!([{"name": "settings", "mountPath": "/settings"}, {"name": "scratch", "mountPath": "/scratch"}]);
+    let spec = json!({
+        "containers": [{"name": "c", "image": "controller", "volumeMounts": mounts}],
+        "volumes": [{"name": "settings", "secret": {"secretName": "settings"}}, {"name": "scratch", "emptyDir": {}}],
+    });
+    bench.create("Pod", "controller", "spec", spec).await;
+    bench.create("Secret", "settings", "stringData", json!({"mode": "first"})).await;
+    assert!(bench.logged("volume: first").await.starts_with("interfaces: 1, home: default"));
+    bench.pod("controller", |pod| pod.at("status.containerStatuses")[0]["restartCount"] == 1).await;
+
+    let secret = bench.api.get(&Kind::core("Secret"), "default", "settings").await.unwrap();
+    bench.api.merge(&secret, json!({"stringData": {"mode": "second"}})).await.unwrap();
+    bench.logged("volume: second").await;
+
+    bench.delete_gracefully("controller").await;
+    bench.logged("got SIGTERM").await;
+    bench.pod("controller", Value::is_null).await;
+}

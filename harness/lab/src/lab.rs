@@ -1,0 +1,226 @@
+//! A recorded cluster, as a scenario sees it.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::join_all;
+use queueproof_judge::{
+    folder::{HISTORY, Manifest},
+    history::{Checkpoint, Event, Intent},
+    object::{Object, ObjectId},
+};
+use serde_json::Value;
+
+use crate::{
+    api::{Api, Kind, kueue_kinds},
+    embedded::{Cluster, Image, Order},
+    helm::Helm,
+    recorder::Recorder,
+    role,
+    store::{Build, Store, Tools},
+    wait::{self, Hopeless},
+};
+
+/// For set-up and for the phases. What the checks demand has its own, tighter bound.
+const DEADLINE: Duration = Duration::from_secs(120);
+const RESTARTS_OF_A_CRASH_LOOP: u64 = 3;
+
+/// A cluster whose every change is recorded.
+pub struct Lab {
+    pub(crate) api: Api,
+    pub(crate) helm: Helm,
+    pub(crate) store: Store,
+    builds: Vec<Build>,
+    bound: Duration,
+    /// The objects that were active at the last checkpoint.
+    active: RefCell<BTreeSet<ObjectId>>,
+    step: RefCell<String>,
+    // The recorder must stop before the cluster does.
+    recorder: Recorder,
+    cluster: Cluster,
+}
+
+impl Lab {
+    pub(crate) async fn start(
+        store: Store,
+        tools: Tools,
+        builds: Vec<Build>,
+        manifest: &Manifest,
+        folder: &Path,
+    ) -> Result<Self> {
+        let logs = folder.join("logs");
+        let program = tools.path("helm")?.to_owned();
+        let images =
+            builds.iter().map(|build| (build.subject.image.clone(), image_of(build))).collect();
+        let cluster = Cluster::start(&store, Order { tools, images, logs: logs.clone() }).await?;
+        let (kubeconfig, home) = (cluster.kubeconfig(), cluster.folder().join("helm"));
+        Ok(Self {
+            api: Api::connect(&kubeconfig).await?,
+            helm: Helm { program, kubeconfig, home, log: logs.join("helm.log") },
+            recorder: Recorder::start(cluster.etcd()?, &folder.join(HISTORY), manifest.clone())?,
+            bound: Duration::from_millis(manifest.bounds.act_ms),
+            active: RefCell::default(),
+            step: RefCell::default(),
+            store,
+            builds,
+            cluster,
+        })
+    }
+
+    /// Ends the history, and returns the cluster, which goes when it is dropped.
+    pub(crate) async fn finish(self, story: Result<()>) -> Cluster {
+        let outcome = match story {
+            Ok(()) => self.settle().await,
+            failed => failed,
+        };
+        if let Err(error) = outcome {
+            let obituary = self.cluster.obituary().map(|it| format!("\n{it}")).unwrap_or_default();
+            let why = format!(
+                "the scenario stopped in step {:?}: {error:#}{obituary}",
+                self.step.borrow()
+            );
+            if self.recorder.append(Event::Aborted(why.clone())).await.is_err() {
+                tracing::error!("{why}");
+            }
+        }
+        // A recorder that has stopped has left a gap in the history, and the judge reports that.
+        let _ = self.recorder.append(Event::End).await;
+        self.cluster
+    }
+
+    /// Names what the scenario does next, in the progress output and in the history.
+    pub async fn step(&self, name: &str) -> Result<()> {
+        tracing::info!("{name}");
+        self.step.replace(name.into());
+        self.recorder.append(Event::Step(name.into())).await
+    }
+
+    /// Declares that the cluster should now be whole and on `release`. The judge compares each
+    /// checkpoint with the one before it.
+    pub async fn checkpoint(&self, name: &str, release: &str) -> Result<()> {
+        self.step(&format!("checkpoint {name}")).await?;
+        let were_active = self.active.take();
+        // A new manager needs a moment for its queues. If the bound passes, the judge is shown what
+        // there is, and names what is wrong.
+        let _ = wait::until("the queues to be readable and active", self.bound, async || {
+            let checkpoint = self.read_objects(name, release).await?;
+            if let Some((kind, error)) = checkpoint.unreadable.first_key_value() {
+                bail!("{kind}: {error}");
+            }
+            let inactive = checkpoint
+                .objects
+                .iter()
+                .find(|it| were_active.contains(&it.id()) && !it.is("Active"));
+            inactive.map_or(Ok(()), |it| Err(anyhow!("{} is not active", it.id())))
+        })
+        .await;
+        self.settle().await?;
+        let checkpoint = self.read_objects(name, release).await?;
+        self.active.replace(
+            checkpoint.objects.iter().filter(|it| it.is("Active")).map(|it| it.id()).collect(),
+        );
+        self.recorder.append(Event::Checkpoint(checkpoint)).await
+    }
+
+    async fn read_objects(&self, name: &str, release: &str) -> Result<Checkpoint> {
+        let api = &self.build(release)?.subject.release.api;
+        let list = async |kind| {
+            (kind, self.api.list(&Kind::kueue(api.stored_version(kind), kind), "").await)
+        };
+        let (mut objects, mut unreadable) = (Vec::new(), BTreeMap::new());
+        for (kind, listed) in join_all(kueue_kinds().map(list)).await {
+            match listed {
+                Ok(listed) => objects
+                    .extend(listed.into_iter().filter_map(|it| self.recorder.redactor.redact(it))),
+                Err(error) => drop(unreadable.insert(kind.to_owned(), format!("{error:#}"))),
+            }
+        }
+        if !unreadable.is_empty() {
+            // An API server that is down says nothing about the subject.
+            self.api.get(&Kind::core("Namespace"), "", "default").await?;
+        }
+        let objects = objects.into_iter().map(Into::into).collect();
+        Ok(Checkpoint { name: name.into(), release: release.into(), objects, unreadable })
+    }
+
+    pub(crate) async fn intend(&self, intent: Intent) -> Result<()> {
+        self.recorder.append(Event::Intent(intent)).await
+    }
+
+    /// Waits until the controllers have done all that they owe, or are late with it.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        wait::until("the controllers", DEADLINE + self.bound, async || {
+            self.recorder
+                .undecided()
+                .await?
+                .into_iter()
+                .next()
+                .map_or(Ok(()), |duty| Err(anyhow!(duty)))
+        })
+        .await
+    }
+
+    /// Waits for a condition. On failure it adds the logs of the pods that crash.
+    pub(crate) async fn until<T>(
+        &self,
+        what: &str,
+        mut probe: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        let outcome = wait::until(what, DEADLINE, async || match probe().await {
+            Err(_) if self.cluster.obituary().is_some() => {
+                Err(Hopeless("there is no cluster".into()).into())
+            }
+            other => other,
+        });
+        self.with_crash_logs(outcome.await).await
+    }
+
+    pub(crate) async fn with_crash_logs<T>(&self, outcome: Result<T>) -> Result<T> {
+        let Err(error) = outcome else { return outcome };
+        let mut message = format!("{error:#}");
+        for pod in self.crashing_pods("", 1).await.unwrap_or_default() {
+            let log = self.cluster.pod_log_tail(pod.namespace(), pod.name());
+            message += &format!("\n{} crashes. Its log ends:\n{log}", pod.id());
+        }
+        bail!(message)
+    }
+
+    pub(crate) async fn give_up_on_crash_loop(&self, namespace: &str) -> Result<()> {
+        let crashing = self.crashing_pods(namespace, RESTARTS_OF_A_CRASH_LOOP).await?;
+        ensure!(crashing.is_empty(), Hopeless("a pod keeps crashing".into()));
+        Ok(())
+    }
+
+    async fn crashing_pods(&self, namespace: &str, restarts: u64) -> Result<Vec<Value>> {
+        let mut pods = self.api.list(&Kind::core("Pod"), namespace).await?;
+        let crashes = |status: &Value| status["restartCount"].as_u64() >= Some(restarts);
+        pods.retain(|pod| pod.list("status.containerStatuses").iter().any(crashes));
+        Ok(pods)
+    }
+
+    pub(crate) fn build(&self, release: &str) -> Result<&Build> {
+        let build = self.builds.iter().find(|build| build.subject.wanted == release);
+        build.with_context(|| format!("the scenario does not list release {release}"))
+    }
+
+    /// A new private folder that goes with the cluster, for what the run folder must not hold.
+    pub(crate) fn scratch_folder(&self) -> Result<PathBuf> {
+        Ok(tempfile::tempdir_in(self.cluster.folder())?.keep())
+    }
+}
+
+fn image_of(build: &Build) -> Image {
+    let release = &build.subject.release;
+    let generation = release.stand_in.filter(|_| build.chart.is_none());
+    let role = generation.map(|it| (role::VARIABLE.to_owned(), format!("{}{it}", role::STAND_IN)));
+    Image {
+        program: build.manager.clone(),
+        entry_point: release.entry_point.clone(),
+        environment: role.into_iter().collect(),
+    }
+}

@@ -1,0 +1,49 @@
+//! Starts a cluster, runs a scenario on it and records what happens.
+//!
+//! A [`Scenario`] is a story told to a [`Lab`]. The documented items are the stable API. The
+//! hidden modules serve the command line and may change in any release.
+
+mod api;
+mod chart;
+mod helm;
+mod job;
+mod lab;
+mod manager;
+mod phases;
+mod platform;
+mod process;
+mod recorder;
+mod role;
+mod scenario;
+mod seed;
+mod wait;
+
+#[doc(hidden)]
+pub mod embedded;
+#[doc(hidden)]
+pub mod store;
+
+pub use job::Job;
+pub use lab::Lab;
+pub use phases::{Migration, Mistake, Phase};
+pub use platform::Platform;
+pub use scenario::{Scenario, Settings, Subjects};
+
+/// An argument or a file of the user's that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+#[doc(hidden)]
+pub struct BadInput(pub String);
+
+/// rustls needs one provider for the process, and another user of it may have chosen already.
+/// ring is the one that kube uses, and unlike the default it builds with a C compiler alone.
+#[allow(deprecated)]
+fn use_ring() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn random_secret() -> anyhow::Result<[u8; 32]> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+    Ok(secret)
+}

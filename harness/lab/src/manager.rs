@@ -1,0 +1,59 @@
+//! Finding Kueue's manager in a cluster, and waiting for it.
+
+use anyhow::{Context, Result, ensure};
+use queueproof_judge::object::{GROUP, Object};
+use serde_json::{Value, json};
+
+use crate::{Lab, api::Kind};
+
+pub(crate) const DEPLOYMENT: &str = "kueue-controller-manager";
+
+/// Whether a Deployment or a pod is a manager's.
+pub(crate) fn is_manager(object: &Value) -> bool {
+    object.label("app.kubernetes.io/name") == Some("kueue")
+        && object.label("control-plane") == Some("controller-manager")
+}
+
+pub(crate) async fn pods(lab: &Lab, namespace: &str) -> Result<Vec<Value>> {
+    let mut pods = lab.api.list(&Kind::core("Pod"), namespace).await?;
+    pods.retain(is_manager);
+    Ok(pods)
+}
+
+/// Waits until only the release's manager runs, and it leads and answers its webhooks.
+pub(crate) async fn until_serving(lab: &Lab, namespace: &str, release: &str) -> Result<()> {
+    let subject = &lab.build(release)?.subject;
+    let flavor =
+        Kind::kueue(subject.release.api.stored_version("ResourceFlavor"), "ResourceFlavor");
+    let probe = json!({"apiVersion": flavor.api_version, "kind": flavor.name, "metadata": {"generateName": "probe-"}});
+    lab.until(&format!("{} to serve", subject.short_name()), async || {
+        lab.give_up_on_crash_loop(namespace).await?;
+        let deployment = lab.api.get(&Kind::deployment(), namespace, DEPLOYMENT).await?;
+        let wanted = deployment.at("spec.replicas");
+        let seen =
+            deployment.at("status.observedGeneration") == deployment.at("metadata.generation");
+        let pods = pods(lab, namespace).await?;
+        for pod in &pods {
+            ensure!(
+                subject.runs_in(pod) && !pod.is_terminating(),
+                "the old pod {} is still there",
+                pod.name()
+            );
+            ensure!(pod.is("Ready"), "pod {} is not ready", pod.name());
+        }
+        ensure!(
+            seen && deployment.at("status.updatedReplicas") == wanted && *wanted == pods.len(),
+            "its rollout goes on"
+        );
+        let leases = lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), namespace).await?;
+        let lease =
+            leases.iter().find(|it| it.name().ends_with(GROUP)).context("there is no lease")?;
+        let holder = lease.text("spec.holderIdentity");
+        ensure!(
+            pods.iter().any(|pod| holder.starts_with(pod.name())),
+            "the lease is held by {holder:?}"
+        );
+        lab.api.dry_run(&probe).await
+    })
+    .await
+}

@@ -1,0 +1,115 @@
+//! `replace-alpha-crds` and `migrate-storage`, and applying CRDs outside any release.
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use queueproof_judge::{
+    history::Intent,
+    object::{Object, put},
+};
+use serde_json::{Value, json};
+
+use super::{KUEUE, Migration, Refusal};
+use crate::{
+    api::{Kind, WRITES_AT_ONCE, kueue_kinds},
+    chart::KueueChart,
+    manager,
+    platform::PLATFORM,
+};
+
+/// The objects that `install-kueue` restores.
+pub(super) const REPLACED: &str = "replaced.json";
+const ALPHA_KINDS: [&str; 2] = ["Cohort", "Topology"];
+const CA_BUNDLE: &str = "spec.conversion.webhook.clientConfig.caBundle";
+
+impl Migration<'_> {
+    pub(super) async fn replace_alpha_crds(&self) -> Result<()> {
+        let (api, new_version) = (&self.lab.api, self.new_version()?);
+        let running = !manager::pods(self.lab, PLATFORM.namespace).await?.is_empty();
+        ensure!(!running, Refusal("the bundled Kueue still runs".into()));
+        if !self.is_saved(REPLACED) {
+            self.save_once(
+                REPLACED,
+                &json!(api.list_kinds(["Topology", "ResourceFlavor", "Cohort"]).await?),
+            )?;
+        }
+        for kind in ALPHA_KINDS {
+            let is_old =
+                |crd: &Value| crd.list("spec.versions").iter().all(|it| it["name"] != new_version);
+            if let Some(crd) = api.crd_of(kind).await?.filter(is_old) {
+                self.force_delete(&api.list_stored(kind).await?).await?;
+                self.force_delete(&[crd]).await?;
+            }
+        }
+        let mut crds = KueueChart::of(self.lab, &self.bridge, KUEUE).await?.crds()?;
+        crds.retain(|crd| ALPHA_KINDS.contains(&crd.text("spec.names.kind")));
+        self.apply_crds(&crds).await
+    }
+
+    /// Deletes objects that will be made again. No controller runs that would remove a finalizer.
+    pub(super) async fn force_delete(&self, objects: &[Value]) -> Result<()> {
+        let api = &self.lab.api;
+        let delete = async |object: &Value| {
+            self.lab.intend(Intent::Replaces(object.id())).await?;
+            if object.has("metadata.finalizers") && object.kind() != Kind::crd().name {
+                api.merge(object, json!({"metadata": {"finalizers": null}})).await?;
+            }
+            api.delete(object).await?;
+            let gone = async || {
+                let found = api.find(&Kind::of(object), object.namespace(), object.name()).await?;
+                ensure!(found.is_none_or(|it| it.uid() != object.uid()), "it is terminating");
+                Ok(())
+            };
+            self.lab.until(&format!("{} to go", object.id()), gone).await
+        };
+        try_join_all(objects.iter().map(delete)).await.map(drop)
+    }
+
+    pub(super) async fn apply_crds(&self, crds: &[Value]) -> Result<()> {
+        try_join_all(crds.iter().map(|crd| self.apply_crd(crd))).await.map(drop)
+    }
+
+    /// Replaces the whole spec. A merge would keep the old chart's conversion webhook on kinds that
+    /// must have none.
+    async fn apply_crd(&self, crd: &Value) -> Result<()> {
+        let (api, what) = (&self.lab.api, format!("CRD {} to be applied", crd.name()));
+        let apply = async || {
+            let Some(live) = api.find(&Kind::crd(), "", crd.name()).await? else {
+                return api.create(crd).await;
+            };
+            let mut crd = crd.clone();
+            crd["metadata"]["resourceVersion"] = live.at("metadata.resourceVersion").clone();
+            let [ours, theirs] = [&crd, &live]
+                .map(|it| it.text("spec.conversion.webhook.clientConfig.service.namespace"));
+            if ours == theirs && live.has(CA_BUNDLE) {
+                put(&mut crd, CA_BUNDLE, live.at(CA_BUNDLE).clone());
+            }
+            api.replace(&crd).await
+        };
+        self.lab.until(&what, apply).await?;
+        let established = async || {
+            ensure!(
+                api.get(&Kind::crd(), "", crd.name()).await?.is("Established"),
+                "it is not established"
+            );
+            Ok(())
+        };
+        self.lab.until(&what, established).await
+    }
+
+    pub(super) async fn migrate_storage(&self) -> Result<()> {
+        try_join_all(kueue_kinds().map(|kind| self.migrate_kind(kind))).await.map(drop)
+    }
+
+    async fn migrate_kind(&self, kind: &str) -> Result<()> {
+        let (api, version) = (&self.lab.api, self.new_version()?);
+        let rewrite = async || {
+            // An empty patch is enough: the server writes whatever it would now encode differently.
+            for batch in api.list(&Kind::kueue(version, kind), "").await?.chunks(WRITES_AT_ONCE) {
+                try_join_all(batch.iter().map(|object| api.merge(object, json!({})))).await?;
+            }
+            let crd = api.crd_of(kind).await?.context("its CRD is gone")?;
+            api.merge_status(&crd, json!({"storedVersions": [version]})).await
+        };
+        self.lab.until(&format!("every {kind} to be stored as {version}"), rewrite).await
+    }
+}

@@ -1,0 +1,140 @@
+//! The phases that move a platform from its bundled Kueue to an external one, and upgrade that.
+
+mod backup;
+mod crds;
+mod external;
+mod preflight;
+mod upgrade;
+mod values;
+mod verify;
+
+use std::{fmt, path::PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::{
+    Lab, Platform,
+    helm::Installation,
+    platform::{BUNDLED, KUEUE_ON},
+};
+
+const KUEUE: Installation = Installation { name: "kueue", namespace: "kueue-system" };
+
+/// One step of the runbook. Each can be run again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// Checks the release, and refuses what the migration cannot handle.
+    Preflight,
+    /// Saves every Kueue object, the CRDs and the release's values.
+    Backup,
+    /// Upgrades the platform with Kueue off. CRDs and objects stay.
+    RemoveBundled,
+    /// Saves Cohorts, Topologies and ResourceFlavors, and replaces the two alpha CRDs.
+    ReplaceAlphaCrds,
+    /// Installs the external Kueue, and restores what was replaced.
+    InstallKueue,
+    /// Rewrites every object at the stored version, then prunes `status.storedVersions`.
+    MigrateStorage,
+    /// Upgrades the platform with Kueue on and external.
+    EnablePlatform,
+    /// Checks the end state as the runbook does. The verdict does not rest on it.
+    Verify,
+    /// Writes the cluster-scoped queue objects as manifests.
+    ExportQueues,
+    /// Upgrades the external Kueue to the target release.
+    UpgradeKueue,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An error made on purpose, to prove that the checks find it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mistake {
+    /// `upgrade-kueue` leaves the old `managedFields` entries.
+    KeepManagedFields,
+    /// `install-kueue` restores Cohorts without their parents, and goes on when Kueue refuses one
+    /// for that, as `kubectl apply` does.
+    ForgetCohortParents,
+}
+
+/// A phase will not go on, and has changed nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("refused: {0}")]
+struct Refusal(String);
+
+/// The runbook, applied to one platform.
+pub struct Migration<'a> {
+    lab: &'a Lab,
+    platform: &'a Platform<'a>,
+    /// The release that serves both the old API and the new.
+    bridge: String,
+    target: String,
+    allow_admitted: bool,
+    mistake: Option<Mistake>,
+    /// Holds objects unmasked, so it is not in the run folder.
+    backup: PathBuf,
+}
+
+impl<'a> Migration<'a> {
+    /// `install-kueue` installs release `bridge`, and `upgrade-kueue` moves on to `target`.
+    pub fn new(platform: &'a Platform<'a>, bridge: &str, target: &str) -> Result<Self> {
+        let (lab, bridge, target) = (platform.lab, bridge.into(), target.into());
+        Ok(Self {
+            lab,
+            platform,
+            bridge,
+            target,
+            allow_admitted: false,
+            mistake: None,
+            backup: lab.scratch_folder()?,
+        })
+    }
+
+    /// Lets `preflight` pass while admitted work runs.
+    pub fn allow_admitted(self) -> Self {
+        Self { allow_admitted: true, ..self }
+    }
+
+    /// Makes a mistake on purpose.
+    pub fn with(self, mistake: Mistake) -> Self {
+        Self { mistake: Some(mistake), ..self }
+    }
+
+    /// Runs phases in order, and stops at the first that fails or refuses.
+    pub async fn run(&self, phases: &[Phase]) -> Result<()> {
+        for phase in phases {
+            self.lab.step(&phase.to_string()).await?;
+            match phase {
+                Phase::Preflight => self.preflight().await,
+                Phase::Backup => self.back_up().await,
+                Phase::RemoveBundled => self.remove_bundled().await,
+                Phase::ReplaceAlphaCrds => self.replace_alpha_crds().await,
+                Phase::InstallKueue => self.install_kueue().await,
+                Phase::MigrateStorage => self.migrate_storage().await,
+                Phase::EnablePlatform => self.enable_platform().await,
+                Phase::Verify => self.verify().await,
+                Phase::ExportQueues => self.export_queues().await,
+                Phase::UpgradeKueue => self.upgrade_kueue().await,
+            }?;
+        }
+        Ok(())
+    }
+
+    async fn enable_platform(&self) -> Result<()> {
+        let version = self.platform.version().await?;
+        self.platform.apply(&version, &[(KUEUE_ON, true), (BUNDLED, false)]).await
+    }
+
+    /// The version at which the bridge, and every release after it, stores objects.
+    fn new_version(&self) -> Result<&str> {
+        Ok(&self.lab.build(&self.bridge).context("the bridge")?.subject.release.api.stored)
+    }
+}

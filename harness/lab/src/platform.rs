@@ -1,0 +1,120 @@
+//! The platform chart: our own model of a platform that bundles Kueue, and later does not.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use include_dir::{Dir, DirEntry, include_dir};
+use queueproof_judge::object::{Object, put};
+use serde_json::{Value, json};
+
+use crate::{
+    Lab,
+    chart::{KueueChart, base_values},
+    helm::Installation,
+    manager,
+};
+
+pub(crate) const PLATFORM: Installation =
+    Installation { name: "hopsworks", namespace: "hopsworks" };
+/// The value that turns queueing on.
+pub(crate) const KUEUE_ON: &str = "global._hopsworks.kueue.enabled";
+/// The value that chooses the bundled Kueue over an external one.
+pub(crate) const BUNDLED: &str = "hw-kueue.kueue.enabled";
+
+static CHART: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../fixtures/platform");
+
+/// The platform's Helm release.
+pub struct Platform<'a> {
+    pub(crate) lab: &'a Lab,
+}
+
+impl<'a> Platform<'a> {
+    /// Installs a version of the platform with queueing on, and its bundled Kueue if it has one.
+    pub async fn install(lab: &'a Lab, version: &str) -> Result<Self> {
+        lab.step(&format!("install platform {version}")).await?;
+        let platform = Self { lab };
+        let (chart, mut values) = platform.assemble(version).await?;
+        put(&mut values, KUEUE_ON, json!(true));
+        // The default queues are made by hooks, which need Kueue's webhooks, so Helm has to wait.
+        let installed = lab.helm.upgrade(PLATFORM, &chart, &values, &["--wait", "--timeout=120s"]);
+        match lab.store.table.bundled_by(version)? {
+            Some(release) => {
+                let serving = manager::until_serving(lab, PLATFORM.namespace, release);
+                tokio::try_join!(installed, serving).map(drop)?;
+            }
+            None => installed.await?,
+        }
+        Ok(platform)
+    }
+
+    /// Upgrades to another version of the platform, keeping the release's own values.
+    pub async fn upgrade(&self, version: &str) -> Result<()> {
+        self.lab.step(&format!("upgrade the platform to {version}")).await?;
+        self.apply(version, &[]).await
+    }
+
+    /// Upgrades to a version, or to the same one, with some switches changed.
+    pub(crate) async fn apply(&self, version: &str, switches: &[(&str, bool)]) -> Result<()> {
+        let (chart, _) = self.assemble(version).await?;
+        let mut values = json!({});
+        for (path, on) in switches {
+            put(&mut values, path, json!(on));
+        }
+        self.lab.helm.upgrade(PLATFORM, &chart, &values, &["--reset-then-reuse-values"]).await
+    }
+
+    /// The version that the release is on, and its Helm status.
+    pub(crate) async fn state(&self) -> Result<Option<(String, String)>> {
+        let release = self.lab.helm.find(PLATFORM).await?;
+        Ok(release.map(|it| (it.text("app_version").into(), it.text("status").into())))
+    }
+
+    pub(crate) async fn version(&self) -> Result<String> {
+        Ok(self.state().await?.context("the platform is not installed")?.0)
+    }
+
+    /// Writes the chart of a version, and returns it with the values that its bundled Kueue needs.
+    async fn assemble(&self, version: &str) -> Result<(PathBuf, Value)> {
+        let bundled = self.lab.store.table.bundled_by(version)?;
+        let chart = self.lab.scratch_folder()?;
+        for layer in ["common", if bundled.is_some() { "bundling" } else { "external" }] {
+            write_layer(
+                CHART.get_dir(layer).context("the platform chart lacks a layer")?,
+                layer,
+                &chart,
+            )?;
+        }
+        let description = fs::read_to_string(chart.join("Chart.yaml"))?;
+        fs::write(
+            chart.join("Chart.yaml"),
+            format!("{description}version: {0}\nappVersion: {0}\n", json!(version)),
+        )?;
+        let Some(release) = bundled else { return Ok((chart, json!({}))) };
+
+        // In `crds/`, Helm installs them once, and no release owns them.
+        let kueue = KueueChart::of(self.lab, release, PLATFORM).await?;
+        fs::create_dir_all(kueue.folder.join("crds"))?;
+        fs::write(kueue.folder.join("crds/kueue.yaml"), &kueue.crd_text)?;
+        fs::create_dir_all(chart.join("charts/hw-kueue/charts"))?;
+        fs::rename(&kueue.folder, chart.join("charts/hw-kueue/charts/kueue"))?;
+        let mut values = base_values();
+        json_patch::merge(&mut values, &kueue.image_values);
+        Ok((chart, json!({"hw-kueue": {"kueue": values}})))
+    }
+}
+
+fn write_layer(folder: &Dir, layer: &str, chart: &Path) -> Result<()> {
+    fs::create_dir_all(chart.join(folder.path().strip_prefix(layer)?))?;
+    for entry in folder.entries() {
+        match entry {
+            DirEntry::Dir(inner) => write_layer(inner, layer, chart)?,
+            DirEntry::File(file) => {
+                fs::write(chart.join(file.path().strip_prefix(layer)?), file.contents())?
+            }
+        }
+    }
+    Ok(())
+}

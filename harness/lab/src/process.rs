@@ -1,0 +1,80 @@
+//! Child processes that cannot outlive their parent.
+
+use std::{
+    ffi::OsStr,
+    fs::{File, OpenOptions},
+    io,
+    path::Path,
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::{sys::signal::Signal, unistd};
+use tokio::process::Command;
+
+/// Trades memory for time in the tools, which otherwise spend much of it collecting garbage.
+pub(crate) const LAZY_GO_COLLECTOR: [(&str, &str); 1] = [("GOGC", "300")];
+
+/// A command that is killed when it is dropped, or when the thread that starts it dies.
+#[allow(unsafe_code)]
+pub(crate) fn tethered(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.kill_on_drop(true).stdin(Stdio::null());
+    let parent = unistd::getpid();
+    // SAFETY: the closure makes only system calls, and does not allocate.
+    unsafe {
+        command.pre_exec(move || {
+            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            if unistd::getppid() == parent {
+                Ok(())
+            } else {
+                Err(io::ErrorKind::Interrupted.into())
+            }
+        });
+    }
+    command
+}
+
+/// Runs a command to its end and returns its standard output.
+pub(crate) async fn output(command: &mut Command, deadline: Duration) -> Result<String> {
+    let program = Path::new(command.as_std().get_program()).display().to_string();
+    let output = tokio::time::timeout(deadline, command.output())
+        .await
+        .with_context(|| format!("{program} did not end in {} s", deadline.as_secs()))?
+        .with_context(|| format!("cannot run {program}"))?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{program} ended with {}: {}",
+        output.status,
+        last_lines(&stderr)
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+pub(crate) fn open_log(path: &Path) -> Result<File> {
+    let log = OpenOptions::new().create(true).append(true).open(path);
+    log.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Sends a command's output to the end of a log.
+pub(crate) fn log_to(command: &mut Command, path: &Path) -> Result<()> {
+    let log = open_log(path)?;
+    command.stdout(log.try_clone()?).stderr(log);
+    Ok(())
+}
+
+pub(crate) fn log_tail(path: &Path) -> String {
+    match std::fs::read(path) {
+        Ok(bytes) => last_lines(&String::from_utf8_lossy(&bytes)),
+        Err(error) => format!("(cannot read {}: {error})", path.display()),
+    }
+}
+
+fn last_lines(text: &str) -> String {
+    let cropped = |line: &str| line.chars().take(600).collect::<String>();
+    let mut lines: Vec<_> = text.trim().lines().rev().take(12).map(cropped).collect();
+    lines.reverse();
+    lines.join("\n")
+}

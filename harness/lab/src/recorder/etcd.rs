@@ -1,0 +1,117 @@
+//! The two calls of etcd's gRPC API that the recorder needs. They are declared here because the
+//! `etcd-client` crate cannot be built without `protoc`.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use hyper::http::uri::PathAndQuery;
+use hyper_util::rt::TokioIo;
+use prost::Message;
+use tonic::{
+    Request, Streaming,
+    client::Grpc,
+    transport::{Channel, Endpoint},
+};
+use tonic_prost::ProstCodec;
+
+use crate::embedded::Socket;
+
+#[derive(Message)]
+struct RangeRequest {
+    #[prost(bytes, tag = "1")]
+    key: Vec<u8>,
+}
+
+#[derive(Message)]
+struct RangeResponse {
+    #[prost(message, required, tag = "1")]
+    header: Header,
+}
+
+#[derive(Message)]
+struct Header {
+    #[prost(int64, tag = "3")]
+    revision: i64,
+}
+
+#[derive(Message)]
+struct WatchRequest {
+    #[prost(message, required, tag = "1")]
+    create: WatchCreateRequest,
+}
+
+#[derive(Message)]
+struct WatchCreateRequest {
+    #[prost(bytes, tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    start_revision: i64,
+}
+
+#[derive(Message)]
+pub(super) struct WatchResponse {
+    #[prost(bool, tag = "4")]
+    pub(super) canceled: bool,
+    #[prost(message, repeated, tag = "11")]
+    pub(super) changes: Vec<Change>,
+}
+
+#[derive(Message)]
+pub(super) struct Change {
+    /// An enumeration of put (0) and delete (1).
+    #[prost(bool, tag = "1")]
+    pub(super) is_delete: bool,
+    #[prost(message, required, tag = "2")]
+    pub(super) pair: KeyValue,
+}
+
+#[derive(Message)]
+pub(super) struct KeyValue {
+    #[prost(string, tag = "1")]
+    pub(super) key: String,
+    #[prost(int64, tag = "3")]
+    pub(super) revision: i64,
+    #[prost(bytes, tag = "5")]
+    pub(super) value: Vec<u8>,
+}
+
+pub(super) struct Etcd(Grpc<Channel>);
+
+impl Etcd {
+    pub(super) async fn connect(socket: Socket) -> Result<Self> {
+        let socket = Arc::new(socket);
+        let dial = tower::service_fn(move |_| {
+            let socket = socket.clone();
+            async move { socket.connect().await.map(TokioIo::new) }
+        });
+        let channel =
+            Endpoint::from_static("http://localhost").connect_with_connector(dial).await?;
+        Ok(Self(Grpc::new(channel).max_decoding_message_size(usize::MAX)))
+    }
+
+    /// The revision of the last write.
+    pub(super) async fn revision(&mut self) -> Result<i64> {
+        self.0.ready().await?;
+        let path = PathAndQuery::from_static("/etcdserverpb.KV/Range");
+        let request = Request::new(RangeRequest { key: vec![0] });
+        let response: RangeResponse =
+            self.0.unary(request, path, ProstCodec::default()).await?.into_inner();
+        Ok(response.header.revision)
+    }
+
+    /// Every change to every key, from a revision on.
+    pub(super) async fn watch(&mut self, start_revision: i64) -> Result<Streaming<WatchResponse>> {
+        self.0.ready().await?;
+        let create = WatchCreateRequest { key: vec![0], range_end: vec![0], start_revision };
+        let requests = stream::iter([WatchRequest { create }]).chain(stream::pending());
+        let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
+        Ok(self
+            .0
+            .streaming(Request::new(requests), path, ProstCodec::default())
+            .await?
+            .into_inner())
+    }
+}

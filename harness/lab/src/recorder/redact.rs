@@ -1,0 +1,231 @@
+//! Cuts an object down to what the history may hold.
+
+use anyhow::Result;
+use queueproof_judge::{
+    history::MASK,
+    object::{GROUP, Object, pick, put, take},
+    yaml,
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// The etcd keys whose values are read. Secrets are not among them.
+const RECORDED: [&str; 9] = [
+    "/registry/kueue.x-k8s.io/",
+    "/registry/apiextensions.k8s.io/customresourcedefinitions/",
+    "/registry/jobs/",
+    "/registry/pods/",
+    "/registry/minions/",
+    "/registry/namespaces/",
+    "/registry/priorityclasses/",
+    "/registry/leases/",
+    "/registry/configmaps/",
+];
+
+const IDENTITY: [&str; 6] = [
+    "apiVersion",
+    "kind",
+    "metadata.namespace",
+    "metadata.name",
+    "metadata.uid",
+    "metadata.deletionTimestamp",
+];
+
+const POD: [&str; 15] = [
+    "metadata.labels",
+    "metadata.annotations",
+    "metadata.ownerReferences",
+    "metadata.deletionGracePeriodSeconds",
+    "spec.containers",
+    "spec.initContainers",
+    "spec.resources",
+    "spec.overhead",
+    "spec.nodeName",
+    "spec.nodeSelector",
+    "spec.tolerations",
+    "spec.schedulingGates",
+    "status.phase",
+    "status.conditions",
+    "status.containerStatuses",
+];
+
+/// The settings of the manager that bear on admission.
+const MANAGER_CONFIG: [&str; 9] = [
+    "apiVersion",
+    "resources",
+    "featureGates",
+    "fairSharing",
+    "admissionFairSharing",
+    "waitForPodsReady",
+    "objectRetentionPolicies",
+    "manageJobsWithoutQueueName",
+    "managedJobsNamespaceSelector",
+];
+
+/// Maps in which users write what they like.
+const FREE_FORM: [&str; 5] = ["annotations", "labels", "parameters", "sparkConf", "hadoopConf"];
+const CREDENTIAL_WORDS: [&str; 9] = [
+    "password",
+    "passwd",
+    "secret",
+    "token",
+    "credential",
+    "accesskey",
+    "apikey",
+    "privatekey",
+    "lastapplied",
+];
+
+pub(super) fn is_recorded(key: &str) -> bool {
+    RECORDED.iter().any(|prefix| key.starts_with(prefix))
+}
+
+/// Hides values behind a digest, which still shows when they change.
+#[derive(Clone)]
+pub(crate) struct Redactor {
+    /// Never written down, so that a short password cannot be found by trying.
+    salt: [u8; 32],
+}
+
+impl Redactor {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self { salt: crate::random_secret()? })
+    }
+
+    /// What the history holds of an object, if anything.
+    pub(crate) fn redact(&self, mut object: Value) -> Option<Value> {
+        let only = |object: &Value, fields: &[&str]| pick(object, &[&IDENTITY, fields].concat());
+        if object.text("apiVersion").starts_with(GROUP) {
+            narrow(
+                &mut object,
+                "metadata.managedFields",
+                &["manager", "operation", "apiVersion", "subresource"],
+            );
+        } else {
+            take(&mut object, "metadata.managedFields");
+        }
+        match object.kind() {
+            "Lease" | "CustomResourceDefinition" if !object.name().ends_with(GROUP) => return None,
+            "CustomResourceDefinition" => {
+                object = only(
+                    &object,
+                    &["spec.versions", "spec.conversion.strategy", "status.storedVersions"],
+                );
+                narrow(&mut object, "spec.versions", &["name", "served", "storage"]);
+            }
+            "ConfigMap" => {
+                let config = object["data"]["controller_manager_config.yaml"].as_str()?;
+                let config = pick(&yaml::parse(config).unwrap_or_default(), &MANAGER_CONFIG);
+                object = only(&object, &[]);
+                object["managerConfig"] = config;
+            }
+            "Pod" => {
+                object = only(&object, &POD);
+                for containers in ["spec.containers", "spec.initContainers"] {
+                    narrow(
+                        &mut object,
+                        containers,
+                        &["name", "image", "resources", "restartPolicy", "env"],
+                    );
+                }
+            }
+            _ => {}
+        }
+        self.mask_within(&mut object);
+        Some(object)
+    }
+
+    fn mask_within(&self, value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_within(item)),
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    match (name.as_str(), field) {
+                        ("env" | "httpHeaders", Value::Array(items)) => {
+                            items
+                                .iter_mut()
+                                .filter_map(|it| it.get_mut("value"))
+                                .for_each(|it| self.mask(it));
+                        }
+                        ("args" | "command", Value::Array(words)) => {
+                            words.iter_mut().for_each(|it| self.mask(it))
+                        }
+                        (name, Value::Object(settings)) if FREE_FORM.contains(&name) => {
+                            let hidden =
+                                settings.iter_mut().filter(|(key, _)| is_credential_like(key));
+                            hidden.for_each(|(_, it)| self.mask(it));
+                        }
+                        (_, other) => self.mask_within(other),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn mask(&self, value: &mut Value) {
+        let digest = Sha256::new_with_prefix(self.salt).chain_update(value.to_string()).finalize();
+        *value = json!(format!("{MASK}{}", hex::encode(&digest[..8])));
+    }
+}
+
+fn is_credential_like(key: &str) -> bool {
+    let letters = key.to_lowercase().replace(|c: char| !c.is_ascii_alphabetic(), "");
+    CREDENTIAL_WORDS.iter().any(|word| letters.contains(word))
+}
+
+/// Keeps only these fields of each item of a list.
+fn narrow(object: &mut Value, list: &str, fields: &[&str]) {
+    if let Some(Value::Array(items)) = take(object, list) {
+        put(object, list, items.iter().map(|item| pick(item, fields)).collect());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(password: &str) -> Value {
+        json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"annotations": {
+                "kubectl.kubernetes.io/last-applied-configuration": password,
+                "db.example/API-Key": password,
+                "team": "search",
+            }},
+            "spec": {"template": {"spec": {"containers": [{
+                "args": [format!("--password={password}")],
+                "env": [{"name": "DB", "value": password}],
+            }]}}},
+        })
+    }
+
+    #[test]
+    fn a_planted_password_is_hidden_and_its_change_still_shows() {
+        let redactor = Redactor::new().unwrap();
+        let redact = |password| redactor.redact(job(password)).unwrap().to_string();
+        assert!(!redact("hunter2").contains("hunter2"));
+        assert!(redact("hunter2").contains("search"));
+        assert_eq!(redact("hunter2"), redact("hunter2"));
+        assert_ne!(redact("hunter2"), redact("hunter3"));
+    }
+
+    #[test]
+    fn a_crd_loses_its_schema() {
+        let crd = json!({
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "cohorts.kueue.x-k8s.io"},
+            "spec": {"versions": [{"name": "v1", "storage": true, "schema": {"description": "text"}}]},
+        });
+        let redacted = Redactor::new().unwrap().redact(crd).unwrap();
+        assert_eq!(redacted["spec"], json!({"versions": [{"name": "v1", "storage": true}]}));
+    }
+
+    #[test]
+    fn secrets_and_other_config_maps_are_left_out() {
+        assert!(!is_recorded("/registry/secrets/default/password"));
+        let map = json!({"kind": "ConfigMap", "data": {"password": "hunter2"}});
+        assert_eq!(Redactor::new().unwrap().redact(map), None);
+    }
+}

@@ -1,0 +1,145 @@
+//! Turns etcd's changes into the lines of a history.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{BufWriter, Write},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use queueproof_judge::{
+    history::{Event, Record},
+    judge::Judge,
+    object::{Object, ObjectId},
+};
+
+use super::{
+    etcd::Change,
+    redact::{Redactor, is_recorded},
+};
+
+/// The recorder takes its pulse far more often than this.
+const STALL: Duration = Duration::from_secs(2);
+/// A live run waits this much past a bound, so that the judge of the folder is sure to see it pass.
+const MARGIN_MS: u64 = 1000;
+
+pub(super) struct Tape {
+    file: BufWriter<File>,
+    redactor: Redactor,
+    /// Follows the history as it is written, to tell what the controllers still owe.
+    judge: Judge,
+    recorded: HashMap<String, ObjectId>,
+    start: Instant,
+    pulse: Instant,
+    seq: u64,
+    pub(super) revision: i64,
+}
+
+impl Tape {
+    pub(super) fn new(file: File, judge: Judge, redactor: Redactor) -> Self {
+        let (file, start) = (BufWriter::new(file), Instant::now());
+        // An empty etcd is at revision 1.
+        Self {
+            file,
+            redactor,
+            judge,
+            recorded: HashMap::new(),
+            start,
+            pulse: start,
+            seq: 0,
+            revision: 1,
+        }
+    }
+
+    fn ms(&self) -> u64 {
+        self.start.elapsed().as_millis() as u64
+    }
+
+    /// Every revision changes some key, so one that is skipped proves a gap.
+    pub(super) fn change(&mut self, Change { is_delete, pair }: Change) -> Result<()> {
+        ensure!(
+            [self.revision, self.revision + 1].contains(&pair.revision),
+            "etcd went from revision {} to {}",
+            self.revision,
+            pair.revision
+        );
+        self.revision = pair.revision;
+        let object = if is_recorded(&pair.key) && !is_delete {
+            let object = serde_json::from_slice(&pair.value)
+                .with_context(|| format!("{} is not JSON", pair.key))?;
+            self.redactor.redact(object)
+        } else {
+            None
+        };
+        match object {
+            Some(object) => {
+                self.recorded.insert(pair.key, object.id());
+                self.append(Event::Put(object.into()))
+            }
+            None => {
+                self.recorded.remove(&pair.key).map_or(Ok(()), |id| self.append(Event::Delete(id)))
+            }
+        }
+    }
+
+    /// Notes that the recorder runs, and how long it did not.
+    pub(super) fn take_pulse(&mut self) -> Result<()> {
+        let silence = std::mem::replace(&mut self.pulse, Instant::now()).elapsed();
+        if silence > STALL { self.write(Event::Stall(silence.as_millis() as u64)) } else { Ok(()) }
+    }
+
+    pub(super) fn append(&mut self, event: Event) -> Result<()> {
+        self.take_pulse()?;
+        self.write(event)
+    }
+
+    fn write(&mut self, event: Event) -> Result<()> {
+        let record = Record { seq: self.seq, ms: self.ms(), rev: self.revision, event };
+        self.seq += 1;
+        self.judge.observe(&record);
+        serde_json::to_writer(&mut self.file, &record)?;
+        self.file.write_all(b"\n")?;
+        self.file.flush().context("cannot write the history")
+    }
+
+    pub(super) fn undecided(&mut self) -> Vec<String> {
+        self.judge.undecided(self.ms().saturating_sub(MARGIN_MS))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::etcd::KeyValue, *};
+
+    fn tape() -> Tape {
+        Tape::new(
+            tempfile::tempfile().unwrap(),
+            Judge::new(Default::default()),
+            Redactor::new().unwrap(),
+        )
+    }
+
+    fn put(key: &str, revision: i64, value: &str) -> Change {
+        Change {
+            is_delete: false,
+            pair: KeyValue { key: key.into(), revision, value: value.into() },
+        }
+    }
+
+    #[test]
+    fn a_skipped_revision_is_an_error() {
+        let mut tape = tape();
+        tape.change(put("/other", 2, "")).unwrap();
+        assert_eq!(
+            tape.change(put("/other", 4, "")).unwrap_err().to_string(),
+            "etcd went from revision 2 to 4"
+        );
+    }
+
+    #[test]
+    fn an_unreadable_object_is_an_error() {
+        let error = tape().change(put("/registry/pods/a/b", 2, "k8s\0")).unwrap_err();
+        assert_eq!(error.to_string(), "/registry/pods/a/b is not JSON");
+    }
+}

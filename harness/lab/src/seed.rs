@@ -1,0 +1,60 @@
+//! Creates the objects that a scenario starts with.
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use queueproof_judge::{
+    object::{GROUP, Object, take},
+    yaml,
+};
+use serde_json::Value;
+
+use crate::{
+    Lab,
+    api::{WRITES_AT_ONCE, kueue_kinds},
+};
+
+impl Lab {
+    /// Creates the items of a YAML `List`, each kind after those that it can refer to. An item's
+    /// `status` is written too, in place of the controller that would own it.
+    pub async fn seed(&self, list: &str) -> Result<()> {
+        let list: Value = yaml::parse(list)?;
+        let objects = list.list("items");
+        ensure!(!objects.is_empty(), "the seed has no items");
+        let queue_objects = objects.iter().filter(|it| it.text("apiVersion").starts_with(GROUP));
+        self.step(&format!("seed {} queue objects", queue_objects.count())).await?;
+        self.create_all(objects).await?;
+        self.until("the queues to be active", async || {
+            for queue in self.api.list_kinds(["ClusterQueue", "LocalQueue"]).await? {
+                ensure!(queue.condition("Active").is_some(), "{} has no status", queue.id());
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn create_all(&self, objects: &[Value]) -> Result<()> {
+        // Other kinds, such as Namespace, have no rank and come first.
+        let rank = |object: &Value| kueue_kinds().position(|kind| kind == object.kind());
+        let mut objects: Vec<_> = objects.iter().collect();
+        objects.sort_by_key(|object| rank(object));
+        for peers in objects.chunk_by(|left, right| rank(left) == rank(right)) {
+            for batch in peers.chunks(WRITES_AT_ONCE) {
+                try_join_all(batch.iter().map(|object| self.create_with_status(object))).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_with_status(&self, object: &Value) -> Result<()> {
+        let mut object = object.clone();
+        let status = take(&mut object, "status");
+        self.until(&format!("{} to be created", object.id()), async || {
+            self.api.create(&object).await?;
+            match &status {
+                Some(status) => self.api.merge_status(&object, status.clone()).await,
+                None => Ok(()),
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,168 @@
+//! One build of a release in the store: its manager, its chart and their digests.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use queueproof_judge::{
+    folder::{FORMAT, read_versioned},
+    object::Object,
+    release::{Origin, Release},
+    yaml,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Store, files};
+use crate::{BadInput, embedded::OwnedFolder};
+
+pub(super) const MANAGER: &str = "manager";
+pub(super) const CHART: &str = "chart";
+const RECORD: &str = "entry.json";
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    format: u32,
+    pub origin: Origin,
+    pub label: Option<String>,
+    /// Of the stored files.
+    pub digests: BTreeMap<String, String>,
+    /// Of the image and chart manifests that they came from.
+    pub pulled: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+impl Entry {
+    /// Checks that the files are still those that were stored, and that the table still pins them.
+    pub fn verify(&self, release: &Release) -> Result<()> {
+        for part in [MANAGER, CHART] {
+            let path = self.folder.join(part);
+            let recorded = self.digests.get(part).map_or("none", String::as_str);
+            files::require_digest(
+                &path.display().to_string(),
+                recorded,
+                &files::digest_of(&path)?,
+            )?;
+        }
+        for (part, pin) in [("image", &release.image), ("chart", &release.chart)] {
+            let pinned = pin.as_ref().and_then(|pin| pin.digest.as_ref());
+            if let Some(pinned) = pinned.filter(|_| self.origin == Origin::Pinned) {
+                let pulled = self.pulled.get(part).map_or("none", String::as_str);
+                files::require_digest(
+                    &format!("the stored {part} of {}", release.name),
+                    pinned,
+                    pulled,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    fn place(&self, release: &Release, origin: Origin) -> PathBuf {
+        let shelf = if origin == Origin::Pinned { "pinned" } else { "local" };
+        self.home.join("subjects").join(shelf).join(&release.name)
+    }
+
+    pub fn entry(&self, release: &Release, origin: Origin) -> Result<Option<Entry>> {
+        let folder = self.place(release, origin);
+        if !folder.exists() {
+            return Ok(None);
+        }
+        let entry = read_versioned(&folder.join(RECORD));
+        Ok(Some(Entry {
+            folder,
+            ..entry.context("the store is damaged; add or fetch the release again")?
+        }))
+    }
+
+    /// Stores a local manager and chart, in place of an earlier local build of the release.
+    pub fn add(
+        &self,
+        name: &str,
+        binary: &Path,
+        chart: &Path,
+        label: Option<String>,
+    ) -> Result<Entry> {
+        let release = self.table.release(name)?;
+        let staged = self.stage()?;
+        let content = staged.path().join("entry");
+        fs::create_dir(&content)?;
+        let unusable =
+            |path: &Path, error: anyhow::Error| BadInput(format!("{}: {error:#}", path.display()));
+        copy_manager(binary, &content.join(MANAGER)).map_err(|error| unusable(binary, error))?;
+        self.copy_chart(chart, &content.join(CHART), release)
+            .map_err(|error| unusable(chart, error))?;
+        self.publish(release, Origin::Local, label, BTreeMap::new(), &staged)
+    }
+
+    fn copy_chart(&self, from: &Path, to: &Path, release: &Release) -> Result<()> {
+        if fs::metadata(from)?.is_dir() {
+            ensure!(from.join("Chart.yaml").exists(), "not a chart: it has no Chart.yaml");
+            files::copy_folder(from, to)?;
+        } else {
+            files::unpack_chart(from, to).context("not a packaged chart")?;
+        }
+        self.check_chart(to, release)
+    }
+
+    pub(super) fn check_chart(&self, chart: &Path, release: &Release) -> Result<()> {
+        let text = fs::read_to_string(chart.join("Chart.yaml"))
+            .context("not a chart: it has no Chart.yaml")?;
+        let description: Value = yaml::parse(&text).context("Chart.yaml")?;
+        let found = description.text("appVersion");
+        let others = self.table.releases.iter().filter(|row| row.app_version == found);
+        let hint = match Vec::from_iter(others.map(|row| row.name.as_str())).join(" or ") {
+            names if names.is_empty() => "give it a row in releases.yaml".into(),
+            names => format!("add it as {names}"),
+        };
+        let (name, wanted) = (&release.name, &release.app_version);
+        ensure!(
+            found == wanted,
+            "the chart's appVersion is {found:?}, and that of {name} is {wanted:?}; {hint}"
+        );
+        ensure!(
+            chart.join(crate::chart::CRD_TEMPLATES).is_dir(),
+            "the chart has no {}",
+            crate::chart::CRD_TEMPLATES
+        );
+        Ok(())
+    }
+
+    /// Moves the folder `entry` of a staging folder into the store.
+    pub(super) fn publish(
+        &self,
+        release: &Release,
+        origin: Origin,
+        label: Option<String>,
+        pulled: BTreeMap<String, String>,
+        staged: &OwnedFolder,
+    ) -> Result<Entry> {
+        let (content, folder) = (staged.path().join("entry"), self.place(release, origin));
+        let digest = |part: &str| Ok((part.to_owned(), files::digest_of(&content.join(part))?));
+        let digests = [MANAGER, CHART].into_iter().map(digest).collect::<Result<_>>()?;
+        let entry = Entry { format: FORMAT, origin, label, digests, pulled, folder };
+        fs::write(content.join(RECORD), serde_json::to_vec_pretty(&entry)?)?;
+        fs::create_dir_all(entry.folder.parent().context("the store has no parent")?)?;
+        if entry.folder.exists() {
+            fs::rename(&entry.folder, staged.path().join("replaced"))?;
+        }
+        fs::rename(&content, &entry.folder)?;
+        Ok(entry)
+    }
+}
+
+fn copy_manager(from: &Path, to: &Path) -> Result<()> {
+    ensure!(fs::metadata(from)?.is_file(), "not a file");
+    let mut magic = Vec::new();
+    File::open(from)?.take(4).read_to_end(&mut magic)?;
+    ensure!(magic == b"\x7fELF" || magic.starts_with(b"#!"), "not a Linux executable");
+    fs::copy(from, to)?;
+    Ok(files::make_executable(to)?)
+}

@@ -1,0 +1,86 @@
+//! The store: subjects and tools, kept once for every run on the machine.
+
+mod entry;
+mod files;
+mod registry;
+mod resolve;
+mod table;
+mod tools;
+
+use std::{
+    env,
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+pub use entry::Entry;
+pub(crate) use files::copy_folder;
+pub(crate) use resolve::Build;
+pub use table::Table;
+pub use tools::{Tool, Tools};
+
+use crate::{BadInput, embedded::OwnedFolder, wait};
+
+pub struct Store {
+    home: PathBuf,
+    pub table: Table,
+}
+
+impl Store {
+    /// Opens `QUEUEPROOF_HOME`, or else `queueproof` in the user's cache folder.
+    pub fn open() -> Result<Self> {
+        let variable = |name| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let home = variable("QUEUEPROOF_HOME")
+            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("queueproof")))
+            .or_else(|| Some(env::home_dir()?.join(".cache/queueproof")))
+            .ok_or_else(|| BadInput("there is no home folder; set QUEUEPROOF_HOME".into()))?;
+        if home.exists() && !home.is_dir() {
+            return Err(BadInput(format!("the store {} is not a folder", home.display())).into());
+        }
+        let home = std::path::absolute(home)?;
+        Ok(Self { table: Table::load(&home.join("releases.yaml"))?, home })
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.home.join(name);
+        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(folder)
+    }
+
+    /// A folder in which to build an entry. One rename then puts it in the store whole.
+    fn stage(&self) -> Result<OwnedFolder> {
+        self.clean()?;
+        OwnedFolder::create(&self.folder("staging")?)
+    }
+
+    /// Removes what killed downloads left, and returns the folders.
+    pub fn clean(&self) -> Result<Vec<PathBuf>> {
+        OwnedFolder::remove_abandoned(&self.home.join("staging"))
+    }
+
+    /// Takes the first free one of these locks, across processes, until the file is dropped.
+    pub(crate) async fn lock(&self, what: &str, names: &[String]) -> Result<File> {
+        let folder = self.folder("locks")?;
+        wait::until(what, Duration::from_secs(3600), async || {
+            for name in names {
+                let file =
+                    File::create(folder.join(name)).map_err(|e| wait::Hopeless(e.to_string()))?;
+                match file.try_lock() {
+                    Ok(()) => return Ok(file),
+                    Err(TryLockError::WouldBlock) => {}
+                    Err(TryLockError::Error(error)) => {
+                        return Err(wait::Hopeless(error.to_string()).into());
+                    }
+                }
+            }
+            Err(anyhow!("held by another run"))
+        })
+        .await
+    }
+}

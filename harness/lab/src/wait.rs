@@ -1,0 +1,86 @@
+//! Waiting for a condition, with a deadline and signs of life.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, interval_at, sleep, timeout_at};
+
+const POLL: Duration = Duration::from_millis(100);
+const PROGRESS: Duration = Duration::from_secs(5);
+
+/// An error that trying again cannot mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Hopeless(pub(crate) String);
+
+/// Calls `probe` until it succeeds. Each error says what was seen instead.
+pub(crate) async fn until<T>(
+    what: &str,
+    deadline: Duration,
+    mut probe: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let start = Instant::now();
+    let mut last_seen = "no answer".to_owned();
+    let mut reported = start;
+    let polling = async {
+        loop {
+            match probe().await {
+                Ok(value) => return Ok(value),
+                Err(error) if error.is::<Hopeless>() => {
+                    return Err(error.context(format!("gave up on {what}")));
+                }
+                Err(error) => last_seen = format!("{error:#}"),
+            }
+            if reported.elapsed() >= PROGRESS {
+                reported = Instant::now();
+                tracing::info!("  waiting {} s for {what}: {last_seen}", start.elapsed().as_secs());
+            }
+            sleep(POLL).await;
+        }
+    };
+    let outcome = timeout_at(start + deadline, polling).await;
+    outcome.unwrap_or_else(|_| {
+        Err(anyhow!("waited {} s for {what}; last saw: {last_seen}", deadline.as_secs()))
+    })
+}
+
+/// Awaits work that has its own deadline, and says every few seconds that it goes on.
+pub(crate) async fn with_progress<T>(what: &str, work: impl Future<Output = T>) -> T {
+    let start = Instant::now();
+    let mut ticks = interval_at(start + PROGRESS, PROGRESS);
+    let mut work = std::pin::pin!(work);
+    loop {
+        tokio::select! {
+            value = &mut work => return value,
+            _ = ticks.tick() => tracing::info!("  {what}: {} s", start.elapsed().as_secs()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_expired_wait_says_what_it_waited_for_and_last_saw() {
+        let wait = until::<()>("the pod", Duration::from_secs(1), async || bail!("it is Pending"));
+        let message = wait.await.unwrap_err().to_string();
+        assert_eq!(message, "waited 1 s for the pod; last saw: it is Pending");
+    }
+
+    #[tokio::test]
+    async fn a_probe_that_hangs_does_not_outlast_the_deadline() {
+        let wait = until::<()>("a reply", Duration::ZERO, async || std::future::pending().await);
+        assert!(wait.await.unwrap_err().to_string().ends_with("last saw: no answer"));
+    }
+
+    #[tokio::test]
+    async fn a_hopeless_wait_ends_at_once() {
+        let wait = until::<()>("a write", Duration::from_secs(600), async || {
+            bail!(Hopeless("refused".into()))
+        });
+        assert_eq!(format!("{:#}", wait.await.unwrap_err()), "gave up on a write: refused");
+    }
+}

@@ -1,0 +1,208 @@
+//! The stand-in's reads and writes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{FutureExt, StreamExt, stream::BoxStream};
+use kube::{
+    Api, Client, Config,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use serde_json::{Value, json};
+
+use crate::generation::{GROUP, Generation, plural};
+
+const READ: [&str; 11] = [
+    "ConfigMap",
+    "Job",
+    "Workload",
+    "LocalQueue",
+    "ClusterQueue",
+    "Cohort",
+    "ResourceFlavor",
+    "AdmissionCheck",
+    "WorkloadPriorityClass",
+    "PriorityClass",
+    "Namespace",
+];
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+pub(crate) fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+pub(crate) fn namespace(object: &Value) -> &str {
+    text(&object["metadata"]["namespace"])
+}
+
+pub(crate) fn is(object: &Value, condition: &str) -> bool {
+    items(&object["status"]["conditions"])
+        .any(|it| it["type"] == condition && it["status"] == "True")
+}
+
+pub(crate) fn now() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
+}
+
+/// Changes a condition, unless it has this status and message already.
+pub(crate) fn set_condition(status: &mut Value, name: &str, holds: bool, message: &str) {
+    let state = if holds { "True" } else { "False" };
+    let mut conditions: Vec<_> = items(&status["conditions"]).cloned().collect();
+    if !conditions
+        .iter()
+        .any(|it| it["type"] == name && it["status"] == state && it["message"] == message)
+    {
+        conditions.retain(|it| it["type"] != name);
+        conditions.push(json!({"type": name, "status": state, "reason": "StandIn", "message": message, "lastTransitionTime": now()}));
+        status["conditions"] = conditions.into();
+    }
+}
+
+/// The objects of one pass.
+pub(crate) struct View(pub(crate) Vec<Value>);
+
+impl View {
+    pub(crate) fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |it| it["kind"] == kind)
+    }
+
+    pub(crate) fn find(
+        &self,
+        kind: &'static str,
+        in_namespace: &str,
+        named: &Value,
+    ) -> Option<&Value> {
+        self.all(kind).find(|it| *named == name(it) && namespace(it) == in_namespace)
+    }
+}
+
+/// Tells when another pass is worth while.
+pub(crate) struct Changes(BoxStream<'static, ()>);
+
+impl Changes {
+    /// A failed write is tried again after a second, even if nothing changes.
+    pub(crate) async fn next(&mut self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.0.next()).await;
+        while self.0.next().now_or_never().is_some() {}
+    }
+}
+
+pub(crate) struct Cluster {
+    client: Client,
+    pub(crate) generation: Generation,
+    /// The namespace of the stand-in's own pod.
+    pub(crate) home: String,
+}
+
+impl Cluster {
+    pub(crate) fn connect(generation: Generation) -> Result<Self> {
+        let config = Config::incluster_env()?;
+        Ok(Self { home: config.default_namespace.clone(), client: config.try_into()?, generation })
+    }
+
+    fn resource(&self, kind: &str) -> ApiResource {
+        let (group, version) = match kind {
+            "ConfigMap" | "Namespace" | "Secret" => ("", "v1"),
+            "Job" => ("batch", "v1"),
+            "Lease" => ("coordination.k8s.io", "v1"),
+            "PriorityClass" => ("scheduling.k8s.io", "v1"),
+            "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
+            "MutatingWebhookConfiguration" => ("admissionregistration.k8s.io", "v1"),
+            _ => (GROUP, self.generation.stored(kind)),
+        };
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(group, version, kind),
+            &plural(kind),
+        )
+    }
+
+    fn api(&self, kind: &str, namespace: &str) -> Api<DynamicObject> {
+        match namespace {
+            "" => Api::all_with(self.client.clone(), &self.resource(kind)),
+            _ => Api::namespaced_with(self.client.clone(), namespace, &self.resource(kind)),
+        }
+    }
+
+    fn api_of(&self, object: &Value) -> Api<DynamicObject> {
+        self.api(text(&object["kind"]), namespace(object))
+    }
+
+    pub(crate) fn changes(&self) -> Changes {
+        let watch = |kind| {
+            watcher(self.api(kind, ""), Default::default()).default_backoff().map(drop).boxed()
+        };
+        Changes(futures::stream::select_all(READ.map(watch)).boxed())
+    }
+
+    pub(crate) async fn read(&self) -> Result<View> {
+        let list = async |kind: &str| {
+            let listed = self.api(kind, "").list(&Default::default()).await?;
+            let with_kind = |object| {
+                let mut object = json!(object);
+                object["kind"] = json!(kind);
+                object
+            };
+            anyhow::Ok(listed.items.into_iter().map(with_kind).collect::<Vec<_>>())
+        };
+        Ok(View(futures::future::try_join_all(READ.map(list)).await?.concat()))
+    }
+
+    pub(crate) async fn get(
+        &self,
+        kind: &str,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>> {
+        Ok(self.api(kind, namespace).get_opt(name).await?.map(|it| json!(it)))
+    }
+
+    pub(crate) async fn create(&self, mut object: Value) -> Result<()> {
+        object["apiVersion"] = json!(self.resource(text(&object["kind"])).api_version);
+        let params = PostParams { field_manager: Some("kueue".into()), ..Default::default() };
+        self.api_of(&object).create(&params, &serde_json::from_value(object.clone())?).await?;
+        Ok(())
+    }
+
+    /// Fails if the object has changed since it was read.
+    pub(crate) async fn patch(&self, object: &Value, mut patch: Value) -> Result<()> {
+        patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+        self.api_of(object)
+            .patch(name(object), &PatchParams::apply("kueue"), &Patch::Merge(patch))
+            .await?;
+        Ok(())
+    }
+
+    /// Writes a status that differs, and returns the object as it then is. Like Kueue, it applies a
+    /// Workload's server-side, which is what an unconvertible `managedFields` entry breaks.
+    pub(crate) async fn write_status(&self, object: &Value, status: Value) -> Value {
+        if object["status"] == status {
+            return object.clone();
+        }
+        let kind = text(&object["kind"]);
+        let body = json!({
+            "apiVersion": self.resource(kind).api_version,
+            "kind": kind,
+            "metadata": {"name": name(object), "resourceVersion": object["metadata"]["resourceVersion"]},
+            "status": status,
+        });
+        let (params, patch) = match kind {
+            "Workload" => (PatchParams::apply("kueue-admission").force(), Patch::Apply(body)),
+            _ => (PatchParams::apply("kueue"), Patch::Merge(body)),
+        };
+        match self.api_of(object).patch_status(name(object), &params, &patch).await {
+            Ok(written) => json!(written),
+            Err(error) => {
+                eprintln!("{kind} {}: {error}", name(object));
+                object.clone()
+            }
+        }
+    }
+}

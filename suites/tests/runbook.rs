@@ -1,0 +1,70 @@
+//! The platform chart and the phases, in stories that are not scenarios of their own.
+
+use anyhow::{Result, ensure};
+use queueproof_judge::{Report, Verdict};
+use queueproof_lab::{Job, Lab, Migration, Phase::*, Platform, Scenario, Settings, Subjects};
+use rstest::rstest;
+
+const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
+
+async fn run(
+    subjects: Subjects,
+    story: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
+) -> Report {
+    let mut settings = Settings::default();
+    settings.subjects = subjects;
+    let folder = tempfile::tempdir().unwrap();
+    Scenario::new("story", "", &RELEASES, story).run(&settings, folder.path()).await.unwrap()
+}
+
+fn refused(outcome: Result<()>, words: &str) -> Result<()> {
+    let said = outcome.err().map_or("nothing".into(), |error| format!("{error:#}"));
+    ensure!(said.contains(words), "expected a refusal with {words:?}, and got {said}");
+    Ok(())
+}
+
+#[rstest]
+#[case::on_stand_ins(Subjects::StandIns)]
+#[ignore = "needs Kueue in the store, or its registry"]
+#[case::on_real_kueue(Subjects::Real)]
+#[tokio::test]
+async fn each_phase_can_run_twice_and_steps_out_of_order_are_refused(#[case] subjects: Subjects) {
+    let report = run(subjects, async |lab| {
+        let platform = Platform::install(lab, "5.1").await?;
+        lab.seed(include_str!("../../fixtures/queues/seed.yaml")).await?;
+        lab.start_running(Job::new("analytics", "etl", "other", "1")).await?;
+        lab.checkpoint("before", "0.12.2").await?;
+
+        let migration = Migration::new(&platform, "0.18.1", "0.20.3")?;
+        refused(
+            migration.run(&[Preflight]).await,
+            "admitted work has not finished: Workload/analytics/job-etl",
+        )?;
+        refused(migration.run(&[ReplaceAlphaCrds]).await, "the bundled Kueue still runs")?;
+        refused(migration.run(&[UpgradeKueue]).await, "still bundles Kueue 0.12.2")?;
+        refused(migration.run(&[Verify]).await, "there must be one manager, in kueue-system")?;
+        refused(platform.upgrade("5.3").await, "the bundled Kueue still runs")?;
+
+        let migration = migration.allow_admitted();
+        for phase in
+            [Preflight, Backup, RemoveBundled, ReplaceAlphaCrds, InstallKueue, EnablePlatform]
+        {
+            migration.run(&[phase, phase]).await?;
+        }
+        platform.upgrade("5.3").await?;
+        refused(migration.run(&[UpgradeKueue]).await, "must store only v1beta2")?;
+        for phase in [MigrateStorage, Verify, ExportQueues, UpgradeKueue] {
+            migration.run(&[phase, phase]).await?;
+        }
+        lab.checkpoint("after", "0.20.3").await
+    });
+    let report = report.await;
+    assert_eq!(report.verdict, Verdict::Pass, "{:#?} {:#?}", report.doubts, report.findings);
+}
+
+#[tokio::test]
+async fn a_story_that_panics_is_inconclusive() {
+    let report = run(Subjects::StandIns, async |_| panic!("a slip")).await;
+    assert_eq!(report.outcome, Verdict::Inconclusive);
+    assert!(report.doubts[0].ends_with("panicked: a slip"), "{:?}", report.doubts);
+}
