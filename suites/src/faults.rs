@@ -3,7 +3,7 @@
 use queueproof_judge::{Check::*, Expectation};
 use queueproof_lab::{Migration, Mistake, Phase, Scenario};
 
-use crate::upgrades::*;
+use crate::{releases::*, upgrades::*};
 
 pub(crate) fn stale_managed_fields() -> Scenario {
     let about = "Without the managedFields clean-up, every object looks fine and admission jams";

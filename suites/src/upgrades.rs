@@ -2,27 +2,35 @@
 
 use anyhow::Result;
 use queueproof_judge::Check;
-use queueproof_lab::{Lab, Migration, Phase::*, Platform, Scenario};
+use queueproof_lab::{Lab, Migration, Operator, Phase::*, Platform, Scenario};
 
-use crate::tenants::Tenants;
-
-pub(crate) const BUNDLED: &str = "0.12.2";
-pub(crate) const BRIDGE: &str = "0.18.1";
-pub(crate) const TARGET: &str = "0.20.3";
+use crate::{releases::*, spark_users::SparkUsers, tenants::Tenants};
 
 pub(crate) const OWN_PLATFORM: &str = "The platform chart and the phases are queueproof's own, written from Hopsworks' public runbook.";
 
 pub(crate) fn from_5_1() -> Scenario {
     let about = "Platform 5.1 moves from its bundled Kueue to 0.20, under live queues and jobs";
-    Scenario::new("upgrade-5.1", about, &[BUNDLED, BRIDGE, TARGET], async |lab| {
+    let mut checks = Check::ALL.to_vec();
+    // These are for the scenarios that hold pods in termination, and for those of the rules.
+    checks.retain(|it| {
+        ![Check::ReleasedAfterPods, Check::AdmissionRules, Check::ReleaseRules].contains(it)
+    });
+    Scenario::new("upgrade-5.1", about, &[BUNDLED, BRIDGE, TARGET, KUBEFLOW], async |lab| {
+        let operator = Operator::install(lab, KUBEFLOW).await?;
         let (platform, tenants) = busy_platform(lab, "5.1").await?;
+        operator.until_serving().await?;
+        let spark = SparkUsers::move_in(lab).await?;
+        spark.run_unqueued(lab, "bundled").await?;
         let migration = Migration::new(&platform, BRIDGE, TARGET)?.allow_admitted();
 
         move_to_external_kueue(lab, &migration, &tenants).await?;
         // After the checkpoint, so that a loss is judged and does not merely stop the story.
         migration.run(&[Verify, ExportQueues]).await?;
+        spark.run_unqueued(lab, "external").await?;
         platform.upgrade("5.3").await?;
+        let restarted = spark.start_between_the_steps(lab).await?;
         migration.run(&[UpgradeKueue]).await?;
+        lab.must_start(&[&restarted]).await?;
         lab.checkpoint("upgraded", TARGET).await?;
         migration.run(&[Verify]).await?;
 
@@ -31,9 +39,10 @@ pub(crate) fn from_5_1() -> Scenario {
         lab.must_start(&[&tenants.gated]).await?;
         // No queue covers disk, so these start only if the disk policy was applied.
         tenants.submit_new_work(lab, "after-upgrade", |job| job.disk("1Gi")).await?;
+        spark.run_all_queued(lab).await?;
         lab.checkpoint("end", TARGET).await
     })
-    .requires(Check::ALL)
+    .requires(&checks)
     .remark(OWN_PLATFORM)
 }
 

@@ -4,6 +4,7 @@ use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use queueproof_judge::{Family, Policy};
+use queueproof_lab::Defect;
 
 /// Runs a Kueue upgrade on a real cluster, records it and judges the record.
 #[derive(Parser)]
@@ -29,7 +30,7 @@ pub(crate) enum Command {
     },
     /// Judge a saved run again, with no cluster
     Check(Check),
-    /// Manage the store of Kueue builds and tools
+    /// Manage the store of subjects and tools
     #[command(subcommand)]
     Artifacts(Artifacts),
     /// Say what this machine lacks
@@ -71,6 +72,9 @@ pub(crate) struct Run {
     /// Use upstream's published builds only, never a local one
     #[arg(long, group = "subjects")]
     pub(crate) require_pinned: bool,
+    /// Play the Apache operator by its stand-in with a defect, such as releases-first
+    #[arg(long, value_name = "NAME", conflicts_with = "require_pinned")]
+    pub(crate) defect: Option<Defect>,
     /// How long a controller may take to admit, start, release or report [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=3600))]
     pub(crate) bound: Option<u64>,
@@ -134,12 +138,15 @@ pub(crate) enum Artifacts {
     Add {
         /// A name in the release table
         release: String,
-        /// Kueue's manager
-        #[arg(long, value_name = "FILE")]
-        binary: PathBuf,
+        /// The program: Kueue's manager, or Kubeflow's operator
+        #[arg(long, value_name = "FILE", required_unless_present = "root")]
+        binary: Option<PathBuf>,
+        /// In place of a program: the files of the Apache operator's image, or a Spark home
+        #[arg(long, value_name = "DIR", conflicts_with = "binary")]
+        root: Option<PathBuf>,
         /// Its chart, as a folder or a package
-        #[arg(long, value_name = "PATH")]
-        chart: PathBuf,
+        #[arg(long, value_name = "PATH", required_unless_present = "root")]
+        chart: Option<PathBuf>,
         /// Words that every report shows for this build, such as its commit
         #[arg(long, value_name = "TEXT")]
         label: Option<String>,

@@ -9,7 +9,7 @@ use queueproof_judge::{
 };
 use queueproof_lab::{
     BadInput, Settings,
-    store::{Entry, Store},
+    store::{Entry, LocalBuild, Store},
 };
 
 use crate::{arguments::Artifacts, output};
@@ -21,8 +21,8 @@ pub(crate) async fn run(command: Artifacts) -> Result<Verdict> {
     match command {
         Artifacts::List => list(&store)?,
         Artifacts::Fetch { names } => fetch(&store, names).await?,
-        Artifacts::Add { release, binary, chart, label } => {
-            let entry = store.add(&release, &binary, &chart, label)?;
+        Artifacts::Add { release, binary, root, chart, label } => {
+            let entry = store.add(&release, LocalBuild { binary, root, chart, label })?;
             let row = store.table.release(&release)?;
             output::print(&format!("added {release}: {}\n", describe(row, &entry)))?;
             if store.entry(row, Origin::Pinned)?.is_some() {
@@ -62,7 +62,7 @@ fn list(store: &Store) -> Result<()> {
     for row in &store.table.releases {
         let stored =
             stored_build(store, &row.name).unwrap_or_else(|error| Some(format!("{error:#}")));
-        text += &format!("{:10} {}\n", row.name, stored.as_deref().unwrap_or("not in the store"));
+        text += &format!("{:14} {}\n", row.name, stored.as_deref().unwrap_or("not in the store"));
     }
     output::print(&text)
 }
@@ -73,7 +73,12 @@ async fn fetch(store: &Store, mut names: Vec<String>) -> Result<()> {
         BadInput("QUEUEPROOF_OFFLINE is set, so nothing can be fetched".into())
     );
     if names.is_empty() {
-        names = [TOOLS.to_owned()].into_iter().chain(needed_releases()).collect();
+        let is_published =
+            |name: &String| store.table.release(name).is_ok_and(|it| it.image.is_some());
+        names = [TOOLS.to_owned()]
+            .into_iter()
+            .chain(needed_releases().into_iter().filter(is_published))
+            .collect();
     }
     let releases = names.iter().filter(|name| *name != TOOLS).map(|name| store.table.release(name));
     let releases = releases.collect::<Result<Vec<_>, _>>()?;

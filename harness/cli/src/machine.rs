@@ -26,12 +26,15 @@ pub(crate) async fn doctor() -> Result<Verdict> {
         let intact = store
             .best_entry(release)
             .and_then(|best| best.map_or(Ok(()), |(row, it)| it.verify(row)));
+        let title = release.title();
+        let fetch =
+            release.image.as_ref().map(|_| format!("`queueproof artifacts fetch {name}`, or "));
         lines.push(match intact.and_then(|()| artifacts::stored_build(&store, &name)) {
-            Ok(Some(build)) => Ok(format!("Kueue {name}: {build}")),
-            Ok(None) => Err(format!(
-                "Kueue {name}: `queueproof artifacts fetch {name}`, or `artifacts add` a build"
-            )),
-            Err(error) => Err(format!("Kueue {name}: {error:#}")),
+            Ok(Some(build)) => Ok(format!("{title}: {build}")),
+            Ok(None) => {
+                Err(format!("{title}: {}`artifacts add` a build", fetch.unwrap_or_default()))
+            }
+            Err(error) => Err(format!("{title}: {error:#}")),
         });
     }
     for line in &lines {

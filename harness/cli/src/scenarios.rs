@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use queueproof_judge::{
     Policy, Verdict,
     folder::{FORMAT, INDEX, Index},
+    release::Program,
 };
 use queueproof_lab::{BadInput, Scenario, Settings, Subjects, embedded, store::Store};
 use serde_json::json;
@@ -29,7 +30,11 @@ pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
     let limit = embedded::cluster_limit()?;
     let (jobs, out) = (arguments.jobs.map_or(limit, Into::into), arguments.out.clone());
     let settings = settings(arguments);
-    refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
+    let store = Store::open()?;
+    refuse_unknown_deviations(&settings.policy, &store)?;
+    if settings.defect.is_some() {
+        refuse_scenarios_without_apache(&scenarios, &store)?;
+    }
     let folder = new_run_folder(out)?;
     let index =
         Index { format: FORMAT, scenarios: scenarios.iter().map(|it| it.name().into()).collect() };
@@ -62,6 +67,7 @@ fn settings(arguments: Run) -> Settings {
     };
     settings.offline |= arguments.offline;
     settings.keep = arguments.keep;
+    settings.defect = arguments.defect;
     settings.bound = arguments.bound.map_or(settings.bound, Duration::from_secs);
     settings.stale_view = arguments.stale_view.map_or(settings.stale_view, Duration::from_secs);
     settings.policy = arguments.judging.into();
@@ -90,6 +96,19 @@ fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadIn
     match policy.deny.iter().find(|id| !known().any(|it| it.id == **id)) {
         Some(id) => {
             Err(BadInput(format!("--deny: the release table has no known deviation {id:?}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// They would pass, and seem to say that the defect does no harm.
+fn refuse_scenarios_without_apache(scenarios: &[Scenario], store: &Store) -> Result<(), BadInput> {
+    let is_apache = |name: &String| {
+        store.table.release(name).is_ok_and(|it| it.program == Program::ApacheOperator)
+    };
+    match scenarios.iter().find(|it| !it.releases().iter().any(is_apache)) {
+        Some(other) => {
+            Err(BadInput(format!("--defect: {} does not run the Apache operator", other.name())))
         }
         None => Ok(()),
     }
@@ -133,7 +152,8 @@ pub(crate) fn list(as_json: bool) -> Result<Verdict> {
         for release in scenario.releases() {
             let stored = artifacts::stored_build(&store, release)?;
             text += &format!(
-                "  needs Kueue {release}: {}\n",
+                "  needs {}: {}\n",
+                store.table.release(release)?.title(),
                 stored.as_deref().unwrap_or("not in the store")
             );
             needs.push(json!({"release": release, "stored": stored}));

@@ -56,8 +56,16 @@ pub enum Check {
     StartedInTime,
     /// A ClusterQueue's status agrees with its Workloads.
     StatusIsTrue,
-    /// A job that has ended gives its quota back in time.
+    /// A job that has ended, is gone or cannot start gives its quota back in time.
     QuotaReturned,
+    /// A Spark job's pods ask for, and its Workload is charged, what the arithmetic says.
+    SparkArithmetic,
+    /// What a scenario claims for a rule about admission comes true.
+    AdmissionRules,
+    /// Quota is not freed while its pods run or terminate.
+    ReleasedAfterPods,
+    /// What a scenario claims for a rule about release comes true.
+    ReleaseRules,
 }
 
 impl Check {
@@ -80,7 +88,11 @@ impl Check {
         Self::AdmittedInTime,
         Self::StartedInTime,
         Self::StatusIsTrue,
+        Self::SparkArithmetic,
+        Self::AdmissionRules,
         Self::QuotaReturned,
+        Self::ReleasedAfterPods,
+        Self::ReleaseRules,
     ];
 
     /// The family that the check belongs to.
@@ -102,8 +114,10 @@ impl Check {
             | Self::ChargeCoversPods
             | Self::AdmittedInTime
             | Self::StartedInTime
-            | Self::StatusIsTrue => Family::Admission,
-            Self::QuotaReturned => Family::Release,
+            | Self::StatusIsTrue
+            | Self::SparkArithmetic
+            | Self::AdmissionRules => Family::Admission,
+            Self::QuotaReturned | Self::ReleasedAfterPods | Self::ReleaseRules => Family::Release,
         }
     }
 }

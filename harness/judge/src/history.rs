@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::object::ObjectId;
+use crate::{Check, claim::Claim, object::ObjectId};
 
 /// What the recorder puts before the digest of a hidden value.
 pub const MASK: &str = "masked:";
@@ -46,7 +46,10 @@ pub enum Event {
 #[serde(rename_all = "kebab-case")]
 pub enum Intent {
     /// By the next checkpoint, no object of the kind has the field.
-    Drops { kind: String, field: String },
+    Drops {
+        kind: String,
+        field: String,
+    },
     /// The object goes, with all that it owns.
     Deletes(ObjectId),
     /// The object is deleted and will be made again, so a story that stops may leave it missing.
@@ -57,6 +60,19 @@ pub enum Intent {
     MustStart(ObjectId),
     /// From now, the job must get no quota.
     MustWait(ObjectId),
+    /// The job is made to fail, or is evicted or suspended, so its pods and Workload may be stopped.
+    Stops(ObjectId),
+    /// The job has a queue label, and its operator has been set to ignore that.
+    Bypasses(ObjectId),
+    /// The object is made by the scenario.
+    Adds(ObjectId),
+    /// A case of a rule begins. A claim that fails is a violation of `check`.
+    Rule {
+        name: String,
+        check: Check,
+    },
+    Claims(Claim),
+    RuleEnds,
 }
 
 /// A moment at which the cluster should be whole, on one release.

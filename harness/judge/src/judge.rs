@@ -6,20 +6,42 @@ use serde_json::Value;
 
 use crate::{
     Check, Policy, Report, Snapshots,
+    cast::Cast,
     checks::{
-        Intents, Moment, Tally, Write, deadlines::Deadlines, disturbance, duties, manager,
-        pods::Pods, preservation, reservation::Reservations, storage,
+        Intents, Moment, Tally, Write,
+        deadlines::Deadlines,
+        disturbance::{self, Disturbances},
+        duties, grace, manager,
+        pods::Pods,
+        preservation,
+        release::Releases,
+        reservation::Reservations,
+        rules::Rules,
+        spark_charge, storage,
     },
+    claim::Sign,
     folder::Manifest,
     history::{Checkpoint, Event, Record},
     object::{KINDS, Object, ObjectId},
-    release::Origin,
     snapshot, verdict,
     world::World,
 };
 
 /// Working out the open duties reads the whole cluster, so a burst of writes is taken as one.
 const BURST_MS: u64 = 100;
+
+/// A macro, because a method would borrow the tally and the checks as well.
+macro_rules! now {
+    ($judge:ident) => {
+        Moment {
+            world: &$judge.world,
+            intents: &$judge.intents,
+            ms: $judge.ms,
+            spark_arithmetic: $judge.cast.spark_arithmetic(),
+            queues_spark: $judge.cast.queues_spark,
+        }
+    };
+}
 
 /// The last checkpoint, which the next one is compared with.
 struct Baseline {
@@ -45,6 +67,9 @@ pub struct Judge {
     tally: Tally,
     reservations: Reservations,
     pods: Pods,
+    disturbances: Disturbances,
+    releases: Releases,
+    rules: Rules,
     deadlines: Deadlines,
     baseline: Option<Baseline>,
     snapshots: Snapshots,
@@ -53,11 +78,11 @@ pub struct Judge {
     next_seq: u64,
     ms: u64,
     leader: Option<ObjectId>,
-    /// The subjects whose manager has led, in words. The others did not really run.
-    ran: Vec<String>,
+    cast: Cast,
     /// Whether the cluster has changed since the open duties were worked out, at `reckoned_ms`.
     changed: bool,
     reckoned_ms: u64,
+    next_grace_ms: Option<u64>,
 }
 
 impl Judge {
@@ -69,6 +94,9 @@ impl Judge {
             reservations: Reservations::new(manifest.bounds.stale_ms),
             pods: Pods::new(manifest.bounds.stale_ms),
             deadlines: Deadlines::new(manifest.bounds.act_ms),
+            disturbances: Disturbances::default(),
+            releases: Releases::default(),
+            rules: Rules::default(),
             baseline: None,
             snapshots: Snapshots::default(),
             state: State::Reading,
@@ -76,9 +104,10 @@ impl Judge {
             next_seq: 0,
             ms: 0,
             leader: None,
-            ran: Vec::new(),
+            cast: Cast::default(),
             changed: false,
             reckoned_ms: 0,
+            next_grace_ms: None,
             manifest,
         }
     }
@@ -117,6 +146,7 @@ impl Judge {
             Event::Step(name) => self.tally.step.clone_from(name),
             Event::Intent(intent) => {
                 self.intents.declare(intent);
+                self.rules.declare(now!(self), intent, &mut self.tally);
                 self.changed = true;
             }
             Event::Checkpoint(checkpoint) => self.checkpoint(checkpoint),
@@ -138,12 +168,18 @@ impl Judge {
         self.deadlines.running_at(ms).collect()
     }
 
+    /// The objects that make a sign true now, if it is.
+    pub fn witnesses(&self, sign: &Sign) -> Option<Vec<Value>> {
+        Some(sign.witnesses(&self.world)?.into_iter().cloned().collect())
+    }
+
     /// The cluster stayed as it was until `record`.
     fn pass_time(&mut self, record: &Record) {
         let is_write = matches!(record.event, Event::Put(_) | Event::Delete(_));
         if !is_write || record.ms - self.reckoned_ms >= BURST_MS {
             self.reckon();
         }
+        self.pass_grace_periods(record.ms);
         let stalled_ms = if let Event::Stall(for_ms) = record.event { for_ms } else { 0 };
         self.deadlines.advance(record.ms, stalled_ms);
         // A duty that a write of this burst has done must not be called late.
@@ -152,15 +188,29 @@ impl Judge {
         }
     }
 
+    /// An operator's time to wait can be up, and so a duty begin, with no write to show it.
+    fn pass_grace_periods(&mut self, until_ms: u64) {
+        while let Some(ms) = self.next_grace_ms.filter(|ms| *ms <= until_ms) {
+            self.deadlines.advance(ms.max(self.ms), 0);
+            (self.ms, self.changed) = (ms.max(self.ms), true);
+            self.reckon();
+        }
+    }
+
     fn reckon(&mut self) {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+        let now = now!(self);
         let waiting = self.intents.must_start.iter().filter(|job| !duties::has_started(now, job));
         self.intents.must_start = waiting.cloned().collect();
-        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
-        self.deadlines.set(duties::open(now));
+        let now = now!(self);
+        let mut open = duties::open(now);
+        self.disturbances.owe(now, &mut open);
+        self.releases.owe(now, &mut open);
+        self.rules.owe(&mut open);
+        self.deadlines.set(open);
+        self.next_grace_ms = grace::next_end_ms(now);
         self.reckoned_ms = self.ms;
     }
 
@@ -173,22 +223,30 @@ impl Judge {
         self.deadlines.has_leader = pod.is_some();
         self.changed = true;
         if let Some(pod) = pod {
-            let subject = self.manifest.subjects.iter().find(|it| it.runs_in(pod));
-            self.ran.extend(subject.map(ToString::to_string).filter(|it| !self.ran.contains(it)));
-            // What is known of Kueue excuses nothing that a stand-in does.
-            let real = subject.filter(|it| it.origin != Origin::StandIn);
-            self.tally.known_deviations =
-                real.map(|it| it.release.known_deviations.clone()).unwrap_or_default();
+            self.cast.leads(&self.manifest.subjects, pod);
+            self.tally.known_deviations = self.cast.known_deviations(&self.manifest.subjects);
         }
     }
 
     fn write(&mut self, id: &ObjectId, new: Option<&Arc<Value>>) {
         let old = self.world.set(id, new.cloned(), self.ms);
-        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+        if old.as_ref().zip(new).is_some_and(|(old, new)| old.group() != new.group()) {
+            return self.distrust(format!("two API groups have a {id}, and cannot be told apart"));
+        }
+        if let Some(pod) = new.filter(|_| id.kind == "Pod") {
+            if old.is_none() {
+                self.cast.on_new_pod(&self.world, pod);
+            }
+            self.cast.on_pod(&self.manifest.subjects, pod);
+        }
+        let now = now!(self);
         let write = Write { id, old: old.as_deref(), new: new.map(Arc::as_ref) };
         self.reservations.on_write(now, write, &mut self.tally);
         self.pods.on_write(now, write, &mut self.tally);
-        disturbance::on_write(now, write, &mut self.tally);
+        self.disturbances.on_write(now, write, &mut self.tally);
+        self.releases.on_write(now, write, &mut self.tally);
+        self.rules.on_write(now, &mut self.tally);
+        spark_charge::on_write(now, write, &mut self.tally);
         duties::on_write(now, write, &mut self.tally);
         if id.kind != "Lease" {
             self.changed = true;
@@ -205,7 +263,7 @@ impl Judge {
             return self
                 .distrust(format!("checkpoint {name:?} is on {release}, which did not run"));
         };
-        let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+        let now = now!(self);
         manager::leads(now, subject, &mut self.tally);
         self.reservations.on_checkpoint(now, &mut self.tally);
         let settings = manager::trusted_settings(now);
@@ -234,14 +292,15 @@ impl Judge {
             // This only guards the time since the last checkpoint's reads, and exercises nothing.
             let (exercised, stored) = (self.tally.exercised.clone(), self.stored());
             if self.aborted {
-                let now = Moment { world: &self.world, intents: &self.intents, ms: self.ms };
+                let now = now!(self);
                 preservation::find_losses(&last.served, now, &mut self.tally);
             } else {
                 preservation::compare(&last.served, &stored, &self.intents, &mut self.tally);
             }
             self.tally.exercised = exercised;
         }
-        let undecided = self.deadlines.undecided().filter(|_| !self.aborted);
+        let unfinished = self.rules.unfinished().map(|rule| format!("the case of {rule} goes on"));
+        let undecided = self.deadlines.undecided().chain(unfinished).filter(|_| !self.aborted);
         self.tally
             .doubts
             .extend(undecided.map(|duty| format!("the history ends too soon to tell: {duty}")));
@@ -251,9 +310,11 @@ impl Judge {
         if self.state == State::Reading {
             self.distrust("the history is cut short: it has no end marker".into());
         }
+        self.releases.end(self.ms, &mut self.tally);
         let report = verdict::weigh(self.tally, self.manifest, policy);
         Report {
-            subjects: self.ran,
+            subjects: self.cast.ran,
+            rules: self.rules.ran,
             seconds: self.ms as f64 / 1000.0,
             snapshots: self.snapshots,
             ..report

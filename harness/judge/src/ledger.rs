@@ -30,6 +30,16 @@ struct Node {
     used: Charge,
 }
 
+impl Node {
+    /// The most that it may use of a pool in which it has `quota`, unless only its parent limits it.
+    fn ceiling(&self, pool: &Pool, quota: Quantity) -> Option<Quantity> {
+        match self.parent {
+            None => Some(quota),
+            Some(_) => Some(quota + self.quotas.get(pool)?.borrowing_limit?),
+        }
+    }
+}
+
 /// A node's share of one pool, with what its children lend to it and take from it.
 struct Balance {
     quota: Quantity,
@@ -89,14 +99,31 @@ impl Ledger {
             let node = nodes.entry(object.id()).or_default();
             (node.parent, node.quotas) = (parent, quotas_of(object));
         }
-        for workload in workloads {
-            if let Some(queue) = nodes.get_mut(&queue_id(work::cluster_queue(workload))) {
-                for (pool, amount) in work::charge(workload) {
-                    *queue.used.entry(pool).or_default() += amount;
-                }
-            }
+        let mut ledger = Self { nodes };
+        workloads.for_each(|it| ledger.take(work::cluster_queue(it), work::charge(it)));
+        ledger
+    }
+
+    /// Adds to what a ClusterQueue uses.
+    pub(crate) fn take(&mut self, queue: &str, charge: Charge) {
+        let Some(queue) = self.nodes.get_mut(&queue_id(queue)) else { return };
+        for (pool, amount) in charge {
+            *queue.used.entry(pool).or_default() += amount;
         }
-        Self { nodes }
+    }
+
+    /// The pools of a ClusterQueue in which it, or a Cohort above it, uses more than it may.
+    pub(crate) fn excess(&self, queue: &str) -> Charge {
+        let id = queue_id(queue);
+        let over = |(pool, _): (&Pool, _)| {
+            let at = |(_, node): (_, &Node)| {
+                let Balance { quota, used, .. } = self.balance(node, pool);
+                Some(used - node.ceiling(pool, quota)?)
+            };
+            let most = self.ancestry(&id)?.into_iter().filter_map(at).max()?;
+            (most > Quantity::ZERO).then(|| (pool.clone(), most))
+        };
+        self.usage(queue).filter_map(over).collect()
     }
 
     /// How much is used of each pool in which a ClusterQueue has quota.
@@ -145,11 +172,7 @@ impl Ledger {
         let mut asked = amount;
         for (id, node) in ancestry {
             let Balance { quota, used, kept } = self.balance(node, pool);
-            let ceiling = match node.parent {
-                None => Some(quota),
-                Some(_) => node.quotas.get(pool).and_then(|q| Some(quota + q.borrowing_limit?)),
-            };
-            match ceiling.filter(|ceiling| used + asked > *ceiling) {
+            match node.ceiling(pool, quota).filter(|ceiling| used + asked > *ceiling) {
                 Some(_) if asked == Quantity::ZERO => return Room::Doubtful,
                 Some(ceiling) => {
                     return Room::No(format!(

@@ -4,6 +4,7 @@
 //! The documented items are the stable API. The hidden modules serve the other crates of this
 //! workspace and may change in any release.
 
+mod cast;
 mod catalog;
 mod checks;
 mod convert;
@@ -13,14 +14,19 @@ mod placement;
 mod quantity;
 mod report;
 mod snapshot;
+mod spark;
 mod verdict;
 mod work;
 mod world;
 
 #[doc(hidden)]
+pub mod claim;
+#[doc(hidden)]
 pub mod folder;
 #[doc(hidden)]
 pub mod history;
+#[doc(hidden)]
+pub mod jobs;
 #[doc(hidden)]
 pub mod judge;
 #[doc(hidden)]
@@ -32,5 +38,5 @@ pub mod yaml;
 
 pub use catalog::{Check, Family};
 pub use folder::{FolderError, check};
-pub use report::{Coverage, Expectation, Finding, Policy, Report, Severity, Verdict};
+pub use report::{Coverage, Expectation, Finding, Milestone, Policy, Report, Severity, Verdict};
 pub use snapshot::Snapshots;

@@ -98,6 +98,10 @@ pub trait Object {
         ObjectId::new(self.kind(), self.namespace(), self.name())
     }
 
+    fn group(&self) -> &str {
+        self.text("apiVersion").rsplit_once('/').map_or("", |(group, _)| group)
+    }
+
     /// `apiVersion` without its group.
     fn version(&self) -> &str {
         self.text("apiVersion").rsplit('/').next().unwrap_or_default()

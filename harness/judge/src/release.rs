@@ -12,6 +12,8 @@ use crate::{Check, object::Object};
 #[serde(deny_unknown_fields)]
 pub struct Release {
     pub name: String,
+    #[serde(default)]
+    pub program: Program,
     /// Orders releases, and is the tag of a local build's image.
     pub version: semver::Version,
     /// The release that this unpublished build may replace.
@@ -20,19 +22,98 @@ pub struct Release {
     /// What `Chart.yaml` says, so that a chart is not added under the wrong name.
     pub app_version: String,
     pub entry_point: String,
+    /// For a program that needs its whole image, and not just the file at `entry_point`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole_image: Option<WholeImage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Pin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart: Option<Pin>,
+    /// What an operator's chart is given.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub values: Value,
+    #[serde(default)]
     pub api: Api,
+    /// How Kueue treats Kubeflow's applications, if it can queue them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spark: Option<SparkSupport>,
+    /// Whether Kueue evicts work whose pods do not get ready, without being told to.
+    #[serde(default)]
+    pub waits_for_pods: bool,
     /// Gates that are on by default and must be off when topology-aware scheduling is.
     #[serde(default)]
     pub topology_gates: Vec<String>,
-    /// The generation of the stand-in queue manager that has this API.
+    /// The generation of the stand-in that can play it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stand_in: Option<u8>,
     #[serde(default)]
     pub known_deviations: Vec<Deviation>,
+}
+
+impl Release {
+    /// The program's name and the row's.
+    pub fn title(&self) -> String {
+        self.program.title(&self.name)
+    }
+}
+
+/// What a row is a release of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Program {
+    #[default]
+    Kueue,
+    KubeflowOperator,
+    ApacheOperator,
+    /// A distribution of Spark, for its `spark-submit`.
+    Spark,
+}
+
+impl Program {
+    /// A row of any program but Kueue has a word before its version, to tell it from Kueue's.
+    fn title(self, name: &str) -> String {
+        match name.split_once('-').filter(|_| self != Self::Kueue) {
+            Some((_, version)) => format!("{self} {version}"),
+            None => format!("{self} {name}"),
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kueue => "Kueue",
+            Self::KubeflowOperator => "Kubeflow Spark Operator",
+            Self::ApacheOperator => "Apache Spark Operator",
+            Self::Spark => "Spark",
+        })
+    }
+}
+
+/// What an image's own configuration would say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WholeImage {
+    pub working_folder: String,
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SparkSupport {
+    pub arithmetic: SparkArithmetic,
+    /// Whether an elastic application may use dynamic allocation.
+    #[serde(default)]
+    pub elastic: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SparkArithmetic {
+    /// `coreRequest` and `memory`, or else their limits, and nothing more.
+    AsWritten,
+    /// With `cores`, the overheads and `sparkConf`, as Spark itself sizes its pods.
+    AsSparkAsks,
 }
 
 /// Where an image or chart is published.
@@ -47,7 +128,7 @@ pub struct Pin {
 }
 
 /// The versions of Kueue's API in a release.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Api {
     pub stored: String,
@@ -76,6 +157,9 @@ impl Api {
 pub struct Deviation {
     pub id: String,
     pub reference: String,
+    /// What it means for a user.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub about: String,
     pub check: Check,
     /// A pattern with `*`.
     pub object: String,
@@ -97,7 +181,7 @@ pub enum Origin {
 pub struct Subject {
     pub wanted: String,
     pub origin: Origin,
-    /// The user's words for a local build, such as a commit.
+    /// The user's words for a local build, such as a commit, or a stand-in's defect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     /// The image that the manager's pods name.
@@ -118,7 +202,7 @@ impl Subject {
     pub fn short_name(&self) -> String {
         match self.origin {
             Origin::StandIn => format!("the stand-in for {}", self.wanted),
-            _ => format!("Kueue {}", self.release.name),
+            _ => self.release.title(),
         }
     }
 }
@@ -126,7 +210,8 @@ impl Subject {
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.origin == Origin::StandIn {
-            return write!(f, "a stand-in in place of Kueue {}", self.wanted);
+            let defect = self.label.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+            return write!(f, "a stand-in in place of {}{defect}", self.release.title());
         }
         f.write_str(&self.short_name())?;
         if self.release.name != self.wanted {

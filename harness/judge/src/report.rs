@@ -64,8 +64,26 @@ pub struct Finding {
     /// The id of the known deviation that it matches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deviation: Option<String>,
+    /// What the release table says of that deviation, with its upstream reference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_as: Option<String>,
     /// Whether the scenario exists to show it.
     pub expected: bool,
+    /// For a finding about release, the writes that prove it, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Milestone>,
+}
+
+/// One write among those that prove a finding.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Milestone {
+    /// Its etcd revision.
+    pub revision: i64,
+    /// Milliseconds since recording began.
+    pub ms: u64,
+    /// What happened.
+    pub text: String,
 }
 
 impl Finding {
@@ -148,8 +166,12 @@ pub struct Report {
     pub verdict: Verdict,
     /// What really ran, in words.
     pub subjects: Vec<String>,
-    /// Whether a stand-in ran, in which case the result says nothing about Kueue.
+    /// Whether a stand-in ran.
     pub stand_ins: bool,
+    /// The programs that stand-ins replaced, about which the result says nothing.
+    pub stood_in_for: Vec<String>,
+    /// The rules of which a case ran to its end.
+    pub rules: Vec<String>,
     /// What else a reader must know about the set-up.
     pub remarks: Vec<String>,
     /// Why the history does not settle the question.

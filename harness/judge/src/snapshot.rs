@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{
     history::MASK,
-    object::{Object, ObjectId},
+    object::{Object, ObjectId, pick},
 };
 
 const WIDTH: usize = 140;
@@ -73,8 +73,14 @@ pub(crate) fn preserved(objects: &[Arc<Value>]) -> String {
     sorted.sort_by(|(left, _), (right, _)| left.cmp(right));
     let mut text = String::new();
     for (id, object) in sorted {
-        let spec = crate::object::pick(object, &["value", "description"]);
-        print_field(&mut text, 0, &format!("{id}:"), object.get("spec").unwrap_or(&spec));
+        let spec = object.get("spec").cloned();
+        let mut spec = spec.unwrap_or_else(|| pick(object, &["value", "description"]));
+        if object.controller().is_some_and(|it| it.kind() == "SparkApplication") {
+            // Their templates differ by release, and `spark-arithmetic` judges them.
+            let sets = spec.list("podSets").iter();
+            spec["podSets"] = sets.map(|it| pick(it, &["name", "count"])).collect();
+        }
+        print_field(&mut text, 0, &format!("{id}:"), &spec);
     }
     text
 }

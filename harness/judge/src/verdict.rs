@@ -1,5 +1,7 @@
 //! From what the checks found to a verdict and an outcome.
 
+use std::collections::BTreeSet;
+
 use crate::{
     Check, Coverage, Policy, Report, Severity, Snapshots, Verdict, checks::Tally, folder::Manifest,
     release::Origin,
@@ -37,12 +39,16 @@ pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report
         (false, true) => Verdict::Pass,
         (false, false) => Verdict::Inconclusive,
     };
+    let replaced = manifest.subjects.iter().filter(|it| it.origin == Origin::StandIn);
+    let replaced: BTreeSet<_> = replaced.map(|it| it.release.program).collect();
     Report {
         scenario: manifest.scenario,
         outcome: verdict(violations().any(|it| !it.expected) || !unmet.is_empty()),
         verdict: verdict(violations().next().is_some()),
         subjects: Vec::new(),
-        stand_ins: manifest.subjects.iter().any(|it| it.origin == Origin::StandIn),
+        stand_ins: !replaced.is_empty(),
+        stood_in_for: replaced.iter().map(ToString::to_string).collect(),
+        rules: Vec::new(),
         remarks: manifest.remarks,
         doubts,
         unmet,

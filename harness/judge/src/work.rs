@@ -43,16 +43,35 @@ pub(crate) fn cluster_queue(workload: &Value) -> &str {
     workload.text("status.admission.clusterQueue")
 }
 
-pub(crate) fn job_has_ended(job: &Value) -> bool {
-    job.is("Complete") || job.is("Failed")
-}
-
 pub(crate) fn pod_has_ended(pod: &Value) -> bool {
     matches!(pod.text("status.phase"), "Succeeded" | "Failed")
 }
 
 pub(crate) fn pod_is_running(pod: &Value) -> bool {
     pod.text("status.phase") == "Running" && !pod.is_terminating()
+}
+
+/// Whether a pod runs or may yet run, and has not been told to stop.
+pub(crate) fn pod_goes_on(pod: &Value) -> bool {
+    !pod_has_ended(pod) && !pod.is_terminating()
+}
+
+/// Amounts in words, such as `3 cpu and 1Gi memory`.
+pub(crate) fn in_words(amounts: &Requests) -> String {
+    let words = amounts.iter().filter(|(_, amount)| **amount > Quantity::ZERO);
+    match Vec::from_iter(words.map(|(resource, amount)| format!("{amount} {resource}")))[..] {
+        [] => "nothing".into(),
+        ref words => words.join(" and "),
+    }
+}
+
+/// A charge, whatever its flavors.
+pub(crate) fn by_resource(charge: Charge) -> Requests {
+    let mut total = Requests::new();
+    for ((_, resource), amount) in charge {
+        *total.entry(resource).or_default() += amount;
+    }
+    total
 }
 
 /// How many pods of a pod set have finished and need no quota.
@@ -90,7 +109,7 @@ fn amounts(object: &Value, path: &str) -> Requests {
 }
 
 /// A limit stands in for a missing request.
-fn container_requests(container: &Value) -> Requests {
+pub(crate) fn container_requests(container: &Value) -> Requests {
     let mut requests = amounts(container, "resources.limits");
     requests.extend(amounts(container, "resources.requests"));
     requests
@@ -102,7 +121,7 @@ pub(crate) fn add(total: &mut Requests, more: Requests) {
     }
 }
 
-fn raise(peak: &mut Requests, moment: Requests) {
+pub(crate) fn raise(peak: &mut Requests, moment: Requests) {
     for (resource, amount) in moment {
         let highest = peak.entry(resource).or_default();
         *highest = amount.max(*highest);

@@ -4,13 +4,29 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use crate::object::{Object, ObjectId};
+use crate::{
+    jobs::{self, JobRef},
+    object::{Object, ObjectId},
+};
+
+/// What the history has shown of an object, and the object itself may no longer say.
+#[derive(Clone, Default)]
+pub(crate) struct Past {
+    /// The garbage collector removes references to an owner that has gone.
+    job: Option<JobRef>,
+    /// When a Spark job entered its state, by the recorder's clock.
+    pub(crate) state_ms: u64,
+    /// The object's `deletionTimestamp`, by the recorder's clock.
+    pub(crate) deletion_ms: Option<u64>,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct World {
     objects: BTreeMap<ObjectId, Arc<Value>>,
     /// When each lease was last written, by the recorder's clock.
     renewed_ms: BTreeMap<ObjectId, u64>,
+    /// By UID.
+    pasts: BTreeMap<String, Past>,
 }
 
 impl World {
@@ -25,9 +41,74 @@ impl World {
             self.renewed_ms.insert(id.clone(), ms);
         }
         match object {
-            Some(object) => self.objects.insert(id.clone(), object),
+            Some(object) => {
+                self.remember(id, &object, ms);
+                self.objects.insert(id.clone(), object)
+            }
             None => self.objects.remove(id),
         }
+    }
+
+    fn remember(&mut self, id: &ObjectId, new: &Value, ms: u64) {
+        let old = self.get(id).filter(|old| old.uid() == new.uid());
+        let mut past = old.and_then(|old| self.past(old)).cloned().unwrap_or_default();
+        past.job = past.job.or_else(|| self.trace_job(new));
+        if old.map(jobs::state) != Some(jobs::state(new)) {
+            past.state_ms = ms;
+        }
+        if new.is_terminating() {
+            // The timestamp is the end of the grace period, and a later delete may shorten that.
+            let grace = new.at("metadata.deletionGracePeriodSeconds").as_u64().unwrap_or(0);
+            let due = ms.saturating_add(grace.saturating_mul(1000));
+            past.deletion_ms = Some(past.deletion_ms.map_or(due, |earlier| earlier.min(due)));
+        }
+        self.pasts.insert(new.uid().into(), past);
+    }
+
+    fn trace_job(&self, object: &Value) -> Option<JobRef> {
+        let to = |job| JobRef::to(job, object.namespace());
+        let named = || self.get(&jobs::named_by(object).filter(|_| object.kind() != "Workload")?);
+        let mut candidates =
+            [Some(object), object.controller(), object.get("involvedObject")].into_iter().flatten();
+        candidates.find_map(to).or_else(|| to(named()?))
+    }
+
+    pub(crate) fn past(&self, object: &Value) -> Option<&Past> {
+        self.pasts.get(object.uid())
+    }
+
+    /// The job that an object is, or belongs to.
+    pub(crate) fn job_ref(&self, object: &Value) -> Option<&JobRef> {
+        self.past(object)?.job.as_ref()
+    }
+
+    /// The same, or else that of its controller: a job's pod may have a Workload of its own.
+    pub(crate) fn job_above(&self, object: &Value) -> Option<&JobRef> {
+        let of_controller = || self.pasts.get(object.controller()?.text("uid"))?.job.as_ref();
+        self.job_ref(object).or_else(of_controller)
+    }
+
+    /// A job, if it still exists.
+    pub(crate) fn job(&self, job: &JobRef) -> Option<&Value> {
+        self.get(&job.id).filter(|it| it.uid() == job.uid)
+    }
+
+    pub(crate) fn job_of(&self, object: &Value) -> Option<&Value> {
+        self.job(self.job_ref(object)?)
+    }
+
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Value> {
+        let named_alike = jobs::JOB_KINDS.into_iter().flat_map(|kind| self.all(kind));
+        named_alike.filter(|it| jobs::Framework::of(it).is_some())
+    }
+
+    /// The objects of a kind that belong to the job with this UID.
+    pub(crate) fn parts<'a>(
+        &'a self,
+        job_uid: &'a str,
+        kind: &str,
+    ) -> impl Iterator<Item = &'a Value> + use<'a> {
+        self.all(kind).filter(move |it| self.job_ref(it).is_some_and(|job| job.uid == job_uid))
     }
 
     /// No manager could renew its lease while the machine was stalled.
@@ -56,22 +137,6 @@ impl World {
     /// The LocalQueue that a Workload names.
     pub(crate) fn local_queue_of(&self, workload: &Value) -> Option<&Value> {
         self.find("LocalQueue", workload.namespace(), workload.text("spec.queueName"))
-    }
-
-    /// The object that controls `owned`, if it still exists.
-    pub(crate) fn owner_of(&self, owned: &Value) -> Option<&Value> {
-        let reference = owned.controller()?;
-        self.find(reference.text("kind"), owned.namespace(), reference.text("name"))
-            .filter(|owner| owner.uid() == reference.text("uid"))
-    }
-
-    /// The objects of a kind that `owner` controls.
-    pub(crate) fn owned_by<'a>(
-        &'a self,
-        owner: &'a Value,
-        kind: &str,
-    ) -> impl Iterator<Item = &'a Value> + use<'a> {
-        self.all(kind).filter(|it| it.controller().is_some_and(|c| c.text("uid") == owner.uid()))
     }
 
     /// The pods of the managers that hold a live lease.

@@ -51,6 +51,9 @@ impl Kind {
         match KINDS.iter().find(|(kind, _)| *kind == self.name) {
             Some((_, plural)) => (*plural).into(),
             None if self.name.ends_with('s') => format!("{}es", self.name.to_lowercase()),
+            None if self.name.ends_with('y') => {
+                format!("{}ies", self.name.to_lowercase().trim_end_matches('y'))
+            }
             None => format!("{}s", self.name.to_lowercase()),
         }
     }
@@ -155,7 +158,7 @@ impl Api {
         Ok(items)
     }
 
-    async fn post(&self, object: &Value, query: &str) -> Result<Value> {
+    pub(crate) async fn post(&self, object: &Value, query: &str) -> Result<Value> {
         let path = format!("{}?{WRITE}{query}", Kind::of(object).path(object.namespace()));
         self.call(Method::POST, &path, Some(object)).await
     }
@@ -216,6 +219,10 @@ impl Api {
     /// Deletes this very object, with no grace period.
     pub(crate) async fn delete(&self, object: &Value) -> Result<()> {
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": object.uid()}});
+        self.delete_with(object, options).await
+    }
+
+    pub(crate) async fn delete_with(&self, object: &Value, options: Value) -> Result<()> {
         unless(404, self.call(Method::DELETE, &path_of(object), Some(&options)).await).map(drop)
     }
 

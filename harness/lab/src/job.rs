@@ -1,17 +1,18 @@
-//! Batch Jobs that a scenario submits, follows and ends.
+//! The jobs that a scenario submits, follows and ends.
 
 use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
     history::Intent,
-    object::{Object, QUEUE_LABEL, put},
+    jobs::{self, ROLE_LABEL},
+    object::{Object, ObjectId, QUEUE_LABEL, put, take},
 };
 use serde_json::{Value, json};
 
 use crate::{Lab, api::Kind, embedded::EXIT_CODE};
 
-/// A batch Job whose pods run until [`Lab::end`].
+/// A batch Job, or a job of either Spark operator. Its pods run until [`Lab::end`].
 #[derive(Clone, Debug)]
-pub struct Job(Value);
+pub struct Job(pub(crate) Value);
 
 impl Job {
     /// A Job of one pod that asks for `cpu`, in a LocalQueue.
@@ -28,6 +29,32 @@ impl Job {
             "metadata": {"namespace": namespace, "name": name, "labels": {QUEUE_LABEL: queue}},
             "spec": {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
         }))
+    }
+
+    /// A Job, a SparkApplication, a SparkCluster or a plain pod, as it would be given to kubectl.
+    pub fn from_manifest(manifest: Value) -> Self {
+        Self(manifest)
+    }
+
+    /// Sets a field by its dotted path. Null removes it.
+    pub fn with(mut self, path: &str, value: impl Into<Value>) -> Self {
+        match value.into() {
+            Value::Null => drop(take(&mut self.0, path)),
+            value => put(&mut self.0, path, value),
+        }
+        self
+    }
+
+    /// Sets a Spark property.
+    pub fn conf(mut self, key: &str, value: &str) -> Self {
+        self.0["spec"]["sparkConf"][key] = json!(value);
+        self
+    }
+
+    /// Names a LocalQueue.
+    pub fn queue(mut self, name: &str) -> Self {
+        self.0["metadata"]["labels"][QUEUE_LABEL] = json!(name);
+        self
     }
 
     /// Runs this many pods at once.
@@ -68,10 +95,9 @@ impl Job {
     }
 
     fn controls(&self, object: &Value) -> bool {
-        object.namespace() == self.0.namespace()
-            && object
-                .controller()
-                .is_some_and(|it| it["kind"] == "Job" && it["name"] == self.0.name())
+        let owner = |it: &Value| ObjectId::new(it.kind(), object.namespace(), it.text("name"));
+        [Some(object.id()), object.controller().map(owner), jobs::named_by(object)]
+            .contains(&Some(self.0.id()))
     }
 }
 
@@ -132,13 +158,11 @@ impl Lab {
     /// Lets a Job's pods succeed, and waits until the Job is complete.
     pub async fn end(&self, job: &Job) -> Result<()> {
         self.until(&format!("{} to complete", job.0.id()), async || {
-            for pod in self.running_pods(job).await? {
-                self.api
-                    .merge(&pod, json!({"metadata": {"annotations": {EXIT_CODE: "0"}}}))
-                    .await?;
+            for pod in self.main_pods(job).await? {
+                self.annotate(&pod, EXIT_CODE, Some("0")).await?;
             }
             let current = self.api.get(&Kind::of(&job.0), job.0.namespace(), job.0.name()).await?;
-            ensure!(current.is("Complete"), "its status is {}", current["status"]);
+            ensure!(jobs::has_ended(&current), "its status is {}", current["status"]);
             Ok(())
         })
         .await
@@ -156,11 +180,11 @@ impl Lab {
     }
 
     async fn until_running(&self, job: &Job) -> Result<()> {
-        let wanted = job.0.at("spec.parallelism").as_u64().unwrap_or(1);
+        let wanted = jobs::pod_count(&job.0);
         self.until(&format!("{} to run", job.0.id()), async || {
-            let running = self.running_pods(job).await?.len() as u64;
+            let running = self.running_pods(job).await?.len();
             if running < wanted {
-                let workload = self.workload_of(job).await?;
+                let workload = self.workload_of(job).await.unwrap_or_default();
                 let word =
                     workload.condition("QuotaReserved").map_or("nothing", |it| it.text("message"));
                 anyhow::bail!("{running} of {wanted} pods run, and Kueue says: {word}");
@@ -170,13 +194,24 @@ impl Lab {
         .await
     }
 
-    async fn running_pods(&self, job: &Job) -> Result<Vec<Value>> {
+    pub(crate) async fn annotate(&self, pod: &Value, key: &str, value: Option<&str>) -> Result<()> {
+        self.api.merge(pod, json!({"metadata": {"annotations": {key: value}}})).await
+    }
+
+    /// The running pods whose end ends the job.
+    pub(crate) async fn main_pods(&self, job: &Job) -> Result<Vec<Value>> {
+        let mut pods = self.running_pods(job).await?;
+        pods.retain(|pod| pod.label(ROLE_LABEL) != Some("executor"));
+        Ok(pods)
+    }
+
+    pub(crate) async fn running_pods(&self, job: &Job) -> Result<Vec<Value>> {
         let mut pods = self.api.list(&Kind::core("Pod"), job.0.namespace()).await?;
         pods.retain(|pod| job.controls(pod) && pod.text("status.phase") == "Running");
         Ok(pods)
     }
 
-    async fn workload_of(&self, job: &Job) -> Result<Value> {
+    pub(crate) async fn workload_of(&self, job: &Job) -> Result<Value> {
         let workloads =
             self.api.list(&self.api.preferred("Workload").await?, job.0.namespace()).await?;
         workloads.into_iter().find(|it| job.controls(it)).context("it has no Workload")

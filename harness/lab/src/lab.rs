@@ -14,14 +14,15 @@ use queueproof_judge::{
     history::{Checkpoint, Event, Intent},
     object::{Object, ObjectId},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
+    Defect,
     api::{Api, Kind, kueue_kinds},
-    embedded::{Cluster, Image, Order},
+    embedded::{Cluster, Order},
     helm::Helm,
+    images,
     recorder::Recorder,
-    role,
     store::{Build, Store, Tools},
     wait::{self, Hopeless},
 };
@@ -36,12 +37,12 @@ pub struct Lab {
     pub(crate) helm: Helm,
     pub(crate) store: Store,
     builds: Vec<Build>,
-    bound: Duration,
+    pub(crate) bound: Duration,
     /// The objects that were active at the last checkpoint.
     active: RefCell<BTreeSet<ObjectId>>,
     step: RefCell<String>,
     // The recorder must stop before the cluster does.
-    recorder: Recorder,
+    pub(crate) recorder: Recorder,
     cluster: Cluster,
 }
 
@@ -50,14 +51,15 @@ impl Lab {
         store: Store,
         tools: Tools,
         builds: Vec<Build>,
+        defect: Option<Defect>,
         manifest: &Manifest,
         folder: &Path,
     ) -> Result<Self> {
         let logs = folder.join("logs");
         let program = tools.path("helm")?.to_owned();
-        let images =
-            builds.iter().map(|build| (build.subject.image.clone(), image_of(build))).collect();
+        let images = images::of(&builds, defect)?;
         let cluster = Cluster::start(&store, Order { tools, images, logs: logs.clone() }).await?;
+        images::prepare(&builds, cluster.folder())?;
         let (kubeconfig, home) = (cluster.kubeconfig(), cluster.folder().join("helm"));
         Ok(Self {
             api: Api::connect(&kubeconfig).await?,
@@ -203,6 +205,27 @@ impl Lab {
         Ok(pods)
     }
 
+    /// Waits until the garbage collector knows these kinds. It looks for new ones only every 30 s,
+    /// and until then collects nothing that they own.
+    pub(crate) async fn until_collectable(&self, kinds: &[Kind]) -> Result<()> {
+        self.cluster.restart_controller_manager()?;
+        for kind in kinds {
+            let owner = json!({"apiVersion": kind.api_version, "kind": kind.name, "name": "absent", "uid": "absent"});
+            let metadata =
+                json!({"namespace": "default", "name": "orphan", "ownerReferences": [owner]});
+            self.api
+                .create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
+                .await?;
+            self.until(&format!("the garbage collector to know {}", kind.name), async || {
+                let orphan = self.api.find(&Kind::core("ConfigMap"), "default", "orphan").await?;
+                ensure!(orphan.is_none(), "it has not collected an orphan");
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn build(&self, release: &str) -> Result<&Build> {
         let build = self.builds.iter().find(|build| build.subject.wanted == release);
         build.with_context(|| format!("the scenario does not list release {release}"))
@@ -211,16 +234,5 @@ impl Lab {
     /// A new private folder that goes with the cluster, for what the run folder must not hold.
     pub(crate) fn scratch_folder(&self) -> Result<PathBuf> {
         Ok(tempfile::tempdir_in(self.cluster.folder())?.keep())
-    }
-}
-
-fn image_of(build: &Build) -> Image {
-    let release = &build.subject.release;
-    let generation = release.stand_in.filter(|_| build.chart.is_none());
-    let role = generation.map(|it| (role::VARIABLE.to_owned(), format!("{}{it}", role::STAND_IN)));
-    Image {
-        program: build.manager.clone(),
-        entry_point: release.entry_point.clone(),
-        environment: role.into_iter().collect(),
     }
 }

@@ -1,14 +1,18 @@
 //! Starts a cluster, runs a scenario on it and records what happens.
 //!
 //! A [`Scenario`] is a story told to a [`Lab`]. The documented items are the stable API. The
-//! hidden modules serve the command line and may change in any release.
+//! hidden modules serve the command line and the suites, and may change in any release.
 
 mod api;
 mod chart;
+mod crd;
 mod helm;
+mod images;
 mod job;
+mod kueue;
 mod lab;
 mod manager;
+mod operator;
 mod phases;
 mod platform;
 mod process;
@@ -21,13 +25,18 @@ mod wait;
 #[doc(hidden)]
 pub mod embedded;
 #[doc(hidden)]
+pub mod rules;
+#[doc(hidden)]
 pub mod store;
 
 pub use job::Job;
+pub use kueue::Kueue;
 pub use lab::Lab;
+pub use operator::Operator;
 pub use phases::{Migration, Mistake, Phase};
 pub use platform::Platform;
-pub use scenario::{Scenario, Settings, Subjects};
+pub use queueproof_stand_ins::Defect;
+pub use scenario::{Needs, Scenario, Settings, Subjects};
 
 /// An argument or a file of the user's that cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@
 //! or in any project that depends on it, with no second executable to find.
 
 use nix::sys::signal::{SigHandler, Signal, signal};
+use queueproof_stand_ins as stand_ins;
 
 use crate::embedded;
 
@@ -12,6 +13,10 @@ pub(crate) const SUPERVISOR: &str = "supervisor";
 pub(crate) const FORWARDER: &str = "forwarder";
 /// Followed by the generation.
 pub(crate) const STAND_IN: &str = "stand-in-";
+pub(crate) const KUBEFLOW_OPERATOR: &str = "kubeflow-operator";
+/// Followed by its defect, if any.
+pub(crate) const APACHE_OPERATOR: &str = "apache-operator:";
+pub(crate) const SPARK_SUBMIT: &str = "spark-submit";
 
 #[allow(unsafe_code)]
 #[ctor::ctor(unsafe)]
@@ -30,14 +35,19 @@ fn play(role: &str) -> anyhow::Result<i32> {
     // A child dies with the thread that started it, so there is only one.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let code = runtime.block_on(async {
-        match (role, role.strip_prefix(STAND_IN)) {
-            (SUPERVISOR, _) => embedded::supervise().await.map(|()| 0),
-            (FORWARDER, _) => embedded::forward().await,
-            (_, Some(generation)) => {
-                queueproof_stand_ins::manage_queues(generation.parse()?).await.map(|()| 0)
+        match (role, role.strip_prefix(STAND_IN), role.strip_prefix(APACHE_OPERATOR)) {
+            (FORWARDER, ..) => return embedded::forward().await,
+            (SUPERVISOR, ..) => embedded::supervise().await,
+            (KUBEFLOW_OPERATOR, ..) => stand_ins::run_kubeflow_operator().await,
+            (SPARK_SUBMIT, ..) => {
+                stand_ins::submit(&Vec::from_iter(std::env::args().skip(1))).await
             }
+            (_, Some(generation), _) => stand_ins::manage_queues(generation.parse()?).await,
+            (.., Some("")) => stand_ins::run_apache_operator(None).await,
+            (.., Some(defect)) => stand_ins::run_apache_operator(Some(defect.parse()?)).await,
             _ => anyhow::bail!("no such role; unset {VARIABLE}"),
         }
+        .map(|()| 0)
     });
     // A read of standard input may still block a thread.
     runtime.shutdown_background();

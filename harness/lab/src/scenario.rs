@@ -16,9 +16,9 @@ use queueproof_judge::{
     history::{Event, Record},
 };
 
-use crate::{BadInput, Lab, store::Store};
+use crate::{BadInput, Defect, Lab, store::Store};
 
-/// What may play Kueue.
+/// What may play Kueue and the Spark operators.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Subjects {
@@ -31,14 +31,30 @@ pub enum Subjects {
     RealOrStandIns,
     /// Stand-ins throughout.
     StandIns,
+    /// Pinned or local builds, but the stand-in for the Apache operator.
+    RealWithApacheStandIn,
+}
+
+/// What a scenario cannot do without. The Apache operator's stand-in can play any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Needs {
+    /// Stand-ins will do.
+    Nothing,
+    /// It turns on behaviour that the stand-ins for Kueue and Kubeflow's operator lack.
+    RealSubjects,
+    /// No other build can take the place of a release.
+    TheVeryReleases,
 }
 
 /// How to run a scenario.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// What may play Kueue.
+    /// What may play Kueue and the Spark operators.
     pub subjects: Subjects,
+    /// Plays the Apache operator by its stand-in, with this defect.
+    pub defect: Option<Defect>,
     /// Download nothing. The default is whether `QUEUEPROOF_OFFLINE` is set to anything but `0`.
     pub offline: bool,
     /// Leave the cluster running, and log its kubeconfig.
@@ -56,6 +72,7 @@ impl Default for Settings {
         let Bounds { act_ms, stale_ms } = Bounds::default();
         Self {
             subjects: Subjects::default(),
+            defect: None,
             offline: std::env::var_os("QUEUEPROOF_OFFLINE")
                 .is_some_and(|it| !it.is_empty() && it != "0"),
             keep: false,
@@ -73,6 +90,7 @@ pub struct Scenario {
     name: String,
     about: String,
     releases: Vec<String>,
+    needs: Needs,
     remarks: Vec<String>,
     requires: Vec<Check>,
     expects: Vec<Expectation>,
@@ -91,11 +109,17 @@ impl Scenario {
             name: name.into(),
             about: about.into(),
             releases: releases.iter().map(|it| it.to_string()).collect(),
+            needs: Needs::Nothing,
             remarks: Vec::new(),
             requires: Vec::new(),
             expects: Vec::new(),
             story: Box::new(move |lab| async move { story(lab).await }.boxed_local()),
         }
+    }
+
+    /// The result is inconclusive on lesser subjects.
+    pub fn needs(self, needs: Needs) -> Self {
+        Self { needs, ..self }
     }
 
     /// The result is inconclusive unless each of these checks had its chance.
@@ -192,7 +216,7 @@ impl Scenario {
     ) -> Result<Lab> {
         let (mut builds, mut problems) = (Vec::new(), Vec::new());
         for release in &self.releases {
-            match store.resolve(release, settings).await {
+            match store.resolve(release, settings, self.needs).await {
                 Ok(build) => builds.push(build),
                 Err(error) => problems.push(format!("{error:#}")),
             }
@@ -206,7 +230,7 @@ impl Scenario {
             tracing::info!("using {subject}");
         }
         tracing::info!("start the cluster");
-        Lab::start(store, tools, builds, manifest, folder).await
+        Lab::start(store, tools, builds, settings.defect, manifest, folder).await
     }
 }
 

@@ -6,26 +6,17 @@ use anyhow::Result;
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use kube::{
     Api, Client, Config,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
+    },
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::{Value, json};
 
 use crate::generation::{GROUP, Generation, plural};
 
-const READ: [&str; 11] = [
-    "ConfigMap",
-    "Job",
-    "Workload",
-    "LocalQueue",
-    "ClusterQueue",
-    "Cohort",
-    "ResourceFlavor",
-    "AdmissionCheck",
-    "WorkloadPriorityClass",
-    "PriorityClass",
-    "Namespace",
-];
+pub(crate) const KUBEFLOW: &str = "sparkoperator.k8s.io/v1beta2";
+pub(crate) const APACHE: &str = "spark.apache.org/v1";
 
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -41,6 +32,38 @@ pub(crate) fn name(object: &Value) -> &str {
 
 pub(crate) fn namespace(object: &Value) -> &str {
     text(&object["metadata"]["namespace"])
+}
+
+pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+pub(crate) fn label<'a>(object: &'a Value, key: &str) -> &'a str {
+    text(&object["metadata"]["labels"][key])
+}
+
+pub(crate) fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub(crate) fn is_owned_by(object: &Value, owner: &Value) -> bool {
+    items(&object["metadata"]["ownerReferences"]).any(|it| it["uid"] == owner["metadata"]["uid"])
+}
+
+pub(crate) fn reference_to(owner: &Value, controller: bool) -> Value {
+    let mut reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name(owner), "uid": owner["metadata"]["uid"], "blockOwnerDeletion": true});
+    if controller {
+        reference["controller"] = json!(true);
+    }
+    reference
+}
+
+/// The status code with which the API server turned a request down, if it did.
+pub(crate) fn refusal(error: &anyhow::Error) -> Option<u16> {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => Some(status.code),
+        _ => None,
+    }
 }
 
 pub(crate) fn is(object: &Value, condition: &str) -> bool {
@@ -100,17 +123,30 @@ pub(crate) struct Cluster {
     pub(crate) generation: Generation,
     /// The namespace of the stand-in's own pod.
     pub(crate) home: String,
+    /// Whose SparkApplications are meant.
+    spark_api: &'static str,
 }
 
 impl Cluster {
-    pub(crate) fn connect(generation: Generation) -> Result<Self> {
+    pub(crate) fn connect(generation: Generation, spark_api: &'static str) -> Result<Self> {
         let config = Config::incluster_env()?;
-        Ok(Self { home: config.default_namespace.clone(), client: config.try_into()?, generation })
+        Ok(Self {
+            home: config.default_namespace.clone(),
+            client: config.try_into()?,
+            generation,
+            spark_api,
+        })
     }
 
     fn resource(&self, kind: &str) -> ApiResource {
         let (group, version) = match kind {
-            "ConfigMap" | "Namespace" | "Secret" => ("", "v1"),
+            "ConfigMap" | "Event" | "Namespace" | "Pod" | "Secret" | "Service" => ("", "v1"),
+            "SparkApplication" | "SparkCluster" => {
+                self.spark_api.split_once('/').unwrap_or_default()
+            }
+            "StatefulSet" => ("apps", "v1"),
+            "NetworkPolicy" => ("networking.k8s.io", "v1"),
+            "PodDisruptionBudget" => ("policy", "v1"),
             "Job" => ("batch", "v1"),
             "Lease" => ("coordination.k8s.io", "v1"),
             "PriorityClass" => ("scheduling.k8s.io", "v1"),
@@ -135,24 +171,25 @@ impl Cluster {
         self.api(text(&object["kind"]), namespace(object))
     }
 
-    pub(crate) fn changes(&self) -> Changes {
-        let watch = |kind| {
+    pub(crate) fn changes(&self, kinds: &[&str]) -> Changes {
+        let watch = |kind: &&str| {
             watcher(self.api(kind, ""), Default::default()).default_backoff().map(drop).boxed()
         };
-        Changes(futures::stream::select_all(READ.map(watch)).boxed())
+        Changes(futures::stream::select_all(kinds.iter().map(watch)).boxed())
     }
 
-    pub(crate) async fn read(&self) -> Result<View> {
+    pub(crate) async fn read(&self, kinds: &[&str]) -> Result<View> {
         let list = async |kind: &str| {
             let listed = self.api(kind, "").list(&Default::default()).await?;
             let with_kind = |object| {
                 let mut object = json!(object);
                 object["kind"] = json!(kind);
+                object["apiVersion"] = json!(self.resource(kind).api_version);
                 object
             };
             anyhow::Ok(listed.items.into_iter().map(with_kind).collect::<Vec<_>>())
         };
-        Ok(View(futures::future::try_join_all(READ.map(list)).await?.concat()))
+        Ok(View(futures::future::try_join_all(kinds.iter().map(|it| list(it))).await?.concat()))
     }
 
     pub(crate) async fn get(
@@ -164,11 +201,41 @@ impl Cluster {
         Ok(self.api(kind, namespace).get_opt(name).await?.map(|it| json!(it)))
     }
 
-    pub(crate) async fn create(&self, mut object: Value) -> Result<()> {
+    /// Reads the cluster anew for each pass, so there is no cache to go stale.
+    pub(crate) async fn reconcile(
+        &self,
+        kinds: &[&str],
+        mut pass: impl AsyncFnMut(View),
+    ) -> Result<()> {
+        let mut changes = self.changes(kinds);
+        loop {
+            match self.read(kinds).await {
+                Ok(view) => pass(view).await,
+                Err(error) => eprintln!("{error:#}"),
+            }
+            changes.next().await;
+        }
+    }
+
+    /// An object that is gone already counts as deleted.
+    pub(crate) async fn delete(
+        &self,
+        kind: &str,
+        namespace: &str,
+        name: &str,
+        how: DeleteParams,
+    ) -> Result<()> {
+        match self.api(kind, namespace).delete(name, &how).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    pub(crate) async fn create(&self, mut object: Value) -> Result<Value> {
         object["apiVersion"] = json!(self.resource(text(&object["kind"])).api_version);
         let params = PostParams { field_manager: Some("kueue".into()), ..Default::default() };
-        self.api_of(&object).create(&params, &serde_json::from_value(object.clone())?).await?;
-        Ok(())
+        let typed = serde_json::from_value(object.clone())?;
+        Ok(json!(self.api_of(&object).create(&params, &typed).await?))
     }
 
     /// Fails if the object has changed since it was read.
@@ -176,6 +243,15 @@ impl Cluster {
         patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
         self.api_of(object)
             .patch(name(object), &PatchParams::apply("kueue"), &Patch::Merge(patch))
+            .await?;
+        Ok(())
+    }
+
+    /// Merges fields into a status. Fails if the object has changed since it was read.
+    pub(crate) async fn merge_status(&self, object: &Value, status: Value) -> Result<()> {
+        let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "status": status});
+        self.api_of(object)
+            .patch_status(name(object), &Default::default(), &Patch::Merge(patch))
             .await?;
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Generation {
 pub(crate) fn plural(kind: &str) -> String {
     match kind.to_lowercase() {
         name if name.ends_with('s') => name + "es",
-        name if name.ends_with('y') => name.replace("ogy", "ogies"),
+        name if name.ends_with('y') => format!("{}ies", name.trim_end_matches('y')),
         name => name + "s",
     }
 }

@@ -26,7 +26,10 @@ async fn write(cluster: &Cluster, holder: &str) -> Result<()> {
     let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": SECONDS, "renewTime": now});
     let Some(lease) = cluster.get("Lease", &cluster.home, NAME).await? else {
         let metadata = json!({"namespace": cluster.home, "name": NAME});
-        return cluster.create(json!({"kind": "Lease", "metadata": metadata, "spec": spec})).await;
+        return cluster
+            .create(json!({"kind": "Lease", "metadata": metadata, "spec": spec}))
+            .await
+            .map(drop);
     };
     ensure!(
         lease["spec"]["holderIdentity"] == identity() || is_free(&lease["spec"]),

@@ -1,16 +1,18 @@
-//! Admits Workloads, and reports on the queues. It never preempts, and knows neither taints nor
-//! StrictFIFO.
+//! Admits Workloads, and reports on the queues. It knows neither taints nor StrictFIFO, and preempts
+//! only the Apache operator's Workloads, which that operator then stops.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Cluster, View, is, items, name, namespace, now, set_condition, text},
+    cluster::{
+        APACHE, Cluster, View, entries, is, items, name, namespace, now, set_condition, text,
+    },
     quota,
 };
 
-pub(crate) async fn admit(cluster: &Cluster, view: &mut View) {
+pub(crate) async fn admit(cluster: &Cluster, config: &Value, view: &mut View) {
     let is_live = |it: &Value| {
         it["kind"] == "Workload" && !is(it, "Finished") && it["spec"]["active"] != false
     };
@@ -22,19 +24,19 @@ pub(crate) async fn admit(cluster: &Cluster, view: &mut View) {
             text(&workload["metadata"]["creationTimestamp"]).to_owned(),
         )
     });
-    let config = view.find("ConfigMap", &cluster.home, &json!("kueue-manager-config"));
-    let config = config.map_or("", |it| text(&it["data"]["controller_manager_config.yaml"]));
-    let config: Value = serde_saphyr::from_str(config).unwrap_or_default();
     for index in order {
         let workload = &view.0[index];
         let mut status = workload["status"].clone();
         if !quota::holds_quota(workload) {
-            match reservation(view, &config, workload) {
+            match reservation(view, config, workload) {
                 Ok((admission, checks)) => {
                     (status["admission"], status["admissionChecks"]) = (admission, checks);
                     set_condition(&mut status, "QuotaReserved", true, "quota is reserved");
                 }
-                Err(why) => set_condition(&mut status, "QuotaReserved", false, &why),
+                Err(why) => {
+                    set_condition(&mut status, "QuotaReserved", false, &why);
+                    preempt_for(cluster, view, workload).await;
+                }
             }
         }
         let passed = items(&status["admissionChecks"]).all(|check| check["state"] == "Ready");
@@ -42,6 +44,23 @@ pub(crate) async fn admit(cluster: &Cluster, view: &mut View) {
             set_condition(&mut status, "Admitted", true, "it is admitted");
         }
         view.0[index] = cluster.write_status(workload, status).await;
+    }
+}
+
+async fn preempt_for(cluster: &Cluster, view: &View, workload: &Value) {
+    let priority = |it: &Value| it["spec"]["priority"].as_i64().unwrap_or(0);
+    let queue = view
+        .find("LocalQueue", namespace(workload), &workload["spec"]["queueName"])
+        .and_then(|local| view.find("ClusterQueue", "", &local["spec"]["clusterQueue"]))
+        .filter(|it| it["spec"]["preemption"]["withinClusterQueue"] == "LowerPriority");
+    for victim in queue.into_iter().flat_map(|queue| quota::holders(view, queue)) {
+        if priority(victim) < priority(workload)
+            && victim["metadata"]["ownerReferences"][0]["apiVersion"] == APACHE
+        {
+            let mut status = victim["status"].clone();
+            set_condition(&mut status, "Evicted", true, "it is preempted");
+            cluster.write_status(victim, status).await;
+        }
     }
 }
 
@@ -93,35 +112,45 @@ fn reservation(view: &View, config: &Value, workload: &Value) -> Result<(Value, 
         .and_then(|local| view.find("ClusterQueue", "", &local["spec"]["clusterQueue"]))
         .filter(|queue| takes_namespace(view, queue, namespace(workload)))
         .ok_or("its queue does not take it")?;
-    let [pod_set] = Vec::from_iter(items(&workload["spec"]["podSets"]))[..] else {
-        return Err("the stand-in admits only Workloads of one pod set".into());
-    };
+    let pod_sets = || items(&workload["spec"]["podSets"]);
     let mut wanted = BTreeMap::<&str, i128>::new();
+    for (resource, amount) in pod_sets().flat_map(|it| usage(config, it)) {
+        *wanted.entry(resource).or_default() += amount;
+    }
+    // Resources that share a group must share a flavor.
+    let has_room = |flavor: &str| {
+        let mut needs = quota::declared(queue)
+            .filter(|(pool, _)| pool.0 == flavor && wanted.contains_key(pool.1));
+        needs.all(|(pool, _)| wanted[pool.1] <= quota::available(view, queue, pool))
+    };
+    let mut assignments = Vec::new();
+    for pod_set in pod_sets() {
+        let mut assigned = json!({"name": pod_set["name"], "count": pod_set["count"]});
+        for (resource, amount) in usage(config, pod_set) {
+            let found =
+                quota::declared(queue).find(|(pool, _)| pool.1 == resource && has_room(pool.0));
+            let ((flavor, _), _) = found.ok_or(format!("no flavor has room for its {resource}"))?;
+            assigned["flavors"][resource] = json!(flavor);
+            assigned["resourceUsage"][resource] = quota::spelled(amount);
+        }
+        assignments.push(assigned);
+    }
+    let pending = |check| json!({"name": check, "state": "Pending", "message": "", "lastTransitionTime": now()});
+    let admission = json!({"clusterQueue": name(queue), "podSetAssignments": assignments});
+    Ok((admission, admission_checks(queue).map(pending).collect()))
+}
+
+fn usage<'a>(config: &Value, pod_set: &'a Value) -> BTreeMap<&'a str, i128> {
+    let count = i128::from(pod_set["count"].as_i64().unwrap_or(1));
+    let mut used = BTreeMap::<&str, i128>::new();
     for container in items(&pod_set["template"]["spec"]["containers"]) {
-        for (resource, each) in container["resources"]["requests"].as_object().into_iter().flatten()
-        {
-            let count = i128::from(pod_set["count"].as_i64().unwrap_or(1));
-            *wanted.entry(resource).or_default() += quota::amount(each).unwrap_or(0) * count;
+        for (resource, each) in entries(&container["resources"]["requests"]) {
+            *used.entry(resource).or_default() += quota::amount(each).unwrap_or(0) * count;
         }
     }
     let excluded = || items(&config["resources"]["excludeResourcePrefixes"]).map(text);
-    wanted.retain(|resource, _| !excluded().any(|prefix| resource.starts_with(prefix)));
-    let mut assigned = json!({"name": pod_set["name"], "count": pod_set["count"]});
-    for (&resource, &amount) in &wanted {
-        // Resources that share a group must share a flavor.
-        let has_room = |flavor: &str| {
-            let mut needs = quota::declared(queue)
-                .filter(|(pool, _)| pool.0 == flavor && wanted.contains_key(pool.1));
-            needs.all(|(pool, _)| wanted[pool.1] <= quota::available(view, queue, pool))
-        };
-        let found = quota::declared(queue).find(|(pool, _)| pool.1 == resource && has_room(pool.0));
-        let ((flavor, _), _) = found.ok_or(format!("no flavor has room for its {resource}"))?;
-        assigned["flavors"][resource] = json!(flavor);
-        assigned["resourceUsage"][resource] = quota::spelled(amount);
-    }
-    let pending = |check| json!({"name": check, "state": "Pending", "message": "", "lastTransitionTime": now()});
-    let admission = json!({"clusterQueue": name(queue), "podSetAssignments": [assigned]});
-    Ok((admission, admission_checks(queue).map(pending).collect()))
+    used.retain(|resource, _| !excluded().any(|prefix| resource.starts_with(prefix)));
+    used
 }
 
 pub(crate) async fn report(cluster: &Cluster, view: &View) {

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The port opens, and so the pod is ready, only once the API server trusts the certificate.
-pub(crate) async fn serve(cluster: &Cluster) -> Result<()> {
+pub(crate) async fn serve(cluster: &Cluster, queues_spark: bool) -> Result<()> {
     let secret = certificate(cluster).await?;
     trust(cluster, &secret["ca.crt"]).await?;
     let pem = |key: &str| serde_json::from_value::<ByteString>(secret[key].clone());
@@ -48,7 +48,7 @@ pub(crate) async fn serve(cluster: &Cluster) -> Result<()> {
         stream.set_nodelay(true)?;
         let handshake = tls.accept(stream);
         tokio::spawn(async move {
-            let service = service_fn(|request| answer(generation, request));
+            let service = service_fn(|request| answer(generation, queues_spark, request));
             anyhow::Ok(
                 http1::Builder::new()
                     .serve_connection(TokioIo::new(handshake.await?), service)
@@ -95,6 +95,7 @@ async fn trust(cluster: &Cluster, authority: &Value) -> Result<()> {
 
 async fn answer(
     generation: Generation,
+    queues_spark: bool,
     request: Request<Incoming>,
 ) -> Result<Response<Full<Bytes>>> {
     let path = request.uri().path().to_owned();
@@ -102,7 +103,7 @@ async fn answer(
         serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
     let request = review["request"].take();
     review["response"] = match path.as_str() {
-        "/admit" => admit(&request["object"]),
+        "/admit" => admit(&request["object"], queues_spark),
         "/convert" if generation == Generation::Bridge => {
             let converted = items(&request["objects"])
                 .map(|it| convert(it.clone(), text(&request["desiredAPIVersion"])));
@@ -116,7 +117,7 @@ async fn answer(
         .body(review.to_string().into())?)
 }
 
-fn admit(object: &Value) -> Value {
+fn admit(object: &Value, queues_spark: bool) -> Value {
     let has_limit =
         |(_, it): (_, &Value)| !it["borrowingLimit"].is_null() || !it["lendingLimit"].is_null();
     if object["kind"] == "Cohort"
@@ -125,7 +126,8 @@ fn admit(object: &Value) -> Value {
     {
         return json!({"allowed": false, "status": {"code": 403, "message": "a Cohort with limits needs a parent"}});
     }
-    if object["kind"] == "Job" && !object["metadata"]["labels"][QUEUE_LABEL].is_null() {
+    let is_job = object["kind"] == "Job" || queues_spark && object["kind"] == "SparkApplication";
+    if is_job && !object["metadata"]["labels"][QUEUE_LABEL].is_null() {
         let suspend = json!([{"op": "add", "path": "/spec/suspend", "value": true}]);
         return json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(suspend.to_string().into())});
     }

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use queueproof_judge::Report;
 
-use super::{headline, preamble, weight};
+use super::{event_line, headline, preamble, weight};
 
 const STYLE: &str = "
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 75rem; margin: 2rem auto; padding: 0 1rem }
@@ -31,7 +31,7 @@ fn section(report: &Report) -> Markup {
             table {
                 tr { th { "Finding" } th { "Check" } th { "Object" } th { "Message" } th { "Step" } th { "Revision" } }
                 @for it in &report.findings {
-                    tr { td { (weight(it)) } td { (it.check) } td { (it.object) } td { (it.message) } td { (it.step) } td { (it.revision) } }
+                    tr { td { (weight(it)) } td { (it.check) } td { (it.object) } td { (it.message) @if !it.events.is_empty() { ol { @for event in &it.events { li { (event_line(event)) } } } } } td { (it.step) } td { (it.revision) } }
                 }
             }
         }

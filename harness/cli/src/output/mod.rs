@@ -5,6 +5,7 @@ mod junit;
 mod terminal;
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{self, Write},
     path::Path,
@@ -12,7 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_judge::{Finding, Report, Verdict, folder::FORMAT};
+use queueproof_judge::{Finding, Milestone, Report, Verdict, folder::FORMAT};
 use serde::Serialize;
 use tracing_subscriber::{
     filter::Targets,
@@ -57,7 +58,22 @@ fn title(report: &Report) -> String {
 fn headline(report: &Report) -> String {
     let expected = report.outcome == Verdict::Pass && report.verdict == Verdict::Fail;
     let twist = if expected { ": the verdict is fail, as the scenario expects" } else { "" };
-    format!("{} {}{twist}", report.outcome.to_string().to_uppercase(), title(report))
+    let deviations = match Vec::from_iter(known_deviations(report).into_keys()).join(", ") {
+        ids if ids.is_empty() => ids,
+        ids => format!(", WITH KNOWN DEVIATIONS: {ids}"),
+    };
+    format!("{} {}{twist}{deviations}", report.outcome.to_string().to_uppercase(), title(report))
+}
+
+/// Those that showed, by id, each with what the release table says of it.
+fn known_deviations(report: &Report) -> BTreeMap<&str, &str> {
+    let known =
+        report.findings.iter().filter_map(|it| it.deviation.as_deref().zip(it.known_as.as_deref()));
+    known.collect()
+}
+
+fn event_line(event: &Milestone) -> String {
+    format!("revision {} at {:.1} s: {}", event.revision, event.ms as f64 / 1000.0, event.text)
 }
 
 /// What a reader must know before the findings.
@@ -65,16 +81,26 @@ fn preamble(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> =
         report.subjects.iter().map(|subject| format!("ran {subject}")).collect();
     if report.stand_ins {
-        lines.push("A result on stand-ins says nothing about Kueue.".into());
+        lines.push(format!(
+            "A result on stand-ins says nothing about {}.",
+            report.stood_in_for.join(" or ")
+        ));
     }
     lines.extend(report.remarks.iter().cloned());
+    if !report.rules.is_empty() {
+        lines.push(format!("rules: {}", report.rules.join(", ")));
+    }
+    lines.extend(
+        known_deviations(report).iter().map(|(id, about)| format!("KNOWN DEVIATION {id}: {about}")),
+    );
     lines.extend(report.doubts.iter().map(|doubt| format!("inconclusive: {doubt}")));
     lines.extend(report.unmet.iter().map(|unmet| format!("expected, and not found: {unmet}")));
     lines
 }
 
 fn weight(finding: &Finding) -> String {
-    format!("{}{}", if finding.expected { "expected " } else { "" }, finding.severity)
+    let id = finding.deviation.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
+    format!("{}{}{id}", if finding.expected { "expected " } else { "" }, finding.severity)
 }
 
 /// Text from a cluster or a user cannot move the cursor or recolour the terminal.

@@ -4,28 +4,29 @@ use std::collections::BTreeMap;
 
 use queueproof_judge::{Finding, Report, Severity};
 
-use super::{headline, preamble, weight};
+use super::{event_line, headline, preamble, weight};
 
 /// For each check and weight. The report files have them all.
 const MOST_FINDINGS: usize = 5;
+const MOST_EVENTS: usize = 14;
 
 pub(super) fn summary(report: &Report) -> String {
     let mut lines = preamble(report);
     let mut groups = BTreeMap::<_, Vec<&Finding>>::new();
     for finding in &report.findings {
         groups
-            .entry((finding.severity, finding.expected, finding.check))
+            .entry((finding.severity, finding.expected, &finding.deviation, finding.check))
             .or_default()
             .push(finding);
     }
-    for ((severity, _, check), findings) in groups {
+    for ((severity, .., check), findings) in groups {
         let most = if severity == Severity::Note { 1 } else { MOST_FINDINGS };
-        lines.extend(
-            findings
-                .iter()
-                .take(most)
-                .map(|it| format!("{} [{check}] {}: {}", weight(it), it.object, it.message)),
-        );
+        for (index, it) in findings.iter().take(most).enumerate() {
+            lines.push(format!("{} [{check}] {}: {}", weight(it), it.object, it.message));
+            if index == 0 && severity != Severity::Note {
+                lines.extend(events(it));
+            }
+        }
         if findings.len() > most {
             lines.push(format!("  and {} more of [{check}]", findings.len() - most));
         }
@@ -48,4 +49,14 @@ pub(super) fn summary(report: &Report) -> String {
     let body: String =
         lines.iter().map(|line| format!("  {}\n", line.replace('\n', "\n    "))).collect();
     format!("{}\n{body}", headline(report))
+}
+
+/// The last of them, which lead up to the finding.
+fn events(finding: &Finding) -> impl Iterator<Item = String> {
+    let left_out = finding.events.len().saturating_sub(MOST_EVENTS);
+    let note =
+        (left_out > 0).then(|| format!("({left_out} earlier events are in the report files)"));
+    note.into_iter()
+        .chain(finding.events[left_out..].iter().map(event_line))
+        .map(|it| format!("    {it}"))
 }

@@ -34,7 +34,7 @@ impl Deadlines {
     pub(crate) fn set(&mut self, duties: Duties) {
         let mut earlier = std::mem::take(&mut self.clocks);
         for (key, duty) in duties {
-            let clock = match earlier.remove(&key) {
+            let clock = match earlier.remove(&key).filter(|it| it.duty.round == duty.round) {
                 Some(running) => Clock { duty, ..running },
                 None => Clock { duty, age_ms: 0, stalled_ms: 0, reported: false },
             };

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Moment, Tally, Write, pods::is_queued, reservation::unready_check};
+use super::{Moment, Tally, Write, leak, pods::is_queued, reservation::unready_check};
 use crate::{
     Check,
+    jobs::{self, Framework, Stage},
     ledger::Ledger,
     object::{Object, ObjectId},
     placement::Placement,
@@ -18,6 +19,8 @@ pub(crate) struct Duty {
     pub(crate) problem: String,
     /// Whether its time runs only while a manager leads.
     pub(crate) needs_leader: bool,
+    /// Its time starts over when this changes.
+    pub(crate) round: u64,
 }
 
 pub(crate) type Duties = BTreeMap<(Check, ObjectId), Duty>;
@@ -26,22 +29,29 @@ pub(crate) fn open(now: Moment) -> Duties {
     let mut duties = Duties::new();
     for job in &now.intents.must_start {
         let problem = format!("must be admitted and start, and {}", why_waiting(now, job));
-        duties.insert((Check::StartedInTime, job.clone()), Duty { problem, needs_leader: false });
+        duties.insert(
+            (Check::StartedInTime, job.clone()),
+            Duty { problem, needs_leader: false, round: 0 },
+        );
     }
     let ledger = Ledger::new(now.world, now.world.all("Workload"));
     let config = now.world.manager_config(now.ms);
     let placement = Placement { world: now.world, ledger: &ledger, config };
     let mut owe = |check, object: &Value, problem: Option<String>| {
         if let Some(problem) = problem {
-            duties.entry((check, object.id())).or_insert(Duty { problem, needs_leader: true });
+            duties.entry((check, object.id())).or_insert(Duty {
+                problem,
+                needs_leader: true,
+                round: 0,
+            });
         }
     };
     for workload in now.world.all("Workload") {
         owe(Check::AdmittedInTime, workload, unadmitted(now, &placement, workload));
-        owe(Check::QuotaReturned, workload, leaked(now, workload));
+        owe(Check::QuotaReturned, workload, leak::of(now, workload));
     }
-    for job in now.world.all("Job").filter(|job| is_queued(now, job) && is_live(job)) {
-        let workloads: Vec<_> = now.world.owned_by(job, "Workload").collect();
+    for job in now.world.jobs().filter(|job| is_queued(now, job) && wants_to_run(job)) {
+        let workloads: Vec<_> = now.world.parts(job.uid(), "Workload").collect();
         let suspended = job.at("spec.suspend") == true;
         let stuck =
             suspended && workloads.iter().any(|it| work::is_admitted(it) && !it.is("Evicted"));
@@ -59,7 +69,7 @@ pub(crate) fn on_write(now: Moment, write: Write, tally: &mut Tally) {
     let became =
         |holds: fn(&Value) -> bool| write.new.is_some_and(holds) && !write.old.is_some_and(holds);
     let check = match write.id.kind.as_str() {
-        "Job" if became(work::job_has_ended) && write.new.is_some_and(|it| is_queued(now, it)) => {
+        _ if write.new.is_some_and(|it| is_queued(now, it)) && became(jobs::has_ended) => {
             Check::QuotaReturned
         }
         "Workload"
@@ -80,13 +90,19 @@ pub(crate) fn has_started(now: Moment, job: &ObjectId) -> bool {
     let ran = |pod: &Value| matches!(pod.text("status.phase"), "Running" | "Succeeded");
     // Pods that run outside Kueue prove nothing about it.
     now.world.get(job).is_some_and(|job| {
-        now.world.owned_by(job, "Pod").any(ran)
-            && now.world.owned_by(job, "Workload").any(|it| it.is("Admitted"))
+        now.world.parts(job.uid(), "Pod").any(ran)
+            && now.world.parts(job.uid(), "Workload").any(|it| it.is("Admitted"))
     })
 }
 
-fn is_live(job: &Value) -> bool {
-    !work::job_has_ended(job) && !job.is_terminating()
+/// Kueue suspends the jobs that it holds back. The Apache operator's are suspended to stay out of
+/// the queue, and stay out of it while they wait to restart.
+fn wants_to_run(job: &Value) -> bool {
+    match Stage::of(Some(job)) {
+        Stage::Active => jobs::state(job) != "ScheduledToRestart",
+        Stage::Suspended | Stage::Stopping => !Framework::of(job).is_some_and(Framework::is_apache),
+        Stage::Ended | Stage::BeingDeleted | Stage::Gone => false,
+    }
 }
 
 fn managers_word(workload: &Value) -> &str {
@@ -96,7 +112,7 @@ fn managers_word(workload: &Value) -> &str {
 
 fn why_waiting(now: Moment, job: &ObjectId) -> String {
     let Some(job) = now.world.get(job) else { return "the job does not exist".into() };
-    match now.world.owned_by(job, "Workload").next() {
+    match now.world.parts(job.uid(), "Workload").next() {
         None => "it has no Workload".into(),
         Some(workload) if work::is_admitted(workload) => "no pod of it runs".into(),
         Some(workload) => format!("its Workload is not admitted ({})", managers_word(workload)),
@@ -111,25 +127,6 @@ fn unadmitted<'a>(now: Moment, placement: &Placement<'a>, workload: &'a Value) -
     }
     let queue = placement.must_admit(workload)?;
     Some(format!("fits in {} and is not admitted ({})", queue.id(), managers_word(workload)))
-}
-
-fn leaked(now: Moment, workload: &Value) -> Option<String> {
-    let owner =
-        workload.controller().filter(|it| it["kind"] == "Job" && work::holds_quota(workload))?;
-    let fate = match now.world.owner_of(workload) {
-        Some(job) if !work::job_has_ended(job) => return None,
-        Some(_) => "has ended",
-        None => "is gone",
-    };
-    let may_run = |pod: &Value| {
-        pod.controller().is_some_and(|it| it["uid"] == owner["uid"]) && !work::pod_has_ended(pod)
-    };
-    (!now.world.all("Pod").any(may_run)).then(|| {
-        let (queue, job) = (work::cluster_queue(workload), owner.text("name"));
-        format!(
-            "holds quota in ClusterQueue/{queue}, though Job {job} {fate} and no pod of it runs"
-        )
-    })
 }
 
 fn misreported(now: Moment, ledger: &Ledger, queue: &Value) -> Option<String> {

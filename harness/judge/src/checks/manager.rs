@@ -6,7 +6,7 @@ use super::{Intents, Moment, Tally};
 use crate::{
     Check,
     diff::differences,
-    object::{Object, pick},
+    object::{Object, pick, take},
     placement::blocks_admission,
     release::Subject,
 };
@@ -49,13 +49,19 @@ pub(crate) fn trusted_settings(now: Moment) -> Value {
     let mut settings = pick(config, &["resources", "managedJobsNamespaceSelector"]);
     settings["manageJobsWithoutQueueName"] = json!(config["manageJobsWithoutQueueName"] == true);
     settings["waitForPodsReady"] = json!({"blockAdmission": blocks_admission(config)});
+    settings["queuesSpark"] = json!(now.queues_spark);
     settings
 }
 
 pub(crate) fn settings_kept(before: &Value, after: &Value, intents: &Intents, tally: &mut Tally) {
     tally.exercise(Check::SettingsKept);
+    // To begin to queue Spark excuses nothing, and to cease would.
+    let queued_spark = before["queuesSpark"] == true;
     let [before, after] = [before, after].map(|settings| {
         let mut settings = settings.clone();
+        if !queued_spark {
+            take(&mut settings, "queuesSpark");
+        }
         if let Some(Value::Array(excluded)) =
             settings.pointer_mut("/resources/excludeResourcePrefixes")
         {

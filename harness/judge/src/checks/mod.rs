@@ -3,21 +3,28 @@
 pub(crate) mod deadlines;
 pub(crate) mod disturbance;
 pub(crate) mod duties;
+pub(crate) mod grace;
+mod leak;
 pub(crate) mod manager;
+mod overlap;
 pub(crate) mod pods;
 pub(crate) mod preservation;
+pub(crate) mod release;
 pub(crate) mod reservation;
+pub(crate) mod rules;
+pub(crate) mod spark_charge;
 pub(crate) mod storage;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use crate::{
-    Check, Finding, Severity,
+    Check, Family, Finding, Milestone, Severity,
     history::Intent,
     object::{Object, ObjectId},
-    release::Deviation,
+    release::{Deviation, SparkArithmetic},
     world::World,
 };
 
@@ -27,6 +34,10 @@ pub(crate) struct Moment<'a> {
     pub(crate) world: &'a World,
     pub(crate) intents: &'a Intents,
     pub(crate) ms: u64,
+    /// That of the release that last led.
+    pub(crate) spark_arithmetic: Option<SparkArithmetic>,
+    /// Whether the manager that last led queues Kubeflow's applications.
+    pub(crate) queues_spark: bool,
 }
 
 /// One write. The world of its moment already holds `new`.
@@ -47,6 +58,9 @@ pub(crate) struct Intents {
     pub(crate) excluded: BTreeSet<String>,
     pub(crate) must_start: BTreeSet<ObjectId>,
     pub(crate) must_wait: BTreeSet<ObjectId>,
+    pub(crate) stopped: BTreeSet<ObjectId>,
+    pub(crate) bypassing: BTreeSet<ObjectId>,
+    pub(crate) added: BTreeSet<ObjectId>,
 }
 
 impl Intents {
@@ -58,6 +72,10 @@ impl Intents {
             Intent::Excludes(resource) => self.excluded.insert(resource),
             Intent::MustStart(job) => self.must_start.insert(job),
             Intent::MustWait(job) => self.must_wait.insert(job),
+            Intent::Stops(job) => self.stopped.insert(job),
+            Intent::Bypasses(job) => self.bypassing.insert(job),
+            Intent::Adds(object) => self.added.insert(object),
+            Intent::Rule { .. } | Intent::Claims(_) | Intent::RuleEnds => false,
         };
     }
 
@@ -67,6 +85,8 @@ impl Intents {
         self.deleted.clear();
         self.replaced.clear();
         self.excluded.clear();
+        self.stopped.clear();
+        self.added.clear();
     }
 
     pub(crate) fn deletes(&self, object: &Value) -> bool {
@@ -85,8 +105,10 @@ pub(crate) struct Tally {
     pub(crate) doubts: Vec<String>,
     pub(crate) revision: i64,
     pub(crate) step: String,
-    /// Those of the release that last led.
+    /// Those of the release that last led, and of the operators.
     pub(crate) known_deviations: Vec<Deviation>,
+    /// What has happened to each Workload, its job and its pods since it last got quota.
+    pub(crate) timelines: BTreeMap<String, Vec<Milestone>>,
     said: BTreeSet<(Check, String, String)>,
 }
 
@@ -95,35 +117,50 @@ impl Tally {
         *self.exercised.entry(check).or_default() += 1;
     }
 
+    /// Says a thing once, however many writes show it.
     pub(crate) fn violation(&mut self, check: Check, object: impl ToString, message: String) {
-        self.add(Severity::Violation, check, object.to_string(), message);
+        if self.said.insert((check, object.to_string(), message.clone())) {
+            self.open_violation(check, object, message);
+        }
     }
 
     pub(crate) fn note(&mut self, check: Check, object: impl ToString, message: String) {
-        self.add(Severity::Note, check, object.to_string(), message);
+        if self.said.insert((check, object.to_string(), message.clone())) {
+            self.open_note(check, object, message);
+        }
     }
 
-    fn add(&mut self, severity: Severity, check: Check, object: String, message: String) {
-        if !self.said.insert((check, object.clone(), message.clone())) {
-            return;
+    /// Returns the finding's index, by which its size and later events can be added.
+    fn open_violation(&mut self, check: Check, object: impl ToString, message: String) -> usize {
+        let index = self.open_note(check, object, message);
+        let finding = &mut self.findings[index];
+        finding.severity = Severity::Violation;
+        let mut known = self.known_deviations.iter();
+        if let Some(known) = known.find(|it| finding.matches(it.check, &it.object, &it.message)) {
+            finding.severity = Severity::Deviation;
+            finding.deviation = Some(known.id.clone());
+            finding.known_as =
+                Some(format!("{} See {}.", known.about, known.reference).trim().into());
         }
-        let mut finding = Finding {
+        index
+    }
+
+    fn open_note(&mut self, check: Check, object: impl ToString, message: String) -> usize {
+        let object = object.to_string();
+        let events = self.timelines.get(&object).filter(|_| check.family() == Family::Release);
+        self.findings.push(Finding {
             family: check.family(),
             check,
-            severity,
+            severity: Severity::Note,
+            events: events.cloned().unwrap_or_default(),
             object,
             message,
             revision: self.revision,
             step: self.step.clone(),
             deviation: None,
+            known_as: None,
             expected: false,
-        };
-        let mut known = self.known_deviations.iter().filter(|_| severity == Severity::Violation);
-        if let Some(known) = known.find(|it| finding.matches(it.check, &it.object, &it.message)) {
-            finding.severity = Severity::Deviation;
-            finding.deviation = Some(known.id.clone());
-            finding.message += &format!(" (known as {}: {})", known.id, known.reference);
-        }
-        self.findings.push(finding);
+        });
+        self.findings.len() - 1
     }
 }

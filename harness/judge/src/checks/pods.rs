@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Moment, Tally, Write, reservation::queue_of};
+use super::{Moment, Tally, Write, reservation::queue_of, spark_charge};
 use crate::{
     Check,
+    jobs::Framework,
     object::{Object, QUEUE_LABEL},
     placement::selects,
     work::{self, Requests},
@@ -18,14 +19,21 @@ pub(crate) struct Pods {
     unadmitted_ms: BTreeMap<String, u64>,
 }
 
-/// Whether Kueue is to queue this Job.
+/// Whether this is a job that must go through Kueue.
 pub(crate) fn is_queued(now: Moment, job: &Value) -> bool {
+    let Some(framework) = Framework::of(job).filter(|_| job.label(QUEUE_LABEL).is_some()) else {
+        return false;
+    };
     let config = now.world.manager_config(now.ms);
     let namespace = now.world.find("Namespace", "", job.namespace());
     let selector = config.at("managedJobsNamespaceSelector");
     let in_scope = selector.is_null()
         || namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")));
-    job.kind() == "Job" && job.label(QUEUE_LABEL).is_some() && in_scope
+    match framework {
+        Framework::Batch => in_scope,
+        Framework::Kubeflow => in_scope && now.queues_spark,
+        _ => !now.intents.bypassing.contains(&job.id()),
+    }
 }
 
 impl Pods {
@@ -48,21 +56,28 @@ impl Pods {
         if let Some(job) = unadmitted.and_then(Object::controller) {
             self.unadmitted_ms.insert(job.text("uid").into(), now.ms);
         }
-        if let Some(job) = write.new.and_then(|workload| now.world.owner_of(workload)) {
+        if let Some(job) = write.new.and_then(|workload| now.world.job_of(workload)) {
             charge_covers_pods(now, job, tally);
         }
     }
 
     fn on_pod(&self, now: Moment, write: Write, tally: &mut Tally) {
-        let job = write.new.and_then(|pod| now.world.owner_of(pod));
+        let job = write.new.and_then(|pod| now.world.job_of(pod));
         let Some(job) = job.filter(|job| is_queued(now, job)) else { return };
         if write.old.is_none() {
             tally.exercise(Check::AdmittedBeforePods);
             let just_lost = self.unadmitted_ms.get(job.uid());
             let just_lost = just_lost.is_some_and(|ms| now.ms.saturating_sub(*ms) <= self.stale_ms);
-            if !just_lost && !now.world.owned_by(job, "Workload").any(work::is_admitted) {
-                let no_leader = now.world.leaders(now.ms).next().is_none();
-                let when = if no_leader { ", while no manager led" } else { "" };
+            let workloads = || now.world.parts(job.uid(), "Workload");
+            if !just_lost && !workloads().any(work::is_admitted) {
+                let mut endings = workloads().filter_map(|it| it.condition("Finished"));
+                let when = if now.world.leaders(now.ms).next().is_none() {
+                    ", while no manager led"
+                } else if endings.any(|it| it.text("message").contains("spark-submit")) {
+                    ", after a failed submission had finished the one that it had"
+                } else {
+                    ""
+                };
                 let message = format!("has pod {} with no admitted Workload{when}", write.id.name);
                 tally.violation(Check::AdmittedBeforePods, job.id(), message);
             }
@@ -73,14 +88,14 @@ impl Pods {
 
 fn charge_covers_pods(now: Moment, job: &Value, tally: &mut Tally) {
     let workloads: Vec<_> =
-        now.world.owned_by(job, "Workload").filter(|it| work::holds_quota(it)).collect();
+        now.world.parts(job.uid(), "Workload").filter(|it| work::holds_quota(it)).collect();
     let Some(workload) = workloads.first() else { return };
     let (mut asked, mut charged) = (Requests::new(), Requests::new());
-    for pod in now.world.owned_by(job, "Pod").filter(|pod| work::pod_is_running(pod)) {
+    for pod in now.world.parts(job.uid(), "Pod").filter(|pod| work::pod_is_running(pod)) {
         work::add(&mut asked, work::pod_requests(&pod["spec"]));
     }
-    for ((_, resource), amount) in workloads.iter().flat_map(|it| work::charge(it)) {
-        *charged.entry(resource).or_default() += amount;
+    for workload in &workloads {
+        work::add(&mut charged, work::by_resource(work::charge(workload)));
     }
     let config = now.world.manager_config(now.ms);
     let queue = queue_of(now.world, workload);
@@ -92,8 +107,10 @@ fn charge_covers_pods(now: Moment, job: &Value, tally: &mut Tally) {
     for (resource, asked) in asked {
         let charged = charged.get(&resource).copied().unwrap_or_default();
         if asked > charged {
-            let message =
-                format!("is charged {charged} {resource}, and its running pods ask for {asked}");
+            let explained = spark_charge::explain_shortfall(now, job, &resource, charged, asked);
+            let message = explained.unwrap_or_else(|| {
+                format!("is charged {charged} {resource}, and its running pods ask for {asked}")
+            });
             tally.violation(Check::ChargeCoversPods, workload.id(), message);
         }
     }

@@ -32,7 +32,7 @@ pub(crate) fn compare(
     }
     for added in after.into_values() {
         hop.changes.add(added, "added");
-        if added.kind() != "Workload" {
+        if added.kind() != "Workload" && !intents.added.contains(&added.id()) {
             hop.tally.note(Check::ObjectsKept, added.id(), "is new".into());
         }
     }

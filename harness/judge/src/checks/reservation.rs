@@ -64,8 +64,8 @@ impl Reservations {
             self.right_queue(now, workload, tally);
             if now
                 .world
-                .owner_of(workload)
-                .is_some_and(|job| now.intents.must_wait.contains(&job.id()))
+                .job_ref(workload)
+                .is_some_and(|job| now.intents.must_wait.contains(&job.id))
             {
                 let message = format!(
                     "must wait, and got quota in ClusterQueue/{}",

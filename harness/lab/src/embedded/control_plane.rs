@@ -50,14 +50,28 @@ impl<'a> ControlPlane<'a> {
                 Err(error) => return Err(error),
             }
         };
-        let common = format!("--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0");
-        self.spawn("kube-scheduler", &common)?;
+        self.spawn_client("kube-scheduler", "")?;
+        self.restart_controller_manager().await?;
+        Ok((api, port))
+    }
+
+    pub(super) async fn restart_controller_manager(&mut self) -> Result<()> {
+        let program = "kube-controller-manager";
+        if let Some((_, mut old)) = self.children.pop_if(|(name, _)| *name == program) {
+            old.kill().await?;
+        }
         // No kubelet sends heartbeats, so nodes must not be judged by them.
         let own = "--controllers=*,-node-lifecycle-controller --root-ca-file=ca.crt \
             --service-account-private-key-file=service-accounts.key --flex-volume-plugin-dir=plugins \
             --kube-api-qps=200 --kube-api-burst=400";
-        self.spawn("kube-controller-manager", &format!("{common} {own}"))?;
-        Ok((api, port))
+        self.spawn_client(program, own)
+    }
+
+    fn spawn_client(&mut self, program: &'static str, own: &str) -> Result<()> {
+        self.spawn(
+            program,
+            &format!("--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0 {own}"),
+        )
     }
 
     /// Only Unix sockets in a private folder: etcd has no other access control here.

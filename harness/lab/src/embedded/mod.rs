@@ -21,8 +21,12 @@ use std::{
 };
 
 pub use agent::try_sandbox;
-pub(crate) use agent::{EXIT_CODE, forward};
+pub(crate) use agent::{EXIT_CODE, HARNESS, HOLD, forward};
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 pub(crate) use owned_folder::OwnedFolder;
 use serde::{Deserialize, Serialize};
 pub(crate) use supervisor::supervise;
@@ -47,12 +51,15 @@ pub(crate) struct Order {
     pub(crate) logs: PathBuf,
 }
 
-/// An image of one program.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Image {
+    /// One program, which runs on the host's libraries, or the folder of a whole image's layers.
     pub(crate) program: PathBuf,
     pub(crate) entry_point: String,
     pub(crate) environment: BTreeMap<String, String>,
+    pub(crate) working_folder: Option<String>,
+    /// More files to read, as sources and targets. A relative source is in the cluster's folder.
+    pub(crate) mounts: Vec<(PathBuf, PathBuf)>,
 }
 
 /// A Unix socket in a folder whose path may be longer than a socket's address can be.
@@ -119,6 +126,11 @@ impl Cluster {
     fn tell(&mut self, line: &str) -> Result<()> {
         let input = self.supervisor.as_mut().and_then(|it| it.stdin.as_mut());
         Ok(writeln!(input.context("the supervisor has ended")?, "{line}")?)
+    }
+
+    pub(crate) fn restart_controller_manager(&self) -> Result<()> {
+        let supervisor = self.supervisor.as_ref().context("the supervisor has ended")?;
+        Ok(kill(Pid::from_raw(supervisor.id().try_into()?), Signal::SIGUSR1)?)
     }
 
     /// Private to the user, and removed with the cluster.

@@ -20,6 +20,7 @@ pub(crate) async fn supervise() -> Result<()> {
     prctl::set_child_subreaper(true)?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut restart = signal(SignalKind::user_defined1())?;
     let mut input = BufReader::new(stdin()).lines();
     let order: Order = serde_json::from_str(&input.next_line().await?.context("no order came")?)?;
     let folder = OwnedFolder::create(&env::temp_dir())?;
@@ -31,8 +32,16 @@ pub(crate) async fn supervise() -> Result<()> {
         let (api, port) = plane.start().await?;
         let agent = Agent::start(api, port, &order).await?;
         writeln!(std::io::stdout(), "{}", serde_json::to_string(folder.path())?)?;
+        let tend = async {
+            loop {
+                tokio::select! {
+                    failure = plane.failure() => return failure,
+                    _ = restart.recv() => plane.restart_controller_manager().await?,
+                }
+            }
+        };
         tokio::select! {
-            failure = plane.failure() => failure,
+            failure = tend => failure,
             failure = agent.run() => failure,
         }
     };

@@ -29,8 +29,7 @@ impl Bench {
         let program = files.path().join("controller");
         fs::write(&program, CONTROLLER).unwrap();
         fs::set_permissions(&program, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-        let image =
-            Image { program, entry_point: "/controller".into(), environment: BTreeMap::new() };
+        let image = Image { program, entry_point: "/controller".into(), ..Image::default() };
         let tools = store.tools(Settings::default().offline).await.unwrap();
         let order = Order {
             tools,

@@ -1,11 +1,8 @@
-//! `replace-alpha-crds` and `migrate-storage`, and applying CRDs outside any release.
+//! `replace-alpha-crds` and `migrate-storage`.
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use queueproof_judge::{
-    history::Intent,
-    object::{Object, put},
-};
+use queueproof_judge::{history::Intent, object::Object};
 use serde_json::{Value, json};
 
 use super::{KUEUE, Migration, Refusal};
@@ -19,7 +16,6 @@ use crate::{
 /// The objects that `install-kueue` restores.
 pub(super) const REPLACED: &str = "replaced.json";
 const ALPHA_KINDS: [&str; 2] = ["Cohort", "Topology"];
-const CA_BUNDLE: &str = "spec.conversion.webhook.clientConfig.caBundle";
 
 impl Migration<'_> {
     pub(super) async fn replace_alpha_crds(&self) -> Result<()> {
@@ -42,7 +38,7 @@ impl Migration<'_> {
         }
         let mut crds = KueueChart::of(self.lab, &self.bridge, KUEUE).await?.crds()?;
         crds.retain(|crd| ALPHA_KINDS.contains(&crd.text("spec.names.kind")));
-        self.apply_crds(&crds).await
+        self.lab.apply_crds(&crds).await
     }
 
     /// Deletes objects that will be made again. No controller runs that would remove a finalizer.
@@ -62,38 +58,6 @@ impl Migration<'_> {
             self.lab.until(&format!("{} to go", object.id()), gone).await
         };
         try_join_all(objects.iter().map(delete)).await.map(drop)
-    }
-
-    pub(super) async fn apply_crds(&self, crds: &[Value]) -> Result<()> {
-        try_join_all(crds.iter().map(|crd| self.apply_crd(crd))).await.map(drop)
-    }
-
-    /// Replaces the whole spec. A merge would keep the old chart's conversion webhook on kinds that
-    /// must have none.
-    async fn apply_crd(&self, crd: &Value) -> Result<()> {
-        let (api, what) = (&self.lab.api, format!("CRD {} to be applied", crd.name()));
-        let apply = async || {
-            let Some(live) = api.find(&Kind::crd(), "", crd.name()).await? else {
-                return api.create(crd).await;
-            };
-            let mut crd = crd.clone();
-            crd["metadata"]["resourceVersion"] = live.at("metadata.resourceVersion").clone();
-            let [ours, theirs] = [&crd, &live]
-                .map(|it| it.text("spec.conversion.webhook.clientConfig.service.namespace"));
-            if ours == theirs && live.has(CA_BUNDLE) {
-                put(&mut crd, CA_BUNDLE, live.at(CA_BUNDLE).clone());
-            }
-            api.replace(&crd).await
-        };
-        self.lab.until(&what, apply).await?;
-        let established = async || {
-            ensure!(
-                api.get(&Kind::crd(), "", crd.name()).await?.is("Established"),
-                "it is not established"
-            );
-            Ok(())
-        };
-        self.lab.until(&what, established).await
     }
 
     pub(super) async fn migrate_storage(&self) -> Result<()> {

@@ -59,7 +59,7 @@ impl Migration<'_> {
             flavors.retain(|flavor| flavor.has(TOPOLOGY_NAME));
             self.force_delete(&flavors).await?;
         }
-        self.apply_crds(&chart.crds()?).await?;
+        lab.apply_crds(&chart.crds()?).await?;
         self.remove_leftover_roles().await?;
         let mut values = base_values();
         json_patch::merge(&mut values, &chart.image_values);

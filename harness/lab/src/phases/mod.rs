@@ -15,11 +15,9 @@ use serde::Serialize;
 
 use crate::{
     Lab, Platform,
-    helm::Installation,
+    kueue::KUEUE,
     platform::{BUNDLED, KUEUE_ON},
 };
-
-const KUEUE: Installation = Installation { name: "kueue", namespace: "kueue-system" };
 
 /// One step of the runbook. Each can be run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

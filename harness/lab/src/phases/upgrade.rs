@@ -31,7 +31,7 @@ impl Migration<'_> {
             try_join_all(kueue_kinds().map(|kind| self.drop_old_managed_fields(kind, release)))
                 .await?;
         }
-        self.apply_crds(&crds).await?;
+        lab.apply_crds(&crds).await?;
         lab.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-values"]).await?;
         manager::until_serving(lab, KUEUE.namespace, &self.target).await
     }

@@ -8,11 +8,8 @@ use queueproof_judge::{
 use serde_json::{Value, json};
 
 use super::Refusal;
+use crate::kueue::{CONFIG, GATE_FLAGS, add_to_list, queue_spark, set_gate};
 
-const CONFIG: &str = "managerConfig.controllerManagerConfigYaml";
-const GATE_FLAGS: &str = "controllerManager.featureGates";
-const SPARK_GATE: &str = "SparkApplicationIntegration";
-const SPARK_FRAMEWORK: &str = "sparkoperator.k8s.io/sparkapplication";
 const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
 pub(super) const DISK: &str = "ephemeral-storage";
 const EXCLUDED: &str = "resources.excludeResourcePrefixes";
@@ -34,37 +31,18 @@ pub(super) fn for_upgrade(
             "the manager's configuration is {found:?}, and must be {wanted}"
         )));
     }
-    let mut gates = vec![(SPARK_GATE, true)];
+    queue_spark(&mut values, &mut config);
     let flag = values.list(GATE_FLAGS).iter().find(|gate| gate["name"] == TOPOLOGY_GATE);
     if flag.is_some_and(|it| it["enabled"] == false)
         || config["featureGates"][TOPOLOGY_GATE] == false
     {
-        gates.extend(target.topology_gates.iter().map(|gate| (gate.as_str(), false)));
+        for gate in &target.topology_gates {
+            set_gate(&mut values, &mut config, gate, false);
+        }
     }
-    for (name, enabled) in gates {
-        set_gate(&mut values, &mut config, name, enabled);
-    }
-    add_to_list(&mut config, "integrations.frameworks", SPARK_FRAMEWORK);
     apply_disk_policy(&mut config, queues)?;
     put(&mut values, CONFIG, json!(yaml::print(&config).map_err(unreadable)?));
     Ok(values)
-}
-
-/// Kueue does not start with gates in both its file and its flags.
-fn set_gate(values: &mut Value, config: &mut Value, name: &str, enabled: bool) {
-    if config.entries("featureGates").next().is_some() {
-        config["featureGates"][name] = json!(enabled);
-    } else {
-        let others = values.list(GATE_FLAGS).iter().filter(|gate| gate["name"] != name).cloned();
-        let gates = others.chain([json!({"name": name, "enabled": enabled})]).collect();
-        put(values, GATE_FLAGS, gates);
-    }
-}
-
-fn add_to_list(config: &mut Value, path: &str, item: &str) {
-    if !config.list(path).contains(&json!(item)) {
-        put(config, path, [config.list(path), &[json!(item)]].concat().into());
-    }
 }
 
 /// Unless disk is left out of quota, a job that asks for it waits for ever in a queue that does not
@@ -94,8 +72,10 @@ fn apply_disk_policy(config: &mut Value, queues: &[Value]) -> Result<(), Refusal
 
 #[cfg(test)]
 mod tests {
+    use queueproof_judge::jobs::SPARK_FRAMEWORK;
+
     use super::*;
-    use crate::store::Table;
+    use crate::{kueue::SPARK_GATE, store::Table};
 
     fn with_config(config: &str) -> Value {
         let text = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\n{config}");

@@ -9,8 +9,9 @@ use std::{fs::File, path::Path, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use etcd::{Etcd, WatchResponse};
-use queueproof_judge::{folder::Manifest, history::Event, judge::Judge};
+use queueproof_judge::{claim::Sign, folder::Manifest, history::Event, judge::Judge};
 use redact::Redactor;
+use serde_json::Value;
 use tape::Tape;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -27,6 +28,7 @@ const ETCD_DEADLINE: Duration = Duration::from_secs(60);
 enum Request {
     Append(Event, oneshot::Sender<()>),
     Undecided(oneshot::Sender<Vec<String>>),
+    Witnesses(Sign, oneshot::Sender<Option<Vec<Value>>>),
 }
 
 /// Dropping it without [`Event::End`] leaves a history that is cut short.
@@ -65,6 +67,12 @@ impl Recorder {
     /// What the controllers owe and still have time for.
     pub(crate) async fn undecided(&self) -> Result<Vec<String>> {
         self.ask(Request::Undecided).await
+    }
+
+    /// The objects that make a sign true now, as the history holds them.
+    pub(crate) async fn witnesses(&self, sign: &Sign) -> Result<Vec<Value>> {
+        let found = self.ask(|answer| Request::Witnesses(sign.clone(), answer)).await?;
+        found.with_context(|| format!("it is not true that {sign}"))
     }
 }
 
@@ -109,6 +117,9 @@ async fn record(
                 }
             }
             Some(Request::Undecided(answer)) => drop(answer.send(tape.undecided())),
+            Some(Request::Witnesses(sign, answer)) => {
+                drop(answer.send(tape.judge.witnesses(&sign)))
+            }
             None => {}
         }
     }

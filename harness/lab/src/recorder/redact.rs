@@ -3,6 +3,7 @@
 use anyhow::Result;
 use queueproof_judge::{
     history::MASK,
+    jobs,
     object::{GROUP, Object, pick, put, take},
     yaml,
 };
@@ -10,8 +11,15 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// The etcd keys whose values are read. Secrets are not among them.
-const RECORDED: [&str; 9] = [
+const RECORDED: [&str; 16] = [
     "/registry/kueue.x-k8s.io/",
+    "/registry/sparkoperator.k8s.io/sparkapplications/",
+    "/registry/spark.apache.org/",
+    "/registry/statefulsets/",
+    "/registry/services/specs/",
+    "/registry/networkpolicies/",
+    "/registry/poddisruptionbudgets/",
+    "/registry/events/",
     "/registry/apiextensions.k8s.io/customresourcedefinitions/",
     "/registry/jobs/",
     "/registry/pods/",
@@ -50,8 +58,10 @@ const POD: [&str; 15] = [
 ];
 
 /// The settings of the manager that bear on admission.
-const MANAGER_CONFIG: [&str; 9] = [
+const MANAGER_CONFIG: [&str; 11] = [
     "apiVersion",
+    "integrations.frameworks",
+    "integrations.externalFrameworks",
     "resources",
     "featureGates",
     "fairSharing",
@@ -64,7 +74,10 @@ const MANAGER_CONFIG: [&str; 9] = [
 
 /// Maps in which users write what they like.
 const FREE_FORM: [&str; 5] = ["annotations", "labels", "parameters", "sparkConf", "hadoopConf"];
-const CREDENTIAL_WORDS: [&str; 9] = [
+const CREDENTIAL_WORDS: [&str; 12] = [
+    "javaoptions",
+    "driverenv",
+    "executorenv",
     "password",
     "passwd",
     "secret",
@@ -119,6 +132,14 @@ impl Redactor {
                 object = only(&object, &[]);
                 object["managerConfig"] = config;
             }
+            "Event" if object.text("involvedObject.kind").starts_with("Spark") => {
+                object = only(&object, &["involvedObject", "type", "reason"]);
+            }
+            "Event" => return None,
+            "StatefulSet" | "Service" | "NetworkPolicy" | "PodDisruptionBudget" => {
+                jobs::named_by(&object)?;
+                object = only(&object, &["metadata.labels", "metadata.ownerReferences"]);
+            }
             "Pod" => {
                 object = only(&object, &POD);
                 for containers in ["spec.containers", "spec.initContainers"] {
@@ -147,9 +168,13 @@ impl Redactor {
                                 .filter_map(|it| it.get_mut("value"))
                                 .for_each(|it| self.mask(it));
                         }
-                        ("args" | "command", Value::Array(words)) => {
+                        ("args" | "command" | "arguments" | "driverArgs", Value::Array(words)) => {
                             words.iter_mut().for_each(|it| self.mask(it))
                         }
+                        ("envVars", Value::Object(variables)) => {
+                            variables.values_mut().for_each(|it| self.mask(it))
+                        }
+                        ("javaOptions", options) => self.mask(options),
                         (name, Value::Object(settings)) if FREE_FORM.contains(&name) => {
                             let hidden =
                                 settings.iter_mut().filter(|(key, _)| is_credential_like(key));

@@ -28,7 +28,7 @@ pub(super) struct Tape {
     file: BufWriter<File>,
     redactor: Redactor,
     /// Follows the history as it is written, to tell what the controllers still owe.
-    judge: Judge,
+    pub(super) judge: Judge,
     recorded: HashMap<String, ObjectId>,
     start: Instant,
     pulse: Instant,

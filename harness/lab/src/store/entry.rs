@@ -7,22 +7,42 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use queueproof_judge::{
     folder::{FORMAT, read_versioned},
     object::Object,
-    release::{Origin, Release},
+    release::{Origin, Program, Release},
     yaml,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Store, files};
+use super::{Store, files, layers};
 use crate::{BadInput, embedded::OwnedFolder};
 
 pub(super) const MANAGER: &str = "manager";
 pub(super) const CHART: &str = "chart";
 const RECORD: &str = "entry.json";
+
+/// The files of a build that is to be added.
+pub struct LocalBuild {
+    pub binary: Option<PathBuf>,
+    /// In place of a binary, for a program that needs its whole image.
+    pub root: Option<PathBuf>,
+    pub chart: Option<PathBuf>,
+    pub label: Option<String>,
+}
+
+/// Spark runs inside an operator's pod, and so has no chart.
+fn parts_of(release: &Release) -> &'static [&'static str] {
+    if release.program == Program::Spark { &[MANAGER] } else { &[MANAGER, CHART] }
+}
+
+/// What `artifacts add` takes for a release.
+pub(super) fn add_flags(release: &Release) -> String {
+    let program = if release.whole_image.is_some() { "--root DIR" } else { "--binary FILE" };
+    format!("{program}{}", if parts_of(release).contains(&CHART) { " --chart DIR" } else { "" })
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -40,7 +60,7 @@ pub struct Entry {
 impl Entry {
     /// Checks that the files are still those that were stored, and that the table still pins them.
     pub fn verify(&self, release: &Release) -> Result<()> {
-        for part in [MANAGER, CHART] {
+        for &part in parts_of(release) {
             let path = self.folder.join(part);
             let recorded = self.digests.get(part).map_or("none", String::as_str);
             files::require_digest(
@@ -82,24 +102,31 @@ impl Store {
         }))
     }
 
-    /// Stores a local manager and chart, in place of an earlier local build of the release.
-    pub fn add(
-        &self,
-        name: &str,
-        binary: &Path,
-        chart: &Path,
-        label: Option<String>,
-    ) -> Result<Entry> {
+    /// Stores a local build, in place of an earlier local build of the release.
+    pub fn add(&self, name: &str, build: LocalBuild) -> Result<Entry> {
         let release = self.table.release(name)?;
+        let is_whole = release.whole_image.is_some();
+        let program = if is_whole { &build.root } else { &build.binary };
+        let needs_chart = parts_of(release).contains(&CHART);
+        let Some(program) = program.as_ref().filter(|_| build.chart.is_some() == needs_chart)
+        else {
+            bail!(BadInput(format!("{name} is added with `{}`", add_flags(release))));
+        };
         let staged = self.stage()?;
         let content = staged.path().join("entry");
         fs::create_dir(&content)?;
         let unusable =
             |path: &Path, error: anyhow::Error| BadInput(format!("{}: {error:#}", path.display()));
-        copy_manager(binary, &content.join(MANAGER)).map_err(|error| unusable(binary, error))?;
-        self.copy_chart(chart, &content.join(CHART), release)
-            .map_err(|error| unusable(chart, error))?;
-        self.publish(release, Origin::Local, label, BTreeMap::new(), &staged)
+        let copied = match is_whole {
+            true => copy_root(program, &content.join(MANAGER), release),
+            false => copy_manager(program, &content.join(MANAGER)),
+        };
+        copied.map_err(|error| unusable(program, error))?;
+        if let Some(chart) = &build.chart {
+            self.copy_chart(chart, &content.join(CHART), release)
+                .map_err(|error| unusable(chart, error))?;
+        }
+        self.publish(release, Origin::Local, build.label, BTreeMap::new(), &staged)
     }
 
     fn copy_chart(&self, from: &Path, to: &Path, release: &Release) -> Result<()> {
@@ -128,7 +155,7 @@ impl Store {
             "the chart's appVersion is {found:?}, and that of {name} is {wanted:?}; {hint}"
         );
         ensure!(
-            chart.join(crate::chart::CRD_TEMPLATES).is_dir(),
+            release.program != Program::Kueue || chart.join(crate::chart::CRD_TEMPLATES).is_dir(),
             "the chart has no {}",
             crate::chart::CRD_TEMPLATES
         );
@@ -145,8 +172,8 @@ impl Store {
         staged: &OwnedFolder,
     ) -> Result<Entry> {
         let (content, folder) = (staged.path().join("entry"), self.place(release, origin));
-        let digest = |part: &str| Ok((part.to_owned(), files::digest_of(&content.join(part))?));
-        let digests = [MANAGER, CHART].into_iter().map(digest).collect::<Result<_>>()?;
+        let digest = |&part: &&str| Ok((part.to_owned(), files::digest_of(&content.join(part))?));
+        let digests = parts_of(release).iter().map(digest).collect::<Result<_>>()?;
         let entry = Entry { format: FORMAT, origin, label, digests, pulled, folder };
         fs::write(content.join(RECORD), serde_json::to_vec_pretty(&entry)?)?;
         fs::create_dir_all(entry.folder.parent().context("the store has no parent")?)?;
@@ -165,4 +192,23 @@ fn copy_manager(from: &Path, to: &Path) -> Result<()> {
     ensure!(magic == b"\x7fELF" || magic.starts_with(b"#!"), "not a Linux executable");
     fs::copy(from, to)?;
     Ok(files::make_executable(to)?)
+}
+
+fn copy_root(from: &Path, to: &Path, release: &Release) -> Result<()> {
+    let entry_point = release.entry_point.trim_start_matches('/');
+    ensure!(fs::metadata(from)?.is_dir(), "not a folder");
+    ensure!(from.join(entry_point).symlink_metadata().is_ok(), "it has no {entry_point}");
+    if release.program == Program::Spark {
+        let version = &release.app_version;
+        let is_core = |jar: fs::DirEntry| {
+            let name = jar.file_name().to_string_lossy().into_owned();
+            name.starts_with("spark-core_") && name.ends_with(&format!("-{version}.jar"))
+        };
+        let mut jars = fs::read_dir(from.join("jars")).into_iter().flatten().flatten();
+        ensure!(
+            jars.any(is_core),
+            "not Spark {version}: its jars folder has no spark-core of that version"
+        );
+    }
+    layers::pack_folder(from, to)
 }

@@ -5,6 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -75,8 +76,14 @@ pub(crate) fn copy_folder(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn make_executable(path: &Path) -> io::Result<()> {
+pub(crate) fn make_executable(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o755))
+}
+
+pub(super) fn http_client() -> reqwest::Result<reqwest::Client> {
+    crate::use_ring();
+    let builder = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
+    builder.read_timeout(Duration::from_secs(60)).build()
 }
 
 /// Writes a download to a file, with progress, and checks its digest.
@@ -112,7 +119,7 @@ pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
     Ok(require_digest(what, digest, &finish(hasher))?)
 }
 
-fn open_archive(path: &Path) -> Result<tar::Archive<Box<dyn Read>>> {
+pub(super) fn open_archive(path: &Path) -> Result<tar::Archive<Box<dyn Read>>> {
     let mut file = BufReader::new(File::open(path)?);
     let reader: Box<dyn Read> = match file.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
@@ -123,10 +130,18 @@ fn open_archive(path: &Path) -> Result<tar::Archive<Box<dyn Read>>> {
 }
 
 /// The path below an archive's root, or nothing if it leaves the root.
-fn below_root(path: &Path) -> Option<PathBuf> {
+pub(super) fn below_root(path: &Path) -> Option<PathBuf> {
     let parts =
         path.components().filter(|part| !matches!(part, Component::CurDir | Component::RootDir));
     parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+}
+
+/// The path that a layer's entry takes away from the layers below, if it is a whiteout.
+pub(super) fn hidden_by(path: &Path) -> Option<PathBuf> {
+    match path.file_name()?.to_str()?.strip_prefix(".wh.")? {
+        ".wh..opq" => path.parent().map(Path::to_owned),
+        name => below_root(&path.with_file_name(name)),
+    }
 }
 
 /// What a layer does to one file.
@@ -144,10 +159,7 @@ pub(super) fn extract(archive: &Path, member: &str, to: &Path) -> Result<Member>
     for entry in open_archive(archive)?.entries()? {
         let entry = entry?;
         let Some(path) = below_root(&entry.path()?) else { continue };
-        let hidden = match path.file_name().and_then(|name| name.to_str()?.strip_prefix(".wh.")) {
-            Some(".wh..opq") => path.parent().map(Path::to_owned),
-            other => other.map(|name| path.with_file_name(name)),
-        };
+        let hidden = hidden_by(&path);
         if path == wanted {
             ensure!(entry.header().entry_type().is_file(), "{member} is not a regular file");
             write_file(to, entry)?;

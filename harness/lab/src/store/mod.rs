@@ -1,7 +1,9 @@
 //! The store: subjects and tools, kept once for every run on the machine.
 
+mod chart_repository;
 mod entry;
 mod files;
+mod layers;
 mod registry;
 mod resolve;
 mod table;
@@ -15,8 +17,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-pub use entry::Entry;
+pub use entry::{Entry, LocalBuild};
 pub(crate) use files::copy_folder;
+pub(crate) use files::make_executable;
+pub(crate) use layers::unpack_layers;
 pub(crate) use resolve::Build;
 pub use table::Table;
 pub use tools::{Tool, Tools};

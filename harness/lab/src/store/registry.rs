@@ -13,9 +13,10 @@ use oci_client::{
 use queueproof_judge::release::{Origin, Pin, Release};
 
 use super::{
-    Entry, Store,
+    Entry, Store, chart_repository,
     entry::{CHART, MANAGER},
     files::{self, Member},
+    layers::layer_path,
 };
 use crate::BadInput;
 
@@ -42,23 +43,25 @@ impl Store {
             }
             locked = entry.pulled;
         }
-        tracing::info!("fetching Kueue {name}");
+        tracing::info!("fetching {}", release.title());
         let staged = self.stage()?;
         let (content, blob) = (staged.path().join("entry"), staged.path().join("blob"));
         fs::create_dir(&content)?;
 
-        let chart = Artifact::find(chart, locked.get("chart")).await?;
-        let layer = chart.manifest.layers.iter().find(|layer| layer.media_type == CHART_LAYER);
-        chart
-            .pull(layer.with_context(|| format!("{} is not a chart", chart.reference))?, &blob)
-            .await?;
+        let chart_digest = match chart.repository.contains("://") {
+            true => chart_repository::pull(chart, locked.get("chart"), &blob).await?,
+            false => Artifact::find(chart, locked.get("chart")).await?.pull_chart(&blob).await?,
+        };
         files::unpack_chart(&blob, &content.join(CHART))?;
         self.check_chart(&content.join(CHART), release)?;
 
         let image = Artifact::find(image, locked.get("image")).await?;
-        image.extract(&release.entry_point, &blob, &content.join(MANAGER)).await?;
+        match release.whole_image {
+            Some(_) => image.pull_layers(&content.join(MANAGER)).await?,
+            None => image.extract(&release.entry_point, &blob, &content.join(MANAGER)).await?,
+        }
 
-        let pulled = [("image".into(), image.digest), ("chart".into(), chart.digest)];
+        let pulled = [("image".into(), image.digest), ("chart".into(), chart_digest)];
         self.publish(release, Origin::Pinned, None, pulled.into(), &staged)
     }
 }
@@ -104,6 +107,21 @@ impl Artifact {
         let blob = self.client.pull_blob_stream(&self.reference, layer).await;
         let blob = blob.map_err(|error| explain(&what, error))?;
         files::save(&what, (blob.stream, blob.content_length), &layer.digest, to).await
+    }
+
+    /// Returns the chart's digest.
+    async fn pull_chart(self, to: &Path) -> Result<String> {
+        let layer = self.manifest.layers.iter().find(|layer| layer.media_type == CHART_LAYER);
+        self.pull(layer.with_context(|| format!("{} is not a chart", self.reference))?, to).await?;
+        Ok(self.digest)
+    }
+
+    async fn pull_layers(&self, to: &Path) -> Result<()> {
+        fs::create_dir(to)?;
+        for (index, layer) in self.manifest.layers.iter().enumerate() {
+            self.pull(layer, &layer_path(to, index)).await?;
+        }
+        Ok(())
     }
 
     /// The topmost layer that has a file decides, so those below it are never downloaded.

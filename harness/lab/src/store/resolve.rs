@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
-use queueproof_judge::release::{Origin, Release, Subject};
+use anyhow::{Context, Result, bail, ensure};
+use queueproof_judge::release::{Origin, Program, Release, Subject};
 
 use super::{
     Entry, Store,
-    entry::{CHART, MANAGER},
+    entry::{CHART, MANAGER, add_flags},
     files::WrongDigest,
 };
-use crate::{Settings, Subjects};
+use crate::{Settings, Subjects, scenario::Needs};
 
 /// A subject with its files.
 #[derive(Clone)]
@@ -34,19 +34,35 @@ impl Store {
         Ok(None)
     }
 
-    pub(crate) async fn resolve(&self, wanted: &str, settings: &Settings) -> Result<Build> {
+    pub(crate) async fn resolve(
+        &self,
+        wanted: &str,
+        settings: &Settings,
+        needs: Needs,
+    ) -> Result<Build> {
         let release = self.table.release(wanted)?;
-        if settings.subjects == Subjects::StandIns {
-            return stand_in(release);
+        let (title, is_apache) = (release.title(), release.program == Program::ApacheOperator);
+        let defect = settings.defect.filter(|_| is_apache);
+        let may_stand_in = release.stand_in.is_some() && (needs == Needs::Nothing || is_apache);
+        let must_stand_in = match settings.subjects {
+            Subjects::StandIns => true,
+            Subjects::RealWithApacheStandIn => is_apache,
+            _ => defect.is_some(),
+        };
+        if must_stand_in {
+            ensure!(may_stand_in, "{title} has no stand-in that can play this scenario");
+            return stand_in(release, defect.map(|it| format!("with the defect {it}")));
         }
         let mut why_absent = "is not in the store".to_owned();
         match self.best_entry(release)? {
+            Some((row, _)) if needs == Needs::TheVeryReleases && row.name != wanted => {
+                why_absent = format!("is needed itself, and the store has only {}", row.name);
+            }
             Some((row, entry))
                 if entry.origin == Origin::Pinned || settings.subjects != Subjects::Pinned =>
             {
-                let advice = || {
-                    format!("the stored Kueue {} is not intact; add or fetch it again", row.name)
-                };
+                let advice =
+                    || format!("the stored {} is not intact; add or fetch it again", row.title());
                 entry.verify(row).with_context(advice)?;
                 return Ok(real(wanted, row, entry));
             }
@@ -63,27 +79,35 @@ impl Store {
                 Err(error) => why_absent += &format!(", and the download failed ({error:#})"),
             }
         }
-        if settings.subjects == Subjects::RealOrStandIns {
-            tracing::warn!("Kueue {wanted} {why_absent}, so a stand-in takes its place");
-            return stand_in(release);
+        if settings.subjects == Subjects::RealOrStandIns && may_stand_in {
+            tracing::warn!("{title} {why_absent}, so a stand-in takes its place");
+            return stand_in(release, None);
         }
-        let mut advice = format!("Download it with `queueproof artifacts fetch {wanted}`");
-        if settings.subjects != Subjects::Pinned {
-            advice += &format!(
-                ", or add a build with `queueproof artifacts add {wanted} --binary FILE --chart DIR`"
+        let mut ways = Vec::from_iter(
+            release
+                .image
+                .as_ref()
+                .map(|_| format!("Download it with `queueproof artifacts fetch {wanted}`")),
+        );
+        if settings.subjects != Subjects::Pinned || ways.is_empty() {
+            let add = if ways.is_empty() { "Add" } else { "add" };
+            let mut way = format!(
+                "{add} a build with `queueproof artifacts add {wanted} {}`",
+                add_flags(release)
             );
-            for row in self.table.substitutes(wanted) {
-                advice += &format!(" (a build added as {} can take its place)", row.name);
+            for row in self.table.substitutes(wanted).filter(|_| needs != Needs::TheVeryReleases) {
+                way += &format!(" (a build added as {} can take its place)", row.name);
             }
+            ways.push(way);
         }
-        bail!("Kueue {wanted} {why_absent}. {advice}.")
+        bail!("{title} {why_absent}. {}.", ways.join(", or "))
     }
 }
 
 fn real(wanted: &str, release: &Release, entry: Entry) -> Build {
     let image = match &release.image {
         Some(pin) if entry.origin == Origin::Pinned => format!("{}:{}", pin.repository, pin.tag),
-        _ => format!("localhost/queueproof/kueue:v{}", release.version),
+        _ => local_image(release, ""),
     };
     let Entry { origin, label, digests, folder, .. } = entry;
     Build {
@@ -100,13 +124,17 @@ fn real(wanted: &str, release: &Release, entry: Entry) -> Build {
     }
 }
 
-fn stand_in(release: &Release) -> Result<Build> {
-    release.stand_in.with_context(|| format!("Kueue {} has no stand-in", release.name))?;
+fn local_image(release: &Release, suffix: &str) -> String {
+    let program = release.program.to_string().to_lowercase().replace(' ', "-");
+    format!("localhost/queueproof/{program}{suffix}:v{}", release.version)
+}
+
+fn stand_in(release: &Release, label: Option<String>) -> Result<Build> {
     let subject = Subject {
         wanted: release.name.clone(),
         origin: Origin::StandIn,
-        label: None,
-        image: format!("localhost/queueproof/stand-in:v{}", release.version),
+        label,
+        image: local_image(release, "-stand-in"),
         digests: Default::default(),
         release: release.clone(),
     };

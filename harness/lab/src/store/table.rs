@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path};
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{release::Release, yaml};
+use queueproof_judge::{
+    release::{Program, Release},
+    yaml,
+};
 use serde::Deserialize;
 
 use crate::BadInput;
@@ -37,7 +40,7 @@ impl Table {
         let own = own.map_err(|error| bad(format!("{error:#}")))?;
         table.releases.retain(|row| own.releases.iter().all(|it| it.name != row.name));
         table.releases.extend(own.releases);
-        table.releases.sort_by(|left, right| left.version.cmp(&right.version));
+        table.releases.sort_by_key(|row| (row.program, row.version.clone()));
         table.platforms.extend(own.platforms);
         for replaced in table.releases.iter().filter_map(|row| row.in_place_of.as_ref()) {
             table.release(replaced).map_err(|error| bad(format!("in_place_of: {error}")))?;
@@ -52,7 +55,9 @@ impl Table {
             "has format {}, and this queueproof reads format {FORMAT}",
             table.format
         );
-        for (index, Release { name, entry_point, .. }) in table.releases.iter().enumerate() {
+        for (index, Release { name, entry_point, program, api, .. }) in
+            table.releases.iter().enumerate()
+        {
             // The name becomes that of a folder.
             let is_word = name.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
@@ -60,6 +65,10 @@ impl Table {
             ensure!(
                 table.releases[..index].iter().all(|it| it.name != *name),
                 "{name} is listed twice"
+            );
+            ensure!(
+                *program != Program::Kueue || !api.stored.is_empty(),
+                "{name} lacks the field `api`"
             );
             ensure!(
                 entry_point.starts_with('/'),

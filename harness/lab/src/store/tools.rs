@@ -195,11 +195,7 @@ impl Upstream {
             "aarch64" => "arm64",
             other => bail!("upstream has no releases for {other}"),
         };
-        crate::use_ring();
-        let client = reqwest::Client::builder()
-            .connect_timeout(Duration::from_secs(10))
-            .read_timeout(Duration::from_secs(60))
-            .build()?;
+        let client = files::http_client()?;
         let get = async |url: &str| {
             client.get(url.replace("{arch}", arch)).send().await?.error_for_status()
         };

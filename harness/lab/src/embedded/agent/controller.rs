@@ -7,8 +7,10 @@ use queueproof_judge::object::Object;
 use tokio::time::timeout;
 
 use super::{Pod, network, probe::Probe, sandbox::Sandbox, status::State, volumes::Volumes};
-use crate::embedded::Image;
+use crate::{embedded::Image, store::unpack_layers};
 
+/// The folder, in a pod's own, that holds its whole image, if it has one.
+pub(super) const ROOT: &str = "root";
 const LONGEST_BACK_OFF_SECONDS: u64 = 10;
 
 pub(super) fn folder_of(uid: &str) -> PathBuf {
@@ -23,6 +25,10 @@ pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
     };
     let folder = folder_of(pod.spec.uid());
     fs::create_dir_all(folder.join(network::SOCKETS))?;
+    if image.program.is_dir() {
+        let (layers, root) = (image.program.clone(), folder.join(ROOT));
+        tokio::task::spawn_blocking(move || unpack_layers(&layers, &root)).await??;
+    }
     let mut volumes = Volumes::new(pod, &folder);
     tokio::select! {
         mounted = volumes.first_sync() => mounted?,

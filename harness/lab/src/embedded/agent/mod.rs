@@ -24,9 +24,10 @@ pub(crate) use forwarder::forward;
 use mirror::Mirror;
 pub(super) use network::EGRESS_SOCKET;
 use queueproof_judge::object::Object;
+pub(crate) use sandbox::HARNESS;
 pub use sandbox::try_sandbox;
 use serde_json::{Value, json};
-pub(crate) use simulated::EXIT_CODE;
+pub(crate) use simulated::{EXIT_CODE, HOLD};
 use tokio::task::spawn_local;
 
 use super::{Image, Order};

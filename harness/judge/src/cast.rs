@@ -1,0 +1,81 @@
+//! Which of a run's subjects have really run, and whose row of the release table is in force.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::{
+    jobs::{ROLE_LABEL, SPARK_FRAMEWORK},
+    object::Object,
+    release::{Deviation, Program, SparkArithmetic, Subject},
+    world::World,
+};
+
+/// The annotation by which the harness's own `spark-submit` signs its pods.
+const QUICK_SUBMIT: &str = "queueproof/quick-submit";
+
+#[derive(Default)]
+pub(crate) struct Cast {
+    /// In words.
+    pub(crate) ran: Vec<String>,
+    /// The Kueue that last led.
+    leader: Option<Subject>,
+    /// The pods that were made while the configuration said to queue Spark. A manager reads that
+    /// only when it starts, so the old one goes on as before through a rolling upgrade.
+    made_for_spark: BTreeSet<String>,
+    /// Whether the manager that last led queues Kubeflow's applications.
+    pub(crate) queues_spark: bool,
+}
+
+impl Cast {
+    fn note(&mut self, subject: &Subject) {
+        let words = subject.to_string();
+        if !self.ran.contains(&words) {
+            self.ran.push(words);
+        }
+    }
+
+    pub(crate) fn leads(&mut self, subjects: &[Subject], pod: &Value) {
+        self.queues_spark = self.made_for_spark.contains(pod.uid());
+        self.leader = subjects.iter().find(|it| it.runs_in(pod)).cloned();
+        if let Some(leader) = self.leader.clone() {
+            self.note(&leader);
+        }
+    }
+
+    pub(crate) fn on_new_pod(&mut self, world: &World, pod: &Value) {
+        let configs = world.all("ConfigMap").filter(|it| it.namespace() == pod.namespace());
+        if configs
+            .flat_map(|it| it.list("managerConfig.integrations.frameworks"))
+            .any(|it| it == SPARK_FRAMEWORK)
+        {
+            self.made_for_spark.insert(pod.uid().into());
+        }
+    }
+
+    /// An operator has run once its pod is ready, and Spark once it has made a driver.
+    pub(crate) fn on_pod(&mut self, subjects: &[Subject], pod: &Value) {
+        let has_run = |subject: &&Subject| match subject.release.program {
+            Program::Kueue => false,
+            Program::Spark => {
+                pod.label(ROLE_LABEL) == Some("driver")
+                    && pod["metadata"]["annotations"][QUICK_SUBMIT].is_null()
+            }
+            _ => subject.runs_in(pod) && pod.is("Ready"),
+        };
+        subjects.iter().filter(has_run).for_each(|it| self.note(it));
+    }
+
+    pub(crate) fn spark_arithmetic(&self) -> Option<SparkArithmetic> {
+        Some(self.leader.as_ref()?.release.spark?.arithmetic)
+    }
+
+    pub(crate) fn known_deviations(&self, subjects: &[Subject]) -> Vec<Deviation> {
+        let operators = subjects.iter().filter(|it| it.release.program != Program::Kueue);
+        self.leader
+            .iter()
+            .chain(operators)
+            .flat_map(|it| it.release.known_deviations.clone())
+            .collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! Is quota held by work that has ended, has no owner, or cannot start?
+
+use serde_json::Value;
+
+use super::{Moment, grace};
+use crate::{
+    jobs::{self, Framework, Stage},
+    object::{Object, QUEUE_LABEL},
+    work,
+};
+
+/// Why a Workload should give its quota back, if it should.
+pub(super) fn of(now: Moment, workload: &Value) -> Option<String> {
+    let owner = now.world.job_ref(workload).filter(|_| work::holds_quota(workload))?;
+    let job = now.world.job(owner);
+    if job.is_some_and(|job| grace::retains(now, job)) {
+        return None;
+    }
+    let all_pods: Vec<_> = now.world.parts(&owner.uid, "Pod").collect();
+    let pods: Vec<_> = all_pods.iter().copied().filter(|it| !work::pod_has_ended(it)).collect();
+    let of_pods = || {
+        let is_overdue = |job| grace::gives_up_ms(now, job, &pods).is_some_and(|ms| now.ms >= ms);
+        if pods.is_empty() {
+            Some("no pod of it runs")
+        } else if pods.iter().any(|it| work::pod_goes_on(it)) {
+            Some("its pods have not been told to stop")
+        } else {
+            job.is_some_and(is_overdue).then_some("the time to wait for its pods is up")
+        }
+    };
+    // The Apache operator keeps an evicted Workload for as long as Kueue's backoff lasts.
+    let backs_off = owner.framework.is_apache() && workload.has("status.requeueState.requeueAt");
+    let why = match (Stage::of(job), job) {
+        // A finalizer keeps the job, and so its pods, for as long as its owner likes.
+        (Stage::BeingDeleted, _) if !owner.framework.is_apache() => return None,
+        (stage @ (Stage::Ended | Stage::BeingDeleted | Stage::Gone), _) => {
+            format!("{stage} and {}", of_pods()?)
+        }
+        _ if backs_off => return None,
+        _ if workload.is("Evicted") => format!("is evicted and {}", of_pods()?),
+        (Stage::Stopping, _) if owner.framework.is_apache() => {
+            format!("is stopping and {}", of_pods()?)
+        }
+        (_, Some(job))
+            if work::is_admitted(workload) && pods.is_empty() && cannot_start(job, &all_pods) =>
+        {
+            "is admitted and has started no pod".into()
+        }
+        _ => return None,
+    };
+    let held = work::in_words(&work::by_resource(work::charge(workload)));
+    Some(format!(
+        "holds quota in ClusterQueue/{}, though {} {} {why} ({held}){}",
+        work::cluster_queue(workload),
+        owner.framework,
+        owner.id.name,
+        job.map_or("", oddity),
+    ))
+}
+
+/// A job may be without pods between two tries, or when they run in another cluster.
+fn cannot_start(job: &Value, ended_pods: &[&Value]) -> bool {
+    let has_tried =
+        !ended_pods.is_empty() || job.has("status.failed") || job.has("status.succeeded");
+    let will_retry = matches!(jobs::state(job), "FAILING" | "SUBMISSION_FAILED");
+    let runs_elsewhere = job.text("spec.managedBy").ends_with("/multikueue");
+    job.at("spec.suspend") == true || !(has_tried || will_retry || runs_elsewhere)
+}
+
+/// What is known to make Kueue lose its hold on a job.
+fn oddity(job: &Value) -> &'static str {
+    let is_kubeflow = Framework::of(job) == Some(Framework::Kubeflow);
+    if job.label(QUEUE_LABEL).is_none() {
+        "; it has lost its queue label"
+    } else if is_kubeflow && job.text("spec.sparkVersion").split('.').count() > 3 {
+        "; its sparkVersion has more than three parts"
+    } else if is_kubeflow && !job.has("spec.executor.instances") {
+        "; its spec.executor.instances is unset"
+    } else {
+        ""
+    }
+}

@@ -1,0 +1,166 @@
+//! The stand-in for Apache's spark-kubernetes-operator, written from the rules of its contract.
+
+mod application;
+mod defect;
+mod queueing;
+mod standalone;
+
+use std::{cell::RefCell, collections::BTreeSet};
+
+use anyhow::Result;
+pub use defect::Defect;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{APACHE, Cluster, View, entries, label, name, namespace, text},
+    generation::Generation,
+};
+
+/// Runs the operator, inside its pod.
+pub async fn run_apache_operator(defect: Option<Defect>) -> Result<()> {
+    let cluster = Cluster::connect(Generation::New, APACHE)?;
+    let uses_kueue = std::env::var("KUEUE_ENABLED").is_ok_and(|it| it == "true");
+    let told = RefCell::default();
+    let pass = async |view: View| {
+        let pods = cluster.read(&["Pod"]).await.inspect_err(|error| eprintln!("{error:#}")).ok();
+        for job in view.all("SparkApplication").chain(view.all("SparkCluster")) {
+            let pass = Pass {
+                cluster: &cluster,
+                view: &view,
+                pods: pods.as_ref(),
+                job,
+                defect,
+                uses_kueue,
+                told: &told,
+            };
+            let outcome = match text(&job["kind"]) {
+                "SparkCluster" => pass.follow_cluster().await,
+                _ => pass.follow_application().await,
+            };
+            if let Err(error) = outcome {
+                eprintln!("{}: {error:#}", name(job));
+            }
+        }
+    };
+    cluster
+        .reconcile(
+            &[
+                "SparkApplication",
+                "SparkCluster",
+                "Workload",
+                "ResourceFlavor",
+                "WorkloadPriorityClass",
+            ],
+            pass,
+        )
+        .await
+}
+
+/// One look at one application or cluster.
+struct Pass<'a> {
+    cluster: &'a Cluster,
+    view: &'a View,
+    /// Nothing, if they could not be listed.
+    pods: Option<&'a View>,
+    job: &'a Value,
+    defect: Option<Defect>,
+    uses_kueue: bool,
+    /// The events that have been published, by UID and reason.
+    told: &'a RefCell<BTreeSet<(String, String)>>,
+}
+
+fn time(value: &Value) -> Option<Timestamp> {
+    text(value).parse().ok()
+}
+
+fn has_passed(from: Option<Timestamp>, millis: i64) -> bool {
+    from.is_some_and(|from| {
+        Timestamp::now().duration_since(from) >= SignedDuration::from_millis(millis)
+    })
+}
+
+impl Pass<'_> {
+    fn has(&self, defect: Defect) -> bool {
+        self.defect == Some(defect)
+    }
+
+    fn state(&self) -> &str {
+        text(&self.job["status"]["currentState"]["currentStateSummary"])
+    }
+
+    fn state_time(&self) -> Option<Timestamp> {
+        time(&self.job["status"]["currentState"]["lastTransitionTime"])
+    }
+
+    fn name_label(&self) -> &'static str {
+        match text(&self.job["kind"]) {
+            "SparkCluster" => "spark.operator/spark-cluster-name",
+            _ => "spark.operator/spark-app-name",
+        }
+    }
+
+    fn labels(&self) -> Value {
+        json!({self.name_label(): name(self.job), "spark.operator/name": "spark-kubernetes-operator"})
+    }
+
+    fn own_pods(&self) -> Option<Vec<&Value>> {
+        let is_own = |pod: &&Value| {
+            namespace(pod) == namespace(self.job) && label(pod, self.name_label()) == name(self.job)
+        };
+        Some(self.pods?.all("Pod").filter(is_own).collect())
+    }
+
+    /// Whether each pod is gone, or has outlived its own deletion by the grace period.
+    fn pods_are_gone_or_overdue(&self, grace_millis: i64) -> bool {
+        let is_overdue = |pod: &Value| {
+            !self.has(Defect::WaitsForEver)
+                && has_passed(time(&pod["metadata"]["deletionTimestamp"]), grace_millis)
+        };
+        self.own_pods().is_some_and(|pods| pods.into_iter().all(is_overdue))
+    }
+
+    async fn enter(&self, state: &str, message: &str) -> Result<()> {
+        self.enter_with(
+            json!({"currentStateSummary": state, "message": message, "suspendReason": null}),
+            json!({}),
+        )
+        .await
+    }
+
+    /// `status` holds other fields that change with the state.
+    async fn enter_with(&self, mut state: Value, mut status: Value) -> Result<()> {
+        state["lastTransitionTime"] = json!(Timestamp::now().to_string());
+        let number = entries(&self.job["status"]["stateTransitionHistory"]).count();
+        status["stateTransitionHistory"][number.to_string()] = state.clone();
+        status["currentState"] = state;
+        // Only this operator writes the status, so a change to the rest of the object is no conflict.
+        let mut job = self.job.clone();
+        job["metadata"]["resourceVersion"].take();
+        self.cluster.merge_status(&job, status).await
+    }
+
+    async fn fail_to_schedule(&self, cause: &str) -> Result<()> {
+        self.enter("SchedulingFailure", cause).await?;
+        self.tell("Warning", "SchedulingFailure").await
+    }
+
+    /// Publishes an Event, once.
+    async fn tell(&self, kind: &str, reason: &str) -> Result<()> {
+        let (job, uid) = (self.job, &self.job["metadata"]["uid"]);
+        if self.told.borrow_mut().insert((text(uid).into(), reason.into())) {
+            self.cluster.create(json!({
+                "kind": "Event",
+                "metadata": {"namespace": namespace(job), "generateName": format!("{}.", name(job)).replace('.', "-")},
+                "involvedObject": {"apiVersion": APACHE, "kind": job["kind"], "namespace": namespace(job), "name": name(job), "uid": uid},
+                "type": kind,
+                "reason": reason,
+            })).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, kind: &str, name: &str) -> Result<()> {
+        self.cluster.delete(kind, namespace(self.job), name, Default::default()).await
+    }
+}

@@ -1,0 +1,177 @@
+//! How applications and clusters get in, or are turned away.
+
+use anyhow::Result;
+use queueproof_judge::{Check::*, object::QUEUE_LABEL};
+use queueproof_lab::{
+    Job, Kueue, Needs, Scenario,
+    rules::{Bench, Case},
+};
+use serde_json::json;
+
+use super::{attempts::attempt_ends, on_plain_kueue};
+use crate::{
+    releases::{APACHE, TARGET},
+    spark_jobs::{apache_application, apache_cluster},
+};
+
+pub(super) fn scenario() -> Scenario {
+    let about =
+        "Apache applications and clusters wait for admission, or fail if they cannot be queued";
+    on_plain_kueue("spark-apache-admission", about, AdmissionRules, async |bench| {
+        bench.case("B1", "an application starts only once admitted", application_waits).await?;
+        bench
+            .case("B1", "so does a cluster", async |case| {
+                waits(case, apache_cluster(case, "pool")).await
+            })
+            .await?;
+        bench.case("B15", "only the Workload is controlled by its owner", owners).await?;
+        bench.case("B19", "a queued cluster is changed to one that scales", scales).await?;
+        bench.case("B23", "an application of unknown size is not queued", unknown_size).await?;
+        bench.case("B7", "with no label there is no Workload, and no waiting", unlabelled).await?;
+        bench.case("B7", "nor with the integration off", integration_off).await
+    })
+}
+
+pub(super) fn under_pod_integration() -> Scenario {
+    let about = "Registering the Apache kinds with Kueue changes nothing, and a default queue catches their pods";
+    Scenario::new("spark-apache-registered", about, &[TARGET, APACHE], async |lab| {
+        let bench = Bench::new(lab, &Kueue::new(TARGET), Some(APACHE), AdmissionRules).await?;
+        let cases = async |how: &str| {
+            bench
+                .case("B14", &format!("admission, with the kinds {how}"), application_waits)
+                .await?;
+            bench.case("B14", &format!("release, with the kinds {how}"), attempt_ends).await?;
+            bench
+                .case("B16", &format!("a default queue, with the kinds {how}"), default_queue)
+                .await
+        };
+        cases("not registered").await?;
+        lab.step("register the kinds as external frameworks").await?;
+        let kinds =
+            json!(["SparkApplication.v1.spark.apache.org", "SparkCluster.v1.spark.apache.org"]);
+        Kueue::new(TARGET).setting("integrations.externalFrameworks", kinds).install(lab).await?;
+        cases("registered").await
+    })
+    .needs(Needs::RealSubjects)
+    .requires(&[AdmissionRules, ReleasedAfterPods])
+}
+
+async fn application_waits(case: &Case<'_>) -> Result<()> {
+    waits(case, apache_application(case, "etl")).await
+}
+
+async fn waits(case: &Case<'_>, job: Job) -> Result<()> {
+    let rival = case.run(case.rival()).await?;
+    let rival_ends = rival.workload().marked("Finished", "*");
+    case.never([job.workload().exactly(2)]).await?;
+    case.expect([job.workload(), rival_ends.clone(), job.is_admitted(), job.pod()]).await?;
+    case.expect([job.is_admitted(), job.is("*")]).await?;
+    case.expect([job.event("KueueAdmissionPending"), rival_ends, job.event("KueueAdmitted")])
+        .await?;
+    case.submit(&job).await?;
+    case.see(job.event("KueueAdmissionPending")).await?;
+    case.exit(&rival, 0).await?;
+    case.see_running(&job).await?;
+    case.see(job.workload().marked("PodsReady", "*")).await.map(drop)
+}
+
+async fn owners(case: &Case<'_>) -> Result<()> {
+    case.set_cpu_quota("6").await?;
+    let application = case.run(apache_application(case, "etl")).await?;
+    let cluster = case.run(apache_cluster(case, "pool")).await?;
+    let controls = json!([{"kind": "Spark*", "controller": true}]);
+    let only_blocks =
+        json!([{"kind": "Spark*", "blockOwnerDeletion": true, "controller": {"$not": true}}]);
+    for (owned, owners) in [
+        (application.workload(), &controls),
+        (cluster.workload(), &controls),
+        (application.role("driver"), &only_blocks),
+        (cluster.owns("StatefulSet").exactly(2), &only_blocks),
+    ] {
+        case.see(owned.with("metadata.ownerReferences", owners.clone())).await?;
+    }
+    Ok(())
+}
+
+async fn scales(case: &Case<'_>) -> Result<()> {
+    case.run(case.rival()).await?;
+    let cluster = apache_cluster(case, "pool");
+    case.never([cluster.pod()]).await?;
+    case.submit(&cluster).await?;
+    case.see(cluster.workload()).await?;
+    case.expect([
+        cluster.is("SchedulingFailure"),
+        cluster.workload().none(),
+        cluster.is("ResourceReleased"),
+    ])
+    .await?;
+    case.edit(
+        &cluster,
+        json!({"spec": {"clusterTolerations": {"instanceConfig": {"maxWorkers": 3}}}}),
+    )
+    .await
+}
+
+async fn unknown_size(case: &Case<'_>) -> Result<()> {
+    let dynamic = |name| {
+        let job = apache_application(case, name).conf("spark.dynamicAllocation.enabled", "true");
+        job.conf("spark.dynamicAllocation.maxExecutors", "3")
+    };
+    let by_file = apache_application(case, "by-file")
+        .conf("spark.kubernetes.executor.podTemplateFile", "/templates/executor.yaml");
+    for job in [dynamic("dynamic"), by_file] {
+        case.never([job.workload(), job.pod()]).await?;
+        case.expect([job.is("SchedulingFailure")]).await?;
+        case.submit(&job).await?;
+    }
+    let reserving = dynamic("reserving").with(
+        "metadata.annotations",
+        json!({"spark.operator/kueue-reserve-max-executors": "true"}),
+    );
+    let reserving = case.run(reserving).await?;
+    case.see(
+        reserving.is_admitted().with("spec.podSets", json!([{"name": "executor", "count": 3}])),
+    )
+    .await
+    .map(drop)
+}
+
+async fn ends_without_waiting(case: &Case<'_>, job: Job) -> Result<()> {
+    case.never([job.workload()]).await?;
+    let job = case.run(job).await?;
+    let gate = case.hold_one(&job, "executor").await?;
+    case.exit(&job, 0).await?;
+    gate.until_it_holds().await?;
+    case.see(job.is("ResourceReleased")).await?;
+    gate.open().await
+}
+
+async fn unlabelled(case: &Case<'_>) -> Result<()> {
+    ends_without_waiting(case, apache_application(case, "free").with("metadata.labels", ())).await
+}
+
+async fn integration_off(case: &Case<'_>) -> Result<()> {
+    let job = apache_application(case, "ignored");
+    if let Some(operator) = &case.bench.operator {
+        operator.set("operatorRbac.kueue.enabled", false).await?;
+    }
+    case.will_bypass_kueue(&job).await?;
+    case.expect([job.event("KueueDisabled")]).await?;
+    ends_without_waiting(case, job).await
+}
+
+/// Kueue's pod integration takes the driver for a pod of its own, and charges it a second time.
+async fn default_queue(case: &Case<'_>) -> Result<()> {
+    case.set_cpu_quota("8").await?;
+    case.add_local_queue("default").await?;
+    let job = apache_application(case, "caught");
+    let caught = job.role("driver").labelled(QUEUE_LABEL, "default");
+    case.expect([
+        caught.with("spec.schedulingGates", json!([{"name": "kueue.x-k8s.io/admission"}]))
+    ])
+    .await?;
+    let job = case.run(job).await?;
+    let driver = case.see(job.role("driver")).await?;
+    let of_driver = json!([{"kind": "Pod", "uid": driver["metadata"]["uid"]}]);
+    case.see(job.is_admitted().with("metadata.ownerReferences", of_driver)).await.map(drop)
+}

@@ -1,0 +1,67 @@
+//! The rules of Apache's spark-kubernetes-operator, which makes its own Workloads: B1 to B23.
+
+mod admission;
+mod attempts;
+mod clusters;
+mod deadlines;
+mod refusals;
+mod suspension;
+
+use anyhow::Result;
+use queueproof_judge::Check::{self, *};
+use queueproof_lab::{
+    Job, Kueue, Scenario,
+    rules::{Bench, Case, Sign},
+};
+
+use crate::releases::{APACHE, TARGET};
+
+const GRACE: &str =
+    "spec.applicationTolerations.applicationTimeoutConfig.forceTerminationGracePeriodMillis";
+
+pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+    [
+        admission::scenario(),
+        admission::under_pod_integration(),
+        attempts::scenario(),
+        deadlines::scenario(),
+        refusals::scenario(),
+        suspension::scenario(),
+        clusters::scenario(),
+    ]
+    .into_iter()
+}
+
+/// A scenario on Kueue's chart as it comes: the operator needs no setting there.
+fn on_plain_kueue(
+    name: &str,
+    about: &str,
+    check: Check,
+    cases: impl AsyncFn(&Bench) -> Result<()> + Copy + 'static,
+) -> Scenario {
+    Scenario::new(name, about, &[TARGET, APACHE], async move |lab| {
+        cases(&Bench::new(lab, &Kueue::new(TARGET), Some(APACHE), check).await?).await
+    })
+    .requires(if check == ReleaseRules {
+        &[ReleaseRules, ReleasedAfterPods]
+    } else {
+        &[AdmissionRules, SparkArithmetic]
+    })
+}
+
+/// The promise: after `first`, every pod goes, then the Workload, and only then comes `last`.
+fn after_pods(job: &Job, first: Sign, last: Sign) -> [Sign; 4] {
+    [first, job.pod().none(), job.workload().none(), last]
+}
+
+/// Stops a running job while one of its pods is held, and claims that the quota outlasts that pod.
+async fn stop_with_a_pod_held(
+    case: &Case<'_>,
+    job: &Job,
+    role: &str,
+    stop: impl AsyncFnOnce() -> Result<()>,
+) -> Result<()> {
+    let gate = case.hold_one(job, role).await?;
+    stop().await?;
+    gate.open_after(job.workload().none()).await
+}

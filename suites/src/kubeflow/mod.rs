@@ -1,0 +1,24 @@
+//! The rules of Kubeflow's Spark Operator under Kueue's integration: A1 to A16.
+
+mod admission;
+mod changeover;
+mod mishaps;
+mod platform;
+mod submitters;
+
+use queueproof_lab::Scenario;
+
+use crate::releases::WITH_SPARK;
+
+pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+    let by_release =
+        [admission::scenario, mishaps::scenario].into_iter().flat_map(|it| WITH_SPARK.map(it));
+    let others = [
+        changeover::unqueued(),
+        changeover::turned_on(),
+        changeover::recharged(),
+        platform::scenario(),
+        submitters::scenario(),
+    ];
+    by_release.chain(others)
+}

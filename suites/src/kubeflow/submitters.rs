@@ -1,0 +1,93 @@
+//! The harness's quick `spark-submit` against Spark's own.
+
+use anyhow::Result;
+use queueproof_judge::{
+    Check::*,
+    object::{Object, pick},
+};
+use queueproof_lab::{
+    Kueue, Needs, Scenario,
+    rules::{Bench, Case, REAL_SUBMIT},
+};
+use serde_json::{Value, json};
+
+use super::admission::examples;
+use crate::releases::*;
+
+/// Their values name one application or one submission, so only that they are set must agree.
+const OWN_LABELS: [&str; 3] =
+    ["sparkoperator.k8s.io/app-name", "sparkoperator.k8s.io/submission-id", "spark-app-selector"];
+const QUICK: &str = "queueproof/quick-submit";
+
+pub(super) fn scenario() -> Scenario {
+    let about = "Spark's spark-submit makes the same driver pod as the harness's quick one";
+    Scenario::new("spark-kubeflow-submitters", about, &[BRIDGE, KUBEFLOW, SPARK], async |lab| {
+        let bench =
+            Bench::new(lab, &Kueue::new(BRIDGE).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
+                .await?;
+        bench.case("A5", "the pods are those that Spark itself makes", twins).await
+    })
+    .needs(Needs::RealSubjects)
+    .requires(&[AdmissionRules, SparkArithmetic])
+}
+
+async fn twins(case: &Case<'_>) -> Result<()> {
+    case.set_cpu_quota("40").await?;
+    for (number, quick) in examples(&case.namespace).into_iter().enumerate() {
+        let real = quick
+            .clone()
+            .with("metadata.name", format!("real-{number}"))
+            .conf(REAL_SUBMIT.0, REAL_SUBMIT.1);
+        let (quick, real) = (case.run(quick).await?, case.run(real).await?);
+        let model = case
+            .see(quick.role("driver").with("metadata.annotations", json!({QUICK: "true"})))
+            .await?;
+        let twin = case
+            .see(real.role("driver").with("metadata.annotations", json!({QUICK: null})))
+            .await?;
+        // A pattern allows extra fields, so each must be like the other.
+        for (job, other) in [(&real, &model), (&quick, &twin)] {
+            for (path, pattern) in judged_fields(other) {
+                case.expect([job.role("driver").with(path, pattern)]).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// What the checks, the operator and Kueue read of a driver.
+fn judged_fields(pod: &Value) -> Vec<(&'static str, Value)> {
+    let each =
+        |list, fields: &[&str]| pod.list(list).iter().map(|it| pick(it, fields)).collect::<Value>();
+    let is_read = |key: &str| {
+        key == "spark-role"
+            || OWN_LABELS.contains(&key)
+            || key.contains(".k8s.io/")
+            || key.contains(".x-k8s.io/")
+    };
+    let labels = pod.entries("metadata.labels").filter(|(key, _)| is_read(key));
+    let labels = labels.map(|(key, value)| {
+        (key, if OWN_LABELS.contains(&key.as_str()) { json!("*") } else { value.clone() })
+    });
+    let mut fields = vec![
+        ("metadata.labels", labels.collect()),
+        (
+            "metadata.ownerReferences",
+            each(
+                "metadata.ownerReferences",
+                &["apiVersion", "kind", "controller", "blockOwnerDeletion"],
+            ),
+        ),
+        ("spec.containers", each("spec.containers", &["name", "image", "resources"])),
+    ];
+    let whole = [
+        "spec.initContainers",
+        "spec.overhead",
+        "spec.resources",
+        "spec.nodeSelector",
+        "spec.tolerations",
+        "spec.schedulingGates",
+    ];
+    fields.extend(whole.map(|path| (path, pod.at(path).clone())));
+    fields
+}
