@@ -118,10 +118,12 @@ async fn deleted(case: &Case<'_>, make: Make) -> Result<()> {
 async fn kept(case: &Case<'_>, make: Make) -> Result<()> {
     let job = make(case, "kept").with("metadata.finalizers", json!(["example.com/audit"]));
     let (job, rival) = contest(case, job).await?;
+    let gate = case.hold(&job).await?;
     case.shows("release-while-job-is-deleted").await?;
     case.delete(&job).await?;
     case.watch_for(rival.runs_all_pods()).await?;
     case.edit(&job, json!({"metadata": {"finalizers": null}})).await?;
+    gate.open_after(rival.runs_all_pods()).await?;
     case.see(job.pod().none()).await?;
     case.see_running(&rival).await
 }

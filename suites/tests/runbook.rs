@@ -26,7 +26,7 @@ fn refused(outcome: Result<()>, words: &str) -> Result<()> {
 #[rstest]
 #[case::on_stand_ins(Subjects::StandIns)]
 #[ignore = "needs Kueue in the store, or its registry"]
-#[case::on_real_kueue(Subjects::Real)]
+#[case::core_on_real_subjects(Subjects::Real)]
 #[tokio::test]
 async fn each_phase_can_run_twice_and_steps_out_of_order_are_refused(#[case] subjects: Subjects) {
     let report = run(subjects, async |lab| {

@@ -25,8 +25,8 @@ pub struct Operator<'a> {
 }
 
 impl<'a> Operator<'a> {
-    /// Installs a release of the table and does not wait for it. Do this before Kueue is installed,
-    /// so that both start at once and Kueue finds the operator's CRDs.
+    /// Installs a release of the table and does not wait for it. Kubeflow's operator goes in
+    /// before Kueue, and Apache's after it.
     pub async fn install(lab: &'a Lab, release: &str) -> Result<Self> {
         let operator = Self { lab, build: lab.build(release)? };
         lab.step(&format!("install {}", operator.build.subject.short_name())).await?;

@@ -247,9 +247,12 @@ impl Cluster {
         Ok(())
     }
 
-    /// Merges fields into a status. Fails if the object has changed since it was read.
+    /// Merges fields into a status that nobody else writes, so there is no conflict to fear.
     pub(crate) async fn merge_status(&self, object: &Value, status: Value) -> Result<()> {
-        let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "status": status});
+        self.patch_status(object, json!({"status": status})).await
+    }
+
+    pub(crate) async fn patch_status(&self, object: &Value, patch: Value) -> Result<()> {
         self.api_of(object)
             .patch_status(name(object), &Default::default(), &Patch::Merge(patch))
             .await?;

@@ -51,20 +51,14 @@ async fn follow(cluster: &Cluster, application: &Value) -> Result<()> {
                 executor_template: owned(false),
             };
             spark::launch(cluster, launch).await?;
-            // The driver exists now, so this write must not be lost to a conflict.
-            let current = cluster.get("SparkApplication", home, name(application)).await?;
-            return enter(cluster, current.as_ref().unwrap_or(application), "SUBMITTED").await;
+"SUBMITTED"
         }
         ("" | "SUBMITTED", _, Some("Running")) => "RUNNING",
         ("SUBMITTED" | "RUNNING", _, Some("Succeeded")) => "SUCCEEDING",
         ("SUBMITTED" | "RUNNING", _, Some("Failed") | None) => "FAILING",
         _ => return Ok(()),
     };
-    enter(cluster, application, next).await
-}
-
-async fn enter(cluster: &Cluster, application: &Value, state: &str) -> Result<()> {
-    cluster.merge_status(application, json!({"applicationState": {"state": state}})).await
+    cluster.merge_status(application, json!({"applicationState": {"state": next}})).await
 }
 
 /// The settings that the real operator would give to `spark-submit`.

@@ -31,8 +31,10 @@ pub(super) fn of(now: Moment, workload: &Value) -> Option<String> {
     // The Apache operator keeps an evicted Workload for as long as Kueue's backoff lasts.
     let backs_off = owner.framework.is_apache() && workload.has("status.requeueState.requeueAt");
     let why = match (Stage::of(job), job) {
-        // A finalizer keeps the job, and so its pods, for as long as its owner likes.
+        // A finalizer keeps the job for as long as its owner likes, and Kueue does not stop the pods
+        // of a job that has ended or gone.
         (Stage::BeingDeleted, _) if !owner.framework.is_apache() => return None,
+        (Stage::Ended | Stage::Gone, _) if !owner.framework.is_apache() && !pods.is_empty() => return None,
         (stage @ (Stage::Ended | Stage::BeingDeleted | Stage::Gone), _) => {
             format!("{stage} and {}", of_pods()?)
         }

@@ -27,7 +27,7 @@ fn in_own_queue(edit: impl Fn(Value) -> Value) -> Story {
 
 #[test]
 fn what_fits_must_be_admitted_within_the_bound() {
-    one_fits().wait(29).put([admitted("b", "main", 1)]).passes();
+    one_fits().wait(29).put([admitted("b", "main", 1), pod("b", 1)]).passes();
     one_fits().wait(31).put([admitted("b", "main", 1)]).fails(
         AdmittedInTime,
         "Workload/team/b",
@@ -87,7 +87,7 @@ fn strict_fifo_holds_back_only_what_is_behind_a_head_that_does_not_fit() {
 #[test]
 fn the_clock_runs_only_while_a_manager_leads() {
     let story = || one_fits().put([lease("")]).wait(600).put([lease("manager_2")]);
-    story().wait(29).put([admitted("b", "main", 1)]).passes();
+    story().wait(29).put([admitted("b", "main", 1), pod("b", 1)]).passes();
     story().wait(31).fails(AdmittedInTime, "Workload/team/b", "fits");
 }
 

@@ -105,3 +105,29 @@ pub(crate) fn lease(holder: &str) -> Value {
     object("Lease", "kueue-system", "leader")
         .with("spec", json!({"holderIdentity": holder, "leaseDurationSeconds": 3600}))
 }
+
+pub(crate) fn terminating(object: Value) -> Value {
+    object
+        .with("metadata.deletionTimestamp", json!("2026-01-01T00:00:30Z"))
+        .with("metadata.deletionGracePeriodSeconds", json!(30))
+}
+
+/// Makes an object belong to a Spark job, as its controller.
+pub(crate) fn owned_by(object: Value, job: &Value) -> Value {
+    let owner = json!({"apiVersion": job["apiVersion"], "kind": job["kind"], "name": job["metadata"]["name"], "uid": job["metadata"]["uid"], "controller": true});
+    object.with("metadata.ownerReferences", json!([owner]))
+}
+
+/// A queued job of the Apache operator's, called `a`, whose grace period is 10 s.
+pub(crate) fn apache(kind: &str, state: &str) -> Value {
+    let mut apache = job("a").with("status.currentState.currentStateSummary", json!(state));
+    (apache["apiVersion"], apache["kind"]) = (json!("spark.apache.org/v1"), json!(kind));
+    let grace = "spec.applicationTolerations.applicationTimeoutConfig.forceTerminationGracePeriodMillis";
+    if kind == "SparkCluster" { apache } else { apache.with(grace, json!(10_000)) }
+}
+
+/// A pod that only its label ties to that job.
+pub(crate) fn apache_pod(kind: &str, name: &str) -> Value {
+    let label = if kind == "SparkCluster" { "spark.operator/spark-cluster-name" } else { "spark.operator/spark-app-name" };
+    pod(name, 1).with("metadata.ownerReferences", Value::Null).with("metadata.labels", json!({label: "a"}))
+}

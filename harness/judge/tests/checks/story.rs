@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use queueproof_judge::{
     Check, Policy, Report, Severity,
     folder::{FORMAT, Manifest},
-    history::{Checkpoint, Event, Record},
+    history::{Checkpoint, Event, Intent, Record},
     judge::Judge,
     object::{KINDS, Object, ObjectId, crd_name},
 };
@@ -40,6 +40,24 @@ impl Story {
     /// The same, with Job `a` running on 3 CPU.
     pub(crate) fn busy() -> Self {
         Self::new().put([job("a"), admitted("a", "main", 3), pod("a", 3)]).checkpoint()
+    }
+
+    /// The same, with the manager judged by a row of the built-in release table.
+    pub(crate) fn judged_as(mut self, name: &str) -> Self {
+        let table: Value = queueproof_judge::yaml::parse(include_str!("../../../../fixtures/releases.yaml")).unwrap();
+        let row = table.list("releases").iter().find(|it| it["name"] == name).unwrap();
+        self.manifest.subjects[0].release = serde_json::from_value(row.clone()).unwrap();
+        self
+    }
+
+    pub(crate) fn intend(self, intent: Intent) -> Self {
+        self.event(Event::Intent(intent))
+    }
+
+    /// The severity, or else the deviation, and the message of each finding of a check.
+    pub(crate) fn findings(self, check: Check) -> Vec<(String, String)> {
+        let findings = self.judge().findings.into_iter().filter(|it| it.check == check);
+        findings.map(|it| (it.deviation.unwrap_or(it.severity.to_string()), it.message)).collect()
     }
 
     pub(crate) fn event(mut self, event: Event) -> Self {

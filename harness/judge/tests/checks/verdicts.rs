@@ -3,7 +3,7 @@ use queueproof_judge::{
     Verdict::{self, *},
     history::{Event, Intent},
     object::Object,
-    release::{Deviation, Origin},
+    release::Deviation,
 };
 use serde_json::json;
 
@@ -98,13 +98,13 @@ fn an_expected_failure_passes_only_if_exactly_that_is_found() {
     assert_eq!(expecting(loses_a_queue().event(Event::Aborted("x".into()))), (Inconclusive, Fail));
 }
 
-fn with_deviation(object: &str, origin: Origin, policy: impl FnOnce(&mut Policy)) -> Verdict {
+fn with_deviation(object: &str, policy: impl FnOnce(&mut Policy)) -> Verdict {
     let mut story = loses_a_queue().event(Event::End);
     let subject = &mut story.manifest.subjects[0];
-    subject.origin = origin;
     subject.release.known_deviations = vec![Deviation {
         id: "known".into(),
         reference: "upstream#1".into(),
+        about: String::new(),
         check: Check::ObjectsKept,
         object: object.into(),
         message: "is gone".into(),
@@ -116,20 +116,19 @@ fn with_deviation(object: &str, origin: Origin, policy: impl FnOnce(&mut Policy)
 
 #[test]
 fn a_known_deviation_passes_unless_it_is_denied() {
-    assert_eq!(with_deviation("LocalQueue/*", Origin::Local, |_| {}), Pass);
+    assert_eq!(with_deviation("LocalQueue/*", |_| {}), Pass);
     assert_eq!(
-        with_deviation("LocalQueue/*", Origin::Local, |it| it.deny = vec!["another".into()]),
+        with_deviation("LocalQueue/*", |it| it.deny = vec!["another".into()]),
         Pass
     );
     assert_eq!(
-        with_deviation("LocalQueue/*", Origin::Local, |it| it.deny = vec!["known".into()]),
+        with_deviation("LocalQueue/*", |it| it.deny = vec!["known".into()]),
         Fail
     );
-    assert_eq!(with_deviation("LocalQueue/*", Origin::Local, |it| it.strict = true), Fail);
+    assert_eq!(with_deviation("LocalQueue/*", |it| it.strict = true), Fail);
 }
 
 #[test]
-fn a_known_deviation_excuses_no_other_object_and_no_stand_in() {
-    assert_eq!(with_deviation("Cohort/*", Origin::Local, |_| {}), Fail);
-    assert_eq!(with_deviation("LocalQueue/*", Origin::StandIn, |_| {}), Fail);
+fn a_known_deviation_excuses_no_other_object() {
+    assert_eq!(with_deviation("Cohort/*", |_| {}), Fail);
 }

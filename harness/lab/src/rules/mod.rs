@@ -15,7 +15,7 @@ use queueproof_judge::{
     claim::Claim,
     history::Intent,
     object::{Object, ObjectId},
-    release::Release,
+    release::{Program, Release},
 };
 pub use refusals::Ban;
 use serde_json::{Value, json};
@@ -54,13 +54,18 @@ impl<'a> Bench<'a> {
         operator: Option<&str>,
         check: Check,
     ) -> Result<Self> {
-        let operator = match operator {
-            Some(release) => Some(Operator::install(lab, release).await?),
-            None => None,
+        // Kueue looks for Kubeflow's CRDs when it starts, and the Apache operator for Kueue's.
+        let install = async |program| match operator {
+            Some(release) if lab.build(release)?.subject.release.program == program => {
+                Operator::install(lab, release).await.map(Some)
+            }
+            _ => Ok(None),
         };
+        let kubeflow = install(Program::KubeflowOperator).await?;
         let subject = &lab.build(&kueue.release)?.subject;
         lab.step(&format!("install {}", subject.short_name())).await?;
         kueue.install(lab).await?;
+        let operator = kubeflow.or(install(Program::ApacheOperator).await?);
         let bench = Self { lab, operator, release: &subject.release, check, cases: Cell::new(0) };
         let mut owners = vec![bench.kind("Workload")];
         if let Some(operator) = &bench.operator {

@@ -128,11 +128,11 @@ impl Pass<'_> {
             conf.set(format!("spark.kubernetes.node.selector.{key}"), text(value));
         }
         match self.request_driver(conf).await {
-            Ok(()) => self.enter("DriverRequested", "").await,
             Err(error) if matches!(refusal(&error), Some(403 | 422)) => {
                 self.fail_to_schedule(&format!("{error:#}")).await
             }
-            Err(error) => Err(error),
+            Err(error) if refusal(&error) != Some(409) => Err(error),
+            _ => self.enter("DriverRequested", "").await,
         }
     }
 

@@ -134,10 +134,7 @@ impl Pass<'_> {
         let number = entries(&self.job["status"]["stateTransitionHistory"]).count();
         status["stateTransitionHistory"][number.to_string()] = state.clone();
         status["currentState"] = state;
-        // Only this operator writes the status, so a change to the rest of the object is no conflict.
-        let mut job = self.job.clone();
-        job["metadata"]["resourceVersion"].take();
-        self.cluster.merge_status(&job, status).await
+self.cluster.merge_status(self.job, status).await
     }
 
     async fn fail_to_schedule(&self, cause: &str) -> Result<()> {

@@ -71,7 +71,8 @@ impl Pass<'_> {
         set_condition(&mut status, condition, true, reason);
         let conditions = status["conditions"].as_array_mut().into_iter().flatten();
         conditions.filter(|it| it["type"] == condition).for_each(|it| it["reason"] = json!(reason));
-        self.cluster.merge_status(workload, status).await
+        let read_at = json!({"resourceVersion": workload["metadata"]["resourceVersion"]});
+        self.cluster.patch_status(workload, json!({"metadata": read_at, "status": status})).await
     }
 
     /// Suspends a running job that is evicted or told to, or else reports that its pods are ready.

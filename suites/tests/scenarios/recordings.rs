@@ -1,0 +1,57 @@
+//! The recordings of runs on real Kueue.
+
+use std::{collections::BTreeSet, fmt::Write, fs};
+
+use queueproof_judge::Report;
+
+use crate::{assert_passes, judge_recording, recording};
+
+/// It needs Kueue 0.20.3 itself, which has not been run.
+pub(crate) const NOT_RUN: &str = "spark-kubeflow-recharged";
+
+pub(crate) fn all() -> Vec<Report> {
+    let scenarios = queueproof_suites::all();
+    scenarios.iter().filter(|it| it.name() != NOT_RUN).map(|it| judge_recording(it.name())).collect()
+}
+
+fn history(name: &str) -> String {
+    let packed = fs::File::open(recording(name).join("history.jsonl.gz")).unwrap();
+    std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap()
+}
+
+#[test]
+fn they_are_judged_as_when_they_ran() {
+    let mut deviations = String::new();
+    for report in all() {
+        assert_passes(&report);
+        let stood_in_for: &[&str] = if report.scenario.contains("apache") { &["Apache Spark Operator"] } else { &[] };
+        assert_eq!(report.stood_in_for, stood_in_for);
+        let ids = BTreeSet::from_iter(report.findings.iter().filter_map(|it| it.deviation.as_deref()));
+        writeln!(deviations, "{}: {ids:?}", report.scenario).unwrap();
+    }
+    insta::assert_snapshot!("known-deviations", deviations);
+}
+
+#[test]
+fn the_undercharge_is_reported_with_its_size() {
+    let report = judge_recording("spark-kubeflow-admission-0.18.1");
+    let of_example = report.findings.iter().filter(|it| it.object.contains("cores-only"));
+    assert_eq!(
+        Vec::from_iter(of_example.map(|it| it.message.split(',').take(2).collect::<String>())),
+        [
+            "is charged 0 cpu and its pods ask for 3: 3 too little",
+            "is charged 1536Mi memory and its pods ask for 2688Mi: 1152Mi too little",
+        ]
+    );
+}
+
+#[test]
+fn they_hold_no_schema_chart_text_or_password() {
+    assert!(history("upgrade-5.1").contains("DB_PASSWORD"));
+    for scenario in queueproof_suites::all().iter().filter(|it| it.name() != NOT_RUN) {
+        let (name, history) = (scenario.name(), history(scenario.name()));
+        for text in ["openAPIV3Schema", "controller_manager_config", "\"Secret\",\"metadata\"", "hunter2", "BEGIN "] {
+            assert!(!history.contains(text), "{name} holds {text}");
+        }
+    }
+}

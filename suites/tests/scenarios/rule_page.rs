@@ -1,0 +1,80 @@
+//! Makes `docs/rules.md` from the list of rules and the recordings, so that it cannot claim a run
+//! that there was not.
+
+use std::{collections::BTreeSet, fmt::Write, fs, path::Path};
+
+use queueproof_judge::{Report, yaml};
+use serde::Deserialize;
+
+use crate::recordings::{self, NOT_RUN};
+
+const HEAD: &str = "# Rules
+
+<!-- Made by `QUEUEPROOF_WRITE_DOCS=1 cargo test rule_page` from fixtures/rules.yaml and the recordings. -->
+
+Each rule is a case of a scenario. The last column comes from the recordings, in which every Kueue
+and Kubeflow operator is a local build, and 0.20-pre takes the place of 0.20.3.
+[Spark](spark.md) says how cases are judged.
+";
+
+#[derive(Deserialize)]
+struct Contract {
+    title: String,
+    rules: Vec<Rule>,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    id: String,
+    says: String,
+    /// Why no recording has it.
+    not_run: Option<String>,
+    /// The scenario that has it all the same.
+    scenario: Option<String>,
+}
+
+/// `release-job-0.18.1` is one of `release-job-*`.
+fn family(scenario: &str) -> String {
+    match scenario.rsplit_once("-0.") {
+        Some((family, _)) => format!("`{family}-*`"),
+        None => format!("`{scenario}`"),
+    }
+}
+
+fn joined(words: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(BTreeSet::from_iter(words)).join(", ")
+}
+
+fn row(rule: &Rule, reports: &[Report]) -> String {
+    let runs = Vec::from_iter(reports.iter().filter(|it| it.rules.contains(&rule.id)));
+    assert_eq!(runs.is_empty(), rule.not_run.is_some(), "{} needs a recording or a reason", rule.id);
+    assert!(rule.scenario.as_deref().is_none_or(|it| it == NOT_RUN));
+    let scenarios = joined(runs.iter().map(|it| &it.scenario).chain(&rule.scenario).map(|it| family(it)));
+    let subjects = runs.iter().flat_map(|it| &it.subjects);
+    let kueues = joined(subjects.filter_map(|it| Some(it.strip_prefix("Kueue ")?.split(' ').next()?.into())));
+    let ran = match &rule.not_run {
+        Some(why) => format!("**Not run.** {why}"),
+        None if runs.iter().all(|it| it.stand_ins) => format!("**Stand-in only**, under real Kueue {kueues}"),
+        None => format!("Real, on Kueue {kueues}"),
+    };
+    let scenarios = if scenarios.is_empty() { "none" } else { &scenarios };
+    format!("| {} | {} | {scenarios} | {ran} |\n", rule.id, rule.says)
+}
+
+#[test]
+fn the_page_is_current() {
+    let contracts: Vec<Contract> = yaml::parse(include_str!("../../../fixtures/rules.yaml")).unwrap();
+    let (reports, mut page) = (recordings::all(), HEAD.to_owned());
+    for Contract { title, rules } in &contracts {
+        write!(page, "\n## {title}\n\n| Rule | Says | Scenario | Has run |\n|---|---|---|---|\n").unwrap();
+        page.extend(rules.iter().map(|rule| row(rule, &reports)));
+    }
+    for id in reports.iter().flat_map(|it| &it.rules) {
+        assert!(page.contains(&format!("\n| {id} |")), "fixtures/rules.yaml lacks {id}");
+    }
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/rules.md");
+    if std::env::var_os("QUEUEPROOF_WRITE_DOCS").is_some() {
+        fs::write(&path, &page).unwrap();
+    }
+    assert_eq!(fs::read_to_string(path).unwrap(), page, "run this again with QUEUEPROOF_WRITE_DOCS=1");
+}
