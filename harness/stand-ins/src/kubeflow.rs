@@ -51,7 +51,7 @@ async fn follow(cluster: &Cluster, application: &Value) -> Result<()> {
                 executor_template: owned(false),
             };
             spark::launch(cluster, launch).await?;
-"SUBMITTED"
+            "SUBMITTED"
         }
         ("" | "SUBMITTED", _, Some("Running")) => "RUNNING",
         ("SUBMITTED" | "RUNNING", _, Some("Succeeded")) => "SUCCEEDING",

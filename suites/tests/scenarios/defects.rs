@@ -17,21 +17,44 @@ use crate::{judge_recording, run};
 /// Its scenario and rule, and the check that must find it there, with its words.
 fn trap(defect: Defect) -> (&'static str, &'static str, Check, &'static str) {
     match defect {
-        ReleasesFirst => ("release-apache-attempts", "B2", ReleasedAfterPods, "while pods were running"),
-        IgnoresExecutors => ("release-apache-attempts", "B2", ReleasedAfterPods, "freed its quota while pods were"),
-        ReusesAdmission => ("release-apache-attempts", "B3", ReleaseRules, "\"ScheduledToRestart\" before SparkApplication/b3-2/retried has no Workload"),
-        StopsAtForbidden => ("release-apache-refusals", "B9", QuotaReturned, "its pods have not been told to stop"),
-        NeverRetriesRelease => ("release-apache-refusals", "B10", QuotaReturned, "has ended and no pod of it runs"),
-        WaitsForEver => ("release-apache-deadlines", "B5", QuotaReturned, "the time to wait for its pods is up"),
-        KeepsFailedCluster => ("release-apache-clusters", "B17", QuotaReturned, "Apache SparkCluster pool has ended"),
+        ReleasesFirst => {
+            ("release-apache-attempts", "B2", ReleasedAfterPods, "while pods were running")
+        }
+        IgnoresExecutors => {
+            ("release-apache-attempts", "B2", ReleasedAfterPods, "freed its quota while pods were")
+        }
+        ReusesAdmission => (
+            "release-apache-attempts",
+            "B3",
+            ReleaseRules,
+            "\"ScheduledToRestart\" before SparkApplication/b3-2/retried has no Workload",
+        ),
+        StopsAtForbidden => {
+            ("release-apache-refusals", "B9", QuotaReturned, "its pods have not been told to stop")
+        }
+        NeverRetriesRelease => {
+            ("release-apache-refusals", "B10", QuotaReturned, "has ended and no pod of it runs")
+        }
+        WaitsForEver => {
+            ("release-apache-deadlines", "B5", QuotaReturned, "the time to wait for its pods is up")
+        }
+        KeepsFailedCluster => {
+            ("release-apache-clusters", "B17", QuotaReturned, "Apache SparkCluster pool has ended")
+        }
         other => panic!("{other} has no rule"),
     }
 }
 
 fn assert_caught(defect: Defect, report: &Report) {
     let (scenario, rule, check, words) = trap(defect);
-    assert_eq!((report.scenario.as_str(), report.outcome), (scenario, Verdict::Fail), "{:?}", report.doubts);
-    let violations = Vec::from_iter(report.findings.iter().filter(|it| it.severity == Severity::Violation));
+    assert_eq!(
+        (report.scenario.as_str(), report.outcome),
+        (scenario, Verdict::Fail),
+        "{:?}",
+        report.doubts
+    );
+    let violations =
+        Vec::from_iter(report.findings.iter().filter(|it| it.severity == Severity::Violation));
     let first_step = &violations[0].step;
     assert!(first_step.starts_with(&format!("{rule}:")), "{violations:#?}");
     let of_rule = || violations.iter().filter(|it| it.step == *first_step);
@@ -47,7 +70,16 @@ fn assert_caught(defect: Defect, report: &Report) {
 #[tokio::test]
 async fn is_caught(
     #[case] subjects: Option<Subjects>,
-    #[values(ReleasesFirst, IgnoresExecutors, ReusesAdmission, StopsAtForbidden, NeverRetriesRelease, WaitsForEver, KeepsFailedCluster)] defect: Defect,
+    #[values(
+        ReleasesFirst,
+        IgnoresExecutors,
+        ReusesAdmission,
+        StopsAtForbidden,
+        NeverRetriesRelease,
+        WaitsForEver,
+        KeepsFailedCluster
+    )]
+    defect: Defect,
 ) {
     let Some(subjects) = subjects else {
         return assert_caught(defect, &judge_recording(&format!("defects/{defect}")));

@@ -88,6 +88,12 @@ set!(
 
 #[test]
 fn every_scenario_has_its_tests() {
-    let (all, tested) = (queueproof_suites::all(), [CORE, REAL_ONLY, TRUE_0_20, APACHE, APACHE_WITH_POD_INTEGRATION]);
-    assert_eq!(BTreeSet::from_iter(all.iter().map(|it| it.name())), BTreeSet::from_iter(tested.concat()));
+    let (all, tested) = (
+        queueproof_suites::all(),
+        [CORE, REAL_ONLY, TRUE_0_20, APACHE, APACHE_WITH_POD_INTEGRATION],
+    );
+    assert_eq!(
+        BTreeSet::from_iter(all.iter().map(|it| it.name())),
+        BTreeSet::from_iter(tested.concat())
+    );
 }

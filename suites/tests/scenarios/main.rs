@@ -15,7 +15,8 @@ use queueproof_judge::{Policy, Report, Severity, Verdict};
 use queueproof_lab::{Settings, Subjects};
 
 /// The scenarios that exist to show a violation.
-const FAILING: [&str; 3] = ["fault-stale-managed-fields", "fault-flattened-cohorts", "spark-kubeflow-saved-jobs"];
+const FAILING: [&str; 3] =
+    ["fault-stale-managed-fields", "fault-flattened-cohorts", "spark-kubeflow-saved-jobs"];
 
 async fn run(name: &str, subjects: Subjects, adjust: impl FnOnce(&mut Settings)) -> Report {
     let _ = tracing_subscriber::fmt().with_test_writer().with_target(false).try_init();
@@ -41,15 +42,27 @@ fn judge_recording(name: &str) -> Report {
 }
 
 fn assert_passes(report: &Report) {
-    let surprises = report.findings.iter().filter(|it| it.severity == Severity::Violation && !it.expected);
+    let surprises =
+        report.findings.iter().filter(|it| it.severity == Severity::Violation && !it.expected);
     let (surprises, Report { scenario, doubts, unmet, .. }) = (Vec::from_iter(surprises), report);
-    assert_eq!(report.outcome, Verdict::Pass, "{scenario}: {surprises:#?}\n{}\nnot found: {unmet:#?}", doubts.join("\n"));
+    assert_eq!(
+        report.outcome,
+        Verdict::Pass,
+        "{scenario}: {surprises:#?}\n{}\nnot found: {unmet:#?}",
+        doubts.join("\n")
+    );
     let is_failing = FAILING.contains(&scenario.as_str());
     assert_eq!(report.verdict, if is_failing { Verdict::Fail } else { Verdict::Pass });
     if scenario.starts_with("upgrade-") {
         insta::assert_snapshot!(format!("{scenario}-preserved"), report.snapshots.preserved);
         insta::assert_snapshot!(format!("{scenario}-changes"), report.snapshots.changes);
-        let restarted = report.findings.iter().filter(|it| it.deviation.as_deref() == Some("spark-restart-when-queued"));
-        assert_eq!(Vec::from_iter(restarted.map(|it| &it.object)), ["Pod/billing/rate-calls-early-driver"]);
+        let restarted = report
+            .findings
+            .iter()
+            .filter(|it| it.deviation.as_deref() == Some("spark-restart-when-queued"));
+        assert_eq!(
+            Vec::from_iter(restarted.map(|it| &it.object)),
+            ["Pod/billing/rate-calls-early-driver"]
+        );
     }
 }

@@ -11,7 +11,11 @@ pub(crate) const NOT_RUN: &str = "spark-kubeflow-recharged";
 
 pub(crate) fn all() -> Vec<Report> {
     let scenarios = queueproof_suites::all();
-    scenarios.iter().filter(|it| it.name() != NOT_RUN).map(|it| judge_recording(it.name())).collect()
+    scenarios
+        .iter()
+        .filter(|it| it.name() != NOT_RUN)
+        .map(|it| judge_recording(it.name()))
+        .collect()
 }
 
 fn history(name: &str) -> String {
@@ -24,9 +28,11 @@ fn they_are_judged_as_when_they_ran() {
     let mut deviations = String::new();
     for report in all() {
         assert_passes(&report);
-        let stood_in_for: &[&str] = if report.scenario.contains("apache") { &["Apache Spark Operator"] } else { &[] };
+        let stood_in_for: &[&str] =
+            if report.scenario.contains("apache") { &["Apache Spark Operator"] } else { &[] };
         assert_eq!(report.stood_in_for, stood_in_for);
-        let ids = BTreeSet::from_iter(report.findings.iter().filter_map(|it| it.deviation.as_deref()));
+        let ids =
+            BTreeSet::from_iter(report.findings.iter().filter_map(|it| it.deviation.as_deref()));
         writeln!(deviations, "{}: {ids:?}", report.scenario).unwrap();
     }
     insta::assert_snapshot!("known-deviations", deviations);
@@ -50,7 +56,13 @@ fn they_hold_no_schema_chart_text_or_password() {
     assert!(history("upgrade-5.1").contains("DB_PASSWORD"));
     for scenario in queueproof_suites::all().iter().filter(|it| it.name() != NOT_RUN) {
         let (name, history) = (scenario.name(), history(scenario.name()));
-        for text in ["openAPIV3Schema", "controller_manager_config", "\"Secret\",\"metadata\"", "hunter2", "BEGIN "] {
+        for text in [
+            "openAPIV3Schema",
+            "controller_manager_config",
+            "\"Secret\",\"metadata\"",
+            "hunter2",
+            "BEGIN ",
+        ] {
             assert!(!history.contains(text), "{name} holds {text}");
         }
     }

@@ -47,14 +47,24 @@ fn joined(words: impl Iterator<Item = String>) -> String {
 
 fn row(rule: &Rule, reports: &[Report]) -> String {
     let runs = Vec::from_iter(reports.iter().filter(|it| it.rules.contains(&rule.id)));
-    assert_eq!(runs.is_empty(), rule.not_run.is_some(), "{} needs a recording or a reason", rule.id);
+    assert_eq!(
+        runs.is_empty(),
+        rule.not_run.is_some(),
+        "{} needs a recording or a reason",
+        rule.id
+    );
     assert!(rule.scenario.as_deref().is_none_or(|it| it == NOT_RUN));
-    let scenarios = joined(runs.iter().map(|it| &it.scenario).chain(&rule.scenario).map(|it| family(it)));
+    let scenarios =
+        joined(runs.iter().map(|it| &it.scenario).chain(&rule.scenario).map(|it| family(it)));
     let subjects = runs.iter().flat_map(|it| &it.subjects);
-    let kueues = joined(subjects.filter_map(|it| Some(it.strip_prefix("Kueue ")?.split(' ').next()?.into())));
+    let kueues = joined(
+        subjects.filter_map(|it| Some(it.strip_prefix("Kueue ")?.split(' ').next()?.into())),
+    );
     let ran = match &rule.not_run {
         Some(why) => format!("**Not run.** {why}"),
-        None if runs.iter().all(|it| it.stand_ins) => format!("**Stand-in only**, under real Kueue {kueues}"),
+        None if runs.iter().all(|it| it.stand_ins) => {
+            format!("**Stand-in only**, under real Kueue {kueues}")
+        }
         None => format!("Real, on Kueue {kueues}"),
     };
     let scenarios = if scenarios.is_empty() { "none" } else { &scenarios };
@@ -63,10 +73,12 @@ fn row(rule: &Rule, reports: &[Report]) -> String {
 
 #[test]
 fn the_page_is_current() {
-    let contracts: Vec<Contract> = yaml::parse(include_str!("../../../fixtures/rules.yaml")).unwrap();
+    let contracts: Vec<Contract> =
+        yaml::parse(include_str!("../../../fixtures/rules.yaml")).unwrap();
     let (reports, mut page) = (recordings::all(), HEAD.to_owned());
     for Contract { title, rules } in &contracts {
-        write!(page, "\n## {title}\n\n| Rule | Says | Scenario | Has run |\n|---|---|---|---|\n").unwrap();
+        write!(page, "\n## {title}\n\n| Rule | Says | Scenario | Has run |\n|---|---|---|---|\n")
+            .unwrap();
         page.extend(rules.iter().map(|rule| row(rule, &reports)));
     }
     for id in reports.iter().flat_map(|it| &it.rules) {
@@ -76,5 +88,9 @@ fn the_page_is_current() {
     if std::env::var_os("QUEUEPROOF_WRITE_DOCS").is_some() {
         fs::write(&path, &page).unwrap();
     }
-    assert_eq!(fs::read_to_string(path).unwrap(), page, "run this again with QUEUEPROOF_WRITE_DOCS=1");
+    assert_eq!(
+        fs::read_to_string(path).unwrap(),
+        page,
+        "run this again with QUEUEPROOF_WRITE_DOCS=1"
+    );
 }

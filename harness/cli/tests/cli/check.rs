@@ -31,9 +31,32 @@ fn after_the_first_hop(history: String, from: &str, to: &str) -> String {
 
 #[test]
 fn a_good_run_passes_and_names_what_ran() {
-    let printed = recorded("upgrade-5.1", |it| it).run("check run --strict --require release", 0);
-    assert!(printed.starts_with("PASS upgrade-5.1\n"), "{printed}");
+    let printed = recorded("upgrade-5.1", |it| it).run("check run --require release", 0);
+    assert!(
+        printed.starts_with("PASS upgrade-5.1, WITH KNOWN DEVIATIONS: spark-restart"),
+        "{printed}"
+    );
+    assert_says(&printed, "RESTARTS, from the beginning, every running application");
     assert_says(&printed, "ran Kueue 0.20-pre in place of 0.20.3 (local build");
+}
+
+#[rstest]
+#[case("--strict", 1)]
+#[case("--deny spark-restart-when-queued", 1)]
+#[case("--deny release-on-eviction", 0)]
+fn a_known_deviation_fails_a_run_that_denies_it(#[case] flags: &str, #[case] code: i32) {
+    let printed = recorded("upgrade-5.1", |it| it).run(&format!("check run {flags}"), code);
+    assert_eq!(printed.starts_with("FAIL"), code == 1, "{printed}");
+}
+
+#[test]
+fn an_early_release_is_shown_with_its_events_and_its_size() {
+    let printed = recorded("release-kubeflow-0.18.1", |it| it).run("check run", 0);
+    for words in
+        ["frees its quota", "is told to stop", "ran with no quota for", "over its quota for"]
+    {
+        assert_says(&printed, words);
+    }
 }
 
 #[test]
@@ -123,6 +146,8 @@ fn a_folder_of_a_later_format_is_refused() {
 #[case("run --offline --out .", "it is not empty")]
 #[case("run --offline --jobs 0", "--jobs")]
 #[case("run --offline --stand-ins --require-pinned", "cannot be used with")]
+#[case("run --offline --defect nothing", "releases-first")]
+#[case("run upgrade-5.1 --offline --defect releases-first", "does not run the Apache operator")]
 #[case("artifacts fetch 9.9", "the release table has no \"9.9\"")]
 #[case("artifacts fetch 0.20-pre", "is not published")]
 fn bad_input_is_exit_2_with_the_cause(#[case] line: &str, #[case] words: &str) {

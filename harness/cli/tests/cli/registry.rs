@@ -283,3 +283,52 @@ fn an_interrupted_download_leaves_no_entry(
     registry.pin(&registry.address, None);
     registry.user.run(FETCH, 0);
 }
+
+/// Serves a Helm repository that holds one chart, and returns the chart's address.
+fn chart_repository(package: Vec<u8>, listed_digest: &str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}/charts/operator", listener.local_addr().unwrap());
+    let entry = json!({"version": "1.9.0", "urls": ["operator.tgz"], "digest": listed_digest.replace("sha256:", "")});
+    let index = json!({"entries": {"operator": [entry]}}).to_string().into_bytes();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let mut request = [0; 4096];
+            let length = client.read(&mut request).unwrap();
+            let wants_index = request[..length].starts_with(b"GET /charts/index.yaml ");
+            let body = if wants_index { &index } else { &package };
+            let head = format!(
+                "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
+                body.len()
+            );
+            client.write_all(&[head.as_bytes(), body].concat()).unwrap();
+        }
+    });
+    address
+}
+
+#[rstest]
+#[ignore = "needs docker-registry"]
+fn a_whole_image_comes_with_a_chart_from_a_helm_repository(#[values(true, false)] is_intact: bool) {
+    let layers = [archive(&[("bin/java", b"java")]), archive(&[("operator.jar", b"jar")])];
+    let (registry, _) = Registry::with_image(&layers);
+    let package = archive(&[("operator/Chart.yaml", b"appVersion: 1.1.0")]);
+    let listed = digest(if is_intact { &package } else { b"another chart" });
+    let row = json!({
+        "name": "apache-1.1.0", "program": "apache-operator", "version": "1.1.0", "app_version": "1.1.0",
+        "entry_point": "/bin/java", "whole_image": {},
+        "image": {"repository": format!("{}/image", registry.address), "tag": "v1"},
+        "chart": {"repository": chart_repository(package, &listed), "tag": "1.9.0"},
+    });
+    registry.user.write("store/releases.yaml", json!({"format": 1, "releases": [row]}).to_string());
+    let printed = registry.user.run("artifacts fetch apache-1.1.0", if is_intact { 0 } else { 3 });
+    let stored = registry.user.file("store/subjects/pinned/apache-1.1.0");
+    if is_intact {
+        assert!(
+            ["0000", "0001"].map(|it| fs::read(stored.join("manager").join(it)).unwrap()) == layers
+        );
+        assert!(stored.join("chart/Chart.yaml").exists());
+    } else {
+        assert_says(&printed, &format!("must have {listed}"));
+        assert!(!stored.exists());
+    }
+}

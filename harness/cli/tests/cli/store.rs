@@ -50,7 +50,7 @@ fn doctor_says_what_to_do_where_sandboxes_are_forbidden() {
 #[test]
 fn a_local_build_is_listed_with_its_label_and_is_not_pinned() {
     let user = with_local_build();
-    assert_says(&user.run("artifacts list", 0), "0.12.2     local build (<b>mine</b>)");
+    assert_says(&user.run("artifacts list", 0), "0.12.2         local build (<b>mine</b>)");
     assert_says(
         &user.run("run upgrade-5.1 --offline --require-pinned", 3),
         "0.12.2 must be pinned",
@@ -81,6 +81,49 @@ fn a_bad_build_is_refused_and_the_stored_one_stays(#[case] arguments: &str, #[ca
     assert_says(&user.run(&format!("artifacts add {arguments}"), 2), words);
     assert_says(&user.run("artifacts list", 0), "mine");
     assert_eq!(entries(&user.file("store/staging")), Vec::<std::path::PathBuf>::new());
+}
+
+#[rstest]
+#[case("spark-4.1.1 --root spark", 0, "added spark-4.1.1")]
+#[case("spark-4.1.1 --root home", 2, "it has no bin/spark-submit")]
+#[case("spark-4.1.1 --root old", 2, "not Spark 4.1.1")]
+#[case("spark-4.1.1 --root spark --chart spark", 2, "is added with `--root DIR`")]
+#[case("0.12.2 --root spark", 2, "is added with `--binary FILE --chart DIR`")]
+fn a_root_folder_is_added_only_as_what_it_is(
+    #[case] arguments: &str,
+    #[case] code: i32,
+    #[case] words: &str,
+) {
+    let user = User::new();
+    for file in [
+        "spark/bin/spark-submit",
+        "spark/jars/spark-core_2.13-4.1.1.jar",
+        "old/bin/spark-submit",
+        "old/jars/spark-core_2.12-3.5.5.jar",
+    ] {
+        user.write(file, "");
+    }
+    assert_says(&user.run(&format!("artifacts add {arguments}"), code), words);
+}
+
+#[test]
+fn a_scenario_that_needs_real_subjects_never_takes_less() {
+    let user = User::new();
+    assert_says(
+        &user.run("run release-job-0.18.1 --offline --stand-ins", 3),
+        "has no stand-in that can play this scenario",
+    );
+    assert_says(
+        &user.run("run release-job-0.18.1 --offline --allow-stand-ins", 3),
+        "Kueue 0.18.1 is not in the store. Download",
+    );
+    user.write_build("#!/bin/sh\n");
+    user.write("chart/Chart.yaml", "appVersion: v0.19.2");
+    user.run("artifacts add 0.20-pre --binary manager --chart chart", 0);
+    assert_says(
+        &user.run("run spark-kubeflow-recharged --offline", 3),
+        "Kueue 0.20.3 is needed itself, and the store has only 0.20-pre",
+    );
 }
 
 const OWN_ROW: &str = "format: 1

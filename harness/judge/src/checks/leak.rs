@@ -34,7 +34,9 @@ pub(super) fn of(now: Moment, workload: &Value) -> Option<String> {
         // A finalizer keeps the job for as long as its owner likes, and Kueue does not stop the pods
         // of a job that has ended or gone.
         (Stage::BeingDeleted, _) if !owner.framework.is_apache() => return None,
-        (Stage::Ended | Stage::Gone, _) if !owner.framework.is_apache() && !pods.is_empty() => return None,
+        (Stage::Ended | Stage::Gone, _) if !owner.framework.is_apache() && !pods.is_empty() => {
+            return None;
+        }
         (stage @ (Stage::Ended | Stage::BeingDeleted | Stage::Gone), _) => {
             format!("{stage} and {}", of_pods()?)
         }

@@ -90,11 +90,18 @@ impl Intents {
     }
 
     pub(crate) fn deletes(&self, object: &Value) -> bool {
-        let owner =
-            |it: &Value| ObjectId::new(it.text("kind"), object.namespace(), it.text("name"));
-        self.deleted.contains(&object.id())
-            || object.controller().is_some_and(|it| self.deleted.contains(&owner(it)))
+        covers(&self.deleted, object)
     }
+
+    pub(crate) fn stops(&self, object: &Value) -> bool {
+        covers(&self.stopped, object)
+    }
+}
+
+/// Whether an object, or its controller, is among these.
+fn covers(named: &BTreeSet<ObjectId>, object: &Value) -> bool {
+    let owner = |it: &Value| ObjectId::new(it.text("kind"), object.namespace(), it.text("name"));
+    named.contains(&object.id()) || object.controller().is_some_and(|it| named.contains(&owner(it)))
 }
 
 /// What the checks have found so far.

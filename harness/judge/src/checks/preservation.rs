@@ -62,7 +62,7 @@ impl Hop<'_> {
     fn presence(&mut self, old: &Value, new: Option<&Value>) {
         let check = Check::ObjectsKept;
         self.tally.exercise(check);
-        let may_go = old.is_terminating() || self.intents.deletes(old);
+        let may_go = old.is_terminating() || self.intents.deletes(old) || self.intents.stops(old);
         match new {
             None if may_go => self.changes.add(old, "deleted on purpose"),
             Some(_) if may_go => {}
@@ -102,6 +102,9 @@ impl Hop<'_> {
                 (Some(_), None) => self.changes.add(old, format!("{field} is dropped on purpose")),
                 (None, None) => {}
             }
+        }
+        if self.intents.stops(old) {
+            take(&mut before.fields, "status.admission");
         }
         // A Workload gains its status as it runs. Only what it already had must be kept.
         if let Some(Value::Object(status)) = after.fields.get_mut("status") {

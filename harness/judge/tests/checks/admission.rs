@@ -17,7 +17,7 @@ fn member(name: &str, cohort: &str, quota: Value) -> Value {
 }
 
 fn admit(story: Story, queue: &str, cpu: u32) -> Story {
-    story.put([local_queue(queue), job("new"), admitted("new", queue, cpu)])
+    story.put([local_queue(queue), job("new"), admitted("new", queue, cpu), pod("new", cpu)])
 }
 
 #[test]
@@ -144,6 +144,7 @@ fn lowered_quota_is_no_fault_of_admitted_work_and_may_be_seen_late() {
             local_queue("q"),
             job("a"),
             admitted("a", "q", 2),
+            pod("a", 2),
         ]);
         story.wait(6).put([queue("q", json!({"nominalQuota": 1}))])
     };
@@ -170,7 +171,7 @@ fn admission_waits_for_the_checks_that_apply() {
         "check budget",
     );
     admit(gated(json!(["other"])), "q", 1).passes();
-    gated(json!([])).put([local_queue("q"), job("new"), ready]).passes();
+    gated(json!([])).put([local_queue("q"), job("new"), ready, pod("new", 1)]).passes();
 }
 
 #[test]

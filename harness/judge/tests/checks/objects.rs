@@ -122,12 +122,24 @@ pub(crate) fn owned_by(object: Value, job: &Value) -> Value {
 pub(crate) fn apache(kind: &str, state: &str) -> Value {
     let mut apache = job("a").with("status.currentState.currentStateSummary", json!(state));
     (apache["apiVersion"], apache["kind"]) = (json!("spark.apache.org/v1"), json!(kind));
-    let grace = "spec.applicationTolerations.applicationTimeoutConfig.forceTerminationGracePeriodMillis";
-    if kind == "SparkCluster" { apache } else { apache.with(grace, json!(10_000)) }
+    let grace =
+        "spec.applicationTolerations.applicationTimeoutConfig.forceTerminationGracePeriodMillis";
+    match kind {
+        "SparkCluster" => apache,
+        _ => apache
+            .with(grace, json!(10_000))
+            .with("spec.sparkConf", json!({"spark.executor.instances": "0"})),
+    }
 }
 
 /// A pod that only its label ties to that job.
 pub(crate) fn apache_pod(kind: &str, name: &str) -> Value {
-    let label = if kind == "SparkCluster" { "spark.operator/spark-cluster-name" } else { "spark.operator/spark-app-name" };
-    pod(name, 1).with("metadata.ownerReferences", Value::Null).with("metadata.labels", json!({label: "a"}))
+    let label = if kind == "SparkCluster" {
+        "spark.operator/spark-cluster-name"
+    } else {
+        "spark.operator/spark-app-name"
+    };
+    pod(name, 1)
+        .with("metadata.ownerReferences", Value::Null)
+        .with("metadata.labels", json!({label: "a"}))
 }

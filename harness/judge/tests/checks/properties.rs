@@ -87,8 +87,10 @@ fn play(is_apache: bool, acts: &[Act]) -> (Story, Vec<Second>) {
     };
     let workload = || owned_by(admitted("a", "main", 3), &the_job(false));
     let beside = [job("b"), admitted("b", "main", BYSTANDER as u32), pod("b", BYSTANDER as u32)];
-    let mut story = Story::new().put(beside).put([the_job(false), workload()]).put((0..3).map(the_pod));
-    let mut seconds = vec![Second { pods: [Pod::Running; 3], ended_at: None, evicted: false, holds: true }];
+    let mut story =
+        Story::new().put(beside).put([the_job(false), workload()]).put((0..3).map(the_pod));
+    let mut seconds =
+        vec![Second { pods: [Pod::Running; 3], ended_at: None, evicted: false, holds: true }];
     for act in acts {
         let mut now = seconds[seconds.len() - 1];
         story = story.wait(1);
@@ -131,7 +133,9 @@ fn play(is_apache: bool, acts: &[Act]) -> (Story, Vec<Second>) {
 
 /// Whether something is so for longer than the bound. The last second has no length.
 fn outlasts_the_bound(seconds: &[Second], is_so: impl Fn(usize, &Second) -> bool) -> bool {
-    let each = Vec::from_iter(seconds[..seconds.len() - 1].iter().enumerate().map(|(at, it)| is_so(at, it)));
+    let each = Vec::from_iter(
+        seconds[..seconds.len() - 1].iter().enumerate().map(|(at, it)| is_so(at, it)),
+    );
     each.windows(BOUND + 1).any(|window| window.iter().all(|it| *it))
 }
 
@@ -140,13 +144,22 @@ fn early_release(is_apache: bool, seconds: &[Second]) -> Option<(&'static str, [
     let at = seconds.iter().position(|it| !it.holds).filter(|at| seconds[*at].live() > 0)?;
     let may = is_apache && seconds[at].ended_at.is_some_and(|ended| at + SLACK >= ended + GRACE);
     let level = if seconds[at].count(Pod::Running) > 0 { "running" } else { "terminating" };
-    let lasting = |holds: &dyn Fn(&Second) -> bool| seconds[at..seconds.len() - 1].iter().filter(|it| holds(it)).count();
+    let lasting = |holds: &dyn Fn(&Second) -> bool| {
+        seconds[at..seconds.len() - 1].iter().filter(|it| holds(it)).count()
+    };
     let at_least = if seconds[seconds.len() - 1].live() > 0 { "at least " } else { "" };
     let over = match (BYSTANDER + seconds[at].live()).saturating_sub(QUOTA) {
         0 => "stayed within its quota".into(),
-        most => format!("up to {most} cpu over its quota for {at_least}{}.0 s", lasting(&|it| BYSTANDER + it.live() > QUOTA)),
+        most => format!(
+            "up to {most} cpu over its quota for {at_least}{}.0 s",
+            lasting(&|it| BYSTANDER + it.live() > QUOTA)
+        ),
     };
-    let uncharged = format!("up to {} cpu ran with no quota for {at_least}{}.0 s", seconds[at].live(), lasting(&|it| it.live() > 0));
+    let uncharged = format!(
+        "up to {} cpu ran with no quota for {at_least}{}.0 s",
+        seconds[at].live(),
+        lasting(&|it| it.live() > 0)
+    );
     Some((if may { "note" } else { "violation" }, [format!("pods were {level}"), uncharged, over]))
 }
 

@@ -10,7 +10,7 @@ const APPLICATION: &str = "SparkApplication";
 const CLUSTER: &str = "SparkCluster";
 
 fn evicted() -> Value {
-    waiting("a", "main", 9).marked("Evicted")
+    waiting("a", "main", 3).marked("Evicted")
 }
 
 fn stopping() -> Story {
@@ -20,14 +20,23 @@ fn stopping() -> Story {
 
 #[test]
 fn quota_freed_after_the_last_pod_passes() {
-    let mut story = stopping().delete(pod("a", 3)).put([evicted()]);
+    let mut story = stopping().delete(pod("a", 3)).put([
+        evicted(),
+        job("b"),
+        admitted("b", "main", 3),
+        pod("b", 3),
+    ]);
     story.manifest.requires = vec![ReleasedAfterPods];
     story.passes();
 }
 
 #[test]
 fn an_ordering_scenario_in_which_no_pod_was_terminating_is_inconclusive() {
-    let ended = [pod("a", 3).with("status.phase", json!("Succeeded")), job("a").marked("Complete"), admitted("a", "main", 3).marked("Finished")];
+    let ended = [
+        pod("a", 3).with("status.phase", json!("Succeeded")),
+        job("a").marked("Complete"),
+        admitted("a", "main", 3).marked("Finished"),
+    ];
     let mut story = Story::busy().put(ended);
     story.manifest.requires = vec![ReleasedAfterPods];
     assert_eq!(story.judge().verdict, Verdict::Inconclusive);
@@ -35,7 +44,8 @@ fn an_ordering_scenario_in_which_no_pod_was_terminating_is_inconclusive() {
 
 #[test]
 fn an_early_release_shows_its_events_in_order_and_its_size() {
-    let story = stopping().put([evicted()]).wait(2).put([job("b"), admitted("b", "main", 3), pod("b", 3)]);
+    let story =
+        stopping().put([evicted()]).wait(2).put([job("b"), admitted("b", "main", 3), pod("b", 3)]);
     let finding = story.wait(5).delete(pod("a", 3)).judge().findings.remove(0);
     assert_eq!(
         finding.message,
@@ -45,7 +55,16 @@ fn an_early_release_shows_its_events_in_order_and_its_size() {
     let events = Vec::from_iter(finding.events.iter().map(|it| it.text.replace("/team/", " ")));
     assert_eq!(
         events,
-        ["Workload a gets quota", "Pod a runs", "Job a is suspended", "Pod a is told to stop", "Workload a frees its quota", "Workload b gets quota", "Pod b runs", "Pod a is gone"]
+        [
+            "Workload a gets quota",
+            "Pod a runs",
+            "Job a is suspended",
+            "Pod a is told to stop",
+            "Workload a frees its quota",
+            "Workload b gets quota",
+            "Pod b runs",
+            "Pod a is gone"
+        ]
     );
     assert!(finding.events.is_sorted_by_key(|it| it.revision));
 }
@@ -54,25 +73,45 @@ fn an_early_release_shows_its_events_in_order_and_its_size() {
 fn a_pod_that_loses_its_owner_still_counts() {
     let orphan = pod("a", 3).with("metadata.ownerReferences", json!([]));
     let story = Story::busy().put([orphan]).delete(job("a")).delete(admitted("a", "main", 3));
-    story.fails(ReleasedAfterPods, "Workload/team/a", "were running (Job is gone; deleted): up to 3 cpu ran with no quota for at least");
+    story.fails(
+        ReleasedAfterPods,
+        "Workload/team/a",
+        "were running (Job is gone; deleted): up to 3 cpu ran with no quota for at least",
+    );
 }
 
 #[test]
 fn the_known_early_release_excuses_no_look_alike() {
-    let weights = |story: Story| Vec::from_iter(story.judged_as("0.18.1").findings(ReleasedAfterPods).into_iter().map(|it| it.0));
+    let weights = |story: Story| {
+        Vec::from_iter(
+            story.judged_as("0.18.1").findings(ReleasedAfterPods).into_iter().map(|it| it.0),
+        )
+    };
     let suspended = job("a").with("spec.suspend", json!(true));
     let still_active = suspended.clone().with("status.active", json!(1));
     let deactivated = admitted("a", "main", 3).with("spec.active", json!(false));
     assert_eq!(weights(stopping().put([evicted()])), ["release-on-eviction"]);
     assert_eq!(weights(Story::busy().put([suspended, evicted()])), ["violation"]);
     assert_eq!(weights(stopping().put([still_active, evicted()])), ["violation"]);
-    assert_eq!(weights(stopping().put([admitted("a", "main", 3).marked("Finished")])), ["violation"]);
+    assert_eq!(
+        weights(stopping().put([admitted("a", "main", 3).marked("Finished")])),
+        ["violation"]
+    );
     // The pods are never told to stop.
-    assert_eq!(weights(Story::busy().put([deactivated]).wait(31)), ["violation", "release-on-deactivation"]);
+    assert_eq!(
+        weights(Story::busy().put([deactivated]).wait(31)),
+        ["violation", "release-on-deactivation"]
+    );
 }
 
 fn workload(kind: &str) -> Value {
-    owned_by(admitted("a", "main", 1), &apache(kind, ""))
+    let role = if kind == CLUSTER { "master" } else { "driver" };
+    let mut workload = owned_by(admitted("a", "main", 1), &apache(kind, ""));
+    let set = &mut workload["spec"]["podSets"][0];
+    set["name"] = json!(role);
+    set["template"]["spec"]["containers"][0]["resources"]["requests"]["memory"] = json!("1408Mi");
+    workload["status"]["admission"]["podSetAssignments"][0]["name"] = json!(role);
+    workload
 }
 
 fn running(kind: &str) -> Story {
@@ -87,57 +126,99 @@ fn running(kind: &str) -> Story {
 #[case::suspended(apache(APPLICATION, "Suspended"), 40)]
 #[case::cluster_fails(apache(CLUSTER, "SchedulingFailure"), 330)]
 #[case::cluster_suspended(apache(CLUSTER, "Suspended"), 330)]
-fn the_apache_operator_waits_up_to_its_deadline_and_no_longer(#[case] stopped: Value, #[case] deadline: u64) {
+fn the_apache_operator_waits_up_to_its_deadline_and_no_longer(
+    #[case] stopped: Value,
+    #[case] deadline: u64,
+) {
     let kind = stopped.kind();
-    let held_for = |seconds| running(kind).put([stopped.clone(), terminating(apache_pod(kind, "p"))]).wait(seconds);
+    let held_for = |seconds| {
+        running(kind).put([stopped.clone(), terminating(apache_pod(kind, "p"))]).wait(seconds)
+    };
     let released_after = |seconds| held_for(seconds).delete(workload(kind));
-    released_after(deadline - 3).fails(ReleasedAfterPods, "Workload/team/a", "were terminating (Apache Spark");
+    released_after(deadline - 3).fails(
+        ReleasedAfterPods,
+        "Workload/team/a",
+        "were terminating (Apache Spark",
+    );
     released_after(deadline).passes();
     released_after(deadline + 29).passes();
-    held_for(deadline + 31).fails(QuotaReturned, "Workload/team/a", "the time to wait for its pods is up (1 cpu)");
+    held_for(deadline + 31).fails(
+        QuotaReturned,
+        "Workload/team/a",
+        "the time to wait for its pods is up (1 cpu)",
+    );
 }
 
 fn retaining(policy: &str, state: &str) -> Value {
-    apache(APPLICATION, state).with("spec.applicationTolerations.resourceRetainPolicy", json!(policy))
+    apache(APPLICATION, state)
+        .with("spec.applicationTolerations.resourceRetainPolicy", json!(policy))
 }
 
 #[test]
 fn only_resources_that_the_policy_retains_may_outlive_their_quota() {
-    let finished = |job: Value| running(APPLICATION).put([job, workload(APPLICATION).marked("Finished")]);
+    let finished =
+        |job: Value| running(APPLICATION).put([job, workload(APPLICATION).marked("Finished")]);
     let fails = |job| finished(job).fails(ReleasedAfterPods, "Workload/team/a", "were running");
     finished(retaining("Always", "Succeeded")).wait(600).passes();
     finished(retaining("OnFailure", "Failed")).wait(600).passes();
     fails(retaining("OnFailure", "Succeeded"));
     fails(retaining("Always", "RunningHealthy"));
-    fails(retaining("Always", "Failed").with("spec.applicationTolerations.restartConfig.restartPolicy", json!("Always")));
+    fails(
+        retaining("Always", "Failed")
+            .with("spec.applicationTolerations.restartConfig.restartPolicy", json!("Always")),
+    );
 }
 
 #[test]
 fn retained_resources_keep_their_quota_until_the_retention_expires() {
     let retained = retaining("Always", "TerminatedWithoutReleaseResources");
     running(APPLICATION).put([retained.clone()]).wait(600).passes();
-    let expiring = retained.with("spec.applicationTolerations.resourceRetainDurationMillis", json!(100_000));
+    let expiring =
+        retained.with("spec.applicationTolerations.resourceRetainDurationMillis", json!(100_000));
     running(APPLICATION).put([expiring.clone()]).wait(99).passes();
-    running(APPLICATION).put([expiring]).wait(131).fails(QuotaReturned, "Workload/team/a", "have not been told to stop");
+    running(APPLICATION).put([expiring]).wait(131).fails(
+        QuotaReturned,
+        "Workload/team/a",
+        "have not been told to stop",
+    );
 }
 
 #[test]
 fn a_forced_deletion_is_a_note_and_gives_the_check_no_chance() {
-    let forced = terminating(apache_pod(APPLICATION, "p")).with("metadata.deletionGracePeriodSeconds", json!(0));
-    let story = || running(APPLICATION).put([apache(APPLICATION, "Failed"), forced.clone()]).delete(forced.clone()).delete(workload(APPLICATION));
-    let [(weight, message)] = &story().findings(ReleasedAfterPods)[..] else { panic!("not one finding") };
+    let forced = terminating(apache_pod(APPLICATION, "p"))
+        .with("metadata.deletionGracePeriodSeconds", json!(0));
+    let story = || {
+        running(APPLICATION)
+            .put([apache(APPLICATION, "Failed"), forced.clone()])
+            .delete(forced.clone())
+            .delete(workload(APPLICATION))
+    };
+    let [(weight, message)] = &story().findings(ReleasedAfterPods)[..] else {
+        panic!("not one finding")
+    };
     assert_eq!((weight.as_str(), message.contains("p was deleted by force")), ("note", true));
-    assert!(story().judge().checks.iter().any(|it| it.check == ReleasedAfterPods && it.exercised == 0));
+    assert!(
+        story().judge().checks.iter().any(|it| it.check == ReleasedAfterPods && it.exercised == 0)
+    );
 }
 
 #[test]
 fn quota_held_by_work_that_cannot_go_on_is_a_leak() {
     let leaks = |story: Story, words| story.wait(31).fails(QuotaReturned, "Workload/team/a", words);
     let evicted = || admitted("a", "main", 3).marked("Evicted");
-    leaks(running(CLUSTER).put([apache(CLUSTER, "SchedulingFailure")]), "has ended and its pods have not been told to stop");
+    leaks(
+        running(CLUSTER).put([apache(CLUSTER, "SchedulingFailure")]),
+        "has ended and its pods have not been told to stop",
+    );
     leaks(Story::busy().put([evicted()]), "is evicted and its pods have not been told to stop");
     leaks(stopping().put([evicted()]).delete(pod("a", 3)), "is evicted and no pod of it runs");
-    leaks(Story::new().put([job("a"), admitted("a", "main", 3)]), "is admitted and has started no pod (3 cpu)");
+    leaks(
+        Story::new().put([job("a"), admitted("a", "main", 3)]),
+        "is admitted and has started no pod (3 cpu)",
+    );
     stopping().put([evicted()]).wait(600).passes();
-    Story::new().put([job("a").with("status.failed", json!(1)), admitted("a", "main", 3)]).wait(600).passes();
+    Story::new()
+        .put([job("a").with("status.failed", json!(1)), admitted("a", "main", 3)])
+        .wait(600)
+        .passes();
 }

@@ -44,7 +44,9 @@ impl Story {
 
     /// The same, with the manager judged by a row of the built-in release table.
     pub(crate) fn judged_as(mut self, name: &str) -> Self {
-        let table: Value = queueproof_judge::yaml::parse(include_str!("../../../../fixtures/releases.yaml")).unwrap();
+        let table: Value =
+            queueproof_judge::yaml::parse(include_str!("../../../../fixtures/releases.yaml"))
+                .unwrap();
         let row = table.list("releases").iter().find(|it| it["name"] == name).unwrap();
         self.manifest.subjects[0].release = serde_json::from_value(row.clone()).unwrap();
         self

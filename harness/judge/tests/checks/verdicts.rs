@@ -117,14 +117,8 @@ fn with_deviation(object: &str, policy: impl FnOnce(&mut Policy)) -> Verdict {
 #[test]
 fn a_known_deviation_passes_unless_it_is_denied() {
     assert_eq!(with_deviation("LocalQueue/*", |_| {}), Pass);
-    assert_eq!(
-        with_deviation("LocalQueue/*", |it| it.deny = vec!["another".into()]),
-        Pass
-    );
-    assert_eq!(
-        with_deviation("LocalQueue/*", |it| it.deny = vec!["known".into()]),
-        Fail
-    );
+    assert_eq!(with_deviation("LocalQueue/*", |it| it.deny = vec!["another".into()]), Pass);
+    assert_eq!(with_deviation("LocalQueue/*", |it| it.deny = vec!["known".into()]), Fail);
     assert_eq!(with_deviation("LocalQueue/*", |it| it.strict = true), Fail);
 }
 

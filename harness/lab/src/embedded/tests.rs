@@ -17,6 +17,27 @@ trap 'echo "got SIGTERM"; exit 0' TERM
 while :; do echo "volume: $(cat /settings/mode)"; sleep 0.2; done
 "#;
 
+/// An image that has nothing but a shell, the shell's libraries and one file.
+fn whole_image(home: &Path) -> Image {
+    let (root, layers) = (home.join("root"), home.join("layers"));
+    let libraries = Command::new("ldd").arg("/bin/sh").output().unwrap().stdout;
+    let libraries = String::from_utf8(libraries).unwrap();
+    for file in libraries.split_whitespace().filter(|it| it.starts_with('/')).chain(["/bin/sh"]) {
+        let copy = root.join(&file[1..]);
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+    fs::create_dir(root.join("app")).unwrap();
+    fs::write(root.join("app/own-file"), "").unwrap();
+    crate::store::pack_folder(&root, &layers).unwrap();
+    Image {
+        program: layers,
+        entry_point: "/bin/sh".into(),
+        working_folder: Some("/app".into()),
+        ..Image::default()
+    }
+}
+
 struct Bench {
     api: Api,
     cluster: Cluster,
@@ -33,7 +54,8 @@ impl Bench {
         let tools = store.tools(Settings::default().offline).await.unwrap();
         let order = Order {
             tools,
-            images: [("controller".into(), image)].into(),
+            images: [("controller".into(), image), ("whole".into(), whole_image(files.path()))]
+                .into(),
             logs: files.path().join("logs"),
         };
         let cluster = Cluster::start(&store, order).await.unwrap();
@@ -134,4 +156,15 @@ async fn a_controller_is_restarted_sees_its_volumes_change_and_gets_sigterm() {
     bench.delete_gracefully("controller").await;
     bench.logged("got SIGTERM").await;
     bench.pod("controller", Value::is_null).await;
+}
+
+#[tokio::test]
+async fn a_whole_image_runs_on_its_own_files_and_not_the_hosts() {
+    let bench = Bench::start().await;
+    let container = json!({
+        "name": "c", "image": "whole", "args": ["-c", "echo $(WHO) sees * /usr/bin/*"],
+        "env": [{"name": "WHO", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+    });
+    bench.create("Pod", "controller", "spec", json!({"containers": [container]})).await;
+    assert!(bench.logged("sees").await.starts_with("controller sees own-file /usr/bin/*\n"));
 }

@@ -237,6 +237,25 @@ mod tests {
     }
 
     #[test]
+    fn a_spark_job_keeps_its_sizes_and_hides_its_passwords() {
+        let application = json!({"kind": "SparkApplication", "spec": {
+            "arguments": ["hunter2"],
+            "driverArgs": ["hunter2"],
+            "driver": {"envVars": {"DB": "hunter2"}, "javaOptions": "-Ddb=hunter2"},
+            "hadoopConf": {"fs.s3a.access.key": "hunter2"},
+            "sparkConf": {
+                "spark.executorEnv.DB": "hunter2",
+                "spark.kubernetes.driverEnv.DB": "hunter2",
+                "spark.driver.extraJavaOptions": "-Ddb=hunter2",
+                "spark.executor.memory": "4g",
+            },
+        }});
+        let redacted = Redactor::new().unwrap().redact(application).unwrap();
+        assert!(!redacted.to_string().contains("hunter2"), "{redacted}");
+        assert_eq!(redacted["spec"]["sparkConf"]["spark.executor.memory"], "4g");
+    }
+
+    #[test]
     fn a_crd_loses_its_schema() {
         let crd = json!({
             "kind": "CustomResourceDefinition",

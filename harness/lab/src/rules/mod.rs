@@ -1,39 +1,33 @@
 //! Cases of the rules of a contract. A case acts, and writes what its rule demands into the
 //! history, where the judge holds the cluster to it.
 
+mod acts;
+mod claims;
 mod gate;
 mod refusals;
 mod signs;
 
-use std::{cell::Cell, time::Duration};
+use std::cell::Cell;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 pub use gate::Gate;
 pub use queueproof_judge::claim::Sign;
 use queueproof_judge::{
     Check,
-    claim::Claim,
     history::Intent,
-    object::{Object, ObjectId},
+    object::Object,
     release::{Program, Release},
 };
 pub use refusals::Ban;
 use serde_json::{Value, json};
 
 pub use crate::images::REAL_SUBMIT;
-use crate::{
-    Job, Kueue, Lab, Operator,
-    api::Kind,
-    embedded::EXIT_CODE,
-    wait::{self, Hopeless},
-};
+use crate::{Job, Kueue, Lab, Operator, api::Kind};
 
 /// The LocalQueue of each case.
 pub const QUEUE: &str = "main";
 /// The WorkloadPriorityClass that preempts.
 pub const URGENT: &str = "urgent";
-/// For how long a subject is watched for something that it must not do.
-const CHANCE: Duration = Duration::from_secs(5);
 const FLAVOR: &str = "european";
 
 /// A cluster on which cases run, one after the other.
@@ -172,155 +166,5 @@ impl Case<'_> {
     /// A Job of 3 CPU, which does not fit beside another of that size.
     pub fn rival(&self) -> Job {
         Job::new(&self.namespace, "rival", QUEUE, "3")
-    }
-
-    async fn claim(&self, claim: Claim) -> Result<()> {
-        self.lab().intend(Intent::Claims(claim)).await
-    }
-
-    /// Claims that these will come true in this order, and goes on at once.
-    pub async fn expect(&self, signs: impl IntoIterator<Item = Sign>) -> Result<()> {
-        self.claim(Claim::InOrder(signs.into_iter().collect())).await
-    }
-
-    /// Claims that none of these is true from now to the end of the case.
-    pub async fn never(&self, signs: impl IntoIterator<Item = Sign>) -> Result<()> {
-        for sign in signs {
-            self.claim(Claim::Never(sign)).await?;
-        }
-        Ok(())
-    }
-
-    /// Claims that something lasting will come true, waits for it, and returns what makes it so.
-    pub async fn see(&self, sign: Sign) -> Result<Value> {
-        self.expect([sign.clone()]).await?;
-        Ok(self.wait_for(&sign).await?.into_iter().next().unwrap_or_default())
-    }
-
-    async fn wait_for(&self, sign: &Sign) -> Result<Vec<Value>> {
-        let lab = self.lab();
-        let outcome = wait::until("the case to go on", lab.bound, async || {
-            lab.recorder.witnesses(sign).await
-        });
-        lab.with_crash_logs(outcome.await).await
-    }
-
-    /// Gives the subject its chance: waits until the sign is true, or else for a few seconds.
-    pub async fn watch_for(&self, sign: Sign) -> Result<()> {
-        match wait::until("the subject's chance to pass", CHANCE, async || {
-            self.lab().recorder.witnesses(&sign).await
-        })
-        .await
-        {
-            Err(error) if error.is::<Hopeless>() => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    /// Waits until an Apache job has been in its state for longer than `age`.
-    pub async fn until_state_is_older(&self, job: &Job, age: Duration) -> Result<()> {
-        self.lab()
-            .until(&format!("the state of {} to be old", job.0.id()), async || {
-                let found = self.lab().recorder.witnesses(&job.itself()).await?;
-                let since: jiff::Timestamp =
-                    found[0].text("status.currentState.lastTransitionTime").parse()?;
-                ensure!(since + age < jiff::Timestamp::now(), "it dates from {since}");
-                Ok(())
-            })
-            .await
-    }
-
-    /// Claims that a known deviation shows in this case, if the release declares it.
-    pub async fn shows(&self, deviation: &str) -> Result<()> {
-        self.claim(Claim::Shows(deviation.into())).await
-    }
-
-    pub fn release_has(&self, deviation: &str) -> bool {
-        self.bench.release.known_deviations.iter().any(|it| it.id == deviation)
-    }
-
-    pub async fn submit(&self, job: &Job) -> Result<()> {
-        self.lab().submit(job.clone()).await.map(drop)
-    }
-
-    /// Submits a job, and claims that it runs.
-    pub async fn run(&self, job: Job) -> Result<Job> {
-        self.submit(&job).await?;
-        self.see_running(&job).await?;
-        Ok(job)
-    }
-
-    /// Claims that all of a job's pods run, and that the job says so.
-    pub async fn see_running(&self, job: &Job) -> Result<()> {
-        self.see(job.runs_all_pods()).await?;
-        self.see(job.says_it_runs()).await.map(drop)
-    }
-
-    /// Declares that the case will have the job stopped, so that this is no disturbance.
-    pub async fn will_stop(&self, job: &Job) -> Result<()> {
-        self.lab().intend(Intent::Stops(job.0.id())).await
-    }
-
-    /// Declares that the operator has been set to ignore the job's queue label.
-    pub async fn will_bypass_kueue(&self, job: &Job) -> Result<()> {
-        self.lab().intend(Intent::Bypasses(job.0.id())).await
-    }
-
-    /// Makes the driver, or one pod of a Job, exit with a code.
-    pub async fn exit(&self, job: &Job, code: u8) -> Result<()> {
-        if code != 0 {
-            self.will_stop(job).await?;
-        }
-        let pods = self.lab().main_pods(job).await?;
-        let pod = pods.first().with_context(|| format!("{} has no running pod", job.0.id()))?;
-        self.lab().annotate(pod, EXIT_CODE, Some(&code.to_string())).await
-    }
-
-    /// Deletes a job, and leaves what it owns to the garbage collector.
-    pub async fn delete(&self, job: &Job) -> Result<()> {
-        self.lab().intend(Intent::Deletes(job.0.id())).await?;
-        self.lab().api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await
-    }
-
-    pub async fn edit(&self, job: &Job, patch: Value) -> Result<()> {
-        let write = async || self.lab().api.merge(&job.0, patch.clone()).await;
-        self.lab().until(&format!("{} to be edited", job.0.id()), write).await
-    }
-
-    pub async fn deactivate(&self, job: &Job) -> Result<()> {
-        self.will_stop(job).await?;
-        let workload = self.lab().workload_of(job).await?;
-        self.lab().api.merge(&workload, json!({"spec": {"active": false}})).await
-    }
-
-    /// Claims that a job is refused in these words, in which `*` stands for any text, or with none
-    /// that it is accepted.
-    pub async fn try_to_submit(&self, job: &Job, refusal: Option<&str>) -> Result<()> {
-        self.ask("creating", job.0.id(), refusal, async || self.lab().api.create(&job.0).await)
-            .await
-    }
-
-    /// The same for an edit.
-    pub async fn try_to_edit(&self, job: &Job, patch: Value, refusal: Option<&str>) -> Result<()> {
-        self.ask("editing", job.0.id(), refusal, async || {
-            self.lab().api.merge(&job.0, patch.clone()).await
-        })
-        .await
-    }
-
-    async fn ask(
-        &self,
-        verb: &str,
-        job: ObjectId,
-        wanted: Option<&str>,
-        write: impl AsyncFn() -> Result<()>,
-    ) -> Result<()> {
-        let request = format!("{verb} {job}");
-        let answer = async || match write().await {
-            Err(error) if error.is::<Hopeless>() => Ok(Some(error.to_string())),
-            other => other.map(|()| None),
-        };
-        let refusal = self.lab().until(&format!("an answer to {request}"), answer).await?;
-        self.claim(Claim::Answer { request, refusal, wanted: wanted.map(Into::into) }).await
     }
 }

@@ -14,7 +14,7 @@ pub(super) fn layer_path(layers: &Path, index: usize) -> PathBuf {
 }
 
 /// Makes a folder the only layer. Links stay links, as they may point at the image's own root.
-pub(super) fn pack_folder(folder: &Path, layers: &Path) -> Result<()> {
+pub(crate) fn pack_folder(folder: &Path, layers: &Path) -> Result<()> {
     fs::create_dir(layers)?;
     let mut archive = tar::Builder::new(File::create(layer_path(layers, 0))?);
     archive.follow_symlinks(false);

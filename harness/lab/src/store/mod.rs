@@ -20,6 +20,8 @@ use anyhow::{Context, Result, anyhow};
 pub use entry::{Entry, LocalBuild};
 pub(crate) use files::copy_folder;
 pub(crate) use files::make_executable;
+#[cfg(test)]
+pub(crate) use layers::pack_folder;
 pub(crate) use layers::unpack_layers;
 pub(crate) use resolve::Build;
 pub use table::Table;

@@ -134,7 +134,7 @@ impl Pass<'_> {
         let number = entries(&self.job["status"]["stateTransitionHistory"]).count();
         status["stateTransitionHistory"][number.to_string()] = state.clone();
         status["currentState"] = state;
-self.cluster.merge_status(self.job, status).await
+        self.cluster.merge_status(self.job, status).await
     }
 
     async fn fail_to_schedule(&self, cause: &str) -> Result<()> {

@@ -1,0 +1,99 @@
+//! What a case does to its jobs.
+
+use anyhow::{Context, Result};
+use queueproof_judge::{
+    claim::Claim,
+    history::Intent,
+    object::{Object, ObjectId},
+};
+use serde_json::{Value, json};
+
+use super::Case;
+use crate::{Job, embedded::EXIT_CODE, wait::Hopeless};
+
+impl Case<'_> {
+    pub async fn submit(&self, job: &Job) -> Result<()> {
+        self.lab().submit(job.clone()).await.map(drop)
+    }
+
+    /// Submits a job, and claims that it runs.
+    pub async fn run(&self, job: Job) -> Result<Job> {
+        self.submit(&job).await?;
+        self.see_running(&job).await?;
+        Ok(job)
+    }
+
+    /// Claims that all of a job's pods run, and that the job says so.
+    pub async fn see_running(&self, job: &Job) -> Result<()> {
+        self.see(job.runs_all_pods()).await?;
+        self.see(job.says_it_runs()).await.map(drop)
+    }
+
+    /// Declares that the case will have the job stopped, so that this is no disturbance.
+    pub async fn will_stop(&self, job: &Job) -> Result<()> {
+        self.lab().intend(Intent::Stops(job.0.id())).await
+    }
+
+    /// Declares that the operator has been set to ignore the job's queue label.
+    pub async fn will_bypass_kueue(&self, job: &Job) -> Result<()> {
+        self.lab().intend(Intent::Bypasses(job.0.id())).await
+    }
+
+    /// Makes the driver, or one pod of a Job, exit with a code.
+    pub async fn exit(&self, job: &Job, code: u8) -> Result<()> {
+        if code != 0 {
+            self.will_stop(job).await?;
+        }
+        let pods = self.lab().main_pods(job).await?;
+        let pod = pods.first().with_context(|| format!("{} has no running pod", job.0.id()))?;
+        self.lab().annotate(pod, EXIT_CODE, Some(&code.to_string())).await
+    }
+
+    /// Deletes a job, and leaves what it owns to the garbage collector.
+    pub async fn delete(&self, job: &Job) -> Result<()> {
+        self.lab().intend(Intent::Deletes(job.0.id())).await?;
+        self.lab().api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await
+    }
+
+    pub async fn edit(&self, job: &Job, patch: Value) -> Result<()> {
+        let write = async || self.lab().api.merge(&job.0, patch.clone()).await;
+        self.lab().until(&format!("{} to be edited", job.0.id()), write).await
+    }
+
+    pub async fn deactivate(&self, job: &Job) -> Result<()> {
+        self.will_stop(job).await?;
+        let workload = self.lab().workload_of(job).await?;
+        self.lab().api.merge(&workload, json!({"spec": {"active": false}})).await
+    }
+
+    /// Claims that a job is refused in these words, in which `*` stands for any text, or with none
+    /// that it is accepted.
+    pub async fn try_to_submit(&self, job: &Job, refusal: Option<&str>) -> Result<()> {
+        self.ask("creating", job.0.id(), refusal, async || self.lab().api.create(&job.0).await)
+            .await
+    }
+
+    /// The same for an edit.
+    pub async fn try_to_edit(&self, job: &Job, patch: Value, refusal: Option<&str>) -> Result<()> {
+        self.ask("editing", job.0.id(), refusal, async || {
+            self.lab().api.merge(&job.0, patch.clone()).await
+        })
+        .await
+    }
+
+    async fn ask(
+        &self,
+        verb: &str,
+        job: ObjectId,
+        wanted: Option<&str>,
+        write: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
+        let request = format!("{verb} {job}");
+        let answer = async || match write().await {
+            Err(error) if error.is::<Hopeless>() => Ok(Some(error.to_string())),
+            other => other.map(|()| None),
+        };
+        let refusal = self.lab().until(&format!("an answer to {request}"), answer).await?;
+        self.claim(Claim::Answer { request, refusal, wanted: wanted.map(Into::into) }).await
+    }
+}

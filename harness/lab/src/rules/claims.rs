@@ -1,0 +1,87 @@
+//! What a case says must be so, and waiting for it.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use queueproof_judge::{
+    claim::{Claim, Sign},
+    history::Intent,
+    object::Object,
+};
+use serde_json::Value;
+
+use super::Case;
+use crate::{
+    Job,
+    wait::{self, Hopeless},
+};
+
+/// For how long a subject is watched for something that it must not do.
+const CHANCE: Duration = Duration::from_secs(5);
+
+impl Case<'_> {
+    pub(super) async fn claim(&self, claim: Claim) -> Result<()> {
+        self.lab().intend(Intent::Claims(claim)).await
+    }
+
+    /// Claims that these will come true in this order, and goes on at once.
+    pub async fn expect(&self, signs: impl IntoIterator<Item = Sign>) -> Result<()> {
+        self.claim(Claim::InOrder(signs.into_iter().collect())).await
+    }
+
+    /// Claims that none of these is true from now to the end of the case.
+    pub async fn never(&self, signs: impl IntoIterator<Item = Sign>) -> Result<()> {
+        for sign in signs {
+            self.claim(Claim::Never(sign)).await?;
+        }
+        Ok(())
+    }
+
+    /// Claims that something lasting will come true, waits for it, and returns what makes it so.
+    pub async fn see(&self, sign: Sign) -> Result<Value> {
+        self.expect([sign.clone()]).await?;
+        Ok(self.wait_for(&sign).await?.into_iter().next().unwrap_or_default())
+    }
+
+    pub(super) async fn wait_for(&self, sign: &Sign) -> Result<Vec<Value>> {
+        let lab = self.lab();
+        let outcome = wait::until("the case to go on", lab.bound, async || {
+            lab.recorder.witnesses(sign).await
+        });
+        lab.with_crash_logs(outcome.await).await
+    }
+
+    /// Gives the subject its chance: waits until the sign is true, or else for a few seconds.
+    pub async fn watch_for(&self, sign: Sign) -> Result<()> {
+        match wait::until("the subject's chance to pass", CHANCE, async || {
+            self.lab().recorder.witnesses(&sign).await
+        })
+        .await
+        {
+            Err(error) if error.is::<Hopeless>() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits until an Apache job has been in its state for longer than `age`.
+    pub async fn until_state_is_older(&self, job: &Job, age: Duration) -> Result<()> {
+        self.lab()
+            .until(&format!("the state of {} to be old", job.0.id()), async || {
+                let found = self.lab().recorder.witnesses(&job.itself()).await?;
+                let since: jiff::Timestamp =
+                    found[0].text("status.currentState.lastTransitionTime").parse()?;
+                ensure!(since + age < jiff::Timestamp::now(), "it dates from {since}");
+                Ok(())
+            })
+            .await
+    }
+
+    /// Claims that a known deviation shows in this case, if the release declares it.
+    pub async fn shows(&self, deviation: &str) -> Result<()> {
+        self.claim(Claim::Shows(deviation.into())).await
+    }
+
+    pub fn release_has(&self, deviation: &str) -> bool {
+        self.bench.release.known_deviations.iter().any(|it| it.id == deviation)
+    }
+}
