@@ -1,21 +1,45 @@
 //! Runbooks with one mistake each. A scenario passes when the checks find just what the mistake does.
 
+use anyhow::Result;
 use queueproof_judge::{Check::*, Expectation};
-use queueproof_lab::{Migration, Mistake, Phase, Scenario};
+use queueproof_lab::{Kueue, Lab, Mistake, Needs, Phase, Platform, Scenario};
+use serde_json::json;
 
-use crate::{releases::*, upgrades::*};
+use crate::{
+    hops::*,
+    queues::*,
+    releases::*,
+    settings::{on_external_kueue, tuned_kueue},
+};
 
-pub(crate) fn stale_managed_fields() -> Scenario {
+pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+    let on_real_kueue = [
+        plain_helm_upgrade(),
+        leftover_roles(),
+        early_pruning(),
+        dropped_admission_checks(),
+        kept_topology_name(),
+        crds_in_release(),
+        restore_over_terminating(),
+        leftover_conversion(),
+        reset_values(),
+        downgraded_platform(),
+        late_helm_rollback(),
+    ];
+    [stale_managed_fields(), flattened_cohorts()]
+        .into_iter()
+        .chain(on_real_kueue.map(|it| it.needs(Needs::RealSubjects)))
+}
+
+fn stale_managed_fields() -> Scenario {
     let about = "Without the managedFields clean-up, every object looks fine and admission jams";
     let running = "Workload/analytics/job-nightly-etl-*";
     let stale = "the managedFields entry of * is at v1beta1, which * cannot convert*";
     Scenario::new("fault-stale-managed-fields", about, &[BUNDLED, BRIDGE, TARGET], async |lab| {
         let (platform, tenants) = busy_platform(lab, "5.1").await?;
-        let migration = Migration::new(&platform, BRIDGE, TARGET)?
-            .allow_admitted()
-            .with(Mistake::KeepManagedFields);
+        let migration = runbook(&platform)?.with(Mistake::KeepManagedFields);
 
-        move_to_external_kueue(lab, &migration, &tenants).await?;
+        move_to_external_kueue(lab, &tenants, async |phase| migration.run(&[phase]).await).await?;
         platform.upgrade("5.3").await?;
         migration.run(&[Phase::UpgradeKueue]).await?;
         lab.checkpoint("upgraded", TARGET).await?;
@@ -34,7 +58,7 @@ pub(crate) fn stale_managed_fields() -> Scenario {
     .remark(OWN_PLATFORM)
 }
 
-pub(crate) fn flattened_cohorts() -> Scenario {
+fn flattened_cohorts() -> Scenario {
     let about = "A restore that forgets Cohort parents cuts queues off from their quota";
     let orphan = |cohort: &str, parent: &str| {
         let message = format!("spec.parentName was \"{parent}\" and is unset");
@@ -42,12 +66,16 @@ pub(crate) fn flattened_cohorts() -> Scenario {
     };
     Scenario::new("fault-flattened-cohorts", about, &[BUNDLED, BRIDGE], async |lab| {
         let (platform, tenants) = busy_platform(lab, "5.1").await?;
-        let migration = Migration::new(&platform, BRIDGE, TARGET)?
-            .allow_admitted()
-            .with(Mistake::ForgetCohortParents);
-        move_to_external_kueue(lab, &migration, &tenants).await
+        let migration = runbook(&platform)?.with(Mistake::ForgetCohortParents);
+        move_to_external_kueue(lab, &tenants, async |phase| migration.run(&[phase]).await).await
     })
     // Kueue refuses a Cohort that has limits and no parent.
+    .expects(Expectation::new(RunbookCompletes, "Cohort/research", "the runbook failed: *parent*"))
+    .expects(Expectation::new(
+        RunbookCompletes,
+        "Cohort/production",
+        "the runbook failed: *parent*",
+    ))
     .expects(Expectation::new(ObjectsKept, "Cohort/research", "is gone"))
     .expects(Expectation::new(ObjectsKept, "Cohort/production", "is gone"))
     .expects(orphan("perception", "research"))
@@ -58,5 +86,153 @@ pub(crate) fn flattened_cohorts() -> Scenario {
         "Job/search/after-move",
         "*must be admitted and start*",
     ))
+    .remark(OWN_PLATFORM)
+}
+
+/// A platform with one running Job, and with whatever `furnish` adds.
+async fn small_platform<'a>(
+    lab: &'a Lab,
+    version: &str,
+    furnish: impl AsyncFn(&Lab) -> Result<()>,
+) -> Result<Platform<'a>> {
+    let platform = Platform::install(lab, version).await?;
+    one_busy_project(lab).await?;
+    furnish(lab).await?;
+    lab.checkpoint("bundled", BUNDLED).await?;
+    Ok(platform)
+}
+
+async fn nothing(_: &Lab) -> Result<()> {
+    Ok(())
+}
+
+/// The move to the external Kueue with one mistake, and with `then` before its checkpoint.
+fn mistaken(
+    name: &str,
+    about: &str,
+    mistake: Mistake,
+    furnish: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
+    then: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
+) -> Scenario {
+    Scenario::new(&format!("fault-{name}"), about, &[BUNDLED, BRIDGE], async move |lab| {
+        let platform = small_platform(lab, "5.1", furnish).await?;
+        lab.carry_on(runbook(&platform)?.with(mistake).run(&MOVE)).await?;
+        then(lab).await?;
+        lab.checkpoint("external", BRIDGE).await
+    })
+    .remark(OWN_PLATFORM)
+}
+
+fn plain_helm_upgrade() -> Scenario {
+    let about = "A plain Helm upgrade from 0.12.2 is refused for two CRDs, and half applied";
+    Scenario::new("fault-plain-helm-upgrade", about, &[BUNDLED, BRIDGE], async |lab| {
+        Kueue::new(BUNDLED).install_with_crds(lab).await?;
+        add_defaults(lab).await?;
+        one_busy_project(lab).await?;
+        lab.checkpoint("before", BUNDLED).await?;
+        lab.step("helm upgrade").await?;
+        lab.carry_on(Kueue::new(BRIDGE).install_with_crds(lab)).await?;
+        lab.checkpoint("upgraded", BRIDGE).await
+    })
+}
+
+fn leftover_roles() -> Scenario {
+    let about = "Two ClusterRoles come back after the bundled Kueue goes, and the next install fails on them";
+    mistaken("leftover-roles", about, Mistake::KeepLeftoverRoles, nothing, nothing)
+}
+
+fn early_pruning() -> Scenario {
+    let about = "storedVersions says v1beta2 while etcd still holds v1beta1";
+    mistaken("early-pruning", about, Mistake::PruneBeforeRewrite, nothing, nothing)
+}
+
+fn dropped_admission_checks() -> Scenario {
+    let about = "A rewrite that drops admission checks lets work in unchecked";
+    let unchecked = async |lab: &Lab| lab.probe(&[job("unchecked").queue("invoicing")]).await;
+    mistaken(
+        "dropped-admission-checks",
+        about,
+        Mistake::DropAdmissionChecks,
+        add_checked_queue,
+        unchecked,
+    )
+}
+
+fn kept_topology_name() -> Scenario {
+    let about =
+        "A topologyName that did nothing takes effect, and shuts plain jobs out of its flavor";
+    let mixed_queue = async |lab: &Lab| {
+        add_flavor(lab, "plain", json!({})).await?;
+        add_queue(
+            lab,
+            "analytics",
+            "mixed",
+            json!({"resourceGroups": quota(&[("default-flavor", "4"), ("plain", "0")])}),
+        )
+        .await?;
+        lab.probe(&[job("before").queue("mixed")]).await
+    };
+    let same_job = async |lab: &Lab| lab.probe(&[job("after").queue("mixed")]).await;
+    mistaken("kept-topology-name", about, Mistake::KeepTopologyName, mixed_queue, same_job)
+}
+
+fn crds_in_release() -> Scenario {
+    let about = "Uninstalling a release that owns the CRDs deletes the queues";
+    Scenario::new("fault-crds-in-release", about, &[BRIDGE], async |lab| {
+        Kueue::new(BRIDGE).install_with_crds(lab).await?;
+        add_defaults(lab).await?;
+        add_project(lab, "analytics").await?;
+        lab.checkpoint("before", BRIDGE).await?;
+        Kueue::uninstall(lab).await?;
+        lab.checkpoint("uninstalled", BRIDGE).await
+    })
+}
+
+fn restore_over_terminating() -> Scenario {
+    let about =
+        "A restore over a flavor that is terminating succeeds, and does not stop its deletion";
+    mistaken("restore-over-terminating", about, Mistake::RestoreOverTerminating, nothing, nothing)
+}
+
+fn leftover_conversion() -> Scenario {
+    let about =
+        "CRDs that are merged keep the old conversion webhook, and six kinds cannot be read";
+    mistaken("leftover-conversion", about, Mistake::MergeCrds, nothing, nothing)
+}
+
+fn reset_values() -> Scenario {
+    let about = "An upgrade from the chart's defaults loses the release's own values";
+    Scenario::new("fault-reset-values", about, &[BRIDGE, TARGET], async |lab| {
+        let platform = on_external_kueue(lab, &tuned_kueue(), json!({})).await?;
+        runbook(&platform)?.with(Mistake::ResetValues).run(&[Phase::UpgradeKueue]).await?;
+        lab.checkpoint("upgraded", TARGET).await
+    })
+    .remark(OWN_PLATFORM)
+}
+
+fn downgraded_platform() -> Scenario {
+    let about = "On 5.2.1, enable-platform with the chart that ships the migration is a downgrade";
+    Scenario::new("fault-downgraded-platform", about, &[BUNDLED, BRIDGE], async |lab| {
+        let platform = small_platform(lab, "5.2.1", nothing).await?;
+        runbook(&platform)?.enabling("5.1").run(&MOVE).await?;
+        lab.checkpoint("external", BRIDGE).await
+    })
+    .expects(Expectation::new(
+        SettingsKept,
+        "HelmRelease/hopsworks",
+        "was downgraded from 5.2.1 to 5.1",
+    ))
+    .remark(OWN_PLATFORM)
+}
+
+fn late_helm_rollback() -> Scenario {
+    let about =
+        "After replace-alpha-crds, helm rollback brings back a Kueue that has lost its Cohorts";
+    Scenario::new("fault-late-helm-rollback", about, &[BUNDLED, BRIDGE], async |lab| {
+        let platform = small_platform(lab, "5.1", nothing).await?;
+        runbook(&platform)?.run(&MOVE[..4]).await?;
+        lab.carry_on(platform.roll_back()).await?;
+        lab.checkpoint("rolled-back", BUNDLED).await
+    })
     .remark(OWN_PLATFORM)
 }

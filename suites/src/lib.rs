@@ -1,11 +1,20 @@
 //! The scenarios. One definition serves `cargo test` and `queueproof run`.
 
 mod apache;
+mod bugs;
+mod changes;
 mod faults;
+mod hops;
+mod installs;
 mod kubeflow;
 mod ordering;
+mod queues;
+mod refusals;
 mod releases;
+mod resume;
+mod rollback;
 mod saved_jobs;
+mod settings;
 mod spark_jobs;
 mod spark_users;
 mod tenants;
@@ -15,10 +24,15 @@ use queueproof_lab::Scenario;
 
 /// Every scenario, in the order of `queueproof list`.
 pub fn all() -> Vec<Scenario> {
-    let upgrades =
-        [upgrades::from_5_1(), faults::stale_managed_fields(), faults::flattened_cohorts()];
-    upgrades
-        .into_iter()
+    upgrades::scenarios()
+        .chain(installs::scenarios())
+        .chain(refusals::scenarios())
+        .chain(settings::scenarios())
+        .chain([changes::scenario()])
+        .chain(resume::scenarios())
+        .chain(rollback::scenarios())
+        .chain(faults::scenarios())
+        .chain(bugs::scenarios())
         .chain(ordering::scenarios())
         .chain(kubeflow::scenarios())
         .chain(apache::scenarios())

@@ -2,8 +2,9 @@
 
 pub(crate) const BUNDLED: &str = "0.12.2";
 pub(crate) const BRIDGE: &str = "0.18.1";
+pub(crate) const NEXT: &str = "0.19.2";
 pub(crate) const TARGET: &str = "0.20.3";
-pub(crate) const WITH_SPARK: [&str; 3] = [BRIDGE, "0.19.2", TARGET];
+pub(crate) const WITH_SPARK: [&str; 3] = [BRIDGE, NEXT, TARGET];
 
 pub(crate) const KUBEFLOW: &str = "kubeflow-2.5.1";
 pub(crate) const APACHE: &str = "apache-1.1.0";

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use queueproof_lab::{Job, Lab};
 
-const QUEUES: &str = include_str!("../../fixtures/queues/seed.yaml");
+pub(crate) const QUEUES: &str = include_str!("../../fixtures/queues/seed.yaml");
 
 /// The jobs that a story has more to do with.
 pub(crate) struct Tenants {
@@ -60,6 +60,13 @@ impl Tenants {
                 .map(shape),
         )
         .await
+    }
+
+    /// What the last release owes those who have waited through the upgrade.
+    pub(crate) async fn serve_those_who_wait(&self, lab: &Lab) -> Result<()> {
+        self.hand_over_quota(lab).await?;
+        lab.pass_checks(&self.gated).await?;
+        lab.must_start(&[&self.gated]).await
     }
 
     /// The manager must give quota that an earlier release reserved to a job that waited under it.

@@ -1,70 +1,97 @@
-//! The upgrade paths, and the hops that they share.
+//! The upgrade paths.
 
-use anyhow::Result;
-use queueproof_judge::Check;
-use queueproof_lab::{Lab, Migration, Operator, Phase::*, Platform, Scenario};
+use queueproof_judge::{Check::*, Expectation};
+use queueproof_lab::{Kueue, Needs, Operator, Phase::*, Scenario, migrate_as_hyperpod_does};
+use serde_json::json;
 
-use crate::{releases::*, spark_users::SparkUsers, tenants::Tenants};
+use crate::{hops::*, queues::*, releases::*, spark_users::SparkUsers, tenants::Tenants};
 
-pub(crate) const OWN_PLATFORM: &str = "The platform chart and the phases are queueproof's own, written from Hopsworks' public runbook.";
+pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+    ["5.1", "5.2.0", "5.2.1"].map(from_bundled).into_iter().chain([direct(), hyperpod()])
+}
 
-pub(crate) fn from_5_1() -> Scenario {
-    let about = "Platform 5.1 moves from its bundled Kueue to 0.20, under live queues and jobs";
-    let mut checks = Check::ALL.to_vec();
-    // These are for the scenarios that hold pods in termination, and for those of the rules.
-    checks.retain(|it| {
-        ![Check::ReleasedAfterPods, Check::AdmissionRules, Check::ReleaseRules].contains(it)
-    });
-    Scenario::new("upgrade-5.1", about, &[BUNDLED, BRIDGE, TARGET, KUBEFLOW], async |lab| {
+fn from_bundled(version: &'static str) -> Scenario {
+    let about = format!(
+        "Platform {version} moves from its bundled Kueue to 0.20, under live queues and jobs"
+    );
+    let releases = [BUNDLED, BRIDGE, TARGET, KUBEFLOW];
+    Scenario::new(&format!("upgrade-{version}"), &about, &releases, async move |lab| {
         let operator = Operator::install(lab, KUBEFLOW).await?;
-        let (platform, tenants) = busy_platform(lab, "5.1").await?;
+        let (platform, tenants) = busy_platform(lab, version).await?;
         operator.until_serving().await?;
         let spark = SparkUsers::move_in(lab).await?;
         spark.run_unqueued(lab, "bundled").await?;
-        let migration = Migration::new(&platform, BRIDGE, TARGET)?.allow_admitted();
 
-        move_to_external_kueue(lab, &migration, &tenants).await?;
+        // Only 5.1 ships the migration. To end on its chart would downgrade a later platform.
+        let migration = runbook(&platform)?;
+        let migration = if version == "5.1" { migration } else { migration.enabling("5.3") };
+        move_to_external_kueue(lab, &tenants, async |phase| migration.run(&[phase]).await).await?;
         // After the checkpoint, so that a loss is judged and does not merely stop the story.
-        migration.run(&[Verify, ExportQueues]).await?;
+        migration.run(&[Verify]).await?;
         spark.run_unqueued(lab, "external").await?;
-        platform.upgrade("5.3").await?;
+        if version == "5.1" {
+            migration.run(&[ExportQueues]).await?;
+            platform.upgrade("5.3").await?;
+        }
+
         let restarted = spark.start_between_the_steps(lab).await?;
         migration.run(&[UpgradeKueue]).await?;
         lab.must_start(&[&restarted]).await?;
         lab.checkpoint("upgraded", TARGET).await?;
         migration.run(&[Verify]).await?;
 
-        tenants.hand_over_quota(lab).await?;
-        lab.pass_checks(&tenants.gated).await?;
-        lab.must_start(&[&tenants.gated]).await?;
-        // No queue covers disk, so these start only if the disk policy was applied.
-        tenants.submit_new_work(lab, "after-upgrade", |job| job.disk("1Gi")).await?;
-        spark.run_all_queued(lab).await?;
+        use_the_upgraded_kueue(lab, &tenants).await?;
+        SparkUsers::run_all_queued(lab).await?;
         lab.checkpoint("end", TARGET).await
     })
-    .requires(&checks)
+    .requires(&checks_of_a_busy_upgrade())
+    .requires(&[SparkArithmetic])
     .remark(OWN_PLATFORM)
 }
 
-pub(crate) async fn busy_platform<'a>(
-    lab: &'a Lab,
-    version: &str,
-) -> Result<(Platform<'a>, Tenants)> {
-    let platform = Platform::install(lab, version).await?;
-    let tenants = Tenants::move_in(lab).await?;
-    lab.checkpoint("bundled", BUNDLED).await?;
-    Ok((platform, tenants))
+fn direct() -> Scenario {
+    let about = "Kueue 0.18.1 goes to 0.19.2 in one step, and then refuses a slice size below 1";
+    Scenario::new("upgrade-direct-0.19", about, &[BRIDGE, NEXT], async |lab| {
+        Kueue::new(BRIDGE).install(lab).await?;
+        add_defaults(lab).await?;
+        let tenants = Tenants::move_in(lab).await?;
+        let empty_slices =
+            bare_workload(json!({"podSetSliceRequiredTopology": RACK, "podSetSliceSize": 0}));
+        lab.propose("Workload/sandbox/sliced", empty_slices.clone()).await?;
+        lab.checkpoint("before", BRIDGE).await?;
+
+        lab.step("upgrade Kueue").await?;
+        Kueue::new(NEXT).install(lab).await?;
+        lab.checkpoint("upgraded", NEXT).await?;
+
+        tenants.serve_those_who_wait(lab).await?;
+        tenants.submit_new_work(lab, "after-upgrade", |job| job).await?;
+        lab.step("propose a Workload with a slice size of 0").await?;
+        lab.refuses(
+            "*podSetSliceSize*greater than 0*",
+            lab.propose("Workload/sandbox/sliced", empty_slices),
+        )
+        .await?;
+        lab.checkpoint("end", NEXT).await
+    })
+    .needs(Needs::RealSubjects)
+    .requires(&checks_of_a_busy_upgrade())
+    .requires(&[RefusalsHold])
 }
 
-pub(crate) async fn move_to_external_kueue(
-    lab: &Lab,
-    migration: &Migration<'_>,
-    tenants: &Tenants,
-) -> Result<()> {
-    migration.run(&[Preflight, Backup, RemoveBundled]).await?;
-    // No Kueue sees this job end. The next one has to find out, and free its quota.
-    lab.end(&tenants.short).await?;
-    migration.run(&[ReplaceAlphaCrds, InstallKueue, MigrateStorage, EnablePlatform]).await?;
-    tenants.submit_new_work(lab, "after-move", |job| job).await?;
-    lab.checkpoint("external", BRIDGE).await
+fn hyperpod() -> Scenario {
+    let about = "AWS HyperPod's manual procedure loses every ClusterQueue of upstream Kueue, and stops its jobs";
+    Scenario::new("upgrade-hyperpod", about, &[BUNDLED, BRIDGE], async |lab| {
+        Kueue::new(BUNDLED).install(lab).await?;
+        add_defaults(lab).await?;
+        one_busy_project(lab).await?;
+        add_checked_queue(lab).await?;
+        lab.checkpoint("before", BUNDLED).await?;
+
+        migrate_as_hyperpod_does(lab, BRIDGE).await?;
+        lab.checkpoint("restored", BRIDGE).await
+    })
+    .needs(Needs::RealSubjects)
+    .expects(Expectation::new(ObjectsKept, "ClusterQueue/other", "is gone"))
+    .remark("The procedure was written for HyperPod's own build of Kueue, and this is upstream's.")
 }

@@ -45,7 +45,7 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Run {
-    /// Names of scenarios, in which * stands for any text [default: all]
+    /// Names of scenarios, in which * stands for any text [default: all but the nightly ones]
     #[arg(value_name = "PATTERN")]
     pub(crate) patterns: Vec<String>,
     /// Where the cluster comes from

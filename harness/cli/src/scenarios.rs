@@ -86,8 +86,10 @@ fn select(patterns: &[String]) -> Result<Vec<Scenario>, BadInput> {
             "no scenario matches {idle:?}; `queueproof list` shows them"
         )));
     }
-    scenarios
-        .retain(|it| patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, it)));
+    scenarios.retain(|it| {
+        patterns.is_empty() && !it.is_nightly()
+            || patterns.iter().any(|pattern| matches(pattern, it))
+    });
     Ok(scenarios)
 }
 
@@ -147,7 +149,8 @@ pub(crate) fn list(as_json: bool) -> Result<Verdict> {
     let store = Store::open()?;
     let (mut text, mut rows) = (String::new(), Vec::new());
     for scenario in queueproof_suites::all() {
-        text += &format!("{}\n  {}\n", scenario.name(), scenario.about());
+        let nightly = if scenario.is_nightly() { " (runs only when selected)" } else { "" };
+        text += &format!("{}{nightly}\n  {}\n", scenario.name(), scenario.about());
         let mut needs = Vec::new();
         for release in scenario.releases() {
             let stored = artifacts::stored_build(&store, release)?;
@@ -158,7 +161,7 @@ pub(crate) fn list(as_json: bool) -> Result<Verdict> {
             );
             needs.push(json!({"release": release, "stored": stored}));
         }
-        rows.push(json!({"name": scenario.name(), "about": scenario.about(), "needs": needs}));
+        rows.push(json!({"name": scenario.name(), "about": scenario.about(), "nightly": scenario.is_nightly(), "needs": needs}));
     }
     output::print(&if as_json { format!("{:#}\n", json!(rows)) } else { text })?;
     Ok(Verdict::Pass)

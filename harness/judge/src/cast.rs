@@ -20,6 +20,8 @@ pub(crate) struct Cast {
     pub(crate) ran: Vec<String>,
     /// The Kueue that last led.
     leader: Option<Subject>,
+    /// The changes that the first Kueue to lead had already.
+    first_changes: Option<Vec<String>>,
     /// The pods that were made while the configuration said to queue Spark. A manager reads that
     /// only when it starts, so the old one goes on as before through a rolling upgrade.
     made_for_spark: BTreeSet<String>,
@@ -40,7 +42,15 @@ impl Cast {
         self.leader = subjects.iter().find(|it| it.runs_in(pod)).cloned();
         if let Some(leader) = self.leader.clone() {
             self.note(&leader);
+            self.first_changes.get_or_insert(leader.release.changes);
         }
+    }
+
+    pub(crate) fn release_changes(&self) -> Vec<String> {
+        let last = self.leader.iter().flat_map(|it| &it.release.changes);
+        last.filter(|it| !self.first_changes.iter().flatten().any(|known| known == *it))
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn on_new_pod(&mut self, world: &World, pod: &Value) {

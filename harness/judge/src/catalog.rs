@@ -36,8 +36,12 @@ pub enum Check {
     ManagedFields,
     /// One healthy manager leads, of the release that should.
     ManagerLeads,
-    /// The settings that decide what Kueue queues and charges are as they were.
+    /// The manager's settings and the releases' own values are as they were, and no release is downgraded.
     SettingsKept,
+    /// No step of the runbook fails.
+    RunbookCompletes,
+    /// What must be refused is refused, for the right reason, and changes nothing.
+    RefusalsHold,
     /// No pod of a queued job is made before its admission.
     AdmittedBeforePods,
     /// No Workload is admitted before its admission checks are ready.
@@ -46,6 +50,8 @@ pub enum Check {
     WithinQuota,
     /// Quota is given in the queue that a Workload names, on a flavor that suits its pods.
     RightQueue,
+    /// Pods select the nodes that their job and their flavors say, and a topology has room for them.
+    RightNodes,
     /// A job that the scenario says must wait gets no quota.
     HeldBack,
     /// Running pods ask for no more than their Workload is charged.
@@ -54,7 +60,7 @@ pub enum Check {
     AdmittedInTime,
     /// An admitted job, or one that the scenario says must start, starts in time.
     StartedInTime,
-    /// A ClusterQueue's status agrees with its Workloads.
+    /// A queue's status agrees with its Workloads.
     StatusIsTrue,
     /// A job that has ended, is gone or cannot start gives its quota back in time.
     QuotaReturned,
@@ -79,10 +85,13 @@ impl Check {
         Self::ManagedFields,
         Self::ManagerLeads,
         Self::SettingsKept,
+        Self::RunbookCompletes,
+        Self::RefusalsHold,
         Self::AdmittedBeforePods,
         Self::ChecksBeforeAdmission,
         Self::WithinQuota,
         Self::RightQueue,
+        Self::RightNodes,
         Self::HeldBack,
         Self::ChargeCoversPods,
         Self::AdmittedInTime,
@@ -105,11 +114,14 @@ impl Check {
             | Self::StoredVersions
             | Self::ManagedFields
             | Self::ManagerLeads
-            | Self::SettingsKept => Family::Preservation,
+            | Self::SettingsKept
+            | Self::RunbookCompletes
+            | Self::RefusalsHold => Family::Preservation,
             Self::AdmittedBeforePods
             | Self::ChecksBeforeAdmission
             | Self::WithinQuota
             | Self::RightQueue
+            | Self::RightNodes
             | Self::HeldBack
             | Self::ChargeCoversPods
             | Self::AdmittedInTime

@@ -94,7 +94,17 @@ impl Sign {
 
     /// The objects that make it true, if it is.
     pub(crate) fn witnesses<'a>(&self, world: &'a World) -> Option<Vec<&'a Value>> {
-        let belongs = |it: &&Value| world.job_above(it).is_some_and(|job| job.id == self.job);
+        let owner = |it: &Value| {
+            Some(ObjectId::new(
+                it.controller()?.kind(),
+                it.namespace(),
+                it.controller()?.text("name"),
+            ))
+        };
+        let belongs = |it: &&Value| match world.job_above(it) {
+            Some(job) => job.id == self.job,
+            None => it.id() == self.job || owner(it).as_ref() == Some(&self.job),
+        };
         let found: Vec<_> =
             world.all(&self.kind).filter(belongs).filter(|it| is_like(it, &self.like)).collect();
         self.count.map_or(!found.is_empty(), |count| found.len() == count).then_some(found)

@@ -32,6 +32,17 @@ pub enum Event {
     Step(String),
     Intent(Intent),
     Checkpoint(Checkpoint),
+    /// The scenario did this to the cluster or to the runbook, on purpose.
+    Fault(String),
+    /// A step of the runbook failed, and the scenario went on.
+    Setback {
+        /// What it failed on, if on one object.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        object: Option<ObjectId>,
+        error: String,
+    },
+    /// More than the status changed under this etcd key. Recorded only during an attempt.
+    Touch(String),
     /// The recorder or etcd did not get to run for this many milliseconds.
     Stall(u64),
     /// Writes may be missing from here on.
@@ -66,6 +77,20 @@ pub enum Intent {
     Bypasses(ObjectId),
     /// The object is made by the scenario.
     Adds(ObjectId),
+    /// By the next checkpoint, a Helm release's values may differ at and below this dotted path.
+    Sets {
+        release: String,
+        path: String,
+    },
+    /// The hop is given up, and with it all that was declared for it.
+    RollsBack,
+    /// Something begins that must be refused, and must change nothing.
+    Attempts,
+    /// The attempt is over. No `refusal` means that it went through.
+    Attempted {
+        refusal: Option<String>,
+        wanted: String,
+    },
     /// A case of a rule begins. A claim that fails is a violation of `check`.
     Rule {
         name: String,
@@ -86,4 +111,15 @@ pub struct Checkpoint {
     /// The error for each kind that could not be listed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unreadable: BTreeMap<String, String>,
+    /// The Helm releases of the platform and of Kueue, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub helm: BTreeMap<String, HelmRelease>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HelmRelease {
+    /// The app version of each revision, oldest first.
+    pub versions: Vec<String>,
+    /// Its own values, without its chart's defaults.
+    pub values: Value,
 }

@@ -11,12 +11,17 @@ use crate::{
         Intents, Moment, Tally, Write,
         deadlines::Deadlines,
         disturbance::{self, Disturbances},
-        duties, grace, manager,
+        duties, grace,
+        helm::{self, HelmReleases},
+        manager,
+        nodes::Nodes,
         pods::Pods,
         preservation,
         release::Releases,
         reservation::Reservations,
         rules::Rules,
+        runbook::Runbook,
+        settings::Settings,
         spark_charge, storage,
     },
     claim::Sign,
@@ -47,7 +52,8 @@ macro_rules! now {
 struct Baseline {
     name: String,
     served: Vec<Arc<Value>>,
-    settings: Value,
+    settings: Option<Settings>,
+    helm: HelmReleases,
     running_pods: u64,
 }
 
@@ -70,6 +76,9 @@ pub struct Judge {
     disturbances: Disturbances,
     releases: Releases,
     rules: Rules,
+    nodes: Nodes,
+    runbook: Runbook,
+    faults: Vec<String>,
     deadlines: Deadlines,
     baseline: Option<Baseline>,
     snapshots: Snapshots,
@@ -97,6 +106,9 @@ impl Judge {
             disturbances: Disturbances::default(),
             releases: Releases::default(),
             rules: Rules::default(),
+            nodes: Nodes::default(),
+            runbook: Runbook::new(manifest.bounds.act_ms),
+            faults: Vec::new(),
             baseline: None,
             snapshots: Snapshots::default(),
             state: State::Reading,
@@ -140,6 +152,7 @@ impl Judge {
         self.next_seq += 1;
         self.pass_time(record);
         (self.ms, self.tally.revision) = (record.ms, record.rev);
+        self.runbook.on_event(&record.event, &mut self.tally);
         match &record.event {
             Event::Put(object) => self.write(&object.id(), Some(object)),
             Event::Delete(id) => self.write(id, None),
@@ -156,7 +169,11 @@ impl Judge {
             }
             Event::End => self.end(),
             Event::Stall(for_ms) => self.world.stall(*for_ms),
-            Event::Gap(_) => {}
+            Event::Fault(what) => {
+                self.faults.push(what.clone());
+                self.deadlines.start_over();
+            }
+            Event::Gap(_) | Event::Setback { .. } | Event::Touch(_) => {}
         }
         self.follow_leader();
     }
@@ -166,6 +183,11 @@ impl Judge {
     pub fn undecided(&mut self, ms: u64) -> Vec<String> {
         self.reckon();
         self.deadlines.running_at(ms).collect()
+    }
+
+    /// Whether a controller may still act on the queues as they were before their last change.
+    pub fn may_be_stale(&self, ms: u64) -> bool {
+        self.reservations.may_be_stale(ms)
     }
 
     /// The objects that make a sign true now, if it is.
@@ -246,6 +268,9 @@ impl Judge {
         self.disturbances.on_write(now, write, &mut self.tally);
         self.releases.on_write(now, write, &mut self.tally);
         self.rules.on_write(now, &mut self.tally);
+        self.nodes.on_write(now, write, &mut self.tally);
+        self.runbook.on_write(write);
+        storage::on_write(now, write, &mut self.tally);
         spark_charge::on_write(now, write, &mut self.tally);
         duties::on_write(now, write, &mut self.tally);
         if id.kind != "Lease" {
@@ -258,7 +283,7 @@ impl Judge {
     }
 
     fn checkpoint(&mut self, checkpoint: &Checkpoint) {
-        let Checkpoint { name, release, objects, unreadable } = checkpoint;
+        let Checkpoint { name, release, objects, unreadable, helm } = checkpoint;
         let Some(subject) = self.manifest.subjects.iter().find(|it| it.wanted == *release) else {
             return self
                 .distrust(format!("checkpoint {name:?} is on {release}, which did not run"));
@@ -266,7 +291,7 @@ impl Judge {
         let now = now!(self);
         manager::leads(now, subject, &mut self.tally);
         self.reservations.on_checkpoint(now, &mut self.tally);
-        let settings = manager::trusted_settings(now);
+        let settings = Settings::of(now, subject);
         storage::check(now, checkpoint, subject, &mut self.tally);
         let running_pods = disturbance::running_pods(now);
         // An unreadable kind is reported once. Its objects are compared as etcd holds them.
@@ -274,15 +299,27 @@ impl Judge {
         let unread = stored.iter().filter(|it| unreadable.contains_key(it.kind()));
         let served: Vec<_> = objects.iter().chain(unread).cloned().collect();
         if let Some(before) = &self.baseline {
-            let changes =
+            let mut changes =
                 preservation::compare(&before.served, &served, &self.intents, &mut self.tally);
-            manager::settings_kept(&before.settings, &settings, &self.intents, &mut self.tally);
+            if let Some((old, new)) = before.settings.as_ref().zip(settings.as_ref()) {
+                old.kept_in(new, &self.intents, &mut self.tally);
+                old.find_woken_fields(new, &before.served, now, &mut self.tally);
+            }
+            helm::kept(&before.helm, helm, &self.intents, &mut changes, &mut self.tally);
+            self.tally.exercise(Check::RunbookCompletes);
             self.snapshots.changes +=
                 &changes.print(&format!("{} -> {name}", before.name), &served);
             *self.tally.exercised.entry(Check::WorkUndisturbed).or_default() += before.running_pods;
         }
         self.snapshots.preserved = snapshot::preserved(objects);
-        self.baseline = Some(Baseline { name: name.clone(), served, settings, running_pods });
+        self.baseline = Some(Baseline {
+            name: name.clone(),
+            served,
+            settings,
+            helm: helm.clone(),
+            running_pods,
+        });
+        self.tally.causes.clear();
         self.intents.end_hop();
     }
 
@@ -313,7 +350,9 @@ impl Judge {
         self.releases.end(self.ms, &mut self.tally);
         let report = verdict::weigh(self.tally, self.manifest, policy);
         Report {
+            release_changes: self.cast.release_changes(),
             subjects: self.cast.ran,
+            faults: self.faults,
             rules: self.rules.ran,
             seconds: self.ms as f64 / 1000.0,
             snapshots: self.snapshots,

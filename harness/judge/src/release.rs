@@ -40,6 +40,12 @@ pub struct Release {
     /// Whether Kueue evicts work whose pods do not get ready, without being told to.
     #[serde(default)]
     pub waits_for_pods: bool,
+    /// Whether topology-aware scheduling is on, unless its gate says otherwise.
+    #[serde(default)]
+    pub topology_aware: bool,
+    /// What it does differently from the first release of the table, and a user must be told of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
     /// Gates that are on by default and must be off when topology-aware scheduling is.
     #[serde(default)]
     pub topology_gates: Vec<String>,
@@ -137,6 +143,9 @@ pub struct Api {
     /// Older versions that the manager still converts.
     #[serde(default)]
     pub converts: Vec<String>,
+    /// The only kinds whose CRD may have a conversion webhook, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub webhook_kinds: Option<Vec<String>>,
     /// The version of the manager's configuration file.
     pub config: String,
 }

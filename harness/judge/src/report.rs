@@ -174,6 +174,10 @@ pub struct Report {
     pub rules: Vec<String>,
     /// What else a reader must know about the set-up.
     pub remarks: Vec<String>,
+    /// What the scenario did to the cluster or to the runbook on purpose, in order.
+    pub faults: Vec<String>,
+    /// What the last release does differently from the first, whether or not the run met it.
+    pub release_changes: Vec<String>,
     /// Why the history does not settle the question.
     pub doubts: Vec<String>,
     /// Expected violations that did not show.

@@ -45,8 +45,11 @@ pub(crate) struct Changes(BTreeMap<(String, String), BTreeSet<String>>);
 impl Changes {
     pub(crate) fn add(&mut self, object: &Value, what: impl Into<String>) {
         let id = stable_id(object);
-        let names = self.0.entry((id.kind.clone(), what.into())).or_default();
-        names.insert(name_within_kind(&id));
+        self.add_named(&id.kind, &name_within_kind(&id), what.into());
+    }
+
+    pub(crate) fn add_named(&mut self, kind: &str, name: &str, what: String) {
+        self.0.entry((kind.into(), what)).or_default().insert(name.into());
     }
 
     /// `after` tells whether a change touched all the objects of a kind.

@@ -49,6 +49,8 @@ pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report
         stand_ins: !replaced.is_empty(),
         stood_in_for: replaced.iter().map(ToString::to_string).collect(),
         rules: Vec::new(),
+        faults: Vec::new(),
+        release_changes: Vec::new(),
         remarks: manifest.remarks,
         doubts,
         unmet,

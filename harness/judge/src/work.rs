@@ -81,6 +81,20 @@ pub(crate) fn reclaimed(workload: &Value, pod_set: &Value) -> i64 {
     set.and_then(|set| set["count"].as_i64()).unwrap_or(0)
 }
 
+/// For how many pods a pod set was admitted, and how many of those it is still charged for.
+fn admitted_and_charged(workload: &Value, assigned: &Value) -> (i64, i64) {
+    let set = workload.list("spec.podSets").iter().find(|set| set["name"] == assigned["name"]);
+    let wanted = set.and_then(|set| set["count"].as_i64());
+    let admitted = assigned["count"].as_i64().or(wanted).unwrap_or(1);
+    let needed = wanted.unwrap_or(admitted).saturating_sub(reclaimed(workload, assigned));
+    (admitted, needed.min(admitted).max(0))
+}
+
+pub(crate) fn charged_pods(workload: &Value) -> i64 {
+    let assignments = workload.list("status.admission.podSetAssignments").iter();
+    assignments.map(|it| admitted_and_charged(workload, it).1).fold(0, i64::saturating_add)
+}
+
 /// The quota that a Workload holds.
 pub(crate) fn charge(workload: &Value) -> Charge {
     let mut charge = Charge::new();
@@ -88,16 +102,12 @@ pub(crate) fn charge(workload: &Value) -> Charge {
         return charge;
     }
     for assigned in workload.list("status.admission.podSetAssignments") {
-        let sets = workload.list("spec.podSets");
-        let set = sets.iter().find(|set| set["name"] == assigned["name"]);
-        let wanted = set.and_then(|set| set["count"].as_i64());
-        let admitted = assigned["count"].as_i64().or(wanted).unwrap_or(1);
-        let needed = wanted.unwrap_or(admitted).saturating_sub(reclaimed(workload, assigned));
+        let (admitted, charged) = admitted_and_charged(workload, assigned);
         for (resource, amount) in assigned.entries("resourceUsage") {
             let flavor = assigned["flavors"][resource].as_str().unwrap_or_default();
             let amount = Quantity::of(amount).unwrap_or_default();
             *charge.entry((flavor.into(), resource.clone())).or_default() +=
-                amount.scaled(needed.min(admitted).max(0), admitted);
+                amount.scaled(charged, admitted);
         }
     }
     charge

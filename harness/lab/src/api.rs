@@ -8,7 +8,7 @@ use kube::{Client, Config, config::Kubeconfig};
 use queueproof_judge::object::{GROUP, KINDS, Object};
 use serde_json::{Value, json};
 
-use crate::wait::Hopeless;
+use crate::{tripwire::Tripwire, wait::Hopeless};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 pub(crate) const WRITES_AT_ONCE: usize = 16;
@@ -58,11 +58,18 @@ impl Kind {
         }
     }
 
+    fn root(&self) -> String {
+        format!(
+            "/{}/{}",
+            if self.api_version.contains('/') { "apis" } else { "api" },
+            self.api_version
+        )
+    }
+
     fn path(&self, namespace: &str) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
         let scope =
             if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        format!("/{root}/{}{scope}/{}", self.api_version, self.plural())
+        format!("{}{scope}/{}", self.root(), self.plural())
     }
 }
 
@@ -78,6 +85,13 @@ struct Status {
     message: String,
 }
 
+/// What the API server said, if an error is its refusal of a request.
+pub(crate) fn refusal(error: &anyhow::Error) -> Option<&str> {
+    let not_found =
+        error.downcast_ref::<Status>().filter(|it| it.code == 404).map(|it| it.message.as_str());
+    not_found.or(error.downcast_ref::<Hopeless>().map(|it| it.0.as_str()))
+}
+
 /// Turns one status code into `None`.
 fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
     match result {
@@ -89,6 +103,7 @@ fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
 #[derive(Clone)]
 pub(crate) struct Api {
     pub(crate) client: Client,
+    pub(crate) tripwire: Tripwire,
 }
 
 impl Api {
@@ -99,7 +114,7 @@ impl Api {
         let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await?;
         config.proxy_url = None;
         config.default_retry = false;
-        Ok(Self { client: Client::try_from(config)? })
+        Ok(Self { client: Client::try_from(config)?, tripwire: Tripwire::default() })
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String> {
@@ -108,6 +123,24 @@ impl Api {
         } else {
             "application/json"
         };
+        if method == Method::GET || path.contains("dryRun") {
+            return self.send_as(media, method, path, body).await;
+        }
+        let new_name = body
+            .filter(|_| method == Method::POST)
+            .map(|it| format!("/{}", it.name()))
+            .unwrap_or_default();
+        let write = format!("{method} {}{new_name}", path.split('?').next().unwrap_or(path));
+        self.tripwire.write(&write, self.send_as(media, method, path, body)).await
+    }
+
+    async fn send_as(
+        &self,
+        media: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<String> {
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let request =
             Request::builder().method(method).uri(path).header(CONTENT_TYPE, media).body(body)?;
@@ -148,7 +181,19 @@ impl Api {
 
     /// An empty namespace lists them all.
     pub(crate) async fn list(&self, kind: &Kind, namespace: &str) -> Result<Vec<Value>> {
-        let mut list = self.call(Method::GET, &kind.path(namespace), None).await?;
+        self.select(kind, namespace, "").await
+    }
+
+    /// `labels` is a label selector, as a URL holds it.
+    pub(crate) async fn select(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        labels: &str,
+    ) -> Result<Vec<Value>> {
+        let mut list = self
+            .call(Method::GET, &format!("{}?labelSelector={labels}", kind.path(namespace)), None)
+            .await?;
         let mut items: Vec<Value> = serde_json::from_value(list["items"].take())?;
         for item in &mut items {
             // Lists of built-in kinds leave these out.
@@ -183,6 +228,29 @@ impl Api {
 
     pub(crate) async fn replace(&self, object: &Value) -> Result<()> {
         self.send(Method::PUT, &format!("{}?{WRITE}", path_of(object)), Some(object))
+            .await
+            .map(drop)
+    }
+
+    /// Applies an object of any kind server-side, as a deployment tool called `manager` does.
+    pub(crate) async fn apply(&self, object: &Value, home: &str, manager: &str) -> Result<()> {
+        let kind = Kind::of(object);
+        let served = self.call(Method::GET, &kind.root(), None).await?;
+        let resource = served
+            .list("resources")
+            .iter()
+            .find(|it| it["kind"] == *kind.name && !it.text("name").contains('/'));
+        let namespace = match (
+            resource.with_context(|| format!("{} is not served", kind.name))?["namespaced"] == true,
+            object.namespace(),
+        ) {
+            (false, _) => "",
+            (true, "") => home,
+            (true, own) => own,
+        };
+        let path =
+            format!("{}/{}?fieldManager={manager}&force=true", kind.path(namespace), object.name());
+        self.send_as("application/apply-patch+yaml", Method::PATCH, &path, Some(object))
             .await
             .map(drop)
     }

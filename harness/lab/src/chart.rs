@@ -25,9 +25,8 @@ pub(crate) const CRD_TEMPLATES: &str = "templates/crd";
 static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../fixtures/stand-in");
 
 pub(crate) struct KueueChart {
-    /// The chart, less its CRDs.
     pub(crate) folder: PathBuf,
-    /// The CRDs, rendered.
+    /// The CRDs that were split out, rendered.
     pub(crate) crd_text: String,
     /// The values that make the chart run this build.
     pub(crate) image_values: Value,
@@ -42,6 +41,16 @@ pub(crate) fn base_values() -> Value {
 
 impl KueueChart {
     pub(crate) async fn of(lab: &Lab, release: &str, installation: Installation) -> Result<Self> {
+        let whole = Self::with_crds(lab, release)?;
+        let only_crds = ["--show-only", &format!("{CRD_TEMPLATES}/*")];
+        let crd_text =
+            lab.helm.render(installation, &whole.folder, &base_values(), &only_crds).await?;
+        fs::remove_dir_all(whole.folder.join(CRD_TEMPLATES))?;
+        Ok(Self { crd_text, ..whole })
+    }
+
+    /// The chart as upstream ships it.
+    pub(crate) fn with_crds(lab: &Lab, release: &str) -> Result<Self> {
         let build = lab.build(release)?;
         let folder = lab.scratch_folder()?.join("kueue");
         copy_chart(build, &folder)?;
@@ -49,14 +58,9 @@ impl KueueChart {
         let (repository, tag) =
             build.subject.image.rsplit_once(':').context("the image has no tag")?;
         let image = json!({"repository": repository, "tag": tag, "pullPolicy": "IfNotPresent"});
-        let crd_text = lab
-            .helm
-            .render(installation, &folder, &base_values(), &format!("{CRD_TEMPLATES}/*"))
-            .await?;
-        fs::remove_dir_all(folder.join(CRD_TEMPLATES))?;
         Ok(Self {
             folder,
-            crd_text,
+            crd_text: String::new(),
             image_values: json!({"controllerManager": {"manager": {"image": image}}}),
         })
     }

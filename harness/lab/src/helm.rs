@@ -8,11 +8,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use queueproof_judge::yaml;
+use anyhow::{Context, Result, ensure};
+use queueproof_judge::{history::HelmRelease, object::Object, yaml};
 use serde_json::Value;
 
-use crate::{process, wait};
+use crate::{
+    api::{Api, Kind},
+    process, wait,
+};
 
 const DEADLINE: Duration = Duration::from_secs(180);
 
@@ -28,6 +31,7 @@ pub(crate) struct Helm {
     pub(crate) kubeconfig: PathBuf,
     pub(crate) home: PathBuf,
     pub(crate) log: PathBuf,
+    pub(crate) api: Api,
 }
 
 impl Helm {
@@ -66,8 +70,68 @@ impl Helm {
         let words =
             ["upgrade", to.name, "--install", "--create-namespace", "--namespace", to.namespace];
         // The server validates too, and rebuilds its OpenAPI document for Helm after every CRD change.
-        let unchecked = ["--disable-openapi-validation"];
-        self.with_values(&[&words, flags, &unchecked].concat(), chart, values).await.map(drop)
+        let words = [&words, flags, &["--disable-openapi-validation", "--history-max=0"]].concat();
+        let (wire, write) = (&self.api.tripwire, format!("helm upgrade {}", to.name));
+        let halfway = format!("the first half of {write}");
+        if wire.would_halt_at(&halfway).await {
+            // Dropping Helm kills it.
+            tokio::select! {
+                ended = self.with_values(&words, chart, values) => drop(ended?),
+                begun = self.until_pending(to) => begun?,
+            }
+        }
+        wire.write(&halfway, async { Ok(()) }).await?;
+        wire.write(&write, self.with_values(&words, chart, values)).await.map(drop)
+    }
+
+    /// The records of revisions that a Helm is, or was, still working on.
+    async fn pending(&self, of: Installation) -> Result<Vec<Value>> {
+        let labels =
+            format!("owner%3Dhelm,name%3D{},status+in+(pending-install,pending-upgrade)", of.name);
+        self.api.select(&Kind::core("Secret"), of.namespace, &labels).await
+    }
+
+    async fn until_pending(&self, of: Installation) -> Result<()> {
+        wait::until("Helm to begin", DEADLINE, async || {
+            ensure!(!self.pending(of).await?.is_empty(), "no revision is pending");
+            Ok(())
+        })
+        .await
+    }
+
+    /// A Helm that is killed leaves its revision pending, and every later one refuses to go on.
+    pub(crate) async fn forget_pending(&self, of: Installation) -> Result<()> {
+        for record in self.pending(of).await? {
+            self.api.delete(&record).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn roll_back(&self, it: Installation, revision: &str) -> Result<()> {
+        self.run(
+            &["rollback", it.name, revision, "--namespace", it.namespace, "--history-max=0"],
+            &[],
+        )
+        .await
+        .map(drop)
+    }
+
+    pub(crate) async fn uninstall(&self, it: Installation) -> Result<()> {
+        self.run(&["uninstall", it.name, "--namespace", it.namespace], &[]).await.map(drop)
+    }
+
+    /// A release as a checkpoint holds it, if it exists.
+    pub(crate) async fn describe(&self, it: Installation) -> Result<Option<HelmRelease>> {
+        let words = ["history", it.name, "--namespace", it.namespace, "--output", "json"];
+        let (history, values) = match tokio::try_join!(self.run(&words, &[]), self.own_values(it)) {
+            Err(error) if format!("{error:#}").contains("release: not found") => return Ok(None),
+            answers => answers?,
+        };
+        let revisions: Vec<Value> = serde_json::from_str(&history)?;
+        Ok(Some(HelmRelease {
+            versions: revisions.iter().map(|it| it.text("app_version").into()).collect(),
+            values,
+        }))
     }
 
     pub(crate) async fn render(
@@ -75,10 +139,10 @@ impl Helm {
         of: Installation,
         chart: &Path,
         values: &Value,
-        templates: &str,
+        flags: &[&str],
     ) -> Result<String> {
-        let words = ["template", of.name, "--namespace", of.namespace, "--show-only", templates];
-        self.with_values(&words, chart, values).await
+        let words = ["template", of.name, "--namespace", of.namespace];
+        self.with_values(&[&words, flags].concat(), chart, values).await
     }
 
     /// The values that were given to a release, without its chart's defaults.

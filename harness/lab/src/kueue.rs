@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use queueproof_judge::{
+    history::Intent,
     jobs::SPARK_FRAMEWORK,
     object::{Object, put},
+    release::Release,
     yaml,
 };
 use serde_json::{Value, json};
@@ -18,6 +20,7 @@ use crate::{
 pub(crate) const KUEUE: Installation = Installation { name: "kueue", namespace: "kueue-system" };
 pub(crate) const CONFIG: &str = "managerConfig.controllerManagerConfigYaml";
 pub(crate) const GATE_FLAGS: &str = "controllerManager.featureGates";
+const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
 pub(crate) const SPARK_GATE: &str = "SparkApplicationIntegration";
 
 /// A release of Kueue with its settings, which are the chart's own but for those named here.
@@ -25,14 +28,21 @@ pub(crate) const SPARK_GATE: &str = "SparkApplicationIntegration";
 pub struct Kueue {
     pub(crate) release: String,
     queues_spark: bool,
-    gates: Vec<String>,
+    gates: Vec<(String, bool)>,
     config: Value,
+    values: Value,
 }
 
 impl Kueue {
     /// `release` is a name in the release table.
     pub fn new(release: &str) -> Self {
-        Self { release: release.into(), queues_spark: false, gates: Vec::new(), config: json!({}) }
+        Self {
+            release: release.into(),
+            queues_spark: false,
+            gates: Vec::new(),
+            config: json!({}),
+            values: json!({}),
+        }
     }
 
     /// Turns on the integration for Kubeflow's Spark applications.
@@ -40,9 +50,9 @@ impl Kueue {
         Self { queues_spark: true, ..self }
     }
 
-    /// Turns on a feature gate.
-    pub fn gate(mut self, name: &str) -> Self {
-        self.gates.push(name.into());
+    /// Turns a feature gate on or off.
+    pub fn gate(mut self, name: &str, enabled: bool) -> Self {
+        self.gates.push((name.into(), enabled));
         self
     }
 
@@ -52,23 +62,86 @@ impl Kueue {
         self
     }
 
-    /// Installs or upgrades, with the CRDs outside the release, and waits until the manager leads.
+    /// Sets a value of the chart, by its dotted path.
+    pub fn value(mut self, path: &str, value: impl Into<Value>) -> Self {
+        put(&mut self.values, path, value.into());
+        self
+    }
+
+    /// Installs or upgrades with just these settings, and with the CRDs outside the release. Waits
+    /// until the manager leads.
     pub async fn install(&self, lab: &Lab) -> Result<()> {
         let chart = KueueChart::of(lab, &self.release, KUEUE).await?;
-        let mut config: Value = yaml::parse(helm::default_values(&chart.folder)?.text(CONFIG))?;
-        let mut values = base_values();
+        lab.apply_crds(&chart.crds()?).await?;
+        self.deploy(lab, &chart).await
+    }
+
+    /// The same from the chart as upstream ships it, so that the release owns the CRDs.
+    pub async fn install_with_crds(&self, lab: &Lab) -> Result<()> {
+        self.deploy(lab, &KueueChart::with_crds(lab, &self.release)?).await
+    }
+
+    /// Renders that chart and applies the result, as Argo CD does. There is no Helm release.
+    pub async fn install_rendered(&self, lab: &Lab) -> Result<()> {
+        let chart = KueueChart::with_crds(lab, &self.release)?;
+        let rendered = lab
+            .helm
+            .render(KUEUE, &chart.folder, &self.values_for(lab, &chart)?, &["--no-hooks"])
+            .await?;
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KUEUE.namespace}});
+        for object in [namespace].iter().chain(&yaml::parse_all::<Value>(&rendered)?) {
+            let apply = async || lab.api.apply(object, KUEUE.namespace, "argocd-controller").await;
+            lab.until(&format!("{} to be applied", object.id()), apply).await?;
+        }
+        manager::until_serving(lab, KUEUE.namespace, &self.release).await
+    }
+
+    /// Uninstalls the release, and waits until its manager is gone.
+    pub async fn uninstall(lab: &Lab) -> Result<()> {
+        lab.step("uninstall Kueue").await?;
+        lab.helm.uninstall(KUEUE).await?;
+        manager::until_gone(lab, KUEUE.namespace).await?;
+        manager::remove_leftover_roles(lab).await
+    }
+
+    async fn deploy(&self, lab: &Lab, chart: &KueueChart) -> Result<()> {
+        lab.intend(Intent::Sets { release: KUEUE.name.into(), path: String::new() }).await?;
+        lab.helm
+            .upgrade(KUEUE, &chart.folder, &self.values_for(lab, chart)?, &["--reset-values"])
+            .await?;
+        manager::until_serving(lab, KUEUE.namespace, &self.release).await
+    }
+
+    fn values_for(&self, lab: &Lab, chart: &KueueChart) -> Result<Value> {
+        let defaults: Value = yaml::parse(helm::default_values(&chart.folder)?.text(CONFIG))?;
+        let (mut values, mut config) = (base_values(), defaults.clone());
         json_patch::merge(&mut values, &chart.image_values);
+        json_patch::merge(&mut values, &self.values);
         json_patch::merge(&mut config, &self.config);
         if self.queues_spark {
             queue_spark(&mut values, &mut config);
         }
-        for gate in &self.gates {
-            set_gate(&mut values, &mut config, gate, true);
+        for (gate, enabled) in &self.gates {
+            set_gate(&mut values, &mut config, gate, *enabled);
         }
-        put(&mut values, CONFIG, json!(yaml::print(&config)?));
-        lab.apply_crds(&chart.crds()?).await?;
-        lab.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-values"]).await?;
-        manager::until_serving(lab, KUEUE.namespace, &self.release).await
+        keep_topology_off(&mut values, &mut config, &lab.build(&self.release)?.subject.release);
+        if config != defaults {
+            put(&mut values, CONFIG, json!(yaml::print(&config)?));
+        }
+        Ok(values)
+    }
+}
+
+/// Where topology-aware scheduling is off, so must be the gates that depend on it.
+pub(crate) fn keep_topology_off(values: &mut Value, config: &mut Value, release: &Release) {
+    let flag = values.list(GATE_FLAGS).iter().find(|gate| gate["name"] == TOPOLOGY_GATE);
+    if flag.is_some_and(|it| it["enabled"] == false)
+        || config["featureGates"][TOPOLOGY_GATE] == false
+    {
+        for gate in &release.topology_gates {
+            set_gate(values, config, gate, false);
+        }
     }
 }
 
@@ -78,7 +151,7 @@ pub(crate) fn queue_spark(values: &mut Value, config: &mut Value) {
 }
 
 /// Kueue does not start with gates in both its file and its flags.
-pub(crate) fn set_gate(values: &mut Value, config: &mut Value, name: &str, enabled: bool) {
+fn set_gate(values: &mut Value, config: &mut Value, name: &str, enabled: bool) {
     if config.entries("featureGates").next().is_some() {
         config["featureGates"][name] = json!(enabled);
     } else {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use queueproof_judge::{
     folder::{HISTORY, Manifest},
-    history::{Checkpoint, Event, Intent},
+    history::{Checkpoint, Event, HelmRelease, Intent},
     object::{Object, ObjectId},
 };
 use serde_json::{Value, json};
@@ -19,9 +19,11 @@ use serde_json::{Value, json};
 use crate::{
     Defect,
     api::{Api, Kind, kueue_kinds},
-    embedded::{Cluster, Order},
+    embedded::{Cluster, Order, Request},
     helm::Helm,
     images,
+    kueue::KUEUE,
+    platform::PLATFORM,
     recorder::Recorder,
     store::{Build, Store, Tools},
     wait::{self, Hopeless},
@@ -38,12 +40,13 @@ pub struct Lab {
     pub(crate) store: Store,
     builds: Vec<Build>,
     pub(crate) bound: Duration,
+    pub(crate) stale_view: Duration,
     /// The objects that were active at the last checkpoint.
     active: RefCell<BTreeSet<ObjectId>>,
     step: RefCell<String>,
     // The recorder must stop before the cluster does.
     pub(crate) recorder: Recorder,
-    cluster: Cluster,
+    pub(crate) cluster: Cluster,
 }
 
 impl Lab {
@@ -61,11 +64,13 @@ impl Lab {
         let cluster = Cluster::start(&store, Order { tools, images, logs: logs.clone() }).await?;
         images::prepare(&builds, cluster.folder())?;
         let (kubeconfig, home) = (cluster.kubeconfig(), cluster.folder().join("helm"));
+        let api = Api::connect(&kubeconfig).await?;
         Ok(Self {
-            api: Api::connect(&kubeconfig).await?,
-            helm: Helm { program, kubeconfig, home, log: logs.join("helm.log") },
+            helm: Helm { program, kubeconfig, home, log: logs.join("helm.log"), api: api.clone() },
+            api,
             recorder: Recorder::start(cluster.etcd()?, &folder.join(HISTORY), manifest.clone())?,
             bound: Duration::from_millis(manifest.bounds.act_ms),
+            stale_view: Duration::from_millis(manifest.bounds.stale_ms),
             active: RefCell::default(),
             step: RefCell::default(),
             store,
@@ -122,7 +127,8 @@ impl Lab {
         })
         .await;
         self.settle().await?;
-        let checkpoint = self.read_objects(name, release).await?;
+        let helm = self.helm_releases().await?;
+        let checkpoint = Checkpoint { helm, ..self.read_objects(name, release).await? };
         self.active.replace(
             checkpoint.objects.iter().filter(|it| it.is("Active")).map(|it| it.id()).collect(),
         );
@@ -147,7 +153,26 @@ impl Lab {
             self.api.get(&Kind::core("Namespace"), "", "default").await?;
         }
         let objects = objects.into_iter().map(Into::into).collect();
-        Ok(Checkpoint { name: name.into(), release: release.into(), objects, unreadable })
+        Ok(Checkpoint {
+            name: name.into(),
+            release: release.into(),
+            objects,
+            unreadable,
+            helm: BTreeMap::new(),
+        })
+    }
+
+    async fn helm_releases(&self) -> Result<BTreeMap<String, HelmRelease>> {
+        let mut releases = BTreeMap::new();
+        let found = tokio::try_join!(self.helm.describe(PLATFORM), self.helm.describe(KUEUE))?;
+        for (name, release) in [(PLATFORM.name, found.0), (KUEUE.name, found.1)] {
+            let Some(HelmRelease { versions, values }) = release else { continue };
+            releases.insert(
+                name.into(),
+                HelmRelease { versions, values: self.recorder.redactor.redact_values(values) },
+            );
+        }
+        Ok(releases)
     }
 
     pub(crate) async fn intend(&self, intent: Intent) -> Result<()> {
@@ -155,7 +180,7 @@ impl Lab {
     }
 
     /// Waits until the controllers have done all that they owe, or are late with it.
-    pub(crate) async fn settle(&self) -> Result<()> {
+    pub async fn settle(&self) -> Result<()> {
         wait::until("the controllers", DEADLINE + self.bound, async || {
             self.recorder
                 .undecided()
@@ -184,8 +209,12 @@ impl Lab {
 
     pub(crate) async fn with_crash_logs<T>(&self, outcome: Result<T>) -> Result<T> {
         let Err(error) = outcome else { return outcome };
-        let mut message = format!("{error:#}");
-        for pod in self.crashing_pods("", 1).await.unwrap_or_default() {
+        let (mut message, crashing) =
+            (format!("{error:#}"), self.crashing_pods("", 1).await.unwrap_or_default());
+        if crashing.is_empty() {
+            return Err(error);
+        }
+        for pod in crashing {
             let log = self.cluster.pod_log_tail(pod.namespace(), pod.name());
             message += &format!("\n{} crashes. Its log ends:\n{log}", pod.id());
         }
@@ -208,7 +237,7 @@ impl Lab {
     /// Waits until the garbage collector knows these kinds. It looks for new ones only every 30 s,
     /// and until then collects nothing that they own.
     pub(crate) async fn until_collectable(&self, kinds: &[Kind]) -> Result<()> {
-        self.cluster.restart_controller_manager()?;
+        self.cluster.ask(Request::RestartControllerManager).await?;
         for kind in kinds {
             let owner = json!({"apiVersion": kind.api_version, "kind": kind.name, "name": "absent", "uid": "absent"});
             let metadata =

@@ -12,6 +12,8 @@ mod job;
 mod kueue;
 mod lab;
 mod manager;
+mod mishaps;
+mod objects;
 mod operator;
 mod phases;
 mod platform;
@@ -20,6 +22,7 @@ mod recorder;
 mod role;
 mod scenario;
 mod seed;
+mod tripwire;
 mod wait;
 
 #[doc(hidden)]
@@ -32,8 +35,11 @@ pub mod store;
 pub use job::Job;
 pub use kueue::Kueue;
 pub use lab::Lab;
+pub use mishaps::Snapshot;
 pub use operator::Operator;
-pub use phases::{Migration, Mistake, Phase};
+#[doc(hidden)]
+pub use phases::migrate_as_hyperpod_does;
+pub use phases::{Blow, Migration, Mistake, Phase};
 pub use platform::Platform;
 pub use queueproof_stand_ins::Defect;
 pub use scenario::{Needs, Scenario, Settings, Subjects};

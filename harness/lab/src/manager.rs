@@ -1,12 +1,13 @@
 //! Finding Kueue's manager in a cluster, and waiting for it.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use queueproof_judge::object::{GROUP, Object};
 use serde_json::{Value, json};
 
 use crate::{Lab, api::Kind};
 
 pub(crate) const DEPLOYMENT: &str = "kueue-controller-manager";
+const AGGREGATED_ROLES: [&str; 2] = ["kueue-batch-admin-role", "kueue-batch-user-role"];
 
 /// Whether a Deployment or a pod is a manager's.
 pub(crate) fn is_manager(object: &Value) -> bool {
@@ -45,10 +46,7 @@ pub(crate) async fn until_serving(lab: &Lab, namespace: &str, release: &str) -> 
             seen && deployment.at("status.updatedReplicas") == wanted && *wanted == pods.len(),
             "its rollout goes on"
         );
-        let leases = lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), namespace).await?;
-        let lease =
-            leases.iter().find(|it| it.name().ends_with(GROUP)).context("there is no lease")?;
-        let holder = lease.text("spec.holderIdentity");
+        let holder = lease_holder(lab, namespace).await?;
         ensure!(
             pods.iter().any(|pod| holder.starts_with(pod.name())),
             "the lease is held by {holder:?}"
@@ -56,4 +54,31 @@ pub(crate) async fn until_serving(lab: &Lab, namespace: &str, release: &str) -> 
         lab.api.dry_run(&probe).await
     })
     .await
+}
+
+pub(crate) async fn lease_holder(lab: &Lab, namespace: &str) -> Result<String> {
+    let leases = lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), namespace).await?;
+    let lease = leases.iter().find(|it| it.name().ends_with(GROUP)).context("there is no lease")?;
+    Ok(lease.text("spec.holderIdentity").into())
+}
+
+pub(crate) async fn until_gone(lab: &Lab, namespace: &str) -> Result<()> {
+    let gone = async || match pods(lab, namespace).await?.first() {
+        Some(pod) => bail!("pod {} is still there", pod.name()),
+        None => Ok(()),
+    };
+    lab.until(&format!("the Kueue in {namespace} to stop"), gone).await
+}
+
+/// Kubernetes' aggregation controller writes these roles back as Helm deletes them. They then
+/// belong to no release, and the next install refuses to adopt them.
+pub(crate) async fn remove_leftover_roles(lab: &Lab) -> Result<()> {
+    let kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
+    for name in AGGREGATED_ROLES {
+        let role = lab.api.find(&kind, "", name).await?;
+        if let Some(leftover) = role.filter(|it| !it.has("aggregationRule")) {
+            lab.api.delete(&leftover).await?;
+        }
+    }
+    Ok(())
 }

@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use include_dir::{Dir, DirEntry, include_dir};
-use queueproof_judge::object::{Object, put};
+use queueproof_judge::{
+    history::Intent,
+    object::{Object, put},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,6 +18,7 @@ use crate::{
     chart::{KueueChart, base_values},
     helm::Installation,
     manager,
+    phases::Refusal,
 };
 
 pub(crate) const PLATFORM: Installation =
@@ -34,10 +38,16 @@ pub struct Platform<'a> {
 impl<'a> Platform<'a> {
     /// Installs a version of the platform with queueing on, and its bundled Kueue if it has one.
     pub async fn install(lab: &'a Lab, version: &str) -> Result<Self> {
+        Self::install_with(lab, version, &json!({})).await
+    }
+
+    /// The same, with some of the chart's values set.
+    pub async fn install_with(lab: &'a Lab, version: &str, own: &Value) -> Result<Self> {
         lab.step(&format!("install platform {version}")).await?;
         let platform = Self { lab };
         let (chart, mut values) = platform.assemble(version).await?;
         put(&mut values, KUEUE_ON, json!(true));
+        json_patch::merge(&mut values, own);
         // The default queues are made by hooks, which need Kueue's webhooks, so Helm has to wait.
         let installed = lab.helm.upgrade(PLATFORM, &chart, &values, &["--wait", "--timeout=120s"]);
         match lab.store.table.bundled_by(version)? {
@@ -45,7 +55,7 @@ impl<'a> Platform<'a> {
                 let serving = manager::until_serving(lab, PLATFORM.namespace, release);
                 tokio::try_join!(installed, serving).map(drop)?;
             }
-            None => installed.await?,
+            None => installed.await.map_err(as_refusal)?,
         }
         Ok(platform)
     }
@@ -56,14 +66,38 @@ impl<'a> Platform<'a> {
         self.apply(version, &[]).await
     }
 
-    /// Upgrades to a version, or to the same one, with some switches changed.
-    pub(crate) async fn apply(&self, version: &str, switches: &[(&str, bool)]) -> Result<()> {
+    /// Upgrades to a version, or to the same one, with one value changed.
+    pub async fn set(&self, version: &str, path: &str, value: impl Into<Value>) -> Result<()> {
+        self.lab.step(&format!("set {path} of platform {version}")).await?;
+        self.lab.intend(Intent::Sets { release: PLATFORM.name.into(), path: path.into() }).await?;
+        self.apply(version, &[(path, value.into())]).await
+    }
+
+    /// Gives up the migration by `helm rollback` to the first revision, and waits for the bundled Kueue.
+    pub async fn roll_back(&self) -> Result<()> {
+        self.lab.step("roll the platform back with Helm").await?;
+        self.lab.intend(Intent::RollsBack).await?;
+        self.lab.helm.roll_back(PLATFORM, "1").await?;
+        let bundled = self.lab.store.table.bundled_by(&self.version().await?)?;
+        manager::until_serving(
+            self.lab,
+            PLATFORM.namespace,
+            bundled.context("it bundles no Kueue")?,
+        )
+        .await
+    }
+
+    pub(crate) async fn apply(&self, version: &str, changes: &[(&str, Value)]) -> Result<()> {
         let (chart, _) = self.assemble(version).await?;
         let mut values = json!({});
-        for (path, on) in switches {
-            put(&mut values, path, json!(on));
+        for (path, value) in changes {
+            put(&mut values, path, value.clone());
         }
-        self.lab.helm.upgrade(PLATFORM, &chart, &values, &["--reset-then-reuse-values"]).await
+        self.lab
+            .helm
+            .upgrade(PLATFORM, &chart, &values, &["--reset-then-reuse-values"])
+            .await
+            .map_err(as_refusal)
     }
 
     /// The version that the release is on, and its Helm status.
@@ -104,6 +138,14 @@ impl<'a> Platform<'a> {
         json_patch::merge(&mut values, &kueue.image_values);
         Ok((chart, json!({"hw-kueue": {"kueue": values}})))
     }
+}
+
+/// Tells the chart's own `fail` from Helm's other errors.
+fn as_refusal(error: anyhow::Error) -> anyhow::Error {
+    let text = format!("{error:#}");
+    let reason =
+        text.split_once("execution error at (").and_then(|(_, rest)| rest.split_once("): "));
+    reason.map_or(error, |(_, reason)| Refusal(reason.trim().into()).into())
 }
 
 fn write_layer(folder: &Dir, layer: &str, chart: &Path) -> Result<()> {

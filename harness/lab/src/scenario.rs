@@ -91,6 +91,8 @@ pub struct Scenario {
     about: String,
     releases: Vec<String>,
     needs: Needs,
+    is_nightly: bool,
+    denies: Vec<String>,
     remarks: Vec<String>,
     requires: Vec<Check>,
     expects: Vec<Expectation>,
@@ -110,6 +112,8 @@ impl Scenario {
             about: about.into(),
             releases: releases.iter().map(|it| it.to_string()).collect(),
             needs: Needs::Nothing,
+            is_nightly: false,
+            denies: Vec::new(),
             remarks: Vec::new(),
             requires: Vec::new(),
             expects: Vec::new(),
@@ -132,6 +136,22 @@ impl Scenario {
     pub fn expects(mut self, expectation: Expectation) -> Self {
         self.expects.push(expectation);
         self
+    }
+
+    /// Treats a known deviation as a violation, which the scenario can then expect.
+    pub fn denies(mut self, deviation: &str) -> Self {
+        self.denies.push(deviation.into());
+        self
+    }
+
+    /// Leaves it out of a run that names no scenario, because it takes long.
+    pub fn nightly(self) -> Self {
+        Self { is_nightly: true, ..self }
+    }
+
+    /// Whether it runs only when a pattern selects it.
+    pub fn is_nightly(&self) -> bool {
+        self.is_nightly
     }
 
     /// Adds a sentence to every report.
@@ -191,6 +211,8 @@ impl Scenario {
     }
 
     fn manifest(&self, settings: &Settings) -> Manifest {
+        let mut policy = settings.policy.clone();
+        policy.deny.extend(self.denies.clone());
         Manifest {
             format: FORMAT,
             scenario: self.name.clone(),
@@ -200,7 +222,7 @@ impl Scenario {
                 act_ms: settings.bound.as_millis() as u64,
                 stale_ms: settings.stale_view.as_millis() as u64,
             },
-            policy: settings.policy.clone(),
+            policy,
             requires: self.requires.clone(),
             expects: self.expects.clone(),
             ..Manifest::default()

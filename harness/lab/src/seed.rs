@@ -11,18 +11,31 @@ use serde_json::Value;
 use crate::{
     Lab,
     api::{WRITES_AT_ONCE, kueue_kinds},
+    phases::from_alpha,
 };
+
+const ALPHA: &str = "v1alpha1";
 
 impl Lab {
     /// Creates the items of a YAML `List`, each kind after those that it can refer to. An item's
-    /// `status` is written too, in place of the controller that would own it.
+    /// `status` is written too, in place of the controller that would own it. Alpha Cohorts and
+    /// Topologies are converted where the release no longer has them.
     pub async fn seed(&self, list: &str) -> Result<()> {
         let list: Value = yaml::parse(list)?;
-        let objects = list.list("items");
+        let mut objects = list.list("items").to_vec();
+        if let Some(cohorts) =
+            self.api.stored_kind("Cohort").await?.filter(|it| !it.api_version.ends_with(ALPHA))
+        {
+            let version = cohorts.api_version.rsplit('/').next().unwrap_or_default();
+            objects
+                .iter_mut()
+                .filter(|it| it.version() == ALPHA)
+                .for_each(|it| *it = from_alpha(it.take(), version));
+        }
         ensure!(!objects.is_empty(), "the seed has no items");
         let queue_objects = objects.iter().filter(|it| it.text("apiVersion").starts_with(GROUP));
         self.step(&format!("seed {} queue objects", queue_objects.count())).await?;
-        self.create_all(objects).await?;
+        self.create_all(&objects).await?;
         self.until("the queues to be active", async || {
             for queue in self.api.list_kinds(["ClusterQueue", "LocalQueue"]).await? {
                 ensure!(queue.condition("Active").is_some(), "{} has no status", queue.id());

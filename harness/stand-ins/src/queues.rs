@@ -163,10 +163,10 @@ pub(crate) async fn report(cluster: &Cluster, view: &View) {
             open,
             if open { "it admits" } else { "it is stopped, or lacks something" },
         );
+        status["reservingWorkloads"] = json!(quota::holders(view, queue).count());
+        status["admittedWorkloads"] =
+            json!(quota::holders(view, queue).filter(|it| is(it, "Admitted")).count());
         if queue["kind"] == "ClusterQueue" {
-            status["reservingWorkloads"] = json!(quota::holders(view, queue).count());
-            status["admittedWorkloads"] =
-                json!(quota::holders(view, queue).filter(|it| is(it, "Admitted")).count());
             let flavors =
                 items(&queue["spec"]["resourceGroups"]).flat_map(|it| items(&it["flavors"]));
             status["flavorsReservation"] = flavors.map(|it| reserved(view, queue, it)).collect();

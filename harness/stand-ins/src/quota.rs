@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::cluster::{View, is, items, name, text};
+use crate::cluster::{View, is, items, name, namespace, text};
 
 /// A flavor and a resource.
 pub(crate) type Pool<'a> = (&'a str, &'a str);
@@ -45,9 +45,11 @@ pub(crate) fn holds_quota(workload: &Value) -> bool {
 }
 
 pub(crate) fn holders<'a>(view: &'a View, queue: &'a Value) -> impl Iterator<Item = &'a Value> {
-    view.all("Workload").filter(move |it| {
-        holds_quota(it) && it["status"]["admission"]["clusterQueue"] == name(queue)
-    })
+    let is_here = move |it: &Value| match text(&queue["kind"]) {
+        "LocalQueue" => namespace(it) == namespace(queue) && it["spec"]["queueName"] == name(queue),
+        _ => it["status"]["admission"]["clusterQueue"] == name(queue),
+    };
+    view.all("Workload").filter(move |it| holds_quota(it) && is_here(it))
 }
 
 pub(crate) fn reserved(view: &View, queue: &Value, (flavor, resource): Pool) -> i128 {

@@ -22,7 +22,8 @@ pub(super) fn scenario(release: &'static str) -> Scenario {
         about,
         &[release, KUBEFLOW],
         async move |lab| {
-            let kueue = Kueue::new(release).queueing_spark().gate("ElasticJobsViaWorkloadSlices");
+            let kueue =
+                Kueue::new(release).queueing_spark().gate("ElasticJobsViaWorkloadSlices", true);
             let bench = Bench::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
             bench
                 .case(

@@ -10,9 +10,9 @@ use serde_json::json;
 
 use super::changeover::runs_unqueued;
 use crate::{
+    hops::OWN_PLATFORM,
     releases::*,
     saved_jobs::{DYNAMIC_ALLOCATION, Executors, Rule, SavedJob},
-    upgrades::OWN_PLATFORM,
 };
 
 pub(super) fn scenario() -> Scenario {

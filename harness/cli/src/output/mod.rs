@@ -21,6 +21,8 @@ use tracing_subscriber::{
     prelude::*,
 };
 
+const MOST_FAULTS: usize = 10;
+
 /// `report.json`.
 #[derive(Serialize)]
 pub(crate) struct Results {
@@ -87,6 +89,14 @@ fn preamble(report: &Report) -> Vec<String> {
         ));
     }
     lines.extend(report.remarks.iter().cloned());
+    lines.extend(report.release_changes.iter().map(|it| format!("changed: {it}")));
+    lines.extend(report.faults.iter().take(MOST_FAULTS).map(|it| format!("fault: {it}")));
+    if report.faults.len() > MOST_FAULTS {
+        lines.push(format!(
+            "  and {} more faults, which report.json lists",
+            report.faults.len() - MOST_FAULTS
+        ));
+    }
     if !report.rules.is_empty() {
         lines.push(format!("rules: {}", report.rules.join(", ")));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_judge::{Finding, Report, Severity};
+use queueproof_judge::{Check, Finding, Report, Severity};
 
 use super::{event_line, headline, preamble, weight};
 
@@ -20,7 +20,11 @@ pub(super) fn summary(report: &Report) -> String {
             .push(finding);
     }
     for ((severity, .., check), findings) in groups {
-        let most = if severity == Severity::Note { 1 } else { MOST_FINDINGS };
+        let most = match (severity, check) {
+            (Severity::Note, Check::RefusalsHold) => usize::MAX,
+            (Severity::Note, _) => 1,
+            _ => MOST_FINDINGS,
+        };
         for (index, it) in findings.iter().take(most).enumerate() {
             lines.push(format!("{} [{check}] {}: {}", weight(it), it.object, it.message));
             if index == 0 && severity != Severity::Note {

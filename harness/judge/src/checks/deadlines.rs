@@ -42,6 +42,11 @@ impl Deadlines {
         }
     }
 
+    /// After a fault the controllers have the whole bound again.
+    pub(crate) fn start_over(&mut self) {
+        self.clocks.values_mut().for_each(|clock| (clock.age_ms, clock.stalled_ms) = (0, 0));
+    }
+
     /// Lets time pass until `ms`, of which the machine was stalled for `stalled_ms`.
     pub(crate) fn advance(&mut self, ms: u64, stalled_ms: u64) {
         let passed = ms - std::mem::replace(&mut self.now_ms, ms);

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Moment, Tally, Write, leak, pods::is_queued, reservation::unready_check};
+use super::{
+    Moment, Tally, Write, leak,
+    pods::{is_in_scope, is_queued},
+    reservation::unready_check,
+    status,
+};
 use crate::{
     Check,
     jobs::{self, Framework, Stage},
     ledger::Ledger,
-    object::{Object, ObjectId},
+    object::{GROUP, Object, ObjectId, QUEUE_LABEL},
     placement::Placement,
-    quantity::Quantity,
     work,
 };
 
@@ -48,7 +52,11 @@ pub(crate) fn open(now: Moment) -> Duties {
     };
     for workload in now.world.all("Workload") {
         owe(Check::AdmittedInTime, workload, unadmitted(now, &placement, workload));
-        owe(Check::QuotaReturned, workload, leak::of(now, workload));
+        owe(
+            Check::QuotaReturned,
+            workload,
+            leak::of(now, workload).or_else(|| leak::of_ended_pods(now, workload)),
+        );
     }
     for job in now.world.jobs().filter(|job| is_queued(now, job) && wants_to_run(job)) {
         let workloads: Vec<_> = now.world.parts(job.uid(), "Workload").collect();
@@ -57,9 +65,16 @@ pub(crate) fn open(now: Moment) -> Duties {
             suspended && workloads.iter().any(|it| work::is_admitted(it) && !it.is("Evicted"));
         owe(Check::AdmittedInTime, job, workloads.is_empty().then(|| "has no Workload".into()));
         owe(Check::StartedInTime, job, stuck.then(|| "is admitted, and still suspended".into()));
+        owe(Check::StartedInTime, job, gated(now, job, &workloads));
+    }
+    for job in now.world.jobs() {
+        owe(Check::StartedInTime, job, stranded(now, job));
     }
     for queue in now.world.all("ClusterQueue") {
-        owe(Check::StatusIsTrue, queue, misreported(now, &ledger, queue));
+        owe(Check::StatusIsTrue, queue, status::of_cluster_queue(now, &ledger, queue));
+    }
+    for queue in now.world.all("LocalQueue") {
+        owe(Check::StatusIsTrue, queue, status::of_local_queue(now, queue));
     }
     duties
 }
@@ -105,6 +120,31 @@ fn wants_to_run(job: &Value) -> bool {
     }
 }
 
+/// Kueue gates the pods of an elastic job, or of one with a topology, until it has placed them.
+fn gated(now: Moment, job: &Value, workloads: &[&Value]) -> Option<String> {
+    let workload = workloads.iter().find(|it| work::is_admitted(it) && !it.is("Evicted"))?;
+    let is_gated = |pod: &&Value| {
+        pod.list("spec.schedulingGates").iter().any(|it| it.text("name").starts_with(GROUP))
+    };
+    let pods = now
+        .world
+        .parts(job.uid(), "Pod")
+        .filter(|it| work::pod_goes_on(it) && it.label(QUEUE_LABEL).is_none());
+    let (gated, free): (Vec<_>, Vec<_>) = pods.partition(is_gated);
+    let pod = gated.first().filter(|_| (free.len() as i64) < work::charged_pods(workload))?;
+    Some(format!("is admitted, and its pod {} is still gated", pod.name()))
+}
+
+fn stranded(now: Moment, job: &Value) -> Option<String> {
+    let waits =
+        job.label(QUEUE_LABEL).is_some() && job.at("spec.suspend") == true && wants_to_run(job);
+    let is_ignored =
+        || !is_in_scope(now, job) && now.world.parts(job.uid(), "Workload").next().is_none();
+    (waits && is_ignored()).then(|| {
+        "is suspended and has a queue label, in a namespace that Kueue leaves alone".into()
+    })
+}
+
 fn managers_word(workload: &Value) -> &str {
     let condition = workload.condition("QuotaReserved");
     condition.map_or("the manager has said nothing of it", |it| it.text("message"))
@@ -127,40 +167,4 @@ fn unadmitted<'a>(now: Moment, placement: &Placement<'a>, workload: &'a Value) -
     }
     let queue = placement.must_admit(workload)?;
     Some(format!("fits in {} and is not admitted ({})", queue.id(), managers_word(workload)))
-}
-
-fn misreported(now: Moment, ledger: &Ledger, queue: &Value) -> Option<String> {
-    let here = || now.world.all("Workload").filter(|it| work::cluster_queue(it) == queue.name());
-    let counts = [
-        ("status.reservingWorkloads", here().filter(|it| work::holds_quota(it)).count()),
-        ("status.admittedWorkloads", here().filter(|it| work::is_admitted(it)).count()),
-    ];
-    if queue.condition("Active").is_none() {
-        return Some("has no status".into());
-    }
-    for (field, actual) in counts {
-        let claimed = queue.at(field).as_u64().unwrap_or(0);
-        if claimed != actual as u64 {
-            return Some(format!("{field} says {claimed}, and there are {actual}"));
-        }
-    }
-    let waits_here = |workload: &&Value| {
-        let local = now.world.local_queue_of(workload);
-        work::is_waiting(workload)
-            && local.is_some_and(|it| it.text("spec.clusterQueue") == queue.name())
-    };
-    // Kueue leaves some waiting Workloads out of this count, so only too many is wrong.
-    let (claimed, waiting) = (
-        queue.at("status.pendingWorkloads").as_u64(),
-        now.world.all("Workload").filter(waits_here).count(),
-    );
-    if let Some(claimed) = claimed.filter(|claimed| *claimed > waiting as u64) {
-        return Some(format!("status.pendingWorkloads says {claimed}, and there are {waiting}"));
-    }
-    ledger.usage(queue.name()).find_map(|((flavor, resource), actual)| {
-        let claims = queue.list("status.flavorsReservation").iter().filter(|it| it["name"] == *flavor);
-        let claim = claims.flat_map(|it| it.list("resources")).find(|it| it["name"] == *resource);
-        let claimed = claim.and_then(|it| Quantity::of(&it["total"])).unwrap_or_default();
-        (claimed != actual).then(|| format!("status says {claimed} {resource} of flavor {flavor} is reserved, and Workloads hold {actual}"))
-    })
 }

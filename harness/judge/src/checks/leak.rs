@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Moment, grace};
+use super::{Moment, grace, settings};
 use crate::{
     jobs::{self, Framework, Stage},
     object::{Object, QUEUE_LABEL},
@@ -60,6 +60,40 @@ pub(super) fn of(now: Moment, workload: &Value) -> Option<String> {
         owner.id.name,
         job.map_or("", oddity),
     ))
+}
+
+/// A Job that has fewer completions left than pods that it is charged for.
+pub(super) fn of_ended_pods(now: Moment, workload: &Value) -> Option<String> {
+    let job = now
+        .world
+        .job_of(workload)
+        .filter(|it| it.kind() == "Job" && work::is_admitted(workload))?;
+    let count = |path| job.at(path).as_i64();
+    let done = count("status.succeeded")
+        .unwrap_or(0)
+        .saturating_add(indexes(job.text("status.failedIndexes")));
+    let left = count("spec.completions").or(count("spec.parallelism"))?.saturating_sub(done);
+    let live = now.world.parts(job.uid(), "Pod").filter(|it| !work::pod_has_ended(it)).count();
+    let (charged, needed) = (work::charged_pods(workload), left.max(live as i64));
+    let is_owed = done > 0
+        && needed > 0
+        && charged > needed
+        && settings::gate(now, "ReclaimablePods") != Some(false);
+    is_owed.then(|| {
+        format!(
+            "holds quota for {charged} pods, and Job {} has only {needed} left to run",
+            job.name()
+        )
+    })
+}
+
+/// How many indexes a list such as `1,3-5` names.
+fn indexes(list: &str) -> i64 {
+    let size = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(i64::from(last.parse::<u32>().ok()?) - i64::from(first.parse::<u32>().ok()?) + 1)
+    };
+    list.split(',').filter_map(size).sum()
 }
 
 /// A job may be without pods between two tries, or when they run in another cluster.

@@ -1,15 +1,7 @@
-//! Does the right manager lead at a checkpoint, with the settings that it had?
+//! Does the right manager lead at a checkpoint?
 
-use serde_json::{Value, json};
-
-use super::{Intents, Moment, Tally};
-use crate::{
-    Check,
-    diff::differences,
-    object::{Object, pick, take},
-    placement::blocks_admission,
-    release::Subject,
-};
+use super::{Moment, Tally};
+use crate::{Check, object::Object, release::Subject};
 
 const RESTARTS_OF_A_CRASH_LOOP: u64 = 3;
 
@@ -39,37 +31,5 @@ pub(crate) fn leads(now: Moment, subject: &Subject, tally: &mut Tally) {
             continue;
         };
         tally.violation(check, pod.id(), problem);
-    }
-}
-
-/// The settings that the admission checks take on trust. Were they to change unseen, they would
-/// excuse the very damage that they do.
-pub(crate) fn trusted_settings(now: Moment) -> Value {
-    let config = now.world.manager_config(now.ms);
-    let mut settings = pick(config, &["resources", "managedJobsNamespaceSelector"]);
-    settings["manageJobsWithoutQueueName"] = json!(config["manageJobsWithoutQueueName"] == true);
-    settings["waitForPodsReady"] = json!({"blockAdmission": blocks_admission(config)});
-    settings["queuesSpark"] = json!(now.queues_spark);
-    settings
-}
-
-pub(crate) fn settings_kept(before: &Value, after: &Value, intents: &Intents, tally: &mut Tally) {
-    tally.exercise(Check::SettingsKept);
-    // To begin to queue Spark excuses nothing, and to cease would.
-    let queued_spark = before["queuesSpark"] == true;
-    let [before, after] = [before, after].map(|settings| {
-        let mut settings = settings.clone();
-        if !queued_spark {
-            take(&mut settings, "queuesSpark");
-        }
-        if let Some(Value::Array(excluded)) =
-            settings.pointer_mut("/resources/excludeResourcePrefixes")
-        {
-            excluded.retain(|it| !intents.excluded.iter().any(|intended| it == intended));
-        }
-        settings
-    });
-    for difference in differences(&before, &after) {
-        tally.violation(Check::SettingsKept, "Configuration", difference.to_string());
     }
 }

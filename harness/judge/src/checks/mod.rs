@@ -4,17 +4,23 @@ pub(crate) mod deadlines;
 pub(crate) mod disturbance;
 pub(crate) mod duties;
 pub(crate) mod grace;
+pub(crate) mod helm;
 mod leak;
 pub(crate) mod manager;
+pub(crate) mod nodes;
 mod overlap;
 pub(crate) mod pods;
 pub(crate) mod preservation;
 pub(crate) mod release;
 pub(crate) mod reservation;
 pub(crate) mod rules;
+pub(crate) mod runbook;
+pub(crate) mod settings;
 pub(crate) mod spark_charge;
+mod status;
 pub(crate) mod storage;
 mod timeline;
+mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -61,6 +67,8 @@ pub(crate) struct Intents {
     pub(crate) stopped: BTreeSet<ObjectId>,
     pub(crate) bypassing: BTreeSet<ObjectId>,
     pub(crate) added: BTreeSet<ObjectId>,
+    /// Helm releases, and paths in their values.
+    pub(crate) set: BTreeSet<(String, String)>,
 }
 
 impl Intents {
@@ -75,7 +83,13 @@ impl Intents {
             Intent::Stops(job) => self.stopped.insert(job),
             Intent::Bypasses(job) => self.bypassing.insert(job),
             Intent::Adds(object) => self.added.insert(object),
-            Intent::Rule { .. } | Intent::Claims(_) | Intent::RuleEnds => false,
+            Intent::Sets { release, path } => self.set.insert((release, path)),
+            Intent::RollsBack => return self.end_hop(),
+            Intent::Attempts
+            | Intent::Attempted { .. }
+            | Intent::Rule { .. }
+            | Intent::Claims(_)
+            | Intent::RuleEnds => false,
         };
     }
 
@@ -87,6 +101,7 @@ impl Intents {
         self.excluded.clear();
         self.stopped.clear();
         self.added.clear();
+        self.set.clear();
     }
 
     pub(crate) fn deletes(&self, object: &Value) -> bool {
@@ -116,6 +131,8 @@ pub(crate) struct Tally {
     pub(crate) known_deviations: Vec<Deviation>,
     /// What has happened to each Workload, its job and its pods since it last got quota.
     pub(crate) timelines: BTreeMap<String, Vec<Milestone>>,
+    /// Why objects have gone since the last checkpoint, where the history shows it.
+    pub(crate) causes: BTreeMap<ObjectId, String>,
     said: BTreeSet<(Check, String, String)>,
 }
 

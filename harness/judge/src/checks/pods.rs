@@ -21,19 +21,27 @@ pub(crate) struct Pods {
 
 /// Whether this is a job that must go through Kueue.
 pub(crate) fn is_queued(now: Moment, job: &Value) -> bool {
-    let Some(framework) = Framework::of(job).filter(|_| job.label(QUEUE_LABEL).is_some()) else {
-        return false;
+    let has_label = job.label(QUEUE_LABEL).is_some();
+    // A job that another owns is queued through that one.
+    let is_caught = || {
+        now.world.manager_config(now.ms)["manageJobsWithoutQueueName"] == true
+            && job.controller().is_none()
     };
-    let config = now.world.manager_config(now.ms);
-    let namespace = now.world.find("Namespace", "", job.namespace());
-    let selector = config.at("managedJobsNamespaceSelector");
-    let in_scope = selector.is_null()
-        || namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")));
-    match framework {
-        Framework::Batch => in_scope,
-        Framework::Kubeflow => in_scope && now.queues_spark,
-        _ => !now.intents.bypassing.contains(&job.id()),
+    match Framework::of(job) {
+        None => false,
+        Some(Framework::Kubeflow) if !now.queues_spark => false,
+        Some(Framework::Batch | Framework::Kubeflow) => {
+            (has_label || is_caught()) && is_in_scope(now, job)
+        }
+        Some(_) => has_label && !now.intents.bypassing.contains(&job.id()),
     }
+}
+
+/// Whether Kueue manages the jobs of this one's namespace.
+pub(crate) fn is_in_scope(now: Moment, job: &Value) -> bool {
+    let selector = now.world.manager_config(now.ms).at("managedJobsNamespaceSelector");
+    let namespace = now.world.find("Namespace", "", job.namespace());
+    selector.is_null() || namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")))
 }
 
 impl Pods {

@@ -63,12 +63,17 @@ impl Hop<'_> {
         let check = Check::ObjectsKept;
         self.tally.exercise(check);
         let may_go = old.is_terminating() || self.intents.deletes(old) || self.intents.stops(old);
+        let cause = self.tally.causes.get(&old.id()).cloned().unwrap_or_default();
         match new {
             None if may_go => self.changes.add(old, "deleted on purpose"),
             Some(_) if may_go => {}
-            None => self.violation(check, old, "is gone".into()),
+            None => self.violation(check, old, format!("is gone{cause}")),
             Some(new) if new.is_terminating() => {
-                self.violation(check, old, "is terminating, and goes with its finalizers".into());
+                self.violation(
+                    check,
+                    old,
+                    format!("is terminating, and goes with its finalizers{cause}"),
+                );
             }
             Some(new) if new.uid() == old.uid() => {}
             Some(_) if old.kind() == "Workload" => {

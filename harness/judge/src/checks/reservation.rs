@@ -4,12 +4,13 @@ use std::{collections::VecDeque, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Moment, Tally, Write};
+use super::{Moment, Tally, Write, topology};
 use crate::{
     Check,
     ledger::{Ledger, Room},
     object::{Object, ObjectId},
     placement::{admission_checks, is_stopped, suits, takes_namespace},
+    quantity::Quantity,
     work::{self, Charge},
     world::World,
 };
@@ -36,6 +37,11 @@ impl Reservations {
         Self { stale_ms, recent: VecDeque::new(), promised: Vec::new() }
     }
 
+    /// Whether a controller may still act on the queues as they were.
+    pub(crate) fn may_be_stale(&self, ms: u64) -> bool {
+        self.recent.back().is_some_and(|change| ms.saturating_sub(change.ms) <= self.stale_ms)
+    }
+
     pub(crate) fn on_checkpoint(&mut self, now: Moment, tally: &mut Tally) {
         self.promised =
             now.world.shared("ClusterQueue").chain(now.world.shared("Cohort")).cloned().collect();
@@ -59,8 +65,14 @@ impl Reservations {
             work::holds_quota(old) && work::cluster_queue(old) == work::cluster_queue(workload)
         });
         self.within_quota(now, workload, &held.map(work::charge).unwrap_or_default(), tally);
+        if held.is_none_or(|old| old.at("status.admission") != workload.at("status.admission")) {
+            topology::has_room(now, workload, tally);
+        }
         if held.is_none() {
             tally.exercise(Check::AdmittedInTime);
+            if let Some(problem) = undercharged(now, workload) {
+                tally.violation(Check::ChargeCoversPods, write.id, problem);
+            }
             self.right_queue(now, workload, tally);
             if now
                 .world
@@ -165,6 +177,24 @@ fn over_quota(view: &World, workload: &Value, grown: &Charge) -> Option<String> 
             Room::No(why) => Some(why),
             Room::Yes | Room::Doubtful => None,
         }
+    })
+}
+
+/// This holds whatever kind of job the Workload is for.
+fn undercharged(now: Moment, workload: &Value) -> Option<String> {
+    let (config, queue) = (now.world.manager_config(now.ms), queue_of(now.world, workload)?);
+    workload.list("status.admission.podSetAssignments").iter().find_map(|assigned| {
+        let set = workload.list("spec.podSets").iter().find(|it| it["name"] == assigned["name"])?;
+        let count = assigned["count"].as_i64()?;
+        work::pod_requests(set.at("template.spec")).into_iter().find_map(|(resource, each)| {
+            let charged = Quantity::of(&assigned["resourceUsage"][&resource]).unwrap_or_default();
+            let (asked, name) = (each.scaled(count, 1), set.text("name"));
+            (charged < asked && !work::is_uncounted(config, queue, &resource)).then(|| {
+                format!(
+                    "is charged {charged} {resource} for pod set {name}, which asks for {asked}"
+                )
+            })
+        })
     })
 }
 

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Moment, Tally};
+use super::{Moment, Tally, Write};
 use crate::{
     Check,
     history::Checkpoint,
-    object::{GROUP, KINDS, Object, ObjectId},
+    object::{GROUP, KINDS, Object, ObjectId, crd_name},
     release::Subject,
 };
 
@@ -40,6 +40,28 @@ pub(crate) fn check(now: Moment, checkpoint: &Checkpoint, subject: &Subject, tal
     }
 }
 
+/// The Helm release whose uninstall would delete a CRD.
+fn owning_release(crd: &Value) -> Option<&str> {
+    let annotations = crd.at("metadata.annotations");
+    annotations["meta.helm.sh/release-name"]
+        .as_str()
+        .filter(|_| annotations["helm.sh/resource-policy"] != "keep")
+}
+
+/// Notes each object that is deleted because its CRD is.
+pub(crate) fn on_write(now: Moment, write: Write, tally: &mut Tally) {
+    let is_going = write.new.is_none_or(Object::is_terminating);
+    let crd = crd_name(&write.id.kind)
+        .filter(|_| is_going)
+        .and_then(|it| now.world.find("CustomResourceDefinition", "", &it));
+    if let Some(crd) = crd.filter(|it| it.is_terminating()) {
+        let owner = owning_release(crd)
+            .map(|it| format!(", which Helm release {it} owned,"))
+            .unwrap_or_default();
+        tally.causes.insert(write.id.clone(), format!(", because its CRD{owner} was deleted"));
+    }
+}
+
 fn definition(crd: &Value, kind: &str, subject: &Subject, tally: &mut Tally) {
     let (check, api, name) = (Check::StoredVersions, &subject.release.api, subject.short_name());
     let storage = crd.list("spec.versions").iter().find(|it| it["storage"] == true);
@@ -49,6 +71,21 @@ fn definition(crd: &Value, kind: &str, subject: &Subject, tally: &mut Tally) {
         tally.violation(check, crd.id(), format!("stores {storage}, and {name} stores {wanted}"));
     }
     let has_webhook = crd.text("spec.conversion.strategy") == "Webhook";
+    let is_foreign =
+        api.webhook_kinds.as_ref().is_some_and(|kinds| !kinds.iter().any(|it| it == kind));
+    if has_webhook && is_foreign && crd.list("spec.versions").len() > 1 {
+        tally.violation(
+            check,
+            crd.id(),
+            format!("has a leftover conversion webhook, and {name} has none for this kind"),
+        );
+    }
+    if let Some(release) = owning_release(crd) {
+        let message = format!(
+            "belongs to Helm release {release}, whose uninstall would delete all its objects"
+        );
+        tally.note(Check::ObjectsKept, crd.id(), message);
+    }
     for version in
         crd.list("spec.versions").iter().filter(|it| it["served"] == true).map(|it| it.text("name"))
     {

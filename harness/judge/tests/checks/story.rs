@@ -123,6 +123,7 @@ impl Story {
             release: "1.0".into(),
             objects,
             unreadable: BTreeMap::new(),
+            helm: BTreeMap::new(),
         };
         edit(&mut checkpoint);
         self.event(Event::Checkpoint(checkpoint))

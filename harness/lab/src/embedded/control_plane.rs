@@ -20,27 +20,32 @@ use crate::{
 
 /// etcd takes a socket's name in the form of a host and a port.
 pub(super) const ETCD_SOCKET: &str = "etcd.sock:0";
+const API_SERVER: &str = "kube-apiserver";
+const SCHEDULER: &str = "kube-scheduler";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 const DEADLINE: Duration = Duration::from_secs(120);
 
 pub(super) struct ControlPlane<'a> {
     order: &'a Order,
     children: Vec<(&'static str, Child)>,
+    port: u16,
 }
 
 impl<'a> ControlPlane<'a> {
     pub(super) fn new(order: &'a Order) -> Self {
-        Self { order, children: Vec::new() }
+        Self { order, children: Vec::new(), port: 0 }
     }
 
     /// Returns a client and the API server's port.
     pub(super) async fn start(&mut self) -> Result<(Api, u16)> {
         self.start_etcd().await?;
         let mut attempts = 1;
-        let (api, port) = loop {
+        let api = loop {
             // Another program can take the port between this look and the API server's own bind.
-            let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-            match self.start_api_server(port).await {
-                Ok(api) => break (api, port),
+            self.port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+            credentials::write(self.port)?;
+            match self.start_api_server().await {
+                Ok(api) => break api,
                 Err(error)
                     if attempts < 3 && format!("{error:#}").contains("address already in use") =>
                 {
@@ -50,21 +55,46 @@ impl<'a> ControlPlane<'a> {
                 Err(error) => return Err(error),
             }
         };
-        self.spawn_client("kube-scheduler", "")?;
-        self.restart_controller_manager().await?;
-        Ok((api, port))
+        self.start_clients().await?;
+        Ok((api, self.port))
+    }
+
+    async fn start_clients(&mut self) -> Result<()> {
+        self.spawn_client(SCHEDULER, "")?;
+        self.restart_controller_manager().await
+    }
+
+    async fn stop(&mut self, program: &str) -> Result<()> {
+        if let Some(index) = self.children.iter().position(|(name, _)| *name == program) {
+            self.children.remove(index).1.kill().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn halt(&mut self) -> Result<()> {
+        for program in [CONTROLLER_MANAGER, SCHEDULER, API_SERVER] {
+            self.stop(program).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn resume(&mut self) -> Result<()> {
+        self.start_api_server().await?;
+        self.start_clients().await
+    }
+
+    pub(super) async fn restart_api_server(&mut self) -> Result<()> {
+        self.stop(API_SERVER).await?;
+        self.start_api_server().await.map(drop)
     }
 
     pub(super) async fn restart_controller_manager(&mut self) -> Result<()> {
-        let program = "kube-controller-manager";
-        if let Some((_, mut old)) = self.children.pop_if(|(name, _)| *name == program) {
-            old.kill().await?;
-        }
+        self.stop(CONTROLLER_MANAGER).await?;
         // No kubelet sends heartbeats, so nodes must not be judged by them.
         let own = "--controllers=*,-node-lifecycle-controller --root-ca-file=ca.crt \
             --service-account-private-key-file=service-accounts.key --flex-volume-plugin-dir=plugins \
             --kube-api-qps=200 --kube-api-burst=400";
-        self.spawn_client(program, own)
+        self.spawn_client(CONTROLLER_MANAGER, own)
     }
 
     fn spawn_client(&mut self, program: &'static str, own: &str) -> Result<()> {
@@ -92,8 +122,8 @@ impl<'a> ControlPlane<'a> {
         .await
     }
 
-    async fn start_api_server(&mut self, port: u16) -> Result<Api> {
-        credentials::write(port)?;
+    async fn start_api_server(&mut self) -> Result<Api> {
+        let port = self.port;
         let egress = json!({
             "apiVersion": "apiserver.k8s.io/v1beta1",
             "kind": "EgressSelectorConfiguration",
@@ -105,7 +135,7 @@ impl<'a> ControlPlane<'a> {
         credentials::write_private("egress.json", egress.to_string())?;
         // JSON storage and no compaction let the recorder read every revision.
         self.spawn(
-            "kube-apiserver",
+API_SERVER,
             &format!(
                 "--etcd-servers=unix://{ETCD_SOCKET} --storage-media-type=application/json --etcd-compaction-interval=0 \
                 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
@@ -154,10 +184,10 @@ impl<'a> ControlPlane<'a> {
         Ok(())
     }
 
-    /// Returns, with an error, when any of the programs ends.
-    pub(super) async fn failure(&mut self) -> Result<()> {
-        select_all(self.children.iter_mut().map(|(_, child)| Box::pin(child.wait()))).await.0?;
-        self.check_alive()
+    /// Returns when any of the programs ends.
+    pub(super) async fn failure(&mut self) -> anyhow::Error {
+        let _ = select_all(self.children.iter_mut().map(|(_, child)| Box::pin(child.wait()))).await;
+        self.check_alive().err().unwrap_or_else(|| anyhow!("a program cannot be waited for"))
     }
 
     /// Nothing in the cluster is worth a graceful end.

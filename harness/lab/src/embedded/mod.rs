@@ -23,14 +23,15 @@ use std::{
 pub use agent::try_sandbox;
 pub(crate) use agent::{EXIT_CODE, HARNESS, HOLD, forward};
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+
 pub(crate) use owned_folder::OwnedFolder;
 use serde::{Deserialize, Serialize};
 pub(crate) use supervisor::supervise;
-use tokio::{net::UnixStream, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+    time::timeout,
+};
 
 use crate::{BadInput, process, role, store::Store, store::Tools, wait};
 
@@ -39,6 +40,8 @@ const KEEP: &str = "keep";
 /// A kept cluster ends when this socket is connected to.
 const STOP_SOCKET: &str = "stop.sock";
 
+/// Takes a [`Request`], and answers once it is done.
+const CONTROL_SOCKET: &str = "control.sock";
 const START_DEADLINE: Duration = Duration::from_secs(300);
 const STOP_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -49,6 +52,16 @@ pub(crate) struct Order {
     /// Pods with these images really run. All others are simulated.
     pub(crate) images: BTreeMap<String, Image>,
     pub(crate) logs: PathBuf,
+}
+
+/// What the supervisor can be told to do to a running cluster.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    RestartControllerManager,
+    RestartApiServer,
+    /// Stops everything but etcd.
+    Halt,
+    Resume,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -128,9 +141,16 @@ impl Cluster {
         Ok(writeln!(input.context("the supervisor has ended")?, "{line}")?)
     }
 
-    pub(crate) fn restart_controller_manager(&self) -> Result<()> {
-        let supervisor = self.supervisor.as_ref().context("the supervisor has ended")?;
-        Ok(kill(Pid::from_raw(supervisor.id().try_into()?), Signal::SIGUSR1)?)
+    pub(crate) async fn ask(&self, request: Request) -> Result<()> {
+        let exchange = async {
+            let mut stream = Socket::new(self.folder(), CONTROL_SOCKET)?.connect().await?;
+            stream.write_all(&serde_json::to_vec(&request)?).await?;
+            stream.shutdown().await?;
+            stream.read_u8().await.map(drop)
+        };
+        let answer = wait::with_progress("the supervisor", timeout(START_DEADLINE, exchange)).await;
+        let failed = || format!("the supervisor did not do {request:?}");
+        answer.with_context(failed)?.with_context(failed)
     }
 
     /// Private to the user, and removed with the cluster.

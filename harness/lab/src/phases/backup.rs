@@ -13,15 +13,16 @@ use super::Migration;
 use crate::{api::kueue_kinds, platform::PLATFORM};
 
 pub(super) const OBJECTS: &str = "objects.json";
+const EXPORT: &str = "kueue-queues.yaml";
 
 impl Migration<'_> {
     pub(super) async fn back_up(&self) -> Result<()> {
         let api = &self.lab.api;
         let crds =
             futures::future::try_join_all(kueue_kinds().map(|kind| api.crd_of(kind))).await?;
-        self.save_once("crds.json", &json!(crds))?;
-        self.save_once("values.json", &self.lab.helm.own_values(PLATFORM).await?)?;
-        self.save_once(OBJECTS, &json!(api.list_kinds(kueue_kinds()).await?))
+        self.save_once("crds.json", &json!(crds)).await?;
+        self.save_once("values.json", &self.lab.helm.own_values(PLATFORM).await?).await?;
+        self.save_once(OBJECTS, &json!(api.list_kinds(kueue_kinds()).await?)).await
     }
 
     pub(super) async fn export_queues(&self) -> Result<()> {
@@ -31,17 +32,29 @@ impl Migration<'_> {
         for object in self.lab.api.list_kinds(cluster_scoped).await? {
             text += &format!("---\n{}", yaml::print(&as_manifest(&object))?);
         }
-        Ok(fs::write(self.backup.join("kueue-queues.yaml"), text)?)
+        self.save(EXPORT, &text).await
+    }
+
+    /// Applies the manifests that `export-queues` wrote.
+    pub async fn import_queues(&self) -> Result<()> {
+        self.lab.step("apply the exported queues").await?;
+        let text =
+            fs::read_to_string(self.backup.join(EXPORT)).context("export-queues has not run")?;
+        self.lab.create_all(&yaml::parse_all(&text)?).await
     }
 
     /// A phase that runs again must not replace a good copy with one of a half-migrated cluster.
-    pub(super) fn save_once(&self, name: &str, content: &Value) -> Result<()> {
-        if !self.is_saved(name) {
+    pub(super) async fn save_once(&self, name: &str, content: &Value) -> Result<()> {
+        if self.is_saved(name) { Ok(()) } else { self.save(name, &content.to_string()).await }
+    }
+
+    async fn save(&self, name: &str, content: &str) -> Result<()> {
+        let write = async {
             let mut file = tempfile::NamedTempFile::new_in(&self.backup)?;
-            file.write_all(content.to_string().as_bytes())?;
-            file.persist(self.backup.join(name))?;
-        }
-        Ok(())
+            file.write_all(content.as_bytes())?;
+            Ok(file.persist(self.backup.join(name)).map(drop)?)
+        };
+        self.lab.api.tripwire.write(&format!("saving {name}"), write).await
     }
 
     pub(super) fn is_saved(&self, name: &str) -> bool {

@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use queueproof_judge::{history::Intent, object::Object};
 use serde_json::{Value, json};
 
-use super::{KUEUE, Migration, Refusal};
+use super::{KUEUE, Migration, Mistake, Refusal};
 use crate::{
     api::{Kind, WRITES_AT_ONCE, kueue_kinds},
     chart::KueueChart,
@@ -26,7 +26,8 @@ impl Migration<'_> {
             self.save_once(
                 REPLACED,
                 &json!(api.list_kinds(["Topology", "ResourceFlavor", "Cohort"]).await?),
-            )?;
+            )
+            .await?;
         }
         for kind in ALPHA_KINDS {
             let is_old =
@@ -66,10 +67,18 @@ impl Migration<'_> {
 
     async fn migrate_kind(&self, kind: &str) -> Result<()> {
         let (api, version) = (&self.lab.api, self.new_version()?);
+        let patch = match kind {
+            "ClusterQueue" if self.makes(Mistake::DropAdmissionChecks) => {
+                json!({"spec": {"admissionChecksStrategy": null}})
+            }
+            _ => json!({}),
+        };
         let rewrite = async || {
+            let mut objects = api.list(&Kind::kueue(version, kind), "").await?;
+            objects.retain(|_| !self.makes(Mistake::PruneBeforeRewrite));
             // An empty patch is enough: the server writes whatever it would now encode differently.
-            for batch in api.list(&Kind::kueue(version, kind), "").await?.chunks(WRITES_AT_ONCE) {
-                try_join_all(batch.iter().map(|object| api.merge(object, json!({})))).await?;
+            for batch in objects.chunks(WRITES_AT_ONCE) {
+                try_join_all(batch.iter().map(|object| api.merge(object, patch.clone()))).await?;
             }
             let crd = api.crd_of(kind).await?.context("its CRD is gone")?;
             api.merge_status(&crd, json!({"storedVersions": [version]})).await

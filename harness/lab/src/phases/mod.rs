@@ -3,6 +3,8 @@
 mod backup;
 mod crds;
 mod external;
+mod hyperpod;
+mod interruptions;
 mod preflight;
 mod upgrade;
 mod values;
@@ -11,7 +13,11 @@ mod verify;
 use std::{fmt, path::PathBuf};
 
 use anyhow::{Context, Result};
+pub(crate) use external::from_alpha;
+pub use hyperpod::migrate_as_hyperpod_does;
+pub use interruptions::Blow;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::{
     Lab, Platform,
@@ -61,12 +67,26 @@ pub enum Mistake {
     /// `install-kueue` restores Cohorts without their parents, and goes on when Kueue refuses one
     /// for that, as `kubectl apply` does.
     ForgetCohortParents,
+    /// Neither `remove-bundled` nor `install-kueue` deletes the ClusterRoles that come back.
+    KeepLeftoverRoles,
+    /// `install-kueue` leaves `topologyName` on the flavors.
+    KeepTopologyName,
+    /// `install-kueue` deletes flavors without removing their finalizers, and restores over them.
+    RestoreOverTerminating,
+    /// `install-kueue` applies the CRDs server-side, so that fields of the old ones stay.
+    MergeCrds,
+    /// `migrate-storage` prunes `status.storedVersions` and rewrites nothing.
+    PruneBeforeRewrite,
+    /// `migrate-storage` rewrites ClusterQueues without their admission checks.
+    DropAdmissionChecks,
+    /// `upgrade-kueue` starts from the chart's defaults, and not from the release's own values.
+    ResetValues,
 }
 
 /// A phase will not go on, and has changed nothing.
 #[derive(Debug, thiserror::Error)]
 #[error("refused: {0}")]
-struct Refusal(String);
+pub(crate) struct Refusal(pub(crate) String);
 
 /// The runbook, applied to one platform.
 pub struct Migration<'a> {
@@ -77,6 +97,7 @@ pub struct Migration<'a> {
     target: String,
     allow_admitted: bool,
     mistake: Option<Mistake>,
+    next_platform: Option<String>,
     /// Holds objects unmasked, so it is not in the run folder.
     backup: PathBuf,
 }
@@ -92,6 +113,7 @@ impl<'a> Migration<'a> {
             target,
             allow_admitted: false,
             mistake: None,
+            next_platform: None,
             backup: lab.scratch_folder()?,
         })
     }
@@ -99,6 +121,11 @@ impl<'a> Migration<'a> {
     /// Lets `preflight` pass while admitted work runs.
     pub fn allow_admitted(self) -> Self {
         Self { allow_admitted: true, ..self }
+    }
+
+    /// Makes `enable-platform` move to this version of the platform.
+    pub fn enabling(self, platform: &str) -> Self {
+        Self { next_platform: Some(platform.into()), ..self }
     }
 
     /// Makes a mistake on purpose.
@@ -110,25 +137,36 @@ impl<'a> Migration<'a> {
     pub async fn run(&self, phases: &[Phase]) -> Result<()> {
         for phase in phases {
             self.lab.step(&phase.to_string()).await?;
-            match phase {
-                Phase::Preflight => self.preflight().await,
-                Phase::Backup => self.back_up().await,
-                Phase::RemoveBundled => self.remove_bundled().await,
-                Phase::ReplaceAlphaCrds => self.replace_alpha_crds().await,
-                Phase::InstallKueue => self.install_kueue().await,
-                Phase::MigrateStorage => self.migrate_storage().await,
-                Phase::EnablePlatform => self.enable_platform().await,
-                Phase::Verify => self.verify().await,
-                Phase::ExportQueues => self.export_queues().await,
-                Phase::UpgradeKueue => self.upgrade_kueue().await,
-            }?;
+            self.run_phase(*phase).await?;
         }
         Ok(())
     }
 
+    fn makes(&self, mistake: Mistake) -> bool {
+        self.mistake == Some(mistake)
+    }
+
+    async fn run_phase(&self, phase: Phase) -> Result<()> {
+        match phase {
+            Phase::Preflight => self.preflight().await,
+            Phase::Backup => self.back_up().await,
+            Phase::RemoveBundled => self.remove_bundled().await,
+            Phase::ReplaceAlphaCrds => self.replace_alpha_crds().await,
+            Phase::InstallKueue => self.install_kueue().await,
+            Phase::MigrateStorage => self.migrate_storage().await,
+            Phase::EnablePlatform => self.enable_platform().await,
+            Phase::Verify => self.verify().await,
+            Phase::ExportQueues => self.export_queues().await,
+            Phase::UpgradeKueue => self.upgrade_kueue().await,
+        }
+    }
+
     async fn enable_platform(&self) -> Result<()> {
-        let version = self.platform.version().await?;
-        self.platform.apply(&version, &[(KUEUE_ON, true), (BUNDLED, false)]).await
+        let version = match &self.next_platform {
+            Some(next) => next.clone(),
+            None => self.platform.version().await?,
+        };
+        self.platform.apply(&version, &[(KUEUE_ON, json!(true)), (BUNDLED, json!(false))]).await
     }
 
     /// The version at which the bridge, and every release after it, stores objects.

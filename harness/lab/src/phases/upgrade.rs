@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{KUEUE, Migration, Mistake, Refusal, values};
 use crate::{
     api::{Kind, kueue_kinds},
-    chart::KueueChart,
+    chart::{KueueChart, base_values},
     helm, manager,
     platform::PLATFORM,
 };
@@ -19,7 +19,10 @@ impl Migration<'_> {
         self.refuse_unready_cluster(release).await?;
         let chart = KueueChart::of(lab, &self.target, KUEUE).await?;
         let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
-        let own = lab.helm.own_values(KUEUE).await?;
+        let own = match self.makes(Mistake::ResetValues) {
+            true => base_values(),
+            false => lab.helm.own_values(KUEUE).await?,
+        };
         let mut values =
             values::for_upgrade(own, &helm::default_values(&chart.folder)?, &queues, release)?;
         json_patch::merge(&mut values, &chart.image_values);
@@ -27,7 +30,7 @@ impl Migration<'_> {
 
         lab.intend(Intent::Excludes(values::DISK.into())).await?;
         // This has to come first: only the old manager can still convert those entries.
-        if self.mistake != Some(Mistake::KeepManagedFields) {
+        if !self.makes(Mistake::KeepManagedFields) {
             try_join_all(kueue_kinds().map(|kind| self.drop_old_managed_fields(kind, release)))
                 .await?;
         }

@@ -8,9 +8,8 @@ use queueproof_judge::{
 use serde_json::{Value, json};
 
 use super::Refusal;
-use crate::kueue::{CONFIG, GATE_FLAGS, add_to_list, queue_spark, set_gate};
+use crate::kueue::{CONFIG, add_to_list, keep_topology_off, queue_spark};
 
-const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
 pub(super) const DISK: &str = "ephemeral-storage";
 const EXCLUDED: &str = "resources.excludeResourcePrefixes";
 
@@ -32,14 +31,7 @@ pub(super) fn for_upgrade(
         )));
     }
     queue_spark(&mut values, &mut config);
-    let flag = values.list(GATE_FLAGS).iter().find(|gate| gate["name"] == TOPOLOGY_GATE);
-    if flag.is_some_and(|it| it["enabled"] == false)
-        || config["featureGates"][TOPOLOGY_GATE] == false
-    {
-        for gate in &target.topology_gates {
-            set_gate(&mut values, &mut config, gate, false);
-        }
-    }
+    keep_topology_off(&mut values, &mut config, target);
     apply_disk_policy(&mut config, queues)?;
     put(&mut values, CONFIG, json!(yaml::print(&config).map_err(unreadable)?));
     Ok(values)
@@ -75,7 +67,10 @@ mod tests {
     use queueproof_judge::jobs::SPARK_FRAMEWORK;
 
     use super::*;
-    use crate::{kueue::SPARK_GATE, store::Table};
+    use crate::{
+        kueue::{GATE_FLAGS, SPARK_GATE},
+        store::Table,
+    };
 
     fn with_config(config: &str) -> Value {
         let text = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\n{config}");

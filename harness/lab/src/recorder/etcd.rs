@@ -1,4 +1,4 @@
-//! The two calls of etcd's gRPC API that the recorder needs. They are declared here because the
+//! The few calls of etcd's gRPC API that the recorder needs. They are declared here because the
 //! `etcd-client` crate cannot be built without `protoc`.
 
 use std::sync::Arc;
@@ -21,12 +21,24 @@ use crate::embedded::Socket;
 struct RangeRequest {
     #[prost(bytes, tag = "1")]
     key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    range_end: Vec<u8>,
+}
+
+#[derive(Message)]
+struct PutRequest {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(bytes, tag = "2")]
+    value: Vec<u8>,
 }
 
 #[derive(Message)]
 struct RangeResponse {
     #[prost(message, required, tag = "1")]
     header: Header,
+    #[prost(message, repeated, tag = "2")]
+    pairs: Vec<KeyValue>,
 }
 
 #[derive(Message)]
@@ -94,12 +106,42 @@ impl Etcd {
 
     /// The revision of the last write.
     pub(super) async fn revision(&mut self) -> Result<i64> {
-        self.0.ready().await?;
-        let path = PathAndQuery::from_static("/etcdserverpb.KV/Range");
-        let request = Request::new(RangeRequest { key: vec![0] });
-        let response: RangeResponse =
-            self.0.unary(request, path, ProstCodec::default()).await?.into_inner();
+        let response: RangeResponse = self
+            .call("/etcdserverpb.KV/Range", RangeRequest { key: vec![0], range_end: Vec::new() })
+            .await?;
         Ok(response.header.revision)
+    }
+
+    pub(super) async fn all(&mut self) -> Result<Vec<KeyValue>> {
+        let response: RangeResponse = self
+            .call("/etcdserverpb.KV/Range", RangeRequest { key: vec![0], range_end: vec![0] })
+            .await?;
+        Ok(response.pairs)
+    }
+
+    pub(super) async fn put(&mut self, key: String, value: Vec<u8>) -> Result<()> {
+        self.call("/etcdserverpb.KV/Put", PutRequest { key, value }).await
+    }
+
+    pub(super) async fn delete(&mut self, key: String) -> Result<()> {
+        self.call(
+            "/etcdserverpb.KV/DeleteRange",
+            RangeRequest { key: key.into(), range_end: Vec::new() },
+        )
+        .await
+    }
+
+    async fn call<Answer: Message + Default + 'static>(
+        &mut self,
+        path: &'static str,
+        request: impl Message + 'static,
+    ) -> Result<Answer> {
+        self.0.ready().await?;
+        Ok(self
+            .0
+            .unary(Request::new(request), PathAndQuery::from_static(path), ProstCodec::default())
+            .await?
+            .into_inner())
     }
 
     /// Every change to every key, from a revision on.

@@ -1,13 +1,16 @@
 //! Records a cluster by watching etcd itself: one ordered stream of the stored bytes, which neither
 //! a replaced CRD nor a dead conversion webhook can break.
 
+mod contents;
 mod etcd;
 mod redact;
 mod tape;
+mod touches;
 
 use std::{fs::File, path::Path, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
+pub(crate) use contents::Contents;
 use etcd::{Etcd, WatchResponse};
 use queueproof_judge::{claim::Sign, folder::Manifest, history::Event, judge::Judge};
 use redact::Redactor;
@@ -28,6 +31,7 @@ const ETCD_DEADLINE: Duration = Duration::from_secs(60);
 enum Request {
     Append(Event, oneshot::Sender<()>),
     Undecided(oneshot::Sender<Vec<String>>),
+    MayBeStale(oneshot::Sender<bool>),
     Witnesses(Sign, oneshot::Sender<Option<Vec<Value>>>),
 }
 
@@ -67,6 +71,10 @@ impl Recorder {
     /// What the controllers owe and still have time for.
     pub(crate) async fn undecided(&self) -> Result<Vec<String>> {
         self.ask(Request::Undecided).await
+    }
+
+    pub(crate) async fn may_be_stale(&self) -> Result<bool> {
+        self.ask(Request::MayBeStale).await
     }
 
     /// The objects that make a sign true now, as the history holds them.
@@ -117,6 +125,7 @@ async fn record(
                 }
             }
             Some(Request::Undecided(answer)) => drop(answer.send(tape.undecided())),
+            Some(Request::MayBeStale(answer)) => drop(answer.send(tape.may_be_stale())),
             Some(Request::Witnesses(sign, answer)) => {
                 drop(answer.send(tape.judge.witnesses(&sign)))
             }

@@ -7,8 +7,10 @@ use queueproof_judge::{
     object::{GROUP, Object, pick, put, take},
     yaml,
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
+
+use crate::kueue::CONFIG;
 
 /// The etcd keys whose values are read. Secrets are not among them.
 const RECORDED: [&str; 16] = [
@@ -72,6 +74,7 @@ const MANAGER_CONFIG: [&str; 11] = [
     "managedJobsNamespaceSelector",
 ];
 
+const HELM_OWNERSHIP: [&str; 2] = ["meta.helm.sh/release-name", "helm.sh/resource-policy"];
 /// Maps in which users write what they like.
 const FREE_FORM: [&str; 5] = ["annotations", "labels", "parameters", "sparkConf", "hadoopConf"];
 const CREDENTIAL_WORDS: [&str; 12] = [
@@ -120,10 +123,14 @@ impl Redactor {
         match object.kind() {
             "Lease" | "CustomResourceDefinition" if !object.name().ends_with(GROUP) => return None,
             "CustomResourceDefinition" => {
+                let annotations = object["metadata"]["annotations"].take();
                 object = only(
                     &object,
                     &["spec.versions", "spec.conversion.strategy", "status.storedVersions"],
                 );
+                for key in HELM_OWNERSHIP.into_iter().filter(|key| !annotations[key].is_null()) {
+                    object["metadata"]["annotations"][key] = annotations[key].clone();
+                }
                 narrow(&mut object, "spec.versions", &["name", "served", "storage"]);
             }
             "ConfigMap" => {
@@ -141,7 +148,11 @@ impl Redactor {
                 object = only(&object, &["metadata.labels", "metadata.ownerReferences"]);
             }
             "Pod" => {
+                let gates = feature_gates(&object);
                 object = only(&object, &POD);
+                if !gates.is_empty() {
+                    object["featureGates"] = gates.into();
+                }
                 for containers in ["spec.containers", "spec.initContainers"] {
                     narrow(
                         &mut object,
@@ -154,6 +165,30 @@ impl Redactor {
         }
         self.mask_within(&mut object);
         Some(object)
+    }
+
+    /// What a checkpoint holds of a Helm release's values. The manager's configuration begins
+    /// as a copy of its chart's, so its text is masked too.
+    pub(crate) fn redact_values(&self, mut values: Value) -> Value {
+        if let Some(text) = values.at(CONFIG).as_str() {
+            let mut config = yaml::parse(text).unwrap_or_default();
+            self.mask_leaves(&mut config, true);
+            put(&mut values, CONFIG, config);
+        }
+        self.mask_leaves(&mut values, false);
+        self.mask_within(&mut values);
+        values
+    }
+
+    fn mask_leaves(&self, value: &mut Value, is_hidden: bool) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|it| self.mask_leaves(it, is_hidden)),
+            Value::Object(fields) => fields
+                .iter_mut()
+                .for_each(|(key, it)| self.mask_leaves(it, is_hidden || is_credential_like(key))),
+            Value::String(_) if is_hidden => self.mask(value),
+            _ => {}
+        }
     }
 
     fn mask_within(&self, value: &mut Value) {
@@ -192,6 +227,18 @@ impl Redactor {
         let digest = Sha256::new_with_prefix(self.salt).chain_update(value.to_string()).finalize();
         *value = json!(format!("{MASK}{}", hex::encode(&digest[..8])));
     }
+}
+
+/// The one part of a pod's arguments that is kept.
+fn feature_gates(pod: &Value) -> Map<String, Value> {
+    let words =
+        pod.list("spec.containers").iter().flat_map(|it| it.list("args")).filter_map(Value::as_str);
+    let gates =
+        words.filter_map(|it| it.strip_prefix("--feature-gates=")).flat_map(|it| it.split(','));
+    gates
+        .filter_map(|it| it.split_once('='))
+        .map(|(name, on)| (name.trim().into(), json!(on.trim() == "true")))
+        .collect()
 }
 
 fn is_credential_like(key: &str) -> bool {
@@ -253,6 +300,21 @@ mod tests {
         let redacted = Redactor::new().unwrap().redact(application).unwrap();
         assert!(!redacted.to_string().contains("hunter2"), "{redacted}");
         assert_eq!(redacted["spec"]["sparkConf"]["spark.executor.memory"], "4g");
+    }
+
+    #[test]
+    fn a_releases_values_hide_their_passwords() {
+        let values = json!({
+            "database": {"password": {"plain": "hunter2"}, "host": "db"},
+            "env": [{"name": "DB", "value": "hunter2"}],
+            "managerConfig": {"controllerManagerConfigYaml": "clientConnection: {qps: 7, proxy: hunter2}"},
+        });
+        let redacted = Redactor::new().unwrap().redact_values(values);
+        assert!(!redacted.to_string().contains("hunter2"), "{redacted}");
+        assert_eq!(
+            [redacted.at("database.host"), redacted.at(CONFIG).at("clientConnection.qps")],
+            [&json!("db"), &json!(7)]
+        );
     }
 
     #[test]

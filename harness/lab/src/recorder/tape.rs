@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
-    history::{Event, Record},
+    history::{Event, Intent, Record},
     judge::Judge,
     object::{Object, ObjectId},
 };
@@ -17,6 +17,7 @@ use queueproof_judge::{
 use super::{
     etcd::Change,
     redact::{Redactor, is_recorded},
+    touches::Touches,
 };
 
 /// The recorder takes its pulse far more often than this.
@@ -30,6 +31,8 @@ pub(super) struct Tape {
     /// Follows the history as it is written, to tell what the controllers still owe.
     pub(super) judge: Judge,
     recorded: HashMap<String, ObjectId>,
+    touches: Touches,
+    is_in_attempt: bool,
     start: Instant,
     pulse: Instant,
     seq: u64,
@@ -45,6 +48,8 @@ impl Tape {
             redactor,
             judge,
             recorded: HashMap::new(),
+            touches: Touches::default(),
+            is_in_attempt: false,
             start,
             pulse: start,
             seq: 0,
@@ -72,6 +77,9 @@ impl Tape {
         } else {
             None
         };
+        if self.touches.follow(&pair.key, (!is_delete).then_some(pair.value), self.is_in_attempt) {
+            self.append(Event::Touch(pair.key.clone()))?;
+        }
         match object {
             Some(object) => {
                 self.recorded.insert(pair.key, object.id());
@@ -90,6 +98,9 @@ impl Tape {
     }
 
     pub(super) fn append(&mut self, event: Event) -> Result<()> {
+        if let Event::Intent(intent @ (Intent::Attempts | Intent::Attempted { .. })) = &event {
+            self.is_in_attempt = matches!(intent, Intent::Attempts);
+        }
         self.take_pulse()?;
         self.write(event)
     }
@@ -101,6 +112,10 @@ impl Tape {
         serde_json::to_writer(&mut self.file, &record)?;
         self.file.write_all(b"\n")?;
         self.file.flush().context("cannot write the history")
+    }
+
+    pub(super) fn may_be_stale(&self) -> bool {
+        self.judge.may_be_stale(self.ms())
     }
 
     pub(super) fn undecided(&mut self) -> Vec<String> {

@@ -55,6 +55,13 @@ impl Case<'_> {
         self.lab().api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await
     }
 
+    pub async fn delete_pods(&self, job: &Job) -> Result<()> {
+        for pod in self.lab().running_pods(job).await? {
+            self.lab().api.delete_with(&pod, json!({})).await?;
+        }
+        Ok(())
+    }
+
     pub async fn edit(&self, job: &Job, patch: Value) -> Result<()> {
         let write = async || self.lab().api.merge(&job.0, patch.clone()).await;
         self.lab().until(&format!("{} to be edited", job.0.id()), write).await
@@ -62,8 +69,49 @@ impl Case<'_> {
 
     pub async fn deactivate(&self, job: &Job) -> Result<()> {
         self.will_stop(job).await?;
+        self.set_active(job, false).await
+    }
+
+    pub async fn set_active(&self, job: &Job, active: bool) -> Result<()> {
         let workload = self.lab().workload_of(job).await?;
-        self.lab().api.merge(&workload, json!({"spec": {"active": false}})).await
+        self.lab().api.merge(&workload, json!({"spec": {"active": active}})).await
+    }
+
+    /// Lets those of a Job's running pods succeed that `is_chosen` picks by their number.
+    pub async fn finish_pods(&self, job: &Job, is_chosen: impl Fn(u32) -> bool) -> Result<()> {
+        for (place, pod) in (0..).zip(self.lab().running_pods(job).await?) {
+            let index = pod
+                .label("batch.kubernetes.io/job-completion-index")
+                .and_then(|it| it.parse().ok());
+            if is_chosen(index.unwrap_or(place)) {
+                self.lab().annotate(&pod, EXIT_CODE, Some("0")).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a job's admission an hour older, in place of waiting that long.
+    pub async fn backdate(&self, job: &Job) -> Result<()> {
+        let (lab, then) = (
+            self.lab(),
+            format!("{:.0}", jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)),
+        );
+        lab.until(&format!("the admission of {} to be backdated", job.0.id()), async || {
+            let workload = lab.workload_of(job).await?;
+            let mut conditions = workload.list("status.conditions").to_vec();
+            conditions.iter_mut().for_each(|it| it["lastTransitionTime"] = json!(then));
+            lab.api.merge_status_if_unchanged(&workload, json!({"conditions": conditions})).await
+        })
+        .await
+    }
+
+    /// Edits a job if that is allowed. A refusal is for the checks to weigh by what follows from it.
+    pub async fn edit_if_allowed(&self, job: &Job, patch: Value) -> Result<()> {
+        match self.lab().api.merge(&job.0, patch).await {
+            Err(error) if error.is::<Hopeless>() => tracing::info!("  refused: {error}"),
+            outcome => outcome?,
+        }
+        Ok(())
     }
 
     /// Claims that a job is refused in these words, in which `*` stands for any text, or with none

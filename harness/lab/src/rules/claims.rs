@@ -43,7 +43,8 @@ impl Case<'_> {
         Ok(self.wait_for(&sign).await?.into_iter().next().unwrap_or_default())
     }
 
-    pub(super) async fn wait_for(&self, sign: &Sign) -> Result<Vec<Value>> {
+    /// Waits until a sign is true, and claims nothing.
+    pub async fn wait_for(&self, sign: &Sign) -> Result<Vec<Value>> {
         let lab = self.lab();
         let outcome = wait::until("the case to go on", lab.bound, async || {
             lab.recorder.witnesses(sign).await

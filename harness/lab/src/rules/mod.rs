@@ -28,7 +28,8 @@ use crate::{Job, Kueue, Lab, Operator, api::Kind};
 pub const QUEUE: &str = "main";
 /// The WorkloadPriorityClass that preempts.
 pub const URGENT: &str = "urgent";
-const FLAVOR: &str = "european";
+/// The ResourceFlavor of each case.
+pub const FLAVOR: &str = "european";
 
 /// A cluster on which cases run, one after the other.
 pub struct Bench<'a> {
@@ -89,6 +90,13 @@ impl<'a> Bench<'a> {
         queueproof_judge::object::pick(&object, &["apiVersion", "kind", "metadata", "spec"])
     }
 
+    /// A case's namespace and queue, for a story that claims nothing.
+    pub async fn room(&self, name: &str) -> Result<Case<'_>> {
+        let case = Case { bench: self, namespace: name.into() };
+        case.furnish().await?;
+        Ok(case)
+    }
+
     /// Runs a case of a rule in a namespace of its own, whose queue has 4 CPU and preempts.
     pub async fn case(
         &self,
@@ -118,7 +126,7 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn lab(&self) -> &Lab {
+    pub fn lab(&self) -> &Lab {
         self.bench.lab
     }
 

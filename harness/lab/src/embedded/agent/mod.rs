@@ -56,10 +56,19 @@ pub(super) struct Agent {
 }
 
 impl Agent {
-    pub(super) async fn start(api: Api, api_port: u16, order: &Order) -> Result<Rc<Self>> {
+    pub(super) async fn add_nodes(api: &Api) -> Result<()> {
         for (name, rack) in NODES {
             api.create(&node(name, rack)).await?;
         }
+        Ok(())
+    }
+
+    pub(super) fn start(api: Api, api_port: u16, order: &Order) -> Result<Rc<Self>> {
+        // An agent that was halted has left these.
+        let _ = (
+            std::fs::remove_file(EGRESS_SOCKET),
+            std::fs::remove_dir_all(controller::folder_of("")),
+        );
         let mirror = |kind, fields| Mirror::start(&api, &Kind::core(kind), fields);
         Ok(Rc::new(Self {
             pods: mirror("Pod", "spec.nodeName!="),

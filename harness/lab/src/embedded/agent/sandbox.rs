@@ -147,6 +147,9 @@ impl Sandbox {
     /// SIGTERM, and SIGKILL after the grace period.
     pub(super) async fn stop(self, grace: Duration) -> Result<i32> {
         let Self { mut child, leash } = self;
+        if grace.is_zero() {
+            child.start_kill()?;
+        }
         drop(leash);
         if timeout(grace, child.wait()).await.is_err() {
             child.kill().await?;

@@ -6,6 +6,7 @@ use std::{
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -14,11 +15,13 @@ use queueproof_judge::object::Object;
 use serde_json::{Value, json};
 
 use super::{Pod, mirror::Mirror, status::State};
+use crate::wait;
 
 type Files = BTreeMap<String, Vec<u8>>;
 
 /// Long enough for a kept cluster, as tokens are not renewed.
 const TOKEN_SECONDS: u64 = 30 * 24 * 3600;
+const TOKEN_DEADLINE: Duration = Duration::from_secs(120);
 const CURRENT: &str = "..data";
 
 pub(super) struct Mount {
@@ -77,7 +80,9 @@ impl<'a> Volumes<'a> {
 
     /// Waits until every source exists, as a kubelet does.
     pub(super) async fn first_sync(&mut self) -> Result<()> {
-        self.token = self.request_token().await?;
+        // The API server may be away, or may not yet know an account that was made with the pod.
+        self.token =
+            wait::until("a token", TOKEN_DEADLINE, async || self.request_token().await).await?;
         loop {
             match self.sync() {
                 Err(error) if error.is::<Absent>() => {

@@ -1,0 +1,96 @@
+//! Does the manager have the settings that it had at the last checkpoint?
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Intents, Moment, Tally};
+use crate::{
+    Check,
+    diff::differences,
+    object::{Object, pick, take},
+    placement::blocks_admission,
+    release::Subject,
+};
+
+const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
+
+/// A feature gate of the manager that leads, if its flags or its configuration set it.
+pub(super) fn gate(now: Moment, name: &str) -> Option<bool> {
+    let by_flag =
+        now.world.leaders(now.ms).next().and_then(|pod| pod["featureGates"][name].as_bool());
+    by_flag.or(now.world.manager_config(now.ms)["featureGates"][name].as_bool())
+}
+
+pub(crate) struct Settings {
+    /// Those that the admission checks take on trust. Were they to change unseen, they would excuse
+    /// the very damage that they do.
+    trusted: Value,
+    topology_gate: Option<bool>,
+    is_topology_aware: bool,
+    manager: String,
+}
+
+impl Settings {
+    /// There are none while no manager leads, which is a violation of its own.
+    pub(crate) fn of(now: Moment, subject: &Subject) -> Option<Self> {
+        now.world.leaders(now.ms).next()?;
+        let (config, topology_gate) = (now.world.manager_config(now.ms), gate(now, TOPOLOGY_GATE));
+        let mut trusted = pick(config, &["resources", "managedJobsNamespaceSelector"]);
+        trusted["manageJobsWithoutQueueName"] = json!(config["manageJobsWithoutQueueName"] == true);
+        trusted["waitForPodsReady"] = json!({"blockAdmission": blocks_admission(config)});
+        trusted["queuesSpark"] = json!(now.queues_spark);
+        let is_topology_aware = topology_gate.unwrap_or(subject.release.topology_aware);
+        Some(Self { trusted, topology_gate, is_topology_aware, manager: subject.short_name() })
+    }
+
+    pub(crate) fn kept_in(&self, after: &Self, intents: &Intents, tally: &mut Tally) {
+        tally.exercise(Check::SettingsKept);
+        // To begin to queue Spark excuses nothing, and to cease would.
+        let queued_spark = self.trusted["queuesSpark"] == true;
+        let [old, new] = [self, after].map(|settings| {
+            let mut trusted = settings.trusted.clone();
+            if !queued_spark {
+                take(&mut trusted, "queuesSpark");
+            }
+            if let Some(Value::Array(excluded)) =
+                trusted.pointer_mut("/resources/excludeResourcePrefixes")
+            {
+                excluded.retain(|it| !intents.excluded.iter().any(|intended| it == intended));
+            }
+            // A release may turn it on for those who never chose.
+            if self.topology_gate.is_some() || self.is_topology_aware {
+                trusted[TOPOLOGY_GATE] = json!(settings.is_topology_aware);
+            }
+            trusted
+        });
+        for difference in differences(&old, &new) {
+            tally.violation(Check::SettingsKept, "Configuration", difference.to_string());
+        }
+    }
+
+    /// The same field means something else once topology-aware scheduling is on.
+    pub(crate) fn find_woken_fields(
+        &self,
+        after: &Self,
+        before: &[Arc<Value>],
+        now: Moment,
+        tally: &mut Tally,
+    ) {
+        let names_topology =
+            |it: &Value| it.kind() == "ResourceFlavor" && it.has("spec.topologyName");
+        if self.is_topology_aware || !after.is_topology_aware {
+            return;
+        }
+        for flavor in before
+            .iter()
+            .filter(|it| names_topology(it) && now.world.get(&it.id()).is_some_and(names_topology))
+        {
+            let message = format!(
+                "spec.topologyName did nothing under {}, and takes effect under {}",
+                self.manager, after.manager
+            );
+            tally.violation(Check::MeaningKept, flavor.id(), message);
+        }
+    }
+}

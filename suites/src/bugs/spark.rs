@@ -1,0 +1,132 @@
+//! Bugs of Kueue's integration for Kubeflow's Spark Operator.
+
+use anyhow::Result;
+use queueproof_judge::{Check::*, object::QUEUE_LABEL};
+use queueproof_lab::{
+    Kueue, Scenario,
+    rules::{Case, QUEUE},
+};
+use serde_json::json;
+
+use super::bug;
+use crate::{
+    queues::{RACK, ZONE, add_flavor, add_queue, quota},
+    releases::*,
+    spark_jobs::{application, for_both, kubeflow},
+};
+
+const APPLICATION: &str = "SparkApplication/team/etl";
+const WORKLOAD: &str = "Workload/team/sparkapplication-etl-*";
+
+pub(super) fn scenarios() -> Vec<Scenario> {
+    [
+        bug("a3", "The queue label can be taken off a running application (#13293)", label_removed)
+            .with_spark()
+            .known_as("spark-label-removal")
+            .found_by(QuotaReturned, WORKLOAD, "*has ended and no pod of it runs*it has lost its queue label")
+            .on(&[BRIDGE], &[NEXT]),
+        bug("a8", "The driver's and the executors' selectors overwrite each other (#12647)", two_flavors)
+            .with_spark()
+            .found_by(RightNodes, APPLICATION, "its * pods select * of flavor *, which they were not given")
+            .on(&[BRIDGE], &[NEXT]),
+        bug("b1", "Spark is charged less than its pods ask for (#15833)", sized_by_cores)
+            .with_spark()
+            .known_as("spark-undercharge")
+            .found_by(ChargeCoversPods, WORKLOAD, "is charged 0 cpu, and its pods ask for 3: *")
+            .found_by(ChargeCoversPods, WORKLOAD, "is charged 3Gi memory, and its pods ask for 4224Mi: *")
+            .on(&[BRIDGE, NEXT], &[TARGET]),
+        bug("b2", "The retry after a failed spark-submit runs outside quota (#16364)", submitted_twice)
+            .with_spark()
+            .known_as("spark-retry-outside-quota")
+            .found_by(AdmittedBeforePods, APPLICATION, "has pod * with no admitted Workload, after a failed submission *")
+            .found_by(WorkUndisturbed, WORKLOAD, "was finished before its work had ended, in state SUBMISSION_FAILED: *")
+            .on(&[BRIDGE, NEXT], &[TARGET]),
+        bug("b5", "An application loses its top-level node selector on eviction (#15649)", readmitted)
+            .with_spark()
+            .found_by(RightNodes, APPLICATION, "its * pods do not select kubernetes.io/os=linux, which the job as it was written demands")
+            .on(&[BRIDGE, NEXT], &[TARGET]),
+        bug("d3", "Turning the integration on restarts running applications (predicted)", turned_on)
+            .with_spark()
+            .configured(|kueue| kueue)
+            .known_as("spark-restart-when-queued")
+            .found_by(WorkUndisturbed, "Pod/team/etl-driver", "was stopped while it ran, because Kueue began to queue its kind; *")
+            .on(&[BRIDGE], &[]),
+        bug("d4", "Executors that only sparkConf asks for are free (predicted)", counted_in_conf)
+            .with_spark()
+            .known_as("spark-executors-uncounted")
+            .found_by(ChargeCoversPods, WORKLOAD, "is charged 1 cpu, and its pods ask for 6: *only the executors in spec.executor.instances")
+            .found_by(ChargeCoversPods, WORKLOAD, "is charged 512Mi memory, and its pods ask for 3Gi: *")
+            .on(&[BRIDGE, NEXT], &[]),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+async fn label_removed(case: &Case<'_>) -> Result<()> {
+    let job = case.lab().start_running(application(case, "etl")).await?;
+    case.wait_for(&job.is("RUNNING")).await?;
+    case.edit_if_allowed(&job, json!({"metadata": {"labels": {QUEUE_LABEL: null}}})).await?;
+    case.lab().end(&job).await
+}
+
+async fn two_flavors(case: &Case<'_>) -> Result<()> {
+    let lab = case.lab();
+    add_flavor(lab, "small", json!({"nodeLabels": {RACK: "rack-1"}})).await?;
+    add_flavor(lab, "large", json!({"nodeLabels": {ZONE: "europe-1"}})).await?;
+    add_queue(
+        lab,
+        "team",
+        "two",
+        json!({"resourceGroups": quota(&[("small", "1"), ("large", "4")])}),
+    )
+    .await?;
+    let job = application(case, "etl")
+        .queue("two")
+        .with("spec.nodeSelector", json!({"kubernetes.io/os": "linux"}));
+    lab.start_running(job).await.map(drop)
+}
+
+async fn sized_by_cores(case: &Case<'_>) -> Result<()> {
+    case.lab()
+        .start_running(for_both(kubeflow("team", "etl"), "memory", "1g").queue(QUEUE))
+        .await
+        .map(drop)
+}
+
+async fn submitted_twice(case: &Case<'_>) -> Result<()> {
+    // The retry comes later than any controller may act on a stale view.
+    let policy = json!({"type": "OnFailure", "onFailureRetries": 1, "onSubmissionFailureRetries": 3, "onSubmissionFailureRetryInterval": 10});
+    let job = application(case, "etl").with("spec.restartPolicy", policy);
+    let ban = case.forbid("CREATE", "pods").await?;
+    case.submit(&job).await?;
+    case.wait_for(&job.is("SUBMISSION_FAILED")).await?;
+    ban.lift().await?;
+    case.wait_for(&job.runs_all_pods()).await?;
+    case.lab().end(&job).await
+}
+
+async fn readmitted(case: &Case<'_>) -> Result<()> {
+    let job =
+        application(case, "etl").with("spec.nodeSelector", json!({"kubernetes.io/os": "linux"}));
+    let job = case.lab().start_running(job).await?;
+    case.deactivate(&job).await?;
+    case.wait_for(&job.pod().none()).await?;
+    case.wait_for(&job.workload().with("status.admission", ())).await?;
+    case.set_active(&job, true).await?;
+    case.wait_for(&job.runs_all_pods()).await.map(drop)
+}
+
+async fn turned_on(case: &Case<'_>) -> Result<()> {
+    let job = case.lab().start_running(application(case, "etl")).await?;
+    case.wait_for(&job.is("RUNNING")).await?;
+    Kueue::new(BRIDGE).queueing_spark().install(case.lab()).await?;
+    case.wait_for(&job.is_admitted()).await.map(drop)
+}
+
+async fn counted_in_conf(case: &Case<'_>) -> Result<()> {
+    let job = application(case, "etl")
+        .with("spec.executor.instances", ())
+        .conf("spark.executor.instances", "5");
+    case.lab().start_running(job).await.map(drop)
+}

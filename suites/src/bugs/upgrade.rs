@@ -1,0 +1,50 @@
+//! The upgrade to 0.19 against jobs that have run for longer than its new timeout.
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use queueproof_judge::{Check::*, Expectation};
+use queueproof_lab::{
+    Job, Kueue, Lab, Needs, Scenario,
+    rules::{Bench, QUEUE},
+};
+
+use crate::releases::*;
+
+/// The eviction races the first report that the pods are ready, so one job would prove little.
+const JOBS: u32 = 40;
+
+pub(super) fn scenarios() -> Vec<Scenario> {
+    let about =
+        "Upgrading evicts healthy jobs that were admitted over 30 minutes earlier (predicted)";
+    let shows = Scenario::new("bug-d1-0.19.2", about, &[BRIDGE, NEXT], async |lab| {
+        upgrade(lab, Kueue::new(NEXT)).await
+    })
+    .expects(Expectation::new(
+        WorkUndisturbed,
+        "Workload/team/*",
+        "lost its quota before its work had ended: PodsReadyTimeout, *",
+    ));
+    let about = "With the gate DisableWaitForPodsReady, the upgrade evicts no old job";
+    let remedy = Scenario::new("bug-d1-remedy-0.19.2", about, &[BRIDGE, NEXT], async |lab| {
+        upgrade(lab, Kueue::new(NEXT).gate("DisableWaitForPodsReady", true)).await
+    });
+    [shows, remedy].map(|it| it.needs(Needs::RealSubjects).requires(&[WorkUndisturbed])).into()
+}
+
+async fn upgrade(lab: &Lab, to: Kueue) -> Result<()> {
+    let bench = Bench::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
+    let room = bench.room("team").await?;
+    lab.step("start jobs, and make them an hour old").await?;
+    let start = async |number| {
+        let job =
+            lab.start_running(Job::new("team", &format!("old-{number}"), QUEUE, "100m")).await?;
+        room.backdate(&job).await
+    };
+    try_join_all((0..JOBS).map(start)).await?;
+    lab.checkpoint("before", BRIDGE).await?;
+    lab.step("upgrade Kueue").await?;
+    to.install(lab).await?;
+    // It starts only once the new manager has caught up with what was there before.
+    lab.start_running(Job::new("team", "new", QUEUE, "0")).await?;
+    lab.checkpoint("upgraded", NEXT).await
+}

@@ -1,0 +1,68 @@
+//! The stretches that the upgrade paths share.
+
+use anyhow::Result;
+use queueproof_judge::Check::{self, *};
+use queueproof_lab::{
+    Lab, Migration,
+    Phase::{self, *},
+    Platform,
+};
+
+use crate::{releases::*, tenants::Tenants};
+
+pub(crate) const OWN_PLATFORM: &str = "The platform chart and the phases are queueproof's own, written from Hopsworks' public runbook.";
+
+/// The phases from the bundled Kueue to the external one.
+pub(crate) const MOVE: [Phase; 7] = [
+    Preflight,
+    Backup,
+    RemoveBundled,
+    ReplaceAlphaCrds,
+    InstallKueue,
+    MigrateStorage,
+    EnablePlatform,
+];
+
+/// Those that an upgrade under the tenants' jobs gives a chance to.
+pub(crate) fn checks_of_a_busy_upgrade() -> Vec<Check> {
+    let elsewhere =
+        [RefusalsHold, SparkArithmetic, ReleasedAfterPods, AdmissionRules, ReleaseRules];
+    Check::ALL.iter().copied().filter(|it| !elsewhere.contains(it)).collect()
+}
+
+pub(crate) async fn busy_platform<'a>(
+    lab: &'a Lab,
+    version: &str,
+) -> Result<(Platform<'a>, Tenants)> {
+    let platform = Platform::install(lab, version).await?;
+    let tenants = Tenants::move_in(lab).await?;
+    lab.checkpoint("bundled", BUNDLED).await?;
+    Ok((platform, tenants))
+}
+
+pub(crate) fn runbook<'a>(platform: &'a Platform<'a>) -> Result<Migration<'a>> {
+    Ok(Migration::new(platform, BRIDGE, TARGET)?.allow_admitted())
+}
+
+/// `run` runs one phase.
+pub(crate) async fn move_to_external_kueue(
+    lab: &Lab,
+    tenants: &Tenants,
+    run: impl AsyncFn(Phase) -> Result<()>,
+) -> Result<()> {
+    for phase in MOVE {
+        run(phase).await?;
+        if phase == RemoveBundled {
+            // No Kueue sees this job end. The next one has to find out, and free its quota.
+            lab.end(&tenants.short).await?;
+        }
+    }
+    tenants.submit_new_work(lab, "after-move", |job| job).await?;
+    lab.checkpoint("external", BRIDGE).await
+}
+
+pub(crate) async fn use_the_upgraded_kueue(lab: &Lab, tenants: &Tenants) -> Result<()> {
+    tenants.serve_those_who_wait(lab).await?;
+    // No queue covers disk, so these start only if the disk policy was applied.
+    tenants.submit_new_work(lab, "after-upgrade", |job| job.disk("1Gi")).await
+}
