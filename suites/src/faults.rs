@@ -1,6 +1,6 @@
 //! Runbooks with one mistake each. A scenario passes when the checks find just what the mistake does.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use queueproof_judge::{Check::*, Expectation};
 use queueproof_lab::{Kueue, Lab, Mistake, Needs, Phase, Platform, Scenario};
 use serde_json::json;
@@ -11,6 +11,12 @@ use crate::{
     releases::*,
     settings::{on_external_kueue, tuned_kueue},
 };
+
+const COHORTS: &str = "CustomResourceDefinition/cohorts.kueue.x-k8s.io";
+const TOPOLOGIES: &str = "CustomResourceDefinition/topologies.kueue.x-k8s.io";
+const FLAVOR: &str = "ResourceFlavor/default-flavor";
+const WOKEN: &str =
+    "spec.topologyName did nothing under Kueue 0.12.2, and takes effect under Kueue 0.18.1";
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
     let on_real_kueue = [
@@ -134,16 +140,54 @@ fn plain_helm_upgrade() -> Scenario {
         lab.carry_on(Kueue::new(BRIDGE).install_with_crds(lab)).await?;
         lab.checkpoint("upgraded", BRIDGE).await
     })
+    .expects(Expectation::new(
+        RunbookCompletes,
+        "Step/helm upgrade",
+        "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*",
+    ))
+    .expects(Expectation::new(StoredVersions, COHORTS, "*v1alpha1*"))
+    .expects(Expectation::new(StoredVersions, TOPOLOGIES, "*v1alpha1*"))
+    .expects(Expectation::new(ObjectsKept, COHORTS, "its objects cannot be read: *"))
+    .expects(Expectation::new(ObjectsKept, TOPOLOGIES, "its objects cannot be read: *"))
+    .expects(Expectation::new(StoredVersions, "Cohort/cluster", "etcd holds it as v1alpha1, *"))
+    .expects(Expectation::new(ManagedFields, "Cohort/cluster", "* is at v1alpha1, *"))
+    // The new manager may or may not have taken over by then.
+    .allows(Expectation::new(ManagerLeads, "*", "*"))
 }
 
 fn leftover_roles() -> Scenario {
-    let about = "Two ClusterRoles come back after the bundled Kueue goes, and the next install fails on them";
-    mistaken("leftover-roles", about, Mistake::KeepLeftoverRoles, nothing, nothing)
+    let about =
+        "ClusterRoles come back while Kueue is uninstalled, and the next install fails on them";
+    Scenario::new("fault-leftover-roles", about, &[BUNDLED], async |lab| {
+        Kueue::new(BUNDLED).install(lab).await?;
+        add_defaults(lab).await?;
+        lab.checkpoint("before", BUNDLED).await?;
+        // Kubernetes has to win a race against Helm for that, which it does more often than not.
+        for _ in 0..10 {
+            let came_back = Kueue::uninstall_carelessly(lab).await?;
+            lab.step("install Kueue again").await?;
+            lab.carry_on(Kueue::new(BUNDLED).install(lab)).await?;
+            if came_back {
+                return lab.checkpoint("reinstalled", BUNDLED).await;
+            }
+        }
+        bail!("no role came back")
+    })
+    .expects(Expectation::new(
+        RunbookCompletes,
+        "Step/install Kueue again",
+        "*ClusterRole \"kueue-batch-*-role\"*invalid ownership metadata*",
+    ))
+    .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
 }
 
 fn early_pruning() -> Scenario {
     let about = "storedVersions says v1beta2 while etcd still holds v1beta1";
+    let pruned = "etcd holds it as v1beta1, which was pruned from its CRD's status.storedVersions before the rewrite";
     mistaken("early-pruning", about, Mistake::PruneBeforeRewrite, nothing, nothing)
+        .expects(Expectation::new(StoredVersions, "Workload/analytics/job-etl-*", pruned))
+        // Which others are left depends on which the new manager happened to rewrite.
+        .allows(Expectation::new(StoredVersions, "*", pruned))
 }
 
 fn dropped_admission_checks() -> Scenario {
@@ -156,6 +200,11 @@ fn dropped_admission_checks() -> Scenario {
         add_checked_queue,
         unchecked,
     )
+    .expects(Expectation::new(
+        MeaningKept,
+        "ClusterQueue/invoicing",
+        "spec.admissionChecksStrategy.admissionChecks[budget] was * and is unset",
+    ))
 }
 
 fn kept_topology_name() -> Scenario {
@@ -174,10 +223,17 @@ fn kept_topology_name() -> Scenario {
     };
     let same_job = async |lab: &Lab| lab.probe(&[job("after").queue("mixed")]).await;
     mistaken("kept-topology-name", about, Mistake::KeepTopologyName, mixed_queue, same_job)
+        .expects(Expectation::new(MeaningKept, FLAVOR, WOKEN))
+        .expects(Expectation::new(
+            StartedInTime,
+            "Job/analytics/after",
+            "*supports only TopologyAwareScheduling*",
+        ))
 }
 
 fn crds_in_release() -> Scenario {
     let about = "Uninstalling a release that owns the CRDs deletes the queues";
+    let cause = ", because its CRD, which Helm release kueue owned, was deleted";
     Scenario::new("fault-crds-in-release", about, &[BRIDGE], async |lab| {
         Kueue::new(BRIDGE).install_with_crds(lab).await?;
         add_defaults(lab).await?;
@@ -186,27 +242,76 @@ fn crds_in_release() -> Scenario {
         Kueue::uninstall(lab).await?;
         lab.checkpoint("uninstalled", BRIDGE).await
     })
+    .expects(Expectation::new(ObjectsKept, "Cohort/cluster", &format!("is gone{cause}")))
+    .expects(Expectation::new(
+        ObjectsKept,
+        "LocalQueue/analytics/other",
+        &format!("is gone{cause}"),
+    ))
+    // Those with a finalizer go only if the manager outlives them.
+    .expects(Expectation::new(ObjectsKept, "ClusterQueue/other", &format!("is *{cause}")))
+    .expects(Expectation::new(ObjectsKept, FLAVOR, &format!("is *{cause}")))
+    .expects(Expectation::new(ObjectsKept, "CustomResourceDefinition/*", "is gone or terminating"))
+    .expects(Expectation::new(
+        ObjectsKept,
+        "CustomResourceDefinition/*",
+        "its objects cannot be read: *",
+    ))
+    .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
+    .allows(Expectation::new(
+        QueuesStayActive,
+        "ClusterQueue/other",
+        "is no longer active: *",
+    ))
 }
 
 fn restore_over_terminating() -> Scenario {
     let about =
         "A restore over a flavor that is terminating succeeds, and does not stop its deletion";
     mistaken("restore-over-terminating", about, Mistake::RestoreOverTerminating, nothing, nothing)
+        .expects(Expectation::new(
+            ObjectsKept,
+            FLAVOR,
+            "is terminating, and goes with its finalizers",
+        ))
+        .expects(Expectation::new(
+            MeaningKept,
+            FLAVOR,
+            "spec.topologyName was to be dropped, and is *",
+        ))
+        .expects(Expectation::new(MeaningKept, FLAVOR, WOKEN))
 }
 
 fn leftover_conversion() -> Scenario {
     let about =
-        "CRDs that are merged keep the old conversion webhook, and six kinds cannot be read";
-    mistaken("leftover-conversion", about, Mistake::MergeCrds, nothing, nothing)
+        "CRDs that are merged keep the old conversion webhook, so that flavors cannot be read";
+    let plain_flavor = async |lab: &Lab| add_flavor(lab, "plain", json!({})).await;
+    mistaken("leftover-conversion", about, Mistake::MergeCrds, plain_flavor, nothing).expects(
+        Expectation::new(
+            StoredVersions,
+            "CustomResourceDefinition/*",
+            "has a leftover conversion webhook, *",
+        ),
+    )
 }
 
 fn reset_values() -> Scenario {
     let about = "An upgrade from the chart's defaults loses the release's own values";
+    let lost = |words| {
+        Expectation::new(SettingsKept, "HelmRelease/kueue", &format!("its own value {words}"))
+    };
     Scenario::new("fault-reset-values", about, &[BRIDGE, TARGET], async |lab| {
         let platform = on_external_kueue(lab, &tuned_kueue(), json!({})).await?;
         runbook(&platform)?.with(Mistake::ResetValues).run(&[Phase::UpgradeKueue]).await?;
         lab.checkpoint("upgraded", TARGET).await
     })
+    .expects(lost("controllerManager.featureGates has lost *PartialAdmission*"))
+    .expects(lost("controllerManager.manager.podAnnotations.example.com/owner was * and is unset"))
+    .expects(lost("controllerManager.manager.resources.limits.memory was \"1Gi\" and is unset"))
+    .expects(lost("managerConfig.*.clientConnection.qps was 75 and is *"))
+    .expects(lost("managerConfig.*.waitForPodsReady.timeout was * and is unset"))
+    // The rest of the configuration was a copy of the old chart's.
+    .expects(lost("managerConfig.*"))
     .remark(OWN_PLATFORM)
 }
 
@@ -234,5 +339,13 @@ fn late_helm_rollback() -> Scenario {
         lab.carry_on(platform.roll_back()).await?;
         lab.checkpoint("rolled-back", BUNDLED).await
     })
+    .expects(Expectation::new(ObjectsKept, "Cohort/cluster", "is gone"))
+    .expects(Expectation::new(ObjectsKept, "Topology/default", "is gone"))
+    .expects(Expectation::new(StoredVersions, COHORTS, "* Kueue 0.12.2 *"))
+    .expects(Expectation::new(StoredVersions, TOPOLOGIES, "* Kueue 0.12.2 *"))
+    .expects(Expectation::new(ObjectsKept, COHORTS, "its objects cannot be read: *"))
+    .expects(Expectation::new(ObjectsKept, TOPOLOGIES, "its objects cannot be read: *"))
+    // It leads until it gives up waiting for its Cohorts.
+    .allows(Expectation::new(ManagerLeads, "*", "*"))
     .remark(OWN_PLATFORM)
 }

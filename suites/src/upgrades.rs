@@ -81,6 +81,8 @@ fn direct() -> Scenario {
 
 fn hyperpod() -> Scenario {
     let about = "AWS HyperPod's manual procedure loses every ClusterQueue of upstream Kueue, and stops its jobs";
+    let (workload, refused) =
+        ("Workload/analytics/job-etl-*", "*whenCanBorrow: Unsupported value: \"Borrow\"*");
     Scenario::new("upgrade-hyperpod", about, &[BUNDLED, BRIDGE], async |lab| {
         Kueue::new(BUNDLED).install(lab).await?;
         add_defaults(lab).await?;
@@ -92,6 +94,25 @@ fn hyperpod() -> Scenario {
         lab.checkpoint("restored", BRIDGE).await
     })
     .needs(Needs::RealSubjects)
+    .expects(Expectation::new(RunbookCompletes, "ClusterQueue/invoicing", refused))
+    .expects(Expectation::new(RunbookCompletes, "ClusterQueue/other", refused))
+    .expects(Expectation::new(ObjectsKept, "ClusterQueue/invoicing", "is gone"))
     .expects(Expectation::new(ObjectsKept, "ClusterQueue/other", "is gone"))
+    .expects(Expectation::new(QueuesStayActive, "LocalQueue/analytics/*", "is no longer active: *"))
+    .expects(Expectation::new(WorkUndisturbed, "Pod/analytics/etl-*", "was stopped while it ran"))
+    .expects(Expectation::new(WorkUndisturbed, workload, "was deleted before its work had ended"))
+    .expects(Expectation::new(
+        RunbookCompletes,
+        workload,
+        "*unknown field \"spec.priorityClassSource\"",
+    ))
+    .expects(Expectation::new(ObjectsKept, workload, "was replaced by another of the same name"))
+    .expects(Expectation::new(MeaningKept, workload, "status.admission.* and is unset"))
+    // Whether the Workload or the pod goes first is a race.
+    .allows(Expectation::new(
+        ReleasedAfterPods,
+        workload,
+        "freed its quota while pods were * (Job is *; deleted)*",
+    ))
     .remark("The procedure was written for HyperPod's own build of Kueue, and this is upstream's.")
 }

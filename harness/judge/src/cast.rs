@@ -1,7 +1,5 @@
 //! Which of a run's subjects have really run, and whose row of the release table is in force.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
 use crate::{
@@ -22,9 +20,6 @@ pub(crate) struct Cast {
     leader: Option<Subject>,
     /// The changes that the first Kueue to lead had already.
     first_changes: Option<Vec<String>>,
-    /// The pods that were made while the configuration said to queue Spark. A manager reads that
-    /// only when it starts, so the old one goes on as before through a rolling upgrade.
-    made_for_spark: BTreeSet<String>,
     /// Whether the manager that last led queues Kubeflow's applications.
     pub(crate) queues_spark: bool,
 }
@@ -37,8 +32,10 @@ impl Cast {
         }
     }
 
-    pub(crate) fn leads(&mut self, subjects: &[Subject], pod: &Value) {
-        self.queues_spark = self.made_for_spark.contains(pod.uid());
+    pub(crate) fn leads(&mut self, subjects: &[Subject], world: &World, pod: &Value) {
+        let config = world.config_at_start(pod).unwrap_or(&Value::Null);
+        self.queues_spark =
+            config.list("integrations.frameworks").iter().any(|it| it == SPARK_FRAMEWORK);
         self.leader = subjects.iter().find(|it| it.runs_in(pod)).cloned();
         if let Some(leader) = self.leader.clone() {
             self.note(&leader);
@@ -51,16 +48,6 @@ impl Cast {
         last.filter(|it| !self.first_changes.iter().flatten().any(|known| known == *it))
             .cloned()
             .collect()
-    }
-
-    pub(crate) fn on_new_pod(&mut self, world: &World, pod: &Value) {
-        let configs = world.all("ConfigMap").filter(|it| it.namespace() == pod.namespace());
-        if configs
-            .flat_map(|it| it.list("managerConfig.integrations.frameworks"))
-            .any(|it| it == SPARK_FRAMEWORK)
-        {
-            self.made_for_spark.insert(pod.uid().into());
-        }
     }
 
     /// An operator has run once its pod is ready, and Spark once it has made a driver.

@@ -39,6 +39,9 @@ pub struct Manifest {
     /// Checks that the scenario exists for.
     pub requires: Vec<Check>,
     pub expects: Vec<Expectation>,
+    /// What may follow from the expected violations. Without any of those it excuses nothing.
+    #[serde(default)]
+    pub allows: Vec<Expectation>,
 }
 
 /// How long a controller may take.

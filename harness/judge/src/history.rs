@@ -34,6 +34,8 @@ pub enum Event {
     Checkpoint(Checkpoint),
     /// The scenario did this to the cluster or to the runbook, on purpose.
     Fault(String),
+    /// The scenario has stopped the API server, or it is back. No controller is late in between.
+    ApiServerDown(bool),
     /// A step of the runbook failed, and the scenario went on.
     Setback {
         /// What it failed on, if on one object.

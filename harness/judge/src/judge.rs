@@ -102,7 +102,7 @@ impl Judge {
             tally: Tally::default(),
             reservations: Reservations::new(manifest.bounds.stale_ms),
             pods: Pods::new(manifest.bounds.stale_ms),
-            deadlines: Deadlines::new(manifest.bounds.act_ms),
+            deadlines: Deadlines::new(manifest.bounds),
             disturbances: Disturbances::default(),
             releases: Releases::default(),
             rules: Rules::default(),
@@ -173,6 +173,7 @@ impl Judge {
                 self.faults.push(what.clone());
                 self.deadlines.start_over();
             }
+            Event::ApiServerDown(is_down) => self.deadlines.is_paused = *is_down,
             Event::Gap(_) | Event::Setback { .. } | Event::Touch(_) => {}
         }
         self.follow_leader();
@@ -245,7 +246,7 @@ impl Judge {
         self.deadlines.has_leader = pod.is_some();
         self.changed = true;
         if let Some(pod) = pod {
-            self.cast.leads(&self.manifest.subjects, pod);
+            self.cast.leads(&self.manifest.subjects, &self.world, pod);
             self.tally.known_deviations = self.cast.known_deviations(&self.manifest.subjects);
         }
     }
@@ -256,9 +257,6 @@ impl Judge {
             return self.distrust(format!("two API groups have a {id}, and cannot be told apart"));
         }
         if let Some(pod) = new.filter(|_| id.kind == "Pod") {
-            if old.is_none() {
-                self.cast.on_new_pod(&self.world, pod);
-            }
             self.cast.on_pod(&self.manifest.subjects, pod);
         }
         let now = now!(self);
@@ -337,7 +335,10 @@ impl Judge {
             self.tally.exercised = exercised;
         }
         let unfinished = self.rules.unfinished().map(|rule| format!("the case of {rule} goes on"));
-        let undecided = self.deadlines.undecided().chain(unfinished).filter(|_| !self.aborted);
+        // That was a violation at the last checkpoint.
+        let lacks_manager = self.baseline.as_ref().is_some_and(|it| it.settings.is_none());
+        let undecided =
+            self.deadlines.undecided(lacks_manager).chain(unfinished).filter(|_| !self.aborted);
         self.tally
             .doubts
             .extend(undecided.map(|duty| format!("the history ends too soon to tell: {duty}")));

@@ -26,7 +26,8 @@ pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report
         if finding.deviation.as_ref().is_some_and(|id| policy.strict || policy.deny.contains(id)) {
             finding.severity = Severity::Violation;
         }
-        finding.expected = expects.iter().any(|it| it.is_met_by(finding));
+        let allowed = manifest.allows.iter().filter(|_| !expects.is_empty());
+        finding.expected = expects.iter().chain(allowed).any(|it| it.is_met_by(finding));
     }
     findings.sort_by_key(|finding| (finding.severity, finding.expected));
     let mut unmet = expects.clone();

@@ -18,6 +18,13 @@ pub(crate) struct Past {
     pub(crate) state_ms: u64,
     /// The object's `deletionTimestamp`, by the recorder's clock.
     pub(crate) deletion_ms: Option<u64>,
+    /// When a Job's parallelism last changed.
+    pub(crate) resized_ms: Option<u64>,
+    /// Since when a Workload has been deactivated.
+    pub(crate) inactive_ms: Option<u64>,
+    /// The manager's ConfigMap when a pod last started. A manager reads it only then, so the old one
+    /// goes on as before through a rolling upgrade.
+    started_with: Option<Arc<Value>>,
 }
 
 #[derive(Clone, Default)]
@@ -55,6 +62,17 @@ impl World {
         past.job = past.job.or_else(|| self.trace_job(new));
         if old.map(jobs::state) != Some(jobs::state(new)) {
             past.state_ms = ms;
+        }
+        if old.is_some_and(|old| old.at("spec.parallelism") != new.at("spec.parallelism")) {
+            past.resized_ms = Some(ms);
+        }
+        past.inactive_ms = (new.at("spec.active") == false).then(|| past.inactive_ms.unwrap_or(ms));
+        let restarts = |pod: &Value| {
+            pod.at("status.containerStatuses")[0]["restartCount"].as_u64().unwrap_or(0)
+        };
+        if id.kind == "Pod" && old.is_none_or(|old| restarts(old) != restarts(new)) {
+            past.started_with =
+                self.shared("ConfigMap").find(|it| it.namespace() == id.namespace).cloned();
         }
         if new.is_terminating() {
             // The timestamp is the end of the grace period, and a later delete may shorten that.
@@ -152,9 +170,17 @@ impl World {
 
     /// The configuration of the manager that leads, or else of any manager.
     pub(crate) fn manager_config(&self, now_ms: u64) -> &Value {
-        let home = self.leaders(now_ms).next().map(Object::namespace);
-        self.all("ConfigMap")
-            .find(|map| home.is_none_or(|namespace| map.namespace() == namespace))
-            .map_or(&Value::Null, |map| &map["managerConfig"])
+        let leader = self.leaders(now_ms).next();
+        let current = || {
+            let map = self
+                .all("ConfigMap")
+                .find(|map| leader.is_none_or(|it| it.namespace() == map.namespace()));
+            map.map_or(&Value::Null, |map| &map["managerConfig"])
+        };
+        leader.and_then(|pod| self.config_at_start(pod)).unwrap_or_else(current)
+    }
+
+    pub(crate) fn config_at_start(&self, pod: &Value) -> Option<&Value> {
+        Some(&self.past(pod)?.started_with.as_ref()?["managerConfig"])
     }
 }

@@ -1,9 +1,17 @@
 //! The Kubernetes API, untyped.
 
-use std::{path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
-use hyper::{Method, Request, header::CONTENT_TYPE};
+use hyper::{
+    Method, Request,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use kube::{Client, Config, config::Kubeconfig};
 use queueproof_judge::object::{GROUP, KINDS, Object};
 use serde_json::{Value, json};
@@ -14,6 +22,9 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub(crate) const WRITES_AT_ONCE: usize = 16;
 /// Strict, because a pruned field is the very loss that a run looks for.
 const WRITE: &str = "fieldManager=queueproof&fieldValidation=Strict";
+
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const VERSION: &str = "metadata.resourceVersion";
 
 /// A kind at one API version.
 #[derive(Clone, Debug)]
@@ -104,6 +115,8 @@ fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
 pub(crate) struct Api {
     pub(crate) client: Client,
     pub(crate) tripwire: Tripwire,
+    /// The CRDs as they were last read, by name.
+    crds: Arc<Mutex<BTreeMap<String, Arc<Value>>>>,
 }
 
 impl Api {
@@ -114,7 +127,11 @@ impl Api {
         let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await?;
         config.proxy_url = None;
         config.default_retry = false;
-        Ok(Self { client: Client::try_from(config)?, tripwire: Tripwire::default() })
+        Ok(Self {
+            client: Client::try_from(config)?,
+            tripwire: Tripwire::default(),
+            crds: Arc::default(),
+        })
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String> {
@@ -142,8 +159,9 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<String> {
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let header = if method == Method::GET { ACCEPT } else { CONTENT_TYPE };
         let request =
-            Request::builder().method(method).uri(path).header(CONTENT_TYPE, media).body(body)?;
+            Request::builder().method(method).uri(path).header(header, media).body(body)?;
         let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
         answer.with_context(|| format!("no answer from {path}"))?.map_err(|error| match error {
             kube::Error::Api(status) if [400, 403, 422].contains(&status.code) => {
@@ -161,7 +179,7 @@ impl Api {
     }
 
     pub(crate) async fn is_ready(&self) -> Result<()> {
-        self.send(Method::GET, "/readyz", None).await.map(drop)
+        self.send_as("*/*", Method::GET, "/readyz", None).await.map(drop)
     }
 
     pub(crate) async fn find(
@@ -271,7 +289,7 @@ impl Api {
         object: &Value,
         status: Value,
     ) -> Result<()> {
-        let read_at = object.at("metadata.resourceVersion");
+        let read_at = object.at(VERSION);
         self.patch_status(
             object,
             json!({"metadata": {"resourceVersion": read_at}, "status": status}),
@@ -307,9 +325,24 @@ impl Api {
         Ok(Kind::kueue(group.text("preferredVersion.version"), kind))
     }
 
-    pub(crate) async fn crd_of(&self, kind: &str) -> Result<Option<Value>> {
-        let name = queueproof_judge::object::crd_name(kind).context("not a kind of Kueue's")?;
-        self.find(&Kind::crd(), "", &name).await
+    pub(crate) async fn crd_of(&self, kind: &str) -> Result<Option<Arc<Value>>> {
+        self.crd(&queueproof_judge::object::crd_name(kind).context("not a kind of Kueue's")?).await
+    }
+
+    /// A CRD is costly for the server to read, so one that has not changed is not read again.
+    pub(crate) async fn crd(&self, name: &str) -> Result<Option<Arc<Value>>> {
+        let path = format!("{}?fieldSelector=metadata.name%3D{name}", Kind::crd().path(""));
+        let listed: Value =
+            serde_json::from_str(&self.send_as(ONLY_METADATA, Method::GET, &path, None).await?)?;
+        let Some(current) = listed.list("items").first() else { return Ok(None) };
+        let crds = || self.crds.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let known = crds().get(name).cloned();
+        if let Some(known) = known.filter(|it| it.at(VERSION) == current.at(VERSION)) {
+            return Ok(Some(known));
+        }
+        let crd = self.find(&Kind::crd(), "", name).await?.map(Arc::new);
+        crds().extend(crd.clone().map(|it| (name.into(), it)));
+        Ok(crd)
     }
 
     /// Every object of a Kueue kind. Only a missing CRD counts as none.

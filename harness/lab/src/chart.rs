@@ -2,8 +2,10 @@
 //! queue with them on an uninstall.
 
 use std::{
+    cell::OnceCell,
     fs,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -24,10 +26,16 @@ pub(crate) const CRD_TEMPLATES: &str = "templates/crd";
 
 static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../fixtures/stand-in");
 
+/// They are a megabyte of YAML, so a lab renders and parses each set once.
+#[derive(Default)]
+pub(crate) struct RenderedCrds {
+    pub(crate) text: String,
+    parsed: OnceCell<Vec<Value>>,
+}
+
 pub(crate) struct KueueChart {
     pub(crate) folder: PathBuf,
-    /// The CRDs that were split out, rendered.
-    pub(crate) crd_text: String,
+    pub(crate) split_out: Rc<RenderedCrds>,
     /// The values that make the chart run this build.
     pub(crate) image_values: Value,
 }
@@ -42,11 +50,22 @@ pub(crate) fn base_values() -> Value {
 impl KueueChart {
     pub(crate) async fn of(lab: &Lab, release: &str, installation: Installation) -> Result<Self> {
         let whole = Self::with_crds(lab, release)?;
-        let only_crds = ["--show-only", &format!("{CRD_TEMPLATES}/*")];
-        let crd_text =
-            lab.helm.render(installation, &whole.folder, &base_values(), &only_crds).await?;
+        let key = (release.to_owned(), installation.namespace);
+        let known = lab.rendered_crds.borrow().get(&key).cloned();
+        let crds = match known {
+            Some(crds) => crds,
+            None => {
+                let only_crds = ["--show-only", &format!("{CRD_TEMPLATES}/*")];
+                let text = lab
+                    .helm
+                    .render(installation, &whole.folder, &base_values(), &only_crds)
+                    .await?;
+                Rc::new(RenderedCrds { text, parsed: OnceCell::new() })
+            }
+        };
+        lab.rendered_crds.borrow_mut().insert(key, crds.clone());
         fs::remove_dir_all(whole.folder.join(CRD_TEMPLATES))?;
-        Ok(Self { crd_text, ..whole })
+        Ok(Self { split_out: crds, ..whole })
     }
 
     /// The chart as upstream ships it.
@@ -60,20 +79,23 @@ impl KueueChart {
         let image = json!({"repository": repository, "tag": tag, "pullPolicy": "IfNotPresent"});
         Ok(Self {
             folder,
-            crd_text: String::new(),
+            split_out: Rc::default(),
             image_values: json!({"controllerManager": {"manager": {"image": image}}}),
         })
     }
 
     pub(crate) fn crds(&self) -> Result<Vec<Value>> {
-        let crds: Vec<Value> = yaml::parse_all(&self.crd_text).context("the chart's CRDs")?;
+        if let Some(crds) = self.split_out.parsed.get() {
+            return Ok(crds.clone());
+        }
+        let crds: Vec<Value> = yaml::parse_all(&self.split_out.text).context("the chart's CRDs")?;
         for (kind, _) in KINDS {
             ensure!(
                 crds.iter().any(|crd| crd.text("spec.names.kind") == kind),
                 "the chart has no CRD of {kind}"
             );
         }
-        Ok(crds)
+        Ok(self.split_out.parsed.get_or_init(|| crds).clone())
     }
 }
 

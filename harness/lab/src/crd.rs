@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use queueproof_judge::object::{Object, put};
 use serde_json::Value;
 
-use crate::{Lab, api::Kind};
+use crate::Lab;
 
 const CA_BUNDLE: &str = "spec.conversion.webhook.clientConfig.caBundle";
 
@@ -19,12 +19,12 @@ impl Lab {
     async fn apply_crd(&self, crd: &Value) -> Result<()> {
         let (api, what) = (&self.api, format!("CRD {} to be applied", crd.name()));
         let apply = async || {
-            let Some(live) = api.find(&Kind::crd(), "", crd.name()).await? else {
+            let Some(live) = api.crd(crd.name()).await? else {
                 return api.create(crd).await;
             };
             let mut crd = crd.clone();
             crd["metadata"]["resourceVersion"] = live.at("metadata.resourceVersion").clone();
-            let [ours, theirs] = [&crd, &live]
+            let [ours, theirs] = [&crd, &*live]
                 .map(|it| it.text("spec.conversion.webhook.clientConfig.service.namespace"));
             if ours == theirs && live.has(CA_BUNDLE) {
                 put(&mut crd, CA_BUNDLE, live.at(CA_BUNDLE).clone());
@@ -34,7 +34,7 @@ impl Lab {
         self.until(&what, apply).await?;
         let established = async || {
             ensure!(
-                api.get(&Kind::crd(), "", crd.name()).await?.is("Established"),
+                api.crd(crd.name()).await?.is_some_and(|it| it.is("Established")),
                 "it is not established"
             );
             Ok(())

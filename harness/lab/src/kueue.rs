@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Lab,
+    api::Kind,
     chart::{KueueChart, base_values},
     helm::{self, Installation},
     manager,
@@ -99,10 +100,32 @@ impl Kueue {
 
     /// Uninstalls the release, and waits until its manager is gone.
     pub async fn uninstall(lab: &Lab) -> Result<()> {
+        Self::uninstall_carelessly(lab).await?;
+        manager::remove_leftover_roles(lab).await
+    }
+
+    /// Leaves the ClusterRoles that Kubernetes may write back meanwhile, and returns whether it did.
+    #[doc(hidden)]
+    pub async fn uninstall_carelessly(lab: &Lab) -> Result<bool> {
         lab.step("uninstall Kueue").await?;
         lab.helm.uninstall(KUEUE).await?;
         manager::until_gone(lab, KUEUE.namespace).await?;
-        manager::remove_leftover_roles(lab).await
+        Ok(!manager::leftover_roles(lab).await?.is_empty())
+    }
+
+    /// Sends the Jobs of every namespace to Kueue's webhook, as its plain manifests do for all but
+    /// two. The chart sends only those that the manager is to manage.
+    #[doc(hidden)]
+    pub async fn widen_job_webhook(lab: &Lab) -> Result<()> {
+        let kind = Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+        lab.until("the webhook to be edited", async || {
+            let mut hooks = lab.api.get(&kind, "", "kueue-mutating-webhook-configuration").await?;
+            let all = hooks["webhooks"].as_array_mut().into_iter().flatten();
+            all.filter(|it| it["name"] == "mjob.kb.io")
+                .for_each(|it| it["namespaceSelector"] = json!({}));
+            lab.api.replace(&hooks).await
+        })
+        .await
     }
 
     async fn deploy(&self, lab: &Lab, chart: &KueueChart) -> Result<()> {

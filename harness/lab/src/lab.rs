@@ -4,6 +4,7 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    rc::Rc,
     time::Duration,
 };
 
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 use crate::{
     Defect,
     api::{Api, Kind, kueue_kinds},
+    chart::RenderedCrds,
     embedded::{Cluster, Order, Request},
     helm::Helm,
     images,
@@ -44,6 +46,8 @@ pub struct Lab {
     /// The objects that were active at the last checkpoint.
     active: RefCell<BTreeSet<ObjectId>>,
     step: RefCell<String>,
+    /// By release and namespace.
+    pub(crate) rendered_crds: RefCell<BTreeMap<(String, &'static str), Rc<RenderedCrds>>>,
     // The recorder must stop before the cluster does.
     pub(crate) recorder: Recorder,
     pub(crate) cluster: Cluster,
@@ -73,6 +77,7 @@ impl Lab {
             stale_view: Duration::from_millis(manifest.bounds.stale_ms),
             active: RefCell::default(),
             step: RefCell::default(),
+            rendered_crds: RefCell::default(),
             store,
             builds,
             cluster,

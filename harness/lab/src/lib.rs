@@ -6,6 +6,7 @@
 mod api;
 mod chart;
 mod crd;
+mod faults;
 mod helm;
 mod images;
 mod job;
@@ -32,10 +33,10 @@ pub mod rules;
 #[doc(hidden)]
 pub mod store;
 
+pub use faults::Snapshot;
 pub use job::Job;
 pub use kueue::Kueue;
 pub use lab::Lab;
-pub use mishaps::Snapshot;
 pub use operator::Operator;
 #[doc(hidden)]
 pub use phases::migrate_as_hyperpod_does;

@@ -72,13 +72,19 @@ pub(crate) async fn until_gone(lab: &Lab, namespace: &str) -> Result<()> {
 
 /// Kubernetes' aggregation controller writes these roles back as Helm deletes them. They then
 /// belong to no release, and the next install refuses to adopt them.
-pub(crate) async fn remove_leftover_roles(lab: &Lab) -> Result<()> {
-    let kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
+pub(crate) async fn leftover_roles(lab: &Lab) -> Result<Vec<Value>> {
+    let (kind, mut leftovers) =
+        (Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole"), Vec::new());
     for name in AGGREGATED_ROLES {
-        let role = lab.api.find(&kind, "", name).await?;
-        if let Some(leftover) = role.filter(|it| !it.has("aggregationRule")) {
-            lab.api.delete(&leftover).await?;
-        }
+        leftovers
+            .extend(lab.api.find(&kind, "", name).await?.filter(|it| !it.has("aggregationRule")));
+    }
+    Ok(leftovers)
+}
+
+pub(crate) async fn remove_leftover_roles(lab: &Lab) -> Result<()> {
+    for role in leftover_roles(lab).await? {
+        lab.api.delete(&role).await?;
     }
     Ok(())
 }

@@ -1,28 +1,15 @@
-//! Steps that are meant to go wrong, and going back to a snapshot.
+//! Steps that are meant to fail, or to be refused.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use queueproof_judge::{
     history::{Event, Intent},
     object::{Object, ObjectId},
 };
 use serde_json::Value;
 
-use crate::{Lab, api, embedded::Request, manager, phases::Refusal, recorder::Contents};
-
-/// All that etcd held at one revision.
-pub struct Snapshot {
-    contents: Contents,
-    /// The namespace of the manager that led, and its name in the lease.
-    leader: (String, String),
-    release: String,
-}
+use crate::{Lab, api, phases::Refusal};
 
 impl Lab {
-    pub(crate) async fn fault(&self, what: String) -> Result<()> {
-        tracing::info!("  {what}");
-        self.recorder.append(Event::Fault(what)).await
-    }
-
     pub(crate) async fn setback(
         &self,
         object: Option<ObjectId>,
@@ -82,40 +69,5 @@ impl Lab {
             }
         }
         Ok(())
-    }
-
-    /// Copies all that etcd holds, while the manager of `release` leads.
-    pub async fn snapshot(&self, release: &str) -> Result<Snapshot> {
-        self.step("take a snapshot of etcd").await?;
-        let pods = manager::pods(self, "").await?;
-        ensure!(!pods.is_empty(), "no manager runs");
-        let home = pods[0].namespace().to_owned();
-        let leader = (home.clone(), manager::lease_holder(self, &home).await?);
-        Ok(Snapshot {
-            contents: Contents::read(self.cluster.etcd()?).await?,
-            leader,
-            release: release.into(),
-        })
-    }
-
-    /// Stops the control plane and the nodes, puts the snapshot back and starts them again.
-    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
-        self.step("restore the snapshot of etcd").await?;
-        self.intend(Intent::RollsBack).await?;
-        self.cluster.ask(Request::Halt).await?;
-        snapshot.contents.write_back(self.cluster.etcd()?).await?;
-        self.cluster.ask(Request::Resume).await?;
-        self.fault("the cluster is stopped, and started again from a snapshot of etcd".into())
-            .await?;
-        let (home, old_leader) = &snapshot.leader;
-        self.until("the lease of the snapshot to expire", async || {
-            ensure!(
-                manager::lease_holder(self, home).await? != *old_leader,
-                "{old_leader} holds it"
-            );
-            Ok(())
-        })
-        .await?;
-        manager::until_serving(self, home, &snapshot.release).await
     }
 }

@@ -110,7 +110,8 @@ impl Lab {
                 self.api.delete(&object).await?;
                 self.until_stripped(&object).await?;
             }
-            self.api.delete(&self.api.crd_of(kind).await?.context("a CRD is gone")?).await?;
+            let crd = self.api.crd_of(kind).await?.context("a CRD is gone")?;
+            self.api.delete(&crd).await?;
         }
         self.until("the CRDs to go", async || {
             for kind in kueue_kinds() {

@@ -131,7 +131,7 @@ impl<'a> Platform<'a> {
         // In `crds/`, Helm installs them once, and no release owns them.
         let kueue = KueueChart::of(self.lab, release, PLATFORM).await?;
         fs::create_dir_all(kueue.folder.join("crds"))?;
-        fs::write(kueue.folder.join("crds/kueue.yaml"), &kueue.crd_text)?;
+        fs::write(kueue.folder.join("crds/kueue.yaml"), &kueue.split_out.text)?;
         fs::create_dir_all(chart.join("charts/hw-kueue/charts"))?;
         fs::rename(&kueue.folder, chart.join("charts/hw-kueue/charts/kueue"))?;
         let mut values = base_values();

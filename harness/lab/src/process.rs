@@ -38,7 +38,11 @@ pub(crate) fn tethered(program: impl AsRef<OsStr>) -> Command {
 
 /// Runs a command to its end and returns its standard output.
 pub(crate) async fn output(command: &mut Command, deadline: Duration) -> Result<String> {
-    let program = Path::new(command.as_std().get_program()).display().to_string();
+    let program = Path::new(command.as_std().get_program())
+        .file_name()
+        .unwrap_or_default()
+        .display()
+        .to_string();
     let output = tokio::time::timeout(deadline, command.output())
         .await
         .with_context(|| format!("{program} did not end in {} s", deadline.as_secs()))?

@@ -96,6 +96,7 @@ pub struct Scenario {
     remarks: Vec<String>,
     requires: Vec<Check>,
     expects: Vec<Expectation>,
+    allows: Vec<Expectation>,
     story: Story,
 }
 
@@ -117,6 +118,7 @@ impl Scenario {
             remarks: Vec::new(),
             requires: Vec::new(),
             expects: Vec::new(),
+            allows: Vec::new(),
             story: Box::new(move |lab| async move { story(lab).await }.boxed_local()),
         }
     }
@@ -135,6 +137,12 @@ impl Scenario {
     /// The scenario passes only if each expectation is met and there is no other violation.
     pub fn expects(mut self, expectation: Expectation) -> Self {
         self.expects.push(expectation);
+        self
+    }
+
+    /// In a scenario that expects a failure, a further violation which a race may or may not bring.
+    pub fn allows(mut self, consequence: Expectation) -> Self {
+        self.allows.push(consequence);
         self
     }
 
@@ -225,6 +233,7 @@ impl Scenario {
             policy,
             requires: self.requires.clone(),
             expects: self.expects.clone(),
+            allows: self.allows.clone(),
             ..Manifest::default()
         }
     }

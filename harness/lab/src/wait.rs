@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use tokio::time::{Instant, interval_at, sleep, timeout_at};
 
 const POLL: Duration = Duration::from_millis(100);
+const SLOWEST_POLL: Duration = Duration::from_secs(1);
 const PROGRESS: Duration = Duration::from_secs(5);
 
 /// An error that trying again cannot mend.
@@ -24,6 +25,7 @@ pub(crate) async fn until<T>(
     let mut reported = start;
     let polling = async {
         loop {
+            let asked = Instant::now();
             match probe().await {
                 Ok(value) => return Ok(value),
                 Err(error) if error.is::<Hopeless>() => {
@@ -35,7 +37,8 @@ pub(crate) async fn until<T>(
                 reported = Instant::now();
                 tracing::info!("  waiting {} s for {what}: {last_seen}", start.elapsed().as_secs());
             }
-            sleep(POLL).await;
+            // On a busy machine, asking takes time from what is waited for.
+            sleep((asked.elapsed() * 4).clamp(POLL, SLOWEST_POLL)).await;
         }
     };
     let outcome = timeout_at(start + deadline, polling).await;

@@ -16,7 +16,11 @@ const WORKLOAD: &str = "Workload/team/job-elastic-*";
 pub(super) fn scenarios() -> Vec<Scenario> {
     let undercharged =
         bug("a5", "Scaling an elastic Job down undercharges it (#12958)", undercharged)
-            .found_by(ChargeCoversPods, WORKLOAD, "is charged *, and its running pods ask for *")
+            .found_by(
+                ChargeCoversPods,
+                WORKLOAD,
+                "*is charged 800m cpu, and its running pods ask for 2400m",
+            )
             .on(&[BRIDGE], &[NEXT]);
     let jammed =
         bug("a6", "Scaling an elastic Job below its success count jams it (#12670)", jammed)

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use queueproof_judge::{Check::*, object::ObjectId};
 use queueproof_lab::{
-    Job, Scenario,
+    Job, Kueue, Scenario,
     rules::{Case, FLAVOR, QUEUE, Sign},
 };
 use serde_json::{Value, json};
@@ -93,17 +93,9 @@ pub(super) fn scenarios() -> Vec<Scenario> {
             "freed its quota while pods were running (Job is being deleted; *",
         )
         .on(&[BRIDGE, NEXT], &[BUNDLED, TARGET]),
-        bug(
-            "13835",
-            "A LocalQueue goes on counting after its ClusterQueue is deleted (#13835)",
-            queue_gone,
-        )
-        .found_by(
-            StatusIsTrue,
-            "LocalQueue/team/main",
-            "*status.reservingWorkloads says 1, and there are 0",
-        )
-        .on(&[BRIDGE], &[NEXT]),
+        bug("5629", "A manager that starts again admits deactivated Workloads (#5629)", restarted)
+            .found_by(RightQueue, WORKLOAD, "got quota, though it is deactivated")
+            .on(&[BUNDLED], &[BRIDGE]),
     ]
     .into_iter()
     .flatten()
@@ -144,6 +136,8 @@ async fn deleted_lender(case: &Case<'_>) -> Result<()> {
         .await?;
     }
     lab.end(&lab.start_running(job("early", "borrower", "8")).await?).await?;
+    // Any later write to the borrower, even of its status, would mend the Cohort's total.
+    lab.settle().await?;
     lab.delete("ClusterQueue/lender").await?;
     until_gone(case, "lender").await?;
     lab.outlast_stale_views().await?;
@@ -190,14 +184,6 @@ async fn terminating_queue(case: &Case<'_>) -> Result<()> {
     lab.end(&first).await
 }
 
-async fn queue_gone(case: &Case<'_>) -> Result<()> {
-    let lab = case.lab();
-    let last = lab.start_running(job("last", QUEUE, "1")).await?;
-    lab.settle().await?;
-    lab.lose("ClusterQueue/team").await?;
-    lab.end(&last).await
-}
-
 async fn flavor_made_again(case: &Case<'_>) -> Result<()> {
     let (lab, flavor) =
         (case.lab(), json!({"nodeLabels": {RACK: "rack-1"}, "topologyName": "hosts"}));
@@ -219,6 +205,7 @@ async fn flavor_made_again(case: &Case<'_>) -> Result<()> {
 async fn excluded_namespace(case: &Case<'_>) -> Result<()> {
     let lab = case.lab();
     lab.start_running(job("early", QUEUE, "1")).await?;
+    Kueue::widen_job_webhook(lab).await?;
     lab.create("Namespace/outside", json!({})).await?;
     lab.create("LocalQueue/outside/default", json!({"spec": {"clusterQueue": "team"}})).await?;
     lab.outlast_stale_views().await?;
@@ -241,4 +228,15 @@ async fn kept_by_a_finalizer(case: &Case<'_>) -> Result<()> {
     case.wait_for(&kept.pod().with("status.phase", "Running").none()).await?;
     case.edit(&kept, json!({"metadata": {"finalizers": null}})).await?;
     case.wait_for(&late.runs_all_pods()).await.map(drop)
+}
+
+async fn restarted(case: &Case<'_>) -> Result<()> {
+    let (early, late) =
+        (case.lab().start_running(job("early", QUEUE, "4")).await?, job("late", QUEUE, "1"));
+    offer(case, late.clone()).await?;
+    case.deactivate(&late).await?;
+    case.lab().settle().await?;
+    case.lab().end(&early).await?;
+    case.lab().restart_manager(&case.bench.release.name).await?;
+    case.watch_for(late.workload().marked("QuotaReserved", "*")).await
 }

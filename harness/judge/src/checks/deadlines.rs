@@ -6,10 +6,11 @@ use super::{
     Tally,
     duties::{Duties, Duty},
 };
-use crate::{Check, object::ObjectId};
+use crate::{Check, folder::Bounds, object::ObjectId};
 
 struct Clock {
     duty: Duty,
+    bound_ms: u64,
     /// It pauses while no manager leads and does not start over, or one that keeps losing its lease
     /// would never be late.
     age_ms: u64,
@@ -19,24 +20,31 @@ struct Clock {
 }
 
 pub(crate) struct Deadlines {
-    bound_ms: u64,
+    bounds: Bounds,
     now_ms: u64,
     pub(crate) has_leader: bool,
+    pub(crate) is_paused: bool,
     clocks: BTreeMap<(Check, ObjectId), Clock>,
 }
 
 impl Deadlines {
-    pub(crate) fn new(bound_ms: u64) -> Self {
-        Self { bound_ms, now_ms: 0, has_leader: false, clocks: BTreeMap::new() }
+    pub(crate) fn new(bounds: Bounds) -> Self {
+        Self { bounds, now_ms: 0, has_leader: false, is_paused: false, clocks: BTreeMap::new() }
     }
 
     /// These duties, and no others, are open now.
     pub(crate) fn set(&mut self, duties: Duties) {
         let mut earlier = std::mem::take(&mut self.clocks);
         for (key, duty) in duties {
+            // Quota that is in use and not charged may be handed out, so that cannot wait.
+            let bound_ms = if key.0 == Check::ChargeCoversPods {
+                self.bounds.stale_ms
+            } else {
+                self.bounds.act_ms
+            };
             let clock = match earlier.remove(&key).filter(|it| it.duty.round == duty.round) {
                 Some(running) => Clock { duty, ..running },
-                None => Clock { duty, age_ms: 0, stalled_ms: 0, reported: false },
+                None => Clock { duty, bound_ms, age_ms: 0, stalled_ms: 0, reported: false },
             };
             self.clocks.insert(key, clock);
         }
@@ -50,6 +58,9 @@ impl Deadlines {
     /// Lets time pass until `ms`, of which the machine was stalled for `stalled_ms`.
     pub(crate) fn advance(&mut self, ms: u64, stalled_ms: u64) {
         let passed = ms - std::mem::replace(&mut self.now_ms, ms);
+        if self.is_paused {
+            return;
+        }
         for clock in self.clocks.values_mut().filter(|it| self.has_leader || !it.duty.needs_leader)
         {
             clock.age_ms += passed;
@@ -59,14 +70,14 @@ impl Deadlines {
 
     /// Reports each duty whose time is up.
     pub(crate) fn expire(&mut self, tally: &mut Tally) {
-        let bound = self.bound_ms as f64 / 1000.0;
         for ((check, object), clock) in &mut self.clocks {
-            if clock.reported || clock.age_ms <= self.bound_ms {
+            if clock.reported || clock.age_ms <= clock.bound_ms {
                 continue;
             }
             clock.reported = true;
-            let late = format!("after {bound} s, {}", clock.duty.problem);
-            if clock.stalled_ms > self.bound_ms / 4 {
+            let late =
+                format!("after {} s, {}", clock.bound_ms as f64 / 1000.0, clock.duty.problem);
+            if clock.stalled_ms > clock.bound_ms / 4 {
                 let stalled = clock.stalled_ms / 1000;
                 tally
                     .doubts
@@ -77,16 +88,17 @@ impl Deadlines {
         }
     }
 
-    /// The duties that have not been found late.
-    pub(crate) fn undecided(&self) -> impl Iterator<Item = String> {
-        self.describe(|clock| !clock.reported)
+    /// The duties that have not been found late. A manager that is known to be missing owes none.
+    pub(crate) fn undecided(&self, lacks_manager: bool) -> impl Iterator<Item = String> {
+        let is_excused = lacks_manager && !self.has_leader;
+        self.describe(move |clock| !clock.reported && !(is_excused && clock.duty.needs_leader))
     }
 
     /// The duties whose time runs, and is not up at `ms`.
     pub(crate) fn running_at(&self, ms: u64) -> impl Iterator<Item = String> {
-        let limit = self.bound_ms.saturating_add(self.now_ms);
         self.describe(move |it| {
-            (self.has_leader || !it.duty.needs_leader) && it.age_ms + ms <= limit
+            (self.has_leader || !it.duty.needs_leader)
+                && it.age_ms + ms <= it.bound_ms.saturating_add(self.now_ms)
         })
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Moment, Tally, Write, leak,
-    pods::{is_in_scope, is_queued},
+    pods::{is_in_scope, is_queued, unsettled_resize},
     reservation::unready_check,
     status,
 };
@@ -69,6 +69,9 @@ pub(crate) fn open(now: Moment) -> Duties {
     }
     for job in now.world.jobs() {
         owe(Check::StartedInTime, job, stranded(now, job));
+        if let Some((workload, shortfall)) = unsettled_resize(now, job) {
+            owe(Check::ChargeCoversPods, workload, Some(shortfall));
+        }
     }
     for queue in now.world.all("ClusterQueue") {
         owe(Check::StatusIsTrue, queue, status::of_cluster_queue(now, &ledger, queue));
@@ -92,6 +95,12 @@ pub(crate) fn on_write(now: Moment, write: Write, tally: &mut Tally) {
                 && write.new.is_some_and(|it| it.controller().is_some()) =>
         {
             Check::StartedInTime
+        }
+        "Workload"
+            if write.old.is_some_and(|it| it.is("Evicted"))
+                && became(|it| !work::holds_quota(it)) =>
+        {
+            Check::QuotaReturned
         }
         "ClusterQueue" if became(|it| it.at("status.reservingWorkloads").as_u64() > Some(0)) => {
             Check::StatusIsTrue

@@ -10,6 +10,7 @@ use crate::{
     jobs::Framework,
     object::{Object, QUEUE_LABEL},
     placement::selects,
+    quantity::Quantity,
     work::{self, Requests},
 };
 
@@ -65,7 +66,7 @@ impl Pods {
             self.unadmitted_ms.insert(job.text("uid").into(), now.ms);
         }
         if let Some(job) = write.new.and_then(|workload| now.world.job_of(workload)) {
-            charge_covers_pods(now, job, tally);
+            self.charge_covers_pods(now, job, tally);
         }
     }
 
@@ -90,14 +91,34 @@ impl Pods {
                 tally.violation(Check::AdmittedBeforePods, job.id(), message);
             }
         }
-        charge_covers_pods(now, job, tally);
+        self.charge_covers_pods(now, job, tally);
+    }
+
+    fn charge_covers_pods(&self, now: Moment, job: &Value, tally: &mut Tally) {
+        let Some((workload, shortfalls)) = shortfalls(now, job) else { return };
+        tally.exercise(Check::ChargeCoversPods);
+        // A resize takes several writes. What it leaves wrong is found as a duty.
+        let resized = now.world.past(job).and_then(|it| it.resized_ms);
+        if resized.is_none_or(|ms| now.ms.saturating_sub(ms) > self.stale_ms) {
+            shortfalls
+                .into_iter()
+                .for_each(|it| tally.violation(Check::ChargeCoversPods, workload.id(), it));
+        }
     }
 }
 
-fn charge_covers_pods(now: Moment, job: &Value, tally: &mut Tally) {
+/// What a Job that has been resized is charged too little.
+pub(crate) fn unsettled_resize<'a>(now: Moment<'a>, job: &'a Value) -> Option<(&'a Value, String)> {
+    now.world.past(job)?.resized_ms?;
+    let (workload, shortfalls) = shortfalls(now, job)?;
+    Some((workload, shortfalls.into_iter().next()?))
+}
+
+/// The Workload of a job whose running pods ask for something, and what it does not cover.
+fn shortfalls<'a>(now: Moment<'a>, job: &'a Value) -> Option<(&'a Value, Vec<String>)> {
     let workloads: Vec<_> =
         now.world.parts(job.uid(), "Workload").filter(|it| work::holds_quota(it)).collect();
-    let Some(workload) = workloads.first() else { return };
+    let workload = *workloads.first()?;
     let (mut asked, mut charged) = (Requests::new(), Requests::new());
     for pod in now.world.parts(job.uid(), "Pod").filter(|pod| work::pod_is_running(pod)) {
         work::add(&mut asked, work::pod_requests(&pod["spec"]));
@@ -109,17 +130,14 @@ fn charge_covers_pods(now: Moment, job: &Value, tally: &mut Tally) {
     let queue = queue_of(now.world, workload);
     asked
         .retain(|resource, _| !work::is_uncounted(config, queue.unwrap_or(&Value::Null), resource));
-    if !asked.is_empty() {
-        tally.exercise(Check::ChargeCoversPods);
-    }
-    for (resource, asked) in asked {
-        let charged = charged.get(&resource).copied().unwrap_or_default();
-        if asked > charged {
-            let explained = spark_charge::explain_shortfall(now, job, &resource, charged, asked);
-            let message = explained.unwrap_or_else(|| {
+    let shortfall = |(resource, &asked): (&String, &Quantity)| {
+        let charged = charged.get(resource).copied().unwrap_or_default();
+        (asked > charged).then(|| {
+            let explained = spark_charge::explain_shortfall(now, job, resource, charged, asked);
+            explained.unwrap_or_else(|| {
                 format!("is charged {charged} {resource}, and its running pods ask for {asked}")
-            });
-            tally.violation(Check::ChargeCoversPods, workload.id(), message);
-        }
-    }
+            })
+        })
+    };
+    (!asked.is_empty()).then(|| (workload, asked.iter().filter_map(shortfall).collect()))
 }

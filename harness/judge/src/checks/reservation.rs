@@ -56,6 +56,7 @@ impl Reservations {
             let old = write.old.cloned().map(Arc::new);
             self.recent.push_back(Recent { ms: now.ms, id: write.id.clone(), old });
         }
+        self.not_deactivated(now, write, tally);
         let Some(workload) =
             write.new.filter(|it| it.kind() == "Workload" && work::holds_quota(it))
         else {
@@ -88,6 +89,20 @@ impl Reservations {
         }
         if work::is_admitted(workload) && !write.old.is_some_and(work::is_admitted) {
             self.checks_before_admission(now, workload, tally);
+        }
+    }
+
+    fn not_deactivated(&self, now: Moment, write: Write, tally: &mut Tally) {
+        let is_placed = |it: &Value| it.is("QuotaReserved");
+        let placed =
+            write.new.filter(|it| is_placed(it) && write.old.is_some_and(|old| !is_placed(old)));
+        let since = placed.and_then(|it| now.world.past(it)?.inactive_ms);
+        if since.is_some_and(|ms| now.ms.saturating_sub(ms) > self.stale_ms) {
+            tally.violation(
+                Check::RightQueue,
+                write.id,
+                "got quota, though it is deactivated".into(),
+            );
         }
     }
 

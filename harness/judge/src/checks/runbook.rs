@@ -84,7 +84,11 @@ impl Runbook {
                 format!("must be refused with {wanted:?}, and was refused with: {said}")
             }
             (Some(said), []) => {
-                return tally.note(check, step(tally), format!("changed nothing, and said: {said}"));
+                return tally.note(
+                    check,
+                    step(tally),
+                    format!("changed nothing, and said: {said}"),
+                );
             }
             (Some(_), [first, ..]) => {
                 format!("was refused only after {} changes, the first to {first}", changed.len())

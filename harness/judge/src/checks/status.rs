@@ -35,17 +35,24 @@ fn miscounted<'a>(
     holders: &[&Value],
     waiting: impl Iterator<Item = &'a Value>,
 ) -> Option<String> {
+    let unplaced =
+        Vec::from_iter(waiting.filter(|it| !it.has("status.admission") || work::is_waiting(it)));
+    let deactivated =
+        unplaced.iter().filter(|it| !work::is_active(it) && !it.is("Finished")).count() as u64;
     let counts = [
         ("status.reservingWorkloads", holders.iter().filter(|it| work::holds_quota(it)).count()),
         ("status.admittedWorkloads", holders.iter().filter(|it| work::is_admitted(it)).count()),
-        ("status.pendingWorkloads", waiting.filter(|it| work::is_waiting(it)).count()),
+        ("status.pendingWorkloads", unplaced.iter().filter(|it| work::is_waiting(it)).count()),
     ];
     counts.into_iter().find_map(|(field, actual)| {
         let claimed = queue.at(field).as_u64().unwrap_or(0);
         // Kueue leaves some waiting Workloads out of their count, so only too many is wrong there.
         let is_wrong =
             claimed > actual as u64 || claimed < actual as u64 && !field.contains("pending");
-        is_wrong.then(|| format!("{field} says {claimed}, and there are {actual}"))
+        let counts_deactivated =
+            field.contains("pending") && claimed <= actual as u64 + deactivated;
+        let cause = if counts_deactivated { ", and more that are deactivated" } else { "" };
+        is_wrong.then(|| format!("{field} says {claimed}, and there are {actual}{cause}"))
     })
 }
 

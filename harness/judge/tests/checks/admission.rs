@@ -197,3 +197,58 @@ fn pods_that_ask_for_more_than_the_charge_fail_unless_the_resource_is_excluded()
     );
     run(Story::new().put([config])).passes();
 }
+
+#[test]
+fn a_reservation_smaller_than_its_pod_sets_fails_whoever_owns_it() {
+    let mut workload = admitted("b", "main", 2).with("metadata.ownerReferences", Value::Null);
+    workload["status"]["admission"]["podSetAssignments"][0]["resourceUsage"]["cpu"] = json!(1);
+    Story::new().put([workload]).fails(
+        ChargeCoversPods,
+        "Workload/team/b",
+        "is charged 1 cpu for pod set main, which asks for 2",
+    );
+}
+
+#[test]
+fn a_resize_may_undercharge_only_for_a_moment() {
+    let running = Story::new().put([job("b"), admitted("b", "main", 2), pod("b", 2)]);
+    let resized = || {
+        running.clone().put([job("b").with("spec.parallelism", json!(1)), admitted("b", "main", 1)])
+    };
+    resized().wait(4).put([admitted("b", "main", 2)]).passes();
+    resized().wait(6).put([admitted("b", "main", 2)]).fails(
+        ChargeCoversPods,
+        "Workload/team/b",
+        "after 5 s, is charged 1 cpu",
+    );
+}
+
+#[test]
+fn a_workload_that_has_long_been_deactivated_gets_no_quota() {
+    let off = |workload: Value| workload.with("spec.active", json!(false));
+    let after = |seconds| {
+        Story::new()
+            .put([off(waiting("b", "main", 1))])
+            .wait(seconds)
+            .put([off(reserving("b", "main", 1).marked("QuotaReserved"))])
+    };
+    after(6).fails(RightQueue, "Workload/team/b", "it is deactivated");
+    assert_eq!(after(4).findings(RightQueue), []);
+}
+
+#[test]
+fn a_job_with_no_label_is_queued_where_the_leader_was_started_to_queue_all() {
+    let config = |all: bool| {
+        object("ConfigMap", "kueue-system", "config")
+            .with("managerConfig.manageJobsWithoutQueueName", json!(all))
+    };
+    let started_with = |all| {
+        Story::new()
+            .put([config(all)])
+            .delete(manager(""))
+            .put([manager("kueue:v1.0.0"), config(!all)])
+    };
+    let run = |story: Story| story.put([object("Job", "team", "b"), pod("b", 1)]);
+    run(started_with(false)).passes();
+    run(started_with(true)).fails(AdmittedBeforePods, "Job/team/b", "no admitted Workload");
+}

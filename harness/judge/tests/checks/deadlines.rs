@@ -61,7 +61,14 @@ fn what_is_held_back_for_a_reason_may_wait(
     #[case] path: &str,
     #[case] value: Value,
 ) {
-    in_own_queue(|it| if it.kind() == kind { it.with(path, value.clone()) } else { it })
+    let edit = |it: Value| {
+        if path == "spec.stopPolicy" {
+            it.with("status", json!({"conditions": [{"type": "Active", "status": "False"}]}))
+        } else {
+            it
+        }
+    };
+    in_own_queue(|it| if it.kind() == kind { edit(it).with(path, value.clone()) } else { it })
         .wait(600)
         .passes();
 }
@@ -182,4 +189,75 @@ fn a_job_that_must_start_has_not_if_it_runs_outside_kueue() {
         .event(Event::Intent(Intent::MustStart(outside.id())))
         .put([outside, pod("b", 1)]);
     story.wait(31).fails(StartedInTime, "Job/team/b", "it has no Workload");
+}
+
+#[test]
+fn a_local_queue_must_count_its_workloads() {
+    let counting = |count: u32| {
+        let counts = json!({"reservingWorkloads": count, "admittedWorkloads": count});
+        Story::busy().put([local_queue("main").with("status", counts).marked("Active")]).wait(31)
+    };
+    counting(1).passes();
+    counting(0).fails(StatusIsTrue, "LocalQueue/team/main", "says 0, and there are 1");
+}
+
+#[test]
+fn a_queue_that_is_being_deleted_must_not_say_that_it_is_active() {
+    Story::new().put([terminating(main_queue())]).wait(31).fails(
+        StatusIsTrue,
+        "ClusterQueue/main",
+        "it is being deleted",
+    );
+}
+
+#[test]
+fn a_job_that_waits_for_a_kueue_that_ignores_its_namespace_fails() {
+    let config = object("ConfigMap", "kueue-system", "config")
+        .with("managerConfig.managedJobsNamespaceSelector.matchLabels.a", json!("b"));
+    let outside = |is_suspended: bool| {
+        Story::new()
+            .put([config.clone(), job("b").with("spec.suspend", json!(is_suspended))])
+            .wait(31)
+    };
+    outside(false).passes();
+    outside(true).fails(StartedInTime, "Job/team/b", "in a namespace that Kueue leaves alone");
+}
+
+#[test]
+fn a_pod_that_is_paid_for_must_not_stay_gated() {
+    let gated = pod("c", 1)
+        .with("metadata.ownerReferences", pod("b", 1)["metadata"]["ownerReferences"].clone());
+    let gated = gated
+        .with("spec.schedulingGates", json!([{"name": "kueue.x-k8s.io/topology"}]))
+        .with("status.phase", json!("Pending"));
+    let story = || Story::new().put([job("b"), admitted("b", "main", 1), gated.clone()]);
+    story().wait(31).fails(StartedInTime, "Job/team/b", "its pod c is still gated");
+    story().put([pod("b", 1)]).wait(31).passes();
+}
+
+#[rstest]
+#[case(json!({"succeeded": 2}))]
+#[case(json!({"failedIndexes": "1-2"}))]
+fn quota_for_pods_that_will_never_run_again_must_be_returned(#[case] status: Value) {
+    let mut workload = admitted("b", "main", 0);
+    workload["spec"]["podSets"][0]["count"] = json!(3);
+    workload["status"]["admission"]["podSetAssignments"][0]["count"] = json!(3);
+    let story = || {
+        Story::new().put([
+            job("b").with("spec.completions", json!(3)).with("status", status.clone()),
+            workload.clone(),
+            pod("b", 0),
+        ])
+    };
+    story().wait(31).fails(
+        QuotaReturned,
+        "Workload/team/b",
+        "holds quota for 3 pods, and Job b has only 1 left",
+    );
+    story()
+        .put([workload
+            .clone()
+            .with("status.reclaimablePods", json!([{"name": "main", "count": 2}]))])
+        .wait(31)
+        .passes();
 }

@@ -2,11 +2,14 @@
 
 mod admission;
 mod deadlines;
+mod nodes;
 mod objects;
 mod preservation;
 mod properties;
 mod release;
 mod rules;
+mod runbook;
+mod settings;
 mod spark;
 mod story;
 mod verdicts;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::objects::*;
 
+#[derive(Clone)]
 pub(crate) struct Story {
     pub(crate) manifest: Manifest,
     pub(crate) records: Vec<Record>,

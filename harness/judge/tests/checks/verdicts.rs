@@ -126,3 +126,17 @@ fn a_known_deviation_passes_unless_it_is_denied() {
 fn a_known_deviation_excuses_no_other_object() {
     assert_eq!(with_deviation("Cohort/*", |_| {}), Fail);
 }
+
+#[test]
+fn an_allowed_consequence_excuses_nothing_without_the_expected_failure() {
+    let gone = |object| Expectation::new(Check::ObjectsKept, object, "is gone");
+    let outcome = |expects| {
+        let mut story = loses_a_queue();
+        (story.manifest.expects, story.manifest.allows) = (expects, vec![gone("*")]);
+        story.judge().outcome
+    };
+    assert_eq!(
+        [vec![gone("LocalQueue/*")], vec![gone("Cohort/*")], vec![]].map(outcome),
+        [Pass, Fail, Fail]
+    );
+}

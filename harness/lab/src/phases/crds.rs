@@ -32,9 +32,9 @@ impl Migration<'_> {
         for kind in ALPHA_KINDS {
             let is_old =
                 |crd: &Value| crd.list("spec.versions").iter().all(|it| it["name"] != new_version);
-            if let Some(crd) = api.crd_of(kind).await?.filter(is_old) {
+            if let Some(crd) = api.crd_of(kind).await?.filter(|it| is_old(it)) {
                 self.force_delete(&api.list_stored(kind).await?).await?;
-                self.force_delete(&[crd]).await?;
+                self.force_delete(&[Value::clone(&crd)]).await?;
             }
         }
         let mut crds = KueueChart::of(self.lab, &self.bridge, KUEUE).await?.crds()?;

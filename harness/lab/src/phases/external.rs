@@ -24,14 +24,7 @@ impl Migration<'_> {
         // With `--wait`, Helm would hang on the roles that come back.
         self.platform.apply(&self.platform.version().await?, &[(KUEUE_ON, json!(false))]).await?;
         manager::until_gone(self.lab, PLATFORM.namespace).await?;
-        self.remove_leftover_roles().await
-    }
-
-    async fn remove_leftover_roles(&self) -> Result<()> {
-        match self.makes(Mistake::KeepLeftoverRoles) {
-            true => Ok(()),
-            false => manager::remove_leftover_roles(self.lab).await,
-        }
+        manager::remove_leftover_roles(self.lab).await
     }
 
     pub(super) async fn install_kueue(&self) -> Result<()> {
@@ -47,7 +40,7 @@ impl Migration<'_> {
         } else {
             lab.apply_crds(&chart.crds()?).await?;
         }
-        self.remove_leftover_roles().await?;
+        manager::remove_leftover_roles(lab).await?;
         let mut values = base_values();
         json_patch::merge(&mut values, &chart.image_values);
         lab.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-then-reuse-values"]).await?;

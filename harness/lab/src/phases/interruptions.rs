@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
 use super::{KUEUE, Migration, Phase};
-use crate::{embedded::Request, manager, platform::PLATFORM, tripwire::Trap};
+use crate::{embedded::Request, platform::PLATFORM, tripwire::Trap};
 
 /// Something that happens to the cluster while a phase runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,15 +99,8 @@ impl Migration<'_> {
         let lab = self.lab;
         if blow == Blow::RestartApiServer {
             lab.fault(format!("the API server is restarted {when}")).await?;
-            return lab.cluster.ask(Request::RestartApiServer).await;
+            return lab.during_outage(lab.cluster.ask(Request::RestartApiServer)).await;
         }
-        let pods = manager::pods(lab, "").await?;
-        ensure!(!pods.is_empty(), "there is no manager to kill {when}");
-        lab.fault(format!("the manager is killed {when}")).await?;
-        for pod in &pods {
-            // With no grace period, that is SIGKILL.
-            lab.api.delete(pod).await?;
-        }
-        Ok(())
+        lab.kill_manager(when).await
     }
 }

@@ -67,8 +67,6 @@ pub enum Mistake {
     /// `install-kueue` restores Cohorts without their parents, and goes on when Kueue refuses one
     /// for that, as `kubectl apply` does.
     ForgetCohortParents,
-    /// Neither `remove-bundled` nor `install-kueue` deletes the ClusterRoles that come back.
-    KeepLeftoverRoles,
     /// `install-kueue` leaves `topologyName` on the flavors.
     KeepTopologyName,
     /// `install-kueue` deletes flavors without removing their finalizers, and restores over them.

@@ -1,0 +1,82 @@
+//! Where pods are sent.
+
+use queueproof_judge::{
+    Check::*,
+    history::{Event, Intent},
+    object::Object,
+};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::{objects::*, story::Story};
+
+fn asking(selector: Value, is_suspended: bool) -> Value {
+    job("a")
+        .with("spec.suspend", json!(is_suspended))
+        .with("spec.template.spec.nodeSelector", selector)
+}
+
+fn flavored() -> Story {
+    let flavor = |name, label| object("ResourceFlavor", "", name).with("spec.nodeLabels", label);
+    let mut story = Story::new()
+        .put([flavor("plain", json!({"pool": "plain"})), flavor("spot", json!({"spot": "yes"}))]);
+    // The flavor has had its label from the first.
+    story.records.iter_mut().for_each(|record| {
+        if matches!(record.event, Event::Checkpoint(_)) {
+            record.event = Event::Step(String::new());
+        }
+    });
+    story.checkpoint().put([asking(json!({"disk": "fast"}), true)])
+}
+
+fn started(story: Story, selector: Value) -> Story {
+    story.put([
+        admitted("a", "main", 1),
+        asking(selector.clone(), false),
+        pod("a", 1).with("spec.nodeSelector", selector),
+    ])
+}
+
+#[rstest]
+#[case(json!({"pool": "plain"}), "do not select disk=fast, which the job as it was written demands")]
+#[case(json!({"disk": "fast"}), "do not select pool=plain, which flavor plain demands")]
+#[case(json!({"disk": "fast", "pool": "plain", "spot": "yes"}), "select spot=yes of flavor spot, which they were not given")]
+fn pods_select_what_their_job_and_their_flavor_say(#[case] selector: Value, #[case] words: &str) {
+    started(flavored(), json!({"disk": "fast", "pool": "plain", "other": "x"})).passes();
+    started(flavored(), selector).fails(RightNodes, "Job/team/a", words);
+}
+
+#[test]
+fn the_owner_may_drop_a_selector_and_kueue_may_not() {
+    started(flavored().put([asking(json!({}), true)]), json!({"pool": "plain"})).passes();
+    let first_run = started(flavored(), json!({"disk": "fast", "pool": "plain"}))
+        .intend(Intent::Stops(job("a").id()));
+    let evicted =
+        first_run.put([asking(json!({}), true)]).delete(pod("a", 1)).put([waiting("a", "main", 1)]);
+    started(evicted, json!({"pool": "plain"})).fails(RightNodes, "Job/team/a", "disk=fast");
+}
+
+#[test]
+fn pods_tolerate_what_their_flavor_does() {
+    let flavor =
+        object("ResourceFlavor", "", "plain").with("spec.tolerations", json!([{"key": "gpu"}]));
+    let story = Story::new().put([flavor, asking(json!({}), true)]);
+    started(story, json!({})).fails(RightNodes, "Job/team/a", "do not tolerate \"gpu\"");
+}
+
+#[test]
+fn a_domain_takes_no_more_than_its_nodes_have() {
+    let node = object("Node", "", "one")
+        .with("metadata.labels.host", json!("one"))
+        .with("status.allocatable.cpu", json!(3));
+    let placed = |name, cpu| {
+        let mut workload = admitted(name, "main", cpu);
+        let domain = json!({"domainCount": 1, "valuesPerLevel": [{"universal": "one"}], "podCounts": {"universal": 1}});
+        workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"] =
+            json!({"levels": ["host"], "slices": [domain]});
+        [job(name), workload, pod(name, cpu)]
+    };
+    let beside = |cpu| Story::new().put([node.clone()]).put(placed("a", 2)).put(placed("b", cpu));
+    beside(1).passes();
+    beside(2).fails(RightNodes, "Workload/team/b", "has 4 cpu assigned, and 3 on its nodes");
+}
