@@ -286,13 +286,32 @@ fn leftover_conversion() -> Scenario {
     let about =
         "CRDs that are merged keep the old conversion webhook, so that flavors cannot be read";
     let plain_flavor = async |lab: &Lab| add_flavor(lab, "plain", json!({})).await;
-    mistaken("leftover-conversion", about, Mistake::MergeCrds, plain_flavor, nothing).expects(
-        Expectation::new(
+    mistaken("leftover-conversion", about, Mistake::MergeCrds, plain_flavor, nothing)
+        .expects(Expectation::new(
             StoredVersions,
             "CustomResourceDefinition/*",
             "has a leftover conversion webhook, *",
-        ),
-    )
+        ))
+        .expects(Expectation::new(
+            ObjectsKept,
+            "*/resourceflavors.*",
+            "its objects cannot be read: conversion webhook *",
+        ))
+        // The new manager cannot read them either, so the runbook never comes to its restore.
+        .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
+        .expects(Expectation::new(
+            RunbookCompletes,
+            "Step/install-kueue",
+            "* for Kueue 0.18.1 to serve*",
+        ))
+        .expects(Expectation::new(ObjectsKept, "Topology/default", "is gone"))
+        .expects(Expectation::new(ObjectsKept, FLAVOR, "is gone"))
+        .expects(Expectation::new(ObjectsKept, "Cohort/cluster", "is gone"))
+        .expects(Expectation::new(
+            SettingsKept,
+            "HelmRelease/hopsworks",
+            "*kueue.enabled was true and is false",
+        ))
 }
 
 fn reset_values() -> Scenario {

@@ -218,7 +218,8 @@ impl Scenario {
         Ok(report)
     }
 
-    fn manifest(&self, settings: &Settings) -> Manifest {
+    #[doc(hidden)]
+    pub fn manifest(&self, settings: &Settings) -> Manifest {
         let mut policy = settings.policy.clone();
         policy.deny.extend(self.denies.clone());
         Manifest {

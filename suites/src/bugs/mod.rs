@@ -29,6 +29,7 @@ struct Bug<Story> {
     with_spark: bool,
     configure: fn(Kueue) -> Kueue,
     findings: Vec<(Check, &'static str, &'static str)>,
+    consequences: Vec<Expectation>,
     deviations: Vec<&'static str>,
 }
 
@@ -41,6 +42,7 @@ fn bug<Story>(id: &'static str, about: &'static str, story: Story) -> Bug<Story>
         with_spark: false,
         configure: |it| it,
         findings: Vec::new(),
+        consequences: Vec::new(),
         deviations: Vec::new(),
     }
 }
@@ -59,6 +61,11 @@ impl<Story: AsyncFn(&Case) -> Result<()> + Copy + 'static> Bug<Story> {
         self
     }
 
+    fn may_lead_to(mut self, check: Check, object: &str, message: &str) -> Self {
+        self.consequences.push(Expectation::new(check, object, message));
+        self
+    }
+
     /// The release table excuses it elsewhere. Here it counts.
     fn known_as(mut self, deviation: &'static str) -> Self {
         self.deviations.push(deviation);
@@ -72,10 +79,11 @@ impl<Story: AsyncFn(&Case) -> Result<()> + Copy + 'static> Bug<Story> {
                 .findings
                 .iter()
                 .map(|(check, object, message)| Expectation::new(*check, object, message));
-            expected.fold(
-                self.scenario(release, self.about).needs(Needs::RealSubjects),
-                Scenario::expects,
-            )
+            let scenario = self.scenario(release, self.about).needs(Needs::RealSubjects);
+            self.consequences
+                .iter()
+                .cloned()
+                .fold(expected.fold(scenario, Scenario::expects), Scenario::allows)
         });
         let is_absent = without.iter().map(|&release| {
             // 0.20-pre lacks the fixes of 0.20.

@@ -95,6 +95,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         .on(&[BRIDGE, NEXT], &[BUNDLED, TARGET]),
         bug("5629", "A manager that starts again admits deactivated Workloads (#5629)", restarted)
             .found_by(RightQueue, WORKLOAD, "got quota, though it is deactivated")
+            .may_lead_to(AdmittedBeforePods, "Job/team/late", "has pod * with no admitted Workload")
             .on(&[BUNDLED], &[BRIDGE]),
     ]
     .into_iter()

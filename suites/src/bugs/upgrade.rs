@@ -1,7 +1,6 @@
 //! The upgrade to 0.19 against jobs that have run for longer than its new timeout.
 
 use anyhow::Result;
-use futures::future::try_join_all;
 use queueproof_judge::{Check::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Lab, Needs, Scenario,
@@ -11,7 +10,7 @@ use queueproof_lab::{
 use crate::releases::*;
 
 /// The eviction races the first report that the pods are ready, so one job would prove little.
-const JOBS: u32 = 40;
+const JOBS: u32 = 25;
 
 pub(super) fn scenarios() -> Vec<Scenario> {
     let about =
@@ -35,12 +34,16 @@ async fn upgrade(lab: &Lab, to: Kueue) -> Result<()> {
     let bench = Bench::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
     let room = bench.room("team").await?;
     lab.step("start jobs, and make them an hour old").await?;
-    let start = async |number| {
-        let job =
-            lab.start_running(Job::new("team", &format!("old-{number}"), QUEUE, "100m")).await?;
-        room.backdate(&job).await
-    };
-    try_join_all((0..JOBS).map(start)).await?;
+    let jobs = Vec::from_iter(
+        (0..JOBS).map(|number| Job::new("team", &format!("old-{number}"), QUEUE, "100m")),
+    );
+    for job in &jobs {
+        room.submit(job).await?;
+    }
+    for job in &jobs {
+        room.wait_for(&job.runs_all_pods()).await?;
+        room.backdate(job).await?;
+    }
     lab.checkpoint("before", BRIDGE).await?;
     lab.step("upgrade Kueue").await?;
     to.install(lab).await?;

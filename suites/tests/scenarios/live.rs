@@ -10,7 +10,7 @@ use crate::{assert_passes, run};
 /// Makes a list and its tests at once, so that no scenario can lack one.
 macro_rules! set {
     ($list:ident = $names:tt; $($(#[$ignore:meta])? $test:ident on $subjects:ident),+) => {
-        const $list: &[&str] = &$names;
+        pub(crate) const $list: &[&str] = &$names;
         $(test!($(#[$ignore])? $test, $subjects, $names);)+
     };
 }
@@ -30,39 +30,78 @@ macro_rules! test {
 
 set!(
     CORE = [
-        "upgrade-5.1",
-        "fault-stale-managed-fields",
-        "fault-flattened-cohorts",
-        "spark-kubeflow-unqueued",
-        "spark-kubeflow-turned-on",
+        "upgrade-5.1", "upgrade-5.2.1", "resume-sample", "fault-stale-managed-fields",
+        "fault-flattened-cohorts", "spark-kubeflow-unqueued", "spark-kubeflow-turned-on",
     ];
     core_on_stand_ins on StandIns,
     #[ignore = "needs Kueue and Kubeflow's operator"] core_on_real_subjects on Real
 );
 
 set!(
-    REAL_ONLY = [
-        "release-job-0.12.2",
-        "release-job-0.18.1",
-        "release-job-0.19.2",
-        "release-job-0.20.3",
-        "release-kubeflow-0.18.1",
-        "release-kubeflow-0.19.2",
-        "release-kubeflow-0.20.3",
-        "spark-kubeflow-admission-0.18.1",
-        "spark-kubeflow-admission-0.19.2",
-        "spark-kubeflow-admission-0.20.3",
-        "spark-kubeflow-mishaps-0.18.1",
-        "spark-kubeflow-mishaps-0.19.2",
-        "spark-kubeflow-mishaps-0.20.3",
-        "spark-kubeflow-saved-jobs",
-        "spark-kubeflow-submitters",
+    PATHS = [
+        "upgrade-5.2.0", "upgrade-direct-0.19", "upgrade-hyperpod", "fresh-install",
+        "fresh-install-rendered", "fresh-install-exported",
     ];
-    #[ignore = "needs Kueue, Kubeflow's operator and Spark"] on_real_subjects on Real
+    #[ignore = "needs Kueue and Kubeflow's operator"] paths_on_real_subjects on Real
 );
 
 set!(
-    TRUE_0_20 = ["spark-kubeflow-recharged"];
+    RUNBOOKS = [
+        "refuse-preflight", "refuse-platform-chart", "refuse-upgrade-too-early",
+        "refuse-upgrade-kueue", "refuse-disk-policy", "settings-own-values",
+        "settings-topology-off", "settings-disk-excluded", "settings-disk-budgeted",
+        "settings-disk-ignored", "settings-changes", "resume-manager-killed",
+        "resume-api-server-restarted", "resume-job-in-the-gap", "rollback-preflight",
+        "rollback-backup", "rollback-remove-bundled", "rollback-replace-alpha-crds",
+        "rollback-install-kueue", "rollback-migrate-storage", "rollback-enable-platform",
+        "rollback-verify", "rollback-export-queues", "rollback-upgrade-kueue",
+        "fault-plain-helm-upgrade", "fault-leftover-roles", "fault-early-pruning",
+        "fault-dropped-admission-checks", "fault-kept-topology-name", "fault-crds-in-release",
+        "fault-restore-over-terminating", "fault-leftover-conversion", "fault-reset-values",
+        "fault-downgraded-platform", "fault-late-helm-rollback",
+    ];
+    #[ignore = "needs Kueue"] runbooks_on_real_subjects on Real
+);
+
+set!(
+    BUGS = [
+        "bug-a1-0.12.2", "bug-a1-0.18.1", "bug-a9-0.12.2", "bug-a9-0.18.1", "bug-a9-0.19.2",
+        "bug-a10-0.12.2", "bug-a10-0.18.1", "bug-a10-0.19.2", "bug-a11-0.12.2", "bug-a11-0.18.1",
+        "bug-a11-0.19.2", "bug-a13-0.18.1", "bug-a13-0.19.2", "bug-a14-0.18.1", "bug-a14-0.19.2",
+        "bug-a15-0.12.2", "bug-a15-0.18.1", "bug-b3-0.18.1", "bug-b3-0.19.2", "bug-b3-0.12.2",
+        "bug-5629-0.12.2", "bug-5629-0.18.1", "bug-a5-0.18.1", "bug-a5-0.19.2", "bug-a6-0.18.1",
+        "bug-a6-0.19.2", "bug-a3-0.18.1", "bug-a3-0.19.2", "bug-a8-0.18.1", "bug-a8-0.19.2",
+        "bug-b1-0.18.1", "bug-b1-0.19.2", "bug-b2-0.18.1", "bug-b2-0.19.2", "bug-b5-0.18.1",
+        "bug-b5-0.19.2", "bug-d3-0.18.1", "bug-d4-0.18.1", "bug-d4-0.19.2", "bug-d1-0.19.2",
+        "bug-d1-remedy-0.19.2",
+    ];
+    #[ignore = "needs Kueue and Kubeflow's operator"] bugs_on_real_subjects on Real
+);
+
+set!(
+    RULES = [
+        "release-job-0.12.2", "release-job-0.18.1", "release-job-0.19.2", "release-job-0.20.3",
+        "release-kubeflow-0.18.1", "release-kubeflow-0.19.2", "release-kubeflow-0.20.3",
+        "spark-kubeflow-admission-0.18.1", "spark-kubeflow-admission-0.19.2",
+        "spark-kubeflow-admission-0.20.3", "spark-kubeflow-mishaps-0.18.1",
+        "spark-kubeflow-mishaps-0.19.2", "spark-kubeflow-mishaps-0.20.3",
+        "spark-kubeflow-saved-jobs", "spark-kubeflow-submitters",
+    ];
+    #[ignore = "needs Kueue, Kubeflow's operator and Spark"] rules_on_real_subjects on Real
+);
+
+set!(
+    NIGHTLY = [
+        "resume-sweep-move", "resume-sweep-storage", "resume-sweep-upgrade",
+    ];
+    #[ignore = "needs Kueue, and takes long"] nightly_on_real_subjects on Real
+);
+
+set!(
+    TRUE_0_20 = [
+        "bug-b3-0.20.3", "bug-b1-0.20.3", "bug-b2-0.20.3", "bug-b5-0.20.3",
+        "spark-kubeflow-recharged",
+    ];
     #[ignore = "needs Kueue 0.20.3 itself"] on_real_kueue_0_20_3 on Real
 );
 
@@ -90,7 +129,17 @@ set!(
 fn every_scenario_has_its_tests() {
     let (all, tested) = (
         queueproof_suites::all(),
-        [CORE, REAL_ONLY, TRUE_0_20, APACHE, APACHE_WITH_POD_INTEGRATION],
+        [
+            CORE,
+            PATHS,
+            RUNBOOKS,
+            BUGS,
+            RULES,
+            NIGHTLY,
+            TRUE_0_20,
+            APACHE,
+            APACHE_WITH_POD_INTEGRATION,
+        ],
     );
     assert_eq!(
         BTreeSet::from_iter(all.iter().map(|it| it.name())),

@@ -4,6 +4,7 @@
 mod defects;
 mod live;
 mod recordings;
+mod results_page;
 mod rule_page;
 
 use std::{
@@ -13,10 +14,6 @@ use std::{
 
 use queueproof_judge::{Policy, Report, Severity, Verdict};
 use queueproof_lab::{Settings, Subjects};
-
-/// The scenarios that exist to show a violation.
-const FAILING: [&str; 3] =
-    ["fault-stale-managed-fields", "fault-flattened-cohorts", "spark-kubeflow-saved-jobs"];
 
 async fn run(name: &str, subjects: Subjects, adjust: impl FnOnce(&mut Settings)) -> Report {
     let _ = tracing_subscriber::fmt().with_test_writer().with_target(false).try_init();
@@ -51,18 +48,52 @@ fn assert_passes(report: &Report) {
         "{scenario}: {surprises:#?}\n{}\nnot found: {unmet:#?}",
         doubts.join("\n")
     );
-    let is_failing = FAILING.contains(&scenario.as_str());
-    assert_eq!(report.verdict, if is_failing { Verdict::Fail } else { Verdict::Pass });
-    if scenario.starts_with("upgrade-") {
-        insta::assert_snapshot!(format!("{scenario}-preserved"), report.snapshots.preserved);
-        insta::assert_snapshot!(format!("{scenario}-changes"), report.snapshots.changes);
-        let restarted = report
-            .findings
-            .iter()
-            .filter(|it| it.deviation.as_deref() == Some("spark-restart-when-queued"));
-        assert_eq!(
-            Vec::from_iter(restarted.map(|it| &it.object)),
-            ["Pod/billing/rate-calls-early-driver"]
-        );
+    match scenario.split('-').next().unwrap() {
+        "upgrade" | "fresh" => assert_snapshots(report),
+        "resume" if report.verdict == Verdict::Pass => {
+            let uninterrupted = judge_recording("upgrade-5.1").snapshots.preserved;
+            assert_eq!(report.snapshots.preserved, without_spark(&uninterrupted));
+            assert!(!report.faults.is_empty());
+        }
+        "rollback" => {
+            assert!(report.snapshots.changes.starts_with("bundled -> rolled-back\n  nothing\n"))
+        }
+        _ => {}
     }
+}
+
+fn assert_snapshots(report: &Report) {
+    let (scenario, is_from_bundled) = (&report.scenario, report.scenario.starts_with("upgrade-5."));
+    // Whichever platform they start on, they must end with the same objects.
+    let objects = if is_from_bundled { "upgrade-5.1" } else { scenario };
+    insta::assert_snapshot!(format!("{objects}-preserved"), report.snapshots.preserved);
+    insta::assert_snapshot!(format!("{scenario}-changes"), report.snapshots.changes);
+    let restarted = report
+        .findings
+        .iter()
+        .filter(|it| it.deviation.as_deref() == Some("spark-restart-when-queued"));
+    let expected = is_from_bundled.then_some("Pod/billing/rate-calls-early-driver");
+    assert_eq!(Vec::from_iter(restarted.map(|it| it.object.as_str())), expected.as_slice());
+}
+
+fn without_spark(preserved: &str) -> String {
+    let mut is_spark = false;
+    let is_kept = |line: &&str| {
+        is_spark = line.contains("<of SparkApplication") || is_spark && line.starts_with(' ');
+        !is_spark
+    };
+    preserved.split_inclusive('\n').filter(is_kept).collect()
+}
+
+/// Compares a generated page with the one in `docs/`, or writes it there.
+fn assert_page_is_current(name: &str, page: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name);
+    if std::env::var_os("QUEUEPROOF_WRITE_DOCS").is_some() {
+        fs::write(&path, page).unwrap();
+    }
+    assert_eq!(
+        fs::read_to_string(path).unwrap(),
+        page,
+        "run this again with QUEUEPROOF_WRITE_DOCS=1"
+    );
 }

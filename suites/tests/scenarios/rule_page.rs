@@ -1,16 +1,16 @@
 //! Makes `docs/rules.md` from the list of rules and the recordings, so that it cannot claim a run
 //! that there was not.
 
-use std::{collections::BTreeSet, fmt::Write, fs, path::Path};
+use std::{collections::BTreeSet, fmt::Write};
 
 use queueproof_judge::{Report, yaml};
 use serde::Deserialize;
 
-use crate::recordings::{self, NOT_RUN};
+use crate::{assert_page_is_current, live::TRUE_0_20, recordings};
 
 const HEAD: &str = "# Rules
 
-<!-- Made by `QUEUEPROOF_WRITE_DOCS=1 cargo test rule_page` from fixtures/rules.yaml and the recordings. -->
+<!-- Made by `QUEUEPROOF_WRITE_DOCS=1 cargo test _page` from fixtures/rules.yaml and the recordings. -->
 
 Each rule is a case of a scenario. The last column comes from the recordings, in which every Kueue
 and Kubeflow operator is a local build, and 0.20-pre takes the place of 0.20.3.
@@ -53,7 +53,7 @@ fn row(rule: &Rule, reports: &[Report]) -> String {
         "{} needs a recording or a reason",
         rule.id
     );
-    assert!(rule.scenario.as_deref().is_none_or(|it| it == NOT_RUN));
+    assert!(rule.scenario.as_deref().is_none_or(|it| TRUE_0_20.contains(&it)));
     let scenarios =
         joined(runs.iter().map(|it| &it.scenario).chain(&rule.scenario).map(|it| family(it)));
     let subjects = runs.iter().flat_map(|it| &it.subjects);
@@ -75,22 +75,14 @@ fn row(rule: &Rule, reports: &[Report]) -> String {
 fn the_page_is_current() {
     let contracts: Vec<Contract> =
         yaml::parse(include_str!("../../../fixtures/rules.yaml")).unwrap();
-    let (reports, mut page) = (recordings::all(), HEAD.to_owned());
+    let (reports, mut page) = (&*recordings::ALL, HEAD.to_owned());
     for Contract { title, rules } in &contracts {
         write!(page, "\n## {title}\n\n| Rule | Says | Scenario | Has run |\n|---|---|---|---|\n")
             .unwrap();
-        page.extend(rules.iter().map(|rule| row(rule, &reports)));
+        page.extend(rules.iter().map(|rule| row(rule, reports)));
     }
     for id in reports.iter().flat_map(|it| &it.rules) {
         assert!(page.contains(&format!("\n| {id} |")), "fixtures/rules.yaml lacks {id}");
     }
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/rules.md");
-    if std::env::var_os("QUEUEPROOF_WRITE_DOCS").is_some() {
-        fs::write(&path, &page).unwrap();
-    }
-    assert_eq!(
-        fs::read_to_string(path).unwrap(),
-        page,
-        "run this again with QUEUEPROOF_WRITE_DOCS=1"
-    );
+    assert_page_is_current("rules.md", &page);
 }

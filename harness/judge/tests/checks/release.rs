@@ -115,7 +115,9 @@ fn workload(kind: &str) -> Value {
 }
 
 fn running(kind: &str) -> Story {
-    let story = Story::new().intend(Intent::Stops(apache(kind, "").id()));
+    let config = object("ConfigMap", "kueue-system", "config")
+        .with("managerConfig.resources.excludeResourcePrefixes", json!(["memory"]));
+    let story = Story::new().put([config]).intend(Intent::Stops(apache(kind, "").id()));
     story.put([apache(kind, "RunningHealthy"), workload(kind), apache_pod(kind, "p")])
 }
 

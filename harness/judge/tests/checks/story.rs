@@ -50,6 +50,8 @@ impl Story {
                 .unwrap();
         let row = table.list("releases").iter().find(|it| it["name"] == name).unwrap();
         self.manifest.subjects[0].release = serde_json::from_value(row.clone()).unwrap();
+        // Every CRD of a story has a webhook.
+        self.manifest.subjects[0].release.api.webhook_kinds = None;
         self
     }
 

@@ -81,6 +81,9 @@ impl Migration<'_> {
                 try_join_all(batch.iter().map(|object| api.merge(object, patch.clone()))).await?;
             }
             let crd = api.crd_of(kind).await?.context("its CRD is gone")?;
+            if crd.list("status.storedVersions") == [version] {
+                return Ok(());
+            }
             api.merge_status(&crd, json!({"storedVersions": [version]})).await
         };
         self.lab.until(&format!("every {kind} to be stored as {version}"), rewrite).await
