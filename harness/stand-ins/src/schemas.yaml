@@ -61,7 +61,7 @@ Cohort:
 
 LocalQueue:
   spec: {clusterQueue: text, fairSharing: *fairSharing, stopPolicy: *stopPolicy}
-  status: *status
+  status: {conditions: *conditions, reservingWorkloads: int, admittedWorkloads: int}
 
 MultiKueueCluster:
   spec:

@@ -7,6 +7,8 @@ use queueproof_lab::{
     rules::{Bench, QUEUE},
 };
 
+use serde_json::json;
+
 use crate::releases::*;
 
 /// The eviction races the first report that the pods are ready, so one job would prove little.
@@ -22,6 +24,13 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         WorkUndisturbed,
         "Workload/team/*",
         "lost its quota before its work had ended: PodsReadyTimeout, *",
+    ))
+    .expects(Expectation::new(WorkUndisturbed, "Pod/team/old-*", "was stopped while it ran"))
+    // Those that have not been admitted again by the checkpoint.
+    .allows(Expectation::new(
+        MeaningKept,
+        "Workload/team/*",
+        "status.admission.* and is unset",
     ));
     let about = "With the gate DisableWaitForPodsReady, the upgrade evicts no old job";
     let remedy = Scenario::new("bug-d1-remedy-0.19.2", about, &[BRIDGE, NEXT], async |lab| {
@@ -46,7 +55,11 @@ async fn upgrade(lab: &Lab, to: Kueue) -> Result<()> {
     }
     lab.checkpoint("before", BRIDGE).await?;
     lab.step("upgrade Kueue").await?;
-    to.install(lab).await?;
+    // A manager that starts as a follower puts off its Workloads for up to a lease, and so mostly
+    // loses the race. This one starts as the leader.
+    let no_overlap =
+        json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
+    to.value("controllerManager.strategy", no_overlap).install(lab).await?;
     // It starts only once the new manager has caught up with what was there before.
     lab.start_running(Job::new("team", "new", QUEUE, "0")).await?;
     lab.checkpoint("upgraded", NEXT).await
