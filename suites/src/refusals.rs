@@ -138,7 +138,7 @@ async fn upgrade_kueue(lab: &Lab) -> Result<()> {
     )
     .await?;
 
-    Kueue::new(BRIDGE).install(lab).await?;
+    Kueue::new(BRIDGE).replacing_config().install(lab).await?;
     fail_an_upgrade(&platform, "5.3").await?;
     refuses(lab, &migration, UpgradeKueue, "release hopsworks is failed, not deployed").await?;
 

@@ -25,7 +25,7 @@ pub(crate) fn scenarios() -> [Scenario; 7] {
     [
         troubled(
             "sample",
-            "Each phase is stopped once, and the migration is run again from its start",
+            "Seven phases are stopped once each, and the runbook is run again",
             stopped_once,
         ),
         troubled(

@@ -80,7 +80,7 @@ fn direct() -> Scenario {
 }
 
 fn hyperpod() -> Scenario {
-    let about = "AWS HyperPod's manual procedure loses every ClusterQueue of upstream Kueue, and stops its jobs";
+    let about = "AWS HyperPod's manual procedure loses ClusterQueues and admission checks on upstream Kueue, and stops its jobs";
     let (workload, refused) =
         ("Workload/analytics/job-etl-*", "*whenCanBorrow: Unsupported value: \"Borrow\"*");
     Scenario::new("upgrade-hyperpod", about, &[BUNDLED, BRIDGE], async |lab| {
@@ -88,6 +88,15 @@ fn hyperpod() -> Scenario {
         add_defaults(lab).await?;
         one_busy_project(lab).await?;
         add_checked_queue(lab).await?;
+        // Only a queue that does not have the default policy is restored, and so can lose its checks.
+        let spec = json!({
+            "admissionChecks": ["budget"],
+            "flavorFungibility": {"whenCanBorrow": "TryNextFlavor"},
+            "resourceGroups": quota(&[("default-flavor", "4")]),
+        });
+        add_queue(lab, "analytics", "audited", spec).await?;
+        lab.create("Cohort/team", json!({"spec": {"parent": "cluster"}})).await?;
+        lab.create("Topology/zones", json!({"spec": {"levels": [{"nodeLabel": ZONE}]}})).await?;
         lab.checkpoint("before", BUNDLED).await?;
 
         migrate_as_hyperpod_does(lab, BRIDGE).await?;
@@ -98,7 +107,21 @@ fn hyperpod() -> Scenario {
     .expects(Expectation::new(RunbookCompletes, "ClusterQueue/other", refused))
     .expects(Expectation::new(ObjectsKept, "ClusterQueue/invoicing", "is gone"))
     .expects(Expectation::new(ObjectsKept, "ClusterQueue/other", "is gone"))
-    .expects(Expectation::new(QueuesStayActive, "LocalQueue/analytics/*", "is no longer active: *"))
+    .expects(Expectation::new(
+        MeaningKept,
+        "ClusterQueue/audited",
+        "spec.admissionChecksStrategy.admissionChecks[budget] was * and is unset",
+    ))
+    .expects(Expectation::new(
+        QueuesStayActive,
+        "LocalQueue/analytics/invoicing",
+        "is no longer active: *",
+    ))
+    .expects(Expectation::new(
+        QueuesStayActive,
+        "LocalQueue/analytics/other",
+        "is no longer active: *",
+    ))
     .expects(Expectation::new(WorkUndisturbed, "Pod/analytics/etl-*", "was stopped while it ran"))
     .expects(Expectation::new(WorkUndisturbed, workload, "was deleted before its work had ended"))
     .expects(Expectation::new(

@@ -45,7 +45,7 @@ pub enum Event {
     },
     /// More than the status changed under this etcd key. Recorded only during an attempt.
     Touch(String),
-    /// The recorder or etcd did not get to run for this many milliseconds.
+    /// The recorder, etcd or the API server did not get to run for this many milliseconds.
     Stall(u64),
     /// Writes may be missing from here on.
     Gap(String),

@@ -106,7 +106,7 @@ impl Judge {
             disturbances: Disturbances::default(),
             releases: Releases::default(),
             rules: Rules::default(),
-            nodes: Nodes::default(),
+            nodes: Nodes::new(manifest.bounds.stale_ms),
             runbook: Runbook::new(manifest.bounds.act_ms),
             faults: Vec::new(),
             baseline: None,
@@ -169,11 +169,8 @@ impl Judge {
             }
             Event::End => self.end(),
             Event::Stall(for_ms) => self.world.stall(*for_ms),
-            Event::Fault(what) => {
-                self.faults.push(what.clone());
-                self.deadlines.start_over();
-            }
-            Event::ApiServerDown(is_down) => self.deadlines.is_paused = *is_down,
+            Event::Fault(what) => self.faults.push(what.clone()),
+            Event::ApiServerDown(is_down) => self.deadlines.follow_outage(*is_down),
             Event::Gap(_) | Event::Setback { .. } | Event::Touch(_) => {}
         }
         self.follow_leader();

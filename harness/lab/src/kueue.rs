@@ -29,6 +29,7 @@ pub(crate) const SPARK_GATE: &str = "SparkApplicationIntegration";
 pub struct Kueue {
     pub(crate) release: String,
     queues_spark: bool,
+    drops_config: bool,
     gates: Vec<(String, bool)>,
     config: Value,
     values: Value,
@@ -40,6 +41,7 @@ impl Kueue {
         Self {
             release: release.into(),
             queues_spark: false,
+            drops_config: false,
             gates: Vec::new(),
             config: json!({}),
             values: json!({}),
@@ -67,6 +69,11 @@ impl Kueue {
     pub fn value(mut self, path: &str, value: impl Into<Value>) -> Self {
         put(&mut self.values, path, value.into());
         self
+    }
+
+    /// Declares that an install is meant to replace the configuration that the release had.
+    pub fn replacing_config(self) -> Self {
+        Self { drops_config: true, ..self }
     }
 
     /// Installs or upgrades with just these settings, and with the CRDs outside the release. Waits
@@ -129,7 +136,9 @@ impl Kueue {
     }
 
     async fn deploy(&self, lab: &Lab, chart: &KueueChart) -> Result<()> {
-        lab.intend(Intent::Sets { release: KUEUE.name.into(), path: String::new() }).await?;
+        if self.drops_config {
+            lab.intend(Intent::Sets { release: KUEUE.name.into(), path: CONFIG.into() }).await?;
+        }
         lab.helm
             .upgrade(KUEUE, &chart.folder, &self.values_for(lab, chart)?, &["--reset-values"])
             .await?;

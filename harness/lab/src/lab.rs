@@ -72,7 +72,12 @@ impl Lab {
         Ok(Self {
             helm: Helm { program, kubeconfig, home, log: logs.join("helm.log"), api: api.clone() },
             api,
-            recorder: Recorder::start(cluster.etcd()?, &folder.join(HISTORY), manifest.clone())?,
+            recorder: Recorder::start(
+                cluster.etcd()?,
+                cluster.kubeconfig(),
+                &folder.join(HISTORY),
+                manifest.clone(),
+            )?,
             bound: Duration::from_millis(manifest.bounds.act_ms),
             stale_view: Duration::from_millis(manifest.bounds.stale_ms),
             active: RefCell::default(),

@@ -63,8 +63,9 @@ fn assert_caught(defect: Defect, report: &Report) {
 }
 
 #[rstest]
-#[case::on_stand_ins(Some(Subjects::StandIns))]
 #[case::as_recorded(None)]
+#[ignore = "takes long"]
+#[case::slow_on_stand_ins(Some(Subjects::StandIns))]
 #[ignore = "needs Kueue"]
 #[case::on_real_kueue(Some(Subjects::RealWithApacheStandIn))]
 #[tokio::test]

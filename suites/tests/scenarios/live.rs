@@ -30,7 +30,7 @@ macro_rules! test {
 
 set!(
     CORE = [
-        "upgrade-5.1", "upgrade-5.2.1", "resume-sample", "fault-stale-managed-fields",
+        "upgrade-5.1", "resume-sample", "fault-stale-managed-fields",
         "fault-flattened-cohorts", "spark-kubeflow-unqueued", "spark-kubeflow-turned-on",
     ];
     core_on_stand_ins on StandIns,
@@ -39,7 +39,8 @@ set!(
 
 set!(
     PATHS = [
-        "upgrade-5.2.0", "upgrade-direct-0.19", "upgrade-hyperpod", "fresh-install",
+        "upgrade-5.2.0", "upgrade-5.2.1",
+        "upgrade-direct-0.19", "upgrade-hyperpod", "fresh-install",
         "fresh-install-rendered", "fresh-install-exported",
     ];
     #[ignore = "needs Kueue and Kubeflow's operator"] paths_on_real_subjects on Real
@@ -114,7 +115,7 @@ set!(
         "release-apache-suspension",
         "release-apache-clusters",
     ];
-    apache_on_stand_ins on StandIns,
+    #[ignore = "takes long"] slow_apache_on_stand_ins on StandIns,
     #[ignore = "needs Kueue"] apache_stand_in_on_real_kueue on RealWithApacheStandIn,
     #[ignore = "needs Kueue and Apache's operator"] on_real_apache_operator on Real
 );

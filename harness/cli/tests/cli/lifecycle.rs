@@ -151,12 +151,22 @@ fn after_kill_9_of_the_supervisor_too_clean_removes_only_what_it_left() {
 }
 
 #[test]
-fn a_dead_etcd_is_inconclusive_and_leaves_nothing() {
+fn a_slow_api_server_is_a_stall_and_a_dead_etcd_is_inconclusive() {
     let run = Run::start();
-    signal(
-        *run.descendants.iter().find(|pid| command_line(**pid).contains("--data-dir")).unwrap(),
-        Signal::SIGKILL,
-    );
+    let process =
+        |flag| *run.descendants.iter().find(|pid| command_line(**pid).contains(flag)).unwrap();
+    let stalls = || {
+        fs::read_to_string(run.user.file("run/upgrade-5.1/history.jsonl"))
+            .unwrap()
+            .matches(r#"{"stall":"#)
+            .count()
+    };
+    let earlier = stalls();
+    signal(process("--etcd-servers"), Signal::SIGSTOP);
+    until("a stall", || stalls() > earlier + 1);
+    signal(process("--etcd-servers"), Signal::SIGCONT);
+
+    signal(process("--data-dir"), Signal::SIGKILL);
     assert_says(&run.ends_clean().1, "the history has a gap");
 }
 

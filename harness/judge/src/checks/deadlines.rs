@@ -23,7 +23,7 @@ pub(crate) struct Deadlines {
     bounds: Bounds,
     now_ms: u64,
     pub(crate) has_leader: bool,
-    pub(crate) is_paused: bool,
+    is_paused: bool,
     clocks: BTreeMap<(Check, ObjectId), Clock>,
 }
 
@@ -50,8 +50,9 @@ impl Deadlines {
         }
     }
 
-    /// After a fault the controllers have the whole bound again.
-    pub(crate) fn start_over(&mut self) {
+    /// After an outage of the API server, the controllers have the whole bound again.
+    pub(crate) fn follow_outage(&mut self, is_down: bool) {
+        self.is_paused = is_down;
         self.clocks.values_mut().for_each(|clock| (clock.age_ms, clock.stalled_ms) = (0, 0));
     }
 

@@ -19,14 +19,19 @@ pub(crate) fn kept(
     changes: &mut Changes,
     tally: &mut Tally,
 ) {
+    for name in before.keys().filter(|name| !after.contains_key(*name)) {
+        tally.violation(Check::SettingsKept, format!("HelmRelease/{name}"), "is gone".into());
+    }
     for (name, new) in after {
         let (object, old) = (format!("HelmRelease/{name}"), before.get(name));
         // A release that was installed again has a new history.
         let known = old
             .filter(|it| new.versions.starts_with(&it.versions))
             .map_or(0, |it| it.versions.len());
-        for pair in new.versions[known.saturating_sub(1)..].windows(2) {
-            if numbers(&pair[1]) < numbers(&pair[0]) {
+        let last = old.and_then(|it| it.versions.last());
+        for pair in Vec::from_iter(last.into_iter().chain(&new.versions[known..])).windows(2) {
+            let is_rollback = intents.has_rolled_back && Some(pair[1]) == last;
+            if numbers(pair[1]) < numbers(pair[0]) && !is_rollback {
                 tally.violation(
                     Check::SettingsKept,
                     &object,
@@ -44,12 +49,12 @@ pub(crate) fn kept(
                 .iter()
                 .filter(|(release, _)| release == name)
                 .map(|(_, it)| it.as_str());
-            set.chain([IMAGE]).any(|it| it.is_empty() || path == it)
+            set.chain([IMAGE]).any(|it| path == it)
         };
         for loss in
             old.map(|old| losses("", &old.values, &new.values, &is_meant)).unwrap_or_default()
         {
-            tally.violation(Check::SettingsKept, &object, loss);
+            tally.violation(Check::SettingsKept, &object, format!("its own value {loss}"));
         }
     }
 }
@@ -59,7 +64,12 @@ fn numbers(version: &str) -> Vec<u64> {
 }
 
 /// Values may be added, to maps and to lists. None may go or change.
-fn losses(path: &str, old: &Value, new: &Value, is_meant: &impl Fn(&str) -> bool) -> Vec<String> {
+pub(super) fn losses(
+    path: &str,
+    old: &Value,
+    new: &Value,
+    is_meant: &impl Fn(&str) -> bool,
+) -> Vec<String> {
     match old {
         _ if old.is_null() || is_meant(path) => Vec::new(),
         Value::Object(fields) => {
@@ -70,20 +80,25 @@ fn losses(path: &str, old: &Value, new: &Value, is_meant: &impl Fn(&str) -> bool
                 .collect()
         }
         Value::Array(items) => {
+            // Of the items with one name, the last decides.
+            let is_overruled = |item: &Value, by: &Value| {
+                item["name"].is_string()
+                    && new.as_array().into_iter().flatten().rfind(|it| it["name"] == item["name"])
+                        != Some(by)
+            };
             let is_kept = |item: &Value| {
-                new.as_array()
-                    .into_iter()
-                    .flatten()
-                    .any(|it| losses(path, item, it, is_meant).is_empty())
+                new.as_array().into_iter().flatten().any(|it| {
+                    !is_overruled(item, it) && losses(path, item, it, is_meant).is_empty()
+                })
             };
             items
                 .iter()
                 .filter(|it| !is_kept(it))
-                .map(|it| format!("its own value {path} has lost {it}"))
+                .map(|it| format!("{path} has lost {it}"))
                 .collect()
         }
         _ if old == new => Vec::new(),
-        _ if new.is_null() => vec![format!("its own value {path} was {old} and is unset")],
-        _ => vec![format!("its own value {path} was {old} and is {new}")],
+        _ if new.is_null() => vec![format!("{path} was {old} and is unset")],
+        _ => vec![format!("{path} was {old} and is {new}")],
     }
 }

@@ -69,6 +69,7 @@ pub(crate) struct Intents {
     pub(crate) added: BTreeSet<ObjectId>,
     /// Helm releases, and paths in their values.
     pub(crate) set: BTreeSet<(String, String)>,
+    pub(crate) has_rolled_back: bool,
 }
 
 impl Intents {
@@ -84,7 +85,10 @@ impl Intents {
             Intent::Bypasses(job) => self.bypassing.insert(job),
             Intent::Adds(object) => self.added.insert(object),
             Intent::Sets { release, path } => self.set.insert((release, path)),
-            Intent::RollsBack => return self.end_hop(),
+            Intent::RollsBack => {
+                self.end_hop();
+                std::mem::replace(&mut self.has_rolled_back, true)
+            }
             Intent::Attempts
             | Intent::Attempted { .. }
             | Intent::Rule { .. }
@@ -102,6 +106,7 @@ impl Intents {
         self.stopped.clear();
         self.added.clear();
         self.set.clear();
+        self.has_rolled_back = false;
     }
 
     pub(crate) fn deletes(&self, object: &Value) -> bool {

@@ -12,23 +12,46 @@ use crate::{
     work,
 };
 
-/// A role, and a key and a value of a node selector.
+/// A role, and a key and a value of a node selector, or [`TOLERATION`] and one in words.
 type Selections = BTreeSet<(String, String, String)>;
+const TOLERATION: &str = "";
+const BY_OWNER: &str = "the job as it was written";
 
-/// The flavors as they were when a job was admitted: a later edit does not reach its pods.
 struct Grant {
     workload: Value,
-    flavors: Vec<Value>,
+    /// A flavor that is edited from this time on may have reached the pods in either form.
+    doubtful_from_ms: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Nodes {
+    stale_ms: u64,
+    /// When each flavor, by name, was last edited.
+    edited_ms: BTreeMap<String, u64>,
     /// What the owner of each job, by UID, has written. Kueue adds to the same fields.
     asked: BTreeMap<String, Selections>,
     grants: BTreeMap<String, Grant>,
 }
 
+fn tolerations(spec: &Value) -> impl Iterator<Item = String> {
+    spec.list("tolerations")
+        .iter()
+        .map(|it| format!("{}={}:{}", it.text("key"), it.text("value"), it.text("effect")))
+}
+
 fn selections(job: &Value) -> Selections {
+    let specs = [
+        ("", job.at("spec.template.spec")),
+        ("driver", job.at("spec.driver")),
+        ("executor", job.at("spec.executor")),
+    ];
+    let tolerated = specs.into_iter().flat_map(|(role, spec)| {
+        tolerations(spec).map(move |it| (role.into(), TOLERATION.into(), it))
+    });
+    selectors(job).into_iter().chain(tolerated).collect()
+}
+
+fn selectors(job: &Value) -> Selections {
     let of = |role: &str, selector: &Value| {
         let entries = selector.as_object().into_iter().flatten();
         Vec::from_iter(entries.map(|(key, it)| {
@@ -66,7 +89,16 @@ fn selections(job: &Value) -> Selections {
 }
 
 impl Nodes {
+    pub(crate) fn new(stale_ms: u64) -> Self {
+        Self { stale_ms, ..Self::default() }
+    }
+
     pub(crate) fn on_write(&mut self, now: Moment, write: Write, tally: &mut Tally) {
+        if write.id.kind == "ResourceFlavor"
+            && write.old.is_some_and(|old| write.new.is_none_or(|new| old["spec"] != new["spec"]))
+        {
+            self.edited_ms.insert(write.id.name.clone(), now.ms);
+        }
         let Some((new, job)) = write.new.and_then(|it| Some((it, now.world.job_of(it)?))) else {
             return;
         };
@@ -75,8 +107,9 @@ impl Nodes {
         }
         match new.kind() {
             "Workload" if work::is_admitted(new) && !write.old.is_some_and(work::is_admitted) => {
-                let flavors = now.world.all("ResourceFlavor").cloned().collect();
-                self.grants.insert(job.uid().into(), Grant { workload: new.clone(), flavors });
+                let doubtful_from_ms = now.ms.saturating_sub(self.stale_ms);
+                self.grants
+                    .insert(job.uid().into(), Grant { workload: new.clone(), doubtful_from_ms });
             }
             "Pod"
                 if write.old.is_none()
@@ -86,7 +119,13 @@ impl Nodes {
                     self.asked.get(job.uid()).zip(self.grants.get(job.uid()))
                 {
                     tally.exercise(Check::RightNodes);
-                    for problem in grant.problems(asked, job, new) {
+                    let is_sure = |flavor: &&Value| {
+                        self.edited_ms
+                            .get(flavor.name())
+                            .is_none_or(|ms| *ms < grant.doubtful_from_ms)
+                    };
+                    let flavors = Vec::from_iter(now.world.all("ResourceFlavor").filter(is_sure));
+                    for problem in grant.problems(asked, &flavors, job, new) {
                         tally.violation(Check::RightNodes, job.id(), problem);
                     }
                 }
@@ -118,7 +157,13 @@ impl Nodes {
 }
 
 impl Grant {
-    fn problems(&self, asked: &Selections, job: &Value, pod: &Value) -> Vec<String> {
+    fn problems(
+        &self,
+        asked: &Selections,
+        flavors: &[&Value],
+        job: &Value,
+        pod: &Value,
+    ) -> Vec<String> {
         let role = if job.kind() == "Job" { "" } else { pod.label(ROLE_LABEL).unwrap_or_default() };
         let whose = format!("its {role} pods").replace("  ", " ");
         let sets = self.workload.list("status.admission.podSetAssignments").iter();
@@ -127,7 +172,7 @@ impl Grant {
             .flat_map(|it| it.entries("flavors"));
         let given = BTreeSet::from_iter(given.filter_map(|(_, it)| it.as_str()));
         let (own, others): (Vec<_>, Vec<_>) =
-            self.flavors.iter().partition(|it| given.contains(it.name()));
+            flavors.iter().copied().partition(|it| given.contains(it.name()));
         let labels = |flavor: &&Value| {
             let label = |(key, value): (&String, &Value)| {
                 (
@@ -138,9 +183,10 @@ impl Grant {
             };
             Vec::from_iter(flavor.entries("spec.nodeLabels").map(label))
         };
-        let by_owner = asked.iter().filter(|it| it.0 == role).map(|(_, key, value)| {
-            (key.clone(), value.clone(), "the job as it was written".into())
-        });
+        let by_owner = asked
+            .iter()
+            .filter(|it| it.0 == role && it.1 != TOLERATION)
+            .map(|(_, key, value)| (key.clone(), value.clone(), BY_OWNER.into()));
         let wanted = Vec::from_iter(by_owner.chain(own.iter().flat_map(labels)));
         let selects = |key: &str, value: &str| pod.at("spec.nodeSelector")[key] == value;
         let mut problems = Vec::new();
@@ -154,7 +200,9 @@ impl Grant {
             .flat_map(|it| it.list("podSetUpdates"));
         let by_checks =
             Vec::from_iter(by_checks.flat_map(|it| it.entries("nodeSelector")).map(|(key, _)| key));
-        for (key, value, source) in others.iter().flat_map(labels) {
+        for (key, value, source) in
+            others.iter().filter(|_| own.len() == given.len()).flat_map(labels)
+        {
             if selects(&key, &value)
                 && !wanted.iter().any(|it| it.0 == key)
                 && !by_checks.contains(&&key)
@@ -164,19 +212,16 @@ impl Grant {
                 ));
             }
         }
-        for flavor in &own {
-            let is_same = |left: &Value, right: &Value| {
-                ["key", "value", "effect"].iter().all(|it| left.text(it) == right.text(it))
-            };
-            let lacks = |wanted: &&Value| {
-                !pod.list("spec.tolerations").iter().any(|it| is_same(it, wanted))
-            };
-            if let Some(toleration) = flavor.list("spec.tolerations").iter().find(lacks) {
-                problems.push(format!(
-                    "{whose} do not tolerate {}, as flavor {} demands",
-                    toleration["key"],
-                    flavor.name()
-                ));
+        let by_owner = asked
+            .iter()
+            .filter(|it| it.0 == role && it.1 == TOLERATION)
+            .map(|it| (it.2.clone(), BY_OWNER.to_owned()));
+        let by_flavors = own.iter().flat_map(|flavor| {
+            tolerations(&flavor["spec"]).map(|it| (it, format!("flavor {}", flavor.name())))
+        });
+        for (wanted, source) in by_owner.chain(by_flavors) {
+            if !tolerations(&pod["spec"]).any(|it| it == wanted) {
+                problems.push(format!("{whose} do not tolerate {wanted}, which {source} demands"));
             }
         }
         problems

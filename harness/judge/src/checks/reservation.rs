@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// The kinds that decide a reservation.
-const RULES: [&str; 5] = ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor", "Namespace"];
+const RULES: [&str; 6] =
+    ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor", "Namespace", "Node"];
 
 /// A change that a controller may not have seen yet, with what it replaced.
 struct Recent {
@@ -66,8 +67,15 @@ impl Reservations {
             work::holds_quota(old) && work::cluster_queue(old) == work::cluster_queue(workload)
         });
         self.within_quota(now, workload, &held.map(work::charge).unwrap_or_default(), tally);
-        if held.is_none_or(|old| old.at("status.admission") != workload.at("status.admission")) {
-            topology::has_room(now, workload, tally);
+        if held.is_none_or(|old| old.at("status.admission") != workload.at("status.admission"))
+            && topology::is_placed(workload)
+        {
+            tally.exercise(Check::RightNodes);
+            if let Some(problem) =
+                self.in_every_view(now, |view| topology::overfull(view, workload))
+            {
+                tally.violation(Check::RightNodes, write.id, problem);
+            }
         }
         if held.is_none() {
             tally.exercise(Check::AdmittedInTime);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Intents, Moment, Tally};
+use super::{Intents, Moment, Tally, helm::losses};
 use crate::{
     Check,
     diff::differences,
@@ -13,6 +13,13 @@ use crate::{
     release::Subject,
 };
 
+const CHOSEN: [&str; 5] = [
+    "featureGates",
+    "waitForPodsReady",
+    "fairSharing",
+    "admissionFairSharing",
+    "objectRetentionPolicies",
+];
 const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
 
 /// A feature gate of the manager that leads, if its flags or its configuration set it.
@@ -26,6 +33,10 @@ pub(crate) struct Settings {
     /// Those that the admission checks take on trust. Were they to change unseen, they would excuse
     /// the very damage that they do.
     trusted: Value,
+    /// What no chart sets by itself, so that someone has chosen it.
+    chosen: Value,
+    config_version: String,
+    frameworks: Vec<Value>,
     topology_gate: Option<bool>,
     is_topology_aware: bool,
     manager: String,
@@ -41,7 +52,23 @@ impl Settings {
         trusted["waitForPodsReady"] = json!({"blockAdmission": blocks_admission(config)});
         trusted["queuesSpark"] = json!(now.queues_spark);
         let is_topology_aware = topology_gate.unwrap_or(subject.release.topology_aware);
-        Some(Self { trusted, topology_gate, is_topology_aware, manager: subject.short_name() })
+        let mut chosen = pick(config, &CHOSEN);
+        for (name, enabled) in now.world.leaders(now.ms).flat_map(|pod| pod.entries("featureGates"))
+        {
+            chosen["featureGates"][name] = enabled.clone();
+        }
+        take(&mut chosen, &format!("featureGates.{TOPOLOGY_GATE}"));
+        let (config_version, frameworks) =
+            (config.version().into(), config.list("integrations.frameworks").into());
+        Some(Self {
+            trusted,
+            chosen,
+            config_version,
+            frameworks,
+            topology_gate,
+            is_topology_aware,
+            manager: subject.short_name(),
+        })
     }
 
     pub(crate) fn kept_in(&self, after: &Self, intents: &Intents, tally: &mut Tally) {
@@ -66,6 +93,22 @@ impl Settings {
         });
         for difference in differences(&old, &new) {
             tally.violation(Check::SettingsKept, "Configuration", difference.to_string());
+        }
+        // A chart may ignore a value that its release has kept. Between versions of the file, the
+        // same choice is spelled differently.
+        let is_respelled = |path: &str| {
+            self.config_version != after.config_version
+                && !path.is_empty()
+                && !path.starts_with("featureGates")
+        };
+        for loss in losses("", &self.chosen, &after.chosen, &is_respelled) {
+            tally.violation(Check::SettingsKept, "Configuration", loss);
+        }
+        // Each chart has its own list, so this may be nobody's choice.
+        let dropped = self.frameworks.iter().filter(|it| !after.frameworks.contains(it));
+        let dropped = Vec::from_iter(dropped.filter_map(Value::as_str)).join(", ");
+        if !dropped.is_empty() {
+            tally.note(Check::SettingsKept, "Configuration", format!("no longer queues {dropped}"));
         }
     }
 

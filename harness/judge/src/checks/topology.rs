@@ -2,13 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Moment, Tally};
 use crate::{
-    Check,
     convert::Meaning,
     object::Object,
     quantity::Quantity,
     work::{self, Requests},
+    world::World,
 };
 
 /// The node labels that make up a domain, and what a Workload puts there.
@@ -47,36 +46,29 @@ fn placements(workload: &Value) -> Vec<Placed> {
     placed
 }
 
-pub(super) fn has_room(now: Moment, workload: &Value, tally: &mut Tally) {
-    for (domain, own) in placements(workload) {
-        let is_inside = |node: &&Value| {
-            domain.iter().all(|(key, value)| node.at("metadata.labels")[key] == *value)
+pub(super) fn is_placed(workload: &Value) -> bool {
+    !placements(workload).is_empty()
+}
+
+fn nodes_in<'a>(view: &'a World, domain: &[(String, Value)]) -> Vec<&'a Value> {
+    let is_inside =
+        |node: &&Value| domain.iter().all(|(key, value)| node.at("metadata.labels")[key] == *value);
+    view.all("Node").filter(is_inside).collect()
+}
+
+pub(super) fn overfull(view: &World, workload: &Value) -> Option<String> {
+    let all = Vec::from_iter(view.all("Workload").flat_map(placements));
+    placements(workload).into_iter().find_map(|(domain, own)| {
+        let (nodes, mut used) = (nodes_in(view, &domain), Requests::new());
+        let lies_within = |other: &[(String, Value)]| {
+            let inner = nodes_in(view, other);
+            other == domain || !inner.is_empty() && inner.iter().all(|it| nodes.iter().any(|node| node.name() == it.name()))
         };
-        let nodes = Vec::from_iter(now.world.all("Node").filter(is_inside));
-        if nodes.is_empty() {
-            continue;
-        }
-        tally.exercise(Check::RightNodes);
-        let mut used = Requests::new();
-        for (_, requests) in
-            now.world.all("Workload").flat_map(placements).filter(|(other, _)| *other == domain)
-        {
-            work::add(&mut used, requests);
-        }
-        for (resource, used) in used.into_iter().filter(|(resource, _)| own.contains_key(resource))
-        {
-            let has: Quantity = nodes
-                .iter()
-                .filter_map(|it| Quantity::of(&it.at("status.allocatable")[&resource]))
-                .sum();
-            if used > has {
-                let name =
-                    Vec::from_iter(domain.iter().filter_map(|(_, it)| it.as_str())).join("/");
-                let message = format!(
-                    "was placed in domain {name}, which then has {used} {resource} assigned, and {has} on its nodes"
-                );
-                tally.violation(Check::RightNodes, workload.id(), message);
-            }
-        }
-    }
+        all.iter().filter(|(other, _)| lies_within(other)).for_each(|(_, it)| work::add(&mut used, it.clone()));
+        used.into_iter().filter(|(resource, _)| own.contains_key(resource)).find_map(|(resource, used)| {
+            let has: Quantity = nodes.iter().filter_map(|it| Quantity::of(&it.at("status.allocatable")[&resource])).sum();
+            let name = Vec::from_iter(domain.iter().filter_map(|(_, it)| it.as_str())).join("/");
+            (used > has).then(|| format!("was placed in domain {name}, which then has {used} {resource} assigned, and {has} on its nodes"))
+        })
+    })
 }

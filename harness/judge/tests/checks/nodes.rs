@@ -26,7 +26,7 @@ fn flavored() -> Story {
             record.event = Event::Step(String::new());
         }
     });
-    story.checkpoint().put([asking(json!({"disk": "fast"}), true)])
+    story.checkpoint().wait(6).put([asking(json!({"disk": "fast"}), true)])
 }
 
 fn started(story: Story, selector: Value) -> Story {
@@ -57,11 +57,29 @@ fn the_owner_may_drop_a_selector_and_kueue_may_not() {
 }
 
 #[test]
-fn pods_tolerate_what_their_flavor_does() {
+fn pods_tolerate_what_their_job_and_their_flavor_do() {
     let flavor =
         object("ResourceFlavor", "", "plain").with("spec.tolerations", json!([{"key": "gpu"}]));
-    let story = Story::new().put([flavor, asking(json!({}), true)]);
-    started(story, json!({})).fails(RightNodes, "Job/team/a", "do not tolerate \"gpu\"");
+    let story = Story::new().put([flavor, asking(json!({}), true)]).wait(6);
+    started(story, json!({})).fails(
+        RightNodes,
+        "Job/team/a",
+        "do not tolerate gpu=:, which flavor plain",
+    );
+    let tolerant =
+        asking(json!({}), true).with("spec.template.spec.tolerations", json!([{"key": "spot"}]));
+    started(Story::new().put([tolerant]), json!({})).fails(
+        RightNodes,
+        "Job/team/a",
+        "spot=:, which the job",
+    );
+}
+
+#[test]
+fn a_flavor_that_was_edited_a_moment_ago_may_not_have_been_seen() {
+    let edited = object("ResourceFlavor", "", "plain").with("spec.nodeLabels.pool", json!("new"));
+    let story = Story::new().wait(60).put([edited, asking(json!({}), true)]).wait(4);
+    assert_eq!(started(story, json!({})).findings(RightNodes), []);
 }
 
 #[test]
@@ -79,4 +97,5 @@ fn a_domain_takes_no_more_than_its_nodes_have() {
     let beside = |cpu| Story::new().put([node.clone()]).put(placed("a", 2)).put(placed("b", cpu));
     beside(1).passes();
     beside(2).fails(RightNodes, "Workload/team/b", "has 4 cpu assigned, and 3 on its nodes");
+    Story::new().put(placed("a", 1)).fails(RightNodes, "Workload/team/a", "and 0 on its nodes");
 }

@@ -61,7 +61,7 @@ fn an_attempt_with_no_end_is_inconclusive() {
 }
 
 #[test]
-fn a_fault_gives_the_controllers_their_time_again_and_no_more() {
+fn only_an_outage_gives_the_controllers_their_time_again_and_no_more() {
     let waits = || Story::new().put([job("b"), waiting("b", "main", 1)]).wait(20);
     let outage = || {
         waits()
@@ -73,6 +73,11 @@ fn a_fault_gives_the_controllers_their_time_again_and_no_more() {
     let admit = |story: Story| story.put([admitted("b", "main", 1), pod("b", 1)]);
     admit(outage().wait(29)).passes();
     admit(outage().wait(31)).fails(AdmittedInTime, "Workload/team/b", "fits");
+    admit(waits().event(Event::Fault("stop".into())).wait(11)).fails(
+        AdmittedInTime,
+        "Workload/team/b",
+        "fits",
+    );
     assert_eq!(admit(outage()).judge().faults, ["restart"]);
 }
 

@@ -30,6 +30,7 @@ fn a_release_may_gain_values_and_versions() {
 #[case(json!({"gates": [{"name": "A", "on": false}]}), "replicas was 2 and is unset")]
 #[case(json!({"replicas": 1, "gates": [{"name": "A", "on": false}]}), "replicas was 2 and is 1")]
 #[case(json!({"replicas": 2, "gates": [{"name": "A", "on": true}]}), "gates has lost")]
+#[case(json!({"replicas": 2, "gates": [{"name": "A", "on": false}, {"name": "A", "on": true}]}), "gates has lost")]
 fn a_lost_value_fails_unless_just_that_was_to_be_set(#[case] values: Value, #[case] words: &str) {
     let after = |path: &str| {
         at(
@@ -74,5 +75,40 @@ fn a_topology_name_that_comes_into_effect_fails() {
         MeaningKept,
         "ResourceFlavor/racks",
         "takes effect",
+    );
+}
+
+#[test]
+fn a_release_that_goes_or_comes_back_older_fails() {
+    tuned().checkpoint().fails(SettingsKept, "HelmRelease/app", "is gone");
+    at(at(Story::new(), &["5.3"], Value::Null), &["5.1"], Value::Null).fails(
+        SettingsKept,
+        "HelmRelease/app",
+        "from 5.3 to 5.1",
+    );
+}
+
+#[test]
+fn a_declared_rollback_may_return_to_where_it_was_and_no_further() {
+    let back_to = |version| {
+        at(
+            at(Story::new(), &["5.2"], Value::Null).intend(Intent::RollsBack),
+            &["5.2", "5.3", version],
+            Value::Null,
+        )
+    };
+    back_to("5.2").passes();
+    back_to("5.1").fails(SettingsKept, "HelmRelease/app", "from 5.3 to 5.1");
+}
+
+#[test]
+fn a_choice_that_the_manager_no_longer_runs_with_fails() {
+    let running_with = |story: Story, is_on: bool| {
+        story.put([manager("kueue:v1.0.0").with("featureGates.A", json!(is_on))]).checkpoint()
+    };
+    running_with(running_with(Story::new(), false), true).fails(
+        SettingsKept,
+        "Configuration",
+        "featureGates.A was false and is true",
     );
 }

@@ -30,7 +30,8 @@ impl Migration<'_> {
     /// Runs a phase to its end, but stops it after each of its writes in turn and starts it again.
     pub async fn stop_after_each_write(&self, phase: Phase) -> Result<()> {
         self.lab.step(&format!("{phase}, stopped after each write")).await?;
-        let mut made = BTreeSet::new();
+        let first = self.run_until(phase, BTreeSet::new(), 0).await?;
+        let mut made = first.with_context(|| format!("{phase} made no write"))?;
         while let Some(more) = self.run_until(phase, made, 0).await? {
             made = more;
         }

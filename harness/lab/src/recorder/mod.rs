@@ -7,7 +7,14 @@ mod redact;
 mod tape;
 mod touches;
 
-use std::{fs::File, path::Path, thread, time::Duration};
+use std::{
+    cell::Cell,
+    fs::File,
+    path::{Path, PathBuf},
+    pin::pin,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub(crate) use contents::Contents;
@@ -18,11 +25,15 @@ use serde_json::Value;
 use tape::Tape;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{interval, timeout},
+    time::{MissedTickBehavior, interval, timeout},
 };
 use tonic::Streaming;
 
-use crate::{embedded::Socket, wait::Hopeless};
+use crate::{
+    api::{Api, Kind},
+    embedded::Socket,
+    wait::Hopeless,
+};
 
 const PULSE: Duration = Duration::from_millis(500);
 const ETCD_DEADLINE: Duration = Duration::from_secs(60);
@@ -44,13 +55,20 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     /// Records from etcd's first revision, on a thread of its own so that no step can delay it.
-    pub(crate) fn start(etcd: Socket, history: &Path, manifest: Manifest) -> Result<Self> {
+    pub(crate) fn start(
+        etcd: Socket,
+        kubeconfig: PathBuf,
+        history: &Path,
+        manifest: Manifest,
+    ) -> Result<Self> {
         let redactor = Redactor::new()?;
         let mut tape = Tape::new(File::create(history)?, Judge::new(manifest), redactor.clone());
         let (requests, mut incoming) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = thread::spawn(move || {
-            if let Err(error) = runtime.block_on(record(etcd, &mut tape, &mut incoming)) {
+            if let Err(error) =
+                runtime.block_on(record(etcd, &kubeconfig, &mut tape, &mut incoming))
+            {
                 // If even this cannot be written, the missing end marker says enough.
                 let _ = tape.append(Event::Gap(format!("the recorder stopped: {error:#}")));
             }
@@ -93,18 +111,22 @@ impl Drop for Recorder {
 
 async fn record(
     socket: Socket,
+    kubeconfig: &Path,
     tape: &mut Tape,
     requests: &mut mpsc::UnboundedReceiver<Request>,
 ) -> Result<()> {
     let mut etcd = Etcd::connect(socket).await?;
     let mut changes = etcd.watch(tape.revision + 1).await?;
     let mut pulse = interval(PULSE);
+    let asked = Cell::new(None);
+    let mut asking = pin!(keep_asking(Api::connect(kubeconfig).await?, &asked));
     loop {
         let request = tokio::select! {
             response = changes.message() => {
                 write(tape, response?)?;
                 continue;
             }
+            () = &mut asking => continue,
             _ = pulse.tick() => None,
             request = requests.recv() => match request {
                 None => return Ok(()),
@@ -114,6 +136,7 @@ async fn record(
         timeout(ETCD_DEADLINE, catch_up(&mut etcd, &mut changes, tape))
             .await
             .context("etcd does not answer")??;
+        tape.api_asked = asked.get();
         tape.take_pulse()?;
         match request {
             Some(Request::Append(event, done)) => {
@@ -131,6 +154,19 @@ async fn record(
             }
             None => {}
         }
+    }
+}
+
+/// On a starved machine etcd may still be quick while the API server is not. `asked` is when the
+/// question that it has yet to answer was put.
+async fn keep_asking(api: Api, asked: &Cell<Option<Instant>>) {
+    let mut pulse = interval(PULSE * 2);
+    pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        pulse.tick().await;
+        asked.set(Some(Instant::now()));
+        let _ = api.find(&Kind::core("Namespace"), "", "default").await;
+        asked.set(None);
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) struct Tape {
     is_in_attempt: bool,
     start: Instant,
     pulse: Instant,
+    /// Since when the API server owes an answer.
+    pub(super) api_asked: Option<Instant>,
     seq: u64,
     pub(super) revision: i64,
 }
@@ -52,6 +54,7 @@ impl Tape {
             is_in_attempt: false,
             start,
             pulse: start,
+            api_asked: None,
             seq: 0,
             revision: 1,
         }
@@ -91,10 +94,14 @@ impl Tape {
         }
     }
 
-    /// Notes that the recorder runs, and how long it did not.
+    /// Notes that the recorder runs, and for how long it did not or the API server kept it waiting.
     pub(super) fn take_pulse(&mut self) -> Result<()> {
         let silence = std::mem::replace(&mut self.pulse, Instant::now()).elapsed();
-        if silence > STALL { self.write(Event::Stall(silence.as_millis() as u64)) } else { Ok(()) }
+        if silence > STALL || self.api_asked.is_some_and(|it| it.elapsed() > STALL) {
+            self.write(Event::Stall(silence.as_millis() as u64))
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn append(&mut self, event: Event) -> Result<()> {

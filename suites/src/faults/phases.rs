@@ -1,36 +1,23 @@
-//! Runbooks with one mistake each. A scenario passes when the checks find just what the mistake does.
+//! Mistakes in what the phases do to objects and CRDs.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use queueproof_judge::{Check::*, Expectation};
-use queueproof_lab::{Kueue, Lab, Mistake, Needs, Phase, Platform, Scenario};
+use queueproof_lab::{Lab, Mistake, Needs, Phase, Scenario};
 use serde_json::json;
 
-use crate::{
-    hops::*,
-    queues::*,
-    releases::*,
-    settings::{on_external_kueue, tuned_kueue},
-};
+use super::{FLAVOR, nothing, small_platform};
+use crate::{hops::*, queues::*, releases::*};
 
-const COHORTS: &str = "CustomResourceDefinition/cohorts.kueue.x-k8s.io";
-const TOPOLOGIES: &str = "CustomResourceDefinition/topologies.kueue.x-k8s.io";
-const FLAVOR: &str = "ResourceFlavor/default-flavor";
 const WOKEN: &str =
     "spec.topologyName did nothing under Kueue 0.12.2, and takes effect under Kueue 0.18.1";
 
-pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+pub(super) fn scenarios() -> impl Iterator<Item = Scenario> {
     let on_real_kueue = [
-        plain_helm_upgrade(),
-        leftover_roles(),
         early_pruning(),
         dropped_admission_checks(),
         kept_topology_name(),
-        crds_in_release(),
         restore_over_terminating(),
         leftover_conversion(),
-        reset_values(),
-        downgraded_platform(),
-        late_helm_rollback(),
     ];
     [stale_managed_fields(), flattened_cohorts()]
         .into_iter()
@@ -95,23 +82,6 @@ fn flattened_cohorts() -> Scenario {
     .remark(OWN_PLATFORM)
 }
 
-/// A platform with one running Job, and with whatever `furnish` adds.
-async fn small_platform<'a>(
-    lab: &'a Lab,
-    version: &str,
-    furnish: impl AsyncFn(&Lab) -> Result<()>,
-) -> Result<Platform<'a>> {
-    let platform = Platform::install(lab, version).await?;
-    one_busy_project(lab).await?;
-    furnish(lab).await?;
-    lab.checkpoint("bundled", BUNDLED).await?;
-    Ok(platform)
-}
-
-async fn nothing(_: &Lab) -> Result<()> {
-    Ok(())
-}
-
 /// The move to the external Kueue with one mistake, and with `then` before its checkpoint.
 fn mistaken(
     name: &str,
@@ -127,58 +97,6 @@ fn mistaken(
         lab.checkpoint("external", BRIDGE).await
     })
     .remark(OWN_PLATFORM)
-}
-
-fn plain_helm_upgrade() -> Scenario {
-    let about = "A plain Helm upgrade from 0.12.2 is refused for two CRDs, and half applied";
-    Scenario::new("fault-plain-helm-upgrade", about, &[BUNDLED, BRIDGE], async |lab| {
-        Kueue::new(BUNDLED).install_with_crds(lab).await?;
-        add_defaults(lab).await?;
-        one_busy_project(lab).await?;
-        lab.checkpoint("before", BUNDLED).await?;
-        lab.step("helm upgrade").await?;
-        lab.carry_on(Kueue::new(BRIDGE).install_with_crds(lab)).await?;
-        lab.checkpoint("upgraded", BRIDGE).await
-    })
-    .expects(Expectation::new(
-        RunbookCompletes,
-        "Step/helm upgrade",
-        "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*",
-    ))
-    .expects(Expectation::new(StoredVersions, COHORTS, "*v1alpha1*"))
-    .expects(Expectation::new(StoredVersions, TOPOLOGIES, "*v1alpha1*"))
-    .expects(Expectation::new(ObjectsKept, COHORTS, "its objects cannot be read: *"))
-    .expects(Expectation::new(ObjectsKept, TOPOLOGIES, "its objects cannot be read: *"))
-    .expects(Expectation::new(StoredVersions, "Cohort/cluster", "etcd holds it as v1alpha1, *"))
-    .expects(Expectation::new(ManagedFields, "Cohort/cluster", "* is at v1alpha1, *"))
-    // The new manager may or may not have taken over by then.
-    .allows(Expectation::new(ManagerLeads, "*", "*"))
-}
-
-fn leftover_roles() -> Scenario {
-    let about =
-        "ClusterRoles come back while Kueue is uninstalled, and the next install fails on them";
-    Scenario::new("fault-leftover-roles", about, &[BUNDLED], async |lab| {
-        Kueue::new(BUNDLED).install(lab).await?;
-        add_defaults(lab).await?;
-        lab.checkpoint("before", BUNDLED).await?;
-        // Kubernetes has to win a race against Helm for that, which it does more often than not.
-        for _ in 0..10 {
-            let came_back = Kueue::uninstall_carelessly(lab).await?;
-            lab.step("install Kueue again").await?;
-            lab.carry_on(Kueue::new(BUNDLED).install(lab)).await?;
-            if came_back {
-                return lab.checkpoint("reinstalled", BUNDLED).await;
-            }
-        }
-        bail!("no role came back")
-    })
-    .expects(Expectation::new(
-        RunbookCompletes,
-        "Step/install Kueue again",
-        "*ClusterRole \"kueue-batch-*-role\"*invalid ownership metadata*",
-    ))
-    .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
 }
 
 fn early_pruning() -> Scenario {
@@ -231,40 +149,6 @@ fn kept_topology_name() -> Scenario {
         ))
 }
 
-fn crds_in_release() -> Scenario {
-    let about = "Uninstalling a release that owns the CRDs deletes the queues";
-    let cause = ", because its CRD, which Helm release kueue owned, was deleted";
-    Scenario::new("fault-crds-in-release", about, &[BRIDGE], async |lab| {
-        Kueue::new(BRIDGE).install_with_crds(lab).await?;
-        add_defaults(lab).await?;
-        add_project(lab, "analytics").await?;
-        lab.checkpoint("before", BRIDGE).await?;
-        Kueue::uninstall(lab).await?;
-        lab.checkpoint("uninstalled", BRIDGE).await
-    })
-    .expects(Expectation::new(ObjectsKept, "Cohort/cluster", &format!("is gone{cause}")))
-    .expects(Expectation::new(
-        ObjectsKept,
-        "LocalQueue/analytics/other",
-        &format!("is gone{cause}"),
-    ))
-    // Those with a finalizer go only if the manager outlives them.
-    .expects(Expectation::new(ObjectsKept, "ClusterQueue/other", &format!("is *{cause}")))
-    .expects(Expectation::new(ObjectsKept, FLAVOR, &format!("is *{cause}")))
-    .expects(Expectation::new(ObjectsKept, "CustomResourceDefinition/*", "is gone or terminating"))
-    .expects(Expectation::new(
-        ObjectsKept,
-        "CustomResourceDefinition/*",
-        "its objects cannot be read: *",
-    ))
-    .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
-    .allows(Expectation::new(
-        QueuesStayActive,
-        "ClusterQueue/other",
-        "is no longer active: *",
-    ))
-}
-
 fn restore_over_terminating() -> Scenario {
     let about =
         "A restore over a flavor that is terminating succeeds, and does not stop its deletion";
@@ -312,59 +196,4 @@ fn leftover_conversion() -> Scenario {
             "HelmRelease/hopsworks",
             "*kueue.enabled was true and is false",
         ))
-}
-
-fn reset_values() -> Scenario {
-    let about = "An upgrade from the chart's defaults loses the release's own values";
-    let lost = |words| {
-        Expectation::new(SettingsKept, "HelmRelease/kueue", &format!("its own value {words}"))
-    };
-    Scenario::new("fault-reset-values", about, &[BRIDGE, TARGET], async |lab| {
-        let platform = on_external_kueue(lab, &tuned_kueue(), json!({})).await?;
-        runbook(&platform)?.with(Mistake::ResetValues).run(&[Phase::UpgradeKueue]).await?;
-        lab.checkpoint("upgraded", TARGET).await
-    })
-    .expects(lost("controllerManager.featureGates has lost *PartialAdmission*"))
-    .expects(lost("controllerManager.manager.podAnnotations.example.com/owner was * and is unset"))
-    .expects(lost("controllerManager.manager.resources.limits.memory was \"1Gi\" and is unset"))
-    .expects(lost("managerConfig.*.clientConnection.qps was 75 and is *"))
-    .expects(lost("managerConfig.*.waitForPodsReady.timeout was * and is unset"))
-    // The rest of the configuration was a copy of the old chart's.
-    .expects(lost("managerConfig.*"))
-    .remark(OWN_PLATFORM)
-}
-
-fn downgraded_platform() -> Scenario {
-    let about = "On 5.2.1, enable-platform with the chart that ships the migration is a downgrade";
-    Scenario::new("fault-downgraded-platform", about, &[BUNDLED, BRIDGE], async |lab| {
-        let platform = small_platform(lab, "5.2.1", nothing).await?;
-        runbook(&platform)?.enabling("5.1").run(&MOVE).await?;
-        lab.checkpoint("external", BRIDGE).await
-    })
-    .expects(Expectation::new(
-        SettingsKept,
-        "HelmRelease/hopsworks",
-        "was downgraded from 5.2.1 to 5.1",
-    ))
-    .remark(OWN_PLATFORM)
-}
-
-fn late_helm_rollback() -> Scenario {
-    let about =
-        "After replace-alpha-crds, helm rollback brings back a Kueue that has lost its Cohorts";
-    Scenario::new("fault-late-helm-rollback", about, &[BUNDLED, BRIDGE], async |lab| {
-        let platform = small_platform(lab, "5.1", nothing).await?;
-        runbook(&platform)?.run(&MOVE[..4]).await?;
-        lab.carry_on(platform.roll_back()).await?;
-        lab.checkpoint("rolled-back", BUNDLED).await
-    })
-    .expects(Expectation::new(ObjectsKept, "Cohort/cluster", "is gone"))
-    .expects(Expectation::new(ObjectsKept, "Topology/default", "is gone"))
-    .expects(Expectation::new(StoredVersions, COHORTS, "* Kueue 0.12.2 *"))
-    .expects(Expectation::new(StoredVersions, TOPOLOGIES, "* Kueue 0.12.2 *"))
-    .expects(Expectation::new(ObjectsKept, COHORTS, "its objects cannot be read: *"))
-    .expects(Expectation::new(ObjectsKept, TOPOLOGIES, "its objects cannot be read: *"))
-    // It leads until it gives up waiting for its Cohorts.
-    .allows(Expectation::new(ManagerLeads, "*", "*"))
-    .remark(OWN_PLATFORM)
 }

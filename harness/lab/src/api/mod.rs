@@ -1,5 +1,7 @@
 //! The Kubernetes API, untyped.
 
+mod kueue_kinds;
+
 use std::{
     collections::BTreeMap,
     path::Path,
@@ -13,6 +15,7 @@ use hyper::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 use kube::{Client, Config, config::Kubeconfig};
+pub(crate) use kueue_kinds::kueue_kinds;
 use queueproof_judge::object::{GROUP, KINDS, Object};
 use serde_json::{Value, json};
 
@@ -23,7 +26,6 @@ pub(crate) const WRITES_AT_ONCE: usize = 16;
 /// Strict, because a pruned field is the very loss that a run looks for.
 const WRITE: &str = "fieldManager=queueproof&fieldValidation=Strict";
 
-const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const VERSION: &str = "metadata.resourceVersion";
 
 /// A kind at one API version.
@@ -311,60 +313,6 @@ impl Api {
     pub(crate) async fn delete_with(&self, object: &Value, options: Value) -> Result<()> {
         unless(404, self.call(Method::DELETE, &path_of(object), Some(&options)).await).map(drop)
     }
-
-    /// A Kueue kind at the version that its CRD stores, if it has a CRD.
-    pub(crate) async fn stored_kind(&self, kind: &str) -> Result<Option<Kind>> {
-        let Some(crd) = self.crd_of(kind).await? else { return Ok(None) };
-        let storage = crd.list("spec.versions").iter().find(|it| it["storage"] == true);
-        Ok(storage.map(|version| Kind::kueue(version.text("name"), kind)))
-    }
-
-    /// A Kueue kind at the group's preferred version. This is far less to read than its CRD.
-    pub(crate) async fn preferred(&self, kind: &str) -> Result<Kind> {
-        let group = self.call(Method::GET, &format!("/apis/{GROUP}"), None).await?;
-        Ok(Kind::kueue(group.text("preferredVersion.version"), kind))
-    }
-
-    pub(crate) async fn crd_of(&self, kind: &str) -> Result<Option<Arc<Value>>> {
-        self.crd(&queueproof_judge::object::crd_name(kind).context("not a kind of Kueue's")?).await
-    }
-
-    /// A CRD is costly for the server to read, so one that has not changed is not read again.
-    pub(crate) async fn crd(&self, name: &str) -> Result<Option<Arc<Value>>> {
-        let path = format!("{}?fieldSelector=metadata.name%3D{name}", Kind::crd().path(""));
-        let listed: Value =
-            serde_json::from_str(&self.send_as(ONLY_METADATA, Method::GET, &path, None).await?)?;
-        let Some(current) = listed.list("items").first() else { return Ok(None) };
-        let crds = || self.crds.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let known = crds().get(name).cloned();
-        if let Some(known) = known.filter(|it| it.at(VERSION) == current.at(VERSION)) {
-            return Ok(Some(known));
-        }
-        let crd = self.find(&Kind::crd(), "", name).await?.map(Arc::new);
-        crds().extend(crd.clone().map(|it| (name.into(), it)));
-        Ok(crd)
-    }
-
-    /// Every object of a Kueue kind. Only a missing CRD counts as none.
-    pub(crate) async fn list_stored(&self, kind: &str) -> Result<Vec<Value>> {
-        match self.stored_kind(kind).await? {
-            Some(kind) => self.list(&kind, "").await,
-            None => Ok(Vec::new()),
-        }
-    }
-
-    /// The objects of these Kueue kinds, in the order of the kinds.
-    pub(crate) async fn list_kinds(
-        &self,
-        kinds: impl IntoIterator<Item = &str>,
-    ) -> Result<Vec<Value>> {
-        let lists = kinds.into_iter().map(|kind| self.list_stored(kind));
-        Ok(futures::future::try_join_all(lists).await?.concat())
-    }
-}
-
-pub(crate) fn kueue_kinds() -> impl Iterator<Item = &'static str> {
-    KINDS.into_iter().map(|(kind, _)| kind)
 }
 
 /// The time as the API writes it.
