@@ -92,7 +92,7 @@ impl Deadlines {
     /// The duties that have not been found late. A manager that is known to be missing owes none.
     pub(crate) fn undecided(&self, lacks_manager: bool) -> impl Iterator<Item = String> {
         let is_excused = lacks_manager && !self.has_leader;
-        self.describe(move |clock| !clock.reported && !(is_excused && clock.duty.needs_leader))
+        self.describe(move |clock| !(clock.reported || is_excused && clock.duty.needs_leader))
     }
 
     /// The duties whose time runs, and is not up at `ms`.

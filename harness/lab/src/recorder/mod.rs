@@ -78,8 +78,9 @@ impl Recorder {
 
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
         let (sender, answer) = oneshot::channel();
-        let _ = self.requests.as_ref().map(|requests| requests.send(request(sender)));
-        answer.await.map_err(|_| anyhow!(Hopeless("the recorder has stopped".into())))
+        let stopped = || anyhow!(Hopeless("the recorder has stopped".into()));
+        self.requests.as_ref().ok_or_else(stopped)?.send(request(sender)).map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())
     }
 
     pub(crate) async fn append(&self, event: Event) -> Result<()> {
