@@ -1,5 +1,4 @@
-# A kind cluster whose node has the labels that the platform's default flavor and the seed's
-# topologies name. queueproof has no kind provider yet, and does not read this file.
+# One node, with the labels that the platform's default flavor and the seed's topologies name.
 kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
 networking:

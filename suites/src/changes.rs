@@ -14,7 +14,7 @@ use crate::releases::*;
 pub(crate) fn scenario() -> Scenario {
     let about = "From 0.18.1 to 0.20, unready work is evicted, Ray costs more, a default priority applies and v1beta1 goes";
     Scenario::new("settings-changes", about, &[BRIDGE, TARGET], async |lab| {
-        lab.seed(include_str!("../../fixtures/queues/ray-kinds.yaml")).await?;
+        lab.seed(include_str!("../fixtures/queues/ray-kinds.yaml")).await?;
         let bench = Bench::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
         lab.create("WorkloadPriorityClass/default", json!({"value": 77})).await?;
         cases(&bench, false).await?;

@@ -8,4 +8,5 @@ pub(crate) const WITH_SPARK: [&str; 3] = [BRIDGE, NEXT, TARGET];
 
 pub(crate) const KUBEFLOW: &str = "kubeflow-2.5.1";
 pub(crate) const APACHE: &str = "apache-1.1.0";
+pub(crate) const SPARK_IMAGE: &str = "spark-image-4.1.1";
 pub(crate) const SPARK: &str = "spark-4.1.1";

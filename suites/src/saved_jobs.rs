@@ -59,7 +59,7 @@ pub(crate) struct SavedJob {
 
 impl SavedJob {
     pub(crate) fn all() -> Result<Vec<Self>> {
-        Ok(yaml::parse(include_str!("../../fixtures/spark/saved-jobs.yaml"))?)
+        Ok(yaml::parse(include_str!("../fixtures/spark/saved-jobs.yaml"))?)
     }
 
     /// One run of the job, as a platform that has these rules submits it.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use queueproof_lab::{Job, Lab};
 
-pub(crate) const QUEUES: &str = include_str!("../../fixtures/queues/seed.yaml");
+pub(crate) const QUEUES: &str = include_str!("../fixtures/queues/seed.yaml");
 
 /// The jobs that a story has more to do with.
 pub(crate) struct Tenants {

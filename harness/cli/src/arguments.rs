@@ -1,10 +1,10 @@
 //! The command line. The comments here are its help text.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{num::NonZeroUsize, path::PathBuf, str::FromStr};
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 use queueproof_judge::{Family, Policy};
-use queueproof_lab::Defect;
+use queueproof_lab::{BadInput, Defect, Mirrors, Provider, Settings};
 
 /// Runs a Kueue upgrade on a real cluster, records it and judges the record.
 #[derive(Parser)]
@@ -21,7 +21,7 @@ pub(crate) struct Arguments {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run scenarios
-    Run(Run),
+    Run(Box<Run>),
     /// List the scenarios, and what each needs
     List {
         /// Print JSON
@@ -34,13 +34,15 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Artifacts(Artifacts),
     /// Say what this machine lacks
-    Doctor,
+    Doctor(Cluster),
     /// Remove what killed runs left
     Clean {
         /// Also stop the clusters that `run --keep` left running
         #[arg(long)]
         kept: bool,
     },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -48,9 +50,9 @@ pub(crate) struct Run {
     /// Names of scenarios, in which * stands for any text [default: all but the nightly ones]
     #[arg(value_name = "PATTERN")]
     pub(crate) patterns: Vec<String>,
-    /// Where the cluster comes from
-    #[arg(long, env = "QUEUEPROOF_PROVIDER", default_value = "embedded")]
-    pub(crate) provider: Provider,
+    /// Run only the K-th of N equal shares of the scenarios
+    #[arg(long, value_name = "K/N")]
+    pub(crate) shard: Option<Shard>,
     /// The run folder, which must be new or empty [default: under queueproof-runs/]
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
@@ -83,12 +85,100 @@ pub(crate) struct Run {
     pub(crate) stale_view: Option<u64>,
     #[command(flatten)]
     pub(crate) judging: Judging,
+    #[command(flatten)]
+    pub(crate) cluster: Cluster,
+    #[command(flatten)]
+    pub(crate) sources: Sources,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Provider {
-    /// A real control plane as processes, with no Docker and no root
-    Embedded,
+#[derive(Clone, Copy)]
+pub(crate) struct Shard {
+    pub(crate) number: usize,
+    pub(crate) of: usize,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('/').and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
+        let shard = parts.map(|(number, of)| Self { number, of });
+        shard
+            .filter(|it| (1..=it.of).contains(&it.number))
+            .ok_or("it must be like 2/6, counted from 1")
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct Cluster {
+    /// Where the cluster comes from
+    #[arg(long, env = "QUEUEPROOF_PROVIDER", default_value = "embedded", value_parser = ["embedded", "kind", "existing"])]
+    provider: String,
+    /// For kind: single-node, three-nodes, air-gapped or a file [env: QUEUEPROOF_KIND_CONFIG]
+    #[arg(long, value_name = "NAME|FILE")]
+    kind_config: Option<String>,
+    /// For kind: the node image, in place of the pinned one [env: QUEUEPROOF_NODE_IMAGE]
+    #[arg(long, value_name = "IMAGE")]
+    node_image: Option<String>,
+    /// For existing: the kubeconfig [env: QUEUEPROOF_KUBECONFIG]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<String>,
+    /// For existing: the context in it [env: QUEUEPROOF_CONTEXT]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// For existing: DELETE its Kueue, its queues and whatever else is in the way [env: QUEUEPROOF_DISPOSABLE]
+    #[arg(long)]
+    disposable: bool,
+    /// For existing: push the run's images here, for its nodes to pull [env: QUEUEPROOF_PUSH_TO]
+    #[arg(long, value_name = "REGISTRY[/PATH]")]
+    push_to: Option<String>,
+}
+
+impl Cluster {
+    /// A flag of another provider is an error, or the run would not be where its user thinks.
+    pub(crate) fn provider(&self) -> Result<Provider, BadInput> {
+        let flags = [
+            ("PROVIDER", &*self.provider, Some(self.provider.clone())),
+            ("KIND_CONFIG", "kind", self.kind_config.clone()),
+            ("NODE_IMAGE", "kind", self.node_image.clone()),
+            ("KUBECONFIG", "existing", self.kubeconfig.clone()),
+            ("CONTEXT", "existing", self.context.clone()),
+            ("DISPOSABLE", "existing", self.disposable.then(|| "1".into())),
+            ("PUSH_TO", "existing", self.push_to.clone()),
+        ];
+        if let Some((name, owner, _)) =
+            flags.iter().find(|it| it.2.is_some() && it.1 != self.provider)
+        {
+            let flag = name.to_lowercase().replace('_', "-");
+            return Err(BadInput(format!("--{flag} needs `--provider {owner}`")));
+        }
+        Provider::with_overrides(|name| flags.iter().find(|it| it.0 == name)?.2.clone())
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Mirrors")]
+pub(crate) struct Sources {
+    /// Pull images from here [env: QUEUEPROOF_IMAGE_MIRROR]
+    #[arg(long, value_name = "REGISTRY[/PATH]")]
+    image_mirror: Option<String>,
+    /// Pull charts from this oci:// address or Helm repository [env: QUEUEPROOF_CHART_MIRROR]
+    #[arg(long, value_name = "URL")]
+    chart_mirror: Option<String>,
+    /// Trust the authorities in this PEM file too [env: QUEUEPROOF_CA_FILE]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+impl Sources {
+    pub(crate) fn mirrors(self) -> anyhow::Result<Mirrors> {
+        let mut mirrors = Settings::default().mirrors;
+        mirrors.images = self.image_mirror.or(mirrors.images);
+        mirrors.charts = self.chart_mirror.or(mirrors.charts);
+        mirrors.ca_file = self.ca_file.or(mirrors.ca_file);
+        mirrors.check().map(|()| mirrors)
+    }
 }
 
 #[derive(Args)]
@@ -128,11 +218,28 @@ impl From<Judging> for Policy {
 pub(crate) enum Artifacts {
     /// Show the release table, and what the store holds of it
     List,
-    /// Download releases, or `tools`
+    /// Download releases, the provider's `tools`, or one tool
     Fetch {
         /// [default: the tools, and every release that a scenario needs]
         #[arg(value_name = "RELEASE")]
         names: Vec<String>,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Write one checked bundle, for a machine with no network
+    Export {
+        /// A new file
+        file: PathBuf,
+        /// [default: the tools, and all that the store holds]
+        #[arg(value_name = "RELEASE")]
+        names: Vec<String>,
+    },
+    /// Check a bundle, and add what it holds to the store
+    Import {
+        file: PathBuf,
+        /// The digest that `export` printed
+        #[arg(long, value_name = "SHA256")]
+        digest: Option<String>,
     },
     /// Store a local build of a release
     Add {

@@ -1,6 +1,6 @@
 //! `artifacts`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Result, ensure};
 use queueproof_judge::{
@@ -8,8 +8,8 @@ use queueproof_judge::{
     release::{Origin, Release},
 };
 use queueproof_lab::{
-    BadInput, Settings,
-    store::{Entry, LocalBuild, Store},
+    BadInput, Mirrors, Provider, Settings,
+    store::{Entry, LocalBuild, Store, all_programs},
 };
 
 use crate::{arguments::Artifacts, output};
@@ -20,7 +20,12 @@ pub(crate) async fn run(command: Artifacts) -> Result<Verdict> {
     let store = Store::open()?;
     match command {
         Artifacts::List => list(&store)?,
-        Artifacts::Fetch { names } => fetch(&store, names).await?,
+        Artifacts::Fetch { names, sources } => fetch(&store, names, &sources.mirrors()?).await?,
+        Artifacts::Export { file, names } => export(&store, &file, &names).await?,
+        Artifacts::Import { file, digest } => {
+            let held = store.import(&file, digest.as_deref())?;
+            output::print(&format!("imported {}\n", held.join(", ")))?;
+        }
         Artifacts::Add { release, binary, root, chart, label } => {
             let entry = store.add(&release, LocalBuild { binary, root, chart, label })?;
             let row = store.table.release(&release)?;
@@ -35,9 +40,13 @@ pub(crate) async fn run(command: Artifacts) -> Result<Verdict> {
     Ok(Verdict::Pass)
 }
 
-/// The releases that the scenarios need.
-pub(crate) fn needed_releases() -> BTreeSet<String> {
-    queueproof_suites::all().iter().flat_map(|it| it.releases().to_vec()).collect()
+/// The releases that a provider's scenarios need.
+pub(crate) fn needed_releases(provider: &Provider) -> BTreeSet<String> {
+    queueproof_suites::all()
+        .iter()
+        .filter(|it| it.can_run_on(provider))
+        .flat_map(|it| it.releases().to_vec())
+        .collect()
 }
 
 /// Describes the build that would play a release.
@@ -67,28 +76,62 @@ fn list(store: &Store) -> Result<()> {
     output::print(&text)
 }
 
-async fn fetch(store: &Store, mut names: Vec<String>) -> Result<()> {
+async fn fetch(store: &Store, mut names: Vec<String>, mirrors: &Mirrors) -> Result<()> {
     ensure!(
         !Settings::default().offline,
         BadInput("QUEUEPROOF_OFFLINE is set, so nothing can be fetched".into())
     );
+    let (provider, programs) = (Settings::default().provider()?, all_programs()?);
     if names.is_empty() {
         let is_published =
             |name: &String| store.table.release(name).is_ok_and(|it| it.image.is_some());
         names = [TOOLS.to_owned()]
             .into_iter()
-            .chain(needed_releases().into_iter().filter(is_published))
+            .chain(needed_releases(&provider).into_iter().filter(is_published))
             .collect();
     }
-    let releases = names.iter().filter(|name| *name != TOOLS).map(|name| store.table.release(name));
-    let releases = releases.collect::<Result<Vec<_>, _>>()?;
-    if names.iter().any(|name| name == TOOLS) {
-        store.tools(false).await?;
+    let (tools, releases): (Vec<_>, Vec<_>) = names
+        .iter()
+        .map(String::as_str)
+        .partition(|it| *it == TOOLS || programs.iter().any(|program| program == it));
+    let releases =
+        releases.iter().map(|it| store.table.release(it)).collect::<Result<Vec<_>, _>>()?;
+    if !tools.is_empty() {
+        let of_provider = if tools.contains(&TOOLS) { provider.programs() } else { &[] };
+        store.tools(&[&tools, of_provider].concat(), false).await?;
         output::print("tools: ready\n")?;
     }
     for release in releases {
-        let entry = store.fetch(release).await?;
+        let entry = store.fetch(release, mirrors).await?;
         output::print(&format!("{}: {}\n", release.name, describe(release, &entry)))?;
     }
     Ok(())
+}
+
+async fn export(store: &Store, file: &Path, names: &[String]) -> Result<()> {
+    let mut releases = Vec::new();
+    for name in names.iter().filter(|it| *it != TOOLS) {
+        let best = store.best_entry(store.table.release(name)?)?;
+        releases.push(best.ok_or_else(|| BadInput(format!("{name} is not in the store")))?.0);
+    }
+    if names.is_empty() {
+        for row in &store.table.releases {
+            releases.extend(store.best_entry(row)?.map(|it| it.0).filter(|it| it.name == row.name));
+        }
+    }
+    let programs = all_programs()?;
+    let has_tools = names.is_empty() || names.iter().any(|it| it == TOOLS);
+    let programs = Vec::from_iter(programs.iter().map(String::as_str).filter(|_| has_tools));
+    let mut tools = store.find_tools(&programs).await?;
+    let missing = tools.missing().join(", ");
+    tools.0.retain(|_, tool| tool.is_some());
+    let held = Vec::from_iter(
+        releases.iter().map(|it| it.name.as_str()).chain(tools.0.keys().map(String::as_str)),
+    );
+    ensure!(!held.is_empty(), BadInput("there is nothing to export".into()));
+    let digest = store.export(&releases, &tools, file)?;
+    if !missing.is_empty() {
+        tracing::warn!("left out, as this machine lacks them: {missing}");
+    }
+    output::print(&format!("exported {}\n{digest}  {}\n", held.join(", "), file.display()))
 }

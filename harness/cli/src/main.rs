@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use arguments::{Arguments, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use queueproof_judge::{FolderError, Verdict};
 use queueproof_lab::BadInput;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,12 +33,17 @@ async fn main() -> ExitCode {
 
 async fn dispatch(command: Command) -> Result<Verdict> {
     match command {
-        Command::Run(arguments) => scenarios::run(arguments).await,
+        Command::Run(arguments) => scenarios::run(*arguments).await,
         Command::Check(arguments) => scenarios::check(arguments),
         Command::List { json } => scenarios::list(json),
         Command::Artifacts(command) => interruptible(artifacts::run(command)).await?,
-        Command::Doctor => machine::doctor().await,
+        Command::Doctor(cluster) => machine::doctor(&cluster.provider()?).await,
         Command::Clean { kept } => machine::clean(kept).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "queueproof", &mut script);
+            output::print_raw(&script).map(|()| Verdict::Pass)
+        }
     }
 }
 

@@ -13,28 +13,30 @@ use queueproof_judge::{
     folder::{FORMAT, INDEX, Index},
     release::Program,
 };
-use queueproof_lab::{BadInput, Scenario, Settings, Subjects, embedded, store::Store};
+use queueproof_lab::{BadInput, Provider, Scenario, Settings, Subjects, cluster, store::Store};
 use serde_json::json;
 use tracing::Instrument;
 use wildmatch::WildMatch;
 
 use crate::{
-    arguments::{Check, Provider, Run},
+    arguments::{Check, Run, Shard},
     artifacts, interruptible,
     output::{self, Results},
 };
 
 pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
-    let Provider::Embedded = arguments.provider;
-    let scenarios = select(&arguments.patterns)?;
-    let limit = embedded::cluster_limit()?;
+    let provider = arguments.cluster.provider()?;
+    let scenarios = select(&arguments.patterns, arguments.shard, &provider)?;
+    let limit = cluster::cluster_limit()?;
     let (jobs, out) = (arguments.jobs.map_or(limit, Into::into), arguments.out.clone());
-    let settings = settings(arguments);
+    let jobs = if matches!(provider, Provider::Existing(_)) { 1 } else { jobs };
+    let settings = settings(arguments, &provider)?;
     let store = Store::open()?;
     refuse_unknown_deviations(&settings.policy, &store)?;
     if settings.defect.is_some() {
         refuse_scenarios_without_apache(&scenarios, &store)?;
     }
+    interruptible(provider.check(&settings)).await??;
     let folder = new_run_folder(out)?;
     let index =
         Index { format: FORMAT, scenarios: scenarios.iter().map(|it| it.name().into()).collect() };
@@ -57,7 +59,7 @@ pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
     }
 }
 
-fn settings(arguments: Run) -> Settings {
+fn settings(arguments: Run, provider: &Provider) -> Result<Settings> {
     let mut settings = Settings::default();
     settings.subjects = match arguments {
         Run { stand_ins: true, .. } => Subjects::StandIns,
@@ -71,11 +73,17 @@ fn settings(arguments: Run) -> Settings {
     settings.bound = arguments.bound.map_or(settings.bound, Duration::from_secs);
     settings.stale_view = arguments.stale_view.map_or(settings.stale_view, Duration::from_secs);
     settings.policy = arguments.judging.into();
-    settings
+    settings.provider = Some(provider.clone());
+    settings.mirrors = arguments.sources.mirrors()?;
+    Ok(settings)
 }
 
 /// A pattern that selects nothing is an error, or a typo would pass for a green run.
-fn select(patterns: &[String]) -> Result<Vec<Scenario>, BadInput> {
+fn select(
+    patterns: &[String],
+    shard: Option<Shard>,
+    provider: &Provider,
+) -> Result<Vec<Scenario>, BadInput> {
     let mut scenarios = queueproof_suites::all();
     let matches =
         |pattern: &str, scenario: &Scenario| WildMatch::new(pattern).matches(scenario.name());
@@ -90,7 +98,24 @@ fn select(patterns: &[String]) -> Result<Vec<Scenario>, BadInput> {
         patterns.is_empty() && !it.is_nightly()
             || patterns.iter().any(|pattern| matches(pattern, it))
     });
-    Ok(scenarios)
+    // One that is asked for by name runs, and says what it lacks.
+    scenarios.retain(|it| {
+        let stays = it.can_run_on(provider) || patterns.iter().any(|name| name == it.name());
+        if !stays {
+            tracing::warn!(
+                "leaving out {}, which the {} provider cannot run",
+                it.name(),
+                provider.name()
+            );
+        }
+        stays
+    });
+    let Shard { number, of } = shard.unwrap_or(Shard { number: 1, of: 1 });
+    let chosen = Vec::from_iter(scenarios.into_iter().skip(number - 1).step_by(of));
+    if chosen.is_empty() {
+        return Err(BadInput("no scenario is left to run".into()));
+    }
+    Ok(chosen)
 }
 
 fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadInput> {

@@ -54,6 +54,9 @@ impl Cast {
     pub(crate) fn on_pod(&mut self, subjects: &[Subject], pod: &Value) {
         let has_run = |subject: &&Subject| match subject.release.program {
             Program::Kueue => false,
+            Program::Spark if subject.release.image.is_some() => {
+                subject.runs_in(pod) && pod.is("Ready")
+            }
             Program::Spark => {
                 pod.label(ROLE_LABEL) == Some("driver")
                     && pod["metadata"]["annotations"][QUICK_SUBMIT].is_null()

@@ -31,6 +31,9 @@ pub struct Manifest {
     pub format: u32,
     pub scenario: String,
     pub provider: String,
+    /// Whether the history comes from watches of the API, which do not show the stored bytes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub through_api: bool,
     pub subjects: Vec<Subject>,
     pub tools: BTreeMap<String, String>,
     pub remarks: Vec<String>,

@@ -28,6 +28,10 @@ pub enum Event {
     /// An object was written, and this is how etcd holds it.
     Put(Arc<Value>),
     Delete(ObjectId),
+    /// An object was there when recording began, and how it came to be so is not known.
+    Found(Arc<Value>),
+    /// A watch of the API may have missed writes that matter, or shown them out of order.
+    Lapse(Lapse),
     /// A phase or another step of the scenario began.
     Step(String),
     Intent(Intent),
@@ -52,6 +56,13 @@ pub enum Event {
     /// The scenario stopped before its end.
     Aborted(String),
     End,
+}
+
+/// The revisions from `since` up to this record's, of which the history is not to be trusted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lapse {
+    pub since: i64,
+    pub why: String,
 }
 
 /// Something that the scenario does, or demands, on purpose.

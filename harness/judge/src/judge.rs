@@ -27,6 +27,7 @@ use crate::{
     claim::Sign,
     folder::Manifest,
     history::{Checkpoint, Event, Record},
+    lapses::Lapses,
     object::{KINDS, Object, ObjectId},
     snapshot, verdict,
     world::World,
@@ -78,6 +79,7 @@ pub struct Judge {
     rules: Rules,
     nodes: Nodes,
     runbook: Runbook,
+    lapses: Lapses,
     faults: Vec<String>,
     deadlines: Deadlines,
     baseline: Option<Baseline>,
@@ -108,6 +110,7 @@ impl Judge {
             rules: Rules::default(),
             nodes: Nodes::new(manifest.bounds.stale_ms),
             runbook: Runbook::new(manifest.bounds.act_ms),
+            lapses: Lapses::default(),
             faults: Vec::new(),
             baseline: None,
             snapshots: Snapshots::default(),
@@ -156,6 +159,8 @@ impl Judge {
         match &record.event {
             Event::Put(object) => self.write(&object.id(), Some(object)),
             Event::Delete(id) => self.write(id, None),
+            Event::Found(object) => self.find(object),
+            Event::Lapse(lapse) => self.lapses.note(lapse, &mut self.tally),
             Event::Step(name) => self.tally.step.clone_from(name),
             Event::Intent(intent) => {
                 self.intents.declare(intent);
@@ -273,6 +278,16 @@ impl Judge {
         }
     }
 
+    /// Nothing is judged of how it came to be. What it owes from now on is.
+    fn find(&mut self, object: &Arc<Value>) {
+        self.world.set(&object.id(), Some(object.clone()), self.ms);
+        if object.kind() == "Pod" {
+            self.cast.on_pod(&self.manifest.subjects, object);
+        }
+        self.releases.adopt(now!(self), object);
+        self.changed = true;
+    }
+
     fn stored(&self) -> Vec<Arc<Value>> {
         KINDS.iter().flat_map(|(kind, _)| self.world.shared(kind)).cloned().collect()
     }
@@ -287,7 +302,7 @@ impl Judge {
         manager::leads(now, subject, &mut self.tally);
         self.reservations.on_checkpoint(now, &mut self.tally);
         let settings = Settings::of(now, subject);
-        storage::check(now, checkpoint, subject, &mut self.tally);
+        storage::check(now, checkpoint, subject, self.manifest.through_api, &mut self.tally);
         let running_pods = disturbance::running_pods(now);
         // An unreadable kind is reported once. Its objects are compared as etcd holds them.
         let stored = self.stored();
@@ -346,6 +361,7 @@ impl Judge {
             self.distrust("the history is cut short: it has no end marker".into());
         }
         self.releases.end(self.ms, &mut self.tally);
+        self.lapses.withdraw_findings(&mut self.tally);
         let report = verdict::weigh(self.tally, self.manifest, policy);
         Report {
             release_changes: self.cast.release_changes(),

@@ -9,6 +9,7 @@ mod catalog;
 mod checks;
 mod convert;
 mod diff;
+mod lapses;
 mod ledger;
 mod placement;
 mod quantity;

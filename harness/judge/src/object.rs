@@ -156,6 +156,11 @@ pub fn put(object: &mut Value, path: &str, value: Value) {
     *place = value;
 }
 
+/// Adds to the end of the list at a dotted path, making it if there is none.
+pub fn add_item(object: &mut Value, path: &str, item: Value) {
+    put(object, path, [object.list(path), &[item]].concat().into());
+}
+
 /// A copy that holds only the given dotted paths.
 pub fn pick(object: &Value, paths: &[&str]) -> Value {
     let mut picked = Value::Object(serde_json::Map::new());

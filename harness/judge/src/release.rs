@@ -101,6 +101,8 @@ impl fmt::Display for Program {
 #[serde(default, deny_unknown_fields)]
 pub struct WholeImage {
     pub working_folder: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<u32>,
     pub environment: BTreeMap<String, String>,
 }
 
@@ -131,6 +133,9 @@ pub struct Pin {
     /// Without one, the digest is locked on the first download.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// That of a chart's package, by which a copy in a Helm repository is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package_digest: Option<String>,
 }
 
 /// The versions of Kueue's API in a release.

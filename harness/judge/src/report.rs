@@ -164,6 +164,8 @@ pub struct Report {
     pub outcome: Verdict,
     /// What the history says of the subject.
     pub verdict: Verdict,
+    /// Where its cluster came from: `embedded`, `kind` or `existing`.
+    pub provider: String,
     /// What really ran, in words.
     pub subjects: Vec<String>,
     /// Whether a stand-in ran.

@@ -40,6 +40,13 @@ pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report
         (false, true) => Verdict::Pass,
         (false, false) => Verdict::Inconclusive,
     };
+    let mut remarks = manifest.remarks;
+    if manifest.through_api {
+        remarks.push(
+            "It was recorded through the API, so the versions of the bytes in etcd were not seen."
+                .into(),
+        );
+    }
     let replaced = manifest.subjects.iter().filter(|it| it.origin == Origin::StandIn);
     let replaced: BTreeSet<_> = replaced.map(|it| it.release.program).collect();
     Report {
@@ -52,7 +59,8 @@ pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report
         rules: Vec::new(),
         faults: Vec::new(),
         release_changes: Vec::new(),
-        remarks: manifest.remarks,
+        remarks,
+        provider: manifest.provider,
         doubts,
         unmet,
         findings,

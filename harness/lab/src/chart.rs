@@ -24,7 +24,7 @@ use crate::{
 
 pub(crate) const CRD_TEMPLATES: &str = "templates/crd";
 
-static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../fixtures/stand-in");
+static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/stand-in");
 
 /// They are a megabyte of YAML, so a lab renders and parses each set once.
 #[derive(Default)]

@@ -6,7 +6,12 @@ use queueproof_judge::{
     object::Object,
 };
 
-use crate::{Lab, embedded::Request, manager, recorder::Contents};
+use crate::{
+    Lab,
+    cluster::Request,
+    manager,
+    recorder::{Contents, EtcdAddress},
+};
 
 /// All that etcd held at one revision.
 pub struct Snapshot {
@@ -27,12 +32,16 @@ impl Lab {
         self.recorder.append(Event::Fault(what)).await
     }
 
+    fn etcd(&self) -> Result<EtcdAddress> {
+        self.cluster.etcd()?.context("it needs etcd, which the existing provider cannot reach")
+    }
+
     /// Copies all that etcd holds, while the manager of `release` leads.
     pub async fn snapshot(&self, release: &str) -> Result<Snapshot> {
         self.step("take a snapshot of etcd").await?;
         let leader = self.leader().await?;
         Ok(Snapshot {
-            contents: Contents::read(self.cluster.etcd()?).await?,
+            contents: Contents::read(self.etcd()?).await?,
             leader,
             release: release.into(),
         })
@@ -46,7 +55,7 @@ impl Lab {
             .await?;
         self.during_outage(async {
             self.cluster.ask(Request::Halt).await?;
-            snapshot.contents.write_back(self.cluster.etcd()?).await?;
+            snapshot.contents.write_back(self.etcd()?).await?;
             self.cluster.ask(Request::Resume).await
         })
         .await?;

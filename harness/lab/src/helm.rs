@@ -13,7 +13,7 @@ use queueproof_judge::{history::HelmRelease, object::Object, yaml};
 use serde_json::Value;
 
 use crate::{
-    api::{Api, Kind},
+    api::{Access, Api, Kind},
     process, wait,
 };
 
@@ -28,7 +28,7 @@ pub(crate) struct Installation {
 
 pub(crate) struct Helm {
     pub(crate) program: PathBuf,
-    pub(crate) kubeconfig: PathBuf,
+    pub(crate) access: Access,
     pub(crate) home: PathBuf,
     pub(crate) log: PathBuf,
     pub(crate) api: Api,
@@ -40,11 +40,17 @@ impl Helm {
         fs::create_dir_all(&self.home)?;
         let mut command = process::tethered(&self.program);
         command.args(words).args(paths).current_dir(&self.home);
-        command
-            .env_clear()
-            .env("HOME", &self.home)
-            .env("KUBECONFIG", &self.kubeconfig)
-            .envs(process::LAZY_GO_COLLECTOR);
+        command.env_clear().env("HOME", &self.home);
+        if let Some(context) = &self.access.context {
+            // A user's kubeconfig may name a program that logs in, with the user's own settings.
+            let is_helms = |name: &OsStr| name.as_encoded_bytes().starts_with(b"HELM_");
+            command.envs(std::env::vars_os().filter(|(name, _)| !is_helms(name)));
+            command.envs(
+                ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), &self.home)),
+            );
+            command.env("HELM_KUBECONTEXT", context);
+        }
+        command.arg("--kubeconfig").arg(&self.access.kubeconfig).envs(process::LAZY_GO_COLLECTOR);
         let what = format!("helm {}", words[..2].join(" "));
         let result = wait::with_progress(&what, process::output(&mut command, DEADLINE)).await;
         let ending = result.as_ref().err().map_or("ok".into(), |error| format!("{error:#}"));

@@ -8,7 +8,11 @@ use queueproof_judge::{
 };
 use serde_json::{Value, json};
 
-use crate::{Lab, api::Kind, embedded::EXIT_CODE};
+use crate::{
+    Lab,
+    api::Kind,
+    job_pod::{self, EXIT_CODE},
+};
 
 /// A batch Job, or a job of either Spark operator. Its pods run until [`Lab::end`].
 #[derive(Clone, Debug)]
@@ -19,7 +23,7 @@ impl Job {
     pub fn new(namespace: &str, name: &str, queue: &str, cpu: &str) -> Self {
         let container = json!({
             "name": "work",
-            "image": "localhost/queueproof/job:1",
+            "image": job_pod::IMAGES[0],
             "resources": {"requests": {"cpu": cpu, "memory": "256Mi"}},
         });
         // It is not suspended: that is for Kueue's webhook to do.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::{
     history::Intent,
     jobs::SPARK_FRAMEWORK,
-    object::{Object, put},
+    object::{Object, add_item, put},
     release::Release,
     yaml,
 };
@@ -195,6 +195,6 @@ fn set_gate(values: &mut Value, config: &mut Value, name: &str, enabled: bool) {
 
 pub(crate) fn add_to_list(config: &mut Value, path: &str, item: &str) {
     if !config.list(path).contains(&json!(item)) {
-        put(config, path, [config.list(path), &[json!(item)]].concat().into());
+        add_item(config, path, json!(item));
     }
 }

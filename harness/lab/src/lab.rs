@@ -18,12 +18,10 @@ use queueproof_judge::{
 use serde_json::{Value, json};
 
 use crate::{
-    Defect,
     api::{Api, Kind, kueue_kinds},
     chart::RenderedCrds,
-    embedded::{Cluster, Order, Request},
+    cluster::{Cluster, Request},
     helm::Helm,
-    images,
     kueue::KUEUE,
     platform::PLATFORM,
     recorder::Recorder,
@@ -46,6 +44,8 @@ pub struct Lab {
     /// The objects that were active at the last checkpoint.
     active: RefCell<BTreeSet<ObjectId>>,
     step: RefCell<String>,
+    /// The namespaces in which containers have leave to read their controls.
+    pub(crate) furnished: RefCell<BTreeSet<String>>,
     /// By release and namespace.
     pub(crate) rendered_crds: RefCell<BTreeMap<(String, &'static str), Rc<RenderedCrds>>>,
     // The recorder must stop before the cluster does.
@@ -55,29 +55,31 @@ pub struct Lab {
 
 impl Lab {
     pub(crate) async fn start(
-        store: Store,
-        tools: Tools,
+        (store, tools): (Store, &Tools),
         builds: Vec<Build>,
-        defect: Option<Defect>,
+        cluster: Cluster,
         manifest: &Manifest,
         folder: &Path,
     ) -> Result<Self> {
-        let logs = folder.join("logs");
-        let program = tools.path("helm")?.to_owned();
-        let images = images::of(&builds, defect)?;
-        let cluster = Cluster::start(&store, Order { tools, images, logs: logs.clone() }).await?;
-        images::prepare(&builds, cluster.folder())?;
-        let (kubeconfig, home) = (cluster.kubeconfig(), cluster.folder().join("helm"));
-        let api = Api::connect(&kubeconfig).await?;
+        let (api, access) = (cluster.connect().await?, cluster.access());
+        let recorder = Recorder::start(
+            cluster.etcd()?,
+            access.clone(),
+            &folder.join(HISTORY),
+            manifest.clone(),
+        )
+        .await?;
         Ok(Self {
-            helm: Helm { program, kubeconfig, home, log: logs.join("helm.log"), api: api.clone() },
+            helm: Helm {
+                program: tools.path("helm")?.into(),
+                access,
+                home: cluster.folder().join("helm"),
+                log: folder.join("logs/helm.log"),
+                api: api.clone(),
+            },
             api,
-            recorder: Recorder::start(
-                cluster.etcd()?,
-                cluster.kubeconfig(),
-                &folder.join(HISTORY),
-                manifest.clone(),
-            )?,
+            recorder,
+            furnished: RefCell::default(),
             bound: Duration::from_millis(manifest.bounds.act_ms),
             stale_view: Duration::from_millis(manifest.bounds.stale_ms),
             active: RefCell::default(),
@@ -225,7 +227,7 @@ impl Lab {
             return Err(error);
         }
         for pod in crashing {
-            let log = self.cluster.pod_log_tail(pod.namespace(), pod.name());
+            let log = self.cluster.pod_log_tail(&self.api, pod.namespace(), pod.name()).await;
             message += &format!("\n{} crashes. Its log ends:\n{log}", pod.id());
         }
         bail!(message)
@@ -239,6 +241,8 @@ impl Lab {
 
     async fn crashing_pods(&self, namespace: &str, restarts: u64) -> Result<Vec<Value>> {
         let mut pods = self.api.list(&Kind::core("Pod"), namespace).await?;
+        // Scenarios restart the control plane on purpose, and its logs are not a subject's.
+        pods.retain(|pod| pod.namespace() != "kube-system");
         let crashes = |status: &Value| status["restartCount"].as_u64() >= Some(restarts);
         pods.retain(|pod| pod.list("status.containerStatuses").iter().any(crashes));
         Ok(pods)
@@ -247,7 +251,9 @@ impl Lab {
     /// Waits until the garbage collector knows these kinds. It looks for new ones only every 30 s,
     /// and until then collects nothing that they own.
     pub(crate) async fn until_collectable(&self, kinds: &[Kind]) -> Result<()> {
-        self.cluster.ask(Request::RestartControllerManager).await?;
+        if self.cluster.owns_control_plane() {
+            self.cluster.ask(Request::RestartControllerManager).await?;
+        }
         for kind in kinds {
             let owner = json!({"apiVersion": kind.api_version, "kind": kind.name, "name": "absent", "uid": "absent"});
             let metadata =
@@ -268,6 +274,12 @@ impl Lab {
     pub(crate) fn build(&self, release: &str) -> Result<&Build> {
         let build = self.builds.iter().find(|build| build.subject.wanted == release);
         build.with_context(|| format!("the scenario does not list release {release}"))
+    }
+
+    /// The name under which the nodes know the image of a release that the scenario lists.
+    #[doc(hidden)]
+    pub fn image_of(&self, release: &str) -> Result<&str> {
+        Ok(&self.build(release)?.subject.image)
     }
 
     /// A new private folder that goes with the cluster, for what the run folder must not hold.

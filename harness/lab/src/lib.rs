@@ -6,16 +6,21 @@
 mod api;
 mod chart;
 mod crd;
+mod embedded;
+mod existing;
 mod faults;
 mod helm;
 mod images;
 mod job;
+mod job_pod;
+mod kind;
 mod kueue;
 mod lab;
 mod manager;
 mod mishaps;
 mod objects;
 mod operator;
+mod owned_folder;
 mod phases;
 mod platform;
 mod process;
@@ -23,16 +28,18 @@ mod recorder;
 mod role;
 mod scenario;
 mod seed;
+mod settings;
 mod tripwire;
 mod wait;
 
 #[doc(hidden)]
-pub mod embedded;
+pub mod cluster;
 #[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]
 pub mod store;
 
+pub use cluster::{ExistingCluster, KindCluster, Provider};
 pub use faults::Snapshot;
 pub use job::Job;
 pub use kueue::Kueue;
@@ -43,7 +50,9 @@ pub use phases::migrate_as_hyperpod_does;
 pub use phases::{Blow, Migration, Mistake, Phase};
 pub use platform::Platform;
 pub use queueproof_stand_ins::Defect;
-pub use scenario::{Needs, Scenario, Settings, Subjects};
+pub use scenario::{Needs, Scenario};
+pub use settings::{Settings, Subjects};
+pub use store::Mirrors;
 
 /// An argument or a file of the user's that cannot be used.
 #[derive(Debug, thiserror::Error)]

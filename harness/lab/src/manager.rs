@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{Lab, api::Kind};
 
 pub(crate) const DEPLOYMENT: &str = "kueue-controller-manager";
-const AGGREGATED_ROLES: [&str; 2] = ["kueue-batch-admin-role", "kueue-batch-user-role"];
+pub(crate) const AGGREGATED_ROLES: [&str; 2] = ["kueue-batch-admin-role", "kueue-batch-user-role"];
 
 /// Whether a Deployment or a pod is a manager's.
 pub(crate) fn is_manager(object: &Value) -> bool {

@@ -16,7 +16,7 @@ use crate::{Lab, api::Kind, helm::Installation, store::Build};
 pub(crate) const OPERATOR: Installation =
     Installation { name: "spark-operator", namespace: "spark-operator" };
 
-static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../fixtures/stand-in-operator");
+static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/stand-in-operator");
 
 /// An operator's Helm release.
 pub struct Operator<'a> {

@@ -28,7 +28,7 @@ pub(crate) const KUEUE_ON: &str = "global._hopsworks.kueue.enabled";
 /// The value that chooses the bundled Kueue over an external one.
 pub(crate) const BUNDLED: &str = "hw-kueue.kueue.enabled";
 
-static CHART: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../fixtures/platform");
+static CHART: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/platform");
 
 /// The platform's Helm release.
 pub struct Platform<'a> {

@@ -76,7 +76,7 @@ pub(crate) fn log_tail(path: &Path) -> String {
     }
 }
 
-fn last_lines(text: &str) -> String {
+pub(crate) fn last_lines(text: &str) -> String {
     let cropped = |line: &str| line.chars().take(600).collect::<String>();
     let mut lines: Vec<_> = text.trim().lines().rev().take(12).map(cropped).collect();
     lines.reverse();

@@ -1,4 +1,4 @@
-//! The supervisor, the forwarder and the stand-ins are this same program, started again.
+//! The supervisor, the forwarder, job containers and the stand-ins are this same program, started again.
 //!
 //! The role is taken before `main`, so that it also works from a test binary, in this workspace
 //! or in any project that depends on it, with no second executable to find.
@@ -6,11 +6,12 @@
 use nix::sys::signal::{SigHandler, Signal, signal};
 use queueproof_stand_ins as stand_ins;
 
-use crate::embedded;
+use crate::{cluster, embedded, job_pod};
 
 pub(crate) const VARIABLE: &str = "QUEUEPROOF_INTERNAL_ROLE";
 pub(crate) const SUPERVISOR: &str = "supervisor";
 pub(crate) const FORWARDER: &str = "forwarder";
+pub(crate) const JOB: &str = "job";
 /// Followed by the generation.
 pub(crate) const STAND_IN: &str = "stand-in-";
 pub(crate) const KUBEFLOW_OPERATOR: &str = "kubeflow-operator";
@@ -37,7 +38,8 @@ fn play(role: &str) -> anyhow::Result<i32> {
     let code = runtime.block_on(async {
         match (role, role.strip_prefix(STAND_IN), role.strip_prefix(APACHE_OPERATOR)) {
             (FORWARDER, ..) => return embedded::forward().await,
-            (SUPERVISOR, ..) => embedded::supervise().await,
+            (JOB, ..) => return job_pod::contain().await,
+            (SUPERVISOR, ..) => cluster::supervise().await,
             (KUBEFLOW_OPERATOR, ..) => stand_ins::run_kubeflow_operator().await,
             (SPARK_SUBMIT, ..) => {
                 stand_ins::submit(&Vec::from_iter(std::env::args().skip(1))).await

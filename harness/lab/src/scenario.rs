@@ -1,39 +1,20 @@
 //! A scenario, and running one: from subjects to a judged folder.
 
-use std::{
-    any::Any,
-    fs,
-    panic::AssertUnwindSafe,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{any::Any, fs, panic::AssertUnwindSafe, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{FutureExt, future::LocalBoxFuture};
 use queueproof_judge::{
-    Check, Expectation, Policy, Report,
+    Check, Expectation, Policy, Report, Verdict,
     folder::{self, Bounds, FORMAT, HISTORY, MANIFEST, Manifest},
     history::{Event, Record},
 };
 
-use crate::{BadInput, Defect, Lab, store::Store};
-
-/// What may play Kueue and the Spark operators.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Subjects {
-    /// Upstream's published builds only.
-    Pinned,
-    /// Pinned or local builds.
-    #[default]
-    Real,
-    /// A stand-in for each release that cannot be had.
-    RealOrStandIns,
-    /// Stand-ins throughout.
-    StandIns,
-    /// Pinned or local builds, but the stand-in for the Apache operator.
-    RealWithApacheStandIn,
-}
+use crate::{
+    BadInput, Lab, Provider, Settings,
+    cluster::Cluster,
+    store::{Build, Store},
+};
 
 /// What a scenario cannot do without. The Apache operator's stand-in can play any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,42 +26,8 @@ pub enum Needs {
     RealSubjects,
     /// No other build can take the place of a release.
     TheVeryReleases,
-}
-
-/// How to run a scenario.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Settings {
-    /// What may play Kueue and the Spark operators.
-    pub subjects: Subjects,
-    /// Plays the Apache operator by its stand-in, with this defect.
-    pub defect: Option<Defect>,
-    /// Download nothing. The default is whether `QUEUEPROOF_OFFLINE` is set to anything but `0`.
-    pub offline: bool,
-    /// Leave the cluster running, and log its kubeconfig.
-    pub keep: bool,
-    /// How long a controller may take to admit, start, release or report.
-    pub bound: Duration,
-    /// How long a controller may act on what is no longer true.
-    pub stale_view: Duration,
-    /// How strictly to judge.
-    pub policy: Policy,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let Bounds { act_ms, stale_ms } = Bounds::default();
-        Self {
-            subjects: Subjects::default(),
-            defect: None,
-            offline: std::env::var_os("QUEUEPROOF_OFFLINE")
-                .is_some_and(|it| !it.is_empty() && it != "0"),
-            keep: false,
-            bound: Duration::from_millis(act_ms),
-            stale_view: Duration::from_millis(stale_ms),
-            policy: Policy::default(),
-        }
-    }
+    /// Real subjects, and pods that compute: the embedded provider only simulates those.
+    RealNodes,
 }
 
 type Story = Box<dyn for<'a> Fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>>;
@@ -162,6 +109,11 @@ impl Scenario {
         self.is_nightly
     }
 
+    /// Whether a provider has what it needs.
+    pub fn can_run_on(&self, provider: &Provider) -> bool {
+        self.needs != Needs::RealNodes || *provider != Provider::Embedded
+    }
+
     /// Adds a sentence to every report.
     pub fn remark(mut self, remark: &str) -> Self {
         self.remarks.push(remark.into());
@@ -187,29 +139,29 @@ impl Scenario {
     ///
     /// A failed set-up or step is no error: the report is inconclusive and says why.
     pub async fn run(&self, settings: &Settings, folder: &Path) -> Result<Report> {
-        let store = Store::open()?;
+        let (store, provider) = (Store::open()?, settings.provider()?);
         let folder = std::path::absolute(folder)?;
         ensure!(
             !folder.join(MANIFEST).exists(),
             BadInput(format!("{} already holds a run", folder.display()))
         );
         fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        let mut manifest = self.manifest(settings);
-        match self.set_up(store, settings, &mut manifest, &folder).await {
+        let mut manifest = Manifest { provider: provider.name().into(), ..self.manifest(settings) };
+        let cluster = match self.set_up(store, &provider, settings, &mut manifest, &folder).await {
             Ok(lab) => {
                 let story = AssertUnwindSafe((self.story)(&lab)).catch_unwind().await;
-                let cluster =
-                    lab.finish(story.unwrap_or_else(|panic| Err(panic_error(&*panic)))).await;
-                if settings.keep && cluster.obituary().is_none() {
-                    announce(cluster.keep()?);
-                }
+                Some(lab.finish(story.unwrap_or_else(|panic| Err(panic_error(&*panic)))).await)
             }
             Err(error) => {
                 fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
                 write_aborted_history(&folder, format!("set-up failed: {error:#}"))?;
+                None
             }
-        }
+        };
         let report = folder::check_scenario(&folder, &Policy::default())?;
+        if let Some(cluster) = cluster.filter(|it| it.obituary().is_none()) {
+            part_with(cluster, report.outcome, settings.keep, &folder.join("logs")).await?;
+        }
         if !report.snapshots.preserved.is_empty() {
             fs::create_dir_all(folder.join("snapshots"))?;
             fs::write(folder.join("snapshots/preserved.txt"), &report.snapshots.preserved)?;
@@ -225,7 +177,6 @@ impl Scenario {
         Manifest {
             format: FORMAT,
             scenario: self.name.clone(),
-            provider: "embedded".into(),
             remarks: self.remarks.clone(),
             bounds: Bounds {
                 act_ms: settings.bound.as_millis() as u64,
@@ -242,10 +193,13 @@ impl Scenario {
     async fn set_up(
         &self,
         store: Store,
+        provider: &Provider,
         settings: &Settings,
         manifest: &mut Manifest,
         folder: &Path,
     ) -> Result<Lab> {
+        ensure!(self.can_run_on(provider), "it needs real nodes, as with `--provider kind`");
+        provider.check(settings).await?;
         let (mut builds, mut problems) = (Vec::new(), Vec::new());
         for release in &self.releases {
             match store.resolve(release, settings, self.needs).await {
@@ -254,23 +208,44 @@ impl Scenario {
             }
         }
         ensure!(problems.is_empty(), "{}", problems.join("\n"));
-        let tools = store.tools(settings.offline).await?;
-        manifest.subjects = builds.iter().map(|build| build.subject.clone()).collect();
+        let tools = store.tools(provider.programs(), settings.offline).await?;
+        let describe = |manifest: &mut Manifest, builds: &[Build]| {
+            manifest.subjects = builds.iter().map(|build| build.subject.clone()).collect();
+            anyhow::Ok(fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?)
+        };
         manifest.tools = tools.versions();
-        fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
+        describe(manifest, &builds)?;
         for subject in &manifest.subjects {
             tracing::info!("using {subject}");
         }
         tracing::info!("start the cluster");
-        Lab::start(store, tools, builds, settings.defect, manifest, folder).await
+        let logs = folder.join("logs");
+        let cluster =
+            Cluster::start(provider, (&store, tools.clone()), &mut builds, settings, &logs).await?;
+        manifest.through_api = !cluster.owns_control_plane();
+        describe(manifest, &builds)?;
+        Lab::start((store, &tools), builds, cluster, manifest, folder).await
     }
 }
 
-fn announce(kubeconfig: PathBuf) {
-    tracing::warn!(
-        "the cluster is kept until `queueproof clean --kept`: KUBECONFIG={}",
-        kubeconfig.display()
-    );
+/// The verdict stands, whatever goes wrong here.
+async fn part_with(cluster: Cluster, outcome: Verdict, keep: bool, logs: &Path) -> Result<()> {
+    if outcome != Verdict::Pass
+        && let Err(error) = cluster.export_logs(logs).await
+    {
+        tracing::warn!("not all logs could be saved: {error:#}");
+    }
+    if !keep {
+        if let Err(error) = cluster.leave().await {
+            tracing::warn!("the cluster still holds some of what the run made: {error:#}");
+        }
+    } else if let Some(kubeconfig) = cluster.keep()? {
+        tracing::warn!(
+            "the cluster is kept until `queueproof clean --kept`: KUBECONFIG={}",
+            kubeconfig.display()
+        );
+    }
+    Ok(())
 }
 
 fn panic_error(panic: &(dyn Any + Send)) -> anyhow::Error {

@@ -1,8 +1,11 @@
 //! Creates the objects that a scenario starts with.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use queueproof_judge::{
+    jobs::Framework,
     object::{GROUP, Object, take},
     yaml,
 };
@@ -11,6 +14,7 @@ use serde_json::Value;
 use crate::{
     Lab,
     api::{WRITES_AT_ONCE, kueue_kinds},
+    job_pod,
     phases::from_alpha,
 };
 
@@ -61,6 +65,7 @@ impl Lab {
     async fn create_with_status(&self, object: &Value) -> Result<()> {
         let mut object = object.clone();
         let status = take(&mut object, "status");
+        self.make_way_for(&mut object).await?;
         self.until(&format!("{} to be created", object.id()), async || {
             self.api.create(&object).await?;
             match &status {
@@ -68,6 +73,43 @@ impl Lab {
                 None => Ok(()),
             }
         })
-        .await
+        .await?;
+        match object.kind() {
+            "Namespace" => self.furnish(object.name()).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Does what the provider needs done, so that the scenario need not know of it.
+    async fn make_way_for(&self, object: &mut Value) -> Result<()> {
+        if let Some(names) = self.cluster.renamed_images() {
+            rename(object, names);
+        }
+        match object.kind() {
+            "Namespace" => self.cluster.clear_namespace(object.name()).await,
+            kind if kind == "Pod" || Framework::of(object).is_some() => {
+                self.furnish(object.namespace()).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn furnish(&self, namespace: &str) -> Result<()> {
+        if self.cluster.has_kubelets() && self.furnished.borrow_mut().insert(namespace.into()) {
+            for object in job_pod::leave_to_run(namespace) {
+                let create = async || self.api.create(&object).await;
+                self.until(&format!("{} to be created", object.id()), create).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn rename(value: &mut Value, names: &BTreeMap<String, String>) {
+    match value {
+        Value::String(text) => *text = names.get(text).unwrap_or(text).clone(),
+        Value::Array(items) => items.iter_mut().for_each(|it| rename(it, names)),
+        Value::Object(fields) => fields.values_mut().for_each(|it| rename(it, names)),
+        _ => {}
     }
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod changeover;
 mod mishaps;
+mod pi;
 mod platform;
 mod submitters;
 
@@ -19,6 +20,7 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         changeover::recharged(),
         platform::scenario(),
         submitters::scenario(),
+        pi::scenario(),
     ];
     by_release.chain(others)
 }

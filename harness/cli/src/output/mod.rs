@@ -82,6 +82,9 @@ fn event_line(event: &Milestone) -> String {
 fn preamble(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> =
         report.subjects.iter().map(|subject| format!("ran {subject}")).collect();
+    if !matches!(report.provider.as_str(), "" | "embedded") {
+        lines.push(format!("provider: {}", report.provider));
+    }
     if report.stand_ins {
         lines.push(format!(
             "A result on stand-ins says nothing about {}.",
@@ -121,9 +124,13 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars().map(show).collect()
 }
 
-/// A reader that has gone, such as `head`, does not change the exit code.
 pub(crate) fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(printable(text).as_bytes()) {
+    print_raw(printable(text).as_bytes())
+}
+
+/// A reader that has gone, such as `head`, does not change the exit code.
+pub(crate) fn print_raw(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use queueproof_lab::{Settings, store::Store};
+use queueproof_lab::{Provider, Settings, store::Store};
 
 pub(crate) struct User {
     root: tempfile::TempDir,
@@ -28,7 +28,9 @@ impl User {
     pub(crate) fn with_tools() -> Self {
         let store = Store::open().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let tools = runtime.block_on(store.tools(Settings::default().offline)).unwrap();
+        let tools = runtime
+            .block_on(store.tools(Provider::Embedded.programs(), Settings::default().offline))
+            .unwrap();
         let folders = tools.0.values().flatten().map(|tool| tool.path.parent().unwrap());
         Self { path: std::env::join_paths(folders).unwrap(), ..Self::new() }
     }

@@ -96,10 +96,11 @@ pub(crate) fn running_pods(now: Moment) -> u64 {
     now.world.all("Pod").filter(|pod| is_running_work(now, pod)).count() as u64
 }
 
-/// The pods of Deployments and the like, the manager's among them, are meant to be replaced.
+/// The pods of Deployments and the like, the manager's and the control plane's among them,
+/// are meant to be replaced.
 fn is_running_work(now: Moment, pod: &Value) -> bool {
     let owner = pod.controller().map_or("", |owner| owner.text("kind"));
-    let is_service = matches!(owner, "ReplicaSet" | "DaemonSet" | "StatefulSet");
+    let is_service = matches!(owner, "ReplicaSet" | "DaemonSet" | "StatefulSet" | "Node");
     pod_is_running(pod) && (!is_service || now.world.job_ref(pod).is_some())
 }
 

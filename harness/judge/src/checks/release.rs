@@ -39,6 +39,13 @@ pub(crate) struct Releases {
 }
 
 impl Releases {
+    /// Quota that was held before recording began must be freed in order too.
+    pub(crate) fn adopt(&mut self, now: Moment, found: &Value) {
+        if let Some(job) = now.world.job_ref(found).filter(|_| work::holds_quota(found)) {
+            self.tenures.insert(job.uid.clone(), Tenure::of(found.id()));
+        }
+    }
+
     pub(crate) fn on_write(&mut self, now: Moment, write: Write, tally: &mut Tally) {
         let Some(job) = write.new.or(write.old).and_then(|it| now.world.job_ref(it)) else {
             return;
@@ -46,10 +53,8 @@ impl Releases {
         let (held, holds) =
             (write.old.is_some_and(work::holds_quota), write.new.is_some_and(work::holds_quota));
         if holds && !held {
-            let workload = write.id.clone();
-            tally.timelines.remove(&workload.to_string());
-            let tenure = Tenure { workload, had_chance: false, forced: Vec::new(), is_over: false };
-            self.tenures.insert(job.uid.clone(), tenure);
+            tally.timelines.remove(&write.id.to_string());
+            self.tenures.insert(job.uid.clone(), Tenure::of(write.id.clone()));
         }
         let text = timeline::describe(write);
         let milestone = text.map(|text| Milestone { revision: tally.revision, ms: now.ms, text });
@@ -146,6 +151,10 @@ impl Releases {
 }
 
 impl Tenure {
+    fn of(workload: ObjectId) -> Self {
+        Self { workload, had_chance: false, forced: Vec::new(), is_over: false }
+    }
+
     fn watch_pod(&mut self, write: Write) {
         let is_dying =
             |pod: &&Value| pod.kind() == "Pod" && pod.is_terminating() && !work::pod_has_ended(pod);

@@ -12,7 +12,13 @@ use crate::{
     release::Subject,
 };
 
-pub(crate) fn check(now: Moment, checkpoint: &Checkpoint, subject: &Subject, tally: &mut Tally) {
+pub(crate) fn check(
+    now: Moment,
+    checkpoint: &Checkpoint,
+    subject: &Subject,
+    through_api: bool,
+    tally: &mut Tally,
+) {
     let served: BTreeSet<_> = checkpoint.objects.iter().map(|it| it.id()).collect();
     for (kind, plural) in KINDS {
         let id = ObjectId::new("CustomResourceDefinition", "", &format!("{plural}.{GROUP}"));
@@ -34,7 +40,12 @@ pub(crate) fn check(now: Moment, checkpoint: &Checkpoint, subject: &Subject, tal
                 let message = "is in etcd, and the API server does not return it".into();
                 tally.violation(Check::ObjectsKept, object.id(), message);
             }
-            bytes(object, crd, subject, tally);
+            // The API server converts what it returns, so only the CRD speaks of what is stored.
+            if through_api {
+                tally.exercise(Check::StoredVersions);
+            } else {
+                bytes(object, crd, subject, tally);
+            }
             managed_fields(object, crd, subject, tally);
         }
     }

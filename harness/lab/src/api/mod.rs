@@ -1,21 +1,24 @@
 //! The Kubernetes API, untyped.
 
+mod access;
 mod kueue_kinds;
+mod lists;
 
 use std::{
     collections::BTreeMap,
-    path::Path,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
+pub(crate) use access::{Access, KUBECONFIG};
 use anyhow::{Context, Result, anyhow};
 use hyper::{
     Method, Request,
     header::{ACCEPT, CONTENT_TYPE},
 };
-use kube::{Client, Config, config::Kubeconfig};
+use kube::Client;
 pub(crate) use kueue_kinds::kueue_kinds;
+pub(crate) use lists::{Listing, Seen};
 use queueproof_judge::object::{GROUP, KINDS, Object};
 use serde_json::{Value, json};
 
@@ -26,7 +29,9 @@ pub(crate) const WRITES_AT_ONCE: usize = 16;
 /// Strict, because a pruned field is the very loss that a run looks for.
 const WRITE: &str = "fieldManager=queueproof&fieldValidation=Strict";
 
-const VERSION: &str = "metadata.resourceVersion";
+/// The label on what a run has made in a cluster that is not its own.
+pub(crate) const MADE: &str = "queueproof/made";
+pub(crate) const VERSION: &str = "metadata.resourceVersion";
 
 /// A kind at one API version.
 #[derive(Clone, Debug)]
@@ -105,10 +110,24 @@ pub(crate) fn refusal(error: &anyhow::Error) -> Option<&str> {
     not_found.or(error.downcast_ref::<Hopeless>().map(|it| it.0.as_str()))
 }
 
+fn classify(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) if [400, 403, 422].contains(&status.code) => {
+            Hopeless(status.message).into()
+        }
+        kube::Error::Api(status) => Status { code: status.code, message: status.message }.into(),
+        other => anyhow!(other),
+    }
+}
+
+pub(crate) fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    error.downcast_ref::<Status>().is_some_and(|it| it.code == code)
+}
+
 /// Turns one status code into `None`.
 fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
     match result {
-        Err(error) if error.downcast_ref::<Status>().is_some_and(|it| it.code == code) => Ok(None),
+        Err(error) if has_code(&error, code) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -117,25 +136,13 @@ fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
 pub(crate) struct Api {
     pub(crate) client: Client,
     pub(crate) tripwire: Tripwire,
+    /// Whether the cluster-scoped objects that it makes, but for Kueue's, get the label [`MADE`].
+    pub(crate) labels_its_own: bool,
     /// The CRDs as they were last read, by name.
     crds: Arc<Mutex<BTreeMap<String, Arc<Value>>>>,
 }
 
 impl Api {
-    /// Reads this kubeconfig and no other.
-    pub(crate) async fn connect(kubeconfig: &Path) -> Result<Self> {
-        crate::use_ring();
-        let file = Kubeconfig::read_from(kubeconfig)?;
-        let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await?;
-        config.proxy_url = None;
-        config.default_retry = false;
-        Ok(Self {
-            client: Client::try_from(config)?,
-            tripwire: Tripwire::default(),
-            crds: Arc::default(),
-        })
-    }
-
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String> {
         let media = if method == Method::PATCH {
             "application/merge-patch+json"
@@ -165,15 +172,7 @@ impl Api {
         let request =
             Request::builder().method(method).uri(path).header(header, media).body(body)?;
         let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
-        answer.with_context(|| format!("no answer from {path}"))?.map_err(|error| match error {
-            kube::Error::Api(status) if [400, 403, 422].contains(&status.code) => {
-                Hopeless(status.message).into()
-            }
-            kube::Error::Api(status) => {
-                Status { code: status.code, message: status.message }.into()
-            }
-            other => anyhow!(other),
-        })
+        answer.with_context(|| format!("no answer from {path}"))?.map_err(classify)
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
@@ -182,6 +181,15 @@ impl Api {
 
     pub(crate) async fn is_ready(&self) -> Result<()> {
         self.send_as("*/*", Method::GET, "/readyz", None).await.map(drop)
+    }
+
+    /// The end of what a pod's container wrote before it last ended, or else of what it writes now.
+    pub(crate) async fn last_log(&self, namespace: &str, name: &str) -> Result<String> {
+        let path = format!("{}/{name}/log?tailLines=2000", Kind::core("Pod").path(namespace));
+        match self.send_as("*/*", Method::GET, &format!("{path}&previous=true"), None).await {
+            Err(_) => self.send_as("*/*", Method::GET, &path, None).await,
+            log => log,
+        }
     }
 
     pub(crate) async fn find(
@@ -199,33 +207,13 @@ impl Api {
             .with_context(|| format!("there is no {} {name}", kind.name))
     }
 
-    /// An empty namespace lists them all.
-    pub(crate) async fn list(&self, kind: &Kind, namespace: &str) -> Result<Vec<Value>> {
-        self.select(kind, namespace, "").await
-    }
-
-    /// `labels` is a label selector, as a URL holds it.
-    pub(crate) async fn select(
-        &self,
-        kind: &Kind,
-        namespace: &str,
-        labels: &str,
-    ) -> Result<Vec<Value>> {
-        let mut list = self
-            .call(Method::GET, &format!("{}?labelSelector={labels}", kind.path(namespace)), None)
-            .await?;
-        let mut items: Vec<Value> = serde_json::from_value(list["items"].take())?;
-        for item in &mut items {
-            // Lists of built-in kinds leave these out.
-            item["apiVersion"] = json!(kind.api_version);
-            item["kind"] = json!(kind.name);
-        }
-        Ok(items)
-    }
-
     pub(crate) async fn post(&self, object: &Value, query: &str) -> Result<Value> {
         let path = format!("{}?{WRITE}{query}", Kind::of(object).path(object.namespace()));
-        self.call(Method::POST, &path, Some(object)).await
+        let mut object = std::borrow::Cow::Borrowed(object);
+        if self.labels_its_own && object.namespace().is_empty() && object.group() != GROUP {
+            object.to_mut()["metadata"]["labels"][MADE] = json!("true");
+        }
+        self.call(Method::POST, &path, Some(&object)).await
     }
 
     /// Leaves an object that exists as it is, so that it is safe to call again.

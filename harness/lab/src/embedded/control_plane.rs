@@ -1,6 +1,6 @@
 //! etcd, the API server, the controller manager and the scheduler, run in the current folder.
 
-use std::{net::TcpListener, path::Path, time::Duration};
+use std::{net::TcpListener, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
 use futures::future::select_all;
@@ -8,31 +8,31 @@ use serde_json::json;
 use tokio::{net::UnixStream, process::Child};
 
 use super::{
-    Order,
     agent::EGRESS_SOCKET,
-    credentials::{self, FRONT_PROXY_NAME, KUBECONFIG},
+    credentials::{self, FRONT_PROXY_NAME},
 };
 use crate::{
-    api::Api,
+    api::{Access, Api, KUBECONFIG},
+    cluster::Order,
     process,
     wait::{self, Hopeless},
 };
 
 /// etcd takes a socket's name in the form of a host and a port.
-pub(super) const ETCD_SOCKET: &str = "etcd.sock:0";
+pub(crate) const ETCD_SOCKET: &str = "etcd.sock:0";
 const API_SERVER: &str = "kube-apiserver";
 const SCHEDULER: &str = "kube-scheduler";
 const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 const DEADLINE: Duration = Duration::from_secs(120);
 
-pub(super) struct ControlPlane<'a> {
+pub(crate) struct ControlPlane<'a> {
     order: &'a Order,
     children: Vec<(&'static str, Child)>,
     port: u16,
 }
 
 impl<'a> ControlPlane<'a> {
-    pub(super) fn new(order: &'a Order) -> Self {
+    pub(crate) fn new(order: &'a Order) -> Self {
         Self { order, children: Vec::new(), port: 0 }
     }
 
@@ -151,7 +151,7 @@ API_SERVER,
                 --proxy-client-cert-file={FRONT_PROXY_NAME}.crt --proxy-client-key-file={FRONT_PROXY_NAME}.key"
             ),
         )?;
-        let api = Api::connect(Path::new(KUBECONFIG)).await?;
+        let api = Api::connect(&Access::own(KUBECONFIG.into())).await?;
         wait::until("the API server", DEADLINE, async || {
             self.check_alive()?;
             // It refuses everything until its roles exist, which is no reason to give up.
@@ -191,7 +191,7 @@ API_SERVER,
     }
 
     /// Nothing in the cluster is worth a graceful end.
-    pub(super) async fn kill(self) {
+    pub(crate) async fn kill(self) {
         for (_, mut child) in self.children.into_iter().rev() {
             let _ = child.kill().await;
         }

@@ -7,7 +7,8 @@ use k8s_openapi::ByteString;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
-pub(super) const KUBECONFIG: &str = "kubeconfig";
+use crate::api::KUBECONFIG;
+
 pub(super) const FRONT_PROXY_NAME: &str = "front-proxy-client";
 
 pub(super) fn write_private(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {

@@ -1,243 +1,69 @@
 //! The embedded provider: a real control plane as processes, with no Docker and no root.
-//!
-//! One supervisor process owns each cluster. It takes the cluster down when its standard input
-//! closes, which happens however the process that started it ends.
 
 mod agent;
 mod control_plane;
 mod credentials;
-mod owned_folder;
-mod supervisor;
 
-use std::{
-    collections::BTreeMap,
-    env,
-    fs::{self, File},
-    io::{self, BufRead, BufReader, Write},
-    os::{fd::AsRawFd, unix::process::CommandExt},
-    path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    time::{Duration, Instant},
-};
-
+use agent::Agent;
 pub use agent::try_sandbox;
-pub(crate) use agent::{EXIT_CODE, HARNESS, HOLD, forward};
-use anyhow::{Context, Result, anyhow, ensure};
-
-pub(crate) use owned_folder::OwnedFolder;
-use serde::{Deserialize, Serialize};
-pub(crate) use supervisor::supervise;
+pub(crate) use agent::{forward, pod_log};
+use anyhow::{Result, anyhow, bail};
+pub(crate) use control_plane::{ControlPlane, ETCD_SOCKET};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::UnixStream,
-    time::timeout,
+    io::AsyncWriteExt,
+    net::{UnixListener, UnixStream},
+    task::LocalSet,
 };
 
-use crate::{BadInput, process, role, store::Store, store::Tools, wait};
+use crate::cluster::{Order, Request, next_request};
 
-/// Tells the supervisor to outlive its starter.
-const KEEP: &str = "keep";
-/// A kept cluster ends when this socket is connected to.
-const STOP_SOCKET: &str = "stop.sock";
-
-/// Takes a [`Request`], and answers once it is done.
-const CONTROL_SOCKET: &str = "control.sock";
-const START_DEADLINE: Duration = Duration::from_secs(300);
-const STOP_DEADLINE: Duration = Duration::from_secs(30);
-
-/// What the supervisor is to start.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Order {
-    pub(crate) tools: Tools,
-    /// Pods with these images really run. All others are simulated.
-    pub(crate) images: BTreeMap<String, Image>,
-    pub(crate) logs: PathBuf,
-}
-
-/// What the supervisor can be told to do to a running cluster.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
-    RestartControllerManager,
-    RestartApiServer,
-    /// Stops everything but etcd.
-    Halt,
-    Resume,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Image {
-    /// One program, which runs on the host's libraries, or the folder of a whole image's layers.
-    pub(crate) program: PathBuf,
-    pub(crate) entry_point: String,
-    pub(crate) environment: BTreeMap<String, String>,
-    pub(crate) working_folder: Option<String>,
-    /// More files to read, as sources and targets. A relative source is in the cluster's folder.
-    pub(crate) mounts: Vec<(PathBuf, PathBuf)>,
-}
-
-/// A Unix socket in a folder whose path may be longer than a socket's address can be.
-pub(crate) struct Socket {
-    folder: File,
-    name: &'static str,
-}
-
-impl Socket {
-    fn new(folder: &Path, name: &'static str) -> io::Result<Self> {
-        Ok(Self { folder: File::open(folder)?, name })
-    }
-
-    pub(crate) async fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect(format!("/proc/self/fd/{}/{}", self.folder.as_raw_fd(), self.name))
-            .await
-    }
-}
-
-/// A running cluster. Dropping it takes it down and waits until nothing is left.
-pub(crate) struct Cluster {
-    supervisor: Option<Child>,
-    folder: Option<PathBuf>,
-    logs: PathBuf,
-    _slot: File,
-}
-
-impl Cluster {
-    pub(crate) async fn start(store: &Store, order: Order) -> Result<Self> {
-        try_sandbox(&order.tools).await?;
-        let slots: Vec<_> = (0..cluster_limit()?).map(|slot| format!("cluster-{slot}")).collect();
-        let slot = store.lock("a free cluster slot (QUEUEPROOF_CLUSTERS)", &slots).await?;
-        fs::create_dir_all(order.logs.join("pods"))?;
-        let log = order.logs.join("supervisor.log");
-        let mut supervisor = Command::new(env::current_exe()?)
-            .env_clear()
-            .env(role::VARIABLE, role::SUPERVISOR)
-            .env("TMPDIR", std::path::absolute(env::temp_dir())?)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(process::open_log(&log)?)
-            // Ctrl-C must reach only the starter, which then ends the cluster in order.
-            .process_group(0)
-            .spawn()
-            .context("cannot start the supervisor")?;
-        let replies = supervisor.stdout.take().context("the supervisor has no output")?;
-        let mut cluster = Self {
-            supervisor: Some(supervisor),
-            folder: None,
-            logs: order.logs.clone(),
-            _slot: slot,
+/// Runs the cluster in the current folder, until one of its programs fails.
+pub(crate) async fn serve(
+    plane: &mut ControlPlane<'_>,
+    order: &Order,
+    control: &UnixListener,
+    announce: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (api, port) = plane.start().await?;
+    std::fs::create_dir_all(order.logs.join("pods"))?;
+    Agent::add_nodes(&api).await?;
+    announce()?;
+    loop {
+        // The agent's tasks, and with them its sandboxes, end with the set.
+        let mut halter = LocalSet::new()
+            .run_until(async {
+                tokio::select! {
+                    halter = tend(plane, control) => halter,
+                    failure = Agent::start(api.clone(), port, order)?.run() => failure.and(Err(anyhow!("the node agent has ended"))),
+                }
+            })
+            .await?;
+        plane.halt().await?;
+        halter.write_u8(0).await?;
+        let (Request::Resume, mut resumer) = next_request(control).await? else {
+            bail!("a halted cluster can only resume")
         };
-        cluster.tell(&serde_json::to_string(&order)?)?;
-        let reply = tokio::task::spawn_blocking(|| BufReader::new(replies).lines().next());
-        let reply =
-            wait::with_progress("starting the cluster", timeout(START_DEADLINE, reply)).await;
-        let reply = reply
-            .with_context(|| format!("the supervisor did not answer in {START_DEADLINE:?}"))??;
-        let failed = || format!("the cluster did not start: {}", process::log_tail(&log));
-        cluster.folder = Some(serde_json::from_str(&reply.with_context(failed)??)?);
-        Ok(cluster)
+        plane.resume().await?;
+        resumer.write_u8(0).await?;
     }
+}
 
-    fn tell(&mut self, line: &str) -> Result<()> {
-        let input = self.supervisor.as_mut().and_then(|it| it.stdin.as_mut());
-        Ok(writeln!(input.context("the supervisor has ended")?, "{line}")?)
-    }
-
-    pub(crate) async fn ask(&self, request: Request) -> Result<()> {
-        let exchange = async {
-            let mut stream = Socket::new(self.folder(), CONTROL_SOCKET)?.connect().await?;
-            stream.write_all(&serde_json::to_vec(&request)?).await?;
-            stream.shutdown().await?;
-            stream.read_u8().await.map(drop)
+/// Watches the control plane and does what it is asked, until someone asks for a halt.
+async fn tend(plane: &mut ControlPlane<'_>, control: &UnixListener) -> Result<UnixStream> {
+    loop {
+        let (request, mut asker) = tokio::select! {
+            failure = plane.failure() => return Err(failure),
+            request = next_request(control) => request?,
         };
-        let answer = wait::with_progress("the supervisor", timeout(START_DEADLINE, exchange)).await;
-        let failed = || format!("the supervisor did not do {request:?}");
-        answer.with_context(failed)?.with_context(failed)
-    }
-
-    /// Private to the user, and removed with the cluster.
-    pub(crate) fn folder(&self) -> &Path {
-        self.folder.as_deref().expect("a cluster has its folder once it has started")
-    }
-
-    pub(crate) fn kubeconfig(&self) -> PathBuf {
-        self.folder().join(credentials::KUBECONFIG)
-    }
-
-    pub(crate) fn etcd(&self) -> io::Result<Socket> {
-        Socket::new(self.folder(), control_plane::ETCD_SOCKET)
-    }
-
-    pub(crate) fn pod_log_tail(&self, namespace: &str, name: &str) -> String {
-        process::log_tail(&agent::pod_log(&self.logs, namespace, name))
-    }
-
-    /// Why the cluster is gone, if it is.
-    pub(crate) fn obituary(&self) -> Option<String> {
-        let log = self.logs.join("supervisor.log");
-        (!OwnedFolder::is_owned(self.folder()))
-            .then(|| format!("the cluster has died: {}", process::log_tail(&log)))
-    }
-
-    /// Leaves the cluster running, and returns its kubeconfig.
-    pub(crate) fn keep(mut self) -> Result<PathBuf> {
-        self.tell(KEEP)?;
-        self.supervisor = None;
-        Ok(self.kubeconfig())
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        let Some(mut supervisor) = self.supervisor.take() else { return };
-        drop(supervisor.stdin.take());
-        let start = Instant::now();
-        while matches!(supervisor.try_wait(), Ok(None)) {
-            if start.elapsed() > STOP_DEADLINE {
-                tracing::warn!("the supervisor did not end in {STOP_DEADLINE:?}, and is killed");
-                let _ = (supervisor.kill(), supervisor.wait());
-            }
-            std::thread::sleep(Duration::from_millis(10));
+        match request {
+            Request::RestartControllerManager => plane.restart_controller_manager().await?,
+            Request::RestartApiServer => plane.restart_api_server().await?,
+            Request::Halt => return Ok(asker),
+            Request::Resume | Request::LoadImages | Request::ExportLogs => {}
         }
-        if let Some(folder) = &self.folder {
-            // It is still there only if the supervisor was killed.
-            let _ = fs::remove_dir_all(folder);
-        }
+        // One who has stopped waiting needs no answer.
+        let _ = asker.write_u8(0).await;
     }
-}
-
-/// How many clusters may run at once, in all processes that share a store.
-pub fn cluster_limit() -> Result<usize, BadInput> {
-    let Ok(limit) = env::var("QUEUEPROOF_CLUSTERS") else {
-        return Ok(std::thread::available_parallelism().map_or(2, |cores| (cores.get() / 2).max(2)));
-    };
-    let bad = || {
-        BadInput(format!("QUEUEPROOF_CLUSTERS is {limit:?}, and must be a number from 1 to 1000"))
-    };
-    limit.parse().ok().filter(|limit| (1..=1000).contains(limit)).ok_or_else(bad)
-}
-
-/// Removes the folders of clusters that were killed, and returns them.
-pub fn remove_abandoned() -> Result<Vec<PathBuf>> {
-    OwnedFolder::remove_abandoned(&env::temp_dir())
-}
-
-/// The folders of the clusters that `--keep` left running.
-pub fn kept() -> Vec<PathBuf> {
-    let is_kept =
-        |folder: &PathBuf| folder.join(STOP_SOCKET).exists() && OwnedFolder::is_owned(folder);
-    OwnedFolder::all(&env::temp_dir()).filter(is_kept).collect()
-}
-
-/// Takes a kept cluster down.
-pub async fn stop(folder: &Path) -> Result<()> {
-    Socket::new(folder, STOP_SOCKET)?
-        .connect()
-        .await
-        .map_err(|error| anyhow!("{}: {error}", folder.display()))?;
-    wait::until("the kept cluster to stop", STOP_DEADLINE, async || {
-        ensure!(!folder.exists(), "{} is still there", folder.display());
-        Ok(())
-    })
-    .await
 }
 
 #[cfg(test)]

@@ -3,11 +3,19 @@
 use queueproof_judge::object::Object;
 use serde_json::{Value, json};
 
+use std::{fs, path::Path, process::Command, time::Duration};
+
 use super::*;
 use crate::{
-    Settings,
+    Provider, Settings,
     api::{Api, Kind},
+    cluster::Supervised,
+    images::Image,
+    job_pod::EXIT_CODE,
+    store::Store,
+    wait,
 };
+use anyhow::ensure;
 
 /// Crashes once, then reports its volume until SIGTERM.
 const CONTROLLER: &str = r#"#!/bin/sh
@@ -40,7 +48,7 @@ fn whole_image(home: &Path) -> Image {
 
 struct Bench {
     api: Api,
-    cluster: Cluster,
+    cluster: Supervised,
     _files: tempfile::TempDir,
 }
 
@@ -51,15 +59,17 @@ impl Bench {
         fs::write(&program, CONTROLLER).unwrap();
         fs::set_permissions(&program, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         let image = Image { program, entry_point: "/controller".into(), ..Image::default() };
-        let tools = store.tools(Settings::default().offline).await.unwrap();
+        let tools =
+            store.tools(Provider::Embedded.programs(), Settings::default().offline).await.unwrap();
         let order = Order {
             tools,
             images: [("controller".into(), image), ("whole".into(), whole_image(files.path()))]
                 .into(),
             logs: files.path().join("logs"),
+            kind: None,
         };
-        let cluster = Cluster::start(&store, order).await.unwrap();
-        Self { api: Api::connect(&cluster.kubeconfig()).await.unwrap(), cluster, _files: files }
+        let cluster = Supervised::start(&store, order).await.unwrap();
+        Self { api: Api::connect(&cluster.access()).await.unwrap(), cluster, _files: files }
     }
 
     async fn until<T>(&self, what: &str, probe: impl AsyncFnMut() -> Result<T>) -> T {
@@ -134,6 +144,15 @@ async fn job_pods_run_until_told_and_can_be_held_while_terminating() {
 
     bench.annotate(&held, "queueproof/hold", Value::Null).await;
     bench.pod("held", Value::is_null).await;
+
+    // A kubelet kills even a held pod at the end of its grace period.
+    let stubborn = bench.job_pod("stubborn").await;
+    let kept =
+        json!({"annotations": {"queueproof/hold": "yes"}, "finalizers": ["example.com/keep"]});
+    bench.api.merge(&stubborn, json!({"metadata": kept})).await.unwrap();
+    bench.api.delete_with(&stubborn, json!({"gracePeriodSeconds": 1})).await.unwrap();
+    let killed = bench.pod("stubborn", |pod| pod.text("status.phase") == "Failed").await;
+    assert_eq!(killed.at("status.containerStatuses")[0].at("state.terminated.exitCode"), 137);
 }
 
 #[tokio::test]

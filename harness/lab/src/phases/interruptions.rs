@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
 use super::{KUEUE, Migration, Phase};
-use crate::{embedded::Request, platform::PLATFORM, tripwire::Trap};
+use crate::{cluster::Request, platform::PLATFORM, tripwire::Trap};
 
 /// Something that happens to the cluster while a phase runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

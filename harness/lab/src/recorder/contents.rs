@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::etcd::Etcd;
-use crate::embedded::Socket;
+use super::etcd::{Etcd, EtcdAddress};
 
 pub(crate) struct Contents(BTreeMap<String, Vec<u8>>);
 
 impl Contents {
-    pub(crate) async fn read(socket: Socket) -> Result<Self> {
-        Self::of(&mut Etcd::connect(socket).await?).await
+    pub(crate) async fn read(address: EtcdAddress) -> Result<Self> {
+        Self::of(&mut Etcd::connect(address).await?).await
     }
 
     async fn of(etcd: &mut Etcd) -> Result<Self> {
@@ -19,8 +18,8 @@ impl Contents {
     }
 
     /// Leaves etcd as a restore with a bumped revision would, but by writes that the recorder sees.
-    pub(crate) async fn write_back(&self, socket: Socket) -> Result<()> {
-        let mut etcd = Etcd::connect(socket).await?;
+    pub(crate) async fn write_back(&self, address: EtcdAddress) -> Result<()> {
+        let mut etcd = Etcd::connect(address).await?;
         let Self(now) = Self::of(&mut etcd).await?;
         for key in now.keys().filter(|key| !self.0.contains_key(*key)) {
             etcd.delete(key.clone()).await?;

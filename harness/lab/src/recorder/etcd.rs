@@ -1,13 +1,23 @@
 //! The few calls of etcd's gRPC API that the recorder needs. They are declared here because the
 //! `etcd-client` crate cannot be built without `protoc`.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use hyper::http::uri::PathAndQuery;
 use hyper_util::rt::TokioIo;
 use prost::Message;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
 use tonic::{
     Request, Streaming,
     client::Grpc,
@@ -15,7 +25,46 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use crate::embedded::Socket;
+use crate::cluster::Socket;
+
+pub(crate) enum EtcdAddress {
+    Socket(Socket),
+    Tls(EtcdOverTls),
+}
+
+/// The certificates and the key are PEM.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct EtcdOverTls {
+    pub(crate) address: SocketAddr,
+    pub(crate) authority: String,
+    pub(crate) certificate: String,
+    pub(crate) key: String,
+}
+
+trait Line: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Line for T {}
+
+impl EtcdAddress {
+    async fn dial(&self) -> Result<Box<dyn Line>> {
+        let EtcdOverTls { address, authority, certificate, key } = match self {
+            Self::Socket(socket) => return Ok(Box::new(socket.connect().await?)),
+            Self::Tls(tls) => tls,
+        };
+        crate::use_ring();
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
+        let mut config =
+            ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(
+                vec![CertificateDer::from_pem_slice(certificate.as_bytes())?],
+                PrivateKeyDer::from_pem_slice(key.as_bytes())?,
+            )?;
+        config.alpn_protocols = vec![b"h2".into()];
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let connector = TlsConnector::from(Arc::new(config));
+        Ok(Box::new(connector.connect(address.ip().into(), stream).await?))
+    }
+}
 
 #[derive(Message)]
 struct RangeRequest {
@@ -93,11 +142,11 @@ pub(super) struct KeyValue {
 pub(super) struct Etcd(Grpc<Channel>);
 
 impl Etcd {
-    pub(super) async fn connect(socket: Socket) -> Result<Self> {
-        let socket = Arc::new(socket);
+    pub(super) async fn connect(address: EtcdAddress) -> Result<Self> {
+        let address = Arc::new(address);
         let dial = tower::service_fn(move |_| {
-            let socket = socket.clone();
-            async move { socket.connect().await.map(TokioIo::new) }
+            let address = address.clone();
+            async move { address.dial().await.map(TokioIo::new) }
         });
         let channel =
             Endpoint::from_static("http://localhost").connect_with_connector(dial).await?;

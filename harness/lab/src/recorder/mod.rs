@@ -1,8 +1,9 @@
-//! Records a cluster by watching etcd itself: one ordered stream of the stored bytes, which neither
-//! a replaced CRD nor a dead conversion webhook can break.
+//! Records a cluster: from etcd where the cluster is ours, and else through the API.
 
 mod contents;
 mod etcd;
+mod from_api;
+mod from_etcd;
 mod redact;
 mod tape;
 mod touches;
@@ -10,33 +11,33 @@ mod touches;
 use std::{
     cell::Cell,
     fs::File,
-    path::{Path, PathBuf},
-    pin::pin,
+    ops::ControlFlow,
+    path::Path,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 pub(crate) use contents::Contents;
-use etcd::{Etcd, WatchResponse};
+pub(crate) use etcd::{EtcdAddress, EtcdOverTls};
 use queueproof_judge::{claim::Sign, folder::Manifest, history::Event, judge::Judge};
 use redact::Redactor;
 use serde_json::Value;
 use tape::Tape;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{MissedTickBehavior, interval, timeout},
+    task::LocalSet,
+    time::{MissedTickBehavior, interval},
 };
-use tonic::Streaming;
 
 use crate::{
-    api::{Api, Kind},
-    embedded::Socket,
+    api::{Access, Api, Kind},
     wait::Hopeless,
 };
 
 const PULSE: Duration = Duration::from_millis(500);
-const ETCD_DEADLINE: Duration = Duration::from_secs(60);
+
+type Requests = mpsc::UnboundedReceiver<Request>;
 
 /// Is answered once the history holds every write made before it was sent.
 enum Request {
@@ -44,6 +45,26 @@ enum Request {
     Undecided(oneshot::Sender<Vec<String>>),
     MayBeStale(oneshot::Sender<bool>),
     Witnesses(Sign, oneshot::Sender<Option<Vec<Value>>>),
+}
+
+impl Request {
+    /// Breaks after the end marker.
+    fn answer(self, tape: &mut Tape) -> Result<ControlFlow<()>> {
+        match self {
+            Self::Append(event, done) => {
+                let is_last = matches!(event, Event::End);
+                tape.append(event)?;
+                let _ = done.send(());
+                if is_last {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Self::Undecided(answer) => drop(answer.send(tape.undecided())),
+            Self::MayBeStale(answer) => drop(answer.send(tape.may_be_stale())),
+            Self::Witnesses(sign, answer) => drop(answer.send(tape.judge.witnesses(&sign))),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
 }
 
 /// Dropping it without [`Event::End`] leaves a history that is cut short.
@@ -54,26 +75,37 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// Records from etcd's first revision, on a thread of its own so that no step can delay it.
-    pub(crate) fn start(
-        etcd: Socket,
-        kubeconfig: PathBuf,
+    /// Returns once it misses nothing. It has a thread of its own, so that no step can delay it.
+    pub(crate) async fn start(
+        etcd: Option<EtcdAddress>,
+        access: Access,
         history: &Path,
         manifest: Manifest,
     ) -> Result<Self> {
         let redactor = Redactor::new()?;
         let mut tape = Tape::new(File::create(history)?, Judge::new(manifest), redactor.clone());
         let (requests, mut incoming) = mpsc::unbounded_channel();
+        let (failed, failure) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = thread::spawn(move || {
-            if let Err(error) =
-                runtime.block_on(record(etcd, &kubeconfig, &mut tape, &mut incoming))
-            {
+            let recording = async {
+                let api = Api::connect(&access).await?;
+                match etcd {
+                    Some(etcd) => from_etcd::record(etcd, api, &mut tape, &mut incoming).await,
+                    None => from_api::record(api, &mut tape, &mut incoming).await,
+                }
+            };
+            if let Err(error) = LocalSet::new().block_on(&runtime, recording) {
                 // If even this cannot be written, the missing end marker says enough.
                 let _ = tape.append(Event::Gap(format!("the recorder stopped: {error:#}")));
+                let _ = failed.send(error);
             }
         });
-        Ok(Self { requests: Some(requests), thread: Some(thread), redactor })
+        let recorder = Self { requests: Some(requests), thread: Some(thread), redactor };
+        match recorder.may_be_stale().await {
+            Ok(_) => Ok(recorder),
+            Err(stopped) => Err(failure.await.unwrap_or(stopped).context("cannot record")),
+        }
     }
 
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
@@ -110,54 +142,6 @@ impl Drop for Recorder {
     }
 }
 
-async fn record(
-    socket: Socket,
-    kubeconfig: &Path,
-    tape: &mut Tape,
-    requests: &mut mpsc::UnboundedReceiver<Request>,
-) -> Result<()> {
-    let mut etcd = Etcd::connect(socket).await?;
-    let mut changes = etcd.watch(tape.revision + 1).await?;
-    let mut pulse = interval(PULSE);
-    let asked = Cell::new(None);
-    let mut asking = pin!(keep_asking(Api::connect(kubeconfig).await?, &asked));
-    loop {
-        let request = tokio::select! {
-            response = changes.message() => {
-                write(tape, response?)?;
-                continue;
-            }
-            () = &mut asking => continue,
-            _ = pulse.tick() => None,
-            request = requests.recv() => match request {
-                None => return Ok(()),
-                request => request,
-            },
-        };
-        timeout(ETCD_DEADLINE, catch_up(&mut etcd, &mut changes, tape))
-            .await
-            .context("etcd does not answer")??;
-        tape.api_asked = asked.get();
-        tape.take_pulse()?;
-        match request {
-            Some(Request::Append(event, done)) => {
-                let is_last = matches!(event, Event::End);
-                tape.append(event)?;
-                let _ = done.send(());
-                if is_last {
-                    return Ok(());
-                }
-            }
-            Some(Request::Undecided(answer)) => drop(answer.send(tape.undecided())),
-            Some(Request::MayBeStale(answer)) => drop(answer.send(tape.may_be_stale())),
-            Some(Request::Witnesses(sign, answer)) => {
-                drop(answer.send(tape.judge.witnesses(&sign)))
-            }
-            None => {}
-        }
-    }
-}
-
 /// On a starved machine etcd may still be quick while the API server is not. `asked` is when the
 /// question that it has yet to answer was put.
 async fn keep_asking(api: Api, asked: &Cell<Option<Instant>>) {
@@ -169,22 +153,4 @@ async fn keep_asking(api: Api, asked: &Cell<Option<Instant>>) {
         let _ = api.find(&Kind::core("Namespace"), "", "default").await;
         asked.set(None);
     }
-}
-
-async fn catch_up(
-    etcd: &mut Etcd,
-    changes: &mut Streaming<WatchResponse>,
-    tape: &mut Tape,
-) -> Result<()> {
-    let latest = etcd.revision().await?;
-    while tape.revision < latest {
-        write(tape, changes.message().await?)?;
-    }
-    Ok(())
-}
-
-fn write(tape: &mut Tape, response: Option<WatchResponse>) -> Result<()> {
-    let response = response.context("etcd closed the watch")?;
-    ensure!(!response.canceled, "etcd cancelled the watch");
-    response.changes.into_iter().try_for_each(|change| tape.change(change))
 }

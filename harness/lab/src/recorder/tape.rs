@@ -13,6 +13,7 @@ use queueproof_judge::{
     judge::Judge,
     object::{Object, ObjectId},
 };
+use serde_json::Value;
 
 use super::{
     etcd::Change,
@@ -37,6 +38,9 @@ pub(super) struct Tape {
     pulse: Instant,
     /// Since when the API server owes an answer.
     pub(super) api_asked: Option<Instant>,
+    /// When what is being written was seen, if that is earlier than now.
+    pub(super) seen_at: Option<Instant>,
+    last_ms: u64,
     seq: u64,
     pub(super) revision: i64,
 }
@@ -55,13 +59,16 @@ impl Tape {
             start,
             pulse: start,
             api_asked: None,
+            seen_at: None,
+            last_ms: 0,
             seq: 0,
             revision: 1,
         }
     }
 
     fn ms(&self) -> u64 {
-        self.start.elapsed().as_millis() as u64
+        let now = self.seen_at.unwrap_or_else(Instant::now);
+        (now.saturating_duration_since(self.start).as_millis() as u64).max(self.last_ms)
     }
 
     /// Every revision changes some key, so one that is skipped proves a gap.
@@ -73,25 +80,42 @@ impl Tape {
             pair.revision
         );
         self.revision = pair.revision;
-        let object = if is_recorded(&pair.key) && !is_delete {
-            let object = serde_json::from_slice(&pair.value)
-                .with_context(|| format!("{} is not JSON", pair.key))?;
-            self.redactor.redact(object)
-        } else {
-            None
-        };
-        if self.touches.follow(&pair.key, (!is_delete).then_some(pair.value), self.is_in_attempt) {
-            self.append(Event::Touch(pair.key.clone()))?;
+        let object =
+            (is_recorded(&pair.key) && !is_delete).then(|| serde_json::from_slice(&pair.value));
+        let object = object.transpose().with_context(|| format!("{} is not JSON", pair.key))?;
+        self.put(pair.key, (!is_delete).then_some(pair.value), object)
+    }
+
+    /// A write to a key, or with no bytes its deletion. `object` is there if it is to be recorded.
+    pub(super) fn put(
+        &mut self,
+        key: String,
+        bytes: Option<Vec<u8>>,
+        object: Option<Value>,
+    ) -> Result<()> {
+        if self.touches.follow(&key, bytes, self.is_in_attempt) {
+            self.append(Event::Touch(key.clone()))?;
         }
-        match object {
+        match object.and_then(|it| self.redactor.redact(it)) {
             Some(object) => {
-                self.recorded.insert(pair.key, object.id());
+                self.recorded.insert(key, object.id());
                 self.append(Event::Put(object.into()))
             }
-            None => {
-                self.recorded.remove(&pair.key).map_or(Ok(()), |id| self.append(Event::Delete(id)))
-            }
+            None => self.recorded.remove(&key).map_or(Ok(()), |id| self.append(Event::Delete(id))),
         }
+    }
+
+    /// What a key held when recording began.
+    pub(super) fn find(
+        &mut self,
+        key: String,
+        bytes: Vec<u8>,
+        object: Option<Value>,
+    ) -> Result<()> {
+        self.touches.follow(&key, Some(bytes), false);
+        let Some(object) = object.and_then(|it| self.redactor.redact(it)) else { return Ok(()) };
+        self.recorded.insert(key, object.id());
+        self.write(Event::Found(object.into()))
     }
 
     /// Notes that the recorder runs, and for how long it did not or the API server kept it waiting.
@@ -114,7 +138,7 @@ impl Tape {
 
     fn write(&mut self, event: Event) -> Result<()> {
         let record = Record { seq: self.seq, ms: self.ms(), rev: self.revision, event };
-        self.seq += 1;
+        (self.seq, self.last_ms) = (self.seq + 1, record.ms);
         self.judge.observe(&record);
         serde_json::to_writer(&mut self.file, &record)?;
         self.file.write_all(b"\n")?;

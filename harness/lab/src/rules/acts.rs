@@ -1,15 +1,23 @@
 //! What a case does to its jobs.
 
-use anyhow::{Context, Result};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
     claim::Claim,
     history::Intent,
+    jobs,
     object::{Object, ObjectId},
 };
 use serde_json::{Value, json};
 
 use super::Case;
-use crate::{Job, embedded::EXIT_CODE, wait::Hopeless};
+use crate::{
+    Job,
+    api::Kind,
+    job_pod::EXIT_CODE,
+    wait::{self, Hopeless},
+};
 
 impl Case<'_> {
     pub async fn submit(&self, job: &Job) -> Result<()> {
@@ -47,6 +55,19 @@ impl Case<'_> {
         let pods = self.lab().main_pods(job).await?;
         let pod = pods.first().with_context(|| format!("{} has no running pod", job.0.id()))?;
         self.lab().annotate(pod, EXIT_CODE, Some(&code.to_string())).await
+    }
+
+    /// Waits until a Kubeflow application that does real work ends by itself, and fails unless it has succeeded.
+    pub async fn await_success(&self, job: &Job) -> Result<()> {
+        let (api, id) = (&self.lab().api, job.0.id());
+        wait::until(&format!("{id} to end"), Duration::from_secs(600), async || {
+            let current = api.get(&Kind::of(&job.0), &id.namespace, &id.name).await?;
+            let state = current.at("status.applicationState");
+            ensure!(jobs::has_ended(&current), "its state is {state}");
+            ensure!(state["state"] == "COMPLETED", Hopeless(format!("its state is {state}")));
+            Ok(())
+        })
+        .await
     }
 
     /// Deletes a job, and leaves what it owns to the garbage collector.

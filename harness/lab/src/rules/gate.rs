@@ -5,7 +5,7 @@ use queueproof_judge::{claim::Sign, jobs::ROLE_LABEL, object::Object};
 use serde_json::Value;
 
 use super::Case;
-use crate::{Job, embedded::HOLD};
+use crate::{Job, job_pod::HOLD};
 
 /// Pods that go on running after they are told to stop, until the gate opens.
 #[must_use]

@@ -17,12 +17,14 @@ use queueproof_judge::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Store, files, layers};
-use crate::{BadInput, embedded::OwnedFolder};
+use super::{Store, files, layers, registry::is_vouched_for};
+use crate::BadInput;
 
 pub(super) const MANAGER: &str = "manager";
 pub(super) const CHART: &str = "chart";
-const RECORD: &str = "entry.json";
+pub(super) const IMAGE: &str = "image";
+pub(super) const PACKAGE: &str = "package";
+pub(super) const RECORD: &str = "entry.json";
 
 /// The files of a build that is to be added.
 pub struct LocalBuild {
@@ -34,7 +36,7 @@ pub struct LocalBuild {
 }
 
 /// Spark runs inside an operator's pod, and so has no chart.
-fn parts_of(release: &Release) -> &'static [&'static str] {
+pub(super) fn parts_of(release: &Release) -> &'static [&'static str] {
     if release.program == Program::Spark { &[MANAGER] } else { &[MANAGER, CHART] }
 }
 
@@ -58,6 +60,22 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// [`Store::publish`] adds the rest.
+    pub(super) fn new(
+        origin: Origin,
+        label: Option<String>,
+        pulled: BTreeMap<String, String>,
+    ) -> Self {
+        Self {
+            format: FORMAT,
+            origin,
+            label,
+            digests: BTreeMap::new(),
+            pulled,
+            folder: PathBuf::new(),
+        }
+    }
+
     /// Checks that the files are still those that were stored, and that the table still pins them.
     pub fn verify(&self, release: &Release) -> Result<()> {
         for &part in parts_of(release) {
@@ -69,8 +87,9 @@ impl Entry {
                 &files::digest_of(&path)?,
             )?;
         }
-        for (part, pin) in [("image", &release.image), ("chart", &release.chart)] {
-            let pinned = pin.as_ref().and_then(|pin| pin.digest.as_ref());
+        for (part, pin) in [(IMAGE, &release.image), (CHART, &release.chart)] {
+            let pin = pin.as_ref().filter(|it| part == IMAGE || !is_vouched_for(it, &self.pulled));
+            let pinned = pin.and_then(|pin| pin.digest.as_ref().or(pin.package_digest.as_ref()));
             if let Some(pinned) = pinned.filter(|_| self.origin == Origin::Pinned) {
                 let pulled = self.pulled.get(part).map_or("none", String::as_str);
                 files::require_digest(
@@ -85,7 +104,7 @@ impl Entry {
 }
 
 impl Store {
-    fn place(&self, release: &Release, origin: Origin) -> PathBuf {
+    pub(super) fn place(&self, release: &Release, origin: Origin) -> PathBuf {
         let shelf = if origin == Origin::Pinned { "pinned" } else { "local" };
         self.home.join("subjects").join(shelf).join(&release.name)
     }
@@ -126,7 +145,8 @@ impl Store {
             self.copy_chart(chart, &content.join(CHART), release)
                 .map_err(|error| unusable(chart, error))?;
         }
-        self.publish(release, Origin::Local, build.label, BTreeMap::new(), &staged)
+        let entry = Entry::new(Origin::Local, build.label, BTreeMap::new());
+        self.publish(release, Origin::Local, entry, staged.path())
     }
 
     fn copy_chart(&self, from: &Path, to: &Path, release: &Release) -> Result<()> {
@@ -162,23 +182,22 @@ impl Store {
         Ok(())
     }
 
-    /// Moves the folder `entry` of a staging folder into the store.
+    /// Moves the folder `entry` of a staging folder onto a shelf of the store.
     pub(super) fn publish(
         &self,
         release: &Release,
-        origin: Origin,
-        label: Option<String>,
-        pulled: BTreeMap<String, String>,
-        staged: &OwnedFolder,
+        shelf: Origin,
+        entry: Entry,
+        staged: &Path,
     ) -> Result<Entry> {
-        let (content, folder) = (staged.path().join("entry"), self.place(release, origin));
+        let (content, folder) = (staged.join("entry"), self.place(release, shelf));
         let digest = |&part: &&str| Ok((part.to_owned(), files::digest_of(&content.join(part))?));
         let digests = parts_of(release).iter().map(digest).collect::<Result<_>>()?;
-        let entry = Entry { format: FORMAT, origin, label, digests, pulled, folder };
+        let entry = Entry { digests, folder, ..entry };
         fs::write(content.join(RECORD), serde_json::to_vec_pretty(&entry)?)?;
         fs::create_dir_all(entry.folder.parent().context("the store has no parent")?)?;
         if entry.folder.exists() {
-            fs::rename(&entry.folder, staged.path().join("replaced"))?;
+            fs::rename(&entry.folder, staged.join("replaced"))?;
         }
         fs::rename(&content, &entry.folder)?;
         Ok(entry)
@@ -198,7 +217,7 @@ fn copy_root(from: &Path, to: &Path, release: &Release) -> Result<()> {
     let entry_point = release.entry_point.trim_start_matches('/');
     ensure!(fs::metadata(from)?.is_dir(), "not a folder");
     ensure!(from.join(entry_point).symlink_metadata().is_ok(), "it has no {entry_point}");
-    if release.program == Program::Spark {
+    if release.program == Program::Spark && release.image.is_none() {
         let version = &release.app_version;
         let is_core = |jar: fs::DirEntry| {
             let name = jar.file_name().to_string_lossy().into_owned();

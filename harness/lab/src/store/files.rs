@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::{Stream, StreamExt};
 use sha2::{Digest, Sha256};
 use tokio::{io::AsyncWriteExt, time::Instant};
@@ -34,12 +34,18 @@ fn finish(hasher: Sha256) -> String {
     format!("sha256:{}", hex::encode(hasher.finalize()))
 }
 
-pub(super) fn digest_of_bytes(bytes: &[u8]) -> String {
+pub(crate) fn digest_of_bytes(bytes: &[u8]) -> String {
     finish(Sha256::new_with_prefix(bytes))
 }
 
+pub(crate) fn digest_of_stream(mut stream: impl Read) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    io::copy(&mut stream, &mut hasher)?;
+    Ok(finish(hasher))
+}
+
 /// The digest of a file's bytes, or of the names and digests of a folder's files.
-pub(super) fn digest_of(path: &Path) -> Result<String> {
+pub(crate) fn digest_of(path: &Path) -> Result<String> {
     let mut hasher = Sha256::new();
     if path.is_dir() {
         for file in files_in(path)? {
@@ -53,7 +59,7 @@ pub(super) fn digest_of(path: &Path) -> Result<String> {
     Ok(finish(hasher))
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name() {
         let entry = entry?;
@@ -64,7 +70,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn write_file(to: &Path, mut content: impl Read) -> io::Result<()> {
+pub(super) fn write_file(to: &Path, mut content: impl Read) -> io::Result<()> {
     fs::create_dir_all(to.parent().unwrap_or(to))?;
     io::copy(&mut content, &mut File::create(to)?).map(drop)
 }
@@ -80,11 +86,16 @@ pub(crate) fn make_executable(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o755))
 }
 
-pub(super) fn http_client() -> reqwest::Result<reqwest::Client> {
+pub(super) fn http_client() -> reqwest::ClientBuilder {
     crate::use_ring();
     let builder = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
-    builder.read_timeout(Duration::from_secs(60)).build()
+    builder.read_timeout(Duration::from_secs(60))
 }
+
+/// A download that ended early.
+#[derive(Debug, thiserror::Error)]
+#[error("the download of {0} was cut")]
+pub(super) struct Cut(String);
 
 /// Writes a download to a file, with progress, and checks its digest.
 pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
@@ -104,12 +115,16 @@ pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
             // The registry client checks the digest too. The check below names the cause.
             Err(_) if Some(received) == size => break,
             Err(error) => {
-                return Err(error.into().context(format!("the download of {what} was cut")));
+                return Err(error.into().context(Cut(what.into())));
             }
         };
         hasher.update(&chunk);
         file.write_all(chunk.as_ref()).await?;
         received += chunk.as_ref().len() as u64;
+        ensure!(
+            size.is_none_or(|it| received <= it),
+            "{what} is longer than the {total} that it must be"
+        );
         if reported.elapsed().as_secs() >= 2 {
             reported = Instant::now();
             tracing::info!("  {what}: {} of {total}", megabytes(received));
@@ -119,14 +134,38 @@ pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
     Ok(require_digest(what, digest, &finish(hasher))?)
 }
 
-pub(super) fn open_archive(path: &Path) -> Result<tar::Archive<Box<dyn Read>>> {
+#[derive(Clone, Copy)]
+pub(crate) enum Packing {
+    Plain,
+    Gzip,
+    Zstd,
+}
+
+/// A file's bytes, without the compression that its first ones show.
+pub(crate) fn unpacked(path: &Path) -> Result<(Packing, Box<dyn Read>)> {
     let mut file = BufReader::new(File::open(path)?);
-    let reader: Box<dyn Read> = match file.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => bail!("archives packed with zstd are not supported"),
-        _ => Box::new(file),
-    };
-    Ok(tar::Archive::new(reader))
+    Ok(match file.fill_buf()? {
+        [0x1f, 0x8b, ..] => (Packing::Gzip, Box::new(flate2::bufread::MultiGzDecoder::new(file))),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            (Packing::Zstd, Box::new(zstd::Decoder::with_buffer(file)?))
+        }
+        _ => (Packing::Plain, Box::new(file)),
+    })
+}
+
+pub(super) fn open_archive(path: &Path) -> Result<tar::Archive<Box<dyn Read>>> {
+    Ok(tar::Archive::new(unpacked(path)?.1))
+}
+
+pub(crate) fn append_bytes(
+    archive: &mut tar::Builder<impl io::Write>,
+    name: &str,
+    bytes: &[u8],
+) -> io::Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(bytes.len() as u64);
+    header.set_mode(0o644);
+    archive.append_data(&mut header, name, bytes)
 }
 
 /// The path below an archive's root, or nothing if it leaves the root.

@@ -5,12 +5,34 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::files::{below_root, hidden_by, open_archive};
 
 pub(super) fn layer_path(layers: &Path, index: usize) -> PathBuf {
     layers.join(format!("{index:04}"))
+}
+
+pub(crate) fn layers_in(layers: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..).map(|index| layer_path(layers, index)).take_while(|it| it.exists())
+}
+
+/// No honest layer names a place outside its image, though nothing would be written there.
+pub(super) fn refuse_escapes(layer: &Path) -> Result<()> {
+    for entry in open_archive(layer)?.entries()? {
+        let entry = entry?;
+        let path = entry.path()?;
+        ensure!(below_root(&path).is_some(), "{path:?} leaves the image's root");
+        if let Some(target) =
+            entry.link_name()?.filter(|_| entry.header().entry_type().is_hard_link())
+        {
+            ensure!(
+                below_root(&target).is_some(),
+                "{path:?} is a link to {target:?}, which leaves the image's root"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Makes a folder the only layer. Links stay links, as they may point at the image's own root.
@@ -27,7 +49,7 @@ pub(crate) fn pack_folder(folder: &Path, layers: &Path) -> Result<()> {
 pub(crate) fn unpack_layers(layers: &Path, root: &Path) -> Result<()> {
     fs::create_dir_all(root)?;
     let root = root.canonicalize()?;
-    for layer in (0..).map(|index| layer_path(layers, index)).take_while(|it| it.exists()) {
+    for layer in layers_in(layers) {
         // Whiteouts act only on the layers below, wherever they stand in their own.
         for entry in open_archive(&layer)?.entries()? {
             if let Some(hidden) = below_root(&entry?.path()?).and_then(|it| hidden_by(&it)) {

@@ -1,9 +1,12 @@
 //! The store: subjects and tools, kept once for every run on the machine.
 
+mod bundle;
 mod chart_repository;
 mod entry;
-mod files;
+pub(crate) mod files;
 mod layers;
+mod mirrors;
+mod oci;
 mod registry;
 mod resolve;
 mod table;
@@ -22,12 +25,25 @@ pub(crate) use files::copy_folder;
 pub(crate) use files::make_executable;
 #[cfg(test)]
 pub(crate) use layers::pack_folder;
-pub(crate) use layers::unpack_layers;
+pub(crate) use layers::{layers_in, unpack_layers};
+pub use mirrors::Mirrors;
 pub(crate) use resolve::Build;
 pub use table::Table;
-pub use tools::{Tool, Tools};
+pub use tools::{Tool, Tools, all_programs};
 
-use crate::{BadInput, embedded::OwnedFolder, wait};
+use crate::{BadInput, owned_folder::OwnedFolder, wait};
+
+/// The user's part of the release table.
+const OWN_ROWS: &str = "releases.yaml";
+
+/// This machine's, as Go and the OCI specifications name it.
+pub(crate) fn architecture() -> &'static str {
+    match env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
 
 pub struct Store {
     home: PathBuf,
@@ -46,7 +62,7 @@ impl Store {
             return Err(BadInput(format!("the store {} is not a folder", home.display())).into());
         }
         let home = std::path::absolute(home)?;
-        Ok(Self { table: Table::load(&home.join("releases.yaml"))?, home })
+        Ok(Self { table: Table::load(&home.join(OWN_ROWS))?, home })
     }
 
     pub fn home(&self) -> &Path {

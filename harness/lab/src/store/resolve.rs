@@ -64,7 +64,7 @@ impl Store {
                 let advice =
                     || format!("the stored {} is not intact; add or fetch it again", row.title());
                 entry.verify(row).with_context(advice)?;
-                return Ok(real(wanted, row, entry));
+                return Ok(real(wanted, row, entry, settings));
             }
             Some((row, _)) => {
                 why_absent =
@@ -73,8 +73,15 @@ impl Store {
             None => {}
         }
         if !settings.offline && release.image.is_some() {
-            match self.fetch(release).await {
-                Ok(entry) => return Ok(real(wanted, release, entry)),
+            match self.fetch(release, &settings.mirrors).await {
+                Ok(entry)
+                    if entry.origin != Origin::Pinned && settings.subjects == Subjects::Pinned =>
+                {
+                    bail!(
+                        "{title} must be pinned, and its chart comes from a Helm repository; give its `package_digest` in the release table"
+                    )
+                }
+                Ok(entry) => return Ok(real(wanted, release, entry, settings)),
                 Err(error) if error.is::<WrongDigest>() => return Err(error),
                 Err(error) => why_absent += &format!(", and the download failed ({error:#})"),
             }
@@ -104,9 +111,11 @@ impl Store {
     }
 }
 
-fn real(wanted: &str, release: &Release, entry: Entry) -> Build {
+fn real(wanted: &str, release: &Release, entry: Entry, settings: &Settings) -> Build {
     let image = match &release.image {
-        Some(pin) if entry.origin == Origin::Pinned => format!("{}:{}", pin.repository, pin.tag),
+        Some(pin) if entry.origin == Origin::Pinned => {
+            settings.mirrors.image(&format!("{}:{}", pin.repository, pin.tag))
+        }
         _ => local_image(release, ""),
     };
     let Entry { origin, label, digests, folder, .. } = entry;

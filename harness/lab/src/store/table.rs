@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::BadInput;
 
-const BUILT_IN: &str = include_str!("../../../../fixtures/releases.yaml");
+const BUILT_IN: &str = include_str!("../../fixtures/releases.yaml");
 const FORMAT: u32 = 1;
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use queueproof_judge::yaml;
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{process, wait};
 
-const BUILT_IN: &str = include_str!("../../../../fixtures/tools.yaml");
+const BUILT_IN: &str = include_str!("../../fixtures/tools.yaml");
 
 /// One program of `fixtures/tools.yaml`.
 #[derive(Deserialize)]
@@ -27,7 +27,7 @@ struct Need {
     program: String,
     version_arguments: Vec<String>,
     accepts: VersionReq,
-    conda: String,
+    conda: Option<String>,
     upstream: Option<Upstream>,
 }
 
@@ -69,9 +69,14 @@ impl Tools {
     }
 }
 
+/// The names of all the programs that any provider or command needs.
+pub fn all_programs() -> Result<Vec<String>> {
+    Ok(yaml::parse::<Vec<Need>>(BUILT_IN)?.into_iter().map(|it| it.program).collect())
+}
+
 impl Store {
     /// Looks in the store, then on `PATH`. A version that is known not to work is passed over.
-    pub async fn find_tools(&self) -> Result<Tools> {
+    pub async fn find_tools(&self, programs: &[&str]) -> Result<Tools> {
         let installs = fs::read_dir(self.home.join("tools")).into_iter().flatten().flatten();
         let mut folders: Vec<_> = installs.map(|install| install.path().join("bin")).collect();
         folders.sort();
@@ -79,15 +84,16 @@ impl Store {
             env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .filter(|it| it.is_absolute()),
         );
-        let needs: Vec<Need> = yaml::parse(BUILT_IN)?;
+        let mut needs: Vec<Need> = yaml::parse(BUILT_IN)?;
+        needs.retain(|it| programs.contains(&it.program.as_str()));
         let searches =
             needs.iter().map(async |need| (need.program.clone(), need.find(&folders).await));
         Ok(Tools(futures::future::join_all(searches).await.into_iter().collect()))
     }
 
     /// Finds the tools, and installs those that are missing unless `offline`.
-    pub async fn tools(&self, offline: bool) -> Result<Tools> {
-        let tools = self.find_tools().await?;
+    pub async fn tools(&self, programs: &[&str], offline: bool) -> Result<Tools> {
+        let tools = self.find_tools(programs).await?;
         let missing = tools.missing().join(", ");
         if missing.is_empty() {
             return Ok(tools);
@@ -100,7 +106,7 @@ impl Store {
             self.lock("another run to install the tools", &["tools".into()]).await?;
         let mut failures = String::new();
         for source in [Source::Conda, Source::Upstream] {
-            let found = self.find_tools().await?;
+            let found = self.find_tools(programs).await?;
             let mut needs: Vec<Need> = yaml::parse(BUILT_IN)?;
             needs.retain(|need| found.missing().contains(&need.program.as_str()));
             if needs.is_empty() {
@@ -110,7 +116,7 @@ impl Store {
                 failures += &format!("\n{error:#}");
             }
         }
-        let tools = self.find_tools().await?;
+        let tools = self.find_tools(programs).await?;
         let missing = tools.missing().join(", ");
         ensure!(
             missing.is_empty(),
@@ -177,8 +183,9 @@ impl Need {
 async fn from_conda(needs: &[Need], prefix: &Path) -> Result<()> {
     let client = ["micromamba", "mamba", "conda"].into_iter().find_map(|it| which::which(it).ok());
     let client = client.context("there is no conda client (micromamba, mamba or conda) on PATH")?;
-    let mut packages: Vec<_> = needs.iter().map(|need| need.conda.as_str()).collect();
+    let mut packages: Vec<_> = needs.iter().filter_map(|need| need.conda.as_deref()).collect();
     packages.dedup();
+    ensure!(!packages.is_empty(), "conda-forge has none of them");
     tracing::info!("installing {} from conda-forge", packages.join(", "));
     let mut command = process::tethered(client);
     command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
@@ -190,12 +197,7 @@ async fn from_conda(needs: &[Need], prefix: &Path) -> Result<()> {
 
 impl Upstream {
     async fn download(&self, scratch: &Path, to: &Path) -> Result<()> {
-        let arch = match env::consts::ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => bail!("upstream has no releases for {other}"),
-        };
-        let client = files::http_client()?;
+        let (arch, client) = (super::architecture(), files::http_client().build()?);
         let get = async |url: &str| {
             client.get(url.replace("{arch}", arch)).send().await?.error_for_status()
         };

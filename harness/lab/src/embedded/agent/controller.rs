@@ -7,7 +7,7 @@ use queueproof_judge::object::Object;
 use tokio::time::timeout;
 
 use super::{Pod, network, probe::Probe, sandbox::Sandbox, status::State, volumes::Volumes};
-use crate::{embedded::Image, store::unpack_layers};
+use crate::{images::Image, store::unpack_layers};
 
 /// The folder, in a pod's own, that holds its whole image, if it has one.
 pub(super) const ROOT: &str = "root";
@@ -32,7 +32,7 @@ pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
     let mut volumes = Volumes::new(pod, &folder);
     tokio::select! {
         mounted = volumes.first_sync() => mounted?,
-        _ = pod.until(Object::is_terminating) => return Ok(()),
+        _ = pod.life.until(Object::is_terminating) => return Ok(()),
     }
     let mounts = volumes.mounts(container);
     let lives = async {
@@ -41,13 +41,13 @@ pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
             let code =
                 live_once(pod, Sandbox::start(pod, container, image, &mounts).await?, restarts)
                     .await?;
-            if pod.current().is_some_and(|it| !it.is_terminating()) {
+            if pod.life.current().is_some_and(|it| !it.is_terminating()) {
                 restarts += 1;
                 let message = format!("its last run ended with code {code}");
                 pod.report(&State::Waiting { reason: "CrashLoopBackOff", message }, restarts).await;
             }
             let back_off = Duration::from_secs(u64::from(restarts).min(LONGEST_BACK_OFF_SECONDS));
-            if timeout(back_off, pod.until(Object::is_terminating)).await.is_ok() {
+            if timeout(back_off, pod.life.until(Object::is_terminating)).await.is_ok() {
                 pod.report(&State::Ended { code }, restarts).await;
                 return Ok(());
             }
@@ -87,7 +87,7 @@ async fn live_once(pod: &Pod, mut sandbox: Sandbox, restarts: u32) -> Result<i32
         code = sandbox.wait() => return code,
         () = report_readiness => None,
         () = dead => pod.spec.at("spec.terminationGracePeriodSeconds").as_u64(),
-        last = pod.until(Object::is_terminating) => {
+        last = pod.life.until(Object::is_terminating) => {
             last.and_then(|it| it.at("metadata.deletionGracePeriodSeconds").as_u64())
         }
     };

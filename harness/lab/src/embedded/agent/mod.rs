@@ -3,7 +3,6 @@
 
 mod controller;
 mod forwarder;
-mod mirror;
 mod network;
 mod probe;
 mod sandbox;
@@ -21,17 +20,18 @@ use std::{
 
 use anyhow::Result;
 pub(crate) use forwarder::forward;
-use mirror::Mirror;
 pub(super) use network::EGRESS_SOCKET;
 use queueproof_judge::object::Object;
-pub(crate) use sandbox::HARNESS;
 pub use sandbox::try_sandbox;
 use serde_json::{Value, json};
-pub(crate) use simulated::{EXIT_CODE, HOLD};
 use tokio::task::spawn_local;
 
-use super::{Image, Order};
-use crate::api::{Api, Kind, now};
+use crate::{
+    api::{Api, Kind, now},
+    cluster::Order,
+    images::Image,
+    job_pod::{Life, Mirror, NODE_SIZE},
+};
 
 /// Two racks of one zone, in the region that the platform's default flavor selects.
 const NODES: [(&str, &str); 2] = [("node-1", "rack-1"), ("node-2", "rack-2")];
@@ -39,7 +39,7 @@ const NODES: [(&str, &str); 2] = [("node-1", "rack-1"), ("node-2", "rack-2")];
 /// only names: nothing connects to them.
 const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
-pub(super) fn pod_log(logs: &Path, namespace: &str, name: &str) -> PathBuf {
+pub(crate) fn pod_log(logs: &Path, namespace: &str, name: &str) -> PathBuf {
     logs.join("pods").join(format!("{namespace}_{name}.log"))
 }
 
@@ -69,7 +69,7 @@ impl Agent {
             std::fs::remove_file(EGRESS_SOCKET),
             std::fs::remove_dir_all(controller::folder_of("")),
         );
-        let mirror = |kind, fields| Mirror::start(&api, &Kind::core(kind), fields);
+        let mirror = |kind, fields| Mirror::start(&api, &Kind::core(kind), "", fields);
         Ok(Rc::new(Self {
             pods: mirror("Pod", "spec.nodeName!="),
             services: mirror("Service", ""),
@@ -98,7 +98,10 @@ impl Agent {
                 if adopted.insert(spec.uid().to_owned()) {
                     let address =
                         Ipv4Addr::from_bits(FIRST_POD_ADDRESS.to_bits() + adopted.len() as u32);
-                    spawn_local(Pod { agent: self.clone(), spec, address, started: now() }.live());
+                    let life = Life { pods: self.pods.clone(), spec: spec.clone() };
+                    spawn_local(
+                        Pod { agent: self.clone(), spec, life, address, started: now() }.live(),
+                    );
                 }
             }
             pods.changed().await;
@@ -111,6 +114,7 @@ struct Pod {
     agent: Rc<Agent>,
     /// The pod as it was bound.
     spec: Arc<Value>,
+    life: Life,
     address: Ipv4Addr,
     started: String,
 }
@@ -138,42 +142,13 @@ impl Pod {
             )
             .await;
         }
-        self.until(Object::is_terminating).await;
-        self.insist(async || self.agent.api.delete(&self.spec).await).await;
-    }
-
-    /// The pod as it is now, unless it is gone.
-    fn current(&self) -> Option<Arc<Value>> {
-        self.agent
-            .pods
-            .get(self.spec.namespace(), self.spec.name())
-            .filter(|it| it.uid() == self.spec.uid())
-    }
-
-    /// Waits until the pod satisfies `condition` or is gone. Like a kubelet, it has no deadline.
-    async fn until(&self, condition: impl Fn(&Value) -> bool) -> Option<Arc<Value>> {
-        let mut pods = self.agent.pods.clone();
-        loop {
-            match self.current() {
-                Some(pod) if !condition(&pod) => pods.changed().await,
-                settled => return settled,
-            }
-        }
-    }
-
-    /// Repeats a write for as long as the pod exists: the API server may be away for a while.
-    async fn insist(&self, write: impl AsyncFn() -> Result<()>) {
-        while self.current().is_some() {
-            let Err(error) = write().await else { return };
-            eprintln!("{}: {error:#}", self.spec.id());
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.until(|_| false))
-                .await;
-        }
+        self.life.until(Object::is_terminating).await;
+        self.life.insist(async || self.agent.api.delete(&self.spec).await).await;
     }
 }
 
 fn node(name: &str, rack: &str) -> Value {
-    let capacity = json!({"cpu": "256", "memory": "1Ti", "ephemeral-storage": "4Ti", "nvidia.com/gpu": "8", "pods": "1000"});
+    let capacity = Value::from_iter(NODE_SIZE.into_iter().chain([("pods", "1000")]));
     json!({
         "apiVersion": "v1",
         "kind": "Node",

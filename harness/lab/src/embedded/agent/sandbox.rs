@@ -23,11 +23,13 @@ use super::{
     network, pod_log,
     volumes::{self, Mount},
 };
-use crate::{embedded::Image, process, role, store::Tools};
+use crate::{
+    images::{HARNESS, Image},
+    process, role,
+    store::Tools,
+};
 
-/// Where a sandbox sees this program.
-pub(crate) const HARNESS: &str = "/run/queueproof/harness";
-/// Where it sees an image's one program. The entry point itself may lie among the host's folders.
+/// Where a sandbox sees an image's one program. The entry point itself may lie among the host's folders.
 const PROGRAM: &str = "/run/queueproof/program";
 const LIBRARIES: &str = "/run/queueproof/libraries";
 /// The harness is linked against the host's libraries.

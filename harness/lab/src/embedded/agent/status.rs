@@ -4,7 +4,7 @@ use queueproof_judge::object::Object;
 use serde_json::{Value, json};
 
 use super::Pod;
-use crate::api::now;
+use crate::{api::now, job_pod::has_ended};
 
 pub(super) enum State {
     Waiting { reason: &'static str, message: String },
@@ -12,26 +12,28 @@ pub(super) enum State {
     Ended { code: i32 },
 }
 
-pub(super) fn has_ended(pod: &Value) -> bool {
-    matches!(pod.text("status.phase"), "Succeeded" | "Failed")
-}
-
 impl Pod {
     /// A final phase stays, whoever wrote it.
     pub(super) async fn report(&self, state: &State, restarts: u32) {
-        self.insist(async || {
-            let api = &self.agent.api;
-            let found = api
-                .find(&crate::api::Kind::of(&self.spec), self.spec.namespace(), self.spec.name())
-                .await?;
-            match found.filter(|pod| pod.uid() == self.spec.uid() && !has_ended(pod)) {
-                Some(pod) => {
-                    api.merge_status_if_unchanged(&pod, self.status(&pod, state, restarts)).await
+        self.life
+            .insist(async || {
+                let api = &self.agent.api;
+                let found = api
+                    .find(
+                        &crate::api::Kind::of(&self.spec),
+                        self.spec.namespace(),
+                        self.spec.name(),
+                    )
+                    .await?;
+                match found.filter(|pod| pod.uid() == self.spec.uid() && !has_ended(pod)) {
+                    Some(pod) => {
+                        api.merge_status_if_unchanged(&pod, self.status(&pod, state, restarts))
+                            .await
+                    }
+                    None => Ok(()),
                 }
-                None => Ok(()),
-            }
-        })
-        .await;
+            })
+            .await;
     }
 
     fn status(&self, pod: &Value, state: &State, restarts: u32) -> Value {

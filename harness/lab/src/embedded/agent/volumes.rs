@@ -14,8 +14,8 @@ use k8s_openapi::ByteString;
 use queueproof_judge::object::Object;
 use serde_json::{Value, json};
 
-use super::{Pod, mirror::Mirror, status::State};
-use crate::wait;
+use super::{Pod, status::State};
+use crate::{job_pod::Mirror, wait};
 
 type Files = BTreeMap<String, Vec<u8>>;
 

@@ -1,4 +1,8 @@
-//! What the node agent runs in place of each subject's image.
+//! What runs under each subject's image name: in a sandbox, or built into an image for real nodes.
+
+mod archive;
+mod container;
+mod host;
 
 use std::{
     collections::BTreeMap,
@@ -7,15 +11,19 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub(crate) use archive::{Built, Layer, write_archive};
+pub(crate) use container::build_all;
+pub(crate) use host::libraries_of;
 use queueproof_judge::release::{Origin, Program};
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Defect,
-    embedded::{HARNESS, Image},
-    role,
+    Defect, role,
     store::{Build, make_executable, unpack_layers},
 };
 
+/// Where a pod sees this program.
+pub(crate) const HARNESS: &str = "/run/queueproof/harness";
 /// The Spark setting that sends an application to Spark's own `spark-submit`.
 pub const REAL_SUBMIT: (&str, &str) = ("spark.queueproof.submit", "real");
 
@@ -23,8 +31,29 @@ pub const REAL_SUBMIT: (&str, &str) = ("spark.queueproof.submit", "real");
 const QUICK_SPARK: &str = "quick-spark";
 const REAL_SPARK: &str = "real-spark";
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Image {
+    /// One program, which runs on the host's libraries, or the folder of a whole image's layers.
+    pub(crate) program: PathBuf,
+    /// The folder of the layers that one program is put on, if not on an empty image.
+    pub(crate) base: Option<PathBuf>,
+    pub(crate) entry_point: String,
+    pub(crate) environment: BTreeMap<String, String>,
+    pub(crate) working_folder: Option<String>,
+    /// The one that a whole image is made for. A sandbox has only the user who started it.
+    pub(crate) user: Option<u32>,
+    /// More files to read, as sources and targets. A relative source is in the cluster's folder.
+    pub(crate) mounts: Vec<(PathBuf, PathBuf)>,
+}
+
+/// A Spark that is only a home folder, whose `spark-submit` runs on the host's Java.
 fn spark(builds: &[Build]) -> Option<&Build> {
-    builds.iter().find(|it| it.subject.release.program == Program::Spark)
+    builds.iter().find(|it| it.subject.release.program == Program::Spark && !is_spark_image(it))
+}
+
+/// A Spark that is a whole image, and so can be a driver or an executor.
+fn is_spark_image(build: &Build) -> bool {
+    build.subject.release.program == Program::Spark && build.subject.release.image.is_some()
 }
 
 pub(crate) fn of(builds: &[Build], defect: Option<Defect>) -> Result<BTreeMap<String, Image>> {
@@ -37,7 +66,7 @@ pub(crate) fn of(builds: &[Build], defect: Option<Defect>) -> Result<BTreeMap<St
             ..Image::default()
         };
         let role = match (release.program, build.subject.origin) {
-            (Program::Spark, _) => continue,
+            (Program::Spark, _) if !is_spark_image(build) => continue,
             (Program::Kueue, Origin::StandIn) => {
                 release.stand_in.map(|it| format!("{}{it}", role::STAND_IN))
             }
@@ -51,9 +80,19 @@ pub(crate) fn of(builds: &[Build], defect: Option<Defect>) -> Result<BTreeMap<St
                 if let Some(whole) = &release.whole_image {
                     image.working_folder = Some(whole.working_folder.clone());
                     image.environment.clone_from(&whole.environment);
+                    image.user = whole.user;
                 }
-                if program == Program::KubeflowOperator {
-                    add_spark_submit(&mut image, spark(builds).is_some())?;
+                match (program, builds.iter().find(|it| is_spark_image(it))) {
+                    // As upstream builds it.
+                    (Program::KubeflowOperator, Some(spark)) => {
+                        image.base = Some(spark.manager.clone());
+                        let whole = spark.subject.release.whole_image.clone().unwrap_or_default();
+                        (image.environment, image.user) = (whole.environment, whole.user);
+                    }
+                    (Program::KubeflowOperator, None) => {
+                        add_spark_submit(&mut image, spark(builds).is_some())?
+                    }
+                    _ => {}
                 }
                 None
             }
@@ -115,9 +154,8 @@ pub(crate) fn prepare(builds: &[Build], cluster_folder: &Path) -> Result<()> {
     fs::write(home.join("bin/spark-submit"), script)?;
     make_executable(&home.join("bin/spark-submit"))?;
     // Hadoop's libraries do not start for a user with no name.
-    fs::write(
-        home.join("passwd"),
-        format!("spark:x:{}:0::/tmp:/bin/false\n", nix::unistd::getuid()),
-    )?;
+    let users = [nix::unistd::getuid().as_raw(), container::USER];
+    let users = users.map(|id| format!("spark:x:{id}:0::/tmp:/bin/false\n"));
+    fs::write(home.join("passwd"), users.concat())?;
     spark(builds).map_or(Ok(()), |it| unpack_layers(&it.manager, &cluster_folder.join(REAL_SPARK)))
 }

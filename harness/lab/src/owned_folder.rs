@@ -38,7 +38,7 @@ impl OwnedFolder {
     }
 
     /// This user's folders in `parent`, owned or abandoned.
-    pub(super) fn all(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    pub(crate) fn all(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         let user = nix::unistd::getuid().as_raw();
         let entries = fs::read_dir(parent).into_iter().flatten().flatten();
         entries
@@ -48,7 +48,7 @@ impl OwnedFolder {
             .filter(|folder| folder.join(LOCK).is_file())
     }
 
-    pub(super) fn is_owned(folder: &Path) -> bool {
+    pub(crate) fn is_owned(folder: &Path) -> bool {
         File::open(folder.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 

@@ -16,14 +16,18 @@ use crate::api::{Api, Kind};
 type Objects = BTreeMap<(String, String), Arc<Value>>;
 
 #[derive(Clone)]
-pub(super) struct Mirror(watch::Receiver<Objects>);
+pub(crate) struct Mirror(watch::Receiver<Objects>);
 
 impl Mirror {
-    /// Mirrors a kind of the core group, narrowed by a field selector.
-    pub(super) fn start(api: &Api, kind: &Kind, fields: &str) -> Self {
+    /// Mirrors a kind of the core group, narrowed by a namespace, unless that is empty, and a
+    /// field selector.
+    pub(crate) fn start(api: &Api, kind: &Kind, namespace: &str, fields: &str) -> Self {
         let resource =
             ApiResource::from_gvk(&GroupVersionKind::gvk("", &kind.api_version, &kind.name));
-        let objects = kube::Api::<DynamicObject>::all_with(api.client.clone(), &resource);
+        let objects = match namespace {
+            "" => kube::Api::<DynamicObject>::all_with(api.client.clone(), &resource),
+            _ => kube::Api::namespaced_with(api.client.clone(), namespace, &resource),
+        };
         let mut events =
             watcher(objects, watcher::Config::default().fields(fields)).default_backoff().boxed();
         let (sender, receiver) = watch::channel(Objects::new());
@@ -55,16 +59,16 @@ impl Mirror {
         Self(receiver)
     }
 
-    pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Arc<Value>> {
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<Arc<Value>> {
         self.0.borrow().get(&(namespace.into(), name.into())).cloned()
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<Value>> {
+    pub(crate) fn all(&self) -> Vec<Arc<Value>> {
         self.0.borrow().values().cloned().collect()
     }
 
     /// Returns once something has changed since the last call.
-    pub(super) async fn changed(&mut self) {
+    pub(crate) async fn changed(&mut self) {
         if self.0.changed().await.is_err() {
             std::future::pending().await
         }

@@ -1,0 +1,86 @@
+//! The process that owns one cluster.
+
+use std::{env, io::Write, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use nix::sys::{prctl, wait};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader, Lines, Stdin, stdin},
+    net::UnixListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::supervised::{CONTROL_SOCKET, KEEP, Order, STOP_SOCKET};
+use crate::{
+    embedded::{self, ControlPlane},
+    kind::Nodes,
+    owned_folder::OwnedFolder,
+};
+
+/// Reads an [`Order`], starts the cluster, answers with its folder and stays until dismissed.
+pub(crate) async fn supervise() -> Result<()> {
+    prctl::set_name(c"queueproof-node")?;
+    // The processes of a killed sandbox, or of a killed kind, then come here to be waited for.
+    prctl::set_child_subreaper(true)?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut input = BufReader::new(stdin()).lines();
+    let order: Order = serde_json::from_str(&input.next_line().await?.context("no order came")?)?;
+    let folder = OwnedFolder::create(&env::temp_dir())?;
+    env::set_current_dir(folder.path())?;
+
+    let control = UnixListener::bind(CONTROL_SOCKET)?;
+    let announce = || announce(folder.path());
+    let dismissed = async {
+        tokio::select! {
+            dismissed = dismissal(&mut input) => dismissed,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    };
+    let Some(plan) = &order.kind else {
+        let mut plane = ControlPlane::new(&order);
+        let outcome = tokio::select! {
+            failure = embedded::serve(&mut plane, &order, &control, announce) => failure,
+            dismissed = dismissed => dismissed,
+        };
+        plane.kill().await;
+        reap().await;
+        return outcome;
+    };
+    let nodes = Nodes::new(&order, plan, folder.path())?;
+    let outcome = tokio::select! {
+        failure = nodes.serve(&control, announce) => failure,
+        dismissed = dismissed => dismissed,
+    };
+    // A kind that was killed may have left a `docker run`, whose container comes after the first.
+    let _ = nodes.remove().await;
+    reap().await;
+    outcome.and(nodes.remove().await)
+}
+
+fn announce(folder: &Path) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(folder)?)?)
+}
+
+async fn dismissal(input: &mut Lines<BufReader<Stdin>>) -> Result<()> {
+    if input.next_line().await?.as_deref() == Some(KEEP) {
+        UnixListener::bind(STOP_SOCKET)?.accept().await?;
+    }
+    Ok(())
+}
+
+/// Waits until this process has no child left. It leaves none waiting behind it, which could take
+/// the exit status of a later child.
+async fn reap() {
+    let _ = crate::wait::until("the children", Duration::from_secs(30), async || {
+        loop {
+            match wait::waitpid(None, Some(wait::WaitPidFlag::WNOHANG)) {
+                Ok(wait::WaitStatus::StillAlive) => anyhow::bail!("one still runs"),
+                Ok(_) => {}
+                Err(_) => return Ok(()),
+            }
+        }
+    })
+    .await;
+}

@@ -1,0 +1,74 @@
+//! Records by watching etcd itself: one ordered stream of the stored bytes, which neither a replaced
+//! CRD nor a dead conversion webhook can break.
+
+use std::{cell::Cell, pin::pin, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::{interval, timeout};
+use tonic::Streaming;
+
+use super::{
+    PULSE, Requests,
+    etcd::{Etcd, EtcdAddress, WatchResponse},
+    keep_asking,
+    tape::Tape,
+};
+use crate::api::Api;
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// From etcd's first revision.
+pub(super) async fn record(
+    address: EtcdAddress,
+    api: Api,
+    tape: &mut Tape,
+    requests: &mut Requests,
+) -> Result<()> {
+    let mut etcd = Etcd::connect(address).await?;
+    let mut changes = etcd.watch(tape.revision + 1).await?;
+    let mut pulse = interval(PULSE);
+    let asked = Cell::new(None);
+    let mut asking = pin!(keep_asking(api, &asked));
+    loop {
+        let request = tokio::select! {
+            response = changes.message() => {
+                write(tape, response?)?;
+                continue;
+            }
+            () = &mut asking => continue,
+            _ = pulse.tick() => None,
+            request = requests.recv() => match request {
+                None => return Ok(()),
+                request => request,
+            },
+        };
+        timeout(DEADLINE, catch_up(&mut etcd, &mut changes, tape))
+            .await
+            .context("etcd does not answer")??;
+        tape.api_asked = asked.get();
+        tape.take_pulse()?;
+        if let Some(request) = request
+            && request.answer(tape)?.is_break()
+        {
+            return Ok(());
+        }
+    }
+}
+
+async fn catch_up(
+    etcd: &mut Etcd,
+    changes: &mut Streaming<WatchResponse>,
+    tape: &mut Tape,
+) -> Result<()> {
+    let latest = etcd.revision().await?;
+    while tape.revision < latest {
+        write(tape, changes.message().await?)?;
+    }
+    Ok(())
+}
+
+fn write(tape: &mut Tape, response: Option<WatchResponse>) -> Result<()> {
+    let response = response.context("etcd closed the watch")?;
+    ensure!(!response.canceled, "etcd cancelled the watch");
+    response.changes.into_iter().try_for_each(|change| tape.change(change))
+}

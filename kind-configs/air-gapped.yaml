@@ -1,0 +1,19 @@
+# One node that cannot pull any image: it runs only what is loaded into it. The path of the mount
+# is relative, so run kind from this folder.
+kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+networking:
+  apiServerAddress: 127.0.0.1
+containerdConfigPatches:
+  - |-
+    [plugins."io.containerd.grpc.v1.cri".registry]
+      config_path = "/etc/containerd/no-registries"
+nodes:
+  - role: control-plane
+    image: kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48
+    labels:
+      cloud.provider.com/region: europe
+      cloud.provider.com/zone: europe-1
+      cloud.provider.com/rack: rack-1
+    extraMounts:
+      - {hostPath: no-registries, containerPath: /etc/containerd/no-registries, readOnly: true}

@@ -1,0 +1,41 @@
+//! The one scenario in which Spark really computes.
+
+use queueproof_judge::Check::*;
+use queueproof_lab::{
+    Kueue, Needs, Scenario,
+    rules::{Bench, QUEUE},
+};
+
+use crate::{
+    releases::*,
+    spark_jobs::{for_both, kubeflow},
+};
+
+pub(super) fn scenario() -> Scenario {
+    let about = "SparkPi with one executor is admitted and runs to its end, on real nodes";
+    Scenario::new("spark-pi", about, &[TARGET, KUBEFLOW, SPARK_IMAGE], async |lab| {
+        let kueue = Kueue::new(TARGET).queueing_spark();
+        let bench = Bench::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
+        let case = bench.room("pi").await?;
+        let pi = kubeflow(&case.namespace, "pi")
+            .queue(QUEUE)
+            .with("spec.image", lab.image_of(SPARK_IMAGE)?)
+            .with("spec.sparkVersion", "4.1.1")
+            .with("spec.mainClass", "org.apache.spark.examples.SparkPi")
+            .with("spec.mainApplicationFile", "local:///opt/spark/examples/jars/spark-examples.jar")
+            .with("spec.executor.instances", 1);
+        lab.step("compute pi").await?;
+        let pi = lab.submit(for_both(pi, "coreRequest", "1")).await?;
+        case.await_success(&pi).await?;
+        lab.checkpoint("end", TARGET).await
+    })
+    .needs(Needs::RealNodes)
+    .nightly()
+    .requires(&[
+        AdmittedBeforePods,
+        WithinQuota,
+        SparkArithmetic,
+        ChargeCoversPods,
+        QuotaReturned,
+    ])
+}
