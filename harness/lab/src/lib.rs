@@ -63,8 +63,10 @@ pub struct BadInput(pub String);
 /// rustls needs one provider for the process, and another user of it may have chosen already.
 /// ring is the one that kube uses, and unlike the default it builds with a C compiler alone.
 #[allow(deprecated)]
-fn use_ring() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+fn use_ring() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    let ring = rustls::crypto::ring::default_provider();
+    let _ = ring.clone().install_default();
+    ring.into()
 }
 
 fn random_secret() -> anyhow::Result<[u8; 32]> {

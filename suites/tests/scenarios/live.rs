@@ -126,6 +126,11 @@ set!(
     #[ignore = "needs Kueue and Apache's operator"] registered_on_real_apache_operator on Real
 );
 
+set!(
+    REAL_NODES = ["spark-pi"];
+    #[ignore = "needs QUEUEPROOF_PROVIDER=kind, Kueue, Kubeflow's operator and Spark's image"] on_real_nodes on Real
+);
+
 #[test]
 fn every_scenario_has_its_tests() {
     let (all, tested) = (
@@ -138,6 +143,7 @@ fn every_scenario_has_its_tests() {
             RULES,
             NIGHTLY,
             TRUE_0_20,
+            REAL_NODES,
             APACHE,
             APACHE_WITH_POD_INTEGRATION,
         ],

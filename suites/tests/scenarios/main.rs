@@ -22,7 +22,10 @@ async fn run(name: &str, subjects: Subjects, adjust: impl FnOnce(&mut Settings))
     settings.subjects = subjects;
     adjust(&mut settings);
     let leaf = settings.defect.map_or(name.into(), |defect| format!("defects/{defect}"));
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{subjects:?}")).join(leaf);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(settings.provider().unwrap().name())
+        .join(format!("{subjects:?}"))
+        .join(leaf);
     if folder.exists() {
         fs::remove_dir_all(&folder).unwrap();
     }

@@ -160,3 +160,11 @@ fn list_says_what_each_scenario_needs() {
     assert_eq!(listed[0]["name"], "upgrade-5.1");
     assert_eq!(listed[0]["needs"][2], serde_json::json!({"release": "0.20.3", "stored": null}));
 }
+
+#[test]
+fn completions_name_the_commands_and_their_flags() {
+    let script = User::new().run("completions bash", 0);
+    assert_says(&script, "--require-pinned");
+    let mut bash = std::process::Command::new("bash");
+    assert!(bash.args(["-n", "-c", &script]).status().unwrap().success());
+}

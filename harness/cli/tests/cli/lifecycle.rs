@@ -22,7 +22,7 @@ struct Run {
     descendants: Vec<u32>,
 }
 
-fn children_of(pid: u32) -> Vec<u32> {
+pub(crate) fn children_of(pid: u32) -> Vec<u32> {
     let threads = entries(Path::new(&format!("/proc/{pid}/task")));
     let lists: String =
         threads.iter().filter_map(|it| fs::read_to_string(it.join("children")).ok()).collect();

@@ -6,6 +6,7 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     path::PathBuf,
     process::{Child, Command, Stdio},
+    sync::{Arc, Mutex},
     thread,
 };
 
@@ -13,39 +14,23 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use oci_client::{
-    Client,
-    client::{ClientConfig, ClientProtocol},
-};
 use rstest::rstest;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tar::EntryType;
 
-use crate::user::{User, assert_says, entries, until};
+use crate::{
+    oci::*,
+    user::{User, assert_says, entries, until},
+};
 
-const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
 const FETCH: &str = "artifacts fetch 0.12.2";
+const TABLE: &str = "store/releases.yaml";
 const STORED: &str = "store/subjects/pinned/0.12.2";
 
 /// Large enough to be cut in the middle.
 fn manager() -> Vec<u8> {
     (0u32..20_000).flat_map(|count| Sha256::digest(count.to_be_bytes())).collect()
-}
-
-fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
-}
-
-fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut archive =
-        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
-    for (path, content) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        archive.append_data(&mut header, path, *content).unwrap();
-    }
-    archive.into_inner().unwrap().finish().unwrap()
 }
 
 struct Registry {
@@ -83,11 +68,7 @@ impl Registry {
         };
         until("the registry", || TcpStream::connect(&registry.address).is_ok());
 
-        let chart = archive(&[
-            ("kueue/Chart.yaml", b"appVersion: v0.12.2"),
-            ("kueue/templates/crd/a.yaml", b""),
-        ]);
-        registry.push("chart", "application/vnd.cncf.helm.chart.content.v1.tar+gzip", &[chart]);
+        registry.push("chart", CHART, &[kueue_chart()]);
         let on = |architecture: &str, mut image: Value| {
             image["platform"] = json!({"os": "linux", "architecture": architecture});
             image
@@ -97,7 +78,7 @@ impl Registry {
             registry.push("image", LAYER, layers),
         );
         let images = [on("s390x", other), on("amd64", ours.clone()), on("arm64", ours)];
-        let index = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": images});
+        let index = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": images});
         let digest = registry.tag("image", &index, &[])["digest"].as_str().unwrap().to_owned();
         registry.pin(&registry.address, Some(&digest));
         (registry, digest)
@@ -113,38 +94,34 @@ impl Registry {
     }
 
     fn push(&self, repository: &str, media_type: &str, layers: &[Vec<u8>]) -> Value {
-        let describe = |media_type: &str, blob: &[u8]| json!({"mediaType": media_type, "digest": digest(blob), "size": blob.len()});
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": MANIFEST,
-            "config": describe("application/vnd.oci.image.config.v1+json", b"{}"),
-            "layers": layers.iter().map(|layer| describe(media_type, layer)).collect::<Value>(),
-        });
-        self.tag(repository, &manifest, &[layers, &[b"{}".to_vec()]].concat())
+        Publisher::plain(&self.address).push(&format!("{repository}:v1"), media_type, layers)
     }
 
-    /// Pushes blobs and a manifest as tag `v1`, and returns the manifest's descriptor.
     fn tag(&self, repository: &str, manifest: &Value, blobs: &[Vec<u8>]) -> Value {
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::new(ClientConfig {
-            protocol: ClientProtocol::Http,
-            use_monolithic_push: true,
-            ..Default::default()
+        Publisher::plain(&self.address).tag(&format!("{repository}:v1"), manifest, blobs)
+    }
+
+    /// Leads to the registry, but for the requests to which `answer` gives a status and headers.
+    /// It gets a request's head. Returns the heads that came.
+    fn behind(
+        &self,
+        answer: impl Fn(&str) -> Option<String> + Send + 'static,
+    ) -> Arc<Mutex<Vec<String>>> {
+        let (registry, heads) = (self.address.clone(), Arc::<Mutex<Vec<String>>>::default());
+        let seen = heads.clone();
+        let front = serve(move |head| {
+            let mut seen = seen.lock().unwrap();
+            seen.push(head.into());
+            answer(head).map(|it| reply(&it, b"")).unwrap_or_else(|| {
+                let (mut onward, mut bytes) = (TcpStream::connect(&registry).unwrap(), Vec::new());
+                write!(onward, "{}connection: close\r\n\r\n", head.strip_suffix("\r\n").unwrap())
+                    .unwrap();
+                onward.read_to_end(&mut bytes).unwrap();
+                bytes
+            })
         });
-        let reference = format!("{}/{repository}:v1", self.address).parse().unwrap();
-        let (bytes, media_type) =
-            (manifest.to_string().into_bytes(), manifest["mediaType"].as_str().unwrap());
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            for blob in blobs {
-                client.push_blob(&reference, blob.clone(), &digest(blob)).await.unwrap();
-            }
-            client
-                .push_manifest_raw(&reference, bytes.clone(), media_type.parse().unwrap())
-                .await
-                .unwrap();
-        });
-        json!({"mediaType": media_type, "digest": digest(&bytes), "size": bytes.len()})
+        self.pin(&front, None);
+        heads
     }
 
     fn pin(&self, address: &str, image_digest: Option<&str>) {
@@ -159,10 +136,7 @@ impl Registry {
             "name": "0.18.1", "version": "0.18.1", "app_version": "v0.18.1", "entry_point": "/manager",
             "api": {"stored": "v1beta2", "config": "v1beta2"}, "stand_in": 2,
         });
-        self.user.write(
-            "store/releases.yaml",
-            json!({"format": 1, "releases": [row, unpublished]}).to_string(),
-        );
+        self.user.write(TABLE, json!({"format": 1, "releases": [row, unpublished]}).to_string());
     }
 
     /// Leads to the registry, and after 300 kB of one connection's answers hangs up or falls silent.
@@ -184,6 +158,12 @@ impl Registry {
                 });
             }
         });
+    }
+
+    fn pinned_address(&self) -> String {
+        let table: Value =
+            serde_json::from_slice(&fs::read(self.user.file(TABLE)).unwrap()).unwrap();
+        table["releases"][0]["image"]["repository"].as_str().unwrap().replace("/image", "")
     }
 
     #[track_caller]
@@ -284,28 +264,6 @@ fn an_interrupted_download_leaves_no_entry(
     registry.user.run(FETCH, 0);
 }
 
-/// Serves a Helm repository that holds one chart, and returns the chart's address.
-fn chart_repository(package: Vec<u8>, listed_digest: &str) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = format!("http://{}/charts/operator", listener.local_addr().unwrap());
-    let entry = json!({"version": "1.9.0", "urls": ["operator.tgz"], "digest": listed_digest.replace("sha256:", "")});
-    let index = json!({"entries": {"operator": [entry]}}).to_string().into_bytes();
-    thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let mut request = [0; 4096];
-            let length = client.read(&mut request).unwrap();
-            let wants_index = request[..length].starts_with(b"GET /charts/index.yaml ");
-            let body = if wants_index { &index } else { &package };
-            let head = format!(
-                "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
-                body.len()
-            );
-            client.write_all(&[head.as_bytes(), body].concat()).unwrap();
-        }
-    });
-    address
-}
-
 #[rstest]
 #[ignore = "needs docker-registry"]
 fn a_whole_image_comes_with_a_chart_from_a_helm_repository(#[values(true, false)] is_intact: bool) {
@@ -317,9 +275,9 @@ fn a_whole_image_comes_with_a_chart_from_a_helm_repository(#[values(true, false)
         "name": "apache-1.1.0", "program": "apache-operator", "version": "1.1.0", "app_version": "1.1.0",
         "entry_point": "/bin/java", "whole_image": {},
         "image": {"repository": format!("{}/image", registry.address), "tag": "v1"},
-        "chart": {"repository": chart_repository(package, &listed), "tag": "1.9.0"},
+        "chart": {"repository": format!("{}/operator", chart_repository("operator", "1.9.0", package, &listed)), "tag": "1.9.0"},
     });
-    registry.user.write("store/releases.yaml", json!({"format": 1, "releases": [row]}).to_string());
+    registry.user.write(TABLE, json!({"format": 1, "releases": [row]}).to_string());
     let printed = registry.user.run("artifacts fetch apache-1.1.0", if is_intact { 0 } else { 3 });
     let stored = registry.user.file("store/subjects/pinned/apache-1.1.0");
     if is_intact {
@@ -331,4 +289,136 @@ fn a_whole_image_comes_with_a_chart_from_a_helm_repository(#[values(true, false)
         assert_says(&printed, &format!("must have {listed}"));
         assert!(!stored.exists());
     }
+}
+
+#[rstest]
+#[ignore = "needs docker-registry"]
+fn a_busy_or_failing_registry_is_tried_again(
+    #[values("429 Too Many Requests", "500 Oops", "503 Unavailable")] status: &'static str,
+    #[values("/manifests/", "/blobs/")] path: &'static str,
+) {
+    let ((registry, _), refusals) = (Registry::with_manager(), Mutex::new(0..2));
+    registry.behind(move |head| {
+        (head.contains(path) && refusals.lock().unwrap().next().is_some()).then(|| status.into())
+    });
+    assert_eq!(registry.user.run(FETCH, 0).matches("trying again").count(), 2);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_registry_that_stays_down_is_given_up_on_and_a_missing_tag_is_asked_for_once() {
+    let (registry, _) = Registry::with_manager();
+    for (status, tries) in [("502 Bad Gateway", 4), ("404 Not Found", 1)] {
+        let heads =
+            registry.behind(move |head| head.contains("/manifests/").then(|| status.into()));
+        assert_says(&registry.user.run(FETCH, 3), &status[..3]);
+        assert_eq!(
+            heads.lock().unwrap().iter().filter(|it| it.contains("/manifests/")).count(),
+            tries
+        );
+        registry.assert_store_is_empty();
+    }
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_redirect_to_a_blob_store_is_followed_without_the_password() {
+    let (registry, _) = Registry::with_manager();
+    let at_store = registry.behind(|_| None);
+    let store = registry.pinned_address();
+    let at_front = registry.behind(move |head| match head.split(' ').nth(1).unwrap() {
+        "/v2/" => Some("401 Unauthorized\r\nwww-authenticate: Basic realm=\"test\"".into()),
+        path if path.contains("/blobs/") => {
+            Some(format!("307 Elsewhere\r\nlocation: http://{store}{path}"))
+        }
+        _ => None,
+    });
+    log_in(&registry.user, &registry.pinned_address(), "me:secret");
+    registry.user.run(FETCH, 0);
+    let with_password = |heads: Arc<Mutex<Vec<String>>>| {
+        let heads = heads.lock().unwrap();
+        let blobs = Vec::from_iter(heads.iter().filter(|it| it.contains("/blobs/")));
+        (blobs.iter().filter(|it| it.contains("authorization: Basic")).count(), blobs.len())
+    };
+    assert_eq!([with_password(at_front), with_password(at_store)], [(3, 3), (0, 3)]);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn an_index_within_an_index_and_a_zstd_layer_are_read() {
+    let (registry, _) = Registry::with_manager();
+    let mut plain = Vec::new();
+    flate2::read::GzDecoder::new(&archive(&[("manager", b"packed")])[..])
+        .read_to_end(&mut plain)
+        .unwrap();
+    let layer = zstd::encode_all(&plain[..], 1).unwrap();
+    let mut inner = registry.push("image", "application/vnd.oci.image.layer.v1.tar+zstd", &[layer]);
+    for _ in 0..2 {
+        inner = registry.tag(
+            "image",
+            &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": [inner]}),
+            &[],
+        );
+    }
+    registry.pin(&registry.address, inner["digest"].as_str());
+    registry.user.run(FETCH, 0);
+    assert_eq!(fs::read(registry.user.file(STORED).join("manager")).unwrap(), b"packed");
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn an_index_with_no_image_for_this_machine_is_refused() {
+    let (registry, _) = Registry::with_manager();
+    let mut image = registry.push("image", LAYER, &[archive(&[("manager", b"other")])]);
+    image["platform"] = json!({"os": "linux", "architecture": "s390x"});
+    registry.tag(
+        "image",
+        &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": [image]}),
+        &[],
+    );
+    registry.pin(&registry.address, None);
+    assert_says(&registry.user.run(FETCH, 3), "has no image for this machine");
+}
+
+#[rstest]
+#[case(EntryType::Regular, "../../../../planted", "", "leaves the image's root")]
+#[case(EntryType::Link, "manager", "../../../../home/mine", "leaves the image's root")]
+#[case(EntryType::Symlink, "manager", "../../../../home/mine", "is not a regular file")]
+#[ignore = "needs docker-registry"]
+fn a_layer_that_points_outside_its_root_is_refused(
+    #[case] kind: EntryType,
+    #[case] path: &str,
+    #[case] target: &str,
+    #[case] words: &str,
+) {
+    let (registry, _) = Registry::with_image(&[raw_entry(kind, path, target)]);
+    registry.user.write("home/mine", "private");
+    assert_says(&registry.user.run(FETCH, 3), words);
+    registry.assert_store_is_empty();
+    assert!(!registry.user.file("planted").exists());
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_chart_from_a_helm_repository_is_pinned_only_by_its_packages_digest() {
+    let (registry, _) = Registry::with_manager();
+    let package = digest(&kueue_chart());
+    let mirror = chart_repository("chart", "v1", kueue_chart(), &package);
+    let fetch_with = |field: &str, pinned: &str, code| {
+        let mut table: Value =
+            serde_json::from_slice(&fs::read(registry.user.file(TABLE)).unwrap()).unwrap();
+        table["releases"][0]["chart"][field] = json!(pinned);
+        registry.user.write(TABLE, table.to_string());
+        registry.user.run(&format!("{FETCH} --chart-mirror {mirror}"), code)
+    };
+    assert_says(
+        &fetch_with("digest", &digest(b"a manifest"), 0),
+        "that no pinned digest vouches for",
+    );
+    assert_says(
+        &registry.user.run("run fault-flattened-cohorts --require-pinned --offline", 3),
+        "0.12.2 must be pinned",
+    );
+    assert_says(&fetch_with("package_digest", &digest(b"another package"), 3), "and must have");
+    assert_says(&fetch_with("package_digest", &package, 0), "0.12.2: pinned");
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod deadlines;
+mod lapses;
 mod nodes;
 mod objects;
 mod preservation;

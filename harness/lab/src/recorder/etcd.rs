@@ -50,11 +50,12 @@ impl EtcdAddress {
             Self::Socket(socket) => return Ok(Box::new(socket.connect().await?)),
             Self::Tls(tls) => tls,
         };
-        crate::use_ring();
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
-        let mut config =
-            ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(
+        let mut config = ClientConfig::builder_with_provider(crate::use_ring())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_client_auth_cert(
                 vec![CertificateDer::from_pem_slice(certificate.as_bytes())?],
                 PrivateKeyDer::from_pem_slice(key.as_bytes())?,
             )?;

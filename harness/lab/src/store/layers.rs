@@ -36,11 +36,11 @@ pub(super) fn refuse_escapes(layer: &Path) -> Result<()> {
 }
 
 /// Makes a folder the only layer. Links stay links, as they may point at the image's own root.
+/// Owners and modes stay too, as a container may not run as root.
 pub(crate) fn pack_folder(folder: &Path, layers: &Path) -> Result<()> {
     fs::create_dir(layers)?;
     let mut archive = tar::Builder::new(File::create(layer_path(layers, 0))?);
     archive.follow_symlinks(false);
-    archive.mode(tar::HeaderMode::Deterministic);
     archive.append_dir_all("", folder)?;
     Ok(archive.finish()?)
 }

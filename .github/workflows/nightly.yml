@@ -1,0 +1,42 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  scenarios:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240
+    strategy:
+      fail-fast: false
+      matrix:
+        provider: [embedded, kind]
+        shard: [1, 2, 3, 4, 5, 6, 7, 8]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          provider: ${{ matrix.provider }}
+      - name: Add Spark's spark-submit
+        run: |
+          pip install --quiet --no-deps --target "$RUNNER_TEMP/spark" pyspark==4.1.1
+          queueproof artifacts add spark-4.1.1 --root "$RUNNER_TEMP/spark/pyspark" --label "pyspark 4.1.1"
+      # Not --require-pinned, as that Spark has no pin. Every other subject is in the store as published.
+      - run: queueproof run '*' --provider ${{ matrix.provider }} --shard ${{ matrix.shard }}/8 --out run
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: junit-${{ matrix.provider }}-${{ matrix.shard }}
+          path: run/junit.xml
+          if-no-files-found: error
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: run-${{ matrix.provider }}-${{ matrix.shard }}
+          path: run
+          retention-days: 14
