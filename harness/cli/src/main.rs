@@ -4,6 +4,7 @@ mod arguments;
 mod artifacts;
 mod machine;
 mod output;
+mod own;
 mod scenarios;
 
 use std::process::ExitCode;
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use arguments::{Arguments, Command};
 use clap::{CommandFactory, Parser};
-use queueproof_judge::{FolderError, Verdict};
+use queueproof_judge::{FolderError, Verdict, dump::DumpError};
 use queueproof_lab::BadInput;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -25,7 +26,8 @@ async fn main() -> ExitCode {
         Ok(verdict) => exit_code(verdict),
         Err(error) => {
             eprintln!("error: {}", output::printable(&format!("{error:#}")));
-            let is_bad_input = error.is::<BadInput>() || error.is::<FolderError>();
+            let is_bad_input =
+                error.is::<BadInput>() || error.is::<FolderError>() || error.is::<DumpError>();
             if is_bad_input { BAD_INPUT.into() } else { exit_code(Verdict::Inconclusive) }
         }
     }
@@ -35,6 +37,10 @@ async fn dispatch(command: Command) -> Result<Verdict> {
     match command {
         Command::Run(arguments) => scenarios::run(*arguments).await,
         Command::Check(arguments) => scenarios::check(arguments),
+        Command::Diff(arguments) => own::diff(arguments),
+        Command::Snapshot(arguments) => interruptible(own::snapshot(arguments)).await?,
+        Command::Watch(arguments) => own::watch(arguments).await,
+        Command::Rehearse(arguments) => own::rehearse(*arguments).await,
         Command::List { json } => scenarios::list(json),
         Command::Artifacts(command) => interruptible(artifacts::run(command)).await?,
         Command::Doctor(cluster) => machine::doctor(&cluster.provider()?).await,
@@ -55,15 +61,23 @@ fn exit_code(verdict: Verdict) -> ExitCode {
     })
 }
 
-/// On Ctrl-C or SIGTERM the work is dropped, which ends its processes and removes its folders.
-async fn interruptible<T>(work: impl Future<Output = T>) -> Result<T> {
+/// Is ready on Ctrl-C or SIGTERM, from the moment that it is made.
+fn interruption() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// On an interruption the work is dropped, which ends its processes and removes its folders.
+async fn interruptible<T>(work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         biased;
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-        done = work => return Ok(done),
+        () = interruption()? => anyhow::bail!("interrupted"),
+        done = work => Ok(done),
     }
-    anyhow::bail!("interrupted")
 }

@@ -3,7 +3,6 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Result, ensure};
@@ -19,63 +18,59 @@ use tracing::Instrument;
 use wildmatch::WildMatch;
 
 use crate::{
-    arguments::{Check, Run, Shard},
+    arguments::{Check, Run, Running, Shard},
     artifacts, interruptible,
     output::{self, Results},
 };
 
 pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
-    let provider = arguments.cluster.provider()?;
-    let scenarios = select(&arguments.patterns, arguments.shard, &provider)?;
-    let limit = cluster::cluster_limit()?;
-    let (jobs, out) = (arguments.jobs.map_or(limit, Into::into), arguments.out.clone());
-    let jobs = if matches!(provider, Provider::Existing(_)) { 1 } else { jobs };
-    let settings = settings(arguments, &provider)?;
-    let store = Store::open()?;
-    refuse_unknown_deviations(&settings.policy, &store)?;
-    if settings.defect.is_some() {
-        refuse_scenarios_without_apache(&scenarios, &store)?;
+    let mut settings = arguments.running.settings()?;
+    let scenarios = select(&arguments.patterns, arguments.shard, &settings.provider()?)?;
+    match arguments {
+        Run { stand_ins: true, .. } => settings.subjects = Subjects::StandIns,
+        Run { allow_stand_ins: true, .. } => settings.subjects = Subjects::RealOrStandIns,
+        _ => {}
     }
-    interruptible(provider.check(&settings)).await??;
-    let folder = new_run_folder(out)?;
-    let index =
-        Index { format: FORMAT, scenarios: scenarios.iter().map(|it| it.name().into()).collect() };
-    fs::write(folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
+    settings.defect = arguments.defect;
+    if settings.defect.is_some() {
+        refuse_scenarios_without_apache(&scenarios, &Store::open()?)?;
+    }
+    run_all(&scenarios, &settings, &arguments.running).await
+}
 
+pub(crate) async fn run_all(
+    scenarios: &[Scenario],
+    settings: &Settings,
+    running: &Running,
+) -> Result<Verdict> {
+    let (provider, limit) = (settings.provider()?, cluster::cluster_limit()?);
+    let jobs = if matches!(provider, Provider::Existing(_)) {
+        1
+    } else {
+        running.jobs.map_or(limit, Into::into)
+    };
+    refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
+    interruptible(provider.check(settings)).await??;
+    let folder =
+        new_run_folder(running.recording.out.clone(), scenarios.iter().map(Scenario::name))?;
     let run_one = async |scenario: &Scenario| {
         let span = tracing::info_span!("", message = %scenario.name());
-        scenario.run(&settings, &folder.join(scenario.name())).instrument(span).await
+        scenario.run(settings, &folder.join(scenario.name())).instrument(span).await
     };
-    let runs = stream::iter(&scenarios).map(run_one).buffer_unordered(jobs).try_collect::<Vec<_>>();
+    let runs = stream::iter(scenarios).map(run_one).buffer_unordered(jobs).try_collect::<Vec<_>>();
     let ending = interruptible(runs).await.and_then(|runs| runs);
-
-    // The verdict comes from the folder alone, as it does for `check`.
-    let results = Results::new(queueproof_judge::check(&folder, &Policy::default())?);
-    results.write_files(&folder)?;
-    output::print(&format!("{}run folder: {}\n", results.for_terminal(), folder.display()))?;
-    match ending {
-        Err(error) if results.outcome != Verdict::Fail => Err(error),
-        _ => Ok(results.outcome),
+    match (conclude(&folder)?, ending) {
+        (outcome, Err(error)) if outcome != Verdict::Fail => Err(error),
+        (outcome, _) => Ok(outcome),
     }
 }
 
-fn settings(arguments: Run, provider: &Provider) -> Result<Settings> {
-    let mut settings = Settings::default();
-    settings.subjects = match arguments {
-        Run { stand_ins: true, .. } => Subjects::StandIns,
-        Run { allow_stand_ins: true, .. } => Subjects::RealOrStandIns,
-        Run { require_pinned: true, .. } => Subjects::Pinned,
-        _ => Subjects::Real,
-    };
-    settings.offline |= arguments.offline;
-    settings.keep = arguments.keep;
-    settings.defect = arguments.defect;
-    settings.bound = arguments.bound.map_or(settings.bound, Duration::from_secs);
-    settings.stale_view = arguments.stale_view.map_or(settings.stale_view, Duration::from_secs);
-    settings.policy = arguments.judging.into();
-    settings.provider = Some(provider.clone());
-    settings.mirrors = arguments.sources.mirrors()?;
-    Ok(settings)
+/// The verdict comes from the folder alone, as it does for `check`.
+pub(crate) fn conclude(folder: &Path) -> Result<Verdict> {
+    let results = Results::new(queueproof_judge::check(folder, &Policy::default())?);
+    results.write_files(folder)?;
+    output::print(&format!("{}run folder: {}\n", results.for_terminal(), folder.display()))?;
+    Ok(results.outcome)
 }
 
 /// A pattern that selects nothing is an error, or a typo would pass for a green run.
@@ -118,7 +113,7 @@ fn select(
     Ok(chosen)
 }
 
-fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadInput> {
+pub(crate) fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadInput> {
     let known = || store.table.releases.iter().flat_map(|row| &row.known_deviations);
     match policy.deny.iter().find(|id| !known().any(|it| it.id == **id)) {
         Some(id) => {
@@ -141,7 +136,10 @@ fn refuse_scenarios_without_apache(scenarios: &[Scenario], store: &Store) -> Res
     }
 }
 
-fn new_run_folder(out: Option<PathBuf>) -> Result<PathBuf> {
+pub(crate) fn new_run_folder<'a>(
+    out: Option<PathBuf>,
+    scenarios: impl Iterator<Item = &'a str>,
+) -> Result<PathBuf> {
     let folder = out.unwrap_or_else(|| {
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
         Path::new("queueproof-runs").join(format!("{time}-{}", std::process::id()))
@@ -154,6 +152,8 @@ fn new_run_folder(out: Option<PathBuf>) -> Result<PathBuf> {
         entries.map_err(|error| bad(error.to_string()))?.next().is_none(),
         bad("it is not empty".into())
     );
+    let index = Index { format: FORMAT, scenarios: scenarios.map(Into::into).collect() };
+    fs::write(folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
     Ok(folder)
 }
 

@@ -72,6 +72,8 @@ pub enum Check {
     ReleasedAfterPods,
     /// What a scenario claims for a rule about release comes true.
     ReleaseRules,
+    /// In a rehearsal, each queue admits what it did, and each Spark application still starts.
+    BehaviourKept,
 }
 
 impl Check {
@@ -99,6 +101,7 @@ impl Check {
         Self::StatusIsTrue,
         Self::SparkArithmetic,
         Self::AdmissionRules,
+        Self::BehaviourKept,
         Self::QuotaReturned,
         Self::ReleasedAfterPods,
         Self::ReleaseRules,
@@ -128,7 +131,8 @@ impl Check {
             | Self::StartedInTime
             | Self::StatusIsTrue
             | Self::SparkArithmetic
-            | Self::AdmissionRules => Family::Admission,
+            | Self::AdmissionRules
+            | Self::BehaviourKept => Family::Admission,
             Self::QuotaReturned | Self::ReleasedAfterPods | Self::ReleaseRules => Family::Release,
         }
     }

@@ -3,7 +3,10 @@
 
 use serde_json::{Value, json};
 
-use crate::object::{Object, pick, put, take};
+use crate::{
+    diff::Difference,
+    object::{Object, pick, put, take},
+};
 
 const NEWEST: &str = "v1beta2";
 
@@ -43,7 +46,13 @@ pub(crate) struct Meaning {
     /// Its meaningful fields, named as in v1beta2.
     pub(crate) fields: Value,
     /// The conversions that it took to get there.
-    pub(crate) conversions: Vec<String>,
+    pub(crate) conversions: Vec<Converted>,
+}
+
+/// One conversion, in words and as a change to a field.
+pub(crate) struct Converted {
+    pub(crate) text: String,
+    pub(crate) change: Difference,
 }
 
 impl Meaning {
@@ -67,22 +76,30 @@ impl Meaning {
     fn convert(&mut self, kind: &str) {
         for (_, old, new) in RENAMED.iter().filter(|(renamed, ..)| *renamed == kind) {
             if let Some(value) = take(&mut self.fields, old).filter(|value| value != "") {
-                self.set(new, value, format!("{old} becomes {new}"));
+                self.set((old, value.clone()), (new, value), format!("{old} becomes {new}"));
             }
         }
         match kind {
             "ClusterQueue" => self.convert_cluster_queue(),
             "Workload" => self.convert_priority_class(),
-            "AdmissionCheck" if take(&mut self.fields, "spec.retryDelayMinutes").is_some() => {
-                self.conversions.push("spec.retryDelayMinutes, which had no effect, goes".into());
+            "AdmissionCheck" => {
+                let path = "spec.retryDelayMinutes";
+                if let Some(old) = take(&mut self.fields, path) {
+                    self.note(path, old, Value::Null, format!("{path}, which had no effect, goes"));
+                }
             }
             _ => {}
         }
     }
 
-    fn set(&mut self, path: &str, value: Value, conversion: String) {
-        put(&mut self.fields, path, value);
-        self.conversions.push(conversion);
+    fn set(&mut self, (from, old): (&str, Value), (to, new): (&str, Value), text: String) {
+        put(&mut self.fields, to, new.clone());
+        self.note(&if from == to { to.into() } else { format!("{from} -> {to}") }, old, new, text);
+    }
+
+    fn note(&mut self, path: &str, before: Value, after: Value, text: String) {
+        self.conversions
+            .push(Converted { text, change: Difference { path: path.into(), before, after } });
     }
 
     fn convert_cluster_queue(&mut self) {
@@ -91,14 +108,18 @@ impl Meaning {
         {
             let rules = names.iter().map(|name| json!({"name": name})).collect();
             let path = "spec.admissionChecksStrategy.admissionChecks";
-            self.set(path, rules, format!("spec.admissionChecks becomes {path}"));
+            self.set(
+                ("spec.admissionChecks", names.into()),
+                (path, rules),
+                format!("spec.admissionChecks becomes {path}"),
+            );
         }
         for (field, old) in [("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")] {
             let path = format!("spec.flavorFungibility.{field}");
             if self.fields.text(&path) == old {
                 self.set(
-                    &path,
-                    json!("MayStopSearch"),
+                    (&path, json!(old)),
+                    (&path, json!("MayStopSearch")),
                     format!("{path} {old} becomes MayStopSearch"),
                 );
             }
@@ -113,12 +134,23 @@ impl Meaning {
                 ("kueue.x-k8s.io", "WorkloadPriorityClass")
             }
             Some("scheduling.k8s.io/priorityclass") => ("scheduling.k8s.io", "PriorityClass"),
-            _ => return self.conversions.push(NAME_DISCARDED.into()),
+            _ => {
+                return self.note(
+                    "spec.priorityClassName",
+                    name,
+                    Value::Null,
+                    NAME_DISCARDED.into(),
+                );
+            }
         };
         let conversion =
             format!("spec.priorityClassName becomes spec.priorityClassRef to a {kind}");
         let reference = json!({"group": group, "kind": kind, "name": name});
-        self.set("spec.priorityClassRef", reference, conversion);
+        self.set(
+            ("spec.priorityClassName", name),
+            ("spec.priorityClassRef", reference),
+            conversion,
+        );
     }
 
     /// One assignment has many encodings as slices, so the plain list of domains is compared.
@@ -126,7 +158,15 @@ impl Meaning {
         let sets = self.fields.pointer_mut("/status/admission/podSetAssignments");
         for set in sets.and_then(Value::as_array_mut).into_iter().flatten() {
             if set.has("topologyAssignment.domains") {
-                self.conversions.push("topologyAssignment.domains is encoded as slices".into());
+                let change = Difference {
+                    path: "topologyAssignment".into(),
+                    before: json!("domains"),
+                    after: json!("slices"),
+                };
+                self.conversions.push(Converted {
+                    text: "topologyAssignment.domains is encoded as slices".into(),
+                    change,
+                });
             } else if let Some(Value::Array(slices)) = take(set, "topologyAssignment.slices") {
                 put(set, "topologyAssignment.domains", slices.iter().flat_map(domains).collect());
             }

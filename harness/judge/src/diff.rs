@@ -30,7 +30,7 @@ const QUANTITIES: [&str; 4] =
 const QUANTITY_MAPS: [&str; 4] =
     [".resources.requests.", ".resources.limits.", ".overhead.", ".resourceUsage."];
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Difference {
     pub(crate) path: String,
     pub(crate) before: Value,

@@ -9,13 +9,17 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Check, Expectation, Policy, Report, judge::Judge, release::Subject};
+use crate::{
+    Check, Expectation, Policy, Report, intended::Intended, judge::Judge, release::Subject,
+};
 
 /// The version of everything in a run folder.
 pub const FORMAT: u32 = 1;
 pub const INDEX: &str = "index.json";
 pub const MANIFEST: &str = "scenario.json";
 pub const HISTORY: &str = "history.jsonl";
+/// In place of a provider, for a cluster that was only watched.
+pub const WATCHED: &str = "watched";
 const PACKED_HISTORY: &str = "history.jsonl.gz";
 
 /// Lists a run's scenarios before they start, so that one which left nothing is missed.
@@ -45,6 +49,12 @@ pub struct Manifest {
     /// What may follow from the expected violations. Without any of those it excuses nothing.
     #[serde(default)]
     pub allows: Vec<Expectation>,
+    /// Whether people, or their script, may do things that the history does not declare.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unscripted: bool,
+    /// The changes that the user has declared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intended: Vec<Intended>,
 }
 
 /// How long a controller may take.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Check, claim::Claim, object::ObjectId};
+use crate::{Check, claim::Claim, object::ObjectId, trial::Trial};
 
 /// What the recorder puts before the digest of a hidden value.
 pub const MASK: &str = "masked:";
@@ -36,6 +36,8 @@ pub enum Event {
     Step(String),
     Intent(Intent),
     Checkpoint(Checkpoint),
+    /// What a rehearsal found when it tried the same thing before and after the upgrade.
+    Trial(Trial),
     /// The scenario did this to the cluster or to the runbook, on purpose.
     Fault(String),
     /// The scenario has stopped the API server, or it is back. No controller is late in between.
@@ -88,6 +90,8 @@ pub enum Intent {
     Stops(ObjectId),
     /// The job has a queue label, and its operator has been set to ignore that.
     Bypasses(ObjectId),
+    /// The job is only tried, and is then cleared away with no regard to order.
+    Tries(ObjectId),
     /// The object is made by the scenario.
     Adds(ObjectId),
     /// By the next checkpoint, a Helm release's values may differ at and below this dotted path.
@@ -114,7 +118,7 @@ pub enum Intent {
 }
 
 /// A moment at which the cluster should be whole, on one release.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub name: String,
     /// The release that the scenario asked for.

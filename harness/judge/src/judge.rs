@@ -8,7 +8,7 @@ use crate::{
     Check, Policy, Report, Snapshots,
     cast::Cast,
     checks::{
-        Intents, Moment, Tally, Write,
+        Intents, Moment, Tally, Write, behaviour,
         deadlines::Deadlines,
         disturbance::{self, Disturbances},
         duties, grace,
@@ -25,11 +25,14 @@ use crate::{
         spark_charge, storage,
     },
     claim::Sign,
-    folder::Manifest,
+    folder::{Manifest, WATCHED},
     history::{Checkpoint, Event, Record},
     lapses::Lapses,
     object::{KINDS, Object, ObjectId},
-    snapshot, verdict,
+    snapshot,
+    timeline::Drawing,
+    trial::Trial,
+    verdict,
     world::World,
 };
 
@@ -45,6 +48,11 @@ macro_rules! now {
             ms: $judge.ms,
             spark_arithmetic: $judge.cast.spark_arithmetic(),
             queues_spark: $judge.cast.queues_spark,
+            is_early: $judge.manifest.through_api
+                && $judge.manifest.unscripted
+                && $judge
+                    .found_ms
+                    .is_some_and(|it| $judge.ms <= it + $judge.manifest.bounds.stale_ms),
         }
     };
 }
@@ -80,6 +88,10 @@ pub struct Judge {
     nodes: Nodes,
     runbook: Runbook,
     lapses: Lapses,
+    trials: Vec<Trial>,
+    drawing: Drawing,
+    /// When the objects that were there already were listed.
+    found_ms: Option<u64>,
     faults: Vec<String>,
     deadlines: Deadlines,
     baseline: Option<Baseline>,
@@ -100,7 +112,11 @@ impl Judge {
     pub fn new(manifest: Manifest) -> Self {
         Self {
             world: World::default(),
-            intents: Intents::default(),
+            intents: Intents {
+                are_unscripted: manifest.unscripted,
+                are_a_guests: manifest.through_api && manifest.provider != WATCHED,
+                ..Intents::default()
+            },
             tally: Tally::default(),
             reservations: Reservations::new(manifest.bounds.stale_ms),
             pods: Pods::new(manifest.bounds.stale_ms),
@@ -111,6 +127,9 @@ impl Judge {
             nodes: Nodes::new(manifest.bounds.stale_ms),
             runbook: Runbook::new(manifest.bounds.act_ms),
             lapses: Lapses::default(),
+            trials: Vec::new(),
+            drawing: Drawing::default(),
+            found_ms: None,
             faults: Vec::new(),
             baseline: None,
             snapshots: Snapshots::default(),
@@ -153,6 +172,7 @@ impl Judge {
             return;
         }
         self.next_seq += 1;
+        self.tally.ms = record.ms;
         self.pass_time(record);
         (self.ms, self.tally.revision) = (record.ms, record.rev);
         self.runbook.on_event(&record.event, &mut self.tally);
@@ -161,7 +181,14 @@ impl Judge {
             Event::Delete(id) => self.write(id, None),
             Event::Found(object) => self.find(object),
             Event::Lapse(lapse) => self.lapses.note(lapse, &mut self.tally),
-            Event::Step(name) => self.tally.step.clone_from(name),
+            Event::Step(name) => {
+                self.tally.step.clone_from(name);
+                self.drawing.timeline.steps.push((self.ms, name.clone()));
+            }
+            Event::Trial(trial) => {
+                behaviour::weigh(trial, &mut self.tally);
+                self.trials.push(trial.clone());
+            }
             Event::Intent(intent) => {
                 self.intents.declare(intent);
                 self.rules.declare(now!(self), intent, &mut self.tally);
@@ -270,6 +297,7 @@ impl Judge {
         self.rules.on_write(now, &mut self.tally);
         self.nodes.on_write(now, write, &mut self.tally);
         self.runbook.on_write(write);
+        self.drawing.on_write(now, write);
         storage::on_write(now, write, &mut self.tally);
         spark_charge::on_write(now, write, &mut self.tally);
         duties::on_write(now, write, &mut self.tally);
@@ -280,7 +308,9 @@ impl Judge {
 
     /// Nothing is judged of how it came to be. What it owes from now on is.
     fn find(&mut self, object: &Arc<Value>) {
-        self.world.set(&object.id(), Some(object.clone()), self.ms);
+        self.world.find_there(object, self.ms);
+        self.found_ms = Some(self.ms);
+        self.drawing.on_write(now!(self), Write { id: &object.id(), old: None, new: Some(object) });
         if object.kind() == "Pod" {
             self.cast.on_pod(&self.manifest.subjects, object);
         }
@@ -302,7 +332,9 @@ impl Judge {
         manager::leads(now, subject, &mut self.tally);
         self.reservations.on_checkpoint(now, &mut self.tally);
         let settings = Settings::of(now, subject);
-        storage::check(now, checkpoint, subject, self.manifest.through_api, &mut self.tally);
+        if !subject.is_unlisted() {
+            storage::check(now, checkpoint, subject, self.manifest.through_api, &mut self.tally);
+        }
         let running_pods = disturbance::running_pods(now);
         // An unreadable kind is reported once. Its objects are compared as etcd holds them.
         let stored = self.stored();
@@ -316,6 +348,7 @@ impl Judge {
                 old.find_woken_fields(new, &before.served, now, &mut self.tally);
             }
             helm::kept(&before.helm, helm, &self.intents, &mut changes, &mut self.tally);
+            self.tally.conversions.append(&mut changes.conversions);
             self.tally.exercise(Check::RunbookCompletes);
             self.snapshots.changes +=
                 &changes.print(&format!("{} -> {name}", before.name), &served);
@@ -351,9 +384,14 @@ impl Judge {
         let lacks_manager = self.baseline.as_ref().is_some_and(|it| it.settings.is_none());
         let undecided =
             self.deadlines.undecided(lacks_manager).chain(unfinished).filter(|_| !self.aborted);
-        self.tally
-            .doubts
-            .extend(undecided.map(|duty| format!("the history ends too soon to tell: {duty}")));
+        for duty in undecided {
+            let doubt = format!("the history ends too soon to tell: {duty}");
+            // A cluster that is only watched never comes to rest.
+            match self.manifest.unscripted && self.manifest.provider == WATCHED {
+                true => self.manifest.remarks.push(format!("Not judged, as {doubt}.")),
+                false => self.tally.doubts.push(doubt),
+            }
+        }
     }
 
     pub fn conclude(mut self, policy: &Policy) -> Report {
@@ -367,6 +405,8 @@ impl Judge {
             release_changes: self.cast.release_changes(),
             subjects: self.cast.ran,
             faults: self.faults,
+            trials: self.trials,
+            timeline: self.drawing.timeline,
             rules: self.rules.ran,
             seconds: self.ms as f64 / 1000.0,
             snapshots: self.snapshots,

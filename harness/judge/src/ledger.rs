@@ -160,6 +160,27 @@ impl Ledger {
         None
     }
 
+    pub(crate) fn root_of(&self, queue: &str) -> String {
+        let id = queue_id(queue);
+        let ancestry = self.nodes.contains_key(&id).then(|| self.ancestry(&id)).flatten();
+        ancestry.and_then(|it| it.last().map(|it| it.0)).unwrap_or(&id).to_string()
+    }
+
+    /// How much more of a pool fits in a ClusterQueue.
+    pub(crate) fn headroom(&self, queue: &str, pool: &Pool) -> Quantity {
+        let id = queue_id(queue);
+        let has_pool = self.nodes.get(&id).is_some_and(|node| node.quotas.contains_key(pool));
+        let from_root =
+            has_pool.then(|| self.ancestry(&id)).flatten().unwrap_or_default().into_iter().rev();
+        let narrow = |above: Option<Quantity>, (_, node): (_, &Node)| {
+            let Balance { quota, used, kept } = self.balance(node, pool);
+            let own = (kept - used).max(Quantity::ZERO);
+            let limits = [above.map(|it| it + own), node.ceiling(pool, quota).map(|it| it - used)];
+            limits.into_iter().flatten().min().map(|it| it.max(Quantity::ZERO))
+        };
+        from_root.fold(None, narrow).unwrap_or_default()
+    }
+
     /// Whether `amount` more of a pool fits in a ClusterQueue.
     pub(crate) fn room(&self, queue: &str, pool: &Pool, amount: Quantity) -> Room {
         let (queue, (flavor, resource)) = (queue_id(queue), pool);

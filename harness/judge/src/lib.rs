@@ -8,6 +8,7 @@ mod cast;
 mod catalog;
 mod checks;
 mod convert;
+mod defaults;
 mod diff;
 mod lapses;
 mod ledger;
@@ -23,9 +24,17 @@ mod world;
 #[doc(hidden)]
 pub mod claim;
 #[doc(hidden)]
+pub mod comparison;
+#[doc(hidden)]
+pub mod dump;
+#[doc(hidden)]
 pub mod folder;
 #[doc(hidden)]
+pub mod forecast;
+#[doc(hidden)]
 pub mod history;
+#[doc(hidden)]
+pub mod intended;
 #[doc(hidden)]
 pub mod jobs;
 #[doc(hidden)]
@@ -35,9 +44,15 @@ pub mod object;
 #[doc(hidden)]
 pub mod release;
 #[doc(hidden)]
+pub mod timeline;
+#[doc(hidden)]
+pub mod trial;
+#[doc(hidden)]
 pub mod yaml;
 
 pub use catalog::{Check, Family};
 pub use folder::{FolderError, check};
-pub use report::{Coverage, Expectation, Finding, Milestone, Policy, Report, Severity, Verdict};
+pub use report::{
+    Conversion, Coverage, Expectation, Finding, Milestone, Policy, Report, Severity, Verdict,
+};
 pub use snapshot::Snapshots;

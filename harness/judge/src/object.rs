@@ -11,6 +11,12 @@ pub const GROUP: &str = "kueue.x-k8s.io";
 /// The label that hands a job to Kueue.
 pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
+/// The label on what a run has made in a cluster that is not its own.
+pub const MADE: &str = "queueproof/made";
+
+/// The key of the manager's configuration in its ConfigMap.
+pub const MANAGER_CONFIG_KEY: &str = "controller_manager_config.yaml";
+
 /// Kueue's kinds with their plurals, each after those it can refer to.
 pub const KINDS: [(&str, &str); 11] = [
     ("Topology", "topologies"),

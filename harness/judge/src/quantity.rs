@@ -30,6 +30,11 @@ impl Quantity {
         }
     }
 
+    /// For drawing only.
+    pub(crate) fn roughly(self) -> f64 {
+        self.0 as f64 / NANOS as f64
+    }
+
     /// The share that `count` of `total` equal parts make.
     pub(crate) fn scaled(self, count: i64, total: i64) -> Self {
         Self(self.0.saturating_mul(count.into()) / i128::from(total.max(1)))

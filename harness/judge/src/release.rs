@@ -188,6 +188,8 @@ pub enum Origin {
     Pinned,
     Local,
     StandIn,
+    /// It runs in a cluster that is only watched, and is known by its image's tag.
+    Seen,
 }
 
 /// What really ran where a scenario asked for a release.
@@ -200,6 +202,9 @@ pub struct Subject {
     pub label: Option<String>,
     /// The image that the manager's pods name.
     pub image: String,
+    /// Names with no registry and no path, such as `kueue:v0.18.1`, under which a mirror may hold it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
     /// SHA-256 of the files that ran.
     #[serde(default)]
     pub digests: BTreeMap<String, String>,
@@ -207,9 +212,23 @@ pub struct Subject {
     pub release: Release,
 }
 
+/// An image's name and tag, with no registry, path or digest.
+pub fn alias_of(image: &str) -> &str {
+    let named = image.split('@').next().unwrap_or(image);
+    named.rsplit('/').next().unwrap_or(named)
+}
+
 impl Subject {
+    /// Whether the table has no row of it, so that nothing is known of its API.
+    pub(crate) fn is_unlisted(&self) -> bool {
+        self.origin == Origin::Seen && self.label.is_some()
+    }
+
     pub fn runs_in(&self, pod: &Value) -> bool {
-        pod.list("spec.containers").iter().any(|it| it.text("image") == self.image)
+        let is_own = |image: &str| {
+            image == self.image || self.aliases.iter().any(|it| it == alias_of(image))
+        };
+        pod.list("spec.containers").iter().any(|it| is_own(it.text("image")))
     }
 
     /// A short name for messages.
@@ -233,6 +252,8 @@ impl fmt::Display for Subject {
         }
         match (self.origin, &self.label) {
             (Origin::Pinned, _) => f.write_str(" (pinned)"),
+            (Origin::Seen, Some(label)) => write!(f, " (by its image's tag; {label})"),
+            (Origin::Seen, None) => f.write_str(" (by its image's tag)"),
             (_, Some(label)) => write!(f, " (local build: {label})"),
             (_, None) => f.write_str(" (local build)"),
         }

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use wildmatch::WildMatch;
 
-use crate::{Check, Family, Snapshots};
+use crate::{Check, Family, Snapshots, timeline::Timeline, trial::Trial};
 
 /// The answer, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -57,6 +58,17 @@ pub struct Finding {
     pub object: String,
     /// What is wrong, and why.
     pub message: String,
+    /// The path of the field that differs, as v1beta2 names it, if the finding is about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// What that field held. Null is unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    /// What it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+    /// Milliseconds since recording began.
+    pub ms: u64,
     /// The etcd revision at which it showed.
     pub revision: i64,
     /// The step of the scenario in which it showed.
@@ -67,11 +79,27 @@ pub struct Finding {
     /// What the release table says of that deviation, with its upstream reference.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub known_as: Option<String>,
-    /// Whether the scenario exists to show it.
+    /// Whether the scenario exists to show it, or the user has declared it.
     pub expected: bool,
     /// For a finding about release, the writes that prove it, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Milestone>,
+}
+
+/// A change that the move between API versions explains.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Conversion {
+    /// `Kind/name` or `Kind/namespace/name`.
+    pub object: String,
+    /// The field's path, or `old -> new` if it moves.
+    pub field: String,
+    /// What it held. Null is unset.
+    pub before: Value,
+    /// What it holds.
+    pub after: Value,
+    /// The same in words.
+    pub message: String,
 }
 
 /// One write among those that prove a finding.
@@ -186,6 +214,15 @@ pub struct Report {
     pub unmet: Vec<Expectation>,
     /// Violations, then deviations, then notes.
     pub findings: Vec<Finding>,
+    /// The changes from each checkpoint to the next that are as they should be.
+    pub conversions: Vec<Conversion>,
+    /// What a rehearsal tried before and after the upgrade.
+    #[doc(hidden)]
+    pub trials: Vec<Trial>,
+    /// What a page draws.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub timeline: Timeline,
     /// Every check, exercised or not.
     pub checks: Vec<Coverage>,
     /// The length of the history.

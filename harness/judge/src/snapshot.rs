@@ -9,6 +9,7 @@ use std::{
 use serde_json::Value;
 
 use crate::{
+    Conversion,
     history::MASK,
     object::{Object, ObjectId, pick},
 };
@@ -40,7 +41,10 @@ fn name_within_kind(id: &ObjectId) -> String {
 
 /// The changes of one hop, grouped by what happened.
 #[derive(Default)]
-pub(crate) struct Changes(BTreeMap<(String, String), BTreeSet<String>>);
+pub(crate) struct Changes {
+    names: BTreeMap<(String, String), BTreeSet<String>>,
+    pub(crate) conversions: Vec<Conversion>,
+}
 
 impl Changes {
     pub(crate) fn add(&mut self, object: &Value, what: impl Into<String>) {
@@ -49,13 +53,13 @@ impl Changes {
     }
 
     pub(crate) fn add_named(&mut self, kind: &str, name: &str, what: String) {
-        self.0.entry((kind.into(), what)).or_default().insert(name.into());
+        self.names.entry((kind.into(), what)).or_default().insert(name.into());
     }
 
     /// `after` tells whether a change touched all the objects of a kind.
     pub(crate) fn print(&self, title: &str, after: &[Arc<Value>]) -> String {
         let mut text = format!("{title}\n");
-        for ((kind, what), names) in &self.0 {
+        for ((kind, what), names) in &self.names {
             let ids = after.iter().filter(|it| it.kind() == kind).map(|it| stable_id(it));
             let everyone: BTreeSet<_> = ids.map(|id| name_within_kind(&id)).collect();
             let names = match names.len() {
@@ -64,7 +68,7 @@ impl Changes {
             };
             let _ = writeln!(text, "  {kind}: {what}\n    {names}");
         }
-        if self.0.is_empty() {
+        if self.names.is_empty() {
             text.push_str("  nothing\n");
         }
         text

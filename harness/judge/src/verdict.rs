@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use crate::{
     Check, Coverage, Policy, Report, Severity, Snapshots, Verdict, checks::Tally, folder::Manifest,
-    release::Origin,
+    intended, release::Origin,
 };
 
 /// A report that lacks only what the history alone can tell: who ran, how long, and the snapshots.
-pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report {
+pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Report {
     let policy = manifest.policy.and(policy);
-    let Tally { mut findings, exercised, mut doubts, .. } = tally;
+    intended::apply(&manifest.intended, &mut tally);
+    let Tally { mut findings, exercised, mut doubts, conversions, .. } = tally;
     let coverage = |&check: &Check| Coverage {
         family: check.family(),
         check,
@@ -27,7 +28,7 @@ pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report
             finding.severity = Severity::Violation;
         }
         let allowed = manifest.allows.iter().filter(|_| !expects.is_empty());
-        finding.expected = expects.iter().chain(allowed).any(|it| it.is_met_by(finding));
+        finding.expected |= expects.iter().chain(allowed).any(|it| it.is_met_by(finding));
     }
     findings.sort_by_key(|finding| (finding.severity, finding.expected));
     let mut unmet = expects.clone();
@@ -64,6 +65,9 @@ pub(crate) fn weigh(tally: Tally, manifest: Manifest, policy: &Policy) -> Report
         doubts,
         unmet,
         findings,
+        conversions,
+        trials: Vec::new(),
+        timeline: Default::default(),
         checks,
         seconds: 0.0,
         snapshots: Snapshots::default(),

@@ -22,6 +22,8 @@ pub(crate) struct Past {
     pub(crate) resized_ms: Option<u64>,
     /// Since when a Workload has been deactivated.
     pub(crate) inactive_ms: Option<u64>,
+    /// How often a pod had been restarted when recording began.
+    pub(crate) earlier_restarts: u64,
     /// The manager's ConfigMap when a pod last started. A manager reads it only then, so the old one
     /// goes on as before through a rolling upgrade.
     started_with: Option<Arc<Value>>,
@@ -54,6 +56,17 @@ impl World {
             }
             None => self.objects.remove(id),
         }
+    }
+
+    /// Adds an object that was there before recording began.
+    pub(crate) fn find_there(&mut self, object: &Arc<Value>, ms: u64) {
+        self.set(&object.id(), Some(object.clone()), ms);
+        let restarts = object
+            .list("status.containerStatuses")
+            .iter()
+            .filter_map(|it| it["restartCount"].as_u64());
+        self.pasts.entry(object.uid().into()).or_default().earlier_restarts =
+            restarts.max().unwrap_or(0);
     }
 
     fn remember(&mut self, id: &ObjectId, new: &Value, ms: u64) {

@@ -70,7 +70,7 @@ impl Lab {
     }
 
     pub(crate) async fn kill_manager(&self, when: &str) -> Result<()> {
-        let pods = manager::pods(self, "").await?;
+        let pods = manager::pods(&self.api, "").await?;
         ensure!(!pods.is_empty(), "there is no manager to kill {when}");
         self.fault(format!("the manager is killed {when}")).await?;
         for pod in &pods {
@@ -90,9 +90,9 @@ impl Lab {
     }
 
     async fn leader(&self) -> Result<Leader> {
-        let pods = manager::pods(self, "").await?;
+        let pods = manager::pods(&self.api, "").await?;
         let namespace = pods.first().context("no manager runs")?.namespace().to_owned();
-        Ok(Leader { identity: manager::lease_holder(self, &namespace).await?, namespace })
+        Ok(Leader { identity: manager::lease_holder(&self.api, &namespace).await?, namespace })
     }
 
     async fn until_succeeded(
@@ -102,7 +102,7 @@ impl Lab {
     ) -> Result<()> {
         self.until("the old manager's lease to expire", async || {
             ensure!(
-                manager::lease_holder(self, namespace).await? != *identity,
+                manager::lease_holder(&self.api, namespace).await? != *identity,
                 "{identity} holds it"
             );
             Ok(())

@@ -98,7 +98,7 @@ impl Job {
         &mut self.0["spec"]["template"]["spec"]["containers"][0]
     }
 
-    fn controls(&self, object: &Value) -> bool {
+    pub(crate) fn controls(&self, object: &Value) -> bool {
         let owner = |it: &Value| ObjectId::new(it.kind(), object.namespace(), it.text("name"));
         [Some(object.id()), object.controller().map(owner), jobs::named_by(object)]
             .contains(&Some(self.0.id()))

@@ -21,7 +21,7 @@ use crate::{
 pub(crate) const KUEUE: Installation = Installation { name: "kueue", namespace: "kueue-system" };
 pub(crate) const CONFIG: &str = "managerConfig.controllerManagerConfigYaml";
 pub(crate) const GATE_FLAGS: &str = "controllerManager.featureGates";
-const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
+pub(crate) const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
 pub(crate) const SPARK_GATE: &str = "SparkApplicationIntegration";
 
 /// A release of Kueue with its settings, which are the chart's own but for those named here.
@@ -69,6 +69,10 @@ impl Kueue {
     pub fn value(mut self, path: &str, value: impl Into<Value>) -> Self {
         put(&mut self.values, path, value.into());
         self
+    }
+
+    pub(crate) fn with_values(self, values: Value) -> Self {
+        Self { values, ..self }
     }
 
     /// Declares that an install is meant to replace the configuration that the release had.
@@ -146,7 +150,9 @@ impl Kueue {
     }
 
     fn values_for(&self, lab: &Lab, chart: &KueueChart) -> Result<Value> {
-        let defaults: Value = yaml::parse(helm::default_values(&chart.folder)?.text(CONFIG))?;
+        let of_chart = helm::default_values(&chart.folder)?;
+        let defaults: Value =
+            yaml::parse(self.values.at(CONFIG).as_str().unwrap_or(of_chart.text(CONFIG)))?;
         let (mut values, mut config) = (base_values(), defaults.clone());
         json_patch::merge(&mut values, &chart.image_values);
         json_patch::merge(&mut values, &self.values);

@@ -38,7 +38,7 @@ pub struct Lab {
     pub(crate) api: Api,
     pub(crate) helm: Helm,
     pub(crate) store: Store,
-    builds: Vec<Build>,
+    pub(crate) builds: Vec<Build>,
     pub(crate) bound: Duration,
     pub(crate) stale_view: Duration,
     /// The objects that were active at the last checkpoint.

@@ -35,6 +35,10 @@ mod wait;
 #[doc(hidden)]
 pub mod cluster;
 #[doc(hidden)]
+pub mod live;
+#[doc(hidden)]
+pub mod rehearsal;
+#[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]
 pub mod store;
@@ -50,6 +54,8 @@ pub use phases::migrate_as_hyperpod_does;
 pub use phases::{Blow, Migration, Mistake, Phase};
 pub use platform::Platform;
 pub use queueproof_stand_ins::Defect;
+#[doc(hidden)]
+pub use recorder::Redactor;
 pub use scenario::{Needs, Scenario};
 pub use settings::{Settings, Subjects};
 pub use store::Mirrors;

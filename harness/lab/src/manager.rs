@@ -4,7 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 use queueproof_judge::object::{GROUP, Object};
 use serde_json::{Value, json};
 
-use crate::{Lab, api::Kind};
+use crate::{
+    Lab,
+    api::{Api, Kind},
+};
 
 pub(crate) const DEPLOYMENT: &str = "kueue-controller-manager";
 pub(crate) const AGGREGATED_ROLES: [&str; 2] = ["kueue-batch-admin-role", "kueue-batch-user-role"];
@@ -15,10 +18,26 @@ pub(crate) fn is_manager(object: &Value) -> bool {
         && object.label("control-plane") == Some("controller-manager")
 }
 
-pub(crate) async fn pods(lab: &Lab, namespace: &str) -> Result<Vec<Value>> {
-    let mut pods = lab.api.list(&Kind::core("Pod"), namespace).await?;
-    pods.retain(is_manager);
-    Ok(pods)
+pub(crate) async fn pods(api: &Api, namespace: &str) -> Result<Vec<Value>> {
+    let labels = "app.kubernetes.io/name%3Dkueue,control-plane%3Dcontroller-manager";
+    api.select(&Kind::core("Pod"), namespace, labels).await
+}
+
+pub(crate) fn image_of(pod: &Value) -> &str {
+    let containers = pod.list("spec.containers");
+    let own = containers.iter().find(|it| it["name"] == "manager").or(containers.first());
+    own.map_or("", |it| it.text("image"))
+}
+
+/// The pod of the manager that holds a lease and is ready, if there is just one.
+pub(crate) async fn leader(api: &Api) -> Result<Option<Value>> {
+    let mut leaders = Vec::new();
+    for pod in pods(api, "").await?.into_iter().filter(|it| it.is("Ready") && !it.is_terminating())
+    {
+        let holder = lease_holder(api, pod.namespace()).await.unwrap_or_default();
+        leaders.extend(holder.starts_with(&format!("{}_", pod.name())).then_some(pod));
+    }
+    Ok(leaders.pop().filter(|_| leaders.is_empty()))
 }
 
 /// Waits until only the release's manager runs, and it leads and answers its webhooks.
@@ -33,7 +52,7 @@ pub(crate) async fn until_serving(lab: &Lab, namespace: &str, release: &str) -> 
         let wanted = deployment.at("spec.replicas");
         let seen =
             deployment.at("status.observedGeneration") == deployment.at("metadata.generation");
-        let pods = pods(lab, namespace).await?;
+        let pods = pods(&lab.api, namespace).await?;
         for pod in &pods {
             ensure!(
                 subject.runs_in(pod) && !pod.is_terminating(),
@@ -46,7 +65,7 @@ pub(crate) async fn until_serving(lab: &Lab, namespace: &str, release: &str) -> 
             seen && deployment.at("status.updatedReplicas") == wanted && *wanted == pods.len(),
             "its rollout goes on"
         );
-        let holder = lease_holder(lab, namespace).await?;
+        let holder = lease_holder(&lab.api, namespace).await?;
         ensure!(
             pods.iter().any(|pod| holder.starts_with(pod.name())),
             "the lease is held by {holder:?}"
@@ -56,14 +75,14 @@ pub(crate) async fn until_serving(lab: &Lab, namespace: &str, release: &str) -> 
     .await
 }
 
-pub(crate) async fn lease_holder(lab: &Lab, namespace: &str) -> Result<String> {
-    let leases = lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), namespace).await?;
+pub(crate) async fn lease_holder(api: &Api, namespace: &str) -> Result<String> {
+    let leases = api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), namespace).await?;
     let lease = leases.iter().find(|it| it.name().ends_with(GROUP)).context("there is no lease")?;
     Ok(lease.text("spec.holderIdentity").into())
 }
 
 pub(crate) async fn until_gone(lab: &Lab, namespace: &str) -> Result<()> {
-    let gone = async || match pods(lab, namespace).await?.first() {
+    let gone = async || match pods(&lab.api, namespace).await?.first() {
         Some(pod) => bail!("pod {} is still there", pod.name()),
         None => Ok(()),
     };

@@ -111,7 +111,7 @@ impl<'a> Platform<'a> {
     }
 
     /// Writes the chart of a version, and returns it with the values that its bundled Kueue needs.
-    async fn assemble(&self, version: &str) -> Result<(PathBuf, Value)> {
+    pub(crate) async fn assemble(&self, version: &str) -> Result<(PathBuf, Value)> {
         let bundled = self.lab.store.table.bundled_by(version)?;
         let chart = self.lab.scratch_folder()?;
         for layer in ["common", if bundled.is_some() { "bundling" } else { "external" }] {

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::{FutureExt, future::LocalBoxFuture};
 use queueproof_judge::{
     Check, Expectation, Policy, Report, Verdict,
-    folder::{self, Bounds, FORMAT, HISTORY, MANIFEST, Manifest},
+    folder::{self, HISTORY, MANIFEST, Manifest},
     history::{Event, Record},
+    intended::Intended,
 };
 
 use crate::{
@@ -30,7 +31,7 @@ pub enum Needs {
     RealNodes,
 }
 
-type Story = Box<dyn for<'a> Fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>>;
+pub(crate) type Story = Box<dyn for<'a> Fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>>;
 
 /// A story, with the releases that it needs and what it must show.
 pub struct Scenario {
@@ -44,6 +45,8 @@ pub struct Scenario {
     requires: Vec<Check>,
     expects: Vec<Expectation>,
     allows: Vec<Expectation>,
+    /// A rehearsal has these, and its subjects may run under a mirror's name.
+    intended: Option<Vec<Intended>>,
     story: Story,
 }
 
@@ -55,6 +58,15 @@ impl Scenario {
         releases: &[&str],
         story: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
     ) -> Self {
+        Self::told(
+            name,
+            about,
+            releases,
+            Box::new(move |lab| async move { story(lab).await }.boxed_local()),
+        )
+    }
+
+    pub(crate) fn told(name: &str, about: &str, releases: &[&str], story: Story) -> Self {
         Self {
             name: name.into(),
             about: about.into(),
@@ -66,8 +78,13 @@ impl Scenario {
             requires: Vec::new(),
             expects: Vec::new(),
             allows: Vec::new(),
-            story: Box::new(move |lab| async move { story(lab).await }.boxed_local()),
+            intended: None,
+            story,
         }
+    }
+
+    pub(crate) fn rehearsing(self, intended: Vec<Intended>) -> Self {
+        Self { intended: Some(intended), ..self }
     }
 
     /// The result is inconclusive on lesser subjects.
@@ -175,18 +192,15 @@ impl Scenario {
         let mut policy = settings.policy.clone();
         policy.deny.extend(self.denies.clone());
         Manifest {
-            format: FORMAT,
             scenario: self.name.clone(),
             remarks: self.remarks.clone(),
-            bounds: Bounds {
-                act_ms: settings.bound.as_millis() as u64,
-                stale_ms: settings.stale_view.as_millis() as u64,
-            },
             policy,
             requires: self.requires.clone(),
             expects: self.expects.clone(),
             allows: self.allows.clone(),
-            ..Manifest::default()
+            unscripted: self.intended.is_some(),
+            intended: self.intended.clone().unwrap_or_default(),
+            ..settings.manifest()
         }
     }
 
@@ -208,6 +222,9 @@ impl Scenario {
             }
         }
         ensure!(problems.is_empty(), "{}", problems.join("\n"));
+        if self.intended.is_some() {
+            builds.iter_mut().for_each(|it| store.add_aliases(&mut it.subject));
+        }
         let tools = store.tools(provider.programs(), settings.offline).await?;
         let describe = |manifest: &mut Manifest, builds: &[Build]| {
             manifest.subjects = builds.iter().map(|build| build.subject.clone()).collect();

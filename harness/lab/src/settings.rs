@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use queueproof_judge::{Policy, folder::Bounds};
+use queueproof_judge::{
+    Policy,
+    folder::{Bounds, FORMAT, Manifest},
+};
 
 use crate::{BadInput, Defect, Mirrors, Provider};
 
@@ -66,6 +69,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// One that holds only what these settings say.
+    pub(crate) fn manifest(&self) -> Manifest {
+        let bounds = Bounds {
+            act_ms: self.bound.as_millis() as u64,
+            stale_ms: self.stale_view.as_millis() as u64,
+        };
+        Manifest { format: FORMAT, bounds, policy: self.policy.clone(), ..Manifest::default() }
+    }
+
     #[doc(hidden)]
     pub fn provider(&self) -> Result<Provider, BadInput> {
         self.provider.clone().map_or_else(|| Provider::with_overrides(|_| None), Ok)

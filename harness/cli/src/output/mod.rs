@@ -1,7 +1,9 @@
 //! Everything that is shown, from one result.
 
+pub(crate) mod diff;
 mod html;
 mod junit;
+mod markdown;
 mod terminal;
 
 use std::{
@@ -13,7 +15,11 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_judge::{Finding, Milestone, Report, Verdict, folder::FORMAT};
+use queueproof_judge::{
+    Finding, Milestone, Report, Verdict,
+    folder::{FORMAT, WATCHED},
+    trial::Trial,
+};
 use serde::Serialize;
 use tracing_subscriber::{
     filter::Targets,
@@ -42,13 +48,14 @@ impl Results {
     }
 
     pub(crate) fn for_terminal(&self) -> String {
-        self.scenarios.iter().map(terminal::summary).collect()
+        terminal::all(&self.scenarios, self.outcome)
     }
 
     pub(crate) fn write_files(&self, folder: &Path) -> Result<()> {
         fs::write(folder.join("report.json"), self.as_json()?)?;
         fs::write(folder.join("junit.xml"), junit::document(&self.scenarios)?)?;
-        Ok(fs::write(folder.join("report.html"), html::page(&self.scenarios))?)
+        fs::write(folder.join("report.md"), markdown::page(&self.scenarios, self.outcome))?;
+        Ok(fs::write(folder.join("report.html"), html::page(&self.scenarios, self.outcome))?)
     }
 }
 
@@ -82,7 +89,7 @@ fn event_line(event: &Milestone) -> String {
 fn preamble(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> =
         report.subjects.iter().map(|subject| format!("ran {subject}")).collect();
-    if !matches!(report.provider.as_str(), "" | "embedded") {
+    if !matches!(report.provider.as_str(), "" | "embedded" | WATCHED) {
         lines.push(format!("provider: {}", report.provider));
     }
     if report.stand_ins {
@@ -111,17 +118,69 @@ fn preamble(report: &Report) -> Vec<String> {
     lines
 }
 
+/// `PASS: 3 of 3 scenarios pass`
+fn tally_line(reports: &[Report], outcome: Verdict) -> String {
+    let count = |verdict| reports.iter().filter(|it| it.outcome == verdict).count();
+    let counts = [Verdict::Fail, Verdict::Inconclusive, Verdict::Pass].map(|it| (count(it), it));
+    let counts = Vec::from_iter(
+        counts.iter().filter(|it| it.0 > 0).map(|(count, it)| format!("{count} {it}")),
+    );
+    format!("{}: {}", outcome.to_string().to_uppercase(), counts.join(", "))
+}
+
+/// All that ran in any of them.
+fn cast_lines(reports: &[Report]) -> impl Iterator<Item = String> {
+    let all = std::collections::BTreeSet::from_iter(reports.iter().flat_map(|it| &it.subjects));
+    all.into_iter().map(|it| format!("ran {it}"))
+}
+
+const TRIAL_COLUMNS: [&str; 4] = ["Tried", "Before", "After", "Remark"];
+
+fn trial_row(trial: &Trial) -> [String; 4] {
+    let [before, after] = trial.sides();
+    let remark = match trial {
+        Trial::Queue { after, .. } => after.because.clone(),
+        Trial::Spark { asks, .. } => {
+            let asks = asks.as_ref().map_or("Spark cannot read its sizes".into(), |it| {
+                format!("its pods ask for {it}")
+            });
+            format!(
+                "{asks}{}",
+                if trial.restarts() {
+                    "; it WILL RESTART if it runs during the upgrade"
+                } else {
+                    ""
+                }
+            )
+        }
+    };
+    [trial.object().into(), before, after, remark]
+}
+
+fn value_in_words(value: &serde_json::Value) -> String {
+    if value.is_null() { "unset".into() } else { value.to_string() }
+}
+
 fn weight(finding: &Finding) -> String {
     let id = finding.deviation.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
     format!("{}{}{id}", if finding.expected { "expected " } else { "" }, finding.severity)
 }
 
-/// Text from a cluster or a user cannot move the cursor or recolour the terminal.
+/// Text from a cluster or a user cannot move the cursor or recolour the terminal. The escapes are
+/// JSON's, so that JSON stays valid.
 pub(crate) fn printable(text: &str) -> String {
-    let show = |c: char| {
-        if c.is_control() && c != '\n' { c.escape_unicode().to_string() } else { c.to_string() }
+    let show = |mut shown: String, c: char| {
+        // The others reverse the direction of what follows.
+        let is_hidden =
+            c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if is_hidden && c != '\n' {
+            shown.push_str(&format!("\\u{:04x}", u32::from(c)))
+        } else {
+            shown.push(c)
+        }
+        shown
     };
-    text.chars().map(show).collect()
+    text.chars().fold(String::with_capacity(text.len()), show)
 }
 
 pub(crate) fn print(text: &str) -> Result<()> {

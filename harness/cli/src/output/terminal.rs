@@ -2,13 +2,69 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_judge::{Check, Finding, Report, Severity};
+use queueproof_judge::{Check, Finding, Report, Severity, Verdict, trial::Trial};
 
-use super::{event_line, headline, preamble, weight};
+use super::{cast_lines, event_line, headline, preamble, tally_line, trial_row, weight};
 
 /// For each check and weight. The report files have them all.
 const MOST_FINDINGS: usize = 5;
 const MOST_EVENTS: usize = 14;
+
+/// With more scenarios than this, only those that do not pass are described.
+const MOST_IN_FULL: usize = 2;
+const MOST_TRIALS: usize = 10;
+const MOST_LINES: usize = 48;
+
+pub(super) fn all(reports: &[Report], outcome: Verdict) -> String {
+    if reports.len() <= MOST_IN_FULL {
+        let head = (reports.len() > 1).then(|| tally_line(reports, outcome) + "\n");
+        return head.into_iter().chain(reports.iter().map(|it| on_a_screen(summary(it)))).collect();
+    }
+    let mut lines = vec![tally_line(reports, outcome)];
+    lines.extend(cast_lines(reports).map(|it| format!("  {it}")));
+    let mut reports = Vec::from_iter(reports);
+    reports.sort_by_key(|it| std::cmp::Reverse(it.outcome));
+    for report in reports {
+        lines.push(headline(report));
+        let surprise =
+            report.findings.iter().find(|it| it.severity == Severity::Violation && !it.expected);
+        let cause = surprise.map(|it| format!("[{}] {}: {}", it.check, it.object, it.message));
+        let cause = cause
+            .or(report.doubts.first().cloned())
+            .or(report.unmet.first().map(|it| format!("not found: {it}")));
+        lines.extend(cause.map(|it| format!("  {}", it.replace('\n', " "))));
+    }
+    on_a_screen(lines.join("\n") + "\n")
+}
+
+/// The worst comes first, so it is the rest that is cut.
+fn on_a_screen(text: String) -> String {
+    match text.lines().count().checked_sub(MOST_LINES).filter(|it| *it > 1) {
+        None => text,
+        Some(more) => {
+            text.split_inclusive('\n').take(MOST_LINES).collect::<String>()
+                + &format!("  and {more} more lines; report.html has all\n")
+        }
+    }
+}
+
+/// A line for each Spark application. A queue that has changed has its finding.
+fn trials(report: &Report) -> Vec<String> {
+    let (queues, applications): (Vec<_>, Vec<_>) =
+        report.trials.iter().partition(|it| matches!(it, Trial::Queue { .. }));
+    let kept = queues.iter().filter(|it| matches!(it, Trial::Queue { before, after, .. } if before.amount.is_some() && before.amount == after.amount));
+    let queues = (!queues.is_empty()).then(|| {
+        format!("{} of {} probed quotas admit as much as before", kept.count(), queues.len())
+    });
+    let line = |trial: &&Trial| {
+        let [object, before, after, remark] = trial_row(trial);
+        format!("{object}: {remark}. Before: {before}. After: {after}.")
+    };
+    let more = applications
+        .get(MOST_TRIALS)
+        .map(|_| format!("  and {} more Spark applications", applications.len() - MOST_TRIALS));
+    queues.into_iter().chain(applications.iter().take(MOST_TRIALS).map(line)).chain(more).collect()
+}
 
 pub(super) fn summary(report: &Report) -> String {
     let mut lines = preamble(report);
@@ -35,6 +91,7 @@ pub(super) fn summary(report: &Report) -> String {
             lines.push(format!("  and {} more of [{check}]", findings.len() - most));
         }
     }
+    lines.extend(trials(report));
     let (exercised, idle): (Vec<_>, Vec<_>) = report.checks.iter().partition(|it| it.exercised > 0);
     if !exercised.is_empty() {
         lines.push(format!(

@@ -7,12 +7,13 @@ use serde_json::Value;
 use super::{
     Moment, Tally, Write,
     duties::{Duties, Duty},
+    ordinary,
     pods::is_queued,
 };
 use crate::{
     Check,
     jobs::{self, JobRef, ROLE_LABEL},
-    object::{Object, ObjectId, QUEUE_LABEL},
+    object::{MADE, Object, ObjectId, QUEUE_LABEL},
     work::{holds_quota, pod_goes_on, pod_has_ended, pod_is_running},
 };
 
@@ -41,6 +42,10 @@ impl Disturbances {
             }
             _ => None,
         };
+        let problem = match now.intents.are_unscripted {
+            true => ordinary::sift(now, write, problem, tally),
+            false => problem,
+        };
         if let Some(problem) = problem {
             tally.violation(Check::WorkUndisturbed, write.id, problem);
         }
@@ -58,15 +63,16 @@ impl Disturbances {
             let goes_on =
                 now.world.all("Pod").any(|it| it.uid() == driver.text("uid") && pod_goes_on(it));
             if problem == STOPPED || !goes_on {
-                self.dismissed.insert(pod.id(), driver.text("uid").into());
+                // With dynamic allocation, that is a driver's everyday work.
+                if !now.intents.are_unscripted {
+                    self.dismissed.insert(pod.id(), driver.text("uid").into());
+                }
                 return None;
             }
         }
         let is_taken_over = |job: &Value| is_queued(now, job) && job.at("spec.suspend") == true;
         if self.unqueued.contains(pod.uid()) && job.is_some_and(is_taken_over) {
-            return Some(format!(
-                "{problem}, because Kueue began to queue its kind; its application starts over"
-            ));
+            return Some(format!("{problem}, {TAKEN_OVER}; its application starts over"));
         }
         Some(problem.into())
     }
@@ -82,13 +88,17 @@ impl Disturbances {
     }
 }
 
+pub(super) const TAKEN_OVER: &str = "because Kueue began to queue its kind";
 const STOPPED: &str = "was stopped while it ran";
 
 fn is_excused(now: Moment, object: &Value) -> bool {
     let intents = now.intents;
-    let is_meant =
-        |job: &JobRef| intents.stopped.contains(&job.id) || intents.deleted.contains(&job.id);
-    intents.deletes(object) || now.world.job_above(object).is_some_and(is_meant)
+    let is_meant = |job: &JobRef| {
+        [&intents.stopped, &intents.deleted, &intents.tried].iter().any(|it| it.contains(&job.id))
+    };
+    let home = now.world.find("Namespace", "", object.namespace());
+    let is_others = intents.are_a_guests && home.is_some_and(|it| it.label(MADE).is_none());
+    is_others || intents.deletes(object) || now.world.job_above(object).is_some_and(is_meant)
 }
 
 /// The check has its chance for each pod that runs when a hop begins.

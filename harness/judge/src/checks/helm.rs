@@ -20,7 +20,8 @@ pub(crate) fn kept(
     tally: &mut Tally,
 ) {
     for name in before.keys().filter(|name| !after.contains_key(*name)) {
-        tally.violation(Check::SettingsKept, format!("HelmRelease/{name}"), "is gone".into());
+        let say = if intents.are_unscripted { Tally::note } else { Tally::violation };
+        say(tally, Check::SettingsKept, format!("HelmRelease/{name}"), "is gone".into());
     }
     for (name, new) in after {
         let (object, old) = (format!("HelmRelease/{name}"), before.get(name));
@@ -54,7 +55,9 @@ pub(crate) fn kept(
         for loss in
             old.map(|old| losses("", &old.values, &new.values, &is_meant)).unwrap_or_default()
         {
-            tally.violation(Check::SettingsKept, &object, format!("its own value {loss}"));
+            // A script sets values on purpose. What that does to the manager is judged by itself.
+            let say = if intents.are_unscripted { Tally::note } else { Tally::violation };
+            say(tally, Check::SettingsKept, &object, format!("its own value {loss}"));
         }
     }
 }

@@ -16,6 +16,8 @@ pub(crate) fn leads(now: Moment, subject: &Subject, tally: &mut Tally) {
     for pod in &leaders {
         let statuses = pod.list("status.containerStatuses").iter();
         let restarts = statuses.filter_map(|it| it["restartCount"].as_u64()).max().unwrap_or(0);
+        let restarts =
+            restarts.saturating_sub(now.world.past(pod).map_or(0, |it| it.earlier_restarts));
         let problem = if leaders.len() > 1 {
             format!("is one of {} managers that lead", leaders.len())
         } else if !subject.runs_in(pod) {

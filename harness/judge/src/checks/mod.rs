@@ -1,5 +1,6 @@
 //! The checks. Each reads a [`Moment`] and writes to the [`Tally`].
 
+pub(crate) mod behaviour;
 pub(crate) mod deadlines;
 pub(crate) mod disturbance;
 pub(crate) mod duties;
@@ -8,6 +9,7 @@ pub(crate) mod helm;
 mod leak;
 pub(crate) mod manager;
 pub(crate) mod nodes;
+mod ordinary;
 mod overlap;
 pub(crate) mod pods;
 pub(crate) mod preservation;
@@ -27,7 +29,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::{
-    Check, Family, Finding, Milestone, Severity,
+    Check, Conversion, Family, Finding, Milestone, Severity,
+    diff::Difference,
     history::Intent,
     object::{Object, ObjectId},
     release::{Deviation, SparkArithmetic},
@@ -44,6 +47,8 @@ pub(crate) struct Moment<'a> {
     pub(crate) spark_arithmetic: Option<SparkArithmetic>,
     /// Whether the manager that last led queues Kubeflow's applications.
     pub(crate) queues_spark: bool,
+    /// Whether a controller may be acting on what was true before recording began.
+    pub(crate) is_early: bool,
 }
 
 /// One write. The world of its moment already holds `new`.
@@ -70,6 +75,14 @@ pub(crate) struct Intents {
     /// Helm releases, and paths in their values.
     pub(crate) set: BTreeSet<(String, String)>,
     pub(crate) has_rolled_back: bool,
+    /// Jobs that a rehearsal tries, and then clears away in any order.
+    pub(crate) tried: BTreeSet<ObjectId>,
+    /// Whether no scenario declares what is done on purpose, so that ordinary life is no fault.
+    pub(crate) are_unscripted: bool,
+    /// Whether the cluster is a borrowed one, in which others have work too.
+    pub(crate) are_a_guests: bool,
+    /// Whether there is no history, but only two dumps.
+    pub(crate) are_dumps: bool,
 }
 
 impl Intents {
@@ -84,6 +97,7 @@ impl Intents {
             Intent::Stops(job) => self.stopped.insert(job),
             Intent::Bypasses(job) => self.bypassing.insert(job),
             Intent::Adds(object) => self.added.insert(object),
+            Intent::Tries(job) => self.tried.insert(job),
             Intent::Sets { release, path } => self.set.insert((release, path)),
             Intent::RollsBack => {
                 self.end_hop();
@@ -130,7 +144,9 @@ pub(crate) struct Tally {
     pub(crate) findings: Vec<Finding>,
     pub(crate) exercised: BTreeMap<Check, u64>,
     pub(crate) doubts: Vec<String>,
+    pub(crate) conversions: Vec<Conversion>,
     pub(crate) revision: i64,
+    pub(crate) ms: u64,
     pub(crate) step: String,
     /// Those of the release that last led, and of the operators.
     pub(crate) known_deviations: Vec<Deviation>,
@@ -150,6 +166,24 @@ impl Tally {
     pub(crate) fn violation(&mut self, check: Check, object: impl ToString, message: String) {
         if self.said.insert((check, object.to_string(), message.clone())) {
             self.open_violation(check, object, message);
+        }
+    }
+
+    pub(crate) fn difference(
+        &mut self,
+        check: Check,
+        object: impl ToString,
+        change: Difference,
+        excuse: Option<&str>,
+    ) {
+        let (known, message) = (self.findings.len(), change.to_string());
+        match excuse {
+            Some(excuse) => self.note(check, object, format!("{message}, {excuse}")),
+            None => self.violation(check, object, message),
+        }
+        if let Some(new) = self.findings.get_mut(known) {
+            (new.field, new.before, new.after) =
+                (Some(change.path), Some(change.before), Some(change.after));
         }
     }
 
@@ -184,6 +218,10 @@ impl Tally {
             events: events.cloned().unwrap_or_default(),
             object,
             message,
+            field: None,
+            before: None,
+            after: None,
+            ms: self.ms,
             revision: self.revision,
             step: self.step.clone(),
             deviation: None,

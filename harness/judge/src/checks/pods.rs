@@ -31,6 +31,10 @@ pub(crate) fn is_queued(now: Moment, job: &Value) -> bool {
     match Framework::of(job) {
         None => false,
         Some(Framework::Kubeflow) if !now.queues_spark => false,
+        // One of a JobSet or the like is queued through its owner, which is not recorded.
+        Some(Framework::Batch) if job.controller().is_some_and(|it| it.kind() != "CronJob") => {
+            false
+        }
         Some(Framework::Batch | Framework::Kubeflow) => {
             (has_label || is_caught()) && is_in_scope(now, job)
         }
@@ -78,7 +82,7 @@ impl Pods {
             let just_lost = self.unadmitted_ms.get(job.uid());
             let just_lost = just_lost.is_some_and(|ms| now.ms.saturating_sub(*ms) <= self.stale_ms);
             let workloads = || now.world.parts(job.uid(), "Workload");
-            if !just_lost && !workloads().any(work::is_admitted) {
+            if !just_lost && !now.is_early && !workloads().any(work::is_admitted) {
                 let mut endings = workloads().filter_map(|it| it.condition("Finished"));
                 let when = if now.world.leaders(now.ms).next().is_none() {
                     ", while no manager led"

@@ -6,10 +6,12 @@ use serde_json::Value;
 
 use super::{Intents, Moment, Tally};
 use crate::{
-    Check,
-    convert::{Meaning, NAME_DISCARDED},
-    diff::differences,
-    object::{Object, ObjectId, take},
+    Check, Conversion,
+    convert::{Converted, Meaning, NAME_DISCARDED},
+    defaults,
+    diff::{Difference, differences},
+    history::MASK,
+    object::{Object, ObjectId, pick, take},
     snapshot::Changes,
 };
 
@@ -59,11 +61,39 @@ impl Hop<'_> {
         self.tally.violation(check, object.id(), message);
     }
 
+    /// In a live cluster such a Workload comes and goes, and each write to it is judged.
+    fn follows_its_job(&self, object: &Value) -> bool {
+        !self.intents.are_dumps
+            && object.kind() == "Workload"
+            && object.has("metadata.ownerReferences")
+    }
+
+    fn converted(
+        &mut self,
+        object: &Value,
+        message: String,
+        Difference { path, before, after }: Difference,
+    ) {
+        self.changes.add(object, &message);
+        self.changes.conversions.push(Conversion {
+            object: object.id().to_string(),
+            field: path,
+            before,
+            after,
+            message,
+        });
+    }
+
     fn presence(&mut self, old: &Value, new: Option<&Value>) {
         let check = Check::ObjectsKept;
         self.tally.exercise(check);
         let may_go = old.is_terminating() || self.intents.deletes(old) || self.intents.stops(old);
         let cause = self.tally.causes.get(&old.id()).cloned().unwrap_or_default();
+        let is_kept = new.is_some_and(|it| it.uid() == old.uid() && !it.is_terminating());
+        if !is_kept && cause.is_empty() && self.intents.are_unscripted && self.follows_its_job(old)
+        {
+            return;
+        }
         match new {
             None if may_go => self.changes.add(old, "deleted on purpose"),
             Some(_) if may_go => {}
@@ -75,7 +105,8 @@ impl Hop<'_> {
                     format!("is terminating, and goes with its finalizers{cause}"),
                 );
             }
-            Some(new) if new.uid() == old.uid() => {}
+            // A manifest has no UID.
+            Some(new) if new.uid() == old.uid() || [old.uid(), new.uid()].contains(&"") => {}
             Some(_) if old.kind() == "Workload" => {
                 self.violation(check, old, "was replaced by another of the same name".into());
             }
@@ -91,20 +122,34 @@ impl Hop<'_> {
         self.tally.exercise(check);
         let (mut before, mut after) = (Meaning::of(old), Meaning::of(new));
         if old.version() != new.version() {
-            self.changes.add(old, format!("{} becomes {}", old.version(), new.version()));
+            let change = Difference {
+                path: "apiVersion".into(),
+                before: old.version().into(),
+                after: new.version().into(),
+            };
+            self.converted(old, format!("{} becomes {}", old.version(), new.version()), change);
         }
-        for conversion in before.conversions.iter().filter(|it| !after.conversions.contains(it)) {
-            self.changes.add(old, conversion);
-            if conversion == NAME_DISCARDED {
-                self.tally.note(check, old.id(), format!("{conversion} by the conversion"));
+        for Converted { text, change } in std::mem::take(&mut before.conversions) {
+            if after.conversions.iter().any(|it| it.text == text) {
+                continue;
             }
+            if text == NAME_DISCARDED {
+                self.tally.note(check, old.id(), format!("{text} by the conversion"));
+            }
+            self.converted(old, text, change);
+        }
+        if self.intents.are_unscripted {
+            self.allow_for_life(old, new, [&mut before.fields, &mut after.fields]);
         }
         for (_, field) in self.intents.dropped.iter().filter(|(kind, _)| kind == old.kind()) {
             match (take(&mut before.fields, field), take(&mut after.fields, field)) {
                 (_, Some(kept)) => {
                     self.violation(check, old, format!("{field} was to be dropped, and is {kept}"));
                 }
-                (Some(_), None) => self.changes.add(old, format!("{field} is dropped on purpose")),
+                (Some(before), None) => {
+                    let change = Difference { path: field.clone(), before, after: Value::Null };
+                    self.converted(old, format!("{field} is dropped on purpose"), change);
+                }
                 (None, None) => {}
             }
         }
@@ -116,12 +161,31 @@ impl Hop<'_> {
             status.retain(|field, _| before.fields["status"].get(field).is_some());
         }
         for difference in differences(&before.fields, &after.fields) {
-            self.violation(check, old, difference.to_string());
+            let excuse = self.intents.are_unscripted.then(|| excuse_for(&difference)).flatten();
+            self.changes.add(
+                old,
+                format!("{}{difference}", if excuse.is_some() { "" } else { "VIOLATION: " }),
+            );
+            self.tally.difference(check, old.id(), difference, excuse);
+        }
+    }
+
+    fn allow_for_life(&self, old: &Value, new: &Value, both: [&mut Value; 2]) {
+        for fields in both {
+            defaults::fill_in(old.kind(), fields);
+            if self.follows_its_job(old) {
+                // Its job may be edited, and it may be evicted or finish.
+                *fields = pick(fields, &["spec.priorityClassRef"]);
+            } else if !new.has("status") && new.uid().is_empty() {
+                take(fields, "status");
+            }
         }
     }
 
     fn activity(&mut self, old: &Value, new: &Value) {
-        if !matches!(old.kind(), "ClusterQueue" | "LocalQueue") || !old.is("Active") {
+        let is_manifest = new.uid().is_empty() && !new.has("status");
+        if !matches!(old.kind(), "ClusterQueue" | "LocalQueue") || !old.is("Active") || is_manifest
+        {
             return;
         }
         self.tally.exercise(Check::QueuesStayActive);
@@ -131,5 +195,27 @@ impl Hop<'_> {
             let why = new.condition("Active").map_or("it has no status", |it| it.text("message"));
             self.violation(Check::QueuesStayActive, old, format!("is no longer active: {why}"));
         }
+    }
+}
+
+/// Labels and annotations that deployment tools keep for themselves.
+const BOOKKEEPING: [&str; 5] = [
+    "helm.sh/",
+    "argoproj.io/",
+    "fluxcd.io/",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/version",
+];
+
+fn excuse_for(Difference { path, before, after }: &Difference) -> Option<&'static str> {
+    // A masked value begins with a mark of its salt.
+    let [old, new] =
+        [before, after].map(|it| Some(it.as_str()?.strip_prefix(MASK)?.split_once('.')?.0));
+    if old.zip(new).is_some_and(|(old, new)| old != new) {
+        Some("and these were masked apart, so they cannot be compared")
+    } else if path.starts_with("metadata.") && BOOKKEEPING.iter().any(|it| path.contains(it)) {
+        Some("which is a deployment tool's own")
+    } else {
+        None
     }
 }

@@ -50,6 +50,9 @@ impl Releases {
         let Some(job) = write.new.or(write.old).and_then(|it| now.world.job_ref(it)) else {
             return;
         };
+        if now.intents.tried.contains(&job.id) {
+            return;
+        }
         let (held, holds) =
             (write.old.is_some_and(work::holds_quota), write.new.is_some_and(work::holds_quota));
         if holds && !held {

@@ -116,7 +116,7 @@ impl Reservations {
 
     /// The problem with the queues as they are, unless they had none at some recent moment.
     fn in_every_view<T>(&self, now: Moment, problem: impl Fn(&World) -> Option<T>) -> Option<T> {
-        let current = problem(now.world)?;
+        let current = problem(now.world).filter(|_| !now.is_early)?;
         let mut view = now.world.clone();
         for change in self.recent.iter().rev() {
             view.set(&change.id, change.old.clone(), change.ms);
@@ -143,7 +143,8 @@ impl Reservations {
         let has_changed =
             |old: &&Arc<Value>| now.world.get(&old.id()).is_none_or(|it| it["spec"] != old["spec"]);
         let changed: Vec<_> = self.promised.iter().filter(has_changed).collect();
-        if changed.is_empty() {
+        // With no scenario, an edit may be meant. The next checkpoint judges it.
+        if changed.is_empty() || now.intents.are_unscripted {
             return None;
         }
         let why = self.in_every_view(now, |view| {

@@ -92,7 +92,7 @@ impl Settings {
             trusted
         });
         for difference in differences(&old, &new) {
-            tally.violation(Check::SettingsKept, "Configuration", difference.to_string());
+            tally.difference(Check::SettingsKept, "Configuration", difference, None);
         }
         // A chart may ignore a value that its release has kept. Between versions of the file, the
         // same choice is spelled differently.

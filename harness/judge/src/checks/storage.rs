@@ -36,7 +36,7 @@ pub(crate) fn check(
         };
         definition(crd, kind, subject, tally);
         for object in now.world.all(kind) {
-            if unreadable.is_none() && !served.contains(&object.id()) {
+            if unreadable.is_none() && !through_api && !served.contains(&object.id()) {
                 let message = "is in etcd, and the API server does not return it".into();
                 tally.violation(Check::ObjectsKept, object.id(), message);
             }

@@ -57,3 +57,14 @@ fn the_version_that_the_api_returns_says_nothing_of_the_stored_bytes() {
     assert_eq!(story.clone().findings(Check::StoredVersions), []);
     assert!(story.judge().remarks[0].ends_with("the bytes in etcd were not seen."));
 }
+
+#[test]
+fn in_a_borrowed_cluster_only_the_runs_own_work_is_guarded() {
+    let stopped = |labels| {
+        let mut story =
+            Story::busy().put([object("Namespace", "", "team").with("metadata.labels", labels)]);
+        story.manifest.through_api = true;
+        story.delete(pod("a", 3)).findings(Check::WorkUndisturbed).len()
+    };
+    assert_eq!([json!({}), json!({"queueproof/made": "true"})].map(stopped), [0, 1]);
+}

@@ -1,6 +1,10 @@
 //! Which cluster to speak to, and as whom.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use kube::{
@@ -25,18 +29,51 @@ impl Access {
     pub(crate) fn own(kubeconfig: PathBuf) -> Self {
         Self { kubeconfig, context: None }
     }
+
+    /// A kubeconfig that has this context and no other, for a script that may switch between them.
+    pub(crate) fn alone(&self) -> Result<String> {
+        let mut file = read(&self.kubeconfig)?;
+        file.current_context = self.context.clone().or(file.current_context);
+        file.contexts.retain(|it| Some(&it.name) == file.current_context.as_ref());
+        let context = file.contexts.first().and_then(|it| it.context.clone()).unwrap_or_default();
+        file.clusters.retain(|it| it.name == context.cluster);
+        file.auth_infos.retain(|it| Some(&it.name) == context.user.as_ref());
+        Ok(serde_json::to_string(&file)?)
+    }
+
+    /// What kubectl would use. The context is settled now, so that it cannot change under a run.
+    pub(crate) fn as_kubectl(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<Self> {
+        let named = || env::var_os("KUBECONFIG").filter(|it| !it.is_empty()).map(PathBuf::from);
+        let kubeconfig =
+            kubeconfig.or_else(named).or_else(|| Some(env::home_dir()?.join(".kube/config")));
+        let kubeconfig = kubeconfig.ok_or_else(|| BadInput("give --kubeconfig".into()))?;
+        let context = context.or(read(&kubeconfig)?.current_context.filter(|it| !it.is_empty()));
+        let none =
+            || BadInput(format!("{} has no current context; give --context", kubeconfig.display()));
+        Ok(Self { context: Some(context.ok_or_else(none)?), kubeconfig })
+    }
+}
+
+/// Several files may be joined by colons, as in `KUBECONFIG`.
+fn read(path: &Path) -> Result<Kubeconfig, BadInput> {
+    let parts = Vec::from_iter(env::split_paths(path).filter(|it| it.exists()));
+    let parts = if path.exists() || parts.is_empty() { vec![path.into()] } else { parts };
+    parts.iter().try_fold(Kubeconfig::default(), |merged, file| {
+        // The parser's own message quotes the file, which holds credentials.
+        Kubeconfig::read_from(file).and_then(|it| merged.merge(it)).map_err(|_| {
+            let cause = std::fs::read(file)
+                .err()
+                .map_or("not a valid kubeconfig".into(), |it| it.to_string());
+            BadInput(format!("{}: {cause}", file.display()))
+        })
+    })
 }
 
 impl Api {
     /// Reads this kubeconfig and no other.
     pub(crate) async fn connect(Access { kubeconfig, context }: &Access) -> Result<Self> {
         let bad = |cause: String| BadInput(format!("{}: {cause}", kubeconfig.display()));
-        // The parser's own message quotes the file, which holds credentials.
-        let file =
-            Kubeconfig::read_from(kubeconfig).map_err(|_| match std::fs::read(kubeconfig) {
-                Ok(_) => bad("not a valid kubeconfig".into()),
-                Err(error) => bad(error.to_string()),
-            })?;
+        let file = read(kubeconfig)?;
         let known = Vec::from_iter(file.contexts.iter().map(|it| it.name.as_str()));
         if let Some(context) = context.as_ref().filter(|it| !known.contains(&it.as_str())) {
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };

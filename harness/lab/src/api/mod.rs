@@ -19,7 +19,7 @@ use hyper::{
 use kube::Client;
 pub(crate) use kueue_kinds::kueue_kinds;
 pub(crate) use lists::{Listing, Seen};
-use queueproof_judge::object::{GROUP, KINDS, Object};
+use queueproof_judge::object::{GROUP, KINDS, MADE, Object};
 use serde_json::{Value, json};
 
 use crate::{tripwire::Tripwire, wait::Hopeless};
@@ -29,8 +29,6 @@ pub(crate) const WRITES_AT_ONCE: usize = 16;
 /// Strict, because a pruned field is the very loss that a run looks for.
 const WRITE: &str = "fieldManager=queueproof&fieldValidation=Strict";
 
-/// The label on what a run has made in a cluster that is not its own.
-pub(crate) const MADE: &str = "queueproof/made";
 pub(crate) const VERSION: &str = "metadata.resourceVersion";
 
 /// A kind at one API version.

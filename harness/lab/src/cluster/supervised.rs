@@ -65,6 +65,8 @@ pub(crate) enum Request {
     Resume,
     /// Those of the archive in the cluster's folder.
     LoadImages,
+    /// Gives a subject's image each other name under which a pod asks for it.
+    TagImages,
     ExportLogs,
 }
 

@@ -59,7 +59,7 @@ async fn tend(plane: &mut ControlPlane<'_>, control: &UnixListener) -> Result<Un
             Request::RestartControllerManager => plane.restart_controller_manager().await?,
             Request::RestartApiServer => plane.restart_api_server().await?,
             Request::Halt => return Ok(asker),
-            Request::Resume | Request::LoadImages | Request::ExportLogs => {}
+            Request::Resume | Request::LoadImages | Request::TagImages | Request::ExportLogs => {}
         }
         // One who has stopped waiting needs no answer.
         let _ = asker.write_u8(0).await;

@@ -10,12 +10,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use queueproof_judge::object::Object;
+use queueproof_judge::object::{MADE, Object};
 use serde_json::{Value, json};
 
 use crate::{
     BadInput, ExistingCluster, Settings,
-    api::{Access, Api, Kind, MADE},
+    api::{Access, Api, Kind},
     images::{self, Image},
     job_pod,
     owned_folder::OwnedFolder,

@@ -7,12 +7,12 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use queueproof_judge::{
     jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
-    object::{GROUP, Object},
+    object::{GROUP, MADE, Object},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, Kind, MADE, has_code},
+    api::{Api, Kind, has_code},
     kueue::KUEUE,
     operator::OPERATOR,
     platform::PLATFORM,

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 pub(crate) use archive::{Built, Layer, write_archive};
 pub(crate) use container::build_all;
 pub(crate) use host::libraries_of;
-use queueproof_judge::release::{Origin, Program};
+use queueproof_judge::release::{Origin, Program, alias_of};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -37,6 +37,8 @@ pub(crate) struct Image {
     pub(crate) program: PathBuf,
     /// The folder of the layers that one program is put on, if not on an empty image.
     pub(crate) base: Option<PathBuf>,
+    /// Those of its subject.
+    pub(crate) aliases: Vec<String>,
     pub(crate) entry_point: String,
     pub(crate) environment: BTreeMap<String, String>,
     pub(crate) working_folder: Option<String>,
@@ -44,6 +46,16 @@ pub(crate) struct Image {
     pub(crate) user: Option<u32>,
     /// More files to read, as sources and targets. A relative source is in the cluster's folder.
     pub(crate) mounts: Vec<(PathBuf, PathBuf)>,
+}
+
+/// The image that a container's names, with its own name.
+pub(crate) fn named<'a>(
+    images: &'a BTreeMap<String, Image>,
+    name: &str,
+) -> Option<(&'a String, &'a Image)> {
+    let by_alias =
+        || images.iter().find(|(_, it)| it.aliases.iter().any(|it| it == alias_of(name)));
+    images.get_key_value(name).or_else(by_alias)
 }
 
 /// A Spark that is only a home folder, whose `spark-submit` runs on the host's Java.
@@ -62,6 +74,7 @@ pub(crate) fn of(builds: &[Build], defect: Option<Defect>) -> Result<BTreeMap<St
         let release = &build.subject.release;
         let mut image = Image {
             program: build.manager.clone(),
+            aliases: build.subject.aliases.clone(),
             entry_point: release.entry_point.clone(),
             ..Image::default()
         };

@@ -14,12 +14,13 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use futures::future::try_join_all;
 pub(crate) use plan::Plan;
+use queueproof_judge::object::Object;
 use tokio::{io::AsyncWriteExt, net::UnixListener};
 
 use crate::{
-    api::{Access, Api, KUBECONFIG},
+    api::{Access, Api, KUBECONFIG, Kind},
     cluster::{Order, Request, next_request},
-    process,
+    images, manager, process,
     recorder::{EtcdAddress, EtcdOverTls},
     wait,
 };
@@ -107,6 +108,7 @@ impl<'a> Nodes<'a> {
                 self.kind(&["load", "image-archive", IMAGES], &[], &self.folder).await?;
                 return Ok(fs::remove_file(self.folder.join(IMAGES))?);
             }
+            Request::TagImages => self.tag_images(api).await?,
             Request::ExportLogs => self.export_logs().await,
             // The kubelet starts them again.
             Request::RestartControllerManager => {
@@ -119,6 +121,33 @@ impl<'a> Nodes<'a> {
         if matches!(request, Request::RestartApiServer | Request::Resume) {
             let is_ready = async || api.is_ready().await.map_err(|error| anyhow!("{error:#}"));
             wait::until("the API server", DEADLINE, is_ready).await?;
+        }
+        Ok(())
+    }
+
+    async fn tag_images(&self, api: &Api) -> Result<()> {
+        // A script may have the API server restarted.
+        for pod in api.list(&Kind::core("Pod"), "").await.unwrap_or_default() {
+            let (node, wanted) = (pod.text("spec.nodeName"), manager::image_of(&pod));
+            let own =
+                images::named(&self.order.images, wanted).map(|it| it.0).filter(|it| *it != wanted);
+            if let Some(own) =
+                own.filter(|_| pod.text("status.phase") == "Pending" && !node.is_empty())
+            {
+                let wanted = wanted.parse::<oci_client::Reference>()?.whole();
+                let tag = [
+                    "exec",
+                    node,
+                    "ctr",
+                    "--namespace=k8s.io",
+                    "images",
+                    "tag",
+                    "--force",
+                    own,
+                    &wanted,
+                ];
+                docker::run(&tag).await?;
+            }
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ const ALPHA_KINDS: [&str; 2] = ["Cohort", "Topology"];
 impl Migration<'_> {
     pub(super) async fn replace_alpha_crds(&self) -> Result<()> {
         let (api, new_version) = (&self.lab.api, self.new_version()?);
-        let running = !manager::pods(self.lab, PLATFORM.namespace).await?.is_empty();
+        let running = !manager::pods(&self.lab.api, PLATFORM.namespace).await?.is_empty();
         ensure!(!running, Refusal("the bundled Kueue still runs".into()));
         if !self.is_saved(REPLACED) {
             self.save_once(

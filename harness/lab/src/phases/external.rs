@@ -30,7 +30,7 @@ impl Migration<'_> {
     pub(super) async fn install_kueue(&self) -> Result<()> {
         let (lab, replaced) = (self.lab, self.saved(REPLACED)?);
         let chart = KueueChart::of(lab, &self.bridge, KUEUE).await?;
-        if lab.helm.find(KUEUE).await?.is_none() && !self.makes(Mistake::KeepTopologyName) {
+        if lab.helm.find(KUEUE).await?.is_none() && self.drops_topologies() {
             self.delete_flavors_with_a_topology().await?;
         }
         if self.makes(Mistake::MergeCrds) {
@@ -42,6 +42,7 @@ impl Migration<'_> {
         }
         manager::remove_leftover_roles(lab).await?;
         let mut values = base_values();
+        json_patch::merge(&mut values, &self.carried_values);
         json_patch::merge(&mut values, &chart.image_values);
         lab.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-then-reuse-values"]).await?;
         manager::until_serving(lab, KUEUE.namespace, &self.bridge).await?;
@@ -50,6 +51,10 @@ impl Migration<'_> {
             self.restore(&replaced).await?;
         }
         self.save_once(RESTORED, &json!(true)).await
+    }
+
+    fn drops_topologies(&self) -> bool {
+        !self.keeps_topologies && !self.makes(Mistake::KeepTopologyName)
     }
 
     /// The field is immutable, so its flavors are made again, before a manager can act on it.
@@ -72,7 +77,7 @@ impl Migration<'_> {
         let mut objects = Vec::new();
         for saved in saved {
             let mut object = from_alpha(as_manifest(saved), self.new_version()?);
-            if !self.makes(Mistake::KeepTopologyName) {
+            if self.drops_topologies() {
                 take(&mut object, TOPOLOGY_NAME);
             }
             objects.push(object);

@@ -7,7 +7,7 @@ mod hyperpod;
 mod interruptions;
 mod preflight;
 mod upgrade;
-mod values;
+pub(crate) mod values;
 mod verify;
 
 use std::{fmt, path::PathBuf};
@@ -17,7 +17,7 @@ pub(crate) use external::from_alpha;
 pub use hyperpod::migrate_as_hyperpod_does;
 pub use interruptions::Blow;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Lab, Platform,
@@ -96,6 +96,13 @@ pub struct Migration<'a> {
     allow_admitted: bool,
     mistake: Option<Mistake>,
     next_platform: Option<String>,
+    /// What `install-kueue` gives the external Kueue, over what every one gets.
+    pub(crate) carried_values: Value,
+    /// Whether the flavors' topologies were in effect already, and so must stay.
+    pub(crate) keeps_topologies: bool,
+    /// For a Kueue with no platform: whether `upgrade-kueue` is to turn the Spark integration on. It
+    /// then changes no other setting.
+    pub(crate) alone_with_spark: Option<bool>,
     /// Holds objects unmasked, so it is not in the run folder.
     backup: PathBuf,
 }
@@ -112,6 +119,9 @@ impl<'a> Migration<'a> {
             allow_admitted: false,
             mistake: None,
             next_platform: None,
+            carried_values: json!({}),
+            keeps_topologies: false,
+            alone_with_spark: None,
             backup: lab.scratch_folder()?,
         })
     }

@@ -16,19 +16,26 @@ use crate::{
 impl Migration<'_> {
     pub(super) async fn upgrade_kueue(&self) -> Result<()> {
         let (lab, release) = (self.lab, &self.lab.build(&self.target)?.subject.release);
-        self.refuse_unready_cluster(release).await?;
+        if self.alone_with_spark.is_none() {
+            self.refuse_unready_cluster(release).await?;
+        }
         let chart = KueueChart::of(lab, &self.target, KUEUE).await?;
         let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
         let own = match self.makes(Mistake::ResetValues) {
             true => base_values(),
             false => lab.helm.own_values(KUEUE).await?,
         };
-        let mut values =
-            values::for_upgrade(own, &helm::default_values(&chart.folder)?, &queues, release)?;
+        let defaults = helm::default_values(&chart.folder)?;
+        let mut values = match self.alone_with_spark {
+            None => values::for_upgrade(own, &defaults, &queues, release)?,
+            Some(queues_spark) => values::as_they_are(own, &defaults, release, queues_spark)?,
+        };
         json_patch::merge(&mut values, &chart.image_values);
         let crds = chart.crds()?;
 
-        lab.intend(Intent::Excludes(values::DISK.into())).await?;
+        if self.alone_with_spark.is_none() {
+            lab.intend(Intent::Excludes(values::DISK.into())).await?;
+        }
         // This has to come first: only the old manager can still convert those entries.
         if !self.makes(Mistake::KeepManagedFields) {
             try_join_all(kueue_kinds().map(|kind| self.drop_old_managed_fields(kind, release)))

@@ -1,7 +1,7 @@
 //! The values that `upgrade-kueue` gives the release: its own, with as little added as it needs.
 
 use queueproof_judge::{
-    object::{Object, put},
+    object::{Object, put, take},
     release::Release,
     yaml,
 };
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Refusal;
 use crate::kueue::{CONFIG, add_to_list, keep_topology_off, queue_spark};
 
-pub(super) const DISK: &str = "ephemeral-storage";
+pub(crate) const DISK: &str = "ephemeral-storage";
 const EXCLUDED: &str = "resources.excludeResourcePrefixes";
 
 /// `queues` are all the ClusterQueues and Cohorts.
@@ -35,6 +35,49 @@ pub(super) fn for_upgrade(
     apply_disk_policy(&mut config, queues)?;
     put(&mut values, CONFIG, json!(yaml::print(&config).map_err(unreadable)?));
     Ok(values)
+}
+
+/// The release's own values, with its configuration in the form that the target reads.
+pub(crate) fn as_they_are(
+    mut values: Value,
+    defaults: &Value,
+    target: &Release,
+    queues_spark: bool,
+) -> anyhow::Result<Value> {
+    let own = values.at(CONFIG).as_str();
+    let (is_own, mut config) =
+        (own.is_some(), yaml::parse::<Value>(own.unwrap_or(defaults.text(CONFIG)))?);
+    let unchanged = config.clone();
+    if config.version() == "v1beta1" && target.api.config != "v1beta1" {
+        convert_config(&mut config, &target.api.config);
+    }
+    if queues_spark {
+        queue_spark(&mut values, &mut config);
+    }
+    keep_topology_off(&mut values, &mut config, target);
+    if is_own || config != unchanged {
+        put(&mut values, CONFIG, json!(yaml::print(&config)?));
+    }
+    Ok(values)
+}
+
+/// From v1beta1, in which a feature has a switch and other defaults.
+fn convert_config(config: &mut Value, version: &str) {
+    config["apiVersion"] = json!(format!("config.kueue.x-k8s.io/{version}"));
+    let strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"];
+    let features = [
+        ("waitForPodsReady", json!({"timeout": "5m", "blockAdmission": true})),
+        ("fairSharing", json!({"preemptionStrategies": strategies})),
+    ];
+    for (feature, mut settings) in features {
+        if let Some(mut own) = take(config, feature).filter(|it| it["enable"] == true) {
+            take(&mut own, "enable");
+            json_patch::merge(&mut settings, &own);
+            config[feature] = settings;
+        }
+    }
+    take(config, "integrations.podOptions");
+    take(config, "queueVisibility");
 }
 
 /// Unless disk is left out of quota, a job that asks for it waits for ever in a queue that does not
@@ -126,6 +169,17 @@ mod tests {
         let refusal =
             upgrade(Value::Null, &[queue("Cohort", "c", DISK), queue("ClusterQueue", "b", "cpu")]);
         assert!(refusal.unwrap_err().ends_with("do not cover it: b"));
+    }
+
+    #[test]
+    fn a_converted_configuration_switches_nothing_on_or_off() {
+        let mut config = json!({"waitForPodsReady": {"enable": true, "timeout": "1m"}, "fairSharing": {"enable": false}, "queueVisibility": {}});
+        convert_config(&mut config, "v1beta2");
+        let waits = json!({"timeout": "1m", "blockAdmission": true});
+        assert_eq!(
+            config,
+            json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "waitForPodsReady": waits})
+        );
     }
 
     #[test]

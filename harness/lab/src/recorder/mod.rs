@@ -21,7 +21,8 @@ use anyhow::{Context, Result, anyhow};
 pub(crate) use contents::Contents;
 pub(crate) use etcd::{EtcdAddress, EtcdOverTls};
 use queueproof_judge::{claim::Sign, folder::Manifest, history::Event, judge::Judge};
-use redact::Redactor;
+pub use redact::Redactor;
+pub(crate) use redact::{feature_gates, manager_settings};
 use serde_json::Value;
 use tape::Tape;
 use tokio::{

@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::{
     history::MASK,
     jobs,
-    object::{GROUP, Object, pick, put, take},
+    object::{GROUP, MANAGER_CONFIG_KEY, Object, pick, put, take},
     yaml,
 };
 use serde_json::{Map, Value, json};
@@ -76,7 +76,20 @@ const MANAGER_CONFIG: [&str; 11] = [
 
 const HELM_OWNERSHIP: [&str; 2] = ["meta.helm.sh/release-name", "helm.sh/resource-policy"];
 /// Maps in which users write what they like.
-const FREE_FORM: [&str; 5] = ["annotations", "labels", "parameters", "sparkConf", "hadoopConf"];
+const FREE_FORM: [&str; 3] = ["annotations", "labels", "parameters"];
+/// In the names of the Spark settings that decide what pods are made. Any other may hold a password,
+/// as a JDBC address does.
+const ABOUT_PODS: [&str; 9] = [
+    "memory",
+    ".cores",
+    ".instances",
+    ".dynamicallocation.",
+    ".node.selector.",
+    ".container.image",
+    ".driver.master",
+    ".resource.",
+    ".deleteontermination",
+];
 const CREDENTIAL_WORDS: [&str; 12] = [
     "javaoptions",
     "driverenv",
@@ -98,14 +111,19 @@ pub(super) fn is_recorded(key: &str) -> bool {
 
 /// Hides values behind a digest, which still shows when they change.
 #[derive(Clone)]
-pub(crate) struct Redactor {
+pub struct Redactor {
     /// Never written down, so that a short password cannot be found by trying.
     salt: [u8; 32],
 }
 
 impl Redactor {
-    pub(super) fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         Ok(Self { salt: crate::random_secret()? })
+    }
+
+    /// One that masks alike whenever it is given the same seed.
+    pub(crate) fn seeded(seed: &str) -> Self {
+        Self { salt: Sha256::new_with_prefix("queueproof").chain_update(seed).finalize().into() }
     }
 
     /// What the history holds of an object, if anything.
@@ -134,8 +152,7 @@ impl Redactor {
                 narrow(&mut object, "spec.versions", &["name", "served", "storage"]);
             }
             "ConfigMap" => {
-                let config = object["data"]["controller_manager_config.yaml"].as_str()?;
-                let config = pick(&yaml::parse(config).unwrap_or_default(), &MANAGER_CONFIG);
+                let config = manager_settings(&object)?;
                 object = only(&object, &[]);
                 object["managerConfig"] = config;
             }
@@ -191,7 +208,8 @@ impl Redactor {
         }
     }
 
-    fn mask_within(&self, value: &mut Value) {
+    /// Masks what may be a credential, and leaves out nothing.
+    pub fn mask_within(&self, value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_within(item)),
             Value::Object(fields) => {
@@ -210,6 +228,10 @@ impl Redactor {
                             variables.values_mut().for_each(|it| self.mask(it))
                         }
                         ("javaOptions", options) => self.mask(options),
+                        ("sparkConf" | "hadoopConf", Value::Object(settings)) => {
+                            let hidden = settings.iter_mut().filter(|(key, _)| !is_about_pods(key));
+                            hidden.for_each(|(_, it)| self.mask(it));
+                        }
                         (name, Value::Object(settings)) if FREE_FORM.contains(&name) => {
                             let hidden =
                                 settings.iter_mut().filter(|(key, _)| is_credential_like(key));
@@ -224,13 +246,24 @@ impl Redactor {
     }
 
     fn mask(&self, value: &mut Value) {
+        if value.as_str().is_some_and(|it| it.starts_with(MASK)) {
+            return;
+        }
+        // By the mark, values that were masked with different salts are not taken for different.
+        let mark = hex::encode(&Sha256::digest(self.salt)[..2]);
         let digest = Sha256::new_with_prefix(self.salt).chain_update(value.to_string()).finalize();
-        *value = json!(format!("{MASK}{}", hex::encode(&digest[..8])));
+        *value = json!(format!("{MASK}{mark}.{}", hex::encode(&digest[..8])));
     }
 }
 
+/// Those that bear on admission, if this is the manager's ConfigMap.
+pub(crate) fn manager_settings(map: &Value) -> Option<Value> {
+    let text = map["data"][MANAGER_CONFIG_KEY].as_str()?;
+    Some(pick(&yaml::parse(text).unwrap_or_default(), &MANAGER_CONFIG))
+}
+
 /// The one part of a pod's arguments that is kept.
-fn feature_gates(pod: &Value) -> Map<String, Value> {
+pub(crate) fn feature_gates(pod: &Value) -> Map<String, Value> {
     let words =
         pod.list("spec.containers").iter().flat_map(|it| it.list("args")).filter_map(Value::as_str);
     let gates =
@@ -239,6 +272,10 @@ fn feature_gates(pod: &Value) -> Map<String, Value> {
         .filter_map(|it| it.split_once('='))
         .map(|(name, on)| (name.trim().into(), json!(on.trim() == "true")))
         .collect()
+}
+
+fn is_about_pods(setting: &str) -> bool {
+    !is_credential_like(setting) && ABOUT_PODS.iter().any(|it| setting.to_lowercase().contains(it))
 }
 
 fn is_credential_like(key: &str) -> bool {
@@ -294,6 +331,7 @@ mod tests {
                 "spark.executorEnv.DB": "hunter2",
                 "spark.kubernetes.driverEnv.DB": "hunter2",
                 "spark.driver.extraJavaOptions": "-Ddb=hunter2",
+                "spark.sql.catalog.sales.url": "jdbc:mysql://db?pw=hunter2",
                 "spark.executor.memory": "4g",
             },
         }});

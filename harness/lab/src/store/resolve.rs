@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use queueproof_judge::release::{Origin, Program, Release, Subject};
+use queueproof_judge::release::{Origin, Program, Release, Subject, alias_of};
 
 use super::{
     Entry, Store,
@@ -32,6 +32,15 @@ impl Store {
             }
         }
         Ok(None)
+    }
+
+    /// Lets a build run under its own name and that of the release it plays, from any registry.
+    pub(crate) fn add_aliases(&self, subject: &mut Subject) {
+        let published = self.table.release(&subject.wanted).ok().and_then(|it| it.image.as_ref());
+        let published = published.map(|it| format!("{}:{}", it.repository, it.tag));
+        subject.aliases =
+            published.iter().chain([&subject.image]).map(|it| alias_of(it).into()).collect();
+        subject.aliases.dedup();
     }
 
     pub(crate) async fn resolve(
@@ -125,6 +134,7 @@ fn real(wanted: &str, release: &Release, entry: Entry, settings: &Settings) -> B
             origin,
             label,
             image,
+            aliases: Vec::new(),
             digests,
             release: release.clone(),
         },
@@ -144,6 +154,7 @@ fn stand_in(release: &Release, label: Option<String>) -> Result<Build> {
         origin: Origin::StandIn,
         label,
         image: local_image(release, "-stand-in"),
+        aliases: Vec::new(),
         digests: Default::default(),
         release: release.clone(),
     };

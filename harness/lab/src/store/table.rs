@@ -90,6 +90,10 @@ impl Table {
         self.releases.iter().filter(move |row| row.in_place_of.as_deref() == Some(name))
     }
 
+    pub(crate) fn platforms(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.platforms.iter().map(|(version, bundled)| (version.as_str(), bundled.as_deref()))
+    }
+
     pub(crate) fn bundled_by(&self, platform: &str) -> Result<Option<&str>, BadInput> {
         let unknown = || BadInput(format!("the release table has no platform {platform:?}"));
         self.platforms.get(platform).map(Option::as_deref).ok_or_else(unknown)

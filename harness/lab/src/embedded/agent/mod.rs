@@ -126,9 +126,9 @@ impl Pod {
             .spec
             .list("spec.containers")
             .iter()
-            .find_map(|it| images.get(it.text("image")))
+            .find_map(|it| crate::images::named(images, it.text("image")))
         {
-            Some(image) => controller::run(&self, image).await,
+            Some((_, image)) => controller::run(&self, image).await,
             None => simulated::run(&self).await,
         };
         if let Err(error) = outcome {

@@ -1,10 +1,13 @@
 //! The command line. The comments here are its help text.
 
-use std::{num::NonZeroUsize, path::PathBuf, str::FromStr};
+mod places;
+
+use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
 
 use clap::{Args, Parser, Subcommand, value_parser};
+pub(crate) use places::{Cluster, Sources};
 use queueproof_judge::{Family, Policy};
-use queueproof_lab::{BadInput, Defect, Mirrors, Provider, Settings};
+use queueproof_lab::{Defect, Settings, Subjects};
 
 /// Runs a Kueue upgrade on a real cluster, records it and judges the record.
 #[derive(Parser)]
@@ -30,6 +33,14 @@ pub(crate) enum Command {
     },
     /// Judge a saved run again, with no cluster
     Check(Check),
+    /// Compare two dumps, with no cluster
+    Diff(Diff),
+    /// Dump a cluster's queue objects; it only reads
+    Snapshot(Snapshot),
+    /// Record a cluster until Ctrl-C, and judge it; it only reads
+    Watch(Watch),
+    /// Take your own objects through an upgrade, or through your own script
+    Rehearse(Box<Rehearse>),
     /// Manage the store of subjects and tools
     #[command(subcommand)]
     Artifacts(Artifacts),
@@ -53,42 +64,169 @@ pub(crate) struct Run {
     /// Run only the K-th of N equal shares of the scenarios
     #[arg(long, value_name = "K/N")]
     pub(crate) shard: Option<Shard>,
-    /// The run folder, which must be new or empty [default: under queueproof-runs/]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) out: Option<PathBuf>,
+    /// Use stand-ins throughout; the result says nothing about Kueue
+    #[arg(long, conflicts_with_all = ["allow_stand_ins", "require_pinned"])]
+    pub(crate) stand_ins: bool,
+    /// Use a stand-in for each release that cannot be had
+    #[arg(long, conflicts_with = "require_pinned")]
+    pub(crate) allow_stand_ins: bool,
+    /// Play the Apache operator by its stand-in with a defect, such as releases-first
+    #[arg(long, value_name = "NAME", conflicts_with = "require_pinned")]
+    pub(crate) defect: Option<Defect>,
+    #[command(flatten)]
+    pub(crate) running: Running,
+}
+
+/// What `run` and `rehearse` share.
+#[derive(Args)]
+pub(crate) struct Running {
     /// How many scenarios run at once [default: the limit on clusters]
     #[arg(long, value_name = "N")]
     pub(crate) jobs: Option<NonZeroUsize>,
     /// Leave each cluster running, and print its kubeconfig
     #[arg(long)]
-    pub(crate) keep: bool,
+    keep: bool,
     /// Download nothing [env: QUEUEPROOF_OFFLINE]
     #[arg(long)]
-    pub(crate) offline: bool,
-    /// Use stand-ins throughout; the result says nothing about Kueue
-    #[arg(long, group = "subjects")]
-    pub(crate) stand_ins: bool,
-    /// Use a stand-in for each release that cannot be had
-    #[arg(long, group = "subjects")]
-    pub(crate) allow_stand_ins: bool,
+    offline: bool,
     /// Use upstream's published builds only, never a local one
-    #[arg(long, group = "subjects")]
-    pub(crate) require_pinned: bool,
-    /// Play the Apache operator by its stand-in with a defect, such as releases-first
-    #[arg(long, value_name = "NAME", conflicts_with = "require_pinned")]
-    pub(crate) defect: Option<Defect>,
+    #[arg(long)]
+    require_pinned: bool,
+    #[command(flatten)]
+    pub(crate) recording: Recording,
+    #[command(flatten)]
+    cluster: Cluster,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl Running {
+    pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
+        let mut settings = self.recording.settings();
+        if self.require_pinned {
+            settings.subjects = Subjects::Pinned;
+        }
+        settings.offline |= self.offline;
+        settings.keep = self.keep;
+        settings.provider = Some(self.cluster.provider()?);
+        settings.mirrors = self.sources.mirrors()?;
+        Ok(settings)
+    }
+}
+
+/// What those share with `watch`.
+#[derive(Args)]
+pub(crate) struct Recording {
+    /// The run folder, which must be new or empty [default: under queueproof-runs/]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
     /// How long a controller may take to admit, start, release or report [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=3600))]
-    pub(crate) bound: Option<u64>,
+    bound: Option<u64>,
     /// How long a controller may act on what is no longer true [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(0..=3600))]
-    pub(crate) stale_view: Option<u64>,
+    stale_view: Option<u64>,
+    #[command(flatten)]
+    judging: Judging,
+}
+
+impl Recording {
+    pub(crate) fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        settings.bound = self.bound.map_or(settings.bound, Duration::from_secs);
+        settings.stale_view = self.stale_view.map_or(settings.stale_view, Duration::from_secs);
+        settings.policy = self.judging.clone().into();
+        settings
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Rehearse {
+    /// Dumps or manifests: files, folders, or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// The release that they are on
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) from: String,
+    /// The release to end on
+    #[arg(long, value_name = "RELEASE", required_unless_present = "script")]
+    pub(crate) to: Option<String>,
+    /// Run this in place of the built-in phases
+    #[arg(long, value_name = "FILE")]
+    pub(crate) script: Option<PathBuf>,
+    /// How long the script may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800, requires = "script", value_parser = value_parser!(u64).range(1..=86_400))]
+    pub(crate) timeout: u64,
+    /// Let the script find the CRDs outside Kueue's Helm release
+    #[arg(long, requires = "script", conflicts_with = "platform")]
+    pub(crate) split_crds: bool,
+    /// Start from the Kueue that this platform bundles: 5.1, 5.2.0 or 5.2.1
+    #[arg(long, value_name = "VERSION")]
+    pub(crate) platform: Option<String>,
+    /// Your values for Kueue's chart, or for the platform's
+    #[arg(long, value_name = "FILE")]
+    pub(crate) values: Option<PathBuf>,
+    /// Your manager's configuration, or its ConfigMap
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) expect: Expect,
+    #[command(flatten)]
+    pub(crate) running: Running,
+}
+
+#[derive(Args)]
+pub(crate) struct Diff {
+    /// A file, a folder, or - for standard input
+    pub(crate) before: PathBuf,
+    /// The same
+    pub(crate) after: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) expect: Expect,
     #[command(flatten)]
     pub(crate) judging: Judging,
+}
+
+#[derive(Args)]
+pub(crate) struct Expect {
+    /// A list of the changes that are intended
+    #[arg(long, value_name = "FILE")]
+    pub(crate) expect: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct InUse {
+    /// [default: as kubectl]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Snapshot {
+    /// A new file [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) out: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) cluster: Cluster,
+    pub(crate) cluster: InUse,
+}
+
+#[derive(Args)]
+pub(crate) struct Watch {
+    /// End by itself after this long
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=31_536_000))]
+    pub(crate) duration: Option<u64>,
     #[command(flatten)]
-    pub(crate) sources: Sources,
+    pub(crate) cluster: InUse,
+    #[command(flatten)]
+    pub(crate) expect: Expect,
+    #[command(flatten)]
+    pub(crate) recording: Recording,
 }
 
 #[derive(Clone, Copy)]
@@ -110,78 +248,6 @@ impl FromStr for Shard {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Cluster")]
-pub(crate) struct Cluster {
-    /// Where the cluster comes from
-    #[arg(long, env = "QUEUEPROOF_PROVIDER", default_value = "embedded", value_parser = ["embedded", "kind", "existing"])]
-    provider: String,
-    /// For kind: single-node, three-nodes, air-gapped or a file [env: QUEUEPROOF_KIND_CONFIG]
-    #[arg(long, value_name = "NAME|FILE")]
-    kind_config: Option<String>,
-    /// For kind: the node image, in place of the pinned one [env: QUEUEPROOF_NODE_IMAGE]
-    #[arg(long, value_name = "IMAGE")]
-    node_image: Option<String>,
-    /// For existing: the kubeconfig [env: QUEUEPROOF_KUBECONFIG]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<String>,
-    /// For existing: the context in it [env: QUEUEPROOF_CONTEXT]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// For existing: DELETE its Kueue, its queues and whatever else is in the way [env: QUEUEPROOF_DISPOSABLE]
-    #[arg(long)]
-    disposable: bool,
-    /// For existing: push the run's images here, for its nodes to pull [env: QUEUEPROOF_PUSH_TO]
-    #[arg(long, value_name = "REGISTRY[/PATH]")]
-    push_to: Option<String>,
-}
-
-impl Cluster {
-    /// A flag of another provider is an error, or the run would not be where its user thinks.
-    pub(crate) fn provider(&self) -> Result<Provider, BadInput> {
-        let flags = [
-            ("PROVIDER", &*self.provider, Some(self.provider.clone())),
-            ("KIND_CONFIG", "kind", self.kind_config.clone()),
-            ("NODE_IMAGE", "kind", self.node_image.clone()),
-            ("KUBECONFIG", "existing", self.kubeconfig.clone()),
-            ("CONTEXT", "existing", self.context.clone()),
-            ("DISPOSABLE", "existing", self.disposable.then(|| "1".into())),
-            ("PUSH_TO", "existing", self.push_to.clone()),
-        ];
-        if let Some((name, owner, _)) =
-            flags.iter().find(|it| it.2.is_some() && it.1 != self.provider)
-        {
-            let flag = name.to_lowercase().replace('_', "-");
-            return Err(BadInput(format!("--{flag} needs `--provider {owner}`")));
-        }
-        Provider::with_overrides(|name| flags.iter().find(|it| it.0 == name)?.2.clone())
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Mirrors")]
-pub(crate) struct Sources {
-    /// Pull images from here [env: QUEUEPROOF_IMAGE_MIRROR]
-    #[arg(long, value_name = "REGISTRY[/PATH]")]
-    image_mirror: Option<String>,
-    /// Pull charts from this oci:// address or Helm repository [env: QUEUEPROOF_CHART_MIRROR]
-    #[arg(long, value_name = "URL")]
-    chart_mirror: Option<String>,
-    /// Trust the authorities in this PEM file too [env: QUEUEPROOF_CA_FILE]
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-}
-
-impl Sources {
-    pub(crate) fn mirrors(self) -> anyhow::Result<Mirrors> {
-        let mut mirrors = Settings::default().mirrors;
-        mirrors.images = self.image_mirror.or(mirrors.images);
-        mirrors.charts = self.chart_mirror.or(mirrors.charts);
-        mirrors.ca_file = self.ca_file.or(mirrors.ca_file);
-        mirrors.check().map(|()| mirrors)
-    }
-}
-
-#[derive(Args)]
 pub(crate) struct Check {
     /// A run folder, or the folder of one scenario in it
     #[arg(value_name = "RUN_DIR")]
@@ -193,7 +259,7 @@ pub(crate) struct Check {
     pub(crate) judging: Judging,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Judging {
     /// Fail on every known deviation
     #[arg(long)]

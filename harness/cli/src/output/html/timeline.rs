@@ -1,0 +1,128 @@
+//! A scenario over time: its steps, its quota, and each Workload and pod.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+use queueproof_judge::{
+    Check, Finding, Report, Severity,
+    timeline::{Lane, Series, State},
+};
+
+use super::filter;
+
+struct Axis(f64);
+
+impl Axis {
+    fn percent(&self, ms: u64) -> f64 {
+        (100.0 * ms as f64 / self.0).min(100.0)
+    }
+
+    fn span(&self, from: u64, to: Option<u64>) -> String {
+        let (left, right) = (self.percent(from), to.map_or(100.0, |it| self.percent(it)));
+        format!("left:{left:.2}%;width:{:.2}%", right - left)
+    }
+
+    fn mark(&self, early: &Finding) -> Markup {
+        html! { b.early style=(format!("left:{:.2}%", self.percent(early.ms))) title={ (early.object) " " (early.message) } {} }
+    }
+}
+
+fn seconds(ms: u64) -> String {
+    format!("{:.1} s", ms as f64 / 1000.0)
+}
+
+fn words(state: State) -> &'static str {
+    match state {
+        State::Waiting => "waiting",
+        State::HoldsQuota => "holds-quota",
+        State::Running => "running",
+        State::Terminating => "terminating",
+        State::Over => "over",
+    }
+}
+
+pub(super) fn section(report: &Report) -> Markup {
+    let (timeline, axis) = (&report.timeline, Axis((report.seconds * 1000.0).max(1.0)));
+    let mut early = BTreeMap::<&str, Vec<&Finding>>::new();
+    for finding in report
+        .findings
+        .iter()
+        .filter(|it| it.check == Check::ReleasedAfterPods && it.severity != Severity::Note)
+    {
+        early.entry(&finding.object).or_default().push(finding);
+    }
+    let marks = |lane: &Lane| early.get(lane.object.as_str()).into_iter().flatten().copied();
+    let marked =
+        Vec::from_iter(timeline.lanes.iter().filter(|it| early.contains_key(it.object.as_str())));
+    let mut lanes = Vec::from_iter(&timeline.lanes);
+    lanes.sort_by_key(|it| (&it.job, it.object.starts_with("Pod/")));
+    let mut quotas = Vec::from_iter(&timeline.quotas);
+    quotas.sort_by_key(|it| (it.resource == "memory", &it.queue));
+    html! {
+        section {
+            h3 { "Timeline" } (filter("queue, job, Workload or pod"))
+            p.legend {
+                @for state in [State::Waiting, State::HoldsQuota, State::Running, State::Terminating] { i class=(words(state)) {} (words(state).replace('-', " ")) }
+                i.early {} "early release" i.limit {} "the most that the queue may use"
+            }
+            div.scroll {
+                div.lane.steps {
+                    span { "steps, over " (seconds(axis.0 as u64)) }
+                    div { @for (index, (ms, name)) in timeline.steps.iter().enumerate() {
+                        i style=(axis.span(*ms, timeline.steps.get(index + 1).map(|it| it.0))) title={ (seconds(*ms)) ": " (name) } { (name) }
+                    } }
+                }
+                @for series in quotas {
+                    div.row.lane.quota {
+                        span { "ClusterQueue/" (series.queue) br; (summary(series)) }
+                        div { (chart(series, &axis)) @for it in marked.iter().filter(|it| it.queue == series.queue).flat_map(|it| marks(it)) { (axis.mark(it)) } }
+                    }
+                }
+                @for lane in lanes {
+                    div.row.lane {
+                        span.pod[lane.object.starts_with("Pod/")] title=(lane.object) { (lane.object) u hidden { " " (lane.job) " " (lane.queue) } }
+                        div {
+                            @for (index, (ms, state)) in lane.states.iter().enumerate().filter(|it| it.1.1 != State::Over) {
+                                i class=(words(*state)) style=(axis.span(*ms, lane.states.get(index + 1).map(|it| it.0))) title={ (words(*state)) " from " (seconds(*ms)) } {}
+                            }
+                            @for it in marks(lane) { (axis.mark(it)) }
+                        }
+                    }
+                }
+            }
+            @if timeline.is_cut { p { "The history is longer than what is drawn." } }
+        }
+    }
+}
+
+fn peaks(series: &Series) -> (f64, f64) {
+    series.points.iter().fold((0.0, 0.0), |(used, limit), it| (it.1.max(used), it.2.max(limit)))
+}
+
+fn summary(series: &Series) -> String {
+    let is_in_bytes = ["memory", "ephemeral-storage"].contains(&series.resource.as_str());
+    let (size, unit) = if is_in_bytes { (f64::from(1 << 30), "Gi") } else { (1.0, "") };
+    let (used, limit) = peaks(series);
+    let [used, limit] = [used, limit].map(|it| (it / size * 100.0).round() / 100.0);
+    format!("{} of {}: up to {used}{unit} of {limit}{unit}", series.resource, series.flavor)
+}
+
+fn chart(series: &Series, axis: &Axis) -> Markup {
+    let (used, limit) = peaks(series);
+    let height = |amount: f64| 100.0 - 92.0 * amount / used.max(limit).max(f64::MIN_POSITIVE);
+    let stairs = |amount: fn(&(u64, f64, f64)) -> f64| {
+        String::from_iter(
+            series
+                .points
+                .iter()
+                .map(|it| format!("H{:.2}V{:.1}", axis.percent(it.0), height(amount(it)))),
+        )
+    };
+    let first = series.points.first().copied().unwrap_or_default();
+    html! {
+        svg viewBox="0 0 100 100" preserveAspectRatio="none" {
+            path.used d={ "M0 100" (stairs(|it| it.1)) "H100V100Z" } {}
+            path.limit d={ (format!("M0 {:.1}", height(first.2))) (stairs(|it| it.2)) "H100" } {}
+        }
+    }
+}

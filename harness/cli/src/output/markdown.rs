@@ -1,0 +1,104 @@
+//! `report.md`, short enough for a comment on a pull request.
+
+use queueproof_judge::{Report, Severity, Verdict};
+
+use super::{
+    TRIAL_COLUMNS, cast_lines, headline, preamble, printable, tally_line, title, trial_row, weight,
+};
+
+const MOST_ROWS: usize = 25;
+/// GitHub takes 65,536 characters in a comment.
+const MOST_BYTES: usize = 60_000;
+const LONGEST_TEXT: usize = 500;
+
+/// In a code span nothing is markup, a link or a mention.
+fn code(text: &str) -> String {
+    let text: String = printable(text).replace('\n', " ").chars().take(LONGEST_TEXT).collect();
+    let fence = "`".repeat(1 + text.split(|c| c != '`').map(str::len).max().unwrap_or(0));
+    if text.is_empty() { text } else { format!("{fence} {text} {fence}") }
+}
+
+fn table<const N: usize>(head: [&str; N], rows: Vec<[String; N]>, most: usize) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    // A table is split at each bar before its cells are read, and a backslash would undo an escape.
+    let cell = |text: &String| code(text).replace('|', "\u{a6}");
+    let lines =
+        rows.iter().take(most).map(|row| format!("| {} |\n", row.each_ref().map(cell).join(" | ")));
+    let rest = rows
+        .len()
+        .checked_sub(most)
+        .filter(|it| *it > 0)
+        .map(|it| format!("\nAnd {it} more, in `report.html`.\n"));
+    format!(
+        "\n| {} |\n{}|\n{}",
+        head.join(" | "),
+        "|---".repeat(N),
+        String::from_iter(lines.chain(rest))
+    )
+}
+
+fn list(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|it| format!("- {}\n", code(&it))).collect()
+}
+
+pub(super) fn page(reports: &[Report], outcome: Verdict) -> String {
+    let mut page = format!("## queueproof {}\n\n", tally_line(reports, outcome));
+    let mut reports = Vec::from_iter(reports);
+    reports.sort_by_key(|it| std::cmp::Reverse(it.outcome));
+    if reports.len() > 1 {
+        page += &list(
+            reports
+                .iter()
+                .flat_map(|it| cast_lines(std::slice::from_ref(it)))
+                .collect::<std::collections::BTreeSet<_>>(),
+        );
+        let row = |it: &&Report| [title(it), it.outcome.to_string(), it.provider.clone()];
+        page += &table(
+            ["Scenario", "Outcome", "Provider"],
+            reports.iter().map(row).collect(),
+            usize::MAX,
+        );
+    }
+    for report in reports.iter().filter(|it| reports.len() == 1 || it.outcome != Verdict::Pass) {
+        let section = section(report);
+        if page.len() + section.len() > MOST_BYTES {
+            return page + "\nThe rest is in `report.html`.\n";
+        }
+        page += &section;
+    }
+    page
+}
+
+fn section(report: &Report) -> String {
+    let weighty = report.findings.iter().filter(|it| it.severity != Severity::Note);
+    let findings =
+        weighty.map(|it| [weight(it), it.check.to_string(), it.object.clone(), it.message.clone()]);
+    let is_news = |row: &[String; 4]| row[1] != row[2] || !row[0].starts_with("ClusterQueue/");
+    [
+        format!("\n### {}\n\n", code(&headline(report))),
+        list(preamble(report)),
+        table(["Finding", "Check", "Object", "Message"], findings.collect(), MOST_ROWS),
+        table(
+            TRIAL_COLUMNS,
+            report.trials.iter().map(trial_row).filter(is_news).collect(),
+            MOST_ROWS,
+        ),
+    ]
+    .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_leaves_its_code_span_or_its_cell() {
+        let rows = vec![["a``b\n# <img> \\| @me".to_owned()]];
+        assert_eq!(
+            table(["T"], rows, 1),
+            "\n| T |\n|---|\n| ``` a``b # <img> \\\u{a6} @me ``` |\n"
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! `snapshot`, `diff`, `watch` and `rehearse`: the commands for a user's own cluster.
+
+use std::{fs::File, io::Write, path::Path, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use queueproof_judge::{Policy, Verdict, comparison, dump, intended::Intended, object::Object};
+use queueproof_lab::{BadInput, Redactor, live::Live, rehearsal::Rehearsal, store::Store};
+
+use crate::{
+    arguments::{Diff, Expect, Rehearse, Snapshot, Watch},
+    interruption, output, scenarios,
+};
+
+fn intended(Expect { expect }: &Expect) -> Result<Vec<Intended>> {
+    let Some(file) = expect else { return Ok(Vec::new()) };
+    let bad = |cause| BadInput(format!("{}: {cause}", file.display()));
+    Ok(Intended::all_in(dump::load_document(file)?).map_err(bad)?)
+}
+
+pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Result<Verdict> {
+    let is_input = |path: &Path| path == Path::new("-");
+    ensure!(
+        !is_input(&before) || !is_input(&after),
+        BadInput("only one side can be standard input".into())
+    );
+    let (policy, intended, redactor) =
+        (Policy::from(judging), intended(&expect)?, Redactor::new()?);
+    if !policy.deny.is_empty() {
+        scenarios::refuse_unknown_deviations(&policy, &Store::open()?)?;
+    }
+    let load = |path| {
+        let mut objects = dump::load(&[path])?;
+        objects.iter_mut().for_each(|it| redactor.mask_within(it));
+        anyhow::Ok(objects)
+    };
+    let (before, after) = std::thread::scope(|threads| {
+        let after = threads.spawn(|| load(after));
+        (load(before), after.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let report = comparison::compare(before?, after?, intended, &policy);
+    output::print_raw(
+        if json {
+            output::diff::as_json(&report)?
+        } else {
+            output::printable(&output::diff::as_text(&report))
+        }
+        .as_bytes(),
+    )?;
+    Ok(report.outcome)
+}
+
+pub(crate) async fn snapshot(Snapshot { out, cluster }: Snapshot) -> Result<Verdict> {
+    let bad =
+        |file: &Path, cause: String| BadInput(format!("cannot write {}: {cause}", file.display()));
+    if let Some(file) = out.as_ref().filter(|it| it.exists()) {
+        bail!(bad(file, "it exists".into()));
+    }
+    let list = Live::connect(cluster.kubeconfig, cluster.context).await?.snapshot().await?;
+    let text = format!("{list:#}\n");
+    match &out {
+        Some(file) => File::create_new(file)
+            .and_then(|mut it| it.write_all(text.as_bytes()))
+            .map_err(|it| bad(file, it.to_string()))?,
+        None => output::print_raw(text.as_bytes())?,
+    }
+    tracing::info!("wrote {} objects", list.list("items").len());
+    Ok(Verdict::Pass)
+}
+
+pub(crate) async fn watch(
+    Watch { duration, cluster, expect, recording }: Watch,
+) -> Result<Verdict> {
+    let (settings, intended) = (recording.settings(), intended(&expect)?);
+    scenarios::refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
+    let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
+    let (folder, interrupted) =
+        (scenarios::new_run_folder(recording.out, ["watch"].into_iter())?, interruption()?);
+    let stop = async {
+        match duration {
+            Some(seconds) => {
+                drop(tokio::time::timeout(Duration::from_secs(seconds), interrupted).await)
+            }
+            None => interrupted.await,
+        }
+    };
+    live.watch(&folder.join("watch"), &settings, intended, stop).await?;
+    scenarios::conclude(&folder)
+}
+
+pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
+    let settings = arguments.running.settings()?;
+    let rehearsal = Rehearsal {
+        objects: dump::load(&arguments.files)?,
+        from: arguments.from.clone(),
+        to: arguments.to,
+        script: arguments.script,
+        timeout: Duration::from_secs(arguments.timeout),
+        platform: arguments.platform,
+        values: arguments.values.as_deref().map(dump::load_document).transpose()?,
+        config: arguments.config.as_deref().map(dump::load_document).transpose()?,
+        splits_crds: arguments.split_crds,
+        intended: intended(&arguments.expect)?,
+    };
+    let (scenario, refusals) = rehearsal.scenario(&settings).await?;
+    let outcome = scenarios::run_all(&[scenario], &settings, &arguments.running).await;
+    let refusals = refusals.take();
+    ensure!(
+        refusals.is_empty(),
+        BadInput(format!("Kueue {} refuses:\n  {}", arguments.from, refusals.join("\n  ")))
+    );
+    outcome
+}

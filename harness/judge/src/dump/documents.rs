@@ -1,0 +1,112 @@
+//! Splits a file into its JSON or YAML documents, and reads each.
+
+use serde_json::Value;
+
+use crate::yaml::{self, Outline};
+
+#[derive(Clone, Copy)]
+pub(super) struct Document<'a> {
+    /// Where it begins, counted from 1.
+    pub(super) line: usize,
+    text: &'a str,
+}
+
+type Documents<'a> = Vec<(Document<'a>, Value)>;
+type Problem = (usize, String);
+
+impl Document<'_> {
+    pub(super) fn line_of(&self, path: &[String]) -> usize {
+        let outline =
+            (!path.is_empty()).then(|| yaml::parse_document::<Outline>(self.text).ok()).flatten();
+        let has_content = |line: &str| !matches!(line.trim().chars().next(), None | Some('#'));
+        let inner = outline.and_then(|it| it.line_of(path)).map(|line| line - 1);
+        self.line + inner.or_else(|| self.text.lines().position(has_content)).unwrap_or(0)
+    }
+}
+
+/// Those that are empty are left out.
+pub(super) fn split(text: &str) -> Result<Documents<'_>, Problem> {
+    let mut documents = Vec::new();
+    for part in parts(text) {
+        let as_json = part.text.trim_start().starts_with(['{', '[']).then(|| json_stream(part));
+        let problem = match as_json {
+            Some(Ok(values)) => {
+                documents.extend(values);
+                continue;
+            }
+            other => other.and_then(Result::err),
+        };
+        // YAML may begin with a brace too. With a quoted key next, JSON's error is the one to give.
+        let is_json = part.text.trim_start_matches(['{', '[', ' ', '\t', '\n']).starts_with('"');
+        match yaml::parse_document(part.text) {
+            Ok(value) => documents.push((part, value)),
+            Err((line, cause)) => {
+                let own = (part.line + line - 1, explain(&cause));
+                return Err(match problem.filter(|_| is_json) {
+                    Some(problem) => problem,
+                    None => template_in(part, own.0).unwrap_or(own),
+                });
+            }
+        }
+    }
+    documents.retain(|(_, value)| !value.is_null());
+    Ok(documents)
+}
+
+/// As kubectl does, at each line that begins with three dashes.
+fn parts(text: &str) -> Vec<Document<'_>> {
+    let (mut parts, mut start, mut first_line, mut at) = (Vec::new(), 0, 1, 0);
+    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+        let rest = line.strip_prefix("---").or(line.strip_prefix("..."));
+        if rest.is_some_and(|it| it.is_empty() || it.starts_with([' ', '\t', '\n'])) {
+            parts.push(Document { line: first_line, text: &text[start..at] });
+            (start, first_line) = (at + 3, number);
+        }
+        at += line.len();
+    }
+    parts.push(Document { line: first_line, text: &text[start..] });
+    // What stands before the first dashes may be a directive.
+    parts.retain(|it| !it.text.trim_start().starts_with("%YAML"));
+    parts
+}
+
+/// One value, or many after each other, as in JSON Lines.
+fn json_stream(part: Document<'_>) -> Result<Documents<'_>, Problem> {
+    let mut stream = serde_json::Deserializer::from_str(part.text).into_iter::<Value>();
+    let (mut documents, mut start, mut line) = (Vec::new(), 0, part.line);
+    while let Some(value) = stream.next() {
+        let value = value.map_err(|error| {
+            let cause = match error.is_eof() {
+                true => "the file is cut short: its JSON does not end".into(),
+                false => explain(error.to_string().split(" at line ").next().unwrap_or_default()),
+            };
+            (part.line + error.line().max(1) - 1, cause)
+        })?;
+        let text = &part.text[start..stream.byte_offset()];
+        documents.push((Document { line, text }, value));
+        (start, line) = (stream.byte_offset(), line + text.matches('\n').count());
+    }
+    Ok(documents)
+}
+
+fn explain(cause: &str) -> String {
+    let has = |word| cause.to_lowercase().contains(word);
+    if has("depth") || has("recursion") {
+        format!("it is nested deeper than the limit of {}", yaml::DEEPEST)
+    } else if has("replay") || has("budget") {
+        format!("its aliases expand past the limit ({cause})")
+    } else {
+        cause.into()
+    }
+}
+
+/// A valid document may hold `{{`, as Spark's settings do, so this is asked only of one that is not.
+fn template_in(part: Document, up_to_line: usize) -> Option<Problem> {
+    let is_action = |line: &str| {
+        let line = line.trim_start();
+        let opening = line.find("{{").or(line.find("{%"));
+        !line.starts_with('#') && opening.is_some_and(|at| !line[..at].contains(['"', '\'']))
+    };
+    let line = part.line + part.text.lines().position(is_action)?;
+    (line <= up_to_line + 1).then(|| (line, super::objects::TEMPLATE.into()))
+}

@@ -1,0 +1,172 @@
+//! Reads dumps and manifests as people have them, and as kubectl would.
+
+mod documents;
+mod objects;
+mod text;
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use documents::Document;
+use serde_json::Value;
+
+use crate::{
+    comparison::is_same,
+    object::{GROUP, Object, ObjectId},
+};
+
+/// Of one input, with all its files.
+pub const MOST_BYTES: u64 = 1 << 30;
+const STANDARD_INPUT: &str = "-";
+const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "jsonl", "ndjson"];
+
+/// An input that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct DumpError {
+    /// The file, and the line if there is one.
+    place: String,
+    cause: String,
+}
+
+impl DumpError {
+    fn of(file: &str, cause: impl ToString) -> Self {
+        Self { place: file.into(), cause: cause.to_string() }
+    }
+
+    fn at(file: &str, (line, cause): (usize, String)) -> Self {
+        Self { place: format!("{file}:{line}"), cause }
+    }
+}
+
+/// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. They
+/// come in the order of their ids, and there is at least one of Kueue's.
+pub fn load(paths: &[PathBuf]) -> Result<Vec<Value>, DumpError> {
+    let (mut files, mut left) = (Vec::new(), MOST_BYTES);
+    for path in paths {
+        for file in files_at(path)? {
+            let (name, bytes) = read(&file, &mut left)?;
+            files.push((name, bytes));
+        }
+    }
+    let objects = parse(files)?;
+    if !objects.iter().any(|it| it.group() == GROUP) {
+        let names = Vec::from_iter(paths.iter().map(|it| name_of(it))).join(", ");
+        return Err(DumpError::of(
+            &names,
+            format!("there is no object of Kueue's API group, {GROUP}"),
+        ));
+    }
+    Ok(objects)
+}
+
+/// One document that is not an object, such as a chart's values. An empty file is null.
+pub fn load_document(path: &Path) -> Result<Value, DumpError> {
+    let (name, bytes) = read(path, &mut { MOST_BYTES })?;
+    let text = text::decode(bytes).map_err(|it| DumpError::at(&name, it))?;
+    let mut documents = documents::split(&text).map_err(|it| DumpError::at(&name, it))?.into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some((second, _))) => {
+            Err(DumpError::at(&name, (second.line, "there must be only one document".into())))
+        }
+        (only, None) => Ok(only.map(|it| it.1).unwrap_or_default()),
+    }
+}
+
+/// The same as [`load`] for files that have been read, each with its name.
+pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Value>, DumpError> {
+    let decode = |(name, bytes): (String, _)| match text::decode(bytes) {
+        Ok(text) => Ok((name, text)),
+        Err(problem) => Err(DumpError::at(&name, problem)),
+    };
+    let texts = files.into_iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+    let mut found = BTreeMap::<(ObjectId, String), (Value, Place)>::new();
+    for (file, text) in &texts {
+        for (document, value) in documents::split(text).map_err(|it| DumpError::at(file, it))? {
+            let place = |path| Place { file, document, path };
+            let objects =
+                objects::within(value).map_err(|(path, cause)| place(path).error(cause))?;
+            for (path, object) in objects {
+                match found.entry((object.id(), object.group().into())) {
+                    Entry::Vacant(entry) => drop(entry.insert((object, place(path)))),
+                    Entry::Occupied(first) if is_same(&first.get().0, &object) => {}
+                    Entry::Occupied(first) => {
+                        let other = first.get().1.error(String::new()).place;
+                        let cause =
+                            format!("{} is also at {other}, with different content", object.id());
+                        return Err(place(path).error(cause));
+                    }
+                }
+            }
+        }
+    }
+    Ok(found.into_values().map(|(object, _)| object).collect())
+}
+
+/// Its line is looked for only when there is an error.
+struct Place<'a> {
+    file: &'a str,
+    document: Document<'a>,
+    path: Vec<String>,
+}
+
+impl Place<'_> {
+    fn error(&self, cause: String) -> DumpError {
+        DumpError::at(self.file, (self.document.line_of(&self.path), cause))
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    if path == Path::new(STANDARD_INPUT) {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
+}
+
+/// Hidden entries and links to folders are passed over, so that no walk goes in circles.
+fn files_at(path: &Path) -> Result<Vec<PathBuf>, DumpError> {
+    if path == Path::new(STANDARD_INPUT) || !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = fs::read_dir(path)
+        .and_then(|it| it.map(|it| Ok(it?.path())).collect::<io::Result<Vec<_>>>());
+    let mut entries = entries.map_err(|error| DumpError::of(&name_of(path), error))?;
+    entries.retain(|it| !it.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    entries.sort();
+    let mut files = Vec::new();
+    for entry in entries {
+        let extension = entry.extension().unwrap_or_default();
+        if entry.is_dir() && !entry.is_symlink() {
+            files.extend(files_at(&entry)?);
+        } else if !entry.is_dir() && EXTENSIONS.iter().any(|it| extension.eq_ignore_ascii_case(it))
+        {
+            files.push(entry);
+        }
+    }
+    Ok(files)
+}
+
+fn read(path: &Path, left: &mut u64) -> Result<(String, Vec<u8>), DumpError> {
+    let (name, mut bytes) = (name_of(path), Vec::new());
+    let too_large = || {
+        DumpError::of(
+            &name,
+            format!("the input is larger than the limit of {} GiB", MOST_BYTES >> 30),
+        )
+    };
+    let read = if path == Path::new(STANDARD_INPUT) {
+        io::stdin().take(*left + 1).read_to_end(&mut bytes)
+    } else if fs::metadata(path).is_ok_and(|it| it.len() > *left) {
+        return Err(too_large());
+    } else {
+        File::open(path).and_then(|it| it.take(*left + 1).read_to_end(&mut bytes))
+    };
+    let size = read.map_err(|error| DumpError::of(&name, error))?;
+    *left = left.checked_sub(size as u64).ok_or_else(too_large)?;
+    Ok((name, bytes))
+}

@@ -1,0 +1,231 @@
+//! Takes the objects out of a document, checks them and puts them in one form.
+
+use serde_json::{Value, json};
+
+use crate::{
+    jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
+    object::{GROUP, Object, take},
+    quantity::Quantity,
+};
+
+pub(super) const TEMPLATE: &str =
+    "this is an unrendered template; render it first, as with `helm template`";
+const VERSIONS: [&str; 3] = ["v1alpha1", "v1beta1", "v1beta2"];
+const NAMESPACED: [&str; 7] = [
+    "LocalQueue",
+    "Workload",
+    "Job",
+    "ConfigMap",
+    "SparkApplication",
+    "ScheduledSparkApplication",
+    "SparkCluster",
+];
+const QUANTITIES: [&str; 4] = ["nominalQuota", "borrowingLimit", "lendingLimit", "weight"];
+const QUANTITY_MAPS: [&str; 4] = ["requests", "limits", "overhead", "resourceUsage"];
+
+/// Keys and positions, from the document's top.
+type Path = Vec<String>;
+type Problem = (Path, String);
+
+/// Objects of other kinds are left out.
+pub(super) fn within(document: Value) -> Result<Vec<(Path, Value)>, Problem> {
+    let mut objects = Vec::new();
+    collect(document, Path::new(), &mut objects)?;
+    Ok(objects)
+}
+
+fn below(path: &[String], steps: &[&str]) -> Path {
+    path.iter().cloned().chain(steps.iter().map(|it| it.to_string())).collect()
+}
+
+fn collect(mut value: Value, path: Path, objects: &mut Vec<(Path, Value)>) -> Result<(), Problem> {
+    let (version, kind) = (value.text("apiVersion").to_owned(), value.kind().to_owned());
+    let (items, path_of_items) = match &mut value {
+        Value::Null => return Ok(()),
+        Value::Array(items) => (std::mem::take(items), path),
+        Value::Object(_) if kind.is_empty() || version.is_empty() => {
+            let missing = if kind.is_empty() { "kind" } else { "apiVersion" };
+            // kubectl writes a list's kind after its items.
+            let hint = if value.has("items") { "; the file seems to be cut short" } else { "" };
+            let last = value
+                .list("items")
+                .len()
+                .checked_sub(1)
+                .map(|it| below(&path, &["items", &it.to_string()]));
+            return Err((
+                last.unwrap_or(path),
+                format!("this is not a Kubernetes object: it has no {missing}{hint}"),
+            ));
+        }
+        Value::Object(fields) if kind.ends_with("List") && !fields.contains_key("spec") => {
+            match fields.remove("items").unwrap_or_default() {
+                Value::Array(items) => (items, below(&path, &["items"])),
+                Value::Null => return Ok(()),
+                _ => {
+                    return Err((
+                        below(&path, &["items"]),
+                        "the items of a list must be a list".into(),
+                    ));
+                }
+            }
+        }
+        Value::Object(_) => {
+            if [&version, &kind].into_iter().any(|it| is_template(it)) {
+                return Err((path, TEMPLATE.into()));
+            }
+            if is_wanted(&value) {
+                settle(&mut value)
+                    .map_err(|(inner, cause)| ([&path[..], &inner].concat(), cause))?;
+                objects.push((path, value));
+            }
+            return Ok(());
+        }
+        _ => {
+            return Err((
+                path,
+                "this is not a Kubernetes object, but plain text or a number".into(),
+            ));
+        }
+    };
+    for (index, mut item) in items.into_iter().enumerate() {
+        // The API server leaves these out of the items of a list of one kind.
+        if let Some(own) = kind
+            .strip_suffix("List")
+            .filter(|it| !it.is_empty() && item.is_object() && !item.has("kind"))
+        {
+            (item["apiVersion"], item["kind"]) = (json!(version), json!(own));
+        }
+        collect(item, below(&path_of_items, &[&index.to_string()]), objects)?;
+    }
+    Ok(())
+}
+
+fn is_wanted(object: &Value) -> bool {
+    match (object.group(), object.kind()) {
+        (GROUP, _)
+        | ("", "Namespace")
+        | ("batch", "Job")
+        | ("scheduling.k8s.io", "PriorityClass") => true,
+        (KUBEFLOW_GROUP | APACHE_GROUP, kind) => NAMESPACED.contains(&kind),
+        ("", "ConfigMap") => object["data"][crate::object::MANAGER_CONFIG_KEY].is_string(),
+        _ => false,
+    }
+}
+
+fn is_template(text: &str) -> bool {
+    text.contains("{{") && text.contains("}}") || text.contains("${")
+}
+
+fn settle(object: &mut Value) -> Result<(), Problem> {
+    drop_nulls(object);
+    let problem = |steps: &[&str], cause: String| Err((below(&[], steps), cause));
+    let (kind, is_kueues) = (object.kind().to_owned(), object.group() == GROUP);
+    if let Some(field) = ["metadata", "spec", "status"]
+        .into_iter()
+        .find(|it| object.has(it) && !object[it].is_object())
+    {
+        return problem(&[field], format!("the {field} of this {kind} is not a map"));
+    }
+    if object.name().is_empty() {
+        // A job's manifest may leave its name to the server.
+        match object.at("metadata.generateName").as_str().filter(|_| !is_kueues) {
+            Some(prefix) => object["metadata"]["name"] = json!(format!("{prefix}0")),
+            None => return problem(&["metadata"], format!("this {kind} has no name that is text")),
+        }
+    }
+    if let Some(field) =
+        ["name", "namespace"].into_iter().find(|it| is_template(object["metadata"].text(it)))
+    {
+        return problem(&["metadata", field], TEMPLATE.into());
+    }
+    if !NAMESPACED.contains(&kind.as_str()) {
+        take(object, "metadata.namespace");
+    } else if object.has("metadata.namespace") && !object.at("metadata.namespace").is_string() {
+        return problem(
+            &["metadata", "namespace"],
+            "a namespace must be text; put it in quotes".into(),
+        );
+    } else if object.namespace().is_empty() {
+        object["metadata"]["namespace"] = json!("default");
+    }
+    let id = object.id();
+    for map in ["labels", "annotations"] {
+        let entries = &object["metadata"][map];
+        if !entries.is_null() && !entries.is_object() {
+            return problem(&["metadata", map], format!("the {map} of {id} are not a map"));
+        }
+        if let Some((key, _)) = object["metadata"].entries(map).find(|(_, it)| !it.is_string()) {
+            return problem(
+                &["metadata", map, key],
+                format!("in the {map} of {id}, {key} must be text; put it in quotes"),
+            );
+        }
+    }
+    if !is_kueues {
+        return Ok(());
+    }
+    if !VERSIONS.contains(&object.version()) {
+        return problem(
+            &["apiVersion"],
+            format!("{id} is of {}, which is not a known version", object.version()),
+        );
+    }
+    let Some(spec) = object.get_mut("spec") else { return Ok(()) };
+    settle_spec(spec, false, kind != "Workload").map_err(|(mut path, cause)| {
+        path.push("spec".into());
+        path.reverse();
+        (path, format!("{id}: {cause}"))
+    })
+}
+
+/// The API server does the same.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, it| !it.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Writes each quantity as text. The path of a problem is innermost first. A pod's template may
+/// hold anything, and so `is_plain` is false for it.
+fn settle_spec(value: &mut Value, is_quantity: bool, is_plain: bool) -> Result<(), Problem> {
+    let within = |step: String| {
+        move |(mut path, cause): Problem| {
+            path.push(step);
+            (path, cause)
+        }
+    };
+    match value {
+        Value::String(text) if (is_plain || is_quantity) && is_template(text) => {
+            Err((Path::new(), TEMPLATE.into()))
+        }
+        _ if is_quantity && Quantity::of(value).is_none() => {
+            Err((Path::new(), format!("{value} is not a quantity")))
+        }
+        Value::Number(number) if is_quantity => {
+            *value = json!(number.to_string());
+            Ok(())
+        }
+        Value::Array(items) => (0..).zip(items).try_for_each(|(index, item): (usize, _)| {
+            settle_spec(item, false, is_plain).map_err(|it| within(index.to_string())(it))
+        }),
+        Value::Object(fields) => fields.iter_mut().try_for_each(|(key, field)| {
+            let settled = match field {
+                Value::Object(amounts) if !is_plain && QUANTITY_MAPS.contains(&key.as_str()) => {
+                    amounts.iter_mut().try_for_each(|(name, it)| {
+                        settle_spec(it, true, false).map_err(|it| within(name.clone())(it))
+                    })
+                }
+                // Their keys are the user's own.
+                _ if ["parameters", "nodeLabels", "matchLabels"].contains(&key.as_str()) => Ok(()),
+                _ => settle_spec(field, is_plain && QUANTITIES.contains(&key.as_str()), is_plain),
+            };
+            settled.map_err(|it| within(key.clone())(it))
+        }),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,126 @@
+//! The harness's own arithmetic, by which a rehearsal sizes its probes.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    ledger::Ledger,
+    object::Object,
+    placement::takes_namespace,
+    quantity::Quantity,
+    spark,
+    work::{self, Requests},
+    world::World,
+};
+
+/// Queue objects, Workloads and Namespaces.
+pub struct Queues {
+    world: World,
+    in_use: Ledger,
+    empty: Ledger,
+}
+
+/// Sizes of a probe for one resource of one ClusterQueue.
+#[derive(Clone, Debug)]
+pub struct Sizes {
+    /// The most that fits now, in any one flavor.
+    pub most: Option<String>,
+    /// More than would fit if nothing else ran, unless the quota is boundless.
+    pub too_much: Option<String>,
+    /// One that leaves room for those of the other queues.
+    pub small: String,
+}
+
+fn is_in_bytes(resource: &str) -> bool {
+    ["memory", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-")
+}
+
+/// No probe is larger than this, so that a node can be made to hold it.
+pub fn largest_probe(resource: &str) -> &'static str {
+    if is_in_bytes(resource) { "1024Ti" } else { "100000" }
+}
+
+/// One resource of each of a ClusterQueue's groups: CPU, or else the first.
+pub fn probed_resources(queue: &Value) -> impl Iterator<Item = &str> {
+    queue.list("spec.resourceGroups").iter().filter_map(|group| {
+        let covered = || group.list("coveredResources").iter().filter_map(Value::as_str);
+        covered().find(|it| *it == "cpu").or(covered().find(|it| *it != "pods"))
+    })
+}
+
+impl Queues {
+    pub fn of(objects: Vec<Value>) -> Self {
+        let mut world = World::default();
+        for object in objects {
+            world.set(&object.id(), Some(Arc::new(object)), 0);
+        }
+        let (in_use, empty) =
+            (Ledger::new(&world, world.all("Workload")), Ledger::new(&world, std::iter::empty()));
+        Self { world, in_use, empty }
+    }
+
+    pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.world.all(kind)
+    }
+
+    pub fn cluster_queue(&self, name: &str) -> Option<&Value> {
+        self.world.find("ClusterQueue", "", name)
+    }
+
+    /// An active LocalQueue through which work gets into a ClusterQueue.
+    pub fn way_into(&self, queue: &Value) -> Option<&Value> {
+        self.all("LocalQueue").find(|it| {
+            it.text("spec.clusterQueue") == queue.name()
+                && it.is("Active")
+                && takes_namespace(&self.world, queue, it.namespace())
+        })
+    }
+
+    /// The Cohort at the top of a ClusterQueue's tree, or else its own name.
+    pub fn root_of(&self, queue: &str) -> String {
+        self.empty.root_of(queue)
+    }
+
+    pub fn sizes(&self, queue: &str, resource: &str) -> Sizes {
+        let most = |ledger: &Ledger| {
+            let pools = ledger.usage(queue).map(|(pool, _)| pool).filter(|pool| pool.1 == resource);
+            pools.map(|pool| ledger.headroom(queue, pool)).max().unwrap_or_default()
+        };
+        let (small, step) = match resource {
+            "cpu" => ("10m", "1"),
+            _ if is_in_bytes(resource) => ("1Mi", "1Gi"),
+            _ => ("1", "1"),
+        };
+        let [largest, step] =
+            [largest_probe(resource), step].map(|it| it.parse::<Quantity>().unwrap_or_default());
+        let (now, ever) = (most(&self.in_use).min(largest), most(&self.empty));
+        Sizes {
+            most: (now > Quantity::ZERO).then(|| now.to_string()),
+            too_much: (ever < largest).then(|| (ever + step).to_string()),
+            small: small.into(),
+        }
+    }
+}
+
+/// What all of a Workload's pod sets ask for, in words.
+pub fn charge_of(workload: &Value) -> String {
+    let mut total = Requests::new();
+    for set in workload.list("spec.podSets") {
+        let each = work::pod_requests(set.at("template.spec")).into_iter();
+        work::add(
+            &mut total,
+            each.map(|(name, it)| (name, it.scaled(set["count"].as_i64().unwrap_or(1), 1)))
+                .collect(),
+        );
+    }
+    work::in_words(&total)
+}
+
+/// The CPU and memory that a Spark application's pods ask for, unless Spark cannot read its sizes.
+pub fn asked_by(application: &Value) -> Option<String> {
+    let roles = spark::asked(application)?;
+    Some(work::in_words(
+        &["cpu", "memory"].map(|it| (it.to_owned(), spark::total(&roles, it))).into(),
+    ))
+}

@@ -1,0 +1,104 @@
+//! The changes that a user declares with `--expect`.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use wildmatch::WildMatch;
+
+use crate::{Check, Finding, Severity, checks::Tally, quantity::Quantity};
+
+/// In `object` and `field`, `*` stands for any text.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Intended {
+    pub object: String,
+    /// This field changes, or one below it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// To this and nothing else. Null is unset.
+    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    pub to: Option<Value>,
+    #[serde(default)]
+    pub deleted: bool,
+    /// This check fails on the object, as a consequence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
+    /// Whether it is no violation if this does not happen.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+impl Intended {
+    /// A list of them.
+    pub fn all_in(document: Value) -> Result<Vec<Self>, String> {
+        let Value::Array(items) = document else {
+            return Err("it must be a list of changes".into());
+        };
+        let read = |(number, item): (usize, Value)| {
+            let it: Self = serde_json::from_value(item)
+                .map_err(|error| format!("change {number}: {error}"))?;
+            let kinds = [it.field.is_some(), it.deleted, it.check.is_some()];
+            if kinds.iter().filter(|it| **it).count() != 1 || it.to.is_some() && it.field.is_none()
+            {
+                return Err(format!(
+                    "change {number} must have one of `field`, `deleted` and `check`, and `to` only with `field`"
+                ));
+            }
+            Ok(it)
+        };
+        (1..).zip(items).map(read).collect()
+    }
+
+    fn covers(&self, finding: &Finding) -> bool {
+        let matches = |pattern: &str, text: &str| WildMatch::new(pattern).matches(text);
+        let of_field = |field: &String| {
+            // A lost setting is only in words, which begin with its path.
+            let in_words =
+                finding.message.split(' ').next().filter(|_| finding.check == Check::SettingsKept);
+            let path = finding.field.as_deref().or(in_words).unwrap_or_default();
+            let is_wanted = |to: &Value| {
+                let after = finding.after.as_ref();
+                after == Some(to)
+                    || after.and_then(Quantity::of).is_some_and(|it| Quantity::of(to) == Some(it))
+            };
+            !path.is_empty()
+                && ["", ".*", "[*"].iter().any(|below| matches(&format!("{field}{below}"), path))
+                && self.to.as_ref().is_none_or(is_wanted)
+        };
+        let is_deletion = finding.check == Check::ObjectsKept
+            && ["is gone", "is terminating"].iter().any(|it| finding.message.starts_with(it));
+        matches(&self.object, &finding.object)
+            && (self.field.as_ref().is_some_and(of_field)
+                || self.deleted && is_deletion
+                || self.check == Some(finding.check))
+    }
+}
+
+/// What was declared is no violation, and what was declared and did not happen is one.
+pub(crate) fn apply(intended: &[Intended], tally: &mut Tally) {
+    let mut unmet = Vec::from_iter(intended.iter().filter(|it| !it.optional));
+    for finding in tally.findings.iter_mut().filter(|it| it.severity == Severity::Violation) {
+        if intended.iter().any(|it| it.covers(finding)) {
+            unmet.retain(|it| !it.covers(finding));
+            (finding.severity, finding.expected) = (Severity::Note, true);
+        }
+    }
+    // A history in doubt may simply not have come as far.
+    unmet.retain(|_| tally.doubts.is_empty());
+    for Intended { object, field, to, check, .. } in unmet {
+        let to = to.as_ref().map(|it| format!(" to {it}")).unwrap_or_default();
+        let what = match (field, check) {
+            (Some(field), _) => format!("a change of {field}{to}"),
+            (_, Some(check)) => format!("a failure of {check}"),
+            _ => "its deletion".into(),
+        };
+        tally.violation(
+            Check::MeaningKept,
+            object,
+            format!("{what} was declared, and did not happen"),
+        );
+    }
+}

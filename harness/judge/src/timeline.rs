@@ -1,0 +1,161 @@
+//! What a page draws of a history: its steps, the states of its work, and quota over time.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{
+    checks::{Moment, Write},
+    ledger::{Ledger, Pool},
+    object::Object,
+    quantity::Quantity,
+    work,
+};
+
+/// More would make a page that no browser shows.
+const MOST_LANES: usize = 5000;
+const MOST_POINTS: usize = 2000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Timeline {
+    /// Each with the milliseconds at which it began.
+    pub steps: Vec<(u64, String)>,
+    pub lanes: Vec<Lane>,
+    /// Whether there were more Workloads, pods or changes of quota than it holds.
+    pub is_cut: bool,
+    pub quotas: Vec<Series>,
+}
+
+/// One life of a Workload, or of a job's pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lane {
+    pub object: String,
+    /// Its job, by which lanes are grouped, or else itself.
+    pub job: String,
+    /// The last in which a Workload held quota.
+    pub queue: String,
+    pub states: Vec<(u64, State)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Waiting,
+    HoldsQuota,
+    Running,
+    Terminating,
+    Over,
+}
+
+/// One resource of one flavor in a ClusterQueue.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    pub queue: String,
+    pub flavor: String,
+    pub resource: String,
+    /// Milliseconds, what is reserved, and the most that the queue could have if it were alone.
+    pub points: Vec<(u64, f64, f64)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Drawing {
+    pub(crate) timeline: Timeline,
+    /// By UID.
+    lanes: BTreeMap<String, usize>,
+    used: BTreeMap<(String, Pool), (usize, Quantity)>,
+    /// It is made again after a change to the queues.
+    limits: Option<Ledger>,
+}
+
+fn state_of(object: &Value) -> State {
+    match object.kind() {
+        "Workload" if work::holds_quota(object) => State::HoldsQuota,
+        "Workload" if work::is_waiting(object) => State::Waiting,
+        "Pod" if work::pod_is_running(object) => State::Running,
+        "Pod" if work::pod_goes_on(object) => State::Waiting,
+        "Pod" if !work::pod_has_ended(object) => State::Terminating,
+        _ => State::Over,
+    }
+}
+
+impl Drawing {
+    pub(crate) fn on_write(&mut self, now: Moment, write: Write) {
+        match write.id.kind.as_str() {
+            "Workload" => {
+                self.follow(now, write);
+                self.account(now, write);
+            }
+            "Pod" => self.follow(now, write),
+            "ClusterQueue" | "Cohort"
+                if write.old.map(|it| &it["spec"]) != write.new.map(|it| &it["spec"]) =>
+            {
+                self.limits = None;
+                for key in Vec::from_iter(self.used.keys().cloned()) {
+                    self.plot(now, key, Quantity::ZERO);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn follow(&mut self, now: Moment, write: Write) {
+        let Some(object) = write.new.or(write.old) else { return };
+        let (job, lanes) = (now.world.job_ref(object), &mut self.timeline.lanes);
+        if object.kind() == "Pod" && job.is_none() {
+            return;
+        }
+        if !self.lanes.contains_key(object.uid()) {
+            if lanes.len() == MOST_LANES {
+                self.timeline.is_cut = true;
+                return;
+            }
+            self.lanes.insert(object.uid().into(), lanes.len());
+            let job = job.map_or(write.id, |it| &it.id).to_string();
+            lanes.push(Lane {
+                object: write.id.to_string(),
+                job,
+                queue: String::new(),
+                states: Vec::new(),
+            });
+        }
+        let (lane, state) =
+            (&mut lanes[self.lanes[object.uid()]], write.new.map_or(State::Over, state_of));
+        if lane.states.last().is_none_or(|it| it.1 != state) {
+            lane.states.push((now.ms, state));
+            if state == State::HoldsQuota {
+                lane.queue = work::cluster_queue(object).into();
+            }
+        }
+    }
+
+    fn account(&mut self, now: Moment, write: Write) {
+        let mut change = BTreeMap::<_, Quantity>::new();
+        for (workload, sign) in [(write.old, -1), (write.new, 1)] {
+            for (pool, amount) in workload.map(work::charge).unwrap_or_default() {
+                let queue = workload.map_or("", work::cluster_queue).to_owned();
+                *change.entry((queue, pool)).or_default() += amount.scaled(sign, 1);
+            }
+        }
+        for (key, amount) in change.into_iter().filter(|it| it.1 != Quantity::ZERO) {
+            self.plot(now, key, amount);
+        }
+    }
+
+    fn plot(&mut self, now: Moment, key: (String, Pool), change: Quantity) {
+        let limits = self.limits.get_or_insert_with(|| Ledger::new(now.world, std::iter::empty()));
+        let (limit, quotas) =
+            (limits.headroom(&key.0, &key.1).roughly(), &mut self.timeline.quotas);
+        let (index, used) =
+            self.used.entry(key).or_insert_with_key(|(queue, (flavor, resource))| {
+                let (queue, flavor, resource) = (queue.clone(), flavor.clone(), resource.clone());
+                quotas.push(Series { queue, flavor, resource, points: Vec::new() });
+                (quotas.len() - 1, Quantity::ZERO)
+            });
+        *used += change;
+        let points = &mut quotas[*index].points;
+        if points.len() == MOST_POINTS {
+            self.timeline.is_cut = true;
+        } else if points.last().is_none_or(|it| (it.1, it.2) != (used.roughly(), limit)) {
+            points.push((now.ms, used.roughly(), limit));
+        }
+    }
+}

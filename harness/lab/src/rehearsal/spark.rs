@@ -1,0 +1,112 @@
+//! Submits each of a user's Spark applications, and sees what becomes of it.
+
+use anyhow::{Result, bail};
+use queueproof_judge::{
+    forecast::{asked_by, charge_of},
+    history::Intent,
+    object::{Object, put},
+    trial::{Attempt, Fate, Trial},
+};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::probes::clear_away;
+use crate::{
+    Job, Lab,
+    api::{self, Kind},
+    wait,
+};
+
+/// One at a time, so that each has its queue to itself.
+pub(super) async fn try_all(
+    lab: &Lab,
+    applications: &[(String, Value)],
+    round: &str,
+) -> Result<Vec<Attempt>> {
+    let mut attempts = Vec::new();
+    for (number, (id, application)) in applications.iter().enumerate() {
+        lab.step(&format!("try {id}")).await?;
+        let mut run = application.clone();
+        // A name of its own keeps it apart from what is left of another try.
+        put(&mut run, "metadata.name", json!(format!("try-{number}-{round}")));
+        attempts.push(attempt(lab, &Job(run)).await?);
+    }
+    Ok(attempts)
+}
+
+pub(super) fn pair(
+    applications: &[(String, Value)],
+    before: Vec<Attempt>,
+    after: Vec<Attempt>,
+) -> Vec<Trial> {
+    let trial = |((object, application), (before, after)): (&(String, Value), _)| Trial::Spark {
+        object: object.clone(),
+        asks: asked_by(application),
+        before,
+        after,
+    };
+    applications.iter().zip(before.into_iter().zip(after)).map(trial).collect()
+}
+
+async fn attempt(lab: &Lab, job: &Job) -> Result<Attempt> {
+    let namespace = job.0.namespace();
+    let named = ["driver", "executor"].map(|role| job.0["spec"][role].text("serviceAccount"));
+    let accounts = named.into_iter().chain(["default"]).filter(|it| !it.is_empty());
+    let account = |name| json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": name}});
+    lab.intend(Intent::Tries(job.0.id())).await?;
+    if let Err(error) =
+        lab.create_all(&Vec::from_iter(accounts.map(account).chain([job.0.clone()]))).await
+    {
+        let refused =
+            |because: &str| Attempt { fate: Fate::Refused, charge: None, because: because.into() };
+        return api::refusal(&error).map(refused).ok_or(error);
+    }
+    let has_four_parts = job.0.text("spec.sparkVersion").split('.').count() > 3;
+    let (mut last, mut since) = (None, Instant::now());
+    let what = job.0.id().to_string();
+    // What may yet change counts once it has stood for as long as a view can be stale.
+    let settled = wait::until(
+        &what,
+        lab.bound.saturating_sub(lab.stale_view).max(lab.stale_view),
+        async || {
+            let seen = look(lab, job).await?;
+            if last.as_ref() != Some(&seen) {
+                since = Instant::now();
+            }
+            let may_change =
+                matches!(seen.fate, Fate::DoesNotFit | Fate::AwaitsChecks) || has_four_parts;
+            let is_settled = matches!(seen.fate, Fate::Starts | Fate::Fails)
+                || may_change && since.elapsed() > lab.stale_view;
+            let words = last.insert(seen).to_string();
+            if is_settled { Ok(()) } else { bail!("it {words}") }
+        },
+    );
+    let (settled, mut attempt) = match (settled.await, last) {
+        (settled, Some(attempt)) => (settled.is_ok(), attempt),
+        (settled, None) => return settled.and_then(|()| bail!("{} was never seen", job.0.id())),
+    };
+    if settled && attempt.fate == Fate::Hangs {
+        attempt.because = "its sparkVersion has more than three parts".into();
+    }
+    clear_away(lab, job).await?;
+    Ok(attempt)
+}
+
+async fn look(lab: &Lab, job: &Job) -> Result<Attempt> {
+    // In this order, a driver that is seen has had its Workload, if it has one.
+    let pods = lab.api.list(&Kind::core("Pod"), job.0.namespace()).await?;
+    let application = lab.api.get(&Kind::of(&job.0), job.0.namespace(), job.0.name()).await?;
+    let workload = lab.workload_of(job).await.ok();
+    let state = application.at("status.applicationState");
+    let (fate, because) = match &workload {
+        _ if pods.iter().any(|it| job.controls(it)) => (Fate::Starts, ""),
+        _ if state.text("state").ends_with("FAILED") => (Fate::Fails, state.text("errorMessage")),
+        Some(it) if it.is("QuotaReserved") && !it.is("Admitted") => (Fate::AwaitsChecks, ""),
+        Some(it) if !it.is("QuotaReserved") && it.condition("QuotaReserved").is_some() => {
+            (Fate::DoesNotFit, it.condition("QuotaReserved").map_or("", |it| it.text("message")))
+        }
+        _ => (Fate::Hangs, ""),
+    };
+    let because = because.split_whitespace().collect::<Vec<_>>().join(" ");
+    Ok(Attempt { fate, charge: workload.as_ref().map(charge_of), because })
+}
