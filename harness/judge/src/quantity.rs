@@ -167,6 +167,14 @@ mod tests {
         }
 
         #[test]
+        fn whatever_is_read_prints_as_the_same_amount(text in "[-+]{0,2}[0-9.]{0,42}[eEKMGiumnk]{0,2}[-+]?[0-9]{0,11}") {
+            if let Ok(amount) = text.parse::<Quantity>() {
+                prop_assert!(amount.0.unsigned_abs() >> 92 > 0 || amount.to_string().parse() == Ok(amount));
+                prop_assert!(amount <= Quantity::ZERO || !text.starts_with('-'));
+            }
+        }
+
+        #[test]
         fn a_decimal_point_equals_thousandths(whole in 0u32.., thousandths in 0u64..1000) {
             let pointed = format!("{whole}.{thousandths:03}").parse::<Quantity>();
             let milli = format!("{}m", u64::from(whole) * 1000 + thousandths).parse();

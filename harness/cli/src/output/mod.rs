@@ -118,7 +118,7 @@ fn preamble(report: &Report) -> Vec<String> {
     lines
 }
 
-/// `PASS: 3 of 3 scenarios pass`
+/// Such as `FAIL: 1 fail, 2 pass`.
 fn tally_line(reports: &[Report], outcome: Verdict) -> String {
     let count = |verdict| reports.iter().filter(|it| it.outcome == verdict).count();
     let counts = [Verdict::Fail, Verdict::Inconclusive, Verdict::Pass].map(|it| (count(it), it));

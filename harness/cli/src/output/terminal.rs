@@ -52,9 +52,12 @@ fn on_a_screen(text: String) -> String {
 fn trials(report: &Report) -> Vec<String> {
     let (queues, applications): (Vec<_>, Vec<_>) =
         report.trials.iter().partition(|it| matches!(it, Trial::Queue { .. }));
-    let kept = queues.iter().filter(|it| matches!(it, Trial::Queue { before, after, .. } if before.amount.is_some() && before.amount == after.amount));
+    let is_open =
+        |it: &&&Trial| matches!(it, Trial::Queue { before, .. } if before.amount.is_some());
+    let open = Vec::from_iter(queues.iter().filter(is_open).map(|it| it.sides()));
     let queues = (!queues.is_empty()).then(|| {
-        format!("{} of {} probed quotas admit as much as before", kept.count(), queues.len())
+        let kept = open.iter().filter(|[before, after]| before == after).count();
+        format!("quotas that admitted work before: {}; that admit the same now: {kept}", open.len())
     });
     let line = |trial: &&Trial| {
         let [object, before, after, remark] = trial_row(trial);

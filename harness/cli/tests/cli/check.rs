@@ -1,16 +1,15 @@
 //! `check`, `list` and bad arguments: all that needs no cluster.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::user::{User, assert_says};
+use crate::user::{User, assert_says, in_repository};
 
 /// Copies a recording to `run`, with its history edited.
 fn recorded(name: &str, edit: impl FnOnce(String) -> String) -> User {
-    let recording =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/recordings").join(name);
+    let recording = in_repository("fixtures/recordings").join(name);
     let packed = fs::File::open(recording.join("history.jsonl.gz")).unwrap();
     let user = User::new();
     user.write("run/scenario.json", fs::read(recording.join("scenario.json")).unwrap());
@@ -110,7 +109,7 @@ fn text_from_a_cluster_cannot_drive_the_terminal() {
         after_the_first_hop(it, r#""example.com/pager""#, r#""\u001b[2J""#)
     });
     let printed = user.run("check run", 1);
-    assert_says(&printed, r"\u{1b}[2J");
+    assert_says(&printed, r"\u001b[2J");
     assert!(!printed.contains('\u{1b}'));
 }
 

@@ -2,7 +2,7 @@
 
 use rstest::rstest;
 
-use crate::user::{User, assert_says, expect};
+use crate::user::{Kept, User, assert_says, expect};
 
 const CONFIG: &str = "
 clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]
@@ -35,14 +35,6 @@ fn the_cluster_must_be_named_in_full(#[case] flags: &str, #[case] code: i32, #[c
     let printed = expect(run.env("KUBECONFIG", user.file("config")).output().unwrap(), code);
     assert_says(&printed, words);
     assert!(!printed.contains("hunter2"), "{printed}");
-}
-
-struct Kept(User);
-
-impl Drop for Kept {
-    fn drop(&mut self) {
-        self.0.run("clean --kept", 0);
-    }
 }
 
 #[test]

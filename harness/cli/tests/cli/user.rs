@@ -26,11 +26,13 @@ impl User {
 
     /// One who has the tools on `PATH`.
     pub(crate) fn with_tools() -> Self {
+        Self::with(Provider::Embedded.programs())
+    }
+
+    pub(crate) fn with(programs: &[&str]) -> Self {
         let store = Store::open().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let tools = runtime
-            .block_on(store.tools(Provider::Embedded.programs(), Settings::default().offline))
-            .unwrap();
+        let tools = runtime.block_on(store.tools(programs, Settings::default().offline)).unwrap();
         let folders = tools.0.values().flatten().map(|tool| tool.path.parent().unwrap());
         Self { path: std::env::join_paths(folders).unwrap(), ..Self::new() }
     }
@@ -70,6 +72,25 @@ impl User {
         expect(self.command(line).output().unwrap(), code)
     }
 
+    /// Runs lines in a shell, with this machine's own store and with `examples` at hand.
+    pub(crate) fn shell(&self, lines: &str) -> Command {
+        if !self.file("examples").exists() {
+            std::os::unix::fs::symlink(in_repository("examples"), self.file("examples")).unwrap();
+        }
+        let program = Path::new(env!("CARGO_BIN_EXE_queueproof")).parent().unwrap();
+        let path = [program.into(), self.path.clone(), std::env::var_os("PATH").unwrap()];
+        let mut bash = Command::new("bash");
+        bash.args(["-euo", "pipefail", "-c", lines]).current_dir(self.root.path());
+        bash.env("PATH", path.map(std::ffi::OsString::from).join(":".as_ref()));
+        bash.env("TMPDIR", self.temporary()).env("KUBECACHEDIR", self.file("home"));
+        bash
+    }
+
+    #[track_caller]
+    pub(crate) fn run_shell(&self, lines: &str, code: i32) -> String {
+        expect(self.shell(lines).output().unwrap(), code)
+    }
+
     /// Writes the least that passes for a build of 0.12.2, as `manager` and `chart`.
     pub(crate) fn write_build(&self, manager: &str) {
         self.write("manager", manager);
@@ -78,6 +99,31 @@ impl User {
             "apiVersion: v2\nname: kueue\nversion: 0.1.0\nappVersion: v0.12.2\n",
         );
         self.write("chart/templates/crd/none.yaml", "");
+    }
+}
+
+/// Stops the clusters that the user has kept.
+pub(crate) struct Kept(pub(crate) User);
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        self.0.run("clean --kept", 0);
+    }
+}
+
+pub(crate) fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// No file of a folder, and nothing printed, may hold the planted password.
+#[track_caller]
+pub(crate) fn assert_hides(password: &str, folder: &Path, printed: &str) {
+    assert!(!printed.contains(password), "{printed}");
+    let files = Vec::from_iter(walkdir::WalkDir::new(folder).into_iter().map(Result::unwrap));
+    assert!(files.iter().any(|it| it.file_type().is_file()));
+    for file in files.iter().filter(|it| it.file_type().is_file()) {
+        let content = fs::read(file.path()).unwrap();
+        assert!(!String::from_utf8_lossy(&content).contains(password), "{file:?}");
     }
 }
 

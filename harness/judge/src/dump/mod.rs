@@ -8,7 +8,9 @@ use std::{
     collections::{BTreeMap, btree_map::Entry},
     fs::{self, File},
     io::{self, Read},
+    panic,
     path::{Path, PathBuf},
+    thread,
 };
 
 use documents::Document;
@@ -68,7 +70,8 @@ pub fn load(paths: &[PathBuf]) -> Result<Vec<Value>, DumpError> {
 pub fn load_document(path: &Path) -> Result<Value, DumpError> {
     let (name, bytes) = read(path, &mut { MOST_BYTES })?;
     let text = text::decode(bytes).map_err(|it| DumpError::at(&name, it))?;
-    let mut documents = documents::split(&text).map_err(|it| DumpError::at(&name, it))?.into_iter();
+    let documents = on_a_deep_stack(|| documents::split(&text));
+    let mut documents = documents.map_err(|it| DumpError::at(&name, it))?.into_iter();
     match (documents.next(), documents.next()) {
         (_, Some((second, _))) => {
             Err(DumpError::at(&name, (second.line, "there must be only one document".into())))
@@ -79,6 +82,18 @@ pub fn load_document(path: &Path) -> Result<Value, DumpError> {
 
 /// The same as [`load`] for files that have been read, each with its name.
 pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Value>, DumpError> {
+    on_a_deep_stack(|| objects_in(files))
+}
+
+/// The YAML reader needs more than a thread's usual stack to reach its limit on nesting.
+fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work);
+        thread.expect("a thread can start").join().unwrap_or_else(|it| panic::resume_unwind(it))
+    })
+}
+
+fn objects_in(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Value>, DumpError> {
     let decode = |(name, bytes): (String, _)| match text::decode(bytes) {
         Ok(text) => Ok((name, text)),
         Err(problem) => Err(DumpError::at(&name, problem)),
@@ -136,7 +151,11 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, DumpError> {
     let entries = fs::read_dir(path)
         .and_then(|it| it.map(|it| Ok(it?.path())).collect::<io::Result<Vec<_>>>());
     let mut entries = entries.map_err(|error| DumpError::of(&name_of(path), error))?;
-    entries.retain(|it| !it.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    entries.retain(|it| {
+        let name = it.file_name().unwrap_or_default().to_string_lossy();
+        // kustomize's own file need not say what kind it is.
+        !name.starts_with('.') && !name.starts_with("kustomization.")
+    });
     entries.sort();
     let mut files = Vec::new();
     for entry in entries {

@@ -170,12 +170,32 @@ fn settle(object: &mut Value) -> Result<(), Problem> {
             format!("{id} is of {}, which is not a known version", object.version()),
         );
     }
+    if let Some(path) = quota_without_amount(object) {
+        return Err((
+            path,
+            format!("a resource of {id} has no nominalQuota; is the file cut short?"),
+        ));
+    }
     let Some(spec) = object.get_mut("spec") else { return Ok(()) };
     settle_spec(spec, false, kind != "Workload").map_err(|(mut path, cause)| {
         path.push("spec".into());
         path.reverse();
         (path, format!("{id}: {cause}"))
     })
+}
+
+/// YAML that is cut short is mostly still YAML. No release accepts this.
+fn quota_without_amount(object: &Value) -> Option<Path> {
+    for (g, group) in object.list("spec.resourceGroups").iter().enumerate() {
+        for (f, flavor) in group.list("flavors").iter().enumerate() {
+            if let Some(r) = flavor.list("resources").iter().position(|it| !it.has("nominalQuota"))
+            {
+                let path = format!("spec.resourceGroups.{g}.flavors.{f}.resources.{r}");
+                return Some(path.split('.').map(Into::into).collect());
+            }
+        }
+    }
+    None
 }
 
 /// The API server does the same.

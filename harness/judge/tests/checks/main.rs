@@ -7,6 +7,7 @@ mod nodes;
 mod objects;
 mod preservation;
 mod properties;
+mod rehearsal;
 mod release;
 mod rules;
 mod runbook;

@@ -106,11 +106,13 @@ impl Plan {
                 "scheduler": alone,
             }),
             // Kueue waits for its certificate to show in a volume, which by default takes a minute.
-            json!({"kind": "KubeletConfiguration", "syncFrequency": "4s"}),
+            // By default, an API server that is killed a third time stays down for 40 s.
+            json!({"kind": "KubeletConfiguration", "syncFrequency": "4s", "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"}}),
         ];
         for patch in patches {
             add_item(&mut config, "kubeadmConfigPatches", json!(patch.to_string()));
         }
+        config["featureGates"]["KubeletCrashLoopBackOffMax"] = json!(true);
         // For the policy that gives the nodes their size.
         config["featureGates"]["MutatingAdmissionPolicy"] = json!(true);
         config["runtimeConfig"]["admissionregistration.k8s.io/v1beta1"] = json!("true");

@@ -117,6 +117,7 @@ pub struct Redactor {
 }
 
 impl Redactor {
+    /// With a salt that is not kept.
     pub fn new() -> Result<Self> {
         Ok(Self { salt: crate::random_secret()? })
     }

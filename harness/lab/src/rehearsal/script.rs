@@ -41,6 +41,7 @@ pub(super) async fn run(
 ) -> Result<()> {
     let (home, script) = (lab.scratch_folder()?, std::path::absolute(script)?);
     let variables = furnish(lab, wanted, &home, kubectl).await?;
+    fs::write(lab.helm.log.with_file_name("environment.sh"), as_exports(&variables))?;
     let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
     let mut covered = queues
         .iter()
@@ -52,8 +53,9 @@ pub(super) async fn run(
     }
     lab.step("run the script").await?;
 
+    let content = fs::read(&script)?;
     let is_executable = script.metadata()?.permissions().mode() & 0o100 != 0
-        && fs::read(&script)?.starts_with(b"#!");
+        && (content.starts_with(b"#!") || content.starts_with(b"\x7fELF"));
     let mut command =
         process::tethered(if is_executable { script.as_os_str() } else { "bash".as_ref() });
     command.args((!is_executable).then_some(&script)).process_group(0);
@@ -77,6 +79,12 @@ pub(super) async fn run(
     };
     // Its output is not masked, and so stays out of the reports.
     bail!("the script {failure}; its output is in logs/script.log")
+}
+
+/// For a shell, with a cluster that is kept.
+fn as_exports(variables: &[(String, PathBuf)]) -> String {
+    let quoted = |value: &Path| value.to_string_lossy().replace('\'', r"'\''");
+    variables.iter().map(|(name, value)| format!("export {name}='{}'\n", quoted(value))).collect()
 }
 
 async fn keep_tagging(lab: &Lab) -> Result<()> {

@@ -1,0 +1,17 @@
+# All that `queueproof snapshot` and `queueproof watch` need. It cannot write, or read a Secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: queueproof-reader
+rules:
+  - apiGroups: [kueue.x-k8s.io, sparkoperator.k8s.io, spark.apache.org]
+    resources: ["*"]
+    verbs: &read [get, list, watch]
+  - {apiGroups: [""], resources: [namespaces, nodes, pods, services, events, configmaps], verbs: *read}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *read}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: *read}
+  - {apiGroups: [batch], resources: [jobs], verbs: *read}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *read}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *read}

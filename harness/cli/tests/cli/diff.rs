@@ -1,0 +1,108 @@
+//! `diff`. The judge's own tests have the forms of a file.
+
+use std::fs::{self, File};
+
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::user::{User, assert_says, expect, in_repository};
+
+/// With the example's queues as `before.yaml`, and a careless upgrade of them as `after.yaml`.
+fn user() -> User {
+    let (user, before) =
+        (User::new(), fs::read_to_string(in_repository("examples/queues.yaml")).unwrap());
+    let after = before.replace("v1alpha1", "v1beta2").replace("v1beta1", "v1beta2");
+    let new = "---\n{apiVersion: kueue.x-k8s.io/v1beta2, kind: Cohort, metadata: {name: new}}";
+    user.write("before.yaml", before);
+    user.write(
+        "after.yaml",
+        after.replace("cohort:", "cohortName:").replace("{parent: company}", "{}") + new,
+    );
+    user
+}
+
+#[test]
+fn it_prints_three_groups() {
+    let wanted = r#"FAIL: 7 objects compared
+
+violations (1)
+  Cohort/research  spec.parentName: "company" -> unset
+
+expected conversions (10)
+"#;
+    let printed = user().run("diff before.yaml after.yaml", 1);
+    assert!(printed.starts_with(wanted), "{printed}");
+    assert_says(
+        &printed,
+        r#"ClusterQueue/vision  spec.cohort -> spec.cohortName: "research" -> "research""#,
+    );
+    assert!(printed.ends_with("notes (1)\n  Cohort/new  is new\n"), "{printed}");
+}
+
+#[test]
+fn in_json_a_finding_has_its_field_before_and_after() {
+    let printed = user().run("diff before.yaml after.yaml --json", 1);
+    let found = &serde_json::from_str::<Value>(&printed).unwrap()["findings"][0];
+    assert_eq!(
+        json!(["family", "severity", "object", "field", "before", "after"].map(|it| &found[it])),
+        json!(["preservation", "violation", "Cohort/research", "spec.parentName", "company", null])
+    );
+}
+
+#[test]
+fn a_declared_change_passes() {
+    let user = user();
+    user.write("meant.yaml", "- {object: Cohort/research, field: spec.parentName, to: null}");
+    user.run("diff before.yaml after.yaml --expect meant.yaml", 0);
+    assert_says(&user.run("diff before.yaml before.yaml --expect meant.yaml", 1), "did not happen");
+}
+
+#[test]
+fn a_folder_and_standard_input_equal_the_file() {
+    let user = user();
+    let whole = fs::read_to_string(user.file("before.yaml")).unwrap();
+    for (number, document) in whole.split("---\n").enumerate() {
+        user.write(&format!("folder/{}/{number}.YML", number % 2), document);
+    }
+    user.write("folder/README.md", "# Our queues");
+    user.write("folder/.git/config.yaml", "[");
+    user.write("folder/kustomization.yaml", "resources: [0/0.YML]");
+    user.write("folder/.hidden.yaml", "[");
+    let mut diff = user.command("diff folder -");
+    let printed =
+        expect(diff.stdin(File::open(user.file("before.yaml")).unwrap()).output().unwrap(), 0);
+    assert_eq!(printed, "PASS: 7 objects compared\n");
+}
+
+#[test]
+fn a_password_that_changes_is_a_difference_and_is_not_shown() {
+    let user = User::new();
+    for (file, password) in [("old", "hunter2"), ("new", "hunter3")] {
+        let pod = json!({"spec": {"containers": [{"env": [{"name": "DB", "value": password}]}]}});
+        let workload = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "metadata": {"name": "\u{1b}[2J"}, "spec": {"podSets": [{"template": pod}]}});
+        user.write(file, workload.to_string());
+    }
+    for printed in ["diff old new", "diff old new --json"].map(|it| user.run(it, 1)) {
+        assert_says(&printed, "masked:");
+        assert!(!printed.contains("hunter") && !printed.contains('\u{1b}'), "{printed}");
+    }
+}
+
+#[rstest]
+#[case("diff before.yaml absent", 2, "absent: No such file")]
+#[case("diff before.yaml other.yaml", 2, "other.yaml: there is no object of Kueue's")]
+#[case("diff home before.yaml", 2, "home: there is no object of Kueue's")]
+#[case("diff before.yaml huge.json", 2, "huge.json: the input is larger than the limit of 1 GiB")]
+#[case("diff - -", 2, "only one side can be standard input")]
+#[case("diff before.yaml before.yaml --expect other.yaml", 2, "other.yaml: it must be a list")]
+#[case(
+    "diff before.yaml before.yaml --require release",
+    3,
+    "nothing exercised the required family"
+)]
+fn what_cannot_be_compared_is_no_pass(#[case] line: &str, #[case] code: i32, #[case] words: &str) {
+    let user = user();
+    user.write("other.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: team}}");
+    File::create(user.file("huge.json")).unwrap().set_len(2 << 30).unwrap();
+    assert_says(&user.run(line, code), words);
+}

@@ -1,0 +1,116 @@
+//! `snapshot` and `watch`, under the read-only role, on a cluster that an earlier run has kept.
+
+use std::{
+    fs::{self, File},
+    process::Child,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::{Value, json};
+
+use crate::user::{Kept, User, assert_hides, assert_says, until};
+
+/// Leaves the kubeconfigs `admin` and `reader`.
+const SET_UP: &str = r#"
+queueproof run fault-flattened-cohorts --stand-ins --keep >kept 2>&1
+cp "$(sed -n 's/.*KUBECONFIG=//p' kept)" admin
+export KUBECONFIG=admin
+kubectl create -f examples/read-only-role.yaml -f many.json -f job.json >/dev/null
+kubectl create serviceaccount reader
+kubectl create clusterrolebinding reader --clusterrole queueproof-reader --serviceaccount default:reader
+cp admin reader
+kubectl --kubeconfig reader config set-credentials reader --token "$(kubectl create token reader)"
+kubectl --kubeconfig reader config set-context --current --user reader
+if kubectl --kubeconfig reader get secrets || kubectl --kubeconfig reader create namespace a; then exit 1; fi
+kubectl wait job/early --for jsonpath=.status.ready=1 --timeout 2m
+"#;
+
+/// The server drops its watches of a kind whose CRD changes, and forgets the revisions before that.
+const EXPIRE: &str = r#"
+export KUBECONFIG=admin
+kubectl get localqueues --all-namespaces --watch >watched &
+until [ -s watched ]; do kubectl get namespaces >/dev/null; done
+kubectl patch crd localqueues.kueue.x-k8s.io --type merge -p '{"spec": {"names": {"shortNames": ["own"]}}}'
+wait
+kubectl get localqueues --all-namespaces >/dev/null
+"#;
+
+fn write_objects(user: &User) {
+    let class = |number| json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "WorkloadPriorityClass", "metadata": {"name": format!("many-{number}")}, "value": number});
+    user.write("many.json", String::from_iter((0..520).map(|it| format!("{}\n", class(it)))));
+    let queue = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "LocalQueue", "metadata": {"name": "spare"}, "spec": {"clusterQueue": "other"}});
+    let container =
+        json!({"name": "main", "image": "job", "env": [{"name": "DB", "value": "hunter2"}]});
+    let pod = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
+    let job = |name, labels| json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "labels": labels}, "spec": {"suspend": name != "early", "template": pod}});
+    let jobs =
+        [job("early", json!({})), job("queued", json!({"kueue.x-k8s.io/queue-name": "absent"}))];
+    user.write("job.json", format!("{queue}\n{}\n{}", jobs[0], jobs[1]));
+}
+
+fn start_watch(user: &User, folder: &str) -> Child {
+    let log = user.file(&format!("{folder}.log"));
+    let (mut watch, file) = (
+        user.command(&format!("watch --kubeconfig reader --out {folder}")),
+        File::create(&log).unwrap(),
+    );
+    let mut watch = watch.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+    until("it to record", || {
+        let printed = fs::read_to_string(&log).unwrap();
+        assert!(watch.try_wait().unwrap().is_none(), "{printed}");
+        printed.contains("Ctrl-C ends it")
+    });
+    watch
+}
+
+fn signal(watch: &Child, signal: Signal) {
+    kill(Pid::from_raw(watch.id() as i32), signal).unwrap();
+}
+
+fn interrupt(user: &User, folder: &str, mut watch: Child, code: i32) -> String {
+    signal(&watch, Signal::SIGINT);
+    let (status, printed) = (watch.wait().unwrap(), user.file(&format!("{folder}.log")));
+    let printed = fs::read_to_string(printed).unwrap();
+    assert_eq!(status.code(), Some(code), "{printed}");
+    assert_hides("hunter2", &user.file(folder), &printed);
+    printed
+}
+
+#[test]
+#[ignore = "takes long"]
+fn slow_a_reader_can_dump_a_cluster_and_watch_it() {
+    let Kept(user) = &Kept(User::with(&["kubectl"]));
+    write_objects(user);
+    user.run_shell(SET_UP, 0);
+
+    let printed = user.run("snapshot --kubeconfig reader --out before.json", 0);
+    assert_hides("hunter2", &user.file("before.json"), &printed);
+    let dump: Value = serde_json::from_slice(&fs::read(user.file("before.json")).unwrap()).unwrap();
+    let names =
+        dump["items"].as_array().unwrap().iter().map(|it| it["metadata"]["name"].to_string());
+    assert_eq!(names.filter(|it| it.contains("many-")).count(), 520);
+    assert_says(&user.run("snapshot --kubeconfig reader --out before.json", 2), "it exists");
+
+    // It never saw the running jobs get their quota.
+    let watch = start_watch(user, "quiet");
+    assert_says(&interrupt(user, "quiet", watch, 0), "PASS watch");
+
+    let watch = start_watch(user, "loss");
+    signal(&watch, Signal::SIGSTOP);
+    let expired = user.shell(EXPIRE).output().unwrap();
+    signal(&watch, Signal::SIGCONT);
+    crate::user::expect(expired, 0);
+    user.run_shell("kubectl --kubeconfig admin delete localqueue spare", 0);
+    until("the deletion to be recorded", || {
+        let history = fs::read_to_string(user.file("loss/watch/history.jsonl")).unwrap();
+        history.lines().any(|it| it.contains(r#"{"delete":"#) && it.contains("spare"))
+    });
+    assert_says(&interrupt(user, "loss", watch, 1), "LocalQueue/default/spare: is gone");
+
+    user.run("snapshot --kubeconfig reader --out after.json", 0);
+    let printed = user.run("diff before.json after.json", 1);
+    assert_says(&printed, "violations (1)\n  LocalQueue/default/spare  is gone\n");
+}

@@ -1,0 +1,108 @@
+//! What a rehearsal tries, and histories that no scenario drives.
+
+use queueproof_judge::{
+    Check,
+    forecast::Queues,
+    history::Event,
+    trial::{Attempt, Fate, Intake, PROBE_LABEL, Trial},
+};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::{objects::*, story::Story};
+
+fn intake(amount: Option<&str>, checks: &[&str]) -> Intake {
+    let checks = checks.iter().map(|it| it.to_string()).collect();
+    Intake { amount: amount.map(Into::into), checks, because: "it is stopped".into() }
+}
+
+fn tried_queue(before: Intake, after: Intake) -> Story {
+    let (object, resource) = ("ClusterQueue/main".into(), "cpu".into());
+    Story::busy().event(Event::Trial(Trial::Queue { object, resource, before, after }))
+}
+
+#[rstest]
+#[case(intake(None, &[]), "admitted 4 cpu before and nothing now, because it is stopped")]
+#[case(intake(Some("2"), &[]), "admitted 4 cpu before and 2 cpu now")]
+#[case(intake(Some("8"), &[]), "admitted 4 cpu before and 8 cpu now")]
+#[case(intake(Some("4"), &["budget"]), "4 cpu after the admission check budget now")]
+fn a_queue_must_admit_what_it_did(#[case] after: Intake, #[case] words: &str) {
+    tried_queue(intake(Some("4"), &[]), after).fails(
+        Check::BehaviourKept,
+        "ClusterQueue/main",
+        words,
+    );
+}
+
+#[test]
+fn a_queue_that_admitted_nothing_before_is_a_note_and_exercises_nothing() {
+    let report = tried_queue(intake(None, &[]), intake(None, &[])).judge();
+    assert_eq!(report.findings[0].severity.to_string(), "note");
+    assert!(report.checks.iter().any(|it| (it.check, it.exercised) == (Check::BehaviourKept, 0)));
+    tried_queue(intake(Some("4"), &[]), intake(Some("4000m"), &[])).passes();
+}
+
+#[rstest]
+#[case((Fate::Starts, None), (Fate::DoesNotFit, Some("9 cpu")), &["violation", "note"])]
+#[case((Fate::Starts, None), (Fate::Refused, None), &["violation"])]
+#[case((Fate::Starts, None), (Fate::Starts, Some("3 cpu")), &["note"])]
+#[case((Fate::Starts, Some("3 cpu")), (Fate::Starts, Some("3 cpu")), &[])]
+#[case((Fate::Fails, None), (Fate::Fails, None), &["note"])]
+fn an_application_that_started_must_start(
+    #[case] before: (Fate, Option<&str>),
+    #[case] after: (Fate, Option<&str>),
+    #[case] weights: &[&str],
+) {
+    let [before, after] = [before, after].map(|(fate, charge)| Attempt {
+        fate,
+        charge: charge.map(Into::into),
+        because: String::new(),
+    });
+    let trial =
+        Trial::Spark { object: "SparkApplication/team/etl".into(), asks: None, before, after };
+    let found = Story::busy().event(Event::Trial(trial)).findings(Check::BehaviourKept);
+    assert_eq!(Vec::from_iter(found.iter().map(|it| &it.0)), weights);
+}
+
+#[rstest]
+#[case::all_that_is_idle(json!({"nominalQuota": 4}), json!({"nominalQuota": 6}), "7", "11")]
+#[case::borrowing_limit(json!({"nominalQuota": 4, "borrowingLimit": 1}), json!({"nominalQuota": 6}), "5", "6")]
+#[case::lending_limit(json!({"nominalQuota": 4}), json!({"nominalQuota": 6, "lendingLimit": 2}), "6", "7")]
+fn a_probe_is_as_large_as_the_cohort_allows(
+    #[case] own: Value,
+    #[case] neighbours: Value,
+    #[case] most: &str,
+    #[case] too_much: &str,
+) {
+    let member = |name, quota| queue(name, quota).with("spec.cohortName", json!("all"));
+    let objects = vec![member("main", own), member("other", neighbours), admitted("a", "other", 3)];
+    let sizes = Queues::of(objects).sizes("main", "cpu");
+    assert_eq!((sizes.most.as_deref(), sizes.too_much.as_deref()), (Some(most), Some(too_much)));
+}
+
+fn unscripted() -> Story {
+    let mut story = Story::busy();
+    story.manifest.unscripted = true;
+    story
+}
+
+fn evicted(reason: &str) -> Value {
+    let condition = json!({"type": "Evicted", "status": "True", "reason": reason});
+    waiting("a", "main", 3).with("status.conditions", json!([condition]))
+}
+
+#[rstest]
+#[case::a_pod_fails(unscripted().put([pod("a", 3).with("status.phase", json!("Failed"))]), &[])]
+#[case::a_job_is_deleted(unscripted().delete(job("a")).delete(pod("a", 3)).delete(admitted("a", "main", 3)), &[])]
+#[case::preemption(unscripted().put([evicted("Preempted")]), &["note"])]
+#[case::no_reason(unscripted().put([waiting("a", "main", 3)]), &["violation"])]
+#[case::workload_is_deleted(unscripted().delete(admitted("a", "main", 3)), &["violation"])]
+#[case::ready_pods_time_out(unscripted().put([pod("a", 3).marked("Ready"), evicted("PodsReadyTimeout")]), &["violation"])]
+#[case::a_probe_is_stopped(unscripted().put([pod("a", 3).with("metadata.labels", json!({PROBE_LABEL: "true"}))]).delete(pod("a", 3)), &["violation"])]
+fn with_no_scenario_only_what_life_does_not_explain_is_a_disturbance(
+    #[case] story: Story,
+    #[case] weights: &[&str],
+) {
+    let found = story.findings(Check::WorkUndisturbed);
+    assert_eq!(Vec::from_iter(found.iter().map(|it| &it.0)), weights, "{found:?}");
+}

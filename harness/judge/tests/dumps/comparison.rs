@@ -1,0 +1,117 @@
+//! What differs between two dumps, and what a user may declare.
+
+use queueproof_judge::{Policy, Report, Verdict, comparison::compare, intended::Intended, yaml};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::{CLEAN, clean, diff, edited, read};
+
+fn lines(report: &Report) -> Vec<String> {
+    report
+        .findings
+        .iter()
+        .map(|it| format!("{} {} {}", it.severity, it.object, it.message))
+        .collect()
+}
+
+#[test]
+fn a_move_to_v1beta2_is_only_conversions() {
+    let after = edited("cohort:", "cohortName:").replace("v1beta1", "v1beta2");
+    let report = diff(clean(), read(after).unwrap());
+    assert_eq!((report.outcome, lines(&report)), (Verdict::Pass, vec![]));
+    assert!(report.conversions.iter().any(|it| it.field == "spec.cohort -> spec.cohortName"));
+}
+
+#[rstest]
+#[case::old_name_in_new_version(CLEAN.replace("v1beta1", "v1beta2"), "spec.cohortName", json!("all"), Value::Null)]
+#[case::unset_is_not_zero(edited("'1000'\n", "'1000'\n              borrowingLimit: 0\n"), "borrowingLimit", Value::Null, json!("0"))]
+#[case::thousandth(edited("'1000'", "999999m"), "nominalQuota", json!("1000"), json!("999999m"))]
+#[case::selector(edited("  namespaceSelector: {}\n", ""), "spec.namespaceSelector", json!({}), Value::Null)]
+#[case::default(edited("  cohort:", "  stopPolicy: Hold\n  cohort:"), "spec.stopPolicy", json!("None"), json!("Hold"))]
+fn a_changed_field_is_a_violation(
+    #[case] file: String,
+    #[case] field: &str,
+    #[case] before: Value,
+    #[case] after: Value,
+) {
+    let report = diff(clean(), read(file).unwrap());
+    let found = report.findings.iter().find(|it| it.field.as_ref().unwrap().ends_with(field));
+    let found = found.unwrap_or_else(|| panic!("{:#?}", report.findings));
+    assert_eq!((&found.before, &found.after), (&Some(before), &Some(after)));
+    assert_eq!(report.outcome, Verdict::Fail);
+}
+
+#[test]
+fn a_lost_object_is_a_violation_and_a_new_one_a_note() {
+    let report = diff(clean(), read(edited("spare", "other")).unwrap());
+    let wanted = ["violation LocalQueue/team/spare is gone", "note LocalQueue/team/other is new"];
+    assert_eq!(lines(&report), wanted);
+}
+
+fn with_work(job_has: Option<&str>, has_workload: bool) -> Vec<Value> {
+    let names = |uid| json!({"namespace": "team", "name": "a", "uid": uid});
+    let mut workload =
+        json!({"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "Workload", "metadata": names("w")});
+    workload["metadata"]["ownerReferences"] =
+        json!([{"kind": "Job", "uid": "j", "controller": true}]);
+    let job = job_has.map(|it| json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": names("j"), "status": {"conditions": [{"type": it, "status": "True"}]}}));
+    clean().into_iter().chain(job).chain(has_workload.then_some(workload)).collect()
+}
+
+#[rstest]
+#[case::job_has_ended(Some("Complete"), Verdict::Pass)]
+#[case::job_goes_on(Some("Suspended"), Verdict::Fail)]
+#[case::dump_has_no_jobs(None, Verdict::Fail)]
+fn a_workload_may_go_only_if_the_dump_shows_why(
+    #[case] job_has: Option<&str>,
+    #[case] outcome: Verdict,
+) {
+    assert_eq!(
+        diff(with_work(Some("Suspended"), true), with_work(job_has, false)).outcome,
+        outcome
+    );
+}
+
+#[rstest]
+#[case(
+    "[{object: ClusterQueue/*, field: spec.resourceGroups}, {object: '*/spare', deleted: true}]",
+    0
+)]
+#[case(
+    "[{object: ClusterQueue/main, field: '*nominalQuota', to: 2k}, {object: '*', deleted: true}]",
+    0
+)]
+#[case::only_one("[{object: '*', deleted: true}]", 1)]
+#[case::other_value(
+    "[{object: '*', field: '*nominalQuota', to: 3k}, {object: '*', deleted: true}]",
+    2
+)]
+#[case::not_a_prefix(
+    "[{object: '*', field: spec.resource, optional: true}, {object: '*', deleted: true}]",
+    1
+)]
+#[case::did_not_happen(
+    "[{object: '*', field: spec}, {object: '*', deleted: true}, {object: Cohort/*, deleted: true}]",
+    1
+)]
+fn a_declared_change_is_excused_and_must_happen(#[case] declared: &str, #[case] violations: usize) {
+    let intended = Intended::all_in(yaml::parse(declared).unwrap()).unwrap();
+    let after = read(edited("'1000'", "2000").replace("spare", "main")).unwrap();
+    let report = compare(clean(), after, intended, &Policy::default());
+    let found = lines(&report);
+    assert_eq!(
+        found.iter().filter(|it| it.starts_with("violation")).count(),
+        violations,
+        "{found:#?}"
+    );
+}
+
+#[rstest]
+#[case("{object: a}", "must be a list")]
+#[case("[{object: a}]", "change 1 must have one of")]
+#[case("[{object: a, deleted: true, to: 1}]", "`to` only with `field`")]
+#[case("[{object: a, feild: b}]", "change 1: unknown field `feild`")]
+fn a_declaration_that_says_nothing_clear_is_refused(#[case] declared: &str, #[case] cause: &str) {
+    let error = Intended::all_in(yaml::parse(declared).unwrap()).unwrap_err();
+    assert!(error.contains(cause), "{error}");
+}

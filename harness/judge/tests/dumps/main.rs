@@ -1,0 +1,72 @@
+//! Users' files, and the comparison of two of them.
+
+mod comparison;
+mod forms;
+mod properties;
+mod refusals;
+
+use queueproof_judge::{Policy, Report, comparison::compare, dump};
+use serde_json::Value;
+
+/// Four objects, as someone would write them.
+const CLEAN: &str = "\
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: ResourceFlavor
+metadata:
+  name: plain
+---
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: ClusterQueue
+metadata:
+  name: main
+spec:
+  cohort: all
+  namespaceSelector: {}
+  resourceGroups:
+    - coveredResources: [cpu, memory]
+      flavors:
+        - name: plain
+          resources:
+            - name: cpu
+              nominalQuota: '1000'
+            - name: memory
+              nominalQuota: 1000000000Ti
+---
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: LocalQueue
+metadata:
+  name: main
+  namespace: team
+spec:
+  clusterQueue: main
+---
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: LocalQueue
+metadata:
+  name: spare
+  namespace: team
+spec:
+  clusterQueue: main
+";
+
+fn read(bytes: impl Into<Vec<u8>>) -> Result<Vec<Value>, String> {
+    dump::parse(vec![("queues".into(), bytes.into())]).map_err(|it| it.to_string())
+}
+
+fn clean() -> Vec<Value> {
+    read(CLEAN).unwrap()
+}
+
+#[track_caller]
+fn edited(from: &str, to: &str) -> String {
+    assert!(CLEAN.contains(from), "{from}");
+    CLEAN.replacen(from, to, 1)
+}
+
+fn diff(before: Vec<Value>, after: Vec<Value>) -> Report {
+    compare(before, after, Vec::new(), &Policy::default())
+}
+
+fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(unit).collect()
+}

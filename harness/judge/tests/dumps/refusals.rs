@@ -1,0 +1,78 @@
+//! What cannot be used is refused with its line and its cause.
+
+use std::time::{Duration, Instant};
+
+use rstest::rstest;
+use serde_json::json;
+
+use crate::{CLEAN, clean, edited, read, utf16};
+
+fn cut(text: &str, before: &str) -> String {
+    text[..text.rfind(before).unwrap()].into()
+}
+
+fn list() -> String {
+    format!("{:#}", json!({"apiVersion": "v1", "items": clean(), "kind": "List"}))
+}
+
+#[rstest]
+#[case::helm_value(edited("'1000'", "{{ .Values.cpu }}"), 19, "unrendered template")]
+#[case::helm_action(
+    edited("  cohort: all\n", "  {{- if .Values.cohort }}\n"),
+    11,
+    "unrendered template"
+)]
+#[case::quoted_name(edited("name: plain", "name: '{{ .Release.Name }}'"), 4, "unrendered template")]
+#[case::variable(edited("cohort: all", "cohort: ${COHORT}"), 11, "unrendered template")]
+#[case::quantity(
+    edited("'1000'", "4 cores"),
+    19,
+    r#"ClusterQueue/main: "4 cores" is not a quantity"#
+)]
+#[case::quantity_in_json(list().replace("1000000000Ti", "1GB"), 29, "is not a quantity")]
+#[case::cut_json(cut(&list(), "\"spare\""), 53, "cut short")]
+#[case::cut_flow(cut(CLEAN, ", memory]"), 14, "")]
+#[case::cut_in_a_queue(
+    cut(CLEAN, "              nominalQuota: 1000000000Ti"),
+    20,
+    "has no nominalQuota"
+)]
+#[case::cut_list(format!("apiVersion: v1\nitems:\n- {}\n", clean()[0]), 3, "cut short")]
+#[case::cut_utf16([utf16("\u{feff}a:\nb", u16::to_le_bytes), vec![b':']].concat(), 2, "cut short")]
+#[case::twice(edited("clusterQueue: main", "clusterQueue: other").replace("spare", "main"), 31, "LocalQueue/team/main is also at queues:23, with different content")]
+#[case::no_name(edited("name: plain", "name: 12"), 4, "no name that is text")]
+#[case::label(
+    edited("  name: plain\n", "  name: plain\n  labels:\n    spot: yes\n"),
+    6,
+    "spot must be text"
+)]
+#[case::version(edited("v1beta1", "v2"), 1, "not a known version")]
+#[case::prose("No resources found\n", 1, "not a Kubernetes object")]
+#[case::latin1(b"a: b\n# caf\xe9\n".to_vec(), 2, "neither UTF-8 nor UTF-16")]
+fn it_is_refused(#[case] file: impl Into<Vec<u8>>, #[case] line: usize, #[case] cause: &str) {
+    let error = read(file).unwrap_err();
+    assert!(error.starts_with(&format!("queues:{line}: ")) && error.contains(cause), "{error}");
+}
+
+fn laughs() -> String {
+    let level =
+        |it: usize| format!("a{}: &a{0} [{}]\n", it + 1, vec![format!("*a{it}"); 10].join(","));
+    format!("a0: &a0 [ha]\n{}", String::from_iter((0..12).map(level)))
+}
+
+#[rstest]
+#[case::aliases(laughs(), "aliases expand past the limit")]
+#[case::yaml(format!("a: {}", "[".repeat(100_000)), "nested deeper than the limit")]
+#[case::json(r#"{"a":"#.repeat(100_000), "nested deeper than the limit")]
+fn past_a_limit_it_is_refused_quickly(#[case] file: String, #[case] cause: &str) {
+    let start = Instant::now();
+    let error = read(file).unwrap_err();
+    assert!(error.contains(cause), "{error}");
+    assert!(start.elapsed() < Duration::from_secs(60));
+}
+
+#[test]
+fn an_error_does_not_quote_the_file() {
+    let error = read("password: hunter2\n  - : hunter2: [\n").unwrap_err();
+    assert!(!error.contains("hunter2"), "{error}");
+}
