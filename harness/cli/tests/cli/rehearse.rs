@@ -48,7 +48,7 @@ const REHEARSE: &str = "queueproof rehearse examples/queues.yaml --out run";
     "s/.spec.parentName = .spec.parent | //",
     "ClusterQueue/vision: admitted 6 cpu before and nothing now"
 )]
-#[case::prunes_and_does_not_rewrite("s/kubectl patch --filename/:/", "still stored as v1beta1")]
+#[case::prunes_and_does_not_rewrite("s/kubectl patch --filename/:/", "pruned from its CRD's status.storedVersions before the rewrite")]
 #[case::upgrades_nothing("3,$d", "violation [manager-leads]")]
 #[ignore = "needs Kueue and jq"]
 fn a_script_that_succeeds_with_one_mistake_fails_on_real_kueue(
