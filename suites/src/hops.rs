@@ -25,8 +25,14 @@ pub(crate) const MOVE: [Phase; 7] = [
 
 /// Those that an upgrade under the tenants' jobs gives a chance to.
 pub(crate) fn checks_of_a_busy_upgrade() -> Vec<Check> {
-    let elsewhere =
-        [RefusalsHold, SparkArithmetic, ReleasedAfterPods, AdmissionRules, ReleaseRules];
+    let elsewhere = [
+        RefusalsHold,
+        SparkArithmetic,
+        ReleasedAfterPods,
+        AdmissionRules,
+        ReleaseRules,
+        BehaviourKept,
+    ];
     Check::ALL.iter().copied().filter(|it| !elsewhere.contains(it)).collect()
 }
 

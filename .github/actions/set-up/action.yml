@@ -28,4 +28,4 @@ runs:
         QUEUEPROOF_PROVIDER: ${{ inputs.provider }}
       run: |
         cargo install --locked --path harness/cli
-        queueproof artifacts fetch
+        queueproof artifacts fetch tools 0.12.2 0.18.1 0.19.2 0.20.3 kubeflow-2.5.1

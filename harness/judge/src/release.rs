@@ -220,7 +220,7 @@ pub fn alias_of(image: &str) -> &str {
 
 impl Subject {
     /// Whether the table has no row of it, so that nothing is known of its API.
-    pub(crate) fn is_unlisted(&self) -> bool {
+    pub fn is_unlisted(&self) -> bool {
         self.origin == Origin::Seen && self.label.is_some()
     }
 

@@ -324,12 +324,15 @@ fn a_registry_that_stays_down_is_given_up_on_and_a_missing_tag_is_asked_for_once
 #[ignore = "needs docker-registry"]
 fn a_redirect_to_a_blob_store_is_followed_without_the_password() {
     let (registry, _) = Registry::with_manager();
-    let at_store = registry.behind(|_| None);
+    let at_store = registry.behind(|head| {
+        let path = head.split(' ').nth(1).unwrap().strip_prefix("/first")?;
+        Some(format!("307 Again\r\nlocation: {path}"))
+    });
     let store = registry.pinned_address();
     let at_front = registry.behind(move |head| match head.split(' ').nth(1).unwrap() {
         "/v2/" => Some("401 Unauthorized\r\nwww-authenticate: Basic realm=\"test\"".into()),
         path if path.contains("/blobs/") => {
-            Some(format!("307 Elsewhere\r\nlocation: http://{store}{path}"))
+            Some(format!("307 Elsewhere\r\nlocation: http://{store}/first{path}"))
         }
         _ => None,
     });
@@ -340,7 +343,7 @@ fn a_redirect_to_a_blob_store_is_followed_without_the_password() {
         let blobs = Vec::from_iter(heads.iter().filter(|it| it.contains("/blobs/")));
         (blobs.iter().filter(|it| it.contains("authorization: Basic")).count(), blobs.len())
     };
-    assert_eq!([with_password(at_front), with_password(at_store)], [(3, 3), (0, 3)]);
+    assert_eq!([with_password(at_front), with_password(at_store)], [(3, 3), (0, 6)]);
 }
 
 #[test]
@@ -363,6 +366,61 @@ fn an_index_within_an_index_and_a_zstd_layer_are_read() {
     registry.pin(&registry.address, inner["digest"].as_str());
     registry.user.run(FETCH, 0);
     assert_eq!(fs::read(registry.user.file(STORED).join("manager")).unwrap(), b"packed");
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn an_unknown_type_and_an_index_for_other_machines_are_passed_over() {
+    let (registry, _) = Registry::with_manager();
+    let index = |manifests: Value| {
+        registry.tag(
+            "image",
+            &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests}),
+            &[],
+        )
+    };
+    let image = |content: &[u8]| registry.push("image", LAYER, &[archive(&[("manager", content)])]);
+    let (mut unknown, mut other) = (image(b"unknown"), image(b"other"));
+    unknown["mediaType"] = json!("application/xml");
+    other["platform"] = json!({"os": "linux", "architecture": "s390x"});
+    index(json!([unknown, index(json!([other])), index(json!([image(b"ours")]))]));
+    registry.pin(&registry.address, None);
+    registry.user.run(FETCH, 0);
+    assert_eq!(fs::read(registry.user.file(STORED).join("manager")).unwrap(), b"ours");
+}
+
+#[rstest]
+#[case(-1, "has a negative size")]
+#[case(1, "is longer than")]
+#[case(9999, "is shorter than")]
+#[ignore = "needs docker-registry"]
+fn a_layer_of_another_size_than_stated_is_refused(#[case] size: i64, #[case] words: &str) {
+    let (registry, _) = Registry::with_manager();
+    let layer = archive(&[("manager", b"ours")]);
+    let config = json!({"mediaType": "application/vnd.oci.image.config.v1+json", "digest": digest(b"{}"), "size": 2});
+    let layers = [json!({"mediaType": LAYER, "digest": digest(&layer), "size": size})];
+    let manifest = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json", "config": config, "layers": layers});
+    registry.tag("image", &manifest, &[b"{}".into(), layer]);
+    registry.pin(&registry.address, None);
+    assert_says(&registry.user.run(FETCH, 3), words);
+    registry.assert_store_is_empty();
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_pinned_build_is_still_pinned_only_if_its_bundles_digest_is_given() {
+    let (registry, _) = Registry::with_manager();
+    registry.user.run(FETCH, 0);
+    registry.user.run("artifacts export all.bundle 0.12.2", 0);
+    let (user, bundle) = (User::new(), fs::read(registry.user.file("all.bundle")).unwrap());
+    user.write("all.bundle", &bundle);
+    user.run("artifacts import all.bundle", 0);
+    assert_says(
+        &user.run("doctor", 3),
+        "0.12.2: local build (from a bundle that was imported without",
+    );
+    user.run(&format!("artifacts import all.bundle --digest {}", digest(&bundle)), 0);
+    assert_says(&user.run("doctor", 3), "0.12.2: pinned");
 }
 
 #[test]

@@ -48,7 +48,11 @@ const REHEARSE: &str = "queueproof rehearse examples/queues.yaml --out run";
     "s/.spec.parentName = .spec.parent | //",
     "ClusterQueue/vision: admitted 6 cpu before and nothing now"
 )]
-#[case::prunes_and_does_not_rewrite("s/kubectl patch --filename/:/", "pruned from its CRD's status.storedVersions before the rewrite")]
+#[case::prunes_and_does_not_rewrite(
+    "s/kubectl patch --filename/:/",
+    "pruned from its CRD's status.storedVersions before the rewrite"
+)]
+#[case::drains_a_queue(r#"s/^saved=.*/&; for it in HoldAndDrain None; do kubectl patch clusterqueue vision --type merge -p "{spec: {stopPolicy: $it}}"; kubectl wait pod --all -n vision --for delete; done/"#, "lost its quota before its work had ended")]
 #[case::upgrades_nothing("3,$d", "violation [manager-leads]")]
 #[ignore = "needs Kueue and jq"]
 fn a_script_that_succeeds_with_one_mistake_fails_on_real_kueue(

@@ -37,13 +37,13 @@ pub(super) fn sift(
 ) -> Option<String> {
     let old = write.old?;
     let job = now.world.job_of(old).filter(|it| !it.is_terminating());
-    let is_probe = old.label(PROBE_LABEL).is_some();
+    // Nobody has a reason to touch a rehearsal's own jobs.
+    let mut pods = old.list("spec.podSets").iter().map(|it| &it["template"]).chain([old]);
+    if pods.any(|it| it.label(PROBE_LABEL).is_some()) {
+        return problem;
+    }
     if old.kind() == "Pod" {
-        let is_evicted = |job: &Value| {
-            now.world.parts(job.uid(), "Workload").any(|it| it.condition("Evicted").is_some())
-        };
-        return problem
-            .filter(|it| it.contains(TAKEN_OVER) || is_probe && !job.is_some_and(is_evicted));
+        return problem.filter(|it| it.contains(TAKEN_OVER));
     }
     let reason = write.new.and_then(eviction);
     if let Some(job) = job.filter(|_| reason == Some(NOT_READY) && eviction(old).is_none()) {

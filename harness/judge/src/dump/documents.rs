@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::yaml::{self, Outline};
+use crate::yaml::users::{self as yaml, Content, Outline};
 
 #[derive(Clone, Copy)]
 pub(super) struct Document<'a> {
@@ -16,8 +16,7 @@ type Problem = (usize, String);
 
 impl Document<'_> {
     pub(super) fn line_of(&self, path: &[String]) -> usize {
-        let outline =
-            (!path.is_empty()).then(|| yaml::parse_document::<Outline>(self.text).ok()).flatten();
+        let outline = (!path.is_empty()).then(|| yaml::parse::<Outline>(self.text).ok()).flatten();
         let has_content = |line: &str| !matches!(line.trim().chars().next(), None | Some('#'));
         let inner = outline.and_then(|it| it.line_of(path)).map(|line| line - 1);
         self.line + inner.or_else(|| self.text.lines().position(has_content)).unwrap_or(0)
@@ -38,8 +37,8 @@ pub(super) fn split(text: &str) -> Result<Documents<'_>, Problem> {
         };
         // YAML may begin with a brace too. With a quoted key next, JSON's error is the one to give.
         let is_json = part.text.trim_start_matches(['{', '[', ' ', '\t', '\n']).starts_with('"');
-        match yaml::parse_document(part.text) {
-            Ok(value) => documents.push((part, value)),
+        match yaml::parse(part.text) {
+            Ok(Content(value)) => documents.push((part, value)),
             Err((line, cause)) => {
                 let own = (part.line + line - 1, explain(&cause));
                 return Err(match problem.filter(|_| is_json) {
@@ -58,7 +57,7 @@ fn parts(text: &str) -> Vec<Document<'_>> {
     let (mut parts, mut start, mut first_line, mut at) = (Vec::new(), 0, 1, 0);
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         let rest = line.strip_prefix("---").or(line.strip_prefix("..."));
-        if rest.is_some_and(|it| it.is_empty() || it.starts_with([' ', '\t', '\n'])) {
+        if rest.is_some_and(|it| it.is_empty() || it.starts_with([' ', '\t', '\n', '#'])) {
             parts.push(Document { line: first_line, text: &text[start..at] });
             (start, first_line) = (at + 3, number);
         }

@@ -117,7 +117,7 @@ fn is_template(text: &str) -> bool {
 }
 
 fn settle(object: &mut Value) -> Result<(), Problem> {
-    drop_nulls(object);
+    tidy(object);
     let problem = |steps: &[&str], cause: String| Err((below(&[], steps), cause));
     let (kind, is_kueues) = (object.kind().to_owned(), object.group() == GROUP);
     if let Some(field) = ["metadata", "spec", "status"]
@@ -161,6 +161,9 @@ fn settle(object: &mut Value) -> Result<(), Problem> {
             );
         }
     }
+    if is_template(object.text("value")) {
+        return problem(&["value"], TEMPLATE.into());
+    }
     if !is_kueues {
         return Ok(());
     }
@@ -198,14 +201,18 @@ fn quota_without_amount(object: &Value) -> Option<Path> {
     None
 }
 
-/// The API server does the same.
-fn drop_nulls(value: &mut Value) {
+/// Drops nulls and makes whole numbers integers, as kubectl and the API server do.
+fn tidy(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, it| !it.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.values_mut().for_each(tidy);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e15);
+            whole.into_iter().for_each(|it| *number = (it as i64).into());
+        }
         _ => {}
     }
 }
@@ -241,7 +248,12 @@ fn settle_spec(value: &mut Value, is_quantity: bool, is_plain: bool) -> Result<(
                     })
                 }
                 // Their keys are the user's own.
-                _ if ["parameters", "nodeLabels", "matchLabels"].contains(&key.as_str()) => Ok(()),
+                _ if key == "parameters" => Ok(()),
+                Value::Object(labels) if ["nodeLabels", "matchLabels"].contains(&key.as_str()) => {
+                    labels.iter_mut().try_for_each(|(name, it)| {
+                        settle_spec(it, false, true).map_err(|it| within(name.clone())(it))
+                    })
+                }
                 _ => settle_spec(field, is_plain && QUANTITIES.contains(&key.as_str()), is_plain),
             };
             settled.map_err(|it| within(key.clone())(it))

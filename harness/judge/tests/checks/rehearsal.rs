@@ -86,6 +86,11 @@ fn unscripted() -> Story {
     story
 }
 
+fn probe(mut workload: Value) -> Value {
+    workload["spec"]["podSets"][0]["template"]["metadata"]["labels"] = json!({PROBE_LABEL: "true"});
+    workload
+}
+
 fn evicted(reason: &str) -> Value {
     let condition = json!({"type": "Evicted", "status": "True", "reason": reason});
     waiting("a", "main", 3).with("status.conditions", json!([condition]))
@@ -99,6 +104,8 @@ fn evicted(reason: &str) -> Value {
 #[case::workload_is_deleted(unscripted().delete(admitted("a", "main", 3)), &["violation"])]
 #[case::ready_pods_time_out(unscripted().put([pod("a", 3).marked("Ready"), evicted("PodsReadyTimeout")]), &["violation"])]
 #[case::a_probe_is_stopped(unscripted().put([pod("a", 3).with("metadata.labels", json!({PROBE_LABEL: "true"}))]).delete(pod("a", 3)), &["violation"])]
+#[case::a_queue_is_drained(unscripted().put([evicted("ClusterQueueStopped")]), &["note"])]
+#[case::a_probe_is_drained(unscripted().put([probe(admitted("a", "main", 3)), probe(evicted("ClusterQueueStopped"))]), &["violation"])]
 fn with_no_scenario_only_what_life_does_not_explain_is_a_disturbance(
     #[case] story: Story,
     #[case] weights: &[&str],

@@ -73,6 +73,58 @@ fn a_workload_may_go_only_if_the_dump_shows_why(
 }
 
 #[rstest]
+#[case::succeeds(json!([{"type": "Finished", "status": "True", "reason": "Succeeded"}]), "Ready", None)]
+#[case::out_of_sync(json!([{"type": "Finished", "status": "True", "reason": "OutOfSync"}]), "Ready", Some("was finished before"))]
+#[case::evicted(json!([{"type": "Evicted", "status": "True", "reason": "PodsReadyTimeout"}]), "Ready", Some("was evicted"))]
+#[case::check_undone(json!([{"type": "Admitted", "status": "True"}]), "Pending", Some("has to again"))]
+#[case::no_conditions(json!([]), "Ready", Some("no longer admitted"))]
+fn a_workload_that_keeps_its_admission_may_still_be_disturbed(
+    #[case] conditions: Value,
+    #[case] check: &str,
+    #[case] words: Option<&str>,
+) {
+    let with = |conditions, check| {
+        let mut all = with_work(None, true);
+        all[4]["status"] = json!({"admission": {}, "conditions": conditions, "admissionChecks": [{"name": "budget", "state": check}]});
+        all
+    };
+    let report = diff(
+        with(json!([{"type": "Admitted", "status": "True"}]), "Ready"),
+        with(conditions, check),
+    );
+    let found = Vec::from_iter(lines(&report).into_iter().map(|it| it.contains(words.unwrap())));
+    assert_eq!(found, Vec::from_iter(words.map(|_| true)), "{:?}", lines(&report));
+}
+
+#[test]
+fn the_rest_of_a_snapshot_is_compared_too() {
+    let snapshot = |tier: &str, value: u32, config: &str| {
+        let labels = json!({"kubernetes.io/metadata.name": "team", "tier": tier});
+        let others = json!([
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team", "labels": labels}},
+            {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": value},
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": {"controller_manager_config.yaml": config}},
+        ]);
+        read(format!(
+            "{}---\n{others}",
+            edited("Selector: {}", "Selector: {matchLabels: {tier: gold}}")
+        ))
+        .unwrap()
+    };
+    let config = "{fairSharing: {enable: true}, integrations: {frameworks: [batch/job, pod]}}";
+    assert_eq!(
+        lines(&diff(snapshot("gold", 100, config), snapshot("tin", 1, "{}"))),
+        [
+            "violation Namespace/team has lost the labels by which ClusterQueue/main selects it",
+            "violation Configuration no longer queues batch/job",
+            "note PriorityClass/high value was 100 and is 1",
+            "note Configuration no longer queues pod",
+            "note Configuration fairSharing.enable was true and is unset, which may be meant",
+        ]
+    );
+}
+
+#[rstest]
 #[case(
     "[{object: ClusterQueue/*, field: spec.resourceGroups}, {object: '*/spare', deleted: true}]",
     0

@@ -63,6 +63,12 @@ const OTHER_KINDS: &str = "
 #[case::reversed(Vec::from_iter(CLEAN.rsplit("---\n")).join("---\n"))]
 #[case::twice(format!("{CLEAN}---\n{}", edited("'1000'", "1k")))]
 #[case::needless_namespace(edited("  name: main\n", "  name: main\n  namespace: team\n"))]
+#[case::bare_dashes(CLEAN.replace("---\n", "---#next\n"))]
+#[case::last_key_wins(edited("  cohort: all\n", "  cohort: none\n  cohort: all\n"))]
+#[case::last_merge_wins(edited(
+    "  cohort: all\n",
+    "  cohort: none\n  <<: [{cohort: all}, {cohort: other}]\n"
+))]
 #[case::number(edited("'1000'", "1000"))]
 #[case::float(edited("'1000'", "1.0e3"))]
 #[case::suffix(edited("'1000'", "1k"))]
@@ -81,4 +87,13 @@ fn it_equals_the_clean_file(#[case] file: impl Into<Vec<u8>>) {
 fn a_namespace_that_is_left_out_is_the_default_one() {
     let objects = read(CLEAN.replace("  namespace: team\n", "")).unwrap();
     assert_eq!(objects, read(CLEAN.replace("team", "default")).unwrap());
+}
+
+#[test]
+fn numbers_are_read_as_kubectl_reads_them() {
+    let class = "apiVersion: kueue.x-k8s.io/v1beta1\nkind: WorkloadPriorityClass\nvalue: 1e6\n";
+    let objects =
+        read(format!("{class}metadata:\n  name: high\n  labels:\n    commit: 12e4567\n")).unwrap();
+    assert_eq!(objects[0]["value"], json!(1_000_000));
+    assert_eq!(objects[0]["metadata"]["labels"]["commit"], "12e4567");
 }

@@ -24,6 +24,16 @@ fn list() -> String {
 )]
 #[case::quoted_name(edited("name: plain", "name: '{{ .Release.Name }}'"), 4, "unrendered template")]
 #[case::variable(edited("cohort: all", "cohort: ${COHORT}"), 11, "unrendered template")]
+#[case::node_label(
+    edited("  name: plain\n", "  name: plain\nspec:\n  nodeLabels: {pool: '${POOL}'}\n"),
+    6,
+    "unrendered template"
+)]
+#[case::once_terminating(
+    edited("spare", "main\n  deletionTimestamp: now"),
+    31,
+    "with different content"
+)]
 #[case::quantity(
     edited("'1000'", "4 cores"),
     19,

@@ -71,7 +71,7 @@ impl Live {
     }
 
     /// The settings that bear on admission, with the gates of the manager's flags among them.
-    async fn manager_config(&self) -> Result<Option<Value>> {
+    pub(super) async fn manager_config(&self) -> Result<Option<Value>> {
         let deployments = self.api.select(&Kind::deployment(), "", OF_KUEUE).await?;
         let Some(deployment) = deployments.iter().find(|it| manager::is_manager(it)) else {
             return Ok(None);

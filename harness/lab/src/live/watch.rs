@@ -4,7 +4,7 @@ use std::{fs, path::Path, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
-    Report,
+    Check, Report,
     folder::{self, HISTORY, MANIFEST, Manifest, WATCHED},
     history::{Checkpoint, Event},
     intended::Intended,
@@ -17,8 +17,10 @@ use super::Live;
 use crate::{
     Settings,
     api::{Kind, kueue_kinds},
+    kueue::TOPOLOGY_GATE,
     manager,
-    recorder::Recorder,
+    recorder::{Recorder, manager_settings},
+    rehearsal::dormant_topology,
     store::{Store, Table},
 };
 
@@ -49,6 +51,7 @@ impl Live {
             through_api: true,
             unscripted: true,
             intended,
+            requires: vec![Check::ObjectsKept, Check::MeaningKept],
             subjects: operators
                 .filter_map(|row| {
                     Some(seen(
@@ -62,10 +65,10 @@ impl Live {
         fs::create_dir_all(folder)?;
         let mut watch = Watch { live: self, table, manifest, folder };
         let first = watch.look().await?;
-        watch
-            .manifest
-            .intended
-            .extend(first.as_ref().and_then(|it| crate::rehearsal::dormant_topology(&it.release)));
+        let config = self.manager_config().await?.as_ref().and_then(manager_settings);
+        let has_gate_off = config.is_some_and(|it| it["featureGates"][TOPOLOGY_GATE] != true);
+        let known = first.as_ref().filter(|it| has_gate_off && !it.is_unlisted());
+        watch.manifest.intended.extend(known.and_then(|it| dormant_topology(&it.release)));
         watch.save()?;
         let recorder = Recorder::start(
             None,

@@ -90,6 +90,7 @@ const ABOUT_PODS: [&str; 9] = [
     ".resource.",
     ".deleteontermination",
 ];
+const POD_GROUPS: [&str; 5] = ["driver", "executor", "kubernetes", "dynamicallocation", "memory"];
 const CREDENTIAL_WORDS: [&str; 12] = [
     "javaoptions",
     "driverenv",
@@ -276,7 +277,11 @@ pub(crate) fn feature_gates(pod: &Value) -> Map<String, Value> {
 }
 
 fn is_about_pods(setting: &str) -> bool {
-    !is_credential_like(setting) && ABOUT_PODS.iter().any(|it| setting.to_lowercase().contains(it))
+    let setting = setting.to_lowercase();
+    let group = setting.strip_prefix("spark.").and_then(|it| it.split('.').next());
+    group.is_some_and(|it| POD_GROUPS.contains(&it))
+        && ABOUT_PODS.iter().any(|it| setting.contains(it))
+        && !is_credential_like(&setting)
 }
 
 fn is_credential_like(key: &str) -> bool {
@@ -294,6 +299,13 @@ fn narrow(object: &mut Value, list: &str, fields: &[&str]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_sparks_own_settings_about_pods_stay_readable() {
+        let keys =
+            ["spark.executor.memory", "spark.redis.memorystore.auth", "spark.executorEnv.MEMORY"];
+        assert_eq!(keys.map(is_about_pods), [true, false, false]);
+    }
 
     fn job(password: &str) -> Value {
         json!({

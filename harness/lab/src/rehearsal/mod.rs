@@ -170,6 +170,8 @@ impl Story {
         // After a failure, the release that is meant would only add findings that follow from it.
         let release = self.wanted.to.clone().filter(|_| has_ended).or(leading.clone());
         lab.checkpoint("upgraded", release.as_ref().unwrap_or(&self.path.from.name)).await?;
-        Ok(has_ended && leading.is_some() && leading == release)
+        let is_whole = leading.is_some() && leading == release;
+        ensure!(is_whole || !has_ended, "the manager that should lead did not do so in time");
+        Ok(has_ended)
     }
 }

@@ -22,6 +22,7 @@ use super::{
 use crate::{BadInput, images::libraries_of};
 
 const CONTENTS: &str = "bundle.json";
+const UNVOUCHED: &str = "from a bundle that was imported without --digest";
 const SHELVES: [Origin; 2] = [Origin::Pinned, Origin::Local];
 
 #[derive(Serialize, Deserialize)]
@@ -83,7 +84,11 @@ impl Store {
         if root.join(OWN_ROWS).exists() {
             fs::rename(root.join(OWN_ROWS), self.home.join(OWN_ROWS))?;
         }
-        for (release, shelf, entry) in entries {
+        for (release, shelf, mut entry) in entries {
+            // A bundle's own word is all that says where its files came from.
+            if digest.is_none() && entry.origin == Origin::Pinned {
+                (entry.origin, entry.label) = (Origin::Local, Some(UNVOUCHED.into()));
+            }
             let turn = tempfile::tempdir_in(staged.path())?;
             fs::rename(&entry.folder, turn.path().join("entry"))?;
             self.publish(&release, shelf, entry, turn.path())?;

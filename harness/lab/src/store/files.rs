@@ -110,14 +110,7 @@ pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
     let total = size.map_or("an unknown size".into(), megabytes);
     tracing::info!("  downloading {what} ({total})");
     while let Some(chunk) = body.next().await {
-        let chunk = match chunk {
-            Ok(chunk) => chunk,
-            // The registry client checks the digest too. The check below names the cause.
-            Err(_) if Some(received) == size => break,
-            Err(error) => {
-                return Err(error.into().context(Cut(what.into())));
-            }
-        };
+        let chunk = chunk.map_err(|error| error.into().context(Cut(what.into())))?;
         hasher.update(&chunk);
         file.write_all(chunk.as_ref()).await?;
         received += chunk.as_ref().len() as u64;
@@ -131,7 +124,9 @@ pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
         }
     }
     file.flush().await?;
-    Ok(require_digest(what, digest, &finish(hasher))?)
+    require_digest(what, digest, &finish(hasher))?;
+    ensure!(size.is_none_or(|it| received == it), "{what} is shorter than its stated size");
+    Ok(())
 }
 
 #[derive(Clone, Copy)]

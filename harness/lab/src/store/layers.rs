@@ -23,6 +23,7 @@ pub(super) fn refuse_escapes(layer: &Path) -> Result<()> {
         let entry = entry?;
         let path = entry.path()?;
         ensure!(below_root(&path).is_some(), "{path:?} leaves the image's root");
+        ensure!(!path.ends_with(".wh."), "{path:?} is a whiteout of nothing");
         if let Some(target) =
             entry.link_name()?.filter(|_| entry.header().entry_type().is_hard_link())
         {
@@ -61,6 +62,12 @@ pub(crate) fn unpack_layers(layers: &Path, root: &Path) -> Result<()> {
             let path = entry.path()?.into_owned();
             let kind = entry.header().entry_type();
             let is_whiteout = hidden_by(&path).is_some();
+            // Only a folder is merged with what is there.
+            let is_folder =
+                |it: &Path| root.join(it).symlink_metadata().is_ok_and(|it| it.is_dir());
+            if let Some(place) = below_root(&path).filter(|it| !(kind.is_dir() && is_folder(it))) {
+                remove_within(&root, &place)?;
+            }
             if kind.is_dir() {
                 // A folder stays writable, or later files could not go in it.
                 entry.unpack_in(&root)?;
@@ -78,6 +85,10 @@ pub(crate) fn unpack_layers(layers: &Path, root: &Path) -> Result<()> {
 
 fn remove_within(root: &Path, hidden: &Path) -> Result<()> {
     let path = root.join(hidden);
+    if path == root {
+        fs::remove_dir_all(root)?;
+        return Ok(fs::create_dir(root)?);
+    }
     let is_inside =
         path.parent().and_then(|it| it.canonicalize().ok()).is_some_and(|it| it.starts_with(root));
     match path.symlink_metadata().ok().filter(|_| is_inside) {
@@ -122,6 +133,16 @@ mod tests {
         let is_there = ["kept", "gone", "d/old", "d/new", ".wh.gone"]
             .map(|it| home.path().join("root").join(it).exists());
         assert_eq!(is_there, [true, false, false, true, false]);
+    }
+
+    #[test]
+    fn an_entry_replaces_one_of_another_type_and_the_root_can_be_opaque() {
+        let home = tempfile::tempdir().unwrap();
+        unpack(&[&["old"], &["lib/a", "usr/b", ".wh..wh..opq"], &["lib -> usr"]], home.path())
+            .unwrap();
+        let is_there =
+            ["old", "lib/a", "lib/b"].map(|it| home.path().join("root").join(it).exists());
+        assert_eq!(is_there, [false, false, true]);
     }
 
     #[test]

@@ -151,8 +151,7 @@ pub(super) async fn patiently<T>(mut download: impl AsyncFnMut() -> Result<T>) -
 }
 
 fn is_passing(error: &anyhow::Error) -> bool {
-    let status = error.downcast_ref::<reqwest::Error>().and_then(|it| Some(it.status()?.as_u16()));
-    let status = status.or_else(|| super::oci::status_of(error));
+    let status = super::oci::status_of(error);
     error.is::<super::files::Cut>() || status.is_some_and(|it| it == 429 || it >= 500)
 }
 

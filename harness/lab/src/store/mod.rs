@@ -11,6 +11,7 @@ mod registry;
 mod resolve;
 mod table;
 mod tools;
+mod web;
 
 use std::{
     env,

@@ -1,6 +1,6 @@
 //! Speaks to an OCI registry.
 
-use std::{fs, net::IpAddr, path::Path, time::Duration};
+use std::{collections::VecDeque, fs, net::IpAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use oci_client::{
@@ -8,14 +8,16 @@ use oci_client::{
     client::{
         Certificate, CertificateEncoding, ClientConfig, ClientProtocol, current_platform_resolver,
     },
-    errors::{DigestError, OciDistributionError as Refusal, OciErrorCode},
+    errors::OciDistributionError as Refusal,
     manifest::{self, OciDescriptor, OciImageManifest, OciManifest},
     secrets::RegistryAuth,
 };
+use reqwest::{RequestBuilder, Response};
 
 use super::{
     Mirrors, files,
     mirrors::{docker_login, patiently},
+    web::Server,
 };
 use crate::{images::Built, wait};
 
@@ -25,11 +27,13 @@ const MANIFESTS: [&str; 4] = [
     manifest::OCI_IMAGE_MEDIA_TYPE,
     manifest::IMAGE_MANIFEST_MEDIA_TYPE,
 ];
-const DEEPEST_INDEX: usize = 4;
+const MOST_INDEXES: usize = 16;
 
 /// One repository and tag of a registry.
 pub(super) struct Remote {
+    /// For tokens and for pushing.
     client: Client,
+    server: Server,
     login: RegistryAuth,
     pub(super) reference: Reference,
 }
@@ -44,11 +48,15 @@ impl Remote {
             host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
         let authority =
             |it: &[u8]| Certificate { encoding: CertificateEncoding::Der, data: it.into() };
+        let (protocol, scheme) = match is_local && mirrors.ca_file.is_none() {
+            true => (ClientProtocol::Http, "http"),
+            false => (ClientProtocol::Https, "https"),
+        };
+        let home =
+            format!("{scheme}://{}/v2/{}/", reference.resolve_registry(), reference.repository());
+        let server = Server::new(home.parse()?, mirrors)?;
         let client = Client::try_from(ClientConfig {
-            protocol: match is_local && mirrors.ca_file.is_none() {
-                true => ClientProtocol::Http,
-                false => ClientProtocol::Https,
-            },
+            protocol,
             extra_root_certificates: mirrors
                 .authorities()?
                 .iter()
@@ -62,43 +70,42 @@ impl Remote {
         let login = login.map_or(RegistryAuth::Anonymous, |(user, password)| {
             RegistryAuth::Basic(user, password)
         });
-        Ok(Self { client, login, reference })
+        Ok(Self { client, server, login, reference })
     }
 
     /// The image for this machine, and the digest of what the tag names, which may be an index. It
     /// asks by tag, so that a tag which has moved is a wrong digest and not a missing artifact.
     pub(super) async fn find(&self, pinned: Option<&String>) -> Result<(OciImageManifest, String)> {
-        let (mut manifest, digest) = self.manifest(&self.reference, pinned).await?;
-        for _ in 0..DEEPEST_INDEX {
-            let index = match manifest {
+        let name = self.reference.digest().or(self.reference.tag()).unwrap_or("latest");
+        let (mut manifest, digest) = self.manifest(name, pinned).await?;
+        let mut candidates = VecDeque::new();
+        for _ in 0..MOST_INDEXES {
+            let mut index = match manifest {
                 OciManifest::Image(image) => return Ok((image, digest)),
                 OciManifest::ImageIndex(index) => index.manifests,
             };
+            index.retain(|it| MANIFESTS.contains(&it.media_type.as_str()));
             // An entry with no platform is for any, as an inner index is.
             let for_any =
-                || index.iter().find(|it| it.platform.is_none()).map(|it| it.digest.clone());
-            let ours = current_platform_resolver(&index).or_else(for_any);
-            let ours =
-                ours.with_context(|| format!("{} has no image for this machine", self.reference))?;
-            manifest = self
-                .manifest(&self.reference.clone_with_digest(ours.clone()), Some(&ours))
-                .await?
-                .0;
+                index.iter().filter(|it| it.platform.is_none()).map(|it| it.digest.clone());
+            match current_platform_resolver(&index) {
+                Some(ours) => candidates.push_front(ours),
+                None => candidates.extend(for_any),
+            }
+            let next = candidates.pop_front();
+            let next =
+                next.with_context(|| format!("{} has no image for this machine", self.reference))?;
+            require_sha256(&format!("an entry of {}", self.reference), &next)?;
+            manifest = self.manifest(&next, Some(&next)).await?.0;
         }
-        bail!("the indexes of {} are nested too deeply", self.reference)
+        bail!("{} has more than {MOST_INDEXES} indexes", self.reference)
     }
 
-    async fn manifest(
-        &self,
-        reference: &Reference,
-        pinned: Option<&String>,
-    ) -> Result<(OciManifest, String)> {
-        let what = reference.to_string();
-        let pull = async || {
-            let pulled = self.client.pull_manifest_raw(reference, &self.login, &MANIFESTS).await;
-            pulled.map_err(|error| self.explain(&format!("pull {what}"), error))
-        };
-        let (bytes, _) = patiently(pull).await?;
+    async fn manifest(&self, name: &str, pinned: Option<&String>) -> Result<(OciManifest, String)> {
+        let (what, path) = (self.reference.to_string(), format!("manifests/{name}"));
+        let pull =
+            async || Ok(self.get(&what, &path, &MANIFESTS.join(", ")).await?.bytes().await?);
+        let bytes = patiently(pull).await?;
         let digest = files::digest_of_bytes(&bytes);
         files::require_digest(&what, pinned.unwrap_or(&digest), &digest)?;
         let manifest = serde_json::from_slice(&bytes);
@@ -107,48 +114,56 @@ impl Remote {
 
     pub(super) async fn pull(&self, layer: &OciDescriptor, to: &Path) -> Result<()> {
         let what = format!("a layer of {}", self.reference);
-        ensure!(layer.digest.starts_with("sha256:"), "{what} has a digest that is not SHA-256");
+        require_sha256(&what, &layer.digest)?;
+        let size = layer.size.try_into().with_context(|| format!("{what} has a negative size"))?;
         patiently(async || {
             // By digest alone: the other addresses that a layer may name would lead past a mirror.
-            let blob = self.client.pull_blob_stream(&self.reference, layer.digest.as_str()).await;
-            let blob = blob.map_err(|error| self.explain(&format!("pull {what}"), error))?;
-            files::save(&what, (blob.stream, layer.size.try_into().ok()), &layer.digest, to).await
+            let blob = self.get(&what, &format!("blobs/{}", layer.digest), "*/*").await?;
+            files::save(&what, (blob.bytes_stream(), Some(size)), &layer.digest, to).await
         })
         .await
     }
 
-    /// Keeps a wrong digest apart from a failed download: only the second may fall back.
-    fn explain(&self, what: &str, error: Refusal) -> anyhow::Error {
-        if let Refusal::DigestError(DigestError::VerificationError { expected, actual }) = &error
-            && let Err(wrong) =
-                files::require_digest(what.trim_start_matches("pull "), expected, actual)
-        {
-            return wrong.into();
-        }
+    async fn get(&self, what: &str, path: &str, accepted: &str) -> Result<Response> {
+        let get = async {
+            let token =
+                self.client.auth(&self.reference, &self.login, RegistryOperation::Pull).await?;
+            let log_in = |request: RequestBuilder| match (&token, &self.login) {
+                (Some(token), _) => request.bearer_auth(token),
+                (_, RegistryAuth::Basic(user, password)) => {
+                    request.basic_auth(user, Some(password))
+                }
+                _ => request,
+            };
+            self.server.get(path, accepted, log_in).await
+        };
+        get.await.map_err(|error| self.explain(&format!("pull {what}"), error))
+    }
+
+    fn explain(&self, what: &str, error: anyhow::Error) -> anyhow::Error {
         let registry = self.reference.registry();
-        let advice = match (&error, &self.login) {
-            (Refusal::UnauthorizedError { .. }, RegistryAuth::Anonymous) => {
-                format!(" without `docker login {registry}`")
-            }
-            (Refusal::UnauthorizedError { .. }, _) => {
-                format!(" with Docker's credentials for {registry}")
-            }
+        let advice = match (status_of(&error), &self.login) {
+            (Some(401), RegistryAuth::Anonymous) => format!(" without `docker login {registry}`"),
+            (Some(401), _) => format!(" with Docker's credentials for {registry}"),
             _ => String::new(),
         };
-        anyhow::Error::new(error).context(format!("cannot {what}{advice}"))
+        error.context(format!("cannot {what}{advice}"))
     }
 }
 
-/// The HTTP status with which a registry refused, as far as the client lets it be known.
+/// It goes into an address.
+fn require_sha256(what: &str, digest: &str) -> Result<()> {
+    let bytes = digest.strip_prefix("sha256:").and_then(|it| hex::decode(it).ok());
+    ensure!(bytes.is_some_and(|it| it.len() == 32), "{what} has a digest that is not SHA-256");
+    Ok(())
+}
+
+/// The HTTP status with which a server refused, as far as it is known.
 pub(super) fn status_of(error: &anyhow::Error) -> Option<u16> {
-    match error.downcast_ref::<Refusal>()? {
-        Refusal::ServerError { code, .. } => Some(*code),
-        Refusal::UnauthorizedError { .. } => Some(401),
-        Refusal::RegistryError { envelope, .. } => Some(match envelope.errors.first()?.code {
-            OciErrorCode::Toomanyrequests => 429,
-            _ => 404,
-        }),
-        _ => None,
+    match error.downcast_ref::<Refusal>() {
+        Some(Refusal::ServerError { code, .. }) => Some(*code),
+        Some(Refusal::UnauthorizedError { .. } | Refusal::AuthenticationFailure(_)) => Some(401),
+        _ => Some(error.downcast_ref::<reqwest::Error>()?.status()?.as_u16()),
     }
 }
 
@@ -156,7 +171,7 @@ impl Mirrors {
     /// Returns the manifest's digest.
     pub(crate) async fn push(&self, reference: &str, image: &Built) -> Result<String> {
         let remote = Remote::new(reference, self)?;
-        let Remote { client, login, reference } = &remote;
+        let Remote { client, login, reference, .. } = &remote;
         let manifest = image.manifest().to_string();
         let pushing = async {
             client.auth(reference, login, RegistryOperation::Push).await?;
@@ -173,7 +188,9 @@ impl Mirrors {
             client.push_manifest_raw(reference, manifest.clone().into_bytes(), media_type).await
         };
         let what = format!("push {reference}");
-        wait::with_progress(&what, pushing).await.map_err(|error| remote.explain(&what, error))?;
+        wait::with_progress(&what, pushing)
+            .await
+            .map_err(|error| remote.explain(&what, error.into()))?;
         Ok(files::digest_of_bytes(manifest.as_bytes()))
     }
 }

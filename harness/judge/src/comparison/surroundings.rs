@@ -1,0 +1,86 @@
+//! What a snapshot holds beside Kueue's objects. It is compared where both dumps have it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{
+    Check,
+    checks::Tally,
+    diff::differences,
+    object::{MANAGER_CONFIG_KEY, Object, take},
+    placement::selects,
+    yaml,
+};
+
+pub(super) fn compare(before: &[Value], after: &[Value], tally: &mut Tally) {
+    namespaces(before, after, tally);
+    let classes = by_name(after, "PriorityClass");
+    for (name, old) in by_name(before, "PriorityClass") {
+        if let Some(new) = classes.get(name).filter(|it| it["value"] != old["value"]) {
+            let message = format!("value was {} and is {}", old["value"], new["value"]);
+            tally.note(Check::MeaningKept, old.id(), message);
+        }
+    }
+    if let Some((old, new)) = settings(before).zip(settings(after)) {
+        compare_settings(old, new, tally);
+    }
+}
+
+fn by_name<'a>(all: &'a [Value], kind: &str) -> BTreeMap<&'a str, &'a Value> {
+    all.iter().filter(|it| it.kind() == kind).map(|it| (it.name(), it)).collect()
+}
+
+/// A namespace's labels matter where a ClusterQueue selects by them.
+fn namespaces(before: &[Value], after: &[Value], tally: &mut Tally) {
+    let [old, new] = [before, after].map(|it| by_name(it, "Namespace"));
+    let queues = by_name(after, "ClusterQueue");
+    for local in after.iter().filter(|it| it.kind() == "LocalQueue") {
+        let Some(queue) = queues.get(local.text("spec.clusterQueue")) else { continue };
+        let is_taken = |all: &BTreeMap<_, &Value>| {
+            // One that someone wrote lacks the label that the server adds.
+            let namespace = all
+                .get(local.namespace())
+                .filter(|it| it.label("kubernetes.io/metadata.name").is_some())?;
+            Some(selects(queue.at("spec.namespaceSelector"), namespace.at("metadata.labels")))
+        };
+        if (is_taken(&old), is_taken(&new)) == (Some(true), Some(false)) {
+            let message = format!("has lost the labels by which {} selects it", queue.id());
+            tally.violation(
+                Check::MeaningKept,
+                format!("Namespace/{}", local.namespace()),
+                message,
+            );
+        }
+    }
+}
+
+fn settings(all: &[Value]) -> Option<Value> {
+    let map = all.iter().find(|it| it.kind() == "ConfigMap")?;
+    yaml::parse(map["data"][MANAGER_CONFIG_KEY].as_str()?).ok()
+}
+
+/// Charts differ in their defaults and versions in their spelling, so these are for a person to weigh.
+fn compare_settings(mut old: Value, mut new: Value, tally: &mut Tally) {
+    let [had, has] = [&mut old, &mut new].map(|it| {
+        take(it, "apiVersion");
+        take(it, "integrations.frameworks").unwrap_or_default()
+    });
+    let is_kept = |it: &&Value| has.as_array().is_some_and(|all| all.contains(it));
+    for dropped in had.as_array().into_iter().flatten().filter(|it| !is_kept(it)) {
+        let message = format!("no longer queues {}", dropped.as_str().unwrap_or_default());
+        // No chart leaves this one out.
+        match dropped == "batch/job" {
+            true => tally.violation(Check::SettingsKept, "Configuration", message),
+            false => tally.note(Check::SettingsKept, "Configuration", message),
+        }
+    }
+    for difference in differences(&old, &new) {
+        tally.difference(
+            Check::SettingsKept,
+            "Configuration",
+            difference,
+            Some("which may be meant"),
+        );
+    }
+}

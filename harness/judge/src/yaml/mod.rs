@@ -1,0 +1,31 @@
+//! The one place that knows which YAML library is in use.
+
+pub(crate) mod users;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+/// YAML that could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct YamlError(String);
+
+fn as_kubectl_reads() -> serde_saphyr::Options {
+    serde_saphyr::options! { legacy_octal_numbers: true }
+}
+
+/// Reads one document.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
+    serde_saphyr::from_str_with_options(text, as_kubectl_reads())
+        .map_err(|error| YamlError(error.to_string()))
+}
+
+/// Reads every document that is not empty.
+pub fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, YamlError> {
+    serde_saphyr::from_multiple_with_options(text, as_kubectl_reads())
+        .map_err(|error| YamlError(error.to_string()))
+}
+
+/// Writes one document.
+pub fn print<T: Serialize>(value: &T) -> Result<String, YamlError> {
+    serde_saphyr::to_string(value).map_err(|error| YamlError(error.to_string()))
+}
