@@ -8,7 +8,7 @@ use queueproof_lab::{
     Platform,
 };
 
-use crate::{releases::*, tenants::Tenants};
+use crate::{bench::copies_of_the_seed, releases::*, tenants::Tenants};
 
 pub(crate) const OWN_PLATFORM: &str = "The platform chart and the phases are queueproof's own, written from Hopsworks' public runbook.";
 
@@ -40,8 +40,19 @@ pub(crate) async fn busy_platform<'a>(
     lab: &'a Lab,
     version: &str,
 ) -> Result<(Platform<'a>, Tenants)> {
+    crowded_platform(lab, version, 1).await
+}
+
+pub(crate) async fn crowded_platform<'a>(
+    lab: &'a Lab,
+    version: &str,
+    copies: usize,
+) -> Result<(Platform<'a>, Tenants)> {
     let platform = Platform::install(lab, version).await?;
     let tenants = Tenants::move_in(lab).await?;
+    if copies > 1 {
+        lab.seed(&copies_of_the_seed(1..copies)?.to_string()).await?;
+    }
     lab.checkpoint("bundled", BUNDLED).await?;
     Ok((platform, tenants))
 }

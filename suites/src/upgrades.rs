@@ -7,17 +7,21 @@ use serde_json::json;
 use crate::{hops::*, queues::*, releases::*, spark_users::SparkUsers, tenants::Tenants};
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
-    ["5.1", "5.2.0", "5.2.1"].map(from_bundled).into_iter().chain([direct(), hyperpod()])
+    ["5.1", "5.2.0", "5.2.1"]
+        .map(|it| from_bundled(it, 1))
+        .into_iter()
+        .chain([direct(), hyperpod()])
 }
 
-fn from_bundled(version: &'static str) -> Scenario {
+/// With this many copies of the seed.
+pub(crate) fn from_bundled(version: &'static str, copies: usize) -> Scenario {
     let about = format!(
         "Platform {version} moves from its bundled Kueue to 0.20, under live queues and jobs"
     );
     let releases = [BUNDLED, BRIDGE, TARGET, KUBEFLOW];
     Scenario::new(&format!("upgrade-{version}"), &about, &releases, async move |lab| {
         let operator = Operator::install(lab, KUBEFLOW).await?;
-        let (platform, tenants) = busy_platform(lab, version).await?;
+        let (platform, tenants) = crowded_platform(lab, version, copies).await?;
         operator.until_serving().await?;
         let spark = SparkUsers::move_in(lab).await?;
         spark.run_unqueued(lab, "bundled").await?;

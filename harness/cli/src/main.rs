@@ -2,6 +2,7 @@
 
 mod arguments;
 mod artifacts;
+mod bench;
 mod machine;
 mod output;
 mod own;
@@ -45,6 +46,7 @@ async fn dispatch(command: Command) -> Result<Verdict> {
         Command::Artifacts(command) => interruptible(artifacts::run(command)).await?,
         Command::Doctor(cluster) => machine::doctor(&cluster.provider()?).await,
         Command::Clean { kept } => machine::clean(kept).await,
+        Command::Bench(arguments) => interruptible(bench::run(arguments)).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "queueproof", &mut script);

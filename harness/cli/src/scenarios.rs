@@ -74,7 +74,7 @@ pub(crate) fn conclude(folder: &Path) -> Result<Verdict> {
 }
 
 /// A pattern that selects nothing is an error, or a typo would pass for a green run.
-fn select(
+pub(crate) fn select(
     patterns: &[String],
     shard: Option<Shard>,
     provider: &Provider,
@@ -140,6 +140,13 @@ pub(crate) fn new_run_folder<'a>(
     out: Option<PathBuf>,
     scenarios: impl Iterator<Item = &'a str>,
 ) -> Result<PathBuf> {
+    let folder = empty_folder(out)?;
+    let index = Index { format: FORMAT, scenarios: scenarios.map(Into::into).collect() };
+    fs::write(folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
+    Ok(folder)
+}
+
+pub(crate) fn empty_folder(out: Option<PathBuf>) -> Result<PathBuf> {
     let folder = out.unwrap_or_else(|| {
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
         Path::new("queueproof-runs").join(format!("{time}-{}", std::process::id()))
@@ -152,8 +159,6 @@ pub(crate) fn new_run_folder<'a>(
         entries.map_err(|error| bad(error.to_string()))?.next().is_none(),
         bad("it is not empty".into())
     );
-    let index = Index { format: FORMAT, scenarios: scenarios.map(Into::into).collect() };
-    fs::write(folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
     Ok(folder)
 }
 

@@ -210,7 +210,8 @@ impl Lab {
         what: &str,
         mut probe: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T> {
-        let outcome = wait::until(what, DEADLINE, async || match probe().await {
+        let deadline = DEADLINE.max(self.bound * 4);
+        let outcome = wait::until(what, deadline, async || match probe().await {
             Err(_) if self.cluster.obituary().is_some() => {
                 Err(Hopeless("there is no cluster".into()).into())
             }

@@ -49,13 +49,26 @@ impl<'a> Platform<'a> {
         put(&mut values, KUEUE_ON, json!(true));
         json_patch::merge(&mut values, own);
         // The default queues are made by hooks, which need Kueue's webhooks, so Helm has to wait.
-        let installed = lab.helm.upgrade(PLATFORM, &chart, &values, &["--wait", "--timeout=120s"]);
+        let install = async || {
+            lab.helm.upgrade(PLATFORM, &chart, &values, &["--wait", "--timeout=120s"]).await
+        };
         match lab.store.table.bundled_by(version)? {
             Some(release) => {
                 let serving = manager::until_serving(lab, PLATFORM.namespace, release);
-                tokio::try_join!(installed, serving).map(drop)?;
+                // Helm waits for the pod, and not for kube-proxy to send the Service's traffic to it.
+                let came_too_soon = async {
+                    match install().await {
+                        Err(error) if format!("{error:#}").contains("failed to call webhook") => {
+                            Ok(true)
+                        }
+                        outcome => outcome.map(|()| false),
+                    }
+                };
+                if tokio::try_join!(came_too_soon, serving)?.0 {
+                    install().await?;
+                }
             }
-            None => installed.await.map_err(as_refusal)?,
+            None => install().await.map_err(as_refusal)?,
         }
         Ok(platform)
     }

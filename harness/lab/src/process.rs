@@ -43,6 +43,7 @@ pub(crate) async fn output(command: &mut Command, deadline: Duration) -> Result<
         .unwrap_or_default()
         .display()
         .to_string();
+    let _span = crate::wait::their_time();
     let output = tokio::time::timeout(deadline, command.output())
         .await
         .with_context(|| format!("{program} did not end in {} s", deadline.as_secs()))?

@@ -14,6 +14,11 @@ const PROGRESS: Duration = Duration::from_secs(5);
 #[error("{0}")]
 pub(crate) struct Hopeless(pub(crate) String);
 
+/// Lasts while the cluster or a tool is at work, so that a benchmark can tell that time from ours.
+pub(crate) fn their_time() -> tracing::Span {
+    tracing::trace_span!("theirs", idle = tracing::field::Empty)
+}
+
 /// Calls `probe` until it succeeds. Each error says what was seen instead.
 pub(crate) async fn until<T>(
     what: &str,
@@ -24,10 +29,15 @@ pub(crate) async fn until<T>(
     let mut last_seen = "no answer".to_owned();
     let mut reported = start;
     let polling = async {
+        let mut pause = tracing::Span::none();
         loop {
             let asked = Instant::now();
             match probe().await {
-                Ok(value) => return Ok(value),
+                Ok(value) => {
+                    // It may have been true all that time.
+                    pause.record("idle", true);
+                    return Ok(value);
+                }
                 Err(error) if error.is::<Hopeless>() => {
                     return Err(error.context(format!("gave up on {what}")));
                 }
@@ -37,6 +47,7 @@ pub(crate) async fn until<T>(
                 reported = Instant::now();
                 tracing::info!("  waiting {} s for {what}: {last_seen}", start.elapsed().as_secs());
             }
+            pause = their_time();
             // On a busy machine, asking takes time from what is waited for.
             sleep((asked.elapsed() * 4).clamp(POLL, SLOWEST_POLL)).await;
         }
@@ -49,7 +60,7 @@ pub(crate) async fn until<T>(
 
 /// Awaits work that has its own deadline, and says every few seconds that it goes on.
 pub(crate) async fn with_progress<T>(what: &str, work: impl Future<Output = T>) -> T {
-    let start = Instant::now();
+    let (start, _span) = (Instant::now(), their_time());
     let mut ticks = interval_at(start + PROGRESS, PROGRESS);
     let mut work = std::pin::pin!(work);
     loop {

@@ -1,9 +1,11 @@
 //! The command line. The comments here are its help text.
 
+mod bench;
 mod places;
 
 use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
 
+pub(crate) use bench::{Bench, Figure};
 use clap::{Args, Parser, Subcommand, value_parser};
 pub(crate) use places::{Cluster, Sources};
 use queueproof_judge::{Family, Policy};
@@ -52,6 +54,8 @@ pub(crate) enum Command {
         #[arg(long)]
         kept: bool,
     },
+    /// Measure the harness's speed; all the figures take hours
+    Bench(Bench),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
 }

@@ -169,6 +169,7 @@ impl Api {
         let header = if method == Method::GET { ACCEPT } else { CONTENT_TYPE };
         let request =
             Request::builder().method(method).uri(path).header(header, media).body(body)?;
+        let _span = crate::wait::their_time();
         let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
         answer.with_context(|| format!("no answer from {path}"))?.map_err(classify)
     }

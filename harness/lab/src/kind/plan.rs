@@ -108,6 +108,7 @@ impl Plan {
             // Kueue waits for its certificate to show in a volume, which by default takes a minute.
             // By default, an API server that is killed a third time stays down for 40 s.
             json!({"kind": "KubeletConfiguration", "syncFrequency": "4s", "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"}}),
+            json!({"kind": "KubeProxyConfiguration", "iptables": {"minSyncPeriod": "10ms"}}),
         ];
         for patch in patches {
             add_item(&mut config, "kubeadmConfigPatches", json!(patch.to_string()));

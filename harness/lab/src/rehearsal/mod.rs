@@ -1,5 +1,6 @@
 //! A user's own objects, taken through an upgrade by our phases or by their script.
 
+mod environment;
 mod input;
 mod path;
 mod probes;
@@ -11,6 +12,7 @@ mod surroundings;
 use std::{cell::RefCell, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+pub use environment::environment;
 use futures::FutureExt;
 use input::Input;
 use path::Path;

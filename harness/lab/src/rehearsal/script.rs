@@ -1,26 +1,20 @@
 //! Runs a user's script in place of the phases.
 
-use std::{
-    env, fs,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{env, fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use queueproof_judge::{history::Intent, object::Object, release::Program, yaml};
-use serde_json::json;
+use queueproof_judge::{history::Intent, object::Object};
 use tokio::time::{interval, timeout};
 
-use super::Rehearsal;
-use crate::{
-    Lab, Platform, chart::KueueChart, cluster::Request, helm, kueue::KUEUE, manager,
-    phases::values::DISK, process, wait,
+use super::{
+    Rehearsal,
+    environment::{CHARTS, as_exports, environment},
 };
+use crate::{Lab, cluster::Request, manager, phases::values::DISK, process, wait};
 
 const TAGGING: Duration = Duration::from_secs(2);
 
@@ -39,8 +33,16 @@ pub(super) async fn run(
     script: &Path,
     kubectl: &Path,
 ) -> Result<()> {
-    let (home, script) = (lab.scratch_folder()?, std::path::absolute(script)?);
-    let variables = furnish(lab, wanted, &home, kubectl).await?;
+    let (script, bundled) =
+        (std::path::absolute(script)?, wanted.platform.as_ref().map(|_| &*wanted.from));
+    let mut variables = environment(lab, kubectl, bundled).await?;
+    let charts =
+        variables.iter().find(|it| it.0 == CHARTS).context("there are no charts")?.1.clone();
+    for (end, release) in [("FROM", Some(&wanted.from)), ("TO", wanted.to.as_ref())] {
+        variables.extend(
+            release.map(|it| (format!("QUEUEPROOF_{end}_CHART"), charts.join(it).join("kueue"))),
+        );
+    }
     fs::write(lab.helm.log.with_file_name("environment.sh"), as_exports(&variables))?;
     let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
     let mut covered = queues
@@ -81,12 +83,6 @@ pub(super) async fn run(
     bail!("the script {failure}; its output is in logs/script.log")
 }
 
-/// For a shell, with a cluster that is kept.
-fn as_exports(variables: &[(String, PathBuf)]) -> String {
-    let quoted = |value: &Path| value.to_string_lossy().replace('\'', r"'\''");
-    variables.iter().map(|(name, value)| format!("export {name}='{}'\n", quoted(value))).collect()
-}
-
 async fn keep_tagging(lab: &Lab) -> Result<()> {
     if !matches!(lab.cluster, crate::cluster::Cluster::Kind(_)) {
         return std::future::pending().await;
@@ -96,65 +92,6 @@ async fn keep_tagging(lab: &Lab) -> Result<()> {
         ticks.tick().await;
         lab.cluster.ask(Request::TagImages).await?;
     }
-}
-
-/// Writes the tools, the kubeconfig and the charts that the script finds through its environment.
-async fn furnish(
-    lab: &Lab,
-    wanted: &Rehearsal,
-    home: &Path,
-    kubectl: &Path,
-) -> Result<Vec<(String, PathBuf)>> {
-    let (tools, charts) = (home.join("bin"), home.join("charts"));
-    fs::create_dir(&tools)?;
-    symlink(kubectl, tools.join("kubectl"))?;
-    symlink(&lab.helm.program, tools.join("helm"))?;
-    let inherited = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths([tools].into_iter().chain(env::split_paths(&inherited)))?;
-    fs::write(home.join("kubeconfig"), lab.helm.access.alone()?)?;
-    let mut variables = vec![
-        ("PATH".to_owned(), path.into()),
-        ("KUBECONFIG".into(), home.join("kubeconfig")),
-        ("KUBECACHEDIR".into(), home.join("cache")),
-        ("QUEUEPROOF_CHARTS".into(), charts.clone()),
-    ];
-    variables.extend(
-        ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), home.join("helm"))),
-    );
-    variables.push(("QUEUEPROOF_FROM_CHART".into(), charts.join(&wanted.from).join("kueue")));
-    variables.extend(
-        wanted.to.iter().map(|to| ("QUEUEPROOF_TO_CHART".into(), charts.join(to).join("kueue"))),
-    );
-
-    for subject in
-        lab.builds.iter().map(|it| &it.subject).filter(|it| it.release.program == Program::Kueue)
-    {
-        let (folder, split) =
-            (charts.join(&subject.wanted), KueueChart::of(lab, &subject.wanted, KUEUE).await?);
-        fs::create_dir_all(&folder)?;
-        fs::write(folder.join("crds.yaml"), &split.split_out.text)?;
-        for (name, chart) in
-            [("kueue", KueueChart::with_crds(lab, &subject.wanted)?), ("kueue-without-crds", split)]
-        {
-            // A chart from a source tree names a moving staging image.
-            let mut values = helm::default_values(&chart.folder)?;
-            json_patch::merge(&mut values, &chart.image_values);
-            fs::write(chart.folder.join("values.yaml"), yaml::print(&json!(values))?)?;
-            fs::rename(&chart.folder, folder.join(name))?;
-        }
-    }
-    for (version, _) in lab
-        .store
-        .table
-        .platforms()
-        .filter(|it| wanted.platform.is_some() && it.1.is_none_or(|it| it == wanted.from))
-    {
-        fs::rename(
-            Platform { lab }.assemble(version).await?.0,
-            charts.join(format!("platform-{version}")),
-        )?;
-    }
-    Ok(variables)
 }
 
 /// Gives a rollout that the script has not waited for the time to end. Returns the release that then

@@ -1,0 +1,88 @@
+//! The figures for `check` and `diff`, each beside jq reading the same bytes.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use queueproof_judge::folder::HISTORY;
+use tokio::{process::Command, time::timeout};
+
+use super::{Bed, against, inputs};
+
+const SAMPLING: Duration = Duration::from_millis(10);
+
+struct Cost {
+    seconds: f64,
+    megabytes: f64,
+}
+
+/// The program must succeed, which for ours is a pass.
+async fn cost(program: impl AsRef<OsStr>, words: &[&OsStr]) -> Result<Cost> {
+    let (mut command, began, mut kilobytes) = (Command::new(&program), Instant::now(), 0.0);
+    let child = command.args(words).stdout(Stdio::null()).kill_on_drop(true).spawn();
+    let mut child = child.with_context(|| format!("cannot run {}", program.as_ref().display()))?;
+    let status = format!("/proc/{}/status", child.id().unwrap_or_default());
+    loop {
+        let text = fs::read_to_string(&status).unwrap_or_default();
+        let peak =
+            text.split_once("VmHWM:").and_then(|it| it.1.split_whitespace().next()?.parse().ok());
+        kilobytes = peak.unwrap_or(kilobytes);
+        if let Ok(ending) = timeout(SAMPLING, child.wait()).await {
+            ensure!(ending?.success(), "{words:?} did not pass");
+            return Ok(Cost {
+                seconds: began.elapsed().as_secs_f64(),
+                megabytes: kilobytes * 1024.0 / 1e6,
+            });
+        }
+    }
+}
+
+pub(super) async fn check(bed: &Bed) -> Result<Vec<String>> {
+    let folder = bed.folder.join("long");
+    let (events, history) =
+        (inputs::write_long_run(&folder, bed.arguments.events)?, folder.join(HISTORY));
+    let ours = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?;
+    let jq = cost("jq", &["-c".as_ref(), ".".as_ref(), history.as_ref()]).await?.seconds;
+    let size = fs::metadata(history)?.len() / 1_000_000;
+    fs::remove_dir_all(folder)?;
+    Ok(vec![format!(
+        "check: {events} events ({size} MB) in {:.1} s, jq {jq:.1} s: {}; MB: {}",
+        ours.seconds,
+        against(ours.seconds / jq, 1.0),
+        against(ours.megabytes.round(), 500.0)
+    )])
+}
+
+pub(super) async fn diff(bed: &Bed) -> Result<Vec<String>> {
+    let (mut lines, mut costs) = (Vec::new(), Vec::new());
+    let [before, after] = ["before.json", "after.json"].map(|it| bed.folder.join(it));
+    for objects in [bed.arguments.objects / 10, bed.arguments.objects] {
+        inputs::write_dumps([&before, &after], objects)?;
+        let ours =
+            cost(env::current_exe()?, &["diff".as_ref(), before.as_ref(), after.as_ref()]).await?;
+        let jq = cost("jq", &["-c".as_ref(), ".".as_ref(), before.as_ref(), after.as_ref()])
+            .await?
+            .seconds;
+        lines.push(format!(
+            "diff: {objects} objects in {:.2} s and {:.0} MB, jq {jq:.2} s: {}",
+            ours.seconds,
+            ours.megabytes,
+            against(ours.seconds / jq, 1.0)
+        ));
+        costs.push(ours);
+    }
+    [before, after].iter().try_for_each(fs::remove_file)?;
+    let [time, memory] =
+        [costs[1].seconds / costs[0].seconds, costs[1].megabytes / costs[0].megabytes];
+    lines.push(format!(
+        "diff: time grows by {}; memory by {}",
+        against(time, 12.0),
+        against(memory, 12.0)
+    ));
+    Ok(lines)
+}

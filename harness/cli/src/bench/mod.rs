@@ -1,0 +1,59 @@
+//! `bench`: how fast the harness is, each figure beside another from the same run.
+
+mod by_hand;
+mod inputs;
+mod judging;
+mod running;
+mod share;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use queueproof_judge::Verdict;
+use queueproof_lab::{Provider, Settings};
+
+use crate::{
+    arguments::{Bench, Figure},
+    output, scenarios,
+};
+
+struct Bed {
+    /// Holds the run folders, and the large inputs while they are needed.
+    folder: PathBuf,
+    settings: Settings,
+    arguments: Bench,
+}
+
+/// Exits with 1 if runs that should agree do not. A missed target is only printed.
+pub(crate) async fn run(arguments: Bench) -> Result<Verdict> {
+    let mut settings = Settings::default();
+    settings.provider = Some(Provider::Embedded);
+    let figures = match &arguments.figures[..] {
+        [] => Figure::value_variants().to_vec(),
+        chosen => chosen.to_vec(),
+    };
+    let bed = Bed { folder: scenarios::empty_folder(arguments.out.clone())?, settings, arguments };
+    let build = if cfg!(debug_assertions) { "a DEBUG build" } else { "a release build" };
+    let cores = std::thread::available_parallelism()?;
+    output::print(&format!("{build} on {cores} cores of {}\n", std::env::consts::ARCH))?;
+    let mut verdict = Verdict::Pass;
+    for figure in figures {
+        let lines = match figure {
+            Figure::Upgrade => running::upgrade(&bed).await?,
+            Figure::Kind => running::on_kind(&bed).await?,
+            Figure::Suite => running::suite(&bed).await?,
+            Figure::Check => judging::check(&bed).await?,
+            Figure::Diff => judging::diff(&bed).await?,
+            Figure::Scale => running::at_scale(&bed).await?,
+            Figure::Flakes => running::flakes(&bed, &mut verdict).await?,
+        };
+        output::print(&String::from_iter(lines.iter().map(|it| format!("{it}\n"))))?;
+    }
+    Ok(verdict)
+}
+
+/// Such as `0.62 (at most 0.7: met)`.
+fn against(figure: f64, most: f64) -> String {
+    format!("{figure:.2} (at most {most}: {})", if figure <= most { "met" } else { "MISSED" })
+}
