@@ -4,13 +4,17 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, BufRead, BufReader},
+    iter,
     path::{Path, PathBuf},
+    sync::mpsc,
+    thread,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Check, Expectation, Policy, Report, intended::Intended, judge::Judge, release::Subject,
+    Check, Expectation, Policy, Report, history::Record, intended::Intended, judge::Judge,
+    release::Subject,
 };
 
 /// The version of everything in a run folder.
@@ -125,17 +129,26 @@ pub fn check_scenario(folder: &Path, policy: &Policy) -> Result<Report, FolderEr
     Ok(judge.conclude(policy))
 }
 
+/// Reading costs as much as judging, so a second thread does it.
 fn replay(folder: &Path, judge: &mut Judge) -> Result<(), String> {
     let history = open_history(folder).map_err(|e| format!("cannot open {HISTORY}: {e}"))?;
-    for (number, line) in (1..).zip(history.lines()) {
+    let mut records = (1..).zip(history.lines()).map(|(number, line)| {
         let damaged = |cause: String| format!("{HISTORY} is damaged at line {number}: {cause}");
         let line = line.map_err(|error| damaged(error.to_string()))?;
-        judge.observe(&serde_json::from_str(&line).map_err(|error| damaged(error.to_string()))?);
-    }
-    Ok(())
+        serde_json::from_str::<Record>(&line).map_err(|error| damaged(error.to_string()))
+    });
+    let (sender, batches) = mpsc::sync_channel(4);
+    thread::scope(|threads| {
+        threads.spawn(move || {
+            let next =
+                || Some(Vec::from_iter(records.by_ref().take(256))).filter(|it| !it.is_empty());
+            iter::from_fn(next).try_for_each(|batch| sender.send(batch))
+        });
+        batches.into_iter().flatten().try_for_each(|record| record.map(|it| judge.observe(&it)))
+    })
 }
 
-fn open_history(folder: &Path) -> io::Result<Box<dyn BufRead>> {
+fn open_history(folder: &Path) -> io::Result<Box<dyn BufRead + Send>> {
     match File::open(folder.join(HISTORY)) {
         Ok(plain) => Ok(Box::new(BufReader::new(plain))),
         Err(error) => {

@@ -55,8 +55,10 @@ impl Queues {
         for object in objects {
             world.set(&object.id(), Some(Arc::new(object)), 0);
         }
-        let (in_use, empty) =
-            (Ledger::new(&world, world.all("Workload")), Ledger::new(&world, std::iter::empty()));
+        let (in_use, empty) = (
+            Ledger::new(&world, world.unfinished_workloads()),
+            Ledger::new(&world, std::iter::empty()),
+        );
         Self { world, in_use, empty }
     }
 

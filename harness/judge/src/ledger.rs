@@ -1,6 +1,9 @@
 //! The harness's own quota arithmetic, up the Cohort tree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
@@ -27,8 +30,12 @@ struct Node {
     parent: Option<ObjectId>,
     children: Vec<ObjectId>,
     quotas: BTreeMap<Pool, Quota>,
-    used: Charge,
+    /// By which a ledger knows its usage.
+    number: usize,
 }
+
+/// The ClusterQueues and the Cohorts above them.
+pub(crate) struct Tree(BTreeMap<ObjectId, Node>);
 
 impl Node {
     /// The most that it may use of a pool in which it has `quota`, unless only its parent limits it.
@@ -59,7 +66,8 @@ pub(crate) enum Room {
 }
 
 pub(crate) struct Ledger {
-    nodes: BTreeMap<ObjectId, Node>,
+    tree: Arc<Tree>,
+    used: BTreeMap<usize, Charge>,
 }
 
 fn parent_of(object: &Value) -> Option<ObjectId> {
@@ -86,9 +94,8 @@ fn quotas_of(object: &Value) -> BTreeMap<Pool, Quota> {
     quotas
 }
 
-impl Ledger {
-    /// The quotas of `queues`, used by the Workloads given.
-    pub(crate) fn new<'a>(queues: &World, workloads: impl Iterator<Item = &'a Value>) -> Self {
+impl Tree {
+    pub(crate) fn of(queues: &World) -> Self {
         let mut nodes = BTreeMap::<ObjectId, Node>::new();
         for object in queues.all("Cohort").chain(queues.all("ClusterQueue")) {
             let parent = parent_of(object);
@@ -99,17 +106,29 @@ impl Ledger {
             let node = nodes.entry(object.id()).or_default();
             (node.parent, node.quotas) = (parent, quotas_of(object));
         }
-        let mut ledger = Self { nodes };
+        nodes.values_mut().zip(0..).for_each(|(node, number)| node.number = number);
+        Self(nodes)
+    }
+}
+
+impl Ledger {
+    /// The quotas of `queues`, used by the Workloads given.
+    pub(crate) fn new<'a>(queues: &World, workloads: impl Iterator<Item = &'a Value>) -> Self {
+        let mut ledger = Self { tree: queues.tree(), used: BTreeMap::new() };
         workloads.for_each(|it| ledger.take(work::cluster_queue(it), work::charge(it)));
         ledger
     }
 
     /// Adds to what a ClusterQueue uses.
     pub(crate) fn take(&mut self, queue: &str, charge: Charge) {
-        let Some(queue) = self.nodes.get_mut(&queue_id(queue)) else { return };
+        let Some(queue) = self.tree.0.get(&queue_id(queue)) else { return };
         for (pool, amount) in charge {
-            *queue.used.entry(pool).or_default() += amount;
+            *self.used.entry(queue.number).or_default().entry(pool).or_default() += amount;
         }
+    }
+
+    fn used(&self, node: &Node, pool: &Pool) -> Quantity {
+        self.used.get(&node.number).and_then(|it| it.get(pool)).copied().unwrap_or_default()
     }
 
     /// The pools of a ClusterQueue in which it, or a Cohort above it, uses more than it may.
@@ -128,17 +147,19 @@ impl Ledger {
 
     /// How much is used of each pool in which a ClusterQueue has quota.
     pub(crate) fn usage(&self, queue: &str) -> impl Iterator<Item = (&Pool, Quantity)> {
-        self.nodes.get(&queue_id(queue)).into_iter().flat_map(|node| {
-            node.quotas.keys().map(|pool| (pool, node.used.get(pool).copied().unwrap_or_default()))
-        })
+        self.tree
+            .0
+            .get(&queue_id(queue))
+            .into_iter()
+            .flat_map(|node| node.quotas.keys().map(|pool| (pool, self.used(node, pool))))
     }
 
     fn balance(&self, node: &Node, pool: &Pool) -> Balance {
         let own = node.quotas.get(pool).copied().unwrap_or_default();
         let mut quota = own.nominal;
-        let mut used = node.used.get(pool).copied().unwrap_or_default();
+        let mut used = self.used(node, pool);
         for child in &node.children {
-            let child = self.balance(&self.nodes[child], pool);
+            let child = self.balance(&self.tree.0[child], pool);
             quota += child.quota - child.kept;
             used += (child.used - child.kept).max(Quantity::ZERO);
         }
@@ -150,7 +171,7 @@ impl Ledger {
     fn ancestry<'a>(&'a self, mut id: &'a ObjectId) -> Option<Vec<(&'a ObjectId, &'a Node)>> {
         let (mut chain, mut seen) = (Vec::new(), BTreeSet::new());
         while seen.insert(id) {
-            let node = &self.nodes[id];
+            let node = &self.tree.0[id];
             chain.push((id, node));
             match &node.parent {
                 Some(parent) => id = parent,
@@ -162,14 +183,14 @@ impl Ledger {
 
     pub(crate) fn root_of(&self, queue: &str) -> String {
         let id = queue_id(queue);
-        let ancestry = self.nodes.contains_key(&id).then(|| self.ancestry(&id)).flatten();
+        let ancestry = self.tree.0.contains_key(&id).then(|| self.ancestry(&id)).flatten();
         ancestry.and_then(|it| it.last().map(|it| it.0)).unwrap_or(&id).to_string()
     }
 
     /// How much more of a pool fits in a ClusterQueue.
     pub(crate) fn headroom(&self, queue: &str, pool: &Pool) -> Quantity {
         let id = queue_id(queue);
-        let has_pool = self.nodes.get(&id).is_some_and(|node| node.quotas.contains_key(pool));
+        let has_pool = self.tree.0.get(&id).is_some_and(|node| node.quotas.contains_key(pool));
         let from_root =
             has_pool.then(|| self.ancestry(&id)).flatten().unwrap_or_default().into_iter().rev();
         let narrow = |above: Option<Quantity>, (_, node): (_, &Node)| {
@@ -184,7 +205,7 @@ impl Ledger {
     /// Whether `amount` more of a pool fits in a ClusterQueue.
     pub(crate) fn room(&self, queue: &str, pool: &Pool, amount: Quantity) -> Room {
         let (queue, (flavor, resource)) = (queue_id(queue), pool);
-        if !self.nodes.get(&queue).is_some_and(|node| node.quotas.contains_key(pool)) {
+        if !self.tree.0.get(&queue).is_some_and(|node| node.quotas.contains_key(pool)) {
             return Room::No(format!("{queue} has no quota of {resource} in flavor {flavor}"));
         }
         let Some(ancestry) = self.ancestry(&queue) else {

@@ -121,7 +121,7 @@ impl<'a> Placement<'a> {
         };
         let blocked = || {
             queue.text("spec.queueingStrategy") == "StrictFIFO"
-                && self.world.all("Workload").any(blocks)
+                && self.world.unfinished_workloads().any(blocks)
         };
         (self.is_open(queue) && self.fits(workload, queue) && !blocked()).then_some(queue)
     }

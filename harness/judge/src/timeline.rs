@@ -62,8 +62,6 @@ pub(crate) struct Drawing {
     /// By UID.
     lanes: BTreeMap<String, usize>,
     used: BTreeMap<(String, Pool), (usize, Quantity)>,
-    /// It is made again after a change to the queues.
-    limits: Option<Ledger>,
 }
 
 fn state_of(object: &Value) -> State {
@@ -88,7 +86,6 @@ impl Drawing {
             "ClusterQueue" | "Cohort"
                 if write.old.map(|it| &it["spec"]) != write.new.map(|it| &it["spec"]) =>
             {
-                self.limits = None;
                 for key in Vec::from_iter(self.used.keys().cloned()) {
                     self.plot(now, key, Quantity::ZERO);
                 }
@@ -141,7 +138,7 @@ impl Drawing {
     }
 
     fn plot(&mut self, now: Moment, key: (String, Pool), change: Quantity) {
-        let limits = self.limits.get_or_insert_with(|| Ledger::new(now.world, std::iter::empty()));
+        let limits = Ledger::new(now.world, std::iter::empty());
         let (limit, quotas) =
             (limits.headroom(&key.0, &key.1).roughly(), &mut self.timeline.quotas);
         let (index, used) =

@@ -91,8 +91,9 @@ impl Lab {
         })
     }
 
-    /// Ends the history, and returns the cluster, which goes when it is dropped.
-    pub(crate) async fn finish(self, story: Result<()>) -> Cluster {
+    /// Ends the history. Returns the cluster, which goes when it is dropped, and the cause of its death
+    /// if the recorder could not write that down.
+    pub(crate) async fn finish(self, story: Result<()>) -> (Cluster, Option<String>) {
         let outcome = match story {
             Ok(()) => self.settle().await,
             failed => failed,
@@ -108,8 +109,13 @@ impl Lab {
             }
         }
         // A recorder that has stopped has left a gap in the history, and the judge reports that.
-        let _ = self.recorder.append(Event::End).await;
-        self.cluster
+        if self.recorder.append(Event::End).await.is_ok() {
+            return (self.cluster, None);
+        }
+        let obituary = async || self.cluster.obituary().context("it lives");
+        let obituary =
+            wait::until("the cluster's last words", Duration::from_secs(5), obituary).await;
+        (self.cluster, obituary.ok())
     }
 
     /// Names what the scenario does next, in the progress output and in the history.

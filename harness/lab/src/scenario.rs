@@ -167,7 +167,16 @@ impl Scenario {
         let cluster = match self.set_up(store, &provider, settings, &mut manifest, &folder).await {
             Ok(lab) => {
                 let story = AssertUnwindSafe((self.story)(&lab)).catch_unwind().await;
-                Some(lab.finish(story.unwrap_or_else(|panic| Err(panic_error(&*panic)))).await)
+                let story = story.unwrap_or_else(|panic| Err(panic_error(&*panic)));
+                let (cluster, obituary) = lab.finish(story).await;
+                if let Some(obituary) = obituary {
+                    manifest.remarks.push(obituary);
+                    // In one step, as the disk may be full.
+                    let draft = folder.join("scenario.new");
+                    fs::write(&draft, serde_json::to_vec_pretty(&manifest)?)?;
+                    fs::rename(draft, folder.join(MANIFEST))?;
+                }
+                Some(cluster)
             }
             Err(error) => {
                 fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;

@@ -76,11 +76,12 @@ pub(super) fn write_long_run(folder: &Path, events: usize) -> Result<usize> {
         History { file: BufWriter::new(File::create(folder.join(HISTORY))?), count: 0, ms: 0 };
     lines[..start].iter().try_for_each(|(ms, it)| history.add(*ms, it))?;
     let rounds = events.div_ceil(end - start + deletions.len());
-    for round in 0..rounds + KEPT_ROUNDS {
+    let kept = KEPT_ROUNDS.min(rounds);
+    for round in 0..rounds + kept {
         for (ms, event) in lines[start..end].iter().filter(|_| round < rounds) {
             history.add(*ms, &in_round(event, round))?;
         }
-        if let Some(old) = round.checked_sub(KEPT_ROUNDS) {
+        if let Some(old) = round.checked_sub(kept) {
             deletions.iter().try_for_each(|it| history.add(0, &in_round(it, old)))?;
         }
     }

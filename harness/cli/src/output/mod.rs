@@ -214,3 +214,6 @@ pub(crate) fn show_progress() {
     let ours = Targets::new().with_target("queueproof", tracing::Level::INFO);
     tracing_subscriber::registry().with(lines).with(ours).init();
 }
+
+#[cfg(test)]
+mod tests;

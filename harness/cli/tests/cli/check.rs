@@ -122,6 +122,21 @@ fn a_damaged_history_is_inconclusive(#[case] edit: fn(String) -> String, #[case]
     assert_says(&recorded("upgrade-5.1", edit).run("check run", 3), words);
 }
 
+#[rstest]
+#[case::manifest_is_torn("run/scenario.json", r#"{"format": 1, "scen"#, 2, "scenario.json: EOF")]
+#[case::manifest_is_empty("run/scenario.json", r#"{"format": 1}"#, 2, "missing field")]
+#[case::history_is_zeros("run/history.jsonl", "\0\0\0\0", 3, "damaged at line 1")]
+fn a_damaged_file_is_named(
+    #[case] file: &str,
+    #[case] content: &str,
+    #[case] code: i32,
+    #[case] words: &str,
+) {
+    let user = recorded("upgrade-5.1", |it| it);
+    user.write(file, content);
+    assert_says(&user.run("check run", code), words);
+}
+
 #[test]
 fn a_run_that_lacks_one_of_its_scenarios_is_inconclusive() {
     let user = recorded("upgrade-5.1", |it| it);

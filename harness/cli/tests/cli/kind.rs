@@ -12,7 +12,7 @@ use nix::{
 use rstest::rstest;
 
 use crate::{
-    lifecycle::children_of,
+    running::children_of,
     user::{User, assert_says, expect, until},
 };
 

@@ -2,95 +2,19 @@
 
 use std::{
     fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Child, Stdio},
 };
 
 use nix::{
-    sys::signal::{Signal, kill, killpg},
+    sys::signal::{Signal, killpg},
     unistd::Pid,
 };
 
-use crate::user::{User, assert_says, entries, expect, until};
-
-/// A run on stand-ins that has come as far as a running manager.
-struct Run {
-    user: User,
-    child: Child,
-    /// The supervisor first.
-    descendants: Vec<u32>,
-}
-
-pub(crate) fn children_of(pid: u32) -> Vec<u32> {
-    let threads = entries(Path::new(&format!("/proc/{pid}/task")));
-    let lists: String =
-        threads.iter().filter_map(|it| fs::read_to_string(it.join("children")).ok()).collect();
-    lists.split_whitespace().map(|child| child.parse().unwrap()).collect()
-}
-
-fn descendants_of(pid: u32) -> Vec<u32> {
-    children_of(pid)
-        .into_iter()
-        .flat_map(|child| [vec![child], descendants_of(child)].concat())
-        .collect()
-}
-
-/// A zombie's command line is empty.
-fn command_line(pid: u32) -> String {
-    fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default()
-}
-
-fn signal(pid: u32, signal: Signal) {
-    kill(Pid::from_raw(pid as i32), signal).unwrap();
-}
-
-impl Run {
-    fn start() -> Self {
-        let user = User::with_tools();
-        user.write("home/.kube/config", "not: [a kubeconfig");
-        let mut command = user.command("run upgrade-5.1 --offline --stand-ins --out run");
-        command
-            .env("KUBECONFIG", user.file("home/.kube/config"))
-            .env("HTTPS_PROXY", "http://127.0.0.1:1");
-        let progress = fs::File::create(user.file("progress")).unwrap();
-        let mut child =
-            command.process_group(0).stdout(Stdio::piped()).stderr(progress).spawn().unwrap();
-        until("the seed", || {
-            let progress = fs::read_to_string(user.file("progress")).unwrap();
-            assert!(child.try_wait().unwrap().is_none(), "{progress}");
-            progress.contains("seed 106 queue objects")
-        });
-        Self { descendants: descendants_of(child.id()), user, child }
-    }
-
-    fn survivors(descendants: &[u32]) -> Vec<String> {
-        descendants.iter().map(|pid| command_line(*pid)).filter(|line| !line.is_empty()).collect()
-    }
-
-    /// Waits for exit 3, by when nothing may be left.
-    fn ends_clean(self) -> (User, String) {
-        let printed = expect(self.child.wait_with_output().unwrap(), 3);
-        assert_eq!(Self::survivors(&self.descendants), Vec::<String>::new());
-        assert_eq!(entries(&self.user.temporary()), Vec::<PathBuf>::new());
-        (self.user, printed)
-    }
-
-    /// The local addresses, in the kernel's hexadecimal, on which the cluster listens on the host.
-    fn listening(&self) -> Vec<String> {
-        let files =
-            self.descendants.iter().flat_map(|pid| entries(Path::new(&format!("/proc/{pid}/fd"))));
-        let sockets: Vec<_> = files.filter_map(|it| fs::read_link(it).ok()).collect();
-        let table = ["tcp", "tcp6"]
-            .map(|it| fs::read_to_string(format!("/proc/net/{it}")).unwrap_or_default())
-            .concat();
-        let rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace()));
-        let ours = rows.filter(|row| {
-            row[3] == "0A" && sockets.contains(&format!("socket:[{}]", row[9]).into())
-        });
-        ours.map(|row| row[1].split(':').next().unwrap().to_owned()).collect()
-    }
-}
+use crate::{
+    running::{Run, signal},
+    user::{User, assert_says, entries, until},
+};
 
 #[test]
 fn a_cluster_is_private_and_ctrl_c_leaves_nothing() {
@@ -148,26 +72,6 @@ fn after_kill_9_of_the_supervisor_too_clean_removes_only_what_it_left() {
     fs::create_dir(&bystander).unwrap();
     assert_says(&run.user.run("clean", 0), "removed");
     assert_eq!(entries(&run.user.temporary()), [bystander]);
-}
-
-#[test]
-fn a_slow_api_server_is_a_stall_and_a_dead_etcd_is_inconclusive() {
-    let run = Run::start();
-    let process =
-        |flag| *run.descendants.iter().find(|pid| command_line(**pid).contains(flag)).unwrap();
-    let stalls = || {
-        fs::read_to_string(run.user.file("run/upgrade-5.1/history.jsonl"))
-            .unwrap()
-            .matches(r#"{"stall":"#)
-            .count()
-    };
-    let earlier = stalls();
-    signal(process("--etcd-servers"), Signal::SIGSTOP);
-    until("a stall", || stalls() > earlier + 1);
-    signal(process("--etcd-servers"), Signal::SIGCONT);
-
-    signal(process("--data-dir"), Signal::SIGKILL);
-    assert_says(&run.ends_clean().1, "the history has a gap");
 }
 
 /// Adds a build of 0.12.2 whose manager crashes, in a chart that is the stand-in's but for its CRDs.

@@ -38,7 +38,7 @@ pub(crate) fn open(now: Moment) -> Duties {
             Duty { problem, needs_leader: false, round: 0 },
         );
     }
-    let ledger = Ledger::new(now.world, now.world.all("Workload"));
+    let ledger = Ledger::new(now.world, now.world.unfinished_workloads());
     let config = now.world.manager_config(now.ms);
     let placement = Placement { world: now.world, ledger: &ledger, config };
     let mut owe = |check, object: &Value, problem: Option<String>| {
@@ -50,7 +50,7 @@ pub(crate) fn open(now: Moment) -> Duties {
             });
         }
     };
-    for workload in now.world.all("Workload") {
+    for workload in now.world.unfinished_workloads() {
         owe(Check::AdmittedInTime, workload, unadmitted(now, &placement, workload));
         owe(
             Check::QuotaReturned,
@@ -58,7 +58,7 @@ pub(crate) fn open(now: Moment) -> Duties {
             leak::of(now, workload).or_else(|| leak::of_ended_pods(now, workload)),
         );
     }
-    for job in now.world.jobs().filter(|job| is_queued(now, job) && wants_to_run(job)) {
+    for job in now.world.open_jobs().filter(|job| is_queued(now, job) && wants_to_run(job)) {
         let workloads: Vec<_> = now.world.parts(job.uid(), "Workload").collect();
         let suspended = job.at("spec.suspend") == true;
         let stuck =
@@ -67,17 +67,14 @@ pub(crate) fn open(now: Moment) -> Duties {
         owe(Check::StartedInTime, job, stuck.then(|| "is admitted, and still suspended".into()));
         owe(Check::StartedInTime, job, gated(now, job, &workloads));
     }
-    for job in now.world.jobs() {
+    for job in now.world.open_jobs() {
         owe(Check::StartedInTime, job, stranded(now, job));
         if let Some((workload, shortfall)) = unsettled_resize(now, job) {
             owe(Check::ChargeCoversPods, workload, Some(shortfall));
         }
     }
-    for queue in now.world.all("ClusterQueue") {
-        owe(Check::StatusIsTrue, queue, status::of_cluster_queue(now, &ledger, queue));
-    }
-    for queue in now.world.all("LocalQueue") {
-        owe(Check::StatusIsTrue, queue, status::of_local_queue(now, queue));
+    for (queue, problem) in status::wrong(now, &ledger) {
+        owe(Check::StatusIsTrue, queue, Some(problem));
     }
     duties
 }

@@ -99,6 +99,10 @@ impl Nodes {
         {
             self.edited_ms.insert(write.id.name.clone(), now.ms);
         }
+        if let (Some(gone), None) = (write.old, write.new) {
+            self.grants.remove(gone.uid());
+            self.asked.remove(gone.uid());
+        }
         let Some((new, job)) = write.new.and_then(|it| Some((it, now.world.job_of(it)?))) else {
             return;
         };

@@ -87,7 +87,7 @@ impl Overlap {
         let mut ledger = Ledger::new(now.world, std::iter::empty());
         let left_over: BTreeSet<_> =
             overlaps.iter().flat_map(|it| &it.pod_uids).map(String::as_str).collect();
-        for workload in now.world.all("Workload").filter(|it| work::holds_quota(it)) {
+        for workload in now.world.unfinished_workloads().filter(|it| work::holds_quota(it)) {
             let Some(job) = now.world.job_ref(workload) else { continue };
             let runs = |pod: &&Value| {
                 pod.text("status.phase") == "Running" && !left_over.contains(pod.uid())

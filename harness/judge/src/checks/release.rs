@@ -1,6 +1,6 @@
 //! Is quota freed only once the pods that it was for are gone?
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -35,6 +35,8 @@ struct Tenure {
 pub(crate) struct Releases {
     /// By the job's UID.
     tenures: BTreeMap<String, Tenure>,
+    /// The jobs among those with a pod that goes on, though the tenure is over.
+    outstaying: BTreeSet<String>,
     overlaps: Vec<Overlap>,
 }
 
@@ -75,6 +77,11 @@ impl Releases {
         if let Some(old) = write.old.filter(|_| held && !holds) {
             self.judge(now, job, old, write.new, tally);
         }
+        let is_over = self.tenures.get(&job.uid).is_some_and(|it| it.is_over);
+        match is_over && now.world.parts(&job.uid, "Pod").any(work::pod_goes_on) {
+            true => self.outstaying.insert(job.uid.clone()),
+            false => self.outstaying.remove(&job.uid),
+        };
         if matches!(write.id.kind.as_str(), "Pod" | "Workload") {
             Overlap::measure_all(&mut self.overlaps, now, tally);
         }
@@ -133,7 +140,8 @@ impl Releases {
 
     /// Pods that outlive their quota for a moment are one fault. Never to stop them is another.
     pub(crate) fn owe(&self, now: Moment, duties: &mut Duties) {
-        for (uid, tenure) in self.tenures.iter().filter(|(_, it)| it.is_over) {
+        for (uid, tenure) in self.outstaying.iter().filter_map(|it| self.tenures.get_key_value(it))
+        {
             if let Some(pod) = now.world.parts(uid, "Pod").find(|it| work::pod_goes_on(it)) {
                 let problem = format!(
                     "has freed its quota, and pod {} has not been told to stop",

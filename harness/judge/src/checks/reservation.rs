@@ -52,7 +52,9 @@ impl Reservations {
     }
 
     pub(crate) fn on_write(&mut self, now: Moment, write: Write, tally: &mut Tally) {
-        self.recent.retain(|change| now.ms.saturating_sub(change.ms) <= self.stale_ms);
+        while self.recent.pop_front_if(|it| now.ms.saturating_sub(it.ms) > self.stale_ms).is_some()
+        {
+        }
         if RULES.contains(&write.id.kind.as_str()) && write.old.map(rule) != write.new.map(rule) {
             let old = write.old.cloned().map(Arc::new);
             self.recent.push_back(Recent { ms: now.ms, id: write.id.clone(), old });
@@ -195,7 +197,8 @@ pub(crate) fn queue_of<'a>(view: &'a World, workload: &Value) -> Option<&'a Valu
 }
 
 fn over_quota(view: &World, workload: &Value, grown: &Charge) -> Option<String> {
-    let ledger = Ledger::new(view, view.all("Workload").filter(|it| it.uid() != workload.uid()));
+    let ledger =
+        Ledger::new(view, view.unfinished_workloads().filter(|it| it.uid() != workload.uid()));
     grown.iter().find_map(|(pool, amount)| {
         match ledger.room(work::cluster_queue(workload), pool, *amount) {
             Room::No(why) => Some(why),

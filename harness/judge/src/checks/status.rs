@@ -1,33 +1,59 @@
 //! Does a queue's status agree with its Workloads?
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::Moment;
-use crate::{ledger::Ledger, object::Object, placement::is_stopped, quantity::Quantity, work};
+use crate::{
+    ledger::Ledger,
+    object::{Object, ObjectId},
+    placement::is_stopped,
+    quantity::Quantity,
+    work,
+};
 
-pub(super) fn of_cluster_queue(now: Moment, ledger: &Ledger, queue: &Value) -> Option<String> {
-    if queue.condition("Active").is_none() {
-        return Some("has no status".into());
-    }
-    let holders = now.world.all("Workload").filter(|it| work::cluster_queue(it) == queue.name());
-    let waits_here = |workload: &&Value| {
-        now.world
-            .local_queue_of(workload)
-            .is_some_and(|it| it.text("spec.clusterQueue") == queue.name())
-    };
-    let waiting = now.world.all("Workload").filter(waits_here);
-    miscounted(queue, &Vec::from_iter(holders), waiting)
-        .or_else(|| misreserved(ledger, queue))
-        .or_else(|| wrongly_active(queue))
+/// A queue's Workloads.
+#[derive(Default)]
+struct Own<'a> {
+    holders: Vec<&'a Value>,
+    /// Those that name it, or a LocalQueue that leads to it.
+    named: Vec<&'a Value>,
 }
 
-pub(super) fn of_local_queue(now: Moment, queue: &Value) -> Option<String> {
-    queue.condition("Active")?;
-    let names_it = |it: &&Value| {
-        it.namespace() == queue.namespace() && it.text("spec.queueName") == queue.name()
+/// The queues whose status is wrong, each with what is wrong.
+pub(super) fn wrong<'a>(now: Moment<'a>, ledger: &Ledger) -> Vec<(&'a Value, String)> {
+    let claiming = now.world.queues_with_claims().map(|id| (id.clone(), Own::default()));
+    let (mut queues, cluster_queue) =
+        (BTreeMap::from_iter(claiming), |name| ObjectId::new("ClusterQueue", "", name));
+    for workload in now.world.unfinished_workloads() {
+        queues
+            .entry(cluster_queue(work::cluster_queue(workload)))
+            .or_default()
+            .holders
+            .push(workload);
+        if let Some(local) = now.world.local_queue_of(workload) {
+            queues
+                .entry(cluster_queue(local.text("spec.clusterQueue")))
+                .or_default()
+                .named
+                .push(workload);
+            let own = queues.entry(local.id()).or_default();
+            own.holders.push(workload);
+            own.named.push(workload);
+        }
+    }
+    let problem = |(id, Own { holders, named }): (ObjectId, Own)| {
+        let (queue, is_local) = (now.world.get(&id)?, id.kind == "LocalQueue");
+        let problem = match queue.condition("Active") {
+            None => (!is_local).then(|| "has no status".into()),
+            Some(_) => miscounted(queue, &holders, named.into_iter())
+                .or_else(|| if is_local { None } else { misreserved(ledger, queue) })
+                .or_else(|| wrongly_active(queue)),
+        };
+        Some((queue, problem?))
     };
-    let own = Vec::from_iter(now.world.all("Workload").filter(names_it));
-    miscounted(queue, &own, own.iter().copied()).or_else(|| wrongly_active(queue))
+    queues.into_iter().filter_map(problem).collect()
 }
 
 fn miscounted<'a>(

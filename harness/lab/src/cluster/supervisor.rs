@@ -46,7 +46,7 @@ pub(crate) async fn supervise() -> Result<()> {
         };
         plane.kill().await;
         reap().await;
-        return outcome;
+        return explained(outcome);
     };
     let nodes = Nodes::new(&order, plan, folder.path())?;
     let outcome = tokio::select! {
@@ -56,7 +56,15 @@ pub(crate) async fn supervise() -> Result<()> {
     // A kind that was killed may have left a `docker run`, whose container comes after the first.
     let _ = nodes.remove().await;
     reap().await;
-    outcome.and(nodes.remove().await)
+    explained(outcome.and(nodes.remove().await))
+}
+
+/// The cause must be in the log before the folder goes, which is how the starter learns of the end.
+fn explained(outcome: Result<()>) -> Result<()> {
+    outcome.map_err(|error| {
+        let _ = writeln!(std::io::stderr(), "{error:#}");
+        anyhow::anyhow!("the cluster is down")
+    })
 }
 
 fn announce(folder: &Path) -> Result<()> {

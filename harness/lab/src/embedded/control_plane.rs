@@ -83,9 +83,11 @@ impl<'a> ControlPlane<'a> {
         self.start_clients().await
     }
 
+    /// Its clients start again too. Their watches would back off for up to a minute, which would look
+    /// like Kueue's fault.
     pub(super) async fn restart_api_server(&mut self) -> Result<()> {
-        self.stop(API_SERVER).await?;
-        self.start_api_server().await.map(drop)
+        self.halt().await?;
+        self.resume().await
     }
 
     pub(super) async fn restart_controller_manager(&mut self) -> Result<()> {

@@ -32,6 +32,7 @@ const ETCD: &str = "etcd.json";
 const KIND_DEADLINE: Duration = Duration::from_secs(660);
 const DEADLINE: Duration = Duration::from_secs(180);
 const API_SERVER: &str = "kube-apiserver";
+const SCHEDULER: &str = "kube-scheduler";
 const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 
 pub(crate) fn etcd_address(folder: &Path) -> Result<EtcdAddress> {
@@ -122,6 +123,15 @@ impl<'a> Nodes<'a> {
             let is_ready = async || api.is_ready().await.map_err(|error| anyhow!("{error:#}"));
             wait::until("the API server", DEADLINE, is_ready).await?;
         }
+        // Their watches back off for up to a minute, which would look like Kueue's fault.
+        if matches!(request, Request::RestartApiServer) {
+            for node in self.all().await? {
+                for program in [SCHEDULER, CONTROLLER_MANAGER, "kube-proxy"] {
+                    self.kill(&node, program).await?;
+                }
+            }
+            self.tell_kubelets("restart").await?;
+        }
         Ok(())
     }
 
@@ -156,8 +166,7 @@ impl<'a> Nodes<'a> {
     async fn halt(&self) -> Result<()> {
         self.tell_kubelets("stop").await?;
         let subjects = self.order.images.values().map(|it| it.entry_point.as_str());
-        let programs =
-            Vec::from_iter(subjects.chain([CONTROLLER_MANAGER, "kube-scheduler", API_SERVER]));
+        let programs = Vec::from_iter(subjects.chain([CONTROLLER_MANAGER, SCHEDULER, API_SERVER]));
         for node in self.all().await? {
             for program in &programs {
                 self.kill(&node, program).await?;

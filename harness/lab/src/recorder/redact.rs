@@ -172,6 +172,8 @@ impl Redactor {
                 if !gates.is_empty() {
                     object["featureGates"] = gates.into();
                 }
+                // A container's last words are among the rest, and may be anything.
+                narrow(&mut object, "status.containerStatuses", &["name", "ready", "restartCount"]);
                 for containers in ["spec.containers", "spec.initContainers"] {
                     narrow(
                         &mut object,

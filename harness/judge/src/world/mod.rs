@@ -1,11 +1,18 @@
 //! The cluster as etcd held it at one point of the history.
 
-use std::{collections::BTreeMap, sync::Arc};
+mod index;
 
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use index::Index;
 use serde_json::Value;
 
 use crate::{
     jobs::{self, JobRef},
+    ledger::Tree,
     object::{Object, ObjectId},
 };
 
@@ -36,6 +43,9 @@ pub(crate) struct World {
     renewed_ms: BTreeMap<ObjectId, u64>,
     /// By UID.
     pasts: BTreeMap<String, Past>,
+    index: Index,
+    /// It is made again after a change to the queues.
+    tree: OnceLock<Arc<Tree>>,
 }
 
 impl World {
@@ -49,6 +59,13 @@ impl World {
         if id.kind == "Lease" {
             self.renewed_ms.insert(id.clone(), ms);
         }
+        let old = self.objects.get(id);
+        if matches!(id.kind.as_str(), "ClusterQueue" | "Cohort")
+            && old.map(|it| &it["spec"]) != object.as_ref().map(|it| &it["spec"])
+        {
+            self.tree.take();
+        }
+        self.index.remove(id, old.and_then(|it| self.pasts.get(it.uid())));
         match object {
             Some(object) => {
                 self.remember(id, &object, ms);
@@ -69,7 +86,8 @@ impl World {
             restarts.max().unwrap_or(0);
     }
 
-    fn remember(&mut self, id: &ObjectId, new: &Value, ms: u64) {
+    fn remember(&mut self, id: &ObjectId, shared: &Arc<Value>, ms: u64) {
+        let new = &**shared;
         let old = self.get(id).filter(|old| old.uid() == new.uid());
         let mut past = old.and_then(|old| self.past(old)).cloned().unwrap_or_default();
         past.job = past.job.or_else(|| self.trace_job(new));
@@ -93,6 +111,7 @@ impl World {
             let due = ms.saturating_add(grace.saturating_mul(1000));
             past.deletion_ms = Some(past.deletion_ms.map_or(due, |earlier| earlier.min(due)));
         }
+        self.index.add(id, shared, &past);
         self.pasts.insert(new.uid().into(), past);
     }
 
@@ -128,18 +147,33 @@ impl World {
         self.job(self.job_ref(object)?)
     }
 
-    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Value> {
-        let named_alike = jobs::JOB_KINDS.into_iter().flat_map(|kind| self.all(kind));
-        named_alike.filter(|it| jobs::Framework::of(it).is_some())
+    /// The jobs for which something may yet be owed.
+    pub(crate) fn open_jobs(&self) -> impl Iterator<Item = &Value> {
+        self.index.jobs.values().map(Arc::as_ref)
+    }
+
+    /// A Workload that is finished neither holds quota nor waits for it.
+    pub(crate) fn unfinished_workloads(&self) -> impl Iterator<Item = &Value> {
+        self.index.workloads.values().map(Arc::as_ref)
+    }
+
+    /// The others say that they have nothing, and are right unless a Workload names them.
+    pub(crate) fn queues_with_claims(&self) -> impl Iterator<Item = &ObjectId> {
+        self.index.queues.keys()
+    }
+
+    pub(crate) fn tree(&self) -> Arc<Tree> {
+        self.tree.get_or_init(|| Tree::of(self).into()).clone()
     }
 
     /// The objects of a kind that belong to the job with this UID.
     pub(crate) fn parts<'a>(
         &'a self,
-        job_uid: &'a str,
-        kind: &str,
+        job_uid: &str,
+        kind: &'a str,
     ) -> impl Iterator<Item = &'a Value> + use<'a> {
-        self.all(kind).filter(move |it| self.job_ref(it).is_some_and(|job| job.uid == job_uid))
+        let parts = self.index.parts.get(job_uid).into_iter().flatten();
+        parts.filter(move |(id, _)| id.kind == kind).map(|(_, it)| it.as_ref())
     }
 
     /// No manager could renew its lease while the machine was stalled.
