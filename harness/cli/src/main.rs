@@ -19,6 +19,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 const BAD_INPUT: u8 = 2;
 
+/// With the system's, judging spends a quarter of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
     let Arguments { command } = Arguments::parse();

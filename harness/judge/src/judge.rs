@@ -8,7 +8,9 @@ use crate::{
     Check, Policy, Report, Snapshots,
     cast::Cast,
     checks::{
-        Intents, Moment, Tally, Write, behaviour,
+        Intents, Moment, Tally, Write,
+        accounts::Accounts,
+        behaviour,
         deadlines::Deadlines,
         disturbance::{self, Disturbances},
         duties, grace,
@@ -26,7 +28,7 @@ use crate::{
     },
     claim::Sign,
     folder::{Manifest, WATCHED},
-    history::{Checkpoint, Event, Record},
+    history::{Checkpoint, Event, Intent, Record},
     lapses::Lapses,
     object::{KINDS, Object, ObjectId},
     snapshot,
@@ -36,7 +38,7 @@ use crate::{
     world::World,
 };
 
-/// Working out the open duties reads the whole cluster, so a burst of writes is taken as one.
+/// Working out the open duties costs more than a write, so a burst of writes is taken as one.
 const BURST_MS: u64 = 100;
 
 /// A macro, because a method would borrow the tally and the checks as well.
@@ -93,6 +95,7 @@ pub struct Judge {
     /// When the objects that were there already were listed.
     found_ms: Option<u64>,
     faults: Vec<String>,
+    accounts: Accounts,
     deadlines: Deadlines,
     baseline: Option<Baseline>,
     snapshots: Snapshots,
@@ -131,6 +134,7 @@ impl Judge {
             drawing: Drawing::default(),
             found_ms: None,
             faults: Vec::new(),
+            accounts: Accounts::default(),
             baseline: None,
             snapshots: Snapshots::default(),
             state: State::Reading,
@@ -192,6 +196,9 @@ impl Judge {
             Event::Intent(intent) => {
                 self.intents.declare(intent);
                 self.rules.declare(now!(self), intent, &mut self.tally);
+                if matches!(intent, Intent::Bypasses(_)) {
+                    self.accounts = Accounts::default();
+                }
                 self.changed = true;
             }
             Event::Checkpoint(checkpoint) => self.checkpoint(checkpoint),
@@ -257,7 +264,7 @@ impl Judge {
         let waiting = self.intents.must_start.iter().filter(|job| !duties::has_started(now, job));
         self.intents.must_start = waiting.cloned().collect();
         let now = now!(self);
-        let mut open = duties::open(now);
+        let mut open = self.accounts.open(now);
         self.disturbances.owe(now, &mut open);
         self.releases.owe(now, &mut open);
         self.rules.owe(&mut open);
@@ -273,7 +280,7 @@ impl Judge {
         }
         self.leader = pod.map(Object::id);
         self.deadlines.has_leader = pod.is_some();
-        self.changed = true;
+        (self.accounts, self.changed) = (Accounts::default(), true);
         if let Some(pod) = pod {
             self.cast.leads(&self.manifest.subjects, &self.world, pod);
             self.tally.known_deviations = self.cast.known_deviations(&self.manifest.subjects);
@@ -296,6 +303,7 @@ impl Judge {
         self.releases.on_write(now, write, &mut self.tally);
         self.rules.on_write(now, &mut self.tally);
         self.nodes.on_write(now, write, &mut self.tally);
+        self.accounts.on_write(now, write);
         self.runbook.on_write(write);
         self.drawing.on_write(now, write);
         storage::on_write(now, write, &mut self.tally);
@@ -315,7 +323,7 @@ impl Judge {
             self.cast.on_pod(&self.manifest.subjects, object);
         }
         self.releases.adopt(now!(self), object);
-        self.changed = true;
+        (self.accounts, self.changed) = (Accounts::default(), true);
     }
 
     fn stored(&self) -> Vec<Arc<Value>> {

@@ -138,7 +138,12 @@ pub trait Object {
 
 impl Object for Value {
     fn at(&self, path: &str) -> &Value {
-        path.split('.').fold(self, |value, key| &value[key])
+        // The checks spend most of their time here, and `split` is slow on such short text.
+        let (mut value, mut rest) = (self, path);
+        while let Some(dot) = rest.bytes().position(|it| it == b'.') {
+            (value, rest) = (&value[&rest[..dot]], &rest[dot + 1..]);
+        }
+        &value[rest]
     }
 }
 

@@ -21,8 +21,8 @@ use crate::{
 pub(crate) struct Disturbances {
     /// The UIDs of the pods that began under a queue label which nothing heeded yet.
     unqueued: BTreeSet<String>,
-    /// Executors that were stopped, each with the UID of its driver. A driver does that as it ends.
-    dismissed: BTreeMap<ObjectId, String>,
+    /// Executors that were stopped, each with the reference to its driver. A driver does that as it ends.
+    dismissed: BTreeMap<ObjectId, Value>,
 }
 
 impl Disturbances {
@@ -60,12 +60,10 @@ impl Disturbances {
         if let Some(driver) =
             pod.controller().filter(|_| job.is_some() && pod.label(ROLE_LABEL) == Some("executor"))
         {
-            let goes_on =
-                now.world.all("Pod").any(|it| it.uid() == driver.text("uid") && pod_goes_on(it));
-            if problem == STOPPED || !goes_on {
+            if problem == STOPPED || !goes_on(now, pod.namespace(), driver) {
                 // With dynamic allocation, that is a driver's everyday work.
                 if !now.intents.are_unscripted {
-                    self.dismissed.insert(pod.id(), driver.text("uid").into());
+                    self.dismissed.insert(pod.id(), driver.clone());
                 }
                 return None;
             }
@@ -79,13 +77,18 @@ impl Disturbances {
 
     pub(crate) fn owe(&self, now: Moment, duties: &mut Duties) {
         for (executor, driver) in &self.dismissed {
-            if now.world.all("Pod").any(|it| it.uid() == driver && pod_goes_on(it)) {
+            if goes_on(now, &executor.namespace, driver) {
                 let problem = format!("{STOPPED}, and its driver goes on");
                 let duty = Duty { problem, needs_leader: false, round: 0 };
                 duties.insert((Check::WorkUndisturbed, executor.clone()), duty);
             }
         }
     }
+}
+
+fn goes_on(now: Moment, namespace: &str, driver: &Value) -> bool {
+    let pod = now.world.find("Pod", namespace, driver.text("name"));
+    pod.is_some_and(|it| it.uid() == driver.text("uid") && pod_goes_on(it))
 }
 
 pub(super) const TAKEN_OVER: &str = "because Kueue began to queue its kind";

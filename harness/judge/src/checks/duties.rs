@@ -8,7 +8,6 @@ use super::{
     Moment, Tally, Write, leak,
     pods::{is_in_scope, is_queued, unsettled_resize},
     reservation::unready_check,
-    status,
 };
 use crate::{
     Check,
@@ -19,6 +18,7 @@ use crate::{
     work,
 };
 
+#[derive(Debug, PartialEq)]
 pub(crate) struct Duty {
     pub(crate) problem: String,
     /// Whether its time runs only while a manager leads.
@@ -29,36 +29,48 @@ pub(crate) struct Duty {
 
 pub(crate) type Duties = BTreeMap<(Check, ObjectId), Duty>;
 
-pub(crate) fn open(now: Moment) -> Duties {
-    let mut duties = Duties::new();
-    for job in &now.intents.must_start {
+/// What a manager owes, with what shows it.
+pub(super) type Debt = (Check, ObjectId, String);
+
+pub(super) fn of_the_scenario(now: Moment) -> Duties {
+    let duty = |job: &ObjectId| {
         let problem = format!("must be admitted and start, and {}", why_waiting(now, job));
-        duties.insert(
-            (Check::StartedInTime, job.clone()),
-            Duty { problem, needs_leader: false, round: 0 },
-        );
-    }
-    let ledger = Ledger::new(now.world, now.world.unfinished_workloads());
-    let config = now.world.manager_config(now.ms);
-    let placement = Placement { world: now.world, ledger: &ledger, config };
-    let mut owe = |check, object: &Value, problem: Option<String>| {
-        if let Some(problem) = problem {
-            duties.entry((check, object.id())).or_insert(Duty {
-                problem,
-                needs_leader: true,
-                round: 0,
-            });
-        }
+        ((Check::StartedInTime, job.clone()), Duty { problem, needs_leader: false, round: 0 })
     };
-    for workload in now.world.unfinished_workloads() {
-        owe(Check::AdmittedInTime, workload, unadmitted(now, &placement, workload));
+    now.intents.must_start.iter().map(duty).collect()
+}
+
+pub(super) fn of_waiting_workloads(now: Moment, ledger: &Ledger) -> Vec<Debt> {
+    let placement =
+        Placement { world: now.world, ledger, config: now.world.manager_config(now.ms) };
+    let debt = |workload| {
+        let (queue, word) = (placement.must_admit(workload)?.id(), managers_word(workload));
+        Some((
+            Check::AdmittedInTime,
+            workload.id(),
+            format!("fits in {queue} and is not admitted ({word})"),
+        ))
+    };
+    now.world.unfinished_workloads().filter_map(debt).collect()
+}
+
+/// What is owed for a job, or for a Workload that has quota. It rests on nothing of another job's.
+pub(super) fn of_one(now: Moment, object: &Value) -> Vec<Debt> {
+    let mut debts = Vec::new();
+    let mut owe = |check, object: &Value, problem: Option<String>| {
+        debts.extend(problem.map(|it| (check, object.id(), it)));
+    };
+    if object.kind() == "Workload" {
+        owe(Check::AdmittedInTime, object, unadmitted(now, object));
         owe(
             Check::QuotaReturned,
-            workload,
-            leak::of(now, workload).or_else(|| leak::of_ended_pods(now, workload)),
+            object,
+            leak::of(now, object).or_else(|| leak::of_ended_pods(now, object)),
         );
+        return debts;
     }
-    for job in now.world.open_jobs().filter(|job| is_queued(now, job) && wants_to_run(job)) {
+    let job = object;
+    if is_queued(now, job) && wants_to_run(job) {
         let workloads: Vec<_> = now.world.parts(job.uid(), "Workload").collect();
         let suspended = job.at("spec.suspend") == true;
         let stuck =
@@ -67,16 +79,11 @@ pub(crate) fn open(now: Moment) -> Duties {
         owe(Check::StartedInTime, job, stuck.then(|| "is admitted, and still suspended".into()));
         owe(Check::StartedInTime, job, gated(now, job, &workloads));
     }
-    for job in now.world.open_jobs() {
-        owe(Check::StartedInTime, job, stranded(now, job));
-        if let Some((workload, shortfall)) = unsettled_resize(now, job) {
-            owe(Check::ChargeCoversPods, workload, Some(shortfall));
-        }
+    owe(Check::StartedInTime, job, stranded(now, job));
+    if let Some((workload, shortfall)) = unsettled_resize(now, job) {
+        owe(Check::ChargeCoversPods, workload, Some(shortfall));
     }
-    for (queue, problem) in status::wrong(now, &ledger) {
-        owe(Check::StatusIsTrue, queue, Some(problem));
-    }
-    duties
+    debts
 }
 
 /// Counts the duties that a write shows to be done, however briefly they were open.
@@ -165,12 +172,8 @@ fn why_waiting(now: Moment, job: &ObjectId) -> String {
     }
 }
 
-fn unadmitted<'a>(now: Moment, placement: &Placement<'a>, workload: &'a Value) -> Option<String> {
-    if work::holds_quota(workload) {
-        let passed = unready_check(now.world, workload).is_none();
-        return (passed && !workload.is("Admitted") && !workload.is("Evicted"))
-            .then(|| "has quota and no admission check to wait for, and is not admitted".into());
-    }
-    let queue = placement.must_admit(workload)?;
-    Some(format!("fits in {} and is not admitted ({})", queue.id(), managers_word(workload)))
+fn unadmitted(now: Moment, workload: &Value) -> Option<String> {
+    let is_due = work::holds_quota(workload) && !workload.is("Admitted") && !workload.is("Evicted");
+    (is_due && unready_check(now.world, workload).is_none())
+        .then(|| "has quota and no admission check to wait for, and is not admitted".into())
 }

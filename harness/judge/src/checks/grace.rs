@@ -72,7 +72,5 @@ pub(crate) fn next_end_ms(now: Moment) -> Option<u64> {
         let retention = retention_ends_ms(now, job).filter(|_| jobs::state(job) == RETAINED_STATE);
         [retention, gives_up_ms(now, job, &Vec::from_iter(pods))]
     };
-    let apache =
-        now.world.open_jobs().filter(|it| Framework::of(it).is_some_and(Framework::is_apache));
-    apache.flat_map(ends).flatten().filter(|ms| *ms > now.ms).min()
+    now.world.timed_jobs().flat_map(ends).flatten().filter(|ms| *ms > now.ms).min()
 }

@@ -1,5 +1,6 @@
 //! The checks. Each reads a [`Moment`] and writes to the [`Tally`].
 
+pub(crate) mod accounts;
 pub(crate) mod behaviour;
 pub(crate) mod deadlines;
 pub(crate) mod disturbance;

@@ -1,6 +1,6 @@
 //! Does a queue's status agree with its Workloads?
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -21,26 +21,37 @@ struct Own<'a> {
     named: Vec<&'a Value>,
 }
 
-/// The queues whose status is wrong, each with what is wrong.
-pub(super) fn wrong<'a>(now: Moment<'a>, ledger: &Ledger) -> Vec<(&'a Value, String)> {
-    let claiming = now.world.queues_with_claims().map(|id| (id.clone(), Own::default()));
-    let (mut queues, cluster_queue) =
-        (BTreeMap::from_iter(claiming), |name| ObjectId::new("ClusterQueue", "", name));
-    for workload in now.world.unfinished_workloads() {
-        queues
-            .entry(cluster_queue(work::cluster_queue(workload)))
-            .or_default()
-            .holders
-            .push(workload);
-        if let Some(local) = now.world.local_queue_of(workload) {
-            queues
-                .entry(cluster_queue(local.text("spec.clusterQueue")))
-                .or_default()
-                .named
-                .push(workload);
-            let own = queues.entry(local.id()).or_default();
-            own.holders.push(workload);
-            own.named.push(workload);
+/// Where a Workload has quota, the LocalQueue that it names, and where that leads.
+fn places(now: Moment, workload: &Value) -> [Option<ObjectId>; 3] {
+    let (local, queue) =
+        (now.world.local_queue_of(workload), |name| ObjectId::new("ClusterQueue", "", name));
+    [
+        Some(queue(work::cluster_queue(workload))),
+        local.map(Object::id),
+        local.map(|it| queue(it.text("spec.clusterQueue"))),
+    ]
+}
+
+/// Those whose status counts a Workload.
+pub(super) fn queues_of(now: Moment, workload: &Value) -> impl Iterator<Item = ObjectId> + use<> {
+    places(now, workload).into_iter().flatten()
+}
+
+/// Those of these queues whose status is wrong, each with what is wrong.
+pub(super) fn wrong(
+    now: Moment,
+    ledger: &Ledger,
+    queues: BTreeSet<ObjectId>,
+) -> Vec<(ObjectId, String)> {
+    let mut queues = BTreeMap::from_iter(queues.into_iter().map(|id| (id, Own::default())));
+    let is_needed = !queues.is_empty();
+    for workload in now.world.unfinished_workloads().take_while(|_| is_needed) {
+        let roles = [(true, false), (true, true), (false, true)];
+        for (id, (holds, is_named)) in places(now, workload).into_iter().zip(roles) {
+            if let Some(own) = id.and_then(|it| queues.get_mut(&it)) {
+                own.holders.extend(holds.then_some(workload));
+                own.named.extend(is_named.then_some(workload));
+            }
         }
     }
     let problem = |(id, Own { holders, named }): (ObjectId, Own)| {
@@ -51,7 +62,7 @@ pub(super) fn wrong<'a>(now: Moment<'a>, ledger: &Ledger) -> Vec<(&'a Value, Str
                 .or_else(|| if is_local { None } else { misreserved(ledger, queue) })
                 .or_else(|| wrongly_active(queue)),
         };
-        Some((queue, problem?))
+        Some((id, problem?))
     };
     queues.into_iter().filter_map(problem).collect()
 }

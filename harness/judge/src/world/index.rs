@@ -22,6 +22,8 @@ pub(super) struct Index {
     pub(super) workloads: Objects,
     /// Those for which something may yet be owed.
     pub(super) jobs: Objects,
+    /// Those of them that are the Apache operator's, which has duties after a job's end too.
+    pub(super) timed_jobs: Objects,
     /// Those whose status would be wrong, or might be, if they had no Workload.
     pub(super) queues: Objects,
 }
@@ -31,7 +33,11 @@ impl Index {
         if let Some(job) = &past.job {
             self.parts.entry(job.uid.clone()).or_default().insert(id.clone(), object.clone());
         }
-        // The Apache operator has duties after a job's end.
+        if jobs::JOB_KINDS.contains(&id.kind.as_str())
+            && Framework::of(object).is_some_and(Framework::is_apache)
+        {
+            self.timed_jobs.insert(id.clone(), object.clone());
+        }
         let is_open =
             |it: Framework| it.is_apache() || past.resized_ms.is_some() || !jobs::has_ended(object);
         let own = match id.kind.as_str() {
@@ -56,7 +62,8 @@ impl Index {
                 self.parts.remove(&job.uid);
             }
         }
-        for objects in [&mut self.workloads, &mut self.jobs, &mut self.queues] {
+        for objects in [&mut self.workloads, &mut self.jobs, &mut self.timed_jobs, &mut self.queues]
+        {
             objects.remove(id);
         }
     }

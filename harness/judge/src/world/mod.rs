@@ -152,6 +152,11 @@ impl World {
         self.index.jobs.values().map(Arc::as_ref)
     }
 
+    /// Those of the Apache operator, which waits for limited times.
+    pub(crate) fn timed_jobs(&self) -> impl Iterator<Item = &Value> {
+        self.index.timed_jobs.values().map(Arc::as_ref)
+    }
+
     /// A Workload that is finished neither holds quota nor waits for it.
     pub(crate) fn unfinished_workloads(&self) -> impl Iterator<Item = &Value> {
         self.index.workloads.values().map(Arc::as_ref)
