@@ -20,8 +20,8 @@ static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/stand-in-opera
 
 /// An operator's Helm release.
 pub struct Operator<'a> {
-    lab: &'a Lab,
-    build: &'a Build,
+    pub(crate) lab: &'a Lab,
+    pub(crate) build: &'a Build,
 }
 
 impl<'a> Operator<'a> {
@@ -74,7 +74,7 @@ impl<'a> Operator<'a> {
         kinds.iter().map(|kind| Kind::new(&format!("{group}/{version}"), kind)).collect()
     }
 
-    fn image_values(&self) -> Result<Value> {
+    pub(crate) fn image_values(&self) -> Result<Value> {
         let (repository, tag) =
             self.build.subject.image.rsplit_once(':').context("the image has no tag")?;
         let (group, version, kinds) = self.api();

@@ -39,9 +39,8 @@ async fn timed(
 }
 
 pub(super) async fn upgrade(bed: &Bed) -> Result<Vec<String>> {
-    let (report, Times { whole, ours }) = timed(bed, 1, &bed.settings, "upgrade").await?;
-    tracing::info!("by hand");
     let script = by_hand::seconds(&bed.settings, &bed.folder.join("by-hand")).await?;
+    let (report, Times { whole, ours }) = timed(bed, 1, &bed.settings, "upgrade").await?;
     let mut lines = Vec::from_iter(report.subjects.iter().map(|it| format!("ran {it}")));
     lines.extend([
         format!(

@@ -10,7 +10,7 @@ use anyhow::Result;
 use queueproof_judge::{release::Program, yaml};
 use serde_json::Value;
 
-use crate::{Lab, Platform, chart::KueueChart, helm, kueue::KUEUE, store::copy_folder};
+use crate::{Lab, Operator, Platform, chart::KueueChart, helm, kueue::KUEUE, store::copy_folder};
 
 pub(super) const CHARTS: &str = "QUEUEPROOF_CHARTS";
 
@@ -47,7 +47,10 @@ pub async fn environment(
     for build in &lab.builds {
         let (release, folder) = (&build.subject.wanted, charts.join(&build.subject.wanted));
         if build.subject.release.program != Program::Kueue {
-            build.chart.iter().try_for_each(|it| copy_folder(it, &folder))?;
+            if let Some(chart) = &build.chart {
+                copy_folder(chart, &folder)?;
+                hand_over(&folder, &Operator { lab, build }.image_values()?, &folder)?;
+            }
             continue;
         }
         let split = KueueChart::of(lab, release, KUEUE).await?;
