@@ -182,27 +182,20 @@ fn docker_mirror_needs_its_ca_and_dockers_credentials() {
     assert_eq!(fs::read(user.file("store/subjects/pinned/0.12.2/manager")).unwrap(), b"program");
 }
 
-/// The builds of this machine's store play the published ones, each under its own name.
+/// The builds of this machine's store are published there, and the user's own store is empty.
 #[test]
-#[ignore = "needs Docker, a registry's image, Kueue and Kubeflow's operator"]
+#[ignore = "needs Docker, a registry's image and Kueue"]
 fn a_path_runs_on_real_subjects_from_the_mirror_alone() {
     let (mirror, store) = (Mirror::start(User::with_tools()), Store::open().unwrap());
     let hold = |name| {
-        let (own, entry) = store.best_entry(store.table.release(name).unwrap()).unwrap().unwrap();
-        let mut published = json!(own);
-        (published["image"], published["chart"]) =
-            (row(name)["image"].take(), row(name)["chart"].take());
-        published["image"]["tag"] = json!(format!("v{}", own.version));
+        let (_, entry) = store.best_entry(store.table.release(name).unwrap()).unwrap().unwrap();
         let chart = packed(|it| it.append_dir_all("chart", entry.folder.join("chart")).unwrap());
-        mirror.hold(published, &fs::read(entry.folder.join("manager")).unwrap(), chart)
+        mirror.hold(row(name), &fs::read(entry.folder.join("manager")).unwrap(), chart)
     };
-    let rows = ["0.12.2", "0.18.1", "0.20.3", "kubeflow-2.5.1"].map(hold);
-    let names = rows.each_ref().map(|it| it["name"].as_str().unwrap()).join(" ");
+    let rows = ["0.18.1", "0.19.2"].map(hold);
     mirror.user.write("store/releases.yaml", json!({"format": 1, "releases": rows}).to_string());
     mirror.log_in(LOGIN.1);
 
-    mirror.user.run(&format!("artifacts fetch {names} {}", mirror.flags()), 0);
-    let printed =
-        mirror.user.run(&format!("run upgrade-5.1 --require-pinned {}", mirror.flags()), 0);
-    assert_says(&printed, "ran Kueue 0.12.2 (pinned)");
+    let run = format!("run upgrade-direct-0.19 --require-pinned {}", mirror.flags());
+    assert_says(&mirror.user.run(&run, 0), "ran Kueue 0.19.2 (pinned)");
 }

@@ -52,7 +52,7 @@ const REHEARSE: &str = "queueproof rehearse examples/queues.yaml --out run";
     "s/kubectl patch --filename/:/",
     "pruned from its CRD's status.storedVersions before the rewrite"
 )]
-#[case::drains_a_queue(r#"s/^saved=.*/&; for it in HoldAndDrain None; do kubectl patch clusterqueue vision --type merge -p "{spec: {stopPolicy: $it}}"; kubectl wait pod --all -n vision --for delete; done/"#, "lost its quota before its work had ended")]
+#[case::drains_a_queue(r#"s/^saved=.*/&; for it in HoldAndDrain None; do kubectl patch clusterqueue vision --type merge -p "spec: {stopPolicy: $it}"; test $it = None || kubectl wait pod --all -n vision --for delete; done/"#, "lost its quota before its work had ended")]
 #[case::upgrades_nothing("3,$d", "violation [manager-leads]")]
 #[ignore = "needs Kueue and jq"]
 fn a_script_that_succeeds_with_one_mistake_fails_on_real_kueue(
