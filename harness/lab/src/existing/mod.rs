@@ -134,10 +134,10 @@ impl Borrowed {
                     unplaced.text("message")
                 );
             }
-            let waiting = pod.at("status.containerStatuses")[0].at("state.waiting.reason");
+            let waiting = pod.at("status.containerStatuses")[0].at("state.waiting");
             ensure!(
-                waiting != "ImagePullBackOff",
-                Hopeless(format!("the nodes cannot pull {image}; --push-to names a registry that they can pull from"))
+                waiting["reason"] != "ImagePullBackOff",
+                Hopeless(format!("--push-to must name a registry that the nodes can pull from: {}", waiting.text("message")))
             );
             ensure!(pod.text("status.phase") == "Running", "it is {}", pod.text("status.phase"));
             Ok(())

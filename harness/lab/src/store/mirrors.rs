@@ -126,6 +126,8 @@ pub(super) fn docker_login(host: &str) -> Result<Option<(String, String)>> {
             | Missing::NoCredentialConfigured
             | Missing::HelperFailure { .. },
         ) => Ok(None),
+        // Most often there is no such file. A refusal that follows names `docker login`.
+        Err(Missing::ConfigReadError) => Ok(None),
         Err(error) => {
             tracing::warn!("going on without Docker's credentials for {host}: {error}");
             Ok(None)
