@@ -86,7 +86,7 @@ impl Lab {
             rename(object, names);
         }
         match object.kind() {
-            "Namespace" => self.cluster.clear_namespace(object.name()).await,
+            "Namespace" => self.cluster.clear_namespace(object).await,
             kind if kind == "Pod" || Framework::of(object).is_some() => {
                 self.furnish(object.namespace()).await
             }

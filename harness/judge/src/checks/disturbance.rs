@@ -59,14 +59,13 @@ impl Disturbances {
         }
         if let Some(driver) =
             pod.controller().filter(|_| job.is_some() && pod.label(ROLE_LABEL) == Some("executor"))
+            && (problem == STOPPED || !goes_on(now, pod.namespace(), driver))
         {
-            if problem == STOPPED || !goes_on(now, pod.namespace(), driver) {
-                // With dynamic allocation, that is a driver's everyday work.
-                if !now.intents.are_unscripted {
-                    self.dismissed.insert(pod.id(), driver.clone());
-                }
-                return None;
+            // With dynamic allocation, that is a driver's everyday work.
+            if !now.intents.are_unscripted {
+                self.dismissed.insert(pod.id(), driver.clone());
             }
+            return None;
         }
         let is_taken_over = |job: &Value| is_queued(now, job) && job.at("spec.suspend") == true;
         if self.unqueued.contains(pod.uid()) && job.is_some_and(is_taken_over) {

@@ -206,14 +206,6 @@ impl Api {
             .with_context(|| format!("there is no {} {name}", kind.name))
     }
 
-    /// Lets a namespace that is being deleted go, without waiting for its controller.
-    pub(crate) async fn finalize(&self, namespace: &Value) -> Result<()> {
-        let (path, mut done) =
-            (format!("/api/v1/namespaces/{}/finalize", namespace.name()), namespace.clone());
-        done["spec"]["finalizers"] = json!([]);
-        self.call(Method::PUT, &path, Some(&done)).await.map(drop)
-    }
-
     pub(crate) async fn post(&self, object: &Value, query: &str) -> Result<Value> {
         let path = format!("{}?{WRITE}{query}", Kind::of(object).path(object.namespace()));
         let mut object = std::borrow::Cow::Borrowed(object);

@@ -147,9 +147,9 @@ impl Cluster {
     }
 
     /// Makes sure that a namespace which a scenario is about to make holds nothing of others.
-    pub(crate) async fn clear_namespace(&self, name: &str) -> Result<()> {
+    pub(crate) async fn clear_namespace(&self, wanted: &serde_json::Value) -> Result<()> {
         match self {
-            Self::Existing(borrowed) => borrowed.clear_namespace(name).await,
+            Self::Existing(borrowed) => borrowed.clear_namespace(wanted).await,
             _ => Ok(()),
         }
     }

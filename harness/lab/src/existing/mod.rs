@@ -121,9 +121,10 @@ impl Borrowed {
             "nodeSelector": {"cloud.provider.com/region": "europe"},
             "containers": [container],
         }});
-        self.clear_namespace(home).await?;
-        api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}}))
-            .await?;
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
+        self.clear_namespace(&namespace).await?;
+        api.create(&namespace).await?;
         wait::until("a trial pod to run", Duration::from_secs(180), async || {
             // It is forbidden until its namespace has its service account.
             api.create(&pod).await.map_err(|error| anyhow::anyhow!("{error:#}"))?;
@@ -145,23 +146,26 @@ impl Borrowed {
         .await
     }
 
-    pub(crate) async fn clear_namespace(&self, name: &str) -> Result<()> {
-        let found = self.api.find(&Kind::core("Namespace"), "", name).await?;
+    /// Takes over a namespace that is there already, with no job left in it. It cannot be deleted
+    /// yet: Kueue 0.12.2's visibility API holds up the deletion of every namespace.
+    pub(crate) async fn clear_namespace(&self, wanted: &Value) -> Result<()> {
+        let (api, name) = (&self.api, wanted.name());
+        let found = api.find(&Kind::core("Namespace"), "", name).await?;
         let is_others = |it: &Value| it.label(MADE).is_none() && !occupants::HOMES.contains(&name);
         let Some(namespace) = found.filter(is_others) else { return Ok(()) };
         ensure!(
             self.is_disposable,
             "the scenario needs the namespace {name}, which the cluster already has; --disposable would delete it"
         );
-        occupants::remove(&self.api, async || {
-            Ok(Vec::from_iter(
-                self.api
-                    .find(&Kind::of(&namespace), "", name)
-                    .await?
-                    .filter(|it| it.uid() == namespace.uid()),
-            ))
-        })
-        .await
+        let jobs = async || {
+            let mut pods = api.list(&Kind::core("Pod"), name).await?;
+            pods.retain(|pod| pod.controller().is_none_or(|it| it.group() != "apps"));
+            Ok([api.list(&Kind::new("batch/v1", "Job"), name).await?, pods].concat())
+        };
+        occupants::remove(api, jobs).await?;
+        let mut labels = wanted.at("metadata.labels").clone();
+        labels[MADE] = json!("true");
+        api.merge(&namespace, json!({"metadata": {"labels": labels}})).await
     }
 
     /// Those of the subjects' pods.

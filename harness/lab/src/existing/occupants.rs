@@ -110,12 +110,6 @@ async fn delete(api: &Api, object: &Value) -> Result<()> {
     if !object.is_terminating() {
         api.delete_with(object, json!({"preconditions": {"uid": object.uid()}})).await?;
     }
-    // An empty namespace stays for as long as any aggregated API is down, as Kueue's own may be.
-    let is_empty =
-        object.condition("NamespaceContentRemaining").is_some_and(|it| it["status"] == "False");
-    if is_empty && object.is("NamespaceDeletionDiscoveryFailure") {
-        api.finalize(object).await?;
-    }
     // The controllers that would remove these finalizers have gone first.
     for inner in &contents {
         if inner.has("metadata.finalizers") {

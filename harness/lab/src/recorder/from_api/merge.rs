@@ -133,7 +133,10 @@ impl<Mark> Merge<Mark> {
             self.hold(self.released, at, Item::Lapse(Lapse { since: revision, why }));
         }
         let known = &mut self.watches[topic].known;
-        drop(if is_deletion { known.remove(&key) } else { known.insert(key.clone(), new) });
+        match is_deletion {
+            true => known.remove(&key),
+            false => known.insert(key.clone(), new),
+        };
         self.hold(
             revision,
             at,
