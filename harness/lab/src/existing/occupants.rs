@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use queueproof_judge::{
     jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
-    object::{GROUP, MADE, Object},
+    object::{GROUP, MADE, Object, QUEUE_LABEL},
 };
 use serde_json::{Value, json};
 
@@ -24,12 +24,13 @@ pub(super) const HOMES: [&str; 3] = [KUEUE.namespace, PLATFORM.namespace, OPERAT
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 /// In the order of their removal: a webhook with no server behind it would refuse what follows.
-const KINDS: [(&str, &str); 14] = [
+const KINDS: [(&str, &str); 15] = [
     (ADMISSION, "MutatingWebhookConfiguration"),
     (ADMISSION, "ValidatingWebhookConfiguration"),
     (ADMISSION, "ValidatingAdmissionPolicyBinding"),
     (ADMISSION, "ValidatingAdmissionPolicy"),
     ("apps/v1", "Deployment"),
+    ("batch/v1", "Job"),
     ("apiregistration.k8s.io/v1", "APIService"),
     ("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
     ("flowcontrol.apiserver.k8s.io/v1", "FlowSchema"),
@@ -48,6 +49,8 @@ fn is_occupant(object: &Value) -> bool {
         "CustomResourceDefinition" => {
             [GROUP, KUBEFLOW_GROUP, APACHE_GROUP].contains(&object.text("spec.group"))
         }
+        // The scenario's Kueue would take it over.
+        "Job" => object.label(QUEUE_LABEL).is_some(),
         "ClusterRole" => crate::manager::AGGREGATED_ROLES.contains(&object.name()),
         _ => false,
     };
@@ -108,7 +111,9 @@ async fn delete(api: &Api, object: &Value) -> Result<()> {
         _ => Vec::new(),
     };
     if !object.is_terminating() {
-        api.delete_with(object, json!({"preconditions": {"uid": object.uid()}})).await?;
+        let options =
+            json!({"preconditions": {"uid": object.uid()}, "propagationPolicy": "Background"});
+        api.delete_with(object, options).await?;
     }
     // The controllers that would remove these finalizers have gone first.
     for inner in &contents {
@@ -132,6 +137,8 @@ mod tests {
     #[case(json!({"kind": "CustomResourceDefinition", "spec": {"group": GROUP}}), true)]
     #[case(json!({"kind": "CustomResourceDefinition", "spec": {"group": "ray.io"}}), false)]
     #[case(json!({"kind": "Deployment", "metadata": {"labels": {"app.kubernetes.io/name": "kueue"}}}), true)]
+    #[case(json!({"kind": "Job", "metadata": {"labels": {QUEUE_LABEL: "main"}}}), true)]
+    #[case(json!({"kind": "Job"}), false)]
     #[case(json!({"kind": "Namespace", "metadata": {"name": "hopsworks"}}), true)]
     #[case(json!({"kind": "Namespace", "metadata": {"name": "analytics"}}), false)]
     #[case(json!({"kind": "Namespace", "metadata": {"name": "analytics", "labels": {MADE: "true"}}}), true)]

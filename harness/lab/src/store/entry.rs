@@ -196,6 +196,9 @@ impl Store {
         let entry = Entry { digests, folder, ..entry };
         fs::write(content.join(RECORD), serde_json::to_vec_pretty(&entry)?)?;
         fs::create_dir_all(entry.folder.parent().context("the store has no parent")?)?;
+        // Another harness may be storing the same release.
+        let turn = File::create(self.folder("locks")?.join("publish"))?;
+        turn.lock()?;
         if entry.folder.exists() {
             fs::rename(&entry.folder, staged.join("replaced"))?;
         }
