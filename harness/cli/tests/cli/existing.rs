@@ -40,7 +40,8 @@ fn the_cluster_must_be_named_in_full(#[case] flags: &str, #[case] code: i32, #[c
 #[test]
 #[ignore = "takes long"]
 fn slow_a_cluster_with_kueue_is_refused_unless_disposable_and_is_left_empty() {
-    const RUN: &str = "run fault-flattened-cohorts --stand-ins --offline";
+    // It replaces no CRD, during which a watch may rightly report a gap.
+    const RUN: &str = "run spark-kubeflow-unqueued --stand-ins --offline";
     let Kept(user) = &Kept(User::with_tools());
     let printed = user.run(&format!("{RUN} --keep"), 0);
     let kubeconfig = printed.split_once("KUBECONFIG=").unwrap().1.lines().next().unwrap();
@@ -55,7 +56,7 @@ fn slow_a_cluster_with_kueue_is_refused_unless_disposable_and_is_left_empty() {
     assert_eq!(run("", 2), refusal);
 
     let printed = run(" --disposable", 0);
-    assert_says(&printed, "the verdict is fail, as the scenario expects");
+    assert_says(&printed, "PASS spark-kubeflow-unqueued");
     assert_says(&printed, "provider: existing");
     let mut doctor = user.command("doctor --provider existing --context queueproof --kubeconfig");
     assert_says(
