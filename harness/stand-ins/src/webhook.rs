@@ -41,7 +41,8 @@ pub(crate) async fn serve(cluster: &Cluster, queues_spark: bool) -> Result<()> {
         .with_safe_default_protocol_versions()?;
     let tls =
         TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?));
-    let listener = TcpListener::bind("127.0.0.1:9443").await?;
+    // It runs only in a pod, with a network of its own, and a kubelet probes the pod's address.
+    let listener = TcpListener::bind("0.0.0.0:9443").await?;
     let generation = cluster.generation;
     loop {
         let (stream, _) = listener.accept().await?;
