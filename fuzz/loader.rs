@@ -6,7 +6,8 @@ use queueproof_judge::{Policy, comparison::compare, dump};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match dump::parse(vec![("input".into(), bytes.into())]) {
         Ok(objects) => {
-            let report = compare(objects.clone(), objects, Vec::new(), &Policy::default());
+            let objects = Vec::from_iter(objects.iter().map(Into::into));
+            let report = compare(&objects, &objects, Vec::new(), &Policy::default());
             assert!(report.findings.iter().all(|it| it.field.is_none()), "{:?}", report.findings);
         }
         Err(error) => assert!(error.to_string().starts_with("input:")),

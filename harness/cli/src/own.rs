@@ -28,16 +28,12 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     if !policy.deny.is_empty() {
         scenarios::refuse_unknown_deviations(&policy, &Store::open()?)?;
     }
-    let load = |path| {
-        let mut objects = dump::load(&[path])?;
-        objects.iter_mut().for_each(|it| redactor.mask_within(it));
-        anyhow::Ok(objects)
-    };
+    let load = |path| dump::load_packed(&[path], |it| redactor.mask_within(it));
     let (before, after) = std::thread::scope(|threads| {
         let after = threads.spawn(|| load(after));
         (load(before), after.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
-    let report = comparison::compare(before?, after?, intended, &policy);
+    let report = comparison::compare(&before?, &after?, intended, &policy);
     output::print_raw(
         if json {
             output::diff::as_json(&report)?

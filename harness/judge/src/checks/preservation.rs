@@ -1,6 +1,6 @@
 //! Is every object still there, and does it mean the same?
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Borrow, collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -22,17 +22,31 @@ pub(crate) fn compare(
     intents: &Intents,
     tally: &mut Tally,
 ) -> Changes {
+    let [before, after] = [before, after].map(|all| all.iter().map(|it| (it.id(), &**it)));
+    compare_opened(before, after, |it| it, intents, tally)
+}
+
+/// The same for objects that have to be opened, of which it holds only two at a time.
+pub(crate) fn compare_opened<Closed, Open: Borrow<Value>>(
+    before: impl Iterator<Item = (ObjectId, Closed)>,
+    after: impl Iterator<Item = (ObjectId, Closed)>,
+    open: impl Fn(Closed) -> Open,
+    intents: &Intents,
+    tally: &mut Tally,
+) -> Changes {
     let mut hop = Hop { intents, tally, changes: Changes::default() };
-    let mut after: BTreeMap<ObjectId, &Value> = after.iter().map(|it| (it.id(), &**it)).collect();
-    for old in before {
-        let new = after.remove(&old.id());
+    let mut after = BTreeMap::from_iter(after);
+    for (id, old) in before {
+        let (old, new) = (open(old), after.remove(&id).map(&open));
+        let (old, new) = (old.borrow(), new.as_ref().map(Open::borrow));
         hop.presence(old, new);
         if let Some(new) = new {
             hop.meaning(old, new);
             hop.activity(old, new);
         }
     }
-    for added in after.into_values() {
+    for added in after.into_values().map(open) {
+        let added: &Value = added.borrow();
         hop.changes.add(added, "added");
         if added.kind() != "Workload" && !intents.added.contains(&added.id()) {
             hop.tally.note(Check::ObjectsKept, added.id(), "is new".into());
@@ -74,7 +88,10 @@ impl Hop<'_> {
         message: String,
         Difference { path, before, after }: Difference,
     ) {
-        self.changes.add(object, &message);
+        // Two dumps get no snapshot, and may have very many of these.
+        if !self.intents.are_dumps {
+            self.changes.add(object, &message);
+        }
         self.changes.conversions.push(Conversion {
             object: object.id().to_string(),
             field: path,

@@ -3,8 +3,6 @@
 mod surroundings;
 mod workloads;
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
 use crate::{
@@ -13,6 +11,7 @@ use crate::{
     convert::Meaning,
     defaults,
     diff::differences,
+    dump::Packed,
     folder::Manifest,
     intended::Intended,
     object::{GROUP, Object},
@@ -36,20 +35,21 @@ pub(crate) fn is_same(left: &Value, right: &Value) -> bool {
     differences(&left, &right).is_empty()
 }
 
-/// Both sides are as [`crate::dump::load`] returns them.
+/// Both sides are as [`crate::dump::load_packed`] returns them.
 pub fn compare(
-    before: Vec<Value>,
-    after: Vec<Value>,
+    before: &[Packed],
+    after: &[Packed],
     intended: Vec<Intended>,
     policy: &Policy,
 ) -> Report {
     let mut intents = Intents { are_unscripted: true, are_dumps: true, ..Intents::default() };
     let mut tally = Tally::default();
-    workloads::follow(&before, &after, &mut intents, &mut tally);
-    surroundings::compare(&before, &after, &mut tally);
+    workloads::follow(before, after, &mut intents, &mut tally);
+    surroundings::compare(before, after, &mut tally);
     let [before, after] = [before, after]
-        .map(|all| Vec::from_iter(all.into_iter().filter(|it| it.group() == GROUP).map(Arc::new)));
-    tally.conversions = preservation::compare(&before, &after, &intents, &mut tally).conversions;
+        .map(|all| all.iter().filter(|it| it.group == GROUP).map(|it| (it.id.clone(), it)));
+    let changes = preservation::compare_opened(before, after, Packed::open, &intents, &mut tally);
+    tally.conversions = changes.conversions;
     verdict::weigh(
         tally,
         Manifest { scenario: "diff".into(), intended, ..Manifest::default() },

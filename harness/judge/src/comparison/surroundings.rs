@@ -8,12 +8,13 @@ use crate::{
     Check,
     checks::Tally,
     diff::differences,
+    dump::{Packed, of_kind},
     object::{MANAGER_CONFIG_KEY, Object, take},
     placement::selects,
     yaml,
 };
 
-pub(super) fn compare(before: &[Value], after: &[Value], tally: &mut Tally) {
+pub(super) fn compare(before: &[Packed], after: &[Packed], tally: &mut Tally) {
     namespaces(before, after, tally);
     let classes = by_name(after, "PriorityClass");
     for (name, old) in by_name(before, "PriorityClass") {
@@ -27,17 +28,24 @@ pub(super) fn compare(before: &[Value], after: &[Value], tally: &mut Tally) {
     }
 }
 
-fn by_name<'a>(all: &'a [Value], kind: &str) -> BTreeMap<&'a str, &'a Value> {
-    all.iter().filter(|it| it.kind() == kind).map(|it| (it.name(), it)).collect()
+fn by_name<'a>(all: &'a [Packed], kind: &str) -> BTreeMap<&'a str, Value> {
+    of_kind(all, kind).map(|it| (it.id.name.as_str(), it.open())).collect()
 }
 
 /// A namespace's labels matter where a ClusterQueue selects by them.
-fn namespaces(before: &[Value], after: &[Value], tally: &mut Tally) {
+fn namespaces(before: &[Packed], after: &[Packed], tally: &mut Tally) {
     let [old, new] = [before, after].map(|it| by_name(it, "Namespace"));
-    let queues = by_name(after, "ClusterQueue");
-    for local in after.iter().filter(|it| it.kind() == "LocalQueue") {
-        let Some(queue) = queues.get(local.text("spec.clusterQueue")) else { continue };
-        let is_taken = |all: &BTreeMap<_, &Value>| {
+    let queues = BTreeMap::from_iter(of_kind(after, "ClusterQueue").map(|it| (&*it.id.name, it)));
+    let is_relabelled = |name: &str| {
+        let [old, new] = [&old, &new].map(|all| all.get(name).map(|it| it.at("metadata.labels")));
+        old != new
+    };
+    for local in of_kind(after, "LocalQueue").filter(|it| is_relabelled(&it.id.namespace)) {
+        let local = local.open();
+        let Some(queue) = queues.get(local.text("spec.clusterQueue")).map(|it| it.open()) else {
+            continue;
+        };
+        let is_taken = |all: &BTreeMap<_, Value>| {
             // One that someone wrote lacks the label that the server adds.
             let namespace = all
                 .get(local.namespace())
@@ -55,8 +63,8 @@ fn namespaces(before: &[Value], after: &[Value], tally: &mut Tally) {
     }
 }
 
-fn settings(all: &[Value]) -> Option<Value> {
-    let map = all.iter().find(|it| it.kind() == "ConfigMap")?;
+fn settings(all: &[Packed]) -> Option<Value> {
+    let map = of_kind(all, "ConfigMap").next()?.open();
     yaml::parse(map["data"][MANAGER_CONFIG_KEY].as_str()?).ok()
 }
 

@@ -7,8 +7,9 @@ use serde_json::Value;
 use crate::{
     Check,
     checks::{Intents, Tally},
+    dump::{Packed, of_kind},
     jobs::{self, Framework},
-    object::Object,
+    object::{GROUP, Object},
     work,
 };
 
@@ -16,22 +17,27 @@ use crate::{
 const ENDINGS: [&str; 4] = ["Succeeded", "Failed", "JobFinished", "WorkloadSliceReplaced"];
 
 /// A Workload may go, or lose its quota, only if the dumps themselves show why.
-pub(super) fn follow(before: &[Value], after: &[Value], intents: &mut Intents, tally: &mut Tally) {
+pub(super) fn follow(
+    before: &[Packed],
+    after: &[Packed],
+    intents: &mut Intents,
+    tally: &mut Tally,
+) {
     let by_uid = |all| {
         BTreeMap::from_iter(
-            <[Value]>::iter(all).filter(|it| !it.uid().is_empty()).map(|it| (it.uid(), it)),
+            <[Packed]>::iter(all).filter(|it| !it.uid.is_empty()).map(|it| (it.uid.as_str(), it)),
         )
     };
     let (earlier, later) = (by_uid(before), by_uid(after));
     // A dump without jobs does not show that one has gone.
-    let has_jobs = |all: &[Value]| {
-        all.iter().any(|it| Framework::of(it).is_some() || it.kind() == "Namespace")
-    };
-    let shows_jobs = has_jobs(after);
-    for old in before.iter().filter(|it| it.kind() == "Workload") {
+    let mut others = after.iter().filter(|it| it.group != GROUP).map(Packed::open);
+    let shows_jobs = others.any(|it| Framework::of(&it).is_some() || it.kind() == "Namespace");
+    let later = |uid: &str| later.get(uid).map(|it| it.open());
+    for old in of_kind(before, "Workload") {
+        let old = &old.open();
         let owner = old.controller().map_or("", |it| it.text("uid"));
-        let job_is_over = match later.get(owner) {
-            Some(job) => jobs::has_ended(job) || job.is_terminating(),
+        let job_is_over = match later(owner) {
+            Some(job) => jobs::has_ended(&job) || job.is_terminating(),
             None => shows_jobs && earlier.contains_key(owner),
         };
         let is_preempted = |new: &Value| {
@@ -40,7 +46,7 @@ pub(super) fn follow(before: &[Value], after: &[Value], intents: &mut Intents, t
                 it.text("reason") == "Preempted" || it.text("message").contains("Preempted")
             })
         };
-        let why = match later.get(old.uid()).filter(|it| !it.is_terminating()) {
+        let why = match later(old.uid()).as_ref().filter(|it| !it.is_terminating()) {
             None if old.is("Finished") || job_is_over => "has gone with its job",
             Some(new) if work::holds_quota(old) && is_preempted(new) => "has been preempted",
             Some(new) if !job_is_over => {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::json_list;
 use crate::yaml::users::{self as yaml, Content, Outline};
 
 #[derive(Clone, Copy)]
@@ -25,31 +26,60 @@ impl Document<'_> {
 
 /// Those that are empty are left out.
 pub(super) fn split(text: &str) -> Result<Documents<'_>, Problem> {
-    let mut documents = Vec::new();
-    for part in parts(text) {
-        let as_json = part.text.trim_start().starts_with(['{', '[']).then(|| json_stream(part));
-        let problem = match as_json {
-            Some(Ok(values)) => {
-                documents.extend(values);
-                continue;
-            }
-            other => other.and_then(Result::err),
-        };
-        // YAML may begin with a brace too. With a quoted key next, JSON's error is the one to give.
-        let is_json = part.text.trim_start_matches(['{', '[', ' ', '\t', '\n']).starts_with('"');
-        match yaml::parse(part.text) {
-            Ok(Content(value)) => documents.push((part, value)),
-            Err((line, cause)) => {
+    Ok(parts(text)
+        .into_iter()
+        .map(read)
+        .collect::<Result<Vec<_>, _>>()?
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+/// The same a few at a time, with each item of a JSON `List` as a document of its own.
+pub(super) fn stream(text: &str) -> impl Iterator<Item = Result<Documents<'_>, Problem>> {
+    parts(text).into_iter().flat_map(|part| items_of_list(part).unwrap_or(vec![part])).map(read)
+}
+
+fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
+    let as_json = part.text.trim_start().starts_with(['{', '[']).then(|| json_stream(part));
+    let mut documents = match as_json {
+        Some(Ok(documents)) => documents,
+        other => {
+            // YAML may begin with a brace too. With a quoted key next, JSON's error is the one to give.
+            let is_json =
+                part.text.trim_start_matches(['{', '[', ' ', '\t', '\n']).starts_with('"');
+            let Content(value) = yaml::parse(part.text).map_err(|(line, cause)| {
                 let own = (part.line + line - 1, explain(&cause));
-                return Err(match problem.filter(|_| is_json) {
-                    Some(problem) => problem,
-                    None => template_in(part, own.0).unwrap_or(own),
-                });
+                let of_json = other.and_then(Result::err).filter(|_| is_json);
+                of_json.or_else(|| template_in(part, own.0)).unwrap_or(own)
+            })?;
+            // An alias can add its depth to that of its place.
+            if depth(&value) > yaml::DEEPEST {
+                return Err((part.line, explain("depth")));
             }
+            vec![(part, value)]
         }
-    }
+    };
     documents.retain(|(_, value)| !value.is_null());
     Ok(documents)
+}
+
+fn items_of_list(part: Document<'_>) -> Option<Vec<Document<'_>>> {
+    let (mut line, mut counted) = (part.line, 0);
+    let documents = json_list::items(part.text)?.into_iter().map(|item| {
+        line += part.text[counted..item.start].bytes().filter(|it| *it == b'\n').count();
+        counted = item.start;
+        Document { line, text: &part.text[item] }
+    });
+    Some(documents.collect())
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 /// As kubectl does, at each line that begins with three dashes.

@@ -1,7 +1,9 @@
 //! Reads dumps and manifests as people have them, and as kubectl would.
 
 mod documents;
+mod json_list;
 mod objects;
+mod packed;
 mod text;
 
 use std::{
@@ -14,6 +16,8 @@ use std::{
 };
 
 use documents::Document;
+pub use packed::Packed;
+pub(crate) use packed::of_kind;
 use serde_json::Value;
 
 use crate::{
@@ -48,6 +52,14 @@ impl DumpError {
 /// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. They
 /// come in the order of their ids, and there is at least one of Kueue's.
 pub fn load(paths: &[PathBuf]) -> Result<Vec<Value>, DumpError> {
+    Ok(load_packed(paths, |_| {})?.iter().map(Packed::open).collect())
+}
+
+/// The same for dumps that may be large. `prepare` is given each object before it is packed.
+pub fn load_packed(
+    paths: &[PathBuf],
+    prepare: impl Fn(&mut Value) + Sync,
+) -> Result<Vec<Packed>, DumpError> {
     let (mut files, mut left) = (Vec::new(), MOST_BYTES);
     for path in paths {
         for file in files_at(path)? {
@@ -55,8 +67,8 @@ pub fn load(paths: &[PathBuf]) -> Result<Vec<Value>, DumpError> {
             files.push((name, bytes));
         }
     }
-    let objects = parse(files)?;
-    if !objects.iter().any(|it| it.group() == GROUP) {
+    let objects = on_a_deep_stack(|| objects_in(files, &prepare))?;
+    if !objects.iter().any(|it| it.group == GROUP) {
         let names = Vec::from_iter(paths.iter().map(|it| name_of(it))).join(", ");
         return Err(DumpError::of(
             &names,
@@ -82,7 +94,7 @@ pub fn load_document(path: &Path) -> Result<Value, DumpError> {
 
 /// The same as [`load`] for files that have been read, each with its name.
 pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Value>, DumpError> {
-    on_a_deep_stack(|| objects_in(files))
+    Ok(on_a_deep_stack(|| objects_in(files, |_| {}))?.iter().map(Packed::open).collect())
 }
 
 /// The YAML reader needs more than a thread's usual stack to reach its limit on nesting.
@@ -93,33 +105,46 @@ fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     })
 }
 
-fn objects_in(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Value>, DumpError> {
+fn objects_in(
+    files: Vec<(String, Vec<u8>)>,
+    prepare: impl Fn(&mut Value),
+) -> Result<Vec<Packed>, DumpError> {
     let decode = |(name, bytes): (String, _)| match text::decode(bytes) {
         Ok(text) => Ok((name, text)),
         Err(problem) => Err(DumpError::at(&name, problem)),
     };
     let texts = files.into_iter().map(decode).collect::<Result<Vec<_>, _>>()?;
-    let mut found = BTreeMap::<(ObjectId, String), (Value, Place)>::new();
+    let mut found = Found::new();
     for (file, text) in &texts {
-        for (document, value) in documents::split(text).map_err(|it| DumpError::at(file, it))? {
-            let place = |path| Place { file, document, path };
-            let objects =
-                objects::within(value).map_err(|(path, cause)| place(path).error(cause))?;
-            for (path, object) in objects {
-                match found.entry((object.id(), object.group().into())) {
-                    Entry::Vacant(entry) => drop(entry.insert((object, place(path)))),
-                    Entry::Occupied(first) if is_same(&first.get().0, &object) => {}
-                    Entry::Occupied(first) => {
-                        let other = first.get().1.error(String::new()).place;
-                        let cause =
-                            format!("{} is also at {other}, with different content", object.id());
-                        return Err(place(path).error(cause));
-                    }
+        for documents in documents::stream(text) {
+            for (document, value) in documents.map_err(|it| DumpError::at(file, it))? {
+                let place = |path| Place { file, document, path };
+                let objects =
+                    objects::within(value).map_err(|(path, cause)| place(path).error(cause))?;
+                for (path, mut object) in objects {
+                    prepare(&mut object);
+                    add(&mut found, &object, place(path))?;
                 }
             }
         }
     }
     Ok(found.into_values().map(|(object, _)| object).collect())
+}
+
+/// By id and API group.
+type Found<'a> = BTreeMap<(ObjectId, String), (Packed, Place<'a>)>;
+
+fn add<'a>(found: &mut Found<'a>, object: &Value, place: Place<'a>) -> Result<(), DumpError> {
+    match found.entry((object.id(), object.group().into())) {
+        Entry::Vacant(entry) => drop(entry.insert((object.into(), place))),
+        Entry::Occupied(first) if is_same(&first.get().0.open(), object) => {}
+        Entry::Occupied(first) => {
+            let other = first.get().1.error(String::new()).place;
+            let cause = format!("{} is also at {other}, with different content", object.id());
+            return Err(place.error(cause));
+        }
+    }
+    Ok(())
 }
 
 /// Its line is looked for only when there is an error.

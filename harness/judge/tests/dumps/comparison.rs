@@ -149,7 +149,8 @@ fn the_rest_of_a_snapshot_is_compared_too() {
 fn a_declared_change_is_excused_and_must_happen(#[case] declared: &str, #[case] violations: usize) {
     let intended = Intended::all_in(yaml::parse(declared).unwrap()).unwrap();
     let after = read(edited("'1000'", "2000").replace("spare", "main")).unwrap();
-    let report = compare(clean(), after, intended, &Policy::default());
+    let report =
+        compare(&crate::packed(&clean()), &crate::packed(&after), intended, &Policy::default());
     let found = lines(&report);
     assert_eq!(
         found.iter().filter(|it| it.starts_with("violation")).count(),

@@ -64,7 +64,11 @@ fn edited(from: &str, to: &str) -> String {
 }
 
 fn diff(before: Vec<Value>, after: Vec<Value>) -> Report {
-    compare(before, after, Vec::new(), &Policy::default())
+    compare(&packed(&before), &packed(&after), Vec::new(), &Policy::default())
+}
+
+fn packed(objects: &[Value]) -> Vec<dump::Packed> {
+    objects.iter().map(Into::into).collect()
 }
 
 fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {

@@ -73,6 +73,11 @@ fn laughs() -> String {
 #[rstest]
 #[case::aliases(laughs(), "aliases expand past the limit")]
 #[case::yaml(format!("a: {}", "[".repeat(100_000)), "nested deeper than the limit")]
+#[case::aliases_in_each_other(
+    format!("a: &a {0}1{1}\nb: {0}*a{1}\n", "[".repeat(80), "]".repeat(80)),
+    "nested deeper than the limit"
+)]
+#[case::item(list().replace(r#""all""#, &("[".repeat(200) + &"]".repeat(200))), "nested deeper than the limit")]
 #[case::json(r#"{"a":"#.repeat(100_000), "nested deeper than the limit")]
 fn past_a_limit_it_is_refused_quickly(#[case] file: String, #[case] cause: &str) {
     let start = Instant::now();

@@ -1,0 +1,35 @@
+//! Objects kept as JSON text, in which they take a tenth of the memory.
+
+use serde_json::Value;
+
+use crate::object::{Object, ObjectId};
+
+/// One object of a dump.
+#[derive(Clone, Debug)]
+pub struct Packed {
+    pub(crate) id: ObjectId,
+    pub(crate) group: String,
+    pub(crate) uid: String,
+    json: Box<[u8]>,
+}
+
+impl From<&Value> for Packed {
+    fn from(object: &Value) -> Self {
+        Self {
+            id: object.id(),
+            group: object.group().into(),
+            uid: object.uid().into(),
+            json: serde_json::to_vec(object).expect("a value can be written").into(),
+        }
+    }
+}
+
+impl Packed {
+    pub(crate) fn open(&self) -> Value {
+        serde_json::from_slice(&self.json).expect("what was within the limits can be read again")
+    }
+}
+
+pub(crate) fn of_kind<'a>(all: &'a [Packed], kind: &str) -> impl Iterator<Item = &'a Packed> {
+    all.iter().filter(move |it| it.id.kind == kind)
+}
