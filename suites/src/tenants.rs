@@ -64,8 +64,7 @@ impl Tenants {
 
     /// What the last release owes those who have waited through the upgrade.
     pub(crate) async fn serve_those_who_wait(&self, lab: &Lab) -> Result<()> {
-        self.hand_over_quota(lab).await?;
-        lab.pass_checks(&self.gated).await?;
+        futures::try_join!(self.hand_over_quota(lab), lab.pass_checks(&self.gated))?;
         lab.must_start(&[&self.gated]).await
     }
 

@@ -1,5 +1,6 @@
 //! The upgrade paths.
 
+use futures::try_join;
 use queueproof_judge::{Check::*, Expectation};
 use queueproof_lab::{Kueue, Needs, Operator, Phase::*, Scenario, migrate_as_hyperpod_does};
 use serde_json::json;
@@ -20,8 +21,8 @@ pub(crate) fn from_bundled(version: &'static str, copies: usize) -> Scenario {
     );
     let releases = [BUNDLED, BRIDGE, TARGET, KUBEFLOW];
     Scenario::new(&format!("upgrade-{version}"), &about, &releases, async move |lab| {
-        let operator = Operator::install(lab, KUBEFLOW).await?;
-        let (platform, tenants) = crowded_platform(lab, version, copies).await?;
+        let (operator, (platform, tenants)) =
+            try_join!(Operator::install(lab, KUBEFLOW), crowded_platform(lab, version, copies))?;
         operator.until_serving().await?;
         let spark = SparkUsers::move_in(lab).await?;
         spark.run_unqueued(lab, "bundled").await?;

@@ -1,6 +1,8 @@
 //! Helm, cut off from the user's own kubeconfig, repositories, plugins and caches.
 
 use std::{
+    cell::RefCell,
+    collections::BTreeMap,
     ffi::OsStr,
     fs,
     io::Write,
@@ -32,6 +34,8 @@ pub(crate) struct Helm {
     pub(crate) home: PathBuf,
     pub(crate) log: PathBuf,
     pub(crate) api: Api,
+    /// By command: its output, and the versions of the release's records that it was read from.
+    pub(crate) answers: RefCell<BTreeMap<String, (Vec<String>, String)>>,
 }
 
 impl Helm {
@@ -56,6 +60,20 @@ impl Helm {
         let ending = result.as_ref().err().map_or("ok".into(), |error| format!("{error:#}"));
         writeln!(process::open_log(&self.log)?, "helm {}: {ending}", words.join(" "))?;
         result.context(what)
+    }
+
+    /// Helm is slow to start, so it is asked about a release again only if that has changed.
+    async fn ask(&self, about: Installation, question: &[&str]) -> Result<String> {
+        let words = [question, &["--namespace", about.namespace, "--output", "json"]].concat();
+        let (key, records) = (words.join(" "), "labelSelector=owner%3Dhelm");
+        let versions = self.api.versions(&Kind::core("Secret"), about.namespace, records).await?;
+        let known = self.answers.borrow().get(&key).filter(|it| it.0 == versions).cloned();
+        if let Some((_, answer)) = known {
+            return Ok(answer);
+        }
+        let answer = self.run(&words, &[]).await?;
+        self.answers.borrow_mut().insert(key, (versions, answer.clone()));
+        Ok(answer)
     }
 
     async fn with_values(&self, words: &[&str], chart: &Path, values: &Value) -> Result<String> {
@@ -128,8 +146,8 @@ impl Helm {
 
     /// A release as a checkpoint holds it, if it exists.
     pub(crate) async fn describe(&self, it: Installation) -> Result<Option<HelmRelease>> {
-        let words = ["history", it.name, "--namespace", it.namespace, "--output", "json"];
-        let (history, values) = match tokio::try_join!(self.run(&words, &[]), self.own_values(it)) {
+        let words = ["history", it.name];
+        let (history, values) = match tokio::try_join!(self.ask(it, &words), self.own_values(it)) {
             Err(error) if format!("{error:#}").contains("release: not found") => return Ok(None),
             answers => answers?,
         };
@@ -153,14 +171,12 @@ impl Helm {
 
     /// The values that were given to a release, without its chart's defaults.
     pub(crate) async fn own_values(&self, of: Installation) -> Result<Value> {
-        let words = ["get", "values", of.name, "--namespace", of.namespace, "--output", "json"];
-        Ok(serde_json::from_str(&self.run(&words, &[]).await?)?)
+        Ok(serde_json::from_str(&self.ask(of, &["get", "values", of.name]).await?)?)
     }
 
     /// A release's `status` and `chart`, if it exists.
     pub(crate) async fn find(&self, it: Installation) -> Result<Option<Value>> {
-        let words = ["list", "--all", "--namespace", it.namespace, "--output", "json"];
-        let releases: Vec<Value> = serde_json::from_str(&self.run(&words, &[]).await?)?;
+        let releases: Vec<Value> = serde_json::from_str(&self.ask(it, &["list", "--all"]).await?)?;
         Ok(releases.into_iter().find(|release| release["name"] == it.name))
     }
 }

@@ -76,6 +76,7 @@ impl Lab {
                 home: cluster.folder().join("helm"),
                 log: folder.join("logs/helm.log"),
                 api: api.clone(),
+                answers: RefCell::default(),
             },
             api,
             recorder,

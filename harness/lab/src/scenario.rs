@@ -3,7 +3,10 @@
 use std::{any::Any, fs, panic::AssertUnwindSafe, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all},
+};
 use queueproof_judge::{
     Check, Expectation, Policy, Report, Verdict,
     folder::{self, HISTORY, MANIFEST, Manifest},
@@ -224,8 +227,9 @@ impl Scenario {
         ensure!(self.can_run_on(provider), "it needs real nodes, as with `--provider kind`");
         provider.check(settings).await?;
         let (mut builds, mut problems) = (Vec::new(), Vec::new());
-        for release in &self.releases {
-            match store.resolve(release, settings, self.needs).await {
+        let resolving = self.releases.iter().map(|it| store.resolve(it, settings, self.needs));
+        for resolved in join_all(resolving).await {
+            match resolved {
                 Ok(build) => builds.push(build),
                 Err(error) => problems.push(format!("{error:#}")),
             }

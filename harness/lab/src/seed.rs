@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
 use queueproof_judge::{
     jobs::Framework,
     object::{GROUP, Object, take},
@@ -13,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     Lab,
-    api::{WRITES_AT_ONCE, kueue_kinds},
+    api::{kueue_kinds, write_each},
     job_pod,
     phases::from_alpha,
 };
@@ -55,9 +54,7 @@ impl Lab {
         let mut objects: Vec<_> = objects.iter().collect();
         objects.sort_by_key(|object| rank(object));
         for peers in objects.chunk_by(|left, right| rank(left) == rank(right)) {
-            for batch in peers.chunks(WRITES_AT_ONCE) {
-                try_join_all(batch.iter().map(|object| self.create_with_status(object))).await?;
-            }
+            write_each(peers, async |object| self.create_with_status(object).await).await?;
         }
         Ok(())
     }

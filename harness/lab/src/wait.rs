@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, interval_at, sleep, timeout_at};
 
+const FIRST_POLL: Duration = Duration::from_millis(20);
 const POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
 const PROGRESS: Duration = Duration::from_secs(5);
@@ -48,8 +49,9 @@ pub(crate) async fn until<T>(
                 tracing::info!("  waiting {} s for {what}: {last_seen}", start.elapsed().as_secs());
             }
             pause = their_time();
-            // On a busy machine, asking takes time from what is waited for.
-            sleep((asked.elapsed() * 4).clamp(POLL, SLOWEST_POLL)).await;
+            // Most waits are short. On a busy machine, asking takes time from what is waited for.
+            let least = (start.elapsed() / 4).clamp(FIRST_POLL, POLL);
+            sleep((asked.elapsed() * 4).clamp(least, SLOWEST_POLL)).await;
         }
     };
     let outcome = timeout_at(start + deadline, polling).await;

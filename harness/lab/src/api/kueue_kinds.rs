@@ -7,9 +7,7 @@ use hyper::Method;
 use queueproof_judge::object::{GROUP, KINDS, Object};
 use serde_json::Value;
 
-use super::{Api, Kind, VERSION};
-
-const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+use super::{Api, Kind, lists::version_of};
 
 impl Api {
     /// A Kueue kind at the version that its CRD stores, if it has a CRD.
@@ -31,13 +29,13 @@ impl Api {
 
     /// A CRD is costly for the server to read, so one that has not changed is not read again.
     pub(crate) async fn crd(&self, name: &str) -> Result<Option<Arc<Value>>> {
-        let path = format!("{}?fieldSelector=metadata.name%3D{name}", Kind::crd().path(""));
-        let listed: Value =
-            serde_json::from_str(&self.send_as(ONLY_METADATA, Method::GET, &path, None).await?)?;
-        let Some(current) = listed.list("items").first() else { return Ok(None) };
+        let named = format!("fieldSelector=metadata.name%3D{name}");
+        let Some(current) = self.versions(&Kind::crd(), "", &named).await?.pop() else {
+            return Ok(None);
+        };
         let crds = || self.crds.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let known = crds().get(name).cloned();
-        if let Some(known) = known.filter(|it| it.at(VERSION) == current.at(VERSION)) {
+        if let Some(known) = known.filter(|it| version_of(it) == current) {
             return Ok(Some(known));
         }
         let crd = self.find(&Kind::crd(), "", name).await?.map(Arc::new);

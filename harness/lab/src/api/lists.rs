@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Api, DEADLINE, Kind, Status, VERSION, classify, has_code};
 
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const PAGE: usize = 500;
 /// Less than the client waits for a silent connection.
 const WATCH_SECONDS: u64 = 240;
@@ -33,7 +34,24 @@ fn revision_of(object: &Value) -> Result<i64> {
     object.text(VERSION).parse().context("a resource version is not a number")
 }
 
+/// Changes whenever the object does. A restored etcd gives its revisions out again, hence the UID.
+pub(super) fn version_of(object: &Value) -> String {
+    format!("{}@{}", object.uid(), object.text(VERSION))
+}
+
 impl Api {
+    /// The version of each object that `query` selects, which is far less to read than they are.
+    pub(crate) async fn versions(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        query: &str,
+    ) -> Result<Vec<String>> {
+        let path = format!("{}?{query}", kind.path(namespace));
+        let listed = self.send_as(ONLY_METADATA, Method::GET, &path, None).await?;
+        Ok(serde_json::from_str::<Value>(&listed)?.list("items").iter().map(version_of).collect())
+    }
+
     /// An empty namespace lists them all.
     pub(crate) async fn list(&self, kind: &Kind, namespace: &str) -> Result<Vec<Value>> {
         self.select(kind, namespace, "").await

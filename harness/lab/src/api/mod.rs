@@ -12,6 +12,7 @@ use std::{
 
 pub(crate) use access::{Access, KUBECONFIG};
 use anyhow::{Context, Result, anyhow};
+use futures::{StreamExt, TryStreamExt, stream};
 use hyper::{
     Method, Request,
     header::{ACCEPT, CONTENT_TYPE},
@@ -300,6 +301,14 @@ impl Api {
     pub(crate) async fn delete_with(&self, object: &Value, options: Value) -> Result<()> {
         unless(404, self.call(Method::DELETE, &path_of(object), Some(&options)).await).map(drop)
     }
+}
+
+/// Does the writes for each item, [`WRITES_AT_ONCE`] items at a time.
+pub(crate) async fn write_each<T>(
+    items: impl IntoIterator<Item = T>,
+    write: impl AsyncFn(T) -> Result<()>,
+) -> Result<()> {
+    stream::iter(items).map(|it| write(it)).buffer_unordered(WRITES_AT_ONCE).try_collect().await
 }
 
 /// The time as the API writes it.

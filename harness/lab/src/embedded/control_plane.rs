@@ -137,7 +137,7 @@ impl<'a> ControlPlane<'a> {
         credentials::write_private("egress.json", egress.to_string())?;
         // JSON storage and no compaction let the recorder read every revision.
         self.spawn(
-API_SERVER,
+            API_SERVER,
             &format!(
                 "--etcd-servers=unix://{ETCD_SOCKET} --storage-media-type=application/json --etcd-compaction-interval=0 \
                 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \

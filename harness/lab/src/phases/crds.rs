@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{KUEUE, Migration, Mistake, Refusal};
 use crate::{
-    api::{Kind, WRITES_AT_ONCE, kueue_kinds},
+    api::{Kind, kueue_kinds, write_each},
     chart::KueueChart,
     manager,
     platform::PLATFORM,
@@ -58,7 +58,7 @@ impl Migration<'_> {
             };
             self.lab.until(&format!("{} to go", object.id()), gone).await
         };
-        try_join_all(objects.iter().map(delete)).await.map(drop)
+        write_each(objects, delete).await
     }
 
     pub(super) async fn migrate_storage(&self) -> Result<()> {
@@ -77,9 +77,7 @@ impl Migration<'_> {
             let mut objects = api.list(&Kind::kueue(version, kind), "").await?;
             objects.retain(|_| !self.makes(Mistake::PruneBeforeRewrite));
             // An empty patch is enough: the server writes whatever it would now encode differently.
-            for batch in objects.chunks(WRITES_AT_ONCE) {
-                try_join_all(batch.iter().map(|object| api.merge(object, patch.clone()))).await?;
-            }
+            write_each(&objects, async |object| api.merge(object, patch.clone()).await).await?;
             let crd = api.crd_of(kind).await?.context("its CRD is gone")?;
             if crd.list("status.storedVersions") == [version] {
                 return Ok(());

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{KUEUE, Migration, Mistake, Refusal, values};
 use crate::{
-    api::{Kind, kueue_kinds},
+    api::{Kind, kueue_kinds, write_each},
     chart::{KueueChart, base_values},
     helm, manager,
     platform::PLATFORM,
@@ -16,10 +16,13 @@ use crate::{
 impl Migration<'_> {
     pub(super) async fn upgrade_kueue(&self) -> Result<()> {
         let (lab, release) = (self.lab, &self.lab.build(&self.target)?.subject.release);
-        if self.alone_with_spark.is_none() {
-            self.refuse_unready_cluster(release).await?;
-        }
-        let chart = KueueChart::of(lab, &self.target, KUEUE).await?;
+        let is_ready = async {
+            match self.alone_with_spark {
+                None => self.refuse_unready_cluster(release).await,
+                Some(_) => Ok(()),
+            }
+        };
+        let ((), chart) = tokio::try_join!(is_ready, KueueChart::of(lab, &self.target, KUEUE))?;
         let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
         let own = match self.makes(Mistake::ResetValues) {
             true => base_values(),
@@ -71,24 +74,20 @@ impl Migration<'_> {
 
     async fn drop_old_managed_fields(&self, kind: &str, release: &Release) -> Result<()> {
         let api = &self.lab.api;
-        let drop_entries = async || {
-            for object in api.list_stored(kind).await? {
-                let entries = object.list("metadata.managedFields");
-                let kept: Vec<&Value> =
-                    entries.iter().filter(|it| release.api.reads(kind, it.version())).collect();
-                if kept.len() < entries.len() {
-                    // The server ignores an empty list. One empty entry clears them all.
-                    let kept = if kept.is_empty() { json!([{}]) } else { json!(kept) };
-                    let read_at = object.at("metadata.resourceVersion");
-                    api.merge(
-                        &object,
-                        json!({"metadata": {"resourceVersion": read_at, "managedFields": kept}}),
-                    )
-                    .await?;
-                }
+        let drop_from = async |object: Value| {
+            let entries = object.list("metadata.managedFields");
+            let kept: Vec<&Value> =
+                entries.iter().filter(|it| release.api.reads(kind, it.version())).collect();
+            if kept.len() == entries.len() {
+                return Ok(());
             }
-            Ok(())
+            // The server ignores an empty list. One empty entry clears them all.
+            let kept = if kept.is_empty() { json!([{}]) } else { json!(kept) };
+            let read_at = object.at("metadata.resourceVersion");
+            let metadata = json!({"resourceVersion": read_at, "managedFields": kept});
+            api.merge(&object, json!({"metadata": metadata})).await
         };
+        let drop_entries = async || write_each(api.list_stored(kind).await?, drop_from).await;
         self.lab.until(&format!("the old managedFields of every {kind} to go"), drop_entries).await
     }
 }

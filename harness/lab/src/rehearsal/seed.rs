@@ -1,7 +1,7 @@
 //! Creates a user's objects on the starting release.
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use queueproof_judge::object::Object;
 use serde_json::{Value, json};
 
@@ -78,11 +78,8 @@ async fn create(lab: &Lab, objects: &[Value]) -> Result<Vec<String>> {
         },
         Ok(()) => Ok(None),
     };
-    let mut refusals = Vec::new();
-    for batch in objects.chunks(WRITES_AT_ONCE) {
-        refusals.extend(try_join_all(batch.iter().map(create)).await?.into_iter().flatten());
-    }
-    Ok(refusals)
+    let answers = stream::iter(objects).map(create).buffered(WRITES_AT_ONCE);
+    Ok(answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
 /// Their controllers are not here to do it. Kueue's own would undo it.

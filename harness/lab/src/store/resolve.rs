@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_judge::release::{Origin, Program, Release, Subject, alias_of};
+use tokio::task::spawn_blocking;
 
 use super::{
     Entry, Store,
@@ -72,7 +73,9 @@ impl Store {
             {
                 let advice =
                     || format!("the stored {} is not intact; add or fetch it again", row.title());
-                entry.verify(row).with_context(advice)?;
+                let own_row = row.clone();
+                let hashing = spawn_blocking(move || entry.verify(&own_row).map(|()| entry));
+                let entry = hashing.await?.with_context(advice)?;
                 return Ok(real(wanted, row, entry, settings));
             }
             Some((row, _)) => {

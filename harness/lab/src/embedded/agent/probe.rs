@@ -12,6 +12,9 @@ use tokio::{
 
 use super::{Pod, network};
 
+/// A kubelet too may probe a container that is not ready more often than its period says.
+const UNTIL_READY: Duration = Duration::from_millis(250);
+
 pub(super) struct Probe<'a> {
     pod: &'a Value,
     settings: &'a Value,
@@ -46,6 +49,9 @@ impl<'a> Probe<'a> {
             self.ticks.tick().await;
             let result = timeout(seconds(self.settings, "timeoutSeconds"), self.ask()).await;
             in_a_row = if matches!(result, Ok(Ok(()))) == passing { in_a_row + 1 } else { 0 };
+            if passing && in_a_row == 0 {
+                self.ticks.reset_after(UNTIL_READY);
+            }
         }
     }
 
