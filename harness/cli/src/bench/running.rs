@@ -15,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use queueproof_judge::{Report, Severity, Verdict};
 use queueproof_lab::{Provider, Scenario, Settings, cluster::cluster_limit};
 use queueproof_suites::bench;
+use tracing::Instrument;
 
 use super::{
     Bed, against, by_hand,
@@ -89,26 +90,31 @@ fn chosen(bed: &Bed, default: &[&str]) -> Result<Vec<Scenario>> {
     Ok(scenarios::select(&patterns, None, &Provider::Embedded)?)
 }
 
-async fn run_each(bed: &Bed, all: &[Scenario], jobs: usize, name: &str) -> Result<Vec<Report>> {
-    let run =
-        async |it: &Scenario| it.run(&bed.settings, &bed.folder.join(name).join(it.name())).await;
-    stream::iter(all).map(run).buffer_unordered(jobs).try_collect().await
+async fn run_in(bed: &Bed, batch: &str, scenario: &Scenario) -> Result<Report> {
+    let name = format!("{batch}/{}", scenario.name());
+    let span = tracing::info_span!("", message = %name);
+    let report = scenario.run(&bed.settings, &bed.folder.join(&name)).instrument(span).await?;
+    tracing::info!("{name}: {} after {:.1} s", report.outcome, report.seconds);
+    Ok(report)
 }
 
 pub(super) async fn suite(bed: &Bed) -> Result<Vec<String>> {
     let (all, mut lines, mut minutes) = (chosen(bed, &[])?, Vec::new(), Vec::new());
     for jobs in [cluster_limit()?, 1] {
         let (began, name) = (Instant::now(), format!("suite-{}", minutes.len()));
-        let reports = run_each(bed, &all, jobs, &name).await?;
+        let runs = stream::iter(&all).map(|it| run_in(bed, &name, it));
+        let reports: Vec<_> = runs.buffer_unordered(jobs).try_collect().await?;
         let (took, passed) = (
             began.elapsed().as_secs_f64() / 60.0,
             reports.iter().filter(|it| it.outcome == Verdict::Pass),
         );
-        lines.push(format!(
+        let line = format!(
             "suite: {} of {} pass, {jobs} at a time, in {took:.1} min",
             passed.count(),
             all.len()
-        ));
+        );
+        tracing::info!("{line}");
+        lines.push(line);
         minutes.push(took);
     }
     let [together, alone] = [minutes[0], minutes[1]];
@@ -153,19 +159,21 @@ fn essence(report: Report) -> (Verdict, BTreeSet<String>, [String; 2]) {
 
 pub(super) async fn flakes(bed: &Bed, verdict: &mut Verdict) -> Result<Vec<String>> {
     let all = chosen(bed, &["upgrade-5.1", "release-job-*", "release-kubeflow-*"])?;
-    let mut results = BTreeMap::<String, BTreeMap<_, Vec<usize>>>::new();
-    for round in 1..=bed.arguments.rounds.get() {
-        let _load = (round % 3 == 0).then(Load::start).transpose()?;
-        for report in run_each(bed, &all, cluster_limit()?, &format!("round-{round}")).await? {
-            results
-                .entry(report.scenario.clone())
-                .or_default()
-                .entry(essence(report))
-                .or_default()
-                .push(round);
+    let mut results = BTreeMap::<String, BTreeMap<_, BTreeSet<usize>>>::new();
+    for is_busy in [false, true] {
+        let _load = is_busy.then(Load::start).transpose()?;
+        let rounds = (1..=bed.arguments.rounds.get()).filter(|it| (it % 3 == 0) == is_busy);
+        let run = async |(round, it): (usize, &Scenario)| {
+            anyhow::Ok((round, run_in(bed, &format!("round-{round}"), it).await?))
+        };
+        let runs = rounds.flat_map(|round| all.iter().map(move |it| (round, it)));
+        let mut reports = stream::iter(runs).map(run).buffer_unordered(cluster_limit()?);
+        while let Some((round, report)) = reports.try_next().await? {
+            let ways = results.entry(report.scenario.clone()).or_default();
+            ways.entry(essence(report)).or_default().insert(round);
         }
     }
-    let line = |(name, ways): (&String, &BTreeMap<(Verdict, _, _), Vec<usize>>)| {
+    let line = |(name, ways): (&String, &BTreeMap<(Verdict, _, _), BTreeSet<usize>>)| {
         let worst = ways.keys().map(|it| it.0).max().unwrap_or(Verdict::Inconclusive);
         *verdict = (*verdict).max(if ways.len() > 1 { Verdict::Fail } else { worst });
         match Vec::from_iter(ways.values())[..] {
