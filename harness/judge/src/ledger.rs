@@ -25,7 +25,7 @@ struct Quota {
 }
 
 /// A ClusterQueue or a Cohort.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Node {
     parent: Option<ObjectId>,
     children: Vec<ObjectId>,
@@ -34,8 +34,13 @@ struct Node {
     number: usize,
 }
 
-/// The ClusterQueues and the Cohorts above them.
-pub(crate) struct Tree(BTreeMap<ObjectId, Node>);
+/// The ClusterQueues and the Cohorts above them. A Cohort that is only named exists too, with no
+/// quota of its own.
+#[derive(Clone, Default)]
+pub(crate) struct Tree {
+    nodes: BTreeMap<ObjectId, Arc<Node>>,
+    last_number: usize,
+}
 
 impl Node {
     /// The most that it may use of a pool in which it has `quota`, unless only its parent limits it.
@@ -95,19 +100,25 @@ fn quotas_of(object: &Value) -> BTreeMap<Pool, Quota> {
 }
 
 impl Tree {
-    pub(crate) fn of(queues: &World) -> Self {
-        let mut nodes = BTreeMap::<ObjectId, Node>::new();
-        for object in queues.all("Cohort").chain(queues.all("ClusterQueue")) {
-            let parent = parent_of(object);
-            if let Some(parent) = &parent {
-                // A Cohort that is only named exists too, with no quota of its own.
-                nodes.entry(parent.clone()).or_default().children.push(object.id());
-            }
-            let node = nodes.entry(object.id()).or_default();
-            (node.parent, node.quotas) = (parent, quotas_of(object));
+    /// Writes or deletes a ClusterQueue or a Cohort.
+    pub(crate) fn set(&mut self, id: &ObjectId, object: Option<&Value>) {
+        let (node, parent) = (self.node(id), object.and_then(parent_of));
+        node.quotas = object.map(quotas_of).unwrap_or_default();
+        if let Some(former) = std::mem::replace(&mut node.parent, parent.clone()) {
+            self.node(&former).children.retain(|it| it != id);
         }
-        nodes.values_mut().zip(0..).for_each(|(node, number)| node.number = number);
-        Self(nodes)
+        if let Some(parent) = parent {
+            self.node(&parent).children.push(id.clone());
+        }
+    }
+
+    /// None is ever removed: one with no quota and no parent has no effect.
+    fn node(&mut self, id: &ObjectId) -> &mut Node {
+        let fresh = || {
+            self.last_number += 1;
+            Arc::new(Node { number: self.last_number, ..Node::default() })
+        };
+        Arc::make_mut(self.nodes.entry(id.clone()).or_insert_with(fresh))
     }
 }
 
@@ -121,7 +132,7 @@ impl Ledger {
 
     /// Adds to what a ClusterQueue uses.
     pub(crate) fn take(&mut self, queue: &str, charge: Charge) {
-        let Some(queue) = self.tree.0.get(&queue_id(queue)) else { return };
+        let Some(queue) = self.tree.nodes.get(&queue_id(queue)) else { return };
         for (pool, amount) in charge {
             *self.used.entry(queue.number).or_default().entry(pool).or_default() += amount;
         }
@@ -148,7 +159,7 @@ impl Ledger {
     /// How much is used of each pool in which a ClusterQueue has quota.
     pub(crate) fn usage(&self, queue: &str) -> impl Iterator<Item = (&Pool, Quantity)> {
         self.tree
-            .0
+            .nodes
             .get(&queue_id(queue))
             .into_iter()
             .flat_map(|node| node.quotas.keys().map(|pool| (pool, self.used(node, pool))))
@@ -159,7 +170,7 @@ impl Ledger {
         let mut quota = own.nominal;
         let mut used = self.used(node, pool);
         for child in &node.children {
-            let child = self.balance(&self.tree.0[child], pool);
+            let child = self.balance(&self.tree.nodes[child], pool);
             quota += child.quota - child.kept;
             used += (child.used - child.kept).max(Quantity::ZERO);
         }
@@ -171,7 +182,7 @@ impl Ledger {
     fn ancestry<'a>(&'a self, mut id: &'a ObjectId) -> Option<Vec<(&'a ObjectId, &'a Node)>> {
         let (mut chain, mut seen) = (Vec::new(), BTreeSet::new());
         while seen.insert(id) {
-            let node = &self.tree.0[id];
+            let node = &*self.tree.nodes[id];
             chain.push((id, node));
             match &node.parent {
                 Some(parent) => id = parent,
@@ -183,14 +194,14 @@ impl Ledger {
 
     pub(crate) fn root_of(&self, queue: &str) -> String {
         let id = queue_id(queue);
-        let ancestry = self.tree.0.contains_key(&id).then(|| self.ancestry(&id)).flatten();
+        let ancestry = self.tree.nodes.contains_key(&id).then(|| self.ancestry(&id)).flatten();
         ancestry.and_then(|it| it.last().map(|it| it.0)).unwrap_or(&id).to_string()
     }
 
     /// How much more of a pool fits in a ClusterQueue.
     pub(crate) fn headroom(&self, queue: &str, pool: &Pool) -> Quantity {
         let id = queue_id(queue);
-        let has_pool = self.tree.0.get(&id).is_some_and(|node| node.quotas.contains_key(pool));
+        let has_pool = self.tree.nodes.get(&id).is_some_and(|node| node.quotas.contains_key(pool));
         let from_root =
             has_pool.then(|| self.ancestry(&id)).flatten().unwrap_or_default().into_iter().rev();
         let narrow = |above: Option<Quantity>, (_, node): (_, &Node)| {
@@ -205,7 +216,7 @@ impl Ledger {
     /// Whether `amount` more of a pool fits in a ClusterQueue.
     pub(crate) fn room(&self, queue: &str, pool: &Pool, amount: Quantity) -> Room {
         let (queue, (flavor, resource)) = (queue_id(queue), pool);
-        if !self.tree.0.get(&queue).is_some_and(|node| node.quotas.contains_key(pool)) {
+        if !self.tree.nodes.get(&queue).is_some_and(|node| node.quotas.contains_key(pool)) {
             return Room::No(format!("{queue} has no quota of {resource} in flavor {flavor}"));
         }
         let Some(ancestry) = self.ancestry(&queue) else {
@@ -231,4 +242,47 @@ impl Ledger {
 
 fn queue_id(name: &str) -> ObjectId {
     ObjectId::new("ClusterQueue", "", name)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
+    use serde_json::json;
+
+    use super::*;
+
+    fn write((number, spec): (u8, Option<(u8, u8)>)) -> (ObjectId, Option<Arc<Value>>) {
+        let kind = if number < 4 { "Cohort" } else { "ClusterQueue" };
+        let object = spec.map(|(parent, cpu)| {
+            let parent = if parent < 4 { parent.to_string() } else { String::new() };
+            let flavor = json!({"name": "f", "resources": [{"name": "cpu", "nominalQuota": cpu}]});
+            let spec = json!({
+                "parentName": parent, "cohortName": parent, "resourceGroups": [{"flavors": [flavor]}],
+            });
+            json!({"kind": kind, "metadata": {"name": number.to_string()}, "spec": spec}).into()
+        });
+        (ObjectId::new(kind, "", &number.to_string()), object)
+    }
+
+    fn answers(writes: impl Iterator<Item = (u8, Option<(u8, u8)>)>) -> Vec<(String, Quantity)> {
+        let mut world = World::default();
+        for (id, object) in writes.map(write) {
+            world.set(&id, object, 0);
+        }
+        let (ledger, pool) = (Ledger::new(&world, std::iter::empty()), ("f".into(), "cpu".into()));
+        let queues = (4..8).map(|it| it.to_string());
+        queues.map(|it| (ledger.root_of(&it), ledger.headroom(&it, &pool))).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..Default::default() })]
+
+        #[test]
+        fn earlier_writes_leave_no_trace_in_the_tree(
+            writes in vec((0..8u8, option::weighted(0.8, (0..7u8, 0..50u8))), 0..30),
+        ) {
+            let last = BTreeMap::from_iter(writes.iter().copied());
+            prop_assert_eq!(answers(writes.into_iter()), answers(last.into_iter()));
+        }
+    }
 }

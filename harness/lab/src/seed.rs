@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use queueproof_judge::{
     jobs::Framework,
     object::{GROUP, Object, take},
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     Lab,
-    api::{kueue_kinds, write_each},
+    api::{Kind, kueue_kinds, write_each},
     job_pod,
     phases::from_alpha,
 };
@@ -39,11 +39,23 @@ impl Lab {
         let queue_objects = objects.iter().filter(|it| it.text("apiVersion").starts_with(GROUP));
         self.step(&format!("seed {} queue objects", queue_objects.count())).await?;
         self.create_all(&objects).await?;
+        self.until_queues_have_a_status().await
+    }
+
+    /// Listing thousands takes the server from the manager, so one that lags is asked for first.
+    async fn until_queues_have_a_status(&self) -> Result<()> {
+        let lags = |queue: &Value| queue.condition("Active").is_none();
+        let mut laggard: Option<Value> = None;
         self.until("the queues to be active", async || {
-            for queue in self.api.list_kinds(["ClusterQueue", "LocalQueue"]).await? {
-                ensure!(queue.condition("Active").is_some(), "{} has no status", queue.id());
+            if let Some(it) = laggard.take() {
+                laggard =
+                    self.api.find(&Kind::of(&it), it.namespace(), it.name()).await?.filter(lags);
             }
-            Ok(())
+            if laggard.is_none() {
+                let queues = self.api.list_kinds(["ClusterQueue", "LocalQueue"]).await?;
+                laggard = queues.into_iter().rfind(lags);
+            }
+            laggard.as_ref().map_or(Ok(()), |it| Err(anyhow!("{} has no status", it.id())))
         })
         .await
     }

@@ -33,6 +33,8 @@ pub(crate) struct Accounts {
 
 #[derive(Default)]
 struct Changed {
+    /// Something that any job may depend on.
+    has_setting: bool,
     work: BTreeSet<ObjectId>,
     queues: BTreeSet<ObjectId>,
 }
@@ -70,7 +72,10 @@ impl Accounts {
             // A change of leader is noticed when the duties are asked for.
             "Lease" | "Pod" => {}
             _ if is_of_a_job => {}
-            _ => *self = Self::default(),
+            _ => {
+                (self.quota, changed.has_setting) = (None, true);
+                changed.queues.extend(both().flat_map(status::queues_affected_by));
+            }
         }
     }
 
@@ -88,6 +93,10 @@ impl Accounts {
     fn update(&mut self, now: Moment) -> Duties {
         let mut changed =
             self.changed.replace(Changed::default()).unwrap_or_else(|| Changed::everything(now));
+        if changed.has_setting {
+            self.debts.clear();
+            changed.work = all_work(now);
+        }
         // The Apache operator's duties begin with time alone.
         for job in now.world.timed_jobs().filter_map(|it| now.world.job_ref(it)) {
             changed.touch(now, job);
@@ -118,17 +127,15 @@ impl Accounts {
     }
 }
 
+fn all_work(now: Moment) -> BTreeSet<ObjectId> {
+    now.world.unfinished_workloads().chain(now.world.open_jobs()).map(Object::id).collect()
+}
+
 impl Changed {
     fn everything(now: Moment) -> Self {
-        let (workloads, claiming) =
-            (|| now.world.unfinished_workloads(), now.world.queues_with_claims());
-        Self {
-            work: workloads().chain(now.world.open_jobs()).map(Object::id).collect(),
-            queues: claiming
-                .cloned()
-                .chain(workloads().flat_map(|it| status::queues_of(now, it)))
-                .collect(),
-        }
+        let in_use = now.world.unfinished_workloads().flat_map(|it| status::queues_of(now, it));
+        let queues = now.world.queues_with_claims().cloned().chain(in_use).collect();
+        Self { has_setting: true, work: BTreeSet::new(), queues }
     }
 
     fn touch(&mut self, now: Moment, job: &JobRef) {

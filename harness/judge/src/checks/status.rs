@@ -37,6 +37,17 @@ pub(super) fn queues_of(now: Moment, workload: &Value) -> impl Iterator<Item = O
     places(now, workload).into_iter().flatten()
 }
 
+/// Those whose status may have to change when an object other than a Workload does.
+pub(super) fn queues_affected_by(object: &Value) -> Vec<ObjectId> {
+    match object.kind() {
+        "ClusterQueue" => vec![object.id()],
+        "LocalQueue" => {
+            vec![object.id(), ObjectId::new("ClusterQueue", "", object.text("spec.clusterQueue"))]
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Those of these queues whose status is wrong, each with what is wrong.
 pub(super) fn wrong(
     now: Moment,

@@ -2,10 +2,7 @@
 
 mod index;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use index::Index;
 use serde_json::Value;
@@ -44,8 +41,7 @@ pub(crate) struct World {
     /// By UID.
     pasts: BTreeMap<String, Past>,
     index: Index,
-    /// It is made again after a change to the queues.
-    tree: OnceLock<Arc<Tree>>,
+    tree: Arc<Tree>,
 }
 
 impl World {
@@ -63,7 +59,7 @@ impl World {
         if matches!(id.kind.as_str(), "ClusterQueue" | "Cohort")
             && old.map(|it| &it["spec"]) != object.as_ref().map(|it| &it["spec"])
         {
-            self.tree.take();
+            Arc::make_mut(&mut self.tree).set(id, object.as_deref());
         }
         self.index.remove(id, old.and_then(|it| self.pasts.get(it.uid())));
         match object {
@@ -168,7 +164,7 @@ impl World {
     }
 
     pub(crate) fn tree(&self) -> Arc<Tree> {
-        self.tree.get_or_init(|| Tree::of(self).into()).clone()
+        self.tree.clone()
     }
 
     /// The objects of a kind that belong to the job with this UID.

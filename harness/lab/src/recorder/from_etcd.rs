@@ -44,7 +44,7 @@ pub(super) async fn record(
         };
         timeout(DEADLINE, catch_up(&mut etcd, &mut changes, tape))
             .await
-            .context("etcd does not answer")??;
+            .context("etcd does not answer, or is written to faster than can be recorded")??;
         tape.api_asked = asked.get();
         tape.take_pulse()?;
         if let Some(request) = request
