@@ -39,7 +39,6 @@ struct Node {
 #[derive(Clone, Default)]
 pub(crate) struct Tree {
     nodes: BTreeMap<ObjectId, Arc<Node>>,
-    last_number: usize,
 }
 
 impl Node {
@@ -114,10 +113,8 @@ impl Tree {
 
     /// None is ever removed: one with no quota and no parent has no effect.
     fn node(&mut self, id: &ObjectId) -> &mut Node {
-        let fresh = || {
-            self.last_number += 1;
-            Arc::new(Node { number: self.last_number, ..Node::default() })
-        };
+        let number = self.nodes.len();
+        let fresh = || Arc::new(Node { number, ..Node::default() });
         Arc::make_mut(self.nodes.entry(id.clone()).or_insert_with(fresh))
     }
 }

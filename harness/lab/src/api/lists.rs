@@ -34,7 +34,8 @@ fn revision_of(object: &Value) -> Result<i64> {
     object.text(VERSION).parse().context("a resource version is not a number")
 }
 
-/// Changes whenever the object does. A restored etcd gives its revisions out again, hence the UID.
+/// Changes whenever the object does. The UID is for a user's etcd that was restored without a bumped
+/// revision, and so gives its revisions out again.
 pub(super) fn version_of(object: &Value) -> String {
     format!("{}@{}", object.uid(), object.text(VERSION))
 }

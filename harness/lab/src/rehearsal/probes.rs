@@ -170,11 +170,7 @@ impl Residents {
                 true => clear_away(lab, job).await,
                 false => lab.end(job).await,
             };
-            stream::iter(jobs)
-                .map(end)
-                .buffer_unordered(WRITES_AT_ONCE)
-                .try_collect::<()>()
-                .await?;
+            api::write_each(jobs, end).await?;
             lab.settle().await
         };
         end_all(&self.running).await?;
