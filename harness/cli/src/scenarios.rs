@@ -43,7 +43,11 @@ pub(crate) async fn run_all(
     settings: &Settings,
     running: &Running,
 ) -> Result<Verdict> {
-    let (provider, limit) = (settings.provider()?, cluster::cluster_limit()?);
+    let provider = settings.provider()?;
+    let limit = match provider {
+        Provider::Embedded => cluster::embedded_limit()?,
+        _ => cluster::cluster_limit()?,
+    };
     let jobs = if matches!(provider, Provider::Existing(_)) {
         1
     } else {

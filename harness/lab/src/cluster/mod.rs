@@ -1,5 +1,6 @@
 //! The one boundary between a scenario and its provider: give me a cluster.
 
+mod limit;
 mod provider;
 mod supervised;
 mod supervisor;
@@ -11,10 +12,11 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+pub use limit::{cluster_limit, embedded_limit};
 pub(crate) use provider::variable;
 pub use provider::{ExistingCluster, KindCluster, Provider};
 pub(crate) use supervised::{Order, Request, Socket, Supervised, next_request};
-pub use supervised::{cluster_limit, kept, remove_abandoned, stop};
+pub use supervised::{kept, remove_abandoned, stop};
 pub(crate) use supervisor::supervise;
 
 use crate::{

@@ -23,8 +23,8 @@ use tokio::{
     time::timeout,
 };
 
+use super::{cluster_limit, embedded_limit};
 use crate::{
-    BadInput,
     api::{Access, KUBECONFIG},
     images::Image,
     kind,
@@ -104,7 +104,8 @@ pub(crate) struct Supervised {
 
 impl Supervised {
     pub(crate) async fn start(store: &Store, order: Order) -> Result<Self> {
-        let slots: Vec<_> = (0..cluster_limit()?).map(|slot| format!("cluster-{slot}")).collect();
+        let limit = if order.kind.is_some() { cluster_limit()? } else { embedded_limit()? };
+        let slots: Vec<_> = (0..limit).map(|slot| format!("cluster-{slot}")).collect();
         let slot = store.lock("a free cluster slot (QUEUEPROOF_CLUSTERS)", &slots).await?;
         fs::create_dir_all(&order.logs)?;
         let log = order.logs.join("supervisor.log");
@@ -198,17 +199,6 @@ impl Drop for Supervised {
             let _ = fs::remove_dir_all(folder);
         }
     }
-}
-
-/// How many clusters may run at once, in all processes that share a store.
-pub fn cluster_limit() -> Result<usize, BadInput> {
-    let Ok(limit) = env::var("QUEUEPROOF_CLUSTERS") else {
-        return Ok(std::thread::available_parallelism().map_or(2, |cores| (cores.get() / 2).max(2)));
-    };
-    let bad = || {
-        BadInput(format!("QUEUEPROOF_CLUSTERS is {limit:?}, and must be a number from 1 to 1000"))
-    };
-    limit.parse().ok().filter(|limit| (1..=1000).contains(limit)).ok_or_else(bad)
 }
 
 /// Removes the folders of clusters that were killed, and returns them.
