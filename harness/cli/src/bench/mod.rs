@@ -1,5 +1,7 @@
 //! `bench`: how fast the harness is, each figure beside another from the same run.
 
+mod agreement;
+mod batches;
 mod by_hand;
 mod inputs;
 mod judging;
@@ -25,7 +27,7 @@ struct Bed {
     arguments: Bench,
 }
 
-/// Exits with 1 if runs that should agree do not. A missed target is only printed.
+/// The verdict is that of the runs of `suite` and `flakes`. A missed target is only printed.
 pub(crate) async fn run(arguments: Bench) -> Result<Verdict> {
     let mut settings = Settings::default();
     settings.provider = Some(Provider::Embedded);
@@ -42,11 +44,11 @@ pub(crate) async fn run(arguments: Bench) -> Result<Verdict> {
         let lines = match figure {
             Figure::Upgrade => running::upgrade(&bed).await?,
             Figure::Kind => running::on_kind(&bed).await?,
-            Figure::Suite => running::suite(&bed).await?,
+            Figure::Suite => batches::suite(&bed, &mut verdict).await?,
             Figure::Check => judging::check(&bed).await?,
             Figure::Diff => judging::diff(&bed).await?,
             Figure::Scale => running::at_scale(&bed).await?,
-            Figure::Flakes => running::flakes(&bed, &mut verdict).await?,
+            Figure::Flakes => batches::flakes(&bed, &mut verdict).await?,
         };
         output::print(&String::from_iter(lines.iter().map(|it| format!("{it}\n"))))?;
     }

@@ -1,4 +1,4 @@
-//! `bench`. No test is timed: this one shows only that the large inputs pass and are measured.
+//! `bench`. No test is timed.
 
 use crate::user::{User, assert_says};
 
@@ -14,4 +14,17 @@ fn each_figure_stands_beside_that_of_another_program() {
         assert_says(&printed, words);
     }
     assert_says(&user.run("bench check --events 1000", 3), "cannot run jq");
+}
+
+#[test]
+fn runs_that_end_early_are_named_and_do_not_pass_for_quick() {
+    let user = User::new();
+    for figure in ["suite", "flakes"] {
+        let mut bench = user.command(&format!("bench {figure} --scenario upgrade-5.1 --rounds 2"));
+        let output = bench.env("QUEUEPROOF_OFFLINE", "1").output().unwrap();
+        assert_says(
+            &crate::user::expect(output, 3),
+            &format!("{figure}: upgrade-5.1: inconclusive, and the same in all 2 rounds"),
+        );
+    }
 }

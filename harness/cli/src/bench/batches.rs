@@ -1,0 +1,121 @@
+//! The figures of many runs, on real subjects.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Instant,
+};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use queueproof_judge::{Report, Verdict};
+use queueproof_lab::{Provider, Scenario, Settings, Subjects, cluster::embedded_limit};
+use tracing::Instrument;
+
+use super::{Bed, against, agreement::Agreement};
+use crate::scenarios;
+
+fn chosen(bed: &Bed, default: &[&str]) -> Result<Vec<Scenario>> {
+    let patterns = match &bed.arguments.scenario[..] {
+        [] => default.iter().map(|it| it.to_string()).collect(),
+        own => own.to_vec(),
+    };
+    Ok(scenarios::select(&patterns, None, &Provider::Embedded)?)
+}
+
+async fn run_in(
+    bed: &Bed,
+    settings: &Settings,
+    batch: &str,
+    scenario: &Scenario,
+) -> Result<Report> {
+    let name = format!("{batch}/{}", scenario.name());
+    let span = tracing::info_span!("", message = %name);
+    let report = scenario.run(settings, &bed.folder.join(&name)).instrument(span).await?;
+    tracing::info!("{name}: {} after {:.1} s", report.outcome, report.seconds);
+    Ok(report)
+}
+
+pub(super) async fn suite(bed: &Bed, verdict: &mut Verdict) -> Result<Vec<String>> {
+    let (all, mut lines, mut minutes) = (chosen(bed, &[])?, Vec::new(), Vec::new());
+    let (mut agreement, mut settings) = (Agreement::default(), bed.settings.clone());
+    // So that its scenarios count on a machine that lacks the Apache operator.
+    settings.subjects = Subjects::RealWithApacheStandIn;
+    for (round, jobs) in [embedded_limit()?, 1].into_iter().enumerate() {
+        let (began, name) = (Instant::now(), format!("suite-{round}"));
+        let runs = stream::iter(&all).map(|it| run_in(bed, &settings, &name, it));
+        let reports: Vec<_> = runs.buffer_unordered(jobs).try_collect().await?;
+        let took = began.elapsed().as_secs_f64() / 60.0;
+        let passed = reports.iter().filter(|it| it.outcome == Verdict::Pass).count();
+        let line = format!(
+            "suite: {passed} of {} pass, {jobs} at a time, in {took:.1} min; {} ran with a stand-in",
+            all.len(),
+            reports.iter().filter(|it| it.stand_ins).count()
+        );
+        tracing::info!("{line}");
+        lines.push(line);
+        minutes.push(took);
+        reports.into_iter().for_each(|it| agreement.add(round, it));
+    }
+    let [together, alone] = [minutes[0], minutes[1]];
+    lines.push(format!(
+        "suite: {}; minutes: {}",
+        against(together / alone, 0.5),
+        against(together, 45.0)
+    ));
+    // A run that ends early is quick, so the times mean little without these.
+    for (own, line) in agreement.by_scenario().filter(|(it, _)| *it != Verdict::Pass) {
+        *verdict = own.max(*verdict);
+        lines.push(format!("suite: {line}"));
+    }
+    Ok(lines)
+}
+
+/// Keeps every core busy until it is dropped.
+struct Load(Arc<AtomicBool>);
+
+impl Load {
+    fn start() -> Result<Self> {
+        let is_on = Arc::new(AtomicBool::new(true));
+        for _ in 0..thread::available_parallelism()?.get() {
+            let is_on = is_on.clone();
+            thread::spawn(move || {
+                while is_on.load(Ordering::Relaxed) {
+                    std::hint::black_box(());
+                }
+            });
+        }
+        Ok(Self(is_on))
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Relaxed);
+    }
+}
+
+pub(super) async fn flakes(bed: &Bed, verdict: &mut Verdict) -> Result<Vec<String>> {
+    let all = chosen(bed, &["upgrade-5.1", "release-job-*", "release-kubeflow-*"])?;
+    let mut agreement = Agreement::default();
+    for is_busy in [false, true] {
+        let _load = is_busy.then(Load::start).transpose()?;
+        let rounds = (1..=bed.arguments.rounds.get()).filter(|it| (it % 3 == 0) == is_busy);
+        let run = async |(round, it): (usize, &Scenario)| {
+            anyhow::Ok((round, run_in(bed, &bed.settings, &format!("round-{round}"), it).await?))
+        };
+        let runs = rounds.flat_map(|round| all.iter().map(move |it| (round, it)));
+        let mut reports = stream::iter(runs).map(run).buffer_unordered(embedded_limit()?);
+        while let Some((round, report)) = reports.try_next().await? {
+            agreement.add(round, report);
+        }
+    }
+    let line = |(own, line): (Verdict, String)| {
+        *verdict = own.max(*verdict);
+        format!("flakes: {line}")
+    };
+    Ok(agreement.by_scenario().map(line).collect())
+}
