@@ -14,7 +14,7 @@ pub fn cluster_limit() -> Result<usize, BadInput> {
     Ok(chosen()?.unwrap_or_else(|| by_cores(cores())))
 }
 
-/// For embedded clusters, which are lighter.
+/// For embedded clusters, which are lighter. A busy machine gets no more than [`cluster_limit`].
 pub fn embedded_limit() -> Result<usize, BadInput> {
     Ok(chosen()?.unwrap_or_else(|| embedded_on(cores(), memory())))
 }

@@ -2,6 +2,7 @@
 
 mod limit;
 mod provider;
+mod slots;
 mod supervised;
 mod supervisor;
 

@@ -23,7 +23,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{cluster_limit, embedded_limit};
+use super::{cluster_limit, embedded_limit, slots};
 use crate::{
     api::{Access, KUBECONFIG},
     images::Image,
@@ -104,9 +104,8 @@ pub(crate) struct Supervised {
 
 impl Supervised {
     pub(crate) async fn start(store: &Store, order: Order) -> Result<Self> {
-        let limit = if order.kind.is_some() { cluster_limit()? } else { embedded_limit()? };
-        let slots: Vec<_> = (0..limit).map(|slot| format!("cluster-{slot}")).collect();
-        let slot = store.lock("a free cluster slot (QUEUEPROOF_CLUSTERS)", &slots).await?;
+        let most = if order.kind.is_some() { cluster_limit()? } else { embedded_limit()? };
+        let slot = slots::take(store, cluster_limit()?, most).await?;
         fs::create_dir_all(&order.logs)?;
         let log = order.logs.join("supervisor.log");
         let mut supervisor = Command::new(env::current_exe()?)

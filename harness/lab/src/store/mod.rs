@@ -59,6 +59,10 @@ impl Store {
             .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("queueproof")))
             .or_else(|| Some(env::home_dir()?.join(".cache/queueproof")))
             .ok_or_else(|| BadInput("there is no home folder; set QUEUEPROOF_HOME".into()))?;
+        Self::at(home)
+    }
+
+    pub(crate) fn at(home: PathBuf) -> Result<Self> {
         if home.exists() && !home.is_dir() {
             return Err(BadInput(format!("the store {} is not a folder", home.display())).into());
         }
@@ -89,9 +93,18 @@ impl Store {
 
     /// Takes the first free one of these locks, across processes, until the file is dropped.
     pub(crate) async fn lock(&self, what: &str, names: &[String]) -> Result<File> {
+        self.lock_among(what, || names).await
+    }
+
+    /// The same, where the choice changes during the wait.
+    pub(crate) async fn lock_among<'a>(
+        &self,
+        what: &str,
+        mut names: impl FnMut() -> &'a [String],
+    ) -> Result<File> {
         let folder = self.folder("locks")?;
         wait::until(what, Duration::from_secs(3600), async || {
-            for name in names {
+            for name in names() {
                 let file =
                     File::create(folder.join(name)).map_err(|e| wait::Hopeless(e.to_string()))?;
                 match file.try_lock() {
