@@ -51,7 +51,7 @@ pub(super) async fn suite(bed: &Bed, verdict: &mut Verdict) -> Result<Vec<String
         let took = began.elapsed().as_secs_f64() / 60.0;
         let passed = reports.iter().filter(|it| it.outcome == Verdict::Pass).count();
         let line = format!(
-            "suite: {passed} of {} pass, {jobs} at a time, in {took:.1} min; {} ran with a stand-in",
+            "suite: {passed} of {} pass, up to {jobs} at a time, in {took:.1} min; {} ran with a stand-in",
             all.len(),
             reports.iter().filter(|it| it.stand_ins).count()
         );
