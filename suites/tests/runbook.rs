@@ -1,9 +1,12 @@
 //! The platform chart and the phases, in stories that are not scenarios of their own.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, ensure};
-use queueproof_judge::{Report, Verdict};
+use queueproof_judge::{Check, Report, Severity, Verdict};
 use queueproof_lab::{Job, Lab, Migration, Phase::*, Platform, Scenario, Settings, Subjects};
 use rstest::rstest;
+use serde_json::json;
 
 const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
 
@@ -67,4 +70,23 @@ async fn a_story_that_panics_is_inconclusive() {
     let report = run(Subjects::StandIns, async |_| panic!("a slip")).await;
     assert_eq!(report.outcome, Verdict::Inconclusive);
     assert!(report.doubts[0].ends_with("panicked: a slip"), "{:?}", report.doubts);
+}
+
+#[tokio::test]
+async fn the_start_of_the_cluster_does_not_count_against_a_refusal() {
+    let report = run(Subjects::StandIns, async |lab| {
+        lab.refuses("*is invalid*", async {
+            // A pod needs its service account, so this lasts until the controller manager is at work.
+            let pod = json!({"spec": {"containers": [{"name": "work", "image": "work"}]}});
+            let deadline = Instant::now() + Duration::from_secs(60);
+            while lab.propose("Pod/default/any", pod.clone()).await.is_err() {
+                ensure!(Instant::now() < deadline, "no pod can be made");
+            }
+            lab.propose("Namespace/Not_a_name", json!({})).await
+        })
+        .await
+    });
+    let findings = report.await.findings;
+    let [only] = &findings[..] else { panic!("{findings:#?}") };
+    assert_eq!((only.check, only.severity), (Check::RefusalsHold, Severity::Note), "{only:#?}");
 }

@@ -20,6 +20,7 @@ mod manager;
 mod mishaps;
 mod objects;
 mod operator;
+mod owed_writes;
 mod owned_folder;
 mod phases;
 mod platform;

@@ -40,6 +40,7 @@ impl Lab {
         step: impl Future<Output = Result<T>>,
     ) -> Result<()> {
         self.settle().await?;
+        self.until_kubernetes_has_caught_up().await?;
         self.intend(Intent::Attempts).await?;
         let refusal = match step.await {
             Ok(_) => None,

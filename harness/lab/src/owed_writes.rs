@@ -1,0 +1,83 @@
+//! Waiting for what controllers add to new objects. During an attempt, those writes would count
+//! against the step that is refused.
+
+use anyhow::{Result, ensure};
+use queueproof_judge::object::Object;
+use serde_json::Value;
+
+use crate::{Lab, api::Kind};
+
+const NODE_TTL: &str = "node.alpha.kubernetes.io/ttl";
+
+impl Lab {
+    /// An embedded cluster serves before its controller manager has done anything.
+    pub(crate) async fn until_kubernetes_has_caught_up(&self) -> Result<()> {
+        if !self.cluster.owns_control_plane() {
+            return Ok(());
+        }
+        self.until("the controller manager to catch up", async || {
+            let namespaces = self.api.list(&Kind::core("Namespace"), "").await?;
+            for namespace in namespaces.iter().filter(|it| !it.is_terminating()) {
+                self.api.get(&Kind::core("ServiceAccount"), namespace.name(), "default").await?;
+                self.api
+                    .get(&Kind::core("ConfigMap"), namespace.name(), "kube-root-ca.crt")
+                    .await?;
+            }
+            for node in self.api.list(&Kind::core("Node"), "").await? {
+                let has_ttl = node.at("metadata.annotations").get(NODE_TTL).is_some();
+                ensure!(has_ttl, "{} lacks {NODE_TTL}", node.id());
+            }
+            let roles = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
+            let roles = self.api.list(&roles, "").await?;
+            for role in &roles {
+                ensure!(is_aggregated(role, &roles), "{} lacks some of its rules", role.id());
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits until Kueue has put its finalizer on every Topology, which no webhook does for it. Where
+    /// topology-aware scheduling is off, it never will.
+    #[doc(hidden)]
+    pub async fn until_topologies_are_held(&self) -> Result<()> {
+        self.until("Kueue to catch up with the Topologies", async || {
+            for topology in self.api.list_stored("Topology").await? {
+                let is_held = !topology.list("metadata.finalizers").is_empty();
+                ensure!(is_held, "{} has no finalizer", topology.id());
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Whether a role has the rules of all those that it selects by their labels.
+fn is_aggregated(role: &Value, all: &[Value]) -> bool {
+    let selects = |selector: &Value, other: &Value| {
+        !selector.has("matchExpressions")
+            && selector
+                .entries("matchLabels")
+                .all(|(key, value)| other.label(key) == value.as_str())
+    };
+    let selectors = role.list("aggregationRule.clusterRoleSelectors");
+    let parts = all.iter().filter(|other| selectors.iter().any(|it| selects(it, other)));
+    parts.flat_map(|it| it.list("rules")).all(|rule| role.list("rules").contains(rule))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_role_is_aggregated_once_it_has_the_rules_of_its_parts() {
+        let labelled = |to: &str| json!({"metadata": {"labels": {"to": to}}, "rules": [to]});
+        let all = [labelled("view"), labelled("edit")];
+        let selectors = json!({"clusterRoleSelectors": [{"matchLabels": {"to": "view"}}]});
+        assert!(!is_aggregated(&json!({"aggregationRule": selectors}), &all));
+        assert!(is_aggregated(&json!({"aggregationRule": selectors, "rules": ["view"]}), &all));
+        assert!(is_aggregated(&all[0], &all));
+    }
+}
