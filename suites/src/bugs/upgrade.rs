@@ -1,6 +1,6 @@
 //! The upgrade to 0.19 against jobs that have run for longer than its new timeout.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use queueproof_judge::{Check::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Lab, Needs, Scenario,
@@ -18,7 +18,9 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     let about =
         "Upgrading evicts healthy jobs that were admitted over 30 minutes earlier (predicted)";
     let shows = Scenario::new("bug-d1-0.19.2", about, &[BRIDGE, NEXT], async |lab| {
-        upgrade(lab, Kueue::new(NEXT)).await
+        let evicted = upgrade(lab, Kueue::new(NEXT)).await?;
+        ensure!(evicted > 0, "no job lost the race this time, which does not show that none can");
+        Ok(())
     })
     .expects(Expectation::new(
         WorkUndisturbed,
@@ -34,12 +36,13 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     ));
     let about = "With the gate DisableWaitForPodsReady, the upgrade evicts no old job";
     let remedy = Scenario::new("bug-d1-remedy-0.19.2", about, &[BRIDGE, NEXT], async |lab| {
-        upgrade(lab, Kueue::new(NEXT).gate("DisableWaitForPodsReady", true)).await
+        upgrade(lab, Kueue::new(NEXT).gate("DisableWaitForPodsReady", true)).await.map(drop)
     });
     [shows, remedy].map(|it| it.needs(Needs::RealSubjects).requires(&[WorkUndisturbed])).into()
 }
 
-async fn upgrade(lab: &Lab, to: Kueue) -> Result<()> {
+/// Returns how many of the old jobs were evicted.
+async fn upgrade(lab: &Lab, to: Kueue) -> Result<usize> {
     let bench = Bench::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
     let room = bench.room("team").await?;
     lab.step("start jobs, and make them an hour old").await?;
@@ -56,11 +59,16 @@ async fn upgrade(lab: &Lab, to: Kueue) -> Result<()> {
     lab.checkpoint("before", BRIDGE).await?;
     lab.step("upgrade Kueue").await?;
     // A manager that starts as a follower puts off its Workloads for up to a lease, and so mostly
-    // loses the race. This one starts as the leader.
+    // loses the race. This one finds the lease free, and mostly has it in time.
     let no_overlap =
         json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
     to.value("controllerManager.strategy", no_overlap).install(lab).await?;
     // It starts only once the new manager has caught up with what was there before.
     lab.start_running(Job::new("team", "new", QUEUE, "0")).await?;
-    lab.checkpoint("upgraded", NEXT).await
+    lab.checkpoint("upgraded", NEXT).await?;
+    let mut evicted = 0;
+    for job in &jobs {
+        evicted += usize::from(room.was_evicted(job).await?);
+    }
+    Ok(evicted)
 }

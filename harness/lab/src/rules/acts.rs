@@ -126,6 +126,11 @@ impl Case<'_> {
         .await
     }
 
+    /// Whether it was at any time, even if it has been admitted again.
+    pub async fn was_evicted(&self, job: &Job) -> Result<bool> {
+        Ok(self.lab().workload_of(job).await?.condition("Evicted").is_some())
+    }
+
     /// Edits a job if that is allowed. A refusal is for the checks to weigh by what follows from it.
     pub async fn edit_if_allowed(&self, job: &Job, patch: Value) -> Result<()> {
         match self.lab().api.merge(&job.0, patch).await {
