@@ -52,6 +52,8 @@ pub mod yaml;
 
 pub use catalog::{Check, Family};
 pub use folder::{FolderError, check};
+#[doc(hidden)]
+pub use placement::selects;
 pub use report::{
     Conversion, Coverage, Expectation, Finding, Milestone, Policy, Report, Severity, Verdict,
 };

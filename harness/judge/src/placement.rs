@@ -31,7 +31,7 @@ pub(crate) fn admission_checks(queue: &Value) -> impl Iterator<Item = (&str, &[V
 }
 
 /// Whether labels satisfy a label selector. One that is not set selects nothing.
-pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
+pub fn selects(selector: &Value, labels: &Value) -> bool {
     !selector.is_null()
         && selector.entries("matchLabels").all(|(key, value)| labels[key] == *value)
         && selector.list("matchExpressions").iter().all(|it| satisfies(labels, it))

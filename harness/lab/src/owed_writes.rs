@@ -2,7 +2,7 @@
 //! against the step that is refused.
 
 use anyhow::{Result, ensure};
-use queueproof_judge::object::Object;
+use queueproof_judge::{object::Object, selects};
 use serde_json::Value;
 
 use crate::{Lab, api::Kind};
@@ -54,14 +54,10 @@ impl Lab {
 
 /// Whether a role has the rules of all those that it selects by their labels.
 fn is_aggregated(role: &Value, all: &[Value]) -> bool {
-    let selects = |selector: &Value, other: &Value| {
-        !selector.has("matchExpressions")
-            && selector
-                .entries("matchLabels")
-                .all(|(key, value)| other.label(key) == value.as_str())
-    };
     let selectors = role.list("aggregationRule.clusterRoleSelectors");
-    let parts = all.iter().filter(|other| selectors.iter().any(|it| selects(it, other)));
+    let parts = all
+        .iter()
+        .filter(|other| selectors.iter().any(|it| selects(it, other.at("metadata.labels"))));
     parts.flat_map(|it| it.list("rules")).all(|rule| role.list("rules").contains(rule))
 }
 
