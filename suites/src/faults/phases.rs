@@ -152,7 +152,13 @@ fn kept_topology_name() -> Scenario {
 fn restore_over_terminating() -> Scenario {
     let about =
         "A restore over a flavor that is terminating succeeds, and does not stop its deletion";
-    mistaken("restore-over-terminating", about, Mistake::RestoreOverTerminating, nothing, nothing)
+    // Kueue's own finalizer is no sure hold: a manager that starts removes it if it comes to the
+    // flavor before it knows the ClusterQueues.
+    let hold = async |lab: &Lab| {
+        let finalizers = ["kueue.x-k8s.io/resource-in-use", "example.com/hold"];
+        lab.edit(FLAVOR, json!({"metadata": {"finalizers": finalizers}})).await
+    };
+    mistaken("restore-over-terminating", about, Mistake::RestoreOverTerminating, hold, nothing)
         .expects(Expectation::new(
             ObjectsKept,
             FLAVOR,
