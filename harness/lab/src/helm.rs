@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Access, Api, Kind},
-    process, wait,
+    helm_record, process, wait,
 };
 
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -126,6 +126,12 @@ impl Helm {
     /// A Helm that is killed leaves its revision pending, and every later one refuses to go on.
     pub(crate) async fn forget_pending(&self, of: Installation) -> Result<()> {
         for record in self.pending(of).await? {
+            // Its last two writes supersede the old revision, and then deploy the new one.
+            let labels = format!("owner%3Dhelm,name%3D{}", of.name);
+            let records = self.api.select(&Kind::core("Secret"), of.namespace, &labels).await?;
+            if let Some(old) = helm_record::superseded_early(&records) {
+                self.api.merge(old, helm_record::as_deployed(old)?).await?;
+            }
             self.api.delete(&record).await?;
         }
         Ok(())

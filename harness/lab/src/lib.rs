@@ -10,6 +10,7 @@ mod embedded;
 mod existing;
 mod faults;
 mod helm;
+mod helm_record;
 mod images;
 mod job;
 mod job_pod;
