@@ -8,10 +8,13 @@ rules:
     resources: ["*"]
     verbs: &read [get, list, watch]
   - {apiGroups: [""], resources: [namespaces, nodes, pods, services, events, configmaps], verbs: *read}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: *read}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: *read}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *read}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: *read}
   - {apiGroups: [batch], resources: [jobs], verbs: *read}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *read}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: *read}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *read}

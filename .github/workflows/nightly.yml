@@ -38,5 +38,8 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: run-${{ matrix.provider }}-${{ matrix.shard }}
-          path: run
+          # Logs are as their programs wrote them, and cannot be masked.
+          path: |
+            run
+            !run/*/logs
           retention-days: 14

@@ -39,4 +39,7 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.path }}-${{ matrix.provider }}
-          path: run
+          # Logs are as their programs wrote them, and cannot be masked.
+          path: |
+            run
+            !run/*/logs

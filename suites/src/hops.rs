@@ -32,6 +32,8 @@ pub(crate) fn checks_of_a_busy_upgrade() -> Vec<Check> {
         AdmissionRules,
         ReleaseRules,
         BehaviourKept,
+        WebhooksReachable,
+        NewJobRuns,
     ];
     Check::ALL.iter().copied().filter(|it| !elsewhere.contains(it)).collect()
 }

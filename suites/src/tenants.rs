@@ -25,7 +25,7 @@ impl Tenants {
             .pods(2)
             .env("DB_PASSWORD", "hunter2");
         let borrower = Job::new("vision", "train", "training", "6").workload_priority("high");
-        let (running, short, finished, _) = futures::try_join!(
+        let (running, short, finished, borrower) = futures::try_join!(
             lab.start_running(etl),
             lab.start_running(Job::new("billing", "reconcile", "serving", "1")),
             lab.start_running(Job::new("search", "reindex", "other", "1")),
@@ -40,6 +40,7 @@ impl Tenants {
             lab.start_waiting(Job::new("sandbox", "over-lending-limit", "guest", "4")),
             lab.end(&finished),
         )?;
+        futures::try_join!(lab.make_old(&running), lab.make_old(&borrower))?;
         // Only a limit holds these back, so they start if it is ever lost or ignored.
         lab.must_wait(&over_borrowing).await?;
         lab.must_wait(&over_lending).await?;

@@ -66,7 +66,8 @@ fn direct() -> Scenario {
         lab.checkpoint("before", BRIDGE).await?;
 
         lab.step("upgrade Kueue").await?;
-        Kueue::new(NEXT).install(lab).await?;
+        // Without the gate, it could evict the jobs that are hours old.
+        Kueue::new(NEXT).gate("DisableWaitForPodsReady", true).install(lab).await?;
         lab.checkpoint("upgraded", NEXT).await?;
 
         tenants.serve_those_who_wait(lab).await?;

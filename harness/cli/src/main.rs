@@ -8,7 +8,7 @@ mod output;
 mod own;
 mod scenarios;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode, sync::LazyLock};
 
 use anyhow::Result;
 use arguments::{Arguments, Command};
@@ -30,7 +30,9 @@ async fn main() -> ExitCode {
     match dispatch(command).await {
         Ok(verdict) => exit_code(verdict),
         Err(error) => {
-            eprintln!("error: {}", output::printable(&format!("{error:#}")));
+            // The terminal may have hung up.
+            let _ =
+                writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
             let is_bad_input =
                 error.is::<BadInput>() || error.is::<FolderError>() || error.is::<DumpError>();
             if is_bad_input { BAD_INPUT.into() } else { exit_code(Verdict::Inconclusive) }
@@ -67,17 +69,22 @@ fn exit_code(verdict: Verdict) -> ExitCode {
     })
 }
 
-/// Is ready on Ctrl-C or SIGTERM, from the moment that it is made.
+/// Is ready on Ctrl-C, SIGTERM or SIGHUP, from the moment that it is made.
 fn interruption() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let hangup = (!*IGNORES_HANGUP).then_some(SignalKind::hangup());
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+    let mut signals = kinds.map(signal).collect::<Result<Vec<_>, _>>()?;
     Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await;
     })
 }
+
+/// Under `nohup`, the user wants it to go on.
+static IGNORES_HANGUP: LazyLock<bool> = LazyLock::new(|| {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|it| it.strip_prefix("SigIgn:"));
+    ignored.and_then(|it| u64::from_str_radix(it.trim(), 16).ok()).is_some_and(|it| it & 1 == 1)
+});
 
 /// On an interruption the work is dropped, which ends its processes and removes its folders.
 async fn interruptible<T>(work: impl Future<Output = T>) -> Result<T> {

@@ -1,10 +1,12 @@
 //! `snapshot`, `diff`, `watch` and `rehearse`: the commands for a user's own cluster.
 
-use std::{fs::File, io::Write, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use queueproof_judge::{Policy, Verdict, comparison, dump, intended::Intended, object::Object};
-use queueproof_lab::{BadInput, Redactor, live::Live, rehearsal::Rehearsal, store::Store};
+use queueproof_lab::{
+    BadInput, live::Live, new_masker, private, rehearsal::Rehearsal, store::Store,
+};
 
 use crate::{
     arguments::{Diff, Expect, Rehearse, Snapshot, Watch},
@@ -23,12 +25,12 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
         !is_input(&before) || !is_input(&after),
         BadInput("only one side can be standard input".into())
     );
-    let (policy, intended, redactor) =
-        (Policy::from(judging), intended(&expect)?, Redactor::new()?);
+    let (policy, mut intended, masker) = (Policy::from(judging), intended(&expect)?, new_masker()?);
+    intended.iter_mut().for_each(|it| it.mask(&masker));
     if !policy.deny.is_empty() {
         scenarios::refuse_unknown_deviations(&policy, &Store::open()?)?;
     }
-    let load = |path| dump::load_packed(&[path], |it| redactor.mask_within(it));
+    let load = |path| dump::load_packed(&[path], |it| masker.object(it));
     let (before, after) = std::thread::scope(|threads| {
         let after = threads.spawn(|| load(after));
         (load(before), after.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -54,8 +56,8 @@ pub(crate) async fn snapshot(Snapshot { out, cluster }: Snapshot) -> Result<Verd
     let list = Live::connect(cluster.kubeconfig, cluster.context).await?.snapshot().await?;
     let text = format!("{list:#}\n");
     match &out {
-        Some(file) => File::create_new(file)
-            .and_then(|mut it| it.write_all(text.as_bytes()))
+        Some(file) => private::draft(file, text)
+            .and_then(|it| Ok(it.persist_noclobber(file).map(drop)?))
             .map_err(|it| bad(file, it.to_string()))?,
         None => output::print_raw(text.as_bytes())?,
     }
@@ -91,6 +93,7 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         to: arguments.to,
         script: arguments.script,
         timeout: Duration::from_secs(arguments.timeout),
+        allowed_hosts: arguments.allow_host,
         platform: arguments.platform,
         values: arguments.values.as_deref().map(dump::load_document).transpose()?,
         config: arguments.config.as_deref().map(dump::load_document).transpose()?,

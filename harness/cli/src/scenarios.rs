@@ -12,7 +12,9 @@ use queueproof_judge::{
     folder::{FORMAT, INDEX, Index},
     release::Program,
 };
-use queueproof_lab::{BadInput, Provider, Scenario, Settings, Subjects, cluster, store::Store};
+use queueproof_lab::{
+    BadInput, Provider, Scenario, Settings, Subjects, cluster, private, store::Store,
+};
 use serde_json::json;
 use tracing::Instrument;
 use wildmatch::WildMatch;
@@ -146,7 +148,7 @@ pub(crate) fn new_run_folder<'a>(
 ) -> Result<PathBuf> {
     let folder = empty_folder(out)?;
     let index = Index { format: FORMAT, scenarios: scenarios.map(Into::into).collect() };
-    fs::write(folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
+    private::write(&folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
     Ok(folder)
 }
 
@@ -158,11 +160,13 @@ pub(crate) fn empty_folder(out: Option<PathBuf>) -> Result<PathBuf> {
     let bad = |cause: String| {
         BadInput(format!("cannot use {} as the run folder: {cause}", folder.display()))
     };
-    let entries = fs::create_dir_all(&folder).and_then(|()| fs::read_dir(&folder));
+    // One that is in use is left as it is.
     ensure!(
-        entries.map_err(|error| bad(error.to_string()))?.next().is_none(),
+        !fs::read_dir(&folder).is_ok_and(|mut it| it.next().is_some()),
         bad("it is not empty".into())
     );
+    let entries = private::create_folder(&folder).and_then(|()| fs::read_dir(&folder));
+    entries.map_err(|error| bad(error.to_string()))?;
     Ok(folder)
 }
 

@@ -43,6 +43,10 @@ impl Cast {
         }
     }
 
+    pub(crate) fn leader(&self) -> Option<&Subject> {
+        self.leader.as_ref()
+    }
+
     pub(crate) fn release_changes(&self) -> Vec<String> {
         let last = self.leader.iter().flat_map(|it| &it.release.changes);
         last.filter(|it| !self.first_changes.iter().flatten().any(|known| known == *it))

@@ -74,6 +74,10 @@ pub enum Check {
     ReleaseRules,
     /// In a rehearsal, each queue admits what it did, and each Spark application still starts.
     BehaviourKept,
+    /// Each Service of Kueue's webhooks has a ready endpoint.
+    WebhooksReachable,
+    /// At the end of a rehearsal, a new job is taken, admitted, run and released.
+    NewJobRuns,
 }
 
 impl Check {
@@ -86,6 +90,7 @@ impl Check {
         Self::StoredVersions,
         Self::ManagedFields,
         Self::ManagerLeads,
+        Self::WebhooksReachable,
         Self::SettingsKept,
         Self::RunbookCompletes,
         Self::RefusalsHold,
@@ -102,6 +107,7 @@ impl Check {
         Self::SparkArithmetic,
         Self::AdmissionRules,
         Self::BehaviourKept,
+        Self::NewJobRuns,
         Self::QuotaReturned,
         Self::ReleasedAfterPods,
         Self::ReleaseRules,
@@ -117,6 +123,7 @@ impl Check {
             | Self::StoredVersions
             | Self::ManagedFields
             | Self::ManagerLeads
+            | Self::WebhooksReachable
             | Self::SettingsKept
             | Self::RunbookCompletes
             | Self::RefusalsHold => Family::Preservation,
@@ -132,7 +139,8 @@ impl Check {
             | Self::StatusIsTrue
             | Self::SparkArithmetic
             | Self::AdmissionRules
-            | Self::BehaviourKept => Family::Admission,
+            | Self::BehaviourKept
+            | Self::NewJobRuns => Family::Admission,
             Self::QuotaReturned | Self::ReleasedAfterPods | Self::ReleaseRules => Family::Release,
         }
     }

@@ -70,6 +70,11 @@ pub struct Bounds {
     pub stale_ms: u64,
 }
 
+impl Bounds {
+    /// Time spent waiting for a CPU is added to a bound, up to this many times its length.
+    pub const MOST_STRETCH: u32 = 3;
+}
+
 impl Default for Bounds {
     fn default() -> Self {
         // After a rolling upgrade, Kueue's new leader may take a whole lease of 15 s to read the

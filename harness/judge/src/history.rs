@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Check, claim::Claim, object::ObjectId, trial::Trial};
-
-/// What the recorder puts before the digest of a hidden value.
-pub const MASK: &str = "masked:";
+use crate::{Check, claim::Claim, health::Health, object::ObjectId, trial::Trial};
 
 /// An event with its place in the history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +35,24 @@ pub enum Event {
     Checkpoint(Checkpoint),
     /// What a rehearsal found when it tried the same thing before and after the upgrade.
     Trial(Trial),
+    /// A rehearsal has tried a new job, in a queue of its own.
+    NewJob {
+        object: ObjectId,
+        /// Where it got stuck, if it did.
+        failure: Option<String>,
+    },
+    /// Whether Kueue could be called, at a moment at which it should be.
+    Health(Health),
+    /// A manager does not stay up.
+    Crash {
+        pod: ObjectId,
+        /// The last lines, masked.
+        log: String,
+    },
+    /// Something that a reader of the report must know.
+    Remark(String),
+    /// Objects of this kind may not be read, so the history holds none.
+    Unwatched(String),
     /// The scenario did this to the cluster or to the runbook, on purpose.
     Fault(String),
     /// The scenario has stopped the API server, or it is back. No controller is late in between.
@@ -53,11 +68,29 @@ pub enum Event {
     Touch(String),
     /// The recorder, etcd or the API server did not get to run for this many milliseconds.
     Stall(u64),
+    CpuWait(CpuWait),
     /// Writes may be missing from here on.
     Gap(String),
     /// The scenario stopped before its end.
     Aborted(String),
     End,
+}
+
+/// How the cluster's programs fared in the `over_ms` up to this record. Each time is summed over
+/// their threads.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CpuWait {
+    pub over_ms: u64,
+    /// For how long they were ready to run, and had no CPU.
+    pub waited_ms: u64,
+    pub ran_ms: u64,
+}
+
+impl CpuWait {
+    /// A busy cluster's programs wait for each other too, but not many times as long as they run.
+    pub fn is_starvation(&self) -> bool {
+        self.waited_ms > self.over_ms / 2 && self.waited_ms > self.ran_ms.saturating_mul(5)
+    }
 }
 
 /// The revisions from `since` up to this record's, of which the history is not to be trusted.
@@ -99,6 +132,8 @@ pub enum Intent {
         release: String,
         path: String,
     },
+    /// A rehearsal has no old job of its own, and the user's cluster is taken to have some.
+    PresumesOldWork,
     /// The hop is given up, and with it all that was declared for it.
     RollsBack,
     /// Something begins that must be refused, and must change nothing.

@@ -4,7 +4,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use crate::{Check, Finding, Severity, checks::Tally, quantity::Quantity};
+use crate::{
+    Check, Finding, Severity,
+    checks::Tally,
+    masking::{Masker, are_masked_apart},
+    quantity::Quantity,
+};
 
 /// In `object` and `field`, `*` stands for any text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,6 +57,13 @@ impl Intended {
         (1..).zip(items).map(read).collect()
     }
 
+    /// The new value of a masked field is known only by its mask, and is as secret.
+    pub fn mask(&mut self, masker: &Masker) {
+        if let (Some(field), Some(to)) = (&self.field, &mut self.to) {
+            masker.field(field, to);
+        }
+    }
+
     fn covers(&self, finding: &Finding) -> bool {
         let matches = |pattern: &str, text: &str| WildMatch::new(pattern).matches(text);
         let of_field = |field: &String| {
@@ -62,6 +74,7 @@ impl Intended {
             let is_wanted = |to: &Value| {
                 let after = finding.after.as_ref();
                 after == Some(to)
+                    || after.is_some_and(|it| are_masked_apart(it, to))
                     || after.and_then(Quantity::of).is_some_and(|it| Quantity::of(to) == Some(it))
             };
             !path.is_empty()

@@ -10,13 +10,14 @@ pub const KUBEFLOW_GROUP: &str = "sparkoperator.k8s.io";
 pub const APACHE_GROUP: &str = "spark.apache.org";
 /// The entry of `integrations.frameworks` that makes Kueue queue Kubeflow's applications.
 pub const SPARK_FRAMEWORK: &str = "sparkoperator.k8s.io/sparkapplication";
+pub(crate) const JOB_FRAMEWORK: &str = "batch/job";
 /// The label that tells a driver from an executor, and a master from a worker.
 pub const ROLE_LABEL: &str = "spark-role";
 
 pub(crate) const JOB_KINDS: [&str; 3] = ["Job", "SparkApplication", "SparkCluster"];
 
 /// Spark's pods are not all controlled by their job, so the operators name it in a label.
-const NAME_LABELS: [(&str, &str); 3] = [
+pub(crate) const NAME_LABELS: [(&str, &str); 3] = [
     ("sparkoperator.k8s.io/app-name", "SparkApplication"),
     ("spark.operator/spark-app-name", "SparkApplication"),
     ("spark.operator/spark-cluster-name", "SparkCluster"),
@@ -194,4 +195,10 @@ impl fmt::Display for Stage {
             Self::Gone => "is gone",
         })
     }
+}
+
+/// Whether a manager's configuration queues batch Jobs. With no list of frameworks, it does.
+pub fn queues_jobs(config: &Value) -> bool {
+    let frameworks = config.list("integrations.frameworks");
+    frameworks.is_empty() || frameworks.iter().any(|it| it == JOB_FRAMEWORK)
 }

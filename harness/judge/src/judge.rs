@@ -17,10 +17,11 @@ use crate::{
         helm::{self, HelmReleases},
         manager,
         nodes::Nodes,
+        old_work::OldWork,
         pods::Pods,
         preservation,
         release::Releases,
-        reservation::Reservations,
+        reservation::{self, Reservations},
         rules::Rules,
         runbook::Runbook,
         settings::Settings,
@@ -32,9 +33,10 @@ use crate::{
     lapses::Lapses,
     object::{KINDS, Object, ObjectId},
     snapshot,
+    starvation::Starvation,
     timeline::Drawing,
     trial::Trial,
-    verdict,
+    verdict, work,
     world::World,
 };
 
@@ -50,6 +52,7 @@ macro_rules! now {
             ms: $judge.ms,
             spark_arithmetic: $judge.cast.spark_arithmetic(),
             queues_spark: $judge.cast.queues_spark,
+            takeover_ms: $judge.takeover_ms,
             is_early: $judge.manifest.through_api
                 && $judge.manifest.unscripted
                 && $judge
@@ -89,7 +92,9 @@ pub struct Judge {
     rules: Rules,
     nodes: Nodes,
     runbook: Runbook,
+    old_work: OldWork,
     lapses: Lapses,
+    starvation: Starvation,
     trials: Vec<Trial>,
     drawing: Drawing,
     /// When the objects that were there already were listed.
@@ -104,6 +109,9 @@ pub struct Judge {
     next_seq: u64,
     ms: u64,
     leader: Option<ObjectId>,
+    /// The last pod to have led, and when it took over from another.
+    last_leader: Option<ObjectId>,
+    takeover_ms: Option<u64>,
     cast: Cast,
     /// Whether the cluster has changed since the open duties were worked out, at `reckoned_ms`.
     changed: bool,
@@ -120,7 +128,7 @@ impl Judge {
                 are_a_guests: manifest.through_api && manifest.provider != WATCHED,
                 ..Intents::default()
             },
-            tally: Tally::default(),
+            tally: Tally::new(manifest.unscripted),
             reservations: Reservations::new(manifest.bounds.stale_ms),
             pods: Pods::new(manifest.bounds.stale_ms),
             deadlines: Deadlines::new(manifest.bounds),
@@ -129,7 +137,9 @@ impl Judge {
             rules: Rules::default(),
             nodes: Nodes::new(manifest.bounds.stale_ms),
             runbook: Runbook::new(manifest.bounds.act_ms),
+            old_work: OldWork::default(),
             lapses: Lapses::default(),
+            starvation: Starvation::default(),
             trials: Vec::new(),
             drawing: Drawing::default(),
             found_ms: None,
@@ -142,6 +152,8 @@ impl Judge {
             next_seq: 0,
             ms: 0,
             leader: None,
+            last_leader: None,
+            takeover_ms: None,
             cast: Cast::default(),
             changed: false,
             reckoned_ms: 0,
@@ -193,6 +205,17 @@ impl Judge {
                 behaviour::weigh(trial, &mut self.tally);
                 self.trials.push(trial.clone());
             }
+            Event::NewJob { object, failure } => {
+                behaviour::new_job(object, failure.as_deref(), &mut self.tally)
+            }
+            Event::Health(health) => manager::is_healthy(health, &mut self.tally),
+            Event::Crash { pod, log } => manager::crashes(pod, log, &mut self.tally),
+            Event::Remark(remark) => self.manifest.remarks.push(remark.clone()),
+            Event::Unwatched(kind) => {
+                self.world.leave_unwatched(kind);
+                (self.accounts, self.changed) = (Accounts::default(), true);
+            }
+            Event::CpuWait(wait) => self.starvation.note(wait, self.ms),
             Event::Intent(intent) => {
                 self.intents.declare(intent);
                 self.rules.declare(now!(self), intent, &mut self.tally);
@@ -241,6 +264,9 @@ impl Judge {
         self.pass_grace_periods(record.ms);
         let stalled_ms = if let Event::Stall(for_ms) = record.event { for_ms } else { 0 };
         self.deadlines.advance(record.ms, stalled_ms);
+        if let Event::CpuWait(wait) = &record.event {
+            self.deadlines.allow_for(wait);
+        }
         // A duty that a write of this burst has done must not be called late.
         if !self.changed {
             self.deadlines.expire(&mut self.tally);
@@ -284,6 +310,18 @@ impl Judge {
         if let Some(pod) = pod {
             self.cast.leads(&self.manifest.subjects, &self.world, pod);
             self.tally.known_deviations = self.cast.known_deviations(&self.manifest.subjects);
+            if self.last_leader.replace(pod.id()).is_some_and(|last| last != pod.id()) {
+                self.takeover_ms = Some(self.ms);
+            }
+            if let Some(subject) = self.cast.leader() {
+                let is_watched = self.manifest.provider == WATCHED;
+                self.old_work.on_new_leader(
+                    now!(self),
+                    &subject.release,
+                    is_watched,
+                    &mut self.tally,
+                );
+            }
         }
     }
 
@@ -309,7 +347,8 @@ impl Judge {
         storage::on_write(now, write, &mut self.tally);
         spark_charge::on_write(now, write, &mut self.tally);
         duties::on_write(now, write, &mut self.tally);
-        if id.kind != "Lease" {
+        // A lease tells the time, by which a backoff may turn out to be over.
+        if id.kind != "Lease" || self.world.backoff_ends_ms().next().is_some() {
             self.changed = true;
         }
     }
@@ -323,6 +362,7 @@ impl Judge {
             self.cast.on_pod(&self.manifest.subjects, object);
         }
         self.releases.adopt(now!(self), object);
+        self.disturbances.adopt(now!(self), object);
         (self.accounts, self.changed) = (Accounts::default(), true);
     }
 
@@ -387,6 +427,9 @@ impl Judge {
             }
             self.tally.exercised = exercised;
         }
+        if self.manifest.unscripted {
+            self.name_what_is_not_judged();
+        }
         let unfinished = self.rules.unfinished().map(|rule| format!("the case of {rule} goes on"));
         // That was a violation at the last checkpoint.
         let lacks_manager = self.baseline.as_ref().is_some_and(|it| it.settings.is_none());
@@ -402,12 +445,24 @@ impl Judge {
         }
     }
 
+    fn name_what_is_not_judged(&mut self) {
+        let now = now!(self);
+        for workload in now.world.unfinished_workloads().filter(|it| work::is_waiting(it)) {
+            reservation::note_if_unmodelled(now, workload, &mut self.tally);
+        }
+        for job in duties::without_pods(now) {
+            let message = "is admitted and has made no pod, which is for its own controller to do";
+            self.tally.note(Check::StartedInTime, job, message.into());
+        }
+    }
+
     pub fn conclude(mut self, policy: &Policy) -> Report {
         if self.state == State::Reading {
             self.distrust("the history is cut short: it has no end marker".into());
         }
         self.releases.end(self.ms, &mut self.tally);
         self.lapses.withdraw_findings(&mut self.tally);
+        self.starvation.withdraw_findings(self.manifest.bounds, &mut self.tally);
         let report = verdict::weigh(self.tally, self.manifest, policy);
         Report {
             release_changes: self.cast.release_changes(),

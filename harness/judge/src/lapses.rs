@@ -5,12 +5,14 @@ use std::ops::RangeInclusive;
 use crate::{Check, Severity, checks::Tally, history::Lapse};
 
 /// These rest on what the API server returned at a checkpoint, or on the scenario's own steps.
-const INDEPENDENT_OF_WRITES: [Check; 6] = [
+const INDEPENDENT_OF_WRITES: [Check; 8] = [
     Check::ObjectsKept,
     Check::MeaningKept,
     Check::QueuesStayActive,
     Check::StoredVersions,
     Check::SettingsKept,
+    Check::WebhooksReachable,
+    Check::NewJobRuns,
     Check::RunbookCompletes,
 ];
 

@@ -12,11 +12,14 @@ mod defaults;
 mod diff;
 mod lapses;
 mod ledger;
+mod limits;
 mod placement;
 mod quantity;
 mod report;
+mod root_cause;
 mod snapshot;
 mod spark;
+mod starvation;
 mod verdict;
 mod work;
 mod world;
@@ -32,6 +35,8 @@ pub mod folder;
 #[doc(hidden)]
 pub mod forecast;
 #[doc(hidden)]
+pub mod health;
+#[doc(hidden)]
 pub mod history;
 #[doc(hidden)]
 pub mod intended;
@@ -39,6 +44,8 @@ pub mod intended;
 pub mod jobs;
 #[doc(hidden)]
 pub mod judge;
+#[doc(hidden)]
+pub mod masking;
 #[doc(hidden)]
 pub mod object;
 #[doc(hidden)]
@@ -53,8 +60,9 @@ pub mod yaml;
 pub use catalog::{Check, Family};
 pub use folder::{FolderError, check};
 #[doc(hidden)]
-pub use placement::selects;
+pub use placement::{blocks_admission, selects};
 pub use report::{
-    Conversion, Coverage, Expectation, Finding, Milestone, Policy, Report, Severity, Verdict,
+    Conversion, Coverage, Expectation, Finding, Milestone, Policy, Report, RootCause, Severity,
+    Verdict,
 };
 pub use snapshot::Snapshots;

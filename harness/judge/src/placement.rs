@@ -7,16 +7,17 @@ use serde_json::Value;
 
 use crate::{
     ledger::{Ledger, Room},
+    limits,
     object::Object,
     quantity::Quantity,
-    work::{self, Charge},
-    world::World,
+    work::{self, Charge, Requests},
+    world::{REQUEUE_AT, World},
 };
 
 pub(crate) struct Placement<'a> {
     pub(crate) world: &'a World,
     pub(crate) ledger: &'a Ledger,
-    pub(crate) config: &'a Value,
+    pub(crate) ms: u64,
 }
 
 pub(crate) fn is_stopped(queue: &Value) -> bool {
@@ -56,7 +57,7 @@ fn tolerates(toleration: &Value, taint: &Value) -> bool {
 }
 
 /// Whether Kueue admits nothing while an admitted Workload's pods are not ready.
-pub(crate) fn blocks_admission(config: &Value) -> bool {
+pub fn blocks_admission(config: &Value) -> bool {
     let setting = |name: &str| config["waitForPodsReady"][name].as_bool();
     // Before v1beta2 the feature has a switch, and blocks unless told not to.
     match config.version() {
@@ -88,11 +89,61 @@ pub(crate) fn suits(flavor: &Value, pod: &Value) -> bool {
         && (terms.is_empty() || terms.iter().any(allows))
 }
 
-fn is_backing_off(workload: &Value) -> bool {
-    let refused = |check: &Value| matches!(check.text("state"), "Retry" | "Rejected");
-    workload.has("status.requeueState.requeueAt")
-        || workload.condition("Requeued").is_some_and(|it| it["status"] == "False")
-        || workload.list("status.admissionChecks").iter().any(refused)
+/// Once its `requeueAt` has passed, the manager owes it the rest of the way back into its queue.
+fn is_backing_off(world: &World, workload: &Value, ms: u64) -> bool {
+    let has_check =
+        |state| workload.list("status.admissionChecks").iter().any(|it| it["state"] == state);
+    let is_out = workload.condition("Requeued").is_some_and(|it| {
+        // The manager clears `requeueAt` before it says that the Workload is back.
+        it["status"] == "False" && it["reason"] != "PodsReadyTimeout"
+    });
+    has_check("Rejected")
+        || (workload.has(REQUEUE_AT) || is_out || has_check("Retry"))
+            && !world.backoff_is_over(workload, ms)
+}
+
+/// Why the model cannot tell whether a Workload fits in its ClusterQueue, if it cannot.
+pub(crate) fn unmodelled(
+    world: &World,
+    ms: u64,
+    workload: &Value,
+    queue: &Value,
+) -> Option<&'static str> {
+    let (config, sets) = (world.manager_config(ms), workload.list("spec.podSets"));
+    let asks_for_topology = |set: &Value| {
+        let fields = ["required", "preferred", "unconstrained", "podSetSliceRequiredTopology"];
+        fields.iter().any(|field| set["topologyRequest"].has(field))
+    };
+    let has_topology = |name: &Value| {
+        let flavor = world.find("ResourceFlavor", "", name.as_str().unwrap_or_default());
+        flavor.is_some_and(|it| it.has("spec.topologyName"))
+    };
+    let assigned = workload.list("status.admission.podSetAssignments").iter();
+    let is_on_topology =
+        assigned.flat_map(|it| it.entries("flavors")).any(|(_, it)| has_topology(it));
+    let mut flavors =
+        queue.list("spec.resourceGroups").iter().flat_map(|it| it.list("flavors")).peekable();
+    let has_only_topologies =
+        flavors.peek().is_some() && flavors.all(|it| has_topology(&it["name"]));
+    let has_devices = |set: &Value| {
+        let pod = set.at("template.spec");
+        !pod.list("resourceClaims").is_empty()
+            || config.has("resources.deviceClassMappings")
+                && work::pod_requests(pod).keys().any(|it| work::may_be_mapped(config, queue, it))
+    };
+    if blocks_admission(config) {
+        Some("waitForPodsReady blocks admission")
+    } else if !config.list("resources.transformations").is_empty() {
+        Some("resources are transformed")
+    } else if is_on_topology || has_only_topologies || sets.iter().any(asks_for_topology) {
+        Some("work is placed in a topology")
+    } else if sets.iter().any(has_devices) {
+        Some("work asks for devices through DRA")
+    } else if limits::are_unknown(world, workload) {
+        Some("LimitRanges or RuntimeClasses may apply that could not be read")
+    } else {
+        None
+    }
 }
 
 /// Whether StrictFIFO surely puts `later` behind `earlier`. Timestamps are whole seconds, and an
@@ -111,13 +162,14 @@ fn is_behind(later: &Value, earlier: &Value) -> bool {
 impl<'a> Placement<'a> {
     /// The ClusterQueue that must admit the Workload now, if any.
     pub(crate) fn must_admit(&self, workload: &'a Value) -> Option<&'a Value> {
-        let unmodelled = blocks_admission(self.config)
-            || !self.config.list("resources.transformations").is_empty();
-        let queue = self.queue_of(workload).filter(|_| !unmodelled)?;
+        let is_modelled = |it: &&Value| unmodelled(self.world, self.ms, workload, it).is_none();
+        let queue =
+            self.queue_of(workload).filter(|_| !work::is_held(workload)).filter(is_modelled)?;
         let blocks = |other: &'a Value| {
             self.queue_of(other).is_some_and(|it| it.name() == queue.name())
                 && !is_behind(other, workload)
-                && !self.fits(other, queue)
+                && (unmodelled(self.world, self.ms, other, queue).is_some()
+                    || !self.fits(other, queue))
         };
         let blocked = || {
             queue.text("spec.queueingStrategy") == "StrictFIFO"
@@ -128,7 +180,7 @@ impl<'a> Placement<'a> {
 
     /// The ClusterQueue in which a Workload waits its turn.
     fn queue_of(&self, workload: &Value) -> Option<&'a Value> {
-        if !work::is_waiting(workload) || is_backing_off(workload) {
+        if !work::is_waiting(workload) || is_backing_off(self.world, workload, self.ms) {
             return None;
         }
         let local = self.world.local_queue_of(workload)?;
@@ -162,25 +214,25 @@ impl<'a> Placement<'a> {
         takes_namespace(self.world, queue, workload.namespace())
             && workload.list("spec.podSets").iter().all(|set| {
                 let count = set["count"].as_i64().unwrap_or(1);
-                self.place(
-                    set,
-                    count.saturating_sub(work::reclaimed(workload, set)),
-                    queue,
-                    &mut taken,
-                )
+                let (count, pod) =
+                    (count.saturating_sub(work::reclaimed(workload, set)), set.at("template.spec"));
+                limits::requests(self.world, workload.namespace(), pod)
+                    .is_some_and(|each| self.place((pod, each), count, queue, &mut taken))
             })
     }
 
     /// Gives each resource group of a pod set the first flavor with room, and adds it to `taken`.
-    fn place(&self, set: &Value, count: i64, queue: &Value, taken: &mut Charge) -> bool {
-        let placed_by = ["required", "preferred", "unconstrained", "podSetSliceRequiredTopology"];
-        if placed_by.iter().any(|field| set["topologyRequest"].has(field)) {
-            return false;
-        }
-        let (pod, groups) = (set.at("template.spec"), queue.list("spec.resourceGroups"));
+    fn place(
+        &self,
+        (pod, mut requests): (&Value, Requests),
+        count: i64,
+        queue: &Value,
+        taken: &mut Charge,
+    ) -> bool {
+        let (config, groups) =
+            (self.world.manager_config(self.ms), queue.list("spec.resourceGroups"));
         let is_covered = |resource: &str| groups.iter().any(|group| work::covers(group, resource));
-        let mut requests = work::pod_requests(pod);
-        requests.retain(|resource, _| !work::is_uncounted(self.config, queue, resource));
+        requests.retain(|resource, _| !work::is_uncounted(config, queue, resource));
         if is_covered("pods") {
             requests.insert("pods".into(), Quantity::whole(1));
         }

@@ -174,6 +174,9 @@ pub struct Deviation {
     /// What it means for a user.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub about: String,
+    /// Whether an upgrade sets it off, and it stops work or leaks quota. It then fails a user's upgrade.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub harms_upgrade: bool,
     pub check: Check,
     /// A pattern with `*`.
     pub object: String,

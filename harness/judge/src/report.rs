@@ -81,9 +81,23 @@ pub struct Finding {
     pub known_as: Option<String>,
     /// Whether the scenario exists to show it, or the user has declared it.
     pub expected: bool,
+    /// Whether it follows from the report's root cause.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub consequence: bool,
     /// For a finding about release, the writes that prove it, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Milestone>,
+}
+
+/// Why an upgrade did not come to a working Kueue.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RootCause {
+    /// In a sentence.
+    pub summary: String,
+    /// The last lines of the log of a manager that crashes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub log: Vec<String>,
 }
 
 /// A change that the move between API versions explains.
@@ -192,6 +206,9 @@ pub struct Report {
     pub outcome: Verdict,
     /// What the history says of the subject.
     pub verdict: Verdict,
+    /// What to read first, if a user's upgrade did not happen or its manager does not run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_cause: Option<RootCause>,
     /// Where its cluster came from: `embedded`, `kind` or `existing`.
     pub provider: String,
     /// What really ran, in words.

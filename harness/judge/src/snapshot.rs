@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{
     Conversion,
-    history::MASK,
+    masking::{MASK, Masker},
     object::{Object, ObjectId, pick},
 };
 
@@ -80,8 +80,11 @@ pub(crate) fn preserved(objects: &[Arc<Value>]) -> String {
     sorted.sort_by(|(left, _), (right, _)| left.cmp(right));
     let mut text = String::new();
     for (id, object) in sorted {
+        // An older history holds in clear some of what is masked today.
+        let mut object = Value::clone(object);
+        Masker::new([0; 32]).object(&mut object);
         let spec = object.get("spec").cloned();
-        let mut spec = spec.unwrap_or_else(|| pick(object, &["value", "description"]));
+        let mut spec = spec.unwrap_or_else(|| pick(&object, &["value", "description"]));
         if object.controller().is_some_and(|it| it.kind() == "SparkApplication") {
             // Their templates differ by release, and `spark-arithmetic` judges them.
             let sets = spec.list("podSets").iter();

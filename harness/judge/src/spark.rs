@@ -12,7 +12,7 @@ use crate::{
 
 const MEBIBYTE: i64 = 1 << 20;
 const LEAST_OVERHEAD: i64 = 384;
-const RESERVE_MAX: &str = "spark.operator/kueue-reserve-max-executors";
+pub(crate) const RESERVE_MAX: &str = "spark.operator/kueue-reserve-max-executors";
 
 /// The pods of one role. Sidecars and GPUs are charged as for any pod, so only the CPU and memory
 /// of Spark's own container are here.

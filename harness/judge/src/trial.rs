@@ -17,6 +17,9 @@ pub enum Trial {
         object: String,
         /// What its pods ask for, unless Spark cannot read its sizes.
         asks: Option<String>,
+        /// Whether the input leaves open that it runs when the real upgrade is made.
+        #[serde(default)]
+        may_be_running: bool,
         before: Attempt,
         after: Attempt,
     },

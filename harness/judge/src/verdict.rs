@@ -7,11 +7,20 @@ use crate::{
     intended, release::Origin,
 };
 
+const MOST_NAMED: usize = 5;
+
 /// A report that lacks only what the history alone can tell: who ran, how long, and the snapshots.
 pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Report {
     let policy = manifest.policy.and(policy);
+    // A check that has found something has had its chance.
+    for finding in tally.findings.iter().filter(|it| it.severity != Severity::Note) {
+        let count = tally.exercised.entry(finding.check).or_default();
+        *count = (*count).max(1);
+    }
     intended::apply(&manifest.intended, &mut tally);
-    let Tally { mut findings, exercised, mut doubts, conversions, .. } = tally;
+    let Tally { mut findings, exercised, mut doubts, conversions, root_causes, unmodelled, .. } =
+        tally;
+    let root_cause = root_causes.fold(&mut findings);
     let coverage = |&check: &Check| Coverage {
         family: check.family(),
         check,
@@ -30,7 +39,7 @@ pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Re
         let allowed = manifest.allows.iter().filter(|_| !expects.is_empty());
         finding.expected |= expects.iter().chain(allowed).any(|it| it.is_met_by(finding));
     }
-    findings.sort_by_key(|finding| (finding.severity, finding.expected));
+    findings.sort_by_key(|finding| (finding.severity, finding.expected, finding.consequence));
     let mut unmet = expects.clone();
     // A history in doubt may simply not have come as far.
     unmet.retain(|it| doubts.is_empty() && !findings.iter().any(|found| it.is_met_by(found)));
@@ -42,6 +51,14 @@ pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Re
         (false, false) => Verdict::Inconclusive,
     };
     let mut remarks = manifest.remarks;
+    for (why, queues) in unmodelled {
+        let mut names = Vec::from_iter(queues.iter().take(MOST_NAMED).cloned());
+        names.extend(queues.len().checked_sub(MOST_NAMED + 1).map(|it| format!("{} more", it + 1)));
+        remarks.push(format!(
+            "Not judged: whether work is admitted in time in ClusterQueue {}, where {why}.",
+            names.join(", ")
+        ));
+    }
     if manifest.through_api {
         remarks.push(
             "It was recorded through the API, so the versions of the bytes in etcd were not seen."
@@ -54,6 +71,7 @@ pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Re
         scenario: manifest.scenario,
         outcome: verdict(violations().any(|it| !it.expected) || !unmet.is_empty()),
         verdict: verdict(violations().next().is_some()),
+        root_cause,
         subjects: Vec::new(),
         stand_ins: !replaced.is_empty(),
         stood_in_for: replaced.iter().map(ToString::to_string).collect(),

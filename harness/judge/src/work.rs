@@ -113,7 +113,7 @@ pub(crate) fn charge(workload: &Value) -> Charge {
     charge
 }
 
-fn amounts(object: &Value, path: &str) -> Requests {
+pub(crate) fn amounts(object: &Value, path: &str) -> Requests {
     let amount = |(name, amount): (&String, _)| Some((name.clone(), Quantity::of(amount)?));
     object.entries(path).filter_map(amount).collect()
 }
@@ -169,7 +169,30 @@ pub(crate) fn is_uncounted(config: &Value, queue: &Value, resource: &str) -> boo
         .any(|rule| rule["input"] == resource && rule["strategy"] == "Replace");
     let undeclared = config.text("resources.quotaCheckStrategy") == "IgnoreUndeclared"
         && !queue.list("spec.resourceGroups").iter().any(|group| covers(group, resource));
-    excluded || replaced || undeclared
+    excluded || replaced || undeclared || may_be_mapped(config, queue, resource)
+}
+
+/// A device is charged under the name of its class's mapping. Which class a resource stands for is
+/// in a DeviceClass, and those are not recorded.
+pub(crate) fn may_be_mapped(config: &Value, queue: &Value, resource: &str) -> bool {
+    let is_covered = |name| queue.list("spec.resourceGroups").iter().any(|it| covers(it, name));
+    let mut names = config.list("resources.deviceClassMappings").iter().map(|it| it.text("name"));
+    resource.contains('/') && names.any(|it| it != resource && is_covered(it))
+}
+
+/// Whether Kueue keeps a Workload out of its queue on purpose.
+pub(crate) fn is_held(workload: &Value) -> bool {
+    let gates = workload.at("metadata.annotations")["kueue.x-k8s.io/admission-gated-by"].as_str();
+    gates.is_some_and(|it| !it.is_empty())
+        || workload.condition("QuotaReserved").is_some_and(|it| it["reason"] == "OnHold")
+        || workload.is("WaitingForReplacementPods")
+        || workload.label("kueue.x-k8s.io/concurrent-admission-parent").is_some()
+}
+
+/// The name of the slice of the same elastic job whose quota this one has taken over.
+pub(crate) fn replaced_slice(workload: &Value) -> Option<&str> {
+    let key = &workload.at("metadata.annotations")["kueue.x-k8s.io/workload-slice-replacement-for"];
+    key.as_str().filter(|_| holds_quota(workload))?.rsplit('/').next()
 }
 
 pub(crate) fn covers(resource_group: &Value, resource: &str) -> bool {

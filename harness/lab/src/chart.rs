@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Lab,
-    helm::Installation,
+    helm::{self, Installation},
+    kueue::KUEUE,
     store::{Build, copy_folder},
 };
 
@@ -36,15 +37,17 @@ pub(crate) struct RenderedCrds {
 pub(crate) struct KueueChart {
     pub(crate) folder: PathBuf,
     pub(crate) split_out: Rc<RenderedCrds>,
-    /// The values that make the chart run this build.
-    pub(crate) image_values: Value,
 }
 
-/// What every installation of Kueue is given.
-pub(crate) fn base_values() -> Value {
+/// What makes a chart run this build. These go among its defaults: among a release's own values,
+/// a plain `helm upgrade` would carry the old image into the next release.
+fn own_defaults(build: &Build) -> Result<Value> {
+    // A chart from a source tree names a moving staging image, so the image is always set.
+    let (repository, tag) = build.subject.image.rsplit_once(':').context("the image has no tag")?;
+    let image = json!({"repository": repository, "tag": tag, "pullPolicy": "IfNotPresent"});
     // The chart's own probe is first made after 5 s and then every 10 s, which only adds waiting.
     let probe = json!({"initialDelaySeconds": 1, "periodSeconds": 1});
-    json!({"fullnameOverride": "kueue", "controllerManager": {"readinessProbe": probe}})
+    Ok(json!({"controllerManager": {"manager": {"image": image}, "readinessProbe": probe}}))
 }
 
 impl KueueChart {
@@ -58,7 +61,12 @@ impl KueueChart {
                 let only_crds = ["--show-only", &format!("{CRD_TEMPLATES}/*")];
                 let text = lab
                     .helm
-                    .render(installation, &whole.folder, &base_values(), &only_crds)
+                    .render(
+                        installation,
+                        &whole.folder,
+                        &json!({"fullnameOverride": KUEUE.name}),
+                        &only_crds,
+                    )
                     .await?;
                 Rc::new(RenderedCrds { text, parsed: OnceCell::new() })
             }
@@ -73,15 +81,8 @@ impl KueueChart {
         let build = lab.build(release)?;
         let folder = lab.scratch_folder()?.join("kueue");
         copy_chart(build, &folder)?;
-        // A chart from a source tree names a moving staging image, so the image is always set.
-        let (repository, tag) =
-            build.subject.image.rsplit_once(':').context("the image has no tag")?;
-        let image = json!({"repository": repository, "tag": tag, "pullPolicy": "IfNotPresent"});
-        Ok(Self {
-            folder,
-            split_out: Rc::default(),
-            image_values: json!({"controllerManager": {"manager": {"image": image}}}),
-        })
+        helm::add_defaults(&folder, &own_defaults(build)?)?;
+        Ok(Self { folder, split_out: Rc::default() })
     }
 
     pub(crate) fn crds(&self) -> Result<Vec<Value>> {

@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
-use queueproof_judge::{history::HelmRelease, object::Object, yaml};
+use anyhow::{Context, Result, anyhow, ensure};
+use queueproof_judge::{history::HelmRelease, masking::Masker, object::Object, yaml};
 use serde_json::Value;
 
 use crate::{
@@ -34,6 +34,7 @@ pub(crate) struct Helm {
     pub(crate) home: PathBuf,
     pub(crate) log: PathBuf,
     pub(crate) api: Api,
+    pub(crate) masker: Masker,
     /// By command: its output, and the versions of the release's records that it was read from.
     pub(crate) answers: RefCell<BTreeMap<String, (Vec<String>, String)>>,
 }
@@ -57,6 +58,8 @@ impl Helm {
         command.arg("--kubeconfig").arg(&self.access.kubeconfig).envs(process::LAZY_GO_COLLECTOR);
         let what = format!("helm {}", words[..2].join(" "));
         let result = wait::with_progress(&what, process::output(&mut command, DEADLINE)).await;
+        // Helm and the API server quote the values that they cannot use.
+        let result = result.map_err(|error| anyhow!(self.masker.text(&format!("{error:#}"))));
         let ending = result.as_ref().err().map_or("ok".into(), |error| format!("{error:#}"));
         writeln!(process::open_log(&self.log)?, "helm {}: {ending}", words.join(" "))?;
         result.context(what)
@@ -189,4 +192,11 @@ impl Helm {
 
 pub(crate) fn default_values(chart: &Path) -> Result<Value> {
     Ok(yaml::parse(&fs::read_to_string(chart.join("values.yaml"))?)?)
+}
+
+/// Puts these values among a chart's defaults.
+pub(crate) fn add_defaults(chart: &Path, values: &Value) -> Result<()> {
+    let mut defaults = default_values(chart)?;
+    json_patch::merge(&mut defaults, values);
+    Ok(fs::write(chart.join("values.yaml"), yaml::print(&defaults)?)?)
 }

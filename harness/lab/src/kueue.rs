@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     Lab,
     api::Kind,
-    chart::{KueueChart, base_values},
+    chart::KueueChart,
     helm::{self, Installation},
     manager,
 };
@@ -153,9 +153,7 @@ impl Kueue {
         let of_chart = helm::default_values(&chart.folder)?;
         let defaults: Value =
             yaml::parse(self.values.at(CONFIG).as_str().unwrap_or(of_chart.text(CONFIG)))?;
-        let (mut values, mut config) = (base_values(), defaults.clone());
-        json_patch::merge(&mut values, &chart.image_values);
-        json_patch::merge(&mut values, &self.values);
+        let (mut values, mut config) = (self.values.clone(), defaults.clone());
         json_patch::merge(&mut config, &self.config);
         if self.queues_spark {
             queue_spark(&mut values, &mut config);

@@ -11,8 +11,9 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use queueproof_judge::{
-    folder::{HISTORY, Manifest},
+    folder::{Bounds, HISTORY, Manifest},
     history::{Checkpoint, Event, HelmRelease, Intent},
+    masking::Masker,
     object::{Object, ObjectId},
 };
 use serde_json::{Value, json};
@@ -24,7 +25,7 @@ use crate::{
     helm::Helm,
     kueue::KUEUE,
     platform::PLATFORM,
-    recorder::Recorder,
+    recorder::{Recorder, redact},
     store::{Build, Store, Tools},
     wait::{self, Hopeless},
 };
@@ -37,6 +38,7 @@ const RESTARTS_OF_A_CRASH_LOOP: u64 = 3;
 pub struct Lab {
     pub(crate) api: Api,
     pub(crate) helm: Helm,
+    pub(crate) masker: Masker,
     pub(crate) store: Store,
     pub(crate) builds: Vec<Build>,
     pub(crate) bound: Duration,
@@ -58,15 +60,15 @@ impl Lab {
         (store, tools): (Store, &Tools),
         builds: Vec<Build>,
         cluster: Cluster,
-        manifest: &Manifest,
+        (manifest, masker): (&Manifest, Masker),
         folder: &Path,
     ) -> Result<Self> {
         let (api, access) = (cluster.connect().await?, cluster.access());
         let recorder = Recorder::start(
-            cluster.etcd()?,
-            access.clone(),
+            cluster.source()?,
             &folder.join(HISTORY),
             manifest.clone(),
+            masker.clone(),
         )
         .await?;
         Ok(Self {
@@ -76,9 +78,11 @@ impl Lab {
                 home: cluster.folder().join("helm"),
                 log: folder.join("logs/helm.log"),
                 api: api.clone(),
+                masker: masker.clone(),
                 answers: RefCell::default(),
             },
             api,
+            masker,
             recorder,
             furnished: RefCell::default(),
             bound: Duration::from_millis(manifest.bounds.act_ms),
@@ -106,7 +110,7 @@ impl Lab {
                 self.step.borrow()
             );
             if self.recorder.append(Event::Aborted(why.clone())).await.is_err() {
-                tracing::error!("{why}");
+                tracing::error!("{}", self.masker.text(&why));
             }
         }
         // A recorder that has stopped has left a gap in the history, and the judge reports that.
@@ -162,8 +166,9 @@ impl Lab {
         let (mut objects, mut unreadable) = (Vec::new(), BTreeMap::new());
         for (kind, listed) in join_all(kueue_kinds().map(list)).await {
             match listed {
-                Ok(listed) => objects
-                    .extend(listed.into_iter().filter_map(|it| self.recorder.redactor.redact(it))),
+                Ok(listed) => {
+                    objects.extend(listed.into_iter().filter_map(|it| redact(&self.masker, it)))
+                }
                 Err(error) => drop(unreadable.insert(kind.to_owned(), format!("{error:#}"))),
             }
         }
@@ -185,11 +190,9 @@ impl Lab {
         let mut releases = BTreeMap::new();
         let found = tokio::try_join!(self.helm.describe(PLATFORM), self.helm.describe(KUEUE))?;
         for (name, release) in [(PLATFORM.name, found.0), (KUEUE.name, found.1)] {
-            let Some(HelmRelease { versions, values }) = release else { continue };
-            releases.insert(
-                name.into(),
-                HelmRelease { versions, values: self.recorder.redactor.redact_values(values) },
-            );
+            let Some(mut release) = release else { continue };
+            self.masker.values(&mut release.values);
+            releases.insert(name.into(), release);
         }
         Ok(releases)
     }
@@ -200,7 +203,7 @@ impl Lab {
 
     /// Waits until the controllers have done all that they owe, or are late with it.
     pub async fn settle(&self) -> Result<()> {
-        wait::until("the controllers", DEADLINE + self.bound, async || {
+        wait::until("the controllers", DEADLINE + self.bound * Bounds::MOST_STRETCH, async || {
             self.recorder
                 .undecided()
                 .await?
@@ -236,7 +239,8 @@ impl Lab {
         }
         for pod in crashing {
             let log = self.cluster.pod_log_tail(&self.api, pod.namespace(), pod.name()).await;
-            message += &format!("\n{} crashes. Its log ends:\n{log}", pod.id());
+            message +=
+                &format!("\n{} crashes. Its log ends:\n{}", pod.id(), self.masker.text(&log));
         }
         bail!(message)
     }
@@ -247,7 +251,7 @@ impl Lab {
         Ok(())
     }
 
-    async fn crashing_pods(&self, namespace: &str, restarts: u64) -> Result<Vec<Value>> {
+    pub(crate) async fn crashing_pods(&self, namespace: &str, restarts: u64) -> Result<Vec<Value>> {
         let mut pods = self.api.list(&Kind::core("Pod"), namespace).await?;
         // Scenarios restart the control plane on purpose, and its logs are not a subject's.
         pods.retain(|pod| pod.namespace() != "kube-system");

@@ -9,6 +9,7 @@ mod crd;
 mod embedded;
 mod existing;
 mod faults;
+mod health;
 mod helm;
 mod helm_record;
 mod images;
@@ -20,6 +21,7 @@ mod lab;
 mod manager;
 mod mishaps;
 mod objects;
+mod old_work;
 mod operator;
 mod owed_writes;
 mod owned_folder;
@@ -29,6 +31,7 @@ mod process;
 mod recorder;
 mod role;
 mod scenario;
+mod script_sandbox;
 mod seed;
 mod settings;
 mod tripwire;
@@ -38,6 +41,8 @@ mod wait;
 pub mod cluster;
 #[doc(hidden)]
 pub mod live;
+#[doc(hidden)]
+pub mod private;
 #[doc(hidden)]
 pub mod rehearsal;
 #[doc(hidden)]
@@ -56,8 +61,6 @@ pub use phases::migrate_as_hyperpod_does;
 pub use phases::{Blow, Migration, Mistake, Phase};
 pub use platform::Platform;
 pub use queueproof_stand_ins::Defect;
-#[doc(hidden)]
-pub use recorder::Redactor;
 pub use scenario::{Needs, Scenario};
 pub use settings::{Settings, Subjects};
 pub use store::Mirrors;
@@ -75,6 +78,12 @@ fn use_ring() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     let ring = rustls::crypto::ring::default_provider();
     let _ = ring.clone().install_default();
     ring.into()
+}
+
+/// With a salt that is not kept.
+#[doc(hidden)]
+pub fn new_masker() -> anyhow::Result<queueproof_judge::masking::Masker> {
+    Ok(queueproof_judge::masking::Masker::new(random_secret()?))
 }
 
 fn random_secret() -> anyhow::Result<[u8; 32]> {

@@ -1,12 +1,16 @@
 //! Finding Kueue's manager in a cluster, and waiting for it.
 
 use anyhow::{Context, Result, bail, ensure};
-use queueproof_judge::object::{GROUP, Object};
+use queueproof_judge::{
+    object::{GROUP, MANAGER_CONFIG_KEY, Object, pick},
+    yaml,
+};
 use serde_json::{Value, json};
 
 use crate::{
     Lab,
     api::{Api, Kind},
+    recorder::{feature_gates, manager_settings},
 };
 
 pub(crate) const DEPLOYMENT: &str = "kueue-controller-manager";
@@ -21,6 +25,24 @@ pub(crate) fn is_manager(object: &Value) -> bool {
 pub(crate) async fn pods(api: &Api, namespace: &str) -> Result<Vec<Value>> {
     let labels = "app.kubernetes.io/name%3Dkueue,control-plane%3Dcontroller-manager";
     api.select(&Kind::core("Pod"), namespace, labels).await
+}
+
+/// The ConfigMap of a manager's Deployment, with only the settings that bear on admission. The
+/// gates of its flags are among them.
+pub(crate) async fn config_map(api: &Api) -> Result<Option<Value>> {
+    let of_kueue = "app.kubernetes.io/name%3Dkueue";
+    let deployments = api.select(&Kind::deployment(), "", of_kueue).await?;
+    let Some(deployment) = deployments.iter().find(|it| is_manager(it)) else { return Ok(None) };
+    for map in api.select(&Kind::core("ConfigMap"), deployment.namespace(), of_kueue).await? {
+        let Some(mut settings) = manager_settings(&map) else { continue };
+        for (gate, is_on) in feature_gates(deployment.at("spec.template")) {
+            settings["featureGates"][gate] = is_on;
+        }
+        let mut map = pick(&map, &["apiVersion", "kind", "metadata.namespace", "metadata.name"]);
+        map["data"] = json!({MANAGER_CONFIG_KEY: yaml::print(&settings)?});
+        return Ok(Some(map));
+    }
+    Ok(None)
 }
 
 pub(crate) fn image_of(pod: &Value) -> &str {

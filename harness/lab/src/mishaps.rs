@@ -15,8 +15,8 @@ impl Lab {
         object: Option<ObjectId>,
         error: &anyhow::Error,
     ) -> Result<()> {
-        // The logs of crashing pods follow the first line, and are not masked.
-        let error = format!("{error:#}");
+        // The logs of crashing pods follow the first line.
+        let error = self.masker.text(&format!("{error:#}"));
         tracing::warn!("  {error}");
         let error =
             error.split(" crashes. Its log ends:").next().unwrap_or_default().replace('\n', " ");

@@ -84,7 +84,7 @@ impl Lab {
         self.until_stripped(&object).await
     }
 
-    async fn until_stripped(&self, object: &Value) -> Result<()> {
+    pub(crate) async fn until_stripped(&self, object: &Value) -> Result<()> {
         self.until(&format!("{} to go", object.id()), async || {
             self.api.merge(object, json!({"metadata": {"finalizers": null}})).await?;
             let found = self.api.find(&Kind::of(object), object.namespace(), object.name()).await?;

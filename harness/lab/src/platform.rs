@@ -15,8 +15,9 @@ use serde_json::{Value, json};
 
 use crate::{
     Lab,
-    chart::{KueueChart, base_values},
-    helm::Installation,
+    chart::KueueChart,
+    helm::{self, Installation},
+    kueue::KUEUE,
     manager,
     phases::Refusal,
 };
@@ -45,7 +46,7 @@ impl<'a> Platform<'a> {
     pub async fn install_with(lab: &'a Lab, version: &str, own: &Value) -> Result<Self> {
         lab.step(&format!("install platform {version}")).await?;
         let platform = Self { lab };
-        let (chart, mut values) = platform.assemble(version).await?;
+        let (chart, mut values) = (platform.assemble(version).await?, json!({}));
         put(&mut values, KUEUE_ON, json!(true));
         json_patch::merge(&mut values, own);
         // The default queues are made by hooks, which need Kueue's webhooks, so Helm has to wait.
@@ -101,7 +102,7 @@ impl<'a> Platform<'a> {
     }
 
     pub(crate) async fn apply(&self, version: &str, changes: &[(&str, Value)]) -> Result<()> {
-        let (chart, _) = self.assemble(version).await?;
+        let chart = self.assemble(version).await?;
         let mut values = json!({});
         for (path, value) in changes {
             put(&mut values, path, value.clone());
@@ -123,8 +124,8 @@ impl<'a> Platform<'a> {
         Ok(self.state().await?.context("the platform is not installed")?.0)
     }
 
-    /// Writes the chart of a version, and returns it with the values that its bundled Kueue needs.
-    pub(crate) async fn assemble(&self, version: &str) -> Result<(PathBuf, Value)> {
+    /// Writes the chart of a version.
+    pub(crate) async fn assemble(&self, version: &str) -> Result<PathBuf> {
         let bundled = self.lab.store.table.bundled_by(version)?;
         let chart = self.lab.scratch_folder()?;
         for layer in ["common", if bundled.is_some() { "bundling" } else { "external" }] {
@@ -139,17 +140,16 @@ impl<'a> Platform<'a> {
             chart.join("Chart.yaml"),
             format!("{description}version: {0}\nappVersion: {0}\n", json!(version)),
         )?;
-        let Some(release) = bundled else { return Ok((chart, json!({}))) };
+        let Some(release) = bundled else { return Ok(chart) };
 
         // In `crds/`, Helm installs them once, and no release owns them.
         let kueue = KueueChart::of(self.lab, release, PLATFORM).await?;
+        helm::add_defaults(&kueue.folder, &json!({"fullnameOverride": KUEUE.name}))?;
         fs::create_dir_all(kueue.folder.join("crds"))?;
         fs::write(kueue.folder.join("crds/kueue.yaml"), &kueue.split_out.text)?;
         fs::create_dir_all(chart.join("charts/hw-kueue/charts"))?;
         fs::rename(&kueue.folder, chart.join("charts/hw-kueue/charts/kueue"))?;
-        let mut values = base_values();
-        json_patch::merge(&mut values, &kueue.image_values);
-        Ok((chart, json!({"hw-kueue": {"kueue": values}})))
+        Ok(chart)
     }
 }
 

@@ -1,13 +1,6 @@
 //! Child processes that cannot outlive their parent.
 
-use std::{
-    ffi::OsStr,
-    fs::{File, OpenOptions},
-    io,
-    path::Path,
-    process::Stdio,
-    time::Duration,
-};
+use std::{ffi::OsStr, fs::File, io, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use nix::{sys::signal::Signal, unistd};
@@ -59,8 +52,7 @@ pub(crate) async fn output(command: &mut Command, deadline: Duration) -> Result<
 }
 
 pub(crate) fn open_log(path: &Path) -> Result<File> {
-    let log = OpenOptions::new().create(true).append(true).open(path);
-    log.with_context(|| format!("cannot write {}", path.display()))
+    crate::private::append_to(path).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Sends a command's output to the end of a log.
@@ -78,7 +70,11 @@ pub(crate) fn log_tail(path: &Path) -> String {
 }
 
 pub(crate) fn last_lines(text: &str) -> String {
-    let cropped = |line: &str| line.chars().take(600).collect::<String>();
+    // Between words, since half of a password could not be found and masked.
+    let cropped = |line: &str| match line.char_indices().nth(600) {
+        Some((end, _)) => line[..end].trim_end_matches(|it: char| !" ,".contains(it)).to_owned(),
+        None => line.into(),
+    };
     let mut lines: Vec<_> = text.trim().lines().rev().take(12).map(cropped).collect();
     lines.reverse();
     lines.join("\n")

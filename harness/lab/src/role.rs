@@ -6,11 +6,12 @@
 use nix::sys::signal::{SigHandler, Signal, signal};
 use queueproof_stand_ins as stand_ins;
 
-use crate::{cluster, embedded, job_pod};
+use crate::{cluster, embedded, job_pod, script_sandbox};
 
 pub(crate) const VARIABLE: &str = "QUEUEPROOF_INTERNAL_ROLE";
 pub(crate) const SUPERVISOR: &str = "supervisor";
 pub(crate) const FORWARDER: &str = "forwarder";
+pub(crate) const SCRIPT: &str = "script";
 pub(crate) const JOB: &str = "job";
 /// Followed by the generation.
 pub(crate) const STAND_IN: &str = "stand-in-";
@@ -38,6 +39,7 @@ fn play(role: &str) -> anyhow::Result<i32> {
     let code = runtime.block_on(async {
         match (role, role.strip_prefix(STAND_IN), role.strip_prefix(APACHE_OPERATOR)) {
             (FORWARDER, ..) => return embedded::forward().await,
+            (SCRIPT, ..) => return script_sandbox::run_script().await,
             (JOB, ..) => return job_pod::contain().await,
             (SUPERVISOR, ..) => cluster::supervise().await,
             (KUBEFLOW_OPERATOR, ..) => stand_ins::run_kubeflow_operator().await,

@@ -1,6 +1,6 @@
 //! A scenario, and running one: from subjects to a judged folder.
 
-use std::{any::Any, fs, panic::AssertUnwindSafe, path::Path};
+use std::{any::Any, panic::AssertUnwindSafe, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{
@@ -12,11 +12,13 @@ use queueproof_judge::{
     folder::{self, HISTORY, MANIFEST, Manifest},
     history::{Event, Record},
     intended::Intended,
+    masking::Masker,
 };
 
 use crate::{
     BadInput, Lab, Provider, Settings,
     cluster::Cluster,
+    private,
     store::{Build, Store},
 };
 
@@ -50,6 +52,8 @@ pub struct Scenario {
     allows: Vec<Expectation>,
     /// A rehearsal has these, and its subjects may run under a mirror's name.
     intended: Option<Vec<Intended>>,
+    /// A rehearsal has one that knows the user's values.
+    masker: Option<Masker>,
     story: Story,
 }
 
@@ -82,12 +86,13 @@ impl Scenario {
             expects: Vec::new(),
             allows: Vec::new(),
             intended: None,
+            masker: None,
             story,
         }
     }
 
-    pub(crate) fn rehearsing(self, intended: Vec<Intended>) -> Self {
-        Self { intended: Some(intended), ..self }
+    pub(crate) fn rehearsing(self, intended: Vec<Intended>, masker: Masker) -> Self {
+        Self { intended: Some(intended), masker: Some(masker), ..self }
     }
 
     /// The result is inconclusive on lesser subjects.
@@ -165,25 +170,27 @@ impl Scenario {
             !folder.join(MANIFEST).exists(),
             BadInput(format!("{} already holds a run", folder.display()))
         );
-        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        private::create_folder(&folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
         let mut manifest = Manifest { provider: provider.name().into(), ..self.manifest(settings) };
-        let cluster = match self.set_up(store, &provider, settings, &mut manifest, &folder).await {
+        let masker = self.masker.clone().unwrap_or(crate::new_masker()?.keeping_messages());
+        let cluster = match self
+            .set_up(store, &provider, settings, (&mut manifest, &masker), &folder)
+            .await
+        {
             Ok(lab) => {
                 let story = AssertUnwindSafe((self.story)(&lab)).catch_unwind().await;
                 let story = story.unwrap_or_else(|panic| Err(panic_error(&*panic)));
                 let (cluster, obituary) = lab.finish(story).await;
                 if let Some(obituary) = obituary {
-                    manifest.remarks.push(obituary);
-                    // In one step, as the disk may be full.
-                    let draft = folder.join("scenario.new");
-                    fs::write(&draft, serde_json::to_vec_pretty(&manifest)?)?;
-                    fs::rename(draft, folder.join(MANIFEST))?;
+                    manifest.remarks.push(masker.text(&obituary));
+                    save_manifest(&manifest, &folder)?;
                 }
                 Some(cluster)
             }
             Err(error) => {
-                fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
-                write_aborted_history(&folder, format!("set-up failed: {error:#}"))?;
+                save_manifest(&manifest, &folder)?;
+                write_aborted_history(&folder, masker.text(&format!("set-up failed: {error:#}")))?;
                 None
             }
         };
@@ -191,10 +198,11 @@ impl Scenario {
         if let Some(cluster) = cluster.filter(|it| it.obituary().is_none()) {
             part_with(cluster, report.outcome, settings.keep, &folder.join("logs")).await?;
         }
+        private::seal_logs(&folder.join("logs"), &masker)?;
         if !report.snapshots.preserved.is_empty() {
-            fs::create_dir_all(folder.join("snapshots"))?;
-            fs::write(folder.join("snapshots/preserved.txt"), &report.snapshots.preserved)?;
-            fs::write(folder.join("snapshots/changes.txt"), &report.snapshots.changes)?;
+            private::create_folder(&folder.join("snapshots"))?;
+            private::write(&folder.join("snapshots/preserved.txt"), &report.snapshots.preserved)?;
+            private::write(&folder.join("snapshots/changes.txt"), &report.snapshots.changes)?;
         }
         Ok(report)
     }
@@ -221,7 +229,7 @@ impl Scenario {
         store: Store,
         provider: &Provider,
         settings: &Settings,
-        manifest: &mut Manifest,
+        (manifest, masker): (&mut Manifest, &Masker),
         folder: &Path,
     ) -> Result<Lab> {
         ensure!(self.can_run_on(provider), "it needs real nodes, as with `--provider kind`");
@@ -241,7 +249,7 @@ impl Scenario {
         let tools = store.tools(provider.programs(), settings.offline).await?;
         let describe = |manifest: &mut Manifest, builds: &[Build]| {
             manifest.subjects = builds.iter().map(|build| build.subject.clone()).collect();
-            anyhow::Ok(fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?)
+            save_manifest(manifest, folder)
         };
         manifest.tools = tools.versions();
         describe(manifest, &builds)?;
@@ -254,8 +262,12 @@ impl Scenario {
             Cluster::start(provider, (&store, tools.clone()), &mut builds, settings, &logs).await?;
         manifest.through_api = !cluster.owns_control_plane();
         describe(manifest, &builds)?;
-        Lab::start((store, &tools), builds, cluster, manifest, folder).await
+        Lab::start((store, &tools), builds, cluster, (manifest, masker.clone()), folder).await
     }
+}
+
+pub(crate) fn save_manifest(manifest: &Manifest, folder: &Path) -> Result<()> {
+    Ok(private::write(&folder.join(MANIFEST), serde_json::to_vec_pretty(manifest)?)?)
 }
 
 /// The verdict stands, whatever goes wrong here.
@@ -291,5 +303,5 @@ fn write_aborted_history(folder: &Path, why: String) -> Result<()> {
     for (seq, event) in (0..).zip([Event::Aborted(why), Event::End]) {
         history += &(serde_json::to_string(&Record { seq, ms: 0, rev: 0, event })? + "\n");
     }
-    Ok(fs::write(folder.join(HISTORY), history)?)
+    Ok(private::write(&folder.join(HISTORY), history)?)
 }

@@ -27,6 +27,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         "Workload/team/*",
         "lost its quota before its work had ended: PodsReadyTimeout, *",
     ))
+    .expects(Expectation::new(WorkUndisturbed, "Workload/team/*", "was left exposed: *"))
     .expects(Expectation::new(WorkUndisturbed, "Pod/team/old-*", "was stopped while it ran"))
     // Those that have not been admitted again by the checkpoint.
     .allows(Expectation::new(
@@ -45,7 +46,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
 async fn upgrade(lab: &Lab, to: Kueue) -> Result<usize> {
     let bench = Bench::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
     let room = bench.room("team").await?;
-    lab.step("start jobs, and make them an hour old").await?;
+    lab.step("start jobs, and make them hours old").await?;
     let jobs = Vec::from_iter(
         (0..JOBS).map(|number| Job::new("team", &format!("old-{number}"), QUEUE, "100m")),
     );

@@ -9,7 +9,7 @@ pub(crate) use bench::{Bench, Figure};
 use clap::{Args, Parser, Subcommand, value_parser};
 pub(crate) use places::{Cluster, Sources};
 use queueproof_judge::{Family, Policy};
-use queueproof_lab::{Defect, Settings, Subjects};
+use queueproof_lab::{Defect, Settings, Subjects, rehearsal::AllowedHost};
 
 /// Runs a Kueue upgrade on a real cluster, records it and judges the record.
 #[derive(Parser)]
@@ -161,6 +161,9 @@ pub(crate) struct Rehearse {
     /// How long the script may take
     #[arg(long, value_name = "SECONDS", default_value_t = 1800, requires = "script", value_parser = value_parser!(u64).range(1..=86_400))]
     pub(crate) timeout: u64,
+    /// Let the script reach this host too, through a proxy
+    #[arg(long, value_name = "HOST[:PORT]", requires = "script")]
+    pub(crate) allow_host: Vec<AllowedHost>,
     /// Let the script find the CRDs outside Kueue's Helm release
     #[arg(long, requires = "script", conflicts_with = "platform")]
     pub(crate) split_crds: bool,

@@ -72,7 +72,8 @@ pub(super) fn page(reports: &[Report], outcome: Verdict) -> String {
 }
 
 fn section(report: &Report) -> String {
-    let weighty = report.findings.iter().filter(|it| it.severity != Severity::Note);
+    let weighty =
+        report.findings.iter().filter(|it| it.severity != Severity::Note && !it.consequence);
     let findings =
         weighty.map(|it| [weight(it), it.check.to_string(), it.object.clone(), it.message.clone()]);
     let is_news = |row: &[String; 4]| row[1] != row[2] || !row[0].starts_with("ClusterQueue/");

@@ -8,8 +8,8 @@ mod terminal;
 
 use std::{
     collections::BTreeMap,
-    fs,
     io::{self, Write},
+    os::{fd::AsFd, unix::fs::FileTypeExt},
     path::Path,
     time::Instant,
 };
@@ -20,6 +20,7 @@ use queueproof_judge::{
     folder::{FORMAT, WATCHED},
     trial::Trial,
 };
+use queueproof_lab::private;
 use serde::Serialize;
 use tracing_subscriber::{
     filter::Targets,
@@ -51,11 +52,20 @@ impl Results {
         terminal::all(&self.scenarios, self.outcome)
     }
 
+    /// All of them, or on a full disk none.
     pub(crate) fn write_files(&self, folder: &Path) -> Result<()> {
-        fs::write(folder.join("report.json"), self.as_json()?)?;
-        fs::write(folder.join("junit.xml"), junit::document(&self.scenarios)?)?;
-        fs::write(folder.join("report.md"), markdown::page(&self.scenarios, self.outcome))?;
-        Ok(fs::write(folder.join("report.html"), html::page(&self.scenarios, self.outcome))?)
+        let files = [
+            ("report.json", self.as_json()?),
+            ("junit.xml", junit::document(&self.scenarios)?),
+            ("report.md", markdown::page(&self.scenarios, self.outcome)),
+            ("report.html", html::page(&self.scenarios, self.outcome)),
+        ];
+        let draft =
+            |(name, text): (_, String)| Ok((private::draft(&folder.join(name), text)?, name));
+        for (draft, name) in files.into_iter().map(draft).collect::<Result<Vec<_>>>()? {
+            draft.persist(folder.join(name))?;
+        }
+        Ok(())
     }
 }
 
@@ -85,10 +95,25 @@ fn event_line(event: &Milestone) -> String {
     format!("revision {} at {:.1} s: {}", event.revision, event.ms as f64 / 1000.0, event.text)
 }
 
+fn root_cause(report: &Report) -> Vec<String> {
+    let Some(cause) = &report.root_cause else { return Vec::new() };
+    let mut lines = vec![cause.summary.clone()];
+    lines.extend(cause.log.first().map(|_| "Its log ends:".into()));
+    lines.extend(cause.log.iter().map(|it| format!("  {it}")));
+    let folded = Vec::from_iter(report.findings.iter().filter(|it| it.consequence));
+    let checks =
+        std::collections::BTreeSet::from_iter(folded.iter().map(|it| it.check.to_string()));
+    lines.extend(folded.first().map(|_| {
+        let (count, checks) = (folded.len(), Vec::from_iter(checks).join(", "));
+        format!("Violations that follow from this, and are folded: {count}, of {checks}.")
+    }));
+    lines
+}
+
 /// What a reader must know before the findings.
 fn preamble(report: &Report) -> Vec<String> {
-    let mut lines: Vec<_> =
-        report.subjects.iter().map(|subject| format!("ran {subject}")).collect();
+    let mut lines = root_cause(report);
+    lines.extend(report.subjects.iter().map(|subject| format!("ran {subject}")));
     if !matches!(report.provider.as_str(), "" | "embedded" | WATCHED) {
         lines.push(format!("provider: {}", report.provider));
     }
@@ -187,12 +212,19 @@ pub(crate) fn print(text: &str) -> Result<()> {
     print_raw(printable(text).as_bytes())
 }
 
-/// A reader that has gone, such as `head`, does not change the exit code.
+/// A reader that has gone, such as `head` or a terminal that has hung up, does not change the exit code.
 pub(crate) fn print_raw(bytes: &[u8]) -> Result<()> {
     match io::stdout().write_all(bytes) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.raw_os_error() == Some(nix::libc::EIO) && is_device() => Ok(()),
+        outcome => Ok(outcome?),
     }
+}
+
+/// A terminal that has hung up no longer says that it is one.
+fn is_device() -> bool {
+    let file = io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from);
+    file.and_then(|it| it.metadata()).is_ok_and(|it| it.file_type().is_char_device())
 }
 
 struct Elapsed(Instant);

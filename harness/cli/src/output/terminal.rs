@@ -72,7 +72,7 @@ fn trials(report: &Report) -> Vec<String> {
 pub(super) fn summary(report: &Report) -> String {
     let mut lines = preamble(report);
     let mut groups = BTreeMap::<_, Vec<&Finding>>::new();
-    for finding in &report.findings {
+    for finding in report.findings.iter().filter(|it| !it.consequence) {
         groups
             .entry((finding.severity, finding.expected, &finding.deviation, finding.check))
             .or_default()

@@ -1,6 +1,6 @@
 //! Every report, from one result whose names and messages are hostile.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use queueproof_judge::{
     Policy,
@@ -31,7 +31,13 @@ fn results() -> Results {
     );
     report.trials = vec![
         Trial::Queue { object: text(), resource: text(), before: intake.clone(), after: intake },
-        Trial::Spark { object: text(), asks: None, before: attempt.clone(), after: attempt },
+        Trial::Spark {
+            object: text(),
+            asks: None,
+            may_be_running: true,
+            before: attempt.clone(),
+            after: attempt,
+        },
     ];
     Results::new(vec![report])
 }

@@ -15,6 +15,7 @@ use crate::{
     ledger::Ledger,
     object::{Object, ObjectId},
     work,
+    world::REQUEUE_AT,
 };
 
 /// An empty one works out everything.
@@ -22,6 +23,8 @@ use crate::{
 pub(crate) struct Accounts {
     /// Its settings bear on all the rest.
     leader: Option<ObjectId>,
+    /// How many backoffs are over, which changes with time alone.
+    ended_backoffs: usize,
     /// With what it means for the Workloads that wait.
     quota: Option<(Ledger, Vec<Debt>)>,
     /// By job or Workload. Only those that owe something are here.
@@ -52,6 +55,7 @@ impl Accounts {
             old["spec"] == new["spec"] && old.is_terminating() == new.is_terminating()
         };
         match write.id.kind.as_str() {
+            "Workload" if both().any(|it| it.has(REQUEUE_AT)) => *self = Self::default(),
             "Workload" => {
                 changed.work.insert(write.id.clone());
                 changed.queues.extend(both().flat_map(|it| status::queues_of(now, it)));
@@ -81,8 +85,9 @@ impl Accounts {
 
     pub(crate) fn open(&mut self, now: Moment) -> Duties {
         let leader = now.world.leaders(now.ms).next().map(Object::id);
-        if leader != self.leader {
-            *self = Self { leader, ..Self::default() };
+        let ended_backoffs = now.world.backoff_ends_ms().filter(|it| *it <= now.ms).count();
+        if leader != self.leader || ended_backoffs != self.ended_backoffs {
+            *self = Self { leader, ended_backoffs, ..Self::default() };
         }
         let open = self.update(now);
         // So each test of a check, and each recording, also tests what is remembered here.

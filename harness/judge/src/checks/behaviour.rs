@@ -5,6 +5,7 @@ use serde_json::json;
 use super::Tally;
 use crate::{
     Check,
+    object::ObjectId,
     quantity::Quantity,
     trial::{Intake, Trial},
 };
@@ -31,7 +32,7 @@ pub(crate) fn weigh(trial: &Trial, tally: &mut Tally) {
                 tally.note(CHECK, object, message);
             }
         }
-        Trial::Spark { before, after, .. } => {
+        Trial::Spark { before, after, may_be_running, .. } => {
             tally.exercise(CHECK);
             if before.is_well() && !after.is_well() {
                 tally.violation(
@@ -48,8 +49,22 @@ pub(crate) fn weigh(trial: &Trial, tally: &mut Tally) {
             }
             if trial.restarts() {
                 let message = "WILL RESTART from its beginning if it runs during the upgrade, as its charge changes";
-                tally.note(CHECK, object, message.into());
+                match may_be_running {
+                    true => tally.spark_restart(object, format!("{message}. Let it end first")),
+                    false => tally.note(CHECK, object, message.into()),
+                }
             }
         }
+    }
+}
+
+pub(crate) fn new_job(object: &ObjectId, failure: Option<&str>, tally: &mut Tally) {
+    tally.exercise(Check::NewJobRuns);
+    if let Some(failure) = failure {
+        tally.violation(
+            Check::NewJobRuns,
+            object,
+            format!("is a new job in a queue of its own, and {failure}"),
+        );
     }
 }

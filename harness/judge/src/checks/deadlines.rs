@@ -6,7 +6,7 @@ use super::{
     Tally,
     duties::{Duties, Duty},
 };
-use crate::{Check, folder::Bounds, object::ObjectId};
+use crate::{Check, folder::Bounds, history::CpuWait, object::ObjectId};
 
 struct Clock {
     duty: Duty,
@@ -16,7 +16,18 @@ struct Clock {
     age_ms: u64,
     /// The part of that time in which the machine let nothing run.
     stalled_ms: u64,
+    /// The part in which the cluster's programs waited for a CPU. It does not count.
+    waited_ms: u64,
     reported: bool,
+}
+
+impl Clock {
+    /// Whether its time is up after `more_ms`. However starved the machine, it is up in the end.
+    fn is_up(&self, more_ms: u64) -> bool {
+        let age_ms = self.age_ms.saturating_add(more_ms);
+        age_ms - self.waited_ms > self.bound_ms
+            || age_ms > self.bound_ms.saturating_mul(Bounds::MOST_STRETCH.into())
+    }
 }
 
 pub(crate) struct Deadlines {
@@ -44,7 +55,14 @@ impl Deadlines {
             };
             let clock = match earlier.remove(&key).filter(|it| it.duty.round == duty.round) {
                 Some(running) => Clock { duty, ..running },
-                None => Clock { duty, bound_ms, age_ms: 0, stalled_ms: 0, reported: false },
+                None => Clock {
+                    duty,
+                    bound_ms,
+                    age_ms: 0,
+                    stalled_ms: 0,
+                    waited_ms: 0,
+                    reported: false,
+                },
             };
             self.clocks.insert(key, clock);
         }
@@ -53,7 +71,9 @@ impl Deadlines {
     /// After an outage of the API server, the controllers have the whole bound again.
     pub(crate) fn follow_outage(&mut self, is_down: bool) {
         self.is_paused = is_down;
-        self.clocks.values_mut().for_each(|clock| (clock.age_ms, clock.stalled_ms) = (0, 0));
+        for clock in self.clocks.values_mut() {
+            (clock.age_ms, clock.stalled_ms, clock.waited_ms) = (0, 0, 0);
+        }
     }
 
     /// Lets time pass until `ms`, of which the machine was stalled for `stalled_ms`.
@@ -69,10 +89,17 @@ impl Deadlines {
         }
     }
 
+    /// Takes the time that the cluster's programs have just waited off each clock.
+    pub(crate) fn allow_for(&mut self, wait: &CpuWait) {
+        for clock in self.clocks.values_mut() {
+            clock.waited_ms = clock.age_ms.min(clock.waited_ms + wait.waited_ms.min(wait.over_ms));
+        }
+    }
+
     /// Reports each duty whose time is up.
     pub(crate) fn expire(&mut self, tally: &mut Tally) {
         for ((check, object), clock) in &mut self.clocks {
-            if clock.reported || clock.age_ms <= clock.bound_ms {
+            if clock.reported || !clock.is_up(0) {
                 continue;
             }
             clock.reported = true;
@@ -83,6 +110,11 @@ impl Deadlines {
                 tally
                     .doubts
                     .push(format!("{object}: {late}, but the machine stalled for {stalled} s"));
+            } else if clock.age_ms - clock.waited_ms <= clock.bound_ms {
+                let waited = clock.waited_ms / 1000;
+                tally.doubts.push(format!(
+                    "{object}: {late}, but the machine was starved: the cluster waited {waited} s for a CPU"
+                ));
             } else {
                 tally.violation(*check, object, late);
             }
@@ -99,7 +131,8 @@ impl Deadlines {
     pub(crate) fn running_at(&self, ms: u64) -> impl Iterator<Item = String> {
         self.describe(move |it| {
             (self.has_leader || !it.duty.needs_leader)
-                && it.age_ms + ms <= it.bound_ms.saturating_add(self.now_ms)
+                && !it.reported
+                && !it.is_up(ms.saturating_sub(self.now_ms))
         })
     }
 

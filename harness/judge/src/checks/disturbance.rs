@@ -13,24 +13,31 @@ use super::{
 use crate::{
     Check,
     jobs::{self, JobRef, ROLE_LABEL},
-    object::{MADE, Object, ObjectId, QUEUE_LABEL},
+    object::{MADE, Object, ObjectId},
     work::{holds_quota, pod_goes_on, pod_has_ended, pod_is_running},
 };
 
 #[derive(Default)]
 pub(crate) struct Disturbances {
-    /// The UIDs of the pods that began under a queue label which nothing heeded yet.
+    /// The UIDs of the pods that began while Kueue did not queue their application.
     unqueued: BTreeSet<String>,
     /// Executors that were stopped, each with the reference to its driver. A driver does that as it ends.
     dismissed: BTreeMap<ObjectId, Value>,
 }
 
 impl Disturbances {
+    /// A pod that ran before recording began is unqueued if its application has no Workload.
+    pub(crate) fn adopt(&mut self, now: Moment, found: &Value) {
+        let is_unheeded = |job: &Value| now.world.parts(job.uid(), "Workload").next().is_none();
+        if found.kind() == "Pod" && now.world.job_of(found).is_some_and(is_unheeded) {
+            self.unqueued.insert(found.uid().into());
+        }
+    }
+
     pub(crate) fn on_write(&mut self, now: Moment, write: Write, tally: &mut Tally) {
         if let (None, Some(new)) = (write.old, write.new.filter(|it| it.kind() == "Pod")) {
-            let is_unheeded =
-                |job: &Value| job.label(QUEUE_LABEL).is_some() && !is_queued(now, job);
-            if now.world.job_of(new).is_some_and(is_unheeded) {
+            if now.world.job_of(new).is_some_and(|job| job.kind() != "Job" && !is_queued(now, job))
+            {
                 self.unqueued.insert(new.uid().into());
             }
         }

@@ -41,8 +41,7 @@ pub(super) fn of_the_scenario(now: Moment) -> Duties {
 }
 
 pub(super) fn of_waiting_workloads(now: Moment, ledger: &Ledger) -> Vec<Debt> {
-    let placement =
-        Placement { world: now.world, ledger, config: now.world.manager_config(now.ms) };
+    let placement = Placement { world: now.world, ledger, ms: now.ms };
     let debt = |workload| {
         let (queue, word) = (placement.must_admit(workload)?.id(), managers_word(workload));
         Some((
@@ -75,7 +74,13 @@ pub(super) fn of_one(now: Moment, object: &Value) -> Vec<Debt> {
         let suspended = job.at("spec.suspend") == true;
         let stuck =
             suspended && workloads.iter().any(|it| work::is_admitted(it) && !it.is("Evicted"));
-        owe(Check::AdmittedInTime, job, workloads.is_empty().then(|| "has no Workload".into()));
+        // Someone else is to make the Workload of such a job.
+        let is_prebuilt = job.label("kueue.x-k8s.io/prebuilt-workload-name").is_some();
+        owe(
+            Check::AdmittedInTime,
+            job,
+            (workloads.is_empty() && !is_prebuilt).then(|| "has no Workload".into()),
+        );
         owe(Check::StartedInTime, job, stuck.then(|| "is admitted, and still suspended".into()));
         owe(Check::StartedInTime, job, gated(now, job, &workloads));
     }
@@ -151,8 +156,11 @@ fn gated(now: Moment, job: &Value, workloads: &[&Value]) -> Option<String> {
 fn stranded(now: Moment, job: &Value) -> Option<String> {
     let waits =
         job.label(QUEUE_LABEL).is_some() && job.at("spec.suspend") == true && wants_to_run(job);
-    let is_ignored =
-        || !is_in_scope(now, job) && now.world.parts(job.uid(), "Workload").next().is_none();
+    let is_ignored = || {
+        now.world.manager_config(now.ms).has("managedJobsNamespaceSelector")
+            && !is_in_scope(now, job)
+            && now.world.parts(job.uid(), "Workload").next().is_none()
+    };
     (waits && is_ignored()).then(|| {
         "is suspended and has a queue label, in a namespace that Kueue leaves alone".into()
     })
@@ -174,6 +182,19 @@ fn why_waiting(now: Moment, job: &ObjectId) -> String {
 
 fn unadmitted(now: Moment, workload: &Value) -> Option<String> {
     let is_due = work::holds_quota(workload) && !workload.is("Admitted") && !workload.is("Evicted");
-    (is_due && unready_check(now.world, workload).is_none())
+    // Kueue places such a Workload in a second pass, once its nodes have come.
+    let mut assigned = workload.list("status.admission.podSetAssignments").iter();
+    let awaits_nodes = assigned.any(|it| it["delayedTopologyRequest"] == "Pending");
+    (is_due && !awaits_nodes && unready_check(now.world, workload).is_none())
         .then(|| "has quota and no admission check to wait for, and is not admitted".into())
+}
+
+/// The admitted jobs whose own controller has yet to make a pod. That is no duty of Kueue's.
+pub(crate) fn without_pods(now: Moment) -> impl Iterator<Item = ObjectId> {
+    let is_idle = move |job: &&Value| {
+        Stage::of(Some(job)) == Stage::Active
+            && now.world.parts(job.uid(), "Workload").any(work::is_admitted)
+            && now.world.parts(job.uid(), "Pod").next().is_none()
+    };
+    now.world.open_jobs().filter(is_idle).map(Object::id)
 }

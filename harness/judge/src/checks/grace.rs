@@ -65,12 +65,13 @@ pub(super) fn gives_up_ms(now: Moment, job: &Value, pods: &[&Value]) -> Option<u
     Some(from?.saturating_add(grace.as_u64().unwrap_or(DEFAULT_GRACE_MS)))
 }
 
-/// The next time at which a retention or a wait for pods ends.
+/// The next time at which a retention, a wait for pods or a backoff ends.
 pub(crate) fn next_end_ms(now: Moment) -> Option<u64> {
     let ends = |job: &Value| {
         let pods = now.world.parts(job.uid(), "Pod").filter(|it| !pod_has_ended(it));
         let retention = retention_ends_ms(now, job).filter(|_| jobs::state(job) == RETAINED_STATE);
         [retention, gives_up_ms(now, job, &Vec::from_iter(pods))]
     };
-    now.world.timed_jobs().flat_map(ends).flatten().filter(|ms| *ms > now.ms).min()
+    let of_jobs = now.world.timed_jobs().flat_map(ends).flatten();
+    of_jobs.chain(now.world.backoff_ends_ms()).filter(|ms| *ms > now.ms).min()
 }

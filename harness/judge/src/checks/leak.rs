@@ -7,6 +7,7 @@ use crate::{
     jobs::{self, Framework, Stage},
     object::{Object, QUEUE_LABEL},
     work,
+    world::REQUEUE_AT,
 };
 
 /// Why a Workload should give its quota back, if it should.
@@ -29,7 +30,9 @@ pub(super) fn of(now: Moment, workload: &Value) -> Option<String> {
         }
     };
     // The Apache operator keeps an evicted Workload for as long as Kueue's backoff lasts.
-    let backs_off = owner.framework.is_apache() && workload.has("status.requeueState.requeueAt");
+    let backs_off = owner.framework.is_apache()
+        && workload.has(REQUEUE_AT)
+        && !now.world.backoff_is_over(workload, now.ms);
     let why = match (Stage::of(job), job) {
         // A finalizer keeps the job for as long as its owner likes, and Kueue does not stop the pods
         // of a job that has ended or gone.
@@ -46,7 +49,9 @@ pub(super) fn of(now: Moment, workload: &Value) -> Option<String> {
             format!("is stopping and {}", of_pods()?)
         }
         (_, Some(job))
-            if work::is_admitted(workload) && pods.is_empty() && cannot_start(job, &all_pods) =>
+            if work::is_admitted(workload)
+                && pods.is_empty()
+                && cannot_start(now, job, &all_pods) =>
         {
             "is admitted and has started no pod".into()
         }
@@ -97,12 +102,24 @@ fn indexes(list: &str) -> i64 {
 }
 
 /// A job may be without pods between two tries, or when they run in another cluster.
-fn cannot_start(job: &Value, ended_pods: &[&Value]) -> bool {
+fn cannot_start(now: Moment, job: &Value, ended_pods: &[&Value]) -> bool {
     let has_tried =
         !ended_pods.is_empty() || job.has("status.failed") || job.has("status.succeeded");
     let will_retry = matches!(jobs::state(job), "FAILING" | "SUBMISSION_FAILED");
     let runs_elsewhere = job.text("spec.managedBy").ends_with("/multikueue");
-    job.at("spec.suspend") == true || !(has_tried || will_retry || runs_elsewhere)
+    // Once it is resumed, its pods are for its own controller to make. In a user's cluster that may
+    // be slow, as `spark-submit` is, or be refused by a quota or a policy.
+    let is_not_up_to_kueue = now.intents.are_unscripted && !has_unreadable_version(job)
+        || now.world.in_namespace("ResourceQuota", job.namespace()).next().is_some()
+            && job.kind() == "Job";
+    job.at("spec.suspend") == true
+        || !(has_tried || will_retry || runs_elsewhere || is_not_up_to_kueue)
+}
+
+/// Kubeflow's operator then never submits an application that Kueue has resumed.
+fn has_unreadable_version(job: &Value) -> bool {
+    Framework::of(job) == Some(Framework::Kubeflow)
+        && job.text("spec.sparkVersion").split('.').count() > 3
 }
 
 /// What is known to make Kueue lose its hold on a job.
@@ -110,7 +127,7 @@ fn oddity(job: &Value) -> &'static str {
     let is_kubeflow = Framework::of(job) == Some(Framework::Kubeflow);
     if job.label(QUEUE_LABEL).is_none() {
         "; it has lost its queue label"
-    } else if is_kubeflow && job.text("spec.sparkVersion").split('.').count() > 3 {
+    } else if has_unreadable_version(job) {
         "; its sparkVersion has more than three parts"
     } else if is_kubeflow && !job.has("spec.executor.instances") {
         "; its spec.executor.instances is unset"

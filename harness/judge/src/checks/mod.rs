@@ -10,6 +10,7 @@ pub(crate) mod helm;
 mod leak;
 pub(crate) mod manager;
 pub(crate) mod nodes;
+pub(crate) mod old_work;
 mod ordinary;
 mod overlap;
 pub(crate) mod pods;
@@ -30,11 +31,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::{
-    Check, Conversion, Family, Finding, Milestone, Severity,
+    Check, Conversion, Family, Finding, Milestone, RootCause, Severity,
     diff::Difference,
     history::Intent,
     object::{Object, ObjectId},
     release::{Deviation, SparkArithmetic},
+    root_cause::{Failure, RootCauses},
     world::World,
 };
 
@@ -50,6 +52,8 @@ pub(crate) struct Moment<'a> {
     pub(crate) queues_spark: bool,
     /// Whether a controller may be acting on what was true before recording began.
     pub(crate) is_early: bool,
+    /// When the manager that last led took over from another.
+    pub(crate) takeover_ms: Option<u64>,
 }
 
 /// One write. The world of its moment already holds `new`.
@@ -76,6 +80,7 @@ pub(crate) struct Intents {
     /// Helm releases, and paths in their values.
     pub(crate) set: BTreeSet<(String, String)>,
     pub(crate) has_rolled_back: bool,
+    pub(crate) presumes_old_work: bool,
     /// Jobs that a rehearsal tries, and then clears away in any order.
     pub(crate) tried: BTreeSet<ObjectId>,
     /// Whether no scenario declares what is done on purpose, so that ordinary life is no fault.
@@ -100,6 +105,7 @@ impl Intents {
             Intent::Adds(object) => self.added.insert(object),
             Intent::Tries(job) => self.tried.insert(job),
             Intent::Sets { release, path } => self.set.insert((release, path)),
+            Intent::PresumesOldWork => std::mem::replace(&mut self.presumes_old_work, true),
             Intent::RollsBack => {
                 self.end_hop();
                 std::mem::replace(&mut self.has_rolled_back, true)
@@ -139,6 +145,8 @@ fn covers(named: &BTreeSet<ObjectId>, object: &Value) -> bool {
     named.contains(&object.id()) || object.controller().is_some_and(|it| named.contains(&owner(it)))
 }
 
+const SPARK_RESTART: &str = "spark-restart-when-queued";
+
 /// What the checks have found so far.
 #[derive(Default)]
 pub(crate) struct Tally {
@@ -155,10 +163,34 @@ pub(crate) struct Tally {
     pub(crate) timelines: BTreeMap<String, Vec<Milestone>>,
     /// Why objects have gone since the last checkpoint, where the history shows it.
     pub(crate) causes: BTreeMap<ObjectId, String>,
+    /// Whether the question is what an upgrade does to a user's cluster, and not whether Kueue
+    /// behaves as known.
+    pub(crate) judges_upgrade: bool,
+    /// By reason, the ClusterQueues of which `admitted-in-time` demanded nothing for some Workload.
+    pub(crate) unmodelled: BTreeMap<&'static str, BTreeSet<String>>,
+    pub(crate) root_causes: RootCauses,
     said: BTreeSet<(Check, String, String)>,
 }
 
 impl Tally {
+    pub(crate) fn new(judges_upgrade: bool) -> Self {
+        Self { judges_upgrade, ..Self::default() }
+    }
+
+    /// The violation that was just found may be the cause of many others.
+    pub(crate) fn root_cause(&mut self, failure: Failure, summary: String, log: &str) {
+        if let Some(last) = self.findings.len().checked_sub(1).filter(|_| self.judges_upgrade) {
+            let log = log.lines().map(Into::into).collect();
+            self.root_causes.offer(failure, last, RootCause { summary, log });
+        }
+    }
+
+    /// An application that Kueue starts over, which no history shows.
+    pub(crate) fn spark_restart(&mut self, object: impl ToString, message: String) {
+        let index = self.open_violation(Check::WorkUndisturbed, object, message);
+        self.findings[index].deviation = Some(SPARK_RESTART.into());
+    }
+
     pub(crate) fn exercise(&mut self, check: Check) {
         *self.exercised.entry(check).or_default() += 1;
     }
@@ -201,7 +233,9 @@ impl Tally {
         finding.severity = Severity::Violation;
         let mut known = self.known_deviations.iter();
         if let Some(known) = known.find(|it| finding.matches(it.check, &it.object, &it.message)) {
-            finding.severity = Severity::Deviation;
+            if !(known.harms_upgrade && self.judges_upgrade) {
+                finding.severity = Severity::Deviation;
+            }
             finding.deviation = Some(known.id.clone());
             finding.known_as =
                 Some(format!("{} See {}.", known.about, known.reference).trim().into());
@@ -228,6 +262,7 @@ impl Tally {
             deviation: None,
             known_as: None,
             expected: false,
+            consequence: false,
         });
         self.findings.len() - 1
     }

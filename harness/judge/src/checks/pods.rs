@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{Moment, Tally, Write, reservation::queue_of, spark_charge};
 use crate::{
     Check,
-    jobs::Framework,
+    jobs::{Framework, queues_jobs},
+    limits,
     object::{Object, QUEUE_LABEL},
     placement::selects,
     quantity::Quantity,
@@ -31,6 +32,7 @@ pub(crate) fn is_queued(now: Moment, job: &Value) -> bool {
     match Framework::of(job) {
         None => false,
         Some(Framework::Kubeflow) if !now.queues_spark => false,
+        Some(Framework::Batch) if !queues_jobs(now.world.manager_config(now.ms)) => false,
         // One of a JobSet or the like is queued through its owner, which is not recorded.
         Some(Framework::Batch) if job.controller().is_some_and(|it| it.kind() != "CronJob") => {
             false
@@ -46,7 +48,12 @@ pub(crate) fn is_queued(now: Moment, job: &Value) -> bool {
 pub(crate) fn is_in_scope(now: Moment, job: &Value) -> bool {
     let selector = now.world.manager_config(now.ms).at("managedJobsNamespaceSelector");
     let namespace = now.world.find("Namespace", "", job.namespace());
-    selector.is_null() || namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")))
+    if selector.is_null() {
+        // Kueue's default leaves out these two.
+        let mut homes = now.world.all("ConfigMap").map(Object::namespace);
+        return job.namespace() != "kube-system" && !homes.any(|it| it == job.namespace());
+    }
+    namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")))
 }
 
 impl Pods {
@@ -139,7 +146,10 @@ fn shortfalls<'a>(now: Moment<'a>, job: &'a Value) -> Option<(&'a Value, Vec<Str
         (asked > charged).then(|| {
             let explained = spark_charge::explain_shortfall(now, job, resource, charged, asked);
             explained.unwrap_or_else(|| {
-                format!("is charged {charged} {resource}, and its running pods ask for {asked}")
+                let cause = limits::cause_of_shortfall(now.world, workload, resource);
+                format!(
+                    "is charged {charged} {resource}, and its running pods ask for {asked}{cause}"
+                )
             })
         })
     };

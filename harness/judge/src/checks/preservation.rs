@@ -10,7 +10,7 @@ use crate::{
     convert::{Converted, Meaning, NAME_DISCARDED},
     defaults,
     diff::{Difference, differences},
-    history::MASK,
+    masking::are_masked_apart,
     object::{Object, ObjectId, pick, take},
     snapshot::Changes,
 };
@@ -225,10 +225,7 @@ const BOOKKEEPING: [&str; 5] = [
 ];
 
 fn excuse_for(Difference { path, before, after }: &Difference) -> Option<&'static str> {
-    // A masked value begins with a mark of its salt.
-    let [old, new] =
-        [before, after].map(|it| Some(it.as_str()?.strip_prefix(MASK)?.split_once('.')?.0));
-    if old.zip(new).is_some_and(|(old, new)| old != new) {
+    if are_masked_apart(before, after) {
         Some("and these were masked apart, so they cannot be compared")
     } else if path.starts_with("metadata.") && BOOKKEEPING.iter().any(|it| path.contains(it)) {
         Some("which is a deployment tool's own")

@@ -119,7 +119,14 @@ impl Releases {
         }
         let level =
             if pods.iter().any(|it| work::pod_goes_on(it)) { "running" } else { "terminating" };
-        let circumstances = format!("{} {}; {}", job.framework, Stage::of(owner), cause(old, new));
+        let deleted_ms = owner.and_then(|it| now.world.past(it)?.deletion_ms);
+        let is_by_takeover = new.is_some_and(|it| it.is("Finished"))
+            && deleted_ms
+                .zip(now.takeover_ms)
+                .is_some_and(|(deleted, takeover)| deleted < takeover);
+        let when = if is_by_takeover { ", as soon as a new manager led" } else { "" };
+        let circumstances =
+            format!("{} {}; {}{when}", job.framework, Stage::of(owner), cause(old, new));
         let message = format!("freed its quota while pods were {level} ({circumstances})");
         let gives_up = owner.and_then(|it| grace::gives_up_ms(now, it, &pods));
         let excuse = if is_retained {

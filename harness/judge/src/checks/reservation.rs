@@ -1,6 +1,9 @@
 //! Should a Workload have got its quota, and its admission?
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
@@ -8,8 +11,9 @@ use super::{Moment, Tally, Write, topology};
 use crate::{
     Check,
     ledger::{Ledger, Room},
+    limits,
     object::{Object, ObjectId},
-    placement::{admission_checks, is_stopped, suits, takes_namespace},
+    placement::{admission_checks, is_stopped, suits, takes_namespace, unmodelled},
     quantity::Quantity,
     work::{self, Charge},
     world::World,
@@ -60,6 +64,11 @@ impl Reservations {
             self.recent.push_back(Recent { ms: now.ms, id: write.id.clone(), old });
         }
         self.not_deactivated(now, write, tally);
+        if let Some(waiting) =
+            write.new.filter(|it| it.kind() == "Workload" && work::is_waiting(it))
+        {
+            note_if_unmodelled(now, waiting, tally);
+        }
         let Some(workload) =
             write.new.filter(|it| it.kind() == "Workload" && work::holds_quota(it))
         else {
@@ -71,6 +80,7 @@ impl Reservations {
         self.within_quota(now, workload, &held.map(work::charge).unwrap_or_default(), tally);
         if held.is_none_or(|old| old.at("status.admission") != workload.at("status.admission"))
             && topology::is_placed(workload)
+            && !now.is_early
         {
             tally.exercise(Check::RightNodes);
             if let Some(problem) =
@@ -80,7 +90,9 @@ impl Reservations {
             }
         }
         if held.is_none() {
-            tally.exercise(Check::AdmittedInTime);
+            if !note_if_unmodelled(now, workload, tally) {
+                tally.exercise(Check::AdmittedInTime);
+            }
             if let Some(problem) = undercharged(now, workload) {
                 tally.violation(Check::ChargeCoversPods, write.id, problem);
             }
@@ -130,7 +142,7 @@ impl Reservations {
     fn within_quota(&self, now: Moment, workload: &Value, held: &Charge, tally: &mut Tally) {
         let mut grown = work::charge(workload);
         grown.retain(|pool, amount| *amount > held.get(pool).copied().unwrap_or_default());
-        if grown.is_empty() {
+        if grown.is_empty() || now.is_early {
             return;
         }
         tally.exercise(Check::WithinQuota);
@@ -160,6 +172,9 @@ impl Reservations {
     }
 
     fn right_queue(&self, now: Moment, workload: &Value, tally: &mut Tally) {
+        if now.is_early {
+            return;
+        }
         tally.exercise(Check::RightQueue);
         if let Some(why) = self.in_every_view(now, |view| misplaced(view, workload)) {
             let message = format!(
@@ -171,7 +186,7 @@ impl Reservations {
     }
 
     fn checks_before_admission(&self, now: Moment, workload: &Value, tally: &mut Tally) {
-        if required_checks(now.world, workload).next().is_some() {
+        if !now.is_early && required_checks(now.world, workload).next().is_some() {
             tally.exercise(Check::ChecksBeforeAdmission);
         }
         let Some(check) = unready_check(now.world, workload) else { return };
@@ -187,6 +202,15 @@ impl Reservations {
     }
 }
 
+/// Returns whether `admitted-in-time` can demand nothing for this Workload.
+pub(crate) fn note_if_unmodelled(now: Moment, workload: &Value, tally: &mut Tally) -> bool {
+    let local = now.world.local_queue_of(workload);
+    let queue =
+        local.and_then(|it| now.world.find("ClusterQueue", "", it.text("spec.clusterQueue")));
+    let why = queue.and_then(|it| Some((unmodelled(now.world, now.ms, workload, it)?, it.name())));
+    why.map(|(why, queue)| tally.unmodelled.entry(why).or_default().insert(queue.into())).is_some()
+}
+
 /// The part of an object that bears on a reservation.
 fn rule(object: &Value) -> [&Value; 2] {
     [&object["spec"], object.at("metadata.labels")]
@@ -197,8 +221,18 @@ pub(crate) fn queue_of<'a>(view: &'a World, workload: &Value) -> Option<&'a Valu
 }
 
 fn over_quota(view: &World, workload: &Value, grown: &Charge) -> Option<String> {
-    let ledger =
-        Ledger::new(view, view.unfinished_workloads().filter(|it| it.uid() != workload.uid()));
+    // An elastic job's new slice is admitted before the old one is finished, and takes its quota over.
+    let replaced = view
+        .unfinished_workloads()
+        .filter_map(|it| Some((it.controller()?.text("uid"), work::replaced_slice(it)?)));
+    let replaced = BTreeSet::from_iter(replaced);
+    let is_replaced = |it: &Value| {
+        !replaced.is_empty()
+            && it.controller().is_some_and(|job| replaced.contains(&(job.text("uid"), it.name())))
+    };
+    let others =
+        view.unfinished_workloads().filter(|it| it.uid() != workload.uid() && !is_replaced(it));
+    let ledger = Ledger::new(view, others);
     grown.iter().find_map(|(pool, amount)| {
         match ledger.room(work::cluster_queue(workload), pool, *amount) {
             Room::No(why) => Some(why),
@@ -217,8 +251,9 @@ fn undercharged(now: Moment, workload: &Value) -> Option<String> {
             let charged = Quantity::of(&assigned["resourceUsage"][&resource]).unwrap_or_default();
             let (asked, name) = (each.scaled(count, 1), set.text("name"));
             (charged < asked && !work::is_uncounted(config, queue, &resource)).then(|| {
+                let cause = limits::cause_of_shortfall(now.world, workload, &resource);
                 format!(
-                    "is charged {charged} {resource} for pod set {name}, which asks for {asked}"
+                    "is charged {charged} {resource} for pod set {name}, which asks for {asked}{cause}"
                 )
             })
         })

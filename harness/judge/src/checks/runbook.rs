@@ -7,6 +7,7 @@ use crate::{
     Check,
     history::{Event, Intent},
     object::Object,
+    root_cause::Failure,
 };
 
 pub(crate) struct Runbook {
@@ -43,6 +44,8 @@ impl Runbook {
                     object,
                     format!("the runbook failed: {error}"),
                 );
+                let summary = format!("The upgrade did not come to its end: {error}");
+                tally.root_cause(Failure::Step, summary, "");
             }
             Event::Touch(key) => self.attempt.iter_mut().for_each(|it| it.push(key.clone())),
             Event::Intent(Intent::Attempts) if self.attempt.is_none() => {

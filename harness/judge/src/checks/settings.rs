@@ -8,6 +8,7 @@ use super::{Intents, Moment, Tally, helm::losses};
 use crate::{
     Check,
     diff::differences,
+    jobs::queues_jobs,
     object::{Object, pick, take},
     placement::blocks_admission,
     release::Subject,
@@ -50,6 +51,7 @@ impl Settings {
         let mut trusted = pick(config, &["resources", "managedJobsNamespaceSelector"]);
         trusted["manageJobsWithoutQueueName"] = json!(config["manageJobsWithoutQueueName"] == true);
         trusted["waitForPodsReady"] = json!({"blockAdmission": blocks_admission(config)});
+        trusted["queuesJobs"] = json!(queues_jobs(config));
         trusted["queuesSpark"] = json!(now.queues_spark);
         let is_topology_aware = topology_gate.unwrap_or(subject.release.topology_aware);
         let mut chosen = pick(config, &CHOSEN);
@@ -73,12 +75,13 @@ impl Settings {
 
     pub(crate) fn kept_in(&self, after: &Self, intents: &Intents, tally: &mut Tally) {
         tally.exercise(Check::SettingsKept);
-        // To begin to queue Spark excuses nothing, and to cease would.
-        let queued_spark = self.trusted["queuesSpark"] == true;
         let [old, new] = [self, after].map(|settings| {
             let mut trusted = settings.trusted.clone();
-            if !queued_spark {
-                take(&mut trusted, "queuesSpark");
+            // To begin to queue a kind excuses nothing, and to cease would.
+            for kind in
+                ["queuesJobs", "queuesSpark"].into_iter().filter(|it| self.trusted[it] != true)
+            {
+                take(&mut trusted, kind);
             }
             if let Some(Value::Array(excluded)) =
                 trusted.pointer_mut("/resources/excludeResourcePrefixes")

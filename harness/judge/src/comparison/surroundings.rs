@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::{is_snapshot, lost, snapshot_status};
 use crate::{
     Check,
-    checks::Tally,
+    checks::{Tally, manager},
     diff::differences,
     dump::{Packed, of_kind},
+    health::Health,
+    jobs::JOB_FRAMEWORK,
     object::{MANAGER_CONFIG_KEY, Object, take},
     placement::selects,
     yaml,
@@ -16,6 +19,13 @@ use crate::{
 
 pub(super) fn compare(before: &[Packed], after: &[Packed], tally: &mut Tally) {
     namespaces(before, after, tally);
+    // Every cluster has the system's own, so a dump that lacks them has only left them out.
+    for class in
+        lost(before, after, "PriorityClass").iter().filter(|it| !it.id.name.starts_with("system-"))
+    {
+        let message = "is gone, so no pod that names it can be made";
+        tally.violation(Check::ObjectsKept, &class.id, message.into());
+    }
     let classes = by_name(after, "PriorityClass");
     for (name, old) in by_name(before, "PriorityClass") {
         if let Some(new) = classes.get(name).filter(|it| it["value"] != old["value"]) {
@@ -26,6 +36,22 @@ pub(super) fn compare(before: &[Packed], after: &[Packed], tally: &mut Tally) {
     if let Some((old, new)) = settings(before).zip(settings(after)) {
         compare_settings(old, new, tally);
     }
+}
+
+/// Returns a remark if the later dump cannot tell whether Kueue runs.
+pub(super) fn manager(before: &[Packed], after: &[Packed], tally: &mut Tally) -> Option<String> {
+    let health = snapshot_status(after).and_then(|it| serde_json::from_value::<Health>(it).ok());
+    match health {
+        Some(health) => manager::is_healthy(&health, tally),
+        // It holds the settings for as long as there is a manager's Deployment.
+        None if is_snapshot(after) && settings(before).is_some() && settings(after).is_none() => {
+            manager::is_gone(tally)
+        }
+        None => {
+            return Some("Not judged: whether the manager runs and its webhooks can be reached. `queueproof snapshot` records that.".into());
+        }
+    }
+    None
 }
 
 fn by_name<'a>(all: &'a [Packed], kind: &str) -> BTreeMap<&'a str, Value> {
@@ -63,7 +89,7 @@ fn namespaces(before: &[Packed], after: &[Packed], tally: &mut Tally) {
     }
 }
 
-fn settings(all: &[Packed]) -> Option<Value> {
+pub(super) fn settings(all: &[Packed]) -> Option<Value> {
     let map = of_kind(all, "ConfigMap").next()?.open();
     yaml::parse(map["data"][MANAGER_CONFIG_KEY].as_str()?).ok()
 }
@@ -78,7 +104,7 @@ fn compare_settings(mut old: Value, mut new: Value, tally: &mut Tally) {
     for dropped in had.as_array().into_iter().flatten().filter(|it| !is_kept(it)) {
         let message = format!("no longer queues {}", dropped.as_str().unwrap_or_default());
         // No chart leaves this one out.
-        match dropped == "batch/job" {
+        match dropped == JOB_FRAMEWORK {
             true => tally.violation(Check::SettingsKept, "Configuration", message),
             false => tally.note(Check::SettingsKept, "Configuration", message),
         }

@@ -40,20 +40,22 @@ pub(super) fn follow(
             Some(job) => jobs::has_ended(&job) || job.is_terminating(),
             None => shows_jobs && earlier.contains_key(owner),
         };
-        let is_preempted = |new: &Value| {
-            let last = new.condition("Evicted").filter(|it| Some(*it) != old.condition("Evicted"));
-            last.is_some_and(|it| {
-                it.text("reason") == "Preempted" || it.text("message").contains("Preempted")
-            })
-        };
-        let why = match later(old.uid()).as_ref().filter(|it| !it.is_terminating()) {
+        let new = later(old.uid()).filter(|it| !it.is_terminating());
+        let evictions = new.as_ref().map(|new| evictions(old, new)).unwrap_or_default();
+        let is_preempted = !evictions.is_empty() && evictions.iter().all(|it| it == "Preempted");
+        let why = match &new {
             None if old.is("Finished") || job_is_over => "has gone with its job",
-            Some(new) if work::holds_quota(old) && is_preempted(new) => "has been preempted",
-            Some(new) if !job_is_over => {
+            Some(_) if is_preempted => "has been preempted",
+            // A job may have ended since it was made to start over.
+            Some(new) if !job_is_over || !evictions.is_empty() => {
                 tally.exercise(Check::WorkUndisturbed);
-                disturbance(old, new)
-                    .into_iter()
-                    .for_each(|it| tally.violation(Check::WorkUndisturbed, old.id(), it));
+                let restart = || {
+                    (!evictions.is_empty())
+                        .then(|| format!("was evicted between the dumps: {}", evictions.join(", ")))
+                };
+                if let Some(problem) = disturbance(old, new).or_else(restart) {
+                    tally.violation(Check::WorkUndisturbed, old.id(), problem);
+                }
                 continue;
             }
             _ => continue,
@@ -63,6 +65,41 @@ pub(super) fn follow(
             tally.note(Check::ObjectsKept, old.id(), why.into());
         }
     }
+}
+
+/// The reasons for which a Workload that held quota has been evicted since, even if it is admitted
+/// again. Not every release keeps them all, so each trace is tried in turn.
+fn evictions(old: &Value, new: &Value) -> Vec<String> {
+    if !work::holds_quota(old) {
+        return Vec::new();
+    }
+    let [earlier, later] = [old, new].map(|it| it.list("status.schedulingStats.evictions"));
+    let counted = later.iter().filter(|it| !earlier.contains(it));
+    let counted = Vec::from_iter(counted.map(|it| it.text("reason").to_owned()));
+    let since = |workload: &Value, name| {
+        let condition = workload.condition(name).filter(|_| workload.is(name));
+        condition.map(|it| it.text("lastTransitionTime").to_owned())
+    };
+    let is_renewed =
+        |name| since(old, name).zip(since(new, name)).is_some_and(|(old, new)| old != new);
+    let state = |it: &Value| {
+        it.condition("Evicted")
+            .map(|it| ["status", "lastTransitionTime"].map(|field| it[field].clone()))
+    };
+    let reason = match new
+        .condition("Evicted")
+        .filter(|_| state(old) != state(new) && !old.is("Evicted"))
+    {
+        _ if !counted.is_empty() => return counted,
+        Some(last) if last["status"] == "True" => last.text("reason"),
+        Some(last) if last.text("message").contains("Preempted") => "Preempted",
+        Some(_) => "it has been admitted again",
+        None if !old.is("Evicted") && (is_renewed("QuotaReserved") || is_renewed("Admitted")) => {
+            "it has been admitted again"
+        }
+        None => return Vec::new(),
+    };
+    vec![reason.into()]
 }
 
 /// What only the conditions show, while the admission is still there.

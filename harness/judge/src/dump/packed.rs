@@ -10,6 +10,7 @@ pub struct Packed {
     pub(crate) id: ObjectId,
     pub(crate) group: String,
     pub(crate) uid: String,
+    pub(crate) revision: Option<u64>,
     json: Box<[u8]>,
 }
 
@@ -19,6 +20,7 @@ impl From<&Value> for Packed {
             id: object.id(),
             group: object.group().into(),
             uid: object.uid().into(),
+            revision: object.text("metadata.resourceVersion").parse().ok(),
             json: serde_json::to_vec(object).expect("a value can be written").into(),
         }
     }

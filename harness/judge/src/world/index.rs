@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::Past;
+use super::{Past, REQUEUE_AT};
 use crate::{
     jobs::{self, Framework},
     object::{Object, ObjectId},
@@ -20,6 +20,8 @@ pub(super) struct Index {
     pub(super) parts: BTreeMap<String, Objects>,
     /// Those that are not finished.
     pub(super) workloads: Objects,
+    /// Those of them that are in a backoff, or were.
+    pub(super) backoffs: Objects,
     /// Those for which something may yet be owed.
     pub(super) jobs: Objects,
     /// Those of them that are the Apache operator's, which has duties after a job's end too.
@@ -37,6 +39,9 @@ impl Index {
             && Framework::of(object).is_some_and(Framework::is_apache)
         {
             self.timed_jobs.insert(id.clone(), object.clone());
+        }
+        if id.kind == "Workload" && object.has(REQUEUE_AT) && !object.is("Finished") {
+            self.backoffs.insert(id.clone(), object.clone());
         }
         let is_open =
             |it: Framework| it.is_apache() || past.resized_ms.is_some() || !jobs::has_ended(object);
@@ -62,8 +67,13 @@ impl Index {
                 self.parts.remove(&job.uid);
             }
         }
-        for objects in [&mut self.workloads, &mut self.jobs, &mut self.timed_jobs, &mut self.queues]
-        {
+        for objects in [
+            &mut self.workloads,
+            &mut self.backoffs,
+            &mut self.jobs,
+            &mut self.timed_jobs,
+            &mut self.queues,
+        ] {
             objects.remove(id);
         }
     }

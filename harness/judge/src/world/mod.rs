@@ -2,7 +2,10 @@
 
 mod index;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use index::Index;
 use serde_json::Value;
@@ -12,6 +15,8 @@ use crate::{
     ledger::Tree,
     object::{Object, ObjectId},
 };
+
+pub(crate) const REQUEUE_AT: &str = "status.requeueState.requeueAt";
 
 /// What the history has shown of an object, and the object itself may no longer say.
 #[derive(Clone, Default)]
@@ -38,6 +43,9 @@ pub(crate) struct World {
     objects: BTreeMap<ObjectId, Arc<Value>>,
     /// When each lease was last written, by the recorder's clock.
     renewed_ms: BTreeMap<ObjectId, u64>,
+    /// What the managers' clock said when recording began, in milliseconds since 1970.
+    epoch_ms: Option<i64>,
+    unwatched: BTreeSet<String>,
     /// By UID.
     pasts: BTreeMap<String, Past>,
     index: Index,
@@ -54,6 +62,9 @@ impl World {
     ) -> Option<Arc<Value>> {
         if id.kind == "Lease" {
             self.renewed_ms.insert(id.clone(), ms);
+            // A lease is seen late, and never early, so the latest epoch is the nearest to the truth.
+            let renewed = object.as_ref().and_then(|it| unix_ms(it.text("spec.renewTime")));
+            self.epoch_ms = self.epoch_ms.max(renewed.map(|it| it.saturating_sub_unsigned(ms)));
         }
         let old = self.objects.get(id);
         if matches!(id.kind.as_str(), "ClusterQueue" | "Cohort")
@@ -117,6 +128,32 @@ impl World {
         let mut candidates =
             [Some(object), object.controller(), object.get("involvedObject")].into_iter().flatten();
         candidates.find_map(to).or_else(|| to(named()?))
+    }
+
+    /// A timestamp by the recorder's clock, once a manager has renewed its lease.
+    pub(crate) fn ms_at(&self, timestamp: &str) -> Option<i64> {
+        Some(unix_ms(timestamp)?.saturating_sub(self.epoch_ms?))
+    }
+
+    /// When a Workload's backoff ends, if it has one and that can be told.
+    pub(crate) fn backoff_end_ms(&self, workload: &Value) -> Option<u64> {
+        Some(self.ms_at(workload.text(REQUEUE_AT))?.max(0).unsigned_abs())
+    }
+
+    pub(crate) fn backoff_is_over(&self, workload: &Value, now_ms: u64) -> bool {
+        self.backoff_end_ms(workload).is_some_and(|it| it <= now_ms)
+    }
+
+    pub(crate) fn backoff_ends_ms(&self) -> impl Iterator<Item = u64> {
+        self.index.backoffs.values().filter_map(|it| self.backoff_end_ms(it))
+    }
+
+    pub(crate) fn leave_unwatched(&mut self, kind: &str) {
+        self.unwatched.insert(kind.into());
+    }
+
+    pub(crate) fn is_unwatched(&self, kind: &str) -> bool {
+        self.unwatched.contains(kind)
     }
 
     pub(crate) fn past(&self, object: &Value) -> Option<&Past> {
@@ -200,6 +237,18 @@ impl World {
         self.shared(kind).map(Arc::as_ref)
     }
 
+    pub(crate) fn in_namespace(
+        &self,
+        kind: &str,
+        namespace: &str,
+    ) -> impl Iterator<Item = &Value> + use<'_> {
+        let first = ObjectId::new(kind, namespace, "");
+        let from_first = self.objects.range(first.clone()..);
+        from_first
+            .take_while(move |(id, _)| id.kind == first.kind && id.namespace == first.namespace)
+            .map(|(_, it)| it.as_ref())
+    }
+
     /// The LocalQueue that a Workload names.
     pub(crate) fn local_queue_of(&self, workload: &Value) -> Option<&Value> {
         self.find("LocalQueue", workload.namespace(), workload.text("spec.queueName"))
@@ -231,4 +280,8 @@ impl World {
     pub(crate) fn config_at_start(&self, pod: &Value) -> Option<&Value> {
         Some(&self.past(pod)?.started_with.as_ref()?["managerConfig"])
     }
+}
+
+fn unix_ms(timestamp: &str) -> Option<i64> {
+    Some(timestamp.parse::<jiff::Timestamp>().ok()?.as_millisecond())
 }

@@ -58,8 +58,13 @@ fn an_application_that_started_must_start(
         charge: charge.map(Into::into),
         because: String::new(),
     });
-    let trial =
-        Trial::Spark { object: "SparkApplication/team/etl".into(), asks: None, before, after };
+    let trial = Trial::Spark {
+        object: "SparkApplication/team/etl".into(),
+        asks: None,
+        may_be_running: false,
+        before,
+        after,
+    };
     let found = Story::busy().event(Event::Trial(trial)).findings(Check::BehaviourKept);
     assert_eq!(Vec::from_iter(found.iter().map(|it| &it.0)), weights);
 }
@@ -81,9 +86,7 @@ fn a_probe_is_as_large_as_the_cohort_allows(
 }
 
 fn unscripted() -> Story {
-    let mut story = Story::busy();
-    story.manifest.unscripted = true;
-    story
+    Story::busy().unscripted()
 }
 
 fn probe(mut workload: Value) -> Value {

@@ -51,7 +51,7 @@ fn config(frameworks: Value) -> Value {
 }
 
 fn spark_on() -> Value {
-    config(json!(["sparkoperator.k8s.io/sparkapplication"]))
+    config(json!(["batch/job", "sparkoperator.k8s.io/sparkapplication"]))
 }
 
 fn new_leader(story: Story, name: &str) -> Story {

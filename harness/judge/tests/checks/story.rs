@@ -55,6 +55,22 @@ impl Story {
         self
     }
 
+    /// The same as a rehearsal or a watch, in which nothing is declared.
+    pub(crate) fn unscripted(mut self) -> Self {
+        self.manifest.unscripted = true;
+        self
+    }
+
+    /// A manager with this configuration takes over. By its lease, the story began at noon.
+    pub(crate) fn takeover(self, name: &str, config: Value) -> Self {
+        let map = object("ConfigMap", "kueue-system", "config").with("managerConfig", config);
+        let pod = manager("kueue:v1.0.0")
+            .with("metadata.name", json!(name))
+            .with("metadata.uid", json!(name));
+        let now = format!("2026-01-01T12:{:02}:{:02}Z", self.ms / 60_000, self.ms / 1000 % 60);
+        self.put([map, pod, lease(&format!("{name}_1")).with("spec.renewTime", json!(now))])
+    }
+
     pub(crate) fn intend(self, intent: Intent) -> Self {
         self.event(Event::Intent(intent))
     }
@@ -140,6 +156,11 @@ impl Story {
 
     pub(crate) fn judge(self) -> Report {
         self.event(Event::End).judge_as_is(&Policy::default())
+    }
+
+    /// How often a check had its chance.
+    pub(crate) fn exercised(self, check: Check) -> u64 {
+        self.judge().checks.iter().find(|it| it.check == check).unwrap().exercised
     }
 
     #[track_caller]

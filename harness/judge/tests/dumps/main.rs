@@ -4,6 +4,7 @@ mod comparison;
 mod forms;
 mod properties;
 mod refusals;
+mod snapshots;
 
 use queueproof_judge::{Policy, Report, comparison::compare, dump};
 use serde_json::Value;

@@ -8,7 +8,6 @@ mod supervisor;
 
 use std::{
     collections::BTreeMap,
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -26,7 +25,7 @@ use crate::{
     embedded,
     existing::{self, Borrowed},
     images, kind, process,
-    recorder::EtcdAddress,
+    recorder::{EtcdAddress, Source},
     store::{Build, Store, Tools},
 };
 pub use crate::{embedded::try_sandbox, kind::docker};
@@ -59,7 +58,7 @@ impl Cluster {
         settings: &Settings,
         logs: &Path,
     ) -> Result<Self> {
-        fs::create_dir_all(logs)?;
+        crate::private::create_folder(logs)?;
         let images = images::of(builds, settings.defect)?;
         let mut order = Order { tools, images: images.clone(), logs: logs.into(), kind: None };
         match provider {
@@ -123,6 +122,15 @@ impl Cluster {
             Self::Kind(own) => Some(kind::etcd_address(own.folder())?),
             Self::Existing(_) => None,
         })
+    }
+
+    pub(crate) fn source(&self) -> Result<Source> {
+        let processes = match self {
+            Self::Embedded(own) => own.process().into_iter().collect(),
+            Self::Kind(own) => kind::processes(own.folder())?,
+            Self::Existing(_) => Vec::new(),
+        };
+        Ok(Source { etcd: self.etcd()?, access: self.access(), processes })
     }
 
     pub(crate) fn owns_control_plane(&self) -> bool {

@@ -106,7 +106,7 @@ impl Supervised {
     pub(crate) async fn start(store: &Store, order: Order) -> Result<Self> {
         let most = if order.kind.is_some() { cluster_limit()? } else { embedded_limit()? };
         let slot = slots::take(store, cluster_limit()?, most).await?;
-        fs::create_dir_all(&order.logs)?;
+        crate::private::create_folder(&order.logs)?;
         let log = order.logs.join("supervisor.log");
         let mut supervisor = Command::new(env::current_exe()?)
             .env_clear()
@@ -160,6 +160,10 @@ impl Supervised {
     /// Private to the user, and removed with the cluster.
     pub(crate) fn folder(&self) -> &Path {
         self.folder.as_deref().expect("a cluster has its folder once it has started")
+    }
+
+    pub(crate) fn process(&self) -> Option<u32> {
+        self.supervisor.as_ref().map(Child::id)
     }
 
     pub(crate) fn access(&self) -> Access {

@@ -6,7 +6,7 @@ mod credentials;
 
 use agent::Agent;
 pub use agent::try_sandbox;
-pub(crate) use agent::{forward, pod_log};
+pub(crate) use agent::{NO_NAMESPACES, forward, pod_log};
 use anyhow::{Result, anyhow, bail};
 pub(crate) use control_plane::{ControlPlane, ETCD_SOCKET};
 use tokio::{
@@ -25,7 +25,7 @@ pub(crate) async fn serve(
     announce: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let (api, port) = plane.start().await?;
-    std::fs::create_dir_all(order.logs.join("pods"))?;
+    crate::private::create_folder(&order.logs.join("pods"))?;
     Agent::add_nodes(&api).await?;
     announce()?;
     loop {

@@ -2,12 +2,7 @@
 
 mod occupants;
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    path::Path,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fs::File, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_judge::object::{MADE, Object};
@@ -170,12 +165,12 @@ impl Borrowed {
 
     /// Those of the subjects' pods.
     pub(crate) async fn export_logs(&self, logs: &Path) -> Result<()> {
-        fs::create_dir_all(logs.join("pods"))?;
+        crate::private::create_folder(&logs.join("pods"))?;
         for home in occupants::HOMES {
             for pod in self.api.list(&Kind::core("Pod"), home).await? {
                 let log = self.api.last_log(home, pod.name()).await;
                 let path = crate::embedded::pod_log(logs, home, pod.name());
-                fs::write(path, log.unwrap_or_else(|error| format!("{error:#}")))?;
+                crate::private::write(&path, log.unwrap_or_else(|error| format!("{error:#}")))?;
             }
         }
         Ok(())

@@ -59,6 +59,14 @@ pub(super) async fn containers(label: &str) -> Result<Vec<String>> {
     Ok(names.lines().map(Into::into).collect())
 }
 
+/// A container's first process, unless Docker runs it on another machine or in a virtual one.
+pub(super) async fn local_process(container: &str) -> Result<Option<u32>> {
+    let described = run(&["inspect", "--format", "{{.Id}} {{.State.Pid}}", container]).await?;
+    let (id, process) = described.trim().split_once(' ').unwrap_or_default();
+    let groups = std::fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
+    Ok(process.parse().ok().filter(|_| groups.contains(id)))
+}
+
 pub(super) async fn remove(container: &str) -> Result<()> {
     run(&["rm", "--force", "--volumes", container]).await.map(drop)
 }

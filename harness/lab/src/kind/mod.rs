@@ -28,6 +28,7 @@ use crate::{
 /// The archive, in the cluster's folder, that [`Request::LoadImages`] loads.
 pub(crate) const IMAGES: &str = "images.tar";
 const ETCD: &str = "etcd.json";
+const PROCESSES: &str = "processes.json";
 /// The first run may have to pull the node image.
 const KIND_DEADLINE: Duration = Duration::from_secs(660);
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -37,6 +38,11 @@ const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 
 pub(crate) fn etcd_address(folder: &Path) -> Result<EtcdAddress> {
     Ok(EtcdAddress::Tls(serde_json::from_slice(&fs::read(folder.join(ETCD))?)?))
+}
+
+/// The first process of each node that runs on this machine.
+pub(crate) fn processes(folder: &Path) -> Result<Vec<u32>> {
+    Ok(serde_json::from_slice(&fs::read(folder.join(PROCESSES))?)?)
 }
 
 /// The containers of one cluster.
@@ -100,6 +106,12 @@ impl<'a> Nodes<'a> {
             key: pem("apiserver-etcd-client.key").await?,
         };
         fs::write(self.folder.join(ETCD), serde_json::to_vec(&etcd)?)?;
+        let nodes = self.all().await?;
+        let processes = try_join_all(nodes.iter().map(|it| docker::local_process(it))).await?;
+        fs::write(
+            self.folder.join(PROCESSES),
+            serde_json::to_vec(&Vec::from_iter(processes.iter().flatten()))?,
+        )?;
         Ok(api)
     }
 

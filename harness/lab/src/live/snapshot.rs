@@ -1,27 +1,31 @@
 //! A dump of what a cluster's queues are made of, with no credential in it.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
+    health::SNAPSHOT_GROUP,
     jobs::KUBEFLOW_GROUP,
-    object::{MANAGER_CONFIG_KEY, Object, pick, take},
-    yaml,
+    masking::Masker,
+    object::{pick, take},
 };
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::Live;
 use crate::{
-    api::{Kind, has_code, kueue_kinds},
-    manager,
-    recorder::{Redactor, feature_gates, manager_settings},
+    api::{Kind, has_code, kueue_kinds, refusal},
+    health, manager,
 };
 
-const OF_KUEUE: &str = "app.kubernetes.io/name%3Dkueue";
+/// For a manager that is being replaced at this very moment.
+const PATIENCE: Duration = Duration::from_secs(5);
 const NAMED: [&str; 4] = ["apiVersion", "kind", "metadata.namespace", "metadata.name"];
 
 impl Live {
     /// A `List`. It fails if any kind cannot be read: a dump with a hole would pass for a whole one.
     pub async fn snapshot(&self) -> Result<Value> {
-        let mut items = Vec::new();
+        let (taken_at, mut items) = (jiff::Timestamp::now(), Vec::new());
         for kind in kueue_kinds() {
             items.extend(
                 self.api
@@ -32,7 +36,7 @@ impl Live {
         }
         ensure!(!items.is_empty(), "the cluster has no object of Kueue's");
         let spark = format!("{KUBEFLOW_GROUP}/v1beta2");
-        // Of these, only what `diff` and `rehearse` read is kept. A namespace's UID seeds the masks.
+        // Of these, only what `diff` and `rehearse` read is kept.
         let others: [(_, _, &[_]); 5] = [
             ("v1", "Namespace", &["metadata.labels"]),
             (
@@ -56,37 +60,38 @@ impl Live {
             items.extend(listed.iter().map(|it| pick(it, &[&NAMED, fields].concat())));
         }
         items.extend(
-            self.manager_config().await.context("cannot read the manager's configuration")?,
+            manager::config_map(&self.api)
+                .await
+                .context("cannot read the manager's configuration")?,
         );
 
-        let redactor = Redactor::seeded(&self.identity);
+        let health = health::once_good(&self.api, PATIENCE).await;
+        let mut status = serde_json::to_value(health.context("cannot read the manager's state")?)?;
+        status["takenAt"] = json!(taken_at.to_string());
+        let (version, name) = (format!("{SNAPSHOT_GROUP}/v1"), json!({"name": "snapshot"}));
+        items.push(
+            json!({"apiVersion": version, "kind": "Snapshot", "metadata": name, "status": status}),
+        );
+
+        let masker = self.masker().await?;
         for item in &mut items {
             take(item, "metadata.managedFields");
             if let Some(Value::Object(notes)) = item.pointer_mut("/metadata/annotations") {
                 notes.remove("kubectl.kubernetes.io/last-applied-configuration");
             }
-            redactor.mask_within(item);
+            masker.object(item);
         }
         Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}))
     }
 
-    /// The settings that bear on admission, with the gates of the manager's flags among them.
-    pub(super) async fn manager_config(&self) -> Result<Option<Value>> {
-        let deployments = self.api.select(&Kind::deployment(), "", OF_KUEUE).await?;
-        let Some(deployment) = deployments.iter().find(|it| manager::is_manager(it)) else {
-            return Ok(None);
+    /// One that masks alike for as long as the cluster lives. No output holds either UID, and that of
+    /// the Service is not one that tools use to name a cluster by.
+    async fn masker(&self) -> Result<Masker> {
+        let service = match self.api.find(&Kind::core("Service"), "default", "kubernetes").await {
+            Err(error) if refusal(&error).is_some() => Value::Null,
+            found => found?.unwrap_or_default(),
         };
-        for map in
-            self.api.select(&Kind::core("ConfigMap"), deployment.namespace(), OF_KUEUE).await?
-        {
-            let Some(mut settings) = manager_settings(&map) else { continue };
-            for (gate, is_on) in feature_gates(deployment.at("spec.template")) {
-                settings["featureGates"][gate] = is_on;
-            }
-            let mut map = pick(&map, &NAMED);
-            map["data"] = json!({MANAGER_CONFIG_KEY: yaml::print(&settings)?});
-            return Ok(Some(map));
-        }
-        Ok(None)
+        let seed = json!(["queueproof", self.identity, service["metadata"]["uid"]]);
+        Ok(Masker::new(Sha256::digest(seed.to_string()).into()))
     }
 }

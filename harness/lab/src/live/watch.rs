@@ -1,13 +1,14 @@
 //! Records a cluster while others use it, or upgrade it, and judges the record.
 
-use std::{fs, path::Path, pin::pin, time::Duration};
+use std::{path::Path, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
     Check, Report,
-    folder::{self, HISTORY, MANIFEST, Manifest, WATCHED},
+    folder::{self, HISTORY, Manifest, WATCHED},
     history::{Checkpoint, Event},
     intended::Intended,
+    masking::Masker,
     release::{Origin, Program, Release, Subject, alias_of},
 };
 use semver::Version;
@@ -17,11 +18,14 @@ use super::Live;
 use crate::{
     Settings,
     api::{Kind, kueue_kinds},
+    health,
     kueue::TOPOLOGY_GATE,
-    manager,
-    recorder::{Recorder, manager_settings},
+    manager, private,
+    recorder::{Recorder, Source, manager_settings, redact},
     rehearsal::dormant_topology,
+    scenario::save_manifest,
     store::{Store, Table},
+    wait,
 };
 
 /// How often it looks for a manager of another release.
@@ -31,6 +35,7 @@ struct Watch<'a> {
     live: &'a Live,
     table: Table,
     manifest: Manifest,
+    masker: Masker,
     folder: &'a Path,
 }
 
@@ -40,10 +45,11 @@ impl Live {
         &self,
         folder: &Path,
         settings: &Settings,
-        intended: Vec<Intended>,
+        mut intended: Vec<Intended>,
         stop: impl Future<Output = ()>,
     ) -> Result<Report> {
-        let table = Store::open()?.table;
+        let (table, masker) = (Store::open()?.table, crate::new_masker()?);
+        intended.iter_mut().for_each(|it| it.mask(&masker));
         let operators = table.releases.iter().filter(|it| it.program == Program::ApacheOperator);
         let manifest = Manifest {
             scenario: "watch".into(),
@@ -62,21 +68,17 @@ impl Live {
                 .collect(),
             ..settings.manifest()
         };
-        fs::create_dir_all(folder)?;
-        let mut watch = Watch { live: self, table, manifest, folder };
+        private::create_folder(folder)?;
+        let mut watch = Watch { live: self, table, manifest, masker, folder };
         let first = watch.look().await?;
-        let config = self.manager_config().await?.as_ref().and_then(manager_settings);
+        let config = manager::config_map(&self.api).await?.as_ref().and_then(manager_settings);
         let has_gate_off = config.is_some_and(|it| it["featureGates"][TOPOLOGY_GATE] != true);
         let known = first.as_ref().filter(|it| has_gate_off && !it.is_unlisted());
         watch.manifest.intended.extend(known.and_then(|it| dormant_topology(&it.release)));
         watch.save()?;
-        let recorder = Recorder::start(
-            None,
-            self.access.clone(),
-            &folder.join(HISTORY),
-            watch.manifest.clone(),
-        )
-        .await?;
+        let source = Source { etcd: None, access: self.access.clone(), processes: Vec::new() };
+        let (manifest, masker) = (watch.manifest.clone(), watch.masker.clone());
+        let recorder = Recorder::start(source, &folder.join(HISTORY), manifest, masker).await?;
         recorder.append(Event::Step("watch".into())).await?;
         match first {
             Some(subject) => watch.checkpoint(&recorder, "start", &subject).await?,
@@ -97,7 +99,14 @@ impl Live {
             }
         }
         let ending = async {
-            let last = watch.look().await?.context("no one manager led and was ready")?;
+            // It may be in the middle of a rollout, or of an election.
+            let has_manager = !manager::pods(&self.api, "").await?.is_empty();
+            let patience = if has_manager { settings.bound } else { settings.stale_view };
+            let health = health::once_good(&self.api, patience).await?;
+            let patience = if health.ready_managers.is_empty() { LOOK } else { settings.bound };
+            recorder.append(Event::Health(health)).await?;
+            let leader = async || watch.look().await?.context("none leads and is ready");
+            let last = wait::until("one manager", patience, leader).await?;
             watch.checkpoint(&recorder, "end", &last).await
         };
         // A recorder that has stopped has left a gap in the history, and the judge reports that.
@@ -141,7 +150,7 @@ fn subject_of(table: &Table, image: &str) -> Result<Subject> {
 
 impl Watch<'_> {
     fn save(&self) -> Result<()> {
-        Ok(fs::write(self.folder.join(MANIFEST), serde_json::to_vec_pretty(&self.manifest)?)?)
+        save_manifest(&self.manifest, self.folder)
     }
 
     /// Learns the release of each manager, and returns that of the one which leads and is ready.
@@ -165,7 +174,7 @@ impl Watch<'_> {
         for kind in kueue_kinds() {
             match api.list_stored(kind).await {
                 Ok(listed) => checkpoint.objects.extend(
-                    listed.into_iter().filter_map(|it| Some(recorder.redactor.redact(it)?.into())),
+                    listed.into_iter().filter_map(|it| Some(redact(&self.masker, it)?.into())),
                 ),
                 Err(error) => {
                     // Neither says anything about Kueue.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{KUEUE, Migration, Mistake, backup::as_manifest, crds::REPLACED};
 use crate::{
     api::Kind,
-    chart::{KueueChart, base_values},
+    chart::KueueChart,
     manager,
     platform::{KUEUE_ON, PLATFORM},
 };
@@ -33,6 +33,10 @@ impl Migration<'_> {
         if lab.helm.find(KUEUE).await?.is_none() && self.drops_topologies() {
             self.delete_flavors_with_a_topology().await?;
         }
+        // Before the CRDs change, since no webhook is there yet to convert a Workload.
+        if lab.build(&self.bridge)?.subject.release.waits_for_pods {
+            lab.mark_admitted_work_ready().await?;
+        }
         if self.makes(Mistake::MergeCrds) {
             for crd in chart.crds()? {
                 lab.api.apply(&crd, "", "kubectl").await?;
@@ -41,10 +45,9 @@ impl Migration<'_> {
             lab.apply_crds(&chart.crds()?).await?;
         }
         manager::remove_leftover_roles(lab).await?;
-        let mut values = base_values();
-        json_patch::merge(&mut values, &self.carried_values);
-        json_patch::merge(&mut values, &chart.image_values);
-        lab.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-then-reuse-values"]).await?;
+        lab.helm
+            .upgrade(KUEUE, &chart.folder, &self.carried_values, &["--reset-then-reuse-values"])
+            .await?;
         manager::until_serving(lab, KUEUE.namespace, &self.bridge).await?;
         // Only once: a later run must not bring back what has been deleted since.
         if !self.is_saved(RESTORED) {

@@ -96,7 +96,7 @@ pub struct Migration<'a> {
     allow_admitted: bool,
     mistake: Option<Mistake>,
     next_platform: Option<String>,
-    /// What `install-kueue` gives the external Kueue, over what every one gets.
+    /// What `install-kueue` gives the external Kueue.
     pub(crate) carried_values: Value,
     /// Whether the flavors' topologies were in effect already, and so must stay.
     pub(crate) keeps_topologies: bool,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{KUEUE, Migration, Mistake, Refusal, values};
 use crate::{
     api::{Kind, kueue_kinds, write_each},
-    chart::{KueueChart, base_values},
+    chart::KueueChart,
     helm, manager,
     platform::PLATFORM,
 };
@@ -25,19 +25,23 @@ impl Migration<'_> {
         let ((), chart) = tokio::try_join!(is_ready, KueueChart::of(lab, &self.target, KUEUE))?;
         let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
         let own = match self.makes(Mistake::ResetValues) {
-            true => base_values(),
-            false => lab.helm.own_values(KUEUE).await?,
+            true => json!({}),
+            false => Some(lab.helm.own_values(KUEUE).await?)
+                .filter(Value::is_object)
+                .unwrap_or(json!({})),
         };
         let defaults = helm::default_values(&chart.folder)?;
-        let mut values = match self.alone_with_spark {
+        let values = match self.alone_with_spark {
             None => values::for_upgrade(own, &defaults, &queues, release)?,
             Some(queues_spark) => values::as_they_are(own, &defaults, release, queues_spark)?,
         };
-        json_patch::merge(&mut values, &chart.image_values);
         let crds = chart.crds()?;
 
         if self.alone_with_spark.is_none() {
             lab.intend(Intent::Excludes(values::DISK.into())).await?;
+        }
+        if release.waits_for_pods {
+            lab.mark_admitted_work_ready().await?;
         }
         // This has to come first: only the old manager can still convert those entries.
         if !self.makes(Mistake::KeepManagedFields) {

@@ -1,16 +1,15 @@
 //! Records by watching etcd itself: one ordered stream of the stored bytes, which neither a replaced
 //! CRD nor a dead conversion webhook can break.
 
-use std::{cell::Cell, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::{interval, timeout};
 use tonic::Streaming;
 
 use super::{
-    PULSE, Requests,
+    ApiProbe, PULSE, Requests,
     etcd::{Etcd, EtcdAddress, WatchResponse},
-    keep_asking,
     tape::Tape,
 };
 use crate::api::Api;
@@ -27,8 +26,8 @@ pub(super) async fn record(
     let mut etcd = Etcd::connect(address).await?;
     let mut changes = etcd.watch(tape.revision + 1).await?;
     let mut pulse = interval(PULSE);
-    let asked = Cell::new(None);
-    let mut asking = pin!(keep_asking(api, &asked));
+    let probe = ApiProbe::default();
+    let mut asking = pin!(probe.keep_asking(api));
     loop {
         let request = tokio::select! {
             response = changes.message() => {
@@ -45,7 +44,7 @@ pub(super) async fn record(
         timeout(DEADLINE, catch_up(&mut etcd, &mut changes, tape))
             .await
             .context("etcd does not answer, or is written to faster than can be recorded")??;
-        tape.api_asked = asked.get();
+        tape.follow_api(&probe);
         tape.take_pulse()?;
         if let Some(request) = request
             && request.answer(tape)?.is_break()

@@ -1,6 +1,7 @@
 //! Records a cluster: from etcd where the cluster is ours, and else through the API.
 
 mod contents;
+mod cpu;
 mod etcd;
 mod from_api;
 mod from_etcd;
@@ -10,7 +11,6 @@ mod touches;
 
 use std::{
     cell::Cell,
-    fs::File,
     ops::ControlFlow,
     path::Path,
     thread,
@@ -20,9 +20,10 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 pub(crate) use contents::Contents;
 pub(crate) use etcd::{EtcdAddress, EtcdOverTls};
-use queueproof_judge::{claim::Sign, folder::Manifest, history::Event, judge::Judge};
-pub use redact::Redactor;
-pub(crate) use redact::{feature_gates, manager_settings};
+use queueproof_judge::{
+    claim::Sign, folder::Manifest, history::Event, judge::Judge, masking::Masker,
+};
+pub(crate) use redact::{feature_gates, manager_settings, redact};
 use serde_json::Value;
 use tape::Tape;
 use tokio::{
@@ -68,23 +69,30 @@ impl Request {
     }
 }
 
+/// A cluster to record.
+pub(crate) struct Source {
+    pub(crate) etcd: Option<EtcdAddress>,
+    pub(crate) access: Access,
+    /// Those from which all its programs descend, if it is on this machine.
+    pub(crate) processes: Vec<u32>,
+}
+
 /// Dropping it without [`Event::End`] leaves a history that is cut short.
 pub(crate) struct Recorder {
     requests: Option<mpsc::UnboundedSender<Request>>,
     thread: Option<thread::JoinHandle<()>>,
-    pub(crate) redactor: Redactor,
 }
 
 impl Recorder {
     /// Returns once it misses nothing. It has a thread of its own, so that no step can delay it.
     pub(crate) async fn start(
-        etcd: Option<EtcdAddress>,
-        access: Access,
+        Source { etcd, access, processes }: Source,
         history: &Path,
         manifest: Manifest,
+        masker: Masker,
     ) -> Result<Self> {
-        let redactor = Redactor::new()?;
-        let mut tape = Tape::new(File::create(history)?, Judge::new(manifest), redactor.clone());
+        let (file, cpu) = (crate::private::append_to(history)?, cpu::CpuMeter::new(processes));
+        let mut tape = Tape::new(file, Judge::new(manifest), masker, cpu);
         let (requests, mut incoming) = mpsc::unbounded_channel();
         let (failed, failure) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -102,7 +110,7 @@ impl Recorder {
                 let _ = failed.send(error);
             }
         });
-        let recorder = Self { requests: Some(requests), thread: Some(thread), redactor };
+        let recorder = Self { requests: Some(requests), thread: Some(thread) };
         match recorder.may_be_stale().await {
             Ok(_) => Ok(recorder),
             Err(stopped) => Err(failure.await.unwrap_or(stopped).context("cannot record")),
@@ -143,15 +151,24 @@ impl Drop for Recorder {
     }
 }
 
-/// On a starved machine etcd may still be quick while the API server is not. `asked` is when the
-/// question that it has yet to answer was put.
-async fn keep_asking(api: Api, asked: &Cell<Option<Instant>>) {
-    let mut pulse = interval(PULSE * 2);
-    pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        pulse.tick().await;
-        asked.set(Some(Instant::now()));
-        let _ = api.find(&Kind::core("Namespace"), "", "default").await;
-        asked.set(None);
+/// On a starved machine etcd may still be quick while the API server is not.
+#[derive(Default)]
+struct ApiProbe {
+    /// When the question that it has yet to answer was put.
+    asked: Cell<Option<Instant>>,
+    answered_in: Cell<Option<Duration>>,
+}
+
+impl ApiProbe {
+    async fn keep_asking(&self, api: Api) {
+        let mut pulse = interval(PULSE * 2);
+        pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            pulse.tick().await;
+            self.asked.set(Some(Instant::now()));
+            let answer = api.find(&Kind::core("Namespace"), "", "default").await;
+            self.answered_in
+                .set(self.asked.take().filter(|_| answer.is_ok()).map(|it| it.elapsed()));
+        }
     }
 }

@@ -11,13 +11,16 @@ use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
     history::{Event, Intent, Record},
     judge::Judge,
+    masking::Masker,
     object::{Object, ObjectId},
 };
 use serde_json::Value;
 
 use super::{
+    ApiProbe,
+    cpu::CpuMeter,
     etcd::Change,
-    redact::{Redactor, is_recorded},
+    redact::{is_recorded, mask_quotations, redact},
     touches::Touches,
 };
 
@@ -28,7 +31,8 @@ const MARGIN_MS: u64 = 1000;
 
 pub(super) struct Tape {
     file: BufWriter<File>,
-    redactor: Redactor,
+    masker: Masker,
+    cpu: CpuMeter,
     /// Follows the history as it is written, to tell what the controllers still owe.
     pub(super) judge: Judge,
     recorded: HashMap<String, ObjectId>,
@@ -37,7 +41,7 @@ pub(super) struct Tape {
     start: Instant,
     pulse: Instant,
     /// Since when the API server owes an answer.
-    pub(super) api_asked: Option<Instant>,
+    api_asked: Option<Instant>,
     /// When what is being written was seen, if that is earlier than now.
     pub(super) seen_at: Option<Instant>,
     last_ms: u64,
@@ -46,12 +50,13 @@ pub(super) struct Tape {
 }
 
 impl Tape {
-    pub(super) fn new(file: File, judge: Judge, redactor: Redactor) -> Self {
+    pub(super) fn new(file: File, judge: Judge, masker: Masker, cpu: CpuMeter) -> Self {
         let (file, start) = (BufWriter::new(file), Instant::now());
         // An empty etcd is at revision 1.
         Self {
             file,
-            redactor,
+            masker,
+            cpu,
             judge,
             recorded: HashMap::new(),
             touches: Touches::default(),
@@ -96,7 +101,7 @@ impl Tape {
         if self.touches.follow(&key, bytes, self.is_in_attempt) {
             self.append(Event::Touch(key.clone()))?;
         }
-        match object.and_then(|it| self.redactor.redact(it)) {
+        match object.and_then(|it| redact(&self.masker, it)) {
             Some(object) => {
                 self.recorded.insert(key, object.id());
                 self.append(Event::Put(object.into()))
@@ -113,22 +118,27 @@ impl Tape {
         object: Option<Value>,
     ) -> Result<()> {
         self.touches.follow(&key, Some(bytes), false);
-        let Some(object) = object.and_then(|it| self.redactor.redact(it)) else { return Ok(()) };
+        let Some(object) = object.and_then(|it| redact(&self.masker, it)) else { return Ok(()) };
         self.recorded.insert(key, object.id());
         self.write(Event::Found(object.into()))
+    }
+
+    pub(super) fn follow_api(&mut self, probe: &ApiProbe) {
+        self.api_asked = probe.asked.get();
+        probe.answered_in.take().into_iter().for_each(|it| self.cpu.api_answered_in(it));
     }
 
     /// Notes that the recorder runs, and for how long it did not or the API server kept it waiting.
     pub(super) fn take_pulse(&mut self) -> Result<()> {
         let silence = std::mem::replace(&mut self.pulse, Instant::now()).elapsed();
         if silence > STALL || self.api_asked.is_some_and(|it| it.elapsed() > STALL) {
-            self.write(Event::Stall(silence.as_millis() as u64))
-        } else {
-            Ok(())
+            self.write(Event::Stall(silence.as_millis() as u64))?;
         }
+        self.cpu.read().map_or(Ok(()), |it| self.write(Event::CpuWait(it)))
     }
 
-    pub(super) fn append(&mut self, event: Event) -> Result<()> {
+    pub(super) fn append(&mut self, mut event: Event) -> Result<()> {
+        mask_quotations(&self.masker, &mut event);
         if let Event::Intent(intent @ (Intent::Attempts | Intent::Attempted { .. })) = &event {
             self.is_in_attempt = matches!(intent, Intent::Attempts);
         }
@@ -162,7 +172,8 @@ mod tests {
         Tape::new(
             tempfile::tempfile().unwrap(),
             Judge::new(Default::default()),
-            Redactor::new().unwrap(),
+            Masker::new([1; 32]),
+            CpuMeter::new(Vec::new()),
         )
     }
 

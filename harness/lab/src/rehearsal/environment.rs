@@ -7,8 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_judge::{release::Program, yaml};
-use serde_json::Value;
+use queueproof_judge::release::Program;
 
 use crate::{Lab, Operator, Platform, chart::KueueChart, helm, kueue::KUEUE, store::copy_folder};
 
@@ -26,7 +25,7 @@ pub async fn environment(
     kubectl: &Path,
     bundled: Option<&str>,
 ) -> Result<Vec<(String, PathBuf)>> {
-    let home = lab.scratch_folder()?;
+    let home = lab.scratch_folder()?.canonicalize()?;
     let (tools, charts) = (home.join("bin"), home.join("charts"));
     fs::create_dir(&tools)?;
     symlink(kubectl, tools.join("kubectl"))?;
@@ -49,7 +48,7 @@ pub async fn environment(
         if build.subject.release.program != Program::Kueue {
             if let Some(chart) = &build.chart {
                 copy_folder(chart, &folder)?;
-                hand_over(&folder, &Operator { lab, build }.image_values()?, &folder)?;
+                helm::add_defaults(&folder, &Operator { lab, build }.image_values()?)?;
             }
             continue;
         }
@@ -59,24 +58,15 @@ pub async fn environment(
         for (name, chart) in
             [("kueue", KueueChart::with_crds(lab, release)?), ("kueue-without-crds", split)]
         {
-            // A chart from a source tree names a moving staging image.
-            hand_over(&chart.folder, &chart.image_values, &folder.join(name))?;
+            fs::rename(&chart.folder, folder.join(name))?;
         }
     }
     let platforms = lab.store.table.platforms();
     for (version, _) in
         platforms.filter(|it| bundled.is_some() && (it.1.is_none() || it.1 == bundled))
     {
-        let (chart, values) = Platform { lab }.assemble(version).await?;
-        hand_over(&chart, &values, &charts.join(format!("platform-{version}")))?;
+        let chart = Platform { lab }.assemble(version).await?;
+        fs::rename(chart, charts.join(format!("platform-{version}")))?;
     }
     Ok(variables)
-}
-
-/// Moves a chart, with these values among its defaults.
-fn hand_over(chart: &Path, values: &Value, to: &Path) -> Result<()> {
-    let mut defaults = helm::default_values(chart)?;
-    json_patch::merge(&mut defaults, values);
-    fs::write(chart.join("values.yaml"), yaml::print(&defaults)?)?;
-    Ok(fs::rename(chart, to)?)
 }

@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use queueproof_judge::{
-    history::MASK,
-    jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
+    health::SNAPSHOT_GROUP,
+    jobs::{self, APACHE_GROUP, KUBEFLOW_GROUP},
+    masking::{Masker, is_mask},
     object::{GROUP, KINDS, Object, pick, put, take},
     release::Release,
     yaml,
@@ -14,7 +15,7 @@ use super::Rehearsal;
 use crate::{
     BadInput,
     kueue::{CONFIG, GATE_FLAGS, TOPOLOGY_GATE},
-    recorder::{Redactor, manager_settings},
+    recorder::manager_settings,
 };
 
 /// Values that need something which only the user's own cluster has.
@@ -46,6 +47,15 @@ const MANIFEST: [&str; 11] = [
 ];
 const BUNDLED_VALUES: &str = "hw-kueue.kueue";
 
+pub(super) struct Application {
+    /// As the user knows it.
+    pub(super) id: String,
+    /// One run of it, which is tried once.
+    pub(super) run: Value,
+    /// Whether the input leaves open that it runs during the real upgrade.
+    pub(super) may_be_running: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Input {
     /// Kueue's, as manifests.
@@ -54,8 +64,7 @@ pub(super) struct Input {
     pub(super) others: Vec<Value>,
     /// The AdmissionChecks that the dump shows as not active.
     pub(super) inactive_checks: Vec<String>,
-    /// Each with the id that the user knows it by.
-    pub(super) applications: Vec<(String, Value)>,
+    pub(super) applications: Vec<Application>,
     /// Of Kueue's chart.
     pub(super) values: Value,
     pub(super) platform_values: Value,
@@ -66,13 +75,14 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn of(wanted: &mut Rehearsal, from: &Release) -> Result<Self> {
-        let (mut input, redactor) = (Self::default(), Redactor::new()?);
+    pub(super) fn of(wanted: &mut Rehearsal, from: &Release, masker: &Masker) -> Result<Self> {
+        let mut input = Self::default();
         let mut left_out = [
             (0, "Workloads that belong to a job"),
             (0, "objects that are being deleted"),
             (0, "jobs of the Apache operator"),
             (0, "runs of scheduled Spark applications"),
+            (0, "LimitRanges, ResourceQuotas and RuntimeClasses"),
         ];
         for object in std::mem::take(&mut wanted.objects) {
             let is_owned = object.has("metadata.ownerReferences");
@@ -82,13 +92,12 @@ impl Input {
                 .any(|it| it.kind() == "ScheduledSparkApplication");
             match (object.group(), object.kind()) {
                 (GROUP, "Workload") if is_owned => left_out[0].0 += 1,
-                ("batch", _) => {}
+                ("batch" | SNAPSHOT_GROUP, _) => {}
+                (_, "LimitRange" | "ResourceQuota" | "RuntimeClass") => left_out[4].0 += 1,
                 _ if object.is_terminating() => left_out[1].0 += 1,
                 (APACHE_GROUP, _) => left_out[2].0 += 1,
                 (KUBEFLOW_GROUP, _) if is_scheduled => left_out[3].0 += 1,
-                (KUBEFLOW_GROUP, _) => input
-                    .applications
-                    .push((object.id().to_string(), application(&object, &redactor))),
+                (KUBEFLOW_GROUP, _) => input.applications.push(application(&object, masker)),
                 (GROUP, kind) => {
                     let is_known = KINDS.iter().any(|it| it.0 == kind);
                     ensure!(
@@ -101,11 +110,11 @@ impl Input {
                     {
                         input.inactive_checks.push(object.name().into());
                     }
-                    input.queue_objects.push(manifest(&object, &redactor));
+                    input.queue_objects.push(manifest(&object, masker));
                 }
                 (_, "ConfigMap") => input.settings = manager_settings(&object),
                 _ if object.name().starts_with("system-") && object.kind() == "PriorityClass" => {}
-                _ => input.others.push(manifest(&object, &redactor)),
+                _ => input.others.push(manifest(&object, masker)),
             }
         }
         ensure!(
@@ -189,12 +198,12 @@ impl Input {
 }
 
 /// Credentials are masked before they are seeded, so that no log of the cluster can hold one.
-fn manifest(object: &Value, redactor: &Redactor) -> Value {
+fn manifest(object: &Value, masker: &Masker) -> Value {
     let mut manifest = pick(object, &MANIFEST);
     if let Some(Value::Object(notes)) = manifest.pointer_mut("/metadata/annotations") {
         notes.remove("kubectl.kubernetes.io/last-applied-configuration");
     }
-    redactor.mask_within(&mut manifest);
+    masker.manifest(&mut manifest);
     make_labels_valid(&mut manifest);
     manifest
 }
@@ -202,7 +211,7 @@ fn manifest(object: &Value, redactor: &Redactor) -> Value {
 fn make_labels_valid(value: &mut Value) {
     for (name, field) in value.as_object_mut().into_iter().flatten() {
         let labels = field.as_object_mut().filter(|_| name == "labels").into_iter().flatten();
-        for (_, label) in labels.filter(|it| it.1.as_str().is_some_and(|it| it.starts_with(MASK))) {
+        for (_, label) in labels.filter(|it| it.1.as_str().is_some_and(is_mask)) {
             *label = json!(label.as_str().unwrap_or_default().replace(':', "-"));
         }
         match field {
@@ -212,20 +221,23 @@ fn make_labels_valid(value: &mut Value) {
     }
 }
 
-/// One run of it, which is tried once. A scheduled one hands its labels to each run.
-fn application(object: &Value, redactor: &Redactor) -> Value {
-    let mut run = manifest(object, redactor);
+/// A scheduled one hands its labels to each run.
+fn application(object: &Value, masker: &Masker) -> Application {
+    let (mut run, mut own) = (manifest(object, masker), &object["spec"]);
     if object.kind() == "ScheduledSparkApplication" {
         (run["kind"], run["spec"]) =
             (json!("SparkApplication"), take(&mut run, "spec.template").unwrap_or_default());
+        own = &own["template"];
     }
-    for field in
-        ["spec.suspend", "spec.restartPolicy", "spec.timeToLiveSeconds", "spec.batchScheduler"]
-    {
+    for field in ["spec.suspend", "spec.restartPolicy", "spec.timeToLiveSeconds"] {
         take(&mut run, field);
     }
-    if let Some(Value::Object(settings)) = run.pointer_mut("/spec/sparkConf") {
-        settings.retain(|_, it| !it.as_str().is_some_and(|it| it.starts_with(MASK)));
+    // No pod of it really runs, but it cannot be submitted without these.
+    for (field, stand_in) in [("mainApplicationFile", "local:///masked"), ("mainClass", "Masked")] {
+        if own.has(field) {
+            put(&mut run, &format!("spec.{field}"), json!(stand_in));
+        }
     }
-    run
+    let may_be_running = !jobs::has_ended(object) && object.at("spec.suspend") != true;
+    Application { id: object.id().to_string(), run, may_be_running }
 }

@@ -1,7 +1,9 @@
 //! A user's own objects, taken through an upgrade by our phases or by their script.
 
+mod aftermath;
 mod environment;
 mod input;
+mod new_job;
 mod path;
 mod probes;
 mod script;
@@ -19,13 +21,17 @@ use path::Path;
 use probes::Probes;
 use queueproof_judge::{
     Check,
-    history::Event,
+    history::{Event, Intent},
     intended::Intended,
     release::{Program, Release},
 };
 use serde_json::Value;
 
-use crate::{BadInput, Lab, Needs, Operator, Scenario, Settings, store::Store};
+pub use crate::script_sandbox::AllowedHost;
+use crate::{
+    Lab, Needs, Operator, Scenario, Settings,
+    store::{Store, Tools},
+};
 
 /// What a user asks for.
 pub struct Rehearsal {
@@ -35,6 +41,7 @@ pub struct Rehearsal {
     pub to: Option<String>,
     pub script: Option<PathBuf>,
     pub timeout: Duration,
+    pub allowed_hosts: Vec<AllowedHost>,
     pub platform: Option<String>,
     /// Of Kueue's chart, or of the platform's.
     pub values: Option<Value>,
@@ -52,7 +59,8 @@ struct Story {
     input: Input,
     path: Path,
     operator: Option<String>,
-    kubectl: Option<PathBuf>,
+    /// Those of the script, if there is one.
+    tools: Option<Tools>,
     refusals: Refusals,
 }
 
@@ -72,28 +80,26 @@ impl Rehearsal {
     pub async fn scenario(mut self, settings: &Settings) -> Result<(Scenario, Refusals)> {
         let store = Store::open()?;
         let path = Path::of(&self, &store)?;
-        let input = Input::of(&mut self, &path.from)?;
+        let mut masker = crate::new_masker()?;
+        let input = Input::of(&mut self, &path.from, &masker)?;
+        // Helm needs these as they are, so they can be masked only where they come out again.
+        [&input.values, &input.platform_values].into_iter().for_each(|it| masker.learn_values(it));
         let operator =
             store.table.releases.iter().rfind(|it| it.program == Program::KubeflowOperator);
         let operator = operator
             .filter(|_| self.to.is_some() && !input.applications.is_empty())
             .map(|it| it.name.clone());
-        let kubectl = match &self.script {
-            Some(script) => {
-                ensure!(
-                    script.is_file(),
-                    BadInput(format!("the script {} is not a file", script.display()))
-                );
-                Some(store.tools(&["kubectl"], settings.offline).await?.path("kubectl")?.to_owned())
-            }
+        let tools = match &self.script {
+            Some(script) => Some(script::prepare(script, &store, settings).await?),
             None => None,
         };
 
         let (mut intended, mut remarks) = (self.intended.clone(), input.remarks.clone());
+        intended.iter_mut().for_each(|it| it.mask(&masker));
         intended.extend(dormant_topology(&path.from).filter(|_| !input.turns_topology_on));
         if self.to.is_none() {
             remarks
-                .push("With no --to, no probe job was added: only the history is judged.".into());
+                .push("With no --to, no probe job was added to your queues, and what they admit is not judged.".into());
         }
         if self.platform.is_some() {
             remarks.push("The platform chart is queueproof's own model of Hopsworks'.".into());
@@ -105,7 +111,7 @@ impl Rehearsal {
             input,
             path,
             operator,
-            kubectl,
+            tools,
             refusals: refusals.clone(),
         });
         let scenario = Scenario::told(
@@ -115,9 +121,9 @@ impl Rehearsal {
             Box::new(move |lab| story.clone().tell(lab).boxed_local()),
         );
         let scenario = scenario
-            .rehearsing(intended)
+            .rehearsing(intended, masker)
             .needs(Needs::RealSubjects)
-            .requires(&[Check::ObjectsKept, Check::MeaningKept]);
+            .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
         Ok((remarks.iter().fold(scenario, |it, remark| it.remark(remark)), refusals))
     }
 }
@@ -137,8 +143,10 @@ impl Story {
             operator.until_serving().await?;
         }
         let Some(to) = &self.wanted.to else {
+            lab.intend(Intent::PresumesOldWork).await?;
             lab.checkpoint("before", &self.path.from.name).await?;
-            return self.upgrade(lab).await.map(drop);
+            self.upgrade(lab).await?;
+            return Ok(());
         };
 
         let probes = Probes::measure(lab).await?;
@@ -160,20 +168,24 @@ impl Story {
         lab.checkpoint("end", to).await
     }
 
-    /// Ends with a checkpoint, and returns whether the upgrade came to its end.
+    /// Ends with a checkpoint and a new job, and returns whether the upgrade came to its end.
     async fn upgrade(&self, lab: &Lab) -> Result<bool> {
-        let outcome = match self.wanted.script.as_ref().zip(self.kubectl.as_ref()) {
-            Some((script, kubectl)) => script::run(lab, &self.wanted, script, kubectl).await,
+        let outcome = match self.wanted.script.as_ref().zip(self.tools.as_ref()) {
+            Some((script, tools)) => script::run(lab, &self.wanted, script, tools).await?,
             None => self.run_phases(lab).await,
         };
         let has_ended = outcome.is_ok();
         lab.carry_on(async { outcome }).await?;
-        let leading = script::leading_release(lab).await?;
+        let leading = aftermath::leading_release(lab).await?;
+        let is_healthy = aftermath::record_health(lab).await?;
         // After a failure, the release that is meant would only add findings that follow from it.
         let release = self.wanted.to.clone().filter(|_| has_ended).or(leading.clone());
         lab.checkpoint("upgraded", release.as_ref().unwrap_or(&self.path.from.name)).await?;
-        let is_whole = leading.is_some() && leading == release;
-        ensure!(is_whole || !has_ended, "the manager that should lead did not do so in time");
-        Ok(has_ended)
+        ensure!(
+            leading.is_some() && leading == release,
+            "nothing more was tried, as the manager that should lead does not"
+        );
+        new_job::try_one(lab).await?;
+        Ok(has_ended && is_healthy)
     }
 }

@@ -100,7 +100,8 @@ impl Story {
         let (from, platform) = (&self.path.from, Platform { lab });
         let to = self.wanted.to.as_ref().unwrap_or(&from.name);
         let bridge = self.path.bridge.as_ref().unwrap_or(&from.name);
-        let has_labels = self.input.applications.iter().any(|it| it.1.label(QUEUE_LABEL).is_some());
+        let has_labels =
+            self.input.applications.iter().any(|it| it.run.label(QUEUE_LABEL).is_some());
         let queues_spark = has_labels && lab.build(to)?.subject.release.spark.is_some();
         let external = lab.store.table.platforms().find(|it| it.1.is_none()).map_or("", |it| it.0);
 

@@ -106,7 +106,7 @@ impl Probes {
         .await
     }
 
-    /// Puts in each queue that admits anything a Job that fits, and one that must wait.
+    /// Puts in each queue that admits anything a Job that has run for hours, and one that must wait.
     pub(super) async fn move_in(&self, lab: &Lab) -> Result<Residents> {
         lab.step("start the probe jobs").await?;
         let open = || self.0.iter().filter(|it| it.before.amount.is_some());
@@ -125,6 +125,10 @@ impl Probes {
             let is_running =
                 is_admitted && wait::until("a probe job", patience, runs).await.is_ok();
             if is_running { &mut residents.running } else { &mut residents.others }.push(job);
+        }
+        api::write_each(&residents.running, async |job| lab.make_old(job).await).await?;
+        if residents.running.is_empty() {
+            lab.intend(Intent::PresumesOldWork).await?;
         }
         for job in submit_all(lab, large).await? {
             // One that gets quota now shows only that the quota is not what the arithmetic says.

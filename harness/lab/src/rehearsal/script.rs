@@ -1,41 +1,55 @@
 //! Runs a user's script in place of the phases.
 
-use std::{env, fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{fs, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use queueproof_judge::{
+    history::{Event, Intent},
+    object::Object,
 };
-use queueproof_judge::{history::Intent, object::Object};
-use tokio::time::{interval, timeout};
+use tokio::time::interval;
 
 use super::{
     Rehearsal,
     environment::{CHARTS, as_exports, environment},
 };
-use crate::{Lab, cluster::Request, manager, phases::values::DISK, process, wait};
+use crate::{
+    BadInput, Lab, Provider, Settings,
+    cluster::{Cluster, Request},
+    phases::values::DISK,
+    private,
+    script_sandbox::{self, Ending, ScriptSandbox},
+    store::{Store, Tools},
+};
 
 const TAGGING: Duration = Duration::from_secs(2);
 
-/// Ends all that a script has started, however the script itself ends.
-struct Group(Pid);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        let _ = killpg(self.0, Signal::SIGKILL);
-    }
+/// Returns the tools that a script needs, if it can be contained.
+pub(super) async fn prepare(
+    script: &std::path::Path,
+    store: &Store,
+    settings: &Settings,
+) -> Result<Tools> {
+    ensure!(script.is_file(), BadInput(format!("the script {} is not a file", script.display())));
+    ensure!(
+        !matches!(settings.provider()?, Provider::Existing(_)),
+        BadInput("a script runs only in a sandbox with a cluster of its own; use the embedded provider or kind".into())
+    );
+    let tools = store.tools(&["kubectl", "bwrap"], settings.offline).await?;
+    let refusal = "the script is not run, as it cannot be given a sandbox";
+    script_sandbox::check(tools.path("bwrap")?).await.context(refusal)?;
+    Ok(tools)
 }
 
+/// The inner error is the script's own failure. The outer one is not its fault.
 pub(super) async fn run(
     lab: &Lab,
     wanted: &Rehearsal,
-    script: &Path,
-    kubectl: &Path,
-) -> Result<()> {
-    let (script, bundled) =
-        (std::path::absolute(script)?, wanted.platform.as_ref().map(|_| &*wanted.from));
-    let mut variables = environment(lab, kubectl, bundled).await?;
+    script: &std::path::Path,
+    tools: &Tools,
+) -> Result<Result<()>> {
+    let bundled = wanted.platform.as_ref().map(|_| &*wanted.from);
+    let mut variables = environment(lab, tools.path("kubectl")?, bundled).await?;
     let charts =
         variables.iter().find(|it| it.0 == CHARTS).context("there are no charts")?.1.clone();
     for (end, release) in [("FROM", Some(&wanted.from)), ("TO", wanted.to.as_ref())] {
@@ -43,7 +57,8 @@ pub(super) async fn run(
             release.map(|it| (format!("QUEUEPROOF_{end}_CHART"), charts.join(it).join("kueue"))),
         );
     }
-    fs::write(lab.helm.log.with_file_name("environment.sh"), as_exports(&variables))?;
+    let logs = lab.helm.log.parent().context("the log has no folder")?;
+    private::write(&logs.join("environment.sh"), as_exports(&variables))?;
     let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
     let mut covered = queues
         .iter()
@@ -55,36 +70,65 @@ pub(super) async fn run(
     }
     lab.step("run the script").await?;
 
-    let content = fs::read(&script)?;
-    let is_executable = script.metadata()?.permissions().mode() & 0o100 != 0
-        && (content.starts_with(b"#!") || content.starts_with(b"\x7fELF"));
-    let mut command =
-        process::tethered(if is_executable { script.as_os_str() } else { "bash".as_ref() });
-    command.args((!is_executable).then_some(&script)).process_group(0);
-    // Any of these would lead it to another cluster.
-    let leads_away = |name: &str| name.starts_with("HELM_") || name.starts_with("KUBERNETES_");
-    for (name, _) in env::vars_os().filter(|it| leads_away(&it.0.to_string_lossy())) {
-        command.env_remove(name);
-    }
-    let log = lab.helm.log.with_file_name("script.log");
-    process::log_to(command.envs(variables), &log)?;
-    let mut child = command.spawn().with_context(|| format!("cannot run {}", script.display()))?;
-    let _group = Group(Pid::from_raw(child.id().context("the script has no id")?.try_into()?));
-    let status = tokio::select! {
-        status = wait::with_progress("the script", timeout(wanted.timeout, child.wait())) => status,
-        failure = keep_tagging(lab) => return failure,
+    let (scratch, kubeconfig) =
+        (charts.parent().context("the charts have no folder")?, lab.helm.access.alone()?);
+    // So a script that unsets KUBECONFIG finds the rehearsal's cluster too.
+    fs::create_dir_all(scratch.join("home/.kube"))?;
+    private::write(&scratch.join("home/.kube/config"), &kubeconfig)?;
+    let kubeconfig: serde_json::Value = serde_json::from_str(&kubeconfig)?;
+    let server = kubeconfig["clusters"][0].text("cluster.server").trim_start_matches("https://");
+    let server = server.parse().map_err(|_| anyhow!("the cluster's server is no host and port"))?;
+    let sandbox = ScriptSandbox {
+        bubblewrap: tools.path("bwrap")?,
+        scratch,
+        hidden: [Some(lab.cluster.folder()), logs.parent()]
+            .into_iter()
+            .flatten()
+            .map(Into::into)
+            .collect(),
+        variables,
+        allowed: wanted.allowed_hosts.iter().cloned().chain([server]).collect(),
     };
+    let log = logs.join("script.log");
+    let ending = tokio::select! {
+        ending = sandbox.run(script, &log, wanted.timeout) => ending?,
+        failure = keep_tagging(lab) => return failure.map(Ok),
+    };
+    weigh(lab, ending, wanted.timeout).await
+}
+
+/// Its output is not masked, and so stays out of the reports.
+async fn weigh(
+    lab: &Lab,
+    Ending { status, blocked }: Ending,
+    timeout: Duration,
+) -> Result<Result<()>> {
+    let flags = Vec::from_iter(blocked.iter().map(|it| format!("--allow-host {it}"))).join(" ");
+    let blockade =
+        format!("its sandbox kept it from {}; `{flags}` would let it through", blocked.join(", "));
     let failure = match status {
-        Ok(Ok(status)) if status.success() => return Ok(()),
-        Ok(status) => format!("ended with {}", status?),
-        Err(_) => format!("did not end in {} s, and was killed", wanted.timeout.as_secs()),
+        Some(status) if status.success() => {
+            if !blocked.is_empty() {
+                lab.recorder
+                    .append(Event::Remark(format!("The script went on, though {blockade}.")))
+                    .await?;
+            }
+            return Ok(Ok(()));
+        }
+        Some(status) => format!("ended with {status}"),
+        None => format!("did not end in {} s, and was killed", timeout.as_secs()),
     };
-    // Its output is not masked, and so stays out of the reports.
-    bail!("the script {failure}; its output is in logs/script.log")
+    if !blocked.is_empty() {
+        bail!("the script {failure}, and {blockade}. Its output is in logs/script.log");
+    }
+    Ok(Err(anyhow!(
+        "the script {failure}; its output is in logs/script.log. It can reach only the cluster, and \
+         what --allow-host opens"
+    )))
 }
 
 async fn keep_tagging(lab: &Lab) -> Result<()> {
-    if !matches!(lab.cluster, crate::cluster::Cluster::Kind(_)) {
+    if !matches!(lab.cluster, Cluster::Kind(_)) {
         return std::future::pending().await;
     }
     let mut ticks = interval(TAGGING);
@@ -92,46 +136,4 @@ async fn keep_tagging(lab: &Lab) -> Result<()> {
         ticks.tick().await;
         lab.cluster.ask(Request::TagImages).await?;
     }
-}
-
-/// Gives a rollout that the script has not waited for the time to end. Returns the release that then
-/// leads, if any.
-pub(super) async fn leading_release(lab: &Lab) -> Result<Option<String>> {
-    let release_of = |pod: &serde_json::Value| {
-        lab.builds.iter().map(|it| &it.subject).find(|it| it.runs_in(pod))
-    };
-    let mut leading = None;
-    let _ = wait::until("one release's manager to lead", lab.bound * 2, async || {
-        if matches!(lab.cluster, crate::cluster::Cluster::Kind(_)) {
-            lab.cluster.ask(Request::TagImages).await?;
-        }
-        lab.give_up_on_crash_loop("").await?;
-        let leader = manager::leader(&lab.api).await?;
-        leading = leader.as_ref().and_then(release_of).map(|it| it.wanted.clone());
-        let pods = manager::pods(&lab.api, "").await?;
-        ensure!(
-            pods.iter().all(|it| release_of(it).is_some()),
-            wait::Hopeless("an image is unknown".into())
-        );
-        let leader = leader.context("none leads")?;
-        let is_peer =
-            |it: &serde_json::Value| it.controller() == leader.controller() && it.is("Ready");
-        ensure!(pods.iter().all(is_peer), "a rollout goes on");
-        let deployments = lab.api.list(&crate::api::Kind::deployment(), leader.namespace()).await?;
-        let is_seen = |it: &serde_json::Value| {
-            it.at("status.observedGeneration") == it.at("metadata.generation")
-        };
-        ensure!(deployments.iter().all(is_seen), "a rollout is yet to begin");
-        Ok(())
-    })
-    .await;
-    // Its pod would only be simulated, and nothing that followed would be about Kueue.
-    if let Some(pod) = manager::pods(&lab.api, "").await?.iter().find(|it| release_of(it).is_none())
-    {
-        bail!(
-            "the script runs the image {}, which is no release in the store",
-            manager::image_of(pod)
-        );
-    }
-    Ok(leading)
 }

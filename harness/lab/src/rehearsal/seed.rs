@@ -73,7 +73,7 @@ pub(super) async fn seed(lab: &Lab, input: &Input) -> Result<Vec<String>> {
 async fn create(lab: &Lab, objects: &[Value]) -> Result<Vec<String>> {
     let create = async |object: &Value| match lab.create_all(std::slice::from_ref(object)).await {
         Err(error) => match api::refusal(&error) {
-            Some(reason) => Ok(Some(format!("{}: {reason}", object.id()))),
+            Some(reason) => Ok(Some(format!("{}: {}", object.id(), lab.masker.text(reason)))),
             None => Err(error),
         },
         Ok(()) => Ok(None),

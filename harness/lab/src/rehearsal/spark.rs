@@ -7,10 +7,10 @@ use queueproof_judge::{
     object::{Object, put},
     trial::{Attempt, Fate, Trial},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::probes::clear_away;
+use super::{input::Application, probes::clear_away};
 use crate::{
     Job, Lab,
     api::{self, Kind},
@@ -20,11 +20,11 @@ use crate::{
 /// One at a time, so that each has its queue to itself.
 pub(super) async fn try_all(
     lab: &Lab,
-    applications: &[(String, Value)],
+    applications: &[Application],
     round: &str,
 ) -> Result<Vec<Attempt>> {
     let mut attempts = Vec::new();
-    for (number, (id, application)) in applications.iter().enumerate() {
+    for (number, Application { id, run: application, .. }) in applications.iter().enumerate() {
         lab.step(&format!("try {id}")).await?;
         let mut run = application.clone();
         // A name of its own keeps it apart from what is left of another try.
@@ -35,13 +35,14 @@ pub(super) async fn try_all(
 }
 
 pub(super) fn pair(
-    applications: &[(String, Value)],
+    applications: &[Application],
     before: Vec<Attempt>,
     after: Vec<Attempt>,
 ) -> Vec<Trial> {
-    let trial = |((object, application), (before, after)): (&(String, Value), _)| Trial::Spark {
-        object: object.clone(),
-        asks: asked_by(application),
+    let trial = |(application, (before, after)): (&Application, _)| Trial::Spark {
+        object: application.id.clone(),
+        asks: asked_by(&application.run),
+        may_be_running: application.may_be_running,
         before,
         after,
     };
@@ -50,13 +51,9 @@ pub(super) fn pair(
 
 async fn attempt(lab: &Lab, job: &Job) -> Result<Attempt> {
     let namespace = job.0.namespace();
-    let named = ["driver", "executor"].map(|role| job.0["spec"][role].text("serviceAccount"));
-    let accounts = named.into_iter().chain(["default"]).filter(|it| !it.is_empty());
-    let account = |name| json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": name}});
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": "default"}});
     lab.intend(Intent::Tries(job.0.id())).await?;
-    if let Err(error) =
-        lab.create_all(&Vec::from_iter(accounts.map(account).chain([job.0.clone()]))).await
-    {
+    if let Err(error) = lab.create_all(&[account, job.0.clone()]).await {
         let refused =
             |because: &str| Attempt { fate: Fate::Refused, charge: None, because: because.into() };
         return api::refusal(&error).map(refused).ok_or(error);

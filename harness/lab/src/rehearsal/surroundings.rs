@@ -13,7 +13,7 @@ pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     let of_kind = |kind| input.queue_objects.iter().filter(move |it| it.kind() == kind);
     let queues = BTreeMap::from_iter(of_kind("ClusterQueue").map(|it| (it.name(), it)));
     let mut labels = BTreeMap::<&str, Map<_, _>>::new();
-    for object in input.queue_objects.iter().chain(input.applications.iter().map(|it| &it.1)) {
+    for object in input.queue_objects.iter().chain(input.applications.iter().map(|it| &it.run)) {
         let selector =
             queues.get(object.text("spec.clusterQueue")).map(|it| it.at("spec.namespaceSelector"));
         let own = labels.entry(object.namespace()).or_default();
@@ -29,7 +29,7 @@ pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     given.into_iter().chain(made).collect()
 }
 
-fn wanted_labels(selector: &Value) -> impl Iterator<Item = (String, Value)> {
+pub(super) fn wanted_labels(selector: &Value) -> impl Iterator<Item = (String, Value)> {
     let by_expression =
         selector.list("matchExpressions").iter().filter_map(|it| match it.text("operator") {
             "In" => Some((it.text("key").into(), it["values"][0].clone())),

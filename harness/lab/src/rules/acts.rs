@@ -111,19 +111,9 @@ impl Case<'_> {
         Ok(())
     }
 
-    /// Makes a job's admission an hour older, in place of waiting that long.
+    /// Makes a job's admission hours older, in place of waiting that long.
     pub async fn backdate(&self, job: &Job) -> Result<()> {
-        let (lab, then) = (
-            self.lab(),
-            format!("{:.0}", jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)),
-        );
-        lab.until(&format!("the admission of {} to be backdated", job.0.id()), async || {
-            let workload = lab.workload_of(job).await?;
-            let mut conditions = workload.list("status.conditions").to_vec();
-            conditions.iter_mut().for_each(|it| it["lastTransitionTime"] = json!(then));
-            lab.api.merge_status_if_unchanged(&workload, json!({"conditions": conditions})).await
-        })
-        .await
+        self.lab().backdate(job).await
     }
 
     /// Whether it was at any time, even if it has been admitted again.

@@ -3,7 +3,7 @@
 mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use queueproof_judge::{Family, Report, Severity, Verdict};
+use queueproof_judge::{Family, Finding, Report, Severity, Verdict};
 
 use super::{
     TRIAL_COLUMNS, cast_lines, diff, event_line, headline, preamble, tally_line, title, trial_row,
@@ -99,10 +99,12 @@ fn cell(report: &Report, family: Family) -> Markup {
 
 fn section(report: &Report) -> Markup {
     let changes = diff::rows(report);
+    let (folded, own): (Vec<_>, Vec<_>) = report.findings.iter().partition(|it| it.consequence);
     html! {
         summary { h2 class=(report.outcome) { (headline(report)) } }
         ul { @for line in preamble(report) { li { (line) } } }
-        @if !report.findings.is_empty() { (findings(report)) }
+        @if !own.is_empty() { (findings(&own)) }
+        @if !folded.is_empty() { details { summary { "What follows from the root cause" } (findings(&folded)) } }
         @if !report.trials.is_empty() {
             section {
                 h3 { "Behaviour" } (filter("queue or application"))
@@ -145,13 +147,13 @@ fn section(report: &Report) -> Markup {
     }
 }
 
-fn findings(report: &Report) -> Markup {
+fn findings(findings: &[&Finding]) -> Markup {
     html! {
         section {
             h3 { "Findings" } (filter("check, object or words"))
             div.scroll { table {
                 tr { th { "Finding" } th { "Check" } th { "Object" } th { "Message" } th { "Step" } }
-                @for it in &report.findings {
+                @for it in findings {
                     tr.row {
                         td.fail[it.severity == Severity::Violation] { (weight(it)) " " } td.whole { (it.check) " " } td { (it.object) " " }
                         td {

@@ -22,6 +22,7 @@ use anyhow::Result;
 pub(crate) use forwarder::forward;
 pub(super) use network::EGRESS_SOCKET;
 use queueproof_judge::object::Object;
+pub(crate) use sandbox::NO_NAMESPACES;
 pub use sandbox::try_sandbox;
 use serde_json::{Value, json};
 use tokio::task::spawn_local;

@@ -35,6 +35,10 @@ const LIBRARIES: &str = "/run/queueproof/libraries";
 /// The harness is linked against the host's libraries.
 const HOST_SYSTEM: [&str; 6] = ["/usr", "/bin", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache"];
 const KILLED: i32 = 137;
+pub(crate) const NO_NAMESPACES: &str = "this machine does not let bubblewrap make user namespaces. On Ubuntu 24.04 and later run \
+    `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere check \
+    kernel.unprivileged_userns_clone and user.max_user_namespaces; in a container, run it \
+    privileged";
 
 /// Without a root of its own, a sandbox has the host's system.
 fn empty_sandbox(bubblewrap: &Path, root: Option<&Path>) -> Command {
@@ -79,12 +83,7 @@ pub async fn try_sandbox(tools: &Tools) -> Result<()> {
     let mut command = empty_sandbox(tools.path("bwrap")?, None);
     let started =
         process::output(command.args(["/bin/sh", "-c", ":"]), Duration::from_secs(30)).await;
-    started.map(drop).context(
-        "this machine does not let bubblewrap make user namespaces. On Ubuntu 24.04 and later run \
-        `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere check \
-        kernel.unprivileged_userns_clone and user.max_user_namespaces; in a container, run it \
-        privileged",
-    )
+    started.map(drop).context(NO_NAMESPACES)
 }
 
 pub(super) struct Sandbox {

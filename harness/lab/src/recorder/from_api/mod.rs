@@ -5,7 +5,6 @@ mod merge;
 mod topics;
 
 use std::{
-    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     pin::pin,
     time::{Duration, Instant},
@@ -24,9 +23,9 @@ use tokio::{
 };
 use topics::{Topic, Weight};
 
-use super::{Request, Requests, keep_asking, tape::Tape};
+use super::{ApiProbe, Request, Requests, tape::Tape};
 use crate::{
-    api::{Api, Kind},
+    api::{Api, Kind, refusal},
     wait::Hopeless,
 };
 
@@ -34,7 +33,15 @@ const TICK: Duration = Duration::from_millis(50);
 const START_DEADLINE: Duration = Duration::from_secs(120);
 
 pub(super) async fn record(api: Api, tape: &mut Tape, requests: &mut Requests) -> Result<()> {
-    let topics = topics::all();
+    let mut topics = topics::all();
+    for topic in topics::optional() {
+        match api.revision(&topic.kind).await {
+            Err(error) if refusal(&error).is_some() => {
+                tape.append(Event::Unwatched(topic.kind.name))?
+            }
+            _ => topics.push(topic),
+        }
+    }
     let foreign = foreign_topics(&api, &topics).await?;
     let (sender, mut news) = mpsc::unbounded_channel();
     let versions = Vec::from_iter(topics.iter().map(|_| watch::Sender::new(None)));
@@ -59,9 +66,9 @@ pub(super) async fn record(api: Api, tape: &mut Tape, requests: &mut Requests) -
     let mut merge = Merge::new(topics.clone(), foreign);
     // The lists are of different revisions. Up to the last of them, nothing is known whole.
     let (mut start, mut found) = (None, Some(BTreeMap::new()));
-    let (began, asked, mut ticks) = (Instant::now(), Cell::new(None), interval(TICK));
+    let (began, probe, mut ticks) = (Instant::now(), ApiProbe::default(), interval(TICK));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut asking, mut last_turn) = (pin!(keep_asking(api.clone(), &asked)), began);
+    let (mut asking, mut last_turn) = (pin!(probe.keep_asking(api.clone())), began);
     loop {
         tokio::select! {
             biased;
@@ -94,7 +101,7 @@ pub(super) async fn record(api: Api, tape: &mut Tape, requests: &mut Requests) -
             merge.pause(now);
         }
         let Some(start) = start else { continue };
-        tape.api_asked = asked.get();
+        tape.follow_api(&probe);
         tape.take_pulse()?;
         while let Some((at, item)) = merge.release(now) {
             match (&mut found, item) {

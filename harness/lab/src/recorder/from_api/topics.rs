@@ -96,3 +96,14 @@ pub(super) fn all() -> Vec<Topic> {
     ];
     crds.chain(before.map(built_in)).chain(objects).chain(after.map(built_in)).collect()
 }
+
+/// Those without which the judge demands less, and says so.
+pub(super) fn optional() -> [Topic; 3] {
+    let kinds = [("v1", "LimitRange"), ("node.k8s.io/v1", "RuntimeClass"), ("v1", "ResourceQuota")];
+    kinds.map(|(version, kind)| Topic {
+        kind: Kind::new(version, kind),
+        query: String::new(),
+        weight: Weight::Background,
+        crd: None,
+    })
+}

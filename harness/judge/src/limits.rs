@@ -1,0 +1,106 @@
+//! What a namespace's LimitRanges and a RuntimeClass make of a pod template, as Kueue reads it
+//! before it charges a Workload.
+
+use serde_json::{Value, json};
+
+use crate::{
+    object::Object,
+    work::{self, Requests},
+    world::World,
+};
+
+const CONTAINERS: [&str; 2] = ["initContainers", "containers"];
+
+fn limits<'a>(
+    world: &'a World,
+    namespace: &'a str,
+    of: &'a str,
+) -> impl Iterator<Item = &'a Value> {
+    let ranges = world.in_namespace("LimitRange", namespace);
+    ranges.flat_map(|it| it.list("spec.limits")).filter(move |it| it["type"] == of)
+}
+
+/// Of two ranges either may be the one that counts, so this takes the larger amount.
+fn defaults(world: &World, namespace: &str, field: &str) -> Requests {
+    let mut all = Requests::new();
+    limits(world, namespace, "Container")
+        .for_each(|it| work::raise(&mut all, work::amounts(it, field)));
+    all
+}
+
+/// What each pod is charged, or nothing if Kueue refuses to admit such a pod.
+pub(crate) fn requests(world: &World, namespace: &str, template: &Value) -> Option<Requests> {
+    let mut pod = template.clone();
+    if let Some(class) = world.find("RuntimeClass", "", pod.text("runtimeClassName"))
+        && !pod.has("overhead")
+    {
+        pod["overhead"] = class.at("overhead.podFixed").clone();
+    }
+    let defaults = [("limits", "default"), ("requests", "defaultRequest")]
+        .map(|(own, field)| (own, defaults(world, namespace, field)));
+    for list in CONTAINERS {
+        for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            for (own, amounts) in &defaults {
+                let mut filled = amounts.clone();
+                filled.extend(work::amounts(&container["resources"], own));
+                let filled = filled.into_iter().map(|(name, it)| (name, json!(it.to_string())));
+                let path = format!("resources.{own}");
+                crate::object::put(container, &path, filled.collect());
+            }
+        }
+    }
+    let total = work::pod_requests(&pod);
+    let is_valid = |container: &Value| {
+        let (asked, most) =
+            (work::container_requests(container), work::amounts(container, "resources.limits"));
+        !exceeds(&asked, &most)
+            && limits(world, namespace, "Container")
+                .all(|it| is_within(&asked, it) && !exceeds(&most, &work::amounts(it, "max")))
+    };
+    let is_allowed = CONTAINERS.iter().flat_map(|it| pod.list(it)).all(is_valid)
+        && limits(world, namespace, "Pod").all(|it| is_within(&total, it));
+    is_allowed.then_some(total)
+}
+
+fn exceeds(amounts: &Requests, most: &Requests) -> bool {
+    amounts.iter().any(|(name, it)| most.get(name).is_some_and(|most| it > most))
+}
+
+fn is_within(asked: &Requests, range: &Value) -> bool {
+    !exceeds(asked, &work::amounts(range, "max")) && !exceeds(&work::amounts(range, "min"), asked)
+}
+
+/// Where a template has a limit and no request, Kubernetes gives the pod its limit, and Kueue charges
+/// the namespace's default request.
+pub(crate) fn cause_of_shortfall(world: &World, workload: &Value, resource: &str) -> &'static str {
+    let has_only_limit = |container: &Value| {
+        let resources = &container["resources"];
+        resources["requests"][resource].is_null() && !resources["limits"][resource].is_null()
+    };
+    let pods = workload.list("spec.podSets").iter().map(|it| it.at("template.spec"));
+    let has_default = world.is_unwatched("LimitRange")
+        || defaults(world, workload.namespace(), "defaultRequest").contains_key(resource);
+    let applies = has_default
+        && pods.flat_map(|pod| CONTAINERS.iter().flat_map(|it| pod.list(it))).any(has_only_limit);
+    if applies {
+        ", because Kueue charges a LimitRange's default request in place of a limit"
+    } else {
+        ""
+    }
+}
+
+/// Whether a LimitRange or a RuntimeClass that could not be read may bear on a Workload.
+pub(crate) fn are_unknown(world: &World, workload: &Value) -> bool {
+    let mut pods = workload.list("spec.podSets").iter().map(|it| it.at("template.spec"));
+    let lacks_request = |container: &Value| {
+        ["cpu", "memory"].iter().any(|it| container.at("resources.requests")[it].is_null())
+    };
+    let is_refused = workload
+        .condition("QuotaReserved")
+        .is_some_and(|it| it.text("message").contains("LimitRange"));
+    pods.any(|pod| {
+        world.is_unwatched("RuntimeClass") && pod.has("runtimeClassName")
+            || world.is_unwatched("LimitRange")
+                && (is_refused || pod.list("containers").iter().any(lacks_request))
+    })
+}

@@ -1,0 +1,69 @@
+//! The stretches of a history in which the cluster's programs waited for a CPU.
+
+use crate::{Check, Severity, checks::Tally, folder::Bounds, history::CpuWait};
+
+/// What these find may be no more than lateness.
+const ABOUT_DEADLINES: [Check; 12] = [
+    Check::QueuesStayActive,
+    Check::ManagerLeads,
+    Check::WebhooksReachable,
+    Check::RunbookCompletes,
+    Check::AdmittedInTime,
+    Check::StartedInTime,
+    Check::StatusIsTrue,
+    Check::AdmissionRules,
+    Check::BehaviourKept,
+    Check::NewJobRuns,
+    Check::QuotaReturned,
+    Check::ReleaseRules,
+];
+/// And these, no more than a stale view.
+const ABOUT_VIEWS: [Check; 6] = [
+    Check::AdmittedBeforePods,
+    Check::ChecksBeforeAdmission,
+    Check::WithinQuota,
+    Check::RightQueue,
+    Check::RightNodes,
+    Check::ChargeCoversPods,
+];
+
+/// When each stretch began and ended.
+#[derive(Default)]
+pub(crate) struct Starvation(Vec<(u64, u64)>);
+
+impl Starvation {
+    pub(crate) fn note(&mut self, wait: &CpuWait, ms: u64) {
+        if wait.is_starvation() {
+            self.0.push((ms.saturating_sub(wait.over_ms), ms));
+        }
+    }
+
+    fn between(&self, from: u64, to: u64) -> u64 {
+        let later = &self.0[self.0.partition_point(|it| it.1 <= from)..];
+        let stretches = later.iter().take_while(|it| it.0 < to);
+        stretches.map(|it| it.1.min(to).saturating_sub(it.0.max(from))).sum()
+    }
+
+    /// A violation that follows a quarter of its bound of starvation proves nothing.
+    pub(crate) fn withdraw_findings(&self, bounds: Bounds, tally: &mut Tally) {
+        for finding in tally.findings.iter_mut().filter(|it| it.severity == Severity::Violation) {
+            let bound = match finding.check {
+                check if ABOUT_DEADLINES.contains(&check) => bounds.act_ms,
+                check if ABOUT_VIEWS.contains(&check) => bounds.stale_ms,
+                _ => continue,
+            };
+            let starved = self.between(finding.ms.saturating_sub(bound), finding.ms);
+            if starved > bound / 4 {
+                finding.severity = Severity::Note;
+                tally.doubts.push(format!(
+                    "{}: {}, but the machine was starved of CPU for {:.0} s of the last {}",
+                    finding.object,
+                    finding.message,
+                    starved as f64 / 1000.0,
+                    bound / 1000
+                ));
+                finding.message += ", on a starved machine";
+            }
+        }
+    }
+}

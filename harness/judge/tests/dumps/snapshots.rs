@@ -1,0 +1,174 @@
+//! What only two snapshots of a live cluster can show.
+
+use queueproof_judge::{
+    Verdict, comparison::wrong_order, jobs::SPARK_FRAMEWORK, masking::Masker, object::put,
+};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::{clean, diff, packed};
+
+fn live(api_version: &str, kind: &str, name: &str) -> Value {
+    let metadata = json!({"namespace": "team", "name": name, "uid": name, "resourceVersion": "5"});
+    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
+}
+
+fn with(mut object: Value, path: &str, value: Value) -> Value {
+    put(&mut object, path, value);
+    object
+}
+
+fn own(status: Value) -> Value {
+    json!({"apiVersion": "queueproof.dev/v1", "kind": "Snapshot", "metadata": {"name": "snapshot"}, "status": status})
+}
+
+/// As one of format 1, which does not say what it is.
+fn snapshot(others: &[Value]) -> Vec<Value> {
+    let system =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-system"}});
+    [&clean(), &[system, live("kueue.x-k8s.io/v1beta2", "Topology", "racks")][..], others].concat()
+}
+
+fn settings(frameworks: &[&str]) -> Value {
+    let text = json!({"integrations": {"frameworks": frameworks}}).to_string();
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"controller_manager_config.yaml": text}})
+}
+
+fn found(before: &[Value], after: &[Value]) -> Vec<String> {
+    let report = diff(snapshot(before), snapshot(after));
+    report
+        .findings
+        .iter()
+        .map(|it| format!("{} {} {}", it.severity, it.object, it.message))
+        .collect()
+}
+
+#[test]
+fn a_manager_that_is_gone_or_cannot_be_called_fails() {
+    let healthy = json!({"readyManagers": ["Pod/a"], "webhookServices": [{"object": "Service/a"}]});
+    let dead = with(
+        healthy.clone(),
+        "webhookServices",
+        json!([{"object": "Service/a", "problem": "none"}]),
+    );
+    assert_eq!(found(&[], &[own(healthy)]), [""; 0]);
+    assert!(found(&[], &[own(dead)])[0].starts_with("violation Service/a serves Kueue's webhooks"));
+    assert!(found(&[], &[own(json!({}))])[0].starts_with("violation Manager is gone"));
+    assert!(found(&[settings(&[])], &[])[0].starts_with("violation Manager is gone"));
+}
+
+#[test]
+fn manifests_cannot_show_the_manager_and_that_is_said() {
+    let report = diff(snapshot(&[settings(&[])]), clean());
+    assert!(report.findings.iter().all(|it| it.object != "Manager"));
+    assert!(report.remarks[0].starts_with("Not judged: whether the manager runs"));
+}
+
+#[rstest]
+#[case("scheduling.k8s.io/v1", "PriorityClass", "violation")]
+#[case("sparkoperator.k8s.io/v1beta2", "ScheduledSparkApplication", "violation")]
+#[case("sparkoperator.k8s.io/v1beta2", "SparkApplication", "note")]
+fn a_deleted_class_or_application_is_named(
+    #[case] version: &str,
+    #[case] kind: &str,
+    #[case] weight: &str,
+) {
+    let object = live(version, kind, "a");
+    assert!(
+        found(std::slice::from_ref(&object), &[])[0]
+            .starts_with(&format!("{weight} {kind}/team/a is gone"))
+    );
+    // A dump of Kueue's objects alone does not show it.
+    let only_kueues = [clean(), vec![live("kueue.x-k8s.io/v1beta2", "Topology", "racks")]].concat();
+    assert_eq!(diff(snapshot(&[object]), only_kueues).findings, []);
+}
+
+fn workload(since: &str, more: Value) -> Value {
+    let condition = |name| json!({"type": name, "status": "True", "lastTransitionTime": since});
+    let mut status = json!({"admission": {"clusterQueue": "main"}, "conditions": [condition("QuotaReserved"), condition("Admitted")]});
+    if let Some(reason) = more.get("reason") {
+        status["schedulingStats"] = json!({"evictions": [{"reason": reason, "count": 1}]});
+    }
+    if let Some(message) = more.get("message") {
+        let evicted = json!({"type": "Evicted", "status": "False", "message": message});
+        status["conditions"].as_array_mut().unwrap().push(evicted);
+    }
+    with(live("kueue.x-k8s.io/v1beta2", "Workload", "w"), "status", status)
+}
+
+#[rstest]
+#[case::counted("10:00", json!({"reason": "PodsReadyTimeout"}), Verdict::Fail)]
+#[case::only_its_time_shows_it("12:00", json!({}), Verdict::Fail)]
+#[case::only_its_condition_shows_it("10:00", json!({"message": "Previously: Exceeded the timeout"}), Verdict::Fail)]
+#[case::preempted("12:00", json!({"reason": "Preempted"}), Verdict::Pass)]
+#[case::preempted_and_not_counted("12:00", json!({"message": "Previously: Preempted to fit"}), Verdict::Pass)]
+#[case::left_alone("10:00", json!({}), Verdict::Pass)]
+fn a_job_that_was_evicted_and_admitted_again_has_started_over(
+    #[case] since: &str,
+    #[case] traces: Value,
+    #[case] outcome: Verdict,
+) {
+    let report =
+        diff(snapshot(&[workload("10:00", json!({}))]), snapshot(&[workload(since, traces)]));
+    assert_eq!(report.outcome, outcome, "{:?}", report.findings);
+}
+
+#[rstest]
+#[case("RUNNING", "RUNNING", 1)]
+#[case("RUNNING", "COMPLETED", 0)]
+#[case("COMPLETED", "COMPLETED", 0)]
+fn turning_spark_on_under_a_running_application_fails(
+    #[case] before: &str,
+    #[case] after: &str,
+    #[case] restarts: usize,
+) {
+    let application = |state| {
+        let application = live("sparkoperator.k8s.io/v1beta2", "SparkApplication", "etl");
+        let labelled =
+            with(application, "metadata.labels", json!({"kueue.x-k8s.io/queue-name": "main"}));
+        with(labelled, "status.applicationState.state", json!(state))
+    };
+    let found = found(
+        &[application(before), settings(&[])],
+        &[application(after), settings(&[SPARK_FRAMEWORK])],
+    );
+    assert_eq!(
+        found.iter().filter(|it| it.starts_with("violation SparkApplication")).count(),
+        restarts,
+        "{found:?}"
+    );
+}
+
+#[test]
+fn dumps_in_the_wrong_order_are_told_by_their_time_or_their_versions() {
+    let is_wrong =
+        |before: &[Value], after: &[Value]| wrong_order(&packed(before), &packed(after)).is_some();
+    let [early, late] =
+        ["01", "02"].map(|day| [own(json!({"takenAt": format!("2026-01-{day}T00:00:00Z")}))]);
+    assert_eq!(
+        [is_wrong(&early, &late), is_wrong(&late, &early), is_wrong(&late, &late)],
+        [false, true, false]
+    );
+    let [early, late] =
+        ["9", "10"].map(|it| [with(live("v1", "Job", "a"), "metadata.resourceVersion", json!(it))]);
+    assert_eq!(
+        [is_wrong(&early, &late), is_wrong(&late, &early), is_wrong(&late, &late)],
+        [false, true, false]
+    );
+}
+
+#[test]
+fn what_was_masked_apart_is_no_violation_and_a_change_under_one_salt_is() {
+    let masked = |salt, word: &str| {
+        let pod = json!({"spec": {"volumes": [{"name": word}]}});
+        let mut workload = with(
+            live("kueue.x-k8s.io/v1beta2", "Workload", "w"),
+            "spec.podSets",
+            json!([{"template": pod}]),
+        );
+        Masker::new([salt; 32]).object(&mut workload);
+        [workload]
+    };
+    assert!(found(&masked(1, "a"), &masked(2, "a"))[0].starts_with("note"));
+    assert!(found(&masked(1, "a"), &masked(1, "b"))[0].starts_with("violation"));
+}
