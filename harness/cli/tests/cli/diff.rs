@@ -106,3 +106,11 @@ fn what_cannot_be_compared_is_no_pass(#[case] line: &str, #[case] code: i32, #[c
     File::create(user.file("huge.json")).unwrap().set_len(2 << 30).unwrap();
     assert_says(&user.run(line, code), words);
 }
+
+#[test]
+fn a_snapshot_with_no_object_of_kueues_is_compared() {
+    let user = user();
+    let snapshot = json!({"apiVersion": "queueproof.dev/v1", "kind": "Snapshot", "metadata": {"name": "cluster"}, "status": {}});
+    user.write("empty.json", snapshot.to_string());
+    assert_says(&user.run("diff before.yaml empty.json", 1), "ClusterQueue/vision");
+}

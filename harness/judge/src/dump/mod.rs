@@ -27,6 +27,8 @@ use crate::{
 
 /// Of one input, with all its files.
 pub const MOST_BYTES: u64 = 1 << 30;
+/// The API group of what a snapshot says about its cluster.
+pub const OWN_GROUP: &str = "queueproof.dev";
 const STANDARD_INPUT: &str = "-";
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "jsonl", "ndjson"];
 
@@ -50,7 +52,7 @@ impl DumpError {
 }
 
 /// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. They
-/// come in the order of their ids, and there is at least one of Kueue's.
+/// come in the order of their ids, and there is at least one of Kueue's or a `Snapshot`.
 pub fn load(paths: &[PathBuf]) -> Result<Vec<Value>, DumpError> {
     Ok(load_packed(paths, |_| {})?.iter().map(Packed::open).collect())
 }
@@ -68,7 +70,9 @@ pub fn load_packed(
         }
     }
     let objects = on_a_deep_stack(|| objects_in(files, &prepare))?;
-    if !objects.iter().any(|it| it.group == GROUP) {
+    // A snapshot of a cluster that has lost its Kueue is evidence, and no mistake of the user's.
+    let is_snapshot = |it: &Packed| it.group == OWN_GROUP && it.id.kind == "Snapshot";
+    if !objects.iter().any(|it| it.group == GROUP || is_snapshot(it)) {
         let names = Vec::from_iter(paths.iter().map(|it| name_of(it))).join(", ");
         return Err(DumpError::of(
             &names,

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::OWN_GROUP;
 use crate::{
     jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
     object::{GROUP, Object, take},
@@ -11,11 +12,13 @@ use crate::{
 pub(super) const TEMPLATE: &str =
     "this is an unrendered template; render it first, as with `helm template`";
 const VERSIONS: [&str; 3] = ["v1alpha1", "v1beta1", "v1beta2"];
-const NAMESPACED: [&str; 7] = [
+const NAMESPACED: [&str; 9] = [
     "LocalQueue",
     "Workload",
     "Job",
     "ConfigMap",
+    "LimitRange",
+    "ResourceQuota",
     "SparkApplication",
     "ScheduledSparkApplication",
     "SparkCluster",
@@ -102,8 +105,9 @@ fn collect(mut value: Value, path: Path, objects: &mut Vec<(Path, Value)>) -> Re
 
 fn is_wanted(object: &Value) -> bool {
     match (object.group(), object.kind()) {
-        (GROUP, _)
-        | ("", "Namespace")
+        (GROUP | OWN_GROUP, _)
+        | ("", "Namespace" | "LimitRange" | "ResourceQuota")
+        | ("node.k8s.io", "RuntimeClass")
         | ("batch", "Job")
         | ("scheduling.k8s.io", "PriorityClass") => true,
         (KUBEFLOW_GROUP | APACHE_GROUP, kind) => NAMESPACED.contains(&kind),

@@ -1,6 +1,9 @@
 //! Each way of writing the same objects gives the same result.
 
-use queueproof_judge::Verdict;
+use queueproof_judge::{
+    Verdict,
+    object::{Object, ObjectId},
+};
 use rstest::rstest;
 use serde_json::json;
 
@@ -96,4 +99,18 @@ fn numbers_are_read_as_kubectl_reads_them() {
         read(format!("{class}metadata:\n  name: high\n  labels:\n    commit: 12e4567\n")).unwrap();
     assert_eq!(objects[0]["value"], json!(1_000_000));
     assert_eq!(objects[0]["metadata"]["labels"]["commit"], "12e4567");
+}
+
+#[rstest]
+#[case("v1", "LimitRange", "team")]
+#[case("v1", "ResourceQuota", "team")]
+#[case("node.k8s.io/v1", "RuntimeClass", "")]
+#[case("queueproof.dev/v1", "Snapshot", "")]
+fn a_kind_that_bears_on_queues_is_kept(
+    #[case] version: &str,
+    #[case] kind: &str,
+    #[case] namespace: &str,
+) {
+    let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": "one", "namespace": "team"}});
+    assert_eq!(read(object.to_string()).unwrap()[0].id(), ObjectId::new(kind, namespace, "one"));
 }
