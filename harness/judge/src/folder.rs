@@ -3,8 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, BufRead, BufReader},
-    iter,
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
     sync::mpsc,
     thread,
@@ -25,6 +24,13 @@ pub const HISTORY: &str = "history.jsonl";
 /// In place of a provider, for a cluster that was only watched.
 pub const WATCHED: &str = "watched";
 const PACKED_HISTORY: &str = "history.jsonl.gz";
+/// Of one line of a history, with its end. A checkpoint is one line, of about 1.1 kB for each object.
+pub const MOST_LINE_BYTES: usize = 256 << 20;
+/// Of a file that [`read_versioned`] reads.
+const MOST_FILE_BYTES: usize = 16 << 20;
+/// How far the reading of a history may be ahead of its judging.
+const BATCHES_AHEAD: usize = 4;
+const BATCH_BYTES: usize = 256 << 10;
 
 /// Lists a run's scenarios before they start, so that one which left nothing is missed.
 #[derive(Debug, Serialize, Deserialize)]
@@ -132,20 +138,61 @@ pub fn check_scenario(folder: &Path, policy: &Policy) -> Result<Report, FolderEr
 /// Reading costs as much as judging, so a second thread does it.
 fn replay(folder: &Path, judge: &mut Judge) -> Result<(), String> {
     let history = open_history(folder).map_err(|e| format!("cannot open {HISTORY}: {e}"))?;
-    let mut records = (1..).zip(history.lines()).map(|(number, line)| {
-        let damaged = |cause: String| format!("{HISTORY} is damaged at line {number}: {cause}");
-        let line = line.map_err(|error| damaged(error.to_string()))?;
-        serde_json::from_str::<Record>(&line).map_err(|error| damaged(error.to_string()))
-    });
-    let (sender, batches) = mpsc::sync_channel(4);
+    let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
     thread::scope(|threads| {
-        threads.spawn(move || {
-            let next =
-                || Some(Vec::from_iter(records.by_ref().take(256))).filter(|it| !it.is_empty());
-            iter::from_fn(next).try_for_each(|batch| sender.send(batch))
-        });
-        batches.into_iter().flatten().try_for_each(|record| record.map(|it| judge.observe(&it)))
+        let reader = threads.spawn(move || read_records(history, |it| drop(sender.send(it))));
+        batches.into_iter().flatten().for_each(|record| judge.observe(&record));
+        reader.join().unwrap_or_else(|it| std::panic::resume_unwind(it))
     })
+}
+
+/// Sends all that comes before the first damaged line, and reads no further.
+fn read_records(
+    mut history: impl BufRead,
+    mut send: impl FnMut(Vec<Record>),
+) -> Result<(), String> {
+    let (mut batch, mut bytes, mut number) = (Vec::new(), 0, 1);
+    let outcome = loop {
+        match read_record(&mut history) {
+            Ok(Some((record, size))) => {
+                batch.push(record);
+                (bytes, number) = (bytes + size, number + 1);
+            }
+            Ok(None) => break Ok(()),
+            Err(cause) => break Err(format!("{HISTORY} is damaged at line {number}: {cause}")),
+        }
+        if bytes >= BATCH_BYTES {
+            send(std::mem::take(&mut batch));
+            // A large batch takes up as many places in the channel as its size is worth.
+            let places = (std::mem::take(&mut bytes) / BATCH_BYTES).min(BATCHES_AHEAD + 2);
+            (1..places).for_each(|_| send(Vec::new()));
+        }
+    };
+    send(batch);
+    outcome
+}
+
+/// With the length of its line.
+fn read_record(history: &mut impl BufRead) -> Result<Option<(Record, usize)>, String> {
+    let mut line = Vec::with_capacity(4096);
+    let read = history.take(MOST_LINE_BYTES as u64).read_until(b'\n', &mut line);
+    match read.map_err(|error| error.to_string())? {
+        0 => Ok(None),
+        MOST_LINE_BYTES if !line.ends_with(b"\n") => {
+            Err(format!("it is longer than the limit of {} MiB", MOST_LINE_BYTES >> 20))
+        }
+        size => {
+            let text = str::from_utf8(&line).map_err(|_| "it is not UTF-8")?;
+            match serde_json::from_str(text.trim_end()) {
+                Ok(record) => Ok(Some((record, size))),
+                // Such an error quotes the value.
+                Err(error) if error.is_data() => {
+                    Err(format!("it is not a record, from column {}", error.column()))
+                }
+                Err(error) => Err(error.to_string()),
+            }
+        }
+    }
 }
 
 fn open_history(folder: &Path) -> io::Result<Box<dyn BufRead + Send>> {
@@ -164,11 +211,33 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<T, FolderError
     struct Versioned {
         format: u32,
     }
-    let bytes = fs::read(path).map_err(|error| unusable(path, error))?;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|it| it.take(MOST_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| unusable(path, error))?;
+    if bytes.len() > MOST_FILE_BYTES {
+        let cause = format!("is larger than the limit of {} MiB", MOST_FILE_BYTES >> 20);
+        return Err(unusable(path, cause));
+    }
     let Versioned { format } = serde_json::from_slice(&bytes).map_err(|e| unusable(path, e))?;
     if format != FORMAT {
         let cause = format!("has format {format}, and this queueproof reads format {FORMAT}");
         return Err(unusable(path, cause));
     }
     serde_json::from_slice(&bytes).map_err(|error| unusable(path, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_lines_are_not_read_far_ahead() {
+        let step = "x".repeat(BATCH_BYTES * (BATCHES_AHEAD + 2));
+        let line = format!(r#"{{"seq":0,"ms":0,"rev":0,"event":{{"step":"{step}"}}}}"#) + "\n";
+        let mut sizes = Vec::new();
+        read_records(line.repeat(3).as_bytes(), |batch| sizes.push(batch.len())).unwrap();
+        assert_eq!(sizes.iter().sum::<usize>(), 3);
+        assert!(sizes.windows(BATCHES_AHEAD + 2).all(|it| it.iter().sum::<usize>() <= 1));
+    }
 }

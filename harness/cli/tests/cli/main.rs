@@ -9,6 +9,7 @@ mod existing;
 mod faults;
 mod kind;
 mod lifecycle;
+mod limits;
 mod live;
 mod oci;
 mod registry;
