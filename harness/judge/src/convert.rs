@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     diff::Difference,
     object::{Object, pick, put, take},
+    versions,
 };
 
 const NEWEST: &str = "v1beta2";
@@ -67,6 +68,8 @@ impl Meaning {
             notes.retain(|key, _| !TOOL_ANNOTATIONS.contains(&key.as_str()));
         }
         if object.version() != NEWEST {
+            // A name of another version means nothing in this one.
+            versions::prune(object.kind(), object.version(), &mut meaning.fields);
             meaning.convert(object.kind());
         }
         meaning.expand_topology_slices();
@@ -114,12 +117,11 @@ impl Meaning {
                 format!("spec.admissionChecks becomes {path}"),
             );
         }
-        for (field, old) in [("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")] {
-            let path = format!("spec.flavorFungibility.{field}");
-            if self.fields.text(&path) == old {
+        for (path, old) in versions::RENAMED_POLICIES {
+            if self.fields.text(path) == old {
                 self.set(
-                    (&path, json!(old)),
-                    (&path, json!("MayStopSearch")),
+                    (path, json!(old)),
+                    (path, json!("MayStopSearch")),
                     format!("{path} {old} becomes MayStopSearch"),
                 );
             }

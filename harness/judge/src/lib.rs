@@ -18,6 +18,7 @@ mod report;
 mod snapshot;
 mod spark;
 mod verdict;
+mod versions;
 mod work;
 mod world;
 

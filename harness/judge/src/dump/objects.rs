@@ -7,11 +7,11 @@ use crate::{
     jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
     object::{GROUP, Object, take},
     quantity::Quantity,
+    versions,
 };
 
 pub(super) const TEMPLATE: &str =
     "this is an unrendered template; render it first, as with `helm template`";
-const VERSIONS: [&str; 3] = ["v1alpha1", "v1beta1", "v1beta2"];
 const NAMESPACED: [&str; 9] = [
     "LocalQueue",
     "Workload",
@@ -76,6 +76,10 @@ fn collect(mut value: Value, path: Path, objects: &mut Vec<(Path, Value)>) -> Re
             if [&version, &kind].into_iter().any(|it| is_template(it)) {
                 return Err((path, TEMPLATE.into()));
             }
+            if has_misspelt_group(&value) {
+                let cause = format!("the apiVersion of a {kind} is {GROUP}/ and a version");
+                return Err((below(&path, &["apiVersion"]), cause));
+            }
             if is_wanted(&value) {
                 settle(&mut value)
                     .map_err(|(inner, cause)| ([&path[..], &inner].concat(), cause))?;
@@ -114,6 +118,14 @@ fn is_wanted(object: &Value) -> bool {
         ("", "ConfigMap") => object["data"][crate::object::MANAGER_CONFIG_KEY].is_string(),
         _ => false,
     }
+}
+
+/// It would be left out as another project's, and its loss would not show.
+fn has_misspelt_group(object: &Value) -> bool {
+    let group = object.group();
+    group != GROUP
+        && versions::known_kind(object.kind()).is_some()
+        && (group.is_empty() || group.to_lowercase().starts_with("kueue"))
 }
 
 fn is_template(text: &str) -> bool {
@@ -171,11 +183,8 @@ fn settle(object: &mut Value) -> Result<(), Problem> {
     if !is_kueues {
         return Ok(());
     }
-    if !VERSIONS.contains(&object.version()) {
-        return problem(
-            &["apiVersion"],
-            format!("{id} is of {}, which is not a known version", object.version()),
-        );
+    if let Some((path, cause)) = versions::first_mismatch(object) {
+        return Err((path, format!("{id}: {cause}")));
     }
     if let Some(path) = quota_without_amount(object) {
         return Err((
@@ -187,7 +196,8 @@ fn settle(object: &mut Value) -> Result<(), Problem> {
     settle_spec(spec, false, kind != "Workload").map_err(|(mut path, cause)| {
         path.push("spec".into());
         path.reverse();
-        (path, format!("{id}: {cause}"))
+        let cause = format!("{id}, {}: {cause}", path.join("."));
+        (path, cause)
     })
 }
 
@@ -235,7 +245,7 @@ fn settle_spec(value: &mut Value, is_quantity: bool, is_plain: bool) -> Result<(
             Err((Path::new(), TEMPLATE.into()))
         }
         _ if is_quantity && Quantity::of(value).is_none() => {
-            Err((Path::new(), format!("{value} is not a quantity")))
+            Err((Path::new(), "this is not a quantity, such as 500m or 16Gi".into()))
         }
         Value::Number(number) if is_quantity => {
             *value = json!(number.to_string());

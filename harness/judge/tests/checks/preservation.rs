@@ -117,7 +117,7 @@ fn a_job_deleted_on_purpose_takes_its_workload_and_pod() {
 }
 
 #[rstest]
-#[case("Cohort", json!({"parent": "p"}), json!({"parentName": "p"}))]
+#[case("Cohort", json!({"parentName": "p"}), json!({"parentName": "p"}))]
 #[case("ClusterQueue", json!({"cohort": "c"}), json!({"cohortName": "c"}))]
 #[case("ClusterQueue", json!({"admissionChecks": ["a"]}), json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "a"}]}}))]
 #[case("ClusterQueue", json!({"flavorFungibility": {"whenCanPreempt": "Preempt"}}), json!({"flavorFungibility": {"whenCanPreempt": "MayStopSearch"}}))]

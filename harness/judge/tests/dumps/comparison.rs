@@ -4,7 +4,7 @@ use queueproof_judge::{Policy, Report, Verdict, comparison::compare, intended::I
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::{CLEAN, clean, diff, edited, read};
+use crate::{clean, diff, edited, read};
 
 fn lines(report: &Report) -> Vec<String> {
     report
@@ -23,7 +23,7 @@ fn a_move_to_v1beta2_is_only_conversions() {
 }
 
 #[rstest]
-#[case::old_name_in_new_version(CLEAN.replace("v1beta1", "v1beta2"), "spec.cohortName", json!("all"), Value::Null)]
+#[case::cohort_lost_in_new_version(edited("  cohort: all\n", "").replace("v1beta1", "v1beta2"), "spec.cohortName", json!("all"), Value::Null)]
 #[case::unset_is_not_zero(edited("'1000'\n", "'1000'\n              borrowingLimit: 0\n"), "borrowingLimit", Value::Null, json!("0"))]
 #[case::thousandth(edited("'1000'", "999999m"), "nominalQuota", json!("1000"), json!("999999m"))]
 #[case::selector(edited("  namespaceSelector: {}\n", ""), "spec.namespaceSelector", json!({}), Value::Null)]

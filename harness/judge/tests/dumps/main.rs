@@ -4,6 +4,7 @@ mod comparison;
 mod forms;
 mod properties;
 mod refusals;
+mod versions;
 
 use queueproof_judge::{Policy, Report, comparison::compare, dump};
 use serde_json::Value;
