@@ -1,6 +1,6 @@
 //! Reads a user's document as kubectl would, within limits.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use serde::{
     Deserialize, Deserializer,
@@ -9,54 +9,48 @@ use serde::{
 use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, Spanned};
 
-/// Limits for a user's document, far above those of any real cluster's dump.
-pub(crate) const DEEPEST: usize = 100;
-const MOST_EXPANDED_NODES: usize = 2_000_000;
+use super::{
+    aliases::{BYTES_PER_EVENT, MOST_EXPANDED_BYTES},
+    errors,
+};
 
-/// Reads one document of a user's. The error has a line, and quotes nothing, as that could be a password.
-pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, (usize, String)> {
-    let mut text = Cow::Borrowed(text);
-    loop {
-        let error = match parse_as_is(&text) {
-            Ok(value) => return Ok(value),
-            Err(error) => error,
-        };
-        // To kubectl, a commit such as 12e4567 is text, since no float is that large.
-        let word =
-            text.lines().nth(error.0 - 1).and_then(|it| it.rsplit(' ').next()).unwrap_or_default();
-        let is_too_large = word.contains('e') && word.parse().is_ok_and(f64::is_infinite);
-        let quoted = text.replace(&format!(" {word}\n"), &format!(" '{word}'\n"));
-        if !error.1.contains("non-finite") || !is_too_large || quoted == text {
-            return Err(error);
-        }
-        text = quoted.into();
-    }
+/// Far above the nesting of any real cluster's dump.
+pub(crate) const DEEPEST: usize = 100;
+
+pub(crate) fn too_deep() -> String {
+    format!("it is nested deeper than the limit of {DEEPEST}")
 }
 
-fn parse_as_is<T: DeserializeOwned>(text: &str) -> Result<T, (usize, String)> {
+/// Reads one document of a user's, whose aliases have been measured. The error has a line.
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, (usize, String)> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         with_snippet: false,
+        emit_comments: false,
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         merge_keys: MergeKeyPolicy::AsOrdinary,
         budget: serde_saphyr::budget! {
             max_depth: DEEPEST,
             max_events: usize::MAX,
             max_nodes: usize::MAX,
-            max_total_scalar_bytes: crate::dump::MOST_BYTES as usize,
-            max_total_comment_bytes: usize::MAX,
+            max_total_scalar_bytes: 2 * text.len() + MOST_EXPANDED_BYTES,
             max_aliases: 1_000_000,
             max_anchors: 1_000_000,
             enforce_alias_anchor_ratio: false,
         },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_EXPANDED_NODES },
+        alias_limits: serde_saphyr::alias_limits! {
+            max_total_replayed_events: MOST_EXPANDED_BYTES / BYTES_PER_EVENT,
+        },
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let line = error.location().map_or(1, |it| it.line().max(1) as usize);
-        let said = error.without_snippet().to_string();
-        // Its own line is counted from the start of the document, and not of the file.
-        (line, said.split(" at line ").next().unwrap_or_default().into())
-    })
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| errors::explain(&error))
+}
+
+/// To kubectl a commit such as 12e4567 is text, since no float is that large, and it writes one with
+/// no quotes. The library takes it for a float, and has its spelling only in the error.
+fn too_large_for_a_float(error: &impl Error) -> Option<String> {
+    let said = error.to_string();
+    let word = said.strip_prefix("non-finite float `")?.split('`').next()?;
+    word.parse::<f64>().is_ok().then(|| word.into())
 }
 
 /// The keys and positions of a document, with the line of each.
@@ -74,7 +68,8 @@ impl Outline {
 
 impl<'de> Deserialize<'de> for Outline {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
+        let read = deserializer.deserialize_any(Self::default());
+        read.or_else(|error| too_large_for_a_float(&error).map(|_| Self::default()).ok_or(error))
     }
 }
 
@@ -127,7 +122,8 @@ pub(crate) struct Content(pub(crate) Value);
 
 impl<'de> Deserialize<'de> for Content {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
+        let read = deserializer.deserialize_any(Self::default());
+        read.or_else(|error| too_large_for_a_float(&error).map(|it| Self(it.into())).ok_or(error))
     }
 }
 
