@@ -1,10 +1,12 @@
 //! `snapshot`, `diff`, `watch` and `rehearse`: the commands for a user's own cluster.
 
-use std::{fs::File, io::Write, path::Path, time::Duration};
+use std::{collections::BTreeSet, fs::File, io::Write, path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use queueproof_judge::{Policy, Verdict, comparison, dump, intended::Intended, object::Object};
-use queueproof_lab::{BadInput, Redactor, live::Live, rehearsal::Rehearsal, store::Store};
+use queueproof_lab::{
+    BadInput, Redactor, kustomize::Kustomize, live::Live, rehearsal::Rehearsal, store::Store,
+};
 
 use crate::{
     arguments::{Diff, Expect, Rehearse, Snapshot, Watch},
@@ -28,17 +30,21 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     if !policy.deny.is_empty() {
         scenarios::refuse_unknown_deviations(&policy, &Store::open()?)?;
     }
-    let load = |path| dump::load_packed(&[path], |it| redactor.mask_within(it));
+    let kustomize = Kustomize::default();
+    let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
+    let load = |path| dump::load_packed(&[path], &render, |it| redactor.mask_within(it));
     let (before, after) = std::thread::scope(|threads| {
         let after = threads.spawn(|| load(after));
         (load(before), after.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
-    let report = comparison::compare(&before?, &after?, intended, &policy);
+    let (before, after) = (before?, after?);
+    let report = comparison::compare(&before.objects, &after.objects, intended, &policy);
+    let passed_over = BTreeSet::from_iter(before.passed_over.into_iter().chain(after.passed_over));
     output::print_raw(
         if json {
-            output::diff::as_json(&report)?
+            output::diff::as_json(&report, &passed_over)?
         } else {
-            output::printable(&output::diff::as_text(&report))
+            output::printable(&output::diff::as_text(&report, &passed_over))
         }
         .as_bytes(),
     )?;
@@ -85,8 +91,13 @@ pub(crate) async fn watch(
 
 pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     let settings = arguments.running.settings()?;
+    let kustomize = Kustomize::default();
+    let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
+    let dump::Loaded { objects, passed_over } = dump::load(&arguments.files, &render)?;
+    let remarks = Vec::from_iter(passed_over.iter().map(|it| format!("Passed over: {it}.")));
+    remarks.iter().for_each(|it| tracing::info!("{}", output::printable(it)));
     let rehearsal = Rehearsal {
-        objects: dump::load(&arguments.files)?,
+        objects,
         from: arguments.from.clone(),
         to: arguments.to,
         script: arguments.script,
@@ -98,6 +109,7 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         intended: intended(&arguments.expect)?,
     };
     let (scenario, refusals) = rehearsal.scenario(&settings).await?;
+    let scenario = remarks.iter().fold(scenario, |it, remark| it.remark(remark));
     let outcome = scenarios::run_all(&[scenario], &settings, &arguments.running).await;
     let refusals = refusals.take();
     ensure!(

@@ -37,6 +37,8 @@ mod wait;
 #[doc(hidden)]
 pub mod cluster;
 #[doc(hidden)]
+pub mod kustomize;
+#[doc(hidden)]
 pub mod live;
 #[doc(hidden)]
 pub mod rehearsal;

@@ -1,9 +1,12 @@
 //! What `diff` prints, and the rows of the same on a page.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
 
 use anyhow::Result;
-use queueproof_judge::{Family, Finding, Report, Severity, folder::FORMAT};
+use queueproof_judge::{Family, Finding, Report, Severity, dump::PassedOver, folder::FORMAT};
 use serde_json::json;
 
 use super::value_in_words;
@@ -47,7 +50,7 @@ pub(super) fn rows(report: &Report) -> Vec<Row<'_>> {
     rows
 }
 
-pub(crate) fn as_text(report: &Report) -> String {
+pub(crate) fn as_text(report: &Report, passed_over: &BTreeSet<PassedOver>) -> String {
     let compared = report.checks.first().map_or(0, |it| it.exercised);
     let mut text =
         format!("{}: {compared} objects compared\n", report.outcome.to_string().to_uppercase());
@@ -75,11 +78,17 @@ pub(crate) fn as_text(report: &Report) -> String {
             let _ = writeln!(text, "  {count} of kind {kind}  apiVersion: {before} -> {after}");
         }
     }
+    if !passed_over.is_empty() {
+        let _ = writeln!(text, "\npassed over ({})", passed_over.len());
+    }
+    text.extend(
+        passed_over.iter().map(|it| format!("  {}\n", it.to_string().replace('\n', "\\n"))),
+    );
     text
 }
 
-pub(crate) fn as_json(report: &Report) -> Result<String> {
+pub(crate) fn as_json(report: &Report, passed_over: &BTreeSet<PassedOver>) -> Result<String> {
     let Report { outcome, doubts, findings, conversions, checks, .. } = report;
-    let result = json!({"format": FORMAT, "outcome": outcome, "doubts": doubts, "findings": findings, "conversions": conversions, "checks": checks});
+    let result = json!({"format": FORMAT, "outcome": outcome, "doubts": doubts, "findings": findings, "conversions": conversions, "checks": checks, "passed_over": passed_over});
     Ok(serde_json::to_string_pretty(&result)? + "\n")
 }

@@ -66,7 +66,6 @@ fn a_folder_and_standard_input_equal_the_file() {
     }
     user.write("folder/README.md", "# Our queues");
     user.write("folder/.git/config.yaml", "[");
-    user.write("folder/kustomization.yaml", "resources: [0/0.YML]");
     user.write("folder/.hidden.yaml", "[");
     let mut diff = user.command("diff folder -");
     let printed =
@@ -113,4 +112,25 @@ fn a_snapshot_with_no_object_of_kueues_is_compared() {
     let snapshot = json!({"apiVersion": "queueproof.dev/v1", "kind": "Snapshot", "metadata": {"name": "cluster"}, "status": {}});
     user.write("empty.json", snapshot.to_string());
     assert_says(&user.run("diff before.yaml empty.json", 1), "ClusterQueue/vision");
+}
+
+#[test]
+fn other_yaml_in_a_folder_is_named() {
+    let user = user();
+    user.write("repo/queues.yaml", fs::read(user.file("before.yaml")).unwrap());
+    user.write("repo/values.yaml", "replicas: 2");
+    assert_eq!(
+        user.run("diff repo before.yaml", 0),
+        "PASS: 7 objects compared\n\npassed over (1)\n  repo/values.yaml holds no Kubernetes object\n"
+    );
+    let printed: Value =
+        serde_json::from_str(&user.run("diff before.yaml repo --json", 0)).unwrap();
+    assert_eq!(
+        printed["passed_over"],
+        json!([{"path": "repo/values.yaml", "reason": "holds no Kubernetes object"}])
+    );
+    // With no tools, it ends before a cluster starts.
+    user.run("rehearse repo --from 0.12.2 --to 0.18.1 --offline --out run", 3);
+    let manifest = fs::read_to_string(user.file("run/rehearsal/scenario.json")).unwrap();
+    assert_says(&manifest, "Passed over: repo/values.yaml holds no Kubernetes object.");
 }

@@ -8,6 +8,7 @@ mod diff;
 mod existing;
 mod faults;
 mod kind;
+mod kustomize;
 mod lifecycle;
 mod limits;
 mod live;

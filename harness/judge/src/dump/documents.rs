@@ -1,14 +1,20 @@
 //! Splits a file into its JSON or YAML documents, and reads each.
 
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, Value};
 
 use super::json_list;
-use crate::yaml::users::{self as yaml, Content, Outline};
+use crate::yaml::{
+    aliases::{Expansion, may_have_aliases},
+    users::{self as yaml, Content, Outline},
+};
 
 #[derive(Clone, Copy)]
 pub(super) struct Document<'a> {
     /// Where it begins, counted from 1.
     pub(super) line: usize,
+    /// Whether it is an item of a `List`.
+    pub(super) is_item: bool,
     text: &'a str,
 }
 
@@ -22,6 +28,18 @@ impl Document<'_> {
         let inner = outline.and_then(|it| it.line_of(path)).map(|line| line - 1);
         self.line + inner.or_else(|| self.text.lines().position(has_content)).unwrap_or(0)
     }
+}
+
+/// This comes before any reading, which would expand them.
+pub(super) fn measure_aliases(text: &str, expansion: &mut Expansion) -> Result<(), Problem> {
+    if !may_have_aliases(text) {
+        return Ok(());
+    }
+    let is_json =
+        |text| Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|it| it.is_ok());
+    parts(text).into_iter().filter(|it| !is_json(it.text)).try_for_each(|part| {
+        expansion.add(part.text).map_err(|(line, cause)| (part.line + line - 1, cause))
+    })
 }
 
 /// Those that are empty are left out.
@@ -49,13 +67,14 @@ fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
             let is_json =
                 part.text.trim_start_matches(['{', '[', ' ', '\t', '\n']).starts_with('"');
             let Content(value) = yaml::parse(part.text).map_err(|(line, cause)| {
-                let own = (part.line + line - 1, explain(&cause));
+                let own = (part.line + line - 1, cause);
                 let of_json = other.and_then(Result::err).filter(|_| is_json);
-                of_json.or_else(|| template_in(part, own.0)).unwrap_or(own)
+                let likelier = of_json.or_else(|| template_in(part, own.0));
+                likelier.or_else(|| no_break_space_in(part, own.0)).unwrap_or(own)
             })?;
             // An alias can add its depth to that of its place.
             if depth(&value) > yaml::DEEPEST {
-                return Err((part.line, explain("depth")));
+                return Err((part.line, yaml::too_deep()));
             }
             vec![(part, value)]
         }
@@ -69,7 +88,7 @@ fn items_of_list(part: Document<'_>) -> Option<Vec<Document<'_>>> {
     let documents = json_list::items(part.text)?.into_iter().map(|item| {
         line += part.text[counted..item.start].bytes().filter(|it| *it == b'\n').count();
         counted = item.start;
-        Document { line, text: &part.text[item] }
+        Document { line, is_item: true, text: &part.text[item] }
     });
     Some(documents.collect())
 }
@@ -88,12 +107,12 @@ fn parts(text: &str) -> Vec<Document<'_>> {
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         let rest = line.strip_prefix("---").or(line.strip_prefix("..."));
         if rest.is_some_and(|it| it.is_empty() || it.starts_with([' ', '\t', '\n', '#'])) {
-            parts.push(Document { line: first_line, text: &text[start..at] });
+            parts.push(Document { line: first_line, is_item: false, text: &text[start..at] });
             (start, first_line) = (at + 3, number);
         }
         at += line.len();
     }
-    parts.push(Document { line: first_line, text: &text[start..] });
+    parts.push(Document { line: first_line, is_item: false, text: &text[start..] });
     // What stands before the first dashes may be a directive.
     parts.retain(|it| !it.text.trim_start().starts_with("%YAML"));
     parts
@@ -101,32 +120,23 @@ fn parts(text: &str) -> Vec<Document<'_>> {
 
 /// One value, or many after each other, as in JSON Lines.
 fn json_stream(part: Document<'_>) -> Result<Documents<'_>, Problem> {
-    let mut stream = serde_json::Deserializer::from_str(part.text).into_iter::<Value>();
+    let mut stream = Deserializer::from_str(part.text).into_iter::<Value>();
     let (mut documents, mut start, mut line) = (Vec::new(), 0, part.line);
     while let Some(value) = stream.next() {
         let value = value.map_err(|error| {
-            let cause = match error.is_eof() {
-                true => "the file is cut short: its JSON does not end".into(),
-                false => explain(error.to_string().split(" at line ").next().unwrap_or_default()),
+            let said = error.to_string();
+            let cause = match said.split(" at line ").next().unwrap_or_default() {
+                _ if error.is_eof() => "the file is cut short: its JSON does not end".into(),
+                "recursion limit exceeded" => yaml::too_deep(),
+                cause => cause.into(),
             };
             (part.line + error.line().max(1) - 1, cause)
         })?;
         let text = &part.text[start..stream.byte_offset()];
-        documents.push((Document { line, text }, value));
+        documents.push((Document { line, text, ..part }, value));
         (start, line) = (stream.byte_offset(), line + text.matches('\n').count());
     }
     Ok(documents)
-}
-
-fn explain(cause: &str) -> String {
-    let has = |word| cause.to_lowercase().contains(word);
-    if has("depth") || has("recursion") {
-        format!("it is nested deeper than the limit of {}", yaml::DEEPEST)
-    } else if has("replay") || has("budget") {
-        format!("its aliases expand past the limit ({cause})")
-    } else {
-        cause.into()
-    }
 }
 
 /// A valid document may hold `{{`, as Spark's settings do, so this is asked only of one that is not.
@@ -138,4 +148,13 @@ fn template_in(part: Document, up_to_line: usize) -> Option<Problem> {
     };
     let line = part.line + part.text.lines().position(is_action)?;
     (line <= up_to_line + 1).then(|| (line, super::objects::TEMPLATE.into()))
+}
+
+/// Text from a web page has them, and they look like the spaces that YAML needs.
+fn no_break_space_in(part: Document, up_to_line: usize) -> Option<Problem> {
+    let has_one = |line: &str| {
+        line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+    };
+    let line = part.line + part.text.lines().position(has_one)?;
+    (line <= up_to_line).then(|| (line, "a no-break space stands where YAML needs a space".into()))
 }

@@ -1,36 +1,45 @@
 //! Reads dumps and manifests as people have them, and as kubectl would.
 
 mod documents;
+mod files;
 mod json_list;
+mod kustomization;
+mod manager_config;
 mod objects;
+mod other_data;
+mod overlays;
 mod packed;
 mod text;
+mod walk;
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    fs::{self, File},
-    io::{self, Read},
-    panic,
+    fmt, panic,
     path::{Path, PathBuf},
     thread,
 };
 
 use documents::Document;
+use files::{Origin, Reader, Source};
+use other_data::is_other_data;
 pub use packed::Packed;
 pub(crate) use packed::of_kind;
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
     comparison::is_same,
     object::{GROUP, Object, ObjectId},
+    yaml::aliases::Expansion,
 };
 
 /// Of one input, with all its files.
 pub const MOST_BYTES: u64 = 1 << 30;
 /// The API group of what a snapshot says about its cluster.
 pub const OWN_GROUP: &str = "queueproof.dev";
-const STANDARD_INPUT: &str = "-";
-const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "jsonl", "ndjson"];
+
+/// Renders the kustomization in a folder to at most so many bytes, or says why it cannot.
+pub type Renderer<'a> = dyn Fn(&Path, u64) -> Result<Vec<u8>, String> + Sync + 'a;
 
 /// An input that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -42,63 +51,97 @@ pub struct DumpError {
 }
 
 impl DumpError {
-    fn of(file: &str, cause: impl ToString) -> Self {
-        Self { place: file.into(), cause: cause.to_string() }
+    fn of(file: impl ToString, cause: impl ToString) -> Self {
+        Self { place: file.to_string(), cause: cause.to_string() }
     }
 
-    fn at(file: &str, (line, cause): (usize, String)) -> Self {
+    fn at(file: impl fmt::Display, (line, cause): (usize, String)) -> Self {
         Self { place: format!("{file}:{line}"), cause }
     }
 }
 
-/// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. They
-/// come in the order of their ids, and there is at least one of Kueue's or a `Snapshot`.
-pub fn load(paths: &[PathBuf]) -> Result<Vec<Value>, DumpError> {
-    Ok(load_packed(paths, |_| {})?.iter().map(Packed::open).collect())
+/// What an input holds.
+#[derive(Debug)]
+pub struct Loaded<T> {
+    /// In the order of their ids.
+    pub objects: Vec<T>,
+    pub passed_over: Vec<PassedOver>,
+}
+
+/// An entry of a folder that was not used, although a user might think so.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct PassedOver {
+    pub path: String,
+    /// With the path, it makes a sentence.
+    pub reason: &'static str,
+}
+
+impl PassedOver {
+    fn new(path: impl AsRef<Path>, reason: &'static str) -> Self {
+        Self { path: path.as_ref().display().to_string(), reason }
+    }
+}
+
+impl fmt::Display for PassedOver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.path, self.reason)
+    }
+}
+
+/// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. There
+/// is at least one of Kueue's, or a `Snapshot`.
+pub fn load(paths: &[PathBuf], render: &Renderer) -> Result<Loaded<Value>, DumpError> {
+    let Loaded { objects, passed_over } = load_packed(paths, render, |_| {})?;
+    Ok(Loaded { objects: objects.iter().map(Packed::open).collect(), passed_over })
 }
 
 /// The same for dumps that may be large. `prepare` is given each object before it is packed.
 pub fn load_packed(
     paths: &[PathBuf],
+    render: &Renderer,
     prepare: impl Fn(&mut Value) + Sync,
-) -> Result<Vec<Packed>, DumpError> {
-    let (mut files, mut left) = (Vec::new(), MOST_BYTES);
-    for path in paths {
-        for file in files_at(path)? {
-            let (name, bytes) = read(&file, &mut left)?;
-            files.push((name, bytes));
-        }
-    }
-    let objects = on_a_deep_stack(|| objects_in(files, &prepare))?;
+) -> Result<Loaded<Packed>, DumpError> {
+    let loaded = on_a_deep_stack(|| {
+        let (sources, passed_over) = files::read_all(paths, render)?;
+        let mut loaded = objects_in(&sources, &prepare)?;
+        loaded.passed_over.extend(passed_over);
+        loaded.passed_over.sort();
+        Ok(loaded)
+    })?;
     // A snapshot of a cluster that has lost its Kueue is evidence, and no mistake of the user's.
     let is_snapshot = |it: &Packed| it.group == OWN_GROUP && it.id.kind == "Snapshot";
-    if !objects.iter().any(|it| it.group == GROUP || is_snapshot(it)) {
-        let names = Vec::from_iter(paths.iter().map(|it| name_of(it))).join(", ");
-        return Err(DumpError::of(
-            &names,
-            format!("there is no object of Kueue's API group, {GROUP}"),
-        ));
+    if !loaded.objects.iter().any(|it| it.group == GROUP || is_snapshot(it)) {
+        let names = Vec::from_iter(paths.iter().map(|it| files::name_of(it))).join(", ");
+        let hints = String::from_iter(loaded.passed_over.iter().map(|it| format!("\n  {it}")));
+        let cause = format!("there is no object of Kueue's API group, {GROUP}{hints}");
+        return Err(DumpError::of(names, cause));
     }
-    Ok(objects)
+    Ok(loaded)
 }
 
 /// One document that is not an object, such as a chart's values. An empty file is null.
 pub fn load_document(path: &Path) -> Result<Value, DumpError> {
-    let (name, bytes) = read(path, &mut { MOST_BYTES })?;
-    let text = text::decode(bytes).map_err(|it| DumpError::at(&name, it))?;
-    let documents = on_a_deep_stack(|| documents::split(&text));
-    let mut documents = documents.map_err(|it| DumpError::at(&name, it))?.into_iter();
-    match (documents.next(), documents.next()) {
-        (_, Some((second, _))) => {
-            Err(DumpError::at(&name, (second.line, "there must be only one document".into())))
+    let Source { name, bytes, .. } = Reader::default().read(path, Origin::Named)?;
+    let read = || {
+        let (text, mut expansion) = (text::decode(&bytes)?, Expansion::default());
+        documents::measure_aliases(&text, &mut expansion)?;
+        let mut documents = documents::split(&text)?.into_iter();
+        let Some((document, value)) = documents.next() else { return Ok(Value::Null) };
+        if let Some((second, _)) = documents.next() {
+            return Err((second.line, "there must be only one document".into()));
         }
-        (only, None) => Ok(only.map(|it| it.1).unwrap_or_default()),
-    }
+        manager_config::check(&value, &mut expansion)
+            .map_err(|(path, cause)| (document.line_of(&path), cause))?;
+        Ok(value)
+    };
+    on_a_deep_stack(read).map_err(|it| DumpError::at(name, it))
 }
 
-/// The same as [`load`] for files that have been read, each with its name.
+/// The objects in files that have been read, each with its name.
 pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Value>, DumpError> {
-    Ok(on_a_deep_stack(|| objects_in(files, |_| {}))?.iter().map(Packed::open).collect())
+    let source = |(name, bytes)| Source { name, bytes, origin: Origin::Named };
+    let sources = Vec::from_iter(files.into_iter().map(source));
+    Ok(on_a_deep_stack(|| objects_in(&sources, |_| {}))?.objects.iter().map(Packed::open).collect())
 }
 
 /// The YAML reader needs more than a thread's usual stack to reach its limit on nesting.
@@ -110,111 +153,105 @@ fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 fn objects_in(
-    files: Vec<(String, Vec<u8>)>,
+    sources: &[Source],
     prepare: impl Fn(&mut Value),
-) -> Result<Vec<Packed>, DumpError> {
-    let decode = |(name, bytes): (String, _)| match text::decode(bytes) {
-        Ok(text) => Ok((name, text)),
-        Err(problem) => Err(DumpError::at(&name, problem)),
-    };
-    let texts = files.into_iter().map(decode).collect::<Result<Vec<_>, _>>()?;
-    let mut found = Found::new();
-    for (file, text) in &texts {
+) -> Result<Loaded<Packed>, DumpError> {
+    // All aliases are measured before any is expanded, so that a refusal comes at once.
+    let (mut found, mut texts) = (Found::default(), Vec::new());
+    for source in sources {
+        let at = |problem| DumpError::at(&source.name, problem);
+        let text = text::decode(&source.bytes).map_err(at)?;
+        documents::measure_aliases(&text, &mut found.expansion).map_err(at)?;
+        texts.push(text);
+    }
+    for (source, text) in sources.iter().zip(&texts) {
+        found.add_file(source, text, &prepare)?;
+    }
+    let objects = found.objects.into_values().map(|(object, _)| object).collect();
+    Ok(Loaded { objects, passed_over: found.passed_over })
+}
+
+#[derive(Default)]
+struct Found<'a> {
+    /// By id and API group.
+    objects: BTreeMap<(ObjectId, String), (Packed, Place<'a>)>,
+    passed_over: Vec<PassedOver>,
+    expansion: Expansion,
+}
+
+impl<'a> Found<'a> {
+    fn add_file(
+        &mut self,
+        source: &'a Source,
+        text: &'a str,
+        prepare: impl Fn(&mut Value),
+    ) -> Result<(), DumpError> {
+        let in_folder = source.origin == Origin::InFolder;
+        let (mut has_objects, mut has_wanted, mut other_data) = (false, false, None);
         for documents in documents::stream(text) {
-            for (document, value) in documents.map_err(|it| DumpError::at(file, it))? {
-                let place = |path| Place { file, document, path };
-                let objects =
-                    objects::within(value).map_err(|(path, cause)| place(path).error(cause))?;
+            for (document, value) in documents.map_err(|it| DumpError::at(&source.name, it))? {
+                let place = |path| Place { source, document, path };
+                let is_other = in_folder && !document.is_item && is_other_data(&value);
+                has_objects |= !is_other;
+                let objects = match objects::within(value) {
+                    Ok(objects) => objects,
+                    Err((path, cause)) if is_other => {
+                        other_data.get_or_insert((place(path), cause));
+                        continue;
+                    }
+                    Err((path, cause)) => return Err(place(path).error(cause)),
+                };
                 for (path, mut object) in objects {
+                    has_wanted = true;
+                    if object.kind() == "ConfigMap" {
+                        manager_config::check(&object, &mut self.expansion).map_err(
+                            |(inner, cause)| place([&path[..], &inner].concat()).error(cause),
+                        )?;
+                    }
                     prepare(&mut object);
-                    add(&mut found, &object, place(path))?;
+                    self.add(&object, place(path))?;
                 }
             }
         }
+        let reason = match other_data {
+            // Beside an object, it may be a part of that object which a stray `---` has cut off.
+            Some((place, cause)) if has_wanted => return Err(place.error(cause)),
+            Some(_) if has_objects => "has a document that is no Kubernetes object",
+            _ if in_folder && !has_objects => "holds no Kubernetes object",
+            _ => return Ok(()),
+        };
+        self.passed_over.push(PassedOver::new(&source.name, reason));
+        Ok(())
     }
-    Ok(found.into_values().map(|(object, _)| object).collect())
-}
 
-/// By id and API group.
-type Found<'a> = BTreeMap<(ObjectId, String), (Packed, Place<'a>)>;
-
-fn add<'a>(found: &mut Found<'a>, object: &Value, place: Place<'a>) -> Result<(), DumpError> {
-    match found.entry((object.id(), object.group().into())) {
-        Entry::Vacant(entry) => drop(entry.insert((object.into(), place))),
-        Entry::Occupied(first) if is_same(&first.get().0.open(), object) => {}
-        Entry::Occupied(first) => {
-            let other = first.get().1.error(String::new()).place;
-            let cause = format!("{} is also at {other}, with different content", object.id());
-            return Err(place.error(cause));
+    fn add(&mut self, object: &Value, place: Place<'a>) -> Result<(), DumpError> {
+        match self.objects.entry((object.id(), object.group().into())) {
+            Entry::Vacant(entry) => drop(entry.insert((object.into(), place))),
+            Entry::Occupied(first) if is_same(&first.get().0.open(), object) => {}
+            Entry::Occupied(first) => {
+                let first = &first.get().1;
+                let other = first.error(String::new()).place;
+                let mut cause =
+                    format!("{} is also at {other}, with different content", object.id());
+                if [first, &place].iter().any(|it| it.source.origin == Origin::Rendered) {
+                    cause += "; give only the folder that you apply";
+                }
+                return Err(place.error(cause));
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Its line is looked for only when there is an error.
 struct Place<'a> {
-    file: &'a str,
+    source: &'a Source,
     document: Document<'a>,
     path: Vec<String>,
 }
 
 impl Place<'_> {
     fn error(&self, cause: String) -> DumpError {
-        DumpError::at(self.file, (self.document.line_of(&self.path), cause))
+        DumpError::at(&self.source.name, (self.document.line_of(&self.path), cause))
     }
-}
-
-fn name_of(path: &Path) -> String {
-    if path == Path::new(STANDARD_INPUT) {
-        "standard input".into()
-    } else {
-        path.display().to_string()
-    }
-}
-
-/// Hidden entries and links to folders are passed over, so that no walk goes in circles.
-fn files_at(path: &Path) -> Result<Vec<PathBuf>, DumpError> {
-    if path == Path::new(STANDARD_INPUT) || !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let entries = fs::read_dir(path)
-        .and_then(|it| it.map(|it| Ok(it?.path())).collect::<io::Result<Vec<_>>>());
-    let mut entries = entries.map_err(|error| DumpError::of(&name_of(path), error))?;
-    entries.retain(|it| {
-        let name = it.file_name().unwrap_or_default().to_string_lossy();
-        // kustomize's own file need not say what kind it is.
-        !name.starts_with('.') && !name.starts_with("kustomization.")
-    });
-    entries.sort();
-    let mut files = Vec::new();
-    for entry in entries {
-        let extension = entry.extension().unwrap_or_default();
-        if entry.is_dir() && !entry.is_symlink() {
-            files.extend(files_at(&entry)?);
-        } else if !entry.is_dir() && EXTENSIONS.iter().any(|it| extension.eq_ignore_ascii_case(it))
-        {
-            files.push(entry);
-        }
-    }
-    Ok(files)
-}
-
-fn read(path: &Path, left: &mut u64) -> Result<(String, Vec<u8>), DumpError> {
-    let (name, mut bytes) = (name_of(path), Vec::new());
-    let too_large = || {
-        DumpError::of(
-            &name,
-            format!("the input is larger than the limit of {} GiB", MOST_BYTES >> 30),
-        )
-    };
-    let read = if path == Path::new(STANDARD_INPUT) {
-        io::stdin().take(*left + 1).read_to_end(&mut bytes)
-    } else if fs::metadata(path).is_ok_and(|it| it.len() > *left) {
-        return Err(too_large());
-    } else {
-        File::open(path).and_then(|it| it.take(*left + 1).read_to_end(&mut bytes))
-    };
-    let size = read.map_err(|error| DumpError::of(&name, error))?;
-    *left = left.checked_sub(size as u64).ok_or_else(too_large)?;
-    Ok((name, bytes))
 }

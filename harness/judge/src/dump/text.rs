@@ -1,36 +1,21 @@
 //! From a file's bytes to its text.
 
-/// An error has a line. PowerShell's `>` writes UTF-16.
-pub(super) fn decode(bytes: Vec<u8>) -> Result<String, (usize, String)> {
-    let mut text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => from_utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => from_utf16(&bytes, u16::from_be_bytes)?,
-        [0x1f, 0x8b, ..] => return Err((1, "it is packed with gzip; unpack it first".into())),
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            (
-                1 + valid.iter().filter(|it| **it == b'\n').count(),
-                "it is neither UTF-8 nor UTF-16".to_owned(),
-            )
-        })?,
-    };
-    // Files that were joined have a mark at the start of each part.
-    if text.contains('\u{feff}') {
-        text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+use std::borrow::Cow;
+
+/// An error has a line. PowerShell's `>` writes UTF-16, with a byte order mark.
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, (usize, String)> {
+    let (mut text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // No YAML or JSON holds a NUL, and UTF-16 that has no mark is full of them.
+    if let Some(at) = text.find(if is_malformed { char::REPLACEMENT_CHARACTER } else { '\0' }) {
+        let cause = "it is neither UTF-8 nor UTF-16 with a byte order mark, or it is cut short";
+        return Err((1 + text[..at].matches('\n').count(), cause.into()));
     }
     if text.contains('\r') {
-        text = text.replace("\r\n", "\n").replace('\r', "\n");
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
+    // Files that were joined have a mark at the start of each part.
+    if text.contains('\u{feff}') {
+        text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n").into();
     }
     Ok(text)
-}
-
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, (usize, String)> {
-    let ((pairs, odd), mut text) = (bytes.as_chunks(), String::new());
-    let damaged = |text: &str| {
-        (1 + text.matches('\n').count(), "its UTF-16 is damaged or cut short".to_owned())
-    };
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| damaged(&text))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(damaged(&text)) }
 }

@@ -114,3 +114,11 @@ fn a_kind_that_bears_on_queues_is_kept(
     let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": "one", "namespace": "team"}});
     assert_eq!(read(object.to_string()).unwrap()[0].id(), ObjectId::new(kind, namespace, "one"));
 }
+
+#[test]
+fn a_commit_that_looks_like_a_float_is_text_wherever_it_stands() {
+    let labels = "  name: plain\n  labels: {a: &commit 12e4567, b: *commit, c: 3E999} # why\n";
+    let objects = read(edited("  name: plain\n", labels)).unwrap();
+    let flavor = objects.iter().find(|it| it.kind() == "ResourceFlavor").unwrap();
+    assert_eq!(flavor["metadata"]["labels"], json!({"a": "12e4567", "b": "12e4567", "c": "3E999"}));
+}

@@ -1,7 +1,9 @@
 //! Users' files, and the comparison of two of them.
 
 mod comparison;
+mod folders;
 mod forms;
+mod limits;
 mod properties;
 mod refusals;
 mod versions;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use queueproof_judge::yaml;
 use rstest::rstest;
 use serde_json::json;
 
@@ -37,7 +38,7 @@ fn list() -> String {
 #[case::quantity(
     edited("'1000'", "4 cores"),
     19,
-    r#"ClusterQueue/main: "4 cores" is not a quantity"#
+    "ClusterQueue/main, spec.resourceGroups.0.flavors.0.resources.0.nominalQuota: this is not a quantity"
 )]
 #[case::quantity_in_json(list().replace("1000000000Ti", "1GB"), 29, "is not a quantity")]
 #[case::cut_json(cut(&list(), "\"spare\""), 53, "cut short")]
@@ -59,6 +60,17 @@ fn list() -> String {
 #[case::version(edited("v1beta1", "v2"), 1, "not a known version")]
 #[case::prose("No resources found\n", 1, "not a Kubernetes object")]
 #[case::latin1(b"a: b\n# caf\xe9\n".to_vec(), 2, "neither UTF-8 nor UTF-16")]
+#[case::utf16_with_no_mark(utf16(CLEAN, u16::to_le_bytes), 1, "with a byte order mark")]
+#[case::nul(edited("kind: ClusterQueue", "\0"), 7, "neither UTF-8 nor UTF-16")]
+#[case::no_break_space(edited("kind: ", "kind:\u{a0}"), 2, "no-break space")]
+#[case::markdown(format!("```yaml\n{CLEAN}```"), 1, "must be in quotes")]
+#[case::punctuated_kind(edited("Flavor", "Flavor."), 2, "only ASCII letters")]
+#[case::infinity(edited("'1000'", ".inf"), 19, "not finite")]
+#[case::settings(
+    "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: m}\ndata:\n  controller_manager_config.yaml: 'a: ['",
+    5,
+    "in the manager's configuration, line 1"
+)]
 fn it_is_refused(#[case] file: impl Into<Vec<u8>>, #[case] line: usize, #[case] cause: &str) {
     let error = read(file).unwrap_err();
     assert!(error.starts_with(&format!("queues:{line}: ")) && error.contains(cause), "{error}");
@@ -86,8 +98,16 @@ fn past_a_limit_it_is_refused_quickly(#[case] file: String, #[case] cause: &str)
     assert!(start.elapsed() < Duration::from_secs(60));
 }
 
-#[test]
-fn an_error_does_not_quote_the_file() {
-    let error = read("password: hunter2\n  - : hunter2: [\n").unwrap_err();
-    assert!(!error.contains("hunter2"), "{error}");
+#[rstest]
+#[case::syntax("password: hunter2\n  - : hunter2: [\n".into())]
+#[case::alias("password: *hunter2".into())]
+#[case::tag("password: !!int hunter2".into())]
+#[case::handle("password: !hunter2!x y".into())]
+#[case::bracket("{hunter2: 1, a: [hunter2}".into())]
+#[case::quantity(edited("'1000'", "hunter2"))]
+fn an_error_does_not_quote_the_file(#[case] file: String) {
+    let of_settings = yaml::parse::<Vec<u8>>(&file).unwrap_err().to_string();
+    for error in [read(file).unwrap_err(), of_settings] {
+        assert!(!error.contains("hunter2"), "{error}");
+    }
 }
