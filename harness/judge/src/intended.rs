@@ -44,7 +44,7 @@ impl Intended {
         };
         let read = |(number, item): (usize, Value)| {
             let it: Self = serde_json::from_value(item)
-                .map_err(|error| format!("change {number}: {error}"))?;
+                .map_err(|error| format!("change {number}: {}", without_values(&error)))?;
             let kinds = [it.field.is_some(), it.deleted, it.check.is_some()];
             if kinds.iter().filter(|it| **it).count() != 1 || it.to.is_some() && it.field.is_none()
             {
@@ -87,6 +87,15 @@ impl Intended {
             && (self.field.as_ref().is_some_and(of_field)
                 || self.deleted && is_deletion
                 || self.check == Some(finding.check))
+    }
+}
+
+/// serde quotes a value of the wrong type, and it could be a password.
+fn without_values(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    match text.strip_prefix("invalid type").and_then(|it| it.rsplit_once(", expected ")) {
+        Some((_, wanted)) => format!("a value is not {wanted}"),
+        None => text,
     }
 }
 

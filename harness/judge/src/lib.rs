@@ -21,6 +21,7 @@ mod snapshot;
 mod spark;
 mod starvation;
 mod verdict;
+mod versions;
 mod work;
 mod world;
 

@@ -66,7 +66,6 @@ fn a_folder_and_standard_input_equal_the_file() {
     }
     user.write("folder/README.md", "# Our queues");
     user.write("folder/.git/config.yaml", "[");
-    user.write("folder/kustomization.yaml", "resources: [0/0.YML]");
     user.write("folder/.hidden.yaml", "[");
     let mut diff = user.command("diff folder -");
     let printed =
@@ -105,4 +104,46 @@ fn what_cannot_be_compared_is_no_pass(#[case] line: &str, #[case] code: i32, #[c
     user.write("other.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: team}}");
     File::create(user.file("huge.json")).unwrap().set_len(2 << 30).unwrap();
     assert_says(&user.run(line, code), words);
+}
+
+#[test]
+fn snapshots_in_the_wrong_order_are_refused() {
+    let user = User::new();
+    for day in ["01", "02"] {
+        let status = json!({"takenAt": format!("2026-01-{day}T00:00:00Z"), "readyManagers": ["Pod/a"]});
+        let own = json!({"apiVersion": "queueproof.dev/v1", "kind": "Snapshot", "metadata": {"name": "snapshot"}, "status": status});
+        let notes = json!({"owner": format!("hunter{day}")});
+        let flavor = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "a", "annotations": notes}});
+        user.write(day, format!("{own}\n{flavor}"));
+    }
+    assert_says(&user.run("diff 02 01", 2), "the dumps are in the wrong order");
+
+    // The right way round, a masked value's change shows and can be declared.
+    let printed = user.run("diff 01 02", 1);
+    assert!(printed.contains("annotations.owner: \"masked:") && !printed.contains("hunter"), "{printed}");
+    for (value, code) in [("hunter02", 0), ("hunter03", 1)] {
+        user.write("meant", format!("[{{object: '*', field: metadata.annotations.owner, to: {value}}}]"));
+        assert!(!user.run("diff 01 02 --expect meant", code).contains("hunter"));
+    }
+}
+
+#[test]
+fn other_yaml_in_a_folder_is_named() {
+    let user = user();
+    user.write("repo/queues.yaml", fs::read(user.file("before.yaml")).unwrap());
+    user.write("repo/values.yaml", "replicas: 2");
+    assert_eq!(
+        user.run("diff repo before.yaml", 0),
+        "PASS: 7 objects compared\n\npassed over (1)\n  repo/values.yaml holds no Kubernetes object\n"
+    );
+    let printed: Value =
+        serde_json::from_str(&user.run("diff before.yaml repo --json", 0)).unwrap();
+    assert_eq!(
+        printed["passed_over"],
+        json!([{"path": "repo/values.yaml", "reason": "holds no Kubernetes object"}])
+    );
+    // With no tools, it ends before a cluster starts.
+    user.run("rehearse repo --from 0.12.2 --to 0.18.1 --offline --out run", 3);
+    let manifest = fs::read_to_string(user.file("run/rehearsal/scenario.json")).unwrap();
+    assert_says(&manifest, "Passed over: repo/values.yaml holds no Kubernetes object.");
 }

@@ -23,8 +23,7 @@ fn unadmitted() -> Story {
 #[test]
 fn time_spent_waiting_for_a_cpu_is_added_to_the_bound() {
     let late = |seconds| {
-        under_load(unadmitted(), seconds, 500, 500)
-            .put([admitted("a", "main", 1), pod("a", 1)])
+        under_load(unadmitted(), seconds, 500, 500).put([admitted("a", "main", 1), pod("a", 1)])
     };
     assert_eq!(late(59).judge().verdict, Verdict::Pass);
     assert_eq!(late(62).judge().verdict, Verdict::Fail);
@@ -52,9 +51,8 @@ fn a_manager_that_loses_its_lease_while_starved_is_not_blamed(
 
 #[test]
 fn a_stale_view_on_a_starved_machine_is_inconclusive() {
-    let overbooked = |story: Story| {
-        story.put([job("b"), admitted("b", "main", 3), pod("b", 3)]).judge().verdict
-    };
+    let overbooked =
+        |story: Story| story.put([job("b"), admitted("b", "main", 3), pod("b", 3)]).judge().verdict;
     assert_eq!(overbooked(under_load(Story::busy(), 10, 3000, 100)), Verdict::Inconclusive);
     assert_eq!(overbooked(under_load(Story::busy(), 10, 3000, 100).wait(10)), Verdict::Fail);
 }

@@ -1,10 +1,13 @@
 //! Users' files, and the comparison of two of them.
 
 mod comparison;
+mod folders;
 mod forms;
+mod limits;
 mod properties;
 mod refusals;
 mod snapshots;
+mod versions;
 
 use queueproof_judge::{Policy, Report, comparison::compare, dump};
 use serde_json::Value;
