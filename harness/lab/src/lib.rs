@@ -31,6 +31,8 @@ mod role;
 mod scenario;
 mod seed;
 mod settings;
+#[cfg(test)]
+mod test_server;
 mod tripwire;
 mod wait;
 

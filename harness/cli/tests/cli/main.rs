@@ -11,6 +11,7 @@ mod kind;
 mod lifecycle;
 mod live;
 mod oci;
+mod reach;
 mod registry;
 mod rehearse;
 mod running;

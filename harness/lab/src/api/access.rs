@@ -4,15 +4,16 @@ use std::{
     env,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use super::Api;
+use super::{Api, DEADLINE, client, proxy::Proxy, retry};
 use crate::{BadInput, tripwire::Tripwire};
 
 /// The file in the folder of a cluster of our own.
@@ -69,6 +70,26 @@ fn read(path: &Path) -> Result<Kubeconfig, BadInput> {
     })
 }
 
+/// The configuration with no proxy, and the `proxy-url` of its cluster.
+async fn configuration(
+    mut file: Kubeconfig,
+    context: Option<String>,
+) -> Result<(Config, Option<String>), KubeconfigError> {
+    let name = context.as_ref().or(file.current_context.as_ref());
+    let chosen = file.contexts.iter().find(|it| Some(&it.name) == name);
+    let name = chosen.and_then(|it| it.context.as_ref()).map(|it| &it.cluster);
+    let cluster = file.clusters.iter_mut().find(|it| Some(&it.name) == name);
+    // Without one kube reads `HTTPS_PROXY`, and fails on a bad value even where it does not apply.
+    let stated = cluster.and_then(|it| it.cluster.as_mut()?.proxy_url.replace("unused".into()));
+    let options = KubeConfigOptions { context, ..Default::default() };
+    let mut config = Config::from_custom_kubeconfig(file, &options).await?;
+    config.proxy_url = None;
+    if let Some(told) = config.auth_info.exec.as_mut().and_then(|it| it.cluster.as_mut()) {
+        told.proxy_url.clone_from(&stated);
+    }
+    Ok((config, stated))
+}
+
 impl Api {
     /// Reads this kubeconfig and no other.
     pub(crate) async fn connect(Access { kubeconfig, context }: &Access) -> Result<Self> {
@@ -79,25 +100,35 @@ impl Api {
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
             return Err(bad(format!("there is no context {context:?}; it has {known}")).into());
         }
-        let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
-        let config = Config::from_custom_kubeconfig(file, &options).await;
-        Self::with(config.map_err(|error| bad(error.to_string()))?)
+        let loaded = configuration(file, context.clone()).await;
+        let (config, proxy_url) = loaded.map_err(|error| bad(error.to_string()))?;
+        if context.is_none() {
+            return Self::of_own_cluster(config);
+        }
+        let proxy = Proxy::choose(&config.cluster_url, proxy_url, |name| env::var(name).ok())?;
+        let client = retry::when_busy(client::build(config, proxy)?);
+        Ok(Self::with(client, DEADLINE + retry::LONGEST_WAIT))
     }
 
     /// As the service account of the pod that this program runs in.
     pub(crate) fn inside_pod() -> Result<Self> {
-        Self::with(Config::incluster()?)
+        Self::of_own_cluster(Config::incluster()?)
     }
 
-    fn with(mut config: Config) -> Result<Self> {
+    /// With no proxy, and no retry that could hide an outage which a scenario has caused.
+    fn of_own_cluster(mut config: Config) -> Result<Self> {
         crate::use_ring();
-        config.proxy_url = None;
         config.default_retry = false;
-        Ok(Self {
-            client: Client::try_from(config)?,
+        Ok(Self::with(Client::try_from(config)?, DEADLINE))
+    }
+
+    fn with(client: Client, deadline: Duration) -> Self {
+        Self {
+            client,
+            deadline,
             tripwire: Tripwire::default(),
             labels_its_own: false,
             crds: Arc::default(),
-        })
+        }
     }
 }

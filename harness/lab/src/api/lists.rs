@@ -6,7 +6,7 @@ use hyper::{Method, Request};
 use queueproof_judge::object::Object;
 use serde_json::{Value, json};
 
-use super::{Api, DEADLINE, Kind, Status, VERSION, classify, has_code};
+use super::{Api, Kind, Status, VERSION, classify, has_code};
 
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const PAGE: usize = 500;
@@ -118,7 +118,7 @@ impl Api {
             kind.path("")
         );
         let request = self.client.request_stream(Request::get(&path).body(Vec::new())?);
-        let answer = tokio::time::timeout(DEADLINE, request).await;
+        let answer = tokio::time::timeout(self.deadline, request).await;
         let body = answer.with_context(|| format!("no answer from {path}"))?.map_err(classify)?;
         Ok(body.lines().map(|line| {
             let mut event: Value = serde_json::from_str(&line?)?;

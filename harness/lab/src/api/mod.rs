@@ -1,8 +1,11 @@
 //! The Kubernetes API, untyped.
 
 mod access;
+mod client;
 mod kueue_kinds;
 mod lists;
+mod proxy;
+mod retry;
 
 use std::{
     collections::BTreeMap,
@@ -137,6 +140,8 @@ pub(crate) struct Api {
     pub(crate) tripwire: Tripwire,
     /// Whether the cluster-scoped objects that it makes, but for Kueue's, get the label [`MADE`].
     pub(crate) labels_its_own: bool,
+    /// For one request, with all its tries.
+    deadline: Duration,
     /// The CRDs as they were last read, by name.
     crds: Arc<Mutex<BTreeMap<String, Arc<Value>>>>,
 }
@@ -171,7 +176,7 @@ impl Api {
         let request =
             Request::builder().method(method).uri(path).header(header, media).body(body)?;
         let _span = crate::wait::their_time();
-        let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
+        let answer = tokio::time::timeout(self.deadline, self.client.request_text(request)).await;
         answer.with_context(|| format!("no answer from {path}"))?.map_err(classify)
     }
 

@@ -90,6 +90,8 @@ impl Follower {
             }
         }
         let Some((kind, revision)) = watched else { return Ok(()) };
+        // A busy server may put it off, and other kinds' writes must wait meanwhile.
+        self.tell(News::Broken(anyhow!("its watch has not started")));
         let mut changes = pin!(self.api.watch(kind, &self.topic.query, *revision).await?);
         self.tell(News::Resumed);
         loop {
