@@ -7,11 +7,7 @@ use queueproof_judge::{object::Object, yaml};
 use reqwest::RequestBuilder;
 use serde_json::Value;
 
-use super::{
-    Mirrors, files,
-    mirrors::{docker_login, patiently},
-    web::Server,
-};
+use super::{Mirrors, files, mirrors::docker_login, retry::patiently, web::Server};
 
 /// The last part of the address is the chart's name. Returns the package's digest.
 pub(super) async fn pull(

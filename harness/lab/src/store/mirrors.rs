@@ -1,15 +1,12 @@
 //! Where downloads come from in place of upstream, and how a server there is trusted and logged in to.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use docker_credential::{CredentialRetrievalError as Missing, DockerCredential};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::{BadInput, cluster::variable};
-
-/// The pauses before each further try of a download.
-const PAUSES_MS: [u64; 3] = [500, 1500, 4000];
 
 /// Where downloads come from. With a mirror set, upstream is never asked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -133,28 +130,6 @@ pub(super) fn docker_login(host: &str) -> Result<Option<(String, String)>> {
             Ok(None)
         }
     }
-}
-
-/// Tries again after a busy or failing server, or a cut download.
-pub(super) async fn patiently<T>(mut download: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    for pause in PAUSES_MS.map(Duration::from_millis) {
-        match download().await {
-            Err(error) if is_passing(&error) => {
-                tracing::warn!("  {error:#}; trying again in {pause:?}");
-                tokio::time::sleep(pause).await;
-            }
-            outcome => return outcome,
-        }
-    }
-    match download().await {
-        Err(error) if is_passing(&error) => Err(error).context("gave up after 4 tries"),
-        outcome => outcome,
-    }
-}
-
-fn is_passing(error: &anyhow::Error) -> bool {
-    let status = super::oci::status_of(error);
-    error.is::<super::files::Cut>() || status.is_some_and(|it| it == 429 || it >= 500)
 }
 
 #[cfg(test)]

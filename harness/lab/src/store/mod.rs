@@ -9,7 +9,9 @@ mod mirrors;
 mod oci;
 mod registry;
 mod resolve;
+mod retry;
 mod table;
+mod token;
 mod tools;
 mod web;
 

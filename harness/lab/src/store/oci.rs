@@ -16,7 +16,9 @@ use reqwest::{RequestBuilder, Response};
 
 use super::{
     Mirrors, files,
-    mirrors::{docker_login, patiently},
+    mirrors::docker_login,
+    retry::patiently,
+    token::{self, LoginRefused},
     web::Server,
 };
 use crate::{images::Built, wait};
@@ -31,7 +33,7 @@ const MOST_INDEXES: usize = 16;
 
 /// One repository and tag of a registry.
 pub(super) struct Remote {
-    /// For tokens and for pushing.
+    /// For pushing.
     client: Client,
     server: Server,
     login: RegistryAuth,
@@ -126,18 +128,19 @@ impl Remote {
 
     async fn get(&self, what: &str, path: &str, accepted: &str) -> Result<Response> {
         let get = async {
-            let token =
-                self.client.auth(&self.reference, &self.login, RegistryOperation::Pull).await?;
-            let log_in = |request: RequestBuilder| match (&token, &self.login) {
-                (Some(token), _) => request.bearer_auth(token),
-                (_, RegistryAuth::Basic(user, password)) => {
-                    request.basic_auth(user, Some(password))
-                }
-                _ => request,
+            let token = self.token("pull").await?;
+            let log_in = |request: RequestBuilder| match &token {
+                Some(token) => request.bearer_auth(token),
+                None => token::with_password(request, &self.login),
             };
             self.server.get(path, accepted, log_in).await
         };
         get.await.map_err(|error| self.explain(&format!("pull {what}"), error))
+    }
+
+    async fn token(&self, actions: &str) -> Result<Option<String>> {
+        let scope = format!("repository:{}:{actions}", self.reference.repository());
+        token::get(&self.server, &self.login, &scope).await
     }
 
     fn explain(&self, what: &str, error: anyhow::Error) -> anyhow::Error {
@@ -162,7 +165,8 @@ fn require_sha256(what: &str, digest: &str) -> Result<()> {
 pub(super) fn status_of(error: &anyhow::Error) -> Option<u16> {
     match error.downcast_ref::<Refusal>() {
         Some(Refusal::ServerError { code, .. }) => Some(*code),
-        Some(Refusal::UnauthorizedError { .. } | Refusal::AuthenticationFailure(_)) => Some(401),
+        Some(Refusal::UnauthorizedError { .. }) => Some(401),
+        _ if error.is::<LoginRefused>() => Some(401),
         _ => Some(error.downcast_ref::<reqwest::Error>()?.status()?.as_u16()),
     }
 }
@@ -173,7 +177,9 @@ impl Mirrors {
         let remote = Remote::new(reference, self)?;
         let Remote { client, login, reference, .. } = &remote;
         let manifest = image.manifest().to_string();
-        let pushing = async {
+        let pushing = patiently(async || {
+            // The client gets and renews its own, but cannot tell a wrong login from a busy server.
+            remote.token("pull,push").await?;
             client.auth(reference, login, RegistryOperation::Push).await?;
             for layer in &image.layers {
                 if !client.blob_exists(reference, &layer.digest).await.unwrap_or(false) {
@@ -185,12 +191,46 @@ impl Mirrors {
                 .await?;
             let media_type =
                 hyper::header::HeaderValue::from_static(manifest::OCI_IMAGE_MEDIA_TYPE);
-            client.push_manifest_raw(reference, manifest.clone().into_bytes(), media_type).await
-        };
+            Ok(client
+                .push_manifest_raw(reference, manifest.clone().into_bytes(), media_type)
+                .await?)
+        });
         let what = format!("push {reference}");
-        wait::with_progress(&what, pushing)
-            .await
-            .map_err(|error| remote.explain(&what, error.into()))?;
+        wait::with_progress(&what, pushing).await.map_err(|error| remote.explain(&what, error))?;
         Ok(files::digest_of_bytes(manifest.as_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, OnceLock};
+
+    use rstest::rstest;
+
+    use super::*;
+    use crate::test_server::{Server, reply};
+
+    /// Request 1 is for our token, and 3 for the client's own.
+    #[rstest]
+    #[tokio::test]
+    async fn a_push_outlasts_a_busy_token_server(#[values(1, 3)] busy_turn: usize) {
+        let url = Arc::new(OnceLock::<String>::new());
+        let own = url.clone();
+        let server = Server::start(move |turn, path| match path {
+            _ if turn == busy_turn => reply("503 Busy", b""),
+            "/v2/" => {
+                let realm = format!("{}/token", own.wait());
+                reply(&format!("401 No\r\nwww-authenticate: Bearer realm={realm:?}"), b"")
+            }
+            _ if path.starts_with("/token") => reply("200 OK", br#"{"token": "granted"}"#),
+            _ if path.contains("digest=") || path.contains("/manifests/") => {
+                reply("201 Created\r\nlocation: /done", b"")
+            }
+            _ => reply("202 Accepted\r\nlocation: /upload", b""),
+        });
+        let reference = url.get_or_init(|| server.url.clone()).replace("http://", "") + "/image:v1";
+        let image = Built { config: "{}".into(), layers: Vec::new() };
+        Mirrors::default().push(&reference, &image).await.unwrap();
+        assert!(server.requests()[busy_turn].starts_with("/token"));
     }
 }

@@ -22,8 +22,23 @@ impl Server {
         Ok(Self { client, home })
     }
 
+    /// Another server, which is trusted as this one is.
+    pub(super) fn other(&self, home: Url) -> Self {
+        Self { client: self.client.clone(), home }
+    }
+
     /// `address` may be relative. `log_in` is applied only to requests to this server.
     pub(super) async fn get(
+        &self,
+        address: &str,
+        accepted: &str,
+        log_in: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        Ok(self.ask(address, accepted, log_in).await?.error_for_status()?)
+    }
+
+    /// The same, where a refusal is an answer too.
+    pub(super) async fn ask(
         &self,
         address: &str,
         accepted: &str,
@@ -34,7 +49,7 @@ impl Server {
             let request = self.client.get(url.clone()).header(header::ACCEPT, accepted);
             let request =
                 if url.origin() == self.home.origin() { log_in(request) } else { request };
-            let answer = request.send().await?.error_for_status()?;
+            let answer = request.send().await?;
             if !answer.status().is_redirection() {
                 return Ok(answer);
             }
