@@ -77,11 +77,13 @@ fn list(store: &Store) -> Result<()> {
 }
 
 async fn fetch(store: &Store, mut names: Vec<String>, mirrors: &Mirrors) -> Result<()> {
+    let mut settings = Settings::default();
+    settings.mirrors = mirrors.clone();
     ensure!(
-        !Settings::default().offline,
+        !settings.offline,
         BadInput("QUEUEPROOF_OFFLINE is set, so nothing can be fetched".into())
     );
-    let (provider, programs) = (Settings::default().provider()?, all_programs()?);
+    let (provider, programs) = (settings.provider()?, all_programs()?);
     if names.is_empty() {
         let is_published =
             |name: &String| store.table.release(name).is_ok_and(|it| it.image.is_some());
@@ -98,7 +100,7 @@ async fn fetch(store: &Store, mut names: Vec<String>, mirrors: &Mirrors) -> Resu
         releases.iter().map(|it| store.table.release(it)).collect::<Result<Vec<_>, _>>()?;
     if !tools.is_empty() {
         let of_provider = if tools.contains(&TOOLS) { provider.programs() } else { &[] };
-        store.tools(&[&tools, of_provider].concat(), false).await?;
+        store.tools(&[&tools, of_provider].concat(), &settings).await?;
         output::print("tools: ready\n")?;
     }
     for release in releases {

@@ -238,7 +238,7 @@ impl Scenario {
         if self.intended.is_some() {
             builds.iter_mut().for_each(|it| store.add_aliases(&mut it.subject));
         }
-        let tools = store.tools(provider.programs(), settings.offline).await?;
+        let tools = store.tools(provider.programs(), settings).await?;
         let describe = |manifest: &mut Manifest, builds: &[Build]| {
             manifest.subjects = builds.iter().map(|build| build.subject.clone()).collect();
             anyhow::Ok(fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?)

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 /// The seconds that the cluster takes to start and the script to run. Getting its files ready is free.
 pub(super) async fn seconds(settings: &Settings, folder: &Path) -> Result<f64> {
-    let tools = Store::open()?.tools(&["kubectl"], settings.offline).await?;
+    let tools = Store::open()?.tools(&["kubectl"], settings).await?;
     fs::create_dir_all(folder)?;
     // A story can borrow nothing.
     let (kubectl, folder) =

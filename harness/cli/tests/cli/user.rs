@@ -32,7 +32,7 @@ impl User {
     pub(crate) fn with(programs: &[&str]) -> Self {
         let store = Store::open().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let tools = runtime.block_on(store.tools(programs, Settings::default().offline)).unwrap();
+        let tools = runtime.block_on(store.tools(programs, &Settings::default())).unwrap();
         let folders = tools.0.values().flatten().map(|tool| tool.path.parent().unwrap());
         Self { path: std::env::join_paths(folders).unwrap(), ..Self::new() }
     }

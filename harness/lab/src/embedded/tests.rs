@@ -59,8 +59,7 @@ impl Bench {
         fs::write(&program, CONTROLLER).unwrap();
         fs::set_permissions(&program, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         let image = Image { program, entry_point: "/controller".into(), ..Image::default() };
-        let tools =
-            store.tools(Provider::Embedded.programs(), Settings::default().offline).await.unwrap();
+        let tools = store.tools(Provider::Embedded.programs(), &Settings::default()).await.unwrap();
         let order = Order {
             tools,
             images: [("controller".into(), image), ("whole".into(), whole_image(files.path()))]

@@ -84,7 +84,7 @@ impl Rehearsal {
                     script.is_file(),
                     BadInput(format!("the script {} is not a file", script.display()))
                 );
-                Some(store.tools(&["kubectl"], settings.offline).await?.path("kubectl")?.to_owned())
+                Some(store.tools(&["kubectl"], settings).await?.path("kubectl")?.to_owned())
             }
             None => None,
         };

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod chart_repository;
+mod conda;
 mod entry;
 pub(crate) mod files;
 mod layers;
@@ -13,6 +14,7 @@ mod retry;
 mod table;
 mod token;
 mod tools;
+mod upstream;
 mod web;
 
 use std::{

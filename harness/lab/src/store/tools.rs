@@ -12,11 +12,8 @@ use queueproof_judge::yaml;
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Store,
-    files::{self, Member},
-};
-use crate::{process, wait};
+use super::{Mirrors, Store, conda::Conda, upstream::Upstream};
+use crate::{Settings, process};
 
 const BUILT_IN: &str = include_str!("../../fixtures/tools.yaml");
 
@@ -27,18 +24,17 @@ struct Need {
     program: String,
     version_arguments: Vec<String>,
     accepts: VersionReq,
+    older: Option<Older>,
     conda: Option<String>,
     upstream: Option<Upstream>,
 }
 
-/// `{arch}` stands for the machine's architecture, as Go names it.
+/// Versions that serve only where an accepted one cannot be installed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Upstream {
-    url: String,
-    checksums: String,
-    /// The program's path, if the download is an archive.
-    member: Option<String>,
+struct Older {
+    versions: VersionReq,
+    limit: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,9 +70,19 @@ pub fn all_programs() -> Result<Vec<String>> {
     Ok(yaml::parse::<Vec<Need>>(BUILT_IN)?.into_iter().map(|it| it.program).collect())
 }
 
+fn needs_of(programs: &[&str]) -> Result<Vec<Need>> {
+    let mut needs: Vec<Need> = yaml::parse(BUILT_IN)?;
+    needs.retain(|it| programs.contains(&it.program.as_str()));
+    Ok(needs)
+}
+
 impl Store {
     /// Looks in the store, then on `PATH`. A version that is known not to work is passed over.
     pub async fn find_tools(&self, programs: &[&str]) -> Result<Tools> {
+        Ok(self.find_all(&needs_of(programs)?).await)
+    }
+
+    async fn find_all(&self, needs: &[Need]) -> Tools {
         let installs = fs::read_dir(self.home.join("tools")).into_iter().flatten().flatten();
         let mut folders: Vec<_> = installs.map(|install| install.path().join("bin")).collect();
         folders.sort();
@@ -84,78 +90,98 @@ impl Store {
             env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .filter(|it| it.is_absolute()),
         );
-        let mut needs: Vec<Need> = yaml::parse(BUILT_IN)?;
-        needs.retain(|it| programs.contains(&it.program.as_str()));
         let searches =
             needs.iter().map(async |need| (need.program.clone(), need.find(&folders).await));
-        Ok(Tools(futures::future::join_all(searches).await.into_iter().collect()))
+        Tools(futures::future::join_all(searches).await.into_iter().collect())
     }
 
-    /// Finds the tools, and installs those that are missing unless `offline`.
-    pub async fn tools(&self, programs: &[&str], offline: bool) -> Result<Tools> {
-        let tools = self.find_tools(programs).await?;
+    /// Finds the tools, and installs those that are missing or old unless the settings are offline.
+    pub async fn tools(&self, programs: &[&str], settings: &Settings) -> Result<Tools> {
+        let needs = needs_of(programs)?;
+        let mut tools = self.find_all(&needs).await;
         let missing = tools.missing().join(", ");
-        if missing.is_empty() {
-            return Ok(tools);
-        }
         ensure!(
-            !offline,
+            missing.is_empty() || !settings.offline,
             "missing {missing}; `queueproof artifacts fetch tools` installs them, or put them on PATH"
         );
-        let _only_installer =
-            self.lock("another run to install the tools", &["tools".into()]).await?;
-        let mut failures = String::new();
-        for source in [Source::Conda, Source::Upstream] {
-            let found = self.find_tools(programs).await?;
-            let mut needs: Vec<Need> = yaml::parse(BUILT_IN)?;
-            needs.retain(|need| found.missing().contains(&need.program.as_str()));
-            if needs.is_empty() {
-                return Ok(found);
-            }
-            if let Err(error) = self.install(source, &needs).await {
-                failures += &format!("\n{error:#}");
-            }
+        if settings.offline || needs.iter().all(|it| it.is_met_by(&tools)) {
+            return Ok(tools);
         }
-        let tools = self.find_tools(programs).await?;
+        let failures = self.install(&needs, &settings.mirrors).await?;
+        let failures = String::from_iter(failures.iter().map(|it| format!("\n{it:#}")));
+        tools = self.find_all(&needs).await;
         let missing = tools.missing().join(", ");
         ensure!(
             missing.is_empty(),
             "cannot install {missing}; put them on PATH (bwrap is in your distribution's bubblewrap package){failures}"
         );
+        if let Some(old) = needs.iter().find(|it| !it.is_met_by(&tools)) {
+            tracing::warn!("going on with an older {}{failures}", old.program);
+        }
         Ok(tools)
     }
 
-    async fn install(&self, source: Source, needs: &[Need]) -> Result<()> {
-        let staged = self.stage()?;
-        let prefix = staged.path().join("install");
-        match source {
-            Source::Conda => from_conda(needs, &prefix).await?,
-            Source::Upstream => {
-                fs::create_dir_all(prefix.join("bin"))?;
-                for need in needs {
-                    let Some(upstream) = &need.upstream else { continue };
-                    upstream
-                        .download(
-                            &staged.path().join("download"),
-                            &prefix.join("bin").join(&need.program),
-                        )
-                        .await?;
-                }
+    /// Keeps each tool that it gets, and returns the failures.
+    async fn install(&self, needs: &[Need], mirrors: &Mirrors) -> Result<Vec<anyhow::Error>> {
+        let _only_installer =
+            self.lock("another run to install the tools", &["tools".into()]).await?;
+        let unmet = async || {
+            let found = self.find_all(needs).await;
+            Vec::from_iter(needs.iter().filter(|it| !it.is_met_by(&found)))
+        };
+        let mut packages =
+            Vec::from_iter(unmet().await.iter().filter_map(|it| it.conda.as_deref()));
+        packages.dedup();
+        let mut failures = self.install_packages(&packages, mirrors).await;
+        for need in unmet().await {
+            let Some(upstream) = &need.upstream else { continue };
+            let download = self.add_tools(async |prefix| {
+                let (scratch, bin) = (prefix.with_extension("download"), prefix.join("bin"));
+                fs::create_dir_all(&bin)?;
+                upstream.download(mirrors, &scratch, &bin.join(&need.program)).await
+            });
+            failures.extend(download.await.context(need.program.clone()).err());
+        }
+        Ok(failures)
+    }
+
+    /// Together if that works, which is quickest, and else one by one.
+    async fn install_packages(&self, packages: &[&str], mirrors: &Mirrors) -> Vec<anyhow::Error> {
+        let conda = match Conda::find() {
+            _ if packages.is_empty() => return Vec::new(),
+            Ok(conda) => conda,
+            Err(error) => return vec![error],
+        };
+        let install = async |packages: &[&str]| {
+            self.add_tools(async |prefix| conda.install(packages, mirrors, prefix).await).await
+        };
+        let mut failures = Vec::new();
+        if packages.len() == 1 || install(packages).await.is_err() {
+            for package in packages {
+                failures.extend(install(&[package]).await.context(package.to_string()).err());
             }
         }
+        failures
+    }
+
+    /// `fill` makes a folder with a `bin`, which then enters the store whole.
+    async fn add_tools(&self, fill: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
+        let staged = self.stage()?;
+        let prefix = staged.path().join("install");
+        fill(&prefix).await?;
         let name = staged.path().file_name().context("the staging folder has no name")?;
         Ok(fs::rename(prefix, self.folder("tools")?.join(name))?)
     }
 }
 
-#[derive(Clone, Copy)]
-enum Source {
-    Conda,
-    Upstream,
-}
-
 impl Need {
+    fn is_met_by(&self, tools: &Tools) -> bool {
+        let tool = tools.0.get(&self.program).and_then(Option::as_ref);
+        tool.and_then(|it| it.version.parse().ok()).is_some_and(|it| self.accepts.matches(&it))
+    }
+
     async fn find(&self, folders: &[PathBuf]) -> Option<Tool> {
+        let mut fallback = None;
         for path in
             folders.iter().map(|folder| folder.join(&self.program)).filter(|it| it.is_file())
         {
@@ -165,9 +191,12 @@ impl Need {
             let said =
                 process::output(&mut command, Duration::from_secs(30)).await.unwrap_or_default();
             let mut numbers = said.split(|c: char| !c.is_ascii_digit() && c != '.');
-            match numbers.find_map(|it| Version::parse(it).ok()) {
-                Some(version) if self.accepts.matches(&version) => {
+            match (numbers.find_map(|it| Version::parse(it).ok()), &self.older) {
+                (Some(version), _) if self.accepts.matches(&version) => {
                     return Some(Tool { path, version: version.to_string() });
+                }
+                (Some(version), Some(older)) if older.versions.matches(&version) => {
+                    fallback.get_or_insert((Tool { path, version: version.to_string() }, older));
                 }
                 _ => tracing::warn!(
                     "passing over {}: its version is not {}",
@@ -176,113 +205,62 @@ impl Need {
                 ),
             }
         }
-        None
-    }
-}
-
-async fn from_conda(needs: &[Need], prefix: &Path) -> Result<()> {
-    let client = ["micromamba", "mamba", "conda"].into_iter().find_map(|it| which::which(it).ok());
-    let client = client.context("there is no conda client (micromamba, mamba or conda) on PATH")?;
-    let mut packages: Vec<_> = needs.iter().filter_map(|need| need.conda.as_deref()).collect();
-    packages.dedup();
-    ensure!(!packages.is_empty(), "conda-forge has none of them");
-    tracing::info!("installing {} from conda-forge", packages.join(", "));
-    let mut command = process::tethered(client);
-    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
-    command.arg("--prefix").arg(prefix).args(packages);
-    wait::with_progress("installing", process::output(&mut command, Duration::from_secs(1800)))
-        .await
-        .map(drop)
-}
-
-impl Upstream {
-    async fn download(&self, scratch: &Path, to: &Path) -> Result<()> {
-        let (arch, client) = (super::architecture(), files::http_client().build()?);
-        let get = async |url: &str| {
-            client.get(url.replace("{arch}", arch)).send().await?.error_for_status()
-        };
-        let url = self.url.replace("{arch}", arch);
-        let file = url.rsplit('/').next().unwrap_or_default();
-        let checksums = get(&self.checksums).await?.text().await?;
-        // A line is a digest and a file name, or the digest alone.
-        let line = checksums
-            .lines()
-            .find(|line| line.trim().ends_with(file) || !line.trim().contains(' '));
-        let digest = line.and_then(|line| line.split_whitespace().next());
-        let digest = format!(
-            "sha256:{}",
-            digest.with_context(|| format!("upstream lists no checksum of {file}"))?
-        );
-        let response = get(&url).await?;
-        let size = response.content_length();
-        files::save(file, (response.bytes_stream(), size), &digest, scratch).await?;
-        match &self.member {
-            Some(member) => {
-                let member = member.replace("{arch}", arch);
-                ensure!(
-                    files::extract(scratch, &member, to)? == Member::Extracted,
-                    "{file} has no {member}"
-                );
-            }
-            None => fs::rename(scratch, to)?,
-        }
-        Ok(files::make_executable(to)?)
+        let (tool, Older { limit, .. }) = fallback?;
+        tracing::warn!("{} {} {limit}; that takes {}", self.program, tool.version, self.accepts);
+        Some(tool)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::{
-        io::{AsyncReadExt, AsyncWriteExt},
-        net::TcpListener,
-    };
+    use serde_json::json;
 
     use super::*;
+    use crate::{
+        store::files,
+        test_server::{Server, reply},
+    };
 
-    /// Serves an archive that holds `pack/helm`, and a list of checksums.
-    async fn upstream(checksum: Option<&str>) -> Upstream {
-        let mut archive = tar::Builder::new(Vec::new());
-        let mut header = tar::Header::new_gnu();
-        header.set_size(7);
-        archive.append_data(&mut header, "pack/helm", &b"program"[..]).unwrap();
-        let archive = archive.into_inner().unwrap();
-        let digest = files::digest_of_bytes(&archive).replace("sha256:", "");
-        let sums = format!("0000  other.tar\n{}  pack.tar\n", checksum.unwrap_or(&digest));
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let base = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(async move {
-            for body in [sums.into_bytes(), archive] {
-                let (mut stream, _) = listener.accept().await.unwrap();
-                assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
-                let head = format!(
-                    "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
-                    body.len()
-                );
-                stream.write_all(&[head.as_bytes(), &body].concat()).await.unwrap();
+    /// Installs version 2 of programs, of which the server has all but `absent-tool`. Returns the
+    /// version that is then found of each.
+    async fn installed(home: &Path, programs: &[&str]) -> Vec<Option<String>> {
+        const PROGRAM: &[u8] = b"#!/bin/sh\necho 2.0.0";
+        let server = Server::start(|_, path| match path {
+            "/sums" => {
+                reply("200 OK", files::digest_of_bytes(PROGRAM).replace("sha256:", "").as_bytes())
             }
+            "/absent-tool" => reply("404 Not Found", b""),
+            _ => reply("200 OK", PROGRAM),
         });
-        Upstream {
-            url: format!("{base}/pack.tar"),
-            checksums: format!("{base}/sums"),
-            member: Some("pack/helm".into()),
+        let needs = Vec::from_iter(programs.iter().map(|name| {
+            let need = json!({
+                "program": name, "version_arguments": [], "accepts": "2",
+                "older": {"versions": "1", "limit": "is slow"},
+                "upstream": {"url": format!("{}/{name}", server.url), "checksums": format!("{}/sums", server.url)},
+            });
+            serde_json::from_value::<Need>(need).unwrap()
+        }));
+        let store = Store::at(home.into()).unwrap();
+        assert_eq!(store.install(&needs, &Mirrors::default()).await.unwrap().len(), 1);
+        let found = store.find_all(&needs).await.versions();
+        programs.iter().map(|it| found.get(*it).cloned()).collect()
+    }
+
+    #[tokio::test]
+    async fn a_failed_download_costs_no_other_tool() {
+        let home = tempfile::tempdir().unwrap();
+        let found = installed(home.path(), &["first-tool", "absent-tool", "last-tool"]).await;
+        assert_eq!(found, [Some("2.0.0".into()), None, Some("2.0.0".into())]);
+    }
+
+    #[tokio::test]
+    async fn an_older_version_serves_only_where_no_newer_can_be_had() {
+        let (home, programs) = (tempfile::tempdir().unwrap(), ["some-tool", "absent-tool"]);
+        for program in programs.map(|it| home.path().join("tools/old/bin").join(it)) {
+            files::write_file(&program, &b"#!/bin/sh\necho 1.0.0"[..]).unwrap();
+            files::make_executable(&program).unwrap();
         }
-    }
-
-    #[tokio::test]
-    async fn a_program_is_taken_out_of_upstreams_archive() {
-        let folder = tempfile::tempdir().unwrap();
-        let program = folder.path().join("helm");
-        upstream(None).await.download(&folder.path().join("scratch"), &program).await.unwrap();
-        assert_eq!(fs::read(program).unwrap(), b"program");
-    }
-
-    #[tokio::test]
-    async fn an_archive_with_another_checksum_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let program = folder.path().join("helm");
-        let download =
-            upstream(Some("abcd")).await.download(&folder.path().join("scratch"), &program).await;
-        assert!(download.unwrap_err().to_string().ends_with("must have sha256:abcd"));
-        assert!(!program.exists());
+        let found = installed(home.path(), &programs).await;
+        assert_eq!(found, [Some("2.0.0".into()), Some("1.0.0".into())]);
     }
 }
