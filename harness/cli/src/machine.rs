@@ -10,29 +10,52 @@ use queueproof_lab::{
 
 use crate::{artifacts, output};
 
+/// What `rehearse --script` needs, on every provider.
+const FOR_SCRIPTS: [&str; 2] = ["bwrap", "kubectl"];
+
+enum Line {
+    Found(String),
+    Lacks(String),
+    /// A lack that stops no scenario.
+    Note(String),
+}
+
 pub(crate) async fn doctor(provider: &Provider) -> Result<Verdict> {
     let store = Store::open()?;
-    let mut lines = Vec::new();
+    let mut lines = vec![match store.check_writable() {
+        Ok(()) => Line::Found(format!("the store {} can be written", store.home().display())),
+        Err(error) => Line::Lacks(format!(
+            "a store that can be written: {error:#}; QUEUEPROOF_HOME chooses another"
+        )),
+    }];
     if *provider != Provider::Embedded {
-        let ready =
-            provider.check(&Settings::default()).await.map_err(|error| format!("{error:#}"));
-        let lacks_provider = ready.is_err();
-        lines.push(ready.map(|()| format!("the {} provider can give a cluster", provider.name())));
-        if lacks_provider {
+        if let Err(error) = provider.check(&Settings::default()).await {
+            lines.push(Line::Lacks(format!("{error:#}")));
             return conclude(&lines);
         }
+        lines.push(Line::Found(format!("the {} provider can give a cluster", provider.name())));
     }
-    let tools = store.find_tools(provider.programs()).await?;
+    let tools = store.find_tools(&[provider.programs(), &FOR_SCRIPTS].concat()).await?;
+    let lack = |program: &str, text: String| match provider.programs().contains(&program) {
+        true => Line::Lacks(text),
+        false => Line::Note(format!("`rehearse --script` needs {text}")),
+    };
     for (program, tool) in &tools.0 {
         lines.push(match tool {
-            Some(tool) => Ok(format!("{program} {} at {}", tool.version, tool.path.display())),
-            None => Err(format!("{program}: `queueproof artifacts fetch {program}` installs it")),
+            Some(tool) => {
+                Line::Found(format!("{program} {} at {}", tool.version, tool.path.display()))
+            }
+            None => lack(
+                program,
+                format!("{program}: `queueproof artifacts fetch {program}` installs it"),
+            ),
         });
     }
     if tools.path("bwrap").is_ok() {
-        let sandbox = cluster::try_sandbox(&tools).await;
-        lines
-            .push(sandbox.map(|()| "sandboxes start".into()).map_err(|error| format!("{error:#}")));
+        lines.push(match cluster::try_sandbox(&tools).await {
+            Ok(()) => Line::Found("sandboxes start".into()),
+            Err(error) => lack("bwrap", format!("a sandbox: {error:#}")),
+        });
     }
     for name in artifacts::needed_releases(provider) {
         let release = store.table.release(&name)?;
@@ -43,24 +66,27 @@ pub(crate) async fn doctor(provider: &Provider) -> Result<Verdict> {
         let fetch =
             release.image.as_ref().map(|_| format!("`queueproof artifacts fetch {name}`, or "));
         lines.push(match intact.and_then(|()| artifacts::stored_build(&store, &name)) {
-            Ok(Some(build)) => Ok(format!("{title}: {build}")),
-            Ok(None) => {
-                Err(format!("{title}: {}`artifacts add` a build", fetch.unwrap_or_default()))
-            }
-            Err(error) => Err(format!("{title}: {error:#}")),
+            Ok(Some(build)) => Line::Found(format!("{title}: {build}")),
+            Ok(None) => Line::Lacks(format!(
+                "{title}: {}`artifacts add` a build",
+                fetch.unwrap_or_default()
+            )),
+            Err(error) => Line::Lacks(format!("{title}: {error:#}")),
         });
     }
     conclude(&lines)
 }
 
-fn conclude(lines: &[Result<String, String>]) -> Result<Verdict> {
+fn conclude(lines: &[Line]) -> Result<Verdict> {
     for line in lines {
         output::print(&match line {
-            Ok(found) => format!("ok     {found}\n"),
-            Err(lack) => format!("LACKS  {lack}\n"),
+            Line::Found(text) => format!("ok     {text}\n"),
+            Line::Lacks(text) => format!("LACKS  {text}\n"),
+            Line::Note(text) => format!("note   {text}\n"),
         })?;
     }
-    Ok(if lines.iter().all(Result::is_ok) { Verdict::Pass } else { Verdict::Inconclusive })
+    let is_lacking = lines.iter().any(|it| matches!(it, Line::Lacks(_)));
+    Ok(if is_lacking { Verdict::Inconclusive } else { Verdict::Pass })
 }
 
 pub(crate) async fn clean(stop_kept: bool) -> Result<Verdict> {

@@ -5,6 +5,7 @@ mod bench;
 mod bundle;
 mod check;
 mod diff;
+mod doctor;
 mod downloads;
 mod existing;
 mod faults;

@@ -20,11 +20,12 @@ mod web;
 use std::{
     env,
     fs::{self, File, TryLockError},
+    io::{self, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 pub use entry::{Entry, LocalBuild};
 pub(crate) use files::copy_folder;
 pub(crate) use files::make_executable;
@@ -67,15 +68,33 @@ impl Store {
     }
 
     pub(crate) fn at(home: PathBuf) -> Result<Self> {
-        if home.exists() && !home.is_dir() {
-            return Err(BadInput(format!("the store {} is not a folder", home.display())).into());
-        }
         let home = std::path::absolute(home)?;
+        if let Some(file) = home.ancestors().find(|it| it.exists()).filter(|it| !it.is_dir()) {
+            let (home, file) = (home.display(), file.display());
+            bail!(BadInput(format!("the store {home} is not a folder, because {file} is a file")));
+        }
         Ok(Self { table: Table::load(&home.join(OWN_ROWS))?, home })
     }
 
     pub fn home(&self) -> &Path {
         &self.home
+    }
+
+    /// Writes to each folder, because permissions say nothing about root, mounts or free space.
+    pub fn check_writable(&self) -> Result<()> {
+        let write_in = |folder: &Path| -> io::Result<()> {
+            let mut file = tempfile::tempfile_in(folder)?;
+            file.write_all(&vec![1; 1 << 20])?;
+            file.sync_all()
+        };
+        for name in ["locks", "staging", "subjects", "tools"] {
+            let folder = self.home.join(name);
+            // One that is missing would be made in the nearest that is there.
+            let nearest = folder.ancestors().find(|it| it.symlink_metadata().is_ok());
+            let nearest = nearest.unwrap_or(&folder);
+            write_in(nearest).with_context(|| format!("cannot write in {}", nearest.display()))?;
+        }
+        Ok(())
     }
 
     fn folder(&self, name: &str) -> Result<PathBuf> {
