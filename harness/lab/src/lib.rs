@@ -34,6 +34,8 @@ mod scenario;
 mod script_sandbox;
 mod seed;
 mod settings;
+#[cfg(test)]
+mod test_server;
 mod tripwire;
 mod wait;
 

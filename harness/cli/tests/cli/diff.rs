@@ -110,7 +110,8 @@ fn what_cannot_be_compared_is_no_pass(#[case] line: &str, #[case] code: i32, #[c
 fn snapshots_in_the_wrong_order_are_refused() {
     let user = User::new();
     for day in ["01", "02"] {
-        let status = json!({"takenAt": format!("2026-01-{day}T00:00:00Z"), "readyManagers": ["Pod/a"]});
+        let status =
+            json!({"takenAt": format!("2026-01-{day}T00:00:00Z"), "readyManagers": ["Pod/a"]});
         let own = json!({"apiVersion": "queueproof.dev/v1", "kind": "Snapshot", "metadata": {"name": "snapshot"}, "status": status});
         let notes = json!({"owner": format!("hunter{day}")});
         let flavor = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "a", "annotations": notes}});
@@ -120,9 +121,15 @@ fn snapshots_in_the_wrong_order_are_refused() {
 
     // The right way round, a masked value's change shows and can be declared.
     let printed = user.run("diff 01 02", 1);
-    assert!(printed.contains("annotations.owner: \"masked:") && !printed.contains("hunter"), "{printed}");
+    assert!(
+        printed.contains("annotations.owner: \"masked:") && !printed.contains("hunter"),
+        "{printed}"
+    );
     for (value, code) in [("hunter02", 0), ("hunter03", 1)] {
-        user.write("meant", format!("[{{object: '*', field: metadata.annotations.owner, to: {value}}}]"));
+        user.write(
+            "meant",
+            format!("[{{object: '*', field: metadata.annotations.owner, to: {value}}}]"),
+        );
         assert!(!user.run("diff 01 02 --expect meant", code).contains("hunter"));
     }
 }

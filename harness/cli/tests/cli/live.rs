@@ -11,7 +11,7 @@ use nix::{
 };
 use serde_json::{Value, json};
 
-use crate::user::{Kept, User, assert_hides, assert_says, until};
+use crate::user::{Kept, User, assert_hides, assert_private, assert_says, until};
 
 /// Leaves the kubeconfigs `admin` and `reader`.
 const SET_UP: &str = r#"
@@ -70,8 +70,8 @@ fn signal(watch: &Child, signal: Signal) {
     kill(Pid::from_raw(watch.id() as i32), signal).unwrap();
 }
 
-fn interrupt(user: &User, folder: &str, mut watch: Child, code: i32) -> String {
-    signal(&watch, Signal::SIGINT);
+fn interrupt(user: &User, folder: &str, (mut watch, by): (Child, Signal), code: i32) -> String {
+    signal(&watch, by);
     let (status, printed) = (watch.wait().unwrap(), user.file(&format!("{folder}.log")));
     let printed = fs::read_to_string(printed).unwrap();
     assert_eq!(status.code(), Some(code), "{printed}");
@@ -96,7 +96,14 @@ fn slow_a_reader_can_dump_a_cluster_and_watch_it() {
 
     // It never saw the running jobs get their quota.
     let watch = start_watch(user, "quiet");
-    assert_says(&interrupt(user, "quiet", watch, 0), "PASS watch");
+    assert_says(&interrupt(user, "quiet", (watch, Signal::SIGTERM), 0), "PASS watch");
+    assert_private(&user.file("quiet"));
+    assert_private(&user.file("before.json"));
+    let seeds = "kubectl --kubeconfig admin get namespace/kube-system service/kubernetes -o jsonpath={..uid}";
+    for uid in user.run_shell(seeds, 0).split(' ') {
+        assert_hides(uid, &user.file("quiet"), "");
+        assert_hides(uid, &user.file("before.json"), "");
+    }
 
     let watch = start_watch(user, "loss");
     signal(&watch, Signal::SIGSTOP);
@@ -108,9 +115,47 @@ fn slow_a_reader_can_dump_a_cluster_and_watch_it() {
         let history = fs::read_to_string(user.file("loss/watch/history.jsonl")).unwrap();
         history.lines().any(|it| it.contains(r#"{"delete":"#) && it.contains("spare"))
     });
-    assert_says(&interrupt(user, "loss", watch, 1), "LocalQueue/default/spare: is gone");
+    assert_says(
+        &interrupt(user, "loss", (watch, Signal::SIGINT), 1),
+        "LocalQueue/default/spare: is gone",
+    );
 
     user.run("snapshot --kubeconfig reader --out after.json", 0);
     let printed = user.run("diff before.json after.json", 1);
     assert_says(&printed, "violations (1)\n  LocalQueue/default/spare  is gone\n");
+    assert_says(&user.run("diff after.json before.json", 2), "wrong order");
+
+    let kubectl = "kubectl --kubeconfig admin --namespace kueue-system";
+    for (name, change, words) in [
+        (
+            "dead",
+            r#"patch service kueue-webhook-service -p '{"spec": {"selector": {"a": "b"}}}'"#,
+            "it selects no pod",
+        ),
+        (
+            "gone",
+            "delete deployment kueue-controller-manager --cascade foreground",
+            "no manager of Kueue's is ready",
+        ),
+    ] {
+        user.run_shell(&format!("{kubectl} {change}"), 0);
+        user.run(&format!("snapshot --kubeconfig reader --out {name}.json"), 0);
+        assert_says(&user.run(&format!("diff after.json {name}.json"), 1), words);
+        assert_says(&user.run("watch --kubeconfig reader --duration 1 --bound 5", 1), words);
+    }
+}
+
+#[test]
+#[ignore = "takes long"]
+fn slow_a_watch_ends_in_order_when_its_terminal_hangs_up_and_needs_no_newer_role() {
+    let Kept(user) = &Kept(User::with(&["kubectl"]));
+    write_objects(user);
+    let older_role = "-f <(grep -v 'limitranges\\|runtimeclasses\\|webhookconfigurations' examples/read-only-role.yaml)";
+    user.run_shell(
+        &SET_UP.replace("-f examples/read-only-role.yaml", older_role).replace("-f many.json", ""),
+        0,
+    );
+    user.run("snapshot --kubeconfig reader --out before.json", 0);
+    let watch = start_watch(user, "hangup");
+    assert_says(&interrupt(user, "hangup", (watch, Signal::SIGHUP), 0), "PASS watch");
 }

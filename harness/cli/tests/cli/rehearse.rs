@@ -16,6 +16,12 @@ use crate::user::{Kept, User, assert_hides, assert_says, in_repository};
 #[case("--from 0.12.2 --script absent", 2, "the script absent is not a file")]
 #[case("--from 0.12.2 --to 0.18.1 --values list", 2, "--values: the file is not a map")]
 #[case("--from 0.12.2 --to 0.18.1 --config list", 2, "must be a Configuration")]
+#[case("--from 0.12.2 --script list --allow-host https://a.example", 2, "it must be one host")]
+#[case(
+    "--from 0.12.2 --script list --provider existing --kubeconfig list --context a",
+    2,
+    "only in a sandbox"
+)]
 #[case("--from 0.12.2 --to 0.18.1 --stand-ins", 2, "unexpected argument")]
 #[case("--from 0.12.2 --to 0.18.1", 3, "INCONCLUSIVE rehearsal")]
 fn what_cannot_be_rehearsed_is_no_pass(
@@ -53,7 +59,7 @@ const REHEARSE: &str = "queueproof rehearse examples/queues.yaml --out run";
     "pruned from its CRD's status.storedVersions before the rewrite"
 )]
 #[case::drains_a_queue(r#"s/^saved=.*/&; for it in HoldAndDrain None; do kubectl patch clusterqueue vision --type merge -p "spec: {stopPolicy: $it}"; test $it = None || kubectl wait pod --all -n vision --for delete; done/"#, "lost its quota before its work had ended")]
-#[case::upgrades_nothing("3,$d", "violation [manager-leads]")]
+#[case::upgrades_nothing("3,$d", "FAIL rehearsal\n  The upgrade did not happen")]
 #[ignore = "needs Kueue and jq"]
 fn a_script_that_succeeds_with_one_mistake_fails_on_real_kueue(
     #[case] edit: &str,
@@ -87,7 +93,7 @@ fn an_image_under_a_mirrors_name_is_the_stored_release_on_real_kueue() {
     let user = User::new();
     let queue = "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: main}}";
     user.write("queue.yaml", queue);
-    user.write("own.sh", r#"helm upgrade kueue "$QUEUEPROOF_CHARTS/0.19.2/kueue" -n kueue-system --reset-then-reuse-values \
+    user.write("own.sh", r#"helm upgrade kueue "$QUEUEPROOF_CHARTS/0.19.2/kueue" -n kueue-system --set-json 'controllerManager.featureGates=[{"name": "DisableWaitForPodsReady", "enabled": true}]' \
         --set controllerManager.manager.image.repository=mirror.test/k8s/kueue,controllerManager.manager.image.tag=v0.19.2"#);
     let printed = user.run_shell("queueproof rehearse queue.yaml --from 0.18.1 --script own.sh", 0);
     assert_says(&printed, "ran Kueue 0.19.2");
@@ -165,6 +171,10 @@ fn each_spark_application_is_told_its_fate_on_real_kueue() {
             ["SparkApplication/reports/mebibytes", "fails", "fails"],
         ]),
         "{printed}"
+    );
+    assert_says(
+        &printed,
+        "violation spark-restart-when-queued [work-undisturbed] ScheduledSparkApplication/reports/nightly",
     );
     assert_says(&printed, "nightly: its pods ask for 2 cpu and 1792Mi memory; it WILL RESTART");
 }

@@ -32,7 +32,7 @@ impl User {
     pub(crate) fn with(programs: &[&str]) -> Self {
         let store = Store::open().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let tools = runtime.block_on(store.tools(programs, Settings::default().offline)).unwrap();
+        let tools = runtime.block_on(store.tools(programs, &Settings::default())).unwrap();
         let folders = tools.0.values().flatten().map(|tool| tool.path.parent().unwrap());
         Self { path: std::env::join_paths(folders).unwrap(), ..Self::new() }
     }
@@ -124,6 +124,15 @@ pub(crate) fn assert_hides(password: &str, folder: &Path, printed: &str) {
     for file in files.iter().filter(|it| it.file_type().is_file()) {
         let content = fs::read(file.path()).unwrap();
         assert!(!String::from_utf8_lossy(&content).contains(password), "{file:?}");
+    }
+}
+
+/// Only the user may read a file, or anything in a folder.
+#[track_caller]
+pub(crate) fn assert_private(path: &Path) {
+    for entry in walkdir::WalkDir::new(path).into_iter().map(Result::unwrap) {
+        let wanted = if entry.file_type().is_dir() { 0o700 } else { 0o600 };
+        assert_eq!(entry.metadata().unwrap().permissions().mode() & 0o777, wanted, "{entry:?}");
     }
 }
 

@@ -35,7 +35,7 @@ pub(super) async fn prepare(
         !matches!(settings.provider()?, Provider::Existing(_)),
         BadInput("a script runs only in a sandbox with a cluster of its own; use the embedded provider or kind".into())
     );
-    let tools = store.tools(&["kubectl", "bwrap"], settings.offline).await?;
+    let tools = store.tools(&["kubectl", "bwrap"], settings).await?;
     let refusal = "the script is not run, as it cannot be given a sandbox";
     script_sandbox::check(tools.path("bwrap")?).await.context(refusal)?;
     Ok(tools)

@@ -37,8 +37,7 @@ async fn run_with(
     variables: Vec<(String, PathBuf)>,
     seconds: u64,
 ) -> (Ending, String) {
-    let tools =
-        Store::open().unwrap().tools(&["bwrap"], Settings::default().offline).await.unwrap();
+    let tools = Store::open().unwrap().tools(&["bwrap"], &Settings::default()).await.unwrap();
     let scratch = tempfile::tempdir().unwrap();
     let (file, log) = (scratch.path().join("script"), scratch.path().join("log"));
     fs::write(&file, format!("{ASK_PROXY}\n{script}")).unwrap();
