@@ -100,6 +100,12 @@ fn a_plain_helm_upgrade_works_and_must_guard_old_jobs_on_real_kueue(
 }
 
 #[test]
+#[ignore = "needs Kueue and jq"]
+fn the_example_guards_old_jobs_on_real_kueue() {
+    rehearse(&User::new(), &format!("examples/mark-ready.sh\n{UPGRADE}"), "--to 0.19.2", 0);
+}
+
+#[test]
 #[ignore = "needs Kueue"]
 fn a_crash_is_said_first_with_a_log_that_holds_no_secret_on_real_kueue() {
     let user = User::new();

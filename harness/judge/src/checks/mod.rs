@@ -188,7 +188,9 @@ impl Tally {
     /// An application that Kueue starts over, which no history shows.
     pub(crate) fn spark_restart(&mut self, object: impl ToString, message: String) {
         let index = self.open_violation(Check::WorkUndisturbed, object, message);
-        self.findings[index].deviation = Some(SPARK_RESTART.into());
+        let about = "Kueue stops a running application that has no Workload, or not the one that it would make.";
+        let finding = &mut self.findings[index];
+        (finding.deviation, finding.known_as) = (Some(SPARK_RESTART.into()), Some(about.into()));
     }
 
     pub(crate) fn exercise(&mut self, check: Check) {

@@ -249,6 +249,7 @@ fn is_needed_annotation(key: &str) -> bool {
 fn is_needed_label(key: &str) -> bool {
     is_kueues_or_ours(key)
         || [ROLE_LABEL, "control-plane", "app.kubernetes.io/name"].contains(&key)
+        || key == "batch.kubernetes.io/job-name"
         || jobs::NAME_LABELS.iter().any(|(label, _)| *label == key)
 }
 
