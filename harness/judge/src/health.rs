@@ -10,10 +10,20 @@ pub const SNAPSHOT_GROUP: &str = "queueproof.dev";
 pub struct Health {
     /// The pods of the managers that are ready.
     pub ready_managers: Vec<String>,
+    /// Those that crash, or cannot start. An older one may lead meanwhile.
+    pub failing_managers: Vec<FailingManager>,
     /// The Services through which the API server calls Kueue.
     pub webhook_services: Vec<WebhookService>,
     /// Whether any admission webhook leads to Kueue, unless they may not be read.
     pub has_admission_webhooks: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailingManager {
+    /// `Pod/namespace/name`.
+    pub object: String,
+    /// As the kubelet gives it, such as `ImagePullBackOff`.
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +37,7 @@ pub struct WebhookService {
 impl Health {
     pub fn is_good(&self) -> bool {
         !self.ready_managers.is_empty()
+            && self.failing_managers.is_empty()
             && self.has_admission_webhooks != Some(false)
             && self.webhook_services.iter().all(|it| it.problem.is_none())
     }

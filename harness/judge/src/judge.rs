@@ -209,7 +209,7 @@ impl Judge {
                 behaviour::new_job(object, failure.as_deref(), &mut self.tally)
             }
             Event::Health(health) => manager::is_healthy(health, &mut self.tally),
-            Event::Crash { pod, log } => manager::crashes(pod, log, &mut self.tally),
+            Event::Crash { pod, log } => manager::crashes(&pod.to_string(), log, &mut self.tally),
             Event::Remark(remark) => self.manifest.remarks.push(remark.clone()),
             Event::Unwatched(kind) => {
                 self.world.leave_unwatched(kind);

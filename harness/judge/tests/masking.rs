@@ -55,6 +55,7 @@ fn application() -> Value {
 #[case::queue(json!({"kind": "LocalQueue", "metadata": {"annotations": {"a": "PW", "b": "masked:PW"}, "labels": {"api-token": "PW"}}}))]
 #[case::parameters(json!({"kind": "ProvisioningRequestConfig", "spec": {"parameters": {"a": "PW"}}}))]
 #[case::url(json!({"kind": "ClusterQueue", "status": {"conditions": [{"message": "Get \"https://me:PW@host/PW?PW\": no"}]}}))]
+#[case::refusal(json!({"kind": "Workload", "status": {"conditions": [{"message": "env: Invalid value: \"PW\": no"}]}}))]
 #[case::settings(json!({"kind": "ConfigMap", "data": {"a": "PW", "controller_manager_config.yaml": "multiKueue: {origin: PW}"}}))]
 fn no_planted_value_stays_and_each_change_shows(#[case] object: Value) {
     let masked = |text: &str| {

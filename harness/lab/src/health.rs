@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use queueproof_judge::{
-    health::{Health, WebhookService},
+    health::{FailingManager, Health, WebhookService},
     object::{GROUP, Object, ObjectId},
 };
 use serde_json::Value;
@@ -35,6 +35,7 @@ async fn read(api: &Api) -> Result<Health> {
     if managers.is_empty() {
         managers = lease_holders(api).await?;
     }
+    let failing_managers = managers.iter().filter_map(failing).collect();
     managers.retain(is_ready);
     let admission = admission_webhooks(api).await?;
     let mut callees = BTreeSet::from_iter(admission.iter().flatten().filter_map(callee));
@@ -62,6 +63,7 @@ async fn read(api: &Api) -> Result<Health> {
     }
     Ok(Health {
         ready_managers: managers.iter().map(|it| it.id().to_string()).collect(),
+        failing_managers,
         webhook_services,
         has_admission_webhooks: admission.map(|it| !it.is_empty()),
     })
@@ -69,6 +71,14 @@ async fn read(api: &Api) -> Result<Health> {
 
 fn is_ready(pod: &Value) -> bool {
     pod.is("Ready") && !pod.is_terminating()
+}
+
+fn failing(pod: &Value) -> Option<FailingManager> {
+    let mut reasons =
+        pod.list("status.containerStatuses").iter().map(|it| it.text("state.waiting.reason"));
+    let reason = reasons.find(|it| !["", "ContainerCreating", "PodInitializing"].contains(it))?;
+    (!pod.is_terminating())
+        .then(|| FailingManager { object: pod.id().to_string(), reason: reason.into() })
 }
 
 /// A chart with a name of its own gives its manager other labels, and the same lease.
@@ -141,6 +151,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[rstest]
+    #[case("ContainerCreating", false)]
+    #[case("ImagePullBackOff", true)]
+    fn a_manager_that_only_starts_is_not_failing(#[case] reason: &str, #[case] is_failing: bool) {
+        let pod =
+            json!({"status": {"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]}});
+        assert_eq!(failing(&pod).is_some(), is_failing);
+    }
 
     #[rstest]
     #[case("kueue", "True", json!({"port": 443, "targetPort": 9443}), None)]

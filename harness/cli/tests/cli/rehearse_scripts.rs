@@ -105,6 +105,30 @@ fn the_example_guards_old_jobs_on_real_kueue() {
     rehearse(&User::new(), &format!("examples/mark-ready.sh\n{UPGRADE}"), "--to 0.19.2", 0);
 }
 
+#[rstest]
+#[case::by_the_phases("", 0, "PASS rehearsal")]
+#[case::by_a_script("--script own.sh", 1, "job-queueproof-old-job")]
+#[ignore = "needs Kueue"]
+fn where_no_probe_can_run_the_old_job_has_a_queue_of_its_own_on_real_kueue(
+    #[case] flags: &str,
+    #[case] code: i32,
+    #[case] words: &str,
+) {
+    let user = User::new();
+    user.write(
+        "queue.yaml",
+        "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: main}}",
+    );
+    user.write("own.sh", UPGRADE);
+    assert_says(
+        &user.run_shell(
+            &format!("queueproof rehearse queue.yaml --from 0.18.1 --to 0.19.2 {flags}"),
+            code,
+        ),
+        words,
+    );
+}
+
 #[test]
 #[ignore = "needs Kueue"]
 fn a_crash_is_said_first_with_a_log_that_holds_no_secret_on_real_kueue() {

@@ -75,6 +75,8 @@ impl Accounts {
             _ if self.leader.as_ref() == Some(write.id) => *self = Self::default(),
             // A change of leader is noticed when the duties are asked for.
             "Lease" | "Pod" => {}
+            // Only whether there is one matters, and its status changes with every pod.
+            "ResourceQuota" if both().count() == 2 => {}
             _ if is_of_a_job => {}
             _ => {
                 (self.quota, changed.has_setting) = (None, true);

@@ -3,8 +3,8 @@
 use super::{Moment, Tally};
 use crate::{
     Check,
-    health::Health,
-    object::{Object, ObjectId},
+    health::{FailingManager, Health},
+    object::Object,
     release::Subject,
     root_cause::Failure,
 };
@@ -54,13 +54,25 @@ pub(crate) fn leads(now: Moment, subject: &Subject, tally: &mut Tally) {
 }
 
 /// A manager that does not stay up, whether or not an older one still leads.
-pub(crate) fn crashes(pod: &ObjectId, log: &str, tally: &mut Tally) {
+pub(crate) fn crashes(pod: &str, log: &str, tally: &mut Tally) {
     tally.violation(CHECK, pod, "is a manager, and keeps crashing".into());
     tally.root_cause(Failure::Crash, format!("The manager crashes: {pod}."), log);
 }
 
 pub(crate) fn is_healthy(health: &Health, tally: &mut Tally) {
     tally.exercise(CHECK);
+    for FailingManager { object, reason } in &health.failing_managers {
+        if reason == "CrashLoopBackOff" {
+            crashes(object, "", tally);
+        } else {
+            tally.violation(CHECK, object, format!("is a manager, and cannot start: {reason}"));
+            tally.root_cause(
+                Failure::Crash,
+                format!("The manager cannot start: {object} has {reason}."),
+                "",
+            );
+        }
+    }
     if health.ready_managers.is_empty() {
         is_gone(tally);
     }

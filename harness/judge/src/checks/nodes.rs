@@ -129,7 +129,9 @@ impl Nodes {
                             .is_none_or(|ms| *ms < grant.doubtful_from_ms)
                     };
                     let flavors = Vec::from_iter(now.world.all("ResourceFlavor").filter(is_sure));
-                    for problem in grant.problems(asked, &flavors, job, new) {
+                    let class =
+                        now.world.find("RuntimeClass", "", new.text("spec.runtimeClassName"));
+                    for problem in grant.problems(asked, &flavors, job, (new, class)) {
                         tally.violation(Check::RightNodes, job.id(), problem);
                     }
                 }
@@ -166,7 +168,7 @@ impl Grant {
         asked: &Selections,
         flavors: &[&Value],
         job: &Value,
-        pod: &Value,
+        (pod, class): (&Value, Option<&Value>),
     ) -> Vec<String> {
         let role = if job.kind() == "Job" { "" } else { pod.label(ROLE_LABEL).unwrap_or_default() };
         let whose = format!("its {role} pods").replace("  ", " ");
@@ -204,12 +206,18 @@ impl Grant {
             .flat_map(|it| it.list("podSetUpdates"));
         let by_checks =
             Vec::from_iter(by_checks.flat_map(|it| it.entries("nodeSelector")).map(|(key, _)| key));
+        // A RuntimeClass adds to the selector too, and one that was not recorded may have added anything.
+        let is_by_class = |key: &str| {
+            pod.has("spec.runtimeClassName")
+                && class.is_none_or(|it| !it.at("scheduling.nodeSelector")[key].is_null())
+        };
         for (key, value, source) in
             others.iter().filter(|_| own.len() == given.len()).flat_map(labels)
         {
             if selects(&key, &value)
                 && !wanted.iter().any(|it| it.0 == key)
                 && !by_checks.contains(&&key)
+                && !is_by_class(&key)
             {
                 problems.push(format!(
                     "{whose} select {key}={value} of {source}, which they were not given"

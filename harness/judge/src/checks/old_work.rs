@@ -63,7 +63,9 @@ impl OldWork {
             );
         }
         if now.intents.presumes_old_work {
-            let message = format!("leaves old work exposed: {threat}");
+            let message = format!(
+                "leaves old work exposed: {threat}. With --to, a rehearsal has an old job for your script to mark"
+            );
             say(tally, Check::WorkUndisturbed, "Configuration".into(), message);
         }
     }

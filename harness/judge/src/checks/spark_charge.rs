@@ -6,6 +6,7 @@ use super::{Moment, Tally, Write};
 use crate::{
     Check,
     jobs::{Framework, ROLE_LABEL},
+    limits,
     object::Object,
     quantity::Quantity,
     release::SparkArithmetic,
@@ -52,13 +53,13 @@ fn reservation(now: Moment, job: &Value, workload: &Value, tally: &mut Tally) {
     };
     tally.exercise(CHECK);
     for role in &roles {
-        if let Some(problem) = miscounted(workload, role) {
+        if let Some(problem) = miscounted(now, workload, role) {
             tally.violation(CHECK, workload.id(), format!("its pod set {} {problem}", role.name));
         }
     }
 }
 
-fn miscounted(workload: &Value, role: &Role) -> Option<String> {
+fn miscounted(now: Moment, workload: &Value, role: &Role) -> Option<String> {
     let named = |list| workload.list(list).iter().find(|it| it["name"] == role.name);
     let Some(set) = named("spec.podSets") else {
         return (role.count > 0).then(|| "is missing".into());
@@ -74,7 +75,8 @@ fn miscounted(workload: &Value, role: &Role) -> Option<String> {
     }
     let usage =
         named("status.admission.podSetAssignments").map_or(&Value::Null, |it| &it["resourceUsage"]);
-    let requests = work::pod_requests(pod);
+    let requests = limits::requests(now.world, workload.namespace(), pod)
+        .filter(|_| !limits::are_unknown(now.world, workload))?;
     role.each.keys().find_map(|resource| {
         // A resource that the manager leaves out of quota has no usage. `charge-covers-pods` judges that.
         let charged = Quantity::of(&usage[resource])?;

@@ -101,6 +101,12 @@ impl Masker {
                     self.hide(value);
                 }
             }
+            // Kueue passes on the server's refusals in its conditions.
+            Value::String(text)
+                if is_clear && !self.keeps_messages && text.contains(" value: ") =>
+            {
+                *text = self.text(text)
+            }
             Value::String(text) if is_clear && text.contains("://") => *text = self.urls(text),
             Value::String(_) | Value::Number(_) if !is_clear => self.hide(value),
             _ => {}

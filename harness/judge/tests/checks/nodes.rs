@@ -46,6 +46,22 @@ fn pods_select_what_their_job_and_their_flavor_say(#[case] selector: Value, #[ca
     started(flavored(), selector).fails(RightNodes, "Job/team/a", words);
 }
 
+#[rstest]
+#[case("spot", 0)]
+#[case("other", 1)]
+fn a_runtime_class_may_add_the_label_of_another_flavor(#[case] key: &str, #[case] findings: usize) {
+    let class =
+        object("RuntimeClass", "", "kata").with("scheduling.nodeSelector", json!({key: "yes"}));
+    let selector = json!({"disk": "fast", "pool": "plain", "spot": "yes"});
+    let pod = pod("a", 1)
+        .with("spec.nodeSelector", selector)
+        .with("spec.runtimeClassName", json!("kata"));
+    assert_eq!(
+        flavored().put([class, admitted("a", "main", 1), pod]).findings(RightNodes).len(),
+        findings
+    );
+}
+
 #[test]
 fn the_owner_may_drop_a_selector_and_kueue_may_not() {
     started(flavored().put([asking(json!({}), true)]), json!({"pool": "plain"})).passes();

@@ -90,6 +90,25 @@ fn the_charge_must_be_the_one_that_the_release_table_gives() {
 }
 
 #[test]
+fn a_limit_range_fills_in_the_cpu_that_kueue_leaves_out() {
+    let mut charged = workload(1, "512Mi");
+    for set in charged["spec"]["podSets"].as_array_mut().unwrap() {
+        set["template"]["spec"]["containers"][0]["resources"]["requests"] =
+            json!({"memory": "512Mi"});
+    }
+    let range = object("LimitRange", "team", "limits")
+        .with("spec.limits", json!([{"type": "Container", "defaultRequest": {"cpu": 1}}]));
+    let found = |range: Option<Value>| {
+        queueing("0.18.1")
+            .put(range)
+            .put([application("RUNNING"), charged.clone()])
+            .findings(SparkArithmetic)
+            .len()
+    };
+    assert_eq!([found(Some(range)), found(None)], [0, 2]);
+}
+
+#[test]
 fn a_pod_must_ask_for_what_spark_would() {
     let story = queueing("0.20.3").put([
         application("RUNNING"),

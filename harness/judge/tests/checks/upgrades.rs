@@ -2,7 +2,7 @@
 
 use queueproof_judge::{
     Check, Verdict,
-    health::{Health, WebhookService},
+    health::{FailingManager, Health, WebhookService},
     history::Event,
     jobs::SPARK_FRAMEWORK,
     object::{Object, ObjectId},
@@ -20,6 +20,7 @@ fn health(problem: Option<&str>) -> Health {
     };
     Health {
         ready_managers: vec!["Pod/a".into()],
+        failing_managers: Vec::new(),
         webhook_services: vec![service],
         has_admission_webhooks: Some(true),
     }
@@ -44,6 +45,21 @@ fn a_manager_must_be_ready_and_its_webhooks_reachable() {
         "Manager",
         "outside quota",
     );
+}
+
+#[rstest]
+#[case("CrashLoopBackOff", "The manager crashes: Pod/new.")]
+#[case("ImagePullBackOff", "The manager cannot start: Pod/new has ImagePullBackOff.")]
+fn a_new_manager_must_run_though_the_old_one_still_leads(
+    #[case] reason: &str,
+    #[case] summary: &str,
+) {
+    let failing_managers = vec![FailingManager { object: "Pod/new".into(), reason: reason.into() }];
+    let report = Story::new()
+        .unscripted()
+        .event(Event::Health(Health { failing_managers, ..health(None) }))
+        .judge();
+    assert_eq!((report.verdict, &*report.root_cause.unwrap().summary), (Verdict::Fail, summary));
 }
 
 #[test]

@@ -42,7 +42,7 @@ const IDENTITY: [&str; 6] = [
     "metadata.deletionTimestamp",
 ];
 
-const POD: [&str; 15] = [
+const POD: [&str; 16] = [
     "metadata.labels",
     "metadata.annotations",
     "metadata.ownerReferences",
@@ -51,6 +51,7 @@ const POD: [&str; 15] = [
     "spec.initContainers",
     "spec.resources",
     "spec.overhead",
+    "spec.runtimeClassName",
     "spec.nodeName",
     "spec.nodeSelector",
     "spec.tolerations",

@@ -3,7 +3,7 @@
 mod aftermath;
 mod environment;
 mod input;
-mod new_job;
+mod own_queue;
 mod path;
 mod probes;
 mod script;
@@ -152,11 +152,18 @@ impl Story {
         let probes = Probes::measure(lab).await?;
         let attempts = spark::try_all(lab, &self.input.applications, "before").await?;
         let residents = probes.move_in(lab).await?;
+        let old_job = match residents.has_old_job() {
+            true => None,
+            false => own_queue::start_an_old_job(lab).await?,
+        };
         lab.checkpoint("before", &self.path.from.name).await?;
         if !self.upgrade(lab).await? {
             return Ok(());
         }
         residents.move_out(lab).await?;
+        if let Some(old_job) = old_job {
+            old_job.end().await?;
+        }
         let later = async || spark::try_all(lab, &self.input.applications, "after").await;
         let trials = [
             probes.measure_again(lab).await?,
@@ -185,7 +192,7 @@ impl Story {
             leading.is_some() && leading == release,
             "nothing more was tried, as the manager that should lead does not"
         );
-        new_job::try_one(lab).await?;
+        own_queue::try_a_new_job(lab).await?;
         Ok(has_ended && is_healthy)
     }
 }

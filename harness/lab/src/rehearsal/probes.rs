@@ -127,9 +127,6 @@ impl Probes {
             if is_running { &mut residents.running } else { &mut residents.others }.push(job);
         }
         api::write_each(&residents.running, async |job| lab.make_old(job).await).await?;
-        if residents.running.is_empty() {
-            lab.intend(Intent::PresumesOldWork).await?;
-        }
         for job in submit_all(lab, large).await? {
             // One that gets quota now shows only that the quota is not what the arithmetic says.
             if lab.workload_of(&job).await.is_ok_and(|it| !it.is("QuotaReserved")) {
@@ -154,6 +151,10 @@ async fn submit_all(lab: &Lab, jobs: Vec<Job>) -> Result<Vec<Job>> {
 }
 
 impl Residents {
+    pub(super) fn has_old_job(&self) -> bool {
+        !self.running.is_empty()
+    }
+
     /// The new manager must free the quota that the old one gave, and must start the same job again.
     pub(super) async fn move_out(self, lab: &Lab) -> Result<()> {
         lab.step("end the probe jobs, and run new ones").await?;

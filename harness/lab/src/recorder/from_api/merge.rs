@@ -207,10 +207,11 @@ impl<Mark> Merge<Mark> {
     pub(super) fn release(&mut self, now: Instant) -> Option<(Instant, Item<Mark>)> {
         let is_awaited =
             |it: &Watch| it.broken.as_ref().is_some_and(|it| now < it.at + LONGEST_HOLD);
-        if self.not_before.is_some_and(|it| now < it) || self.watches.iter().any(is_awaited) {
-            return None;
-        }
-        let first = self.held.first_entry().filter(|it| it.get().0 + HOLD <= now)?;
+        let is_paused =
+            self.not_before.is_some_and(|it| now < it) || self.watches.iter().any(is_awaited);
+        // Where a proxy ends every watch at once, one pause would follow another for ever.
+        let hold = if is_paused { LONGEST_HOLD * 3 } else { HOLD };
+        let first = self.held.first_entry().filter(|it| it.get().0 + hold <= now)?;
         self.released = self.released.max(first.key().0);
         Some(first.remove())
     }
@@ -297,6 +298,18 @@ mod tests {
         bench.tell(PODS, News::Resumed);
         bench.tell(PODS, News::Put(object("Pod", 12, 1)));
         assert_eq!(bench.after(HOLD), ["12", "13"]);
+    }
+
+    #[test]
+    fn watches_that_keep_ending_do_not_hold_a_write_for_ever() {
+        let mut bench = Bench::new();
+        bench.tell(QUEUES, News::Put(object("Queue", 13, 1)));
+        let released = (0..40).flat_map(|_| {
+            bench.tell(PODS, News::Broken(anyhow::anyhow!("closed")));
+            bench.tell(PODS, News::Resumed);
+            bench.after(HOLD / 2)
+        });
+        assert_eq!(Vec::from_iter(released), ["13"]);
     }
 
     #[test]
