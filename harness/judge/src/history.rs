@@ -76,12 +76,13 @@ pub enum Event {
     End,
 }
 
-/// How the cluster's programs fared in the `over_ms` up to this record. Each time is summed over
-/// their threads.
+/// How the cluster's programs fared in the `over_ms` up to this record.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CpuWait {
     pub over_ms: u64,
-    /// For how long they were ready to run, and had no CPU.
+    /// The part of that time for which their work stood still for want of a CPU.
+    pub lost_ms: u64,
+    /// For how long their threads, all added up, were ready and had no CPU, and for how long they ran.
     pub waited_ms: u64,
     pub ran_ms: u64,
 }
@@ -89,7 +90,7 @@ pub struct CpuWait {
 impl CpuWait {
     /// A busy cluster's programs wait for each other too, but not many times as long as they run.
     pub fn is_starvation(&self) -> bool {
-        self.waited_ms > self.over_ms / 2 && self.waited_ms > self.ran_ms.saturating_mul(5)
+        self.lost_ms > self.over_ms / 3 * 2 && self.waited_ms > self.ran_ms.saturating_mul(5)
     }
 }
 

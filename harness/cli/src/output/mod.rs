@@ -29,6 +29,8 @@ use tracing_subscriber::{
 };
 
 const MOST_FAULTS: usize = 10;
+/// A starved machine gives one for each job, and they must not push a violation off the screen.
+const MOST_DOUBTS: usize = 8;
 
 /// `report.json`.
 #[derive(Serialize)]
@@ -138,7 +140,13 @@ fn preamble(report: &Report) -> Vec<String> {
     lines.extend(
         known_deviations(report).iter().map(|(id, about)| format!("KNOWN DEVIATION {id}: {about}")),
     );
-    lines.extend(report.doubts.iter().map(|doubt| format!("inconclusive: {doubt}")));
+    lines.extend(
+        report.doubts.iter().take(MOST_DOUBTS).map(|doubt| format!("inconclusive: {doubt}")),
+    );
+    if report.doubts.len() > MOST_DOUBTS {
+        let more = report.doubts.len() - MOST_DOUBTS;
+        lines.push(format!("  and {more} more doubts, which report.json lists"));
+    }
     lines.extend(report.unmet.iter().map(|unmet| format!("expected, and not found: {unmet}")));
     lines
 }

@@ -20,5 +20,6 @@ mod registry;
 mod rehearse;
 mod rehearse_scripts;
 mod running;
+mod starvation;
 mod store;
 mod user;

@@ -92,7 +92,7 @@ impl Deadlines {
     /// Takes the time that the cluster's programs have just waited off each clock.
     pub(crate) fn allow_for(&mut self, wait: &CpuWait) {
         for clock in self.clocks.values_mut() {
-            clock.waited_ms = clock.age_ms.min(clock.waited_ms + wait.waited_ms.min(wait.over_ms));
+            clock.waited_ms = clock.age_ms.min(clock.waited_ms.saturating_add(wait.lost_ms));
         }
     }
 

@@ -11,7 +11,12 @@ use crate::{objects::*, story::Story};
 /// For this many seconds, the cluster's programs wait and run for so many milliseconds in each.
 fn under_load(story: Story, seconds: u64, waited_ms: u64, ran_ms: u64) -> Story {
     let second = |story: Story, _| {
-        story.wait(1).event(Event::CpuWait(CpuWait { over_ms: 1000, waited_ms, ran_ms }))
+        story.wait(1).event(Event::CpuWait(CpuWait {
+            over_ms: 1000,
+            lost_ms: waited_ms.min(1000),
+            waited_ms,
+            ran_ms,
+        }))
     };
     (0..seconds).fold(story, second)
 }

@@ -46,10 +46,15 @@ impl CpuMeter {
         let (over_ms, slower_ms) =
             (over.as_millis() as u64, std::mem::take(&mut self.slower).as_millis() as u64);
         let wait = match self.roots.is_empty() {
-            true => CpuWait { over_ms: over_ms.max(slower_ms), waited_ms: slower_ms, ran_ms: 0 },
+            true => CpuWait {
+                over_ms: over_ms.max(slower_ms),
+                lost_ms: slower_ms,
+                waited_ms: slower_ms,
+                ran_ms: 0,
+            },
             false => self.of_threads(over_ms),
         };
-        (wait.waited_ms >= LEAST_WAIT_MS).then_some(wait)
+        (wait.lost_ms >= LEAST_WAIT_MS).then_some(wait)
     }
 
     fn of_threads(&mut self, over_ms: u64) -> CpuWait {
@@ -72,10 +77,18 @@ impl CpuMeter {
                 self.threads.insert(id, (ran, waited));
             }
         }
-        // The kernel counts a wait only when it ends, so one may have begun before the last reading.
         let [ran_ms, waited_ms, longest_ms] =
             [ran_ns, waited_ns, longest_ns].map(|it| it / 1_000_000);
-        CpuWait { over_ms: over_ms.max(longest_ms), waited_ms, ran_ms }
+        // The kernel counts a wait only when it ends, so one may have begun before the last reading.
+        let over_ms = over_ms.max(longest_ms);
+        // The sum says too much, as a hundred idle threads each wait a little. The longest says too
+        // little, as Go moves its work from thread to thread.
+        CpuWait {
+            over_ms,
+            lost_ms: (2 * longest_ms).min(waited_ms).min(over_ms),
+            waited_ms,
+            ran_ms,
+        }
     }
 }
 
