@@ -49,6 +49,8 @@ fn application() -> Value {
     "conditions": [{"type": "Finished", "reason": "Failed", "message": "spark-submit PW"}],
     "admissionChecks": [{"message": "PW", "podSetUpdates": [{"annotations": {"a": "PW"}}]}],
 }}))]
+#[case::ending(json!({"kind": "Workload", "status": {"conditions": [{"type": "Finished", "reason": "FailedToStart", "message": "PW"}]}}))]
+#[case::check(json!({"kind": "Workload", "status": {"conditions": [{"type": "Evicted", "message": "AdmissionCheck in Retry state: a (PW)"}]}}))]
 #[case::application(application())]
 #[case::scheduled(json!({"apiVersion": "sparkoperator.k8s.io/v1beta2", "spec": {"template": application()["spec"]}}))]
 #[case::apache(json!({"apiVersion": "spark.apache.org/v1", "spec": {"driverArgs": ["PW"], "driverSpec": {"podTemplateSpec": pod()}}}))]
@@ -84,6 +86,16 @@ fn what_decides_quota_and_nodes_stays_readable() {
         (pod.text("spec.nodeSelector.pool"), pod.label("spark-role")),
         ("gpu", Some("driver"))
     );
+}
+
+#[rstest]
+#[case("tokenizer-team", true)]
+#[case("secrets-store/enabled", true)]
+#[case("example.com/api-token", false)]
+fn a_label_that_a_selector_may_need_stays(#[case] key: &str, #[case] stays: bool) {
+    let mut namespace = json!({"kind": "Namespace", "metadata": {"labels": {key: "yes"}}});
+    masker().object(&mut namespace);
+    assert_eq!(namespace.label(key) == Some("yes"), stays);
 }
 
 #[test]
@@ -130,6 +142,7 @@ fn a_releases_values_are_masked_but_for_what_bears_on_admission(
     r#""v1alpha1": gone"#
 )]
 #[case("dial postgres://app:PW@db:5432/x failed", "postgres://db:5432/masked:")]
+#[case("jdbc:sqlserver://db:1433;user=a;password=PW failed", "sqlserver://db:1433/masked:")]
 #[case("dial redis://PW/PW@db failed", " failed")]
 fn what_a_tool_or_the_server_quotes_is_masked(#[case] text: &str, #[case] kept: &str) {
     let mut masker = masker();

@@ -48,6 +48,30 @@ fn a_script_reaches_only_its_cluster_and_a_blocked_host_is_named_on_real_kueue()
 
 #[test]
 #[ignore = "needs Kueue"]
+fn a_home_that_is_the_working_folder_does_not_show_its_credentials_on_real_kueue() {
+    let user = User::new();
+    user.write(".kube/config", "hunter2");
+    user.write("own.sh", "ls -A .kube >seen");
+    let store = "QUEUEPROOF_HOME=${QUEUEPROOF_HOME:-${XDG_CACHE_HOME:-~/.cache}/queueproof}";
+    user.run_shell(&format!("{store} HOME=$PWD {REHEARSE}"), 0);
+    assert_eq!(fs::read_to_string(user.file("seen")).unwrap(), "");
+}
+
+#[test]
+#[ignore = "needs Kueue"]
+fn a_manager_that_keeps_no_finished_workload_passes_on_real_kueue() {
+    let user = User::new();
+    user.write(
+        "config.yaml",
+        "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration
+integrations: {frameworks: [batch/job]}
+objectRetentionPolicies: {workloads: {afterFinished: 0s}}",
+    );
+    assert_says(&rehearse(&user, "true", "--config config.yaml", 0), "PASS rehearsal");
+}
+
+#[test]
+#[ignore = "needs Kueue"]
 fn a_script_dies_with_a_killed_harness_on_real_kueue() {
     let user = User::new();
     user.write("own.sh", "setsid flock held sh -c 'touch started; exec sleep 600' & wait");

@@ -179,6 +179,14 @@ impl Hop<'_> {
         }
         for difference in differences(&before.fields, &after.fields) {
             let excuse = self.intents.are_unscripted.then(|| excuse_for(&difference)).flatten();
+            // Unlike an annotation or a pod's arguments, these decide what is provisioned.
+            if excuse.is_some() && difference.path.starts_with("spec.parameters") {
+                self.tally.doubts.push(format!(
+                    "{} {} is masked differently in the two dumps. Compare two snapshots of one cluster, or two manifests",
+                    old.id(),
+                    difference.path
+                ));
+            }
             self.changes.add(
                 old,
                 format!("{}{difference}", if excuse.is_some() { "" } else { "VIOLATION: " }),

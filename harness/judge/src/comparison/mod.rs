@@ -5,7 +5,7 @@ mod spark;
 mod surroundings;
 mod workloads;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 pub use order::wrong_order;
 use serde_json::Value;
@@ -60,21 +60,35 @@ fn is_live(all: &[Packed]) -> bool {
     all.iter().any(|it| !it.uid.is_empty())
 }
 
-/// The objects of a kind that `after` would show if they were still there, and does not.
-fn lost<'a>(before: &'a [Packed], after: &[Packed], kind: &str) -> Vec<&'a Packed> {
+/// Two dumps that someone made in the same way hold the same kinds.
+fn are_alike(before: &[Packed], after: &[Packed]) -> bool {
+    !is_snapshot(before) && !is_snapshot(after) && is_live(before) == is_live(after)
+}
+
+/// The objects of a kind that `after` lacks: those that it would show if they were still there, and
+/// the others.
+fn missing<'a>(before: &'a [Packed], after: &[Packed], kind: &str) -> [Vec<&'a Packed>; 2] {
     let kept = BTreeSet::from_iter(of_kind(after, kind).map(|it| (&it.id, &it.group)));
-    let is_shown = |old: &Packed| {
-        // A snapshot holds no job of the Apache operator's.
-        is_snapshot(after) && old.group != APACHE_GROUP
-            || kept.iter().any(|it| *it.1 == old.group)
-            || !is_live(before) && !is_live(after)
+    let groups = BTreeSet::from_iter(kept.iter().map(|it| it.1));
+    let (is_whole, are_alike) = (is_snapshot(after), are_alike(before, after));
+    // A snapshot holds no job of the Apache operator's.
+    let would_show = |old: &&Packed| {
+        is_whole && old.group != APACHE_GROUP || are_alike || groups.contains(&old.group)
     };
-    let mut shown = BTreeMap::new();
-    let is_lost = |old: &&Packed| {
-        !kept.contains(&(&old.id, &old.group))
-            && *shown.entry(old.group.clone()).or_insert_with(|| is_shown(old))
-    };
-    of_kind(before, kind).filter(is_lost).collect()
+    let missing = of_kind(before, kind).filter(|old| !kept.contains(&(&old.id, &old.group)));
+    <[_; 2]>::from(missing.partition(would_show))
+}
+
+fn lost<'a>(before: &'a [Packed], after: &[Packed], kind: &str) -> Vec<&'a Packed> {
+    let [lost, _] = missing(before, after, kind);
+    lost
+}
+
+fn left_out(before: &[Packed], after: &[Packed]) -> impl Iterator<Item = String> {
+    let kinds = ["PriorityClass"].into_iter().chain(spark::KINDS);
+    kinds.filter(|kind| !missing(before, after, kind)[1].is_empty()).map(|kind| {
+        format!("Not judged: whether each {kind} is still there. The later dump holds none.")
+    })
 }
 
 /// Both sides are as [`crate::dump::load_packed`] returns them.
@@ -89,7 +103,8 @@ pub fn compare(
     workloads::follow(before, after, &mut intents, &mut tally);
     surroundings::compare(before, after, &mut tally);
     spark::compare(before, after, &mut tally);
-    let remarks = Vec::from_iter(surroundings::manager(before, after, &mut tally));
+    let mut remarks = Vec::from_iter(surroundings::manager(before, after, &mut tally));
+    remarks.extend(left_out(before, after));
     let [before, after] = [before, after]
         .map(|all| all.iter().filter(|it| it.group == GROUP).map(|it| (it.id.clone(), it)));
     let changes = preservation::compare_opened(before, after, Packed::open, &intents, &mut tally);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{lost, surroundings::settings};
+use super::{is_live, lost, surroundings::settings};
 use crate::{
     Check,
     checks::Tally,
@@ -13,23 +13,34 @@ use crate::{
     object::{Object, QUEUE_LABEL},
 };
 
+pub(super) const KINDS: [&str; 3] =
+    ["ScheduledSparkApplication", "SparkApplication", "SparkCluster"];
+
 pub(super) fn compare(before: &[Packed], after: &[Packed], tally: &mut Tally) {
-    for kind in ["ScheduledSparkApplication", "SparkApplication", "SparkCluster"] {
+    for kind in KINDS {
         for gone in lost(before, after, kind) {
-            // A run that was live may have ended and been cleared away. A definition does neither.
-            let is_run = kind != "ScheduledSparkApplication" && !gone.uid.is_empty();
-            match is_run {
-                true if jobs::has_ended(&gone.open()) => {
-                    tally.note(Check::ObjectsKept, &gone.id, "is gone, and had ended".into())
-                }
-                true => {
-                    tally.note(Check::ObjectsKept, &gone.id, "is gone, and had not ended".into())
-                }
-                false => tally.violation(Check::ObjectsKept, &gone.id, "is gone".into()),
+            match excuse_for_going(&gone.open(), is_live(after)) {
+                Some(why) => tally.note(Check::ObjectsKept, &gone.id, format!("is gone, {why}")),
+                None => tally.violation(Check::ObjectsKept, &gone.id, "is gone".into()),
             }
         }
     }
     restarts(before, after, tally);
+}
+
+/// A single run may be cleared away once it has ended. A schedule never is.
+fn excuse_for_going(job: &Value, from_a_cluster: bool) -> Option<&'static str> {
+    let is_cleared_away = job.has("spec.timeToLiveSeconds") || job.controller().is_some();
+    if !from_a_cluster || job.kind() == "ScheduledSparkApplication" {
+        None
+    } else if jobs::has_ended(job) {
+        Some("and had ended")
+    } else if is_cleared_away {
+        Some("as it would be once it had ended")
+    } else {
+        (job.uid().is_empty() && job.has("metadata.generateName"))
+            .then_some("or runs under a generated name")
+    }
 }
 
 /// Kueue stops a running application for which it finds no Workload.

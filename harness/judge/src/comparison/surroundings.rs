@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{is_snapshot, lost, snapshot_status};
+use super::{are_alike, is_live, is_snapshot, lost, snapshot_status};
 use crate::{
     Check,
     checks::{Tally, manager},
@@ -41,10 +41,11 @@ pub(super) fn compare(before: &[Packed], after: &[Packed], tally: &mut Tally) {
 /// Returns a remark if the later dump cannot tell whether Kueue runs.
 pub(super) fn manager(before: &[Packed], after: &[Packed], tally: &mut Tally) -> Option<String> {
     let health = snapshot_status(after).and_then(|it| serde_json::from_value::<Health>(it).ok());
+    let would_show = is_snapshot(after) || is_live(after) && are_alike(before, after);
     match health {
         Some(health) => manager::is_healthy(&health, tally),
         // It holds the settings for as long as there is a manager's Deployment.
-        None if is_snapshot(after) && settings(before).is_some() && settings(after).is_none() => {
+        None if would_show && settings(before).is_some() && settings(after).is_none() => {
             manager::is_gone(tally)
         }
         None => {

@@ -67,15 +67,17 @@ pub(super) fn follow(
     }
 }
 
-/// The reasons for which a Workload that held quota has been evicted since, even if it is admitted
+/// The reasons for which a Workload has been evicted since the first dump, even if it is admitted
 /// again. Not every release keeps them all, so each trace is tried in turn.
 fn evictions(old: &Value, new: &Value) -> Vec<String> {
-    if !work::holds_quota(old) {
-        return Vec::new();
-    }
     let [earlier, later] = [old, new].map(|it| it.list("status.schedulingStats.evictions"));
     let counted = later.iter().filter(|it| !earlier.contains(it));
-    let counted = Vec::from_iter(counted.map(|it| it.text("reason").to_owned()));
+    let mut counted = Vec::from_iter(counted.map(|it| it.text("reason").to_owned()));
+    if !work::holds_quota(old) {
+        // A check may send one back before it has ever run.
+        counted.retain(|it| it != "AdmissionCheck");
+        return counted;
+    }
     let since = |workload: &Value, name| {
         let condition = workload.condition(name).filter(|_| workload.is(name));
         condition.map(|it| it.text("lastTransitionTime").to_owned())

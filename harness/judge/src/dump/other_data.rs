@@ -15,7 +15,12 @@ pub(super) fn is_other_data(document: &Value) -> bool {
             let is_like_object = match (version, kind) {
                 ("", "") => document.has("metadata.name") && fields.contains_key("spec"),
                 (_, "") => has_body || fields.len() == 1 || version.contains("k8s.io/"),
-                ("", _) => has_body || fields.len() == 1 || known_kind(kind).is_some(),
+                // A chart's values may have a kind and labels for what the chart makes.
+                ("", _) => {
+                    ["metadata.name", "items"].iter().any(|it| document.has(it))
+                        || fields.len() == 1
+                        || known_kind(kind).is_some()
+                }
                 _ => true,
             };
             !is_like_object && document.list("items").iter().all(is_other_data)

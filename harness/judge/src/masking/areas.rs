@@ -38,7 +38,10 @@ pub(super) enum Area {
     /// The same, where others than Kueue write the messages.
     Reported,
     Annotations,
-    /// Of queues, namespaces and nodes, where any may be selected by.
+    /// Of a ProvisioningRequestConfig.
+    Parameters,
+    QueueLabels,
+    /// Of namespaces and nodes, where any may be selected by.
     SelectorLabels,
     WorkLabels,
     WorkMetadata,
@@ -102,13 +105,21 @@ impl Area {
         match (self, key) {
             (Clear | Hidden | Text | Message, _) => self,
             (Annotations, _) => clear_if(is_needed_annotation(key), Text),
-            (SelectorLabels, _) => clear_if(!names_a_credential(key), Text),
+            (Parameters, _) => clear_if(key.ends_with("Seconds"), Text),
+            (QueueLabels, _) => {
+                clear_if(!names_a_credential(key, |name, it| name.contains(it)), Text)
+            }
+            (SelectorLabels, _) => {
+                clear_if(!names_a_credential(key, |name, it| name.ends_with(it)), Text)
+            }
             (WorkLabels, _) => clear_if(is_needed_label(key), Hidden),
             (SparkConf, _) => clear_if(sizes_spark_pods(key), Hidden),
 
             (Structured | Reported | WorkMetadata | SparkRole, "annotations") => Annotations,
-            (Structured | Reported, "labels") => SelectorLabels,
-            (Structured, "parameters" | "description") => Text,
+            (Structured, "labels") => QueueLabels,
+            (Reported, "labels") => SelectorLabels,
+            (Structured, "parameters") => Parameters,
+            (Structured, "description") => Text,
             (Structured | Reported, "template") => Pod,
             (Structured | Reported, "nodeLabels" | "nodeSelector" | "namespaceSelector") => Clear,
             (Reported, "message") => Message,
@@ -254,11 +265,11 @@ fn is_needed_label(key: &str) -> bool {
 }
 
 /// Selectors need these labels in clear, so only their names can speak against it.
-fn names_a_credential(key: &str) -> bool {
+fn names_a_credential(key: &str, has: fn(&str, &str) -> bool) -> bool {
     let letters = key.to_lowercase().replace(|c: char| !c.is_ascii_alphabetic(), "");
-    ["password", "passwd", "secret", "token", "credential", "accesskey", "apikey", "privatekey"]
-        .iter()
-        .any(|word| letters.contains(word))
+    let keys = ["accesskey", "apikey", "privatekey", "secretkey"];
+    let words = ["password", "passwd", "secret", "token", "credential", "credentials"];
+    words.iter().chain(&keys).any(|word| has(&letters, word))
 }
 
 fn sizes_spark_pods(setting: &str) -> bool {

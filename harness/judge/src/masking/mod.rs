@@ -16,6 +16,10 @@ pub const MASK: &str = "masked:";
 const MASK_LENGTH: usize = MASK.len() + 4 + 1 + 16;
 /// The judge tells a failed submission by these words in a Workload's message.
 const SUBMIT: &str = "spark-submit";
+/// Kueue writes the message of these itself.
+const KUEUES_ENDINGS: [&str; 3] = ["OutOfSync", "WorkloadSliceReplaced", "OwnerNotFound"];
+/// The messages of admission checks follow these.
+const CHECK_STATES: [&str; 2] = ["in Retry state:", "in Rejected state:"];
 
 #[derive(Clone, Default)]
 pub struct Masker {
@@ -41,7 +45,7 @@ impl Masker {
     /// Masks a Kubernetes object in place, and leaves out nothing.
     pub fn object(&self, object: &mut Value) {
         if object.kind() == "Workload" && !self.keeps_messages {
-            self.ending_of(object);
+            self.quotations_in(object);
         }
         self.within(Area::of(object), object);
     }
@@ -69,17 +73,22 @@ impl Masker {
         self.within(area, value);
     }
 
-    /// Kueue copies the last words of a job into its Workload.
-    fn ending_of(&self, workload: &mut Value) {
+    /// Kueue copies into a Workload's conditions the last words of its job, and those of a check.
+    fn quotations_in(&self, workload: &mut Value) {
         let conditions = workload.pointer_mut("/status/conditions").and_then(Value::as_array_mut);
-        for condition in conditions.into_iter().flatten().filter(|it| it["type"] == "Finished") {
+        for condition in conditions.into_iter().flatten() {
             let message = condition.text("message");
-            if matches!(condition.text("reason"), "Succeeded" | "Failed" | "JobFinished")
-                && !message.is_empty()
-                && !is_mask(message.trim_start_matches(SUBMIT).trim_start())
-            {
+            let is_the_jobs = condition["type"] == "Finished"
+                && !KUEUES_ENDINGS.contains(&condition.text("reason"));
+            let (kept, quoted) = if is_the_jobs {
                 let hint = if message.contains(SUBMIT) { SUBMIT } else { "" };
-                let masked = format!("{hint} {}", self.mask(&condition["message"]));
+                (hint, message.trim_start_matches(SUBMIT))
+            } else {
+                let ends = CHECK_STATES.iter().filter_map(|it| Some(message.find(it)? + it.len()));
+                message.split_at(ends.min().unwrap_or(message.len()))
+            };
+            if !quoted.is_empty() && !is_mask(quoted.trim_start()) {
+                let masked = format!("{kept} {}", self.mask(&condition["message"]));
                 condition["message"] = masked.trim_start().into();
             }
         }

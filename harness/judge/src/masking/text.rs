@@ -77,10 +77,10 @@ impl Masker {
         masked + text
     }
 
-    /// A credential may be in the user's part, the path or the query.
+    /// A credential may be in the user's part, the path, the query or a JDBC property.
     fn address(&self, address: &str) -> String {
         let (authority, rest) =
-            address.split_at(address.find(['/', '?', '#']).unwrap_or(address.len()));
+            address.split_at(address.find(['/', '?', '#', ';', '&']).unwrap_or(address.len()));
         let host = authority.rsplit('@').next().unwrap_or_default();
         if host == authority && (rest.len() <= 1 || is_mask(&rest[1..])) {
             return address.into();

@@ -65,22 +65,36 @@ fn manifests_cannot_show_the_manager_and_that_is_said() {
 }
 
 #[rstest]
-#[case("scheduling.k8s.io/v1", "PriorityClass", "violation")]
-#[case("sparkoperator.k8s.io/v1beta2", "ScheduledSparkApplication", "violation")]
-#[case("sparkoperator.k8s.io/v1beta2", "SparkApplication", "note")]
-fn a_deleted_class_or_application_is_named(
-    #[case] version: &str,
-    #[case] kind: &str,
-    #[case] weight: &str,
-) {
+#[case("scheduling.k8s.io/v1", "PriorityClass")]
+#[case("sparkoperator.k8s.io/v1beta2", "ScheduledSparkApplication")]
+#[case("sparkoperator.k8s.io/v1beta2", "SparkApplication")]
+fn a_deleted_class_or_application_fails(#[case] version: &str, #[case] kind: &str) {
     let object = live(version, kind, "a");
     assert!(
         found(std::slice::from_ref(&object), &[])[0]
-            .starts_with(&format!("{weight} {kind}/team/a is gone"))
+            .starts_with(&format!("violation {kind}/team/a is gone"))
     );
     // A dump of Kueue's objects alone does not show it.
     let only_kueues = [clean(), vec![live("kueue.x-k8s.io/v1beta2", "Topology", "racks")]].concat();
-    assert_eq!(diff(snapshot(&[object]), only_kueues).findings, []);
+    let report = diff(snapshot(std::slice::from_ref(&object)), only_kueues.clone());
+    assert_eq!(report.findings, []);
+    assert!(report.remarks[1].starts_with(&format!("Not judged: whether each {kind} ")));
+    // One that was made like the first does.
+    let first = [only_kueues.clone(), vec![object]].concat();
+    assert_eq!(diff(first, only_kueues).outcome, Verdict::Fail);
+}
+
+#[rstest]
+#[case("status.applicationState.state", json!("COMPLETED"))]
+#[case("spec.timeToLiveSeconds", json!(60))]
+#[case("metadata.ownerReferences", json!([{"controller": true, "kind": "Workflow"}]))]
+#[case("metadata", json!({"namespace": "team", "name": "a-", "generateName": "a-"}))]
+fn a_run_that_is_cleared_away_after_its_end_is_only_named(
+    #[case] path: &str,
+    #[case] value: Value,
+) {
+    let run = with(live("sparkoperator.k8s.io/v1beta2", "SparkApplication", "a"), path, value);
+    assert!(found(&[run], &[])[0].starts_with("note SparkApplication/team/a"));
 }
 
 fn workload(since: &str, more: Value) -> Value {
@@ -110,6 +124,19 @@ fn a_job_that_was_evicted_and_admitted_again_has_started_over(
 ) {
     let report =
         diff(snapshot(&[workload("10:00", json!({}))]), snapshot(&[workload(since, traces)]));
+    assert_eq!(report.outcome, outcome, "{:?}", report.findings);
+}
+
+#[rstest]
+#[case("PodsReadyTimeout", Verdict::Fail)]
+#[case("AdmissionCheck", Verdict::Pass)]
+fn a_job_that_waited_in_the_first_dump_can_have_started_over_too(
+    #[case] reason: &str,
+    #[case] outcome: Verdict,
+) {
+    let waiting = with(workload("10:00", json!({})), "status", json!({}));
+    let report =
+        diff(snapshot(&[waiting]), snapshot(&[workload("12:00", json!({"reason": reason}))]));
     assert_eq!(report.outcome, outcome, "{:?}", report.findings);
 }
 
@@ -171,4 +198,17 @@ fn what_was_masked_apart_is_no_violation_and_a_change_under_one_salt_is() {
     };
     assert!(found(&masked(1, "a"), &masked(2, "a"))[0].starts_with("note"));
     assert!(found(&masked(1, "a"), &masked(1, "b"))[0].starts_with("violation"));
+}
+
+#[rstest]
+#[case("zone", Verdict::Inconclusive)]
+#[case("ValidUntilSeconds", Verdict::Fail)]
+fn parameters_that_cannot_be_compared_do_not_pass(#[case] key: &str, #[case] outcome: Verdict) {
+    let [before, after] = [1, 2].map(|it: u8| {
+        let config = live("kueue.x-k8s.io/v1beta2", "ProvisioningRequestConfig", "a");
+        let mut config = with(config, "spec.parameters", json!({key: it.to_string()}));
+        Masker::new([it; 32]).object(&mut config);
+        snapshot(&[config])
+    });
+    assert_eq!(diff(before, after).outcome, outcome);
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use queueproof_judge::{
     blocks_admission,
     history::{Event, Intent},
-    jobs::queues_jobs,
+    jobs::{has_ended, queues_jobs},
     object::{Object, put},
     trial::PROBE_LABEL,
 };
@@ -142,7 +142,14 @@ impl<'a> LoneJob<'a> {
             for pod in lab.running_pods(job).await? {
                 lab.annotate(&pod, EXIT_CODE, Some("0")).await?;
             }
-            ensure!(lab.workload_of(job).await?.is("Finished"), "its Workload is not finished");
+            let current = lab.api.get(&Kind::of(&job.0), job.0.namespace(), job.0.name()).await?;
+            ensure!(has_ended(&current), "it has not ended");
+            // A retention policy may delete a Workload as soon as it has finished.
+            let workloads = lab.api.list_stored("Workload").await?;
+            ensure!(
+                workloads.iter().filter(|it| job.controls(it)).all(|it| it.is("Finished")),
+                "its Workload is not finished"
+            );
             let queue =
                 lab.api.get(&Kind::of(&self.as_stored(queue).await?), "", queue.name()).await?;
             ensure!(

@@ -16,6 +16,10 @@ pub(super) fn plain(host: &str) -> String {
     host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase()
 }
 
+pub(super) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
+}
+
 impl FromStr for AllowedHost {
     type Err = &'static str;
 
@@ -39,8 +43,6 @@ impl AllowedHost {
 
     /// Programs in Go never ask a proxy for such a host, so its port is opened in the sandbox too.
     pub(super) fn on_loopback(&self) -> Option<(u16, String)> {
-        let is_loopback =
-            self.host == "localhost" || self.host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-        self.port.filter(|_| is_loopback).map(|port| (port, self.host.clone()))
+        self.port.filter(|_| is_loopback(&self.host)).map(|port| (port, self.host.clone()))
     }
 }

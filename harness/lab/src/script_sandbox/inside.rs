@@ -18,7 +18,7 @@ use tokio::{
     net::{TcpListener, UnixStream},
 };
 
-use super::{PROXY_SOCKET, SOCKETS};
+use super::{PROXY_SOCKET, SOCKETS, proxy};
 use crate::{process, role};
 
 /// The script and its arguments are this process's own. Returns its exit code.
@@ -33,7 +33,7 @@ pub(crate) async fn run_script() -> Result<i32> {
     }
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let proxy = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(lead_out(listener, Path::new(SOCKETS).join(PROXY_SOCKET)));
+    tokio::spawn(proxy::serve_inside(listener, Path::new(SOCKETS).join(PROXY_SOCKET)));
 
     let mut words = env::args_os().skip(1);
     let program = words.next().context("there is no script")?;

@@ -52,9 +52,8 @@ pub(crate) struct Ending {
 /// Each would lead to another cluster, or to something of the user's that is not there.
 fn leads_out(variable: &str) -> bool {
     let variable = variable.to_uppercase();
-    ["HELM_", "KUBERNETES_", "DOCKER_", "XDG_", "SSH_", "DBUS_"]
-        .iter()
-        .any(|it| variable.starts_with(it))
+    ["HELM_", "KUBERNETES_", "XDG_", "SSH_A", "DBUS_"].iter().any(|it| variable.starts_with(it))
+        || ["DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG"].contains(&&*variable)
         || ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"].contains(&&*variable)
 }
 

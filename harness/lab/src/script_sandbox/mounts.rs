@@ -54,7 +54,13 @@ impl Mounts {
             Some(env::temp_dir()),
             env::var_os("XDG_RUNTIME_DIR").map(Into::into),
         ];
+        // A home may be the working folder, and these in it hold the user's credentials.
+        let entries = own[..2].iter().flatten().flat_map(fs::read_dir).flatten().flatten();
+        let is_in_view = |it: &PathBuf| writable.iter().any(|folder| it.starts_with(folder));
+        let settings = entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(b"."));
+        let settings = Vec::from_iter(settings.map(|it| it.path()).filter(is_in_view));
         let personal = PERSONAL.map(PathBuf::from).into_iter().chain(own.into_iter().flatten());
+        let personal = personal.chain(settings);
         let empty = personal.chain(hidden.iter().cloned()).filter_map(|it| it.canonicalize().ok());
         // A service's account may have its home among the system's programs.
         let is_system = |it: &PathBuf| {

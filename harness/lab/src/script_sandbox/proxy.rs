@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
@@ -9,12 +10,15 @@ use anyhow::{Context, Result, bail};
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
-    net::{TcpStream, UnixListener, UnixStream},
+    io::{
+        AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt,
+        BufReader, copy_bidirectional,
+    },
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
     task::JoinSet,
 };
 
-use super::hosts::{AllowedHost, plain};
+use super::hosts::{AllowedHost, is_loopback, plain};
 
 const LONGEST_HEAD: u64 = 64 << 10;
 const MOST_BLOCKED: usize = 20;
@@ -64,15 +68,9 @@ impl Proxy {
     }
 
     async fn answer(self: Arc<Self>, caller: UnixStream) -> Result<()> {
-        let (mut caller, mut head) = (BufReader::new(caller), String::new());
-        let mut limited = (&mut caller).take(LONGEST_HEAD);
-        while !head.ends_with("\r\n\r\n") && limited.read_line(&mut head).await? > 0 {}
-        let (line, headers) = head.split_once("\r\n").context("no request")?;
-        let [method, target, version] = line.split(' ').collect::<Vec<_>>()[..] else {
-            bail!("no request")
-        };
-        let (uri, is_tunnel) = (target.parse::<Uri>()?, method == "CONNECT");
-        let (host, port) = (plain(uri.host().context("no host")?), uri.port_u16().unwrap_or(80));
+        let mut caller = BufReader::new(caller);
+        let request = Request::read(&mut caller).await?;
+        let (host, port) = (request.host.clone(), request.port);
         let Some(allowed) = self.allowed.iter().find(|it| it.covers(&host, port)) else {
             let refusal = format!("queueproof blocks {host}; --allow-host {host} opens it");
             if let Some(mut blocked) = self.blocked.lock().ok().filter(|it| it.len() < MOST_BLOCKED)
@@ -82,9 +80,9 @@ impl Proxy {
             return refuse(&mut caller, 403, &refusal).await;
         };
 
-        let url = if is_tunnel { format!("https://{target}").parse()? } else { uri.clone() };
-        let onward = self.onward.intercept(&url).filter(|_| allowed.on_loopback().is_none());
-        let (address, request) = match &onward {
+        let onward =
+            self.onward.intercept(&request.url).filter(|_| allowed.on_loopback().is_none());
+        let (address, opening) = match &onward {
             Some(proxy) => {
                 let login = proxy.basic_auth().and_then(|it| it.to_str().ok());
                 let login =
@@ -93,23 +91,86 @@ impl Proxy {
                     plain(proxy.uri().host().unwrap_or_default()),
                     proxy.uri().port_u16().unwrap_or(80),
                 );
-                (address, format!("{line}\r\n{login}{}", closing(headers, is_tunnel)))
+                (address, Some(request.for_proxy(&login)))
             }
-            None if is_tunnel => ((host, port), String::new()),
-            None => {
-                let path = uri.path_and_query().map_or("/", |it| it.as_str());
-                ((host, port), format!("{method} {path} {version}\r\n{}", closing(headers, false)))
-            }
+            None => ((host, port), request.for_server()),
         };
-        let mut server = match TcpStream::connect(address).await {
-            Ok(server) => server,
-            Err(error) => return refuse(&mut caller, 502, &error.to_string()).await,
-        };
-        match request.is_empty() {
-            true => caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?,
-            false => server.write_all(request.as_bytes()).await?,
+        match TcpStream::connect(address).await {
+            Ok(server) => join(caller, server, opening).await,
+            Err(error) => refuse(&mut caller, 502, &error.to_string()).await,
         }
-        Ok(copy_bidirectional(&mut caller, &mut server).await.map(drop)?)
+    }
+}
+
+/// The proxy's end in the sandbox. It keeps there what is for a server of the script's own, such as
+/// `kubectl port-forward`.
+pub(super) async fn serve_inside(listener: TcpListener, way_out: PathBuf) {
+    let answer = async |caller: TcpStream, way_out: PathBuf| {
+        caller.set_nodelay(true)?;
+        let mut caller = BufReader::new(caller);
+        let request = Request::read(&mut caller).await?;
+        if is_loopback(&request.host)
+            && let Ok(server) = TcpStream::connect((&*request.host, request.port)).await
+        {
+            return join(caller, server, request.for_server()).await;
+        }
+        join(caller, UnixStream::connect(way_out).await?, Some(request.for_proxy(""))).await
+    };
+    while let Ok((caller, _)) = listener.accept().await {
+        tokio::spawn(answer(caller, way_out.clone()));
+    }
+}
+
+/// With nothing to send first, the caller has asked for a tunnel and is told that it stands.
+async fn join(
+    mut caller: impl AsyncRead + AsyncWrite + Unpin,
+    mut server: impl AsyncRead + AsyncWrite + Unpin,
+    opening: Option<String>,
+) -> Result<()> {
+    match opening {
+        Some(opening) => server.write_all(opening.as_bytes()).await?,
+        None => caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?,
+    }
+    Ok(copy_bidirectional(&mut caller, &mut server).await.map(drop)?)
+}
+
+struct Request {
+    /// The method, the target and the version.
+    line: [String; 3],
+    headers: String,
+    url: Uri,
+    host: String,
+    port: u16,
+}
+
+impl Request {
+    async fn read(caller: &mut (impl AsyncBufRead + Unpin)) -> Result<Self> {
+        let (mut limited, mut head) = (caller.take(LONGEST_HEAD), String::new());
+        while !head.ends_with("\r\n\r\n") && limited.read_line(&mut head).await? > 0 {}
+        let (line, headers) = head.split_once("\r\n").context("no request")?;
+        let [method, target, version] = line.split(' ').collect::<Vec<_>>()[..] else {
+            bail!("no request")
+        };
+        let is_tunnel = method == "CONNECT";
+        let url: Uri =
+            if is_tunnel { format!("https://{target}").parse()? } else { target.parse()? };
+        Ok(Self {
+            line: [method, target, version].map(Into::into),
+            headers: closing(headers, is_tunnel),
+            host: plain(url.host().context("no host")?),
+            port: url.port_u16().unwrap_or(80),
+            url,
+        })
+    }
+
+    fn for_proxy(&self, login: &str) -> String {
+        format!("{}\r\n{login}{}", self.line.join(" "), self.headers)
+    }
+
+    fn for_server(&self) -> Option<String> {
+        let ([method, _, version], path) = (&self.line, self.url.path_and_query());
+        let path = path.map_or("/", |it| it.as_str());
+        (method != "CONNECT").then(|| format!("{method} {path} {version}\r\n{}", self.headers))
     }
 }
 

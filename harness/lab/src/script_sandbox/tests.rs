@@ -89,6 +89,14 @@ async fn an_allowed_host_is_reached_through_the_proxy_and_another_is_named() {
 }
 
 #[tokio::test]
+async fn a_server_of_its_own_is_reached_by_a_client_that_uses_the_proxy() {
+    let script = r#"coproc perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:8001"); print "up\n"; $c = $s->accept; print $c "own ", scalar <$c>'
+        read -r <&"${COPROC[0]}"; ask 'GET http://localhost:8001/metrics HTTP/1.1\r\n\r\n'"#;
+    let (ending, log) = run(script, &[]).await;
+    assert!(log.starts_with("own GET /metrics") && ending.blocked.is_empty(), "{log}");
+}
+
+#[tokio::test]
 async fn a_socket_in_a_folder_that_it_sees_cannot_be_opened() {
     let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("agent.sock");
