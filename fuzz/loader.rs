@@ -1,4 +1,5 @@
 //! Any bytes are refused with a line, or are objects that equal themselves.
+
 #![no_main]
 
 use queueproof_judge::{Policy, comparison::compare, dump};

@@ -4,10 +4,11 @@
 use queueproof_judge::forecast::Queues;
 use serde_json::json;
 
+
 fn probe(quota: &str) -> Option<String> {
     let flavor = json!({"name": "plain", "resources": [{"name": "memory", "nominalQuota": quota}]});
     let spec = json!({"resourceGroups": [{"flavors": [flavor]}]});
-    let queue = json!({"kind": "ClusterQueue", "metadata": {"name": "main"}, "spec": spec});
+    let queue = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ClusterQueue", "metadata": {"name": "main"}, "spec": spec});
     Queues::of(vec![queue]).sizes("main", "memory").most
 }
 

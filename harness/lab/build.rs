@@ -4,5 +4,4 @@ fn main() {
     for embedded in ["platform", "stand-in", "stand-in-operator"] {
         println!("cargo::rerun-if-changed=fixtures/{embedded}");
     }
-    println!("cargo::rerun-if-changed=kind-configs");
 }

@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use anyhow::Result;
-use queueproof_judge::{
+use queueproof_lab::Scenario;
+use queueproof_model::{
     object::{GROUP, Object},
     yaml,
 };
-use queueproof_lab::Scenario;
 use serde_json::{Value, json};
 
 use crate::{tenants::QUEUES, upgrades};

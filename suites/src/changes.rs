@@ -5,7 +5,7 @@ use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Bench, Case, QUEUE},
+    rules::{Case, QUEUE, RuleLab},
 };
 use serde_json::json;
 
@@ -15,7 +15,7 @@ pub(crate) fn scenario() -> Scenario {
     let about = "From 0.18.1 to 0.20, unready work is evicted, Ray costs more, a default priority applies and v1beta1 goes";
     Scenario::new("settings-changes", about, &[BRIDGE, TARGET], async |lab| {
         lab.seed(include_str!("../fixtures/queues/ray-kinds.yaml")).await?;
-        let bench = Bench::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
+        let bench = RuleLab::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
         lab.create("WorkloadPriorityClass/default", json!({"value": 77})).await?;
         cases(&bench, false).await?;
         lab.step("upgrade Kueue").await?;
@@ -27,7 +27,7 @@ pub(crate) fn scenario() -> Scenario {
     .requires(&[AdmissionRules, RefusalsHold])
 }
 
-async fn cases(bench: &Bench<'_>, is_upgraded: bool) -> Result<()> {
+async fn cases(bench: &RuleLab<'_>, is_upgraded: bool) -> Result<()> {
     let when = if is_upgraded { "after the upgrade" } else { "before the upgrade" };
     bench
         .case("C1", &format!("work that is not ready, {when}"), async |case| {
@@ -52,7 +52,8 @@ async fn cases(bench: &Bench<'_>, is_upgraded: bool) -> Result<()> {
 }
 
 async fn unready(case: &Case<'_>, is_upgraded: bool) -> Result<()> {
-    let job = case.rival().with("spec.template.spec.nodeSelector", json!({"hardware": "absent"}));
+    let job =
+        case.competing_job().with("spec.template.spec.nodeSelector", json!({"hardware": "absent"}));
     let evicted = job.workload().marked("Evicted", "PodsReadyTimeout");
     case.submit(&job).await?;
     case.see(job.pod()).await?;
@@ -87,7 +88,7 @@ async fn ray(case: &Case<'_>, is_upgraded: bool) -> Result<()> {
 }
 
 async fn priority(case: &Case<'_>, is_upgraded: bool) -> Result<()> {
-    let job = case.run(case.rival()).await?;
+    let job = case.run(case.competing_job()).await?;
     case.see(job.workload().with("spec.priority", if is_upgraded { 77 } else { 0 })).await.map(drop)
 }
 

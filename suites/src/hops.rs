@@ -51,7 +51,7 @@ pub(crate) async fn crowded_platform<'a>(
     copies: usize,
 ) -> Result<(Platform<'a>, Tenants)> {
     let platform = Platform::install(lab, version).await?;
-    let tenants = Tenants::move_in(lab).await?;
+    let tenants = Tenants::start_jobs(lab).await?;
     if copies > 1 {
         lab.seed(&copies_of_the_seed(1..copies)?.to_string()).await?;
     }

@@ -7,6 +7,7 @@ use queueproof_lab::{
     Kueue, Lab, Migration, Needs,
     Phase::{self, *},
     Platform, Scenario,
+    owed_writes::until_topologies_are_held,
 };
 use serde_json::json;
 
@@ -102,7 +103,7 @@ async fn platform_chart(lab: &Lab) -> Result<()> {
     migration.run(&[ReplaceAlphaCrds]).await?;
     refuses(lab, &migration, EnablePlatform, "no Kueue serves kueue.x-k8s.io/v1beta2*").await?;
     migration.run(&MOVE[4..]).await?;
-    lab.until_topologies_are_held().await?;
+    until_topologies_are_held(&lab.session).await?;
     lab.checkpoint("external", BRIDGE).await?;
     lab.refuses(
         "this version bundles no Kueue*",
@@ -119,7 +120,7 @@ async fn too_early(lab: &Lab) -> Result<()> {
     refuses(lab, &migration, UpgradeKueue, "platform 5.1 still bundles Kueue 0.12.2*").await?;
 
     migration.run(&MOVE[..5]).await?;
-    lab.until_topologies_are_held().await?;
+    until_topologies_are_held(&lab.session).await?;
     // The new manager's first status for a queue also moves it to v1beta2. That must not fall into an attempt.
     lab.start_running(job("report")).await?;
     platform.upgrade("5.3").await?;
@@ -133,7 +134,7 @@ async fn upgrade_kueue(lab: &Lab) -> Result<()> {
     let old_config = "apiVersion: config.kueue.x-k8s.io/v1beta1\nkind: Configuration\nintegrations: {frameworks: [batch/job]}\nleaderElection: {leaderElect: true}";
     let kueue = Kueue::new(BRIDGE).value("managerConfig.controllerManagerConfigYaml", old_config);
     let platform = on_external_kueue(lab, &kueue, json!({})).await?;
-    lab.until_topologies_are_held().await?;
+    until_topologies_are_held(&lab.session).await?;
     let migration = runbook(&platform)?;
     refuses(
         lab,
@@ -171,7 +172,7 @@ async fn disk_policy(lab: &Lab) -> Result<()> {
         )
         .await?;
     }
-    lab.until_topologies_are_held().await?;
+    until_topologies_are_held(&lab.session).await?;
     lab.checkpoint("mixed", BRIDGE).await?;
     let words =
         "ephemeral-storage has a budget, and these ClusterQueues do not cover it: first, second";

@@ -1,9 +1,9 @@
 //! The migration is stopped or hit, and run again. Each story must end as `upgrade-5.1` does.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
-    Blow, Lab, Migration, Needs,
+    Fault, Lab, Migration, Needs,
     Phase::{self, *},
     Platform, Scenario,
 };
@@ -20,21 +20,21 @@ pub(crate) fn scenarios() -> [Scenario; 7] {
             true => migration.stop_after_each_write(phase).await,
             false => migration.run(&[phase]).await,
         };
-        troubled(&format!("sweep-{name}"), &about, run).needs(Needs::RealSubjects).nightly()
+        interrupted(&format!("sweep-{name}"), &about, run).needs(Needs::RealSubjects).nightly()
     };
     [
-        troubled(
+        interrupted(
             "sample",
             "Seven phases are stopped once each, and the runbook is run again",
             stopped_once,
         ),
-        troubled(
+        interrupted(
             "manager-killed",
             "The manager is killed in the middle of two phases",
             manager_killed,
         )
         .needs(Needs::RealSubjects),
-        troubled(
+        interrupted(
             "api-server-restarted",
             "The API server is restarted in the middle of three phases",
             api_server_restarted,
@@ -51,7 +51,7 @@ pub(crate) fn scenarios() -> [Scenario; 7] {
 }
 
 /// The path of `upgrade-5.1` without Spark, with each phase run by `run`.
-fn troubled(
+fn interrupted(
     name: &str,
     about: &str,
     run: impl AsyncFn(&Migration, Phase) -> Result<()> + Copy + 'static,
@@ -93,7 +93,7 @@ async fn stopped_once(migration: &Migration<'_>, phase: Phase) -> Result<()> {
 
 async fn manager_killed(migration: &Migration<'_>, phase: Phase) -> Result<()> {
     match phase {
-        MigrateStorage | UpgradeKueue => migration.run_under(Blow::KillManager, phase, 10).await,
+        MigrateStorage | UpgradeKueue => migration.run_under(Fault::KillManager, phase, 10).await,
         _ => migration.run(&[phase]).await,
     }
 }
@@ -101,7 +101,7 @@ async fn manager_killed(migration: &Migration<'_>, phase: Phase) -> Result<()> {
 async fn api_server_restarted(migration: &Migration<'_>, phase: Phase) -> Result<()> {
     match phase {
         InstallKueue | MigrateStorage | UpgradeKueue => {
-            migration.run_under(Blow::RestartApiServer, phase, 10).await
+            migration.run_under(Fault::RestartApiServer, phase, 10).await
         }
         _ => migration.run(&[phase]).await,
     }
@@ -111,16 +111,11 @@ fn job_in_the_gap() -> Scenario {
     let about = "A job made while no Kueue runs starts outside quota, and the next Kueue stops it and starts it over";
     Scenario::new("resume-job-in-the-gap", about, &[BUNDLED, BRIDGE], in_the_gap)
         .needs(Needs::RealSubjects)
-        .expects(Expectation::new(
-            AdmittedBeforePods,
-            "Job/analytics/in-the-gap",
-            "* with no admitted Workload, while no manager led",
-        ))
-        .expects(Expectation::new(
-            WorkUndisturbed,
-            "Pod/analytics/in-the-gap-*",
-            "was stopped while it ran",
-        ))
+        .expects(
+            Expectation::of(PodBeforeAdmission, "Job/analytics/in-the-gap")
+                .with("circumstance", "no-leader"),
+        )
+        .expects(Expectation::of(PodDisrupted, "Pod/analytics/in-the-gap-*").with("how", "stopped"))
         .remark(OWN_PLATFORM)
 }
 

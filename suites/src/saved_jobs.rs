@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use queueproof_judge::yaml;
 use queueproof_lab::Job;
+use queueproof_model::yaml;
 use serde::Deserialize;
 use serde_json::json;
 

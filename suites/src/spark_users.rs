@@ -14,7 +14,7 @@ pub(crate) struct SparkUsers(Vec<SavedJob>);
 
 impl SparkUsers {
     /// Starts a notebook and a job with no queue, which are to run through every hop untouched.
-    pub(crate) async fn move_in(lab: &Lab) -> Result<Self> {
+    pub(crate) async fn start_jobs(lab: &Lab) -> Result<Self> {
         lab.step("start a notebook and a long Spark job").await?;
         let users = Self(SavedJob::all()?);
         let long = users.0[0].submitted("long", &[], OTHER)?;

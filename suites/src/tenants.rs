@@ -18,7 +18,7 @@ pub(crate) struct Tenants {
 }
 
 impl Tenants {
-    pub(crate) async fn move_in(lab: &Lab) -> Result<Self> {
+    pub(crate) async fn start_jobs(lab: &Lab) -> Result<Self> {
         lab.seed(QUEUES).await?;
         lab.step("start the jobs").await?;
         let etl = Job::new("analytics", "nightly-etl", "other", "3")

@@ -1,8 +1,10 @@
 //! The upgrade paths.
 
 use futures::try_join;
-use queueproof_judge::{Check::*, Expectation};
-use queueproof_lab::{Kueue, Needs, Operator, Phase::*, Scenario, migrate_as_hyperpod_does};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
+use queueproof_lab::{
+    Kueue, Needs, Operator, Phase::*, Scenario, hyperpod::migrate_as_hyperpod_does,
+};
 use serde_json::json;
 
 use crate::{hops::*, queues::*, releases::*, spark_users::SparkUsers, tenants::Tenants};
@@ -24,7 +26,7 @@ pub(crate) fn from_bundled(version: &'static str, copies: usize) -> Scenario {
         let (operator, (platform, tenants)) =
             try_join!(Operator::install(lab, KUBEFLOW), crowded_platform(lab, version, copies))?;
         operator.until_serving().await?;
-        let spark = SparkUsers::move_in(lab).await?;
+        let spark = SparkUsers::start_jobs(lab).await?;
         spark.run_unqueued(lab, "bundled").await?;
 
         // Only 5.1 ships the migration. To end on its chart would downgrade a later platform.
@@ -59,7 +61,7 @@ fn direct() -> Scenario {
     Scenario::new("upgrade-direct-0.19", about, &[BRIDGE, NEXT], async |lab| {
         Kueue::new(BRIDGE).install(lab).await?;
         add_defaults(lab).await?;
-        let tenants = Tenants::move_in(lab).await?;
+        let tenants = Tenants::start_jobs(lab).await?;
         let empty_slices =
             bare_workload(json!({"podSetSliceRequiredTopology": RACK, "podSetSliceSize": 0}));
         lab.propose("Workload/sandbox/sliced", empty_slices.clone()).await?;
@@ -109,39 +111,34 @@ fn hyperpod() -> Scenario {
         lab.checkpoint("restored", BRIDGE).await
     })
     .needs(Needs::RealSubjects)
-    .expects(Expectation::new(RunbookCompletes, "ClusterQueue/invoicing", refused))
-    .expects(Expectation::new(RunbookCompletes, "ClusterQueue/other", refused))
-    .expects(Expectation::new(ObjectsKept, "ClusterQueue/invoicing", "is gone"))
-    .expects(Expectation::new(ObjectsKept, "ClusterQueue/other", "is gone"))
-    .expects(Expectation::new(
-        MeaningKept,
-        "ClusterQueue/audited",
-        "spec.admissionChecksStrategy.admissionChecks[budget] was * and is unset",
-    ))
-    .expects(Expectation::new(
-        QueuesStayActive,
-        "LocalQueue/analytics/invoicing",
-        "is no longer active: *",
-    ))
-    .expects(Expectation::new(
-        QueuesStayActive,
-        "LocalQueue/analytics/other",
-        "is no longer active: *",
-    ))
-    .expects(Expectation::new(WorkUndisturbed, "Pod/analytics/etl-*", "was stopped while it ran"))
-    .expects(Expectation::new(WorkUndisturbed, workload, "was deleted before its work had ended"))
-    .expects(Expectation::new(
-        RunbookCompletes,
-        workload,
-        "*unknown field \"spec.priorityClassSource\"",
-    ))
-    .expects(Expectation::new(ObjectsKept, workload, "was replaced by another of the same name"))
-    .expects(Expectation::new(MeaningKept, workload, "status.admission.* and is unset"))
+    .expects(Expectation::of(StepFailed, "ClusterQueue/invoicing").with("error", refused))
+    .expects(Expectation::of(StepFailed, "ClusterQueue/other").with("error", refused))
+    .expects(Expectation::of(Gone, "ClusterQueue/invoicing"))
+    .expects(Expectation::of(Gone, "ClusterQueue/other"))
+    .expects(
+        Expectation::of(FieldChanged, "ClusterQueue/audited")
+            .with("field", "spec.admissionChecksStrategy.admissionChecks[budget]")
+            .with("after", ()),
+    )
+    .expects(Expectation::of(QueueInactive, "LocalQueue/analytics/invoicing"))
+    .expects(Expectation::of(QueueInactive, "LocalQueue/analytics/other"))
+    .expects(Expectation::of(PodDisrupted, "Pod/analytics/etl-*").with("how", "stopped"))
+    .expects(Expectation::of(WorkloadDeleted, workload))
+    .expects(
+        Expectation::of(StepFailed, workload)
+            .with("error", "*unknown field \"spec.priorityClassSource\""),
+    )
+    .expects(Expectation::of(WorkloadReplaced, workload))
+    .expects(
+        Expectation::of(FieldChanged, workload)
+            .with("field", "status.admission.*")
+            .with("after", ()),
+    )
     // Whether the Workload or the pod goes first is a race.
-    .allows(Expectation::new(
-        ReleasedAfterPods,
-        workload,
-        "freed its quota while pods were * (Job is *; deleted)*",
-    ))
+    .allows(
+        Expectation::of(EarlyRelease, workload)
+            .with("kind", "Job")
+            .with("freed_by.code", "deletion"),
+    )
     .remark("The procedure was written for HyperPod's own build of Kueue, and this is upstream's.")
 }

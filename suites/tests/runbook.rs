@@ -3,17 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{Check, Report, Severity, Verdict};
-use queueproof_lab::{Job, Lab, Migration, Phase::*, Platform, Scenario, Settings, Subjects};
+use queueproof_judge::{CauseCode, Check, Expectation, Report, Severity, Verdict};
+use queueproof_lab::{Job, Lab, Migration, Phase::*, Platform, Scenario, Settings, Step, Subjects};
 use rstest::rstest;
 use serde_json::json;
 
 const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
 
-async fn run(
-    subjects: Subjects,
-    story: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
-) -> Report {
+async fn run(subjects: Subjects, story: impl AsyncFn(&Lab) -> Result<()> + 'static) -> Report {
     let mut settings = Settings::default();
     settings.subjects = subjects;
     let folder = tempfile::tempdir().unwrap();
@@ -89,4 +86,39 @@ async fn the_start_of_the_cluster_does_not_count_against_a_refusal() {
     let findings = report.await.findings;
     let [only] = &findings[..] else { panic!("{findings:#?}") };
     assert_eq!((only.check, only.severity), (Check::RefusalsHold, Severity::Note), "{only:#?}");
+}
+
+#[tokio::test]
+async fn steps_that_were_generated_and_saved_are_replayed() {
+    let create = |object: &str, fields| Step::Create { object: object.into(), fields };
+    let checkpoint = |name: &str| Step::Checkpoint { name: name.into(), release: "0.18.1".into() };
+    let quotas =
+        json!([{"name": "cpu", "nominalQuota": 2}, {"name": "memory", "nominalQuota": "4Gi"}]);
+    let group = json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": "plain", "resources": quotas}]});
+    let mut steps = vec![
+        Step::Install("0.18.1".into()),
+        create("Namespace/team", json!({})),
+        create("ResourceFlavor/plain", json!({})),
+        create(
+            "ClusterQueue/main",
+            json!({"spec": {"namespaceSelector": {}, "resourceGroups": [group]}}),
+        ),
+        create("LocalQueue/team/main", json!({"spec": {"clusterQueue": "main"}})),
+    ];
+    let [first, second] = ["first", "second"].map(|name| Job::new("team", name, "main", "2"));
+    steps.extend([
+        Step::StartRunning(first.clone()),
+        Step::StartWaiting(second.clone()),
+        checkpoint("before"),
+    ]);
+    // The demand is wrong on purpose: the job gets quota as soon as the other has ended.
+    steps.extend([Step::MustWait(second), Step::End(first), checkpoint("after")]);
+    let steps = serde_json::from_str(&json!(steps).to_string()).unwrap();
+
+    let (mut settings, folder) = (Settings::default(), tempfile::tempdir().unwrap());
+    settings.subjects = Subjects::StandIns;
+    let scenario = Scenario::from_steps("replayed", "", steps)
+        .expects(Expectation::of(CauseCode::NotHeldBack, "Workload/team/job-second-*"));
+    let report = scenario.run(&settings, folder.path()).await.unwrap();
+    assert_eq!((report.outcome, report.verdict), (Verdict::Pass, Verdict::Fail), "{report:#?}");
 }

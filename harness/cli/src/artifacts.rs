@@ -3,14 +3,13 @@
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{
-    Verdict,
+use queueproof_judge::Verdict;
+use queueproof_lab::{Mirrors, Provider, Settings};
+use queueproof_model::{
+    BadInput,
     release::{Origin, Release},
 };
-use queueproof_lab::{
-    BadInput, Mirrors, Provider, Settings,
-    store::{Entry, LocalBuild, Store, all_programs},
-};
+use queueproof_store::{Entry, LocalBuild, Store, all_programs};
 
 use crate::{arguments::Artifacts, output};
 
@@ -100,7 +99,7 @@ async fn fetch(store: &Store, mut names: Vec<String>, mirrors: &Mirrors) -> Resu
         releases.iter().map(|it| store.table.release(it)).collect::<Result<Vec<_>, _>>()?;
     if !tools.is_empty() {
         let of_provider = if tools.contains(&TOOLS) { provider.programs() } else { &[] };
-        store.tools(&[&tools, of_provider].concat(), &settings).await?;
+        store.tools(&[&tools, of_provider].concat(), &settings.sources()).await?;
         output::print("tools: ready\n")?;
     }
     for release in releases {

@@ -1,12 +1,10 @@
 //! `doctor` and `clean`.
 
 use anyhow::Result;
+use queueproof_cluster::{self as cluster, docker};
 use queueproof_judge::Verdict;
-use queueproof_lab::{
-    Provider, Settings,
-    cluster::{self, docker},
-    store::Store,
-};
+use queueproof_lab::{Provider, Settings};
+use queueproof_store::Store;
 
 use crate::{artifacts, output};
 
@@ -29,7 +27,7 @@ pub(crate) async fn doctor(provider: &Provider) -> Result<Verdict> {
         )),
     }];
     if *provider != Provider::Embedded {
-        if let Err(error) = provider.check(&Settings::default()).await {
+        if let Err(error) = cluster::check(provider, &Settings::default().sources()).await {
             lines.push(Line::Lacks(format!("{error:#}")));
             return conclude(&lines);
         }

@@ -1,21 +1,30 @@
 //! The `queueproof` command.
 
 mod arguments;
+#[cfg(feature = "clusters")]
 mod artifacts;
+#[cfg(feature = "clusters")]
 mod bench;
+mod explain;
+mod folders;
+#[cfg(feature = "clusters")]
 mod machine;
 mod output;
 mod own;
+#[cfg(feature = "clusters")]
+mod rehearse;
+#[cfg(feature = "clusters")]
 mod scenarios;
+mod signals;
 
-use std::{io::Write, process::ExitCode, sync::LazyLock};
+use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
 use arguments::{Arguments, Command};
 use clap::{CommandFactory, Parser};
 use queueproof_judge::{FolderError, Verdict, dump::DumpError};
-use queueproof_lab::BadInput;
-use tokio::signal::unix::{SignalKind, signal};
+use queueproof_model::BadInput;
+use signals::interruptible;
 
 const BAD_INPUT: u8 = 2;
 
@@ -42,16 +51,24 @@ async fn main() -> ExitCode {
 
 async fn dispatch(command: Command) -> Result<Verdict> {
     match command {
+        #[cfg(feature = "clusters")]
         Command::Run(arguments) => scenarios::run(*arguments).await,
-        Command::Check(arguments) => scenarios::check(arguments),
+        Command::Check(arguments) => folders::check(arguments),
+        Command::Explain { name } => explain::explain(name.as_deref()),
         Command::Diff(arguments) => own::diff(arguments),
         Command::Snapshot(arguments) => interruptible(own::snapshot(arguments)).await?,
         Command::Watch(arguments) => own::watch(arguments).await,
-        Command::Rehearse(arguments) => own::rehearse(*arguments).await,
+        #[cfg(feature = "clusters")]
+        Command::Rehearse(arguments) => rehearse::rehearse(*arguments).await,
+        #[cfg(feature = "clusters")]
         Command::List { json } => scenarios::list(json),
+        #[cfg(feature = "clusters")]
         Command::Artifacts(command) => interruptible(artifacts::run(command)).await?,
+        #[cfg(feature = "clusters")]
         Command::Doctor(cluster) => machine::doctor(&cluster.provider()?).await,
+        #[cfg(feature = "clusters")]
         Command::Clean { kept } => machine::clean(kept).await,
+        #[cfg(feature = "clusters")]
         Command::Bench(arguments) => interruptible(bench::run(arguments)).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -67,30 +84,4 @@ fn exit_code(verdict: Verdict) -> ExitCode {
         Verdict::Fail => 1,
         Verdict::Inconclusive => 3,
     })
-}
-
-/// Is ready on Ctrl-C, SIGTERM or SIGHUP, from the moment that it is made.
-fn interruption() -> Result<impl Future<Output = ()>> {
-    let hangup = (!*IGNORES_HANGUP).then_some(SignalKind::hangup());
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-    let mut signals = kinds.map(signal).collect::<Result<Vec<_>, _>>()?;
-    Ok(async move {
-        futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await;
-    })
-}
-
-/// Under `nohup`, the user wants it to go on.
-static IGNORES_HANGUP: LazyLock<bool> = LazyLock::new(|| {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|it| it.strip_prefix("SigIgn:"));
-    ignored.and_then(|it| u64::from_str_radix(it.trim(), 16).ok()).is_some_and(|it| it & 1 == 1)
-});
-
-/// On an interruption the work is dropped, which ends its processes and removes its folders.
-async fn interruptible<T>(work: impl Future<Output = T>) -> Result<T> {
-    tokio::select! {
-        biased;
-        () = interruption()? => anyhow::bail!("interrupted"),
-        done = work => Ok(done),
-    }
 }

@@ -1,20 +1,22 @@
-//! `snapshot`, `diff`, `watch` and `rehearse`: the commands for a user's own cluster.
+//! `snapshot`, `diff` and `watch`: the commands that read a user's own cluster.
 
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use queueproof_judge::{Policy, Verdict, comparison, dump, intended::Intended, object::Object};
-use queueproof_lab::{
-    BadInput, kustomize::Kustomize, live::Live, new_masker, private, rehearsal::Rehearsal,
-    store::Store,
-};
+use queueproof_host::private;
+use queueproof_judge::{Policy, Verdict, comparison, dump};
+use queueproof_live::Live;
+use queueproof_model::{BadInput, intended::Intended, object::Object};
+use queueproof_recorder::new_masker;
+use queueproof_store::{Store, kustomize::Kustomize};
 
 use crate::{
-    arguments::{Diff, Expect, Rehearse, Snapshot, Watch},
-    interruption, output, scenarios,
+    arguments::{Diff, Expect, Snapshot, Watch},
+    folders, output,
+    signals::interruption,
 };
 
-fn intended(Expect { expect }: &Expect) -> Result<Vec<Intended>> {
+pub(crate) fn intended(Expect { expect }: &Expect) -> Result<Vec<Intended>> {
     let Some(file) = expect else { return Ok(Vec::new()) };
     let bad = |cause| BadInput(format!("{}: {cause}", file.display()));
     Ok(Intended::all_in(dump::load_document(file)?).map_err(bad)?)
@@ -29,7 +31,7 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     let (policy, mut intended, masker) = (Policy::from(judging), intended(&expect)?, new_masker()?);
     intended.iter_mut().for_each(|it| it.mask(&masker));
     if !policy.deny.is_empty() {
-        scenarios::refuse_unknown_deviations(&policy, &Store::open()?)?;
+        folders::refuse_unknown_deviations(&policy, &Store::open()?)?;
     }
     let kustomize = Kustomize::default();
     let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
@@ -78,11 +80,11 @@ pub(crate) async fn snapshot(Snapshot { out, cluster }: Snapshot) -> Result<Verd
 pub(crate) async fn watch(
     Watch { duration, cluster, expect, recording }: Watch,
 ) -> Result<Verdict> {
-    let (settings, intended) = (recording.settings(), intended(&expect)?);
-    scenarios::refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
+    let (bounds, policy, intended) = (recording.bounds(), recording.policy(), intended(&expect)?);
+    folders::refuse_unknown_deviations(&policy, &Store::open()?)?;
     let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
     let (folder, interrupted) =
-        (scenarios::new_run_folder(recording.out, ["watch"].into_iter())?, interruption()?);
+        (folders::new_run_folder(recording.out, ["watch"].into_iter())?, interruption()?);
     let stop = async {
         match duration {
             Some(seconds) => {
@@ -91,37 +93,6 @@ pub(crate) async fn watch(
             None => interrupted.await,
         }
     };
-    live.watch(&folder.join("watch"), &settings, intended, stop).await?;
-    scenarios::conclude(&folder)
-}
-
-pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
-    let settings = arguments.running.settings()?;
-    let kustomize = Kustomize::default();
-    let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
-    let dump::Loaded { objects, passed_over } = dump::load(&arguments.files, &render)?;
-    let remarks = Vec::from_iter(passed_over.iter().map(|it| format!("Passed over: {it}.")));
-    remarks.iter().for_each(|it| tracing::info!("{}", output::printable(it)));
-    let rehearsal = Rehearsal {
-        objects,
-        from: arguments.from.clone(),
-        to: arguments.to,
-        script: arguments.script,
-        timeout: Duration::from_secs(arguments.timeout),
-        allowed_hosts: arguments.allow_host,
-        platform: arguments.platform,
-        values: arguments.values.as_deref().map(dump::load_document).transpose()?,
-        config: arguments.config.as_deref().map(dump::load_document).transpose()?,
-        splits_crds: arguments.split_crds,
-        intended: intended(&arguments.expect)?,
-    };
-    let (scenario, refusals) = rehearsal.scenario(&settings).await?;
-    let scenario = remarks.iter().fold(scenario, |it, remark| it.remark(remark));
-    let outcome = scenarios::run_all(&[scenario], &settings, &arguments.running).await;
-    let refusals = refusals.take();
-    ensure!(
-        refusals.is_empty(),
-        BadInput(format!("Kueue {} refuses:\n  {}", arguments.from, refusals.join("\n  ")))
-    );
-    outcome
+    live.watch(&folder.join("watch"), (bounds, policy), intended, stop).await?;
+    folders::conclude(&folder)
 }

@@ -1,28 +1,22 @@
-//! `run`, `check` and `list`.
+//! `run` and `list`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use queueproof_judge::{
-    Policy, Verdict,
-    folder::{FORMAT, INDEX, Index},
-    release::Program,
-};
-use queueproof_lab::{
-    BadInput, Provider, Scenario, Settings, Subjects, cluster, private, store::Store,
-};
+use queueproof_cluster as cluster;
+use queueproof_judge::Verdict;
+use queueproof_lab::{Provider, Scenario, Settings, Subjects};
+use queueproof_model::{BadInput, release::Program};
+use queueproof_store::Store;
 use serde_json::json;
 use tracing::Instrument;
 use wildmatch::WildMatch;
 
 use crate::{
-    arguments::{Check, Run, Running, Shard},
-    artifacts, interruptible,
-    output::{self, Results},
+    arguments::{Run, Running, Shard},
+    artifacts,
+    folders::{conclude, new_run_folder, refuse_unknown_deviations},
+    output,
+    signals::interruptible,
 };
 
 pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
@@ -56,7 +50,7 @@ pub(crate) async fn run_all(
         running.jobs.map_or(limit, Into::into)
     };
     refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
-    interruptible(provider.check(settings)).await??;
+    interruptible(cluster::check(&provider, &settings.sources())).await??;
     let folder =
         new_run_folder(running.recording.out.clone(), scenarios.iter().map(Scenario::name))?;
     let run_one = async |scenario: &Scenario| {
@@ -69,14 +63,6 @@ pub(crate) async fn run_all(
         (outcome, Err(error)) if outcome != Verdict::Fail => Err(error),
         (outcome, _) => Ok(outcome),
     }
-}
-
-/// The verdict comes from the folder alone, as it does for `check`.
-pub(crate) fn conclude(folder: &Path) -> Result<Verdict> {
-    let results = Results::new(queueproof_judge::check(folder, &Policy::default())?);
-    results.write_files(folder)?;
-    output::print(&format!("{}run folder: {}\n", results.for_terminal(), folder.display()))?;
-    Ok(results.outcome)
 }
 
 /// A pattern that selects nothing is an error, or a typo would pass for a green run.
@@ -119,16 +105,6 @@ pub(crate) fn select(
     Ok(chosen)
 }
 
-pub(crate) fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadInput> {
-    let known = || store.table.releases.iter().flat_map(|row| &row.known_deviations);
-    match policy.deny.iter().find(|id| !known().any(|it| it.id == **id)) {
-        Some(id) => {
-            Err(BadInput(format!("--deny: the release table has no known deviation {id:?}")))
-        }
-        None => Ok(()),
-    }
-}
-
 /// They would pass, and seem to say that the defect does no harm.
 fn refuse_scenarios_without_apache(scenarios: &[Scenario], store: &Store) -> Result<(), BadInput> {
     let is_apache = |name: &String| {
@@ -142,63 +118,26 @@ fn refuse_scenarios_without_apache(scenarios: &[Scenario], store: &Store) -> Res
     }
 }
 
-pub(crate) fn new_run_folder<'a>(
-    out: Option<PathBuf>,
-    scenarios: impl Iterator<Item = &'a str>,
-) -> Result<PathBuf> {
-    let folder = empty_folder(out)?;
-    let index = Index { format: FORMAT, scenarios: scenarios.map(Into::into).collect() };
-    private::write(&folder.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
-    Ok(folder)
-}
-
-pub(crate) fn empty_folder(out: Option<PathBuf>) -> Result<PathBuf> {
-    let folder = out.unwrap_or_else(|| {
-        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
-        Path::new("queueproof-runs").join(format!("{time}-{}", std::process::id()))
-    });
-    let bad = |cause: String| {
-        BadInput(format!("cannot use {} as the run folder: {cause}", folder.display()))
-    };
-    // One that is in use is left as it is.
-    ensure!(
-        !fs::read_dir(&folder).is_ok_and(|mut it| it.next().is_some()),
-        bad("it is not empty".into())
-    );
-    let entries = private::create_folder(&folder).and_then(|()| fs::read_dir(&folder));
-    entries.map_err(|error| bad(error.to_string()))?;
-    Ok(folder)
-}
-
-pub(crate) fn check(Check { folder, json, judging }: Check) -> Result<Verdict> {
-    let mut policy = Policy::from(judging);
-    let results = Results::new(queueproof_judge::check(&folder, &policy)?);
-    // The run may have had a release table that this machine lacks.
-    let findings = || results.scenarios.iter().flat_map(|report| &report.findings);
-    policy.deny.retain(|id| !findings().any(|it| it.deviation.as_ref() == Some(id)));
-    if !policy.deny.is_empty() {
-        refuse_unknown_deviations(&policy, &Store::open()?)?;
-    }
-    output::print(&if json { results.as_json()? } else { results.for_terminal() })?;
-    Ok(results.outcome)
-}
-
 pub(crate) fn list(as_json: bool) -> Result<Verdict> {
     let store = Store::open()?;
     let (mut text, mut rows) = (String::new(), Vec::new());
-    for scenario in queueproof_suites::all() {
-        let nightly = if scenario.is_nightly() { " (runs only when selected)" } else { "" };
-        text += &format!("{}{nightly}\n  {}\n", scenario.name(), scenario.about());
-        let mut needs = Vec::new();
+    let scenarios = queueproof_suites::all();
+    let width = scenarios.iter().map(|it| it.name().len()).max().unwrap_or(0);
+    for scenario in scenarios {
+        let (mut needs, mut missing) = (Vec::new(), Vec::new());
         for release in scenario.releases() {
             let stored = artifacts::stored_build(&store, release)?;
-            text += &format!(
-                "  needs {}: {}\n",
-                store.table.release(release)?.title(),
-                stored.as_deref().unwrap_or("not in the store")
-            );
+            missing.extend(stored.is_none().then_some(release.as_str()));
             needs.push(json!({"release": release, "stored": stored}));
         }
+        let nightly = if scenario.is_nightly() { " (runs only when selected)" } else { "" };
+        let lacks = if missing.is_empty() { "" } else { "; not in the store: " };
+        text += &format!(
+            "{:width$}  {}{nightly}{lacks}{}\n",
+            scenario.name(),
+            scenario.about(),
+            missing.join(", ")
+        );
         rows.push(json!({"name": scenario.name(), "about": scenario.about(), "nightly": scenario.is_nightly(), "needs": needs}));
     }
     output::print(&if as_json { format!("{:#}\n", json!(rows)) } else { text })?;

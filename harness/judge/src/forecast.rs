@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
+use queueproof_model::{
+    jobs::spark,
+    object::Object,
+    quantity::Quantity,
+    work::{self, Requests},
+};
 use serde_json::Value;
 
-use crate::{
-    ledger::Ledger,
-    object::Object,
-    placement::takes_namespace,
-    quantity::Quantity,
-    spark,
-    work::{self, Requests},
-    world::World,
-};
+use crate::{cluster::Cluster, ledger::Ledger, placement};
 
 /// Queue objects, Workloads and Namespaces.
 pub struct Queues {
-    world: World,
+    cluster: Cluster,
     in_use: Ledger,
     empty: Ledger,
 }
@@ -51,31 +49,28 @@ pub fn probed_resources(queue: &Value) -> impl Iterator<Item = &str> {
 
 impl Queues {
     pub fn of(objects: Vec<Value>) -> Self {
-        let mut world = World::default();
+        let mut cluster = Cluster::default();
         for object in objects {
-            world.set(&object.id(), Some(Arc::new(object)), 0);
+            cluster.set(&object.id(), Some(Arc::new(object)), 0);
         }
-        let (in_use, empty) = (
-            Ledger::new(&world, world.unfinished_workloads()),
-            Ledger::new(&world, std::iter::empty()),
-        );
-        Self { world, in_use, empty }
+        let (in_use, empty) = (cluster.ledger(cluster.unfinished_workloads()), cluster.ledger([]));
+        Self { cluster, in_use, empty }
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
-        self.world.all(kind)
+        self.cluster.all(kind)
     }
 
     pub fn cluster_queue(&self, name: &str) -> Option<&Value> {
-        self.world.find("ClusterQueue", "", name)
+        self.cluster.find("ClusterQueue", "", name)
     }
 
     /// An active LocalQueue through which work gets into a ClusterQueue.
-    pub fn way_into(&self, queue: &Value) -> Option<&Value> {
+    pub fn local_queue_into(&self, queue: &Value) -> Option<&Value> {
         self.all("LocalQueue").find(|it| {
             it.text("spec.clusterQueue") == queue.name()
                 && it.is("Active")
-                && takes_namespace(&self.world, queue, it.namespace())
+                && placement::takes_namespace(&self.cluster, queue, it.namespace())
         })
     }
 

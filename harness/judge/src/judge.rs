@@ -1,78 +1,74 @@
 //! Replays a history through the checks.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use queueproof_model::{
+    claim::Predicate,
+    history::{Checkpoint, Event, Intent, Record},
+    manifest::{Manifest, Policy},
+    object::{Object, ObjectId, kueue_kinds},
+    trial::Trial,
+};
 use serde_json::Value;
 
 use crate::{
-    Check, Policy, Report, Snapshots,
-    cast::Cast,
-    checks::{
-        Intents, Moment, Tally, Write,
-        accounts::Accounts,
-        behaviour,
-        deadlines::Deadlines,
-        disturbance::{self, Disturbances},
-        duties, grace,
-        helm::{self, HelmReleases},
-        manager,
-        nodes::Nodes,
-        old_work::OldWork,
-        pods::Pods,
-        preservation,
-        release::Releases,
-        reservation::{self, Reservations},
-        rules::Rules,
-        runbook::Runbook,
-        settings::Settings,
-        spark_charge, storage,
-    },
-    claim::Sign,
-    folder::{Manifest, WATCHED},
-    history::{Checkpoint, Event, Intent, Record},
+    checker::{Checker, Compared, Hop},
+    checks,
+    cluster::Cluster,
+    deadlines::Deadlines,
+    duty_cache::DutyCache,
+    findings::Findings,
+    grace,
+    intents::Intents,
     lapses::Lapses,
-    object::{KINDS, Object, ObjectId},
-    snapshot,
+    moment::{Moment, RecentChanges, Write},
+    report::Report,
+    snapshot::{self, Snapshots},
     starvation::Starvation,
-    timeline::Drawing,
-    trial::Trial,
-    verdict, work,
-    world::World,
+    subjects::Subjects,
+    timeline::TimelineBuilder,
+    verdict,
 };
 
 /// Working out the open duties costs more than a write, so a burst of writes is taken as one.
 const BURST_MS: u64 = 100;
 
-/// A macro, because a method would borrow the tally and the checks as well.
-macro_rules! now {
-    ($judge:ident) => {
-        Moment {
-            world: &$judge.world,
-            intents: &$judge.intents,
-            ms: $judge.ms,
-            spark_arithmetic: $judge.cast.spark_arithmetic(),
-            queues_spark: $judge.cast.queues_spark,
-            takeover_ms: $judge.takeover_ms,
-            is_early: $judge.manifest.through_api
-                && $judge.manifest.unscripted
-                && $judge
-                    .found_ms
-                    .is_some_and(|it| $judge.ms <= it + $judge.manifest.bounds.stale_ms),
-        }
-    };
+/// All that a check may read.
+#[derive(Default)]
+struct State {
+    manifest: Manifest,
+    cluster: Cluster,
+    recent: RecentChanges,
+    intents: Intents,
+    subjects: Subjects,
+    ms: u64,
+    /// When the objects that were there already were listed.
+    found_ms: Option<u64>,
+}
+
+impl State {
+    fn now(&self) -> Moment<'_> {
+        let Self { manifest, cluster, recent, intents, subjects, ms, found_ms } = self;
+        let is_early = manifest.through_api
+            && manifest.unscripted
+            && found_ms.is_some_and(|it| *ms <= it + manifest.bounds.stale_ms);
+        Moment { cluster, recent, intents, subjects, manifest, ms: *ms, is_early }
+    }
+
+    fn stored(&self) -> impl Iterator<Item = &Arc<Value>> {
+        kueue_kinds().flat_map(|kind| self.cluster.shared(kind))
+    }
 }
 
 /// The last checkpoint, which the next one is compared with.
 struct Baseline {
     name: String,
     served: Vec<Arc<Value>>,
-    settings: Option<Settings>,
-    helm: HelmReleases,
-    running_pods: u64,
+    had_leader: bool,
 }
 
 #[derive(PartialEq)]
-enum State {
+enum Progress {
     Reading,
     Ended,
     /// Writes are missing, so anything found from here on could be false.
@@ -81,185 +77,162 @@ enum State {
 
 /// Takes a history one record at a time.
 pub struct Judge {
-    manifest: Manifest,
-    world: World,
-    intents: Intents,
-    tally: Tally,
-    reservations: Reservations,
-    pods: Pods,
-    disturbances: Disturbances,
-    releases: Releases,
-    rules: Rules,
-    nodes: Nodes,
-    runbook: Runbook,
-    old_work: OldWork,
+    state: State,
+    checkers: Vec<Box<dyn Checker>>,
+    out: Findings,
+    progress: Progress,
+    aborted: bool,
+    next_seq: u64,
+    leader: Option<ObjectId>,
+    baseline: Option<Baseline>,
+    duties: DutyCache,
+    deadlines: Deadlines,
+    /// Whether the cluster has changed since the open duties were worked out, at `duties_ms`.
+    changed: bool,
+    duties_ms: u64,
+    next_grace_ms: Option<u64>,
     lapses: Lapses,
     starvation: Starvation,
     trials: Vec<Trial>,
-    drawing: Drawing,
-    /// When the objects that were there already were listed.
-    found_ms: Option<u64>,
     faults: Vec<String>,
-    accounts: Accounts,
-    deadlines: Deadlines,
-    baseline: Option<Baseline>,
+    timeline: TimelineBuilder,
     snapshots: Snapshots,
-    state: State,
-    aborted: bool,
-    next_seq: u64,
-    ms: u64,
-    leader: Option<ObjectId>,
-    /// The last pod to have led, and when it took over from another.
-    last_leader: Option<ObjectId>,
-    takeover_ms: Option<u64>,
-    cast: Cast,
-    /// Whether the cluster has changed since the open duties were worked out, at `reckoned_ms`.
-    changed: bool,
-    reckoned_ms: u64,
-    next_grace_ms: Option<u64>,
+}
+
+fn by_id(objects: &[Arc<Value>]) -> impl Iterator<Item = (ObjectId, &Value)> {
+    objects.iter().map(|it| (it.id(), &**it))
 }
 
 impl Judge {
     pub fn new(manifest: Manifest) -> Self {
+        let (are_unscripted, share_cluster) =
+            (manifest.unscripted, manifest.through_api && !manifest.is_watched());
         Self {
-            world: World::default(),
-            intents: Intents {
-                are_unscripted: manifest.unscripted,
-                are_a_guests: manifest.through_api && manifest.provider != WATCHED,
-                ..Intents::default()
-            },
-            tally: Tally::new(manifest.unscripted),
-            reservations: Reservations::new(manifest.bounds.stale_ms),
-            pods: Pods::new(manifest.bounds.stale_ms),
+            checkers: checks::all(),
+            out: Findings::new(manifest.unscripted),
+            progress: Progress::Reading,
+            aborted: false,
+            next_seq: 0,
+            leader: None,
+            baseline: None,
+            duties: DutyCache::default(),
             deadlines: Deadlines::new(manifest.bounds),
-            disturbances: Disturbances::default(),
-            releases: Releases::default(),
-            rules: Rules::default(),
-            nodes: Nodes::new(manifest.bounds.stale_ms),
-            runbook: Runbook::new(manifest.bounds.act_ms),
-            old_work: OldWork::default(),
+            changed: false,
+            duties_ms: 0,
+            next_grace_ms: None,
             lapses: Lapses::default(),
             starvation: Starvation::default(),
             trials: Vec::new(),
-            drawing: Drawing::default(),
-            found_ms: None,
             faults: Vec::new(),
-            accounts: Accounts::default(),
-            baseline: None,
+            timeline: TimelineBuilder::default(),
             snapshots: Snapshots::default(),
-            state: State::Reading,
-            aborted: false,
-            next_seq: 0,
-            ms: 0,
-            leader: None,
-            last_leader: None,
-            takeover_ms: None,
-            cast: Cast::default(),
-            changed: false,
-            reckoned_ms: 0,
-            next_grace_ms: None,
-            manifest,
+            state: State {
+                manifest,
+                intents: Intents { are_unscripted, share_cluster, ..Intents::default() },
+                ..State::default()
+            },
         }
     }
 
     /// Stops judging. What was found before stands.
-    pub fn distrust(&mut self, why: String) {
-        if self.state != State::Broken {
-            self.state = State::Broken;
-            self.tally.doubts.push(why);
+    pub fn stop_judging(&mut self, why: String) {
+        if self.progress != Progress::Broken {
+            self.progress = Progress::Broken;
+            self.out.doubts.push(why);
         }
     }
 
     pub fn observe(&mut self, record: &Record) {
-        if self.state == State::Ended {
-            self.distrust("the history goes on after its end marker".into());
+        if self.progress == Progress::Ended {
+            self.stop_judging("the history goes on after its end marker".into());
         } else if record.seq != self.next_seq
-            || record.rev < self.tally.revision
-            || record.ms < self.ms
+            || record.rev < self.out.revision
+            || record.ms < self.state.ms
         {
-            self.distrust(format!(
+            self.stop_judging(format!(
                 "the history has a gap: record {} is missing or out of order",
                 self.next_seq
             ));
         } else if let Event::Gap(why) = &record.event {
-            self.distrust(format!("the history has a gap: {why}"));
+            self.stop_judging(format!("the history has a gap: {why}"));
         }
-        if self.state == State::Broken {
+        if self.progress == Progress::Broken {
             return;
         }
         self.next_seq += 1;
-        self.tally.ms = record.ms;
+        self.out.ms = record.ms;
         self.pass_time(record);
-        (self.ms, self.tally.revision) = (record.ms, record.rev);
-        self.runbook.on_event(&record.event, &mut self.tally);
+        (self.state.ms, self.out.revision) = (record.ms, record.rev);
+        if !matches!(record.event, Event::Put(_) | Event::Delete(_) | Event::Found(_)) {
+            self.call(|check, now, out| check.on_event(now, &record.event, out));
+        }
         match &record.event {
             Event::Put(object) => self.write(&object.id(), Some(object)),
             Event::Delete(id) => self.write(id, None),
-            Event::Found(object) => self.find(object),
-            Event::Lapse(lapse) => self.lapses.note(lapse, &mut self.tally),
+            Event::Found(object) => self.add_found(object),
+            Event::Lapse(lapse) => self.lapses.note(lapse, &mut self.out),
             Event::Step(name) => {
-                self.tally.step.clone_from(name);
-                self.drawing.timeline.steps.push((self.ms, name.clone()));
+                self.out.step.clone_from(name);
+                self.timeline.timeline.steps.push((record.ms, name.clone()));
             }
-            Event::Trial(trial) => {
-                behaviour::weigh(trial, &mut self.tally);
-                self.trials.push(trial.clone());
-            }
-            Event::NewJob { object, failure } => {
-                behaviour::new_job(object, failure.as_deref(), &mut self.tally)
-            }
-            Event::Health(health) => manager::is_healthy(health, &mut self.tally),
-            Event::Crash { pod, log } => manager::crashes(&pod.to_string(), log, &mut self.tally),
-            Event::Remark(remark) => self.manifest.remarks.push(remark.clone()),
+            Event::Trial(trial) => self.trials.push(trial.clone()),
+            Event::Remark(remark) => self.out.remarks.push(remark.clone()),
             Event::Unwatched(kind) => {
-                self.world.leave_unwatched(kind);
-                (self.accounts, self.changed) = (Accounts::default(), true);
+                self.state.cluster.leave_unwatched(kind);
+                self.forget_duties();
             }
-            Event::CpuWait(wait) => self.starvation.note(wait, self.ms),
+            Event::CpuWait(wait) => self.starvation.note(wait, record.ms),
             Event::Intent(intent) => {
-                self.intents.declare(intent);
-                self.rules.declare(now!(self), intent, &mut self.tally);
+                self.state.intents.declare(intent);
                 if matches!(intent, Intent::Bypasses(_)) {
-                    self.accounts = Accounts::default();
+                    self.forget_duties();
                 }
                 self.changed = true;
             }
             Event::Checkpoint(checkpoint) => self.checkpoint(checkpoint),
             Event::Aborted(why) => {
                 self.aborted = true;
-                self.tally.doubts.push(why.clone());
+                self.out.doubts.push(why.clone());
             }
             Event::End => self.end(),
-            Event::Stall(for_ms) => self.world.stall(*for_ms),
+            Event::Stall(for_ms) => self.state.cluster.stall(*for_ms),
             Event::Fault(what) => self.faults.push(what.clone()),
             Event::ApiServerDown(is_down) => self.deadlines.follow_outage(*is_down),
-            Event::Gap(_) | Event::Setback { .. } | Event::Touch(_) => {}
+            _ => {}
         }
         self.follow_leader();
+    }
+
+    fn call(&mut self, method: impl Fn(&mut dyn Checker, Moment, &mut Findings)) {
+        let now = self.state.now();
+        self.checkers.iter_mut().for_each(|it| method(&mut **it, now, &mut self.out));
     }
 
     /// What the controllers owed at `ms` and still had time for. A live run waits until this is
     /// empty, so that its history settles every duty one way or the other.
     pub fn undecided(&mut self, ms: u64) -> Vec<String> {
-        self.reckon();
+        self.update_duties();
         self.deadlines.running_at(ms).collect()
     }
 
     /// Whether a controller may still act on the queues as they were before their last change.
     pub fn may_be_stale(&self, ms: u64) -> bool {
-        self.reservations.may_be_stale(ms)
+        self.state
+            .recent
+            .last_ms()
+            .is_some_and(|it| ms.saturating_sub(it) <= self.state.manifest.bounds.stale_ms)
     }
 
-    /// The objects that make a sign true now, if it is.
-    pub fn witnesses(&self, sign: &Sign) -> Option<Vec<Value>> {
-        Some(sign.witnesses(&self.world)?.into_iter().cloned().collect())
+    /// The objects that make a predicate true now, if it is.
+    pub fn matching(&self, predicate: &Predicate) -> Option<Vec<Value>> {
+        Some(self.state.cluster.matching(predicate)?.into_iter().cloned().collect())
     }
 
     /// The cluster stayed as it was until `record`.
     fn pass_time(&mut self, record: &Record) {
         let is_write = matches!(record.event, Event::Put(_) | Event::Delete(_));
-        if !is_write || record.ms - self.reckoned_ms >= BURST_MS {
-            self.reckon();
+        if !is_write || record.ms - self.duties_ms >= BURST_MS {
+            self.update_duties();
         }
         self.pass_grace_periods(record.ms);
         let stalled_ms = if let Event::Stall(for_ms) = record.event { for_ms } else { 0 };
@@ -269,211 +242,176 @@ impl Judge {
         }
         // A duty that a write of this burst has done must not be called late.
         if !self.changed {
-            self.deadlines.expire(&mut self.tally);
+            self.deadlines.expire(&mut self.out);
         }
     }
 
     /// An operator's time to wait can be up, and so a duty begin, with no write to show it.
     fn pass_grace_periods(&mut self, until_ms: u64) {
         while let Some(ms) = self.next_grace_ms.filter(|ms| *ms <= until_ms) {
-            self.deadlines.advance(ms.max(self.ms), 0);
-            (self.ms, self.changed) = (ms.max(self.ms), true);
-            self.reckon();
+            self.deadlines.advance(ms.max(self.state.ms), 0);
+            (self.state.ms, self.changed) = (ms.max(self.state.ms), true);
+            self.update_duties();
         }
     }
 
-    fn reckon(&mut self) {
+    fn forget_duties(&mut self) {
+        (self.duties, self.changed) = (DutyCache::default(), true);
+    }
+
+    fn update_duties(&mut self) {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        let now = now!(self);
-        let waiting = self.intents.must_start.iter().filter(|job| !duties::has_started(now, job));
-        self.intents.must_start = waiting.cloned().collect();
-        let now = now!(self);
-        let mut open = self.accounts.open(now);
-        self.disturbances.owe(now, &mut open);
-        self.releases.owe(now, &mut open);
-        self.rules.owe(&mut open);
+        let (now, mut duties, mut open) = (self.state.now(), Vec::new(), BTreeMap::new());
+        self.checkers.iter_mut().for_each(|it| it.owed(now, &mut duties));
+        for duty in duties.into_iter().chain(self.duties.open(now, &self.checkers)) {
+            open.entry((duty.check, duty.object.clone())).or_insert(duty);
+        }
         self.deadlines.set(open);
-        self.next_grace_ms = grace::next_end_ms(now);
-        self.reckoned_ms = self.ms;
+        (self.next_grace_ms, self.duties_ms) = (grace::next_end_ms(now), now.ms);
     }
 
     fn follow_leader(&mut self) {
-        let pod = self.world.leaders(self.ms).next();
+        let State { cluster, subjects, manifest, ms, .. } = &mut self.state;
+        let pod = cluster.leaders(*ms).next();
         if pod.map(Object::id) == self.leader {
             return;
         }
-        self.leader = pod.map(Object::id);
-        self.deadlines.has_leader = pod.is_some();
-        (self.accounts, self.changed) = (Accounts::default(), true);
+        (self.leader, self.deadlines.has_leader) = (pod.map(Object::id), pod.is_some());
         if let Some(pod) = pod {
-            self.cast.leads(&self.manifest.subjects, &self.world, pod);
-            self.tally.known_deviations = self.cast.known_deviations(&self.manifest.subjects);
-            if self.last_leader.replace(pod.id()).is_some_and(|last| last != pod.id()) {
-                self.takeover_ms = Some(self.ms);
-            }
-            if let Some(subject) = self.cast.leader() {
-                let is_watched = self.manifest.provider == WATCHED;
-                self.old_work.on_new_leader(
-                    now!(self),
-                    &subject.release,
-                    is_watched,
-                    &mut self.tally,
-                );
-            }
+            subjects.leads(&manifest.subjects, cluster, pod, *ms);
+            self.out.known_deviations = subjects.known_deviations(&manifest.subjects);
+            self.call(|check, now, out| check.on_new_leader(now, out));
         }
+        self.forget_duties();
     }
 
     fn write(&mut self, id: &ObjectId, new: Option<&Arc<Value>>) {
-        let old = self.world.set(id, new.cloned(), self.ms);
-        if old.as_ref().zip(new).is_some_and(|(old, new)| old.group() != new.group()) {
-            return self.distrust(format!("two API groups have a {id}, and cannot be told apart"));
+        let State { cluster, subjects, manifest, recent, ms, .. } = &mut self.state;
+        let old = cluster.set(id, new.cloned(), *ms);
+        let write = Write::new(id, old.as_deref(), new.map(Arc::as_ref));
+        recent.follow(write, *ms, ms.saturating_sub(manifest.bounds.stale_ms));
+        if let Some(pod) = new.filter(|_| write.is_to("Pod")) {
+            subjects.on_pod(&manifest.subjects, pod);
         }
-        if let Some(pod) = new.filter(|_| id.kind == "Pod") {
-            self.cast.on_pod(&self.manifest.subjects, pod);
-        }
-        let now = now!(self);
-        let write = Write { id, old: old.as_deref(), new: new.map(Arc::as_ref) };
-        self.reservations.on_write(now, write, &mut self.tally);
-        self.pods.on_write(now, write, &mut self.tally);
-        self.disturbances.on_write(now, write, &mut self.tally);
-        self.releases.on_write(now, write, &mut self.tally);
-        self.rules.on_write(now, &mut self.tally);
-        self.nodes.on_write(now, write, &mut self.tally);
-        self.accounts.on_write(now, write);
-        self.runbook.on_write(write);
-        self.drawing.on_write(now, write);
-        storage::on_write(now, write, &mut self.tally);
-        spark_charge::on_write(now, write, &mut self.tally);
-        duties::on_write(now, write, &mut self.tally);
+        self.call(|check, now, out| check.on_write(now, write, out));
+        let now = self.state.now();
+        self.duties.on_write(now, write);
+        self.timeline.on_write(now, write);
         // A lease tells the time, by which a backoff may turn out to be over.
-        if id.kind != "Lease" || self.world.backoff_ends_ms().next().is_some() {
-            self.changed = true;
-        }
+        self.changed |= !write.is_to("Lease") || now.cluster.backoff_ends_ms().next().is_some();
     }
 
     /// Nothing is judged of how it came to be. What it owes from now on is.
-    fn find(&mut self, object: &Arc<Value>) {
-        self.world.find_there(object, self.ms);
-        self.found_ms = Some(self.ms);
-        self.drawing.on_write(now!(self), Write { id: &object.id(), old: None, new: Some(object) });
+    fn add_found(&mut self, object: &Arc<Value>) {
+        let state = &mut self.state;
+        state.cluster.add_found(object, state.ms);
+        state.found_ms = Some(state.ms);
         if object.kind() == "Pod" {
-            self.cast.on_pod(&self.manifest.subjects, object);
+            state.subjects.on_pod(&state.manifest.subjects, object);
         }
-        self.releases.adopt(now!(self), object);
-        self.disturbances.adopt(now!(self), object);
-        (self.accounts, self.changed) = (Accounts::default(), true);
-    }
-
-    fn stored(&self) -> Vec<Arc<Value>> {
-        KINDS.iter().flat_map(|(kind, _)| self.world.shared(kind)).cloned().collect()
+        self.timeline.on_write(state.now(), Write::new(&object.id(), None, Some(object)));
+        self.call(|check, now, _| check.on_found(now, object));
+        self.forget_duties();
     }
 
     fn checkpoint(&mut self, checkpoint: &Checkpoint) {
-        let Checkpoint { name, release, objects, unreadable, helm } = checkpoint;
-        let Some(subject) = self.manifest.subjects.iter().find(|it| it.wanted == *release) else {
+        let Checkpoint { name, release, objects, unreadable, .. } = checkpoint;
+        let Some(subject) =
+            self.state.manifest.subjects.iter().find(|it| it.wanted == *release).cloned()
+        else {
             return self
-                .distrust(format!("checkpoint {name:?} is on {release}, which did not run"));
+                .stop_judging(format!("checkpoint {name:?} is on {release}, which did not run"));
         };
-        let now = now!(self);
-        manager::leads(now, subject, &mut self.tally);
-        self.reservations.on_checkpoint(now, &mut self.tally);
-        let settings = Settings::of(now, subject);
-        if !subject.is_unlisted() {
-            storage::check(now, checkpoint, subject, self.manifest.through_api, &mut self.tally);
-        }
-        let running_pods = disturbance::running_pods(now);
         // An unreadable kind is reported once. Its objects are compared as etcd holds them.
-        let stored = self.stored();
-        let unread = stored.iter().filter(|it| unreadable.contains_key(it.kind()));
-        let served: Vec<_> = objects.iter().chain(unread).cloned().collect();
-        if let Some(before) = &self.baseline {
-            let mut changes =
-                preservation::compare(&before.served, &served, &self.intents, &mut self.tally);
-            if let Some((old, new)) = before.settings.as_ref().zip(settings.as_ref()) {
-                old.kept_in(new, &self.intents, &mut self.tally);
-                old.find_woken_fields(new, &before.served, now, &mut self.tally);
-            }
-            helm::kept(&before.helm, helm, &self.intents, &mut changes, &mut self.tally);
-            self.tally.conversions.append(&mut changes.conversions);
-            self.tally.exercise(Check::RunbookCompletes);
-            self.snapshots.changes +=
-                &changes.print(&format!("{} -> {name}", before.name), &served);
-            *self.tally.exercised.entry(Check::WorkUndisturbed).or_default() += before.running_pods;
-        }
-        self.snapshots.preserved = snapshot::preserved(objects);
-        self.baseline = Some(Baseline {
-            name: name.clone(),
-            served,
-            settings,
-            helm: helm.clone(),
-            running_pods,
+        let unread = self.state.stored().filter(|it| unreadable.contains_key(it.kind()));
+        let served = Vec::from_iter(objects.iter().chain(unread).cloned());
+        let last = self.baseline.take();
+        let before = last.as_ref().map(|it| &it.served[..]);
+        before.into_iter().for_each(|it| self.compare(it, &served));
+        self.call(|check, now, out| {
+            check.on_checkpoint(now, Hop { before, checkpoint, subject: &subject }, out)
         });
-        self.tally.causes.clear();
-        self.intents.end_hop();
+        let changes = std::mem::take(&mut self.out.changes);
+        self.snapshots
+            .changes
+            .extend(last.map(|it| changes.print(&format!("{} -> {name}", it.name), &served)));
+        self.snapshots.preserved = snapshot::preserved(objects);
+        let had_leader = self.state.now().leader().is_some();
+        self.baseline = Some(Baseline { name: name.clone(), served, had_leader });
+        self.state.intents.end_hop();
+    }
+
+    fn compare(&mut self, before: &[Arc<Value>], after: &[Arc<Value>]) {
+        let (checkers, intents) = (&mut self.checkers, &self.state.intents);
+        checks::compare_objects(
+            checkers,
+            by_id(before),
+            by_id(after),
+            |it| it,
+            intents,
+            &mut self.out,
+        );
+    }
+
+    /// This only guards the time since the last checkpoint's reads, and exercises nothing.
+    fn compare_with_etcd(&mut self, before: &[Arc<Value>]) {
+        let kept = (self.out.exercised.clone(), std::mem::take(&mut self.out.conversions));
+        if self.aborted {
+            self.call(|check, Moment { cluster, intents, .. }, out| {
+                for (id, old) in by_id(before).filter(|it| !intents.replaced.contains(&it.0)) {
+                    check.on_object(
+                        Compared {
+                            intents,
+                            old: Some(old),
+                            new: cluster.get(&id),
+                            is_halfway: true,
+                        },
+                        out,
+                    );
+                }
+            });
+        } else {
+            self.compare(before, &Vec::from_iter(self.state.stored().cloned()));
+        }
+        (self.out.exercised, self.out.conversions) = kept;
     }
 
     fn end(&mut self) {
-        self.state = State::Ended;
-        if let Some(last) = &self.baseline {
-            // This only guards the time since the last checkpoint's reads, and exercises nothing.
-            let (exercised, stored) = (self.tally.exercised.clone(), self.stored());
-            if self.aborted {
-                let now = now!(self);
-                preservation::find_losses(&last.served, now, &mut self.tally);
-            } else {
-                preservation::compare(&last.served, &stored, &self.intents, &mut self.tally);
-            }
-            self.tally.exercised = exercised;
-        }
-        if self.manifest.unscripted {
-            self.name_what_is_not_judged();
-        }
-        let unfinished = self.rules.unfinished().map(|rule| format!("the case of {rule} goes on"));
+        self.progress = Progress::Ended;
+        let last = self.baseline.take();
+        last.iter().for_each(|it| self.compare_with_etcd(&it.served));
         // That was a violation at the last checkpoint.
-        let lacks_manager = self.baseline.as_ref().is_some_and(|it| it.settings.is_none());
-        let undecided =
-            self.deadlines.undecided(lacks_manager).chain(unfinished).filter(|_| !self.aborted);
-        for duty in undecided {
+        let lacks_manager = last.is_some_and(|it| !it.had_leader);
+        let undecided = self.deadlines.undecided(lacks_manager).chain(self.out.undecided.drain(..));
+        for duty in undecided.filter(|_| !self.aborted) {
             let doubt = format!("the history ends too soon to tell: {duty}");
             // A cluster that is only watched never comes to rest.
-            match self.manifest.unscripted && self.manifest.provider == WATCHED {
-                true => self.manifest.remarks.push(format!("Not judged, as {doubt}.")),
-                false => self.tally.doubts.push(doubt),
+            match self.state.manifest.unscripted && self.state.manifest.is_watched() {
+                true => self.out.remarks.push(format!("Not judged, as {doubt}.")),
+                false => self.out.doubts.push(doubt),
             }
-        }
-    }
-
-    fn name_what_is_not_judged(&mut self) {
-        let now = now!(self);
-        for workload in now.world.unfinished_workloads().filter(|it| work::is_waiting(it)) {
-            reservation::note_if_unmodelled(now, workload, &mut self.tally);
-        }
-        for job in duties::without_pods(now) {
-            let message = "is admitted and has made no pod, which is for its own controller to do";
-            self.tally.note(Check::StartedInTime, job, message.into());
         }
     }
 
     pub fn conclude(mut self, policy: &Policy) -> Report {
-        if self.state == State::Reading {
-            self.distrust("the history is cut short: it has no end marker".into());
+        if self.progress == Progress::Reading {
+            self.stop_judging("the history is cut short: it has no end marker".into());
         }
-        self.releases.end(self.ms, &mut self.tally);
-        self.lapses.withdraw_findings(&mut self.tally);
-        self.starvation.withdraw_findings(self.manifest.bounds, &mut self.tally);
-        let report = verdict::weigh(self.tally, self.manifest, policy);
+        self.call(|check, now, out| check.conclude(now, out));
+        let State { manifest, subjects, ms, .. } = self.state;
+        self.lapses.withdraw_findings(&mut self.out);
+        self.starvation.withdraw_findings(manifest.bounds, &mut self.out);
         Report {
-            release_changes: self.cast.release_changes(),
-            subjects: self.cast.ran,
+            release_changes: subjects.release_changes(),
+            subjects: subjects.ran,
             faults: self.faults,
             trials: self.trials,
-            timeline: self.drawing.timeline,
-            rules: self.rules.ran,
-            seconds: self.ms as f64 / 1000.0,
+            timeline: self.timeline.timeline,
+            seconds: ms as f64 / 1000.0,
             snapshots: self.snapshots,
-            ..report
+            ..verdict::conclude(self.out, manifest, policy)
         }
     }
 }

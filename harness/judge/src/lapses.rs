@@ -2,37 +2,25 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{Check, Severity, checks::Tally, history::Lapse};
+use queueproof_model::{finding::Severity, history::Lapse};
 
-/// These rest on what the API server returned at a checkpoint, or on the scenario's own steps.
-const INDEPENDENT_OF_WRITES: [Check; 8] = [
-    Check::ObjectsKept,
-    Check::MeaningKept,
-    Check::QueuesStayActive,
-    Check::StoredVersions,
-    Check::SettingsKept,
-    Check::WebhooksReachable,
-    Check::NewJobRuns,
-    Check::RunbookCompletes,
-];
+use crate::{checks, findings::Findings};
 
 #[derive(Default)]
 pub(crate) struct Lapses(Vec<RangeInclusive<i64>>);
 
 impl Lapses {
-    pub(crate) fn note(&mut self, Lapse { since, why }: &Lapse, tally: &mut Tally) {
-        self.0.push(*since..=tally.revision);
-        let doubt = format!("the history has a gap: {why}");
-        if !tally.doubts.contains(&doubt) {
-            tally.doubts.push(doubt);
-        }
+    pub(crate) fn note(&mut self, Lapse { since, why }: &Lapse, out: &mut Findings) {
+        self.0.push(*since..=out.revision);
+        out.doubt(format!("the history has a gap: {why}"));
     }
 
     /// A write that was missed could explain what was found there.
-    pub(crate) fn withdraw_findings(&self, tally: &mut Tally) {
-        for finding in &mut tally.findings {
+    pub(crate) fn withdraw_findings(&self, out: &mut Findings) {
+        let checks = checks::descriptions();
+        for finding in &mut out.all {
             if finding.severity != Severity::Note
-                && !INDEPENDENT_OF_WRITES.contains(&finding.check)
+                && checks[&finding.check].needs_every_write
                 && self.0.iter().any(|it| it.contains(&finding.revision))
             {
                 (finding.severity, finding.deviation, finding.known_as) =

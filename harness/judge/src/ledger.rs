@@ -5,14 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::Value;
-
-use crate::{
+use queueproof_model::{
+    cause::Shortage,
     object::{Object, ObjectId},
     quantity::Quantity,
     work::{self, Charge},
-    world::World,
 };
+use serde_json::Value;
 
 /// A flavor and a resource.
 pub(crate) type Pool = (String, String);
@@ -61,12 +60,12 @@ struct Balance {
 
 /// Whether a ClusterQueue has room.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Room {
+pub(crate) enum Fit {
     Yes,
     /// Only in what it keeps for itself, under a Cohort that is already over its quota. A
     /// controller may admit or not.
     Doubtful,
-    No(String),
+    No(Shortage),
 }
 
 pub(crate) struct Ledger {
@@ -120,10 +119,9 @@ impl Tree {
 }
 
 impl Ledger {
-    /// The quotas of `queues`, used by the Workloads given.
-    pub(crate) fn new<'a>(queues: &World, workloads: impl Iterator<Item = &'a Value>) -> Self {
-        let mut ledger = Self { tree: queues.tree(), used: BTreeMap::new() };
-        workloads.for_each(|it| ledger.take(work::cluster_queue(it), work::charge(it)));
+    pub(crate) fn new<'a>(tree: Arc<Tree>, workloads: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut ledger = Self { tree, used: BTreeMap::new() };
+        workloads.into_iter().for_each(|it| ledger.take(work::cluster_queue(it), work::charge(it)));
         ledger
     }
 
@@ -211,29 +209,32 @@ impl Ledger {
     }
 
     /// Whether `amount` more of a pool fits in a ClusterQueue.
-    pub(crate) fn room(&self, queue: &str, pool: &Pool, amount: Quantity) -> Room {
-        let (queue, (flavor, resource)) = (queue_id(queue), pool);
+    pub(crate) fn fits(&self, queue: &str, pool: &Pool, amount: Quantity) -> Fit {
+        let (queue, (flavor, resource)) = (queue_id(queue), (|| pool.0.clone(), || pool.1.clone()));
         if !self.tree.nodes.get(&queue).is_some_and(|node| node.quotas.contains_key(pool)) {
-            return Room::No(format!("{queue} has no quota of {resource} in flavor {flavor}"));
+            return Fit::No(Shortage::NoQuota {
+                queue: queue.to_string(),
+                flavor: flavor(),
+                resource: resource(),
+            });
         }
         let Some(ancestry) = self.ancestry(&queue) else {
-            return Room::No(format!("the Cohorts above {queue} form a cycle"));
+            return Fit::No(Shortage::CohortCycle { queue: queue.to_string() });
         };
         let mut asked = amount;
         for (id, node) in ancestry {
             let Balance { quota, used, kept } = self.balance(node, pool);
             match node.ceiling(pool, quota).filter(|ceiling| used + asked > *ceiling) {
-                Some(_) if asked == Quantity::ZERO => return Room::Doubtful,
-                Some(ceiling) => {
-                    return Room::No(format!(
-                        "{id} would use {} {resource} of flavor {flavor}, and may use {ceiling}",
-                        used + asked
-                    ));
+                Some(_) if asked == Quantity::ZERO => return Fit::Doubtful,
+                Some(limit) => {
+                    let (node, flavor, resource, used) =
+                        (id.to_string(), flavor(), resource(), used + asked);
+                    return Fit::No(Shortage::OverLimit { node, flavor, resource, used, limit });
                 }
                 None => asked = (asked - (kept - used).max(Quantity::ZERO)).max(Quantity::ZERO),
             }
         }
-        Room::Yes
+        Fit::Yes
     }
 }
 
@@ -262,11 +263,11 @@ mod tests {
     }
 
     fn answers(writes: impl Iterator<Item = (u8, Option<(u8, u8)>)>) -> Vec<(String, Quantity)> {
-        let mut world = World::default();
+        let mut tree = Tree::default();
         for (id, object) in writes.map(write) {
-            world.set(&id, object, 0);
+            tree.set(&id, object.as_deref());
         }
-        let (ledger, pool) = (Ledger::new(&world, std::iter::empty()), ("f".into(), "cpu".into()));
+        let (ledger, pool) = (Ledger::new(tree.into(), []), ("f".into(), "cpu".into()));
         let queues = (4..8).map(|it| it.to_string());
         queues.map(|it| (ledger.root_of(&it), ledger.headroom(&it, &pool))).collect()
     }

@@ -1,69 +1,47 @@
 //! Judges a recorded Kueue upgrade. No network and no async: a verdict is a pure function of a
 //! run folder.
 //!
-//! The documented items are the stable API. The hidden modules serve the other crates of this
-//! workspace and may change in any release.
+//! The items at the top of this crate are its stable API. Its modules serve the other crates of
+//! this workspace, and may change in any release.
 
-mod cast;
-mod catalog;
+mod checker;
 mod checks;
-mod convert;
-mod defaults;
-mod diff;
+mod cluster;
+pub mod comparison;
+mod deadlines;
+pub mod dump;
+mod dump_pair;
+mod duty_cache;
+pub mod explain;
+mod findings;
+pub mod forecast;
+mod grace;
+mod intents;
+pub mod judge;
 mod lapses;
 mod ledger;
 mod limits;
+mod milestones;
+mod moment;
+mod overlap;
 mod placement;
-mod quantity;
 mod report;
 mod root_cause;
+pub mod run_folder;
 mod snapshot;
-mod spark;
 mod starvation;
-mod verdict;
-mod versions;
-mod work;
-mod world;
-
-#[doc(hidden)]
-pub mod claim;
-#[doc(hidden)]
-pub mod comparison;
-#[doc(hidden)]
-pub mod dump;
-#[doc(hidden)]
-pub mod folder;
-#[doc(hidden)]
-pub mod forecast;
-#[doc(hidden)]
-pub mod health;
-#[doc(hidden)]
-pub mod history;
-#[doc(hidden)]
-pub mod intended;
-#[doc(hidden)]
-pub mod jobs;
-#[doc(hidden)]
-pub mod judge;
-#[doc(hidden)]
-pub mod masking;
-#[doc(hidden)]
-pub mod object;
-#[doc(hidden)]
-pub mod release;
-#[doc(hidden)]
+mod subjects;
 pub mod timeline;
-#[doc(hidden)]
-pub mod trial;
-#[doc(hidden)]
-pub mod yaml;
+mod topology;
+mod verdict;
 
-pub use catalog::{Check, Family};
-pub use folder::{FolderError, check};
-#[doc(hidden)]
-pub use placement::{blocks_admission, selects};
-pub use report::{
-    Conversion, Coverage, Expectation, Finding, Milestone, Policy, Report, RootCause, Severity,
-    Verdict,
+pub use queueproof_model::{
+    cause::{Cause, CauseCode},
+    check::{Check, Family},
+    finding::{Finding, Milestone, Severity},
+    manifest::Policy,
+    pattern::Expectation,
 };
+pub use report::{Conversion, Coverage, Report, RootCause, Verdict};
+pub use run_folder::{FolderError, check};
 pub use snapshot::Snapshots;

@@ -1,43 +1,43 @@
 //! What a namespace's LimitRanges and a RuntimeClass make of a pod template, as Kueue reads it
 //! before it charges a Workload.
 
+use queueproof_model::{
+    object::{Object, put},
+    work::{self, Requests},
+};
 use serde_json::{Value, json};
 
-use crate::{
-    object::Object,
-    work::{self, Requests},
-    world::World,
-};
+use crate::cluster::Cluster;
 
 const CONTAINERS: [&str; 2] = ["initContainers", "containers"];
 
 fn limits<'a>(
-    world: &'a World,
+    cluster: &'a Cluster,
     namespace: &'a str,
     of: &'a str,
 ) -> impl Iterator<Item = &'a Value> {
-    let ranges = world.in_namespace("LimitRange", namespace);
+    let ranges = cluster.in_namespace("LimitRange", namespace);
     ranges.flat_map(|it| it.list("spec.limits")).filter(move |it| it["type"] == of)
 }
 
 /// Of two ranges either may be the one that counts, so this takes the larger amount.
-fn defaults(world: &World, namespace: &str, field: &str) -> Requests {
+fn defaults(cluster: &Cluster, namespace: &str, field: &str) -> Requests {
     let mut all = Requests::new();
-    limits(world, namespace, "Container")
+    limits(cluster, namespace, "Container")
         .for_each(|it| work::raise(&mut all, work::amounts(it, field)));
     all
 }
 
 /// What each pod is charged, or nothing if Kueue refuses to admit such a pod.
-pub(crate) fn requests(world: &World, namespace: &str, template: &Value) -> Option<Requests> {
+pub(crate) fn requests(cluster: &Cluster, namespace: &str, template: &Value) -> Option<Requests> {
     let mut pod = template.clone();
-    if let Some(class) = world.find("RuntimeClass", "", pod.text("runtimeClassName"))
+    if let Some(class) = cluster.find("RuntimeClass", "", pod.text("runtimeClassName"))
         && !pod.has("overhead")
     {
         pod["overhead"] = class.at("overhead.podFixed").clone();
     }
     let defaults = [("limits", "default"), ("requests", "defaultRequest")]
-        .map(|(own, field)| (own, defaults(world, namespace, field)));
+        .map(|(own, field)| (own, defaults(cluster, namespace, field)));
     for list in CONTAINERS {
         for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
             for (own, amounts) in &defaults {
@@ -45,7 +45,7 @@ pub(crate) fn requests(world: &World, namespace: &str, template: &Value) -> Opti
                 filled.extend(work::amounts(&container["resources"], own));
                 let filled = filled.into_iter().map(|(name, it)| (name, json!(it.to_string())));
                 let path = format!("resources.{own}");
-                crate::object::put(container, &path, filled.collect());
+                put(container, &path, filled.collect());
             }
         }
     }
@@ -54,11 +54,11 @@ pub(crate) fn requests(world: &World, namespace: &str, template: &Value) -> Opti
         let (asked, most) =
             (work::container_requests(container), work::amounts(container, "resources.limits"));
         !exceeds(&asked, &most)
-            && limits(world, namespace, "Container")
+            && limits(cluster, namespace, "Container")
                 .all(|it| is_within(&asked, it) && !exceeds(&most, &work::amounts(it, "max")))
     };
     let is_allowed = CONTAINERS.iter().flat_map(|it| pod.list(it)).all(is_valid)
-        && limits(world, namespace, "Pod").all(|it| is_within(&total, it));
+        && limits(cluster, namespace, "Pod").all(|it| is_within(&total, it));
     is_allowed.then_some(total)
 }
 
@@ -72,25 +72,20 @@ fn is_within(asked: &Requests, range: &Value) -> bool {
 
 /// Where a template has a limit and no request, Kubernetes gives the pod its limit, and Kueue charges
 /// the namespace's default request.
-pub(crate) fn cause_of_shortfall(world: &World, workload: &Value, resource: &str) -> &'static str {
+pub(crate) fn explain_shortfall(cluster: &Cluster, workload: &Value, resource: &str) -> bool {
     let has_only_limit = |container: &Value| {
         let resources = &container["resources"];
         resources["requests"][resource].is_null() && !resources["limits"][resource].is_null()
     };
     let pods = workload.list("spec.podSets").iter().map(|it| it.at("template.spec"));
-    let has_default = world.is_unwatched("LimitRange")
-        || defaults(world, workload.namespace(), "defaultRequest").contains_key(resource);
-    let applies = has_default
-        && pods.flat_map(|pod| CONTAINERS.iter().flat_map(|it| pod.list(it))).any(has_only_limit);
-    if applies {
-        ", because Kueue charges a LimitRange's default request in place of a limit"
-    } else {
-        ""
-    }
+    let has_default = cluster.is_unwatched("LimitRange")
+        || defaults(cluster, workload.namespace(), "defaultRequest").contains_key(resource);
+    has_default
+        && pods.flat_map(|pod| CONTAINERS.iter().flat_map(|it| pod.list(it))).any(has_only_limit)
 }
 
 /// Whether a LimitRange or a RuntimeClass that could not be read may bear on a Workload.
-pub(crate) fn are_unknown(world: &World, workload: &Value) -> bool {
+pub(crate) fn are_unknown(cluster: &Cluster, workload: &Value) -> bool {
     let mut pods = workload.list("spec.podSets").iter().map(|it| it.at("template.spec"));
     let lacks_request = |container: &Value| {
         ["cpu", "memory"].iter().any(|it| container.at("resources.requests")[it].is_null())
@@ -99,8 +94,8 @@ pub(crate) fn are_unknown(world: &World, workload: &Value) -> bool {
         .condition("QuotaReserved")
         .is_some_and(|it| it.text("message").contains("LimitRange"));
     pods.any(|pod| {
-        world.is_unwatched("RuntimeClass") && pod.has("runtimeClassName")
-            || world.is_unwatched("LimitRange")
+        cluster.is_unwatched("RuntimeClass") && pod.has("runtimeClassName")
+            || cluster.is_unwatched("LimitRange")
                 && (is_refused || pod.list("containers").iter().any(lacks_request))
     })
 }

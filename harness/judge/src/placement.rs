@@ -3,50 +3,25 @@
 
 use std::cmp::Ordering;
 
+use queueproof_model::{
+    config::blocks_admission,
+    object::Object,
+    quantity::Quantity,
+    queues::{admission_checks, is_stopped, satisfies, selects},
+    work::{self, Charge, REQUEUE_AT, Requests},
+};
 use serde_json::Value;
 
 use crate::{
-    ledger::{Ledger, Room},
+    cluster::Cluster,
+    ledger::{Fit, Ledger},
     limits,
-    object::Object,
-    quantity::Quantity,
-    work::{self, Charge, Requests},
-    world::{REQUEUE_AT, World},
 };
 
 pub(crate) struct Placement<'a> {
-    pub(crate) world: &'a World,
+    pub(crate) cluster: &'a Cluster,
     pub(crate) ledger: &'a Ledger,
     pub(crate) ms: u64,
-}
-
-pub(crate) fn is_stopped(queue: &Value) -> bool {
-    !matches!(queue.text("spec.stopPolicy"), "" | "None")
-}
-
-/// A ClusterQueue's admission checks, each with the flavors that it is limited to.
-pub(crate) fn admission_checks(queue: &Value) -> impl Iterator<Item = (&str, &[Value])> {
-    let plain = queue.list("spec.admissionChecks").iter().filter_map(Value::as_str);
-    let ruled = queue.list("spec.admissionChecksStrategy.admissionChecks").iter();
-    plain.map(|name| (name, &[][..])).chain(ruled.map(|it| (it.text("name"), it.list("onFlavors"))))
-}
-
-/// Whether labels satisfy a label selector. One that is not set selects nothing.
-pub fn selects(selector: &Value, labels: &Value) -> bool {
-    !selector.is_null()
-        && selector.entries("matchLabels").all(|(key, value)| labels[key] == *value)
-        && selector.list("matchExpressions").iter().all(|it| satisfies(labels, it))
-}
-
-fn satisfies(labels: &Value, expression: &Value) -> bool {
-    let value = &labels[expression.text("key")];
-    match expression.text("operator") {
-        "In" => expression.list("values").contains(value),
-        "NotIn" => !expression.list("values").contains(value),
-        "Exists" => !value.is_null(),
-        "DoesNotExist" => value.is_null(),
-        _ => false,
-    }
 }
 
 fn tolerates(toleration: &Value, taint: &Value) -> bool {
@@ -56,18 +31,8 @@ fn tolerates(toleration: &Value, taint: &Value) -> bool {
         && (toleration["operator"] == "Exists" || toleration.text("value") == taint.text("value"))
 }
 
-/// Whether Kueue admits nothing while an admitted Workload's pods are not ready.
-pub fn blocks_admission(config: &Value) -> bool {
-    let setting = |name: &str| config["waitForPodsReady"][name].as_bool();
-    // Before v1beta2 the feature has a switch, and blocks unless told not to.
-    match config.version() {
-        "v1beta1" => setting("enable") == Some(true) && setting("blockAdmission") != Some(false),
-        _ => setting("blockAdmission") == Some(true),
-    }
-}
-
-pub(crate) fn takes_namespace(world: &World, queue: &Value, namespace: &str) -> bool {
-    let namespace = world.find("Namespace", "", namespace);
+pub(crate) fn takes_namespace(cluster: &Cluster, queue: &Value, namespace: &str) -> bool {
+    let namespace = cluster.find("Namespace", "", namespace);
     namespace
         .is_some_and(|it| selects(queue.at("spec.namespaceSelector"), it.at("metadata.labels")))
 }
@@ -90,7 +55,7 @@ pub(crate) fn suits(flavor: &Value, pod: &Value) -> bool {
 }
 
 /// Once its `requeueAt` has passed, the manager owes it the rest of the way back into its queue.
-fn is_backing_off(world: &World, workload: &Value, ms: u64) -> bool {
+fn is_backing_off(cluster: &Cluster, workload: &Value, ms: u64) -> bool {
     let has_check =
         |state| workload.list("status.admissionChecks").iter().any(|it| it["state"] == state);
     let is_out = workload.condition("Requeued").is_some_and(|it| {
@@ -99,23 +64,23 @@ fn is_backing_off(world: &World, workload: &Value, ms: u64) -> bool {
     });
     has_check("Rejected")
         || (workload.has(REQUEUE_AT) || is_out || has_check("Retry"))
-            && !world.backoff_is_over(workload, ms)
+            && !cluster.backoff_is_over(workload, ms)
 }
 
 /// Why the model cannot tell whether a Workload fits in its ClusterQueue, if it cannot.
 pub(crate) fn unmodelled(
-    world: &World,
+    cluster: &Cluster,
     ms: u64,
     workload: &Value,
     queue: &Value,
 ) -> Option<&'static str> {
-    let (config, sets) = (world.manager_config(ms), workload.list("spec.podSets"));
+    let (config, sets) = (cluster.manager_config(ms), workload.list("spec.podSets"));
     let asks_for_topology = |set: &Value| {
         let fields = ["required", "preferred", "unconstrained", "podSetSliceRequiredTopology"];
         fields.iter().any(|field| set["topologyRequest"].has(field))
     };
     let has_topology = |name: &Value| {
-        let flavor = world.find("ResourceFlavor", "", name.as_str().unwrap_or_default());
+        let flavor = cluster.find("ResourceFlavor", "", name.as_str().unwrap_or_default());
         flavor.is_some_and(|it| it.has("spec.topologyName"))
     };
     let assigned = workload.list("status.admission.podSetAssignments").iter();
@@ -139,7 +104,7 @@ pub(crate) fn unmodelled(
         Some("work is placed in a topology")
     } else if sets.iter().any(has_devices) {
         Some("work asks for devices through DRA")
-    } else if limits::are_unknown(world, workload) {
+    } else if limits::are_unknown(cluster, workload) {
         Some("LimitRanges or RuntimeClasses may apply that could not be read")
     } else {
         None
@@ -162,44 +127,44 @@ fn is_behind(later: &Value, earlier: &Value) -> bool {
 impl<'a> Placement<'a> {
     /// The ClusterQueue that must admit the Workload now, if any.
     pub(crate) fn must_admit(&self, workload: &'a Value) -> Option<&'a Value> {
-        let is_modelled = |it: &&Value| unmodelled(self.world, self.ms, workload, it).is_none();
+        let is_modelled = |it: &&Value| unmodelled(self.cluster, self.ms, workload, it).is_none();
         let queue =
             self.queue_of(workload).filter(|_| !work::is_held(workload)).filter(is_modelled)?;
         let blocks = |other: &'a Value| {
             self.queue_of(other).is_some_and(|it| it.name() == queue.name())
                 && !is_behind(other, workload)
-                && (unmodelled(self.world, self.ms, other, queue).is_some()
+                && (unmodelled(self.cluster, self.ms, other, queue).is_some()
                     || !self.fits(other, queue))
         };
         let blocked = || {
             queue.text("spec.queueingStrategy") == "StrictFIFO"
-                && self.world.unfinished_workloads().any(blocks)
+                && self.cluster.unfinished_workloads().any(blocks)
         };
         (self.is_open(queue) && self.fits(workload, queue) && !blocked()).then_some(queue)
     }
 
     /// The ClusterQueue in which a Workload waits its turn.
     fn queue_of(&self, workload: &Value) -> Option<&'a Value> {
-        if !work::is_waiting(workload) || is_backing_off(self.world, workload, self.ms) {
+        if !work::is_waiting(workload) || is_backing_off(self.cluster, workload, self.ms) {
             return None;
         }
-        let local = self.world.local_queue_of(workload)?;
-        self.world
+        let local = self.cluster.local_queue_of(workload)?;
+        self.cluster
             .find("ClusterQueue", "", local.text("spec.clusterQueue"))
             .filter(|_| !is_stopped(local))
     }
 
     fn flavor(&self, named: &Value) -> Option<&'a Value> {
-        self.world.find("ResourceFlavor", "", named.text("name"))
+        self.cluster.find("ResourceFlavor", "", named.text("name"))
     }
 
     fn is_open(&self, queue: &Value) -> bool {
         let is_whole = |flavor: &Value| match flavor.text("spec.topologyName") {
             "" => true,
-            topology => self.world.find("Topology", "", topology).is_some(),
+            topology => self.cluster.find("Topology", "", topology).is_some(),
         };
         let is_active =
-            |name| self.world.find("AdmissionCheck", "", name).is_some_and(|it| it.is("Active"));
+            |name| self.cluster.find("AdmissionCheck", "", name).is_some_and(|it| it.is("Active"));
         let groups = queue.list("spec.resourceGroups").iter();
         !is_stopped(queue)
             && !queue.is_terminating()
@@ -211,12 +176,12 @@ impl<'a> Placement<'a> {
 
     fn fits(&self, workload: &Value, queue: &Value) -> bool {
         let mut taken = Charge::new();
-        takes_namespace(self.world, queue, workload.namespace())
+        takes_namespace(self.cluster, queue, workload.namespace())
             && workload.list("spec.podSets").iter().all(|set| {
                 let count = set["count"].as_i64().unwrap_or(1);
                 let (count, pod) =
                     (count.saturating_sub(work::reclaimed(workload, set)), set.at("template.spec"));
-                limits::requests(self.world, workload.namespace(), pod)
+                limits::requests(self.cluster, workload.namespace(), pod)
                     .is_some_and(|each| self.place((pod, each), count, queue, &mut taken))
             })
     }
@@ -230,7 +195,7 @@ impl<'a> Placement<'a> {
         taken: &mut Charge,
     ) -> bool {
         let (config, groups) =
-            (self.world.manager_config(self.ms), queue.list("spec.resourceGroups"));
+            (self.cluster.manager_config(self.ms), queue.list("spec.resourceGroups"));
         let is_covered = |resource: &str| groups.iter().any(|group| work::covers(group, resource));
         requests.retain(|resource, _| !work::is_uncounted(config, queue, resource));
         if is_covered("pods") {
@@ -248,10 +213,10 @@ impl<'a> Placement<'a> {
                     wanted().map(total).collect()
                 };
                 let has_room = |charge: &Charge| {
-                    let room = |(pool, amount): (_, &Quantity)| {
-                        self.ledger.room(queue.name(), pool, *amount)
+                    let fits = |(pool, amount): (_, &Quantity)| {
+                        self.ledger.fits(queue.name(), pool, *amount)
                     };
-                    charge.iter().map(room).all(|room| room == Room::Yes)
+                    charge.iter().map(fits).all(|fits| fits == Fit::Yes)
                 };
                 let flavors = group.list("flavors").iter().filter_map(|it| self.flavor(it));
                 // A flavor with a topology needs room on nodes as well, which is not modelled.
@@ -262,4 +227,27 @@ impl<'a> Placement<'a> {
                 placed
             })
     }
+}
+
+/// The admission checks that apply to a Workload with quota, by its queue and flavors.
+pub(crate) fn required_checks<'a>(
+    view: &'a Cluster,
+    workload: &'a Value,
+) -> impl Iterator<Item = &'a str> {
+    let assigned = workload.list("status.admission.podSetAssignments");
+    let uses = |flavor: &Value| {
+        assigned.iter().flat_map(|it| it.entries("flavors")).any(|(_, it)| it == flavor)
+    };
+    view.cluster_queue_of(workload)
+        .into_iter()
+        .flat_map(admission_checks)
+        .filter(move |(_, flavors)| flavors.is_empty() || flavors.iter().any(uses))
+        .map(|(name, _)| name)
+}
+
+pub(crate) fn unready_check(view: &Cluster, workload: &Value) -> Option<String> {
+    let states = workload.list("status.admissionChecks");
+    let is_ready =
+        |name: &str| states.iter().any(|it| it["name"] == name && it["state"] == "Ready");
+    required_checks(view, workload).find(|name| !is_ready(name)).map(str::to_owned)
 }

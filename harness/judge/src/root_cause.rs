@@ -1,59 +1,66 @@
 //! When an upgrade did not happen, or its manager does not run, most else that is found follows
 //! from that.
 
-use crate::{Check, Finding, RootCause, Severity};
+use queueproof_model::{
+    cause::Cause,
+    check::Check,
+    finding::{Finding, Severity},
+};
 
-/// These fail wherever the manager that should run does not.
-const NEED_THE_MANAGER: [Check; 11] = [
-    Check::QueuesStayActive,
-    Check::StoredVersions,
-    Check::ManagedFields,
-    Check::ManagerLeads,
-    Check::WebhooksReachable,
-    Check::AdmittedInTime,
-    Check::StartedInTime,
-    Check::StatusIsTrue,
-    Check::BehaviourKept,
-    Check::NewJobRuns,
-    Check::QuotaReturned,
-];
+use crate::{checks, report::RootCause};
 
 /// From the least telling to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Failure {
+enum Failure {
     NoManager,
     OtherRelease,
     Step,
     Crash,
 }
 
-#[derive(Default)]
-pub(crate) struct RootCauses {
-    /// With the index of the finding that shows it.
-    best: Option<(Failure, usize, RootCause)>,
+fn failure(Finding { cause, object, .. }: &Finding) -> Option<(Failure, String)> {
+    Some(match cause {
+        Cause::NoLeader { release } => {
+            (Failure::NoManager, format!("No manager leads, where {release} should."))
+        }
+        Cause::ManagerGone => (Failure::NoManager, "No manager of Kueue's is ready.".into()),
+        Cause::WrongLeader { release, image, .. } => (
+            Failure::OtherRelease,
+            format!("The upgrade did not happen: {image} leads, where {release} should."),
+        ),
+        Cause::StepFailed { error } => {
+            (Failure::Step, format!("The upgrade did not come to its end: {error}"))
+        }
+        Cause::LeaderCrashes { .. } | Cause::ManagerCrashes { .. } => {
+            (Failure::Crash, format!("The manager crashes: {object}."))
+        }
+        Cause::ManagerCannotStart { reason } => {
+            (Failure::Crash, format!("The manager cannot start: {object} has {reason}."))
+        }
+        _ => return None,
+    })
 }
 
-impl RootCauses {
-    pub(crate) fn offer(&mut self, failure: Failure, finding: usize, cause: RootCause) {
-        if self.best.as_ref().is_none_or(|it| it.0 < failure) {
-            self.best = Some((failure, finding, cause));
-        }
+/// Marks what follows from the root cause, and returns that. A lost object never follows.
+pub(crate) fn fold(findings: &mut [Finding]) -> Option<RootCause> {
+    let violations = findings.iter().enumerate().filter(|it| it.1.severity == Severity::Violation);
+    let failures = violations.rev().filter_map(|(index, it)| Some((index, failure(it)?)));
+    let (own, (failure, summary)) = failures.max_by_key(|it| it.1.0)?;
+    let checks = checks::descriptions();
+    // A script may fail after its upgrade, and then what is wrong is wrong by itself.
+    for (index, finding) in findings.iter_mut().enumerate() {
+        let is_of_a_crd = matches!(finding.cause, Cause::Unreadable { .. } | Cause::CrdGone);
+        finding.consequence = failure != Failure::Step
+            && index != own
+            && finding.severity == Severity::Violation
+            && (checks[&finding.check].needs_manager
+                || finding.check == Check::RunbookCompletes && failure == Failure::Crash
+                || is_of_a_crd && failure != Failure::OtherRelease);
     }
-
-    /// Marks what follows from the root cause, and returns that. A lost object never does.
-    pub(crate) fn fold(self, findings: &mut [Finding]) -> Option<RootCause> {
-        let (failure, own, cause) = self.best?;
-        findings.get(own).filter(|it| it.severity == Severity::Violation)?;
-        // A script may fail after its upgrade, and then what is wrong is wrong by itself.
-        for (index, finding) in findings.iter_mut().enumerate() {
-            let is_unreadable = finding.object.starts_with("CustomResourceDefinition/");
-            finding.consequence = failure != Failure::Step
-                && index != own
-                && finding.severity == Severity::Violation
-                && (NEED_THE_MANAGER.contains(&finding.check)
-                    || finding.check == Check::RunbookCompletes && failure == Failure::Crash
-                    || is_unreadable && failure != Failure::OtherRelease);
-        }
-        Some(cause)
-    }
+    let log = if let Cause::ManagerCrashes { log } = &findings[own].cause {
+        log.clone()
+    } else {
+        Vec::new()
+    };
+    Some(RootCause { summary, log })
 }

@@ -8,8 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::{
-    Conversion,
+use queueproof_model::{
     masking::{MASK, Masker},
     object::{Object, ObjectId, pick},
 };
@@ -43,7 +42,6 @@ fn name_within_kind(id: &ObjectId) -> String {
 #[derive(Default)]
 pub(crate) struct Changes {
     names: BTreeMap<(String, String), BTreeSet<String>>,
-    pub(crate) conversions: Vec<Conversion>,
 }
 
 impl Changes {

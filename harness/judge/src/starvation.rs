@@ -1,31 +1,8 @@
 //! The stretches of a history in which the cluster's programs waited for a CPU.
 
-use crate::{Check, Severity, checks::Tally, folder::Bounds, history::CpuWait};
+use queueproof_model::{finding::Severity, history::CpuWait, manifest::Bounds};
 
-/// What these find may be no more than lateness.
-const ABOUT_DEADLINES: [Check; 12] = [
-    Check::QueuesStayActive,
-    Check::ManagerLeads,
-    Check::WebhooksReachable,
-    Check::RunbookCompletes,
-    Check::AdmittedInTime,
-    Check::StartedInTime,
-    Check::StatusIsTrue,
-    Check::AdmissionRules,
-    Check::BehaviourKept,
-    Check::NewJobRuns,
-    Check::QuotaReturned,
-    Check::ReleaseRules,
-];
-/// And these, no more than a stale view.
-const ABOUT_VIEWS: [Check; 6] = [
-    Check::AdmittedBeforePods,
-    Check::ChecksBeforeAdmission,
-    Check::WithinQuota,
-    Check::RightQueue,
-    Check::RightNodes,
-    Check::ChargeCoversPods,
-];
+use crate::{checks, findings::Findings};
 
 /// When each stretch began and ended.
 #[derive(Default)]
@@ -45,20 +22,19 @@ impl Starvation {
     }
 
     /// A violation that follows a quarter of its bound of starvation proves nothing.
-    pub(crate) fn withdraw_findings(&self, bounds: Bounds, tally: &mut Tally) {
-        for finding in tally.findings.iter_mut().filter(|it| it.severity == Severity::Violation) {
-            let bound = match finding.check {
-                check if ABOUT_DEADLINES.contains(&check) => bounds.act_ms,
-                check if ABOUT_VIEWS.contains(&check) => bounds.stale_ms,
-                _ => continue,
+    pub(crate) fn withdraw_findings(&self, bounds: Bounds, out: &mut Findings) {
+        let checks = checks::descriptions();
+        for finding in out.all.iter_mut().filter(|it| it.severity == Severity::Violation) {
+            let Some(bound) = checks[&finding.check].timed_by.map(|it| it.ms(bounds)) else {
+                continue;
             };
             let starved = self.between(finding.ms.saturating_sub(bound), finding.ms);
             if starved > bound / 4 {
                 finding.severity = Severity::Note;
-                tally.doubts.push(format!(
+                out.doubts.push(format!(
                     "{}: {}, but the machine was starved of CPU for {:.0} s of the last {}",
                     finding.object,
-                    finding.message,
+                    finding.describe(),
                     starved as f64 / 1000.0,
                     bound / 1000
                 ));

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use queueproof_model::{object::Object, quantity::Quantity, work};
 use serde_json::Value;
 
 use crate::{
-    checks::{Moment, Write},
-    ledger::{Ledger, Pool},
-    object::Object,
-    quantity::Quantity,
-    work,
+    ledger::Pool,
+    moment::{Moment, Write},
 };
 
 /// More would make a page that no browser shows.
@@ -57,7 +55,7 @@ pub struct Series {
 }
 
 #[derive(Default)]
-pub(crate) struct Drawing {
+pub(crate) struct TimelineBuilder {
     pub(crate) timeline: Timeline,
     /// By UID.
     lanes: BTreeMap<String, usize>,
@@ -75,7 +73,7 @@ fn state_of(object: &Value) -> State {
     }
 }
 
-impl Drawing {
+impl TimelineBuilder {
     pub(crate) fn on_write(&mut self, now: Moment, write: Write) {
         match write.id.kind.as_str() {
             "Workload" => {
@@ -96,7 +94,7 @@ impl Drawing {
 
     fn follow(&mut self, now: Moment, write: Write) {
         let Some(object) = write.new.or(write.old) else { return };
-        let (job, lanes) = (now.world.job_ref(object), &mut self.timeline.lanes);
+        let (job, lanes) = (now.cluster.job_ref(object), &mut self.timeline.lanes);
         if object.kind() == "Pod" && job.is_none() {
             return;
         }
@@ -126,10 +124,10 @@ impl Drawing {
 
     fn account(&mut self, now: Moment, write: Write) {
         let mut change = BTreeMap::<_, Quantity>::new();
-        for (workload, sign) in [(write.old, -1), (write.new, 1)] {
+        for (workload, predicate) in [(write.old, -1), (write.new, 1)] {
             for (pool, amount) in workload.map(work::charge).unwrap_or_default() {
                 let queue = workload.map_or("", work::cluster_queue).to_owned();
-                *change.entry((queue, pool)).or_default() += amount.scaled(sign, 1);
+                *change.entry((queue, pool)).or_default() += amount.scaled(predicate, 1);
             }
         }
         for (key, amount) in change.into_iter().filter(|it| it.1 != Quantity::ZERO) {
@@ -138,7 +136,7 @@ impl Drawing {
     }
 
     fn plot(&mut self, now: Moment, key: (String, Pool), change: Quantity) {
-        let limits = Ledger::new(now.world, std::iter::empty());
+        let limits = now.cluster.ledger([]);
         let (limit, quotas) =
             (limits.headroom(&key.0, &key.1).roughly(), &mut self.timeline.quotas);
         let (index, used) =

@@ -2,25 +2,35 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    Check, Coverage, Policy, Report, Severity, Snapshots, Verdict, checks::Tally, folder::Manifest,
-    intended, release::Origin,
+use queueproof_model::{
+    cause::Cause,
+    check::Check,
+    finding::Severity,
+    intended::Intended,
+    manifest::{Manifest, Policy},
+    release::Origin,
 };
 
-const MOST_NAMED: usize = 5;
+use crate::{
+    findings::Findings,
+    report::{Coverage, Report, Verdict},
+    root_cause,
+    snapshot::Snapshots,
+};
 
 /// A report that lacks only what the history alone can tell: who ran, how long, and the snapshots.
-pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Report {
+pub(crate) fn conclude(mut out: Findings, manifest: Manifest, policy: &Policy) -> Report {
     let policy = manifest.policy.and(policy);
     // A check that has found something has had its chance.
-    for finding in tally.findings.iter().filter(|it| it.severity != Severity::Note) {
-        let count = tally.exercised.entry(finding.check).or_default();
+    for finding in out.all.iter().filter(|it| it.severity != Severity::Note) {
+        let count = out.exercised.entry(finding.check).or_default();
         *count = (*count).max(1);
     }
-    intended::apply(&manifest.intended, &mut tally);
-    let Tally { mut findings, exercised, mut doubts, conversions, root_causes, unmodelled, .. } =
-        tally;
-    let root_cause = root_causes.fold(&mut findings);
+    apply_intended(&manifest.intended, &mut out);
+    // So far a message holds only what qualifies it.
+    out.all.iter_mut().for_each(|it| it.message = it.describe() + &it.message);
+    let Findings { all: mut findings, exercised, mut doubts, conversions, rules, .. } = out;
+    let root_cause = out.judges_upgrade.then(|| root_cause::fold(&mut findings)).flatten();
     let coverage = |&check: &Check| Coverage {
         family: check.family(),
         check,
@@ -50,15 +60,7 @@ pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Re
         (false, true) => Verdict::Pass,
         (false, false) => Verdict::Inconclusive,
     };
-    let mut remarks = manifest.remarks;
-    for (why, queues) in unmodelled {
-        let mut names = Vec::from_iter(queues.iter().take(MOST_NAMED).cloned());
-        names.extend(queues.len().checked_sub(MOST_NAMED + 1).map(|it| format!("{} more", it + 1)));
-        remarks.push(format!(
-            "Not judged: whether work is admitted in time in ClusterQueue {}, where {why}.",
-            names.join(", ")
-        ));
-    }
+    let mut remarks = [manifest.remarks, out.remarks].concat();
     if manifest.through_api {
         remarks.push(
             "It was recorded through the API, so the versions of the bytes in etcd were not seen."
@@ -75,7 +77,7 @@ pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Re
         subjects: Vec::new(),
         stand_ins: !replaced.is_empty(),
         stood_in_for: replaced.iter().map(ToString::to_string).collect(),
-        rules: Vec::new(),
+        rules,
         faults: Vec::new(),
         release_changes: Vec::new(),
         remarks,
@@ -89,6 +91,28 @@ pub(crate) fn weigh(mut tally: Tally, manifest: Manifest, policy: &Policy) -> Re
         checks,
         seconds: 0.0,
         snapshots: Snapshots::default(),
+    }
+}
+
+/// What was declared is no violation, and what was declared and did not happen is one.
+fn apply_intended(intended: &[Intended], out: &mut Findings) {
+    let mut unmet = Vec::from_iter(intended.iter().filter(|it| !it.optional));
+    for finding in out.all.iter_mut().filter(|it| it.severity == Severity::Violation) {
+        if intended.iter().any(|it| it.covers(finding)) {
+            unmet.retain(|it| !it.covers(finding));
+            (finding.severity, finding.expected) = (Severity::Note, true);
+        }
+    }
+    // A history in doubt may simply not have come as far.
+    unmet.retain(|_| out.doubts.is_empty());
+    for Intended { object, field, to, check, .. } in unmet {
+        let to = to.as_ref().map(|it| format!(" to {it}")).unwrap_or_default();
+        let change = match (field, check) {
+            (Some(field), _) => format!("a change of {field}{to}"),
+            (_, Some(check)) => format!("a failure of {check}"),
+            _ => "its deletion".into(),
+        };
+        out.violation(object, Cause::DeclaredChangeMissing { change });
     }
 }
 

@@ -10,33 +10,24 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, include_dir};
-use queueproof_judge::{
+use queueproof_model::{
     object::{KINDS, Object},
     yaml,
 };
+use queueproof_store::{Build, CRD_TEMPLATES, files::copy_folder};
 use serde_json::{Value, json};
 
 use crate::{
-    Lab,
-    helm::{self, Installation},
-    kueue::KUEUE,
-    store::{Build, copy_folder},
+    helm::{self, Installation, KUEUE},
+    lab::Lab,
+    releases::RenderedCrds,
 };
-
-pub(crate) const CRD_TEMPLATES: &str = "templates/crd";
 
 static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/stand-in");
 
-/// They are a megabyte of YAML, so a lab renders and parses each set once.
-#[derive(Default)]
-pub(crate) struct RenderedCrds {
-    pub(crate) text: String,
-    parsed: OnceCell<Vec<Value>>,
-}
-
-pub(crate) struct KueueChart {
-    pub(crate) folder: PathBuf,
-    pub(crate) split_out: Rc<RenderedCrds>,
+pub struct KueueChart {
+    pub folder: PathBuf,
+    pub split_out: Rc<RenderedCrds>,
 }
 
 /// What makes a chart run this build. These go among its defaults: among a release's own values,
@@ -51,15 +42,16 @@ fn own_defaults(build: &Build) -> Result<Value> {
 }
 
 impl KueueChart {
-    pub(crate) async fn of(lab: &Lab, release: &str, installation: Installation) -> Result<Self> {
+    pub async fn of(lab: &Lab, release: &str, installation: Installation) -> Result<Self> {
         let whole = Self::with_crds(lab, release)?;
         let key = (release.to_owned(), installation.namespace);
-        let known = lab.rendered_crds.borrow().get(&key).cloned();
+        let known = lab.releases.rendered_crds.borrow().get(&key).cloned();
         let crds = match known {
             Some(crds) => crds,
             None => {
                 let only_crds = ["--show-only", &format!("{CRD_TEMPLATES}/*")];
                 let text = lab
+                    .releases
                     .helm
                     .render(
                         installation,
@@ -71,21 +63,21 @@ impl KueueChart {
                 Rc::new(RenderedCrds { text, parsed: OnceCell::new() })
             }
         };
-        lab.rendered_crds.borrow_mut().insert(key, crds.clone());
+        lab.releases.rendered_crds.borrow_mut().insert(key, crds.clone());
         fs::remove_dir_all(whole.folder.join(CRD_TEMPLATES))?;
         Ok(Self { split_out: crds, ..whole })
     }
 
     /// The chart as upstream ships it.
-    pub(crate) fn with_crds(lab: &Lab, release: &str) -> Result<Self> {
-        let build = lab.build(release)?;
-        let folder = lab.scratch_folder()?.join("kueue");
+    pub fn with_crds(lab: &Lab, release: &str) -> Result<Self> {
+        let build = lab.releases.build(release)?;
+        let folder = lab.session.scratch_folder()?.join("kueue");
         copy_chart(build, &folder)?;
         helm::add_defaults(&folder, &own_defaults(build)?)?;
         Ok(Self { folder, split_out: Rc::default() })
     }
 
-    pub(crate) fn crds(&self) -> Result<Vec<Value>> {
+    pub fn crds(&self) -> Result<Vec<Value>> {
         if let Some(crds) = self.split_out.parsed.get() {
             return Ok(crds.clone());
         }

@@ -11,39 +11,42 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use queueproof_judge::{history::HelmRelease, masking::Masker, object::Object, yaml};
+use queueproof_api::{Access, Api, Kind};
+use queueproof_host::{process, wait};
+use queueproof_model::{history::HelmRelease, masking::Masker, object::Object, yaml};
 use serde_json::Value;
 
-use crate::{
-    api::{Access, Api, Kind},
-    helm_record, process, wait,
-};
+use crate::helm_record;
 
 const DEADLINE: Duration = Duration::from_secs(180);
 
 /// A Helm release.
 #[derive(Clone, Copy)]
-pub(crate) struct Installation {
-    pub(crate) name: &'static str,
-    pub(crate) namespace: &'static str,
+pub struct Installation {
+    pub name: &'static str,
+    pub namespace: &'static str,
 }
 
-pub(crate) struct Helm {
-    pub(crate) program: PathBuf,
-    pub(crate) access: Access,
-    pub(crate) home: PathBuf,
-    pub(crate) log: PathBuf,
-    pub(crate) api: Api,
-    pub(crate) masker: Masker,
+pub const KUEUE: Installation = Installation { name: "kueue", namespace: "kueue-system" };
+/// The platform that bundles Kueue in the scenarios.
+pub const PLATFORM: Installation = Installation { name: "hopsworks", namespace: "hopsworks" };
+
+pub struct Helm {
+    pub program: PathBuf,
+    pub access: Access,
+    pub home: PathBuf,
+    pub log: PathBuf,
+    pub api: Api,
+    pub masker: Masker,
     /// By command: its output, and the versions of the release's records that it was read from.
-    pub(crate) answers: RefCell<BTreeMap<String, (Vec<String>, String)>>,
+    pub answers: RefCell<BTreeMap<String, (Vec<String>, String)>>,
 }
 
 impl Helm {
     /// The log gets commands and errors. Output can hold a release's values, so it stays out.
     async fn run(&self, words: &[&str], paths: &[&OsStr]) -> Result<String> {
         fs::create_dir_all(&self.home)?;
-        let mut command = process::tethered(&self.program);
+        let mut command = process::child_command(&self.program);
         command.args(words).args(paths).current_dir(&self.home);
         command.env_clear().env("HOME", &self.home);
         if let Some(context) = &self.access.context {
@@ -87,7 +90,7 @@ impl Helm {
     }
 
     /// Installs or upgrades.
-    pub(crate) async fn upgrade(
+    pub async fn upgrade(
         &self,
         to: Installation,
         chart: &Path,
@@ -98,17 +101,17 @@ impl Helm {
             ["upgrade", to.name, "--install", "--create-namespace", "--namespace", to.namespace];
         // The server validates too, and rebuilds its OpenAPI document for Helm after every CRD change.
         let words = [&words, flags, &["--disable-openapi-validation", "--history-max=0"]].concat();
-        let (wire, write) = (&self.api.tripwire, format!("helm upgrade {}", to.name));
+        let (hook, write) = (&self.api.write_hook, format!("helm upgrade {}", to.name));
         let halfway = format!("the first half of {write}");
-        if wire.would_halt_at(&halfway).await {
+        if hook.would_halt_at(&halfway).await {
             // Dropping Helm kills it.
             tokio::select! {
                 ended = self.with_values(&words, chart, values) => drop(ended?),
                 begun = self.until_pending(to) => begun?,
             }
         }
-        wire.write(&halfway, async { Ok(()) }).await?;
-        wire.write(&write, self.with_values(&words, chart, values)).await.map(drop)
+        hook.write(&halfway, async { Ok(()) }).await?;
+        hook.write(&write, self.with_values(&words, chart, values)).await.map(drop)
     }
 
     /// The records of revisions that a Helm is, or was, still working on.
@@ -127,7 +130,7 @@ impl Helm {
     }
 
     /// A Helm that is killed leaves its revision pending, and every later one refuses to go on.
-    pub(crate) async fn forget_pending(&self, of: Installation) -> Result<()> {
+    pub async fn forget_pending(&self, of: Installation) -> Result<()> {
         for record in self.pending(of).await? {
             // Its last two writes supersede the old revision, and then deploy the new one.
             let labels = format!("owner%3Dhelm,name%3D{}", of.name);
@@ -140,7 +143,7 @@ impl Helm {
         Ok(())
     }
 
-    pub(crate) async fn roll_back(&self, it: Installation, revision: &str) -> Result<()> {
+    pub async fn roll_back(&self, it: Installation, revision: &str) -> Result<()> {
         self.run(
             &["rollback", it.name, revision, "--namespace", it.namespace, "--history-max=0"],
             &[],
@@ -149,12 +152,12 @@ impl Helm {
         .map(drop)
     }
 
-    pub(crate) async fn uninstall(&self, it: Installation) -> Result<()> {
+    pub async fn uninstall(&self, it: Installation) -> Result<()> {
         self.run(&["uninstall", it.name, "--namespace", it.namespace], &[]).await.map(drop)
     }
 
     /// A release as a checkpoint holds it, if it exists.
-    pub(crate) async fn describe(&self, it: Installation) -> Result<Option<HelmRelease>> {
+    pub async fn describe(&self, it: Installation) -> Result<Option<HelmRelease>> {
         let words = ["history", it.name];
         let (history, values) = match tokio::try_join!(self.ask(it, &words), self.own_values(it)) {
             Err(error) if format!("{error:#}").contains("release: not found") => return Ok(None),
@@ -167,7 +170,7 @@ impl Helm {
         }))
     }
 
-    pub(crate) async fn render(
+    pub async fn render(
         &self,
         of: Installation,
         chart: &Path,
@@ -179,23 +182,23 @@ impl Helm {
     }
 
     /// The values that were given to a release, without its chart's defaults.
-    pub(crate) async fn own_values(&self, of: Installation) -> Result<Value> {
+    pub async fn own_values(&self, of: Installation) -> Result<Value> {
         Ok(serde_json::from_str(&self.ask(of, &["get", "values", of.name]).await?)?)
     }
 
     /// A release's `status` and `chart`, if it exists.
-    pub(crate) async fn find(&self, it: Installation) -> Result<Option<Value>> {
+    pub async fn find(&self, it: Installation) -> Result<Option<Value>> {
         let releases: Vec<Value> = serde_json::from_str(&self.ask(it, &["list", "--all"]).await?)?;
         Ok(releases.into_iter().find(|release| release["name"] == it.name))
     }
 }
 
-pub(crate) fn default_values(chart: &Path) -> Result<Value> {
+pub fn default_values(chart: &Path) -> Result<Value> {
     Ok(yaml::parse(&fs::read_to_string(chart.join("values.yaml"))?)?)
 }
 
 /// Puts these values among a chart's defaults.
-pub(crate) fn add_defaults(chart: &Path, values: &Value) -> Result<()> {
+pub fn add_defaults(chart: &Path, values: &Value) -> Result<()> {
     let mut defaults = default_values(chart)?;
     json_patch::merge(&mut defaults, values);
     Ok(fs::write(chart.join("values.yaml"), yaml::print(&defaults)?)?)

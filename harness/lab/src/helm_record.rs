@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use queueproof_judge::object::{Object, put};
+use queueproof_model::object::{Object, put};
 use serde_json::{Value, json};
 
 /// The revision that an unfinished upgrade has superseded, which leaves none deployed.

@@ -1,28 +1,20 @@
-//! Kueue on its own, with no platform, and the settings of its chart.
+//! Kueue on its own, installed from its chart.
 
 use anyhow::Result;
-use queueproof_judge::{
+use queueproof_api::Kind;
+use queueproof_model::{
     history::Intent,
-    jobs::SPARK_FRAMEWORK,
-    object::{Object, add_item, put},
-    release::Release,
+    object::{Object, put},
     yaml,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    Lab,
-    api::Kind,
     chart::KueueChart,
-    helm::{self, Installation},
-    manager,
+    helm::{self, KUEUE},
+    lab::Lab,
+    values::{self, CONFIG},
 };
-
-pub(crate) const KUEUE: Installation = Installation { name: "kueue", namespace: "kueue-system" };
-pub(crate) const CONFIG: &str = "managerConfig.controllerManagerConfigYaml";
-pub(crate) const GATE_FLAGS: &str = "controllerManager.featureGates";
-pub(crate) const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
-pub(crate) const SPARK_GATE: &str = "SparkApplicationIntegration";
 
 /// A release of Kueue with its settings, which are the chart's own but for those named here.
 #[derive(Clone, Debug)]
@@ -71,7 +63,7 @@ impl Kueue {
         self
     }
 
-    pub(crate) fn with_values(self, values: Value) -> Self {
+    pub fn with_values(self, values: Value) -> Self {
         Self { values, ..self }
     }
 
@@ -84,7 +76,7 @@ impl Kueue {
     /// until the manager leads.
     pub async fn install(&self, lab: &Lab) -> Result<()> {
         let chart = KueueChart::of(lab, &self.release, KUEUE).await?;
-        lab.apply_crds(&chart.crds()?).await?;
+        lab.objects.apply_crds(&chart.crds()?).await?;
         self.deploy(lab, &chart).await
     }
 
@@ -97,6 +89,7 @@ impl Kueue {
     pub async fn install_rendered(&self, lab: &Lab) -> Result<()> {
         let chart = KueueChart::with_crds(lab, &self.release)?;
         let rendered = lab
+            .releases
             .helm
             .render(KUEUE, &chart.folder, &self.values_for(lab, &chart)?, &["--no-hooks"])
             .await?;
@@ -104,49 +97,52 @@ impl Kueue {
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KUEUE.namespace}});
         for object in [namespace].iter().chain(&yaml::parse_all::<Value>(&rendered)?) {
             let apply = async || lab.api.apply(object, KUEUE.namespace, "argocd-controller").await;
-            lab.until(&format!("{} to be applied", object.id()), apply).await?;
+            lab.session.until(&format!("{} to be applied", object.id()), apply).await?;
         }
-        manager::until_serving(lab, KUEUE.namespace, &self.release).await
+        lab.releases.until_serving(KUEUE.namespace, &self.release).await
     }
 
     /// Uninstalls the release, and waits until its manager is gone.
     pub async fn uninstall(lab: &Lab) -> Result<()> {
         Self::uninstall_carelessly(lab).await?;
-        manager::remove_leftover_roles(lab).await
+        lab.releases.remove_leftover_roles().await
     }
 
     /// Leaves the ClusterRoles that Kubernetes may write back meanwhile, and returns whether it did.
-    #[doc(hidden)]
     pub async fn uninstall_carelessly(lab: &Lab) -> Result<bool> {
         lab.step("uninstall Kueue").await?;
-        lab.helm.uninstall(KUEUE).await?;
-        manager::until_gone(lab, KUEUE.namespace).await?;
-        Ok(!manager::leftover_roles(lab).await?.is_empty())
+        lab.releases.helm.uninstall(KUEUE).await?;
+        lab.releases.until_gone(KUEUE.namespace).await?;
+        Ok(!lab.releases.leftover_roles().await?.is_empty())
     }
 
     /// Sends the Jobs of every namespace to Kueue's webhook, as its plain manifests do for all but
     /// two. The chart sends only those that the manager is to manage.
-    #[doc(hidden)]
     pub async fn widen_job_webhook(lab: &Lab) -> Result<()> {
         let kind = Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
-        lab.until("the webhook to be edited", async || {
-            let mut hooks = lab.api.get(&kind, "", "kueue-mutating-webhook-configuration").await?;
-            let all = hooks["webhooks"].as_array_mut().into_iter().flatten();
-            all.filter(|it| it["name"] == "mjob.kb.io")
-                .for_each(|it| it["namespaceSelector"] = json!({}));
-            lab.api.replace(&hooks).await
-        })
-        .await
+        lab.session
+            .until("the webhook to be edited", async || {
+                let mut hooks =
+                    lab.api.get(&kind, "", "kueue-mutating-webhook-configuration").await?;
+                let all = hooks["webhooks"].as_array_mut().into_iter().flatten();
+                all.filter(|it| it["name"] == "mjob.kb.io")
+                    .for_each(|it| it["namespaceSelector"] = json!({}));
+                lab.api.replace(&hooks).await
+            })
+            .await
     }
 
     async fn deploy(&self, lab: &Lab, chart: &KueueChart) -> Result<()> {
         if self.drops_config {
-            lab.intend(Intent::Sets { release: KUEUE.name.into(), path: CONFIG.into() }).await?;
+            lab.session
+                .intend(Intent::Sets { release: KUEUE.name.into(), path: CONFIG.into() })
+                .await?;
         }
-        lab.helm
+        lab.releases
+            .helm
             .upgrade(KUEUE, &chart.folder, &self.values_for(lab, chart)?, &["--reset-values"])
             .await?;
-        manager::until_serving(lab, KUEUE.namespace, &self.release).await
+        lab.releases.until_serving(KUEUE.namespace, &self.release).await
     }
 
     fn values_for(&self, lab: &Lab, chart: &KueueChart) -> Result<Value> {
@@ -156,49 +152,19 @@ impl Kueue {
         let (mut values, mut config) = (self.values.clone(), defaults.clone());
         json_patch::merge(&mut config, &self.config);
         if self.queues_spark {
-            queue_spark(&mut values, &mut config);
+            values::queue_spark(&mut values, &mut config);
         }
         for (gate, enabled) in &self.gates {
-            set_gate(&mut values, &mut config, gate, *enabled);
+            values::set_gate(&mut values, &mut config, gate, *enabled);
         }
-        keep_topology_off(&mut values, &mut config, &lab.build(&self.release)?.subject.release);
+        values::keep_topology_off(
+            &mut values,
+            &mut config,
+            &lab.releases.build(&self.release)?.subject.release,
+        );
         if config != defaults {
             put(&mut values, CONFIG, json!(yaml::print(&config)?));
         }
         Ok(values)
-    }
-}
-
-/// Where topology-aware scheduling is off, so must be the gates that depend on it.
-pub(crate) fn keep_topology_off(values: &mut Value, config: &mut Value, release: &Release) {
-    let flag = values.list(GATE_FLAGS).iter().find(|gate| gate["name"] == TOPOLOGY_GATE);
-    if flag.is_some_and(|it| it["enabled"] == false)
-        || config["featureGates"][TOPOLOGY_GATE] == false
-    {
-        for gate in &release.topology_gates {
-            set_gate(values, config, gate, false);
-        }
-    }
-}
-
-pub(crate) fn queue_spark(values: &mut Value, config: &mut Value) {
-    set_gate(values, config, SPARK_GATE, true);
-    add_to_list(config, "integrations.frameworks", SPARK_FRAMEWORK);
-}
-
-/// Kueue does not start with gates in both its file and its flags.
-fn set_gate(values: &mut Value, config: &mut Value, name: &str, enabled: bool) {
-    if config.entries("featureGates").next().is_some() {
-        config["featureGates"][name] = json!(enabled);
-    } else {
-        let others = values.list(GATE_FLAGS).iter().filter(|gate| gate["name"] != name).cloned();
-        let gates = others.chain([json!({"name": name, "enabled": enabled})]).collect();
-        put(values, GATE_FLAGS, gates);
-    }
-}
-
-pub(crate) fn add_to_list(config: &mut Value, path: &str, item: &str) {
-    if !config.list(path).contains(&json!(item)) {
-        add_item(config, path, json!(item));
     }
 }

@@ -2,54 +2,55 @@
 //! against the step that is refused.
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{object::Object, selects};
+use queueproof_api::Kind;
+use queueproof_model::{object::Object, queues::selects};
 use serde_json::Value;
 
-use crate::{Lab, api::Kind};
+use crate::session::Session;
 
 const NODE_TTL: &str = "node.alpha.kubernetes.io/ttl";
 
-impl Lab {
-    /// An embedded cluster serves before its controller manager has done anything.
-    pub(crate) async fn until_kubernetes_has_caught_up(&self) -> Result<()> {
-        if !self.cluster.owns_control_plane() {
-            return Ok(());
-        }
-        self.until("the controller manager to catch up", async || {
-            let namespaces = self.api.list(&Kind::core("Namespace"), "").await?;
+/// An embedded cluster serves before its controller manager has done anything.
+pub(crate) async fn until_kubernetes_has_caught_up(session: &Session) -> Result<()> {
+    if !session.cluster.owns_control_plane() {
+        return Ok(());
+    }
+    session
+        .until("the controller manager to catch up", async || {
+            let namespaces = session.api.list(&Kind::core("Namespace"), "").await?;
             for namespace in namespaces.iter().filter(|it| !it.is_terminating()) {
-                self.api.get(&Kind::core("ServiceAccount"), namespace.name(), "default").await?;
-                self.api
+                session.api.get(&Kind::core("ServiceAccount"), namespace.name(), "default").await?;
+                session
+                    .api
                     .get(&Kind::core("ConfigMap"), namespace.name(), "kube-root-ca.crt")
                     .await?;
             }
-            for node in self.api.list(&Kind::core("Node"), "").await? {
+            for node in session.api.list(&Kind::core("Node"), "").await? {
                 let has_ttl = node.at("metadata.annotations").get(NODE_TTL).is_some();
                 ensure!(has_ttl, "{} lacks {NODE_TTL}", node.id());
             }
             let roles = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
-            let roles = self.api.list(&roles, "").await?;
+            let roles = session.api.list(&roles, "").await?;
             for role in &roles {
                 ensure!(is_aggregated(role, &roles), "{} lacks some of its rules", role.id());
             }
             Ok(())
         })
         .await
-    }
+}
 
-    /// Waits until Kueue has put its finalizer on every Topology, which no webhook does for it. Where
-    /// topology-aware scheduling is off, it never will.
-    #[doc(hidden)]
-    pub async fn until_topologies_are_held(&self) -> Result<()> {
-        self.until("Kueue to catch up with the Topologies", async || {
-            for topology in self.api.list_stored("Topology").await? {
+/// Waits until Kueue has put its finalizer on every Topology, which no webhook does for it. Where
+/// topology-aware scheduling is off, it never will.
+pub async fn until_topologies_are_held(session: &Session) -> Result<()> {
+    session
+        .until("Kueue to catch up with the Topologies", async || {
+            for topology in session.api.list_stored("Topology").await? {
                 let is_held = !topology.list("metadata.finalizers").is_empty();
                 ensure!(is_held, "{} has no finalizer", topology.id());
             }
             Ok(())
         })
         .await
-    }
 }
 
 /// Whether a role has the rules of all those that it selects by their labels.

@@ -1,42 +1,28 @@
 //! A scenario, and running one: from subjects to a judged folder.
 
-use std::{any::Any, panic::AssertUnwindSafe, path::Path};
+use std::{any::Any, collections::BTreeSet, panic::AssertUnwindSafe, path::Path, rc::Rc};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{
     FutureExt,
     future::{LocalBoxFuture, join_all},
 };
-use queueproof_judge::{
-    Check, Expectation, Policy, Report, Verdict,
-    folder::{self, HISTORY, MANIFEST, Manifest},
+use queueproof_cluster::{Cluster, Provider};
+use queueproof_host::private;
+use queueproof_judge::{Check, Expectation, Policy, Report, Verdict, run_folder};
+use queueproof_model::{
+    BadInput,
     history::{Event, Record},
     intended::Intended,
+    manifest::{HISTORY, MANIFEST, Manifest},
     masking::Masker,
 };
+use queueproof_recorder::save_manifest;
+use queueproof_store::{Build, Needs, Store};
 
-use crate::{
-    BadInput, Lab, Provider, Settings,
-    cluster::Cluster,
-    private,
-    store::{Build, Store},
-};
+use crate::{Lab, Settings, releases::Releases, session::Session, step::Step};
 
-/// What a scenario cannot do without. The Apache operator's stand-in can play any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Needs {
-    /// Stand-ins will do.
-    Nothing,
-    /// It turns on behaviour that the stand-ins for Kueue and Kubeflow's operator lack.
-    RealSubjects,
-    /// No other build can take the place of a release.
-    TheVeryReleases,
-    /// Real subjects, and pods that compute: the embedded provider only simulates those.
-    RealNodes,
-}
-
-pub(crate) type Story = Box<dyn for<'a> Fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>>;
+type Story = Box<dyn for<'a> Fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>>;
 
 /// A story, with the releases that it needs and what it must show.
 pub struct Scenario {
@@ -63,17 +49,13 @@ impl Scenario {
         name: &str,
         about: &str,
         releases: &[&str],
-        story: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
+        story: impl AsyncFn(&Lab) -> Result<()> + 'static,
     ) -> Self {
-        Self::told(
-            name,
-            about,
-            releases,
-            Box::new(move |lab| async move { story(lab).await }.boxed_local()),
-        )
-    }
-
-    pub(crate) fn told(name: &str, about: &str, releases: &[&str], story: Story) -> Self {
+        let story = Rc::new(story);
+        let story: Story = Box::new(move |lab| {
+            let story = story.clone();
+            async move { story(lab).await }.boxed_local()
+        });
         Self {
             name: name.into(),
             about: about.into(),
@@ -91,7 +73,25 @@ impl Scenario {
         }
     }
 
-    pub(crate) fn rehearsing(self, intended: Vec<Intended>, masker: Masker) -> Self {
+    /// One whose story is these steps. It needs the releases that they name.
+    pub fn from_steps(name: &str, about: &str, steps: Vec<Step>) -> Self {
+        let releases =
+            BTreeSet::from_iter(steps.iter().filter_map(|it| it.release().map(String::from)));
+        Self::new(
+            name,
+            about,
+            &Vec::from_iter(releases.iter().map(String::as_str)),
+            async move |lab| {
+                for step in &steps {
+                    step.take(lab).await?;
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// Makes it a rehearsal, in which nothing declares what is done on purpose but `intended`.
+    pub fn rehearsing(self, intended: Vec<Intended>, masker: Masker) -> Self {
         Self { intended: Some(intended), masker: Some(masker), ..self }
     }
 
@@ -173,7 +173,8 @@ impl Scenario {
         private::create_folder(&folder)
             .with_context(|| format!("cannot make {}", folder.display()))?;
         let mut manifest = Manifest { provider: provider.name().into(), ..self.manifest(settings) };
-        let masker = self.masker.clone().unwrap_or(crate::new_masker()?.keeping_messages());
+        let masker =
+            self.masker.clone().unwrap_or(queueproof_recorder::new_masker()?.keeping_messages());
         let cluster = match self
             .set_up(store, &provider, settings, (&mut manifest, &masker), &folder)
             .await
@@ -181,9 +182,9 @@ impl Scenario {
             Ok(lab) => {
                 let story = AssertUnwindSafe((self.story)(&lab)).catch_unwind().await;
                 let story = story.unwrap_or_else(|panic| Err(panic_error(&*panic)));
-                let (cluster, obituary) = lab.finish(story).await;
-                if let Some(obituary) = obituary {
-                    manifest.remarks.push(masker.text(&obituary));
+                let (cluster, exit_reason) = lab.into_session().finish(story).await;
+                if let Some(exit_reason) = exit_reason {
+                    manifest.remarks.push(masker.text(&exit_reason));
                     save_manifest(&manifest, &folder)?;
                 }
                 Some(cluster)
@@ -194,9 +195,9 @@ impl Scenario {
                 None
             }
         };
-        let report = folder::check_scenario(&folder, &Policy::default())?;
-        if let Some(cluster) = cluster.filter(|it| it.obituary().is_none()) {
-            part_with(cluster, report.outcome, settings.keep, &folder.join("logs")).await?;
+        let report = run_folder::check_scenario(&folder, &Policy::default())?;
+        if let Some(cluster) = cluster.filter(|it| it.exit_reason().is_none()) {
+            release_cluster(cluster, report.outcome, settings.keep, &folder.join("logs")).await?;
         }
         private::seal_logs(&folder.join("logs"), &masker)?;
         if !report.snapshots.preserved.is_empty() {
@@ -207,7 +208,7 @@ impl Scenario {
         Ok(report)
     }
 
-    #[doc(hidden)]
+    /// What it demands, as its run folder will say.
     pub fn manifest(&self, settings: &Settings) -> Manifest {
         let mut policy = settings.policy.clone();
         policy.deny.extend(self.denies.clone());
@@ -233,9 +234,10 @@ impl Scenario {
         folder: &Path,
     ) -> Result<Lab> {
         ensure!(self.can_run_on(provider), "it needs real nodes, as with `--provider kind`");
-        provider.check(settings).await?;
+        let sources = settings.sources();
+        queueproof_cluster::check(provider, &sources).await?;
         let (mut builds, mut problems) = (Vec::new(), Vec::new());
-        let resolving = self.releases.iter().map(|it| store.resolve(it, settings, self.needs));
+        let resolving = self.releases.iter().map(|it| store.resolve(it, &sources, self.needs));
         for resolved in join_all(resolving).await {
             match resolved {
                 Ok(build) => builds.push(build),
@@ -246,7 +248,7 @@ impl Scenario {
         if self.intended.is_some() {
             builds.iter_mut().for_each(|it| store.add_aliases(&mut it.subject));
         }
-        let tools = store.tools(provider.programs(), settings).await?;
+        let tools = store.tools(provider.programs(), &sources).await?;
         let describe = |manifest: &mut Manifest, builds: &[Build]| {
             manifest.subjects = builds.iter().map(|build| build.subject.clone()).collect();
             save_manifest(manifest, folder)
@@ -258,20 +260,28 @@ impl Scenario {
         }
         tracing::info!("start the cluster");
         let logs = folder.join("logs");
-        let cluster =
-            Cluster::start(provider, (&store, tools.clone()), &mut builds, settings, &logs).await?;
+        let cluster = queueproof_cluster::start(
+            provider,
+            (&store, tools.clone()),
+            &mut builds,
+            &sources,
+            &logs,
+        )
+        .await?;
         manifest.through_api = !cluster.owns_control_plane();
         describe(manifest, &builds)?;
-        Lab::start((store, &tools), builds, cluster, (manifest, masker.clone()), folder).await
+        let session = Rc::new(Session::start(cluster, manifest, masker.clone(), folder).await?);
+        Ok(Lab::new(session.clone(), Releases::new(session, (store, &tools), builds, folder)?))
     }
 }
 
-pub(crate) fn save_manifest(manifest: &Manifest, folder: &Path) -> Result<()> {
-    Ok(private::write(&folder.join(MANIFEST), serde_json::to_vec_pretty(manifest)?)?)
-}
-
 /// The verdict stands, whatever goes wrong here.
-async fn part_with(cluster: Cluster, outcome: Verdict, keep: bool, logs: &Path) -> Result<()> {
+async fn release_cluster(
+    cluster: Box<dyn Cluster>,
+    outcome: Verdict,
+    keep: bool,
+    logs: &Path,
+) -> Result<()> {
     if outcome != Verdict::Pass
         && let Err(error) = cluster.export_logs(logs).await
     {

@@ -2,29 +2,14 @@
 
 use std::time::Duration;
 
-use queueproof_judge::{
-    Policy,
-    folder::{Bounds, FORMAT, Manifest},
+use queueproof_cluster::Provider;
+use queueproof_judge::Policy;
+use queueproof_model::{
+    BadInput,
+    manifest::{Bounds, FORMAT, Manifest},
 };
-
-use crate::{BadInput, Defect, Mirrors, Provider};
-
-/// What may play Kueue and the Spark operators.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Subjects {
-    /// Upstream's published builds only.
-    Pinned,
-    /// Pinned or local builds.
-    #[default]
-    Real,
-    /// A stand-in for each release that cannot be had.
-    RealOrStandIns,
-    /// Stand-ins throughout.
-    StandIns,
-    /// Pinned or local builds, but the stand-in for the Apache operator.
-    RealWithApacheStandIn,
-}
+use queueproof_stand_ins::Defect;
+use queueproof_store::{Mirrors, Sources, Subjects};
 
 /// How to run a scenario.
 #[derive(Clone, Debug)]
@@ -53,13 +38,13 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let Bounds { act_ms, stale_ms } = Bounds::default();
+        let Sources { mirrors, offline, subjects, .. } = Sources::from_environment();
         Self {
             provider: None,
-            mirrors: Mirrors::from_environment(),
-            subjects: Subjects::default(),
+            mirrors,
+            subjects,
             defect: None,
-            offline: std::env::var_os("QUEUEPROOF_OFFLINE")
-                .is_some_and(|it| !it.is_empty() && it != "0"),
+            offline,
             keep: false,
             bound: Duration::from_millis(act_ms),
             stale_view: Duration::from_millis(stale_ms),
@@ -78,7 +63,13 @@ impl Settings {
         Manifest { format: FORMAT, bounds, policy: self.policy.clone(), ..Manifest::default() }
     }
 
-    #[doc(hidden)]
+    /// The part that the store and the providers read.
+    pub fn sources(&self) -> Sources {
+        let (mirrors, defect) = (self.mirrors.clone(), self.defect.map(|it| it.to_string()));
+        Sources { mirrors, offline: self.offline, subjects: self.subjects, defect }
+    }
+
+    /// The one that is set, or else the one that the environment names.
     pub fn provider(&self) -> Result<Provider, BadInput> {
         self.provider.clone().map_or_else(|| Provider::with_overrides(|_| None), Ok)
     }

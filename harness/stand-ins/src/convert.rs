@@ -38,7 +38,7 @@ pub(crate) fn convert(mut object: Value, api_version: &str) -> Value {
         _ => {}
     }
     if let Some(spec) = object.get_mut("spec") {
-        as_if_typed(spec);
+        round_trip(spec);
     }
     object
 }
@@ -94,9 +94,9 @@ fn workload(workload: &mut Value, up: bool) {
 
 /// Kueue's converter reads and writes typed objects, which turns `4` into `"4"` and `"0.5"` into
 /// `"500m"`, and gives a pod template its empty `metadata`.
-fn as_if_typed(value: &mut Value) {
+fn round_trip(value: &mut Value) {
     match value {
-        Value::Array(list) => list.iter_mut().for_each(as_if_typed),
+        Value::Array(list) => list.iter_mut().for_each(round_trip),
         Value::Object(fields) => {
             for (name, field) in fields {
                 match name.as_str() {
@@ -104,7 +104,7 @@ fn as_if_typed(value: &mut Value) {
                         *field = quota::respelled(field)
                     }
                     "template" if field["metadata"].is_null() => field["metadata"] = json!({}),
-                    _ => as_if_typed(field),
+                    _ => round_trip(field),
                 }
             }
         }

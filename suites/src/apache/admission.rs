@@ -1,11 +1,12 @@
 //! How applications and clusters get in, or are turned away.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, object::QUEUE_LABEL};
+use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Bench, Case},
+    rules::{Case, RuleLab},
 };
+use queueproof_model::object::QUEUE_LABEL;
 use serde_json::json;
 
 use super::{attempts::attempt_ends, on_plain_kueue};
@@ -35,7 +36,7 @@ pub(super) fn scenario() -> Scenario {
 pub(super) fn under_pod_integration() -> Scenario {
     let about = "Registering the Apache kinds with Kueue changes nothing, and a default queue catches their pods";
     Scenario::new("spark-apache-registered", about, &[TARGET, APACHE], async |lab| {
-        let bench = Bench::new(lab, &Kueue::new(TARGET), Some(APACHE), AdmissionRules).await?;
+        let bench = RuleLab::new(lab, &Kueue::new(TARGET), Some(APACHE), AdmissionRules).await?;
         let cases = async |how: &str| {
             bench
                 .case("B14", &format!("admission, with the kinds {how}"), application_waits)
@@ -61,8 +62,8 @@ async fn application_waits(case: &Case<'_>) -> Result<()> {
 }
 
 async fn waits(case: &Case<'_>, job: Job) -> Result<()> {
-    let rival = case.run(case.rival()).await?;
-    let rival_ends = rival.workload().marked("Finished", "*");
+    let competing_job = case.run(case.competing_job()).await?;
+    let rival_ends = competing_job.workload().marked("Finished", "*");
     case.never([job.workload().exactly(2)]).await?;
     case.expect([job.workload(), rival_ends.clone(), job.is_admitted(), job.pod()]).await?;
     case.expect([job.is_admitted(), job.is("*")]).await?;
@@ -70,7 +71,7 @@ async fn waits(case: &Case<'_>, job: Job) -> Result<()> {
         .await?;
     case.submit(&job).await?;
     case.see(job.event("KueueAdmissionPending")).await?;
-    case.exit(&rival, 0).await?;
+    case.exit(&competing_job, 0).await?;
     case.see_running(&job).await?;
     case.see(job.workload().marked("PodsReady", "*")).await.map(drop)
 }
@@ -94,7 +95,7 @@ async fn owners(case: &Case<'_>) -> Result<()> {
 }
 
 async fn scales(case: &Case<'_>) -> Result<()> {
-    case.run(case.rival()).await?;
+    case.run(case.competing_job()).await?;
     let cluster = apache_cluster(case, "pool");
     case.never([cluster.pod()]).await?;
     case.submit(&cluster).await?;

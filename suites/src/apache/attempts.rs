@@ -1,8 +1,9 @@
 //! The end of an attempt: the quota goes after the pods.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, object::QUEUE_LABEL};
+use queueproof_judge::Check::*;
 use queueproof_lab::{Scenario, rules::Case};
+use queueproof_model::object::QUEUE_LABEL;
 use serde_json::json;
 
 use super::{after_pods, on_plain_kueue, stop_with_a_pod_held};
@@ -19,13 +20,14 @@ pub(super) fn scenario() -> Scenario {
 }
 
 pub(super) async fn attempt_ends(case: &Case<'_>) -> Result<()> {
-    let (job, rival) = (case.run(apache_application(case, "etl")).await?, case.rival());
-    case.submit(&rival).await?;
+    let (job, competing_job) =
+        (case.run(apache_application(case, "etl")).await?, case.competing_job());
+    case.submit(&competing_job).await?;
     case.never([job.workload().exactly(2)]).await?;
     case.expect(after_pods(&job, job.is("Succeeded"), job.is("ResourceReleased"))).await?;
-    case.expect([job.role("driver").none(), job.pod().none(), rival.is_admitted()]).await?;
+    case.expect([job.role("driver").none(), job.pod().none(), competing_job.is_admitted()]).await?;
     stop_with_a_pod_held(case, &job, "executor", async || case.exit(&job, 0).await).await?;
-    case.see_running(&rival).await
+    case.see_running(&competing_job).await
 }
 
 async fn restarts(case: &Case<'_>) -> Result<()> {

@@ -55,7 +55,7 @@ async fn see_released(case: &Case<'_>, cluster: &Job) -> Result<()> {
 }
 
 async fn rejected(case: &Case<'_>) -> Result<Job> {
-    case.ration(SETS, 1).await?;
+    case.limit_objects(SETS, 1).await?;
     let cluster = submit_failing(case, "*exceeded quota*").await?;
     see_released(case, &cluster).await?;
     Ok(cluster)
@@ -75,7 +75,7 @@ async fn lingers(case: &Case<'_>) -> Result<()> {
 }
 
 async fn delete_fails(case: &Case<'_>) -> Result<()> {
-    case.ration(SETS, 1).await?;
+    case.limit_objects(SETS, 1).await?;
     let (sets, services) =
         (case.forbid("DELETE", SETS).await?, case.forbid("DELETE", "services").await?);
     let cluster = submit_failing(case, "*exceeded quota*").await?;

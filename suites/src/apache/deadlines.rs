@@ -98,18 +98,18 @@ fn short_of_executors(case: &Case) -> Job {
 }
 
 async fn timed_out(case: &Case<'_>) -> Result<()> {
-    let (job, rival) = (short_of_executors(case), case.rival());
+    let (job, competing_job) = (short_of_executors(case), case.competing_job());
     case.expect([job.is("ExecutorsStartTimedOut"), job.is(RETAINED)]).await?;
     case.submit(&job).await?;
     case.see(job.is(RETAINED)).await?;
     case.never([
         job.is_admitted().none(),
         job.workload().marked("Finished", "*"),
-        rival.is_admitted(),
+        competing_job.is_admitted(),
     ])
     .await?;
-    case.submit(&rival).await?;
-    case.watch_for(rival.is_admitted()).await
+    case.submit(&competing_job).await?;
+    case.watch_for(competing_job.is_admitted()).await
 }
 
 async fn expires(case: &Case<'_>) -> Result<()> {

@@ -11,7 +11,7 @@ use anyhow::Result;
 use queueproof_judge::Check::{self, *};
 use queueproof_lab::{
     Job, Kueue, Scenario,
-    rules::{Bench, Case, Sign},
+    rules::{Case, Predicate, RuleLab},
 };
 
 use crate::releases::{APACHE, TARGET};
@@ -37,10 +37,10 @@ fn on_plain_kueue(
     name: &str,
     about: &str,
     check: Check,
-    cases: impl AsyncFn(&Bench) -> Result<()> + Copy + 'static,
+    cases: impl AsyncFn(&RuleLab) -> Result<()> + Copy + 'static,
 ) -> Scenario {
     Scenario::new(name, about, &[TARGET, APACHE], async move |lab| {
-        cases(&Bench::new(lab, &Kueue::new(TARGET), Some(APACHE), check).await?).await
+        cases(&RuleLab::new(lab, &Kueue::new(TARGET), Some(APACHE), check).await?).await
     })
     .requires(if check == ReleaseRules {
         &[ReleaseRules, ReleasedAfterPods]
@@ -50,7 +50,7 @@ fn on_plain_kueue(
 }
 
 /// The promise: after `first`, every pod goes, then the Workload, and only then comes `last`.
-fn after_pods(job: &Job, first: Sign, last: Sign) -> [Sign; 4] {
+fn after_pods(job: &Job, first: Predicate, last: Predicate) -> [Predicate; 4] {
     [first, job.pod().none(), job.workload().none(), last]
 }
 

@@ -60,7 +60,7 @@ async fn suspended(case: &Case<'_>, job: Job, role: &str) -> Result<()> {
 
 async fn preempted(case: &Case<'_>, job: Job, role: &str) -> Result<()> {
     let (job, urgent) =
-        (start(case, job, "KueueEviction").await?, case.rival().workload_priority(URGENT));
+        (start(case, job, "KueueEviction").await?, case.competing_job().workload_priority(URGENT));
     case.expect([job.pod().none(), urgent.is_admitted()]).await?;
     stop_with_a_pod_held(case, &job, role, async || case.submit(&urgent).await).await?;
     case.see_running(&urgent).await?;

@@ -1,7 +1,7 @@
 //! Bugs about Jobs that are scaled down while they run.
 
 use anyhow::Result;
-use queueproof_judge::Check::*;
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
     Job, Scenario,
     rules::{Case, QUEUE, URGENT},
@@ -17,14 +17,15 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     let undercharged =
         bug("a5", "Scaling an elastic Job down undercharges it (#12958)", undercharged)
             .found_by(
-                ChargeCoversPods,
-                WORKLOAD,
-                "*is charged 800m cpu, and its running pods ask for 2400m",
+                Expectation::of(PodsUndercharged, WORKLOAD)
+                    .with("resource", "cpu")
+                    .with("charged", "800m")
+                    .with("asked", "2400m"),
             )
             .on(&[BRIDGE], &[NEXT]);
     let jammed =
         bug("a6", "Scaling an elastic Job below its success count jams it (#12670)", jammed)
-            .found_by(QuotaReturned, WORKLOAD, "*is evicted and *")
+            .found_by(Expectation::of(QuotaHeld, WORKLOAD).with("state", "evicted"))
             .on(&[BRIDGE], &[NEXT]);
     undercharged.into_iter().chain(jammed).collect()
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use queueproof_judge::{Check, Expectation};
 use queueproof_lab::{
     Kueue, Needs, Scenario,
-    rules::{Bench, Case},
+    rules::{Case, RuleLab},
 };
 
 use crate::releases::*;
@@ -28,7 +28,7 @@ struct Bug<Story> {
     story: Story,
     with_spark: bool,
     configure: fn(Kueue) -> Kueue,
-    findings: Vec<(Check, &'static str, &'static str)>,
+    findings: Vec<Expectation>,
     consequences: Vec<Expectation>,
     deviations: Vec<&'static str>,
 }
@@ -56,13 +56,13 @@ impl<Story: AsyncFn(&Case) -> Result<()> + Copy + 'static> Bug<Story> {
         Self { configure, ..self }
     }
 
-    fn found_by(mut self, check: Check, object: &'static str, message: &'static str) -> Self {
-        self.findings.push((check, object, message));
+    fn found_by(mut self, finding: Expectation) -> Self {
+        self.findings.push(finding);
         self
     }
 
-    fn may_lead_to(mut self, check: Check, object: &str, message: &str) -> Self {
-        self.consequences.push(Expectation::new(check, object, message));
+    fn may_lead_to(mut self, finding: Expectation) -> Self {
+        self.consequences.push(finding);
         self
     }
 
@@ -75,10 +75,7 @@ impl<Story: AsyncFn(&Case) -> Result<()> + Copy + 'static> Bug<Story> {
     /// One scenario for each release that has the bug, and one for each that must not.
     fn on(self, with: &[&'static str], without: &[&'static str]) -> Vec<Scenario> {
         let shows = with.iter().map(|release| {
-            let expected = self
-                .findings
-                .iter()
-                .map(|(check, object, message)| Expectation::new(*check, object, message));
+            let expected = self.findings.iter().cloned();
             let scenario = self.scenario(release, self.about).needs(Needs::RealSubjects);
             self.consequences
                 .iter()
@@ -90,7 +87,7 @@ impl<Story: AsyncFn(&Case) -> Result<()> + Copy + 'static> Bug<Story> {
             let needs =
                 if release == TARGET { Needs::TheVeryReleases } else { Needs::RealSubjects };
             // The check that finds it first must have had its chance.
-            let checks = Vec::from_iter(self.findings.first().map(|it| it.0));
+            let checks = Vec::from_iter(self.findings.first().and_then(|it| it.cause.check()));
             self.scenario(release, &format!("Not on this release: {}", self.about))
                 .needs(needs)
                 .requires(&checks)
@@ -107,7 +104,7 @@ impl<Story: AsyncFn(&Case) -> Result<()> + Copy + 'static> Bug<Story> {
             about,
             &releases,
             async move |lab| {
-                let bench = Bench::new(
+                let bench = RuleLab::new(
                     lab,
                     &configure(Kueue::new(release)),
                     operator,
@@ -115,7 +112,7 @@ impl<Story: AsyncFn(&Case) -> Result<()> + Copy + 'static> Bug<Story> {
                 )
                 .await?;
                 lab.step("bring the bug out").await?;
-                story(&bench.room("team").await?).await
+                story(&bench.new_case("team").await?).await
             },
         );
         self.deviations.iter().fold(scenario, |scenario, id| scenario.denies(id))

@@ -1,11 +1,12 @@
 //! Bugs about queues, flavors and plain Jobs.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, object::ObjectId};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Scenario,
-    rules::{Case, FLAVOR, QUEUE, Sign},
+    rules::{Case, FLAVOR, Predicate, QUEUE},
 };
+use queueproof_model::object::ObjectId;
 use serde_json::{Value, json};
 
 use super::bug;
@@ -20,16 +21,17 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     [
         bug("a1", "A deleted ClusterQueue still lends its quota (#5985)", deleted_lender)
             .found_by(
-                WithinQuota,
-                WORKLOAD,
-                "got quota, though Cohort/pair would use 8 cpu of flavor european, and may use 0",
+                Expectation::of(OverQuota, WORKLOAD)
+                    .with("shortage.node", "Cohort/pair")
+                    .with("shortage.used", 8)
+                    .with("shortage.limit", 0),
             )
             .on(&[BUNDLED], &[BRIDGE]),
         bug("a9", "A selector key of another flavor blocks admission (#12449)", foreign_key)
             .found_by(
-                AdmittedInTime,
-                WORKLOAD,
-                "*fits in ClusterQueue/two and is not admitted*node affinity*",
+                Expectation::of(FitsAndWaits, WORKLOAD)
+                    .with("queue", "ClusterQueue/two")
+                    .with("said", "*node affinity*"),
             )
             .on(&[BUNDLED, BRIDGE], &[NEXT]),
         bug(
@@ -38,16 +40,17 @@ pub(super) fn scenarios() -> Vec<Scenario> {
             taint_removed,
         )
         .found_by(
-            AdmittedInTime,
-            WORKLOAD,
-            "*fits in ClusterQueue/tainted and is not admitted*untolerated taint*",
+            Expectation::of(FitsAndWaits, WORKLOAD)
+                .with("queue", "ClusterQueue/tainted")
+                .with("said", "*untolerated taint*"),
         )
         .on(&[BUNDLED, BRIDGE], &[NEXT]),
         bug("a11", "A terminating ClusterQueue reports a stale status (#13680)", terminating_queue)
             .found_by(
-                StatusIsTrue,
-                "ClusterQueue/team",
-                "*status.reservingWorkloads says 2, and there are 1",
+                Expectation::of(WrongCount, "ClusterQueue/team")
+                    .with("counter", "status.reservingWorkloads")
+                    .with("claimed", 2)
+                    .with("actual", 1),
             )
             .on(&[BUNDLED, BRIDGE], &[NEXT]),
         bug(
@@ -56,9 +59,10 @@ pub(super) fn scenarios() -> Vec<Scenario> {
             flavor_made_again,
         )
         .found_by(
-            RightNodes,
-            WORKLOAD,
-            "was placed in domain *, which then has 400 cpu assigned, and 256 on its nodes",
+            Expectation::of(DomainOverfull, WORKLOAD)
+                .with("resource", "cpu")
+                .with("assigned", 400)
+                .with("capacity", 256),
         )
         .on(&[BRIDGE], &[NEXT]),
         bug(
@@ -72,14 +76,10 @@ pub(super) fn scenarios() -> Vec<Scenario> {
                 json!({"matchLabels": {"kubernetes.io/metadata.name": "team"}}),
             )
         })
-        .found_by(
-            StartedInTime,
-            "Job/outside/late",
-            "*is suspended and has a queue label, in a namespace that Kueue leaves alone",
-        )
+        .found_by(Expectation::of(SuspendedOutsideScope, "Job/outside/late"))
         .on(&[BRIDGE], &[NEXT]),
         bug("a15", "A Job that lists a variable twice gets no Workload (#7425)", repeated_variable)
-            .found_by(AdmittedInTime, "Job/team/late", "*has no Workload")
+            .found_by(Expectation::of(WorkloadMissing, "Job/team/late"))
             .on(&[BUNDLED], &[BRIDGE]),
         bug(
             "b3",
@@ -88,14 +88,17 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         )
         .known_as("release-while-job-is-deleted")
         .found_by(
-            ReleasedAfterPods,
-            "Workload/team/job-kept-*",
-            "freed its quota while pods were running (Job is being deleted; *",
+            Expectation::of(EarlyRelease, "Workload/team/job-kept-*")
+                .with("pods", "running")
+                .with("kind", "Job")
+                .with("job", "being-deleted"),
         )
         .on(&[BRIDGE, NEXT], &[BUNDLED, TARGET]),
         bug("5629", "A manager that starts again admits deactivated Workloads (#5629)", restarted)
-            .found_by(RightQueue, WORKLOAD, "got quota, though it is deactivated")
-            .may_lead_to(AdmittedBeforePods, "Job/team/late", "has pod * with no admitted Workload")
+            .found_by(Expectation::of(DeactivatedGotQuota, WORKLOAD))
+            .may_lead_to(
+                Expectation::of(PodBeforeAdmission, "Job/team/late").with("circumstance", ()),
+            )
             .on(&[BUNDLED], &[BRIDGE]),
     ]
     .into_iter()
@@ -120,7 +123,7 @@ async fn offer(case: &Case<'_>, job: Job) -> Result<()> {
 }
 
 async fn until_gone(case: &Case<'_>, queue: &str) -> Result<()> {
-    case.wait_for(&Sign::of(ObjectId::new("ClusterQueue", "", queue), "ClusterQueue").none())
+    case.wait_for(&Predicate::of(ObjectId::new("ClusterQueue", "", queue), "ClusterQueue").none())
         .await
         .map(drop)
 }

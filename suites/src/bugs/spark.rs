@@ -1,11 +1,12 @@
 //! Bugs of Kueue's integration for Kubeflow's Spark Operator.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, object::QUEUE_LABEL};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
     Kueue, Scenario,
     rules::{Case, QUEUE},
 };
+use queueproof_model::object::QUEUE_LABEL;
 use serde_json::json;
 
 use super::bug;
@@ -23,39 +24,88 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         bug("a3", "The queue label can be taken off a running application (#13293)", label_removed)
             .with_spark()
             .known_as("spark-label-removal")
-            .found_by(QuotaReturned, WORKLOAD, "*has ended and no pod of it runs*it has lost its queue label")
+            .found_by(
+                Expectation::of(QuotaHeld, WORKLOAD)
+                    .with("state", "ended")
+                    .with("pods", "none-running")
+                    .with("obstacle", "label-removed"),
+            )
             .on(&[BRIDGE], &[NEXT]),
-        bug("a8", "The driver's and the executors' selectors overwrite each other (#12647)", two_flavors)
-            .with_spark()
-            .found_by(RightNodes, APPLICATION, "its * pods select * of flavor *, which they were not given")
-            .on(&[BRIDGE], &[NEXT]),
+        bug(
+            "a8",
+            "The driver's and the executors' selectors overwrite each other (#12647)",
+            two_flavors,
+        )
+        .with_spark()
+        .found_by(Expectation::of(ForeignSelector, APPLICATION))
+        .on(&[BRIDGE], &[NEXT]),
         bug("b1", "Spark is charged less than its pods ask for (#15833)", sized_by_cores)
             .with_spark()
             .known_as("spark-undercharge")
-            .found_by(ChargeCoversPods, WORKLOAD, "is charged 0 cpu, and its pods ask for 3: *")
-            .found_by(ChargeCoversPods, WORKLOAD, "is charged 3Gi memory, and its pods ask for 4224Mi: *")
+            .found_by(
+                Expectation::of(SparkUndercharged, WORKLOAD)
+                    .with("resource", "cpu")
+                    .with("charged", "0")
+                    .with("asked", "3"),
+            )
+            .found_by(
+                Expectation::of(SparkUndercharged, WORKLOAD)
+                    .with("resource", "memory")
+                    .with("charged", "3Gi")
+                    .with("asked", "4224Mi"),
+            )
             .on(&[BRIDGE, NEXT], &[TARGET]),
-        bug("b2", "The retry after a failed spark-submit runs outside quota (#16364)", submitted_twice)
-            .with_spark()
-            .known_as("spark-retry-outside-quota")
-            .found_by(AdmittedBeforePods, APPLICATION, "has pod * with no admitted Workload, after a failed submission *")
-            .found_by(WorkUndisturbed, WORKLOAD, "was finished before its work had ended, in state SUBMISSION_FAILED: *")
-            .on(&[BRIDGE, NEXT], &[TARGET]),
-        bug("b5", "An application loses its top-level node selector on eviction (#15649)", readmitted)
-            .with_spark()
-            .found_by(RightNodes, APPLICATION, "its * pods do not select kubernetes.io/os=linux, which the job as it was written demands")
-            .on(&[BRIDGE, NEXT], &[TARGET]),
-        bug("d3", "Turning the integration on restarts running applications (predicted)", turned_on)
-            .with_spark()
-            .configured(|kueue| kueue)
-            .known_as("spark-restart-when-queued")
-            .found_by(WorkUndisturbed, "Pod/team/etl-driver", "was stopped while it ran, because Kueue began to queue its kind; *")
-            .on(&[BRIDGE], &[]),
+        bug(
+            "b2",
+            "The retry after a failed spark-submit runs outside quota (#16364)",
+            submitted_twice,
+        )
+        .with_spark()
+        .known_as("spark-retry-outside-quota")
+        .found_by(
+            Expectation::of(PodBeforeAdmission, APPLICATION)
+                .with("circumstance", "failed-submission"),
+        )
+        .found_by(Expectation::of(FinishedEarly, WORKLOAD).with("state", "SUBMISSION_FAILED"))
+        .on(&[BRIDGE, NEXT], &[TARGET]),
+        bug(
+            "b5",
+            "An application loses its top-level node selector on eviction (#15649)",
+            readmitted,
+        )
+        .with_spark()
+        .found_by(
+            Expectation::of(SelectorMissing, APPLICATION)
+                .with("label", "kubernetes.io/os=linux")
+                .with("source.code", "job"),
+        )
+        .on(&[BRIDGE, NEXT], &[TARGET]),
+        bug(
+            "d3",
+            "Turning the integration on restarts running applications (predicted)",
+            turned_on,
+        )
+        .with_spark()
+        .configured(|kueue| kueue)
+        .known_as("spark-restart-when-queued")
+        .found_by(Expectation::of(PodTakenOver, "Pod/team/etl-driver").with("how", "stopped"))
+        .on(&[BRIDGE], &[]),
         bug("d4", "Executors that only sparkConf asks for are free (predicted)", counted_in_conf)
             .with_spark()
             .known_as("spark-executors-uncounted")
-            .found_by(ChargeCoversPods, WORKLOAD, "is charged 1 cpu, and its pods ask for 6: *only the executors in spec.executor.instances")
-            .found_by(ChargeCoversPods, WORKLOAD, "is charged 512Mi memory, and its pods ask for 3Gi: *")
+            .found_by(
+                Expectation::of(SparkUndercharged, WORKLOAD)
+                    .with("resource", "cpu")
+                    .with("charged", "1")
+                    .with("asked", "6")
+                    .with("omission", "executors"),
+            )
+            .found_by(
+                Expectation::of(SparkUndercharged, WORKLOAD)
+                    .with("resource", "memory")
+                    .with("charged", "512Mi")
+                    .with("asked", "3Gi"),
+            )
             .on(&[BRIDGE, NEXT], &[]),
     ]
     .into_iter()

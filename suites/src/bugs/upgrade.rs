@@ -1,12 +1,11 @@
 //! The upgrade to 0.19 against jobs that have run for longer than its new timeout.
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Lab, Needs, Scenario,
-    rules::{Bench, QUEUE},
+    rules::{QUEUE, RuleLab},
 };
-
 use serde_json::json;
 
 use crate::releases::*;
@@ -22,19 +21,17 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         ensure!(evicted > 0, "no job lost the race this time, which does not show that none can");
         Ok(())
     })
-    .expects(Expectation::new(
-        WorkUndisturbed,
-        "Workload/team/*",
-        "lost its quota before its work had ended: PodsReadyTimeout, *",
-    ))
-    .expects(Expectation::new(WorkUndisturbed, "Workload/team/*", "was left exposed: *"))
-    .expects(Expectation::new(WorkUndisturbed, "Pod/team/old-*", "was stopped while it ran"))
+    .expects(
+        Expectation::of(QuotaLost, "Workload/team/*").with("evicted.reason", "PodsReadyTimeout"),
+    )
+    .expects(Expectation::of(OldWorkExposed, "Workload/team/*"))
+    .expects(Expectation::of(PodDisrupted, "Pod/team/old-*").with("how", "stopped"))
     // Those that have not been admitted again by the checkpoint.
-    .allows(Expectation::new(
-        MeaningKept,
-        "Workload/team/*",
-        "status.admission.* and is unset",
-    ));
+    .allows(
+        Expectation::of(FieldChanged, "Workload/team/*")
+            .with("field", "status.admission.*")
+            .with("after", ()),
+    );
     let about = "With the gate DisableWaitForPodsReady, the upgrade evicts no old job";
     let remedy = Scenario::new("bug-d1-remedy-0.19.2", about, &[BRIDGE, NEXT], async |lab| {
         upgrade(lab, Kueue::new(NEXT).gate("DisableWaitForPodsReady", true)).await.map(drop)
@@ -44,18 +41,18 @@ pub(super) fn scenarios() -> Vec<Scenario> {
 
 /// Returns how many of the old jobs were evicted.
 async fn upgrade(lab: &Lab, to: Kueue) -> Result<usize> {
-    let bench = Bench::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
-    let room = bench.room("team").await?;
+    let bench = RuleLab::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
+    let new_case = bench.new_case("team").await?;
     lab.step("start jobs, and make them hours old").await?;
     let jobs = Vec::from_iter(
         (0..JOBS).map(|number| Job::new("team", &format!("old-{number}"), QUEUE, "100m")),
     );
     for job in &jobs {
-        room.submit(job).await?;
+        new_case.submit(job).await?;
     }
     for job in &jobs {
-        room.wait_for(&job.runs_all_pods()).await?;
-        room.backdate(job).await?;
+        new_case.wait_for(&job.runs_all_pods()).await?;
+        new_case.backdate(job).await?;
     }
     lab.checkpoint("before", BRIDGE).await?;
     lab.step("upgrade Kueue").await?;
@@ -69,7 +66,7 @@ async fn upgrade(lab: &Lab, to: Kueue) -> Result<usize> {
     lab.checkpoint("upgraded", NEXT).await?;
     let mut evicted = 0;
     for job in &jobs {
-        evicted += usize::from(room.was_evicted(job).await?);
+        evicted += usize::from(new_case.was_evicted(job).await?);
     }
     Ok(evicted)
 }

@@ -1,7 +1,7 @@
 //! Mistakes in the use of Helm.
 
 use anyhow::bail;
-use queueproof_judge::{Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{Kueue, Mistake, Needs, Phase, Scenario};
 use serde_json::json;
 
@@ -39,19 +39,24 @@ fn plain_helm_upgrade() -> Scenario {
         lab.carry_on(Kueue::new(BRIDGE).install_with_crds(lab)).await?;
         lab.checkpoint("upgraded", BRIDGE).await
     })
-    .expects(Expectation::new(
-        RunbookCompletes,
-        "Step/helm upgrade",
-        "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*",
-    ))
-    .expects(Expectation::new(StoredVersions, COHORTS, "*v1alpha1*"))
-    .expects(Expectation::new(StoredVersions, TOPOLOGIES, "*v1alpha1*"))
-    .expects(Expectation::new(ObjectsKept, COHORTS, "its objects cannot be read: *"))
-    .expects(Expectation::new(ObjectsKept, TOPOLOGIES, "its objects cannot be read: *"))
-    .expects(Expectation::new(StoredVersions, "Cohort/cluster", "etcd holds it as v1alpha1, *"))
-    .expects(Expectation::new(ManagedFields, "Cohort/cluster", "* is at v1alpha1, *"))
+    .expects(
+        Expectation::of(StepFailed, "Step/helm upgrade")
+            .with("error", "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*"),
+    )
+    .expects(Expectation::of(WrongStorageVersion, COHORTS).with("version", "v1alpha1"))
+    .expects(Expectation::of(StoredVersionUnknown, COHORTS).with("version", "v1alpha1"))
+    .expects(Expectation::of(ServedVersionUnknown, COHORTS).with("version", "v1alpha1"))
+    .expects(Expectation::of(WrongStorageVersion, TOPOLOGIES).with("version", "v1alpha1"))
+    .expects(Expectation::of(StoredVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
+    .expects(Expectation::of(ServedVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
+    .expects(Expectation::of(Unreadable, COHORTS))
+    .expects(Expectation::of(Unreadable, TOPOLOGIES))
+    .expects(Expectation::of(StoredAtUnknownVersion, "Cohort/cluster").with("version", "v1alpha1"))
+    .expects(Expectation::of(StaleManagedFields, "Cohort/cluster").with("version", "v1alpha1"))
     // The new manager may or may not have taken over by then.
-    .allows(Expectation::new(ManagerLeads, "*", "*"))
+    .allows(Expectation::of(NoLeader, "Lease"))
+    .allows(Expectation::of(WrongLeader, "Pod/kueue-system/*").with("image", "*0.12.2*"))
+    .allows(Expectation::of(LeaderNotReady, "Pod/kueue-system/*"))
 }
 
 fn leftover_roles() -> Scenario {
@@ -72,18 +77,17 @@ fn leftover_roles() -> Scenario {
         }
         bail!("no role came back")
     })
-    .expects(Expectation::new(
-        RunbookCompletes,
-        "Step/install Kueue again",
-        "*ClusterRole \"kueue-batch-*-role\"*invalid ownership metadata*",
-    ))
-    .expects(Expectation::new(SettingsKept, "HelmRelease/kueue", "is gone"))
-    .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
+    .expects(
+        Expectation::of(StepFailed, "Step/install Kueue again")
+            .with("error", "*ClusterRole \"kueue-batch-*-role\"*invalid ownership metadata*"),
+    )
+    .expects(Expectation::of(HelmReleaseGone, "HelmRelease/kueue"))
+    .expects(Expectation::of(NoLeader, "Lease"))
 }
 
 fn crds_in_release() -> Scenario {
     let about = "Uninstalling a release that owns the CRDs deletes the queues";
-    let cause = ", because its CRD, which Helm release kueue owned, was deleted";
+    let with_crd = |cause, object| Expectation::of(cause, object).with("crd.helm_release", "kueue");
     Scenario::new("fault-crds-in-release", about, &[BRIDGE], async |lab| {
         Kueue::new(BRIDGE).install_with_crds(lab).await?;
         add_defaults(lab).await?;
@@ -92,57 +96,51 @@ fn crds_in_release() -> Scenario {
         Kueue::uninstall(lab).await?;
         lab.checkpoint("uninstalled", BRIDGE).await
     })
-    .expects(Expectation::new(ObjectsKept, "Cohort/cluster", &format!("is gone{cause}")))
-    .expects(Expectation::new(
-        ObjectsKept,
-        "LocalQueue/analytics/other",
-        &format!("is gone{cause}"),
-    ))
+    .expects(Expectation::of(Gone, "Cohort/cluster").with("crd.helm_release", "kueue"))
+    .expects(Expectation::of(Gone, "LocalQueue/analytics/other").with("crd.helm_release", "kueue"))
     // Those with a finalizer go only if the manager outlives them.
-    .expects(Expectation::new(ObjectsKept, "ClusterQueue/other", &format!("is *{cause}")))
-    .expects(Expectation::new(ObjectsKept, FLAVOR, &format!("is *{cause}")))
-    .expects(Expectation::new(ObjectsKept, "CustomResourceDefinition/*", "is gone or terminating"))
-    .expects(Expectation::new(
-        ObjectsKept,
-        "CustomResourceDefinition/*",
-        "its objects cannot be read: *",
-    ))
-    .expects(Expectation::new(SettingsKept, "HelmRelease/kueue", "is gone"))
-    .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
-    .allows(Expectation::new(
-        QueuesStayActive,
-        "ClusterQueue/other",
-        "is no longer active: *",
-    ))
+    .expects(with_crd(Gone, "ClusterQueue/other").or(Terminating))
+    .expects(with_crd(Gone, FLAVOR).or(Terminating))
+    .expects(Expectation::of(CrdGone, "CustomResourceDefinition/*"))
+    .expects(Expectation::of(Unreadable, "CustomResourceDefinition/*"))
+    .expects(Expectation::of(HelmReleaseGone, "HelmRelease/kueue"))
+    .expects(Expectation::of(NoLeader, "Lease"))
+    .allows(Expectation::of(QueueInactive, "ClusterQueue/other"))
 }
 
 fn reset_values() -> Scenario {
     let about = "An upgrade from the chart's defaults loses the release's own values";
-    let lost = |words| {
-        Expectation::new(SettingsKept, "HelmRelease/kueue", &format!("its own value {words}"))
-    };
+    let lost =
+        |cause, field: &str| Expectation::of(cause, "HelmRelease/kueue").with("field", field);
+    let unset = |field| lost(HelmValueChanged, field).with("after", ());
     Scenario::new("fault-reset-values", about, &[BRIDGE, TARGET], async |lab| {
         let platform = on_external_kueue(lab, &tuned_kueue(), json!({})).await?;
         runbook(&platform)?.with(Mistake::ResetValues).run(&[Phase::UpgradeKueue]).await?;
         lab.checkpoint("upgraded", TARGET).await
     })
-    .expects(lost("controllerManager.featureGates has lost *PartialAdmission*"))
-    .expects(lost("controllerManager.manager.podAnnotations.example.com/owner was * and is unset"))
-    .expects(lost("controllerManager.manager.resources.limits.memory was \"1Gi\" and is unset"))
-    .expects(lost("managerConfig.*.clientConnection.qps was 75 and is *"))
-    .expects(lost("managerConfig.*.waitForPodsReady.timeout was * and is unset"))
-    .expects(Expectation::new(
-        SettingsKept,
-        "Configuration",
-        "featureGates.PartialAdmission was false and is unset",
-    ))
-    .expects(Expectation::new(
-        SettingsKept,
-        "Configuration",
-        "waitForPodsReady.timeout was \"10m\" and is unset",
-    ))
+    .expects(
+        lost(HelmItemLost, "controllerManager.featureGates").with("item.name", "PartialAdmission"),
+    )
+    .expects(unset("controllerManager.manager.podAnnotations.example.com/owner"))
+    .expects(unset("controllerManager.manager.resources.limits.memory").with("before", "1Gi"))
+    .expects(lost(HelmValueChanged, "managerConfig.*.clientConnection.qps").with("before", 75))
+    .expects(unset("managerConfig.*.waitForPodsReady.timeout"))
+    .expects(
+        Expectation::of(SettingChanged, "Configuration")
+            .with("field", "featureGates.PartialAdmission")
+            .with("before", false)
+            .with("after", ()),
+    )
+    .expects(
+        Expectation::of(SettingChanged, "Configuration")
+            .with("field", "waitForPodsReady.timeout")
+            .with("before", "10m")
+            .with("after", ()),
+    )
     // The rest of the configuration was a copy of the old chart's.
-    .expects(lost("managerConfig.*"))
+    .expects(lost(HelmValueChanged, "managerConfig.*.clientConnection.burst"))
+    .expects(lost(HelmValueChanged, "managerConfig.*.controller.groupKindConcurrency.*"))
+    .expects(lost(HelmItemLost, "managerConfig.*.integrations.frameworks"))
     .remark(OWN_PLATFORM)
 }
 
@@ -153,11 +151,11 @@ fn downgraded_platform() -> Scenario {
         runbook(&platform)?.enabling("5.1").run(&MOVE).await?;
         lab.checkpoint("external", BRIDGE).await
     })
-    .expects(Expectation::new(
-        SettingsKept,
-        "HelmRelease/hopsworks",
-        "was downgraded from 5.2.1 to 5.1",
-    ))
+    .expects(
+        Expectation::of(Downgraded, "HelmRelease/hopsworks")
+            .with("from", "5.2.1")
+            .with("to", "5.1"),
+    )
     .remark(OWN_PLATFORM)
 }
 
@@ -170,13 +168,18 @@ fn late_helm_rollback() -> Scenario {
         lab.carry_on(platform.roll_back()).await?;
         lab.checkpoint("rolled-back", BUNDLED).await
     })
-    .expects(Expectation::new(ObjectsKept, "Cohort/cluster", "is gone"))
-    .expects(Expectation::new(ObjectsKept, "Topology/default", "is gone"))
-    .expects(Expectation::new(StoredVersions, COHORTS, "* Kueue 0.12.2 *"))
-    .expects(Expectation::new(StoredVersions, TOPOLOGIES, "* Kueue 0.12.2 *"))
-    .expects(Expectation::new(ObjectsKept, COHORTS, "its objects cannot be read: *"))
-    .expects(Expectation::new(ObjectsKept, TOPOLOGIES, "its objects cannot be read: *"))
+    .expects(Expectation::of(Gone, "Cohort/cluster"))
+    .expects(Expectation::of(Gone, "Topology/default"))
+    .expects(Expectation::of(WrongStorageVersion, COHORTS).with("version", "v1beta2"))
+    .expects(Expectation::of(StoredVersionUnknown, COHORTS).with("version", "v1beta2"))
+    .expects(Expectation::of(WrongStorageVersion, TOPOLOGIES).with("version", "v1beta2"))
+    .expects(Expectation::of(StoredVersionUnknown, TOPOLOGIES).with("version", "v1beta2"))
+    .expects(Expectation::of(ServedVersionUnknown, COHORTS).with("release", "Kueue 0.12.2"))
+    .expects(Expectation::of(Unreadable, COHORTS))
+    .expects(Expectation::of(Unreadable, TOPOLOGIES))
     // It leads until it gives up waiting for its Cohorts.
-    .allows(Expectation::new(ManagerLeads, "*", "*"))
+    .allows(Expectation::of(NoLeader, "Lease"))
+    .allows(Expectation::of(LeaderNotReady, "Pod/hopsworks/*"))
+    .allows(Expectation::of(LeaderCrashes, "Pod/hopsworks/*"))
     .remark(OWN_PLATFORM)
 }

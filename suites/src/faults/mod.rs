@@ -14,15 +14,15 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
     phases::scenarios().chain(helm::scenarios())
 }
 
-/// A platform with one running Job, and with whatever `furnish` adds.
+/// A platform with one running Job, and with whatever `set_up` adds.
 async fn small_platform<'a>(
     lab: &'a Lab,
     version: &str,
-    furnish: impl AsyncFn(&Lab) -> Result<()>,
+    set_up: impl AsyncFn(&Lab) -> Result<()>,
 ) -> Result<Platform<'a>> {
     let platform = Platform::install(lab, version).await?;
     one_busy_project(lab).await?;
-    furnish(lab).await?;
+    set_up(lab).await?;
     lab.checkpoint("bundled", BUNDLED).await?;
     Ok(platform)
 }

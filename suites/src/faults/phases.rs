@@ -1,15 +1,12 @@
 //! Mistakes in what the phases do to objects and CRDs.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{Lab, Mistake, Needs, Phase, Scenario};
 use serde_json::json;
 
 use super::{FLAVOR, nothing, small_platform};
 use crate::{hops::*, queues::*, releases::*};
-
-const WOKEN: &str =
-    "spec.topologyName did nothing under Kueue 0.12.2, and takes effect under Kueue 0.18.1";
 
 pub(super) fn scenarios() -> impl Iterator<Item = Scenario> {
     let on_real_kueue = [
@@ -27,7 +24,6 @@ pub(super) fn scenarios() -> impl Iterator<Item = Scenario> {
 fn stale_managed_fields() -> Scenario {
     let about = "Without the managedFields clean-up, every object looks fine and admission jams";
     let running = "Workload/analytics/job-nightly-etl-*";
-    let stale = "the managedFields entry of * is at v1beta1, which * cannot convert*";
     Scenario::new("fault-stale-managed-fields", about, &[BUNDLED, BRIDGE, TARGET], async |lab| {
         let (platform, tenants) = busy_platform(lab, "5.1").await?;
         let migration = runbook(&platform)?.with(Mistake::KeepManagedFields);
@@ -40,22 +36,20 @@ fn stale_managed_fields() -> Scenario {
         tenants.hand_over_quota(lab).await
     })
     // Which other objects keep such an entry depends on which the managers happened to rewrite.
-    .expects(Expectation::new(ManagedFields, "*", stale))
-    .expects(Expectation::new(ManagedFields, running, stale))
-    .expects(Expectation::new(QuotaReturned, running, "*Job nightly-etl has ended*"))
-    .expects(Expectation::new(
-        StartedInTime,
-        "Job/analytics/report",
-        "*must be admitted and start*",
-    ))
+    .expects(Expectation::of(StaleManagedFields, "*").with("version", "v1beta1"))
+    .expects(Expectation::of(StaleManagedFields, running).with("version", "v1beta1"))
+    .expects(Expectation::of(QuotaHeld, running).with("job", "nightly-etl").with("state", "ended"))
+    .expects(Expectation::of(NotStarted, "Job/analytics/report"))
     .remark(OWN_PLATFORM)
 }
 
 fn flattened_cohorts() -> Scenario {
     let about = "A restore that forgets Cohort parents cuts queues off from their quota";
     let orphan = |cohort: &str, parent: &str| {
-        let message = format!("spec.parentName was \"{parent}\" and is unset");
-        Expectation::new(MeaningKept, &format!("Cohort/{cohort}"), &message)
+        Expectation::of(FieldChanged, &format!("Cohort/{cohort}"))
+            .with("field", "spec.parentName")
+            .with("before", parent)
+            .with("after", ())
     };
     Scenario::new("fault-flattened-cohorts", about, &[BUNDLED, BRIDGE], async |lab| {
         let (platform, tenants) = busy_platform(lab, "5.1").await?;
@@ -63,22 +57,14 @@ fn flattened_cohorts() -> Scenario {
         move_to_external_kueue(lab, &tenants, async |phase| migration.run(&[phase]).await).await
     })
     // Kueue refuses a Cohort that has limits and no parent.
-    .expects(Expectation::new(RunbookCompletes, "Cohort/research", "the runbook failed: *parent*"))
-    .expects(Expectation::new(
-        RunbookCompletes,
-        "Cohort/production",
-        "the runbook failed: *parent*",
-    ))
-    .expects(Expectation::new(ObjectsKept, "Cohort/research", "is gone"))
-    .expects(Expectation::new(ObjectsKept, "Cohort/production", "is gone"))
+    .expects(Expectation::of(StepFailed, "Cohort/research").with("error", "*parent*"))
+    .expects(Expectation::of(StepFailed, "Cohort/production").with("error", "*parent*"))
+    .expects(Expectation::of(Gone, "Cohort/research"))
+    .expects(Expectation::of(Gone, "Cohort/production"))
     .expects(orphan("perception", "research"))
     .expects(orphan("language", "research"))
     .expects(orphan("reporting", "production"))
-    .expects(Expectation::new(
-        StartedInTime,
-        "Job/search/after-move",
-        "*must be admitted and start*",
-    ))
+    .expects(Expectation::of(NotStarted, "Job/search/after-move"))
     .remark(OWN_PLATFORM)
 }
 
@@ -87,11 +73,11 @@ fn mistaken(
     name: &str,
     about: &str,
     mistake: Mistake,
-    furnish: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
+    set_up: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
     then: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
 ) -> Scenario {
     Scenario::new(&format!("fault-{name}"), about, &[BUNDLED, BRIDGE], async move |lab| {
-        let platform = small_platform(lab, "5.1", furnish).await?;
+        let platform = small_platform(lab, "5.1", set_up).await?;
         lab.carry_on(runbook(&platform)?.with(mistake).run(&MOVE)).await?;
         then(lab).await?;
         lab.checkpoint("external", BRIDGE).await
@@ -101,11 +87,13 @@ fn mistaken(
 
 fn early_pruning() -> Scenario {
     let about = "storedVersions says v1beta2 while etcd still holds v1beta1";
-    let pruned = "etcd holds it as v1beta1, which was pruned from its CRD's status.storedVersions before the rewrite";
     mistaken("early-pruning", about, Mistake::PruneBeforeRewrite, nothing, nothing)
-        .expects(Expectation::new(StoredVersions, "Workload/analytics/job-etl-*", pruned))
+        .expects(
+            Expectation::of(PrunedBeforeRewrite, "Workload/analytics/job-etl-*")
+                .with("version", "v1beta1"),
+        )
         // Which others are left depends on which the new manager happened to rewrite.
-        .allows(Expectation::new(StoredVersions, "*", pruned))
+        .allows(Expectation::of(PrunedBeforeRewrite, "*").with("version", "v1beta1"))
 }
 
 fn dropped_admission_checks() -> Scenario {
@@ -118,11 +106,11 @@ fn dropped_admission_checks() -> Scenario {
         add_checked_queue,
         unchecked,
     )
-    .expects(Expectation::new(
-        MeaningKept,
-        "ClusterQueue/invoicing",
-        "spec.admissionChecksStrategy.admissionChecks[budget] was * and is unset",
-    ))
+    .expects(
+        Expectation::of(FieldChanged, "ClusterQueue/invoicing")
+            .with("field", "spec.admissionChecksStrategy.admissionChecks[budget]")
+            .with("after", ()),
+    )
 }
 
 fn kept_topology_name() -> Scenario {
@@ -141,12 +129,15 @@ fn kept_topology_name() -> Scenario {
     };
     let same_job = async |lab: &Lab| lab.probe(&[job("after").queue("mixed")]).await;
     mistaken("kept-topology-name", about, Mistake::KeepTopologyName, mixed_queue, same_job)
-        .expects(Expectation::new(MeaningKept, FLAVOR, WOKEN))
-        .expects(Expectation::new(
-            StartedInTime,
-            "Job/analytics/after",
-            "*supports only TopologyAwareScheduling*",
-        ))
+        .expects(
+            Expectation::of(TopologyTakesEffect, FLAVOR)
+                .with("from", "Kueue 0.12.2")
+                .with("to", "Kueue 0.18.1"),
+        )
+        .expects(
+            Expectation::of(NotStarted, "Job/analytics/after")
+                .with("progress.said", "*supports only TopologyAwareScheduling*"),
+        )
 }
 
 fn restore_over_terminating() -> Scenario {
@@ -159,17 +150,13 @@ fn restore_over_terminating() -> Scenario {
         lab.edit(FLAVOR, json!({"metadata": {"finalizers": finalizers}})).await
     };
     mistaken("restore-over-terminating", about, Mistake::RestoreOverTerminating, hold, nothing)
-        .expects(Expectation::new(
-            ObjectsKept,
-            FLAVOR,
-            "is terminating, and goes with its finalizers",
-        ))
-        .expects(Expectation::new(
-            MeaningKept,
-            FLAVOR,
-            "spec.topologyName was to be dropped, and is *",
-        ))
-        .expects(Expectation::new(MeaningKept, FLAVOR, WOKEN))
+        .expects(Expectation::of(Terminating, FLAVOR))
+        .expects(Expectation::of(FieldNotDropped, FLAVOR).with("field", "spec.topologyName"))
+        .expects(
+            Expectation::of(TopologyTakesEffect, FLAVOR)
+                .with("from", "Kueue 0.12.2")
+                .with("to", "Kueue 0.18.1"),
+        )
 }
 
 fn leftover_conversion() -> Scenario {
@@ -177,29 +164,24 @@ fn leftover_conversion() -> Scenario {
         "CRDs that are merged keep the old conversion webhook, so that flavors cannot be read";
     let plain_flavor = async |lab: &Lab| add_flavor(lab, "plain", json!({})).await;
     mistaken("leftover-conversion", about, Mistake::MergeCrds, plain_flavor, nothing)
-        .expects(Expectation::new(
-            StoredVersions,
-            "CustomResourceDefinition/*",
-            "has a leftover conversion webhook, *",
-        ))
-        .expects(Expectation::new(
-            ObjectsKept,
-            "*/resourceflavors.*",
-            "its objects cannot be read: conversion webhook *",
-        ))
+        .expects(Expectation::of(LeftoverWebhook, "CustomResourceDefinition/*"))
+        .expects(
+            Expectation::of(Unreadable, "*/resourceflavors.*")
+                .with("error", "conversion webhook *"),
+        )
         // The new manager cannot read them either, so the runbook never comes to its restore.
-        .expects(Expectation::new(ManagerLeads, "Lease", "no manager leads*"))
-        .expects(Expectation::new(
-            RunbookCompletes,
-            "Step/install-kueue",
-            "* for Kueue 0.18.1 to serve*",
-        ))
-        .expects(Expectation::new(ObjectsKept, "Topology/default", "is gone"))
-        .expects(Expectation::new(ObjectsKept, FLAVOR, "is gone"))
-        .expects(Expectation::new(ObjectsKept, "Cohort/cluster", "is gone"))
-        .expects(Expectation::new(
-            SettingsKept,
-            "HelmRelease/hopsworks",
-            "*kueue.enabled was true and is false",
-        ))
+        .expects(Expectation::of(NoLeader, "Lease"))
+        .expects(
+            Expectation::of(StepFailed, "Step/install-kueue")
+                .with("error", "* for Kueue 0.18.1 to serve*"),
+        )
+        .expects(Expectation::of(Gone, "Topology/default"))
+        .expects(Expectation::of(Gone, FLAVOR))
+        .expects(Expectation::of(Gone, "Cohort/cluster"))
+        .expects(
+            Expectation::of(HelmValueChanged, "HelmRelease/hopsworks")
+                .with("field", "*kueue.enabled")
+                .with("before", true)
+                .with("after", false),
+        )
 }

@@ -1,11 +1,12 @@
 //! How an application gets in, what it is charged, and how it ends.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, object::QUEUE_LABEL};
+use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Bench, Case, QUEUE},
+    rules::{Case, QUEUE, RuleLab},
 };
+use queueproof_model::object::QUEUE_LABEL;
 use serde_json::json;
 
 use super::changeover::runs_unqueued;
@@ -24,7 +25,7 @@ pub(super) fn scenario(release: &'static str) -> Scenario {
         async move |lab| {
             let kueue =
                 Kueue::new(release).queueing_spark().gate("ElasticJobsViaWorkloadSlices", true);
-            let bench = Bench::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
+            let bench = RuleLab::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
             bench
                 .case(
                     "A2",
@@ -77,10 +78,11 @@ async fn starts_in_order(case: &Case<'_>, job: Job) -> Result<()> {
 }
 
 async fn waits(case: &Case<'_>) -> Result<()> {
-    let (rival, job) = (case.run(case.rival()).await?, application(case, "patient"));
+    let (competing_job, job) =
+        (case.run(case.competing_job()).await?, application(case, "patient"));
     case.expect([
         job.is("SUSPENDED"),
-        rival.workload().marked("Finished", "*"),
+        competing_job.workload().marked("Finished", "*"),
         job.is_admitted(),
         job.pod(),
     ])
@@ -92,7 +94,7 @@ async fn waits(case: &Case<'_>) -> Result<()> {
             .with("status.conditions", json!([{"type": "QuotaReserved", "status": "False"}])),
     )
     .await?;
-    case.exit(&rival, 0).await?;
+    case.exit(&competing_job, 0).await?;
     case.see_running(&job).await
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Bench, Case, QUEUE},
+    rules::{Case, QUEUE, RuleLab},
 };
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ fn uid(object: &Value) -> Value {
 pub(super) fn unqueued() -> Scenario {
     let about = "A Kueue with no Spark integration leaves a labelled application alone";
     Scenario::new("spark-kubeflow-unqueued", about, &[BUNDLED, KUBEFLOW], async |lab| {
-        let bench = Bench::new(lab, &Kueue::new(BUNDLED), Some(KUBEFLOW), AdmissionRules).await?;
+        let bench = RuleLab::new(lab, &Kueue::new(BUNDLED), Some(KUBEFLOW), AdmissionRules).await?;
         bench.case("A1", "this Kueue has no Spark integration", label_is_ignored).await
     })
     .requires(&[AdmissionRules])
@@ -40,7 +40,7 @@ pub(super) fn unqueued() -> Scenario {
 pub(super) fn turned_on() -> Scenario {
     let about = "Turning the Spark integration on restarts a running, labelled application";
     Scenario::new("spark-kubeflow-turned-on", about, &[BRIDGE, KUBEFLOW], async |lab| {
-        let bench = Bench::new(lab, &Kueue::new(BRIDGE), Some(KUBEFLOW), AdmissionRules).await?;
+        let bench = RuleLab::new(lab, &Kueue::new(BRIDGE), Some(KUBEFLOW), AdmissionRules).await?;
         bench.case("A1", "the integration is off", label_is_ignored).await?;
         bench
             .case("A1", "the integration is turned on", async |case| {
@@ -63,7 +63,7 @@ pub(super) fn recharged() -> Scenario {
     let about = "The arithmetic of 0.20 replaces the Workloads of 0.18.1. No earlier build can stand for 0.20.3";
     Scenario::new("spark-kubeflow-recharged", about, &[BRIDGE, TARGET, KUBEFLOW], async |lab| {
         let bench =
-            Bench::new(lab, &Kueue::new(BRIDGE).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
+            RuleLab::new(lab, &Kueue::new(BRIDGE).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
                 .await?;
         bench
             .case(

@@ -1,11 +1,12 @@
 //! What becomes of the quota when something goes wrong with an application.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, object::QUEUE_LABEL};
+use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Bench, Case, QUEUE, URGENT},
+    rules::{Case, QUEUE, RuleLab, URGENT},
 };
+use queueproof_model::object::QUEUE_LABEL;
 use serde_json::json;
 
 use crate::{releases::KUBEFLOW, spark_jobs::application};
@@ -19,7 +20,7 @@ pub(super) fn scenario(release: &'static str) -> Scenario {
         &[release, KUBEFLOW],
         async move |lab| {
             let kueue = Kueue::new(release).queueing_spark();
-            let bench = Bench::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
+            let bench = RuleLab::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
             bench.case("A12", "spark-submit fails once", submission_fails).await?;
             bench.case("A15", "the queue label is taken off while it runs", label_removed).await?;
             bench

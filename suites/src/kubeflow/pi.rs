@@ -3,7 +3,7 @@
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Kueue, Needs, Scenario,
-    rules::{Bench, QUEUE},
+    rules::{QUEUE, RuleLab},
 };
 
 use crate::{
@@ -15,11 +15,11 @@ pub(super) fn scenario() -> Scenario {
     let about = "SparkPi with one executor is admitted and runs to its end, on real nodes";
     Scenario::new("spark-pi", about, &[TARGET, KUBEFLOW, SPARK_IMAGE], async |lab| {
         let kueue = Kueue::new(TARGET).queueing_spark();
-        let bench = Bench::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
-        let case = bench.room("pi").await?;
+        let bench = RuleLab::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
+        let case = bench.new_case("pi").await?;
         let pi = kubeflow(&case.namespace, "pi")
             .queue(QUEUE)
-            .with("spec.image", lab.image_of(SPARK_IMAGE)?)
+            .with("spec.image", lab.releases.build(SPARK_IMAGE)?.subject.image.as_str())
             .with("spec.sparkVersion", "4.1.1")
             .with("spec.mainClass", "org.apache.spark.examples.SparkPi")
             .with("spec.mainApplicationFile", "local:///opt/spark/examples/jars/spark-examples.jar")

@@ -1,10 +1,10 @@
 //! The platform's rules for saved jobs, and what Kueue does without each.
 
 use anyhow::Result;
-use queueproof_judge::{Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Bench, Case, QUEUE},
+    rules::{Case, QUEUE, RuleLab},
 };
 use serde_json::json;
 
@@ -22,7 +22,7 @@ pub(super) fn scenario() -> Scenario {
         ("*/a9-*/*four-parts-1*", "Workload/a8-*/sparkapplication-unbounded-1-*");
     Scenario::new("spark-kubeflow-saved-jobs", about, &[TARGET, KUBEFLOW], async |lab| {
         let bench =
-            Bench::new(lab, &Kueue::new(TARGET).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
+            RuleLab::new(lab, &Kueue::new(TARGET).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
                 .await?;
         bench
             .case("A8", "dynamic allocation becomes its minimum, and at least one", all_rules)
@@ -48,22 +48,14 @@ pub(super) fn scenario() -> Scenario {
     })
     .needs(Needs::RealSubjects)
     .requires(&[AdmissionRules, SparkArithmetic])
-    .expects(Expectation::new(
-        ChargeCoversPods,
-        unbounded,
-        "is charged * cpu, and its running pods ask for *",
-    ))
-    .expects(Expectation::new(
-        ChargeCoversPods,
-        unbounded,
-        "is charged * memory, and its running pods ask for *",
-    ))
-    .expects(Expectation::new(StartedInTime, stranded, "*is admitted, and still suspended"))
-    .expects(Expectation::new(
-        QuotaReturned,
-        stranded,
-        "*has started no pod*its sparkVersion has more than three parts",
-    ))
+    .expects(Expectation::of(PodsUndercharged, unbounded).with("resource", "cpu"))
+    .expects(Expectation::of(PodsUndercharged, unbounded).with("resource", "memory"))
+    .expects(Expectation::of(StillSuspended, stranded))
+    .expects(
+        Expectation::of(QuotaHeld, stranded)
+            .with("pods", "none-started")
+            .with("obstacle", "spark-version"),
+    )
     .remark(OWN_PLATFORM)
 }
 

@@ -1,14 +1,12 @@
 //! The harness's quick `spark-submit` against Spark's own.
 
 use anyhow::Result;
-use queueproof_judge::{
-    Check::*,
-    object::{Object, pick},
-};
+use queueproof_judge::Check::*;
 use queueproof_lab::{
     Kueue, Needs, Scenario,
-    rules::{Bench, Case, REAL_SUBMIT},
+    rules::{Case, REAL_SUBMIT, RuleLab},
 };
+use queueproof_model::object::{Object, pick};
 use serde_json::{Value, json};
 
 use super::admission::examples;
@@ -23,7 +21,7 @@ pub(super) fn scenario() -> Scenario {
     let about = "Spark's spark-submit makes the same driver pod as the harness's quick one";
     Scenario::new("spark-kubeflow-submitters", about, &[BRIDGE, KUBEFLOW, SPARK], async |lab| {
         let bench =
-            Bench::new(lab, &Kueue::new(BRIDGE).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
+            RuleLab::new(lab, &Kueue::new(BRIDGE).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
                 .await?;
         bench.case("A5", "the pods are those that Spark itself makes", twins).await
     })

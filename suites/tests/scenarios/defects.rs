@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use queueproof_judge::{
-    Check::{self, *},
-    Report, Severity, Verdict,
-};
+use queueproof_judge::{CauseCode::*, Expectation, Report, Severity, Verdict};
 use queueproof_lab::{
     Defect::{self, *},
     Subjects,
@@ -14,39 +11,32 @@ use rstest::rstest;
 
 use crate::{judge_recording, run};
 
-/// Its scenario and rule, and the check that must find it there, with its words.
-fn trap(defect: Defect) -> (&'static str, &'static str, Check, &'static str) {
+/// Its scenario and rule, and what must be found there.
+fn trap(defect: Defect) -> (&'static str, &'static str, Expectation) {
+    let (early, held) = (Expectation::of(EarlyRelease, "*"), Expectation::of(QuotaHeld, "*"));
+    let reused = Expectation::of(OutOfOrder, "Rule/B3")
+        .with("early", "*ScheduledToRestart*")
+        .with("awaited", "*/retried has no Workload");
     match defect {
-        ReleasesFirst => {
-            ("release-apache-attempts", "B2", ReleasedAfterPods, "while pods were running")
-        }
-        IgnoresExecutors => {
-            ("release-apache-attempts", "B2", ReleasedAfterPods, "freed its quota while pods were")
-        }
-        ReusesAdmission => (
-            "release-apache-attempts",
-            "B3",
-            ReleaseRules,
-            "\"ScheduledToRestart\" before SparkApplication/b3-2/retried has no Workload",
+        ReleasesFirst => ("release-apache-attempts", "B2", early.with("pods", "running")),
+        IgnoresExecutors => ("release-apache-attempts", "B2", early),
+        ReusesAdmission => ("release-apache-attempts", "B3", reused),
+        StopsAtForbidden => ("release-apache-refusals", "B9", held.with("pods", "not-stopped")),
+        NeverRetriesRelease => (
+            "release-apache-refusals",
+            "B10",
+            held.with("state", "ended").with("pods", "none-running"),
         ),
-        StopsAtForbidden => {
-            ("release-apache-refusals", "B9", QuotaReturned, "its pods have not been told to stop")
-        }
-        NeverRetriesRelease => {
-            ("release-apache-refusals", "B10", QuotaReturned, "has ended and no pod of it runs")
-        }
-        WaitsForEver => {
-            ("release-apache-deadlines", "B5", QuotaReturned, "the time to wait for its pods is up")
-        }
+        WaitsForEver => ("release-apache-deadlines", "B5", held.with("pods", "overdue")),
         KeepsFailedCluster => {
-            ("release-apache-clusters", "B17", QuotaReturned, "Apache SparkCluster pool has ended")
+            ("release-apache-clusters", "B17", held.with("job", "pool").with("state", "ended"))
         }
         other => panic!("{other} has no rule"),
     }
 }
 
 fn assert_caught(defect: Defect, report: &Report) {
-    let (scenario, rule, check, words) = trap(defect);
+    let (scenario, rule, expected) = trap(defect);
     assert_eq!(
         (report.scenario.as_str(), report.outcome),
         (scenario, Verdict::Fail),
@@ -58,7 +48,7 @@ fn assert_caught(defect: Defect, report: &Report) {
     let first_step = &violations[0].step;
     assert!(first_step.starts_with(&format!("{rule}:")), "{violations:#?}");
     let of_rule = || violations.iter().filter(|it| it.step == *first_step);
-    assert!(of_rule().any(|it| it.check == check && it.message.contains(words)), "{violations:#?}");
+    assert!(of_rule().any(|it| expected.is_met_by(it)), "{violations:#?}");
     assert!(of_rule().any(|it| it.object == format!("Rule/{rule}")), "{violations:#?}");
 }
 

@@ -3,10 +3,12 @@
 use std::{collections::BTreeSet, fmt::Write, fs, sync::LazyLock};
 
 use queueproof_judge::{
-    Report,
-    folder::{MANIFEST, Manifest, read_versioned},
+    Finding, Report,
+    run_folder::{judge_history, read_manifest},
 };
 use queueproof_lab::Settings;
+use queueproof_model::manifest::{MANIFEST, Manifest};
+use queueproof_store::Table;
 
 use crate::{assert_passes, judge_recording, live::TRUE_0_20, recording};
 
@@ -71,18 +73,34 @@ fn they_hold_no_schema_chart_text_or_password() {
     }
 }
 
-/// A recording that expects something else than its scenario would test yesterday's scenario.
+/// Most recordings are of format 1, whose expectations and deviations matched messages. So this tests
+/// both the migration and today's patterns, each against the other.
 #[test]
-fn they_demand_what_their_scenarios_demand() {
-    for scenario in queueproof_suites::all().iter().filter(|it| !TRUE_0_20.contains(&it.name())) {
-        let recorded: Manifest =
-            read_versioned(&recording(scenario.name()).join(MANIFEST)).unwrap();
-        let demands = |it: Manifest| (it.requires, it.expects, it.allows, it.policy.deny);
+fn todays_scenarios_and_table_say_the_same_of_them() {
+    let (table, scenarios) = (Table::built_in().unwrap(), queueproof_suites::all());
+    let weights = |report: &Report| {
+        let weight = |it: &Finding| {
+            (it.object.clone(), it.cause.code(), it.severity, it.deviation.clone(), it.expected)
+        };
+        (report.outcome, Vec::from_iter(report.findings.iter().map(weight)))
+    };
+    for recorded in &*ALL {
+        let (name, folder) = (&recorded.scenario, recording(&recorded.scenario));
+        let scenario = scenarios.iter().find(|it| it.name() == name).unwrap();
+        let Manifest { requires, expects, allows, policy, .. } =
+            scenario.manifest(&Settings::default());
+        let mut manifest =
+            Manifest { expects, allows, ..read_manifest(&folder.join(MANIFEST)).unwrap() };
         assert_eq!(
-            demands(recorded),
-            demands(scenario.manifest(&Settings::default())),
-            "{}",
-            scenario.name()
+            (&manifest.requires, &manifest.policy.deny),
+            (&requires, &policy.deny),
+            "{name}"
         );
+        for release in manifest.subjects.iter_mut().map(|it| &mut it.release) {
+            release.known_deviations =
+                table.release(&release.name).unwrap().known_deviations.clone();
+        }
+        let today = judge_history(manifest, &folder, &Default::default());
+        assert_eq!(weights(&today), weights(recorded), "{name}: {:?}", today.unmet);
     }
 }

@@ -3,7 +3,8 @@
 
 use std::{collections::BTreeSet, fmt::Write};
 
-use queueproof_judge::{Report, yaml};
+use queueproof_judge::Report;
+use queueproof_model::yaml;
 use serde::Deserialize;
 
 use crate::{assert_page_is_current, live::TRUE_0_20, recordings};

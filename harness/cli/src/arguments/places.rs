@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use queueproof_lab::{BadInput, Mirrors, Provider, Settings};
+use queueproof_lab::{Mirrors, Provider, Settings};
+use queueproof_model::BadInput;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]

@@ -6,7 +6,7 @@ use queueproof_judge::{Report, Severity, Verdict};
 
 /// What must be the same in every run.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Essence {
+struct Comparable {
     outcome: Verdict,
     /// Checks and known deviations. How many objects each hits may depend on timing.
     found: BTreeSet<String>,
@@ -15,12 +15,12 @@ struct Essence {
 
 /// The rounds in which each scenario went each way.
 #[derive(Default)]
-pub(super) struct Agreement(BTreeMap<String, BTreeMap<Essence, BTreeSet<usize>>>);
+pub(super) struct Agreement(BTreeMap<String, BTreeMap<Comparable, BTreeSet<usize>>>);
 
 impl Agreement {
     pub(super) fn add(&mut self, round: usize, report: Report) {
         let weighty = report.findings.into_iter().filter(|it| it.severity != Severity::Note);
-        let essence = Essence {
+        let essence = Comparable {
             outcome: report.outcome,
             found: weighty.map(|it| it.deviation.unwrap_or(it.check.to_string())).collect(),
             snapshots: [report.snapshots.preserved, report.snapshots.changes],
@@ -31,7 +31,7 @@ impl Agreement {
     /// A scenario whose runs differ fails, though each may have passed.
     pub(super) fn by_scenario(&self) -> impl Iterator<Item = (Verdict, String)> {
         self.0.iter().map(|(name, ways)| match Vec::from_iter(ways)[..] {
-            [(Essence { outcome, .. }, rounds)] => (
+            [(Comparable { outcome, .. }, rounds)] => (
                 *outcome,
                 format!("{name}: {outcome}, and the same in all {} rounds", rounds.len()),
             ),

@@ -11,15 +11,16 @@ use std::{
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use queueproof_cluster::embedded_limit;
 use queueproof_judge::{Report, Verdict};
-use queueproof_lab::{Provider, Scenario, Settings, Subjects, cluster::embedded_limit};
+use queueproof_lab::{Provider, Scenario, Settings, Subjects};
 use tracing::Instrument;
 
-use super::{Bed, against, agreement::Agreement};
+use super::{Setup, against, agreement::Agreement};
 use crate::scenarios;
 
-fn chosen(bed: &Bed, default: &[&str]) -> Result<Vec<Scenario>> {
-    let patterns = match &bed.arguments.scenario[..] {
+fn chosen(setup: &Setup, default: &[&str]) -> Result<Vec<Scenario>> {
+    let patterns = match &setup.arguments.scenario[..] {
         [] => default.iter().map(|it| it.to_string()).collect(),
         own => own.to_vec(),
     };
@@ -27,26 +28,26 @@ fn chosen(bed: &Bed, default: &[&str]) -> Result<Vec<Scenario>> {
 }
 
 async fn run_in(
-    bed: &Bed,
+    setup: &Setup,
     settings: &Settings,
     batch: &str,
     scenario: &Scenario,
 ) -> Result<Report> {
     let name = format!("{batch}/{}", scenario.name());
     let span = tracing::info_span!("", message = %name);
-    let report = scenario.run(settings, &bed.folder.join(&name)).instrument(span).await?;
+    let report = scenario.run(settings, &setup.folder.join(&name)).instrument(span).await?;
     tracing::info!("{name}: {} after {:.1} s", report.outcome, report.seconds);
     Ok(report)
 }
 
-pub(super) async fn suite(bed: &Bed, verdict: &mut Verdict) -> Result<Vec<String>> {
-    let (all, mut lines, mut minutes) = (chosen(bed, &[])?, Vec::new(), Vec::new());
-    let (mut agreement, mut settings) = (Agreement::default(), bed.settings.clone());
+pub(super) async fn suite(setup: &Setup, verdict: &mut Verdict) -> Result<Vec<String>> {
+    let (all, mut lines, mut minutes) = (chosen(setup, &[])?, Vec::new(), Vec::new());
+    let (mut agreement, mut settings) = (Agreement::default(), setup.settings.clone());
     // So that its scenarios count on a machine that lacks the Apache operator.
     settings.subjects = Subjects::RealWithApacheStandIn;
     for (round, jobs) in [embedded_limit()?, 1].into_iter().enumerate() {
         let (began, name) = (Instant::now(), format!("suite-{round}"));
-        let runs = stream::iter(&all).map(|it| run_in(bed, &settings, &name, it));
+        let runs = stream::iter(&all).map(|it| run_in(setup, &settings, &name, it));
         let reports: Vec<_> = runs.buffer_unordered(jobs).try_collect().await?;
         let took = began.elapsed().as_secs_f64() / 60.0;
         let passed = reports.iter().filter(|it| it.outcome == Verdict::Pass).count();
@@ -98,14 +99,17 @@ impl Drop for Load {
     }
 }
 
-pub(super) async fn flakes(bed: &Bed, verdict: &mut Verdict) -> Result<Vec<String>> {
-    let all = chosen(bed, &["upgrade-5.1", "release-job-*", "release-kubeflow-*"])?;
+pub(super) async fn flakes(setup: &Setup, verdict: &mut Verdict) -> Result<Vec<String>> {
+    let all = chosen(setup, &["upgrade-5.1", "release-job-*", "release-kubeflow-*"])?;
     let mut agreement = Agreement::default();
     for is_busy in [false, true] {
         let _load = is_busy.then(Load::start).transpose()?;
-        let rounds = (1..=bed.arguments.rounds.get()).filter(|it| (it % 3 == 0) == is_busy);
+        let rounds = (1..=setup.arguments.rounds.get()).filter(|it| (it % 3 == 0) == is_busy);
         let run = async |(round, it): (usize, &Scenario)| {
-            anyhow::Ok((round, run_in(bed, &bed.settings, &format!("round-{round}"), it).await?))
+            anyhow::Ok((
+                round,
+                run_in(setup, &setup.settings, &format!("round-{round}"), it).await?,
+            ))
         };
         let runs = rounds.flat_map(|round| all.iter().map(move |it| (round, it)));
         let mut reports = stream::iter(runs).map(run).buffer_unordered(embedded_limit()?);

@@ -8,18 +8,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use queueproof_judge::{
+use queueproof_lab::{Lab, Scenario, Settings};
+use queueproof_model::{
     jobs::SPARK_FRAMEWORK,
     object::{Object, add_item},
     yaml,
 };
-use queueproof_lab::{Lab, Scenario, Settings, rehearsal::environment, store::Store};
+use queueproof_rehearsal::environment;
+use queueproof_store::Store;
 use queueproof_suites::bench;
 use serde_json::{Value, json};
 
 /// The seconds that the cluster takes to start and the script to run. Getting its files ready is free.
 pub(super) async fn seconds(settings: &Settings, folder: &Path) -> Result<f64> {
-    let tools = Store::open()?.tools(&["kubectl"], settings).await?;
+    let tools = Store::open()?.tools(&["kubectl"], &settings.sources()).await?;
     fs::create_dir_all(folder)?;
     // A story can borrow nothing.
     let (kubectl, folder) =

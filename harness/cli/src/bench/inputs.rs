@@ -8,9 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use queueproof_judge::{
-    folder::{HISTORY, MANIFEST},
+use queueproof_model::{
     history::{Event, Record},
+    manifest::{HISTORY, MANIFEST},
     object::{Object, take},
 };
 use queueproof_suites::bench::renamed;

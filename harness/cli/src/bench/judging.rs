@@ -9,10 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use queueproof_judge::folder::HISTORY;
+use queueproof_model::manifest::HISTORY;
 use tokio::{process::Command, time::timeout};
 
-use super::{Bed, against, inputs};
+use super::{Setup, against, inputs};
 
 const SAMPLING: Duration = Duration::from_millis(10);
 
@@ -42,10 +42,10 @@ async fn cost(program: impl AsRef<OsStr>, words: &[&OsStr]) -> Result<Cost> {
     }
 }
 
-pub(super) async fn check(bed: &Bed) -> Result<Vec<String>> {
-    let folder = bed.folder.join("long");
+pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
+    let folder = setup.folder.join("long");
     let (events, history) =
-        (inputs::write_long_run(&folder, bed.arguments.events)?, folder.join(HISTORY));
+        (inputs::write_long_run(&folder, setup.arguments.events)?, folder.join(HISTORY));
     let ours = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?;
     let jq = cost("jq", &["-c".as_ref(), ".".as_ref(), history.as_ref()]).await?.seconds;
     let size = fs::metadata(history)?.len() / 1_000_000;
@@ -58,10 +58,10 @@ pub(super) async fn check(bed: &Bed) -> Result<Vec<String>> {
     )])
 }
 
-pub(super) async fn diff(bed: &Bed) -> Result<Vec<String>> {
+pub(super) async fn diff(setup: &Setup) -> Result<Vec<String>> {
     let (mut lines, mut costs) = (Vec::new(), Vec::new());
-    let [before, after] = ["before.json", "after.json"].map(|it| bed.folder.join(it));
-    for objects in [bed.arguments.objects / 10, bed.arguments.objects] {
+    let [before, after] = ["before.json", "after.json"].map(|it| setup.folder.join(it));
+    for objects in [setup.arguments.objects / 10, setup.arguments.objects] {
         inputs::write_dumps([&before, &after], objects)?;
         let ours =
             cost(env::current_exe()?, &["diff".as_ref(), before.as_ref(), after.as_ref()]).await?;

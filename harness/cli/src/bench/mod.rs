@@ -20,7 +20,7 @@ use crate::{
     output, scenarios,
 };
 
-struct Bed {
+struct Setup {
     /// Holds the run folders, and the large inputs while they are needed.
     folder: PathBuf,
     settings: Settings,
@@ -35,20 +35,21 @@ pub(crate) async fn run(arguments: Bench) -> Result<Verdict> {
         [] => Figure::value_variants().to_vec(),
         chosen => chosen.to_vec(),
     };
-    let bed = Bed { folder: scenarios::empty_folder(arguments.out.clone())?, settings, arguments };
+    let setup =
+        Setup { folder: crate::folders::empty_folder(arguments.out.clone())?, settings, arguments };
     let build = if cfg!(debug_assertions) { "a DEBUG build" } else { "a release build" };
     let cores = std::thread::available_parallelism()?;
     output::print(&format!("{build} on {cores} cores of {}\n", std::env::consts::ARCH))?;
     let mut verdict = Verdict::Pass;
     for figure in figures {
         let lines = match figure {
-            Figure::Upgrade => running::upgrade(&bed).await?,
-            Figure::Kind => running::on_kind(&bed).await?,
-            Figure::Suite => batches::suite(&bed, &mut verdict).await?,
-            Figure::Check => judging::check(&bed).await?,
-            Figure::Diff => judging::diff(&bed).await?,
-            Figure::Scale => running::at_scale(&bed).await?,
-            Figure::Flakes => batches::flakes(&bed, &mut verdict).await?,
+            Figure::Upgrade => running::upgrade(&setup).await?,
+            Figure::Kind => running::on_kind(&setup).await?,
+            Figure::Suite => batches::suite(&setup, &mut verdict).await?,
+            Figure::Check => judging::check(&setup).await?,
+            Figure::Diff => judging::diff(&setup).await?,
+            Figure::Scale => running::at_scale(&setup).await?,
+            Figure::Flakes => batches::flakes(&setup, &mut verdict).await?,
         };
         output::print(&String::from_iter(lines.iter().map(|it| format!("{it}\n"))))?;
     }

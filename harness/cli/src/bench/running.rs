@@ -8,19 +8,19 @@ use queueproof_lab::{Provider, Settings};
 use queueproof_suites::bench;
 
 use super::{
-    Bed, against, by_hand,
+    Setup, against, by_hand,
     share::{self, Times},
 };
 
 /// A time counts only if the run passed.
 async fn timed(
-    bed: &Bed,
+    setup: &Setup,
     copies: usize,
     settings: &Settings,
     name: &str,
 ) -> Result<(Report, Times)> {
     tracing::info!("{name}");
-    let (scenario, folder) = (bench::upgrade(copies), bed.folder.join(name));
+    let (scenario, folder) = (bench::upgrade(copies), setup.folder.join(name));
     let (report, times) = share::measure(scenario.run(settings, &folder)).await;
     let report = report?;
     let why = report.doubts.first().cloned().unwrap_or_default();
@@ -28,9 +28,9 @@ async fn timed(
     Ok((report, times))
 }
 
-pub(super) async fn upgrade(bed: &Bed) -> Result<Vec<String>> {
-    let script = by_hand::seconds(&bed.settings, &bed.folder.join("by-hand")).await?;
-    let (report, Times { whole, ours }) = timed(bed, 1, &bed.settings, "upgrade").await?;
+pub(super) async fn upgrade(setup: &Setup) -> Result<Vec<String>> {
+    let script = by_hand::seconds(&setup.settings, &setup.folder.join("by-hand")).await?;
+    let (report, Times { whole, ours }) = timed(setup, 1, &setup.settings, "upgrade").await?;
     let mut lines = Vec::from_iter(report.subjects.iter().map(|it| format!("ran {it}")));
     lines.extend([
         format!(
@@ -42,23 +42,23 @@ pub(super) async fn upgrade(bed: &Bed) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-pub(super) async fn on_kind(bed: &Bed) -> Result<Vec<String>> {
-    let mut settings = bed.settings.clone();
+pub(super) async fn on_kind(setup: &Setup) -> Result<Vec<String>> {
+    let mut settings = setup.settings.clone();
     settings.provider =
         Some(Provider::with_overrides(|it| (it == "PROVIDER").then(|| "kind".into()))?);
-    let kind = timed(bed, 1, &settings, "on-kind").await?.1.whole;
-    let embedded = timed(bed, 1, &bed.settings, "embedded").await?.1.whole;
+    let kind = timed(setup, 1, &settings, "on-kind").await?.1.whole;
+    let embedded = timed(setup, 1, &setup.settings, "embedded").await?.1.whole;
     Ok(vec![format!("kind: embedded {embedded:.1} s, on kind {kind:.1} s: {:.2}", embedded / kind)])
 }
 
-pub(super) async fn at_scale(bed: &Bed) -> Result<Vec<String>> {
+pub(super) async fn at_scale(setup: &Setup) -> Result<Vec<String>> {
     let (mut lines, mut shares) = (Vec::new(), Vec::new());
     for copies in [10, 100] {
         // Kueue limits its own requests, and so needs time in proportion.
-        let mut settings = bed.settings.clone();
+        let mut settings = setup.settings.clone();
         settings.bound += Duration::from_secs(6 * copies as u64);
         let Times { whole, ours } =
-            timed(bed, copies, &settings, &format!("scale-{copies}")).await?.1;
+            timed(setup, copies, &settings, &format!("scale-{copies}")).await?.1;
         let line = format!(
             "scale: {} objects pass in {whole:.1} s, of which ours {ours:.1} s",
             106 * copies

@@ -19,9 +19,9 @@ use tracing_subscriber::{
 };
 
 #[derive(Clone, Default)]
-struct Theirs(Arc<Mutex<Vec<Range<Instant>>>>);
+struct ExternalTime(Arc<Mutex<Vec<Range<Instant>>>>);
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Theirs {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for ExternalTime {
     fn on_new_span(&self, _: &Attributes, id: &Id, context: Context<S>) {
         context.span(id).inspect(|it| it.extensions_mut().insert(Instant::now()));
     }
@@ -46,7 +46,7 @@ pub(super) struct Times {
 }
 
 pub(super) async fn measure<T>(work: impl Future<Output = T>) -> (T, Times) {
-    let (theirs, began) = (Theirs::default(), Instant::now());
+    let (theirs, began) = (ExternalTime::default(), Instant::now());
     let layer = theirs.clone().with_filter(filter_fn(|it| it.name() == "theirs"));
     let done = work.with_subscriber(tracing_subscriber::registry().with(layer)).await;
     let (whole, spans) =

@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_judge::{Family, Finding, Report, Severity, dump::PassedOver, folder::FORMAT};
+use queueproof_judge::{Family, Finding, Report, Severity, dump::PassedOver};
 use serde_json::json;
 
-use super::value_in_words;
+use super::{FORMAT, value_in_words};
 
 pub(super) const GROUPS: [&str; 3] = ["violations", "expected conversions", "notes"];
 

@@ -3,7 +3,8 @@
 use queueproof_judge::{Report, Severity, Verdict};
 
 use super::{
-    TRIAL_COLUMNS, cast_lines, headline, preamble, printable, tally_line, title, trial_row, weight,
+    TRIAL_COLUMNS, headline, preamble, printable, subject_lines, tally_line, title, trial_row,
+    weight,
 };
 
 const MOST_ROWS: usize = 25;
@@ -51,7 +52,7 @@ pub(super) fn page(reports: &[Report], outcome: Verdict) -> String {
         page += &list(
             reports
                 .iter()
-                .flat_map(|it| cast_lines(std::slice::from_ref(it)))
+                .flat_map(|it| subject_lines(std::slice::from_ref(it)))
                 .collect::<std::collections::BTreeSet<_>>(),
         );
         let row = |it: &&Report| [title(it), it.outcome.to_string(), it.provider.clone()];

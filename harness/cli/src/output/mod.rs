@@ -15,12 +15,9 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_judge::{
-    Finding, Milestone, Report, Verdict,
-    folder::{FORMAT, WATCHED},
-    trial::Trial,
-};
-use queueproof_lab::private;
+use queueproof_host::private;
+use queueproof_judge::{Finding, Milestone, Report, Verdict};
+use queueproof_model::{manifest::WATCHED, trial::Trial};
 use serde::Serialize;
 use tracing_subscriber::{
     filter::Targets,
@@ -28,6 +25,8 @@ use tracing_subscriber::{
     prelude::*,
 };
 
+/// Of `report.json` and of what `--json` prints.
+const FORMAT: u32 = 1;
 const MOST_FAULTS: usize = 10;
 /// A starved machine gives one for each job, and they must not push a violation off the screen.
 const MOST_DOUBTS: usize = 8;
@@ -162,7 +161,7 @@ fn tally_line(reports: &[Report], outcome: Verdict) -> String {
 }
 
 /// All that ran in any of them.
-fn cast_lines(reports: &[Report]) -> impl Iterator<Item = String> {
+fn subject_lines(reports: &[Report]) -> impl Iterator<Item = String> {
     let all = std::collections::BTreeSet::from_iter(reports.iter().flat_map(|it| &it.subjects));
     all.into_iter().map(|it| format!("ran {it}"))
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_judge::{Check, Finding, Report, Severity, Verdict, trial::Trial};
+use queueproof_judge::{Check, Finding, Report, Severity, Verdict};
+use queueproof_model::trial::Trial;
 
-use super::{cast_lines, event_line, headline, preamble, tally_line, trial_row, weight};
+use super::{event_line, headline, preamble, subject_lines, tally_line, trial_row, weight};
 
 /// For each check and weight. The report files have them all.
 const MOST_FINDINGS: usize = 5;
@@ -21,7 +22,7 @@ pub(super) fn all(reports: &[Report], outcome: Verdict) -> String {
         return head.into_iter().chain(reports.iter().map(|it| on_a_screen(summary(it)))).collect();
     }
     let mut lines = vec![tally_line(reports, outcome)];
-    lines.extend(cast_lines(reports).map(|it| format!("  {it}")));
+    lines.extend(subject_lines(reports).map(|it| format!("  {it}")));
     let mut reports = Vec::from_iter(reports);
     reports.sort_by_key(|it| std::cmp::Reverse(it.outcome));
     for report in reports {

@@ -2,10 +2,8 @@
 
 use std::{fs, path::Path};
 
-use queueproof_judge::{
-    Policy,
-    trial::{Attempt, Fate, Intake},
-};
+use queueproof_judge::Policy;
+use queueproof_model::trial::{Attempt, ProbeResult, SparkOutcome};
 use serde_json::Value;
 
 use super::*;
@@ -26,8 +24,8 @@ fn results() -> Results {
     (report.timeline.steps[0].1, report.snapshots.preserved) = (text(), text());
     report.remarks.push(text());
     let (intake, attempt) = (
-        Intake { because: text(), ..Intake::default() },
-        Attempt { fate: Fate::Refused, charge: None, because: text() },
+        ProbeResult { because: text(), ..ProbeResult::default() },
+        Attempt { fate: SparkOutcome::Refused, charge: None, because: text() },
     );
     report.trials = vec![
         Trial::Queue { object: text(), resource: text(), before: intake.clone(), after: intake },

@@ -10,7 +10,7 @@ use oci_client::{
     client::{Certificate, CertificateEncoding, ClientConfig},
     secrets::RegistryAuth,
 };
-use queueproof_lab::store::Store;
+use queueproof_store::Store;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::{Value, json};

@@ -3,7 +3,8 @@
 use std::{fs, net::TcpListener, path::PathBuf, process::Stdio, thread};
 
 use nix::sys::signal::Signal;
-use queueproof_lab::{Settings, store::Store};
+use queueproof_lab::Settings;
+use queueproof_store::Store;
 
 use crate::{
     running::{Run, signal},
@@ -42,8 +43,9 @@ fn a_dead_api_server_is_inconclusive() {
 #[test]
 fn a_port_that_is_taken_at_the_last_moment_is_given_up_for_another() {
     let (user, runtime) = (User::with_tools(), tokio::runtime::Runtime::new().unwrap());
-    let tools =
-        runtime.block_on(Store::open().unwrap().tools(&["kube-apiserver"], &Settings::default()));
+    let tools = runtime.block_on(
+        Store::open().unwrap().tools(&["kube-apiserver"], &Settings::default().sources()),
+    );
     let [real, asked, taken] = [
         tools.unwrap().path("kube-apiserver").unwrap().into(),
         user.file("asked"),

@@ -3,7 +3,7 @@
 use std::{fs, io::Write};
 
 use flate2::{Compression, write::GzEncoder};
-use queueproof_judge::folder::MOST_LINE_BYTES;
+use queueproof_judge::run_folder::MOST_LINE_BYTES;
 
 use crate::user::{User, assert_says, in_repository};
 

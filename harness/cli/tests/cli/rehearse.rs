@@ -119,7 +119,7 @@ fn application(name: &str, changes: Value) -> Value {
     });
     spec["executor"]["instances"] = json!(1);
     for (path, value) in changes.as_object().unwrap() {
-        queueproof_judge::object::put(&mut spec, path, value.clone());
+        queueproof_model::object::put(&mut spec, path, value.clone());
     }
     let metadata = json!({"namespace": "reports", "name": name, "labels": {"kueue.x-k8s.io/queue-name": "main"}});
     json!({"apiVersion": "sparkoperator.k8s.io/v1beta2", "kind": "SparkApplication", "metadata": metadata, "spec": spec})

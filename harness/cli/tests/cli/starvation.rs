@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use queueproof_judge::history::{Event, Record};
+use queueproof_model::history::{Event, Record};
 
 use crate::user::{User, until};
 

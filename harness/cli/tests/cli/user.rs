@@ -8,7 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use queueproof_lab::{Provider, Settings, store::Store};
+use queueproof_lab::{Provider, Settings};
+use queueproof_store::Store;
 
 pub(crate) struct User {
     root: tempfile::TempDir,
@@ -32,7 +33,8 @@ impl User {
     pub(crate) fn with(programs: &[&str]) -> Self {
         let store = Store::open().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let tools = runtime.block_on(store.tools(programs, &Settings::default())).unwrap();
+        let tools =
+            runtime.block_on(store.tools(programs, &Settings::default().sources())).unwrap();
         let folders = tools.0.values().flatten().map(|tool| tool.path.parent().unwrap());
         Self { path: std::env::join_paths(folders).unwrap(), ..Self::new() }
     }

@@ -1,20 +1,40 @@
-//! Does the history bear out what the scenario claims for a rule?
+//! Does the history bear out what the scenario claims for a rule? The two checks differ only in
+//! their family.
 
+use queueproof_model::{
+    cause::Cause,
+    check::Check,
+    claim::{Claim, Predicate},
+    finding::{Finding, Severity},
+    history::{Event, Intent},
+    object::ObjectId,
+};
 use wildmatch::WildMatch;
 
-use super::{
-    Moment, Tally,
-    duties::{Duties, Duty},
-};
 use crate::{
-    Check,
-    claim::{Claim, Sign},
-    history::Intent,
-    object::ObjectId,
+    checker::{About, Bound, Checker, Duty},
+    findings::Findings,
+    moment::{Moment, Write},
+};
+
+pub(super) const ADMISSION: About = About {
+    check: Check::AdmissionRules,
+    holds_when: "What a scenario claims for a rule about admission comes true.",
+    what_to_do: "The finding names the rule. The page of rules says what each demands, and which \
+                scenario tries it.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: false,
+};
+
+pub(super) const RELEASE: About = About {
+    check: Check::ReleaseRules,
+    holds_when: "What a scenario claims for a rule about release comes true.",
+    ..ADMISSION
 };
 
 struct Order {
-    signs: Vec<Sign>,
+    predicates: Vec<Predicate>,
     were_true: Vec<bool>,
     next: usize,
 }
@@ -23,152 +43,166 @@ struct Case {
     rule: ObjectId,
     check: Check,
     orders: Vec<Order>,
-    forbidden: Vec<Sign>,
+    forbidden: Vec<Predicate>,
     deviations: Vec<String>,
     /// How many findings there were when it began.
     earlier_findings: usize,
-    /// Counts the signs seen, so that each has the whole bound.
+    /// Counts the predicates seen, so that each has the whole bound.
     progress: u64,
 }
 
-#[derive(Default)]
-pub(crate) struct Rules {
+pub(super) struct Rules {
+    about: About,
+    /// One of either check, so that each knows where a case ends.
     case: Option<Case>,
-    /// The rules of which a case ran to its end.
-    pub(crate) ran: Vec<String>,
 }
 
 impl Rules {
-    pub(crate) fn declare(&mut self, now: Moment, intent: &Intent, tally: &mut Tally) {
-        match (intent, &mut self.case) {
-            (Intent::Rule { name, check }, None) => {
+    pub(super) fn new(about: About) -> Self {
+        Self { about, case: None }
+    }
+
+    fn own_case(&mut self) -> Option<&mut Case> {
+        self.case.as_mut().filter(|it| it.check == self.about.check)
+    }
+}
+
+impl Checker for Rules {
+    fn about(&self) -> About {
+        self.about
+    }
+
+    fn on_write(&mut self, now: Moment, _: Write, out: &mut Findings) {
+        self.own_case().into_iter().for_each(|it| it.look(now, out));
+    }
+
+    fn on_event(&mut self, now: Moment, event: &Event, out: &mut Findings) {
+        match (event, self.case.is_some()) {
+            (Event::Intent(Intent::Rule { name, check }), false) => {
                 self.case = Some(Case {
                     rule: ObjectId::new("Rule", "", name),
                     check: *check,
                     orders: Vec::new(),
                     forbidden: Vec::new(),
                     deviations: Vec::new(),
-                    earlier_findings: tally.findings.len(),
+                    earlier_findings: out.all.len(),
                     progress: 0,
                 });
             }
-            (Intent::Claims(claim), Some(case)) => case.claim(now, claim, tally),
-            (Intent::RuleEnds, Some(case)) => {
-                case.end(tally);
-                self.ran.extend(
-                    self.case.take().map(|it| it.rule.name).filter(|it| !self.ran.contains(it)),
-                );
+            (Event::Intent(Intent::Claims(claim)), true) => {
+                self.own_case().into_iter().for_each(|it| it.claim(now, claim, out))
             }
-            (Intent::Rule { .. } | Intent::Claims(_) | Intent::RuleEnds, _) => {
-                tally.doubts.push(
+            (Event::Intent(Intent::RuleEnds), true) => {
+                self.own_case().into_iter().for_each(|it| it.end(out));
+                self.case = None;
+            }
+            (Event::Intent(Intent::Rule { .. } | Intent::Claims(_) | Intent::RuleEnds), _) => out
+                .doubt(
                     "the history has a claim outside a rule's case, or a case inside another"
                         .into(),
-                );
-            }
+                ),
+            (Event::End, _) => out
+                .undecided
+                .extend(self.own_case().map(|it| format!("the case of {} goes on", it.rule))),
             _ => {}
         }
     }
 
-    pub(crate) fn on_write(&mut self, now: Moment, tally: &mut Tally) {
-        if let Some(case) = &mut self.case {
-            case.look(now, tally);
-        }
-    }
-
-    pub(crate) fn owe(&self, duties: &mut Duties) {
-        let Some(case) = &self.case else { return };
-        if let Some(problem) = case.awaited() {
-            let duty = Duty { problem, needs_leader: false, round: case.progress };
-            duties.insert((case.check, case.rule.clone()), duty);
-        }
-    }
-
-    /// The rule whose case has begun and not ended.
-    pub(crate) fn unfinished(&self) -> Option<&ObjectId> {
-        self.case.as_ref().map(|it| &it.rule)
+    fn owed(&mut self, _: Moment, duties: &mut Vec<Duty>) {
+        duties.extend(self.own_case().and_then(|case| {
+            let duty = Duty::new(case.rule.clone(), case.awaited()?);
+            Some(Duty { check: case.check, needs_leader: false, round: case.progress, ..duty })
+        }));
     }
 }
 
 impl Case {
-    fn claim(&mut self, now: Moment, claim: &Claim, tally: &mut Tally) {
-        tally.exercise(self.check);
+    fn violation(&self, cause: Cause, out: &mut Findings) {
+        out.add_once(Severity::Violation, Finding::new(self.check, self.rule.to_string(), cause));
+    }
+
+    fn claim(&mut self, now: Moment, claim: &Claim, out: &mut Findings) {
+        out.exercise(self.check);
         match claim.clone() {
-            Claim::InOrder(signs) => {
+            Claim::InOrder(predicates) => {
                 let is_true =
-                    |(index, it): (_, &Sign)| index > 0 && it.witnesses(now.world).is_some();
-                let were_true = signs.iter().enumerate().map(is_true).collect();
-                self.orders.push(Order { signs, were_true, next: 0 });
+                    |(index, it): (_, &Predicate)| index > 0 && now.cluster.matching(it).is_some();
+                let were_true = predicates.iter().enumerate().map(is_true).collect();
+                self.orders.push(Order { predicates, were_true, next: 0 });
             }
-            Claim::Never(sign) => self.forbidden.push(sign),
-            Claim::Shows(id) if tally.known_deviations.iter().any(|it| it.id == id) => {
+            Claim::Never(predicate) => self.forbidden.push(predicate),
+            Claim::Shows(id) if out.known_deviations.iter().any(|it| it.id == id) => {
                 self.deviations.push(id);
             }
             Claim::Shows(_) => {}
             Claim::Answer { request, refusal, wanted } => {
-                if let Some(problem) = wrong_answer(refusal, wanted) {
-                    tally.violation(self.check, &self.rule, format!("{request} {problem}"));
-                }
+                wrong_answer(request, refusal, wanted)
+                    .into_iter()
+                    .for_each(|it| self.violation(it, out));
             }
         }
-        self.look(now, tally);
+        self.look(now, out);
     }
 
-    fn look(&mut self, now: Moment, tally: &mut Tally) {
-        for sign in self.forbidden.iter().filter(|it| it.witnesses(now.world).is_some()) {
-            tally.violation(self.check, &self.rule, format!("{sign}, which must never be so"));
+    fn look(&mut self, now: Moment, out: &mut Findings) {
+        for predicate in self.forbidden.iter().filter(|it| now.cluster.matching(it).is_some()) {
+            self.violation(Cause::ForbiddenState { state: predicate.to_string() }, out);
         }
-        self.orders.retain_mut(|order| {
-            let before = order.next;
-            let broken = order.advance(now).map(|it| tally.violation(self.check, &self.rule, it));
+        for mut order in std::mem::take(&mut self.orders) {
+            let (before, broken) = (order.next, order.advance(now));
             self.progress += (order.next - before) as u64;
-            broken.is_none() && order.next < order.signs.len()
-        });
-    }
-
-    fn awaited(&self) -> Option<String> {
-        let order = self.orders.first()?;
-        Some(format!("it has not come true that {}", order.signs[order.next]))
-    }
-
-    fn end(&self, tally: &mut Tally) {
-        let found = &tally.findings[self.earlier_findings..];
-        if let Some(awaited) =
-            self.awaited().filter(|_| !found.iter().any(|it| it.check == self.check))
-        {
-            tally.doubts.push(format!("{}: its case ends too soon to tell: {awaited}", self.rule));
+            match broken {
+                Some(cause) => self.violation(cause, out),
+                None if order.next < order.predicates.len() => self.orders.push(order),
+                None => {}
+            }
         }
+    }
+
+    fn awaited(&self) -> Option<Cause> {
+        let order = self.orders.first()?;
+        Some(Cause::NeverCameTrue { state: order.predicates[order.next].to_string() })
+    }
+
+    fn end(&self, out: &mut Findings) {
+        let found = &out.all[self.earlier_findings..];
+        let awaited = self.awaited().filter(|_| !found.iter().any(|it| it.check == self.check));
         let mut missing = self.deviations.clone();
         missing.retain(|id| !found.iter().any(|it| it.deviation.as_ref() == Some(id)));
-        for id in missing {
-            let message = format!(
-                "the known deviation {id} did not show; if it is mended, take it off the release table"
-            );
-            tally.violation(self.check, &self.rule, message);
+        if let Some(awaited) = awaited {
+            out.doubt(format!("{}: its case ends too soon to tell: {awaited}", self.rule));
+        }
+        for deviation in missing {
+            self.violation(Cause::DeviationMissing { deviation }, out);
+        }
+        if !out.rules.contains(&self.rule.name) {
+            out.rules.push(self.rule.name.clone());
         }
     }
 }
 
 impl Order {
-    /// Moves past the signs that have just come true, and says if one came before its turn.
-    fn advance(&mut self, now: Moment) -> Option<String> {
+    /// Moves past the predicates that have just come true, and says if one came before its turn.
+    fn advance(&mut self, now: Moment) -> Option<Cause> {
         let are_true: Vec<_> =
-            self.signs.iter().map(|it| it.witnesses(now.world).is_some()).collect();
+            self.predicates.iter().map(|it| now.cluster.matching(it).is_some()).collect();
         let were_true = std::mem::replace(&mut self.were_true, are_true.clone());
         let came_true = |index: &usize| are_true[*index] && !were_true[*index];
-        while self.next < self.signs.len() && came_true(&self.next) {
+        while self.next < self.predicates.len() && came_true(&self.next) {
             self.next += 1;
         }
-        let early = (self.next..self.signs.len()).find(came_true)?;
-        Some(format!("{} before {}", self.signs[early], self.signs[self.next]))
+        let early = (self.next..self.predicates.len()).find(came_true)?;
+        let [early, awaited] = [early, self.next].map(|it| self.predicates[it].to_string());
+        Some(Cause::OutOfOrder { early, awaited })
     }
 }
 
-fn wrong_answer(refusal: Option<String>, wanted: Option<String>) -> Option<String> {
-    match (refusal, wanted) {
+fn wrong_answer(request: String, said: Option<String>, wanted: Option<String>) -> Option<Cause> {
+    match (said, wanted) {
         (None, None) => None,
-        (Some(refusal), None) => Some(format!("must be accepted, and was refused: {refusal}")),
-        (None, Some(wanted)) => Some(format!("must be refused with {wanted:?}, and was accepted")),
-        (Some(refusal), Some(wanted)) => (!WildMatch::new(&wanted).matches(&refusal))
-            .then(|| format!("must be refused with {wanted:?}, and was refused with: {refusal}")),
+        (Some(said), None) => Some(Cause::RequestRefused { request, said }),
+        (None, Some(wanted)) => Some(Cause::RequestAccepted { request, wanted }),
+        (Some(said), Some(wanted)) => (!WildMatch::new(&wanted).matches(&said))
+            .then_some(Cause::RequestRefusedOtherwise { request, wanted, said }),
     }
 }

@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
 use super::json_list;
-use crate::yaml::{
+use queueproof_model::yaml::{
     aliases::{Expansion, may_have_aliases},
     users::{self as yaml, Content, Outline},
 };

@@ -1,33 +1,14 @@
-//! From the paths that a user gives to the bytes that are compared, within the limit on size.
+//! From the paths that a user gives to the bytes that are compared.
 
-use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use super::{
-    DumpError, MOST_BYTES, PassedOver, Renderer, documents, kustomization, overlays, text,
-    walk::{Walk, real},
+    kustomization,
+    outcome::{DumpError, PassedOver, Renderer},
+    overlays,
+    reader::{Origin, Reader, STANDARD_INPUT, Source, real},
+    walk::Walk,
 };
-use crate::yaml::aliases::Expansion;
-
-const STANDARD_INPUT: &str = "-";
-
-pub(super) struct Source {
-    pub(super) name: String,
-    pub(super) bytes: Vec<u8>,
-    pub(super) origin: Origin,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
-    /// The user gave its name, and so takes it to hold objects.
-    Named,
-    InFolder,
-    Rendered,
-}
 
 pub(super) fn read_all(
     paths: &[PathBuf],
@@ -61,69 +42,4 @@ pub(super) fn read_all(
         &mut passed_over,
     )?);
     Ok((sources, passed_over))
-}
-
-pub(super) fn name_of(path: &Path) -> String {
-    if path == Path::new(STANDARD_INPUT) {
-        "standard input".into()
-    } else {
-        path.display().to_string()
-    }
-}
-
-/// Reads the files of one input, and keeps count.
-#[derive(Default)]
-pub(super) struct Reader {
-    bytes_read: u64,
-    /// The files that kustomizations use, and what their aliases expand to.
-    used: BTreeSet<PathBuf>,
-    expansion: Expansion,
-}
-
-impl Reader {
-    pub(super) fn bytes_left(&self) -> u64 {
-        MOST_BYTES.saturating_sub(self.bytes_read)
-    }
-
-    pub(super) fn count(&mut self, name: &str, bytes: usize) -> Result<(), DumpError> {
-        self.bytes_read += bytes as u64;
-        if self.bytes_read > MOST_BYTES { Err(too_large(name)) } else { Ok(()) }
-    }
-
-    pub(super) fn read(&mut self, path: &Path, origin: Origin) -> Result<Source, DumpError> {
-        let (name, bytes) = (name_of(path), self.bytes_of(path)?);
-        self.count(&name, bytes.len())?;
-        Ok(Source { name, bytes, origin })
-    }
-
-    /// A file that kustomize will read. Its size counts as a part of the output.
-    pub(super) fn read_used(&mut self, path: &Path) -> Result<Vec<u8>, DumpError> {
-        let bytes = self.bytes_of(path)?;
-        if self.used.insert(real(path))
-            && let Ok(text) = text::decode(&bytes)
-        {
-            self.measure_aliases(&text).map_err(|it| DumpError::at(path.display(), it))?;
-        }
-        Ok(bytes)
-    }
-
-    pub(super) fn measure_aliases(&mut self, text: &str) -> Result<(), (usize, String)> {
-        documents::measure_aliases(text, &mut self.expansion)
-    }
-
-    fn bytes_of(&self, path: &Path) -> Result<Vec<u8>, DumpError> {
-        let (left, mut bytes) = (self.bytes_left(), Vec::new());
-        let read = if path == Path::new(STANDARD_INPUT) {
-            io::stdin().take(left + 1).read_to_end(&mut bytes)
-        } else if fs::metadata(path).is_ok_and(|it| it.len() > left) {
-            return Err(too_large(&name_of(path)));
-        } else {
-            File::open(path).and_then(|it| it.take(left + 1).read_to_end(&mut bytes))
-        };
-        read.map(|_| bytes).map_err(|error| DumpError::of(name_of(path), error))
-    }
-}
-
-fn too_large(name: &str) -> DumpError {
-    DumpError::of(name, format!("the input is larger than the limit of {} GiB", MOST_BYTES >> 30))
 }

@@ -1,70 +1,30 @@
 //! Finds the items of a JSON `List` without reading them: read whole, it takes ten times its size.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
-use serde::de::IgnoredAny;
-use serde_json::Deserializer;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 
-const SPACE: [char; 3] = [' ', '\t', '\n'];
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct List<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    items: Vec<&'a RawValue>,
+    #[serde(default, rename = "metadata")]
+    _metadata: IgnoredAny,
+}
 
 /// Nothing, unless the text is just one list as kubectl writes it.
 pub(super) fn items(text: &str) -> Option<Vec<Range<usize>>> {
-    let (mut reader, mut items, mut others) = (Reader { text, at: 0 }, None, BTreeMap::new());
-    reader.pass('{')?;
-    reader.each_up_to('}', |reader| {
-        let key = &text[reader.value()?];
-        reader.pass(':')?;
-        match key {
-            r#""items""# => {
-                reader.pass('[')?;
-                items = Some(reader.each_up_to(']', Reader::value)?);
-            }
-            r#""apiVersion""# | r#""kind""# | r#""metadata""# => {
-                others.insert(key.trim_matches('"'), &text[reader.value()?]);
-            }
-            _ => return None,
-        }
-        Some(())
-    })?;
-    let is_list = *others.get("kind")? == r#""List""# && *others.get("apiVersion")? == r#""v1""#;
-    items.filter(|_| is_list && reader.rest().is_empty())
-}
-
-struct Reader<'a> {
-    text: &'a str,
-    at: usize,
-}
-
-impl<'a> Reader<'a> {
-    fn rest(&mut self) -> &'a str {
-        let rest = self.text[self.at..].trim_start_matches(SPACE);
-        self.at = self.text.len() - rest.len();
-        rest
-    }
-
-    fn pass(&mut self, mark: char) -> Option<()> {
-        self.rest().starts_with(mark).then(|| self.at += 1)
-    }
-
-    fn value(&mut self) -> Option<Range<usize>> {
-        let mut stream = Deserializer::from_str(self.rest()).into_iter::<IgnoredAny>();
-        stream.next()?.ok()?;
-        let start = self.at;
-        self.at += stream.byte_offset();
-        Some(start..self.at)
-    }
-
-    fn each_up_to<T>(
-        &mut self,
-        end: char,
-        mut one: impl FnMut(&mut Self) -> Option<T>,
-    ) -> Option<Vec<T>> {
-        let mut all = vec![one(self)?];
-        while self.pass(',').is_some() {
-            all.push(one(self)?);
-        }
-        self.pass(end).map(|()| all)
-    }
+    let list: List =
+        text.trim_start().starts_with('{').then(|| serde_json::from_str(text).ok())??;
+    let place = |item: &&RawValue| {
+        let start = item.get().as_ptr().addr() - text.as_ptr().addr();
+        start..start + item.get().len()
+    };
+    let is_list = (list.api_version, list.kind) == ("v1", "List") && !list.items.is_empty();
+    is_list.then(|| list.items.iter().map(place).collect())
 }
 
 #[cfg(test)]

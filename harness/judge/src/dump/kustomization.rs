@@ -8,8 +8,13 @@ use std::{
 
 use serde_json::Value;
 
-use super::{DumpError, documents, files::Reader, text, walk::real};
-use crate::object::Object;
+use super::{
+    documents,
+    outcome::DumpError,
+    reader::{Reader, real},
+    text,
+};
+use queueproof_model::object::Object;
 
 const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// kustomize reads its keys in any case, so these are in lower case.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{
+use queueproof_model::{
     object::MANAGER_CONFIG_KEY,
     yaml::{self, aliases::Expansion},
 };

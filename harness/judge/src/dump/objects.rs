@@ -2,26 +2,24 @@
 
 use serde_json::{Value, json};
 
-use crate::{
+use queueproof_model::{
     health::SNAPSHOT_GROUP,
-    jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
-    object::{GROUP, Object, take},
+    jobs::{JobKind, KUBEFLOW_GROUP},
+    object::{GROUP, MANAGER_CONFIG_KEY, Object, take},
     quantity::Quantity,
     versions,
 };
 
 pub(super) const TEMPLATE: &str =
     "this is an unrendered template; render it first, as with `helm template`";
-const NAMESPACED: [&str; 9] = [
+/// Beside the kinds of job.
+const NAMESPACED: [&str; 6] = [
     "LocalQueue",
     "Workload",
-    "Job",
     "ConfigMap",
     "LimitRange",
     "ResourceQuota",
-    "SparkApplication",
     "ScheduledSparkApplication",
-    "SparkCluster",
 ];
 const QUANTITIES: [&str; 4] = ["nominalQuota", "borrowingLimit", "lendingLimit", "weight"];
 const QUANTITY_MAPS: [&str; 4] = ["requests", "limits", "overhead", "resourceUsage"];
@@ -112,11 +110,10 @@ fn is_wanted(object: &Value) -> bool {
         (GROUP | SNAPSHOT_GROUP, _)
         | ("", "Namespace" | "LimitRange" | "ResourceQuota")
         | ("node.k8s.io", "RuntimeClass")
-        | ("batch", "Job")
+        | (KUBEFLOW_GROUP, "ScheduledSparkApplication")
         | ("scheduling.k8s.io", "PriorityClass") => true,
-        (KUBEFLOW_GROUP | APACHE_GROUP, kind) => NAMESPACED.contains(&kind),
-        ("", "ConfigMap") => object["data"][crate::object::MANAGER_CONFIG_KEY].is_string(),
-        _ => false,
+        ("", "ConfigMap") => object["data"][MANAGER_CONFIG_KEY].is_string(),
+        _ => JobKind::of(object).is_some(),
     }
 }
 
@@ -154,7 +151,7 @@ fn settle(object: &mut Value) -> Result<(), Problem> {
     {
         return problem(&["metadata", field], TEMPLATE.into());
     }
-    if !NAMESPACED.contains(&kind.as_str()) {
+    if !NAMESPACED.contains(&kind.as_str()) && JobKind::of(object).is_none() {
         take(object, "metadata.namespace");
     } else if object.has("metadata.namespace") && !object.at("metadata.namespace").is_string() {
         return problem(

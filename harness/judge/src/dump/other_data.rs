@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{object::Object, versions::known_kind};
+use queueproof_model::{object::Object, versions::known_kind};
 
 /// Such as a chart's values, its `Chart.yaml`, a CI file or a plain list.
 pub(super) fn is_other_data(document: &Value) -> bool {

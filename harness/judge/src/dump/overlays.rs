@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{
-    DumpError, PassedOver, Renderer,
-    files::{Origin, Reader, Source},
-    kustomization::Uses,
-    objects_in,
-    walk::{manifests_below, real},
-};
-use crate::{
-    comparison::is_same,
+use queueproof_model::{
+    convert::is_same,
     object::{GROUP, Object},
+};
+
+use super::{
+    collect::objects_in,
+    kustomization::Uses,
+    outcome::{DumpError, PassedOver, Renderer},
+    reader::{Origin, Reader, Source, real},
+    walk::manifests_below,
 };
 
 struct Rendered<'a> {
@@ -82,7 +83,7 @@ fn first_disagreement<'a>(
     for one in all.iter().filter(|it| all.iter().filter(|other| is_related(it, other)).count() > 1)
     {
         let loaded = objects_in(std::slice::from_ref(&one.output), |_| {})?;
-        let of_kueue = loaded.objects.iter().filter(|it| it.group == GROUP);
+        let of_kueue = loaded.objects.iter().filter(|it| it.id.group == GROUP);
         let objects = Vec::from_iter(of_kueue.map(|it| it.open()));
         let agrees = |others: &[Value]| {
             others.len() == objects.len()

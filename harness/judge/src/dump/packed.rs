@@ -2,13 +2,12 @@
 
 use serde_json::Value;
 
-use crate::object::{Object, ObjectId};
+use queueproof_model::object::{Object, ObjectId};
 
 /// One object of a dump.
 #[derive(Clone, Debug)]
 pub struct Packed {
     pub(crate) id: ObjectId,
-    pub(crate) group: String,
     pub(crate) uid: String,
     pub(crate) revision: Option<u64>,
     json: Box<[u8]>,
@@ -18,7 +17,6 @@ impl From<&Value> for Packed {
     fn from(object: &Value) -> Self {
         Self {
             id: object.id(),
-            group: object.group().into(),
             uid: object.uid().into(),
             revision: object.text("metadata.resourceVersion").parse().ok(),
             json: serde_json::to_vec(object).expect("a value can be written").into(),

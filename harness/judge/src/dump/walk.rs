@@ -2,13 +2,16 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
     path::{Path, PathBuf},
 };
 
 use walkdir::WalkDir;
 
-use super::{DumpError, PassedOver, kustomization};
+use super::{
+    kustomization,
+    outcome::{DumpError, PassedOver},
+    reader::real,
+};
 
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "jsonl", "ndjson"];
 const DANGLING: &str = "is a link that leads nowhere";
@@ -91,11 +94,6 @@ pub(super) fn manifests_below(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
     let shown = entries.filter_entry(|it| !is_hidden(it.path())).flatten();
     shown.map(walkdir::DirEntry::into_path).filter(|it| is_manifest(it) && !it.is_dir())
-}
-
-/// With no links in it. A shell's `<(…)` has no such path.
-pub(super) fn real(path: &Path) -> PathBuf {
-    fs::canonicalize(path).unwrap_or_else(|_| path.into())
 }
 
 fn is_hidden(path: &Path) -> bool {

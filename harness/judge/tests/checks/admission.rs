@@ -1,5 +1,5 @@
-use queueproof_judge::{
-    Check::*,
+use queueproof_judge::Check::*;
+use queueproof_model::{
     history::{Event, Intent},
     object::Object,
 };

@@ -1,6 +1,5 @@
-use queueproof_judge::{
-    Check::*,
-    Verdict,
+use queueproof_judge::{Check::*, Verdict};
+use queueproof_model::{
     history::{Event, Intent},
     object::Object,
 };

@@ -1,6 +1,7 @@
 //! What other people's clusters hold, and only looks wrong. Each has a twin that is wrong.
 
-use queueproof_judge::{Check, history::Event};
+use queueproof_judge::Check;
+use queueproof_model::history::Event;
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -1,9 +1,7 @@
 //! Histories from watches of the API, which begin in the middle of things and may miss writes.
 
-use queueproof_judge::{
-    Check, Verdict,
-    history::{Event, Lapse},
-};
+use queueproof_judge::{Check, Verdict};
+use queueproof_model::history::{Event, Lapse};
 use serde_json::json;
 
 use crate::{objects::*, story::Story};

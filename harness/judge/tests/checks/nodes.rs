@@ -1,7 +1,7 @@
 //! Where pods are sent.
 
-use queueproof_judge::{
-    Check::*,
+use queueproof_judge::Check::*;
+use queueproof_model::{
     history::{Event, Intent},
     object::Object,
 };

@@ -1,6 +1,6 @@
 //! Objects for the stories, with only the fields that the judge reads.
 
-use queueproof_judge::object::put;
+use queueproof_model::object::{ObjectId, put};
 use serde_json::{Value, json};
 
 pub(crate) trait Edit {
@@ -25,7 +25,12 @@ impl Edit for Value {
 
 pub(crate) fn object(kind: &str, namespace: &str, name: &str) -> Value {
     let metadata = json!({"namespace": namespace, "name": name, "uid": format!("{kind}-{name}")});
-    json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": metadata})
+    let version = match (kind, &*ObjectId::new(kind, "", "").group) {
+        ("Job", _) => "batch/v1".into(),
+        (_, "") => "v1".into(),
+        (_, group) => format!("{group}/v1beta2"),
+    };
+    json!({"apiVersion": version, "kind": kind, "metadata": metadata})
 }
 
 /// Sets the quota of CPU in the flavor `plain`.
@@ -56,8 +61,7 @@ fn pod_spec(cpu: u32) -> Value {
 }
 
 fn of_job(object: Value, job: &str) -> Value {
-    let owner =
-        json!({"kind": "Job", "name": job, "uid": format!("Job-{job}"), "controller": true});
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": format!("Job-{job}"), "controller": true});
     object.with("metadata.ownerReferences", json!([owner]))
 }
 

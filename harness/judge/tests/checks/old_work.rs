@@ -1,6 +1,7 @@
 //! A manager that begins to wait for pods, under work that was admitted long before.
 
-use queueproof_judge::{Check, folder::WATCHED, history::Intent};
+use queueproof_judge::Check;
+use queueproof_model::{history::Intent, manifest::WATCHED};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -48,7 +49,7 @@ fn a_release_that_waits_by_default_needs_the_gate(#[case] config: Value, #[case]
     // The first manager, which is of the same row, had the gate.
     let map = object("ConfigMap", "kueue-system", "config")
         .with("managerConfig.featureGates", json!({"DisableWaitForPodsReady": true}));
-    story.records[0].event = queueproof_judge::history::Event::Put(map.into());
+    story.records[0].event = queueproof_model::history::Event::Put(map.into());
     assert_eq!(story.takeover("next", config).findings(Check::WorkUndisturbed).len(), findings);
 }
 

@@ -1,6 +1,5 @@
-use queueproof_judge::{
-    Check::*,
-    Severity,
+use queueproof_judge::{Check::*, Severity};
+use queueproof_model::{
     history::{Event, Intent},
     object::Object,
 };
@@ -17,7 +16,7 @@ fn old(object: Value) -> Value {
 fn converted(before: Value, after: Value) -> Story {
     let mut story = Story::new();
     story.manifest.subjects[0].release.api.converts = vec!["v1beta1".into()];
-    let name = queueproof_judge::object::crd_name(before.kind()).unwrap();
+    let name = queueproof_model::object::crd_name(before.kind()).unwrap();
     let crd = crd(&name).with("status.storedVersions", json!(["v1beta1", "v1beta2"]));
     story.put([crd, old(before)]).checkpoint().put([after]).checkpoint()
 }

@@ -6,10 +6,9 @@ use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
 };
-use queueproof_judge::{
-    Check::*,
-    Verdict,
-    claim::{Claim, Sign},
+use queueproof_judge::{Check::*, Verdict};
+use queueproof_model::{
+    claim::{Claim, Predicate},
     history::Intent,
     object::Object,
 };
@@ -198,12 +197,12 @@ proptest! {
         prop_assert_eq!(!story.findings(QuotaReturned).is_empty(), wanted);
     }
 
-    /// An order holds if each sign first comes true no earlier than the one before it.
+    /// An order holds if each predicate first comes true no earlier than the one before it.
     #[test]
     fn orders_are_judged_as_by_the_reference(writes in vec(any::<[bool; 3]>(), 0..6)) {
         let unqueued = object("Job", "team", "a");
-        let sign = |index| Sign::of(unqueued.id(), "Job").with(&format!("spec.flag{index}"), true);
-        let story = claiming(Story::new(), Claim::InOrder((0..3).map(sign).collect()));
+        let predicate = |index| Predicate::of(unqueued.id(), "Job").with(&format!("spec.flag{index}"), true);
+        let story = claiming(Story::new(), Claim::InOrder((0..3).map(predicate).collect()));
         let write = |[a, b, c]: &[bool; 3]| unqueued.clone().with("spec", json!({"flag0": a, "flag1": b, "flag2": c}));
         let report = story.put(writes.iter().map(write)).wait(31).intend(Intent::RuleEnds).judge();
         let firsts: Option<Vec<_>> = (0..3).map(|index| writes.iter().position(|it| it[index])).collect();

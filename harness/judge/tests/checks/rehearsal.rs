@@ -1,22 +1,22 @@
 //! What a rehearsal tries, and histories that no scenario drives.
 
-use queueproof_judge::{
-    Check,
-    forecast::Queues,
+use queueproof_judge::{Check, forecast::Queues};
+use queueproof_model::{
     history::Event,
-    trial::{Attempt, Fate, Intake, PROBE_LABEL, Trial},
+    object::PROBE_LABEL,
+    trial::{Attempt, ProbeResult, SparkOutcome, Trial},
 };
 use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::{objects::*, story::Story};
 
-fn intake(amount: Option<&str>, checks: &[&str]) -> Intake {
+fn intake(amount: Option<&str>, checks: &[&str]) -> ProbeResult {
     let checks = checks.iter().map(|it| it.to_string()).collect();
-    Intake { amount: amount.map(Into::into), checks, because: "it is stopped".into() }
+    ProbeResult { amount: amount.map(Into::into), checks, because: "it is stopped".into() }
 }
 
-fn tried_queue(before: Intake, after: Intake) -> Story {
+fn tried_queue(before: ProbeResult, after: ProbeResult) -> Story {
     let (object, resource) = ("ClusterQueue/main".into(), "cpu".into());
     Story::busy().event(Event::Trial(Trial::Queue { object, resource, before, after }))
 }
@@ -26,7 +26,7 @@ fn tried_queue(before: Intake, after: Intake) -> Story {
 #[case(intake(Some("2"), &[]), "admitted 4 cpu before and 2 cpu now")]
 #[case(intake(Some("8"), &[]), "admitted 4 cpu before and 8 cpu now")]
 #[case(intake(Some("4"), &["budget"]), "4 cpu after the admission check budget now")]
-fn a_queue_must_admit_what_it_did(#[case] after: Intake, #[case] words: &str) {
+fn a_queue_must_admit_what_it_did(#[case] after: ProbeResult, #[case] words: &str) {
     tried_queue(intake(Some("4"), &[]), after).fails(
         Check::BehaviourKept,
         "ClusterQueue/main",
@@ -43,14 +43,14 @@ fn a_queue_that_admitted_nothing_before_is_a_note_and_exercises_nothing() {
 }
 
 #[rstest]
-#[case((Fate::Starts, None), (Fate::DoesNotFit, Some("9 cpu")), &["violation", "note"])]
-#[case((Fate::Starts, None), (Fate::Refused, None), &["violation"])]
-#[case((Fate::Starts, None), (Fate::Starts, Some("3 cpu")), &["note"])]
-#[case((Fate::Starts, Some("3 cpu")), (Fate::Starts, Some("3 cpu")), &[])]
-#[case((Fate::Fails, None), (Fate::Fails, None), &["note"])]
+#[case((SparkOutcome::Starts, None), (SparkOutcome::DoesNotFit, Some("9 cpu")), &["violation", "note"])]
+#[case((SparkOutcome::Starts, None), (SparkOutcome::Refused, None), &["violation"])]
+#[case((SparkOutcome::Starts, None), (SparkOutcome::Starts, Some("3 cpu")), &["note"])]
+#[case((SparkOutcome::Starts, Some("3 cpu")), (SparkOutcome::Starts, Some("3 cpu")), &[])]
+#[case((SparkOutcome::Fails, None), (SparkOutcome::Fails, None), &["note"])]
 fn an_application_that_started_must_start(
-    #[case] before: (Fate, Option<&str>),
-    #[case] after: (Fate, Option<&str>),
+    #[case] before: (SparkOutcome, Option<&str>),
+    #[case] after: (SparkOutcome, Option<&str>),
     #[case] weights: &[&str],
 ) {
     let [before, after] = [before, after].map(|(fate, charge)| Attempt {

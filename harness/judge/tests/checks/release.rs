@@ -1,6 +1,7 @@
 //! Quota that is freed too early, or too late.
 
-use queueproof_judge::{Check::*, Verdict, history::Intent, object::Object};
+use queueproof_judge::{Check::*, Verdict};
+use queueproof_model::{history::Intent, object::Object};
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -1,9 +1,8 @@
 //! What a scenario claims for a rule.
 
-use queueproof_judge::{
-    Check::*,
-    Verdict,
-    claim::{Claim, Sign},
+use queueproof_judge::{Check::*, Verdict};
+use queueproof_model::{
+    claim::{Claim, Predicate},
     history::Intent,
     object::Object,
 };
@@ -18,8 +17,8 @@ pub(crate) fn claiming(story: Story, claim: Claim) -> Story {
         .intend(Intent::Claims(claim))
 }
 
-fn of_a(kind: &str) -> Sign {
-    Sign::of(job("a").id(), kind)
+fn of_a(kind: &str) -> Predicate {
+    Predicate::of(job("a").id(), kind)
 }
 
 fn pods_then_workload() -> Story {

@@ -1,8 +1,7 @@
 //! Failed steps, refusals and faults.
 
-use queueproof_judge::{
-    Check::*,
-    Verdict,
+use queueproof_judge::{Check::*, Verdict};
+use queueproof_model::{
     history::{Event, Intent},
     object::Object,
 };
@@ -111,7 +110,7 @@ fn an_object_that_goes_with_its_crd_is_said_to() {
 #[test]
 fn a_conversion_webhook_that_the_release_lacks_fails() {
     let mut story = Story::new();
-    let kinds = queueproof_judge::object::KINDS.iter().map(|it| it.0.to_owned());
+    let kinds = queueproof_model::object::KINDS.iter().map(|it| it.0.to_owned());
     story.manifest.subjects[0].release.api.webhook_kinds =
         Some(kinds.filter(|it| it != "Topology").collect());
     story.fails(

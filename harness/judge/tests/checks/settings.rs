@@ -1,9 +1,7 @@
 //! Helm releases and feature gates from one checkpoint to the next.
 
-use queueproof_judge::{
-    Check::*,
-    history::{HelmRelease, Intent},
-};
+use queueproof_judge::Check::*;
+use queueproof_model::history::{HelmRelease, Intent};
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -192,8 +192,12 @@ fn an_executor_may_be_stopped_only_as_its_driver_ends() {
 }
 
 #[test]
-fn two_operators_cannot_share_a_name() {
-    let report =
-        Story::new().put([application("RUNNING"), apache("SparkApplication", "Submitted")]).judge();
-    assert!(report.doubts[0].starts_with("two API groups have a SparkApplication/team/a"));
+fn applications_of_two_operators_can_share_a_name() {
+    let other = apache("SparkApplication", "Submitted")
+        .with("metadata.uid", json!("other"))
+        .with("metadata.labels", json!({}));
+    let both = || Story::new().put([application("RUNNING"), driver(), other.clone()]);
+    both().delete(other.clone()).passes();
+    let stopped = both().delete(other.clone()).put([terminating(driver())]);
+    stopped.fails(WorkUndisturbed, "Pod/team/driver", "was stopped");
 }

@@ -1,9 +1,7 @@
 //! Lateness on a machine that had no CPU to spare.
 
-use queueproof_judge::{
-    Verdict,
-    history::{CpuWait, Event},
-};
+use queueproof_judge::Verdict;
+use queueproof_model::history::{CpuWait, Event};
 use rstest::rstest;
 
 use crate::{objects::*, story::Story};

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_judge::{
-    Check, Policy, Report, Severity,
-    folder::{FORMAT, Manifest},
+use queueproof_judge::{Check, Policy, Report, Severity, judge::Judge};
+use queueproof_model::{
     history::{Checkpoint, Event, Intent, Record},
-    judge::Judge,
+    manifest::{FORMAT, Manifest},
     object::{KINDS, Object, ObjectId, crd_name},
 };
 use serde_json::{Value, json};
@@ -46,7 +45,7 @@ impl Story {
     /// The same, with the manager judged by a row of the built-in release table.
     pub(crate) fn judged_as(mut self, name: &str) -> Self {
         let table: Value =
-            queueproof_judge::yaml::parse(include_str!("../../../../fixtures/releases.yaml"))
+            queueproof_model::yaml::parse(include_str!("../../../../fixtures/releases.yaml"))
                 .unwrap();
         let row = table.list("releases").iter().find(|it| it["name"] == name).unwrap();
         self.manifest.subjects[0].release = serde_json::from_value(row.clone()).unwrap();

@@ -1,12 +1,12 @@
 //! What a user's upgrade must show to pass, and what is said first when it does not.
 
-use queueproof_judge::{
-    Check, Verdict,
+use queueproof_judge::{Check, Verdict};
+use queueproof_model::{
     health::{FailingManager, Health, WebhookService},
     history::Event,
     jobs::SPARK_FRAMEWORK,
     object::{Object, ObjectId},
-    trial::{Attempt, Fate, Trial},
+    trial::{Attempt, SparkOutcome, Trial},
 };
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -140,7 +140,7 @@ fn a_job_that_was_being_deleted_loses_its_quota_by_the_upgrade(
 #[test]
 fn an_application_that_may_be_running_and_will_restart_fails_a_rehearsal() {
     let attempt = |charge: Option<&str>| Attempt {
-        fate: Fate::Starts,
+        fate: SparkOutcome::Starts,
         charge: charge.map(Into::into),
         because: String::new(),
     };

@@ -1,6 +1,8 @@
 use queueproof_judge::{
-    Check, Expectation, Family, Policy, Report,
+    CauseCode, Check, Expectation, Family, Policy, Report,
     Verdict::{self, *},
+};
+use queueproof_model::{
     history::{Event, Intent},
     object::Object,
     release::Deviation,
@@ -86,8 +88,7 @@ fn only_a_subject_that_led_is_said_to_have_run() {
 #[test]
 fn an_expected_failure_passes_only_if_exactly_that_is_found() {
     let expecting = |mut story: Story| {
-        story.manifest.expects =
-            vec![Expectation::new(Check::ObjectsKept, "LocalQueue/*", "is gone")];
+        story.manifest.expects = vec![Expectation::of(CauseCode::Gone, "LocalQueue/*")];
         let report = story.judge();
         (report.outcome, report.verdict)
     };
@@ -106,9 +107,8 @@ fn with_deviation(object: &str, policy: impl FnOnce(&mut Policy)) -> Verdict {
         id: "known".into(),
         reference: "upstream#1".into(),
         about: String::new(),
-        check: Check::ObjectsKept,
         object: object.into(),
-        message: "is gone".into(),
+        cause: Expectation::of(CauseCode::Gone, object).cause,
     }];
     let mut chosen = Policy::default();
     policy(&mut chosen);
@@ -130,7 +130,7 @@ fn a_known_deviation_excuses_no_other_object() {
 
 #[test]
 fn an_allowed_consequence_excuses_nothing_without_the_expected_failure() {
-    let gone = |object| Expectation::new(Check::ObjectsKept, object, "is gone");
+    let gone = |object| Expectation::of(CauseCode::Gone, object);
     let outcome = |expects| {
         let mut story = loses_a_queue();
         (story.manifest.expects, story.manifest.allows) = (expects, vec![gone("*")]);

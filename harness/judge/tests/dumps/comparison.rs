@@ -1,6 +1,7 @@
 //! What differs between two dumps, and what a user may declare.
 
-use queueproof_judge::{Policy, Report, Verdict, comparison::compare, intended::Intended, yaml};
+use queueproof_judge::{Policy, Report, Verdict, comparison::compare};
+use queueproof_model::{intended::Intended, yaml};
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -1,9 +1,7 @@
 //! Each way of writing the same objects gives the same result.
 
-use queueproof_judge::{
-    Verdict,
-    object::{Object, ObjectId},
-};
+use queueproof_judge::Verdict;
+use queueproof_model::object::{Object, ObjectId};
 use rstest::rstest;
 use serde_json::json;
 

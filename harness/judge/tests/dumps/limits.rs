@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use queueproof_judge::{dump, yaml};
+use queueproof_judge::dump;
+use queueproof_model::yaml;
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -5,7 +5,8 @@ use proptest::{
     sample::Index,
     test_runner::{Config, RngSeed},
 };
-use queueproof_judge::{Verdict, yaml};
+use queueproof_judge::Verdict;
+use queueproof_model::yaml;
 use serde_json::json;
 
 use crate::{CLEAN, clean, diff, read};

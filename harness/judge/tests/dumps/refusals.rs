@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use queueproof_judge::yaml;
+use queueproof_model::yaml;
 use rstest::rstest;
 use serde_json::json;
 

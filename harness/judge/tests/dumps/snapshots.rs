@@ -1,8 +1,7 @@
 //! What only two snapshots of a live cluster can show.
 
-use queueproof_judge::{
-    Verdict, comparison::wrong_order, jobs::SPARK_FRAMEWORK, masking::Masker, object::put,
-};
+use queueproof_judge::{Verdict, comparison::wrong_order};
+use queueproof_model::{jobs::SPARK_FRAMEWORK, masking::Masker, object::put};
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -1,9 +1,7 @@
 //! What an API version lacks never counts as what another has.
 
-use queueproof_judge::{
-    Verdict,
-    object::{Object, put},
-};
+use queueproof_judge::Verdict;
+use queueproof_model::object::{Object, put};
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use queueproof_judge::{
+use queueproof_api::Kind;
+use queueproof_cluster::job_pod::EXIT_CODE;
+use queueproof_host::wait::{self, Permanent};
+use queueproof_model::{
     claim::Claim,
     history::Intent,
     jobs,
@@ -12,12 +15,7 @@ use queueproof_judge::{
 use serde_json::{Value, json};
 
 use super::Case;
-use crate::{
-    Job,
-    api::Kind,
-    job_pod::EXIT_CODE,
-    wait::{self, Hopeless},
-};
+use crate::Job;
 
 impl Case<'_> {
     pub async fn submit(&self, job: &Job) -> Result<()> {
@@ -39,12 +37,12 @@ impl Case<'_> {
 
     /// Declares that the case will have the job stopped, so that this is no disturbance.
     pub async fn will_stop(&self, job: &Job) -> Result<()> {
-        self.lab().intend(Intent::Stops(job.0.id())).await
+        self.lab().session.intend(Intent::Stops(job.0.id())).await
     }
 
     /// Declares that the operator has been set to ignore the job's queue label.
     pub async fn will_bypass_kueue(&self, job: &Job) -> Result<()> {
-        self.lab().intend(Intent::Bypasses(job.0.id())).await
+        self.lab().session.intend(Intent::Bypasses(job.0.id())).await
     }
 
     /// Makes the driver, or one pod of a Job, exit with a code.
@@ -52,9 +50,9 @@ impl Case<'_> {
         if code != 0 {
             self.will_stop(job).await?;
         }
-        let pods = self.lab().main_pods(job).await?;
+        let pods = self.lab().jobs.main_pods(job).await?;
         let pod = pods.first().with_context(|| format!("{} has no running pod", job.0.id()))?;
-        self.lab().annotate(pod, EXIT_CODE, Some(&code.to_string())).await
+        self.lab().jobs.annotate(pod, EXIT_CODE, Some(&code.to_string())).await
     }
 
     /// Waits until a Kubeflow application that does real work ends by itself, and fails unless it has succeeded.
@@ -64,7 +62,7 @@ impl Case<'_> {
             let current = api.get(&Kind::of(&job.0), &id.namespace, &id.name).await?;
             let state = current.at("status.applicationState");
             ensure!(jobs::has_ended(&current), "its state is {state}");
-            ensure!(state["state"] == "COMPLETED", Hopeless(format!("its state is {state}")));
+            ensure!(state["state"] == "COMPLETED", Permanent(format!("its state is {state}")));
             Ok(())
         })
         .await
@@ -72,12 +70,12 @@ impl Case<'_> {
 
     /// Deletes a job, and leaves what it owns to the garbage collector.
     pub async fn delete(&self, job: &Job) -> Result<()> {
-        self.lab().intend(Intent::Deletes(job.0.id())).await?;
+        self.lab().session.intend(Intent::Deletes(job.0.id())).await?;
         self.lab().api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await
     }
 
     pub async fn delete_pods(&self, job: &Job) -> Result<()> {
-        for pod in self.lab().running_pods(job).await? {
+        for pod in self.lab().jobs.running_pods(job).await? {
             self.lab().api.delete_with(&pod, json!({})).await?;
         }
         Ok(())
@@ -85,7 +83,7 @@ impl Case<'_> {
 
     pub async fn edit(&self, job: &Job, patch: Value) -> Result<()> {
         let write = async || self.lab().api.merge(&job.0, patch.clone()).await;
-        self.lab().until(&format!("{} to be edited", job.0.id()), write).await
+        self.lab().session.until(&format!("{} to be edited", job.0.id()), write).await
     }
 
     pub async fn deactivate(&self, job: &Job) -> Result<()> {
@@ -94,18 +92,18 @@ impl Case<'_> {
     }
 
     pub async fn set_active(&self, job: &Job, active: bool) -> Result<()> {
-        let workload = self.lab().workload_of(job).await?;
+        let workload = self.lab().jobs.workload_of(job).await?;
         self.lab().api.merge(&workload, json!({"spec": {"active": active}})).await
     }
 
     /// Lets those of a Job's running pods succeed that `is_chosen` picks by their number.
     pub async fn finish_pods(&self, job: &Job, is_chosen: impl Fn(u32) -> bool) -> Result<()> {
-        for (place, pod) in (0..).zip(self.lab().running_pods(job).await?) {
+        for (place, pod) in (0..).zip(self.lab().jobs.running_pods(job).await?) {
             let index = pod
                 .label("batch.kubernetes.io/job-completion-index")
                 .and_then(|it| it.parse().ok());
             if is_chosen(index.unwrap_or(place)) {
-                self.lab().annotate(&pod, EXIT_CODE, Some("0")).await?;
+                self.lab().jobs.annotate(&pod, EXIT_CODE, Some("0")).await?;
             }
         }
         Ok(())
@@ -113,18 +111,18 @@ impl Case<'_> {
 
     /// Makes a job's admission hours older, in place of waiting that long.
     pub async fn backdate(&self, job: &Job) -> Result<()> {
-        self.lab().backdate(job).await
+        self.lab().jobs.backdate(job).await
     }
 
     /// Whether it was at any time, even if it has been admitted again.
     pub async fn was_evicted(&self, job: &Job) -> Result<bool> {
-        Ok(self.lab().workload_of(job).await?.condition("Evicted").is_some())
+        Ok(self.lab().jobs.workload_of(job).await?.condition("Evicted").is_some())
     }
 
     /// Edits a job if that is allowed. A refusal is for the checks to weigh by what follows from it.
     pub async fn edit_if_allowed(&self, job: &Job, patch: Value) -> Result<()> {
         match self.lab().api.merge(&job.0, patch).await {
-            Err(error) if error.is::<Hopeless>() => tracing::info!("  refused: {error}"),
+            Err(error) if error.is::<Permanent>() => tracing::info!("  refused: {error}"),
             outcome => outcome?,
         }
         Ok(())
@@ -154,10 +152,10 @@ impl Case<'_> {
     ) -> Result<()> {
         let request = format!("{verb} {job}");
         let answer = async || match write().await {
-            Err(error) if error.is::<Hopeless>() => Ok(Some(error.to_string())),
+            Err(error) if error.is::<Permanent>() => Ok(Some(error.to_string())),
             other => other.map(|()| None),
         };
-        let refusal = self.lab().until(&format!("an answer to {request}"), answer).await?;
+        let refusal = self.lab().session.until(&format!("an answer to {request}"), answer).await?;
         self.claim(Claim::Answer { request, refusal, wanted: wanted.map(Into::into) }).await
     }
 }

@@ -3,63 +3,61 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{
-    claim::{Claim, Sign},
+use queueproof_host::wait::{self, Permanent};
+use queueproof_model::{
+    claim::{Claim, Predicate},
     history::Intent,
     object::Object,
 };
 use serde_json::Value;
 
 use super::Case;
-use crate::{
-    Job,
-    wait::{self, Hopeless},
-};
+use crate::Job;
 
 /// For how long a subject is watched for something that it must not do.
 const CHANCE: Duration = Duration::from_secs(5);
 
 impl Case<'_> {
     pub(super) async fn claim(&self, claim: Claim) -> Result<()> {
-        self.lab().intend(Intent::Claims(claim)).await
+        self.lab().session.intend(Intent::Claims(claim)).await
     }
 
     /// Claims that these will come true in this order, and goes on at once.
-    pub async fn expect(&self, signs: impl IntoIterator<Item = Sign>) -> Result<()> {
-        self.claim(Claim::InOrder(signs.into_iter().collect())).await
+    pub async fn expect(&self, predicates: impl IntoIterator<Item = Predicate>) -> Result<()> {
+        self.claim(Claim::InOrder(predicates.into_iter().collect())).await
     }
 
     /// Claims that none of these is true from now to the end of the case.
-    pub async fn never(&self, signs: impl IntoIterator<Item = Sign>) -> Result<()> {
-        for sign in signs {
-            self.claim(Claim::Never(sign)).await?;
+    pub async fn never(&self, predicates: impl IntoIterator<Item = Predicate>) -> Result<()> {
+        for predicate in predicates {
+            self.claim(Claim::Never(predicate)).await?;
         }
         Ok(())
     }
 
     /// Claims that something lasting will come true, waits for it, and returns what makes it so.
-    pub async fn see(&self, sign: Sign) -> Result<Value> {
-        self.expect([sign.clone()]).await?;
-        Ok(self.wait_for(&sign).await?.into_iter().next().unwrap_or_default())
+    pub async fn see(&self, predicate: Predicate) -> Result<Value> {
+        self.expect([predicate.clone()]).await?;
+        Ok(self.wait_for(&predicate).await?.into_iter().next().unwrap_or_default())
     }
 
-    /// Waits until a sign is true, and claims nothing.
-    pub async fn wait_for(&self, sign: &Sign) -> Result<Vec<Value>> {
+    /// Waits until a predicate is true, and claims nothing.
+    pub async fn wait_for(&self, predicate: &Predicate) -> Result<Vec<Value>> {
         let lab = self.lab();
-        let outcome = wait::until("the case to go on", lab.bound, async || {
-            lab.recorder.witnesses(sign).await
+        let outcome = wait::until("the case to go on", lab.session.bound, async || {
+            lab.session.recorder.matching(predicate).await
         });
-        lab.with_crash_logs(outcome.await).await
+        lab.session.with_crash_logs(outcome.await).await
     }
 
-    /// Gives the subject its chance: waits until the sign is true, or else for a few seconds.
-    pub async fn watch_for(&self, sign: Sign) -> Result<()> {
+    /// Gives the subject its chance: waits until the predicate is true, or else for a few seconds.
+    pub async fn watch_for(&self, predicate: Predicate) -> Result<()> {
         match wait::until("the subject's chance to pass", CHANCE, async || {
-            self.lab().recorder.witnesses(&sign).await
+            self.lab().session.recorder.matching(&predicate).await
         })
         .await
         {
-            Err(error) if error.is::<Hopeless>() => Err(error),
+            Err(error) if error.is::<Permanent>() => Err(error),
             _ => Ok(()),
         }
     }
@@ -67,8 +65,9 @@ impl Case<'_> {
     /// Waits until an Apache job has been in its state for longer than `age`.
     pub async fn until_state_is_older(&self, job: &Job, age: Duration) -> Result<()> {
         self.lab()
+            .session
             .until(&format!("the state of {} to be old", job.0.id()), async || {
-                let found = self.lab().recorder.witnesses(&job.itself()).await?;
+                let found = self.lab().session.recorder.matching(&job.itself()).await?;
                 let since: jiff::Timestamp =
                     found[0].text("status.currentState.lastTransitionTime").parse()?;
                 ensure!(since + age < jiff::Timestamp::now(), "it dates from {since}");

@@ -4,25 +4,28 @@
 mod acts;
 mod claims;
 mod gate;
+mod predicates;
 mod refusals;
-mod signs;
 
 use std::cell::Cell;
 
 use anyhow::{Result, ensure};
-pub use gate::Gate;
-pub use queueproof_judge::claim::Sign;
-use queueproof_judge::{
-    Check,
+use queueproof_api::Kind;
+use queueproof_judge::Check;
+use queueproof_model::{
     history::Intent,
     object::Object,
     release::{Program, Release},
 };
-pub use refusals::Ban;
 use serde_json::{Value, json};
 
-pub use crate::images::REAL_SUBMIT;
-use crate::{Job, Kueue, Lab, Operator, api::Kind};
+use crate::{Job, Kueue, Lab, Operator};
+
+pub use gate::PodHold;
+pub use queueproof_model::claim::Predicate;
+pub use refusals::Denial;
+
+pub use queueproof_cluster::REAL_SUBMIT;
 
 /// The LocalQueue of each case.
 pub const QUEUE: &str = "main";
@@ -32,7 +35,7 @@ pub const URGENT: &str = "urgent";
 pub const FLAVOR: &str = "european";
 
 /// A cluster on which cases run, one after the other.
-pub struct Bench<'a> {
+pub struct RuleLab<'a> {
     pub lab: &'a Lab,
     pub operator: Option<Operator<'a>>,
     /// The row by which Kueue is judged.
@@ -42,7 +45,7 @@ pub struct Bench<'a> {
     cases: Cell<u32>,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> RuleLab<'a> {
     pub async fn new(
         lab: &'a Lab,
         kueue: &Kueue,
@@ -51,13 +54,13 @@ impl<'a> Bench<'a> {
     ) -> Result<Self> {
         // Kueue looks for Kubeflow's CRDs when it starts, and the Apache operator for Kueue's.
         let install = async |program| match operator {
-            Some(release) if lab.build(release)?.subject.release.program == program => {
+            Some(release) if lab.releases.build(release)?.subject.release.program == program => {
                 Operator::install(lab, release).await.map(Some)
             }
             _ => Ok(None),
         };
         let kubeflow = install(Program::KubeflowOperator).await?;
-        let subject = &lab.build(&kueue.release)?.subject;
+        let subject = &lab.releases.build(&kueue.release)?.subject;
         lab.step(&format!("install {}", subject.short_name())).await?;
         kueue.install(lab).await?;
         let operator = kubeflow.or(install(Program::ApacheOperator).await?);
@@ -67,15 +70,16 @@ impl<'a> Bench<'a> {
             operator.until_serving().await?;
             owners.extend(operator.kinds());
         }
-        lab.until_collectable(&owners).await?;
+        lab.session.until_collectable(&owners).await?;
         let labels = json!({"cloud.provider.com/region": "europe"});
         let mut urgent = bench.object("WorkloadPriorityClass", "", URGENT, Value::Null);
         urgent["value"] = json!(1000);
-        lab.create_all(&[
-            bench.object("ResourceFlavor", "", FLAVOR, json!({"nodeLabels": labels})),
-            urgent,
-        ])
-        .await?;
+        lab.objects
+            .create_all(&[
+                bench.object("ResourceFlavor", "", FLAVOR, json!({"nodeLabels": labels})),
+                urgent,
+            ])
+            .await?;
         lab.checkpoint("installed", &kueue.release).await?;
         Ok(bench)
     }
@@ -87,13 +91,13 @@ impl<'a> Bench<'a> {
     fn object(&self, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
         let metadata = json!({"namespace": namespace, "name": name});
         let object = json!({"apiVersion": self.kind(kind).api_version, "kind": kind, "metadata": metadata, "spec": spec});
-        queueproof_judge::object::pick(&object, &["apiVersion", "kind", "metadata", "spec"])
+        queueproof_model::object::pick(&object, &["apiVersion", "kind", "metadata", "spec"])
     }
 
     /// A case's namespace and queue, for a story that claims nothing.
-    pub async fn room(&self, name: &str) -> Result<Case<'_>> {
+    pub async fn new_case(&self, name: &str) -> Result<Case<'_>> {
         let case = Case { bench: self, namespace: name.into() };
-        case.furnish().await?;
+        case.set_up().await?;
         Ok(case)
     }
 
@@ -110,18 +114,18 @@ impl<'a> Bench<'a> {
             namespace: format!("{}-{}", rule.to_lowercase(), self.cases.get()),
         };
         self.lab.step(&format!("{rule}: {about}")).await?;
-        case.furnish().await?;
-        self.lab.intend(Intent::Rule { name: rule.into(), check: self.check }).await?;
+        case.set_up().await?;
+        self.lab.session.intend(Intent::Rule { name: rule.into(), check: self.check }).await?;
         let outcome = story(&case).await;
         // Even a case that has stopped may have left a duty, which tells why.
         self.lab.settle().await?;
         outcome?;
-        self.lab.intend(Intent::RuleEnds).await
+        self.lab.session.intend(Intent::RuleEnds).await
     }
 }
 
 pub struct Case<'a> {
-    pub bench: &'a Bench<'a>,
+    pub bench: &'a RuleLab<'a>,
     pub namespace: String,
 }
 
@@ -137,10 +141,10 @@ impl Case<'_> {
         self.bench.object("ClusterQueue", "", &self.namespace, spec)
     }
 
-    async fn furnish(&self) -> Result<()> {
+    async fn set_up(&self) -> Result<()> {
         let (lab, queue) = (self.lab(), self.cluster_queue("4"));
-        lab.intend(Intent::Adds(queue.id())).await?;
-        lab.create_all(&[
+        lab.session.intend(Intent::Adds(queue.id())).await?;
+        lab.objects.create_all(&[
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}),
             queue,
         ])
@@ -148,22 +152,23 @@ impl Case<'_> {
         self.add_local_queue(QUEUE).await?;
         let has_account =
             async || lab.api.get(&Kind::core("ServiceAccount"), &self.namespace, "default").await;
-        lab.until("the namespace's service account", has_account).await.map(drop)
+        lab.session.until("the namespace's service account", has_account).await.map(drop)
     }
 
     pub async fn add_local_queue(&self, name: &str) -> Result<()> {
         let (lab, spec) = (self.lab(), json!({"clusterQueue": self.namespace}));
         let queue = self.bench.object("LocalQueue", &self.namespace, name, spec);
-        lab.intend(Intent::Adds(queue.id())).await?;
-        lab.create_all(std::slice::from_ref(&queue)).await?;
-        lab.until(&format!("{} to be active", queue.id()), async || {
-            ensure!(
-                lab.api.get(&Kind::of(&queue), &self.namespace, name).await?.is("Active"),
-                "it is not"
-            );
-            Ok(())
-        })
-        .await
+        lab.session.intend(Intent::Adds(queue.id())).await?;
+        lab.objects.create_all(std::slice::from_ref(&queue)).await?;
+        lab.session
+            .until(&format!("{} to be active", queue.id()), async || {
+                ensure!(
+                    lab.api.get(&Kind::of(&queue), &self.namespace, name).await?.is("Active"),
+                    "it is not"
+                );
+                Ok(())
+            })
+            .await
     }
 
     pub async fn set_cpu_quota(&self, cpu: &str) -> Result<()> {
@@ -172,7 +177,7 @@ impl Case<'_> {
     }
 
     /// A Job of 3 CPU, which does not fit beside another of that size.
-    pub fn rival(&self) -> Job {
+    pub fn competing_job(&self) -> Job {
         Job::new(&self.namespace, "rival", QUEUE, "3")
     }
 }

@@ -1,11 +1,13 @@
 //! Faults, made as refusals by the API server. The operator is told nothing.
 
 use anyhow::{Context, Result, ensure};
-use queueproof_judge::object::Object;
+use queueproof_api::Kind;
+use queueproof_host::wait::Permanent;
+use queueproof_model::object::Object;
 use serde_json::{Value, json};
 
 use super::Case;
-use crate::{api::Kind, operator::OPERATOR, wait::Hopeless};
+use crate::operator::OPERATOR;
 
 const POLICIES: &str = "admissionregistration.k8s.io/v1";
 const BINDING: &str = "ValidatingAdmissionPolicyBinding";
@@ -13,12 +15,12 @@ const VERBS: [&str; 8] =
     ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
 
 /// A refusal that is in force until it is lifted.
-pub struct Ban<'a> {
+pub struct Denial<'a> {
     case: &'a Case<'a>,
-    means: Means,
+    means: DeniedBy,
 }
 
-enum Means {
+enum DeniedBy {
     /// The operator's ClusterRoles as they were, and what they no longer allow.
     Roles(Vec<Value>, Value),
     /// A policy's binding.
@@ -28,7 +30,7 @@ enum Means {
 impl Case<'_> {
     /// Takes a verb out of the operator's ClusterRoles. `resource` is a plural and its group, such
     /// as `workloads.kueue.x-k8s.io`.
-    pub async fn revoke(&self, verb: &str, resource: &str) -> Result<Ban<'_>> {
+    pub async fn revoke(&self, verb: &str, resource: &str) -> Result<Denial<'_>> {
         let (api, (resource, group)) =
             (&self.lab().api, resource.split_once('.').unwrap_or((resource, "")));
         let mut roles =
@@ -41,14 +43,14 @@ impl Case<'_> {
             api.merge(role, json!({"rules": Value::from_iter(rules)})).await?;
         }
         let request = json!({"verb": verb, "group": group, "resource": resource, "namespace": self.namespace});
-        let ban = Ban { case: self, means: Means::Roles(roles, request) };
+        let ban = Denial { case: self, means: DeniedBy::Roles(roles, request) };
         ban.until_in_force(true).await?;
         Ok(ban)
     }
 
     /// Makes an admission policy forbid the operator an operation, such as `CREATE`, in the case's
     /// namespace.
-    pub async fn forbid(&self, operation: &str, resource: &str) -> Result<Ban<'_>> {
+    pub async fn forbid(&self, operation: &str, resource: &str) -> Result<Denial<'_>> {
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         let name = format!("{}-{}-{resource}", self.namespace, operation.to_lowercase());
         let rule = |group, operation, resource| json!({"apiGroups": [group], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
@@ -68,24 +70,25 @@ impl Case<'_> {
         }});
         let spec = json!({"policyName": name, "validationActions": ["Deny"]});
         let binding = json!({"apiVersion": POLICIES, "kind": BINDING, "metadata": {"name": name}, "spec": spec});
-        self.lab().create_all(&[policy, binding.clone()]).await?;
-        let ban = Ban { case: self, means: Means::Policy(binding) };
+        self.lab().objects.create_all(&[policy, binding.clone()]).await?;
+        let ban = Denial { case: self, means: DeniedBy::Policy(binding) };
         ban.until_in_force(true).await?;
         Ok(ban)
     }
 
     /// Makes a ResourceQuota that allows only so many objects of a resource.
-    pub async fn ration(&self, resource: &str, count: u32) -> Result<()> {
+    pub async fn limit_objects(&self, resource: &str, count: u32) -> Result<()> {
         let (lab, metadata) = (self.lab(), json!({"namespace": self.namespace, "name": "ration"}));
         let spec = json!({"hard": {format!("count/{resource}"): count.to_string()}});
-        lab.create_all(&[json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})]).await?;
-        lab.until("the ResourceQuota to be in force", async || {
-            let quota =
-                lab.api.get(&Kind::core("ResourceQuota"), &self.namespace, "ration").await?;
-            ensure!(quota.has("status.used"), "it has no status");
-            Ok(())
-        })
-        .await
+        lab.objects.create_all(&[json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})]).await?;
+        lab.session
+            .until("the ResourceQuota to be in force", async || {
+                let quota =
+                    lab.api.get(&Kind::core("ResourceQuota"), &self.namespace, "ration").await?;
+                ensure!(quota.has("status.used"), "it has no status");
+                Ok(())
+            })
+            .await
     }
 
     /// Applies an edit that the admission policies of the operator's chart would refuse, by first
@@ -100,7 +103,7 @@ impl Case<'_> {
         // A policy stays in force for a moment, so a refusal is worth another try.
         let write =
             async || api.merge(&job.0, patch.clone()).await.map_err(|it| anyhow::anyhow!("{it:#}"));
-        self.lab().until(&format!("{} to be edited", job.0.id()), write).await
+        self.lab().session.until(&format!("{} to be edited", job.0.id()), write).await
     }
 }
 
@@ -123,12 +126,12 @@ fn without(rule: &Value, verb: &str, resource: &str) -> Vec<Value> {
         .collect()
 }
 
-impl Ban<'_> {
+impl Denial<'_> {
     pub async fn lift(self) -> Result<()> {
         let api = &self.case.lab().api;
         match &self.means {
-            Means::Policy(binding) => api.delete_with(binding, json!({})).await?,
-            Means::Roles(roles, _) => {
+            DeniedBy::Policy(binding) => api.delete_with(binding, json!({})).await?,
+            DeniedBy::Roles(roles, _) => {
                 for role in roles {
                     api.merge(role, json!({"rules": role["rules"]})).await?;
                 }
@@ -141,6 +144,7 @@ impl Ban<'_> {
         let what = if wanted { "a refusal to be in force" } else { "a refusal to be lifted" };
         self.case
             .lab()
+            .session
             .until(what, async || {
                 ensure!(self.is_in_force().await? == wanted, "it is not");
                 Ok(())
@@ -151,7 +155,7 @@ impl Ban<'_> {
     async fn is_in_force(&self) -> Result<bool> {
         let api = &self.case.lab().api;
         match &self.means {
-            Means::Policy(binding) => {
+            DeniedBy::Policy(binding) => {
                 let metadata = json!({"namespace": self.case.namespace, "name": binding.name()});
                 match api
                     .dry_run(
@@ -159,11 +163,11 @@ impl Ban<'_> {
                     )
                     .await
                 {
-                    Err(error) if error.is::<Hopeless>() => Ok(true),
+                    Err(error) if error.is::<Permanent>() => Ok(true),
                     other => other.map(|()| false),
                 }
             }
-            Means::Roles(_, request) => {
+            DeniedBy::Roles(_, request) => {
                 let pods = api.list(&Kind::core("Pod"), OPERATOR.namespace).await?;
                 let account = pods
                     .first()

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 
-use super::{Defect, Pass, has_passed, time};
+use super::{Defect, Reconcile, has_passed, time};
 use crate::{
     cluster::{
         entries, is, is_terminating, items, label, name, namespace, reference_to, refusal, text,
@@ -16,7 +16,7 @@ use crate::{
 const FINALIZER: &str = "sparkapplications.spark.apache.org/finalizer";
 const RETAINED: &str = "TerminatedWithoutReleaseResources";
 
-impl Pass<'_> {
+impl Reconcile<'_> {
     pub(super) async fn follow_application(&self) -> Result<()> {
         let finalizers = || items(&self.job["metadata"]["finalizers"]).map(text);
         let set_finalizers = |list: Vec<&str>| {
@@ -159,7 +159,7 @@ impl Pass<'_> {
     }
 
     async fn watch_attempt(&self) -> Result<()> {
-        if self.heed_kueue().await? {
+        if self.follow_workload().await? {
             return Ok(());
         }
         let driver = self.cluster.get("Pod", namespace(self.job), &self.driver_name()).await?;

@@ -25,7 +25,7 @@ pub async fn run_apache_operator(defect: Option<Defect>) -> Result<()> {
     let pass = async |view: View| {
         let pods = cluster.read(&["Pod"]).await.inspect_err(|error| eprintln!("{error:#}")).ok();
         for job in view.all("SparkApplication").chain(view.all("SparkCluster")) {
-            let pass = Pass {
+            let pass = Reconcile {
                 cluster: &cluster,
                 view: &view,
                 pods: pods.as_ref(),
@@ -58,7 +58,7 @@ pub async fn run_apache_operator(defect: Option<Defect>) -> Result<()> {
 }
 
 /// One look at one application or cluster.
-struct Pass<'a> {
+struct Reconcile<'a> {
     cluster: &'a Cluster,
     view: &'a View,
     /// Nothing, if they could not be listed.
@@ -80,7 +80,7 @@ fn has_passed(from: Option<Timestamp>, millis: i64) -> bool {
     })
 }
 
-impl Pass<'_> {
+impl Reconcile<'_> {
     fn has(&self, defect: Defect) -> bool {
         self.defect == Some(defect)
     }

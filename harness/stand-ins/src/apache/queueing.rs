@@ -3,14 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Defect, Pass};
+use super::{Defect, Reconcile};
 use crate::{
     cluster::{is, is_owned_by, items, label, name, namespace, reference_to, set_condition, text},
     generation::GROUP,
     jobs::{QUEUE_LABEL, node_labels},
 };
 
-impl Pass<'_> {
+impl Reconcile<'_> {
     pub(super) fn is_queued(&self) -> bool {
         self.uses_kueue && !label(self.job, QUEUE_LABEL).is_empty()
     }
@@ -76,7 +76,7 @@ impl Pass<'_> {
     }
 
     /// Suspends a running job that is evicted or told to, or else reports that its pods are ready.
-    pub(super) async fn heed_kueue(&self) -> Result<bool> {
+    pub(super) async fn follow_workload(&self) -> Result<bool> {
         let is_evicted = self.workload().is_some_and(|it| is(it, "Evicted"));
         if is_evicted || self.job["spec"]["suspend"] == true {
             let reason = if is_evicted { "KueueEviction" } else { "SpecSuspend" };

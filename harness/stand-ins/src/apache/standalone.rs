@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Defect, Pass};
+use super::{Defect, Reconcile};
 use crate::cluster::{is_terminating, name, namespace, reference_to, refusal};
 
 const GRACE_MILLIS: i64 = 300_000;
@@ -16,18 +16,18 @@ const FITTINGS: [(&str, &str); 4] = [
     ("NetworkPolicy", "worker"),
 ];
 
-impl Pass<'_> {
+impl Reconcile<'_> {
     pub(super) async fn follow_cluster(&self) -> Result<()> {
         match self.state() {
             _ if is_terminating(self.job) => Ok(()),
             "" | "Submitted" => self.start_cluster().await,
-            "RunningHealthy" => self.heed_kueue().await.map(drop),
+            "RunningHealthy" => self.follow_workload().await.map(drop),
             "Suspended" => match self.stop_pods_and_release().await? {
                 true if self.job["spec"]["suspend"] != true => self.enter("Submitted", "").await,
                 _ => Ok(()),
             },
             "SchedulingFailure" if !self.has(Defect::KeepsFailedCluster) => {
-                let outcome = self.clear_away().await;
+                let outcome = self.force_delete().await;
                 if outcome.as_ref().is_err_and(|it| refusal(it) == Some(403)) {
                     self.tell("Warning", "ClusterReleaseFailed").await?;
                 }
@@ -141,7 +141,7 @@ impl Pass<'_> {
         self.release().await.map(|()| true)
     }
 
-    async fn clear_away(&self) -> Result<()> {
+    async fn force_delete(&self) -> Result<()> {
         if !self.stop_pods_and_release().await? {
             return Ok(());
         }

@@ -6,8 +6,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use queueproof_judge::{Family, Finding, Report, Severity, Verdict};
 
 use super::{
-    TRIAL_COLUMNS, cast_lines, diff, event_line, headline, preamble, tally_line, title, trial_row,
-    weight,
+    TRIAL_COLUMNS, diff, event_line, headline, preamble, subject_lines, tally_line, title,
+    trial_row, weight,
 };
 
 const FAMILIES: [Family; 3] = [Family::Preservation, Family::Admission, Family::Release];
@@ -27,7 +27,7 @@ pub(super) fn page(reports: &[Report], outcome: Verdict) -> String {
             }
             body {
                 h1 class=(outcome) { "queueproof " (tally_line(reports, outcome)) }
-                @if reports.len() > 1 { ul { @for line in cast_lines(reports) { li { (line) } } } }
+                @if reports.len() > 1 { ul { @for line in subject_lines(reports) { li { (line) } } } }
                 (matrix(reports))
                 @for (number, report) in reports.iter().enumerate() {
                     details.scenario id={ "s" (number) } open[reports.len() == 1 || report.outcome != Verdict::Pass] { (section(report)) }

@@ -65,11 +65,12 @@ pub(super) fn section(report: &Report) -> Markup {
                 @for state in [State::Waiting, State::HoldsQuota, State::Running, State::Terminating] { i class=(words(state)) {} (words(state).replace('-', " ")) }
                 i.early {} "early release" i.limit {} "the most that the queue may use"
             }
+            ol.step-names { @for (ms, name) in &timeline.steps { li { (name) " " small { (seconds(*ms)) } } } }
             div.scroll {
                 div.lane.steps {
                     span { "steps, over " (seconds(axis.0 as u64)) }
                     div { @for (index, (ms, name)) in timeline.steps.iter().enumerate() {
-                        i style=(axis.span(*ms, timeline.steps.get(index + 1).map(|it| it.0))) title={ (seconds(*ms)) ": " (name) } { (name) }
+                        i style=(axis.span(*ms, timeline.steps.get(index + 1).map(|it| it.0))) title={ (seconds(*ms)) ": " (name) } { em { (index + 1) } }
                     } }
                 }
                 @for series in quotas {

@@ -1,0 +1,43 @@
+//! What the API server's errors mean.
+
+use anyhow::{Result, anyhow};
+use queueproof_host::wait::Permanent;
+use serde_json::Value;
+
+/// An answer other than success.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Status {
+    pub(super) code: u16,
+    pub(super) message: String,
+}
+
+/// What the API server said, if an error is its refusal of a request.
+pub fn refusal(error: &anyhow::Error) -> Option<&str> {
+    let not_found =
+        error.downcast_ref::<Status>().filter(|it| it.code == 404).map(|it| it.message.as_str());
+    not_found.or(error.downcast_ref::<Permanent>().map(|it| it.0.as_str()))
+}
+
+pub(super) fn classify(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) if [400, 403, 422].contains(&status.code) => {
+            Permanent(status.message).into()
+        }
+        kube::Error::Api(status) => Status { code: status.code, message: status.message }.into(),
+        kube::Error::Discovery(error) => Status { code: 404, message: error.to_string() }.into(),
+        other => anyhow!(other),
+    }
+}
+
+pub fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    error.downcast_ref::<Status>().is_some_and(|it| it.code == code)
+}
+
+/// Turns one status code into `None`.
+pub(super) fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
+    match result {
+        Err(error) if has_code(&error, code) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,61 @@
+//! Kinds at their API versions.
+
+use queueproof_model::{
+    jobs::{JOB_KINDS, JobKind},
+    object::{GROUP, KINDS, Object},
+};
+use serde_json::Value;
+
+/// A kind at one API version.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub api_version: String,
+    pub name: String,
+}
+
+impl Kind {
+    pub fn new(api_version: &str, name: &str) -> Self {
+        Self { api_version: api_version.into(), name: name.into() }
+    }
+
+    pub fn core(name: &str) -> Self {
+        Self::new("v1", name)
+    }
+
+    pub fn kueue(version: &str, name: &str) -> Self {
+        Self::new(&format!("{GROUP}/{version}"), name)
+    }
+
+    pub fn crd() -> Self {
+        Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+    }
+
+    pub fn deployment() -> Self {
+        Self::new("apps/v1", "Deployment")
+    }
+
+    pub fn of(object: &Value) -> Self {
+        Self::new(object.text("apiVersion"), object.kind())
+    }
+
+    pub fn of_jobs(kind: &JobKind) -> Self {
+        Self::new(&kind.api_version(), kind.kind)
+    }
+
+    /// The path of its objects in a namespace, or with an empty one in all.
+    pub(super) fn path(&self, plural: &str, namespace: &str) -> String {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        let scope = if namespace.is_empty() { "" } else { "/namespaces/" };
+        format!("/{root}/{}{scope}{namespace}/{plural}", self.api_version)
+    }
+
+    /// From the tables of Kueue's kinds and of jobs. Discovery lags behind a CRD that is replaced.
+    pub fn known_plural(&self) -> Option<&'static str> {
+        let group = self.api_version.split('/').next().unwrap_or_default();
+        let of_kueue = KINDS.iter().find(|it| group == GROUP && it.0 == self.name).map(|it| it.1);
+        of_kueue.or(JOB_KINDS
+            .iter()
+            .find(|it| it.group == group && it.kind == self.name)
+            .map(|it| it.plural))
+    }
+}

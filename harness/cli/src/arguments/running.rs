@@ -1,0 +1,175 @@
+//! The arguments of the commands that start clusters.
+
+use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
+
+use clap::{Args, Subcommand, value_parser};
+use queueproof_cluster::script_sandbox::AllowedHost;
+use queueproof_lab::{Defect, Settings, Subjects};
+
+use super::{
+    places::{Cluster, Sources},
+    reading::{Expect, Recording},
+};
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// Names of scenarios, in which * stands for any text [default: all but the nightly ones]
+    #[arg(value_name = "PATTERN")]
+    pub(crate) patterns: Vec<String>,
+    /// Run only the K-th of N equal shares of the scenarios
+    #[arg(long, value_name = "K/N")]
+    pub(crate) shard: Option<Shard>,
+    /// Use stand-ins throughout; the result says nothing about Kueue
+    #[arg(long, conflicts_with_all = ["allow_stand_ins", "require_pinned"])]
+    pub(crate) stand_ins: bool,
+    /// Use a stand-in for each release that cannot be had
+    #[arg(long, conflicts_with = "require_pinned")]
+    pub(crate) allow_stand_ins: bool,
+    /// Play the Apache operator by its stand-in with a defect, such as releases-first
+    #[arg(long, value_name = "NAME", conflicts_with = "require_pinned")]
+    pub(crate) defect: Option<Defect>,
+    #[command(flatten)]
+    pub(crate) running: Running,
+}
+
+/// What `run` and `rehearse` share.
+#[derive(Args)]
+pub(crate) struct Running {
+    /// How many scenarios run at once [default: the limit on clusters]
+    #[arg(long, value_name = "N")]
+    pub(crate) jobs: Option<NonZeroUsize>,
+    /// Leave each cluster running, and print its kubeconfig
+    #[arg(long)]
+    keep: bool,
+    /// Download nothing [env: QUEUEPROOF_OFFLINE]
+    #[arg(long)]
+    offline: bool,
+    /// Use upstream's published builds only, never a local one
+    #[arg(long)]
+    require_pinned: bool,
+    #[command(flatten)]
+    pub(crate) recording: Recording,
+    #[command(flatten)]
+    cluster: Cluster,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl Running {
+    pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
+        let (mut settings, bounds) = (Settings::default(), self.recording.bounds());
+        [settings.bound, settings.stale_view] =
+            [bounds.act_ms, bounds.stale_ms].map(Duration::from_millis);
+        settings.policy = self.recording.policy();
+        if self.require_pinned {
+            settings.subjects = Subjects::Pinned;
+        }
+        settings.offline |= self.offline;
+        settings.keep = self.keep;
+        settings.provider = Some(self.cluster.provider()?);
+        settings.mirrors = self.sources.mirrors()?;
+        Ok(settings)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Rehearse {
+    /// Dumps or manifests: files, folders, or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// The release that they are on
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) from: String,
+    /// The release to end on
+    #[arg(long, value_name = "RELEASE", required_unless_present = "script")]
+    pub(crate) to: Option<String>,
+    /// Run this in place of the built-in phases
+    #[arg(long, value_name = "FILE")]
+    pub(crate) script: Option<PathBuf>,
+    /// How long the script may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800, requires = "script", value_parser = value_parser!(u64).range(1..=86_400))]
+    pub(crate) timeout: u64,
+    /// Let the script reach this host too, through a proxy
+    #[arg(long, value_name = "HOST[:PORT]", requires = "script")]
+    pub(crate) allow_host: Vec<AllowedHost>,
+    /// Let the script find the CRDs outside Kueue's Helm release
+    #[arg(long, requires = "script", conflicts_with = "platform")]
+    pub(crate) split_crds: bool,
+    /// Start from the Kueue that this platform bundles: 5.1, 5.2.0 or 5.2.1
+    #[arg(long, value_name = "VERSION")]
+    pub(crate) platform: Option<String>,
+    /// Your values for Kueue's chart, or for the platform's
+    #[arg(long, value_name = "FILE")]
+    pub(crate) values: Option<PathBuf>,
+    /// Your manager's configuration, or its ConfigMap
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) expect: Expect,
+    #[command(flatten)]
+    pub(crate) running: Running,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Shard {
+    pub(crate) number: usize,
+    pub(crate) of: usize,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('/').and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
+        let shard = parts.map(|(number, of)| Self { number, of });
+        shard
+            .filter(|it| (1..=it.of).contains(&it.number))
+            .ok_or("it must be like 2/6, counted from 1")
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Artifacts {
+    /// Show the release table, and what the store holds of it
+    List,
+    /// Download releases, the provider's `tools`, or one tool
+    Fetch {
+        /// [default: the tools, and every release that a scenario needs]
+        #[arg(value_name = "RELEASE")]
+        names: Vec<String>,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Write one checked bundle, for a machine with no network
+    Export {
+        /// A new file
+        file: PathBuf,
+        /// [default: the tools, and all that the store holds]
+        #[arg(value_name = "RELEASE")]
+        names: Vec<String>,
+    },
+    /// Check a bundle, and add what it holds to the store
+    Import {
+        file: PathBuf,
+        /// The digest that `export` printed
+        #[arg(long, value_name = "SHA256")]
+        digest: Option<String>,
+    },
+    /// Store a local build of a release
+    Add {
+        /// A name in the release table
+        release: String,
+        /// The program: Kueue's manager, or Kubeflow's operator
+        #[arg(long, value_name = "FILE", required_unless_present = "root")]
+        binary: Option<PathBuf>,
+        /// In place of a program: the files of the Apache operator's image, or a Spark home
+        #[arg(long, value_name = "DIR", conflicts_with = "binary")]
+        root: Option<PathBuf>,
+        /// Its chart, as a folder or a package
+        #[arg(long, value_name = "PATH", required_unless_present = "root")]
+        chart: Option<PathBuf>,
+        /// Words that every report shows for this build, such as its commit
+        #[arg(long, value_name = "TEXT")]
+        label: Option<String>,
+    },
+}

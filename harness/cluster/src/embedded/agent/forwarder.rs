@@ -1,0 +1,78 @@
+//! The first process in a sandbox. It runs the container's program, and joins the sandbox's own
+//! loopback to the agent's sockets.
+
+use std::{collections::BTreeMap, os::unix::process::ExitStatusExt, path::Path};
+
+use anyhow::{Context, Result};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use queueproof_host::process;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional, stdin},
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
+};
+
+use super::network::{API_SOCKET, PORTS_SOCKET};
+
+/// Where the sandbox sees its sockets.
+pub(super) const MOUNT: &str = "/run/queueproof/sockets";
+/// Where the API server answers inside a sandbox.
+pub(super) const API_PORT: u16 = 6443;
+
+/// The first line of standard input. When that input closes, the program gets SIGTERM.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Program {
+    pub(super) command: Vec<String>,
+    pub(super) environment: BTreeMap<String, String>,
+}
+
+/// Returns the program's exit code.
+pub async fn forward() -> Result<i32> {
+    let mut input = BufReader::new(stdin()).lines();
+    let program: Program =
+        serde_json::from_str(&input.next_line().await?.context("no program came")?)?;
+    let ports = Path::new(MOUNT).join(PORTS_SOCKET);
+    // An earlier run of the container leaves its socket.
+    let _ = std::fs::remove_file(&ports);
+    tokio::spawn(inbound(UnixListener::bind(ports)?));
+    tokio::spawn(outbound(TcpListener::bind(("127.0.0.1", API_PORT)).await?));
+
+    let (name, arguments) =
+        program.command.split_first().context("the container has no command")?;
+    let child =
+        process::child_command(name).args(arguments).env_clear().envs(program.environment).spawn();
+    let mut child = child.with_context(|| format!("cannot run {name}"))?;
+    let pid = Pid::from_raw(child.id().context("the program has no id")?.try_into()?);
+    tokio::select! {
+        _ = child.wait() => {}
+        _ = input.next_line() => kill(pid, Signal::SIGTERM)?,
+    }
+    let status = child.wait().await?;
+    Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
+}
+
+async fn inbound(listener: UnixListener) -> std::io::Result<()> {
+    loop {
+        let (mut caller, _) = listener.accept().await?;
+        tokio::spawn(async move {
+            let mut port = TcpStream::connect(("127.0.0.1", caller.read_u16().await?)).await?;
+            port.set_nodelay(true)?;
+            caller.write_u8(0).await?;
+            copy_bidirectional(&mut caller, &mut port).await
+        });
+    }
+}
+
+async fn outbound(listener: TcpListener) -> std::io::Result<()> {
+    loop {
+        let (mut caller, _) = listener.accept().await?;
+        tokio::spawn(async move {
+            caller.set_nodelay(true)?;
+            let mut server = UnixStream::connect(Path::new(MOUNT).join(API_SOCKET)).await?;
+            copy_bidirectional(&mut caller, &mut server).await
+        });
+    }
+}

@@ -1,0 +1,79 @@
+//! A pod's status, as a kubelet would write it.
+
+use queueproof_api::now;
+use queueproof_model::object::Object;
+use serde_json::{Value, json};
+
+use super::Pod;
+use crate::job_pod::has_ended;
+
+pub(super) enum State {
+    Waiting { reason: &'static str, message: String },
+    Running { ready: bool },
+    Ended { code: i32 },
+}
+
+impl Pod {
+    /// A final phase stays, whoever wrote it.
+    pub(super) async fn report(&self, state: &State, restarts: u32) {
+        self.lifecycle
+            .retry_write(async || {
+                let api = &self.agent.api;
+                let found = api
+                    .find(
+                        &queueproof_api::Kind::of(&self.spec),
+                        self.spec.namespace(),
+                        self.spec.name(),
+                    )
+                    .await?;
+                match found.filter(|pod| pod.uid() == self.spec.uid() && !has_ended(pod)) {
+                    Some(pod) => {
+                        api.merge_status_if_unchanged(&pod, self.status(&pod, state, restarts))
+                            .await
+                    }
+                    None => Ok(()),
+                }
+            })
+            .await;
+    }
+
+    fn status(&self, pod: &Value, state: &State, restarts: u32) -> Value {
+        let ended = |code: i32| {
+            let reason = if code == 0 { "Completed" } else { "Error" };
+            json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": self.started, "finishedAt": now()}})
+        };
+        let (phase, container) = match state {
+            State::Waiting { reason, message } => {
+                let phase = if restarts == 0 { "Pending" } else { "Running" };
+                (phase, json!({"waiting": {"reason": reason, "message": message}}))
+            }
+            State::Running { .. } => ("Running", json!({"running": {"startedAt": self.started}})),
+            State::Ended { code: 0 } => ("Succeeded", ended(0)),
+            State::Ended { code } => ("Failed", ended(*code)),
+        };
+        let ready = matches!(state, State::Running { ready: true });
+        let statuses = |list: &str, state: &Value| -> Vec<Value> {
+            let status = |it: &Value| json!({"name": it["name"], "image": it["image"], "imageID": "", "ready": ready, "restartCount": restarts, "state": state});
+            pod.list(list).iter().map(status).collect()
+        };
+        let own = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)];
+        let mut conditions = pod.list("status.conditions").to_vec();
+        for (name, holds) in own
+            .into_iter()
+            .filter(|(name, holds)| pod.condition(name).is_none() || pod.is(name) != *holds)
+        {
+            conditions.retain(|it| it["type"] != name);
+            let status = if holds { "True" } else { "False" };
+            conditions.push(json!({"type": name, "status": status, "lastTransitionTime": now()}));
+        }
+        json!({
+            "phase": phase,
+            "conditions": conditions,
+            "startTime": self.started,
+            "podIP": self.address,
+            "podIPs": [{"ip": self.address}],
+            "initContainerStatuses": statuses("spec.initContainers", &ended(0)),
+            "containerStatuses": statuses("spec.containers", &container),
+        })
+    }
+}

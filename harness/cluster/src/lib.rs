@@ -1,0 +1,30 @@
+//! The providers of clusters, and the sandboxes. This is the one crate that needs Linux.
+
+mod cluster;
+pub mod docker;
+mod embedded;
+mod existing;
+mod images;
+pub mod job_pod;
+mod kind;
+mod kind_plan;
+mod limit;
+mod protocol;
+mod provider;
+mod role;
+pub mod script_sandbox;
+mod slots;
+mod start;
+mod supervised;
+mod supervisor;
+mod take_role;
+
+pub use cluster::Cluster;
+pub use embedded::try_sandbox;
+pub use existing::RELEASE_NAMESPACES;
+pub use images::REAL_SUBMIT;
+pub use limit::{cluster_limit, embedded_limit};
+pub use protocol::Request;
+pub use provider::{ExistingCluster, KindCluster, Provider};
+pub use start::{check, start};
+pub use supervised::{kept, remove_abandoned, stop};

@@ -1,0 +1,54 @@
+//! What a run and its supervisor tell each other.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::Result;
+use queueproof_store::Tools;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::AsyncReadExt,
+    net::{UnixListener, UnixStream},
+};
+
+use crate::{images::Image, kind_plan::Plan};
+
+/// Tells the supervisor to outlive its starter.
+pub(super) const KEEP: &str = "keep";
+/// A kept cluster ends when this socket is connected to.
+pub(super) const STOP_SOCKET: &str = "stop.sock";
+
+/// Takes a [`Request`], and answers once it is done.
+pub(super) const CONTROL_SOCKET: &str = "control.sock";
+
+/// What the supervisor is to start.
+#[derive(Serialize, Deserialize)]
+pub struct ClusterSpec {
+    pub tools: Tools,
+    /// The subjects' images. On the embedded provider, pods with any other are simulated.
+    pub images: BTreeMap<String, Image>,
+    pub logs: PathBuf,
+    /// Without it, the cluster is an embedded one.
+    pub kind: Option<Plan>,
+}
+
+/// What the supervisor can be told to do to a running cluster.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Request {
+    RestartControllerManager,
+    RestartApiServer,
+    /// Stops everything but etcd.
+    Halt,
+    Resume,
+    /// Those of the archive in the cluster's folder.
+    LoadImages,
+    /// Gives a subject's image each other name under which a pod asks for it.
+    TagImages,
+    ExportLogs,
+}
+
+/// The supervisor's side. It answers with one byte.
+pub async fn next_request(control: &UnixListener) -> Result<(Request, UnixStream)> {
+    let ((mut asker, _), mut text) = (control.accept().await?, String::new());
+    asker.read_to_string(&mut text).await?;
+    Ok((serde_json::from_str(&text)?, asker))
+}

@@ -1,0 +1,116 @@
+//! Is what fits admitted?
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use queueproof_model::{cause::Cause, check::Check, history::Event, object::Object, work};
+use serde_json::Value;
+
+use crate::{
+    checker::{About, Bound, Checker, Duty},
+    findings::Findings,
+    ledger::Ledger,
+    moment::{Moment, Write, wants_to_run},
+    placement::{self, Placement},
+};
+
+const MOST_NAMED: usize = 5;
+
+#[derive(Default)]
+pub(super) struct AdmittedInTime {
+    /// By reason, the ClusterQueues of which nothing was demanded for some Workload.
+    unmodelled: BTreeMap<&'static str, BTreeSet<String>>,
+}
+
+impl Checker for AdmittedInTime {
+    fn about(&self) -> About {
+        About {
+            check: Check::AdmittedInTime,
+            holds_when: "Within the bound, a queued job gets a Workload, a Workload that fits gets quota, \
+                and one with quota and no check to wait for is admitted.",
+            what_to_do: "Admission has stalled. The finding quotes Kueue's reason, if it gave one. If it \
+                gave none, look for `managed-fields` among the findings, and read the manager's \
+                log.",
+            needs_every_write: true,
+            timed_by: Some(Bound::Act),
+            needs_manager: true,
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        if let Some(waiting) =
+            write.new.filter(|it| write.is_to("Workload") && work::is_waiting(it))
+        {
+            self.note_if_unmodelled(now, waiting);
+        }
+        if write.reserves().is_some_and(|it| !self.note_if_unmodelled(now, it)) {
+            out.exercise(Check::AdmittedInTime);
+        }
+    }
+
+    fn on_event(&mut self, now: Moment, event: &Event, _: &mut Findings) {
+        if matches!(event, Event::End) && now.manifest.unscripted {
+            for workload in now.cluster.unfinished_workloads().filter(|it| work::is_waiting(it)) {
+                self.note_if_unmodelled(now, workload);
+            }
+        }
+    }
+
+    fn conclude(&mut self, _: Moment, out: &mut Findings) {
+        for (why, queues) in &self.unmodelled {
+            let mut names = Vec::from_iter(queues.iter().take(MOST_NAMED).cloned());
+            names.extend(
+                queues.len().checked_sub(MOST_NAMED + 1).map(|it| format!("{} more", it + 1)),
+            );
+            out.remarks.push(format!(
+                "Not judged: whether work is admitted in time in ClusterQueue {}, where {why}.",
+                names.join(", ")
+            ));
+        }
+    }
+
+    fn owed_for(&self, now: Moment, object: &Value, duties: &mut Vec<Duty>) {
+        let cause = if object.kind() == "Workload" {
+            awaits_admission(now, object).then_some(Cause::ReservedNotAdmitted)
+        } else {
+            // Someone else is to make the Workload of such a job.
+            let is_prebuilt = object.label("kueue.x-k8s.io/prebuilt-workload-name").is_some();
+            let has_none = now.cluster.parts(object.uid(), "Workload").next().is_none();
+            (has_none && !is_prebuilt && now.is_queued(object) && wants_to_run(object))
+                .then_some(Cause::WorkloadMissing)
+        };
+        duties.extend(cause.map(|it| Duty::new(object.id(), it)));
+    }
+
+    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {
+        let placement = Placement { cluster: now.cluster, ledger, ms: now.ms };
+        duties.extend(now.cluster.unfinished_workloads().filter_map(|workload| {
+            let (queue, said) = (
+                placement.must_admit(workload)?.id().to_string(),
+                work::why_waiting(workload).into(),
+            );
+            Some(Duty::new(workload.id(), Cause::FitsAndWaits { queue, said }))
+        }));
+    }
+}
+
+impl AdmittedInTime {
+    /// Returns whether nothing can be demanded for this Workload.
+    fn note_if_unmodelled(&mut self, now: Moment, workload: &Value) -> bool {
+        let local = now.cluster.local_queue_of(workload);
+        let queue =
+            local.and_then(|it| now.cluster.find("ClusterQueue", "", it.text("spec.clusterQueue")));
+        let why = queue.and_then(|it| {
+            Some((placement::unmodelled(now.cluster, now.ms, workload, it)?, it.name()))
+        });
+        why.map(|(why, queue)| self.unmodelled.entry(why).or_default().insert(queue.into()))
+            .is_some()
+    }
+}
+
+fn awaits_admission(now: Moment, workload: &Value) -> bool {
+    let is_due = work::holds_quota(workload) && !workload.is("Admitted") && !workload.is("Evicted");
+    // Kueue places such a Workload in a second pass, once its nodes have come.
+    let mut assigned = workload.list("status.admission.podSetAssignments").iter();
+    let awaits_nodes = assigned.any(|it| it["delayedTopologyRequest"] == "Pending");
+    is_due && !awaits_nodes && placement::unready_check(now.cluster, workload).is_none()
+}

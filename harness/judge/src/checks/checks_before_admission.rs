@@ -1,0 +1,44 @@
+//! Does a Workload wait for its admission checks?
+
+use queueproof_model::{cause::Cause, check::Check};
+
+use crate::{
+    checker::{About, Bound, Checker},
+    cluster::Cluster,
+    findings::Findings,
+    moment::{Moment, Write},
+    placement,
+};
+
+pub(super) struct ChecksBeforeAdmission;
+
+impl Checker for ChecksBeforeAdmission {
+    fn about(&self) -> About {
+        About {
+            check: Check::ChecksBeforeAdmission,
+            holds_when: "No Workload is admitted before the admission checks of its ClusterQueue are \
+                ready.",
+            what_to_do: "Unless the upgrade changed the queues, this is a fault of Kueue's. The run \
+                folder holds the writes that prove it.",
+            needs_every_write: true,
+            timed_by: Some(Bound::StaleView),
+            needs_manager: false,
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        let Some(workload) = write.admits() else { return };
+        if !now.is_early && placement::required_checks(now.cluster, workload).next().is_some() {
+            out.exercise(Check::ChecksBeforeAdmission);
+        }
+        let Some(admission_check) = placement::unready_check(now.cluster, workload) else { return };
+        // A view from before the queue was made has no checks, and is no excuse.
+        let is_wrong = |view: &Cluster| {
+            let has_queue = view.cluster_queue_of(workload).is_some();
+            (!has_queue || placement::unready_check(view, workload).is_some()).then_some(())
+        };
+        if now.in_every_view(is_wrong).is_some() {
+            out.violation(write.id, Cause::AdmittedBeforeCheck { admission_check });
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Can the release that should run still write to every object?
+
+use queueproof_model::{
+    cause::Cause,
+    check::Check,
+    object::{KINDS, Object},
+};
+
+use crate::{
+    checker::{About, Checker, Hop},
+    findings::Findings,
+    moment::Moment,
+};
+
+pub(super) struct ManagedFields;
+
+impl Checker for ManagedFields {
+    fn about(&self) -> About {
+        About {
+            check: Check::ManagedFields,
+            holds_when: "No `managedFields` entry is at a version that the release cannot convert. Where \
+                no webhook is needed to convert it, that is a note.",
+            what_to_do: "Before the upgrade, while the old manager can still convert them, remove the \
+                entries at the old version from every object.",
+            needs_every_write: true,
+            timed_by: None,
+            needs_manager: true,
+        }
+    }
+
+    fn on_checkpoint(&mut self, now: Moment, Hop { subject, .. }: Hop, out: &mut Findings) {
+        for (kind, _) in KINDS.into_iter().filter(|_| !subject.is_unlisted()) {
+            let Some(crd) = now.cluster.live_crd_of(kind) else { continue };
+            // Without a webhook the API server converts by itself, to any version that the CRD names.
+            let is_harmless = |version: &str| {
+                crd.text("spec.conversion.strategy") != "Webhook"
+                    && crd.list("spec.versions").iter().any(|it| it["name"] == version)
+            };
+            for object in now.cluster.all(kind) {
+                out.exercise(Check::ManagedFields);
+                let entries = object.list("metadata.managedFields").iter();
+                for entry in entries.filter(|it| !subject.release.api.reads(kind, it.version())) {
+                    let (manager, version) = (entry.text("manager").into(), entry.version().into());
+                    if is_harmless(entry.version()) {
+                        out.note(object.id(), Cause::HarmlessManagedFields { manager, version });
+                    } else {
+                        let release = subject.short_name();
+                        out.violation(
+                            object.id(),
+                            Cause::StaleManagedFields { manager, version, release },
+                        );
+                    }
+                }
+            }
+        }
+    }
+}

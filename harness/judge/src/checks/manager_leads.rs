@@ -1,0 +1,108 @@
+//! Does the right manager lead?
+
+use queueproof_model::{
+    cause::{Cause, CauseCode},
+    check::Check,
+    health::{FailingManager, Health},
+    history::Event,
+    object::Object,
+};
+
+use crate::{
+    checker::{About, Bound, Checker, Hop},
+    dump_pair::{DumpPair, is_live, is_snapshot, manager_config},
+    findings::Findings,
+    moment::Moment,
+};
+
+const RESTARTS_OF_A_CRASH_LOOP: u64 = 3;
+
+pub(super) struct ManagerLeads;
+
+impl Checker for ManagerLeads {
+    fn about(&self) -> About {
+        About {
+            check: Check::ManagerLeads,
+            holds_when: "One manager holds the lease. It runs the image of the release that should run, \
+                is ready, and has crashed fewer than three times. After a user's upgrade, no \
+                other manager keeps crashing or cannot start.",
+            what_to_do: "Read the manager's log, of which the report has the last lines. A setting or a \
+                feature gate that the new release does not know is the usual reason. If the old \
+                image still leads, your Helm values may pin it.",
+            needs_every_write: true,
+            timed_by: Some(Bound::Act),
+            needs_manager: true,
+        }
+    }
+
+    fn on_event(&mut self, _: Moment, event: &Event, out: &mut Findings) {
+        match event {
+            Event::Health(health) => check_health(health, out),
+            Event::Crash { pod, log } => out.violation(
+                pod,
+                Cause::ManagerCrashes { log: log.lines().map(Into::into).collect() },
+            ),
+            _ => {}
+        }
+    }
+
+    fn on_checkpoint(&mut self, now: Moment, Hop { subject, .. }: Hop, out: &mut Findings) {
+        out.exercise(Check::ManagerLeads);
+        let leaders = Vec::from_iter(now.cluster.leaders(now.ms));
+        if leaders.is_empty() {
+            out.violation("Lease", Cause::NoLeader { release: subject.short_name() });
+        }
+        for pod in &leaders {
+            let statuses = pod.list("status.containerStatuses").iter();
+            let restarts = statuses.filter_map(|it| it["restartCount"].as_u64()).max().unwrap_or(0);
+            let restarts = restarts
+                .saturating_sub(now.cluster.history_of(pod).map_or(0, |it| it.earlier_restarts));
+
+            if leaders.len() > 1 {
+                out.violation(pod.id(), Cause::SeveralLeaders { count: leaders.len() });
+            } else if !subject.runs_in(pod) {
+                let (release, wanted_image) = (subject.short_name(), subject.image.clone());
+                let image = pod.at("spec.containers")[0].text("image").into();
+                out.violation(pod.id(), Cause::WrongLeader { release, wanted_image, image });
+            } else if restarts >= RESTARTS_OF_A_CRASH_LOOP {
+                out.violation(pod.id(), Cause::LeaderCrashes { restarts });
+            } else if !pod.is("Ready") {
+                out.violation(pod.id(), Cause::LeaderNotReady);
+            } else if restarts > 0 {
+                out.note(pod.id(), Cause::LeaderRestarted);
+            }
+        }
+    }
+
+    fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
+        // The settings are there for as long as there is a manager's Deployment.
+        let would_show = is_snapshot(dumps.after) || is_live(dumps.after) && dumps.are_alike();
+        if let Some(health) = dumps.health() {
+            check_health(&health, out);
+        } else if would_show && dumps.both(|it| manager_config(it).is_some()) == [true, false] {
+            out.violation("Manager", Cause::ManagerGone);
+        } else {
+            let remark = "Not judged: whether the manager runs and its webhooks can be reached. \
+            `queueproof snapshot` records that.";
+            out.remarks.insert(0, remark.into());
+        }
+    }
+}
+
+fn check_health(health: &Health, out: &mut Findings) {
+    out.exercise(Check::ManagerLeads);
+    for FailingManager { object, reason } in health.failing_managers.iter().cloned() {
+        if reason != "CrashLoopBackOff" {
+            out.violation(object, Cause::ManagerCannotStart { reason });
+        } else if !out
+            .all
+            .iter()
+            .any(|it| it.object == object && it.cause.code() == CauseCode::ManagerCrashes)
+        {
+            out.violation(object, Cause::ManagerCrashes { log: Vec::new() });
+        }
+    }
+    if health.ready_managers.is_empty() {
+        out.violation("Manager", Cause::ManagerGone);
+    }
+}

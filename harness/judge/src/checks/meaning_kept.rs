@@ -1,0 +1,208 @@
+//! Does every object mean the same?
+
+use std::collections::BTreeMap;
+
+use queueproof_model::{
+    cause::{Cause, Excuse},
+    check::Check,
+    convert::{Converted, Meaning},
+    defaults,
+    difference::{Difference, differences},
+    masking::are_masked_apart,
+    object::{Object, pick, take},
+    queues::selects,
+};
+use serde_json::Value;
+
+use crate::{
+    checker::{About, Checker, Compared, Hop},
+    dump::of_kind,
+    dump_pair::{DumpPair, by_name},
+    findings::Findings,
+    moment::Moment,
+    report::Conversion,
+};
+
+#[derive(Default)]
+pub(super) struct MeaningKept {
+    /// The manager at the last checkpoint, if topologies did nothing under it.
+    ignores_topologies: Option<String>,
+}
+
+impl Checker for MeaningKept {
+    fn about(&self) -> About {
+        About {
+            check: Check::MeaningKept,
+            holds_when: "Every field means the same after the conversions between API versions, and no \
+                `topologyName` that did nothing has come into effect. No namespace has lost the \
+                labels by which its ClusterQueue selects it.",
+            what_to_do: "The finding names the field, with its old and its new value. Mend the step that \
+                rewrites or restores the object, or declare the change with `--expect`.",
+            needs_every_write: false,
+            timed_by: None,
+            needs_manager: false,
+        }
+    }
+
+    fn on_object(&mut self, object: Compared, out: &mut Findings) {
+        let (Some((old, new)), intents) = (object.both(), object.intents) else { return };
+        out.exercise(Check::MeaningKept);
+        let converted =
+            |message: String, Difference { path, before, after }, out: &mut Findings| {
+                // Two dumps get no snapshot, and may have very many of these.
+                if !intents.are_dumps {
+                    out.changes.add(old, &message);
+                }
+                let object = old.id().to_string();
+                out.conversions.push(Conversion { object, field: path, before, after, message });
+            };
+        let (mut before, mut after) = (Meaning::of(old), Meaning::of(new));
+        if let [from, to] = [old.version(), new.version()]
+            && from != to
+        {
+            let change =
+                Difference { path: "apiVersion".into(), before: from.into(), after: to.into() };
+            converted(format!("{from} becomes {to}"), change, out);
+        }
+        for Converted { text, change } in std::mem::take(&mut before.conversions) {
+            if after.conversions.iter().any(|it| it.change.path == change.path) {
+                continue;
+            }
+            if change.path == "spec.priorityClassName" {
+                out.note(old.id(), Cause::PriorityNameDiscarded);
+            }
+            converted(text, change, out);
+        }
+        for fields in
+            [&mut before.fields, &mut after.fields].into_iter().filter(|_| intents.are_unscripted)
+        {
+            defaults::fill_in(old.kind(), fields);
+            if intents.follows_its_job(old) {
+                // Its job may be edited, and it may be evicted or finish.
+                *fields = pick(fields, &["spec.priorityClassRef"]);
+            } else if !new.has("status") && new.uid().is_empty() {
+                take(fields, "status");
+            }
+        }
+        for (_, field) in intents.dropped.iter().filter(|(kind, _)| kind == old.kind()) {
+            match (take(&mut before.fields, field), take(&mut after.fields, field)) {
+                (_, Some(value)) => {
+                    out.loss(old, Cause::FieldNotDropped { field: field.clone(), value })
+                }
+                (Some(before), None) => {
+                    let change = Difference { path: field.clone(), before, after: Value::Null };
+                    converted(format!("{field} is dropped on purpose"), change, out);
+                }
+                (None, None) => {}
+            }
+        }
+        if intents.stops(old) {
+            take(&mut before.fields, "status.admission");
+        }
+        // A Workload gains its status as it runs. Only what it already had must be kept.
+        if let Some(Value::Object(status)) = after.fields.get_mut("status") {
+            status.retain(|field, _| before.fields["status"].get(field).is_some());
+        }
+        for difference in differences(&before.fields, &after.fields) {
+            report(
+                old,
+                intents.are_unscripted.then(|| excuse_for(&difference)).flatten(),
+                difference,
+                out,
+            );
+        }
+    }
+
+    fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
+        let (to, is_aware) =
+            (hop.subject.short_name(), now.leader().map(|_| now.is_topology_aware(hop.subject)));
+        let next = (is_aware == Some(false)).then(|| to.clone());
+        let from = std::mem::replace(&mut self.ignores_topologies, next);
+        let Some(from) = from.filter(|_| is_aware == Some(true)) else { return };
+        let names_topology =
+            |it: &Value| it.kind() == "ResourceFlavor" && it.has("spec.topologyName");
+        for flavor in hop.before.into_iter().flatten().filter(|it| names_topology(it)) {
+            if now.cluster.get(&flavor.id()).is_some_and(names_topology) {
+                out.violation(
+                    flavor.id(),
+                    Cause::TopologyTakesEffect { from: from.clone(), to: to.clone() },
+                );
+            }
+        }
+    }
+
+    fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
+        compare_namespaces(dumps, out);
+        let [earlier, later] = dumps.both(|it| by_name(it, "PriorityClass"));
+        for (name, old) in earlier {
+            if let Some(new) = later.get(name).filter(|it| it["value"] != old["value"]) {
+                let (before, after) = (old["value"].clone(), new["value"].clone());
+                out.note(old.id(), Cause::PriorityValueChanged { before, after });
+            }
+        }
+    }
+}
+
+fn report(object: &Value, excuse: Option<Excuse>, difference: Difference, out: &mut Findings) {
+    let Difference { path: field, before, after } = difference;
+    if excuse.is_none() {
+        return out.loss(object, Cause::FieldChanged { field, before, after, excuse });
+    }
+    // Unlike an annotation or a pod's arguments, these decide what is provisioned.
+    if field.starts_with("spec.parameters") {
+        out.doubt(format!(
+            "{} {field} is masked differently in the two dumps. Compare two snapshots of one cluster, or two manifests",
+            object.id()
+        ));
+    }
+    let cause = Cause::FieldChanged { field, before, after, excuse };
+    out.changes.add(object, cause.to_string());
+    out.note(object.id(), cause);
+}
+
+/// Labels and annotations that deployment tools keep for themselves.
+const BOOKKEEPING: [&str; 5] = [
+    "helm.sh/",
+    "argoproj.io/",
+    "fluxcd.io/",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/version",
+];
+
+fn excuse_for(Difference { path, before, after }: &Difference) -> Option<Excuse> {
+    if are_masked_apart(before, after) {
+        Some(Excuse::MaskedApart)
+    } else if path.starts_with("metadata.") && BOOKKEEPING.iter().any(|it| path.contains(it)) {
+        Some(Excuse::DeploymentTool)
+    } else {
+        None
+    }
+}
+
+/// A namespace's labels matter where a ClusterQueue selects by them.
+fn compare_namespaces(dumps: &DumpPair, out: &mut Findings) {
+    let [old, new] = dumps.both(|it| by_name(it, "Namespace"));
+    let queues =
+        BTreeMap::from_iter(of_kind(dumps.after, "ClusterQueue").map(|it| (&*it.id.name, it)));
+    let is_relabelled = |name: &str| {
+        let [old, new] = [&old, &new].map(|all| all.get(name).map(|it| it.at("metadata.labels")));
+        old != new
+    };
+    for local in of_kind(dumps.after, "LocalQueue").filter(|it| is_relabelled(&it.id.namespace)) {
+        let local = local.open();
+        let Some(queue) = queues.get(local.text("spec.clusterQueue")).map(|it| it.open()) else {
+            continue;
+        };
+        let is_taken = |all: &BTreeMap<_, Value>| {
+            // One that someone wrote lacks the label that the server adds.
+            let namespace = all
+                .get(local.namespace())
+                .filter(|it| it.label("kubernetes.io/metadata.name").is_some())?;
+            Some(selects(queue.at("spec.namespaceSelector"), namespace.at("metadata.labels")))
+        };
+        if (is_taken(&old), is_taken(&new)) == (Some(true), Some(false)) {
+            let cause = Cause::NamespaceDeselected { queue: queue.id().to_string() };
+            out.violation(format!("Namespace/{}", local.namespace()), cause);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Does Kueue still work at all?
+
+use queueproof_model::{cause::Cause, check::Check, history::Event};
+
+use crate::{
+    checker::{About, Bound, Checker},
+    findings::Findings,
+    moment::Moment,
+};
+
+pub(super) struct NewJobRuns;
+
+impl Checker for NewJobRuns {
+    fn about(&self) -> About {
+        About {
+            check: Check::NewJobRuns,
+            holds_when: "At the end of a rehearsal, a new Job in a queue of its own is suspended by the \
+                webhook, admitted, run and released.",
+            what_to_do: "The upgrade has left a Kueue that cannot run jobs. The finding says where the \
+                job got stuck. Check the manager's log, its RBAC rules and its webhook \
+                configurations.",
+            needs_every_write: false,
+            timed_by: Some(Bound::Act),
+            needs_manager: true,
+        }
+    }
+
+    fn on_event(&mut self, _: Moment, event: &Event, out: &mut Findings) {
+        let Event::NewJob { object, failure } = event else { return };
+        out.exercise(Check::NewJobRuns);
+        if let Some(failure) = failure.clone() {
+            out.violation(object, Cause::NewJobStuck { failure });
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Is every object still there?
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use queueproof_model::{
+    cause::{Cause, DeletedCrd, Removal},
+    check::Check,
+    jobs::{self, BATCH_JOB, JOB_KINDS, JobKind},
+    object::{GROUP, KINDS, Object, ObjectId},
+};
+use serde_json::Value;
+
+use crate::{
+    checker::{About, Checker, Compared, Hop},
+    dump_pair::{DumpPair, is_live},
+    findings::Findings,
+    moment::{Moment, Write},
+};
+
+#[derive(Default)]
+pub(super) struct ObjectsKept {
+    /// The objects that have gone with their CRD since the last checkpoint.
+    with_crd: BTreeMap<ObjectId, DeletedCrd>,
+}
+
+impl Checker for ObjectsKept {
+    fn about(&self) -> About {
+        About {
+            check: Check::ObjectsKept,
+            holds_when: "Every Kueue object is still there, can be read and is not terminating. So are \
+                the PriorityClasses and Spark applications of a dump. A re-created or new queue \
+                object is a note, and a replaced Workload is a violation.",
+            what_to_do: "Find the step that deleted the object. It is often a Helm uninstall or a CRD \
+                replacement, which deletes all objects of that kind. Save the objects before \
+                that step and restore them after it, or declare the deletion with `--expect`.",
+            needs_every_write: false,
+            timed_by: None,
+            needs_manager: false,
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, _: &mut Findings) {
+        let is_going = write.new.is_none_or(Object::is_terminating);
+        let crd = is_going.then(|| now.cluster.crd_of(&write.id.kind)).flatten();
+        if let Some(crd) = crd.filter(|it| it.is_terminating()) {
+            self.with_crd
+                .insert(write.id.clone(), DeletedCrd { helm_release: owning_release(crd) });
+        }
+    }
+
+    fn on_object(&mut self, Compared { intents, old, new, .. }: Compared, out: &mut Findings) {
+        let Some(old) = old else {
+            let Some(added) = new else { return };
+            out.changes.add(added, "added");
+            if added.kind() != "Workload" && !intents.added.contains(&added.id()) {
+                out.note(added.id(), Cause::Added);
+            }
+            return;
+        };
+        out.exercise(Check::ObjectsKept);
+        let may_go = old.is_terminating() || intents.deletes(old) || intents.stops(old);
+        let crd = self.with_crd.get(&old.id()).cloned();
+        let is_kept = new.is_some_and(|it| it.uid() == old.uid() && !it.is_terminating());
+        if !is_kept && crd.is_none() && intents.follows_its_job(old) {
+            return;
+        }
+        match new {
+            None if may_go => out.changes.add(old, "deleted on purpose"),
+            Some(_) if may_go => {}
+            None => out.loss(old, Cause::Gone { crd }),
+            Some(new) if new.is_terminating() => out.loss(old, Cause::Terminating { crd }),
+            // A manifest has no UID.
+            Some(new) if new.uid() == old.uid() || [old.uid(), new.uid()].contains(&"") => {}
+            Some(_) if old.kind() == "Workload" => out.loss(old, Cause::WorkloadReplaced),
+            Some(_) => {
+                out.changes.add(old, "re-created");
+                out.note(old.id(), Cause::Recreated);
+            }
+        }
+    }
+
+    fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
+        self.with_crd.clear();
+        let served = BTreeSet::from_iter(hop.checkpoint.objects.iter().map(|it| it.id()));
+        for (kind, plural) in KINDS.into_iter().filter(|_| !hop.subject.is_unlisted()) {
+            let id = ObjectId::new("CustomResourceDefinition", "", &format!("{plural}.{GROUP}"));
+            let unreadable = hop.checkpoint.unreadable.get(kind);
+            if let Some(error) = unreadable {
+                out.violation(&id, Cause::Unreadable { error: error.clone() });
+            }
+            let Some(crd) = now.cluster.live_crd_of(kind) else {
+                out.violation(&id, Cause::CrdGone);
+                continue;
+            };
+            if let Some(helm_release) = owning_release(crd) {
+                out.note(&id, Cause::CrdOwnedByRelease { helm_release });
+            }
+            if unreadable.is_none() && !now.manifest.through_api {
+                let hidden =
+                    now.cluster.all(kind).map(Object::id).filter(|it| !served.contains(it));
+                hidden.for_each(|it| out.violation(it, Cause::NotServed));
+            }
+        }
+    }
+
+    fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
+        let spark = JOB_KINDS.iter().filter(|it| ***it != BATCH_JOB).map(|it| it.kind);
+        for kind in BTreeSet::from_iter(spark.chain(["PriorityClass", "ScheduledSparkApplication"]))
+        {
+            let (lost, unknown) = dumps.missing(kind);
+            for gone in lost {
+                match kind {
+                    // Every cluster has the system's own, so a dump that lacks them has only left them out.
+                    "PriorityClass" if gone.id.name.starts_with("system-") => {}
+                    "PriorityClass" => out.violation(&gone.id, Cause::PriorityClassGone),
+                    _ => match removal(&gone.open()).filter(|_| is_live(dumps.after)) {
+                        Some(why) => out.note(&gone.id, Cause::RunRemoved { why }),
+                        None => out.violation(&gone.id, Cause::Gone { crd: None }),
+                    },
+                }
+            }
+            if !unknown.is_empty() {
+                out.remarks.push(format!(
+                    "Not judged: whether each {kind} is still there. The later dump holds none."
+                ));
+            }
+        }
+    }
+}
+
+/// The Helm release whose uninstall would delete a CRD.
+fn owning_release(crd: &Value) -> Option<String> {
+    let annotations = crd.at("metadata.annotations");
+    let release = annotations["meta.helm.sh/release-name"].as_str()?;
+    (annotations["helm.sh/resource-policy"] != "keep").then(|| release.into())
+}
+
+/// A single run may be cleared away once it has ended. A schedule never is.
+fn removal(job: &Value) -> Option<Removal> {
+    JobKind::of(job)?;
+    if jobs::has_ended(job) {
+        Some(Removal::HadEnded)
+    } else if job.has("spec.timeToLiveSeconds") || job.controller().is_some() {
+        Some(Removal::Expires)
+    } else {
+        (job.uid().is_empty() && job.has("metadata.generateName")).then_some(Removal::GeneratedName)
+    }
+}

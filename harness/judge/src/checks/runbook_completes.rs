@@ -1,0 +1,53 @@
+//! Did each step of the upgrade complete?
+
+use queueproof_model::{cause::Cause, check::Check, history::Event};
+
+use crate::{
+    checker::{About, Bound, Checker, Hop},
+    findings::Findings,
+    moment::Moment,
+};
+
+#[derive(Default)]
+pub(super) struct RunbookCompletes {
+    /// For how long the machine has stalled in this step.
+    stalled_ms: u64,
+}
+
+impl Checker for RunbookCompletes {
+    fn about(&self) -> About {
+        About {
+            check: Check::RunbookCompletes,
+            holds_when: "No step fails that the scenario goes on from, and a rehearsed script ends with \
+                exit code 0. A step that stops the scenario makes it inconclusive.",
+            what_to_do: "The finding quotes the error. A script's own output is in `logs/script.log` in \
+                the run folder.",
+            needs_every_write: false,
+            timed_by: Some(Bound::Act),
+            needs_manager: false,
+        }
+    }
+
+    fn on_event(&mut self, now: Moment, event: &Event, out: &mut Findings) {
+        match event {
+            Event::Step(_) => self.stalled_ms = 0,
+            Event::Stall(for_ms) => self.stalled_ms = self.stalled_ms.saturating_add(*for_ms),
+            Event::Setback { error, .. } if self.stalled_ms > now.manifest.bounds.act_ms / 4 => {
+                out.doubt(format!("Step/{} failed while the machine stalled: {error}", out.step));
+            }
+            Event::Setback { object, error } => {
+                out.exercise(Check::RunbookCompletes);
+                let object =
+                    object.as_ref().map_or(format!("Step/{}", out.step), ToString::to_string);
+                out.violation(object, Cause::StepFailed { error: error.clone() });
+            }
+            _ => {}
+        }
+    }
+
+    fn on_checkpoint(&mut self, _: Moment, hop: Hop, out: &mut Findings) {
+        if hop.before.is_some() {
+            out.exercise(Check::RunbookCompletes);
+        }
+    }
+}

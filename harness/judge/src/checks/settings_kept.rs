@@ -1,0 +1,276 @@
+//! Do the manager and the Helm releases have the settings that they had?
+
+use std::collections::BTreeMap;
+
+use queueproof_model::{
+    cause::{Cause, Excuse},
+    check::Check,
+    config::{TOPOLOGY_GATE, blocks_admission, queues_jobs},
+    difference::{Difference, differences},
+    history::HelmRelease,
+    jobs::JOB_FRAMEWORK,
+    object::{Object, pick, take},
+    release::Subject,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    checker::{About, Checker, Hop},
+    dump_pair::{DumpPair, manager_config},
+    findings::{Findings, note_if},
+    intents::Intents,
+    moment::Moment,
+};
+
+const CHOSEN: [&str; 5] = [
+    "featureGates",
+    "waitForPodsReady",
+    "fairSharing",
+    "admissionFairSharing",
+    "objectRetentionPolicies",
+];
+/// What every upgrade sets anew.
+const IMAGE: &str = "controllerManager.manager.image";
+const MANAGER: &str = "Configuration";
+
+/// As they were at the last checkpoint.
+#[derive(Default)]
+pub(super) struct SettingsKept {
+    manager: Option<Settings>,
+    helm: BTreeMap<String, HelmRelease>,
+}
+
+impl Checker for SettingsKept {
+    fn about(&self) -> About {
+        About {
+            check: Check::SettingsKept,
+            holds_when: "The manager's settings that the admission checks take on trust are unchanged: \
+                `resources`, which namespaces and jobs it manages, whether `waitForPodsReady` \
+                blocks admission, and that it still queues Jobs and Spark if it did. It runs \
+                with the gates that were set for it, and with its `waitForPodsReady`, fair \
+                sharing and retention settings; another framework that it no longer queues is a \
+                note. The Helm releases `kueue` and `hopsworks` are still there, have lost or \
+                changed none of their own values, and no revision is a downgrade.",
+            what_to_do: "Give the upgrade your old values, as `helm upgrade --reset-then-reuse-values` \
+                does, and convert the manager's configuration if its API version changes. \
+                Declare a change that you mean with `--expect`.",
+            needs_every_write: false,
+            timed_by: None,
+            needs_manager: false,
+        }
+    }
+
+    fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
+        let (manager, helm) = (Settings::of(now, hop.subject), &hop.checkpoint.helm);
+        if let Some((old, new)) = self.manager.as_ref().zip(manager.as_ref()) {
+            old.compare(new, now.intents, out);
+        }
+        // A script sets values on purpose. What that does to the manager is judged by itself.
+        for name in self.helm.keys().filter(|name| !helm.contains_key(*name)) {
+            out.say(
+                note_if(now.intents.are_unscripted),
+                format!("HelmRelease/{name}"),
+                Cause::HelmReleaseGone,
+            );
+        }
+        for (name, new) in helm.iter().filter(|_| hop.before.is_some()) {
+            compare_release(name, self.helm.get(name), new, now.intents, out);
+        }
+        *self = Self { manager, helm: helm.clone() };
+    }
+
+    /// Charts differ in their defaults and versions in their spelling, so most is for a person to weigh.
+    fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
+        let [Some(mut old), Some(mut new)] = dumps.both(manager_config) else { return };
+        let [had, has] = [&mut old, &mut new].map(|it| {
+            take(it, "apiVersion");
+            take(it, "integrations.frameworks").unwrap_or_default()
+        });
+        let is_kept = |it: &&Value| has.as_array().is_some_and(|all| all.contains(it));
+        for dropped in had.as_array().into_iter().flatten().filter(|it| !is_kept(it)) {
+            let frameworks = vec![dropped.as_str().unwrap_or_default().into()];
+            // No chart leaves this one out.
+            out.say(
+                note_if(dropped != JOB_FRAMEWORK),
+                MANAGER,
+                Cause::FrameworksDropped { frameworks },
+            );
+        }
+        for Difference { path: field, before, after } in differences(&old, &new) {
+            out.note(
+                MANAGER,
+                Cause::SettingChanged { field, before, after, excuse: Some(Excuse::MayBeMeant) },
+            );
+        }
+    }
+}
+
+struct Settings {
+    /// Those that the admission checks take on trust. Were they to change unseen, they would excuse
+    /// the very damage that they do.
+    trusted: Value,
+    /// What no chart sets by itself, so that someone has chosen it.
+    chosen: Value,
+    config_version: String,
+    frameworks: Vec<Value>,
+    topology_gate: Option<bool>,
+    is_topology_aware: bool,
+}
+
+impl Settings {
+    /// There are none while no manager leads, which is a violation of its own.
+    fn of(now: Moment, subject: &Subject) -> Option<Self> {
+        now.leader()?;
+        let (config, topology_gate) = (now.config(), now.gate(TOPOLOGY_GATE));
+        let mut trusted = pick(config, &["resources", "managedJobsNamespaceSelector"]);
+        trusted["manageJobsWithoutQueueName"] = json!(config["manageJobsWithoutQueueName"] == true);
+        trusted["waitForPodsReady"] = json!({"blockAdmission": blocks_admission(config)});
+        trusted["queuesJobs"] = json!(queues_jobs(config));
+        trusted["queuesSpark"] = json!(now.queues_spark());
+        let is_topology_aware = now.is_topology_aware(subject);
+        let mut chosen = pick(config, &CHOSEN);
+        for (name, enabled) in
+            now.cluster.leaders(now.ms).flat_map(|pod| pod.entries("featureGates"))
+        {
+            chosen["featureGates"][name] = enabled.clone();
+        }
+        take(&mut chosen, &format!("featureGates.{TOPOLOGY_GATE}"));
+        let (config_version, frameworks) =
+            (config.version().into(), config.list("integrations.frameworks").into());
+        Some(Self { trusted, chosen, config_version, frameworks, topology_gate, is_topology_aware })
+    }
+
+    fn compare(&self, after: &Self, intents: &Intents, out: &mut Findings) {
+        out.exercise(Check::SettingsKept);
+        let [old, new] = [self, after].map(|settings| {
+            let mut trusted = settings.trusted.clone();
+            // To begin to queue a kind excuses nothing, and to cease would.
+            for kind in
+                ["queuesJobs", "queuesSpark"].into_iter().filter(|it| self.trusted[it] != true)
+            {
+                take(&mut trusted, kind);
+            }
+            if let Some(Value::Array(excluded)) =
+                trusted.pointer_mut("/resources/excludeResourcePrefixes")
+            {
+                excluded.retain(|it| !intents.excluded.iter().any(|intended| it == intended));
+            }
+            // A release may turn it on for those who never chose.
+            if self.topology_gate.is_some() || self.is_topology_aware {
+                trusted[TOPOLOGY_GATE] = json!(settings.is_topology_aware);
+            }
+            trusted
+        });
+        for Difference { path: field, before, after } in differences(&old, &new) {
+            out.violation(MANAGER, Cause::SettingChanged { field, before, after, excuse: None });
+        }
+        // A chart may ignore a value that its release has kept. Between versions of the file, the
+        // same choice is spelled differently.
+        let is_respelled = |path: &str| {
+            self.config_version != after.config_version
+                && !path.is_empty()
+                && !path.starts_with("featureGates")
+        };
+        for loss in losses("", &self.chosen, &after.chosen, &is_respelled) {
+            out.violation(
+                MANAGER,
+                match loss {
+                    Loss::Value(field, before, after) => {
+                        Cause::SettingChanged { field, before, after, excuse: None }
+                    }
+                    Loss::Item(field, item) => Cause::SettingItemLost { field, item },
+                },
+            );
+        }
+        // Each chart has its own list, so this may be nobody's choice.
+        let dropped = self.frameworks.iter().filter(|it| !after.frameworks.contains(it));
+        let frameworks = Vec::from_iter(dropped.filter_map(Value::as_str).map(String::from));
+        if !frameworks.is_empty() {
+            out.note(MANAGER, Cause::FrameworksDropped { frameworks });
+        }
+    }
+}
+
+fn compare_release(
+    name: &str,
+    old: Option<&HelmRelease>,
+    new: &HelmRelease,
+    intents: &Intents,
+    out: &mut Findings,
+) {
+    let object = format!("HelmRelease/{name}");
+    // A release that was installed again has a new history.
+    let known =
+        old.filter(|it| new.versions.starts_with(&it.versions)).map_or(0, |it| it.versions.len());
+    let last = old.and_then(|it| it.versions.last());
+    for pair in Vec::from_iter(last.into_iter().chain(&new.versions[known..])).windows(2) {
+        let is_rollback = intents.has_rolled_back && Some(pair[1]) == last;
+        if numbers(pair[1]) < numbers(pair[0]) && !is_rollback {
+            out.violation(
+                &object,
+                Cause::Downgraded { from: pair[0].clone(), to: pair[1].clone() },
+            );
+        }
+        // Kueue's own version is in the checkpoint, and a local build's chart may misstate it.
+        if pair[0] != pair[1] && !pair[0].starts_with('v') {
+            out.changes.add_named("HelmRelease", name, format!("{} becomes {}", pair[0], pair[1]));
+        }
+    }
+    let is_meant = |path: &str| {
+        let set =
+            intents.set.iter().filter(|(release, _)| release == name).map(|(_, it)| it.as_str());
+        set.chain([IMAGE]).any(|it| path == it)
+    };
+
+    for loss in old.map(|old| losses("", &old.values, &new.values, &is_meant)).unwrap_or_default() {
+        let cause = match loss {
+            Loss::Value(field, before, after) => Cause::HelmValueChanged { field, before, after },
+            Loss::Item(field, item) => Cause::HelmItemLost { field, item },
+        };
+        out.say(note_if(intents.are_unscripted), &object, cause);
+    }
+}
+
+fn numbers(version: &str) -> Vec<u64> {
+    version.trim_start_matches('v').split(['.', '-']).map_while(|it| it.parse().ok()).collect()
+}
+
+/// Each begins with its path.
+enum Loss {
+    Value(String, Value, Value),
+    Item(String, Value),
+}
+
+/// Values may be added, to maps and to lists. None may go or change.
+fn losses(path: &str, old: &Value, new: &Value, is_meant: &impl Fn(&str) -> bool) -> Vec<Loss> {
+    match old {
+        _ if old.is_null() || is_meant(path) => Vec::new(),
+        Value::Object(fields) => {
+            let below = |key| format!("{path}.{key}").trim_start_matches('.').to_owned();
+            fields
+                .iter()
+                .flat_map(|(key, it)| losses(&below(key), it, &new[key], is_meant))
+                .collect()
+        }
+        Value::Array(items) => {
+            // Of the items with one name, the last decides.
+            let is_overruled = |item: &Value, by: &Value| {
+                item["name"].is_string()
+                    && new.as_array().into_iter().flatten().rfind(|it| it["name"] == item["name"])
+                        != Some(by)
+            };
+            let is_kept = |item: &Value| {
+                new.as_array().into_iter().flatten().any(|it| {
+                    !is_overruled(item, it) && losses(path, item, it, is_meant).is_empty()
+                })
+            };
+            items
+                .iter()
+                .filter(|it| !is_kept(it))
+                .map(|it| Loss::Item(path.into(), it.clone()))
+                .collect()
+        }
+        _ if old == new => Vec::new(),
+        _ => vec![Loss::Value(path.into(), old.clone(), new.clone())],
+    }
+}

@@ -1,0 +1,50 @@
+//! Can the API server call Kueue?
+
+use queueproof_model::{cause::Cause, check::Check, health::Health, history::Event};
+
+use crate::{
+    checker::{About, Bound, Checker},
+    dump_pair::DumpPair,
+    findings::Findings,
+    moment::Moment,
+};
+
+pub(super) struct WebhooksReachable;
+
+impl Checker for WebhooksReachable {
+    fn about(&self) -> About {
+        About {
+            check: Check::WebhooksReachable,
+            holds_when: "At the end of a rehearsal or a watch, and in a snapshot, Kueue has admission \
+                webhooks, and each Service of its webhooks selects a ready pod.",
+            what_to_do: "Compare the Service's selector and ports with the manager's pod. A renamed Helm \
+                release or an old install may have left a Service, or a webhook configuration, \
+                that leads nowhere.",
+            needs_every_write: false,
+            timed_by: Some(Bound::Act),
+            needs_manager: true,
+        }
+    }
+
+    fn on_event(&mut self, _: Moment, event: &Event, out: &mut Findings) {
+        if let Event::Health(health) = event {
+            check_health(health, out);
+        }
+    }
+
+    fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
+        dumps.health().inspect(|it| check_health(it, out));
+    }
+}
+
+fn check_health(health: &Health, out: &mut Findings) {
+    for service in &health.webhook_services {
+        out.exercise(Check::WebhooksReachable);
+        if let Some(problem) = service.problem.clone() {
+            out.violation(&service.object, Cause::NoWebhookEndpoint { problem });
+        }
+    }
+    if health.has_admission_webhooks == Some(false) {
+        out.violation("Manager", Cause::NoAdmissionWebhook);
+    }
+}

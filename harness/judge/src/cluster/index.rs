@@ -1,0 +1,87 @@
+//! Lets the checks pass over what is idle or over, so that their cost follows the work that goes on.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::object_history::ObjectHistory;
+use queueproof_model::{
+    jobs::{self, JobKind},
+    object::{Object, ObjectId},
+    quantity::Quantity,
+    queues::is_stopped,
+    work::REQUEUE_AT,
+};
+use serde_json::Value;
+
+type Objects = BTreeMap<ObjectId, Arc<Value>>;
+
+#[derive(Clone, Default)]
+pub(super) struct Index {
+    /// By their job's UID.
+    pub(super) parts: BTreeMap<String, Objects>,
+    /// Those that are not finished.
+    pub(super) workloads: Objects,
+    /// Those of them that are in a backoff, or were.
+    pub(super) backoffs: Objects,
+    /// Those for which something may yet be owed.
+    pub(super) jobs: Objects,
+    /// Those of them that are the Apache operator's, which has duties after a job's end too.
+    pub(super) timed_jobs: Objects,
+    /// Those whose status would be wrong, or might be, if they had no Workload.
+    pub(super) queues: Objects,
+}
+
+impl Index {
+    pub(super) fn add(&mut self, id: &ObjectId, object: &Arc<Value>, history: &ObjectHistory) {
+        if let Some(job) = &history.job {
+            self.parts.entry(job.uid.clone()).or_default().insert(id.clone(), object.clone());
+        }
+        let kind = JobKind::of(object);
+        if kind.is_some_and(JobKind::makes_own_workloads) {
+            self.timed_jobs.insert(id.clone(), object.clone());
+        }
+        if id.kind == "Workload" && object.has(REQUEUE_AT) && !object.is("Finished") {
+            self.backoffs.insert(id.clone(), object.clone());
+        }
+        let is_open = |it: &JobKind| {
+            it.makes_own_workloads() || history.resized_ms.is_some() || !jobs::has_ended(object)
+        };
+        let own = match id.kind.as_str() {
+            "Workload" if !object.is("Finished") => &mut self.workloads,
+            "ClusterQueue" | "LocalQueue" if !is_at_rest(object) => &mut self.queues,
+            _ if kind.is_some_and(is_open) => &mut self.jobs,
+            _ => return,
+        };
+        own.insert(id.clone(), object.clone());
+    }
+
+    pub(super) fn remove(&mut self, id: &ObjectId, history: Option<&ObjectHistory>) {
+        if let Some(job) = history.and_then(|it| it.job.as_ref())
+            && let Some(parts) = self.parts.get_mut(&job.uid)
+        {
+            parts.remove(id);
+            if parts.is_empty() {
+                self.parts.remove(&job.uid);
+            }
+        }
+        for objects in [
+            &mut self.workloads,
+            &mut self.backoffs,
+            &mut self.jobs,
+            &mut self.timed_jobs,
+            &mut self.queues,
+        ] {
+            objects.remove(id);
+        }
+    }
+}
+
+fn is_at_rest(queue: &Value) -> bool {
+    let counts = ["reservingWorkloads", "admittedWorkloads", "pendingWorkloads"];
+    let mut reserved =
+        queue.list("status.flavorsReservation").iter().flat_map(|it| it.list("resources"));
+    let is_closed = is_stopped(queue) || queue.is_terminating();
+    queue.condition("Active").is_some()
+        && !(is_closed && queue.is("Active"))
+        && counts.iter().all(|it| queue["status"][it].as_u64().unwrap_or(0) == 0)
+        && reserved.all(|it| Quantity::of(&it["total"]).unwrap_or_default() == Quantity::ZERO)
+}

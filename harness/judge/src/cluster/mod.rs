@@ -1,0 +1,313 @@
+//! The cluster as etcd held it at one point of the history.
+
+mod index;
+mod object_history;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use queueproof_model::{
+    claim::Predicate,
+    jobs::{self, JobRef},
+    object::{Object, ObjectId, crd_name},
+    work::{self, REQUEUE_AT},
+};
+use serde_json::Value;
+
+use crate::ledger::{Ledger, Tree};
+use index::Index;
+use object_history::ObjectHistory;
+
+#[derive(Clone, Default)]
+pub(crate) struct Cluster {
+    objects: BTreeMap<ObjectId, Arc<Value>>,
+    /// When each lease was last written, by the recorder's clock.
+    renewed_ms: BTreeMap<ObjectId, u64>,
+    /// What the managers' clock said when recording began, in milliseconds since 1970.
+    epoch_ms: Option<i64>,
+    unwatched: BTreeSet<String>,
+    /// By UID.
+    histories: BTreeMap<String, ObjectHistory>,
+    index: Index,
+    tree: Arc<Tree>,
+}
+
+impl Cluster {
+    /// Writes or deletes an object, and returns what was there.
+    pub(crate) fn set(
+        &mut self,
+        id: &ObjectId,
+        object: Option<Arc<Value>>,
+        ms: u64,
+    ) -> Option<Arc<Value>> {
+        if id.kind == "Lease" {
+            self.renewed_ms.insert(id.clone(), ms);
+            // A lease is seen late, and never early, so the latest epoch is the nearest to the truth.
+            let renewed = object.as_ref().and_then(|it| unix_ms(it.text("spec.renewTime")));
+            self.epoch_ms = self.epoch_ms.max(renewed.map(|it| it.saturating_sub_unsigned(ms)));
+        }
+        let old = self.objects.get(id);
+        if matches!(id.kind.as_str(), "ClusterQueue" | "Cohort")
+            && old.map(|it| &it["spec"]) != object.as_ref().map(|it| &it["spec"])
+        {
+            Arc::make_mut(&mut self.tree).set(id, object.as_deref());
+        }
+        self.index.remove(id, old.and_then(|it| self.histories.get(it.uid())));
+        match object {
+            Some(object) => {
+                self.remember(id, &object, ms);
+                self.objects.insert(id.clone(), object)
+            }
+            None => self.objects.remove(id),
+        }
+    }
+
+    /// Adds an object that was there before recording began.
+    pub(crate) fn add_found(&mut self, object: &Arc<Value>, ms: u64) {
+        self.set(&object.id(), Some(object.clone()), ms);
+        let restarts = object
+            .list("status.containerStatuses")
+            .iter()
+            .filter_map(|it| it["restartCount"].as_u64());
+        self.histories.entry(object.uid().into()).or_default().earlier_restarts =
+            restarts.max().unwrap_or(0);
+    }
+
+    fn remember(&mut self, id: &ObjectId, shared: &Arc<Value>, ms: u64) {
+        let new = &**shared;
+        let old = self.get(id).filter(|old| old.uid() == new.uid());
+        let mut history = old.and_then(|old| self.history_of(old)).cloned().unwrap_or_default();
+        history.job = history.job.or_else(|| self.trace_job(new));
+        if old.map(jobs::state) != Some(jobs::state(new)) {
+            history.state_ms = ms;
+        }
+        if old.is_some_and(|old| old.at("spec.parallelism") != new.at("spec.parallelism")) {
+            history.resized_ms = Some(ms);
+        }
+        history.inactive_ms =
+            (new.at("spec.active") == false).then(|| history.inactive_ms.unwrap_or(ms));
+        let restarts = |pod: &Value| {
+            pod.at("status.containerStatuses")[0]["restartCount"].as_u64().unwrap_or(0)
+        };
+        if id.kind == "Pod" && old.is_none_or(|old| restarts(old) != restarts(new)) {
+            history.started_with =
+                self.shared("ConfigMap").find(|it| it.namespace() == id.namespace).cloned();
+        }
+        if new.is_terminating() {
+            // The timestamp is the end of the grace period, and a later delete may shorten that.
+            let grace = new.at("metadata.deletionGracePeriodSeconds").as_u64().unwrap_or(0);
+            let due = ms.saturating_add(grace.saturating_mul(1000));
+            history.deletion_ms = Some(history.deletion_ms.map_or(due, |earlier| earlier.min(due)));
+        }
+        self.index.add(id, shared, &history);
+        self.histories.insert(new.uid().into(), history);
+    }
+
+    fn trace_job(&self, object: &Value) -> Option<JobRef> {
+        let to = |job| JobRef::to(job, object.namespace());
+        let named = || self.get(&jobs::named_by(object).filter(|_| object.kind() != "Workload")?);
+        let mut candidates =
+            [Some(object), object.controller(), object.get("involvedObject")].into_iter().flatten();
+        candidates.find_map(to).or_else(|| to(named()?))
+    }
+
+    /// A timestamp by the recorder's clock, once a manager has renewed its lease.
+    pub(crate) fn ms_at(&self, timestamp: &str) -> Option<i64> {
+        Some(unix_ms(timestamp)?.saturating_sub(self.epoch_ms?))
+    }
+
+    /// When a Workload's backoff ends, if it has one and that can be told.
+    pub(crate) fn backoff_end_ms(&self, workload: &Value) -> Option<u64> {
+        Some(self.ms_at(workload.text(REQUEUE_AT))?.max(0).unsigned_abs())
+    }
+
+    pub(crate) fn backoff_is_over(&self, workload: &Value, now_ms: u64) -> bool {
+        self.backoff_end_ms(workload).is_some_and(|it| it <= now_ms)
+    }
+
+    pub(crate) fn backoff_ends_ms(&self) -> impl Iterator<Item = u64> {
+        self.index.backoffs.values().filter_map(|it| self.backoff_end_ms(it))
+    }
+
+    pub(crate) fn leave_unwatched(&mut self, kind: &str) {
+        self.unwatched.insert(kind.into());
+    }
+
+    pub(crate) fn is_unwatched(&self, kind: &str) -> bool {
+        self.unwatched.contains(kind)
+    }
+
+    pub(crate) fn history_of(&self, object: &Value) -> Option<&ObjectHistory> {
+        self.histories.get(object.uid())
+    }
+
+    /// The job that an object is, or belongs to.
+    pub(crate) fn job_ref(&self, object: &Value) -> Option<&JobRef> {
+        self.history_of(object)?.job.as_ref()
+    }
+
+    /// The same, or else that of its controller: a job's pod may have a Workload of its own.
+    pub(crate) fn job_above(&self, object: &Value) -> Option<&JobRef> {
+        let of_controller = || self.histories.get(object.controller()?.text("uid"))?.job.as_ref();
+        self.job_ref(object).or_else(of_controller)
+    }
+
+    /// A job, if it still exists.
+    pub(crate) fn job(&self, job: &JobRef) -> Option<&Value> {
+        self.get(&job.id).filter(|it| it.uid() == job.uid)
+    }
+
+    pub(crate) fn job_of(&self, object: &Value) -> Option<&Value> {
+        self.job(self.job_ref(object)?)
+    }
+
+    /// The jobs for which something may yet be owed.
+    pub(crate) fn open_jobs(&self) -> impl Iterator<Item = &Value> {
+        self.index.jobs.values().map(Arc::as_ref)
+    }
+
+    /// Those of the Apache operator, which waits for limited times.
+    pub(crate) fn timed_jobs(&self) -> impl Iterator<Item = &Value> {
+        self.index.timed_jobs.values().map(Arc::as_ref)
+    }
+
+    /// A Workload that is finished neither holds quota nor waits for it.
+    pub(crate) fn unfinished_workloads(&self) -> impl Iterator<Item = &Value> {
+        self.index.workloads.values().map(Arc::as_ref)
+    }
+
+    /// The others say that they have nothing, and are right unless a Workload names them.
+    pub(crate) fn queues_with_claims(&self) -> impl Iterator<Item = &ObjectId> {
+        self.index.queues.keys()
+    }
+
+    /// The quotas, as these Workloads use them.
+    pub(crate) fn ledger<'a>(&self, workloads: impl IntoIterator<Item = &'a Value>) -> Ledger {
+        Ledger::new(self.tree.clone(), workloads)
+    }
+
+    /// The pods of the job with this UID that have not ended.
+    pub(crate) fn live_pods(&self, job_uid: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.parts(job_uid, "Pod").filter(|it| !work::pod_has_ended(it))
+    }
+
+    /// The objects that make a predicate true, if it is.
+    pub(crate) fn matching(&self, predicate: &Predicate) -> Option<Vec<&Value>> {
+        let belongs = |it: &&Value| match self.job_above(it) {
+            Some(job) => job.id == predicate.job,
+            None => it.id() == predicate.job || it.controller_id().as_ref() == Some(&predicate.job),
+        };
+        let found = Vec::from_iter(
+            self.all(&predicate.kind).filter(belongs).filter(|it| predicate.describes(it)),
+        );
+        predicate.count.map_or(!found.is_empty(), |count| found.len() == count).then_some(found)
+    }
+
+    /// The objects of a kind that belong to the job with this UID.
+    pub(crate) fn parts<'a>(
+        &'a self,
+        job_uid: &str,
+        kind: &'a str,
+    ) -> impl Iterator<Item = &'a Value> + use<'a> {
+        let parts = self.index.parts.get(job_uid).into_iter().flatten();
+        parts.filter(move |(id, _)| id.kind == kind).map(|(_, it)| it.as_ref())
+    }
+
+    /// No manager could renew its lease while the machine was stalled.
+    pub(crate) fn stall(&mut self, for_ms: u64) {
+        self.renewed_ms.values_mut().for_each(|ms| *ms = ms.saturating_add(for_ms));
+    }
+
+    pub(crate) fn get(&self, id: &ObjectId) -> Option<&Value> {
+        self.objects.get(id).map(Arc::as_ref)
+    }
+
+    pub(crate) fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<&Value> {
+        self.get(&ObjectId::new(kind, namespace, name))
+    }
+
+    pub(crate) fn shared(&self, kind: &str) -> impl Iterator<Item = &Arc<Value>> + use<'_> {
+        let first = ObjectId::new(kind, "", "");
+        let from_first = self.objects.range(first.clone()..);
+        from_first.take_while(move |(id, _)| id.kind == first.kind).map(|(_, object)| object)
+    }
+
+    pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.shared(kind).map(Arc::as_ref)
+    }
+
+    pub(crate) fn in_namespace(
+        &self,
+        kind: &str,
+        namespace: &str,
+    ) -> impl Iterator<Item = &Value> + use<'_> {
+        let first = ObjectId::new(kind, namespace, "");
+        let from_first = self.objects.range(first.clone()..);
+        from_first
+            .take_while(move |(id, _)| id.kind == first.kind && id.namespace == first.namespace)
+            .map(|(_, it)| it.as_ref())
+    }
+
+    /// The LocalQueue that a Workload names.
+    pub(crate) fn local_queue_of(&self, workload: &Value) -> Option<&Value> {
+        self.find("LocalQueue", workload.namespace(), workload.text("spec.queueName"))
+    }
+
+    /// The ClusterQueue in which a Workload has quota.
+    pub(crate) fn cluster_queue_of(&self, workload: &Value) -> Option<&Value> {
+        self.find("ClusterQueue", "", work::cluster_queue(workload))
+    }
+
+    /// That queue, the LocalQueue that it names and where that leads: those whose status counts it.
+    pub(crate) fn queues_of(&self, workload: &Value) -> [Option<ObjectId>; 3] {
+        let (local, queue) =
+            (self.local_queue_of(workload), |name| ObjectId::new("ClusterQueue", "", name));
+        [
+            Some(queue(work::cluster_queue(workload))),
+            local.map(Object::id),
+            local.map(|it| queue(it.text("spec.clusterQueue"))),
+        ]
+    }
+
+    /// That of one of Kueue's kinds.
+    pub(crate) fn crd_of(&self, kind: &str) -> Option<&Value> {
+        self.find("CustomResourceDefinition", "", &crd_name(kind)?)
+    }
+
+    pub(crate) fn live_crd_of(&self, kind: &str) -> Option<&Value> {
+        self.crd_of(kind).filter(|it| !it.is_terminating())
+    }
+
+    /// The pods of the managers that hold a live lease.
+    pub(crate) fn leaders(&self, now_ms: u64) -> impl Iterator<Item = &Value> {
+        self.all("Lease").filter_map(move |lease| {
+            let lasts_ms = lease.at("spec.leaseDurationSeconds").as_u64()?.saturating_mul(1000);
+            let age_ms = now_ms.saturating_sub(*self.renewed_ms.get(&lease.id())?);
+            // The holder is the host name, which is the pod's name, and a random suffix.
+            let (pod, _) = lease.text("spec.holderIdentity").split_once('_')?;
+            self.find("Pod", lease.namespace(), pod).filter(|_| age_ms <= lasts_ms)
+        })
+    }
+
+    /// The configuration of the manager that leads, or else of any manager.
+    pub(crate) fn manager_config(&self, now_ms: u64) -> &Value {
+        let leader = self.leaders(now_ms).next();
+        let current = || {
+            let map = self
+                .all("ConfigMap")
+                .find(|map| leader.is_none_or(|it| it.namespace() == map.namespace()));
+            map.map_or(&Value::Null, |map| &map["managerConfig"])
+        };
+        leader.and_then(|pod| self.config_at_start(pod)).unwrap_or_else(current)
+    }
+
+    pub(crate) fn config_at_start(&self, pod: &Value) -> Option<&Value> {
+        Some(&self.history_of(pod)?.started_with.as_ref()?["managerConfig"])
+    }
+}
+
+fn unix_ms(timestamp: &str) -> Option<i64> {
+    Some(timestamp.parse::<jiff::Timestamp>().ok()?.as_millisecond())
+}

@@ -1,0 +1,155 @@
+//! Two dumps of one cluster, and what each can show.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use queueproof_model::{
+    health::{Health, SNAPSHOT_GROUP},
+    jobs::{self, APACHE_GROUP, JobKind},
+    object::{GROUP, MANAGER_CONFIG_KEY, Object},
+    work, yaml,
+};
+use serde_json::Value;
+
+use crate::dump::{Packed, of_kind};
+
+pub(crate) struct DumpPair<'a> {
+    pub(crate) before: &'a [Packed],
+    pub(crate) after: &'a [Packed],
+}
+
+/// What has become of a Workload of the first dump.
+pub(crate) enum Outcome {
+    GoneWithJob,
+    Preempted,
+    /// It should be as it was.
+    GoesOn {
+        new: Value,
+        evictions: Vec<String>,
+    },
+}
+
+/// What a snapshot says of itself and of the manager.
+pub(crate) fn snapshot_status(all: &[Packed]) -> Option<Value> {
+    let snapshot = of_kind(all, "Snapshot").find(|it| it.id.group == SNAPSHOT_GROUP)?;
+    Some(snapshot.open()["status"].take())
+}
+
+/// A snapshot holds every object of the kinds that it holds. An older one does not say what it is,
+/// but is alone in having live objects beside namespaces with no UID.
+pub(crate) fn is_snapshot(all: &[Packed]) -> bool {
+    let mut namespaces = of_kind(all, "Namespace");
+    snapshot_status(all).is_some()
+        || namespaces.any(|it| it.id.name == "kube-system" && it.uid.is_empty()) && is_live(all)
+}
+
+pub(crate) fn is_live(all: &[Packed]) -> bool {
+    all.iter().any(|it| !it.uid.is_empty())
+}
+
+pub(crate) fn manager_config(all: &[Packed]) -> Option<Value> {
+    let map = of_kind(all, "ConfigMap").next()?.open();
+    yaml::parse(map["data"][MANAGER_CONFIG_KEY].as_str()?).ok()
+}
+
+pub(crate) fn by_name<'a>(all: &'a [Packed], kind: &str) -> BTreeMap<&'a str, Value> {
+    of_kind(all, kind).map(|it| (it.id.name.as_str(), it.open())).collect()
+}
+
+impl<'a> DumpPair<'a> {
+    pub(crate) fn both<T>(&self, read: impl Fn(&'a [Packed]) -> T) -> [T; 2] {
+        [self.before, self.after].map(read)
+    }
+
+    pub(crate) fn health(&self) -> Option<Health> {
+        serde_json::from_value(snapshot_status(self.after)?).ok()
+    }
+
+    /// Two dumps that someone made in the same way hold the same kinds.
+    pub(crate) fn are_alike(&self) -> bool {
+        self.both(is_snapshot) == [false; 2] && is_live(self.before) == is_live(self.after)
+    }
+
+    /// The objects of a kind that the later dump lacks: those that it would show if they were still
+    /// there, and the others.
+    pub(crate) fn missing(&self, kind: &str) -> (Vec<&'a Packed>, Vec<&'a Packed>) {
+        let kept = BTreeSet::from_iter(of_kind(self.after, kind).map(|it| &it.id));
+        let groups = BTreeSet::from_iter(kept.iter().map(|it| &it.group));
+        let (is_whole, are_alike) = (is_snapshot(self.after), self.are_alike());
+        // A snapshot holds no job of the Apache operator's.
+        let would_show = |old: &&Packed| {
+            is_whole && old.id.group != APACHE_GROUP || are_alike || groups.contains(&old.id.group)
+        };
+        of_kind(self.before, kind).filter(|old| !kept.contains(&old.id)).partition(would_show)
+    }
+
+    /// A Workload may go, or lose its quota, only if the dumps themselves show why.
+    pub(crate) fn workloads(&self) -> impl Iterator<Item = (Value, Outcome)> {
+        let [earlier, later] = self.both(|all| {
+            BTreeMap::from_iter(all.iter().filter(|it| !it.uid.is_empty()).map(|it| (&*it.uid, it)))
+        });
+        // A dump without jobs does not show that one has gone.
+        let mut others = self.after.iter().filter(|it| it.id.group != GROUP).map(Packed::open);
+        let shows_jobs = others.any(|it| JobKind::of(&it).is_some() || it.kind() == "Namespace");
+        of_kind(self.before, "Workload").map(Packed::open).filter_map(move |old| {
+            let later = |uid: &str| later.get(uid).map(|it| it.open());
+            let owner = old.controller().map_or("", |it| it.text("uid"));
+            let job_is_over = match later(owner) {
+                Some(job) => jobs::has_ended(&job) || job.is_terminating(),
+                None => shows_jobs && earlier.contains_key(owner),
+            };
+            let new = later(old.uid()).filter(|it| !it.is_terminating());
+            let evictions = new.as_ref().map(|new| evictions(&old, new)).unwrap_or_default();
+            let outcome = match new {
+                None if old.is("Finished") || job_is_over => Outcome::GoneWithJob,
+                Some(_)
+                    if !evictions.is_empty() && evictions.iter().all(|it| it == "Preempted") =>
+                {
+                    Outcome::Preempted
+                }
+                // A job may have ended since it was made to start over.
+                Some(new) if !job_is_over || !evictions.is_empty() => {
+                    Outcome::GoesOn { new, evictions }
+                }
+                _ => return None,
+            };
+            Some((old, outcome))
+        })
+    }
+}
+
+/// The reasons for which a Workload has been evicted since the first dump, even if it is admitted
+/// again. Not every release keeps them all, so each trace is tried in turn.
+fn evictions(old: &Value, new: &Value) -> Vec<String> {
+    let [earlier, later] = [old, new].map(|it| it.list("status.schedulingStats.evictions"));
+    let counted = later.iter().filter(|it| !earlier.contains(it));
+    let mut counted = Vec::from_iter(counted.map(|it| it.text("reason").to_owned()));
+    if !work::holds_quota(old) {
+        // A check may send one back before it has ever run.
+        counted.retain(|it| it != "AdmissionCheck");
+        return counted;
+    }
+    let since = |workload: &Value, name| {
+        let condition = workload.condition(name).filter(|_| workload.is(name));
+        condition.map(|it| it.text("lastTransitionTime").to_owned())
+    };
+    let is_renewed =
+        |name| since(old, name).zip(since(new, name)).is_some_and(|(old, new)| old != new);
+    let state = |it: &Value| {
+        it.condition("Evicted")
+            .map(|it| ["status", "lastTransitionTime"].map(|field| it[field].clone()))
+    };
+    let reason = match new
+        .condition("Evicted")
+        .filter(|_| state(old) != state(new) && !old.is("Evicted"))
+    {
+        _ if !counted.is_empty() => return counted,
+        Some(last) if last["status"] == "True" => last.text("reason"),
+        Some(last) if last.text("message").contains("Preempted") => "Preempted",
+        Some(_) => "it has been admitted again",
+        None if !old.is("Evicted") && (is_renewed("QuotaReserved") || is_renewed("Admitted")) => {
+            "it has been admitted again"
+        }
+        None => return Vec::new(),
+    };
+    vec![reason.into()]
+}

@@ -1,0 +1,115 @@
+//! What the checks have found so far.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use queueproof_model::{
+    cause::Cause,
+    check::{Check, Family},
+    finding::{Finding, Milestone, Severity},
+    object::Object,
+    release::Deviation,
+};
+use serde_json::Value;
+
+use crate::{report::Conversion, snapshot::Changes};
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) all: Vec<Finding>,
+    pub(crate) exercised: BTreeMap<Check, u64>,
+    pub(crate) doubts: Vec<String>,
+    pub(crate) remarks: Vec<String>,
+    /// What was still going on when the history ended.
+    pub(crate) undecided: Vec<String>,
+    pub(crate) conversions: Vec<Conversion>,
+    /// Since the last checkpoint.
+    pub(crate) changes: Changes,
+    /// The rules of which a case ran to its end.
+    pub(crate) rules: Vec<String>,
+    pub(crate) revision: i64,
+    pub(crate) ms: u64,
+    pub(crate) step: String,
+    /// Those of the release that last led, and of the operators.
+    pub(crate) known_deviations: Vec<Deviation>,
+    /// What has happened to each Workload, its job and its pods since it last got quota.
+    pub(crate) milestones: BTreeMap<String, Vec<Milestone>>,
+    /// Whether the question is what an upgrade does to a user's cluster, and not whether Kueue
+    /// behaves as known.
+    pub(crate) judges_upgrade: bool,
+    said: HashSet<(Check, String, Cause)>,
+    doubted: BTreeSet<String>,
+}
+
+impl Findings {
+    pub(crate) fn new(judges_upgrade: bool) -> Self {
+        Self { judges_upgrade, ..Self::default() }
+    }
+
+    pub(crate) fn exercise(&mut self, check: Check) {
+        *self.exercised.entry(check).or_default() += 1;
+    }
+
+    pub(crate) fn doubt(&mut self, doubt: String) {
+        if self.doubted.insert(doubt.clone()) {
+            self.doubts.push(doubt);
+        }
+    }
+
+    pub(crate) fn violation(&mut self, object: impl ToString, cause: Cause) {
+        self.say(Severity::Violation, object, cause);
+    }
+
+    pub(crate) fn note(&mut self, object: impl ToString, cause: Cause) {
+        self.say(Severity::Note, object, cause);
+    }
+
+    pub(crate) fn say(&mut self, severity: Severity, object: impl ToString, cause: Cause) {
+        self.add_once(severity, Finding::new(cause.code().check(), object.to_string(), cause));
+    }
+
+    /// A violation that the snapshot of changes shows too.
+    pub(crate) fn loss(&mut self, object: &Value, cause: Cause) {
+        self.changes.add(object, format!("VIOLATION: {cause}"));
+        self.violation(object.id(), cause);
+    }
+
+    /// An application that Kueue starts over, which no history shows.
+    pub(crate) fn spark_restart(&mut self, object: impl ToString, cause: Cause) {
+        let mut finding = Finding::new(cause.code().check(), object.to_string(), cause);
+        let about = "Kueue stops a running application that has no Workload, or not the one that it would make.";
+        (finding.deviation, finding.known_as) =
+            (Some("spark-restart-when-queued".into()), Some(about.into()));
+        self.add(Severity::Violation, finding);
+    }
+
+    /// Says a thing once, however many writes show it.
+    pub(crate) fn add_once(&mut self, severity: Severity, finding: Finding) {
+        if self.said.insert((finding.check, finding.object.clone(), finding.cause.clone())) {
+            self.add(severity, finding);
+        }
+    }
+
+    /// Returns its index, by which its size and later events can be added.
+    pub(crate) fn add(&mut self, severity: Severity, mut finding: Finding) -> usize {
+        (finding.severity, finding.ms, finding.revision) = (severity, self.ms, self.revision);
+        finding.step.clone_from(&self.step);
+        if finding.family == Family::Release {
+            finding.events = self.milestones.get(&finding.object).cloned().unwrap_or_default();
+        }
+        let mut known = self.known_deviations.iter().filter(|_| severity == Severity::Violation);
+        if let Some(known) = known.find(|it| it.cause.matches(&it.object, &finding)) {
+            if !(known.harms_upgrade && self.judges_upgrade) {
+                finding.severity = Severity::Deviation;
+            }
+            finding.deviation = Some(known.id.clone());
+            finding.known_as =
+                Some(format!("{} See {}.", known.about, known.reference).trim().into());
+        }
+        self.all.push(finding);
+        self.all.len() - 1
+    }
+}
+
+pub(crate) fn note_if(is_excused: bool) -> Severity {
+    if is_excused { Severity::Note } else { Severity::Violation }
+}

@@ -1,0 +1,180 @@
+//! What a check sees: the cluster at one point of the history.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use queueproof_model::{
+    config::{TOPOLOGY_GATE, queues_jobs},
+    jobs::{BATCH_JOB, JobKind, KUBEFLOW_APPLICATION, Stage, state},
+    manifest::Manifest,
+    object::{Object, ObjectId, QUEUE_LABEL},
+    queues::selects,
+    release::Subject,
+    work,
+};
+use serde_json::Value;
+
+use crate::{cluster::Cluster, intents::Intents, subjects::Subjects};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Moment<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) recent: &'a RecentChanges,
+    pub(crate) intents: &'a Intents,
+    pub(crate) subjects: &'a Subjects,
+    pub(crate) manifest: &'a Manifest,
+    pub(crate) ms: u64,
+    /// Whether a controller may be acting on what was true before recording began.
+    pub(crate) is_early: bool,
+}
+
+/// One write. The cluster of its moment already holds `new`.
+#[derive(Clone, Copy)]
+pub(crate) struct Write<'a> {
+    pub(crate) id: &'a ObjectId,
+    pub(crate) old: Option<&'a Value>,
+    pub(crate) new: Option<&'a Value>,
+    /// `new`, if it is a Workload that holds quota.
+    pub(crate) holder: Option<&'a Value>,
+    /// `old`, if it was one.
+    pub(crate) former_holder: Option<&'a Value>,
+}
+
+impl<'a> Write<'a> {
+    pub(crate) fn new(id: &'a ObjectId, old: Option<&'a Value>, new: Option<&'a Value>) -> Self {
+        let holds = |it: &&Value| id.kind == "Workload" && work::holds_quota(it);
+        Self { id, old, new, holder: new.filter(holds), former_holder: old.filter(holds) }
+    }
+
+    pub(crate) fn is_to(&self, kind: &str) -> bool {
+        self.id.kind == kind
+    }
+
+    /// `new`, if this write has made something true of it.
+    pub(crate) fn became(&self, holds: impl Fn(&Value) -> bool) -> Option<&'a Value> {
+        self.new.filter(|it| holds(it) && !self.old.is_some_and(&holds))
+    }
+
+    /// The Workload as it was, if it held quota in the same ClusterQueue already.
+    pub(crate) fn held_before(&self) -> Option<&'a Value> {
+        let queue = work::cluster_queue(self.holder?);
+        self.former_holder.filter(|it| work::cluster_queue(it) == queue)
+    }
+
+    /// The Workload, if this write gives it quota.
+    pub(crate) fn reserves(&self) -> Option<&'a Value> {
+        self.holder.filter(|_| self.held_before().is_none())
+    }
+
+    /// The Workload, if this write admits it.
+    pub(crate) fn admits(&self) -> Option<&'a Value> {
+        let is_admitted = |it: &&Value| it.is("Admitted");
+        self.holder.filter(is_admitted).filter(|_| self.former_holder.filter(is_admitted).is_none())
+    }
+}
+
+impl<'a> Moment<'a> {
+    pub(crate) fn config(self) -> &'a Value {
+        self.cluster.manager_config(self.ms)
+    }
+
+    pub(crate) fn leader(self) -> Option<&'a Value> {
+        self.cluster.leaders(self.ms).next()
+    }
+
+    /// Whether a controller may not yet have seen what happened at `ms`.
+    pub(crate) fn is_recent(self, ms: u64) -> bool {
+        self.ms.saturating_sub(ms) <= self.manifest.bounds.stale_ms
+    }
+
+    /// A feature gate of the manager that leads, if its flags or its configuration set it.
+    pub(crate) fn gate(self, name: &str) -> Option<bool> {
+        let by_flag = self.leader().and_then(|pod| pod["featureGates"][name].as_bool());
+        by_flag.or(self.config()["featureGates"][name].as_bool())
+    }
+
+    pub(crate) fn is_topology_aware(self, subject: &Subject) -> bool {
+        self.gate(TOPOLOGY_GATE).unwrap_or(subject.release.topology_aware)
+    }
+
+    /// Whether this is a job that must go through Kueue.
+    pub(crate) fn is_queued(self, job: &Value) -> bool {
+        let Some(kind) = JobKind::of(job) else { return false };
+        let has_label = job.label(QUEUE_LABEL).is_some();
+        if kind.makes_own_workloads() {
+            return has_label && !self.intents.bypassing.contains(&job.id());
+        }
+        let is_integrated = if *kind == BATCH_JOB {
+            // One of a JobSet or the like is queued through its owner, which is not recorded.
+            queues_jobs(self.config()) && job.controller().is_none_or(|it| it.kind() == "CronJob")
+        } else {
+            self.subjects.queues(kind)
+        };
+        // A job that another owns is queued through that one.
+        let is_caught =
+            || self.config()["manageJobsWithoutQueueName"] == true && job.controller().is_none();
+        is_integrated && (has_label || is_caught()) && self.is_in_scope(job)
+    }
+
+    pub(crate) fn queues_spark(self) -> bool {
+        self.subjects.queues(&KUBEFLOW_APPLICATION)
+    }
+
+    /// Whether Kueue manages the jobs of this one's namespace.
+    pub(crate) fn is_in_scope(self, job: &Value) -> bool {
+        let selector = self.config().at("managedJobsNamespaceSelector");
+        if selector.is_null() {
+            // By default, Kueue leaves out this namespace and its own.
+            let mut own = self.cluster.all("ConfigMap").map(Object::namespace);
+            return job.namespace() != "kube-system" && !own.any(|it| it == job.namespace());
+        }
+        let namespace = self.cluster.find("Namespace", "", job.namespace());
+        namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")))
+    }
+
+    /// The problem with the queues as they are, unless they had none at some recent moment.
+    pub(crate) fn in_every_view<T>(self, problem: impl Fn(&Cluster) -> Option<T>) -> Option<T> {
+        let current = problem(self.cluster).filter(|_| !self.is_early)?;
+        let mut view = self.cluster.clone();
+        for (ms, id, old) in self.recent.0.iter().rev() {
+            view.set(id, old.clone(), *ms);
+            problem(&view)?;
+        }
+        Some(current)
+    }
+}
+
+/// Kueue suspends the jobs that it holds back. The Apache operator's are suspended to stay out of
+/// the queue, and stay out of it while they wait to restart.
+pub(crate) fn wants_to_run(job: &Value) -> bool {
+    match Stage::of(Some(job)) {
+        Stage::Active => state(job) != "ScheduledToRestart",
+        Stage::Suspended | Stage::Stopping => {
+            !JobKind::of(job).is_some_and(JobKind::makes_own_workloads)
+        }
+        Stage::Ended | Stage::BeingDeleted | Stage::Gone => false,
+    }
+}
+
+/// The changes to the queues that a controller may not have seen yet, each with what it replaced.
+#[derive(Default)]
+pub(crate) struct RecentChanges(VecDeque<(u64, ObjectId, Option<Arc<Value>>)>);
+
+impl RecentChanges {
+    const KINDS: [&str; 6] =
+        ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor", "Namespace", "Node"];
+
+    /// Forgets those from before `since_ms`.
+    pub(crate) fn follow(&mut self, write: Write, ms: u64, since_ms: u64) {
+        fn rules(object: &Value) -> [&Value; 2] {
+            [&object["spec"], object.at("metadata.labels")]
+        }
+        while self.0.pop_front_if(|it| it.0 < since_ms).is_some() {}
+        if Self::KINDS.contains(&&*write.id.kind) && write.old.map(rules) != write.new.map(rules) {
+            self.0.push_back((ms, write.id.clone(), write.old.cloned().map(Arc::new)));
+        }
+    }
+
+    pub(crate) fn last_ms(&self) -> Option<u64> {
+        self.0.back().map(|it| it.0)
+    }
+}

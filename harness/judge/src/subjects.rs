@@ -1,0 +1,96 @@
+//! Which of a run's subjects have really run, and whose row of the release table is in force.
+
+use queueproof_model::{
+    jobs::spark,
+    jobs::{JobKind, ROLE_LABEL},
+    object::{Object, ObjectId},
+    release::{Deviation, Program, Subject},
+};
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+
+/// The annotation by which the harness's own `spark-submit` signs its pods.
+const QUICK_SUBMIT: &str = "queueproof/quick-submit";
+
+#[derive(Default)]
+pub(crate) struct Subjects {
+    /// In words.
+    pub(crate) ran: Vec<String>,
+    /// The Kueue that last led.
+    leader: Option<Subject>,
+    /// The changes that the first Kueue to lead had already.
+    first_changes: Option<Vec<String>>,
+    /// The `integrations.frameworks` with which it started.
+    frameworks: Vec<Value>,
+    last_leader: Option<ObjectId>,
+    /// When it took over from another.
+    pub(crate) takeover_ms: Option<u64>,
+}
+
+impl Subjects {
+    fn note(&mut self, subject: &Subject) {
+        let words = subject.to_string();
+        if !self.ran.contains(&words) {
+            self.ran.push(words);
+        }
+    }
+
+    pub(crate) fn leads(&mut self, subjects: &[Subject], cluster: &Cluster, pod: &Value, ms: u64) {
+        if self.last_leader.replace(pod.id()).is_some_and(|last| last != pod.id()) {
+            self.takeover_ms = Some(ms);
+        }
+        let config = cluster.config_at_start(pod).unwrap_or(&Value::Null);
+        self.frameworks = config.list("integrations.frameworks").into();
+        self.leader = subjects.iter().find(|it| it.runs_in(pod)).cloned();
+        if let Some(leader) = self.leader.clone() {
+            self.note(&leader);
+            self.first_changes.get_or_insert(leader.release.changes);
+        }
+    }
+
+    pub(crate) fn leader(&self) -> Option<&Subject> {
+        self.leader.as_ref()
+    }
+
+    /// Whether the manager that last led has the integration of a kind.
+    pub(crate) fn queues(&self, kind: &JobKind) -> bool {
+        kind.integration.is_some_and(|name| self.frameworks.iter().any(|it| it == name))
+    }
+
+    pub(crate) fn release_changes(&self) -> Vec<String> {
+        let last = self.leader.iter().flat_map(|it| &it.release.changes);
+        last.filter(|it| !self.first_changes.iter().flatten().any(|known| known == *it))
+            .cloned()
+            .collect()
+    }
+
+    /// An operator has run once its pod is ready, and Spark once it has made a driver.
+    pub(crate) fn on_pod(&mut self, subjects: &[Subject], pod: &Value) {
+        let has_run = |subject: &&Subject| match subject.release.program {
+            Program::Kueue => false,
+            Program::Spark if subject.release.image.is_some() => {
+                subject.runs_in(pod) && pod.is("Ready")
+            }
+            Program::Spark => {
+                pod.label(ROLE_LABEL) == Some("driver")
+                    && pod["metadata"]["annotations"][QUICK_SUBMIT].is_null()
+            }
+            _ => subject.runs_in(pod) && pod.is("Ready"),
+        };
+        subjects.iter().filter(has_run).for_each(|it| self.note(it));
+    }
+
+    pub(crate) fn spark_arithmetic(&self) -> Option<spark::SparkArithmetic> {
+        Some(self.leader.as_ref()?.release.spark?.arithmetic)
+    }
+
+    pub(crate) fn known_deviations(&self, subjects: &[Subject]) -> Vec<Deviation> {
+        let operators = subjects.iter().filter(|it| it.release.program != Program::Kueue);
+        self.leader
+            .iter()
+            .chain(operators)
+            .flat_map(|it| it.release.known_deviations.clone())
+            .collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! AWS HyperPod's manual procedure for the move to v1beta2.
+
+use anyhow::{Context, Result};
+use queueproof_model::object::{Object, kueue_kinds, pick, put, take};
+use serde_json::{Value, json};
+
+use crate::{kueue::Kueue, lab::Lab, objects::from_alpha};
+
+/// Saves and deletes every object, upgrades to `release`, and restores them as v1beta2. It was
+/// written for HyperPod's own build of Kueue, and loses data on upstream's.
+pub async fn migrate_as_hyperpod_does(lab: &Lab, release: &str) -> Result<()> {
+    let (api, version) = (&lab.api, &lab.releases.build(release)?.subject.release.api.stored);
+    lab.step("save every object, and delete them without waiting").await?;
+    let saved = api.list_kinds(kueue_kinds()).await?;
+    for object in saved.iter().rev() {
+        api.delete_with(object, json!({})).await?;
+    }
+    // The procedure is typed by hand, so the old manager has time to act on the deletions.
+    lab.settle().await?;
+    lab.step(&format!("set storedVersions to {version}, and upgrade")).await?;
+    for kind in kueue_kinds() {
+        let crd = api.crd_of(kind).await?.context("a CRD is gone")?;
+        api.merge_status(&crd, json!({"storedVersions": [version]})).await?;
+    }
+    Kueue::new(release).install(lab).await?;
+    lab.step(&format!("restore as {version}")).await?;
+    lab.objects
+        .create_what_is_accepted(&Vec::from_iter(saved.iter().map(|it| transformed(it, version))))
+        .await
+}
+
+fn transformed(saved: &Value, version: &str) -> Value {
+    let kept = [
+        "kind",
+        "metadata.namespace",
+        "metadata.name",
+        "metadata.labels",
+        "metadata.annotations",
+        "metadata.ownerReferences",
+        "spec",
+        "value",
+        "description",
+    ];
+    let mut object = from_alpha(pick(saved, &kept), version);
+    if let Some(cohort) =
+        take(&mut object, "spec.cohort").filter(|_| saved.kind() == "ClusterQueue")
+    {
+        put(&mut object, "spec.cohortName", cohort);
+    }
+    take(&mut object, "spec.admissionChecks");
+    take(&mut object, "spec.retryDelayMinutes");
+    object
+}

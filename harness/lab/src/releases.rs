@@ -1,0 +1,130 @@
+//! The builds of a run, and what Helm has installed of them.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeMap,
+    path::Path,
+    rc::Rc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use queueproof_api::{Kind, manager};
+use queueproof_model::object::Object;
+use queueproof_store::{Build, Store, Tools};
+use serde_json::{Value, json};
+
+use crate::{helm::Helm, session::Session};
+
+/// They are a megabyte of YAML, so a lab renders and parses each set once.
+#[derive(Default)]
+pub struct RenderedCrds {
+    pub text: String,
+    pub(crate) parsed: OnceCell<Vec<Value>>,
+}
+
+pub struct Releases {
+    session: Rc<Session>,
+    pub helm: Helm,
+    pub store: Store,
+    pub builds: Vec<Build>,
+    /// By release and namespace.
+    pub(crate) rendered_crds: RefCell<BTreeMap<(String, &'static str), Rc<RenderedCrds>>>,
+}
+
+impl Releases {
+    pub(crate) fn new(
+        session: Rc<Session>,
+        (store, tools): (Store, &Tools),
+        builds: Vec<Build>,
+        folder: &Path,
+    ) -> Result<Self> {
+        let helm = Helm {
+            program: tools.path("helm")?.into(),
+            access: session.cluster.access(),
+            home: session.cluster.folder().join("helm"),
+            log: folder.join("logs/helm.log"),
+            api: session.api.clone(),
+            masker: session.masker.clone(),
+            answers: RefCell::default(),
+        };
+        Ok(Self { session, helm, store, builds, rendered_crds: RefCell::default() })
+    }
+
+    pub fn build(&self, release: &str) -> Result<&Build> {
+        let build = self.builds.iter().find(|build| build.subject.wanted == release);
+        build.with_context(|| format!("the scenario does not list release {release}"))
+    }
+
+    /// Waits until only the release's manager runs, and it leads and answers its webhooks.
+    pub async fn until_serving(&self, namespace: &str, release: &str) -> Result<()> {
+        let subject = &self.build(release)?.subject;
+        let flavor =
+            Kind::kueue(subject.release.api.stored_version("ResourceFlavor"), "ResourceFlavor");
+        let probe = json!({"apiVersion": flavor.api_version, "kind": flavor.name, "metadata": {"generateName": "probe-"}});
+        self.session
+            .until(&format!("{} to serve", subject.short_name()), async || {
+                self.session.give_up_on_crash_loop(namespace).await?;
+                let deployment = self
+                    .session
+                    .api
+                    .get(&Kind::deployment(), namespace, manager::DEPLOYMENT)
+                    .await?;
+                let wanted = deployment.at("spec.replicas");
+                let seen = deployment.at("status.observedGeneration")
+                    == deployment.at("metadata.generation");
+                let pods = manager::pods(&self.session.api, namespace).await?;
+                for pod in &pods {
+                    ensure!(
+                        subject.runs_in(pod) && !pod.is_terminating(),
+                        "the old pod {} is still there",
+                        pod.name()
+                    );
+                    ensure!(pod.is("Ready"), "pod {} is not ready", pod.name());
+                }
+                ensure!(
+                    seen && deployment.at("status.updatedReplicas") == wanted
+                        && *wanted == pods.len(),
+                    "its rollout goes on"
+                );
+                let holder = manager::lease_holder(&self.session.api, namespace).await?;
+                ensure!(
+                    pods.iter().any(|pod| holder.starts_with(pod.name())),
+                    "the lease is held by {holder:?}"
+                );
+                self.session.api.dry_run(&probe).await
+            })
+            .await
+    }
+
+    pub async fn until_gone(&self, namespace: &str) -> Result<()> {
+        let gone = async || match manager::pods(&self.session.api, namespace).await?.first() {
+            Some(pod) => bail!("pod {} is still there", pod.name()),
+            None => Ok(()),
+        };
+        self.session.until(&format!("the Kueue in {namespace} to stop"), gone).await
+    }
+
+    /// Kubernetes' aggregation controller writes these roles back as Helm deletes them. They then
+    /// belong to no release, and the next install refuses to adopt them.
+    pub async fn leftover_roles(&self) -> Result<Vec<Value>> {
+        let (kind, mut leftovers) =
+            (Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole"), Vec::new());
+        for name in manager::AGGREGATED_ROLES {
+            leftovers.extend(
+                self.session
+                    .api
+                    .find(&kind, "", name)
+                    .await?
+                    .filter(|it| !it.has("aggregationRule")),
+            );
+        }
+        Ok(leftovers)
+    }
+
+    pub async fn remove_leftover_roles(&self) -> Result<()> {
+        for role in self.leftover_roles().await? {
+            self.session.api.delete(&role).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,232 @@
+//! The fields of causes that are more than a name or a number.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::table::detail;
+use crate::{
+    object::Object,
+    quantity::Quantity,
+    work::{Requests, in_words},
+};
+
+/// `text` if it is so, and else nothing.
+pub(super) fn when(is_so: &bool, text: &'static str) -> &'static str {
+    if *is_so { text } else { "" }
+}
+
+pub(super) fn optional(before: &str, part: &Option<impl fmt::Display>) -> String {
+    part.as_ref().map(|it| format!("{before}{it}")).unwrap_or_default()
+}
+
+/// The CRD with which an object was deleted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct DeletedCrd {
+    pub helm_release: Option<String>,
+}
+
+impl fmt::Display for DeletedCrd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let owner =
+            self.helm_release.as_ref().map(|it| format!(", which Helm release {it} owned,"));
+        write!(f, "its CRD{} was deleted", owner.unwrap_or_default())
+    }
+}
+
+/// What pods took after their quota was freed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Overlap {
+    pub queue: String,
+    pub uncharged: Requests,
+    pub uncharged_ms: u64,
+    /// The most by which the queue ran over its quota.
+    pub excess: Requests,
+    pub excess_ms: u64,
+    /// Whether the history ended first.
+    pub goes_on: bool,
+}
+
+impl fmt::Display for Overlap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at_least = when(&self.goes_on, "at least ");
+        let seconds = |ms: u64| format!("{at_least}{:.1} s", ms as f64 / 1000.0);
+        let (amount, time) = (in_words(&self.uncharged), seconds(self.uncharged_ms));
+        write!(f, "up to {amount} ran with no quota for {time}, and ClusterQueue/{} ", self.queue)?;
+        if self.excess.is_empty() {
+            return f.write_str("stayed within its quota");
+        }
+        write!(
+            f,
+            "ran up to {} over its quota for {}",
+            in_words(&self.excess),
+            seconds(self.excess_ms)
+        )
+    }
+}
+
+detail! {
+    /// What a condition of a Workload says.
+    #[serde(tag = "code")]
+    Condition {
+        Stated { reason: String, message: String } => ("{reason}, {message}");
+        Unstated => ("no condition says why");
+    }
+}
+
+impl Condition {
+    pub fn of(workload: &Value, name: &str) -> Self {
+        workload.condition(name).filter(|_| workload.is(name)).map_or(Self::Unstated, |it| {
+            Self::Stated { reason: it.text("reason").into(), message: it.text("message").into() }
+        })
+    }
+}
+
+detail! {
+    /// Why a difference is only a note.
+    Excuse {
+        MaskedApart => ("and these were masked apart, so they cannot be compared");
+        DeploymentTool => ("which is a deployment tool's own");
+        MayBeMeant => ("which may be meant");
+    }
+}
+
+detail! {
+    /// Why a run of a Spark job may be gone.
+    Removal {
+        HadEnded => ("and had ended");
+        Expires => ("as it would be once it had ended");
+        GeneratedName => ("or runs under a generated name");
+    }
+}
+
+detail! {
+    /// What happened to a running pod.
+    Disruption {
+        Stopped => ("was stopped while it ran");
+        Failed => ("failed while it ran");
+        Restarted => ("was restarted");
+    }
+}
+
+detail! {
+    /// How a pod came to be made with no admission.
+    Circumstance {
+        NoLeader => ("while no manager led");
+        FailedSubmission => ("after a failed submission had finished the one that it had");
+    }
+}
+
+detail! {
+    /// Why a ClusterQueue has no room.
+    #[serde(tag = "code")]
+    Shortage {
+        NoQuota { queue: String, flavor: String, resource: String }
+            => ("{queue} has no quota of {resource} in flavor {flavor}");
+        CohortCycle { queue: String } => ("the Cohorts above {queue} form a cycle");
+        OverLimit { node: String, flavor: String, resource: String, used: Quantity, limit: Quantity }
+            => ("{node} would use {used} {resource} of flavor {flavor}, and may use {limit}");
+    }
+}
+
+detail! {
+    /// Why a Workload does not belong where it got quota.
+    #[serde(tag = "code")]
+    Misplacement {
+        NoLocalQueue => ("its LocalQueue does not exist");
+        NoClusterQueue => ("that does not exist");
+        LeadsElsewhere { local_queue: String, to: String } => ("{local_queue} leads to {to}");
+        QueueStopped { queue: String } => ("{queue} is stopped");
+        NamespaceNotSelected => ("that does not select its namespace");
+        FlavorUnfit { flavor: String, pod_set: String }
+            => ("flavor {flavor} is missing, or its taints or labels rule out pod set {pod_set}");
+    }
+}
+
+detail! {
+    /// Who wants a selector or a toleration on a pod.
+    #[serde(tag = "code")]
+    Source {
+        Job => ("the job as it was written");
+        Flavor { name: String } => ("flavor {name}");
+    }
+}
+
+detail! {
+    /// What Kueue leaves out when it charges a Spark application.
+    Omission {
+        Executors => ("counts only the executors in spec.executor.instances");
+        CoresAndOverhead => ("leaves out Spark's cores and memory overhead");
+    }
+}
+
+detail! {
+    /// How far a job that must start has come.
+    #[serde(tag = "code")]
+    Progress {
+        NoJob => ("the job does not exist");
+        NoWorkload => ("it has no Workload");
+        NotAdmitted { said: String } => ("its Workload is not admitted ({said})");
+        NoRunningPod => ("no pod of it runs");
+    }
+}
+
+detail! {
+    /// The state of a job that holds quota in vain.
+    Holder {
+        Admitted => ("is admitted");
+        Evicted => ("is evicted");
+        Stopping => ("is stopping");
+        Ended => ("has ended");
+        BeingDeleted => ("is being deleted");
+        Gone => ("is gone");
+    }
+}
+
+detail! {
+    /// The state of its pods.
+    HolderPods {
+        NoneStarted => ("has started no pod");
+        NoneRunning => ("no pod of it runs");
+        NotStopped => ("its pods have not been told to stop");
+        Overdue => ("the time to wait for its pods is up");
+    }
+}
+
+detail! {
+    /// What is known to make Kueue lose its hold on a job.
+    Obstacle {
+        LabelRemoved => ("it has lost its queue label");
+        SparkVersion => ("its sparkVersion has more than three parts");
+        InstancesUnset => ("its spec.executor.instances is unset");
+    }
+}
+
+detail! {
+    /// The state of the pods that outlive their quota.
+    PodsLeft {
+        Running => ("running");
+        Terminating => ("terminating");
+    }
+}
+
+detail! {
+    /// What freed a Workload's quota.
+    #[serde(tag = "code")]
+    FreedBy {
+        Finish { reason: String } => ("finished: {reason}");
+        Deactivation => ("deactivated");
+        Deletion => ("deleted");
+        Eviction { reason: String } => ("evicted: {reason}");
+        Unstated => ("no condition says why");
+    }
+}
+
+detail! {
+    /// Why an operator may free quota under pods.
+    Exemption {
+        Retained => ("its resources are retained on purpose");
+        GracePeriodOver => ("the time to wait for them is up");
+    }
+}

@@ -1,0 +1,420 @@
+//! The causes of findings. A code and its fields are stable. A message may be reworded at will,
+//! since no decision reads it.
+
+mod details;
+mod table;
+
+use std::fmt;
+
+pub use details::*;
+use details::{optional, when};
+use serde::Serialize;
+use serde_json::Value;
+use table::causes;
+
+use crate::{check::Check, jobs::Stage, quantity::Quantity};
+
+const LIMIT_RANGE: &str =
+    ", because Kueue charges a LimitRange's default request in place of a limit";
+
+fn change(field: &str, before: &Value, after: &Value) -> String {
+    let show = |value: &Value| if value.is_null() { "unset".into() } else { value.to_string() };
+    format!("{field} was {} and is {}", show(before), show(after))
+}
+
+fn threat(release: &str, timeout: &str) -> String {
+    format!(
+        "{release} began to wait for pods, and can evict a healthy job that was admitted over \
+         {timeout} earlier. Before that manager starts, give each admitted Workload the condition \
+         PodsReady=True. From 0.19, the feature gate DisableWaitForPodsReady prevents it too"
+    )
+}
+
+causes! {
+    ObjectsKept {
+        /// An object that was there is gone. If its CRD was deleted, `crd` says so.
+        Gone { crd: Option<DeletedCrd> } => ("is gone{}", optional(", because ", crd));
+        /// An object has been deleted, and only a finalizer still keeps it. The deletion cannot be
+        /// undone, so save the object and make it again once it has gone.
+        Terminating { crd: Option<DeletedCrd> }
+            => ("is terminating, and goes with its finalizers{}", optional(", because ", crd));
+        /// A Workload has a new UID, so it has lost its admission and its place in the queue.
+        WorkloadReplaced => ("was replaced by another of the same name");
+        /// A queue object was deleted and made again. This is a note.
+        Recreated => ("was re-created, and has a new UID");
+        /// A queue object is there that was not before. This is a note.
+        Added => ("is new");
+        /// The API server cannot list a kind, most often because a conversion webhook fails.
+        Unreadable { error: String } => ("its objects cannot be read: {error}");
+        /// One of Kueue's CRDs has been deleted, which deletes all its objects.
+        CrdGone => ("is gone or terminating");
+        /// etcd holds an object that the API server does not list.
+        NotServed => ("is in etcd, and the API server does not return it");
+        /// A CRD belongs to a Helm release. Give it the annotation `helm.sh/resource-policy: keep`.
+        /// This is a note.
+        CrdOwnedByRelease { helm_release: String }
+            => ("belongs to Helm release {helm_release}, whose uninstall would delete all its objects");
+        /// A PriorityClass is gone, so the API server refuses every pod that names it.
+        PriorityClassGone => ("is gone, so no pod that names it can be made");
+        /// A run of a Spark job is gone, as runs do once they have ended. This is a note.
+        RunRemoved { why: Removal } => ("is gone, {why}");
+        /// A Workload has gone because its job has ended or gone. This is a note.
+        GoneWithJob => ("has gone with its job");
+        /// A Workload was preempted between two dumps. This is a note.
+        Preempted => ("has been preempted");
+    }
+    MeaningKept {
+        /// A field has another value, and no conversion explains it. With an `excuse` it is a note.
+        FieldChanged { field: String, before: Value, after: Value, excuse: Option<Excuse> }
+            => ("{}{}", change(field, before, after), optional(", ", excuse));
+        /// A field that the upgrade was to remove is still set.
+        FieldNotDropped { field: String, value: Value } => ("{field} was to be dropped, and is {value}");
+        /// v1beta2 has no place for a priority class name that has no source. This is a note.
+        PriorityNameDiscarded => ("spec.priorityClassName with no source is discarded by the conversion");
+        /// A flavor's `topologyName` did nothing before and now keeps ordinary jobs out of it. Make
+        /// the flavor again without the field, or keep topology-aware scheduling off.
+        TopologyTakesEffect { from: String, to: String }
+            => ("spec.topologyName did nothing under {from}, and takes effect under {to}");
+        /// A PriorityClass has another value. This is a note.
+        PriorityValueChanged { before: Value, after: Value } => ("{}", change("value", before, after));
+        /// A namespace's labels have changed, so that its ClusterQueue no longer takes its jobs.
+        NamespaceDeselected { queue: String } => ("has lost the labels by which {queue} selects it");
+        /// A change that `--expect` declares did not happen. Mark it `optional` if it need not.
+        DeclaredChangeMissing { change: String } => ("{change} was declared, and did not happen");
+    }
+    QueuesStayActive {
+        /// A queue that was active is not, and admits nothing. `said` is Kueue's own reason.
+        QueueInactive { said: String } => ("is no longer active: {said}");
+    }
+    WorkUndisturbed {
+        /// A Workload was deleted while its job still had work to do.
+        WorkloadDeleted => ("was deleted before its work had ended");
+        /// A Workload was marked as finished while its job went on, which then runs outside quota.
+        FinishedEarly { state: Option<String>, finished: Condition }
+            => ("was finished before its work had ended{}: {finished}", optional(", in state ", state));
+        /// A Workload lost its quota, so its job has to start over.
+        QuotaLost { evicted: Condition } => ("lost its quota before its work had ended: {evicted}");
+        /// The later dump shows a Workload as evicted.
+        Evicted { evicted: Condition } => ("was evicted: {evicted}");
+        /// A Workload was evicted between two dumps, even if it has been admitted again.
+        EvictedBetweenDumps { reasons: Vec<String> }
+            => ("was evicted between the dumps: {}", reasons.join(", "));
+        /// A Workload was evicted for pods that were not ready, and they all were.
+        EvictedThoughReady => ("was evicted for PodsReadyTimeout, though all its pods were ready");
+        /// A Workload still has its quota, and has lost its admission.
+        NoLongerAdmitted => ("is no longer admitted");
+        /// An admission check that was ready is pending again.
+        AdmissionCheckReset { admission_check: String }
+            => ("had passed admission check {admission_check}, and has to again");
+        /// A running pod was stopped or restarted, or failed.
+        PodDisrupted { how: Disruption } => ("{how}");
+        /// Kueue began to queue a kind of job, and stopped one that was running without a Workload.
+        /// Let such jobs end before the integration is turned on.
+        PodTakenOver { how: Disruption }
+            => ("{how}, because Kueue began to queue its kind; its application starts over");
+        /// A Spark executor was stopped, and not because its driver had ended.
+        ExecutorStopped => ("was stopped while it ran, and its driver goes on");
+        /// A manager that waits for pods took over while an old Workload had no `PodsReady`
+        /// condition. It counts the timeout from the admission, and may evict the job at once.
+        OldWorkExposed { release: String, timeout: String }
+            => ("was left exposed: {}", threat(release, timeout));
+        /// The same in a rehearsal without `--to`, which assumes that your cluster has old jobs.
+        OldWorkUnguarded { release: String, timeout: String } => (
+            "leaves old work exposed: {}. With --to, a rehearsal has an old job for your script to mark",
+            threat(release, timeout)
+        );
+        /// The dumps show that the Spark integration was turned on under a running application.
+        ApplicationRestarted => ("ran when Kueue began to queue its kind, which starts it over");
+        /// The new release charges a Spark application differently, and restarts it if it is running.
+        ApplicationWillRestart => (
+            "WILL RESTART from its beginning if it runs during the upgrade, as its charge changes. Let it end first"
+        );
+    }
+    StoredVersions {
+        /// A CRD's storage version is not that of the release, so the CRD is another release's.
+        WrongStorageVersion { version: String, release: String, wanted: String }
+            => ("stores {version}, and {release} stores {wanted}");
+        /// A CRD keeps an older chart's conversion webhook. Replace CRDs whole, and do not merge them.
+        LeftoverWebhook { release: String }
+            => ("has a leftover conversion webhook, and {release} has none for this kind");
+        /// A CRD serves a version that the release's webhook does not know.
+        ServedVersionUnknown { version: String, release: String }
+            => ("serves {version}, which {release} cannot convert");
+        /// A CRD says that objects may still be stored at a version that the release cannot read.
+        StoredVersionUnknown { version: String, release: String }
+            => ("status.storedVersions lists {version}, which {release} cannot read");
+        /// etcd holds an object at a version that the release cannot read.
+        StoredAtUnknownVersion { version: String, release: String }
+            => ("etcd holds it as {version}, which {release} cannot read");
+        /// A version was taken out of `status.storedVersions` while objects were still stored at it.
+        PrunedBeforeRewrite { version: String } => (
+            "etcd holds it as {version}, which was pruned from its CRD's status.storedVersions before the rewrite"
+        );
+    }
+    ManagedFields {
+        /// A `managedFields` entry is at a version that the release cannot convert. The object looks
+        /// fine, and Kueue can no longer write its status.
+        StaleManagedFields { manager: String, version: String, release: String } => (
+            "the managedFields entry of {manager:?} is at {version}, which {release} cannot convert, \
+             so every server-side apply to it fails"
+        );
+        /// The same where the API server converts without a webhook. This is a note.
+        HarmlessManagedFields { manager: String, version: String } => (
+            "the managedFields entry of {manager:?} is at {version}, which is harmless while its CRD names it"
+        );
+    }
+    ManagerLeads {
+        /// No manager holds the lease, so nothing is admitted.
+        NoLeader { release: String } => ("no manager leads, where {release} should");
+        /// Two installs of Kueue run at once, and each admits work.
+        SeveralLeaders { count: usize } => ("is one of {count} managers that lead");
+        /// The manager that leads is not of the release that should run by now.
+        WrongLeader { release: String, wanted_image: String, image: String }
+            => ("leads, and is not {release} ({wanted_image})");
+        /// The manager that leads has been restarted three times or more.
+        LeaderCrashes { restarts: u64 } => ("leads, and has crashed {restarts} times");
+        /// The manager that leads fails its readiness probe, so its webhooks are not called.
+        LeaderNotReady => ("holds the lease, and is not ready");
+        /// The manager that leads has been restarted once or twice. This is a note.
+        LeaderRestarted => ("leads, and has been restarted");
+        /// A manager does not stay up, though an older one may still lead. `log` holds its last lines.
+        ManagerCrashes { log: Vec<String> } => ("is a manager, and keeps crashing");
+        /// A manager's container cannot be started, for the kubelet's `reason`.
+        ManagerCannotStart { reason: String } => ("is a manager, and cannot start: {reason}");
+        /// No pod of a manager is ready.
+        ManagerGone => ("is gone: no manager of Kueue's is ready");
+    }
+    WebhooksReachable {
+        /// The API server cannot call Kueue's webhooks, and so refuses new jobs and queues.
+        NoWebhookEndpoint { problem: String }
+            => ("serves Kueue's webhooks, and has no ready endpoint: {problem}");
+        /// Kueue's webhook configurations are gone, so nothing suspends a new job.
+        NoAdmissionWebhook => ("no admission webhook leads to it, so new jobs start outside quota");
+    }
+    SettingsKept {
+        /// A setting of the manager has another value. With an `excuse` it is a note.
+        SettingChanged { field: String, before: Value, after: Value, excuse: Option<Excuse> }
+            => ("{}{}", change(field, before, after), optional(", ", excuse));
+        /// A list in the manager's configuration has lost an item.
+        SettingItemLost { field: String, item: Value } => ("{field} has lost {item}");
+        /// The manager no longer queues these kinds of job, which then run outside quota.
+        FrameworksDropped { frameworks: Vec<String> } => ("no longer queues {}", frameworks.join(", "));
+        /// A Helm release has been uninstalled.
+        HelmReleaseGone => ("is gone");
+        /// A Helm release went back to an older version.
+        Downgraded { from: String, to: String } => ("was downgraded from {from} to {to}");
+        /// A value that was given to a Helm release is gone or has changed.
+        HelmValueChanged { field: String, before: Value, after: Value }
+            => ("its own value {}", change(field, before, after));
+        /// A list that was given to a Helm release has lost an item.
+        HelmItemLost { field: String, item: Value } => ("its own value {field} has lost {item}");
+    }
+    RunbookCompletes {
+        /// A step of the upgrade, or your script, failed.
+        StepFailed { error: String } => ("the runbook failed: {error}");
+    }
+    RefusalsHold {
+        /// A step that must be refused went through.
+        NotRefused { wanted: String } => ("must be refused with {wanted:?}, and went through");
+        /// A step was refused, but for another reason than the scenario is about.
+        RefusedOtherwise { wanted: String, said: String }
+            => ("must be refused with {wanted:?}, and was refused with: {said}");
+        /// A step was refused only after it had changed the cluster.
+        RefusedTooLate { changes: usize, first: String }
+            => ("was refused only after {changes} changes, the first to {first}");
+        /// A step was refused as it should be. This is a note.
+        Refused { said: String } => ("changed nothing, and said: {said}");
+    }
+    AdmittedBeforePods {
+        /// A queued job made a pod without an admission, so the pod runs outside quota.
+        PodBeforeAdmission { pod: String, circumstance: Option<Circumstance> }
+            => ("has pod {pod} with no admitted Workload{}", optional(", ", circumstance));
+    }
+    ChecksBeforeAdmission {
+        /// A Workload was admitted while an admission check of its queue was not ready.
+        AdmittedBeforeCheck { admission_check: String }
+            => ("was admitted before its admission check {admission_check} was ready");
+    }
+    WithinQuota {
+        /// A Workload got more than its ClusterQueue and Cohorts allow. With `at_checkpoint`, it fits
+        /// only because a limit has been lost since the last checkpoint.
+        OverQuota { shortage: Shortage, at_checkpoint: bool } => (
+            "got quota, though {}{shortage}",
+            when(at_checkpoint, "with the queues of the last checkpoint ")
+        );
+    }
+    RightQueue {
+        /// A Workload got quota in a ClusterQueue, or on a flavor, that should not have taken it.
+        WrongQueue { queue: String, why: Misplacement } => ("got quota in ClusterQueue/{queue}, though {why}");
+        /// A Workload with `spec.active: false` got quota.
+        DeactivatedGotQuota => ("got quota, though it is deactivated");
+    }
+    RightNodes {
+        /// Pods lack a node selector that their job or their flavor has.
+        SelectorMissing { role: Option<String>, label: String, source: Source }
+            => ("its{} pods do not select {label}, which {source} demands", optional(" ", role));
+        /// Pods select the nodes of a flavor in which they have no quota.
+        ForeignSelector { role: Option<String>, label: String, source: Source }
+            => ("its{} pods select {label} of {source}, which they were not given", optional(" ", role));
+        /// Pods lack a toleration that their job or their flavor has.
+        TolerationMissing { role: Option<String>, toleration: String, source: Source }
+            => ("its{} pods do not tolerate {toleration}, which {source} demands", optional(" ", role));
+        /// More is assigned to a topology domain than its nodes have.
+        DomainOverfull { domain: String, resource: String, assigned: Quantity, capacity: Quantity } => (
+            "was placed in domain {domain}, which then has {assigned} {resource} assigned, and {capacity} on its nodes"
+        );
+    }
+    HeldBack {
+        /// A job that cannot fit, and so must wait, got quota.
+        NotHeldBack { queue: String } => ("must wait, and got quota in ClusterQueue/{queue}");
+    }
+    ChargeCoversPods {
+        /// A job's running pods ask for more than its Workload is charged.
+        PodsUndercharged { resource: String, charged: Quantity, asked: Quantity, by_limit_range: bool } => (
+            "is charged {charged} {resource}, and its running pods ask for {asked}{}",
+            when(by_limit_range, LIMIT_RANGE)
+        );
+        /// A pod set was admitted with less than its own template asks for.
+        PodSetUndercharged { pod_set: String, resource: String, charged: Quantity, asked: Quantity, by_limit_range: bool } => (
+            "is charged {charged} {resource} for pod set {pod_set}, which asks for {asked}{}",
+            when(by_limit_range, LIMIT_RANGE)
+        );
+        /// A Spark application is charged too little, by just what this release leaves out.
+        SparkUndercharged { resource: String, charged: Quantity, asked: Quantity, short: Quantity, omission: Omission } => (
+            "is charged {charged} {resource}, and its pods ask for {asked}: {short} too little, because Kueue {omission}"
+        );
+    }
+    AdmittedInTime {
+        /// A Workload fits in its queue and gets no quota. `said` is Kueue's own reason.
+        FitsAndWaits { queue: String, said: String } => ("fits in {queue} and is not admitted ({said})");
+        /// Kueue has made no Workload for a job that it should queue.
+        WorkloadMissing => ("has no Workload");
+        /// A Workload holds quota, has nothing left to wait for, and is not admitted.
+        ReservedNotAdmitted => ("has quota and no admission check to wait for, and is not admitted");
+    }
+    StartedInTime {
+        /// Kueue has admitted a job and has not resumed it.
+        StillSuspended => ("is admitted, and still suspended");
+        /// Kueue has admitted a job and has not taken its scheduling gate off a pod.
+        PodStillGated { pod: String } => ("is admitted, and its pod {pod} is still gated");
+        /// The webhook suspended a job in a namespace that the manager ignores, so nothing resumes it.
+        SuspendedOutsideScope => ("is suspended and has a queue label, in a namespace that Kueue leaves alone");
+        /// A job that the scenario says must start did not.
+        NotStarted { progress: Progress } => ("must be admitted and start, and {progress}");
+        /// An admitted job has made no pod yet, which is not up to Kueue. This is a note.
+        NoPodYet => ("is admitted and has made no pod, which is for its own controller to do");
+    }
+    StatusIsTrue {
+        /// The manager has written no status for a ClusterQueue.
+        StatusMissing => ("has no status");
+        /// A count in a queue's status disagrees with its Workloads.
+        WrongCount { counter: String, claimed: u64, actual: u64, counts_deactivated: bool } => (
+            "{counter} says {claimed}, and there are {actual}{}",
+            when(counts_deactivated, ", and more that are deactivated")
+        );
+        /// A ClusterQueue's reserved total disagrees with what its Workloads hold.
+        WrongReservation { flavor: String, resource: String, claimed: Quantity, actual: Quantity }
+            => ("status says {claimed} {resource} of flavor {flavor} is reserved, and Workloads hold {actual}");
+        /// A queue that has been stopped says that it is active.
+        ActiveThoughStopped => ("status says that it is active, and it is stopped");
+        /// A queue that is being deleted says that it is active.
+        ActiveThoughDeleted => ("status says that it is active, and it is being deleted");
+    }
+    SparkArithmetic {
+        /// A Spark pod asks for other amounts than its job's settings come to.
+        WrongPodSize { asks: String, wanted: String }
+            => ("asks for {asks}, and by its job's settings Spark asks for {wanted}");
+        /// A Spark job's Workload has no pod set for one of its roles.
+        PodSetMissing { pod_set: String } => ("its pod set {pod_set} is missing");
+        /// A pod set has another count or size than the release's arithmetic gives.
+        WrongPodSet { pod_set: String, count: i64, each: String, wanted_count: i64, wanted: String }
+            => ("its pod set {pod_set} has {count} pods of {each}, and must have {wanted_count} of {wanted}");
+        /// A pod set is charged another amount than its pods come to.
+        WrongPodSetCharge { pod_set: String, resource: String, charged: Quantity, wanted: Quantity }
+            => ("its pod set {pod_set} is charged {charged} {resource}, and comes to {wanted}");
+        /// The harness cannot work out what a Spark job should be charged. This is a note.
+        ChargeUnknown => ("has a charge that cannot be worked out, from its job's sizes or its release's row");
+    }
+    AdmissionRules {
+        /// Something came true that the rule forbids.
+        ForbiddenState { state: String } => ("{state}, which must never be so");
+        /// Two things happened in the wrong order.
+        OutOfOrder { early: String, awaited: String } => ("{early} before {awaited}");
+        /// Something that the rule demands did not happen.
+        NeverCameTrue { state: String } => ("it has not come true that {state}");
+        /// A known deviation no longer shows, so the release table is out of date.
+        DeviationMissing { deviation: String }
+            => ("the known deviation {deviation} did not show; if it is mended, take it off the release table");
+        /// The API server refused a request that the rule allows.
+        RequestRefused { request: String, said: String } => ("{request} must be accepted, and was refused: {said}");
+        /// The API server accepted a request that the rule forbids.
+        RequestAccepted { request: String, wanted: String }
+            => ("{request} must be refused with {wanted:?}, and was accepted");
+        /// The API server refused a request for another reason than the rule's.
+        RequestRefusedOtherwise { request: String, wanted: String, said: String }
+            => ("{request} must be refused with {wanted:?}, and was refused with: {said}");
+    }
+    BehaviourKept {
+        /// A ClusterQueue admits more or less than before the upgrade, or after other checks.
+        QueueAdmitsOtherwise { before: String, after: String, because: Option<String> }
+            => ("admitted {before} before and {after} now{}", optional(", because ", because));
+        /// A ClusterQueue admitted no probe even before the upgrade. This is a note.
+        QueueAdmittedNothing { resource: String, because: String }
+            => ("admitted no {resource} even before the upgrade, because {because}");
+        /// A Spark application that started before the upgrade does not now.
+        ApplicationBroken { before: String, after: String } => ("before the upgrade it {before}, and now it {after}");
+        /// A Spark application starts neither before the upgrade nor after it. This is a note.
+        ApplicationNeverStarted { after: String } => ("did not start before the upgrade either, and now it {after}");
+        /// A Spark application that is not running is charged differently. This is a note.
+        ApplicationRecharged
+            => ("WILL RESTART from its beginning if it runs during the upgrade, as its charge changes");
+    }
+    NewJobRuns {
+        /// A new job that nothing should hold back got stuck. `failure` says where.
+        NewJobStuck { failure: String } => ("is a new job in a queue of its own, and {failure}");
+    }
+    QuotaReturned {
+        /// A Workload holds quota that its job cannot use.
+        QuotaHeld { queue: String, kind: &'static str, job: String, state: Holder, pods: HolderPods, amount: String, obstacle: Option<Obstacle> } => (
+            "holds quota in ClusterQueue/{queue}, though {kind} {job} {state} and {pods} ({amount}){}",
+            optional("; ", obstacle)
+        );
+        /// A Job is still charged for pods that have finished and will not be replaced.
+        QuotaHeldForEndedPods { charged: i64, job: String, needed: i64 }
+            => ("holds quota for {charged} pods, and Job {job} has only {needed} left to run");
+    }
+    ReleasedAfterPods {
+        /// Quota was freed while its pods were still there, so the next job may not find room on the
+        /// nodes. With an `exemption` it is a note.
+        EarlyRelease { pods: PodsLeft, kind: &'static str, job: Stage, freed_by: FreedBy, on_takeover: bool, exemption: Option<Exemption>, overlap: Option<Overlap> } => (
+            "freed its quota while pods were {pods} ({kind} {job}; {freed_by}{}){}{}",
+            when(on_takeover, ", as soon as a new manager led"),
+            optional(", as it may: ", exemption),
+            optional(": ", overlap)
+        );
+        /// Quota was freed, and nothing stops the pods that it was for.
+        PodsNotStopped { pod: String } => ("has freed its quota, and pod {pod} has not been told to stop");
+        /// Pods were deleted with no grace period, so when they really ended is unknown. This is a note.
+        PodsForceDeleted { pods: Vec<String> } => (
+            "freed its quota after {} was deleted by force, whose containers may have run on",
+            pods.join(", ")
+        );
+    }
+}
+
+impl Cause {
+    /// The field that differs, with what it held and what it holds, if that is the cause.
+    pub fn difference(&self) -> Option<(&str, &Value, &Value)> {
+        match self {
+            Self::FieldChanged { field, before, after, .. }
+            | Self::SettingChanged { field, before, after, .. } => Some((field, before, after)),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for CauseCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

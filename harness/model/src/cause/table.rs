@@ -1,0 +1,70 @@
+//! The macros by which a cause, or a part of one, is declared once: its meaning, its fields and its
+//! message.
+
+/// Declares [`super::Cause`], and [`super::CauseCode`] with a variant for each.
+macro_rules! causes {
+    ($($check:ident { $(
+        $(#[doc = $meaning:literal])+
+        $name:ident $({ $($field:ident: $type:ty),* })? => ($($message:tt)+);
+    )+ })+) => {
+        /// Why a check made a finding. It prints as the finding's message.
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+        #[serde(tag = "code", rename_all = "kebab-case")]
+        pub enum Cause { $($($(#[doc = $meaning])+ $name $({ $($field: $type),* })?,)+)+ }
+
+        /// A cause without its fields. Its name never changes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum CauseCode { $($($(#[doc = $meaning])+ $name,)+)+ }
+
+        impl Cause {
+            pub fn code(&self) -> CauseCode {
+                match self { $($(Self::$name { .. } => CauseCode::$name,)+)+ }
+            }
+        }
+
+        impl std::fmt::Display for Cause {
+            #[allow(unused_variables)]
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                match self { $($(Self::$name $({ $($field),* })? => write!(f, $($message)+),)+)+ }
+            }
+        }
+
+        impl CauseCode {
+            pub const ALL: &[Self] = &[$($(Self::$name,)+)+];
+
+            /// The check that finds it.
+            pub fn check(self) -> Check {
+                match self { $($(Self::$name)|+ => Check::$check,)+ }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $($(Self::$name => concat!($($meaning),+).trim_ascii(),)+)+ }
+            }
+
+            pub fn fields(self) -> &'static [&'static str] {
+                match self { $($(Self::$name => &[$($(stringify!($field)),*)?],)+)+ }
+            }
+        }
+    };
+}
+
+/// Declares an enum that is a field of a cause, and prints as a part of its message.
+macro_rules! detail {
+    ($(#[$attribute:meta])* $enum:ident {
+        $($name:ident $({ $($field:ident: $type:ty),* })? => ($($message:tt)+);)+
+    }) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+        #[serde(rename_all = "kebab-case")]
+        $(#[$attribute])*
+        pub enum $enum { $($name $({ $($field: $type),* })?,)+ }
+
+        impl std::fmt::Display for $enum {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                match self { $(Self::$name $({ $($field),* })? => write!(f, $($message)+),)+ }
+            }
+        }
+    };
+}
+
+pub(super) use {causes, detail};

@@ -1,0 +1,60 @@
+//! The manager's configuration.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    jobs::JOB_FRAMEWORK,
+    object::{MANAGER_CONFIG_KEY, Object, pick},
+    yaml,
+};
+
+pub const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
+
+/// The settings that bear on admission.
+pub const ADMISSION_SETTINGS: [&str; 11] = [
+    "apiVersion",
+    "integrations.frameworks",
+    "integrations.externalFrameworks",
+    "resources",
+    "featureGates",
+    "fairSharing",
+    "admissionFairSharing",
+    "waitForPodsReady",
+    "objectRetentionPolicies",
+    "manageJobsWithoutQueueName",
+    "managedJobsNamespaceSelector",
+];
+
+/// Those settings, if this is the manager's ConfigMap.
+pub fn manager_settings(map: &Value) -> Option<Value> {
+    let text = map["data"][MANAGER_CONFIG_KEY].as_str()?;
+    Some(pick(&yaml::parse(text).unwrap_or_default(), &ADMISSION_SETTINGS))
+}
+
+/// The feature gates among a pod's arguments.
+pub fn feature_gates(pod: &Value) -> Map<String, Value> {
+    let words =
+        pod.list("spec.containers").iter().flat_map(|it| it.list("args")).filter_map(Value::as_str);
+    let gates =
+        words.filter_map(|it| it.strip_prefix("--feature-gates=")).flat_map(|it| it.split(','));
+    gates
+        .filter_map(|it| it.split_once('='))
+        .map(|(name, on)| (name.trim().into(), json!(on.trim() == "true")))
+        .collect()
+}
+
+/// With no list of frameworks, Kueue queues batch Jobs.
+pub fn queues_jobs(config: &Value) -> bool {
+    let frameworks = config.list("integrations.frameworks");
+    frameworks.is_empty() || frameworks.iter().any(|it| it == JOB_FRAMEWORK)
+}
+
+/// Whether Kueue admits nothing while an admitted Workload's pods are not ready.
+pub fn blocks_admission(config: &Value) -> bool {
+    let setting = |name: &str| config["waitForPodsReady"][name].as_bool();
+    // Before v1beta2 the feature has a switch, and blocks unless told not to.
+    match config.version() {
+        "v1beta1" => setting("enable") == Some(true) && setting("blockAdmission") != Some(false),
+        _ => setting("blockAdmission") == Some(true),
+    }
+}

@@ -1,0 +1,209 @@
+//! The declared conversions to v1beta2, written from upstream's API and independent of the
+//! phases and the stand-ins, whose work they judge.
+
+use serde_json::{Value, json};
+
+use crate::{
+    defaults,
+    difference::{Difference, differences},
+    object::{Object, pick, put, take},
+    versions,
+};
+
+const NEWEST: &str = "v1beta2";
+
+/// Annotations that tools write for their own use.
+const TOOL_ANNOTATIONS: [&str; 2] =
+    ["kubectl.kubernetes.io/last-applied-configuration", "kueue.x-k8s.io/storage-version"];
+
+/// The parts of an object that are not the user's, but for the fields in [`ALSO_MEANINGFUL`].
+const BOOKKEEPING: [&str; 4] = ["apiVersion", "kind", "metadata", "status"];
+
+const ALSO_MEANINGFUL: [&str; 6] = [
+    "metadata.labels",
+    "metadata.annotations",
+    "metadata.ownerReferences",
+    "status.admission",
+    "status.accumulatedPastExexcutionTimeSeconds",
+    "status.accumulatedPastExecutionTimeSeconds",
+];
+
+const RENAMED: [(&str, &str, &str); 5] = [
+    ("ClusterQueue", "spec.cohort", "spec.cohortName"),
+    ("Cohort", "spec.parent", "spec.parentName"),
+    ("MultiKueueCluster", "spec.kubeConfig", "spec.clusterSource.kubeConfig"),
+    ("MultiKueueCluster", "spec.clusterProfileRef", "spec.clusterSource.clusterProfileRef"),
+    (
+        "Workload",
+        "status.accumulatedPastExexcutionTimeSeconds",
+        "status.accumulatedPastExecutionTimeSeconds",
+    ),
+];
+
+/// What an object means, whatever version it was read at.
+pub struct Meaning {
+    /// Its meaningful fields, named as in v1beta2.
+    pub fields: Value,
+    /// The conversions that it took to get there.
+    pub conversions: Vec<Converted>,
+}
+
+/// One conversion, in words and as a change to a field.
+pub struct Converted {
+    pub text: String,
+    pub change: Difference,
+}
+
+impl Meaning {
+    pub fn of(object: &Value) -> Self {
+        let mut meaning = Self { fields: pick(object, &ALSO_MEANINGFUL), conversions: Vec::new() };
+        for (name, field) in object.as_object().into_iter().flatten() {
+            if !BOOKKEEPING.contains(&name.as_str()) {
+                meaning.fields[name] = field.clone();
+            }
+        }
+        if let Some(Value::Object(notes)) = meaning.fields.pointer_mut("/metadata/annotations") {
+            notes.retain(|key, _| !TOOL_ANNOTATIONS.contains(&key.as_str()));
+        }
+        if object.version() != NEWEST {
+            // A name of another version means nothing in this one.
+            versions::prune(object.kind(), object.version(), &mut meaning.fields);
+            meaning.convert(object.kind());
+        }
+        meaning.expand_topology_slices();
+        meaning
+    }
+
+    fn convert(&mut self, kind: &str) {
+        for (_, old, new) in RENAMED.iter().filter(|(renamed, ..)| *renamed == kind) {
+            if let Some(value) = take(&mut self.fields, old).filter(|value| value != "") {
+                self.set((old, value.clone()), (new, value), format!("{old} becomes {new}"));
+            }
+        }
+        match kind {
+            "ClusterQueue" => self.convert_cluster_queue(),
+            "Workload" => self.convert_priority_class(),
+            "AdmissionCheck" => {
+                let path = "spec.retryDelayMinutes";
+                if let Some(old) = take(&mut self.fields, path) {
+                    self.note(path, old, Value::Null, format!("{path}, which had no effect, goes"));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn set(&mut self, (from, old): (&str, Value), (to, new): (&str, Value), text: String) {
+        put(&mut self.fields, to, new.clone());
+        self.note(&if from == to { to.into() } else { format!("{from} -> {to}") }, old, new, text);
+    }
+
+    fn note(&mut self, path: &str, before: Value, after: Value, text: String) {
+        self.conversions
+            .push(Converted { text, change: Difference { path: path.into(), before, after } });
+    }
+
+    fn convert_cluster_queue(&mut self) {
+        if let Some(Value::Array(names)) = take(&mut self.fields, "spec.admissionChecks")
+            && !names.is_empty()
+        {
+            let rules = names.iter().map(|name| json!({"name": name})).collect();
+            let path = "spec.admissionChecksStrategy.admissionChecks";
+            self.set(
+                ("spec.admissionChecks", names.into()),
+                (path, rules),
+                format!("spec.admissionChecks becomes {path}"),
+            );
+        }
+        for (path, old) in versions::RENAMED_POLICIES {
+            if self.fields.text(path) == old {
+                self.set(
+                    (path, json!(old)),
+                    (path, json!("MayStopSearch")),
+                    format!("{path} {old} becomes MayStopSearch"),
+                );
+            }
+        }
+    }
+
+    fn convert_priority_class(&mut self) {
+        let source = take(&mut self.fields, "spec.priorityClassSource").unwrap_or_default();
+        let Some(name) = take(&mut self.fields, "spec.priorityClassName") else { return };
+        let (group, kind) = match source.as_str() {
+            Some("kueue.x-k8s.io/workloadpriorityclass") => {
+                ("kueue.x-k8s.io", "WorkloadPriorityClass")
+            }
+            Some("scheduling.k8s.io/priorityclass") => ("scheduling.k8s.io", "PriorityClass"),
+            _ => {
+                return self.note(
+                    "spec.priorityClassName",
+                    name,
+                    Value::Null,
+                    "spec.priorityClassName with no source is discarded".into(),
+                );
+            }
+        };
+        let conversion =
+            format!("spec.priorityClassName becomes spec.priorityClassRef to a {kind}");
+        let reference = json!({"group": group, "kind": kind, "name": name});
+        self.set(
+            ("spec.priorityClassName", name),
+            ("spec.priorityClassRef", reference),
+            conversion,
+        );
+    }
+
+    /// One assignment has many encodings as slices, so the plain list of domains is compared.
+    fn expand_topology_slices(&mut self) {
+        let sets = self.fields.pointer_mut("/status/admission/podSetAssignments");
+        for set in sets.and_then(Value::as_array_mut).into_iter().flatten() {
+            if set.has("topologyAssignment.domains") {
+                let change = Difference {
+                    path: "topologyAssignment".into(),
+                    before: json!("domains"),
+                    after: json!("slices"),
+                };
+                self.conversions.push(Converted {
+                    text: "topologyAssignment.domains is encoded as slices".into(),
+                    change,
+                });
+            } else if let Some(Value::Array(slices)) = take(set, "topologyAssignment.slices") {
+                put(set, "topologyAssignment.domains", slices.iter().flat_map(domains).collect());
+            }
+        }
+    }
+}
+
+fn domains(slice: &Value) -> impl Iterator<Item = Value> {
+    // The API allows no more; a damaged count must not exhaust memory.
+    let count = slice["domainCount"].as_u64().unwrap_or(0).min(100_000) as usize;
+    (0..count).map(move |index| {
+        let value = |level: &Value| match level["universal"].as_str() {
+            Some(value) => value.to_owned(),
+            None => {
+                let root = level.at("individual.roots")[index].as_str().unwrap_or_default();
+                [level.text("individual.prefix"), root, level.text("individual.suffix")].concat()
+            }
+        };
+        let values: Vec<_> = slice.list("valuesPerLevel").iter().map(value).collect();
+        let counts = &slice["podCounts"];
+        json!({"values": values, "count": counts.get("universal").unwrap_or(&counts["individual"][index])})
+    })
+}
+
+/// Whether two forms of one object mean the same.
+pub fn is_same(left: &Value, right: &Value) -> bool {
+    let are_live = !left.uid().is_empty() && !right.uid().is_empty();
+    let state = |it: &Value| {
+        (it.is_terminating(), are_live.then(|| (it.uid().to_owned(), it.is("Active"))))
+    };
+    if state(left) != state(right) {
+        return false;
+    }
+    let [left, right] = [left, right].map(|object| {
+        let mut fields = Meaning::of(object).fields;
+        defaults::fill_in(object.kind(), &mut fields);
+        fields
+    });
+    differences(&left, &right).is_empty()
+}

@@ -1,0 +1,218 @@
+//! Kubernetes objects, read untyped: a typed struct would drop the fields that an upgrade loses.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Kueue's API group.
+pub const GROUP: &str = "kueue.x-k8s.io";
+
+/// The label that hands a job to Kueue.
+pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+
+/// The label on what a run has made in a cluster that is not its own.
+pub const MADE: &str = "queueproof/made";
+
+/// The label on a rehearsal's own jobs and their pods.
+pub const PROBE_LABEL: &str = "queueproof/probe";
+
+/// The key of the manager's configuration in its ConfigMap.
+pub const MANAGER_CONFIG_KEY: &str = "controller_manager_config.yaml";
+
+/// Kueue's kinds with their plurals, each after those it can refer to.
+pub const KINDS: [(&str, &str); 11] = [
+    ("Topology", "topologies"),
+    ("ResourceFlavor", "resourceflavors"),
+    ("WorkloadPriorityClass", "workloadpriorityclasses"),
+    ("ProvisioningRequestConfig", "provisioningrequestconfigs"),
+    ("MultiKueueCluster", "multikueueclusters"),
+    ("MultiKueueConfig", "multikueueconfigs"),
+    ("AdmissionCheck", "admissionchecks"),
+    ("Cohort", "cohorts"),
+    ("ClusterQueue", "clusterqueues"),
+    ("LocalQueue", "localqueues"),
+    ("Workload", "workloads"),
+];
+
+pub fn kueue_kinds() -> impl Iterator<Item = &'static str> {
+    KINDS.into_iter().map(|(kind, _)| kind)
+}
+
+/// The name of a Kueue kind's CRD.
+pub fn crd_name(kind: &str) -> Option<String> {
+    let (_, plural) = KINDS.iter().find(|(known, _)| *known == kind)?;
+    Some(format!("{plural}.{GROUP}"))
+}
+
+/// Names an object. It prints as `Kind/name` or `Kind/namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectId {
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub group: Cow<'static, str>,
+}
+
+/// The API group of one of Kueue's kinds, or of one of Kubernetes' that is no job.
+fn group_of(kind: &str) -> &'static str {
+    match kind {
+        "Lease" => "coordination.k8s.io",
+        "CustomResourceDefinition" => "apiextensions.k8s.io",
+        "Deployment" | "StatefulSet" => "apps",
+        "NetworkPolicy" => "networking.k8s.io",
+        "PodDisruptionBudget" => "policy",
+        "PriorityClass" => "scheduling.k8s.io",
+        "RuntimeClass" => "node.k8s.io",
+        _ if KINDS.iter().any(|it| it.0 == kind) => GROUP,
+        _ => "",
+    }
+}
+
+impl ObjectId {
+    /// For a kind of Kueue's or of Kubernetes'. A job has [`crate::jobs::JobKind::id`]. The
+    /// namespace is empty for a cluster-scoped object.
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        let group = group_of(kind).into();
+        Self { kind: kind.into(), namespace: namespace.into(), name: name.into(), group }
+    }
+
+    /// From an object, or from a reference to one.
+    fn of(typed: &(impl Object + ?Sized), namespace: &str, name: &str) -> Self {
+        let (id, group) = (Self::new(typed.kind(), namespace, name), typed.group());
+        if id.group == group { id } else { Self { group: group.to_owned().into(), ..id } }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{}/{}", self.kind, self.name),
+            namespace => write!(f, "{}/{namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+/// Accessors that read a missing field as empty.
+pub trait Object {
+    /// The value at a dotted path, or null.
+    fn at(&self, path: &str) -> &Value;
+
+    fn text(&self, path: &str) -> &str {
+        self.at(path).as_str().unwrap_or_default()
+    }
+
+    fn list(&self, path: &str) -> &[Value] {
+        self.at(path).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self, path: &str) -> impl Iterator<Item = (&String, &Value)> {
+        self.at(path).as_object().into_iter().flatten()
+    }
+
+    fn has(&self, path: &str) -> bool {
+        !self.at(path).is_null()
+    }
+
+    fn kind(&self) -> &str {
+        self.text("kind")
+    }
+
+    fn name(&self) -> &str {
+        self.text("metadata.name")
+    }
+
+    fn namespace(&self) -> &str {
+        self.text("metadata.namespace")
+    }
+
+    fn uid(&self) -> &str {
+        self.text("metadata.uid")
+    }
+
+    fn id(&self) -> ObjectId {
+        ObjectId::of(self, self.namespace(), self.name())
+    }
+
+    fn group(&self) -> &str {
+        self.text("apiVersion").rsplit_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// `apiVersion` without its group.
+    fn version(&self) -> &str {
+        self.text("apiVersion").rsplit('/').next().unwrap_or_default()
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.at("metadata.labels")[key].as_str()
+    }
+
+    fn is_terminating(&self) -> bool {
+        self.has("metadata.deletionTimestamp")
+    }
+
+    /// The owner reference that controls the object.
+    fn controller(&self) -> Option<&Value> {
+        self.list("metadata.ownerReferences").iter().find(|owner| owner["controller"] == true)
+    }
+
+    fn controller_id(&self) -> Option<ObjectId> {
+        self.controller().map(|it| ObjectId::of(it, self.namespace(), it.text("name")))
+    }
+
+    fn condition(&self, name: &str) -> Option<&Value> {
+        self.list("status.conditions").iter().find(|condition| condition["type"] == name)
+    }
+
+    /// Whether the condition is `True`.
+    fn is(&self, name: &str) -> bool {
+        self.condition(name).is_some_and(|condition| condition["status"] == "True")
+    }
+}
+
+impl Object for Value {
+    fn at(&self, path: &str) -> &Value {
+        // The checks spend most of their time here, and `split` is slow on such short text.
+        let (mut value, mut rest) = (self, path);
+        while let Some(dot) = rest.bytes().position(|it| it == b'.') {
+            (value, rest) = (&value[&rest[..dot]], &rest[dot + 1..]);
+        }
+        &value[rest]
+    }
+}
+
+/// Removes the value at a dotted path and returns it.
+pub fn take(object: &mut Value, path: &str) -> Option<Value> {
+    match path.split_once('.') {
+        Some((key, rest)) => take(object.get_mut(key)?, rest),
+        None => object.as_object_mut()?.remove(path).filter(|value| !value.is_null()),
+    }
+}
+
+/// Sets the value at a dotted path, making the maps on the way.
+pub fn put(object: &mut Value, path: &str, value: Value) {
+    let mut place = object;
+    for key in path.split('.') {
+        if !place.is_object() {
+            *place = Value::Object(serde_json::Map::new());
+        }
+        place = &mut place[key];
+    }
+    *place = value;
+}
+
+/// Adds to the end of the list at a dotted path, making it if there is none.
+pub fn add_item(object: &mut Value, path: &str, item: Value) {
+    put(object, path, [object.list(path), &[item]].concat().into());
+}
+
+/// A copy that holds only the given dotted paths.
+pub fn pick(object: &Value, paths: &[&str]) -> Value {
+    let mut picked = Value::Object(serde_json::Map::new());
+    for path in paths.iter().filter(|path| object.has(path)) {
+        put(&mut picked, path, object.at(path).clone());
+    }
+    picked
+}

@@ -1,0 +1,253 @@
+//! A row of the release table, and the build that played it in a run.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{jobs::spark::SparkArithmetic, object::Object, pattern::CausePattern};
+
+/// Everything that differs between releases.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    pub name: String,
+    #[serde(default)]
+    pub program: Program,
+    /// Orders releases, and is the tag of a local build's image.
+    pub version: semver::Version,
+    /// The release that this unpublished build may replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_place_of: Option<String>,
+    /// What `Chart.yaml` says, so that a chart is not added under the wrong name.
+    pub app_version: String,
+    pub entry_point: String,
+    /// For a program that needs its whole image, and not just the file at `entry_point`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole_image: Option<WholeImage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Pin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<Pin>,
+    /// What an operator's chart is given.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub values: Value,
+    #[serde(default)]
+    pub api: Api,
+    /// How Kueue treats Kubeflow's applications, if it can queue them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spark: Option<SparkSupport>,
+    /// Whether Kueue evicts work whose pods do not get ready, without being told to.
+    #[serde(default)]
+    pub waits_for_pods: bool,
+    /// Whether topology-aware scheduling is on, unless its gate says otherwise.
+    #[serde(default)]
+    pub topology_aware: bool,
+    /// What it does differently from the first release of the table, and a user must be told of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    /// Gates that are on by default and must be off when topology-aware scheduling is.
+    #[serde(default)]
+    pub topology_gates: Vec<String>,
+    /// The generation of the stand-in that can play it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<u8>,
+    #[serde(default)]
+    pub known_deviations: Vec<Deviation>,
+}
+
+impl Release {
+    /// The program's name and the row's.
+    pub fn title(&self) -> String {
+        self.program.title(&self.name)
+    }
+}
+
+/// What a row is a release of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Program {
+    #[default]
+    Kueue,
+    KubeflowOperator,
+    ApacheOperator,
+    /// A distribution of Spark, for its `spark-submit`.
+    Spark,
+}
+
+impl Program {
+    /// A row of any program but Kueue has a word before its version, to tell it from Kueue's.
+    fn title(self, name: &str) -> String {
+        match name.split_once('-').filter(|_| self != Self::Kueue) {
+            Some((_, version)) => format!("{self} {version}"),
+            None => format!("{self} {name}"),
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kueue => "Kueue",
+            Self::KubeflowOperator => "Kubeflow Spark Operator",
+            Self::ApacheOperator => "Apache Spark Operator",
+            Self::Spark => "Spark",
+        })
+    }
+}
+
+/// What an image's own configuration would say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WholeImage {
+    pub working_folder: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<u32>,
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SparkSupport {
+    pub arithmetic: SparkArithmetic,
+    /// Whether an elastic application may use dynamic allocation.
+    #[serde(default)]
+    pub elastic: bool,
+}
+
+/// Where an image or chart is published.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pub repository: String,
+    pub tag: String,
+    /// Without one, the digest is locked on the first download.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// That of a chart's package, by which a copy in a Helm repository is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package_digest: Option<String>,
+}
+
+/// The versions of Kueue's API in a release.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Api {
+    pub stored: String,
+    #[serde(default)]
+    pub stored_by_kind: BTreeMap<String, String>,
+    /// Older versions that the manager still converts.
+    #[serde(default)]
+    pub converts: Vec<String>,
+    /// The only kinds whose CRD may have a conversion webhook, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub webhook_kinds: Option<Vec<String>>,
+    /// The version of the manager's configuration file.
+    pub config: String,
+}
+
+impl Api {
+    pub fn stored_version(&self, kind: &str) -> &str {
+        self.stored_by_kind.get(kind).unwrap_or(&self.stored)
+    }
+
+    pub fn reads(&self, kind: &str, version: &str) -> bool {
+        version == self.stored_version(kind) || self.converts.iter().any(|old| old == version)
+    }
+}
+
+/// A violation that upstream knows of. All its conditions must match.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deviation {
+    pub id: String,
+    pub reference: String,
+    /// What it means for a user.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub about: String,
+    /// Whether an upgrade sets it off, and it stops work or leaks quota. It then fails a user's upgrade.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub harms_upgrade: bool,
+    /// A pattern with `*`.
+    pub object: String,
+    pub cause: CausePattern,
+}
+
+/// Where a build came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    Pinned,
+    Local,
+    StandIn,
+    /// It runs in a cluster that is only watched, and is known by its image's tag.
+    Seen,
+}
+
+/// What really ran where a scenario asked for a release.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Subject {
+    pub wanted: String,
+    pub origin: Origin,
+    /// The user's words for a local build, such as a commit, or a stand-in's defect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// The image that the manager's pods name.
+    pub image: String,
+    /// Names with no registry and no path, such as `kueue:v0.18.1`, under which a mirror may hold it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
+    /// SHA-256 of the files that ran.
+    #[serde(default)]
+    pub digests: BTreeMap<String, String>,
+    /// The row by which the subject is judged.
+    pub release: Release,
+}
+
+/// An image's name and tag, with no registry, path or digest.
+pub fn alias_of(image: &str) -> &str {
+    let named = image.split('@').next().unwrap_or(image);
+    named.rsplit('/').next().unwrap_or(named)
+}
+
+impl Subject {
+    /// Whether the table has no row of it, so that nothing is known of its API.
+    pub fn is_unlisted(&self) -> bool {
+        self.origin == Origin::Seen && self.label.is_some()
+    }
+
+    pub fn runs_in(&self, pod: &Value) -> bool {
+        let is_own = |image: &str| {
+            image == self.image || self.aliases.iter().any(|it| it == alias_of(image))
+        };
+        pod.list("spec.containers").iter().any(|it| is_own(it.text("image")))
+    }
+
+    /// A short name for messages.
+    pub fn short_name(&self) -> String {
+        match self.origin {
+            Origin::StandIn => format!("the stand-in for {}", self.wanted),
+            _ => self.release.title(),
+        }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.origin == Origin::StandIn {
+            let defect = self.label.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+            return write!(f, "a stand-in in place of {}{defect}", self.release.title());
+        }
+        f.write_str(&self.short_name())?;
+        if self.release.name != self.wanted {
+            write!(f, " in place of {}", self.wanted)?;
+        }
+        match (self.origin, &self.label) {
+            (Origin::Pinned, _) => f.write_str(" (pinned)"),
+            (Origin::Seen, Some(label)) => write!(f, " (by its image's tag; {label})"),
+            (Origin::Seen, None) => f.write_str(" (by its image's tag)"),
+            (_, Some(label)) => write!(f, " (local build: {label})"),
+            (_, None) => f.write_str(" (local build)"),
+        }
+    }
+}

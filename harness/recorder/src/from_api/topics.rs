@@ -1,0 +1,114 @@
+//! What is watched.
+
+use queueproof_api::Kind;
+use queueproof_model::{
+    jobs::{BATCH_JOB, JOB_KINDS},
+    object::{GROUP, KINDS, Object},
+};
+use serde_json::Value;
+
+/// How much a check rests on each write to a kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Importance {
+    /// On every write, and on their order.
+    Work,
+    /// On its spec and labels, and on when those change.
+    Rules,
+    /// On its latest state. Some clusters keep these in an etcd of their own.
+    Background,
+}
+
+#[derive(Clone)]
+pub(super) struct WatchedKind {
+    /// For a custom resource, with no version: its CRD decides that.
+    pub(super) kind: Kind,
+    pub(super) query: String,
+    pub(super) weight: Importance,
+    /// The place of the topic that follows its CRD.
+    pub(super) crd: Option<usize>,
+}
+
+impl WatchedKind {
+    /// A key like that of etcd, with the kind in place of its plural.
+    pub(super) fn key(&self, object: &Value) -> String {
+        let group = self.crd.map(|_| self.kind.api_version.as_str()).unwrap_or_default();
+        let parts = ["/registry", group, &self.kind.name, object.namespace(), object.name()];
+        Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/")
+    }
+
+    /// The others are watched only to tell whether a refused step has changed them.
+    pub(super) fn is_recorded(&self) -> bool {
+        self.kind.name != "Deployment"
+    }
+}
+
+/// Each comes after those that the judge needs in order to place its objects.
+pub(super) fn all() -> Vec<WatchedKind> {
+    let built_in = |(version, kind, query, weight): (&str, &str, &str, _)| WatchedKind {
+        kind: Kind::new(version, kind),
+        query: query.into(),
+        weight,
+        crd: None,
+    };
+    let jobs =
+        JOB_KINDS.iter().filter(|it| ***it != BATCH_JOB).map(|it| (it.group, it.kind, it.plural));
+    let custom = Vec::from_iter(jobs.chain(KINDS.map(|(kind, plural)| (GROUP, kind, plural))));
+    // One watch for each, as a cluster's other CRDs may be hundreds of megabytes.
+    let crds = custom.iter().map(|(group, _, plural)| WatchedKind {
+        kind: Kind::crd(),
+        query: format!("fieldSelector=metadata.name%3D{plural}.{group}"),
+        weight: Importance::Background,
+        crd: None,
+    });
+    let of_kueue = "labelSelector=app.kubernetes.io/name%3Dkueue";
+    let before = [
+        ("v1", "Namespace", "", Importance::Rules),
+        ("v1", "Node", "", Importance::Rules),
+        ("scheduling.k8s.io/v1", "PriorityClass", "", Importance::Rules),
+        ("v1", "ConfigMap", of_kueue, Importance::Background),
+        ("apps/v1", "Deployment", of_kueue, Importance::Background),
+        ("batch/v1", "Job", "", Importance::Work),
+    ];
+    let objects = custom.iter().enumerate().map(|(crd, (group, kind, _))| WatchedKind {
+        kind: Kind::new(group, kind),
+        query: String::new(),
+        weight: if *group == GROUP && *kind != "Workload" {
+            Importance::Rules
+        } else {
+            Importance::Work
+        },
+        crd: Some(crd),
+    });
+    let after = [
+        ("v1", "Pod", "", Importance::Work),
+        ("apps/v1", "StatefulSet", "", Importance::Background),
+        ("v1", "Service", "", Importance::Background),
+        ("networking.k8s.io/v1", "NetworkPolicy", "", Importance::Background),
+        ("policy/v1", "PodDisruptionBudget", "", Importance::Background),
+        (
+            "v1",
+            "Event",
+            "fieldSelector=involvedObject.kind%3DSparkApplication",
+            Importance::Background,
+        ),
+        ("v1", "Event", "fieldSelector=involvedObject.kind%3DSparkCluster", Importance::Background),
+        (
+            "coordination.k8s.io/v1",
+            "Lease",
+            "fieldSelector=metadata.namespace!%3Dkube-node-lease",
+            Importance::Background,
+        ),
+    ];
+    crds.chain(before.map(built_in)).chain(objects).chain(after.map(built_in)).collect()
+}
+
+/// Those without which the judge demands less, and says so.
+pub(super) fn optional() -> [WatchedKind; 3] {
+    let kinds = [("v1", "LimitRange"), ("node.k8s.io/v1", "RuntimeClass"), ("v1", "ResourceQuota")];
+    kinds.map(|(version, kind)| WatchedKind {
+        kind: Kind::new(version, kind),
+        query: String::new(),
+        weight: Importance::Background,
+        crd: None,
+    })
+}

@@ -1,0 +1,113 @@
+//! The handle of a recording.
+
+use std::{path::Path, thread};
+
+use anyhow::{Context, Result, anyhow};
+use queueproof_api::{Access, Api};
+use queueproof_host::{private, wait::Permanent};
+use queueproof_judge::judge::Judge;
+use queueproof_model::{
+    claim::Predicate,
+    history::Event,
+    manifest::{MANIFEST, Manifest},
+    masking::Masker,
+};
+use serde_json::Value;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::LocalSet,
+};
+
+use crate::{cpu, etcd::EtcdAddress, from_api, from_etcd, request::Request, writer::HistoryWriter};
+
+/// A cluster to record.
+pub struct Source {
+    pub etcd: Option<EtcdAddress>,
+    pub access: Access,
+    /// Those from which all its programs descend, if it is on this machine.
+    pub processes: Vec<u32>,
+}
+
+/// Dropping it without [`Event::End`] leaves a history that is cut short.
+pub struct Recorder {
+    requests: Option<mpsc::UnboundedSender<Request>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Recorder {
+    /// Returns once it misses nothing. It has a thread of its own, so that no step can delay it.
+    pub async fn start(
+        Source { etcd, access, processes }: Source,
+        history: &Path,
+        manifest: Manifest,
+        masker: Masker,
+    ) -> Result<Self> {
+        let (file, cpu) =
+            (queueproof_host::private::append_to(history)?, cpu::CpuMeter::new(processes));
+        let mut writer = HistoryWriter::new(file, Judge::new(manifest), masker, cpu);
+        let (requests, mut incoming) = mpsc::unbounded_channel();
+        let (failed, failure) = oneshot::channel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = thread::spawn(move || {
+            let recording = async {
+                let api = Api::connect(&access).await?;
+                match etcd {
+                    Some(etcd) => from_etcd::record(etcd, api, &mut writer, &mut incoming).await,
+                    None => from_api::record(api, &mut writer, &mut incoming).await,
+                }
+            };
+            if let Err(error) = LocalSet::new().block_on(&runtime, recording) {
+                // If even this cannot be written, the missing end marker says enough.
+                let _ = writer.append(Event::Gap(format!("the recorder stopped: {error:#}")));
+                let _ = failed.send(error);
+            }
+        });
+        let recorder = Self { requests: Some(requests), thread: Some(thread) };
+        match recorder.may_be_stale().await {
+            Ok(_) => Ok(recorder),
+            Err(stopped) => Err(failure.await.unwrap_or(stopped).context("cannot record")),
+        }
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
+        let (sender, answer) = oneshot::channel();
+        let stopped = || anyhow!(Permanent("the recorder has stopped".into()));
+        self.requests.as_ref().ok_or_else(stopped)?.send(request(sender)).map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())
+    }
+
+    pub async fn append(&self, event: Event) -> Result<()> {
+        self.ask(|done| Request::Append(event, done)).await
+    }
+
+    /// What the controllers owe and still have time for.
+    pub async fn undecided(&self) -> Result<Vec<String>> {
+        self.ask(Request::Undecided).await
+    }
+
+    pub async fn may_be_stale(&self) -> Result<bool> {
+        self.ask(Request::MayBeStale).await
+    }
+
+    /// The objects that make a predicate true now, as the history holds them.
+    pub async fn matching(&self, predicate: &Predicate) -> Result<Vec<Value>> {
+        let found = self.ask(|answer| Request::Matching(predicate.clone(), answer)).await?;
+        found.with_context(|| format!("it is not true that {predicate}"))
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.requests = None;
+        let _ = self.thread.take().map(thread::JoinHandle::join);
+    }
+}
+
+pub fn save_manifest(manifest: &Manifest, folder: &Path) -> Result<()> {
+    Ok(private::write(&folder.join(MANIFEST), serde_json::to_vec_pretty(manifest)?)?)
+}
+
+/// With a salt that is not kept.
+pub fn new_masker() -> Result<Masker> {
+    Ok(Masker::new(queueproof_host::random_secret()?))
+}

@@ -1,0 +1,209 @@
+//! Cuts an object down to what the history may hold.
+
+use queueproof_model::{
+    config::{feature_gates, manager_settings},
+    history::Event,
+    jobs::{self, BATCH_JOB, JOB_KINDS, JobKind},
+    masking::Masker,
+    object::{GROUP, Object, pick, put, take},
+    trial::Trial,
+};
+use serde_json::{Value, json};
+
+/// The etcd keys whose values are read, beside those of jobs. Secrets are not among them.
+const RECORDED: [&str; 16] = [
+    "/registry/kueue.x-k8s.io/",
+    "/registry/statefulsets/",
+    "/registry/services/specs/",
+    "/registry/networkpolicies/",
+    "/registry/poddisruptionbudgets/",
+    "/registry/events/",
+    "/registry/apiextensions.k8s.io/customresourcedefinitions/",
+    "/registry/pods/",
+    "/registry/minions/",
+    "/registry/namespaces/",
+    "/registry/priorityclasses/",
+    "/registry/limitranges/",
+    "/registry/resourcequotas/",
+    "/registry/runtimeclasses/",
+    "/registry/leases/",
+    "/registry/configmaps/",
+];
+
+const IDENTITY: [&str; 6] = [
+    "apiVersion",
+    "kind",
+    "metadata.namespace",
+    "metadata.name",
+    "metadata.uid",
+    "metadata.deletionTimestamp",
+];
+
+const POD: [&str; 16] = [
+    "metadata.labels",
+    "metadata.annotations",
+    "metadata.ownerReferences",
+    "metadata.deletionGracePeriodSeconds",
+    "spec.containers",
+    "spec.initContainers",
+    "spec.resources",
+    "spec.overhead",
+    "spec.runtimeClassName",
+    "spec.nodeName",
+    "spec.nodeSelector",
+    "spec.tolerations",
+    "spec.schedulingGates",
+    "status.phase",
+    "status.conditions",
+    "status.containerStatuses",
+];
+
+const HELM_OWNERSHIP: [&str; 2] = ["meta.helm.sh/release-name", "helm.sh/resource-policy"];
+
+pub(super) fn is_recorded(key: &str) -> bool {
+    // Kubernetes stores its own kinds without their group, and only those have one with no dot.
+    let is_of = |kind: &&JobKind| {
+        let mut parts = key.split('/').skip(2);
+        (!kind.group.contains('.') || parts.next() == Some(kind.group))
+            && parts.next() == Some(kind.plural)
+    };
+    RECORDED.iter().any(|prefix| key.starts_with(prefix))
+        || key.starts_with("/registry/") && JOB_KINDS.iter().any(is_of)
+}
+
+/// What the history holds of an object, if anything.
+pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
+    let only = |object: &Value, fields: &[&str]| pick(object, &[&IDENTITY, fields].concat());
+    if object.text("apiVersion").starts_with(GROUP) {
+        narrow(
+            &mut object,
+            "metadata.managedFields",
+            &["manager", "operation", "apiVersion", "subresource"],
+        );
+    } else {
+        take(&mut object, "metadata.managedFields");
+    }
+    match object.kind() {
+        "Lease" | "CustomResourceDefinition" if !object.name().ends_with(GROUP) => return None,
+        "CustomResourceDefinition" => {
+            let annotations = object["metadata"]["annotations"].take();
+            object = only(
+                &object,
+                &["spec.versions", "spec.conversion.strategy", "status.storedVersions"],
+            );
+            for key in HELM_OWNERSHIP.into_iter().filter(|key| !annotations[key].is_null()) {
+                object["metadata"]["annotations"][key] = annotations[key].clone();
+            }
+            narrow(&mut object, "spec.versions", &["name", "served", "storage"]);
+        }
+        "ConfigMap" => {
+            let config = manager_settings(&object)?;
+            object = only(&object, &[]);
+            object["managerConfig"] = config;
+        }
+        "Event" if JobKind::of(&object["involvedObject"]).is_some_and(|it| *it != BATCH_JOB) => {
+            object = only(&object, &["involvedObject", "type", "reason"]);
+        }
+        "Event" => return None,
+        "ResourceQuota" => object = only(&object, &[]),
+        // It is among what a snapshot's masks are salted with.
+        "Namespace" if object.name() == "kube-system" => {
+            masker.hide(&mut object["metadata"]["uid"])
+        }
+        "StatefulSet" | "Service" | "NetworkPolicy" | "PodDisruptionBudget" => {
+            jobs::named_by(&object)?;
+            object = only(&object, &["metadata.labels", "metadata.ownerReferences"]);
+        }
+        "Pod" => {
+            let gates = feature_gates(&object);
+            object = only(&object, &POD);
+            if !gates.is_empty() {
+                object["featureGates"] = gates.into();
+            }
+            // A container's last words are among the rest, and may be anything.
+            narrow(&mut object, "status.containerStatuses", &["name", "ready", "restartCount"]);
+            for containers in ["spec.containers", "spec.initContainers"] {
+                narrow(
+                    &mut object,
+                    containers,
+                    &["name", "image", "resources", "restartPolicy", "env"],
+                );
+            }
+        }
+        _ => {}
+    }
+    masker.object(&mut object);
+    Some(object)
+}
+
+/// Masks what an event quotes from a server or a tool.
+pub(super) fn mask_quotations(masker: &Masker, event: &mut Event) {
+    let texts = match event {
+        Event::Aborted(text) | Event::Gap(text) | Event::Setback { error: text, .. } => vec![text],
+        Event::NewJob { failure: Some(text), .. } | Event::Crash { log: text, .. } => vec![text],
+        Event::Lapse(lapse) => vec![&mut lapse.why],
+        Event::Checkpoint(checkpoint) => checkpoint.unreadable.values_mut().collect(),
+        Event::Trial(Trial::Queue { before, after, .. }) => {
+            vec![&mut before.because, &mut after.because]
+        }
+        Event::Trial(Trial::Spark { before, after, .. }) => {
+            vec![&mut before.because, &mut after.because]
+        }
+        _ => Vec::new(),
+    };
+    texts.into_iter().for_each(|it| *it = masker.text(it));
+}
+
+/// Keeps only these fields of each item of a list.
+fn narrow(object: &mut Value, list: &str, fields: &[&str]) {
+    if let Some(Value::Array(items)) = take(object, list) {
+        put(object, list, items.iter().map(|item| pick(item, fields)).collect());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn redacted(object: Value) -> Option<Value> {
+        redact(&Masker::new([1; 32]), object)
+    }
+
+    #[test]
+    fn a_pod_is_masked_and_the_seed_of_a_snapshots_salt_is_not_recorded() {
+        let container = json!({"env": [{"name": "DB", "value": "hunter2"}]});
+        let pod = json!({"kind": "Pod", "spec": {"containers": [container]}});
+        let system =
+            json!({"kind": "Namespace", "metadata": {"name": "kube-system", "uid": "hunter2"}});
+        for object in [pod, system] {
+            assert!(redacted(object).unwrap().to_string().contains("masked:"));
+        }
+    }
+
+    #[test]
+    fn a_refusal_is_masked_before_it_is_recorded() {
+        let mut event = Event::Aborted(r#"env: Invalid value: "hunter2": too short"#.into());
+        mask_quotations(&Masker::new([1; 32]), &mut event);
+        assert!(
+            matches!(event, Event::Aborted(it) if !it.contains("hunter2") && it.ends_with(": too short"))
+        );
+    }
+
+    #[test]
+    fn a_crd_loses_its_schema() {
+        let crd = json!({
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "cohorts.kueue.x-k8s.io"},
+            "spec": {"versions": [{"name": "v1", "storage": true, "schema": {"description": "text"}}]},
+        });
+        let redacted = redacted(crd).unwrap();
+        assert_eq!(redacted["spec"], json!({"versions": [{"name": "v1", "storage": true}]}));
+    }
+
+    #[test]
+    fn secrets_and_other_config_maps_are_left_out() {
+        assert!(!is_recorded("/registry/secrets/default/password"));
+        let map = json!({"kind": "ConfigMap", "data": {"password": "hunter2"}});
+        assert_eq!(redacted(map), None);
+    }
+}

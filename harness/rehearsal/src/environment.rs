@@ -1,0 +1,76 @@
+//! What a script finds through its environment: the tools, the kubeconfig and the charts.
+
+use std::{
+    env, fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use queueproof_lab::{
+    Lab, Operator, Platform,
+    chart::KueueChart,
+    helm::{self, KUEUE},
+};
+use queueproof_model::release::Program;
+use queueproof_store::files::copy_folder;
+
+pub(super) const CHARTS: &str = "QUEUEPROOF_CHARTS";
+
+/// For a shell, with a cluster that is kept.
+pub(super) fn as_exports(variables: &[(String, PathBuf)]) -> String {
+    let quoted = |value: &Path| value.to_string_lossy().replace('\'', r"'\''");
+    variables.iter().map(|(name, value)| format!("export {name}='{}'\n", quoted(value))).collect()
+}
+
+/// With the charts of the platforms that bundle this release, or none, if one is given.
+pub async fn environment(
+    lab: &Lab,
+    kubectl: &Path,
+    bundled: Option<&str>,
+) -> Result<Vec<(String, PathBuf)>> {
+    let home = lab.session.scratch_folder()?.canonicalize()?;
+    let (tools, charts) = (home.join("bin"), home.join("charts"));
+    fs::create_dir(&tools)?;
+    symlink(kubectl, tools.join("kubectl"))?;
+    symlink(&lab.releases.helm.program, tools.join("helm"))?;
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([tools].into_iter().chain(env::split_paths(&inherited)))?;
+    fs::write(home.join("kubeconfig"), lab.releases.helm.access.alone()?)?;
+    let mut variables = vec![
+        ("PATH".to_owned(), path.into()),
+        ("KUBECONFIG".into(), home.join("kubeconfig")),
+        ("KUBECACHEDIR".into(), home.join("cache")),
+        (CHARTS.into(), charts.clone()),
+    ];
+    variables.extend(
+        ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), home.join("helm"))),
+    );
+
+    for build in &lab.releases.builds {
+        let (release, folder) = (&build.subject.wanted, charts.join(&build.subject.wanted));
+        if build.subject.release.program != Program::Kueue {
+            if let Some(chart) = &build.chart {
+                copy_folder(chart, &folder)?;
+                helm::add_defaults(&folder, &Operator { lab, build }.image_values()?)?;
+            }
+            continue;
+        }
+        let split = KueueChart::of(lab, release, KUEUE).await?;
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("crds.yaml"), &split.split_out.text)?;
+        for (name, chart) in
+            [("kueue", KueueChart::with_crds(lab, release)?), ("kueue-without-crds", split)]
+        {
+            fs::rename(&chart.folder, folder.join(name))?;
+        }
+    }
+    let platforms = lab.releases.store.table.platforms();
+    for (version, _) in
+        platforms.filter(|it| bundled.is_some() && (it.1.is_none() || it.1 == bundled))
+    {
+        let chart = Platform { lab }.assemble(version).await?;
+        fs::rename(chart, charts.join(format!("platform-{version}")))?;
+    }
+    Ok(variables)
+}

@@ -1,0 +1,211 @@
+//! Jobs in a namespace and a queue of their own, where no user's quota or policy decides: a new one
+//! that shows that Kueue works, and an old one for a rehearsal in whose queues no probe can run.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use queueproof_api::{Kind, manager};
+use queueproof_cluster::job_pod::EXIT_CODE;
+use queueproof_host::wait::{self, Permanent};
+use queueproof_lab::{Job, Lab};
+use queueproof_model::{
+    config::{blocks_admission, manager_settings, queues_jobs},
+    history::{Event, Intent},
+    jobs::has_ended,
+    object::{Object, PROBE_LABEL, put},
+};
+use serde_json::{Value, json};
+
+use super::{probes::force_delete, surroundings::wanted_labels};
+
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+pub(super) struct IsolatedJob<'a> {
+    lab: &'a Lab,
+    job: Job,
+    /// The flavor, the ClusterQueue and the LocalQueue.
+    queues: [Value; 3],
+    namespace: Value,
+    /// Whether the manager admits nothing until the pods of other work are ready.
+    may_be_blocked: bool,
+}
+
+/// The manager must take it, admit it, let it run and free its quota.
+pub(super) async fn try_a_new_job(lab: &Lab) -> Result<()> {
+    lab.step("run a new job, in a queue of its own").await?;
+    let not_tried = async |why: &str| {
+        lab.session
+            .recorder
+            .append(Event::Remark(format!("No new job could be tried, as {why}.")))
+            .await
+    };
+    let Some(new) = IsolatedJob::prepare(lab, "queueproof-new-job").await? else {
+        return not_tried("the manager does not queue batch Jobs").await;
+    };
+    let failure = async {
+        new.start().await?;
+        new.release().await
+    }
+    .await
+    .err();
+    if failure.is_some() {
+        // An API server that is down says nothing about Kueue.
+        lab.api.is_ready().await?;
+        if new.waits_for_others().await {
+            not_tried("the manager admits nothing until the pods of other work are ready").await?;
+            return new.clear().await;
+        }
+    }
+    let (object, has_failed) = (new.job.0.id(), failure.is_some());
+    lab.session
+        .recorder
+        .append(Event::NewJob { object, failure: failure.map(|it| format!("{it:#}")) })
+        .await?;
+    // One that failed stays for whoever keeps the cluster, and could hardly be removed.
+    if has_failed { Ok(()) } else { new.clear().await }
+}
+
+/// There is none under a manager that does not queue batch Jobs, or that admits nothing.
+pub(super) async fn start_an_old_job(lab: &Lab) -> Result<Option<IsolatedJob<'_>>> {
+    let Some(old) = IsolatedJob::prepare(lab, "queueproof-old-job").await? else { return Ok(None) };
+    if let Err(error) = old.start().await {
+        let remark =
+            format!("Not judged: whether old jobs are safe. One that was to be tried {error:#}.");
+        lab.session.recorder.append(Event::Remark(lab.session.masker.text(&remark))).await?;
+        return old.clear().await.map(|()| None);
+    }
+    lab.make_old(&old.job).await.map(|()| Some(old))
+}
+
+impl<'a> IsolatedJob<'a> {
+    /// Makes its namespace, unless the manager does not queue batch Jobs.
+    async fn prepare(lab: &'a Lab, name: &str) -> Result<Option<Self>> {
+        let config = manager::config_map(&lab.api).await?;
+        let config = config.as_ref().and_then(manager_settings).unwrap_or_default();
+        if !queues_jobs(&config) {
+            return Ok(None);
+        }
+        let labels = Value::from_iter(wanted_labels(config.at("managedJobsNamespaceSelector")));
+        let home = labels[NAME_LABEL].as_str().unwrap_or(name);
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}});
+        lab.objects.create_all(std::slice::from_ref(&namespace)).await?;
+        let account = async || lab.api.get(&Kind::core("ServiceAccount"), home, "default").await;
+        lab.session.until("its service account", account).await?;
+
+        let transformations = config.list("resources.transformations").iter();
+        let outputs = transformations.flat_map(|it| it.entries("outputs")).map(|it| it.0.as_str());
+        let covered = BTreeSet::from_iter(outputs.chain(["cpu", "memory"]));
+        let quotas =
+            Vec::from_iter(covered.iter().map(|it| json!({"name": it, "nominalQuota": "1Pi"})));
+        let group =
+            json!({"coveredResources": covered, "flavors": [{"name": name, "resources": quotas}]});
+        let queues = [
+            json!({"kind": "ResourceFlavor", "metadata": {"name": name}}),
+            json!({"kind": "ClusterQueue", "metadata": {"name": name}, "spec": {"namespaceSelector": {}, "resourceGroups": [group]}}),
+            json!({"kind": "LocalQueue", "metadata": {"namespace": home, "name": name}, "spec": {"clusterQueue": name}}),
+        ];
+        let mut job = Job::new(home, name, name, "10m");
+        put(&mut job.0, "spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
+        Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: blocks_admission(&config) }))
+    }
+
+    /// An error says how far the job came, and what stopped it.
+    async fn start(&self) -> Result<()> {
+        let (lab, job) = (self.lab, &self.job);
+        for object in &self.queues {
+            lab.session.intend(Intent::Adds(object.id())).await?;
+            let create = async || lab.api.create(&self.as_stored(object).await?).await;
+            stage(lab, "cannot have its queue", create).await?;
+        }
+        let taken = stage(lab, "is not taken", async || lab.api.post(&job.0, "").await).await?;
+        ensure!(
+            taken.at("spec.suspend") == true,
+            "starts outside quota: no webhook of Kueue's suspended it"
+        );
+        stage(lab, "is not admitted", async || {
+            let workload = lab.jobs.workload_of(job).await?;
+            let word =
+                workload.condition("QuotaReserved").map_or("nothing", |it| it.text("message"));
+            ensure!(workload.is("Admitted"), "Kueue says: {word}");
+            Ok(())
+        })
+        .await?;
+        let runs =
+            async || lab.jobs.running_pods(job).await?.pop().map(drop).context("no pod of it runs");
+        stage(lab, "is admitted, and does not run", runs).await
+    }
+
+    async fn release(&self) -> Result<()> {
+        let (lab, job, queue) = (self.lab, &self.job, &self.queues[1]);
+        stage(lab, "runs, and does not give its quota back", async || {
+            for pod in lab.jobs.running_pods(job).await? {
+                lab.jobs.annotate(&pod, EXIT_CODE, Some("0")).await?;
+            }
+            let current = lab.api.get(&Kind::of(&job.0), job.0.namespace(), job.0.name()).await?;
+            ensure!(has_ended(&current), "it has not ended");
+            // A retention policy may delete a Workload as soon as it has finished.
+            let workloads = lab.api.list_stored("Workload").await?;
+            ensure!(
+                workloads.iter().filter(|it| job.controls(it)).all(|it| it.is("Finished")),
+                "its Workload is not finished"
+            );
+            let queue =
+                lab.api.get(&Kind::of(&self.as_stored(queue).await?), "", queue.name()).await?;
+            ensure!(
+                queue.at("status.reservingWorkloads").as_u64().unwrap_or(0) == 0,
+                "its queue still counts it"
+            );
+            Ok(())
+        })
+        .await
+    }
+
+    /// The checks judge whether the new manager frees its quota.
+    pub(super) async fn end(&self) -> Result<()> {
+        if !self.lab.jobs.running_pods(&self.job).await?.is_empty() {
+            self.lab.end(&self.job).await?;
+        }
+        self.lab.settle().await
+    }
+
+    async fn as_stored(&self, object: &Value) -> Result<Value> {
+        let kind = self.lab.api.stored_kind(object.kind()).await?;
+        let mut object = object.clone();
+        object["apiVersion"] = json!(kind.ok_or(Permanent("a CRD is gone".into()))?.api_version);
+        Ok(object)
+    }
+
+    async fn waits_for_others(&self) -> bool {
+        let workloads = self.lab.api.list_stored("Workload").await.unwrap_or_default();
+        let is_unready =
+            |it: &Value| it.is("Admitted") && !it.is("PodsReady") && !it.is("Finished");
+        self.may_be_blocked && workloads.iter().any(|it| is_unready(it) && !self.job.controls(it))
+    }
+
+    async fn clear(&self) -> Result<()> {
+        force_delete(self.lab, &self.job).await?;
+        for object in self.queues.iter().rev() {
+            let object = self.as_stored(object).await?;
+            self.lab.api.delete_with(&object, json!({})).await?;
+            self.lab.objects.until_stripped(&object).await?;
+        }
+        // One that the manager's selector names is the user's.
+        match self.namespace.name() == self.job.0.name() {
+            true => self.lab.api.delete_with(&self.namespace, json!({})).await,
+            false => Ok(()),
+        }
+    }
+}
+
+/// Gives Kueue the bound for one thing, and whatever more the judge allows it on a busy machine.
+async fn stage<T>(
+    lab: &Lab,
+    failure: &str,
+    mut probe: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    if let Ok(done) = wait::until("the job", lab.session.bound, &mut probe).await {
+        return Ok(done);
+    }
+    lab.settle().await?;
+    probe().await.context(failure.to_owned())
+}

@@ -1,0 +1,24 @@
+//! What a user asks of a rehearsal.
+
+use std::{path::PathBuf, time::Duration};
+
+use queueproof_cluster::script_sandbox::AllowedHost;
+use queueproof_model::intended::Intended;
+use serde_json::Value;
+
+pub struct Rehearsal {
+    /// As the judge's loader returns them.
+    pub objects: Vec<Value>,
+    pub from: String,
+    pub to: Option<String>,
+    pub script: Option<PathBuf>,
+    pub timeout: Duration,
+    pub allowed_hosts: Vec<AllowedHost>,
+    pub platform: Option<String>,
+    /// Of Kueue's chart, or of the platform's.
+    pub values: Option<Value>,
+    pub config: Option<Value>,
+    /// Whether a script finds the CRDs outside Kueue's Helm release.
+    pub splits_crds: bool,
+    pub intended: Vec<Intended>,
+}

@@ -1,0 +1,137 @@
+//! Runs a user's script in place of the phases.
+
+use std::{fs, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use queueproof_cluster::{
+    Provider,
+    script_sandbox::{self, Ending, ScriptSandbox},
+};
+use queueproof_host::private;
+use queueproof_lab::{Lab, Settings, values::DISK};
+use queueproof_model::{
+    BadInput,
+    history::{Event, Intent},
+    object::Object,
+};
+use queueproof_store::{Store, Tools};
+use tokio::time::interval;
+
+use super::{
+    environment::{CHARTS, as_exports, environment},
+    request::Rehearsal,
+};
+
+const TAGGING: Duration = Duration::from_secs(2);
+
+/// Returns the tools that a script needs, if it can be contained.
+pub(super) async fn prepare(
+    script: &std::path::Path,
+    store: &Store,
+    settings: &Settings,
+) -> Result<Tools> {
+    ensure!(script.is_file(), BadInput(format!("the script {} is not a file", script.display())));
+    ensure!(
+        !matches!(settings.provider()?, Provider::Existing(_)),
+        BadInput("a script runs only in a sandbox with a cluster of its own; use the embedded provider or kind".into())
+    );
+    let tools = store.tools(&["kubectl", "bwrap"], &settings.sources()).await?;
+    let refusal = "the script is not run, as it cannot be given a sandbox";
+    script_sandbox::check(tools.path("bwrap")?).await.context(refusal)?;
+    Ok(tools)
+}
+
+/// The inner error is the script's own failure. The outer one is not its fault.
+pub(super) async fn run(
+    lab: &Lab,
+    wanted: &Rehearsal,
+    script: &std::path::Path,
+    tools: &Tools,
+) -> Result<Result<()>> {
+    let bundled = wanted.platform.as_ref().map(|_| &*wanted.from);
+    let mut variables = environment(lab, tools.path("kubectl")?, bundled).await?;
+    let charts =
+        variables.iter().find(|it| it.0 == CHARTS).context("there are no charts")?.1.clone();
+    for (end, release) in [("FROM", Some(&wanted.from)), ("TO", wanted.to.as_ref())] {
+        variables.extend(
+            release.map(|it| (format!("QUEUEPROOF_{end}_CHART"), charts.join(it).join("kueue"))),
+        );
+    }
+    let logs = lab.releases.helm.log.parent().context("the log has no folder")?;
+    private::write(&logs.join("environment.sh"), as_exports(&variables))?;
+    let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
+    let mut covered = queues
+        .iter()
+        .flat_map(|it| it.list("spec.resourceGroups"))
+        .flat_map(|it| it.list("coveredResources"));
+    if !covered.any(|it| it == DISK) {
+        // The runbook does this, and it bypasses no budget.
+        lab.session.intend(Intent::Excludes(DISK.into())).await?;
+    }
+    lab.step("run the script").await?;
+
+    let (scratch, kubeconfig) =
+        (charts.parent().context("the charts have no folder")?, lab.releases.helm.access.alone()?);
+    // So a script that unsets KUBECONFIG finds the rehearsal's cluster too.
+    fs::create_dir_all(scratch.join("home/.kube"))?;
+    private::write(&scratch.join("home/.kube/config"), &kubeconfig)?;
+    let kubeconfig: serde_json::Value = serde_json::from_str(&kubeconfig)?;
+    let server = kubeconfig["clusters"][0].text("cluster.server").trim_start_matches("https://");
+    let server = server.parse().map_err(|_| anyhow!("the cluster's server is no host and port"))?;
+    let sandbox = ScriptSandbox {
+        bubblewrap: tools.path("bwrap")?,
+        scratch,
+        hidden: [Some(lab.session.cluster.folder()), logs.parent()]
+            .into_iter()
+            .flatten()
+            .map(Into::into)
+            .collect(),
+        variables,
+        allowed: wanted.allowed_hosts.iter().cloned().chain([server]).collect(),
+    };
+    let log = logs.join("script.log");
+    let ending = tokio::select! {
+        ending = sandbox.run(script, &log, wanted.timeout) => ending?,
+        failure = keep_tagging(lab) => return failure.map(Ok),
+    };
+    outcome_of(lab, ending, wanted.timeout).await
+}
+
+/// Its output is not masked, and so stays out of the reports.
+async fn outcome_of(
+    lab: &Lab,
+    Ending { status, blocked }: Ending,
+    timeout: Duration,
+) -> Result<Result<()>> {
+    let flags = Vec::from_iter(blocked.iter().map(|it| format!("--allow-host {it}"))).join(" ");
+    let blockade =
+        format!("its sandbox kept it from {}; `{flags}` would let it through", blocked.join(", "));
+    let failure = match status {
+        Some(status) if status.success() => {
+            if !blocked.is_empty() {
+                lab.session
+                    .recorder
+                    .append(Event::Remark(format!("The script went on, though {blockade}.")))
+                    .await?;
+            }
+            return Ok(Ok(()));
+        }
+        Some(status) => format!("ended with {status}"),
+        None => format!("did not end in {} s, and was killed", timeout.as_secs()),
+    };
+    if !blocked.is_empty() {
+        bail!("the script {failure}, and {blockade}. Its output is in logs/script.log");
+    }
+    Ok(Err(anyhow!(
+        "the script {failure}; its output is in logs/script.log. It can reach only the cluster, and \
+         what --allow-host opens"
+    )))
+}
+
+async fn keep_tagging(lab: &Lab) -> Result<()> {
+    let mut ticks = interval(TAGGING);
+    loop {
+        ticks.tick().await;
+        lab.session.cluster.tag_images().await?;
+    }
+}

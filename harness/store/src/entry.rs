@@ -1,0 +1,256 @@
+//! One build of a release in the store: its manager, its chart and their digests.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use queueproof_model::{
+    BadInput,
+    object::Object,
+    release::{Origin, Pin, Program, Release},
+    versioned, yaml,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{Store, files, layers};
+
+pub(super) const MANAGER: &str = "manager";
+pub(super) const CHART: &str = "chart";
+pub(super) const IMAGE: &str = "image";
+pub(super) const PACKAGE: &str = "package";
+pub(super) const RECORD: &str = "entry.json";
+
+pub const CRD_TEMPLATES: &str = "templates/crd";
+/// Of the store and of bundles.
+pub(super) const FORMAT: u32 = 1;
+
+/// Digests, by what they are of.
+pub(super) type Digests = BTreeMap<String, String>;
+
+pub(super) fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T, BadInput> {
+    versioned::read(path, FORMAT, |_| {})
+        .map_err(|it| BadInput(format!("{}: {it}", path.display())))
+}
+
+/// A Helm repository has no manifest, so it cannot show that a pinned one names its package.
+pub(super) fn matches_pin(chart: &Pin, pulled: &Digests) -> bool {
+    let meets =
+        |pinned: &Option<String>, part| pinned.is_some() && pinned.as_ref() == pulled.get(part);
+    (chart.digest.is_none() && chart.package_digest.is_none())
+        || meets(&chart.digest, CHART)
+        || meets(&chart.package_digest, PACKAGE)
+}
+
+/// The files of a build that is to be added.
+pub struct LocalBuild {
+    pub binary: Option<PathBuf>,
+    /// In place of a binary, for a program that needs its whole image.
+    pub root: Option<PathBuf>,
+    pub chart: Option<PathBuf>,
+    pub label: Option<String>,
+}
+
+/// Spark runs inside an operator's pod, and so has no chart.
+pub(super) fn parts_of(release: &Release) -> &'static [&'static str] {
+    if release.program == Program::Spark { &[MANAGER] } else { &[MANAGER, CHART] }
+}
+
+/// What `artifacts add` takes for a release.
+pub(super) fn add_flags(release: &Release) -> String {
+    let program = if release.whole_image.is_some() { "--root DIR" } else { "--binary FILE" };
+    format!("{program}{}", if parts_of(release).contains(&CHART) { " --chart DIR" } else { "" })
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    format: u32,
+    pub origin: Origin,
+    pub label: Option<String>,
+    /// Of the stored files.
+    pub digests: BTreeMap<String, String>,
+    /// Of the image and chart manifests that they came from.
+    pub pulled: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+impl Entry {
+    /// [`Store::publish`] adds the rest.
+    pub(super) fn new(
+        origin: Origin,
+        label: Option<String>,
+        pulled: BTreeMap<String, String>,
+    ) -> Self {
+        Self {
+            format: FORMAT,
+            origin,
+            label,
+            digests: BTreeMap::new(),
+            pulled,
+            folder: PathBuf::new(),
+        }
+    }
+
+    /// Checks that the files are still those that were stored, and that the table still pins them.
+    pub fn verify(&self, release: &Release) -> Result<()> {
+        for &part in parts_of(release) {
+            let path = self.folder.join(part);
+            let recorded = self.digests.get(part).map_or("none", String::as_str);
+            files::require_digest(
+                &path.display().to_string(),
+                recorded,
+                &files::digest_of(&path)?,
+            )?;
+        }
+        for (part, pin) in [(IMAGE, &release.image), (CHART, &release.chart)] {
+            let pin = pin.as_ref().filter(|it| part == IMAGE || !matches_pin(it, &self.pulled));
+            let pinned = pin.and_then(|pin| pin.digest.as_ref().or(pin.package_digest.as_ref()));
+            if let Some(pinned) = pinned.filter(|_| self.origin == Origin::Pinned) {
+                let pulled = self.pulled.get(part).map_or("none", String::as_str);
+                files::require_digest(
+                    &format!("the stored {part} of {}", release.name),
+                    pinned,
+                    pulled,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    pub(super) fn place(&self, release: &Release, origin: Origin) -> PathBuf {
+        let shelf = if origin == Origin::Pinned { "pinned" } else { "local" };
+        self.home.join("subjects").join(shelf).join(&release.name)
+    }
+
+    pub fn entry(&self, release: &Release, origin: Origin) -> Result<Option<Entry>> {
+        let folder = self.place(release, origin);
+        if !folder.exists() {
+            return Ok(None);
+        }
+        let entry = read_record(&folder.join(RECORD));
+        Ok(Some(Entry {
+            folder,
+            ..entry.context("the store is damaged; add or fetch the release again")?
+        }))
+    }
+
+    /// Stores a local build, in place of an earlier local build of the release.
+    pub fn add(&self, name: &str, build: LocalBuild) -> Result<Entry> {
+        let release = self.table.release(name)?;
+        let is_whole = release.whole_image.is_some();
+        let program = if is_whole { &build.root } else { &build.binary };
+        let needs_chart = parts_of(release).contains(&CHART);
+        let Some(program) = program.as_ref().filter(|_| build.chart.is_some() == needs_chart)
+        else {
+            bail!(BadInput(format!("{name} is added with `{}`", add_flags(release))));
+        };
+        let staged = self.stage()?;
+        let content = staged.path().join("entry");
+        fs::create_dir(&content)?;
+        let unusable =
+            |path: &Path, error: anyhow::Error| BadInput(format!("{}: {error:#}", path.display()));
+        let copied = match is_whole {
+            true => copy_root(program, &content.join(MANAGER), release),
+            false => copy_manager(program, &content.join(MANAGER)),
+        };
+        copied.map_err(|error| unusable(program, error))?;
+        if let Some(chart) = &build.chart {
+            self.copy_chart(chart, &content.join(CHART), release)
+                .map_err(|error| unusable(chart, error))?;
+        }
+        let entry = Entry::new(Origin::Local, build.label, BTreeMap::new());
+        self.publish(release, Origin::Local, entry, staged.path())
+    }
+
+    fn copy_chart(&self, from: &Path, to: &Path, release: &Release) -> Result<()> {
+        if fs::metadata(from)?.is_dir() {
+            ensure!(from.join("Chart.yaml").exists(), "not a chart: it has no Chart.yaml");
+            files::copy_folder(from, to)?;
+        } else {
+            files::unpack_chart(from, to).context("not a packaged chart")?;
+        }
+        self.check_chart(to, release)
+    }
+
+    pub(super) fn check_chart(&self, chart: &Path, release: &Release) -> Result<()> {
+        let text = fs::read_to_string(chart.join("Chart.yaml"))
+            .context("not a chart: it has no Chart.yaml")?;
+        let description: Value = yaml::parse(&text).context("Chart.yaml")?;
+        let found = description.text("appVersion");
+        let others = self.table.releases.iter().filter(|row| row.app_version == found);
+        let hint = match Vec::from_iter(others.map(|row| row.name.as_str())).join(" or ") {
+            names if names.is_empty() => "give it a row in releases.yaml".into(),
+            names => format!("add it as {names}"),
+        };
+        let (name, wanted) = (&release.name, &release.app_version);
+        ensure!(
+            found == wanted,
+            "the chart's appVersion is {found:?}, and that of {name} is {wanted:?}; {hint}"
+        );
+        ensure!(
+            release.program != Program::Kueue || chart.join(CRD_TEMPLATES).is_dir(),
+            "the chart has no {}",
+            CRD_TEMPLATES
+        );
+        Ok(())
+    }
+
+    /// Moves the folder `entry` of a staging folder onto a shelf of the store.
+    pub(super) fn publish(
+        &self,
+        release: &Release,
+        shelf: Origin,
+        entry: Entry,
+        staged: &Path,
+    ) -> Result<Entry> {
+        let (content, folder) = (staged.join("entry"), self.place(release, shelf));
+        let digest = |&part: &&str| Ok((part.to_owned(), files::digest_of(&content.join(part))?));
+        let digests = parts_of(release).iter().map(digest).collect::<Result<_>>()?;
+        let entry = Entry { digests, folder, ..entry };
+        fs::write(content.join(RECORD), serde_json::to_vec_pretty(&entry)?)?;
+        fs::create_dir_all(entry.folder.parent().context("the store has no parent")?)?;
+        // Another harness may be storing the same release.
+        let turn = File::create(self.folder("locks")?.join("publish"))?;
+        turn.lock()?;
+        if entry.folder.exists() {
+            fs::rename(&entry.folder, staged.join("replaced"))?;
+        }
+        fs::rename(&content, &entry.folder)?;
+        Ok(entry)
+    }
+}
+
+fn copy_manager(from: &Path, to: &Path) -> Result<()> {
+    ensure!(fs::metadata(from)?.is_file(), "not a file");
+    let mut magic = Vec::new();
+    File::open(from)?.take(4).read_to_end(&mut magic)?;
+    ensure!(magic == b"\x7fELF" || magic.starts_with(b"#!"), "not a Linux executable");
+    fs::copy(from, to)?;
+    Ok(files::make_executable(to)?)
+}
+
+fn copy_root(from: &Path, to: &Path, release: &Release) -> Result<()> {
+    let entry_point = release.entry_point.trim_start_matches('/');
+    ensure!(fs::metadata(from)?.is_dir(), "not a folder");
+    ensure!(from.join(entry_point).symlink_metadata().is_ok(), "it has no {entry_point}");
+    if release.program == Program::Spark && release.image.is_none() {
+        let version = &release.app_version;
+        let is_core = |jar: fs::DirEntry| {
+            let name = jar.file_name().to_string_lossy().into_owned();
+            name.starts_with("spark-core_") && name.ends_with(&format!("-{version}.jar"))
+        };
+        let mut jars = fs::read_dir(from.join("jars")).into_iter().flatten().flatten();
+        ensure!(
+            jars.any(is_core),
+            "not Spark {version}: its jars folder has no spark-core of that version"
+        );
+    }
+    layers::pack_folder(from, to)
+}
