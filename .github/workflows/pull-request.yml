@@ -21,6 +21,17 @@ jobs:
       - uses: ./.github/actions/set-up
       - run: .ci/run
 
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo build --locked --package queueproof --no-default-features
+      - run: target/debug/queueproof check fixtures/recordings/upgrade-5.1
+      - run: target/debug/queueproof diff examples/queues.yaml examples/queues.yaml
+
   path:
     runs-on: ubuntu-24.04
     timeout-minutes: 45

@@ -8,7 +8,7 @@ use queueproof_lab::{
     Platform,
 };
 
-use crate::{bench::copies_of_the_seed, releases::*, tenants::Tenants};
+use crate::{releases::*, seed::copies_of_the_seed, tenants::Tenants};
 
 pub(crate) const OWN_PLATFORM: &str = "The platform chart and the phases are queueproof's own, written from Hopsworks' public runbook.";
 

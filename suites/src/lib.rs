@@ -16,6 +16,7 @@ mod releases;
 mod resume;
 mod rollback;
 mod saved_jobs;
+mod seed;
 mod settings;
 mod spark_jobs;
 mod spark_users;

@@ -1,7 +1,7 @@
 //! The migration is stopped or hit, and run again. Each story must end as `upgrade-5.1` does.
 
 use anyhow::Result;
-use queueproof_judge::{CauseCode::*, Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Fault, Lab, Migration, Needs,
     Phase::{self, *},

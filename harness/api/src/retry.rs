@@ -98,12 +98,13 @@ mod tests {
         #[case] status: &'static str,
         #[case] is_repeated: bool,
     ) {
-        let ((api, server), pods) = (refusing(status, 1, Some("c")).await, Kind::core("Pod"));
+        let ((api, server), jobs) =
+            (refusing(status, 1, Some("c")).await, Kind::new("batch/v1", "Job"));
         let outcome = match verb {
-            "get" => api.get(&pods, "a", "b").await.map(drop),
-            "list" => api.list(&pods, "").await.map(drop),
-            "watch" => api.watch(&pods, "", 1).await.map(drop),
-            _ => api.create(&json!({"apiVersion": "v1", "kind": "Pod"})).await,
+            "get" => api.get(&jobs, "a", "b").await.map(drop),
+            "list" => api.list(&jobs, "").await.map(drop),
+            "watch" => api.watch(&jobs, "", 1).await.map(drop),
+            _ => api.create(&json!({"apiVersion": "batch/v1", "kind": "Job"})).await,
         };
         assert_eq!(outcome.is_ok(), is_repeated, "{outcome:?}");
         assert_eq!(server.requests().len(), if is_repeated { 2 } else { 1 });

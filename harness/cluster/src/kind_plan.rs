@@ -23,7 +23,7 @@ static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/kind-configs");
 pub(super) const ETCD_PORT: u16 = 2379;
 
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub(crate) struct Plan {
     config: Value,
     /// What the paths in a user's file are relative to.
     home: Option<PathBuf>,
@@ -31,7 +31,7 @@ pub struct Plan {
 
 impl Plan {
     /// Fails unless Docker can start it.
-    pub async fn checked(wanted: &KindCluster, sources: &Sources) -> Result<Self> {
+    pub(crate) async fn checked(wanted: &KindCluster, sources: &Sources) -> Result<Self> {
         let plan = Self::read(wanted, sources)?;
         docker::check().await?;
         for image in plan.config.list("nodes").iter().map(|it| it.text("image")) {

@@ -22,7 +22,7 @@ pub(super) const CONTROL_SOCKET: &str = "control.sock";
 
 /// What the supervisor is to start.
 #[derive(Serialize, Deserialize)]
-pub struct ClusterSpec {
+pub(crate) struct ClusterSpec {
     pub tools: Tools,
     /// The subjects' images. On the embedded provider, pods with any other are simulated.
     pub images: BTreeMap<String, Image>,
@@ -47,7 +47,7 @@ pub enum Request {
 }
 
 /// The supervisor's side. It answers with one byte.
-pub async fn next_request(control: &UnixListener) -> Result<(Request, UnixStream)> {
+pub(crate) async fn next_request(control: &UnixListener) -> Result<(Request, UnixStream)> {
     let ((mut asker, _), mut text) = (control.accept().await?, String::new());
     asker.read_to_string(&mut text).await?;
     Ok((serde_json::from_str(&text)?, asker))

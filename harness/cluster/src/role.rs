@@ -1,13 +1,13 @@
 //! The supervisor, the forwarder, job containers and the stand-ins are this same program, started again.
 
-pub const VARIABLE: &str = "QUEUEPROOF_INTERNAL_ROLE";
-pub const SUPERVISOR: &str = "supervisor";
-pub const FORWARDER: &str = "forwarder";
-pub const SCRIPT: &str = "script";
-pub const JOB: &str = "job";
+pub(crate) const VARIABLE: &str = "QUEUEPROOF_INTERNAL_ROLE";
+pub(crate) const SUPERVISOR: &str = "supervisor";
+pub(crate) const FORWARDER: &str = "forwarder";
+pub(crate) const SCRIPT: &str = "script";
+pub(crate) const JOB: &str = "job";
 /// Followed by the generation.
-pub const STAND_IN: &str = "stand-in-";
-pub const KUBEFLOW_OPERATOR: &str = "kubeflow-operator";
+pub(crate) const STAND_IN: &str = "stand-in-";
+pub(crate) const KUBEFLOW_OPERATOR: &str = "kubeflow-operator";
 /// Followed by its defect, if any.
-pub const APACHE_OPERATOR: &str = "apache-operator:";
-pub const SPARK_SUBMIT: &str = "spark-submit";
+pub(crate) const APACHE_OPERATOR: &str = "apache-operator:";
+pub(crate) const SPARK_SUBMIT: &str = "spark-submit";

@@ -33,7 +33,7 @@ const START_DEADLINE: Duration = Duration::from_secs(900);
 const STOP_DEADLINE: Duration = Duration::from_secs(120);
 
 /// A running cluster. Dropping it takes it down and waits until nothing is left.
-pub struct Supervised {
+pub(crate) struct Supervised {
     supervisor: Option<Child>,
     folder: Option<PathBuf>,
     pub logs: PathBuf,
@@ -41,7 +41,7 @@ pub struct Supervised {
 }
 
 impl Supervised {
-    pub async fn start(store: &Store, cluster_spec: ClusterSpec) -> Result<Self> {
+    pub(crate) async fn start(store: &Store, cluster_spec: ClusterSpec) -> Result<Self> {
         let most = if cluster_spec.kind.is_some() { cluster_limit()? } else { embedded_limit()? };
         let slot = slots::take(store, cluster_limit()?, most).await?;
         queueproof_host::private::create_folder(&cluster_spec.logs)?;
@@ -81,7 +81,7 @@ impl Supervised {
         Ok(writeln!(input.context("the supervisor has ended")?, "{line}")?)
     }
 
-    pub async fn ask(&self, request: Request) -> Result<()> {
+    pub(crate) async fn ask(&self, request: Request) -> Result<()> {
         let exchange = async {
             let mut stream = Socket::new(self.folder(), CONTROL_SOCKET)?.connect().await?;
             stream.write_all(&serde_json::to_vec(&request)?).await?;
@@ -96,27 +96,27 @@ impl Supervised {
     }
 
     /// Private to the user, and removed with the cluster.
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         self.folder.as_deref().expect("a cluster has its folder once it has started")
     }
 
-    pub fn process(&self) -> Option<u32> {
+    pub(crate) fn process(&self) -> Option<u32> {
         self.supervisor.as_ref().map(Child::id)
     }
 
-    pub fn access(&self) -> Access {
+    pub(crate) fn access(&self) -> Access {
         Access::own(self.folder().join(KUBECONFIG))
     }
 
     /// Why the cluster is gone, if it is.
-    pub fn exit_reason(&self) -> Option<String> {
+    pub(crate) fn exit_reason(&self) -> Option<String> {
         let log = self.logs.join("supervisor.log");
         (!OwnedFolder::is_owned(self.folder()))
             .then(|| format!("the cluster has died: {}", process::log_tail(&log)))
     }
 
     /// Leaves the cluster running, and returns its kubeconfig.
-    pub fn keep(mut self) -> Result<PathBuf> {
+    pub(crate) fn keep(mut self) -> Result<PathBuf> {
         self.tell(KEEP)?;
         self.supervisor = None;
         Ok(self.access().kubeconfig)

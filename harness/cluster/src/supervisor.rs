@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Reads an [`ClusterSpec`], starts the cluster, answers with its folder and stays until dismissed.
-pub async fn supervise() -> Result<()> {
+pub(crate) async fn supervise() -> Result<()> {
     prctl::set_name(c"queueproof-node")?;
     // The processes of a killed sandbox, or of a killed kind, then come here to be waited for.
     prctl::set_child_subreaper(true)?;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use queueproof_api::{Kind, now, write_each};
 use queueproof_cluster::job_pod::EXIT_CODE;

@@ -1,7 +1,6 @@
 //! The steps of a story as data, so that they can be generated, saved and replayed.
 
 use anyhow::Result;
-use queueproof_model::history::Checkpoint;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -1,8 +1,10 @@
 //! The values of Kueue's chart: a release's own, with as little added as an upgrade needs.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use queueproof_model::{
     config::TOPOLOGY_GATE,
+    config::queues_jobs,
+    jobs::JOB_FRAMEWORK,
     jobs::SPARK_FRAMEWORK,
     object::{Object, add_item, put, take},
     release::Release,
@@ -124,6 +126,10 @@ pub(crate) fn keep_topology_off(values: &mut Value, config: &mut Value, release:
 
 pub(crate) fn queue_spark(values: &mut Value, config: &mut Value) {
     set_gate(values, config, SPARK_GATE, true);
+    // An empty list stands for batch Jobs, which would be lost.
+    if queues_jobs(config) {
+        add_to_list(config, "integrations.frameworks", JOB_FRAMEWORK);
+    }
     add_to_list(config, "integrations.frameworks", SPARK_FRAMEWORK);
 }
 
@@ -166,6 +172,12 @@ mod tests {
 
     fn queue(kind: &str, name: &str, resource: &str) -> Value {
         json!({"kind": kind, "metadata": {"name": name}, "spec": {"resourceGroups": [{"coveredResources": [resource]}]}})
+    }
+
+    #[test]
+    fn batch_jobs_stay_queued_if_no_framework_was_listed() {
+        let (_, config) = upgrade(with_config("kind: Configuration"), &[]).unwrap();
+        assert_eq!(config.list("integrations.frameworks"), ["batch/job", SPARK_FRAMEWORK]);
     }
 
     #[test]

@@ -88,11 +88,13 @@ pub struct Groups {
     is_apache_run: bool,
     /// By namespace and name.
     applications: BTreeMap<(String, String), ObjectId>,
+    /// By kind. Of a kind that is not recorded, only its Workloads tell the group.
+    owners: BTreeMap<String, String>,
 }
 
 impl Groups {
     pub fn new(is_apache_run: bool) -> Self {
-        Self { is_apache_run, applications: BTreeMap::new() }
+        Self { is_apache_run, applications: BTreeMap::new(), owners: BTreeMap::new() }
     }
 
     pub fn migrate(&mut self, event: &mut Event) {
@@ -100,6 +102,10 @@ impl Groups {
         match event {
             Event::Put(it) | Event::Found(it) if it.kind() == APACHE_APPLICATION.kind => {
                 self.applications.insert((it.namespace().into(), it.name().into()), it.id());
+            }
+            Event::Put(it) | Event::Found(it) if it.kind() == "Workload" => {
+                let owners = it.list("metadata.ownerReferences").iter();
+                self.owners.extend(owners.map(|it| (it.kind().into(), it.group().into())));
             }
             Event::Delete(id)
             | Event::Setback { object: Some(id), .. }
@@ -121,9 +127,10 @@ impl Groups {
         let row = if self.is_apache_run { rows.next_back() } else { rows.next() };
         let written = (kind == APACHE_APPLICATION.kind)
             .then(|| self.applications.get(&(namespace.clone(), name.clone())));
-        *id = match (written.flatten(), row) {
-            (Some(written), _) => written.clone(),
-            (_, Some(row)) => row.id(namespace, name),
+        *id = match (written.flatten(), row, self.owners.get(kind)) {
+            (Some(written), ..) => written.clone(),
+            (_, Some(row), _) => row.id(namespace, name),
+            (.., Some(group)) => ObjectId { group: group.clone().into(), ..id.clone() },
             _ => ObjectId::new(kind, namespace, name),
         };
     }

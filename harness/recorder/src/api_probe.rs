@@ -8,18 +8,18 @@ use std::{
 use queueproof_api::{Api, Kind};
 use tokio::time::{MissedTickBehavior, interval};
 
-pub const HEARTBEAT: Duration = Duration::from_millis(500);
+pub(crate) const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// On a starved machine etcd may still be quick while the API server is not.
 #[derive(Default)]
-pub struct ApiProbe {
+pub(crate) struct ApiProbe {
     /// When the question that it has yet to answer was put.
     pub asked: Cell<Option<Instant>>,
     pub answered_in: Cell<Option<Duration>>,
 }
 
 impl ApiProbe {
-    pub async fn keep_asking(&self, api: Api) {
+    pub(crate) async fn keep_asking(&self, api: Api) {
         let mut pulse = interval(HEARTBEAT * 2);
         pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

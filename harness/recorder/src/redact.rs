@@ -8,7 +8,7 @@ use queueproof_model::{
     object::{GROUP, Object, pick, put, take},
     trial::Trial,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// The etcd keys whose values are read, beside those of jobs. Secrets are not among them.
 const RECORDED: [&str; 16] = [
@@ -163,6 +163,8 @@ fn narrow(object: &mut Value, list: &str, fields: &[&str]) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn redacted(object: Value) -> Option<Value> {

@@ -9,10 +9,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::writer::HistoryWriter;
 
-pub type Requests = mpsc::UnboundedReceiver<Request>;
+pub(crate) type Requests = mpsc::UnboundedReceiver<Request>;
 
 /// Is answered once the history holds every write made before it was sent.
-pub enum Request {
+pub(crate) enum Request {
     Append(Event, oneshot::Sender<()>),
     Undecided(oneshot::Sender<Vec<String>>),
     MayBeStale(oneshot::Sender<bool>),
@@ -21,7 +21,7 @@ pub enum Request {
 
 impl Request {
     /// Breaks after the end marker.
-    pub fn answer(self, writer: &mut HistoryWriter) -> Result<ControlFlow<()>> {
+    pub(crate) fn answer(self, writer: &mut HistoryWriter) -> Result<ControlFlow<()>> {
         match self {
             Self::Append(event, done) => {
                 let is_last = matches!(event, Event::End);

@@ -28,7 +28,7 @@ use super::{
 };
 
 /// What the starting release has refused. It is filled while the scenario runs.
-pub type Refusals = Rc<RefCell<Vec<String>>>;
+pub(crate) type Refusals = Rc<RefCell<Vec<String>>>;
 
 struct Story {
     wanted: Rehearsal,

@@ -1,6 +1,6 @@
 //! Downloads a release's image and chart into the store.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail};
 use queueproof_model::{

@@ -1,7 +1,7 @@
 //! Bugs about Jobs that are scaled down while they run.
 
 use anyhow::Result;
-use queueproof_judge::{CauseCode::*, Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Job, Scenario,
     rules::{Case, QUEUE, URGENT},

@@ -1,7 +1,7 @@
 //! Bugs about queues, flavors and plain Jobs.
 
 use anyhow::Result;
-use queueproof_judge::{CauseCode::*, Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Scenario,
     rules::{Case, FLAVOR, Predicate, QUEUE},

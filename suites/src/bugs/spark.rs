@@ -1,7 +1,7 @@
 //! Bugs of Kueue's integration for Kubeflow's Spark Operator.
 
 use anyhow::Result;
-use queueproof_judge::{CauseCode::*, Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Kueue, Scenario,
     rules::{Case, QUEUE},

@@ -1,7 +1,7 @@
 //! Mistakes in the use of Helm.
 
 use anyhow::bail;
-use queueproof_judge::{CauseCode::*, Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{Kueue, Mistake, Needs, Phase, Scenario};
 use serde_json::json;
 

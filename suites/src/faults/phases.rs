@@ -1,7 +1,7 @@
 //! Mistakes in what the phases do to objects and CRDs.
 
 use anyhow::Result;
-use queueproof_judge::{CauseCode::*, Check::*, Expectation};
+use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{Lab, Mistake, Needs, Phase, Scenario};
 use serde_json::json;
 

@@ -17,7 +17,7 @@ use queueproof_lab::{Provider, Settings};
 
 use crate::{
     arguments::{Bench, Figure},
-    output, scenarios,
+    output,
 };
 
 struct Setup {

@@ -147,8 +147,11 @@ fn a_run_that_lacks_one_of_its_scenarios_is_inconclusive() {
 #[test]
 fn a_folder_of_a_later_format_is_refused() {
     let user = User::new();
-    user.write("run/scenario.json", r#"{"format": 2}"#);
-    assert_says(&user.run("check run", 2), "has format 2, and this queueproof reads format 1");
+    user.write("run/scenario.json", r#"{"format": 3}"#);
+    assert_says(
+        &user.run("check run", 2),
+        "has format 3, and this queueproof reads up to format 2",
+    );
 }
 
 #[rstest]

@@ -21,17 +21,23 @@ fn user() -> User {
     user
 }
 
+const NO_MANAGER: &str = "Not judged: whether the manager runs and its webhooks can be reached. \
+    `queueproof snapshot` records that.";
+
 #[test]
 fn it_prints_three_groups() {
-    let wanted = r#"FAIL: 7 objects compared
+    let wanted = format!(
+        r#"FAIL: 7 objects compared
+{NO_MANAGER}
 
 violations (1)
   Cohort/research  spec.parentName: "company" -> unset
 
 expected conversions (10)
-"#;
+"#
+    );
     let printed = user().run("diff before.yaml after.yaml", 1);
-    assert!(printed.starts_with(wanted), "{printed}");
+    assert!(printed.starts_with(&wanted), "{printed}");
     assert_says(
         &printed,
         r#"ClusterQueue/vision  spec.cohort -> spec.cohortName: "research" -> "research""#,
@@ -70,7 +76,7 @@ fn a_folder_and_standard_input_equal_the_file() {
     let mut diff = user.command("diff folder -");
     let printed =
         expect(diff.stdin(File::open(user.file("before.yaml")).unwrap()).output().unwrap(), 0);
-    assert_eq!(printed, "PASS: 7 objects compared\n");
+    assert_eq!(printed, format!("PASS: 7 objects compared\n{NO_MANAGER}\n"));
 }
 
 #[test]
@@ -141,7 +147,9 @@ fn other_yaml_in_a_folder_is_named() {
     user.write("repo/values.yaml", "replicas: 2");
     assert_eq!(
         user.run("diff repo before.yaml", 0),
-        "PASS: 7 objects compared\n\npassed over (1)\n  repo/values.yaml holds no Kubernetes object\n"
+        format!(
+            "PASS: 7 objects compared\n{NO_MANAGER}\n\npassed over (1)\n  repo/values.yaml holds no Kubernetes object\n"
+        )
     );
     let printed: Value =
         serde_json::from_str(&user.run("diff before.yaml repo --json", 0)).unwrap();

@@ -81,8 +81,18 @@ fn empty_cluster(client: &mut dyn Stream, request: &str) -> io::Result<()> {
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         return read_bytes(client, 1).map(drop);
     }
-    let list = json!({"metadata": {"uid": "1", "resourceVersion": "1"}, "items": []});
-    client.write_all(&reply("200 OK", list.to_string().as_bytes()))
+    let resources = ["Namespace", "Pod"].map(|kind| {
+        let plural = kind.to_lowercase() + "s";
+        json!({"kind": kind, "name": plural, "singularName": "", "namespaced": kind == "Pod", "verbs": []})
+    });
+    // It reads as a list, as an object and as the discovery of the core group.
+    let answer = json!({
+        "metadata": {"uid": "1", "resourceVersion": "1"},
+        "items": [],
+        "groupVersion": "v1",
+        "resources": resources,
+    });
+    client.write_all(&reply("200 OK", answer.to_string().as_bytes()))
 }
 
 /// Answers for an empty cluster itself, to one who logs in as `me` with `p@ss`.

@@ -137,13 +137,14 @@ fn a_user_can_add_a_release_without_recompiling() {
     user.write("store/releases.yaml", OWN_ROW);
     user.write_build("#!/bin/sh\n");
     user.run("artifacts add fork --binary manager --chart chart", 0);
-    assert_says(&user.run("list", 0), "needs Kueue 0.12.2: local build fork in place of 0.12.2");
+    assert_says(&user.run("list", 0), "not in the store: 0.18.1, 0.20.3, kubeflow-2.5.1");
+    assert_says(&user.run("artifacts list", 0), "fork           local build");
 }
 
 #[rstest]
 #[case("name: fork", "name: ../fork", "may hold only letters")]
 #[case("entry_point", "entrypoint", "unknown field `entrypoint`")]
-#[case("format: 1", "format: 2", "has format 2")]
+#[case("format: 1", "format: 3", "has format 3")]
 #[case("in_place_of: 0.12.2", "in_place_of: 0.1.0", "has no \"0.1.0\"")]
 fn a_bad_release_table_is_exit_2(#[case] from: &str, #[case] to: &str, #[case] words: &str) {
     let user = User::new();

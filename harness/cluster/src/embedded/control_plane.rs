@@ -19,20 +19,20 @@ use super::{
 use crate::protocol::ClusterSpec;
 
 /// etcd takes a socket's name in the form of a host and a port.
-pub const ETCD_SOCKET: &str = "etcd.sock:0";
+pub(crate) const ETCD_SOCKET: &str = "etcd.sock:0";
 const API_SERVER: &str = "kube-apiserver";
 const SCHEDULER: &str = "kube-scheduler";
 const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 const DEADLINE: Duration = Duration::from_secs(120);
 
-pub struct ControlPlane<'a> {
+pub(crate) struct ControlPlane<'a> {
     cluster_spec: &'a ClusterSpec,
     children: Vec<(&'static str, Child)>,
     port: u16,
 }
 
 impl<'a> ControlPlane<'a> {
-    pub fn new(cluster_spec: &'a ClusterSpec) -> Self {
+    pub(crate) fn new(cluster_spec: &'a ClusterSpec) -> Self {
         Self { cluster_spec, children: Vec::new(), port: 0 }
     }
 
@@ -193,7 +193,7 @@ impl<'a> ControlPlane<'a> {
     }
 
     /// Nothing in the cluster is worth a graceful end.
-    pub async fn kill(self) {
+    pub(crate) async fn kill(self) {
         for (_, mut child) in self.children.into_iter().rev() {
             let _ = child.kill().await;
         }

@@ -14,11 +14,11 @@ use tokio::{
 
 use crate::protocol::{ClusterSpec, Request, next_request};
 pub use agent::try_sandbox;
-pub use agent::{NO_NAMESPACES, forward, pod_log};
-pub use control_plane::{ControlPlane, ETCD_SOCKET};
+pub(crate) use agent::{NO_NAMESPACES, forward, pod_log};
+pub(crate) use control_plane::{ControlPlane, ETCD_SOCKET};
 
 /// Runs the cluster in the current folder, until one of its programs fails.
-pub async fn serve(
+pub(crate) async fn serve(
     plane: &mut ControlPlane<'_>,
     cluster_spec: &ClusterSpec,
     control: &UnixListener,

@@ -30,7 +30,7 @@ use crate::{
 
 const MOST_NAMED: usize = 5;
 
-pub struct Existing {
+pub(crate) struct Existing {
     pub api: Api,
     pub access: Access,
     pub folder: OwnedFolder,
@@ -41,7 +41,7 @@ pub struct Existing {
 }
 
 /// Only reads, and not while another run has its own Kueue there.
-pub async fn check(wanted: &ExistingCluster) -> Result<()> {
+pub(crate) async fn check(wanted: &ExistingCluster) -> Result<()> {
     let _lock = lock_cluster(wanted, &Store::open()?).await?;
     connect(wanted).await.map(drop)
 }
@@ -83,7 +83,7 @@ async fn lock_cluster(wanted: &ExistingCluster, store: &Store) -> Result<File> {
 }
 
 impl Existing {
-    pub async fn take(
+    pub(crate) async fn take(
         wanted: &ExistingCluster,
         store: &Store,
         builds: &mut [Build],

@@ -16,7 +16,6 @@ use queueproof_store::{
     layers::layers_in,
     libraries_of,
 };
-use serde_json::json;
 use walkdir::WalkDir;
 
 use super::{HARNESS, Image};
@@ -97,7 +96,7 @@ fn without_dots(path: &Path) -> PathBuf {
 }
 
 /// The subjects' images and those of jobs, by name. Their layers are files in `folder`.
-pub async fn build_all(
+pub(crate) async fn build_all(
     builds: &[Build],
     mut images: BTreeMap<String, Image>,
     folder: &Path,

@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::role;
 
-pub use container::build_all;
+pub(crate) use container::build_all;
 
 /// Where a pod sees this program.
-pub const HARNESS: &str = "/run/queueproof/harness";
+pub(crate) const HARNESS: &str = "/run/queueproof/harness";
 /// The Spark setting that sends an application to Spark's own `spark-submit`.
 pub const REAL_SUBMIT: (&str, &str) = ("spark.queueproof.submit", "real");
 
@@ -27,7 +27,7 @@ const QUICK_SPARK: &str = "quick-spark";
 const REAL_SPARK: &str = "real-spark";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Image {
+pub(crate) struct Image {
     /// One program, which runs on the host's libraries, or the folder of a whole image's layers.
     pub program: PathBuf,
     /// The folder of the layers that one program is put on, if not on an empty image.
@@ -44,7 +44,7 @@ pub struct Image {
 }
 
 /// The image that a container's names, with its own name.
-pub fn named<'a>(
+pub(crate) fn named<'a>(
     images: &'a BTreeMap<String, Image>,
     name: &str,
 ) -> Option<(&'a String, &'a Image)> {
@@ -63,7 +63,7 @@ fn is_spark_image(build: &Build) -> bool {
     build.subject.release.program == Program::Spark && build.subject.release.image.is_some()
 }
 
-pub fn of(builds: &[Build], defect: Option<&str>) -> Result<BTreeMap<String, Image>> {
+pub(crate) fn of(builds: &[Build], defect: Option<&str>) -> Result<BTreeMap<String, Image>> {
     let mut images = BTreeMap::new();
     for build in builds {
         let release = &build.subject.release;
@@ -147,7 +147,7 @@ fn java_home() -> Result<PathBuf> {
 }
 
 /// Writes the folders that [`of`] has named.
-pub fn prepare(builds: &[Build], cluster_folder: &Path) -> Result<()> {
+pub(crate) fn prepare(builds: &[Build], cluster_folder: &Path) -> Result<()> {
     let (home, (setting, real)) = (cluster_folder.join(QUICK_SPARK), REAL_SUBMIT);
     let script = format!(
         "#!/bin/sh\n\

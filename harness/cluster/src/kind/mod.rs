@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// The archive, in the cluster's folder, that [`Request::LoadImages`] loads.
-pub const IMAGES: &str = "images.tar";
+pub(crate) const IMAGES: &str = "images.tar";
 const ETCD: &str = "etcd.json";
 const PROCESSES: &str = "processes.json";
 /// The first run may have to pull the node image.
@@ -34,17 +34,17 @@ const API_SERVER: &str = "kube-apiserver";
 const SCHEDULER: &str = "kube-scheduler";
 const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 
-pub fn etcd_address(folder: &Path) -> Result<EtcdAddress> {
+pub(crate) fn etcd_address(folder: &Path) -> Result<EtcdAddress> {
     Ok(EtcdAddress::Tls(serde_json::from_slice(&fs::read(folder.join(ETCD))?)?))
 }
 
 /// The first process of each node that runs on this machine.
-pub fn processes(folder: &Path) -> Result<Vec<u32>> {
+pub(crate) fn processes(folder: &Path) -> Result<Vec<u32>> {
     Ok(serde_json::from_slice(&fs::read(folder.join(PROCESSES))?)?)
 }
 
 /// The containers of one cluster.
-pub struct Nodes<'a> {
+pub(crate) struct Nodes<'a> {
     cluster_spec: &'a ClusterSpec,
     plan: &'a Plan,
     name: String,
@@ -52,7 +52,11 @@ pub struct Nodes<'a> {
 }
 
 impl<'a> Nodes<'a> {
-    pub fn new(cluster_spec: &'a ClusterSpec, plan: &'a Plan, folder: &Path) -> Result<Self> {
+    pub(crate) fn new(
+        cluster_spec: &'a ClusterSpec,
+        plan: &'a Plan,
+        folder: &Path,
+    ) -> Result<Self> {
         let name = format!(
             "{}{}",
             docker::NAME_PREFIX,
@@ -62,7 +66,7 @@ impl<'a> Nodes<'a> {
     }
 
     /// Starts the cluster and does what it is asked, until something fails.
-    pub async fn serve(
+    pub(crate) async fn serve(
         &self,
         control: &UnixListener,
         announce: impl FnOnce() -> Result<()>,
@@ -213,7 +217,7 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    pub async fn remove(&self) -> Result<()> {
+    pub(crate) async fn remove(&self) -> Result<()> {
         try_join_all(self.all().await?.iter().map(|it| docker::remove(it))).await.map(drop)
     }
 

@@ -1,7 +1,7 @@
 //! Each way of writing the same objects gives the same result.
 
 use queueproof_judge::Verdict;
-use queueproof_model::object::{Object, ObjectId};
+use queueproof_model::object::Object;
 use rstest::rstest;
 use serde_json::json;
 
@@ -110,7 +110,8 @@ fn a_kind_that_bears_on_queues_is_kept(
     #[case] namespace: &str,
 ) {
     let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": "one", "namespace": "team"}});
-    assert_eq!(read(object.to_string()).unwrap()[0].id(), ObjectId::new(kind, namespace, "one"));
+    let kept = &read(object.to_string()).unwrap()[0];
+    assert_eq!((kept.kind(), kept.namespace(), kept.name()), (kind, namespace, "one"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{Kind, manager};
 use queueproof_model::{
     history::Intent,
@@ -18,7 +18,7 @@ use super::{
     platform::{BUNDLED, KUEUE_ON, Platform},
 };
 use crate::{
-    backup::{Backup, as_manifest},
+    backup::as_manifest,
     helm::{KUEUE, PLATFORM},
     lab::Lab,
     session::Refusal,

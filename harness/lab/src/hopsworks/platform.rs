@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use include_dir::{Dir, DirEntry, include_dir};
 use queueproof_model::{
     history::Intent,

@@ -30,7 +30,7 @@ pub(super) struct Program {
 }
 
 /// Returns the program's exit code.
-pub async fn forward() -> Result<i32> {
+pub(crate) async fn forward() -> Result<i32> {
     let mut input = BufReader::new(stdin()).lines();
     let program: Program =
         serde_json::from_str(&input.next_line().await?.context("no program came")?)?;

@@ -30,9 +30,9 @@ use crate::{
     protocol::ClusterSpec,
 };
 
-pub use forwarder::forward;
+pub(crate) use forwarder::forward;
 pub(super) use network::EGRESS_SOCKET;
-pub use sandbox::NO_NAMESPACES;
+pub(crate) use sandbox::NO_NAMESPACES;
 pub use sandbox::try_sandbox;
 
 /// Two racks of one zone, in the region that the platform's default flavor selects.
@@ -41,7 +41,7 @@ const NODES: [(&str, &str); 2] = [("node-1", "rack-1"), ("node-2", "rack-2")];
 /// only names: nothing connects to them.
 const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
-pub fn pod_log(logs: &Path, namespace: &str, name: &str) -> PathBuf {
+pub(crate) fn pod_log(logs: &Path, namespace: &str, name: &str) -> PathBuf {
     logs.join("pods").join(format!("{namespace}_{name}.log"))
 }
 

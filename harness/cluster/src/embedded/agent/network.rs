@@ -14,7 +14,7 @@ use tokio::{
 use super::{Agent, controller::folder_of};
 
 /// The API server sends an HTTP CONNECT here for every Service that it calls.
-pub const EGRESS_SOCKET: &str = "egress.sock";
+pub(crate) const EGRESS_SOCKET: &str = "egress.sock";
 /// The folder, in a pod's own, that its sandbox shares.
 pub(super) const SOCKETS: &str = "sockets";
 /// Leads out of a sandbox to the API server.

@@ -36,7 +36,7 @@ const LIBRARIES: &str = "/run/queueproof/libraries";
 /// The harness is linked against the host's libraries.
 const HOST_SYSTEM: [&str; 6] = ["/usr", "/bin", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache"];
 const KILLED: i32 = 137;
-pub const NO_NAMESPACES: &str = "this machine does not let bubblewrap make user namespaces. On Ubuntu 24.04 and later run \
+pub(crate) const NO_NAMESPACES: &str = "this machine does not let bubblewrap make user namespaces. On Ubuntu 24.04 and later run \
     `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere check \
     kernel.unprivileged_userns_clone and user.max_user_namespaces; in a container, run it \
     privileged";
