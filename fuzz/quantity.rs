@@ -4,7 +4,6 @@
 use queueproof_judge::forecast::Queues;
 use serde_json::json;
 
-
 fn probe(quota: &str) -> Option<String> {
     let flavor = json!({"name": "plain", "resources": [{"name": "memory", "nominalQuota": quota}]});
     let spec = json!({"resourceGroups": [{"flavors": [flavor]}]});

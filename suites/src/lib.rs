@@ -1,7 +1,6 @@
 //! The scenarios. One definition serves `cargo test` and `queueproof run`.
 
 mod apache;
-#[doc(hidden)]
 pub mod bench;
 mod bugs;
 mod changes;

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
     health::{Health, SNAPSHOT_GROUP},
-    jobs::{self, APACHE_GROUP, JobKind},
+    jobs::{self, JOB_KINDS, JobKind},
+    object::ObjectId,
     object::{GROUP, MANAGER_CONFIG_KEY, Object},
     work, yaml,
 };
@@ -75,9 +76,12 @@ impl<'a> DumpPair<'a> {
         let kept = BTreeSet::from_iter(of_kind(self.after, kind).map(|it| &it.id));
         let groups = BTreeSet::from_iter(kept.iter().map(|it| &it.group));
         let (is_whole, are_alike) = (is_snapshot(self.after), self.are_alike());
-        // A snapshot holds no job of the Apache operator's.
+        let is_left_out = |id: &ObjectId| {
+            let mut rows = JOB_KINDS.iter().filter(|it| it.snapshot_fields.is_empty());
+            rows.any(|it| it.group == id.group && it.kind == id.kind)
+        };
         let would_show = |old: &&Packed| {
-            is_whole && old.id.group != APACHE_GROUP || are_alike || groups.contains(&old.id.group)
+            is_whole && !is_left_out(&old.id) || are_alike || groups.contains(&old.id.group)
         };
         of_kind(self.before, kind).filter(|old| !kept.contains(&old.id)).partition(would_show)
     }

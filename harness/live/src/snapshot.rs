@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use queueproof_api::{Kind, has_code, health, manager, refusal};
 use queueproof_model::{
     health::SNAPSHOT_GROUP,
-    jobs::{BATCH_JOB, KUBEFLOW_APPLICATION},
+    jobs::{JOB_KINDS, KUBEFLOW_APPLICATION},
     masking::Masker,
     object::{kueue_kinds, pick, take},
 };
@@ -32,28 +32,19 @@ impl Live {
             );
         }
         ensure!(!items.is_empty(), "the cluster has no object of Kueue's");
-        let (batch, spark) = (BATCH_JOB.api_version(), KUBEFLOW_APPLICATION.api_version());
-        let state = KUBEFLOW_APPLICATION.state_path.unwrap_or_default();
         // Of these, only what `diff` and `rehearse` read is kept.
-        let others: [(_, _, &[_]); 5] = [
-            ("v1", "Namespace", &["metadata.labels"]),
-            (
-                "scheduling.k8s.io/v1",
-                "PriorityClass",
-                &["value", "globalDefault", "preemptionPolicy"],
-            ),
-            (
-                &batch,
-                BATCH_JOB.kind,
-                &["metadata.uid", "metadata.deletionTimestamp", "status.conditions"],
-            ),
-            (&spark, KUBEFLOW_APPLICATION.kind, &["metadata", "spec", state]),
-            (&spark, "ScheduledSparkApplication", &["metadata", "spec"]),
+        let class = Kind::new("scheduling.k8s.io/v1", "PriorityClass");
+        let around: [(_, &[_]); 2] = [
+            (Kind::core("Namespace"), &["metadata.labels"]),
+            (class, &["value", "globalDefault", "preemptionPolicy"]),
         ];
-        for (version, kind, fields) in others {
-            let listed = match self.api.list(&Kind::new(version, kind), "").await {
+        let jobs = JOB_KINDS.iter().map(|it| (Kind::of_jobs(it), it.snapshot_fields));
+        let schedule = Kind::new(&KUBEFLOW_APPLICATION.api_version(), "ScheduledSparkApplication");
+        let others = around.into_iter().chain(jobs).chain([(schedule, &["metadata", "spec"][..])]);
+        for (kind, fields) in others.filter(|it| !it.1.is_empty()) {
+            let listed = match self.api.list(&kind, "").await {
                 Err(error) if has_code(&error, 404) => continue,
-                listed => listed.with_context(|| format!("cannot list kind {kind}"))?,
+                listed => listed.with_context(|| format!("cannot list kind {}", kind.name))?,
             };
             items.extend(listed.iter().map(|it| pick(it, &[&NAMED, fields].concat())));
         }

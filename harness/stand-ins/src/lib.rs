@@ -2,7 +2,7 @@
 //! pods, so that the harness can be tried with no downloads and its checks can be made to fail.
 //!
 //! They share no logic with the judge, and a result on one says nothing about what it replaces.
-//! Only the lab uses this crate; it has no stable API.
+//! This crate has no stable API.
 
 mod apache;
 mod cluster;
@@ -19,7 +19,6 @@ mod spark;
 mod webhook;
 
 pub use apache::Defect;
-#[doc(hidden)]
 pub use {
     apache::run_apache_operator,
     kubeflow::run_kubeflow_operator,

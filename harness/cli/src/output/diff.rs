@@ -56,6 +56,7 @@ pub(crate) fn as_text(report: &Report, passed_over: &BTreeSet<PassedOver>) -> St
         format!("{}: {compared} objects compared\n", report.outcome.to_string().to_uppercase());
     text.extend(report.remarks.iter().map(|it| format!("{it}\n")));
     text.extend(report.doubts.iter().map(|it| format!("inconclusive: {it}\n")));
+    text.extend(super::terminal::causes_to_explain(report).map(|it| it + "\n"));
     for group in rows(report).chunk_by(|left, right| left.group == right.group) {
         let _ = writeln!(text, "\n{} ({})", group[0].group, group.len());
         // Every object changes its version, so those are counted.

@@ -1,6 +1,6 @@
 //! The summary of one scenario, short enough for a screen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_judge::{Check, Finding, Report, Severity, Verdict};
 use queueproof_model::trial::Trial;
@@ -70,6 +70,17 @@ fn trials(report: &Report) -> Vec<String> {
     queues.into_iter().chain(applications.iter().take(MOST_TRIALS).map(line)).chain(more).collect()
 }
 
+/// Where to read what to do about the violations that nobody expected.
+pub(super) fn causes_to_explain(report: &Report) -> Option<String> {
+    let is_news =
+        |it: &&Finding| it.severity == Severity::Violation && !it.expected && !it.consequence;
+    let name = |it: &Finding| it.deviation.clone().unwrap_or_else(|| it.cause.code().to_string());
+    let names =
+        Vec::from_iter(BTreeSet::from_iter(report.findings.iter().filter(is_news).map(name)));
+    (!names.is_empty())
+        .then(|| format!("`queueproof explain NAME` says what to do about: {}", names.join(", ")))
+}
+
 pub(super) fn summary(report: &Report) -> String {
     let mut lines = preamble(report);
     let mut groups = BTreeMap::<_, Vec<&Finding>>::new();
@@ -95,6 +106,7 @@ pub(super) fn summary(report: &Report) -> String {
             lines.push(format!("  and {} more of [{check}]", findings.len() - most));
         }
     }
+    lines.extend(causes_to_explain(report));
     lines.extend(trials(report));
     let (exercised, idle): (Vec<_>, Vec<_>) = report.checks.iter().partition(|it| it.exercised > 0);
     if !exercised.is_empty() {

@@ -29,6 +29,7 @@ fn it_prints_three_groups() {
     let wanted = format!(
         r#"FAIL: 7 objects compared
 {NO_MANAGER}
+`queueproof explain NAME` says what to do about: field-changed
 
 violations (1)
   Cohort/research  spec.parentName: "company" -> unset

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_model::{
     cause::{Cause, DeletedCrd, Removal},
     check::Check,
-    jobs::{self, BATCH_JOB, JOB_KINDS, JobKind},
+    jobs::{self, JOB_KINDS, JobKind},
     object::{GROUP, KINDS, Object, ObjectId},
 };
 use serde_json::Value;
@@ -104,7 +104,7 @@ impl Checker for ObjectsKept {
     }
 
     fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
-        let spark = JOB_KINDS.iter().filter(|it| ***it != BATCH_JOB).map(|it| it.kind);
+        let spark = JOB_KINDS.iter().filter(|it| it.is_spark).map(|it| it.kind);
         for kind in BTreeSet::from_iter(spark.chain(["PriorityClass", "ScheduledSparkApplication"]))
         {
             let (lost, unknown) = dumps.missing(kind);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_model::{
     cause::{Cause, Source},
     check::Check,
-    jobs::{BATCH_JOB, JobKind, ROLE_LABEL, is_suspended},
+    jobs::{JobKind, ROLE_LABEL, is_spark, is_suspended},
     object::Object,
     work,
 };
@@ -62,7 +62,7 @@ fn selectors(job: &Value) -> Selections {
             (role.to_owned(), key.clone(), it.as_str().unwrap_or_default().to_owned())
         }))
     };
-    if BATCH_JOB.is_kind_of(job) {
+    if !is_spark(job) {
         return of("", job.at("spec.template.spec.nodeSelector")).into_iter().collect();
     }
     let of_role = |role: &str| {
@@ -201,8 +201,7 @@ impl Admission {
         job: &Value,
         (pod, class): (&Value, Option<&Value>),
     ) -> Vec<Cause> {
-        let role =
-            if BATCH_JOB.is_kind_of(job) { "" } else { pod.label(ROLE_LABEL).unwrap_or_default() };
+        let role = pod.label(ROLE_LABEL).filter(|_| is_spark(job)).unwrap_or_default();
         let named_role = || (!role.is_empty()).then(|| role.to_owned());
         let sets = self.workload.list("status.admission.podSetAssignments").iter();
         let given = sets

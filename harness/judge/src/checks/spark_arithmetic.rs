@@ -4,7 +4,7 @@ use queueproof_model::{
     cause::Cause,
     check::Check,
     jobs::spark::{self, Role},
-    jobs::{BATCH_JOB, ROLE_LABEL},
+    jobs::{ROLE_LABEL, is_spark},
     object::Object,
     quantity::Quantity,
     work,
@@ -46,7 +46,7 @@ impl Checker for SparkArithmetic {
         else {
             return;
         };
-        if write.is_to("Workload") && !BATCH_JOB.is_kind_of(job) {
+        if write.is_to("Workload") && is_spark(job) {
             check_reservation(now, job, new, out);
         } else if job.kind() == "SparkApplication" {
             // A cluster's pods need not ask for the defaults that their Workload is charged.

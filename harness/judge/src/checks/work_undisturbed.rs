@@ -6,9 +6,7 @@ use jiff::SignedDuration;
 use queueproof_model::{
     cause::{Cause, Condition, Disruption},
     check::Check,
-    jobs::{
-        self, BATCH_JOB, JobRef, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK, is_suspended,
-    },
+    jobs::{self, JobRef, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK, is_suspended},
     object::{MADE, Object, ObjectId, PROBE_LABEL, QUEUE_LABEL},
     release::Release,
     work,
@@ -221,7 +219,7 @@ impl WorkUndisturbed {
 }
 
 fn spark_job_of<'a>(now: Moment<'a>, pod: &Value) -> Option<&'a Value> {
-    now.cluster.job_of(pod).filter(|it| !BATCH_JOB.is_kind_of(it))
+    now.cluster.job_of(pod).filter(|it| jobs::is_spark(it))
 }
 
 fn goes_on(now: Moment, namespace: &str, driver: &Value) -> bool {

@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use crate::Job;
 
-#[doc(hidden)]
 impl Job {
     /// That it has an object of a kind.
     pub fn owns(&self, kind: &str) -> Predicate {

@@ -27,6 +27,10 @@ pub struct JobKind {
     pub name_label: Option<&'static str>,
     /// Where it says how far it has come, unless it has only conditions.
     pub state_path: Option<&'static str>,
+    /// Whether its pods are Spark's, and are sized by Spark's rules.
+    pub is_spark: bool,
+    /// What `diff` and `rehearse` read of it. A snapshot leaves out a kind that has none.
+    pub snapshot_fields: &'static [&'static str],
     /// Where each attempt has a Workload of its own, whether the attempt has ended.
     pub has_ended: fn(&Value) -> bool,
     /// Whether its status still says that it runs, though it is suspended.
@@ -45,6 +49,8 @@ pub static BATCH_JOB: JobKind = JobKind {
     integration: Some(JOB_FRAMEWORK),
     name_label: None,
     state_path: None,
+    is_spark: false,
+    snapshot_fields: &["metadata.uid", "metadata.deletionTimestamp", "status.conditions"],
     has_ended: |job| job.is("Complete") || job.is("Failed"),
     says_it_runs: |job| job.at("status.active").as_u64() > Some(0),
 };
@@ -58,6 +64,8 @@ pub static KUBEFLOW_APPLICATION: JobKind = JobKind {
     integration: Some(SPARK_FRAMEWORK),
     name_label: Some("sparkoperator.k8s.io/app-name"),
     state_path: Some("status.applicationState.state"),
+    is_spark: true,
+    snapshot_fields: &["metadata", "spec", "status.applicationState.state"],
     has_ended: |job| match state(job) {
         "SUBMISSION_FAILED" => !will_submit_again(job),
         state => matches!(state, "COMPLETED" | "FAILED"),
@@ -74,6 +82,8 @@ pub static APACHE_APPLICATION: JobKind = JobKind {
     integration: None,
     name_label: Some("spark.operator/spark-app-name"),
     state_path: Some("status.currentState.currentStateSummary"),
+    is_spark: true,
+    snapshot_fields: &[],
     has_ended: |job| APACHE_ENDINGS.contains(&state(job)),
     says_it_runs: |_| true,
 };
@@ -114,6 +124,10 @@ fn will_submit_again(application: &Value) -> bool {
 /// A job's state. It is empty until its operator has written one, and for a kind that has none.
 pub fn state(job: &Value) -> &str {
     JobKind::of(job).and_then(|it| it.state_path).map_or("", |path| job.text(path))
+}
+
+pub fn is_spark(job: &Value) -> bool {
+    JobKind::of(job).is_some_and(|it| it.is_spark)
 }
 
 impl PartialEq for JobKind {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::kinds::{APACHE_CLUSTER, BATCH_JOB, JobKind, KUBEFLOW_APPLICATION};
+use super::kinds::{APACHE_CLUSTER, JobKind, KUBEFLOW_APPLICATION};
 use crate::{
     object::Object,
     quantity::Quantity,
@@ -51,7 +51,7 @@ pub fn own_container(pod_spec: &Value, role: &str) -> Requests {
 pub fn asked(job: &Value) -> Option<Vec<Role>> {
     let settings = Settings(job);
     match JobKind::of(job)? {
-        kind if *kind == BATCH_JOB => None,
+        kind if !kind.is_spark => None,
         kind if *kind == APACHE_CLUSTER => cluster(job),
         _ => Some(vec![
             settings.role("driver", 1)?,

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     config::ADMISSION_SETTINGS,
-    jobs::{APACHE_GROUP, JOB_KINDS, KUBEFLOW_GROUP, ROLE_LABEL, spark},
+    jobs::{APACHE_GROUP, JOB_KINDS, JobKind, KUBEFLOW_GROUP, ROLE_LABEL, spark},
     object::{GROUP, MANAGER_CONFIG_KEY, Object},
 };
 
@@ -79,6 +79,8 @@ impl Area {
             (_, "Pod" | "StatefulSet" | "Service" | "NetworkPolicy" | "PodDisruptionBudget") => {
                 Self::Pod
             }
+            // Until a kind of job has an area of its own, next to nothing of it is clear.
+            _ if JobKind::of(object).is_some() => Self::Pod,
             (_, "ConfigMap") => Self::ConfigMap,
             (_, "AdmissionCheck" | "MultiKueueCluster" | "Node" | "Namespace") => Self::Reported,
             _ => Self::Structured,
