@@ -1,6 +1,7 @@
 //! The run folder: its files, and reading it back.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
@@ -77,8 +78,14 @@ pub fn check_scenario(folder: &Path, policy: &Policy) -> Result<Report, FolderEr
 pub fn judge_history(manifest: Manifest, folder: &Path, policy: &Policy) -> Report {
     let has_apache =
         manifest.subjects.iter().any(|it| it.release.program == Program::ApacheOperator);
-    let mut groups =
-        (manifest.format == 1).then(|| format_1::Groups::new(has_apache && !manifest.is_watched()));
+    let owners = || {
+        let mut owners = BTreeMap::new();
+        // The replay that is judged reports any damage.
+        let _ = replay(folder, |it| owners.extend(format_1::owners(&it.event)));
+        owners
+    };
+    let mut groups = (manifest.format == 1)
+        .then(|| format_1::Groups::new(has_apache && !manifest.is_watched(), owners));
     let mut judge = Judge::new(manifest);
     let observe = |mut record: Record| {
         groups.iter_mut().for_each(|it| it.migrate(&mut record.event));

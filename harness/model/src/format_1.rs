@@ -2,7 +2,7 @@
 //!
 //! Format 1 matched findings by their messages, and named objects without their API group.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{cell::LazyCell, collections::BTreeMap, sync::LazyLock};
 
 use serde_json::{Value, json};
 
@@ -83,18 +83,30 @@ fn field(placeholder: &str, fields: &Value) -> String {
 
 /// Gives each name in a history its API group. Only SparkApplication is a kind of two groups, and
 /// no history of format 1 could be judged that had both under one name.
-pub struct Groups {
+pub struct Groups<F> {
     /// For an application that has not been written yet.
     is_apache_run: bool,
     /// By namespace and name.
     applications: BTreeMap<(String, String), ObjectId>,
-    /// By kind. Of a kind that is not recorded, only its Workloads tell the group.
-    owners: BTreeMap<String, String>,
+    /// By kind. Of a kind that is not recorded only Workloads tell the group, and perhaps later.
+    owners: LazyCell<BTreeMap<String, String>, F>,
 }
 
-impl Groups {
-    pub fn new(is_apache_run: bool) -> Self {
-        Self { is_apache_run, applications: BTreeMap::new(), owners: BTreeMap::new() }
+/// The kinds and groups of the owners of a Workload that an event writes.
+pub fn owners(event: &Event) -> impl Iterator<Item = (String, String)> {
+    let owners = match event {
+        Event::Put(it) | Event::Found(it) if it.kind() == "Workload" => {
+            it.list("metadata.ownerReferences")
+        }
+        _ => &[],
+    };
+    owners.iter().map(|it| (it.kind().into(), it.group().into()))
+}
+
+impl<F: FnOnce() -> BTreeMap<String, String>> Groups<F> {
+    /// `owners` gives those of the whole history.
+    pub fn new(is_apache_run: bool, owners: F) -> Self {
+        Self { is_apache_run, applications: BTreeMap::new(), owners: LazyCell::new(owners) }
     }
 
     pub fn migrate(&mut self, event: &mut Event) {
@@ -103,21 +115,24 @@ impl Groups {
             Event::Put(it) | Event::Found(it) if it.kind() == APACHE_APPLICATION.kind => {
                 self.applications.insert((it.namespace().into(), it.name().into()), it.id());
             }
-            Event::Put(it) | Event::Found(it) if it.kind() == "Workload" => {
-                let owners = it.list("metadata.ownerReferences").iter();
-                self.owners.extend(owners.map(|it| (it.kind().into(), it.group().into())));
-            }
-            Event::Delete(id)
-            | Event::Setback { object: Some(id), .. }
-            | Event::Intent(
+            Event::Delete(id) | Event::Setback { object: Some(id), .. } => self.complete(id),
+            Event::Intent(
                 Deletes(id) | Replaces(id) | MustStart(id) | MustWait(id) | Stops(id)
                 | Bypasses(id) | Tries(id) | Adds(id),
-            ) => self.complete(id),
-            Event::Intent(Claims(Claim::Never(predicate))) => self.complete(&mut predicate.job),
+            ) => self.complete_any(id),
+            Event::Intent(Claims(Claim::Never(predicate))) => self.complete_any(&mut predicate.job),
             Event::Intent(Claims(Claim::InOrder(predicates))) => {
-                predicates.iter_mut().for_each(|it| self.complete(&mut it.job))
+                predicates.iter_mut().for_each(|it| self.complete_any(&mut it.job))
             }
             _ => {}
+        }
+    }
+
+    /// For a kind that need not be recorded.
+    fn complete_any(&self, id: &mut ObjectId) {
+        self.complete(id);
+        if id.group.is_empty() {
+            id.group = self.owners.get(&id.kind).cloned().unwrap_or_default().into();
         }
     }
 
@@ -127,10 +142,9 @@ impl Groups {
         let row = if self.is_apache_run { rows.next_back() } else { rows.next() };
         let written = (kind == APACHE_APPLICATION.kind)
             .then(|| self.applications.get(&(namespace.clone(), name.clone())));
-        *id = match (written.flatten(), row, self.owners.get(kind)) {
-            (Some(written), ..) => written.clone(),
-            (_, Some(row), _) => row.id(namespace, name),
-            (.., Some(group)) => ObjectId { group: group.clone().into(), ..id.clone() },
+        *id = match (written.flatten(), row) {
+            (Some(written), _) => written.clone(),
+            (_, Some(row)) => row.id(namespace, name),
             _ => ObjectId::new(kind, namespace, name),
         };
     }

@@ -72,7 +72,7 @@ fn a_message_of_format_1_matches_what_it_did(#[case] cause: Cause, #[case] messa
 
 #[test]
 fn a_name_of_format_1_gets_the_group_of_its_object() {
-    let mut groups = format_1::Groups::new(false);
+    let mut groups = format_1::Groups::new(false, Default::default);
     let written = json!({"apiVersion": "spark.apache.org/v1", "kind": "SparkApplication", "metadata": {"namespace": "team", "name": "a"}});
     groups.migrate(&mut Event::Put(written.into()));
     let ids = [
