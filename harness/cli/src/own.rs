@@ -35,7 +35,7 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     }
     let kustomize = Kustomize::default();
     let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
-    let load = |path| dump::load_packed(&[path], &render, |it| masker.object(it));
+    let load = |path| dump::load_packed(&[path], &render, &|it| masker.object(it));
     let (before, after) = std::thread::scope(|threads| {
         let after = threads.spawn(|| load(after));
         (load(before), after.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

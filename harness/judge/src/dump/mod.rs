@@ -32,7 +32,7 @@ use serde_json::Value;
 /// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. There
 /// is at least one of Kueue's.
 pub fn load(paths: &[PathBuf], render: &Renderer) -> Result<Loaded<Value>, DumpError> {
-    let Loaded { objects, passed_over } = load_packed(paths, render, |_| {})?;
+    let Loaded { objects, passed_over } = load_packed(paths, render, &|_| {})?;
     Ok(Loaded { objects: objects.iter().map(Packed::open).collect(), passed_over })
 }
 
@@ -40,7 +40,8 @@ pub fn load(paths: &[PathBuf], render: &Renderer) -> Result<Loaded<Value>, DumpE
 pub fn load_packed(
     paths: &[PathBuf],
     render: &Renderer,
-    prepare: impl Fn(&mut Value) + Sync,
+    // Not generic, so that the loader is compiled with this crate's optimization.
+    prepare: &(dyn Fn(&mut Value) + Sync),
 ) -> Result<Loaded<Packed>, DumpError> {
     let loaded = on_a_deep_stack(|| {
         let (sources, passed_over) = files::read_all(paths, render)?;
