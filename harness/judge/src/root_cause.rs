@@ -28,7 +28,7 @@ fn failure(Finding { cause, object, .. }: &Finding) -> Option<(Failure, String)>
             Failure::OtherRelease,
             format!("The upgrade did not happen: {image} leads, where {release} should."),
         ),
-        Cause::StepFailed { error } => {
+        Cause::StepFailed { error, .. } => {
             (Failure::Step, format!("The upgrade did not come to its end: {error}"))
         }
         Cause::LeaderCrashes { .. } | Cause::ManagerCrashes { .. } => {

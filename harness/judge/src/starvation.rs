@@ -1,6 +1,6 @@
 //! The stretches of a history in which the cluster's programs waited for a CPU.
 
-use queueproof_model::{finding::Severity, history::CpuWait, manifest::Bounds};
+use queueproof_model::{cause::Cause, finding::Severity, history::CpuWait, manifest::Bounds};
 
 use crate::{checks, findings::Findings};
 
@@ -29,7 +29,9 @@ impl Starvation {
                 continue;
             };
             let starved = self.between(finding.ms.saturating_sub(bound), finding.ms);
-            if starved > bound / 4 {
+            // The API server refuses the same objects however slow it is.
+            let is_refusal = matches!(finding.cause, Cause::StepFailed { refused: true, .. });
+            if starved > bound / 4 && !is_refusal {
                 finding.severity = Severity::Note;
                 out.doubts.push(format!(
                     "{}: {}, but the machine was starved of CPU for {:.0} s of the last {}",

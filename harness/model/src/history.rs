@@ -59,7 +59,7 @@ pub enum Event {
     ApiServerDown(bool),
     /// A step of the runbook failed, and the scenario went on.
     Setback {
-        /// What it failed on, if on one object.
+        /// The object that the API server refused, if that is how it failed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         object: Option<ObjectId>,
         error: String,

@@ -52,7 +52,7 @@ fn a_pattern_with_a_typo_is_refused(#[case] cause: Value, #[case] words: &str) {
 #[case(Cause::Gone { crd: None }, "is gone")]
 #[case(Cause::Gone { crd: Some(DeletedCrd { helm_release: Some("kueue".into()) }) }, "is gone, because its CRD, which Helm release kueue owned, was deleted")]
 #[case(Cause::QuotaLost { evicted: Condition::Unstated }, "lost its quota before its work had ended: no condition says why")]
-#[case(Cause::StepFailed { error: "a[0] {b}".into() }, "the runbook failed: a[0] {b}")]
+#[case(Cause::StepFailed { error: "a[0] {b}".into(), refused: false }, "the runbook failed: a[0] {b}")]
 #[case(
     over_quota(),
     "got quota, though with the queues of the last checkpoint Cohort/all would use 8 cpu of flavor plain, and may use 4"

@@ -32,14 +32,17 @@ impl Checker for RunbookCompletes {
         match event {
             Event::Step(_) => self.stalled_ms = 0,
             Event::Stall(for_ms) => self.stalled_ms = self.stalled_ms.saturating_add(*for_ms),
-            Event::Setback { error, .. } if self.stalled_ms > now.manifest.bounds.act_ms / 4 => {
+            Event::Setback { object: None, error }
+                if self.stalled_ms > now.manifest.bounds.act_ms / 4 =>
+            {
                 out.doubt(format!("Step/{} failed while the machine stalled: {error}", out.step));
             }
             Event::Setback { object, error } => {
                 out.exercise(Check::RunbookCompletes);
+                let cause = Cause::StepFailed { error: error.clone(), refused: object.is_some() };
                 let object =
                     object.as_ref().map_or(format!("Step/{}", out.step), ToString::to_string);
-                out.violation(object, Cause::StepFailed { error: error.clone() });
+                out.violation(object, cause);
             }
             _ => {}
         }

@@ -1,7 +1,10 @@
 //! Lateness on a machine that had no CPU to spare.
 
 use queueproof_judge::Verdict;
-use queueproof_model::history::{CpuWait, Event};
+use queueproof_model::{
+    history::{CpuWait, Event},
+    object::ObjectId,
+};
 use rstest::rstest;
 
 use crate::{objects::*, story::Story};
@@ -64,4 +67,18 @@ fn a_stale_view_on_a_starved_machine_is_inconclusive() {
 fn starvation_excuses_no_loss() {
     let story = under_load(Story::new(), 30, 3000, 100).delete(local_queue("main"));
     assert_eq!(story.checkpoint().judge().verdict, Verdict::Fail);
+}
+
+#[rstest]
+#[case(None, Verdict::Inconclusive)]
+#[case(Some(ObjectId::new("ClusterQueue", "", "main")), Verdict::Fail)]
+fn starvation_excuses_a_failed_step_but_no_refused_object(
+    #[case] object: Option<ObjectId>,
+    #[case] verdict: Verdict,
+) {
+    let starved = under_load(Story::new(), 20, 950, 50);
+    assert_eq!(
+        starved.event(Event::Setback { object, error: "no".into() }).judge().verdict,
+        verdict
+    );
 }

@@ -210,8 +210,9 @@ causes! {
         HelmItemLost { field: String, item: Value } => ("its own value {field} has lost {item}");
     }
     RunbookCompletes {
-        /// A step of the upgrade, or your script, failed.
-        StepFailed { error: String } => ("the runbook failed: {error}");
+        /// A step of the upgrade, or your script, failed. With `refused`, the API server rejected an
+        /// object that the step was to create.
+        StepFailed { error: String, refused: bool } => ("the runbook failed: {error}");
     }
     RefusalsHold {
         /// A step that must be refused went through.
