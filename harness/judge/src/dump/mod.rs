@@ -45,7 +45,7 @@ pub fn load_packed(
 ) -> Result<Loaded<Packed>, DumpError> {
     let loaded = on_a_deep_stack(|| {
         let (sources, passed_over) = files::read_all(paths, render)?;
-        let mut loaded = objects_in(&sources, &prepare)?;
+        let mut loaded = objects_in(&sources, prepare)?;
         loaded.passed_over.extend(passed_over);
         loaded.passed_over.sort();
         Ok(loaded)
