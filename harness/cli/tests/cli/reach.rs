@@ -81,11 +81,14 @@ fn empty_cluster(client: &mut dyn Stream, request: &str) -> io::Result<()> {
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         return read_bytes(client, 1).map(drop);
     }
-    let resources = ["Namespace", "Pod"].map(|kind| {
-        let plural = kind.to_lowercase() + "s";
-        json!({"kind": kind, "name": plural, "singularName": "", "namespaced": kind == "Pod", "verbs": []})
-    });
-    // It reads as a list, as an object and as the discovery of the core group.
+    let kinds = "ConfigMap CustomResourceDefinition Deployment Event Lease LimitRange Namespace NetworkPolicy \
+        Node Pod PodDisruptionBudget PriorityClass ResourceQuota RuntimeClass Service StatefulSet \
+        MutatingWebhookConfiguration ValidatingWebhookConfiguration";
+    let resources = Vec::from_iter(kinds.split(' ').map(|kind| {
+        let name = kind.to_lowercase();
+        json!({"kind": kind, "name": name, "singularName": "", "namespaced": true, "verbs": []})
+    }));
+    // It reads as a list, as an object and as the discovery of any group.
     let answer = json!({
         "metadata": {"uid": "1", "resourceVersion": "1"},
         "items": [],
