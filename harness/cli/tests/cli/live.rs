@@ -134,7 +134,7 @@ fn slow_a_reader_can_dump_a_cluster_and_watch_it() {
         ),
         (
             "gone",
-            "delete deployment kueue-controller-manager --cascade foreground",
+            "delete deployment kueue-controller-manager --cascade=foreground",
             "no manager of Kueue's is ready",
         ),
     ] {
