@@ -20,10 +20,10 @@ const LONGEST_LOAD: Duration = Duration::from_secs(90);
 fn alone_a_starved_machine_gives_no_fail() {
     let user = User::with_tools();
     let log = File::create(user.file("log")).unwrap();
-    let mut run = user.command("run fresh-install --stand-ins --offline --bound 5 --out run");
+    let mut run = user.command("run upgrade-5.1 --stand-ins --offline --bound 5 --out run");
     let mut run = run.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
     let printed = || fs::read_to_string(user.file("log")).unwrap();
-    until("the cluster to be set up", || printed().contains("saved Spark jobs"));
+    until("the cluster to be set up", || printed().contains("start the jobs"));
 
     let (has_ended, began) = (AtomicBool::new(false), Instant::now());
     let status = thread::scope(|threads| {
@@ -40,7 +40,7 @@ fn alone_a_starved_machine_gives_no_fail() {
     });
     assert!(matches!(status.code(), Some(0 | 3)), "{}", printed());
 
-    let history = fs::read_to_string(user.file("run/fresh-install/history.jsonl")).unwrap();
+    let history = fs::read_to_string(user.file("run/upgrade-5.1/history.jsonl")).unwrap();
     let events = history.lines().map(|it| serde_json::from_str::<Record>(it).unwrap().event);
     let starved = events.filter(|it| matches!(it, Event::CpuWait(wait) if wait.is_starvation()));
     assert!(starved.count() > 10, "the load was not measured");
