@@ -1,7 +1,7 @@
 //! Kinds at their API versions.
 
 use queueproof_model::{
-    jobs::{JOB_KINDS, JobKind},
+    jobs::JobKind,
     object::{GROUP, KINDS, Object},
 };
 use serde_json::Value;
@@ -53,8 +53,7 @@ impl Kind {
     pub fn known_plural(&self) -> Option<&'static str> {
         let group = self.api_version.split('/').next().unwrap_or_default();
         let of_kueue = KINDS.iter().find(|it| group == GROUP && it.0 == self.name).map(|it| it.1);
-        of_kueue.or(JOB_KINDS
-            .iter()
+        of_kueue.or(JobKind::served()
             .find(|it| it.group == group && it.kind == self.name)
             .map(|it| it.plural))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use queueproof_model::{
-    cause::Cause,
+    cause::{Cause, some_of},
     intended::Intended,
     manifest::{Manifest, Policy},
     object::{GROUP, Object},
@@ -29,10 +29,16 @@ pub fn compare(
     let (dumps, mut checkers, mut out) =
         (DumpPair { before, after }, checks::all(), Findings::new(true));
     let mut intents = Intents { are_unscripted: true, are_dumps: true, ..Intents::default() };
+    let mut unexplained = Vec::new();
     // Opening a Workload is the costly part, so that is done once for all the checks.
     for (old, outcome) in dumps.workloads() {
         let why = match outcome {
             Outcome::GoneWithJob => Cause::GoneWithJob,
+            Outcome::GoneUnexplained => {
+                intents.stopped.insert(old.id());
+                unexplained.push(old.id().to_string());
+                continue;
+            }
             Outcome::Preempted => Cause::Preempted,
             Outcome::GoesOn { new, evictions } => {
                 checkers
@@ -45,6 +51,12 @@ pub fn compare(
             intents.stopped.insert(old.id());
             out.note(old.id(), why);
         }
+    }
+    if !unexplained.is_empty() {
+        out.doubt(format!(
+            "the dumps do not show whether a Workload was lost or went with its job: {}",
+            some_of(&unexplained)
+        ));
     }
     checkers.iter_mut().for_each(|it| it.on_dumps(&dumps, &mut out));
     let [before, after] = dumps

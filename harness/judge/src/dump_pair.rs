@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    health::{Health, SNAPSHOT_GROUP},
-    jobs::{self, JOB_KINDS, JobKind},
+    health::{Health, SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
+    jobs::{self, JobKind, POD, pods},
     object::ObjectId,
     object::{GROUP, MANAGER_CONFIG_KEY, Object},
     work, yaml,
@@ -21,6 +21,8 @@ pub(crate) struct DumpPair<'a> {
 /// What has become of a Workload of the first dump.
 pub(crate) enum Outcome {
     GoneWithJob,
+    /// It is gone, and the dumps do not show whether its job is.
+    GoneUnexplained,
     Preempted,
     /// It should be as it was.
     GoesOn {
@@ -41,6 +43,16 @@ pub(crate) fn is_snapshot(all: &[Packed]) -> bool {
     let mut namespaces = of_kind(all, "Namespace");
     snapshot_status(all).is_some()
         || namespaces.any(|it| it.id.name == "kube-system" && it.uid.is_empty()) && is_live(all)
+}
+
+/// The kinds of which a dump holds every job, as only a snapshot does.
+fn kinds_of_job_held(all: &[Packed]) -> Vec<&'static JobKind> {
+    let (is_whole, status) = (is_snapshot(all), snapshot_status(all).unwrap_or_default());
+    let is_held = |kind: &&JobKind| {
+        kind.is_always_recorded() && !kind.snapshot_fields.is_empty()
+            || status.list(SNAPSHOT_JOB_KINDS).iter().any(|it| it == kind.title)
+    };
+    JobKind::served().filter(|_| is_whole).filter(is_held).collect()
 }
 
 pub(crate) fn is_live(all: &[Packed]) -> bool {
@@ -76,10 +88,9 @@ impl<'a> DumpPair<'a> {
         let kept = BTreeSet::from_iter(of_kind(self.after, kind).map(|it| &it.id));
         let groups = BTreeSet::from_iter(kept.iter().map(|it| &it.group));
         let (is_whole, are_alike) = (is_snapshot(self.after), self.are_alike());
-        let is_left_out = |id: &ObjectId| {
-            let mut rows = JOB_KINDS.iter().filter(|it| it.snapshot_fields.is_empty());
-            rows.any(|it| it.group == id.group && it.kind == id.kind)
-        };
+        let held = kinds_of_job_held(self.after);
+        let is_left_out =
+            |id: &ObjectId| JobKind::named_in(id).is_some_and(|it| !held.contains(&it));
         let would_show = |old: &&Packed| {
             is_whole && !is_left_out(&old.id) || are_alike || groups.contains(&old.id.group)
         };
@@ -91,19 +102,40 @@ impl<'a> DumpPair<'a> {
         let [earlier, later] = self.both(|all| {
             BTreeMap::from_iter(all.iter().filter(|it| !it.uid.is_empty()).map(|it| (&*it.uid, it)))
         });
-        // A dump without jobs does not show that one has gone.
-        let mut others = self.after.iter().filter(|it| it.id.group != GROUP).map(Packed::open);
-        let shows_jobs = others.any(|it| JobKind::of(&it).is_some() || it.kind() == "Namespace");
+        let held = kinds_of_job_held(self.after);
+        let shown = BTreeSet::from_iter(self.after.iter().map(|it| (&*it.id.group, &*it.id.kind)));
+        let are_alike = self.are_alike() && shown.iter().any(|it| it.0 != GROUP);
+        let workloads = BTreeSet::from_iter(of_kind(self.after, "Workload").map(|it| &it.id));
         of_kind(self.before, "Workload").map(Packed::open).filter_map(move |old| {
             let later = |uid: &str| later.get(uid).map(|it| it.open());
-            let owner = old.controller().map_or("", |it| it.text("uid"));
-            let job_is_over = match later(owner) {
-                Some(job) => jobs::has_ended(&job) || job.is_terminating(),
-                None => shows_jobs && earlier.contains_key(owner),
+            // A dump without such jobs does not show that one has gone.
+            let is_over = |owner: &&Value| match later(owner.text("uid")) {
+                Some(job) => Some(jobs::has_ended(&job) || job.is_terminating()),
+                None if JobKind::of(owner).is_some_and(|it| held.contains(&it)) => Some(true),
+                None => (earlier.contains_key(owner.text("uid"))
+                    && (are_alike || shown.contains(&(owner.group(), owner.kind()))))
+                .then_some(true),
             };
+            let mut owners = jobs::owners(&old);
+            if owners.iter().any(|it| POD.is_kind_of(it)) {
+                // A StatefulSet outlives the Workload of the pods that it no longer wants.
+                owners.retain(|it| POD.is_kind_of(it));
+            }
+            let states = Vec::from_iter(owners.iter().map(is_over));
+            let job_is_over = !states.is_empty() && states.iter().all(|it| *it == Some(true));
+            let is_remade = workloads.contains(&old.id());
+            // A server that was restarted by its owner looks like one that lost its Workload.
+            let is_unexplained = !old.uid().is_empty()
+                && match is_remade {
+                    true => {
+                        job_is_over && pods::is_group_workload(&old) && later(old.uid()).is_none()
+                    }
+                    false => states.contains(&None) && !states.contains(&Some(false)),
+                };
             let new = later(old.uid()).filter(|it| !it.is_terminating());
             let evictions = new.as_ref().map(|new| evictions(&old, new)).unwrap_or_default();
             let outcome = match new {
+                None if is_unexplained && !old.is("Finished") => Outcome::GoneUnexplained,
                 None if old.is("Finished") || job_is_over => Outcome::GoneWithJob,
                 Some(_)
                     if !evictions.is_empty() && evictions.iter().all(|it| it == "Preempted") =>

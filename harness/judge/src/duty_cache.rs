@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    jobs::JobRef,
+    jobs::{JobKind, JobRef},
     object::{Object, ObjectId},
     work::{self, REQUEUE_AT},
 };
@@ -76,6 +76,11 @@ impl DutyCache {
             "Lease" | "Pod" => {}
             // Only whether there is one matters, and its status changes with every pod.
             "ResourceQuota" if both().count() == 2 => {}
+            _ if JobKind::named_in(write.id).is_some_and(|it| !it.has_workload())
+                && !write.old.zip(write.new).is_some_and(|(old, new)| stays(old, new)) =>
+            {
+                changed.has_setting = true
+            }
             _ if is_of_a_job => {}
             _ => {
                 (self.quota, changed.has_setting) = (None, true);

@@ -59,6 +59,11 @@ impl Findings {
         self.say(Severity::Violation, object, cause);
     }
 
+    /// Returns its index, by which its cause can be added to.
+    pub(crate) fn new_violation(&mut self, object: impl ToString, cause: Cause) -> usize {
+        self.add(Severity::Violation, Finding::new(cause.code().check(), object.to_string(), cause))
+    }
+
     pub(crate) fn note(&mut self, object: impl ToString, cause: Cause) {
         self.say(Severity::Note, object, cause);
     }

@@ -52,6 +52,7 @@ impl Intents {
                 std::mem::replace(&mut self.has_rolled_back, true)
             }
             Intent::MustStart(_)
+            | Intent::Uses { .. }
             | Intent::Attempts
             | Intent::Attempted { .. }
             | Intent::Rule { .. }

@@ -55,6 +55,23 @@ impl State {
         Moment { cluster, recent, intents, subjects, manifest, ms: *ms, is_early }
     }
 
+    /// What is declared of a job holds for its Workloads, which it need not control.
+    fn declare(&mut self, intent: &Intent) {
+        self.intents.declare(intent);
+        let (job, same): (_, fn(_) -> _) = match intent {
+            Intent::Deletes(job) => (job, Intent::Deletes),
+            Intent::Stops(job) => (job, Intent::Stops),
+            _ => return,
+        };
+        for workload in self.cluster.in_namespace("Workload", &job.namespace) {
+            if workload.controller_id().as_ref() != Some(job)
+                && self.cluster.belongs_to(workload, |it| it == job)
+            {
+                self.intents.declare(&same(workload.id()));
+            }
+        }
+    }
+
     fn stored(&self) -> impl Iterator<Item = &Arc<Value>> {
         kueue_kinds().flat_map(|kind| self.cluster.shared(kind))
     }
@@ -183,7 +200,7 @@ impl Judge {
             }
             Event::CpuWait(wait) => self.starvation.note(wait, record.ms),
             Event::Intent(intent) => {
-                self.state.intents.declare(intent);
+                self.state.declare(intent);
                 if matches!(intent, Intent::Bypasses(_)) {
                     self.forget_duties();
                 }

@@ -1,7 +1,7 @@
 //! The writes that matter to the order of a release, in words.
 
 use queueproof_model::{
-    jobs::{self, JobKind},
+    jobs::{self, JobRef},
     object::Object,
     work,
 };
@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::moment::Write;
 
 /// What a write to a job, or to its pod or Workload, amounts to.
-pub(crate) fn describe(write: Write) -> Option<String> {
+pub(crate) fn describe(write: Write, job: &JobRef) -> Option<String> {
     let became = |holds: &dyn Fn(&Value) -> bool| write.became(holds).is_some();
     let ceased = |holds: &dyn Fn(&Value) -> bool| {
         write.old.is_some_and(holds) && !write.new.is_some_and(holds)
@@ -29,7 +29,7 @@ pub(crate) fn describe(write: Write) -> Option<String> {
         }
         "Pod" if became(&|it| it.is_terminating() && !work::pod_has_ended(it)) => "is told to stop",
         "Pod" if became(&work::pod_is_running) => "runs",
-        _ if write.new.or(write.old).and_then(JobKind::of).is_none() => return None,
+        _ if write.is_to("Pod") || *write.id != job.id => return None,
         _ if write.new.is_none() => "is gone",
         _ if became(&Object::is_terminating) => "is being deleted",
         _ if !state.is_empty() && became(&|it| jobs::state(it) == state) => &format!("is {state}"),

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use queueproof_model::{
     config::{TOPOLOGY_GATE, queues_jobs},
-    jobs::{BATCH_JOB, JobKind, KUBEFLOW_APPLICATION, Stage, state},
+    jobs::{self, Hold, JOB_FRAMEWORK, JobKind, JobRef, SPARK_FRAMEWORK, Stage, pods, state},
     manifest::Manifest,
     object::{Object, ObjectId, QUEUE_LABEL},
     queues::selects,
@@ -96,27 +96,50 @@ impl<'a> Moment<'a> {
         self.gate(TOPOLOGY_GATE).unwrap_or(subject.release.topology_aware)
     }
 
-    /// Whether this is a job that must go through Kueue.
+    /// Whether this is a job that must go through Kueue, with a Workload of its own.
     pub(crate) fn is_queued(self, job: &Value) -> bool {
-        let Some(kind) = JobKind::of(job) else { return false };
-        let has_label = job.label(QUEUE_LABEL).is_some();
+        let own =
+            self.cluster.job_ref(job).filter(|it| it.uid == job.uid() && it.kind.has_workload());
+        let Some(JobRef { kind, .. }) = own else { return false };
         if kind.makes_own_workloads() {
-            return has_label && !self.intents.bypassing.contains(&job.id());
+            return job.label(QUEUE_LABEL).is_some() && !self.intents.bypassing.contains(&job.id());
         }
-        let is_integrated = if *kind == BATCH_JOB {
-            // One of a JobSet or the like is queued through its owner, which is not recorded.
-            queues_jobs(self.config()) && job.controller().is_none_or(|it| it.kind() == "CronJob")
-        } else {
-            self.subjects.queues(kind)
+        let is_integrated = match jobs::framework_of(job) {
+            Some(JOB_FRAMEWORK) => queues_jobs(self.config()),
+            framework => framework.is_some_and(|it| self.subjects.queues(it)),
         };
-        // A job that another owns is queued through that one.
-        let is_caught =
-            || self.config()["manageJobsWithoutQueueName"] == true && job.controller().is_none();
-        is_integrated && (has_label || is_caught()) && self.is_in_scope(job)
+        is_integrated && self.is_meant_for_kueue(job)
+    }
+
+    /// Whether a manager that has a job's framework takes that job.
+    pub(crate) fn is_meant_for_kueue(self, job: &Value) -> bool {
+        let Some(kind) = JobKind::of(job) else { return false };
+        // An owner that is not recorded may be queued in its place.
+        let is_on_top = job.controller().is_none() || self.cluster.parent_ref(job).is_some();
+        let is_taken = if kind.hold == Hold::Gate {
+            pods::is_managed(job) || is_on_top && !self.config().has("integrations.podOptions")
+        } else if jobs::is_handed_to_kueue(job) {
+            is_on_top || kind.is_spark || job.controller().is_some_and(|it| it.kind() == "CronJob")
+        } else {
+            self.config()["manageJobsWithoutQueueName"] == true && job.controller().is_none()
+        };
+        // Such a RayJob runs in a cluster that is there already.
+        is_taken && job.entries("spec.clusterSelector").next().is_none() && self.is_in_scope(job)
+    }
+
+    /// Whether the Deployment or the like that made an object's job is going, or is being changed.
+    pub(crate) fn parent_moves(self, object: &Value) -> bool {
+        self.cluster.parent_ref(object).filter(|it| !it.kind.has_workload()).is_some_and(|parent| {
+            self.cluster.job(parent).is_none_or(|it| {
+                let edited_ms = self.cluster.history_of(it).and_then(|it| it.resized_ms);
+                it.is_terminating()
+                    || edited_ms.is_some_and(|ms| self.ms <= ms + self.manifest.bounds.act_ms)
+            })
+        })
     }
 
     pub(crate) fn queues_spark(self) -> bool {
-        self.subjects.queues(&KUBEFLOW_APPLICATION)
+        self.subjects.queues(SPARK_FRAMEWORK)
     }
 
     /// Whether Kueue manages the jobs of this one's namespace.

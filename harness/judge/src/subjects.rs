@@ -1,8 +1,7 @@
 //! Which of a run's subjects have really run, and whose row of the release table is in force.
 
 use queueproof_model::{
-    jobs::spark,
-    jobs::{JobKind, ROLE_LABEL},
+    jobs::{ROLE_LABEL, spark},
     object::{Object, ObjectId},
     release::{Deviation, Program, Subject},
 };
@@ -53,9 +52,9 @@ impl Subjects {
         self.leader.as_ref()
     }
 
-    /// Whether the manager that last led has the integration of a kind.
-    pub(crate) fn queues(&self, kind: &JobKind) -> bool {
-        kind.integration.is_some_and(|name| self.frameworks.iter().any(|it| it == name))
+    /// Whether the manager that last led has a framework.
+    pub(crate) fn queues(&self, framework: &str) -> bool {
+        self.frameworks.iter().any(|it| it == framework)
     }
 
     pub(crate) fn release_changes(&self) -> Vec<String> {

@@ -231,9 +231,7 @@ impl Objects {
         }
         match object.kind() {
             "Namespace" => self.session.cluster.clear_namespace(object).await,
-            kind if kind == "Pod" || JobKind::of(object).is_some() => {
-                self.prepare_namespace(object.namespace()).await
-            }
+            _ if JobKind::of(object).is_some() => self.prepare_namespace(object.namespace()).await,
             _ => Ok(()),
         }
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use queueproof_api::{Kind, has_code, health, manager, refusal};
 use queueproof_model::{
-    health::SNAPSHOT_GROUP,
-    jobs::{JOB_KINDS, KUBEFLOW_APPLICATION},
+    health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
+    jobs::{JobKind, KUBEFLOW_APPLICATION, is_job},
     masking::Masker,
     object::{kueue_kinds, pick, take},
 };
@@ -38,16 +38,15 @@ impl Live {
             (Kind::core("Namespace"), &["metadata.labels"]),
             (class, &["value", "globalDefault", "preemptionPolicy"]),
         ];
-        let jobs = JOB_KINDS.iter().map(|it| (Kind::of_jobs(it), it.snapshot_fields));
         let schedule = Kind::new(&KUBEFLOW_APPLICATION.api_version(), "ScheduledSparkApplication");
-        let others = around.into_iter().chain(jobs).chain([(schedule, &["metadata", "spec"][..])]);
-        for (kind, fields) in others.filter(|it| !it.1.is_empty()) {
+        for (kind, fields) in around.into_iter().chain([(schedule, &["metadata", "spec"][..])]) {
             let listed = match self.api.list(&kind, "").await {
                 Err(error) if has_code(&error, 404) => continue,
                 listed => listed.with_context(|| format!("cannot list kind {}", kind.name))?,
             };
             items.extend(listed.iter().map(|it| pick(it, &[&NAMED, fields].concat())));
         }
+        let job_kinds = self.add_jobs(&mut items).await?;
         items.extend(
             manager::config_map(&self.api)
                 .await
@@ -57,6 +56,7 @@ impl Live {
         let health = health::until_healthy(&self.api, PATIENCE).await;
         let mut status = serde_json::to_value(health.context("cannot read the manager's state")?)?;
         status["takenAt"] = json!(taken_at.to_string());
+        status[SNAPSHOT_JOB_KINDS] = json!(job_kinds);
         let (version, name) = (format!("{SNAPSHOT_GROUP}/v1"), json!({"name": "snapshot"}));
         items.push(
             json!({"apiVersion": version, "kind": "Snapshot", "metadata": name, "status": status}),
@@ -71,6 +71,28 @@ impl Live {
             masker.object(item);
         }
         Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+    }
+
+    /// Returns the titles of the kinds of which the snapshot then holds every job.
+    async fn add_jobs(&self, items: &mut Vec<Value>) -> Result<Vec<&'static str>> {
+        let mut whole = Vec::new();
+        for kind in JobKind::served().filter(|it| !it.snapshot_fields.is_empty()) {
+            let listed = match self.api.list(&Kind::of_jobs(kind), "").await {
+                Err(error) if has_code(&error, 404) => Vec::new(),
+                Err(error) if has_code(&error, 403) && !kind.is_always_recorded() => {
+                    tracing::warn!(
+                        "kind {} may not be listed, so its jobs are left out",
+                        kind.kind
+                    );
+                    continue;
+                }
+                listed => listed.with_context(|| format!("cannot list kind {}", kind.kind))?,
+            };
+            let fields = [&NAMED, kind.snapshot_fields].concat();
+            items.extend(listed.iter().filter(|it| is_job(it)).map(|it| pick(it, &fields)));
+            whole.push(kind.title);
+        }
+        Ok(whole)
     }
 
     /// One that masks alike for as long as the cluster lives. No output holds either UID, and that of

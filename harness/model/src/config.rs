@@ -11,10 +11,11 @@ use crate::{
 pub const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
 
 /// The settings that bear on admission.
-pub const ADMISSION_SETTINGS: [&str; 11] = [
+pub const ADMISSION_SETTINGS: [&str; 12] = [
     "apiVersion",
     "integrations.frameworks",
     "integrations.externalFrameworks",
+    "integrations.podOptions",
     "resources",
     "featureGates",
     "fairSharing",
@@ -43,10 +44,16 @@ pub fn feature_gates(pod: &Value) -> Map<String, Value> {
         .collect()
 }
 
-/// With no list of frameworks, Kueue queues batch Jobs.
+/// The frameworks whose jobs the manager queues. With no list, those are batch Jobs.
+pub fn frameworks(config: &Value) -> Vec<&str> {
+    match config.list("integrations.frameworks") {
+        [] => vec![JOB_FRAMEWORK],
+        listed => listed.iter().filter_map(Value::as_str).collect(),
+    }
+}
+
 pub fn queues_jobs(config: &Value) -> bool {
-    let frameworks = config.list("integrations.frameworks");
-    frameworks.is_empty() || frameworks.iter().any(|it| it == JOB_FRAMEWORK)
+    frameworks(config).contains(&JOB_FRAMEWORK)
 }
 
 /// Whether Kueue admits nothing while an admitted Workload's pods are not ready.

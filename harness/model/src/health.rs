@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// The group of the one object in a snapshot that is about the snapshot itself.
 pub const SNAPSHOT_GROUP: &str = "queueproof.dev";
+/// The field of its status that lists the kinds of job of which the snapshot holds every one.
+pub const SNAPSHOT_JOB_KINDS: &str = "jobKinds";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

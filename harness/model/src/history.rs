@@ -126,6 +126,11 @@ pub enum Intent {
     Bypasses(ObjectId),
     /// The job is only tried, and is then cleared away with no regard to order.
     Tries(ObjectId),
+    /// The user's own cluster has this job, which Kueue queues under this framework.
+    Uses {
+        job: ObjectId,
+        framework: String,
+    },
     /// The object is made by the scenario.
     Adds(ObjectId),
     /// By the next checkpoint, a Helm release's values may differ at and below this dotted path.

@@ -149,6 +149,10 @@ pub trait Object {
         self.at("metadata.labels")[key].as_str()
     }
 
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.at("metadata.annotations")[key].as_str()
+    }
+
     fn is_terminating(&self) -> bool {
         self.has("metadata.deletionTimestamp")
     }

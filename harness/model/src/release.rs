@@ -73,6 +73,9 @@ pub enum Program {
     ApacheOperator,
     /// A distribution of Spark, for its `spark-submit`.
     Spark,
+    Jobset,
+    Kuberay,
+    TrainingOperator,
 }
 
 impl Program {
@@ -92,6 +95,9 @@ impl fmt::Display for Program {
             Self::KubeflowOperator => "Kubeflow Spark Operator",
             Self::ApacheOperator => "Apache Spark Operator",
             Self::Spark => "Spark",
+            Self::Jobset => "JobSet",
+            Self::Kuberay => "KubeRay",
+            Self::TrainingOperator => "Kubeflow Training Operator",
         })
     }
 }

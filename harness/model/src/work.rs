@@ -8,6 +8,14 @@ use crate::{object::Object, quantity::Quantity};
 
 pub const REQUEUE_AT: &str = "status.requeueState.requeueAt";
 
+/// The labels by which operators name a pod's role, which Kueue takes as its pod set's name.
+pub const POD_SET_LABELS: [&str; 4] = [
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "training.kubeflow.org/replica-type",
+    "ray.io/group",
+    "spark-role",
+];
+
 /// Amounts by resource.
 pub type Requests = BTreeMap<String, Quantity>;
 
@@ -81,6 +89,24 @@ pub fn by_resource(charge: Charge) -> Requests {
         *total.entry(resource).or_default() += amount;
     }
     total
+}
+
+/// The pod set that a pod of a Workload's job was made from, if that can be told.
+pub fn pod_set_of<'a>(workload: &'a Value, pod: &Value) -> Option<&'a Value> {
+    let names = [
+        pod.label("kueue.x-k8s.io/podset"),
+        pod.annotation("kueue.x-k8s.io/role-hash"),
+        POD_SET_LABELS
+            .iter()
+            .find_map(|it| pod.label(it))
+            .map(|it| if it == "headgroup" { "head" } else { it }),
+    ];
+    let is_named =
+        |set: &&Value| names.iter().flatten().any(|it| it.eq_ignore_ascii_case(set.text("name")));
+    match workload.list("spec.podSets") {
+        [only] => Some(only),
+        sets => sets.iter().find(is_named),
+    }
 }
 
 /// How many pods of a pod set have finished and need no quota.

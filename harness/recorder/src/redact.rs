@@ -3,7 +3,7 @@
 use queueproof_model::{
     config::{feature_gates, manager_settings},
     history::Event,
-    jobs::{self, BATCH_JOB, JOB_KINDS, JobKind},
+    jobs::{self, JobKind},
     masking::Masker,
     object::{GROUP, Object, pick, put, take},
     trial::Trial,
@@ -11,15 +11,13 @@ use queueproof_model::{
 use serde_json::Value;
 
 /// The etcd keys whose values are read, beside those of jobs. Secrets are not among them.
-const RECORDED: [&str; 16] = [
+const RECORDED: [&str; 14] = [
     "/registry/kueue.x-k8s.io/",
-    "/registry/statefulsets/",
     "/registry/services/specs/",
     "/registry/networkpolicies/",
     "/registry/poddisruptionbudgets/",
     "/registry/events/",
     "/registry/apiextensions.k8s.io/customresourcedefinitions/",
-    "/registry/pods/",
     "/registry/minions/",
     "/registry/namespaces/",
     "/registry/priorityclasses/",
@@ -39,7 +37,7 @@ const IDENTITY: [&str; 6] = [
     "metadata.deletionTimestamp",
 ];
 
-const POD: [&str; 16] = [
+const POD: [&str; 17] = [
     "metadata.labels",
     "metadata.annotations",
     "metadata.ownerReferences",
@@ -52,6 +50,7 @@ const POD: [&str; 16] = [
     "spec.nodeName",
     "spec.nodeSelector",
     "spec.tolerations",
+    "spec.affinity.nodeAffinity",
     "spec.schedulingGates",
     "status.phase",
     "status.conditions",
@@ -61,14 +60,13 @@ const POD: [&str; 16] = [
 const HELM_OWNERSHIP: [&str; 2] = ["meta.helm.sh/release-name", "helm.sh/resource-policy"];
 
 pub(super) fn is_recorded(key: &str) -> bool {
-    // Kubernetes stores its own kinds without their group, and only those have one with no dot.
-    let is_of = |kind: &&JobKind| {
+    // Kubernetes stores its own kinds without their group.
+    let is_of = |kind: &JobKind| {
         let mut parts = key.split('/').skip(2);
-        (!kind.group.contains('.') || parts.next() == Some(kind.group))
-            && parts.next() == Some(kind.plural)
+        (!kind.is_custom() || parts.next() == Some(kind.group)) && parts.next() == Some(kind.plural)
     };
     RECORDED.iter().any(|prefix| key.starts_with(prefix))
-        || key.starts_with("/registry/") && JOB_KINDS.iter().any(is_of)
+        || key.starts_with("/registry/") && JobKind::served().any(is_of)
 }
 
 /// What the history holds of an object, if anything.
@@ -101,7 +99,7 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
             object = only(&object, &[]);
             object["managerConfig"] = config;
         }
-        "Event" if JobKind::of(&object["involvedObject"]).is_some_and(|it| *it != BATCH_JOB) => {
+        "Event" if jobs::is_spark(&object["involvedObject"]) => {
             object = only(&object, &["involvedObject", "type", "reason"]);
         }
         "Event" => return None,
@@ -110,8 +108,19 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
         "Namespace" if object.name() == "kube-system" => {
             masker.hide(&mut object["metadata"]["uid"])
         }
-        "StatefulSet" | "Service" | "NetworkPolicy" | "PodDisruptionBudget" => {
-            jobs::named_by(&object)?;
+        "Deployment" | "StatefulSet" | "CronJob" if jobs::is_job(&object) => {}
+        "Deployment"
+        | "StatefulSet"
+        | "CronJob"
+        | "Service"
+        | "NetworkPolicy"
+        | "PodDisruptionBudget" => {
+            // It ties pods to the job that made it.
+            let is_between =
+                JobKind::of(&object).and(object.controller()).and_then(JobKind::of).is_some();
+            if !is_between {
+                jobs::named_by(&object)?;
+            }
             object = only(&object, &["metadata.labels", "metadata.ownerReferences"]);
         }
         "Pod" => {

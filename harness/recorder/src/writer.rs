@@ -111,14 +111,9 @@ impl HistoryWriter {
     }
 
     /// What a key held when recording began.
-    pub(super) fn find(
-        &mut self,
-        key: String,
-        bytes: Vec<u8>,
-        object: Option<Value>,
-    ) -> Result<()> {
+    pub(super) fn find(&mut self, key: String, bytes: Vec<u8>, object: Value) -> Result<()> {
         self.touches.follow(&key, Some(bytes), false);
-        let Some(object) = object.and_then(|it| redact(&self.masker, it)) else { return Ok(()) };
+        let Some(object) = redact(&self.masker, object) else { return Ok(()) };
         self.recorded.insert(key, object.id());
         self.write(Event::Found(object.into()))
     }

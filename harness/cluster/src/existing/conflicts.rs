@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use queueproof_api::{Api, Kind, has_code};
 use queueproof_host::wait;
 use queueproof_model::{
-    jobs::JOB_KINDS,
+    jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
     object::{GROUP, MADE, Object, QUEUE_LABEL},
 };
 use serde_json::{Value, json};
@@ -40,11 +40,10 @@ fn is_conflict(object: &Value) -> bool {
     let release_home = &object["metadata"]["annotations"]["meta.helm.sh/release-namespace"];
     let is_by_kind = match object.kind() {
         "Namespace" => RELEASE_NAMESPACES.contains(&object.name()),
-        "CustomResourceDefinition" => JOB_KINDS
-            .iter()
-            .map(|it| it.group)
-            .chain([GROUP])
-            .any(|it| object.text("spec.group") == it),
+        // Another operator's CRDs are the user's own: to delete them would delete all their jobs.
+        "CustomResourceDefinition" => {
+            [GROUP, KUBEFLOW_GROUP, APACHE_GROUP].contains(&object.text("spec.group"))
+        }
         // The scenario's Kueue would take it over.
         "Job" => object.label(QUEUE_LABEL).is_some(),
         "ClusterRole" => queueproof_api::manager::AGGREGATED_ROLES.contains(&object.name()),

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use queueproof_model::{
-    cause::{Cause, Circumstance},
+    cause::{Cause, Circumstance, some_of},
     check::Check,
-    object::Object,
+    jobs::{self, pods},
+    object::{Object, ObjectId},
     work,
 };
 use serde_json::Value;
@@ -20,13 +21,15 @@ use crate::{
 pub(super) struct AdmittedBeforePods {
     /// When each job, by UID, last lost its admission.
     unadmitted_ms: BTreeMap<String, u64>,
+    /// The Workloads that have held quota and whose pods cannot be found, with their owner's kind.
+    without_job: BTreeMap<ObjectId, String>,
 }
 
 impl Checker for AdmittedBeforePods {
     fn about(&self) -> About {
         About {
             check: Check::AdmittedBeforePods,
-            holds_when: "No pod of a job with a queue label is made before its Workload is admitted.",
+            holds_when: "No pod of a job with a queue label is made, or loses its gate, before its Workload is admitted.",
             what_to_do: "Kueue's webhook suspends each new job, so a job that is submitted while Kueue is \
                 uninstalled starts outside quota. Stop submissions for that time, or keep the \
                 webhook in place.",
@@ -36,15 +39,45 @@ impl Checker for AdmittedBeforePods {
         }
     }
 
+    fn on_found(&mut self, now: Moment, found: &Value) {
+        if found.kind() == "Workload" && work::holds_quota(found) {
+            match jobs::owners(found).first().filter(|_| now.cluster.job_ref(found).is_none()) {
+                Some(owner) => self.without_job.insert(found.id(), owner.kind().into()),
+                None => self.without_job.remove(&found.id()),
+            };
+        }
+    }
+
+    fn conclude(&mut self, now: Moment, out: &mut Findings) {
+        let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+        for (workload, kind) in &self.without_job {
+            by_kind.entry(kind).or_default().push(workload.to_string());
+        }
+        for (kind, workloads) in by_kind {
+            let why = match now.cluster.is_unwatched(kind) {
+                true => "That kind may not be read",
+                false => "The history holds no such job",
+            };
+            out.remarks.push(format!(
+                "Not judged: whether the pods of kind {kind} run only under their quota, for {}. {why}.",
+                some_of(&workloads)
+            ));
+        }
+    }
+
     fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
         let is_admitted = |it: &Value| it.is("Admitted");
         let unadmitted = write
             .former_holder
             .filter(|it| is_admitted(it) && !write.holder.is_some_and(is_admitted));
-        if let Some(job) = unadmitted.and_then(Object::controller) {
-            self.unadmitted_ms.insert(job.text("uid").into(), now.ms);
+        if let Some(job) = unadmitted.and_then(|it| now.cluster.job_ref(it)) {
+            self.unadmitted_ms.insert(job.uid.clone(), now.ms);
         }
-        let pod = write.new.filter(|_| write.is_to("Pod") && write.old.is_none());
+        write.holder.into_iter().for_each(|it| self.on_found(now, it));
+        let pod = write.became(|it| write.is_to("Pod") && !pods::is_gated(it));
+        // Kueue takes its gate off the pods that a StatefulSet is about to delete.
+        let pod =
+            pod.filter(|it| write.old.is_none() || work::pod_goes_on(it) && !now.parent_moves(it));
         let Some(job) = pod.and_then(|it| now.cluster.job_of(it)).filter(|it| now.is_queued(it))
         else {
             return;

@@ -2,7 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use queueproof_model::{cause::Cause, check::Check, history::Event, object::Object, work};
+use queueproof_model::{
+    cause::{Cause, some_of},
+    check::Check,
+    history::Event,
+    jobs::{Hold, JobKind, POD, is_suspended},
+    object::Object,
+    work,
+};
 use serde_json::Value;
 
 use crate::{
@@ -12,8 +19,6 @@ use crate::{
     moment::{Moment, Write, wants_to_run},
     placement::{self, Placement},
 };
-
-const MOST_NAMED: usize = 5;
 
 #[derive(Default)]
 pub(super) struct AdmittedInTime {
@@ -57,13 +62,9 @@ impl Checker for AdmittedInTime {
 
     fn conclude(&mut self, _: Moment, out: &mut Findings) {
         for (why, queues) in &self.unmodelled {
-            let mut names = Vec::from_iter(queues.iter().take(MOST_NAMED).cloned());
-            names.extend(
-                queues.len().checked_sub(MOST_NAMED + 1).map(|it| format!("{} more", it + 1)),
-            );
             out.remarks.push(format!(
                 "Not judged: whether work is admitted in time in ClusterQueue {}, where {why}.",
-                names.join(", ")
+                some_of(&Vec::from_iter(queues.iter().cloned()))
             ));
         }
     }
@@ -73,9 +74,13 @@ impl Checker for AdmittedInTime {
             awaits_admission(now, object).then_some(Cause::ReservedNotAdmitted)
         } else {
             // Someone else is to make the Workload of such a job.
-            let is_prebuilt = object.label("kueue.x-k8s.io/prebuilt-workload-name").is_some();
+            let prebuilt = "kueue.x-k8s.io/prebuilt-workload-name";
+            let is_prebuilt = object.label(prebuilt).or(object.annotation(prebuilt)).is_some();
+            // Kueue makes none for pods that it never gated, or for a group that lacks some.
+            let is_due = JobKind::of(object).is_none_or(|it| it.hold != Hold::Gate)
+                || is_suspended(object) && (POD.is_kind_of(object) || object.is("Whole"));
             let has_none = now.cluster.parts(object.uid(), "Workload").next().is_none();
-            (has_none && !is_prebuilt && now.is_queued(object) && wants_to_run(object))
+            (has_none && is_due && !is_prebuilt && now.is_queued(object) && wants_to_run(object))
                 .then_some(Cause::WorkloadMissing)
         };
         duties.extend(cause.map(|it| Duty::new(object.id(), it)));

@@ -26,9 +26,8 @@ impl Checker for HeldBack {
     }
 
     fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let must_wait = |it: &&Value| {
-            now.cluster.job_ref(it).is_some_and(|job| now.intents.must_wait.contains(&job.id))
-        };
+        let must_wait =
+            |it: &&Value| now.cluster.belongs_to(it, |job| now.intents.must_wait.contains(job));
         if let Some(workload) = write.reserves().filter(must_wait) {
             out.violation(
                 write.id,

@@ -16,6 +16,7 @@ mod admitted_in_time;
 mod behaviour_kept;
 mod charge_covers_pods;
 mod checks_before_admission;
+mod frameworks_kept;
 mod held_back;
 mod managed_fields;
 mod manager_leads;

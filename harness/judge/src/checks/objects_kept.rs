@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_model::{
     cause::{Cause, DeletedCrd, Removal},
     check::Check,
-    jobs::{self, JOB_KINDS, JobKind},
+    jobs::{self, JobKind},
     object::{GROUP, KINDS, Object, ObjectId},
 };
 use serde_json::Value;
@@ -28,7 +28,7 @@ impl Checker for ObjectsKept {
         About {
             check: Check::ObjectsKept,
             holds_when: "Every Kueue object is still there, can be read and is not terminating. So are \
-                the PriorityClasses and Spark applications of a dump. A re-created or new queue \
+                the PriorityClasses of a dump, and its jobs other than batch Jobs and pods. A re-created or new queue \
                 object is a note, and a replaced Workload is a violation.",
             what_to_do: "Find the step that deleted the object. It is often a Helm uninstall or a CRD \
                 replacement, which deletes all objects of that kind. Save the objects before \
@@ -104,8 +104,11 @@ impl Checker for ObjectsKept {
     }
 
     fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
-        let spark = JOB_KINDS.iter().filter(|it| it.is_spark).map(|it| it.kind);
-        for kind in BTreeSet::from_iter(spark.chain(["PriorityClass", "ScheduledSparkApplication"]))
+        // Jobs and pods come and go all the time, and their Workloads are judged.
+        let lasting =
+            JobKind::served().filter(|it| it.is_custom() || !it.has_workload()).map(|it| it.kind);
+        for kind in
+            BTreeSet::from_iter(lasting.chain(["PriorityClass", "ScheduledSparkApplication"]))
         {
             let (lost, unknown) = dumps.missing(kind);
             for gone in lost {
@@ -138,9 +141,14 @@ fn owning_release(crd: &Value) -> Option<String> {
 /// A single run may be cleared away once it has ended. A schedule never is.
 fn removal(job: &Value) -> Option<Removal> {
     JobKind::of(job)?;
+    let lifetimes = [
+        "spec.timeToLiveSeconds",
+        "spec.ttlSecondsAfterFinished",
+        "spec.runPolicy.ttlSecondsAfterFinished",
+    ];
     if jobs::has_ended(job) {
         Some(Removal::HadEnded)
-    } else if job.has("spec.timeToLiveSeconds") || job.controller().is_some() {
+    } else if lifetimes.iter().any(|it| job.has(it)) || job.controller().is_some() {
         Some(Removal::Expires)
     } else {
         (job.uid().is_empty() && job.has("metadata.generateName")).then_some(Removal::GeneratedName)

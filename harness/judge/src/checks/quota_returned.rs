@@ -3,7 +3,9 @@
 use queueproof_model::{
     cause::{Cause, Holder, HolderPods, Obstacle},
     check::Check,
-    jobs::{self, BATCH_JOB, KUBEFLOW_APPLICATION, Stage, is_suspended},
+    jobs::{
+        self, BATCH_JOB, Hold, KUBEFLOW_APPLICATION, POD, POD_GROUP, Stage, is_suspended, pods,
+    },
     object::{Object, QUEUE_LABEL},
     work::{self, REQUEUE_AT},
 };
@@ -59,7 +61,7 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
         return None;
     }
     let all_pods: Vec<_> = now.cluster.parts(&owner.uid, "Pod").collect();
-    let pods: Vec<_> = all_pods.iter().copied().filter(|it| !work::pod_has_ended(it)).collect();
+    let pods: Vec<_> = now.cluster.live_pods(&owner.uid).collect();
     let of_pods = || {
         let is_overdue = |job| grace::gives_up_ms(now, job, &pods).is_some_and(|ms| now.ms >= ms);
         if pods.is_empty() {
@@ -83,6 +85,7 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
         {
             return None;
         }
+        (Stage::Gone, _) if awaits_pods(now, workload) && !workload.is("Evicted") => return None,
         (Stage::Ended, _) => (Holder::Ended, of_pods()?),
         (Stage::BeingDeleted, _) => (Holder::BeingDeleted, of_pods()?),
         (Stage::Gone, _) => (Holder::Gone, of_pods()?),
@@ -109,6 +112,16 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
     })
 }
 
+/// The group of a StatefulSet or the like has its Workload before its pods, and between them.
+fn awaits_pods(now: Moment, workload: &Value) -> bool {
+    let Some(parent) = now.cluster.parent_ref(workload) else {
+        return pods::is_group_workload(workload)
+            && jobs::owners(workload).iter().any(|it| !POD.is_kind_of(it));
+    };
+    parent.kind.hold == Hold::Children(POD_GROUP.title)
+        && now.cluster.job(parent).is_some_and(|it| jobs::pod_count(it) > 0)
+}
+
 /// A Job that has fewer completions left than pods that it is charged for.
 fn held_for_ended_pods(now: Moment, workload: &Value) -> Option<Cause> {
     let job = now
@@ -124,7 +137,14 @@ fn held_for_ended_pods(now: Moment, workload: &Value) -> Option<Cause> {
     let (charged, needed) = (work::charged_pods(workload), left.max(live as i64));
     let is_owed =
         done > 0 && needed > 0 && charged > needed && now.gate("ReclaimablePods") != Some(false);
-    is_owed.then(|| Cause::QuotaHeldForEndedPods { charged, job: job.name().into(), needed })
+    let counts = |path| workload.list(path).iter().filter_map(|it| it["count"].as_i64()).max();
+    let partly_admitted = counts("status.admission.podSetAssignments") < counts("spec.podSets");
+    is_owed.then(|| Cause::QuotaHeldForEndedPods {
+        charged,
+        job: job.name().into(),
+        needed,
+        partly_admitted,
+    })
 }
 
 /// How many indexes a list such as `1,3-5` names.
@@ -146,7 +166,7 @@ fn cannot_start(now: Moment, job: &Value, ended_pods: &[&Value]) -> bool {
     // be slow, as `spark-submit` is, or be refused by a quota or a policy.
     let is_not_up_to_kueue = now.intents.are_unscripted && !has_unreadable_version(job)
         || now.cluster.in_namespace("ResourceQuota", job.namespace()).next().is_some()
-            && BATCH_JOB.is_kind_of(job);
+            && !jobs::is_spark(job);
     is_suspended(job) || !(has_tried || will_retry || runs_elsewhere || is_not_up_to_kueue)
 }
 

@@ -66,7 +66,11 @@ impl Checker for ReleasedAfterPods {
         let Some(job) = write.new.or(write.old).and_then(|it| now.cluster.job_ref(it)) else {
             return;
         };
-        if now.intents.tried.contains(&job.id) {
+        if write
+            .new
+            .or(write.old)
+            .is_some_and(|it| now.cluster.belongs_to(it, |job| now.intents.tried.contains(job)))
+        {
             return;
         }
         let (held, holds) = (write.former_holder.is_some(), write.holder.is_some());
@@ -74,7 +78,7 @@ impl Checker for ReleasedAfterPods {
             out.milestones.remove(&write.id.to_string());
             self.reservations.insert(job.uid.clone(), Reservation::of(write.id.clone()));
         }
-        let text = milestones::describe(write);
+        let text = milestones::describe(write, job);
         let milestone = text.map(|text| Milestone { revision: out.revision, ms: now.ms, text });
         if let Some(reservation) = self.reservations.get_mut(&job.uid) {
             out.milestones
@@ -90,7 +94,7 @@ impl Checker for ReleasedAfterPods {
             self.judge(now, job, old, write.new, out);
         }
         let is_over = self.reservations.get(&job.uid).is_some_and(|it| it.is_over);
-        match is_over && now.cluster.parts(&job.uid, "Pod").any(work::pod_goes_on) {
+        match is_over && now.cluster.live_pods(&job.uid).any(work::pod_goes_on) {
             true => self.with_pods_left.insert(job.uid.clone()),
             false => self.with_pods_left.remove(&job.uid),
         };
@@ -108,8 +112,12 @@ impl Checker for ReleasedAfterPods {
         for (uid, reservation) in
             self.with_pods_left.iter().filter_map(|it| self.reservations.get_key_value(it))
         {
-            let pod = now.cluster.parts(uid, "Pod").find(|it| work::pod_goes_on(it));
-            let cause = pod.map(|it| Cause::PodsNotStopped { pod: it.name().into() });
+            let pod = now.cluster.live_pods(uid).find(|it| work::pod_goes_on(it));
+            let cause = pod.and_then(|pod| {
+                let owner = now.cluster.job_ref(pod)?;
+                let (kind, job) = (owner.kind.title, Stage::of(now.cluster.job(owner)));
+                Some(Cause::PodsNotStopped { pod: pod.name().into(), kind, job })
+            });
             duties.extend(cause.map(|it| Duty::new(reservation.workload.clone(), it)));
         }
     }

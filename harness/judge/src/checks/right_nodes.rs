@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_model::{
     cause::{Cause, Source},
     check::Check,
-    jobs::{JobKind, ROLE_LABEL, is_spark, is_suspended},
+    jobs::{BATCH_JOB, JobKind, ROLE_LABEL, is_spark, is_suspended, pods},
     object::Object,
     work,
 };
@@ -96,7 +96,7 @@ impl Checker for RightNodes {
     fn about(&self) -> About {
         About {
             check: Check::RightNodes,
-            holds_when: "The pods of a Job or a Kubeflow application select and tolerate what its owner \
+            holds_when: "The pods of a job that Kueue starts select and tolerate what its owner \
                 wrote and what their flavors demand, and select no label of another flavor. No \
                 topology domain is assigned more than its nodes have. Affinity is not followed.",
             what_to_do: "Pods would run on the wrong nodes, or on none. Unless another webhook edits \
@@ -145,12 +145,21 @@ impl Checker for RightNodes {
                 );
             }
             "Pod"
-                if write.old.is_none()
+                if write.became(|it| !pods::is_gated(it)).is_some()
                     && now.cluster.parts(job.uid(), "Workload").any(work::is_admitted) =>
             {
-                if let Some((asked, admission)) =
-                    self.asked.get(job.uid()).zip(self.admissions.get(job.uid()))
-                {
+                let admission = self.admissions.get(job.uid());
+                let wishes = match is_read_itself(job) {
+                    true => {
+                        let role =
+                            new.label(ROLE_LABEL).filter(|_| is_spark(job)).unwrap_or_default();
+                        self.asked.get(job.uid()).map(|it| (role, it.clone()))
+                    }
+                    false => admission
+                        .and_then(|it| it.pod_set_of(new))
+                        .filter(|_| !now.parent_moves(new)),
+                };
+                if let Some(((role, asked), admission)) = wishes.zip(admission) {
                     out.exercise(Check::RightNodes);
                     let is_sure = |flavor: &&Value| {
                         self.edited_ms
@@ -160,12 +169,14 @@ impl Checker for RightNodes {
                     let flavors = Vec::from_iter(now.cluster.all("ResourceFlavor").filter(is_sure));
                     let class =
                         now.cluster.find("RuntimeClass", "", new.text("spec.runtimeClassName"));
-                    for problem in admission.problems(asked, &flavors, job, (new, class)) {
+                    for problem in admission.problems(&asked, &flavors, role, (new, class)) {
                         out.violation(job.id(), problem);
                     }
                 }
             }
-            _ if new.uid() == job.uid() => self.follow_edit(now, write.old, job),
+            _ if new.uid() == job.uid() && is_read_itself(job) => {
+                self.follow_edit(now, write.old, job)
+            }
             _ => {}
         }
     }
@@ -193,15 +204,31 @@ impl RightNodes {
     }
 }
 
+/// Whether what a job's owner asked for is read from the job. For the other kinds, it is read from
+/// the Workload's pod sets.
+fn is_read_itself(job: &Value) -> bool {
+    is_spark(job) || BATCH_JOB.is_kind_of(job)
+}
+
 impl Admission {
+    /// The name of a pod's pod set and what that asks for, if it can be told.
+    fn pod_set_of(&self, pod: &Value) -> Option<(&str, Selections)> {
+        let set = work::pod_set_of(&self.workload, pod)?;
+        let (name, spec) = (set.text("name"), set.at("template.spec"));
+        let selectors = spec
+            .entries("nodeSelector")
+            .map(|(key, it)| (key.clone(), it.as_str().unwrap_or_default().to_owned()));
+        let tolerated = tolerations(spec).map(|it| (TOLERATION.to_owned(), it));
+        Some((name, selectors.chain(tolerated).map(|(key, it)| (name.into(), key, it)).collect()))
+    }
+
     fn problems(
         &self,
         asked: &Selections,
         flavors: &[&Value],
-        job: &Value,
+        role: &str,
         (pod, class): (&Value, Option<&Value>),
     ) -> Vec<Cause> {
-        let role = pod.label(ROLE_LABEL).filter(|_| is_spark(job)).unwrap_or_default();
         let named_role = || (!role.is_empty()).then(|| role.to_owned());
         let sets = self.workload.list("status.admission.podSetAssignments").iter();
         let given = sets

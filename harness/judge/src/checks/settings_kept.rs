@@ -7,19 +7,19 @@ use queueproof_model::{
     check::Check,
     config::{TOPOLOGY_GATE, blocks_admission, queues_jobs},
     difference::{Difference, differences},
-    history::HelmRelease,
-    jobs::JOB_FRAMEWORK,
+    history::{Event, HelmRelease, Intent},
     object::{Object, pick, take},
     release::Subject,
 };
 use serde_json::{Value, json};
 
+use super::frameworks_kept::{FrameworksKept, MANAGER};
 use crate::{
     checker::{About, Checker, Hop},
     dump_pair::{DumpPair, manager_config},
     findings::{Findings, note_if},
     intents::Intents,
-    moment::Moment,
+    moment::{Moment, Write},
 };
 
 const CHOSEN: [&str; 5] = [
@@ -31,13 +31,13 @@ const CHOSEN: [&str; 5] = [
 ];
 /// What every upgrade sets anew.
 const IMAGE: &str = "controllerManager.manager.image";
-const MANAGER: &str = "Configuration";
 
 /// As they were at the last checkpoint.
 #[derive(Default)]
 pub(super) struct SettingsKept {
     manager: Option<Settings>,
     helm: BTreeMap<String, HelmRelease>,
+    frameworks: FrameworksKept,
 }
 
 impl Checker for SettingsKept {
@@ -46,7 +46,7 @@ impl Checker for SettingsKept {
             check: Check::SettingsKept,
             holds_when: "The manager's settings that the admission checks take on trust are unchanged: \
                 `resources`, which namespaces and jobs it manages, whether `waitForPodsReady` \
-                blocks admission, and that it still queues Jobs and Spark if it did. It runs \
+                blocks admission, and that it still queues Jobs, Spark and each kind in use. It runs \
                 with the gates that were set for it, and with its `waitForPodsReady`, fair \
                 sharing and retention settings; another framework that it no longer queues is a \
                 note. The Helm releases `kueue` and `hopsworks` are still there, have lost or \
@@ -60,10 +60,32 @@ impl Checker for SettingsKept {
         }
     }
 
+    fn on_new_leader(&mut self, now: Moment, out: &mut Findings) {
+        self.frameworks.on_new_leader(now, out);
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        self.frameworks.on_write(now, write, out);
+    }
+
+    fn on_event(&mut self, _: Moment, event: &Event, _: &mut Findings) {
+        if let Event::Intent(Intent::Uses { job, framework }) = event {
+            self.frameworks.declare(job, framework);
+        }
+    }
+
     fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
         let (manager, helm) = (Settings::of(now, hop.subject), &hop.checkpoint.helm);
         if let Some((old, new)) = self.manager.as_ref().zip(manager.as_ref()) {
             old.compare(new, now.intents, out);
+            // Each chart has its own list, so this may be nobody's choice.
+            let dropped = old.frameworks.iter().filter(|it| !new.frameworks.contains(it));
+            let unused =
+                dropped.filter_map(Value::as_str).filter(|it| !self.frameworks.is_reported(it));
+            let frameworks = Vec::from_iter(unused.map(String::from));
+            if !frameworks.is_empty() {
+                out.note(MANAGER, Cause::FrameworksDropped { frameworks });
+            }
         }
         // A script sets values on purpose. What that does to the manager is judged by itself.
         for name in self.helm.keys().filter(|name| !helm.contains_key(*name)) {
@@ -76,25 +98,16 @@ impl Checker for SettingsKept {
         for (name, new) in helm.iter().filter(|_| hop.before.is_some()) {
             compare_release(name, self.helm.get(name), new, now.intents, out);
         }
-        *self = Self { manager, helm: helm.clone() };
+        (self.manager, self.helm) = (manager, helm.clone());
     }
 
     /// Charts differ in their defaults and versions in their spelling, so most is for a person to weigh.
     fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
         let [Some(mut old), Some(mut new)] = dumps.both(manager_config) else { return };
-        let [had, has] = [&mut old, &mut new].map(|it| {
-            take(it, "apiVersion");
-            take(it, "integrations.frameworks").unwrap_or_default()
-        });
-        let is_kept = |it: &&Value| has.as_array().is_some_and(|all| all.contains(it));
-        for dropped in had.as_array().into_iter().flatten().filter(|it| !is_kept(it)) {
-            let frameworks = vec![dropped.as_str().unwrap_or_default().into()];
-            // No chart leaves this one out.
-            out.say(
-                note_if(dropped != JOB_FRAMEWORK),
-                MANAGER,
-                Cause::FrameworksDropped { frameworks },
-            );
+        self.frameworks.on_dumps(dumps, out);
+        for config in [&mut old, &mut new] {
+            take(config, "apiVersion");
+            take(config, "integrations.frameworks");
         }
         for Difference { path: field, before, after } in differences(&old, &new) {
             out.note(
@@ -181,12 +194,6 @@ impl Settings {
                     Loss::Item(field, item) => Cause::SettingItemLost { field, item },
                 },
             );
-        }
-        // Each chart has its own list, so this may be nobody's choice.
-        let dropped = self.frameworks.iter().filter(|it| !after.frameworks.contains(it));
-        let frameworks = Vec::from_iter(dropped.filter_map(Value::as_str).map(String::from));
-        if !frameworks.is_empty() {
-            out.note(MANAGER, Cause::FrameworksDropped { frameworks });
         }
     }
 }

@@ -39,8 +39,8 @@ impl Checker for StartedInTime {
         }
     }
 
-    fn on_write(&mut self, _: Moment, write: Write, out: &mut Findings) {
-        if write.admits().is_some_and(|it| it.controller().is_some()) {
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        if write.admits().is_some_and(|it| now.cluster.job_ref(it).is_some()) {
             out.exercise(Check::StartedInTime);
         }
     }
@@ -96,8 +96,8 @@ fn has_started(now: Moment, job: &ObjectId) -> bool {
     let ran = |pod: &Value| matches!(pod.text("status.phase"), "Running" | "Succeeded");
     // Pods that run outside Kueue prove nothing about it.
     now.cluster.get(job).is_some_and(|job| {
-        now.cluster.parts(job.uid(), "Pod").any(ran)
-            && now.cluster.parts(job.uid(), "Workload").any(|it| it.is("Admitted"))
+        now.cluster.parts_below(job, "Pod").into_iter().any(ran)
+            && now.cluster.parts_below(job, "Workload").iter().any(|it| it.is("Admitted"))
     })
 }
 
@@ -106,10 +106,7 @@ fn gated(now: Moment, job: &Value, workload: &Value) -> Option<Cause> {
     let is_gated = |pod: &&Value| {
         pod.list("spec.schedulingGates").iter().any(|it| it.text("name").starts_with(GROUP))
     };
-    let pods = now
-        .cluster
-        .parts(job.uid(), "Pod")
-        .filter(|it| work::pod_goes_on(it) && it.label(QUEUE_LABEL).is_none());
+    let pods = now.cluster.parts(job.uid(), "Pod").filter(|it| work::pod_goes_on(it));
     let (gated, free): (Vec<_>, Vec<_>) = pods.partition(is_gated);
     let pod = gated.first().filter(|_| (free.len() as i64) < work::charged_pods(workload))?;
     Some(Cause::PodStillGated { pod: pod.name().into() })
@@ -117,7 +114,7 @@ fn gated(now: Moment, job: &Value, workload: &Value) -> Option<Cause> {
 
 fn progress(now: Moment, job: &ObjectId) -> Progress {
     let Some(job) = now.cluster.get(job) else { return Progress::NoJob };
-    match now.cluster.parts(job.uid(), "Workload").next() {
+    match now.cluster.parts_below(job, "Workload").first() {
         None => Progress::NoWorkload,
         Some(workload) if work::is_admitted(workload) => Progress::NoRunningPod,
         Some(workload) => Progress::NotAdmitted { said: work::why_waiting(workload).into() },

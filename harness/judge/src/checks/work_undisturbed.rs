@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use queueproof_model::{
     cause::{Cause, Condition, Disruption},
     check::Check,
-    jobs::{self, JobRef, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK, is_suspended},
+    jobs::{self, Hold, JobKind, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK, is_suspended},
     object::{MADE, Object, ObjectId, PROBE_LABEL, QUEUE_LABEL},
     release::Release,
     work,
@@ -56,7 +56,7 @@ impl Checker for WorkUndisturbed {
                 its work ends, or made to pass an admission check again. No running pod is \
                 stopped, restarted or fails. No manager begins to wait for pods under old jobs \
                 that it could evict; in `watch` that is a note. Pods of Deployments, DaemonSets \
-                and StatefulSets are exempt, unless they are a Spark cluster's.",
+                and StatefulSets are exempt, unless they are queued or belong to a job.",
             what_to_do: "Jobs would lose their progress. Look at the step in which it happened. Before a \
                 move to 0.19 or later, mark the admitted Workloads `PodsReady`. Let Spark \
                 applications end before Kueue begins to queue them.",
@@ -79,7 +79,7 @@ impl Checker for WorkUndisturbed {
             return;
         }
         if let (None, Some(new)) = (write.old, write.new.filter(|_| write.is_to("Pod")))
-            && spark_job_of(now, new).is_some_and(|job| !now.is_queued(job))
+            && now.cluster.job_of(new).is_some_and(|job| !now.is_queued(job))
         {
             self.unqueued.insert(new.uid().into());
         }
@@ -194,15 +194,16 @@ impl Checker for WorkUndisturbed {
 }
 
 impl WorkUndisturbed {
-    /// Spark's pods go with their job or their driver, so only the first to stop is the fault.
+    /// An operator's pods go with their job, and Spark's with their driver, so only the first to stop is the fault.
     fn blame(&mut self, now: Moment, pod: &Value, how: Disruption) -> Option<Cause> {
-        let job = spark_job_of(now, pod);
-        if job.is_some_and(jobs::has_ended) {
+        let job = now.cluster.job_of(pod);
+        let kind = job.and_then(JobKind::of);
+        if kind.is_some_and(JobKind::is_custom) && job.is_some_and(jobs::has_ended) {
             return None;
         }
-        if let Some(driver) =
-            pod.controller().filter(|_| job.is_some() && pod.label(ROLE_LABEL) == Some("executor"))
-            && (how == Disruption::Stopped || !goes_on(now, pod.namespace(), driver))
+        if let Some(driver) = pod.controller().filter(|_| {
+            job.is_some_and(jobs::is_spark) && pod.label(ROLE_LABEL) == Some("executor")
+        }) && (how == Disruption::Stopped || !goes_on(now, pod.namespace(), driver))
         {
             // With dynamic allocation, that is a driver's everyday work.
             if !now.intents.are_unscripted {
@@ -211,15 +212,14 @@ impl WorkUndisturbed {
             return None;
         }
         let is_taken_over = |job: &Value| now.is_queued(job) && is_suspended(job);
-        if self.unqueued.contains(pod.uid()) && job.is_some_and(is_taken_over) {
-            return Some(Cause::PodTakenOver { how });
+        if let Some(kind) = kind.filter(|it| it.hold != Hold::Gate)
+            && self.unqueued.contains(pod.uid())
+            && job.is_some_and(is_taken_over)
+        {
+            return Some(Cause::PodTakenOver { how, kind: kind.title });
         }
         Some(Cause::PodDisrupted { how })
     }
-}
-
-fn spark_job_of<'a>(now: Moment<'a>, pod: &Value) -> Option<&'a Value> {
-    now.cluster.job_of(pod).filter(|it| jobs::is_spark(it))
 }
 
 fn goes_on(now: Moment, namespace: &str, driver: &Value) -> bool {
@@ -229,12 +229,12 @@ fn goes_on(now: Moment, namespace: &str, driver: &Value) -> bool {
 
 fn is_excused(now: Moment, object: &Value) -> bool {
     let intents = now.intents;
-    let is_meant = |job: &JobRef| {
-        [&intents.stopped, &intents.deleted, &intents.tried].iter().any(|it| it.contains(&job.id))
+    let is_meant = |job: &ObjectId| {
+        [&intents.stopped, &intents.deleted, &intents.tried].iter().any(|it| it.contains(job))
     };
     let namespace = now.cluster.find("Namespace", "", object.namespace());
     let is_others = intents.share_cluster && namespace.is_some_and(|it| it.label(MADE).is_none());
-    is_others || intents.deletes(object) || now.cluster.job_above(object).is_some_and(is_meant)
+    is_others || intents.deletes(object) || now.cluster.belongs_to(object, is_meant)
 }
 
 /// The pods of Deployments and the like, the manager's and the control plane's among them,
@@ -254,6 +254,18 @@ fn of_workload(now: Moment, old: &Value, new: Option<&Value>) -> Option<Cause> {
         return None;
     }
 
+    // Kueue deletes queued pods along with their Workload, so by the time that it has gone, they
+    // look like its cause.
+    if let Some(job) = now.cluster.job_ref(old).filter(|it| it.kind.hold == Hold::Gate)
+        && new.is_none_or(Object::is_terminating)
+    {
+        let namespace = now.cluster.find("Namespace", "", old.namespace());
+        let is_harmed = now.cluster.parts(&job.uid, "Pod").any(work::pod_goes_on)
+            && !old.is_terminating()
+            && !now.parent_moves(old)
+            && !namespace.is_some_and(Object::is_terminating);
+        return is_harmed.then_some(Cause::WorkloadDeleted);
+    }
     let Some(new) = new else { return Some(Cause::WorkloadDeleted) };
     if new.is("Finished") {
         // Only of the kinds that are recorded can the history tell that the work goes on.
@@ -337,7 +349,9 @@ fn in_ordinary_life(
     let Some(cause) = cause else { return };
     // Nothing is known of an owner whose kind is not recorded.
     let goes_with_owner = job.is_none() && old.has("metadata.ownerReferences");
-    let was_resized = job.and_then(|it| now.cluster.history_of(it)?.resized_ms).is_some();
+    let was_resized = job.and_then(|it| now.cluster.history_of(it)?.resized_ms).is_some()
+        || now.cluster.job_ref(old).is_some_and(|it| it.kind.hold == Hold::Gate)
+            && now.parent_moves(old);
     if matches!(cause, Cause::PodTakenOver { .. }) {
         out.violation(write.id, cause);
     } else if write.former_holder.is_some() && !goes_with_owner && !was_resized {

@@ -32,10 +32,10 @@ pub(super) struct Index {
 
 impl Index {
     pub(super) fn add(&mut self, id: &ObjectId, object: &Arc<Value>, history: &ObjectHistory) {
-        if let Some(job) = &history.job {
+        if let Some(job) = &history.ownership.job {
             self.parts.entry(job.uid.clone()).or_default().insert(id.clone(), object.clone());
         }
-        let kind = JobKind::of(object);
+        let kind = history.ownership.job.as_ref().filter(|it| it.id == *id).map(|it| it.kind);
         if kind.is_some_and(JobKind::makes_own_workloads) {
             self.timed_jobs.insert(id.clone(), object.clone());
         }
@@ -55,7 +55,7 @@ impl Index {
     }
 
     pub(super) fn remove(&mut self, id: &ObjectId, history: Option<&ObjectHistory>) {
-        if let Some(job) = history.and_then(|it| it.job.as_ref())
+        if let Some(job) = history.and_then(|it| it.ownership.job.as_ref())
             && let Some(parts) = self.parts.get_mut(&job.uid)
         {
             parts.remove(id);

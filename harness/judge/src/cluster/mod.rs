@@ -2,6 +2,7 @@
 
 mod index;
 mod object_history;
+mod ownership;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,7 @@ use std::{
 
 use queueproof_model::{
     claim::Predicate,
-    jobs::{self, JobRef},
+    jobs::{self, JobKind, JobRef, POD_GROUP, pods},
     object::{Object, ObjectId, crd_name},
     work::{self, REQUEUE_AT},
 };
@@ -55,13 +56,29 @@ impl Cluster {
             Arc::make_mut(&mut self.tree).set(id, object.as_deref());
         }
         self.index.remove(id, old.and_then(|it| self.histories.get(it.uid())));
-        match object {
+        let old = match object {
             Some(object) => {
                 self.remember(id, &object, ms);
                 self.objects.insert(id.clone(), object)
             }
             None => self.objects.remove(id),
+        };
+        if id.kind == "Pod" {
+            let jobs =
+                old.as_deref().into_iter().chain(self.get(id)).filter_map(|it| self.job_ref(it));
+            let mut groups = Vec::from_iter(jobs.filter(|it| *it.kind == POD_GROUP).cloned());
+            groups.dedup_by(|left, right| left.uid == right.uid);
+            groups.iter().for_each(|it| self.update_group(it, ms));
         }
+        old
+    }
+
+    fn update_group(&mut self, group: &JobRef, ms: u64) {
+        let members = Vec::from_iter(self.parts(&group.uid, "Pod"));
+        let parent = members.iter().find_map(|it| self.parent_ref(it)).cloned();
+        let new = pods::group_of(&members);
+        self.set(&group.id, new.map(Arc::new), ms);
+        self.histories.entry(group.uid.clone()).or_default().ownership.parent = parent;
     }
 
     /// Adds an object that was there before recording began.
@@ -79,11 +96,15 @@ impl Cluster {
         let new = &**shared;
         let old = self.get(id).filter(|old| old.uid() == new.uid());
         let mut history = old.and_then(|old| self.history_of(old)).cloned().unwrap_or_default();
-        history.job = history.job.or_else(|| self.trace_job(new));
+        if history.ownership.job.is_none() {
+            history.ownership = self.trace(new, ms);
+        }
         if old.map(jobs::state) != Some(jobs::state(new)) {
             history.state_ms = ms;
         }
-        if old.is_some_and(|old| old.at("spec.parallelism") != new.at("spec.parallelism")) {
+        let makes_jobs = JobKind::named_in(id).is_some_and(|it| !it.has_workload());
+        let size = if makes_jobs { "spec" } else { "spec.parallelism" };
+        if old.is_some_and(|old| old.at(size) != new.at(size)) {
             history.resized_ms = Some(ms);
         }
         history.inactive_ms =
@@ -103,14 +124,6 @@ impl Cluster {
         }
         self.index.add(id, shared, &history);
         self.histories.insert(new.uid().into(), history);
-    }
-
-    fn trace_job(&self, object: &Value) -> Option<JobRef> {
-        let to = |job| JobRef::to(job, object.namespace());
-        let named = || self.get(&jobs::named_by(object).filter(|_| object.kind() != "Workload")?);
-        let mut candidates =
-            [Some(object), object.controller(), object.get("involvedObject")].into_iter().flatten();
-        candidates.find_map(to).or_else(|| to(named()?))
     }
 
     /// A timestamp by the recorder's clock, once a manager has renewed its lease.
@@ -145,13 +158,30 @@ impl Cluster {
 
     /// The job that an object is, or belongs to.
     pub(crate) fn job_ref(&self, object: &Value) -> Option<&JobRef> {
-        self.history_of(object)?.job.as_ref()
+        self.history_of(object)?.ownership.job.as_ref()
     }
 
-    /// The same, or else that of its controller: a job's pod may have a Workload of its own.
-    pub(crate) fn job_above(&self, object: &Value) -> Option<&JobRef> {
-        let of_controller = || self.histories.get(object.controller()?.text("uid"))?.job.as_ref();
-        self.job_ref(object).or_else(of_controller)
+    /// What made that job and has no share in its Workload, such as a Deployment or a CronJob.
+    pub(crate) fn parent_ref(&self, object: &Value) -> Option<&JobRef> {
+        let own = &self.history_of(object)?.ownership;
+        // A Workload may have been seen before its pods.
+        own.parent
+            .as_ref()
+            .or_else(|| self.histories.get(&own.job.as_ref()?.uid)?.ownership.parent.as_ref())
+    }
+
+    /// Whether an object's job or parent is one of those meant.
+    pub(crate) fn belongs_to(&self, object: &Value, is_meant: impl Fn(&ObjectId) -> bool) -> bool {
+        self.job_ref(object).into_iter().chain(self.parent_ref(object)).any(|it| is_meant(&it.id))
+    }
+
+    /// The objects of a kind that belong to a job, or to the jobs that it has made.
+    pub(crate) fn parts_below<'a>(&'a self, job: &'a Value, kind: &'a str) -> Vec<&'a Value> {
+        if JobKind::of(job).is_none_or(JobKind::has_workload) {
+            return self.parts(job.uid(), kind).collect();
+        }
+        let is_its = |it: &&Value| self.parent_ref(it).is_some_and(|it| it.uid == job.uid());
+        self.in_namespace(kind, job.namespace()).filter(is_its).collect()
     }
 
     /// A job, if it still exists.
@@ -188,15 +218,15 @@ impl Cluster {
         Ledger::new(self.tree.clone(), workloads)
     }
 
-    /// The pods of the job with this UID that have not ended.
+    /// The pods of the job with this UID that have not ended, and do not wait for their admission.
     pub(crate) fn live_pods(&self, job_uid: &str) -> impl Iterator<Item = &Value> + use<'_> {
-        self.parts(job_uid, "Pod").filter(|it| !work::pod_has_ended(it))
+        self.parts(job_uid, "Pod").filter(|it| !work::pod_has_ended(it) && !pods::is_gated(it))
     }
 
     /// The objects that make a predicate true, if it is.
     pub(crate) fn matching(&self, predicate: &Predicate) -> Option<Vec<&Value>> {
-        let belongs = |it: &&Value| match self.job_above(it) {
-            Some(job) => job.id == predicate.job,
+        let belongs = |it: &&Value| match self.job_ref(it) {
+            Some(_) => self.belongs_to(it, |job| *job == predicate.job),
             None => it.id() == predicate.job || it.controller_id().as_ref() == Some(&predicate.job),
         };
         let found = Vec::from_iter(

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use queueproof_model::jobs::JobRef;
 use serde_json::Value;
+
+use super::ownership::Ownership;
 
 #[derive(Clone, Default)]
 pub(crate) struct ObjectHistory {
     /// The garbage collector removes references to an owner that has gone.
-    pub(super) job: Option<JobRef>,
-    /// When a Spark job entered its state, by the recorder's clock.
+    pub(super) ownership: Ownership,
+    /// When a job entered its state, by the recorder's clock.
     pub(crate) state_ms: u64,
     /// The object's `deletionTimestamp`, by the recorder's clock.
     pub(crate) deletion_ms: Option<u64>,
-    /// When a Job's parallelism last changed.
+    /// When a Job's parallelism last changed, or the spec of a Deployment or the like.
     pub(crate) resized_ms: Option<u64>,
     /// Since when a Workload has been deactivated.
     pub(crate) inactive_ms: Option<u64>,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use queueproof_model::{
     health::SNAPSHOT_GROUP,
-    jobs::{JobKind, KUBEFLOW_GROUP},
+    jobs::{JobKind, KUBEFLOW_GROUP, is_job},
     object::{GROUP, MANAGER_CONFIG_KEY, Object, take},
     quantity::Quantity,
     versions,
@@ -113,7 +113,7 @@ fn is_wanted(object: &Value) -> bool {
         | (KUBEFLOW_GROUP, "ScheduledSparkApplication")
         | ("scheduling.k8s.io", "PriorityClass") => true,
         ("", "ConfigMap") => object["data"][MANAGER_CONFIG_KEY].is_string(),
-        _ => JobKind::of(object).is_some(),
+        _ => is_job(object),
     }
 }
 

@@ -93,7 +93,7 @@ detail! {
 }
 
 detail! {
-    /// Why a run of a Spark job may be gone.
+    /// Why a run of a job may be gone.
     Removal {
         HadEnded => ("and had ended");
         Expires => ("as it would be once it had ended");

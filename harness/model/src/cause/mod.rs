@@ -22,6 +22,17 @@ fn change(field: &str, before: &Value, after: &Value) -> String {
     format!("{field} was {} and is {}", show(before), show(after))
 }
 
+/// The first few of a list, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    const MOST: usize = 5;
+    match names.split_at_checked(MOST) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{}, {} more", first.join(", "), rest.len())
+        }
+        _ => names.join(", "),
+    }
+}
+
 fn threat(release: &str, timeout: &str) -> String {
     format!(
         "{release} began to wait for pods, and can evict a healthy job that was admitted over \
@@ -56,7 +67,7 @@ causes! {
             => ("belongs to Helm release {helm_release}, whose uninstall would delete all its objects");
         /// A PriorityClass is gone, so the API server refuses every pod that names it.
         PriorityClassGone => ("is gone, so no pod that names it can be made");
-        /// A run of a Spark job is gone, as runs do once they have ended. This is a note.
+        /// A run of a job is gone, as runs do once they have ended. This is a note.
         RunRemoved { why: Removal } => ("is gone, {why}");
         /// A Workload has gone because its job has ended or gone. This is a note.
         GoneWithJob => ("has gone with its job");
@@ -110,7 +121,7 @@ causes! {
         PodDisrupted { how: Disruption } => ("{how}");
         /// Kueue began to queue a kind of job, and stopped one that was running without a Workload.
         /// Let such jobs end before the integration is turned on.
-        PodTakenOver { how: Disruption }
+        PodTakenOver { how: Disruption, kind: &'static str }
             => ("{how}, because Kueue began to queue its kind; its application starts over");
         /// A Spark executor was stopped, and not because its driver had ended.
         ExecutorStopped => ("was stopped while it ran, and its driver goes on");
@@ -197,8 +208,13 @@ causes! {
             => ("{}{}", change(field, before, after), optional(", ", excuse));
         /// A list in the manager's configuration has lost an item.
         SettingItemLost { field: String, item: Value } => ("{field} has lost {item}");
-        /// The manager no longer queues these kinds of job, which then run outside quota.
+        /// The manager no longer queues these kinds of job, and none was seen in use. This is a note,
+        /// unless it is batch Jobs.
         FrameworksDropped { frameworks: Vec<String> } => ("no longer queues {}", frameworks.join(", "));
+        /// The manager no longer queues a kind of job that is in use. New ones run outside quota, and
+        /// those that wait are never started. Put the framework back into `integrations.frameworks`.
+        KindNoLongerQueued { framework: String, jobs: Vec<String> }
+            => ("integrations.frameworks has lost {framework}, so Kueue no longer queues {}", some_of(jobs));
         /// A Helm release has been uninstalled.
         HelmReleaseGone => ("is gone");
         /// A Helm release went back to an older version.
@@ -380,8 +396,9 @@ causes! {
             "holds quota in ClusterQueue/{queue}, though {kind} {job} {state} and {pods} ({amount}){}",
             optional("; ", obstacle)
         );
-        /// A Job is still charged for pods that have finished and will not be replaced.
-        QuotaHeldForEndedPods { charged: i64, job: String, needed: i64 }
+        /// A Job is still charged for pods that have finished and will not be replaced. With
+        /// `partly_admitted`, it got fewer pods than it asked for.
+        QuotaHeldForEndedPods { charged: i64, job: String, needed: i64, partly_admitted: bool }
             => ("holds quota for {charged} pods, and Job {job} has only {needed} left to run");
     }
     ReleasedAfterPods {
@@ -394,7 +411,7 @@ causes! {
             optional(": ", overlap)
         );
         /// Quota was freed, and nothing stops the pods that it was for.
-        PodsNotStopped { pod: String } => ("has freed its quota, and pod {pod} has not been told to stop");
+        PodsNotStopped { pod: String, kind: &'static str, job: Stage } => ("has freed its quota, and pod {pod} has not been told to stop");
         /// Pods were deleted with no grace period, so when they really ended is unknown. This is a note.
         PodsForceDeleted { pods: Vec<String> } => (
             "freed its quota after {} was deleted by force, whose containers may have run on",

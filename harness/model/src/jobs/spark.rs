@@ -3,13 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::kinds::{APACHE_CLUSTER, JobKind, KUBEFLOW_APPLICATION};
 use crate::{
     object::Object,
     quantity::Quantity,
     work::{Requests, container_requests},
 };
 
+pub const KUBEFLOW_GROUP: &str = "sparkoperator.k8s.io";
+pub const APACHE_GROUP: &str = "spark.apache.org";
 const MEBIBYTE: i64 = 1 << 20;
 const LEAST_OVERHEAD: i64 = 384;
 pub const RESERVE_MAX: &str = "spark.operator/kueue-reserve-max-executors";
@@ -50,19 +51,19 @@ pub fn own_container(pod_spec: &Value, role: &str) -> Requests {
 /// What Spark makes of a job, unless it is no Spark job or has a size that Spark cannot read.
 pub fn asked(job: &Value) -> Option<Vec<Role>> {
     let settings = Settings(job);
-    match JobKind::of(job)? {
-        kind if !kind.is_spark => None,
-        kind if *kind == APACHE_CLUSTER => cluster(job),
-        _ => Some(vec![
+    match (job.group(), job.kind()) {
+        (APACHE_GROUP, "SparkCluster") => cluster(job),
+        (APACHE_GROUP | KUBEFLOW_GROUP, "SparkApplication") => Some(vec![
             settings.role("driver", 1)?,
             settings.role("executor", settings.executors()?)?,
         ]),
+        _ => None,
     }
 }
 
 /// What the job's Workload must say. The arithmetic is Kueue's, so it bears on Kubeflow's only.
 pub fn charged(job: &Value, arithmetic: Option<SparkArithmetic>) -> Option<Vec<Role>> {
-    if !KUBEFLOW_APPLICATION.is_kind_of(job) {
+    if job.group() != KUBEFLOW_GROUP {
         return asked(job);
     }
     let executors = job.at("spec.executor.instances").as_i64().unwrap_or(0);

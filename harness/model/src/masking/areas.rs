@@ -7,6 +7,7 @@ use crate::{
     config::ADMISSION_SETTINGS,
     jobs::{APACHE_GROUP, JOB_KINDS, JobKind, KUBEFLOW_GROUP, ROLE_LABEL, spark},
     object::{GROUP, MANAGER_CONFIG_KEY, Object},
+    work::POD_SET_LABELS,
 };
 
 /// A place in an object, which decides what happens to the fields below it.
@@ -41,6 +42,13 @@ pub(super) enum Area {
     Container,
     Port,
     Variable,
+    /// A job of any other kind.
+    OtherJob,
+    /// Its spec, and each level of the templates in it.
+    Nested,
+    /// A map from the names of roles to their specs.
+    Roles,
+    OtherStatus,
     SparkJob,
     SparkSpec,
     SparkRole,
@@ -70,17 +78,81 @@ const SCHEDULING: [&str; 7] = [
     "topologySpreadConstraints",
 ];
 
+/// The way from a job's spec to those of its pods.
+const NESTING: [&str; 15] = [
+    "spec",
+    "template",
+    "jobTemplate",
+    "replicatedJobs",
+    "runPolicy",
+    "rayClusterSpec",
+    "rayClusterConfig",
+    "headGroupSpec",
+    "workerGroupSpecs",
+    "submitterPodTemplate",
+    "leaderWorkerTemplate",
+    "leaderTemplate",
+    "workerTemplate",
+    "trainer",
+    "components",
+];
+/// What decides how many pods a job has, and when they start and end.
+const SHAPE: [&str; 33] = [
+    "suspend",
+    "managedBy",
+    "name",
+    "groupName",
+    "replicas",
+    "minReplicas",
+    "maxReplicas",
+    "numOfHosts",
+    "size",
+    "parallelism",
+    "completions",
+    "completionMode",
+    "backoffLimit",
+    "ttlSecondsAfterFinished",
+    "schedule",
+    "concurrencyPolicy",
+    "podManagementPolicy",
+    "serviceName",
+    "startupPolicy",
+    "successPolicy",
+    "dependsOn",
+    "rayVersion",
+    "shutdownAfterJobFinishes",
+    "submissionMode",
+    "enableInTreeAutoscaling",
+    "clusterSelector",
+    "cleanPodPolicy",
+    "nprocPerNode",
+    "slotsPerWorker",
+    "numNodes",
+    "resourcesPerNode",
+    "runtimeRef",
+    "podSets",
+];
+/// What says how far a job has come.
+const PROGRESS: [&str; 9] = [
+    "phase",
+    "state",
+    "jobStatus",
+    "jobDeploymentStatus",
+    "replicas",
+    "readyReplicas",
+    "replicaStatuses",
+    "replicatedJobsStatus",
+    "jobsStatus",
+];
+
 impl Area {
     pub(super) fn of(object: &Value) -> Self {
         match (object.group(), object.kind()) {
             (KUBEFLOW_GROUP | APACHE_GROUP, _) => Self::SparkJob,
             (_, "Workload") => Self::Workload,
             (_, "Job") => Self::Job,
-            (_, "Pod" | "StatefulSet" | "Service" | "NetworkPolicy" | "PodDisruptionBudget") => {
-                Self::Pod
-            }
-            // Until a kind of job has an area of its own, next to nothing of it is clear.
-            _ if JobKind::of(object).is_some() => Self::Pod,
+            (_, "Pod" | "Service" | "NetworkPolicy" | "PodDisruptionBudget") => Self::Pod,
+            _ if JobKind::of(object).is_some() => Self::OtherJob,
             (_, "ConfigMap") => Self::ConfigMap,
             (_, "AdmissionCheck" | "MultiKueueCluster" | "Node" | "Namespace") => Self::Reported,
             _ => Self::Structured,
@@ -113,7 +185,9 @@ impl Area {
             (Reported, "message") => Message,
             (Structured | Reported, _) => self,
 
-            (Workload | Job | Pod | SparkJob | ConfigMap, "metadata") => WorkMetadata,
+            (Workload | Job | Pod | OtherJob | Nested | SparkJob | ConfigMap, "metadata") => {
+                WorkMetadata
+            }
             (WorkMetadata | SparkRole, "labels") => WorkLabels,
             (WorkMetadata, _) => Clear,
             (Workload, "status") => WorkloadStatus,
@@ -130,7 +204,18 @@ impl Area {
             (SparkJob, "status") => SparkStatus,
             (ConfigMap, "data") => ConfigMapData,
             (ConfigMap, "managerConfig") | (ConfigMapData, MANAGER_CONFIG_KEY) => Settings,
-            (Job | Pod | SparkJob | ConfigMap, _) => clear_if(IDENTITY.contains(&key), Hidden),
+            (OtherJob, "spec") | (Roles, _) => Nested,
+            (OtherJob, "status") => OtherStatus,
+            (Job | Pod | OtherJob | SparkJob | ConfigMap, _) => {
+                clear_if(IDENTITY.contains(&key), Hidden)
+            }
+
+            (Nested, _) if key.ends_with("ReplicaSpecs") => Roles,
+            (Nested, _) if NESTING.contains(&key) => Nested,
+            (Nested, _) if SHAPE.contains(&key) || IDENTITY.contains(&key) => Clear,
+            (Nested, _) => PodSpec.below(key),
+            (OtherStatus, "conditions") => Reported,
+            (OtherStatus, _) => clear_if(PROGRESS.contains(&key), Hidden),
 
             (PodSpec | SparkRole, "containers" | "initContainers" | "sidecars") => Container,
             (PodSpec | SparkRole | SparkSpec, _) if SCHEDULING.contains(&key) => Clear,
@@ -219,7 +304,7 @@ impl Area {
             (Settings, "clientConnection") => ClientConnection,
             (ClientConnection, "qps" | "burst") => Clear,
             (Settings, _) => clear_if(key == "kind" || ADMISSION_SETTINGS.contains(&key), Hidden),
-            (Integrations, "frameworks" | "externalFrameworks") => Clear,
+            (Integrations, "frameworks" | "externalFrameworks" | "podOptions") => Clear,
             (Values, "hw-kueue" | "kueue" | "managerConfig") => Values,
             (Values, "controllerManagerConfigYaml") => Settings,
             (Values, "controllerManager") => ControllerValues,
@@ -249,6 +334,7 @@ fn is_needed_label(key: &str) -> bool {
     is_kueues_or_ours(key)
         || [ROLE_LABEL, "control-plane", "app.kubernetes.io/name"].contains(&key)
         || key == "batch.kubernetes.io/job-name"
+        || POD_SET_LABELS.contains(&key)
         || JOB_KINDS.iter().any(|it| it.name_label == Some(key))
 }
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use follow::{Update, Watcher};
 use futures::future::join_all;
 use merge::{HOLD, Item, Merge};
-use queueproof_api::{Api, Kind, refusal};
+use queueproof_api::{Api, Kind, has_code, refusal};
 use queueproof_host::wait::Permanent;
 use queueproof_model::history::{Event, Lapse};
 use serde_json::Value;
@@ -39,7 +39,15 @@ pub(super) async fn record(
     writer: &mut HistoryWriter,
     requests: &mut Requests,
 ) -> Result<()> {
-    let mut topics = topics::all();
+    let mut unreadable = Vec::new();
+    for kind in topics::optional_jobs() {
+        // A role is asked before the server looks whether it has the kind.
+        if api.revision(&Kind::of_jobs(kind)).await.is_err_and(|it| has_code(&it, 403)) {
+            writer.append(Event::Unwatched(kind.kind.into()))?;
+            unreadable.push(kind);
+        }
+    }
+    let mut topics = topics::all(&unreadable);
     for topic in topics::optional() {
         match api.revision(&topic.kind).await {
             Err(error) if refusal(&error).is_some() => {
@@ -116,9 +124,9 @@ pub(super) async fn record(
                 }
                 (_, item) => {
                     writer.revision = start;
-                    for ((topic, key), object) in found.take().into_iter().flatten() {
+                    for ((_, key), object) in found.take().into_iter().flatten() {
                         if let Some(object) = object {
-                            let (bytes, object) = stored(&topics[topic], object)?;
+                            let (bytes, object) = stored(object)?;
                             writer.find(key, bytes, object)?;
                         }
                     }
@@ -135,7 +143,7 @@ pub(super) async fn record(
                             writer.append(Event::Lapse(lapse))?;
                         }
                     }
-                    if write(writer, &topics, item)? {
+                    if write(writer, item)? {
                         return Ok(());
                     }
                 }
@@ -156,12 +164,12 @@ fn acknowledged(request: Request) -> Request {
 }
 
 /// Returns whether the history has ended.
-fn write(writer: &mut HistoryWriter, topics: &[WatchedKind], item: Item<Request>) -> Result<bool> {
+fn write(writer: &mut HistoryWriter, item: Item<Request>) -> Result<bool> {
     match item {
         Item::Write { key, object: None, .. } => writer.put(key, None, None)?,
-        Item::Write { topic, key, object: Some(object) } => {
-            let (bytes, object) = stored(&topics[topic], object)?;
-            writer.put(key, Some(bytes), object)?;
+        Item::Write { key, object: Some(object), .. } => {
+            let (bytes, object) = stored(object)?;
+            writer.put(key, Some(bytes), Some(object))?;
         }
         Item::Lapse(lapse) => writer.append(Event::Lapse(lapse))?,
         Item::Mark(request) => return Ok(request.answer(writer)?.is_break()),
@@ -170,9 +178,9 @@ fn write(writer: &mut HistoryWriter, topics: &[WatchedKind], item: Item<Request>
 }
 
 /// As etcd would hold it: with no resource version.
-fn stored(topic: &WatchedKind, mut object: Value) -> Result<(Vec<u8>, Option<Value>)> {
+fn stored(mut object: Value) -> Result<(Vec<u8>, Value)> {
     queueproof_model::object::take(&mut object, queueproof_api::VERSION);
-    Ok((serde_json::to_vec(&object)?, topic.is_recorded().then_some(object)))
+    Ok((serde_json::to_vec(&object)?, object))
 }
 
 /// A kind shares the etcd of the custom resources only if its revision lies between two readings of

@@ -2,7 +2,7 @@
 
 use queueproof_api::Kind;
 use queueproof_model::{
-    jobs::{BATCH_JOB, JOB_KINDS},
+    jobs::{JobKind, POD},
     object::{GROUP, KINDS, Object},
 };
 use serde_json::Value;
@@ -36,23 +36,23 @@ impl WatchedKind {
         Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/")
     }
 
-    /// The others are watched only to tell whether a refused step has changed them.
-    pub(super) fn is_recorded(&self) -> bool {
-        self.kind.name != "Deployment"
+    fn built_in((version, kind, query, weight): (&str, &str, &str, Importance)) -> Self {
+        Self { kind: Kind::new(version, kind), query: query.into(), weight, crd: None }
     }
 }
 
+/// The kinds of job that a role may leave out. The judge then says what it could not judge.
+pub(super) fn optional_jobs() -> impl Iterator<Item = &'static JobKind> {
+    JobKind::served().filter(|it| !it.is_always_recorded() && **it != POD)
+}
+
 /// Each comes after those that the judge needs in order to place its objects.
-pub(super) fn all() -> Vec<WatchedKind> {
-    let built_in = |(version, kind, query, weight): (&str, &str, &str, _)| WatchedKind {
-        kind: Kind::new(version, kind),
-        query: query.into(),
-        weight,
-        crd: None,
-    };
-    let jobs =
-        JOB_KINDS.iter().filter(|it| ***it != BATCH_JOB).map(|it| (it.group, it.kind, it.plural));
-    let custom = Vec::from_iter(jobs.chain(KINDS.map(|(kind, plural)| (GROUP, kind, plural))));
+pub(super) fn all(unreadable: &[&JobKind]) -> Vec<WatchedKind> {
+    let built_in = WatchedKind::built_in;
+    let jobs = || JobKind::served().filter(|it| !unreadable.contains(it) && **it != POD);
+    let of_operators = jobs().filter(|it| it.is_custom()).map(|it| (it.group, it.kind, it.plural));
+    let custom =
+        Vec::from_iter(of_operators.chain(KINDS.map(|(kind, plural)| (GROUP, kind, plural))));
     // One watch for each, as a cluster's other CRDs may be hundreds of megabytes.
     let crds = custom.iter().map(|(group, _, plural)| WatchedKind {
         kind: Kind::crd(),
@@ -66,8 +66,6 @@ pub(super) fn all() -> Vec<WatchedKind> {
         ("v1", "Node", "", Importance::Rules),
         ("scheduling.k8s.io/v1", "PriorityClass", "", Importance::Rules),
         ("v1", "ConfigMap", of_kueue, Importance::Background),
-        ("apps/v1", "Deployment", of_kueue, Importance::Background),
-        ("batch/v1", "Job", "", Importance::Work),
     ];
     let objects = custom.iter().enumerate().map(|(crd, (group, kind, _))| WatchedKind {
         kind: Kind::new(group, kind),
@@ -79,9 +77,15 @@ pub(super) fn all() -> Vec<WatchedKind> {
         },
         crd: Some(crd),
     });
+    let (of_kueue, of_operators): (Vec<_>, Vec<_>) =
+        objects.partition(|it| it.kind.api_version == GROUP);
+    let of_kubernetes = jobs().filter(|it| !it.is_custom()).map(|it| {
+        let weight = if it.has_workload() { Importance::Work } else { Importance::Background };
+        built_in((&it.api_version(), it.kind, "", weight))
+    });
+    let objects = of_operators.into_iter().chain(of_kubernetes).chain(of_kueue);
     let after = [
         ("v1", "Pod", "", Importance::Work),
-        ("apps/v1", "StatefulSet", "", Importance::Background),
         ("v1", "Service", "", Importance::Background),
         ("networking.k8s.io/v1", "NetworkPolicy", "", Importance::Background),
         ("policy/v1", "PodDisruptionBudget", "", Importance::Background),
@@ -105,10 +109,5 @@ pub(super) fn all() -> Vec<WatchedKind> {
 /// Those without which the judge demands less, and says so.
 pub(super) fn optional() -> [WatchedKind; 3] {
     let kinds = [("v1", "LimitRange"), ("node.k8s.io/v1", "RuntimeClass"), ("v1", "ResourceQuota")];
-    kinds.map(|(version, kind)| WatchedKind {
-        kind: Kind::new(version, kind),
-        query: String::new(),
-        weight: Importance::Background,
-        crd: None,
-    })
+    kinds.map(|(version, kind)| WatchedKind::built_in((version, kind, "", Importance::Background)))
 }
