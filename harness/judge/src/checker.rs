@@ -59,7 +59,12 @@ pub(crate) trait Checker: Send {
     /// What the controllers owe now. A duty that stays open past its bound is a violation.
     fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {}
 
-    /// The same for a job or a Workload. It is asked again only when that job or a setting changes.
+    /// The next time at which `owed` gives another answer with no write to show it.
+    fn next_due_ms(&self, now: Moment) -> Option<u64> {
+        None
+    }
+
+    /// As `owed`, for a job or a Workload. It is asked again only when that job or a setting changes.
     fn owed_for(&self, now: Moment, object: &Value, duties: &mut Vec<Duty>) {}
 
     /// The same for waiting Workloads. It is asked again only when they or the quota change.
@@ -77,6 +82,10 @@ pub(crate) trait Checker: Send {
 }
 
 pub(crate) type Checkers = [Box<dyn Checker>];
+
+/// What to do about a decision that no step of an upgrade should be able to bring about.
+pub(crate) const KUEUES_FAULT: &str = "Unless the upgrade changed the queues, this is a fault of Kueue's. The run \
+    folder holds the writes that prove it.";
 
 #[derive(Clone, Copy)]
 pub(crate) struct About {

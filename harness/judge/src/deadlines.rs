@@ -118,7 +118,7 @@ impl Deadlines {
     }
 
     /// The duties that have not been found late. A manager that is known to be missing owes none.
-    pub(crate) fn undecided(&self, lacks_manager: bool) -> impl Iterator<Item = String> {
+    pub(crate) fn undecided(&self, lacks_manager: bool) -> impl Iterator<Item = (Check, String)> {
         let is_excused = lacks_manager && !self.has_leader;
         self.describe(move |clock| !(clock.reported || is_excused && clock.duty.needs_leader))
     }
@@ -130,10 +130,11 @@ impl Deadlines {
                 && !it.reported
                 && !it.is_up(ms.saturating_sub(self.now_ms))
         })
+        .map(|it| it.1)
     }
 
-    fn describe(&self, chosen: impl Fn(&Clock) -> bool) -> impl Iterator<Item = String> {
+    fn describe(&self, chosen: impl Fn(&Clock) -> bool) -> impl Iterator<Item = (Check, String)> {
         let clocks = self.clocks.iter().filter(move |(_, clock)| chosen(clock));
-        clocks.map(|((_, object), clock)| format!("{object} {}", clock.duty.cause))
+        clocks.map(|((check, object), clock)| (*check, format!("{object} {}", clock.duty.cause)))
     }
 }

@@ -13,6 +13,8 @@ use crate::{
     checker::{Checker, Checkers, Duty},
     ledger::Ledger,
     moment::{Moment, Write},
+    recent_use,
+    scheduler::order,
 };
 
 /// An empty one works out everything.
@@ -62,7 +64,22 @@ impl DutyCache {
                     [write.old, write.new].map(|it| it.map(work::charge).unwrap_or_default());
                 let has_moved =
                     write.old.map(work::cluster_queue) != write.new.map(work::cluster_queue);
-                if old != new || has_moved && !new.is_empty() || both().any(work::is_waiting) {
+                // All that a holder's say in the admission of others depends on, beside its charge.
+                let say = |it: &Value| {
+                    (
+                        it.is("Evicted"),
+                        recent_use::blocks(it),
+                        work::priority(it),
+                        order::timestamps(now, it),
+                        order::is_boosted(it),
+                    )
+                };
+                let has_other_say = write.old.map(say) != write.new.map(say);
+                if old != new
+                    || has_other_say
+                    || has_moved && !new.is_empty()
+                    || both().any(work::is_waiting)
+                {
                     self.quota = None;
                 }
             }

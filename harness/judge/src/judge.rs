@@ -263,7 +263,7 @@ impl Judge {
         }
     }
 
-    /// An operator's time to wait can be up, and so a duty begin, with no write to show it.
+    /// A timer or an operator's time to wait can be up, and so a duty begin, with no write to show it.
     fn pass_grace_periods(&mut self, until_ms: u64) {
         while let Some(ms) = self.next_grace_ms.filter(|ms| *ms <= until_ms) {
             self.deadlines.advance(ms.max(self.state.ms), 0);
@@ -286,7 +286,8 @@ impl Judge {
             open.entry((duty.check, duty.object.clone())).or_insert(duty);
         }
         self.deadlines.set(open);
-        (self.next_grace_ms, self.duties_ms) = (grace::next_end_ms(now), now.ms);
+        let due = self.checkers.iter().filter_map(|it| it.next_due_ms(now));
+        (self.next_grace_ms, self.duties_ms) = (due.chain(grace::next_end_ms(now)).min(), now.ms);
     }
 
     fn follow_leader(&mut self) {
@@ -401,11 +402,16 @@ impl Judge {
         last.iter().for_each(|it| self.compare_with_etcd(&it.served));
         // That was a violation at the last checkpoint.
         let lacks_manager = last.is_some_and(|it| !it.had_leader);
-        let undecided = self.deadlines.undecided(lacks_manager).chain(self.out.undecided.drain(..));
-        for duty in undecided.filter(|_| !self.aborted) {
+        let manifest = &self.state.manifest;
+        let duties = self
+            .deadlines
+            .undecided(lacks_manager)
+            .map(|(check, it)| (manifest.unawaited.contains(&check), it));
+        let undecided = duties.chain(self.out.undecided.drain(..).map(|it| (false, it)));
+        for (is_unawaited, duty) in undecided.filter(|_| !self.aborted) {
             let doubt = format!("the history ends too soon to tell: {duty}");
             // A cluster that is only watched never comes to rest.
-            match self.state.manifest.unscripted && self.state.manifest.is_watched() {
+            match is_unawaited || manifest.unscripted && manifest.is_watched() {
                 true => self.out.remarks.push(format!("Not judged, as {doubt}.")),
                 false => self.out.doubts.push(doubt),
             }

@@ -68,6 +68,7 @@ pub(crate) enum Fit {
     No(Shortage),
 }
 
+#[derive(Clone)]
 pub(crate) struct Ledger {
     tree: Arc<Tree>,
     used: BTreeMap<usize, Charge>,
@@ -133,6 +134,86 @@ impl Ledger {
         }
     }
 
+    /// Takes from what a ClusterQueue uses, down to nothing.
+    pub(crate) fn give_back(&mut self, queue: &str, charge: &Charge) {
+        let number = self.tree.nodes.get(&queue_id(queue)).map(|it| it.number);
+        for (pool, used) in number.and_then(|it| self.used.get_mut(&it)).into_iter().flatten() {
+            *used = (*used - charge.get(pool).copied().unwrap_or_default()).max(Quantity::ZERO);
+        }
+    }
+
+    /// The same quotas, with nothing in use.
+    pub(crate) fn emptied(&self) -> Self {
+        Self::new(self.tree.clone(), [])
+    }
+
+    /// What a ClusterQueue uses of a pool, and its nominal quota.
+    pub(crate) fn standing(&self, queue: &str, pool: &Pool) -> (Quantity, Quantity) {
+        self.tree.nodes.get(&queue_id(queue)).map_or_else(Default::default, |node| {
+            (self.used(node, pool), node.quotas.get(pool).map(|it| it.nominal).unwrap_or_default())
+        })
+    }
+
+    pub(crate) fn has_room(&self, queue: &str, charge: &Charge) -> bool {
+        charge.iter().all(|(pool, amount)| self.fits(queue, pool, *amount) == Fit::Yes)
+    }
+
+    /// Whether a ClusterQueue would be over its nominal quota in a pool of this charge, once it had it.
+    pub(crate) fn borrows_with(&self, queue: &str, charge: &Charge) -> bool {
+        charge.iter().any(|(pool, amount)| {
+            let (used, nominal) = self.standing(queue, pool);
+            used + *amount > nominal
+        })
+    }
+
+    /// Whether a ClusterQueue is over its nominal quota in one of these pools, and so is each Cohort
+    /// above it that is not above `other` too.
+    pub(crate) fn borrows_from(&self, queue: &str, other: &str, pools: &[Pool]) -> bool {
+        let [own, other] = [queue, other].map(queue_id);
+        let path = |id| {
+            self.tree
+                .nodes
+                .contains_key(id)
+                .then(|| self.ancestry(id))
+                .flatten()
+                .unwrap_or_default()
+        };
+        let shared = BTreeSet::from_iter(path(&other).into_iter().map(|it| it.0));
+        path(&own).into_iter().take_while(|it| !shared.contains(it.0)).all(|(_, node)| {
+            pools.iter().map(|pool| self.balance(node, pool)).any(|it| it.used > it.quota)
+        })
+    }
+
+    /// A ClusterQueue's Cohort, if that is alone in its tree.
+    fn only_cohort(&self, queue: &str) -> Option<&Node> {
+        let cohort = &self.tree.nodes[self.tree.nodes.get(&queue_id(queue))?.parent.as_ref()?];
+        (cohort.parent.is_none() && cohort.children.iter().all(|it| it.kind != "Cohort"))
+            .then_some(cohort)
+    }
+
+    pub(crate) fn is_in_flat_cohort(&self, queue: &str) -> bool {
+        self.only_cohort(queue).is_some()
+    }
+
+    /// The largest part that a ClusterQueue borrows of what its flat Cohort can lend of any resource,
+    /// in thousandths. This is its dominant resource share, before its weight.
+    pub(crate) fn share(&self, queue: &str) -> f64 {
+        let Some(cohort) = self.only_cohort(queue) else { return 0.0 };
+        let members = cohort.children.iter().map(|it| &*self.tree.nodes[it]);
+        let pools = BTreeSet::from_iter(members.chain([cohort]).flat_map(|it| it.quotas.keys()));
+        let mut by_resource = BTreeMap::<_, (Quantity, Quantity)>::new();
+        for pool in pools {
+            let ((used, nominal), (borrowed, lendable)) =
+                (self.standing(queue, pool), by_resource.entry(&pool.1).or_default());
+            *borrowed += (used - nominal).max(Quantity::ZERO);
+            *lendable += self.balance(cohort, pool).quota;
+        }
+        let parts = by_resource.into_values().filter(|it| it.1 > Quantity::ZERO);
+        parts
+            .map(|(borrowed, lendable)| 1000.0 * borrowed.roughly() / lendable.roughly())
+            .fold(0.0, f64::max)
+    }
+
     fn used(&self, node: &Node, pool: &Pool) -> Quantity {
         self.used.get(&node.number).and_then(|it| it.get(pool)).copied().unwrap_or_default()
     }
@@ -187,6 +268,7 @@ impl Ledger {
         None
     }
 
+    /// The top of a ClusterQueue's tree, which may be the queue itself.
     pub(crate) fn root_of(&self, queue: &str) -> String {
         let id = queue_id(queue);
         let ancestry = self.tree.nodes.contains_key(&id).then(|| self.ancestry(&id)).flatten();

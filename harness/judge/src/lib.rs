@@ -25,14 +25,15 @@ mod milestones;
 mod moment;
 mod overlap;
 mod placement;
+mod recent_use;
 mod report;
 mod root_cause;
 pub mod run_folder;
+mod scheduler;
 mod snapshot;
 mod starvation;
 mod subjects;
 pub mod timeline;
-mod topology;
 mod verdict;
 
 pub use queueproof_model::{

@@ -30,6 +30,11 @@ fn defaults(cluster: &Cluster, namespace: &str, field: &str) -> Requests {
 
 /// What each pod is charged, or nothing if Kueue refuses to admit such a pod.
 pub(crate) fn requests(cluster: &Cluster, namespace: &str, template: &Value) -> Option<Requests> {
+    adjusted(cluster, namespace, template).map(|it| work::pod_requests(&it))
+}
+
+/// A pod's spec with its defaults and its overhead, unless Kueue refuses to admit such a pod.
+pub(crate) fn adjusted(cluster: &Cluster, namespace: &str, template: &Value) -> Option<Value> {
     let mut pod = template.clone();
     if let Some(class) = cluster.find("RuntimeClass", "", pod.text("runtimeClassName"))
         && !pod.has("overhead")
@@ -59,7 +64,7 @@ pub(crate) fn requests(cluster: &Cluster, namespace: &str, template: &Value) -> 
     };
     let is_allowed = CONTAINERS.iter().flat_map(|it| pod.list(it)).all(is_valid)
         && limits(cluster, namespace, "Pod").all(|it| is_within(&total, it));
-    is_allowed.then_some(total)
+    is_allowed.then_some(pod)
 }
 
 fn exceeds(amounts: &Requests, most: &Requests) -> bool {

@@ -8,12 +8,14 @@ use queueproof_model::{
     manifest::Manifest,
     object::{Object, ObjectId, QUEUE_LABEL},
     queues::selects,
-    release::Subject,
+    release::{Origin, Subject},
     work,
 };
 use serde_json::Value;
 
-use crate::{cluster::Cluster, intents::Intents, subjects::Subjects};
+use crate::{
+    cluster::Cluster, intents::Intents, ledger::Ledger, recent_use::RecentUse, subjects::Subjects,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Moment<'a> {
@@ -96,6 +98,37 @@ impl<'a> Moment<'a> {
         self.gate(TOPOLOGY_GATE).unwrap_or(subject.release.topology_aware)
     }
 
+    /// Whether the manager that last led is Kueue itself. A stand-in neither orders, preempts nor
+    /// times its work as Kueue does, so that is not judged.
+    pub(crate) fn has_real_scheduler(self) -> bool {
+        self.subjects.leader().is_some_and(|it| it.origin != Origin::StandIn)
+    }
+
+    /// Whether it has also had the time to read the whole cluster, which it does in any order.
+    pub(crate) fn has_informed_scheduler(self) -> bool {
+        let is_new =
+            self.recent.restart_ms.is_some_and(|ms| self.ms <= ms + self.manifest.bounds.act_ms);
+        self.has_real_scheduler() && !is_new && !self.is_early
+    }
+
+    /// Whether a Workload has been as it is, as to its place in a queue, for longer than a view lasts.
+    pub(crate) fn has_stood(self, workload: &Value) -> bool {
+        self.cluster.history_of(workload).is_some_and(|it| !self.is_recent(it.standing_ms))
+    }
+
+    /// Whether a controller may not have seen the last change to an object's spec.
+    pub(crate) fn is_just_edited(self, object: &Value) -> bool {
+        self.cluster
+            .history_of(object)
+            .and_then(|it| it.edited_ms)
+            .is_some_and(|ms| self.is_recent(ms))
+    }
+
+    /// The quota in use, leaving out one Workload.
+    pub(crate) fn ledger_without(self, uid: &str) -> Ledger {
+        self.cluster.ledger(self.cluster.unfinished_workloads().filter(|it| it.uid() != uid))
+    }
+
     /// Whether this is a job that must go through Kueue, with a Workload of its own.
     pub(crate) fn is_queued(self, job: &Value) -> bool {
         let own =
@@ -154,11 +187,31 @@ impl<'a> Moment<'a> {
         namespace.is_none_or(|it| selects(selector, it.at("metadata.labels")))
     }
 
+    /// What looks wrong in a decision for a ClusterQueue, unless the queues as they recently were
+    /// explain it. A view from before that queue could admit anything explains nothing.
+    pub(crate) fn suspect<T>(
+        self,
+        queue: &str,
+        wrong: impl Fn(Moment, &Value) -> Option<T>,
+    ) -> Option<T> {
+        self.in_every_view(|cluster| {
+            let has_flavors = |queue: &&Value| {
+                let mut named =
+                    queue.list("spec.resourceGroups").iter().flat_map(|it| it.list("flavors"));
+                named.all(|it| cluster.find("ResourceFlavor", "", it.text("name")).is_some())
+            };
+            match cluster.find("ClusterQueue", "", queue).filter(has_flavors) {
+                Some(queue) => wrong(Moment { cluster, ..self }, queue).map(Some),
+                None => Some(None),
+            }
+        })?
+    }
+
     /// The problem with the queues as they are, unless they had none at some recent moment.
     pub(crate) fn in_every_view<T>(self, problem: impl Fn(&Cluster) -> Option<T>) -> Option<T> {
         let current = problem(self.cluster).filter(|_| !self.is_early)?;
         let mut view = self.cluster.clone();
-        for (ms, id, old) in self.recent.0.iter().rev() {
+        for (ms, id, old) in self.recent.rules.iter().rev() {
             view.set(id, old.clone(), *ms);
             problem(&view)?;
         }
@@ -180,24 +233,51 @@ pub(crate) fn wants_to_run(job: &Value) -> bool {
 
 /// The changes to the queues that a controller may not have seen yet, each with what it replaced.
 #[derive(Default)]
-pub(crate) struct RecentChanges(VecDeque<(u64, ObjectId, Option<Arc<Value>>)>);
+pub(crate) struct RecentChanges {
+    rules: VecDeque<(u64, ObjectId, Option<Arc<Value>>)>,
+    pub(crate) usage: RecentUse,
+    /// Who last held the lease. A manager whose container restarts holds it under a new name.
+    holder: String,
+    /// When a manager last took over from another.
+    pub(crate) restart_ms: Option<u64>,
+}
 
 impl RecentChanges {
-    const KINDS: [&str; 6] =
-        ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor", "Namespace", "Node"];
+    const KINDS: [&str; 8] = [
+        "Topology",
+        "LimitRange",
+        "ClusterQueue",
+        "Cohort",
+        "LocalQueue",
+        "ResourceFlavor",
+        "Namespace",
+        "Node",
+    ];
 
     /// Forgets those from before `since_ms`.
     pub(crate) fn follow(&mut self, write: Write, ms: u64, since_ms: u64) {
         fn rules(object: &Value) -> [&Value; 2] {
             [&object["spec"], object.at("metadata.labels")]
         }
-        while self.0.pop_front_if(|it| it.0 < since_ms).is_some() {}
+        while self.rules.pop_front_if(|it| it.0 < since_ms).is_some() {}
+        self.usage.forget_before(since_ms);
+        if write.is_to("Workload") {
+            self.usage.follow(write.old, write.new, ms);
+        }
+        let holder = write
+            .new
+            .filter(|_| write.is_to("Lease"))
+            .map_or("", |it| it.text("spec.holderIdentity"));
+        if !holder.is_empty() && holder != self.holder {
+            self.restart_ms = Some(ms).filter(|_| !self.holder.is_empty());
+            self.holder = holder.into();
+        }
         if Self::KINDS.contains(&&*write.id.kind) && write.old.map(rules) != write.new.map(rules) {
-            self.0.push_back((ms, write.id.clone(), write.old.cloned().map(Arc::new)));
+            self.rules.push_back((ms, write.id.clone(), write.old.cloned().map(Arc::new)));
         }
     }
 
     pub(crate) fn last_ms(&self) -> Option<u64> {
-        self.0.back().map(|it| it.0)
+        self.rules.back().map(|it| it.0)
     }
 }

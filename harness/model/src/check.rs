@@ -43,7 +43,8 @@ checks! {
         RefusalsHold;
     Admission: AdmittedBeforePods, ChecksBeforeAdmission, WithinQuota, RightQueue, RightNodes,
         HeldBack, ChargeCoversPods, AdmittedInTime, StartedInTime, StatusIsTrue, SparkArithmetic,
-        AdmissionRules, BehaviourKept, NewJobRuns;
+        AdmissionRules, BehaviourKept, NewJobRuns, AdmittedInOrder, PreemptionIsJust, PreemptsInTime,
+        MakesProgress, RightFlavor, TopologyHolds, ChecksTakeEffect, TimersFire, DeactivationHolds;
     Release: QuotaReturned, ReleasedAfterPods, ReleaseRules;
 }
 

@@ -42,6 +42,9 @@ pub struct Manifest {
     pub policy: Policy,
     /// Checks that the scenario exists for.
     pub requires: Vec<Check>,
+    /// Checks that were added after the run, which therefore did not wait for their deadlines.
+    #[serde(default = "checks_of_the_scheduler")]
+    pub unawaited: Vec<Check>,
     pub expects: Vec<Expectation>,
     /// What may follow from the expected violations. Without any of those it excuses nothing.
     #[serde(default)]
@@ -52,6 +55,11 @@ pub struct Manifest {
     /// The changes that the user has declared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub intended: Vec<Intended>,
+}
+
+fn checks_of_the_scheduler() -> Vec<Check> {
+    let theirs = Check::AdmittedInOrder..=Check::DeactivationHolds;
+    Check::ALL.iter().copied().filter(|it| theirs.contains(it)).collect()
 }
 
 impl Manifest {

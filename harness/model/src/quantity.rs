@@ -30,9 +30,24 @@ impl Quantity {
         }
     }
 
-    /// For drawing only.
+    /// For drawing, and for ratios.
     pub fn roughly(self) -> f64 {
         self.0 as f64 / NANOS as f64
+    }
+
+    pub fn times(self, factor: Self) -> Self {
+        let (units, rest) = (self.0 / NANOS, self.0 % NANOS);
+        Self(units.saturating_mul(factor.0).saturating_add(rest.saturating_mul(factor.0) / NANOS))
+    }
+
+    /// How many whole parts of this size it holds.
+    pub fn parts_of(self, size: Self) -> i64 {
+        self.0.max(0).checked_div(size.0).and_then(|it| it.try_into().ok()).unwrap_or(i64::MAX)
+    }
+
+    /// To the next whole unit.
+    pub fn rounded_up(self) -> Self {
+        Self(self.0.saturating_add(NANOS - 1).div_euclid(NANOS) * NANOS)
     }
 
     /// The share that `count` of `total` equal parts make.

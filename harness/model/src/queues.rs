@@ -29,6 +29,13 @@ pub fn satisfies(labels: &Value, expression: &Value) -> bool {
         "NotIn" => !expression.list("values").contains(value),
         "Exists" => !value.is_null(),
         "DoesNotExist" => value.is_null(),
+        operator @ ("Gt" | "Lt") => {
+            let [own, limit] =
+                [value, &expression["values"][0]].map(|it| it.as_str()?.parse::<i64>().ok());
+            own.zip(limit).is_some_and(
+                |(own, limit)| if operator == "Gt" { own > limit } else { own < limit },
+            )
+        }
         _ => false,
     }
 }

@@ -49,6 +49,26 @@ pub fn is_waiting(workload: &Value) -> bool {
         && !workload.is_terminating()
 }
 
+pub fn priority(workload: &Value) -> i64 {
+    workload.at("spec.priority").as_i64().unwrap_or(0)
+}
+
+/// The reason of a condition that is true.
+pub fn reason<'a>(workload: &'a Value, condition: &str) -> Option<&'a str> {
+    Some(workload.condition(condition).filter(|it| it["status"] == "True")?.text("reason"))
+}
+
+/// The name of one of a Workload's admission checks that is in this state.
+pub fn check_in<'a>(workload: &'a Value, state: &str) -> Option<&'a str> {
+    Some(
+        workload
+            .list("status.admissionChecks")
+            .iter()
+            .find(|it| it["state"] == state)?
+            .text("name"),
+    )
+}
+
 pub fn cluster_queue(workload: &Value) -> &str {
     workload.text("status.admission.clusterQueue")
 }

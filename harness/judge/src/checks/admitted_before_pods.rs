@@ -41,7 +41,7 @@ impl Checker for AdmittedBeforePods {
 
     fn on_found(&mut self, now: Moment, found: &Value) {
         if found.kind() == "Workload" && work::holds_quota(found) {
-            match jobs::owners(found).first().filter(|_| now.cluster.job_ref(found).is_none()) {
+            match jobs::owners(found).first().filter(|_| !now.cluster.belongs_to(found, |_| true)) {
                 Some(owner) => self.without_job.insert(found.id(), owner.kind().into()),
                 None => self.without_job.remove(&found.id()),
             };

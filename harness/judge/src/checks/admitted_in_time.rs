@@ -17,7 +17,8 @@ use crate::{
     findings::Findings,
     ledger::Ledger,
     moment::{Moment, Write, wants_to_run},
-    placement::{self, Placement},
+    placement,
+    scheduler::{demand, turn::Waiting},
 };
 
 #[derive(Default)]
@@ -87,26 +88,23 @@ impl Checker for AdmittedInTime {
     }
 
     fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {
-        let placement = Placement { cluster: now.cluster, ledger, ms: now.ms };
-        duties.extend(now.cluster.unfinished_workloads().filter_map(|workload| {
-            let (queue, said) = (
-                placement.must_admit(workload)?.id().to_string(),
-                work::why_waiting(workload).into(),
-            );
-            Some(Duty::new(workload.id(), Cause::FitsAndWaits { queue, said }))
-        }));
+        let waiting = Waiting::of(now, ledger);
+        for (workload, queue, demand) in waiting.candidates(|_| true) {
+            // What needs room on nodes as well is left to `topology-holds`.
+            let fits = |ledger: &Ledger| !demand.is_on_nodes && demand.fits(ledger);
+            if fits(ledger) && waiting.ledger_for(workload, queue).is_some_and(|it| fits(&it)) {
+                let (queue, said) = (queue.id().to_string(), work::why_waiting(workload).into());
+                duties.push(Duty::new(workload.id(), Cause::FitsAndWaits { queue, said }));
+            }
+        }
     }
 }
 
 impl AdmittedInTime {
     /// Returns whether nothing can be demanded for this Workload.
     fn note_if_unmodelled(&mut self, now: Moment, workload: &Value) -> bool {
-        let local = now.cluster.local_queue_of(workload);
-        let queue =
-            local.and_then(|it| now.cluster.find("ClusterQueue", "", it.text("spec.clusterQueue")));
-        let why = queue.and_then(|it| {
-            Some((placement::unmodelled(now.cluster, now.ms, workload, it)?, it.name()))
-        });
+        let queue = now.cluster.queue_named_by(workload);
+        let why = queue.and_then(|it| Some((demand::unmodelled(now, workload, it)?, it.name())));
         why.map(|(why, queue)| self.unmodelled.entry(why).or_default().insert(queue.into()))
             .is_some()
     }

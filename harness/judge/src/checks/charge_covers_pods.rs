@@ -15,6 +15,10 @@ use crate::{
     findings::Findings,
     limits,
     moment::{Moment, Write},
+    scheduler::{
+        demand,
+        transformations::{self, Rounding},
+    },
 };
 
 pub(super) struct ChargeCoversPods;
@@ -24,8 +28,8 @@ impl Checker for ChargeCoversPods {
         About {
             check: Check::ChargeCoversPods,
             holds_when: "A job's running pods ask for no more than its Workload is charged, and any \
-                Workload is charged what its pod sets ask for, leaving out what the manager's \
-                configuration excludes. A Job that is resized has the stale-view bound to come \
+                Workload is charged what its pod sets ask for, as the manager's configuration \
+                excludes and transforms that. A Job that is resized has the stale-view bound to come \
                 right.",
             what_to_do: "The queue's quota no longer limits what runs. Write the requests out in the \
                 job's own template, and give a Spark application a fixed number of executors.",
@@ -36,7 +40,7 @@ impl Checker for ChargeCoversPods {
     }
 
     fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        if let Some(cause) = write.reserves().and_then(|it| undercharged_pod_set(now, it)) {
+        if let Some(cause) = write.reserves().and_then(|it| mischarged_pod_set(now, it)) {
             out.violation(write.id, cause);
         }
         let part = write.new.filter(|_| write.is_to("Workload") || write.is_to("Pod"));
@@ -115,18 +119,45 @@ fn running_requests(job: &Value, pod: &Value) -> Requests {
 }
 
 /// This holds whatever kind of job the Workload is for.
-fn undercharged_pod_set(now: Moment, workload: &Value) -> Option<Cause> {
+fn mischarged_pod_set(now: Moment, workload: &Value) -> Option<Cause> {
     let (config, queue) = (now.config(), now.cluster.cluster_queue_of(workload)?);
     workload.list("status.admission.podSetAssignments").iter().find_map(|assigned| {
         let set = workload.list("spec.podSets").iter().find(|it| it["name"] == assigned["name"])?;
         let count = assigned["count"].as_i64()?;
-        work::pod_requests(set.at("template.spec")).into_iter().find_map(|(resource, each)| {
-            let charged = Quantity::of(&assigned["resourceUsage"][&resource]).unwrap_or_default();
+        let (pod, usage) = (set.at("template.spec"), work::amounts(assigned, "resourceUsage"));
+        let least =
+            transformations::charged(config, queue, &work::pod_requests(pod), Rounding::None);
+        let too_little = least.into_iter().find_map(|(resource, each)| {
+            let charged = usage.get(&resource).copied().unwrap_or_default();
             let (asked, pod_set) = (each.scaled(count, 1), set.text("name").into());
-            (charged < asked && !work::is_uncounted(config, queue, &resource)).then(|| {
+            (charged < asked).then(|| {
                 let by_limit_range = limits::explain_shortfall(now.cluster, workload, &resource);
                 Cause::PodSetUndercharged { pod_set, resource, charged, asked, by_limit_range }
             })
+        });
+        too_little.or_else(|| {
+            let is_known = config.has("resources.transformations")
+                && demand::unmodelled(now, workload, queue).is_none();
+            let requests =
+                is_known.then(|| limits::requests(now.cluster, workload.namespace(), pod))??;
+            let most = transformations::charged(config, queue, &requests, Rounding::Up);
+            usage
+                .into_iter()
+                .filter(|it| it.0 != "pods" && transformations::applies(config, &requests))
+                .find_map(|(resource, charged)| {
+                    let asked = most
+                        .get(&resource)
+                        .copied()
+                        .unwrap_or_default()
+                        .rounded_up()
+                        .scaled(count, 1);
+                    (charged > asked).then(|| Cause::PodSetOvercharged {
+                        pod_set: set.text("name").into(),
+                        resource,
+                        charged,
+                        asked,
+                    })
+                })
         })
     })
 }

@@ -3,7 +3,7 @@
 use queueproof_model::{cause::Cause, check::Check};
 
 use crate::{
-    checker::{About, Bound, Checker},
+    checker::{About, Bound, Checker, KUEUES_FAULT},
     cluster::Cluster,
     findings::Findings,
     moment::{Moment, Write},
@@ -18,8 +18,7 @@ impl Checker for ChecksBeforeAdmission {
             check: Check::ChecksBeforeAdmission,
             holds_when: "No Workload is admitted before the admission checks of its ClusterQueue are \
                 ready.",
-            what_to_do: "Unless the upgrade changed the queues, this is a fault of Kueue's. The run \
-                folder holds the writes that prove it.",
+            what_to_do: KUEUES_FAULT,
             needs_every_write: true,
             timed_by: Some(Bound::StaleView),
             needs_manager: false,

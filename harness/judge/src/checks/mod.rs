@@ -12,21 +12,28 @@ use crate::{
 };
 
 mod admitted_before_pods;
+mod admitted_in_order;
 mod admitted_in_time;
 mod behaviour_kept;
 mod charge_covers_pods;
 mod checks_before_admission;
+mod checks_take_effect;
+mod deactivation_holds;
 mod frameworks_kept;
 mod held_back;
+mod makes_progress;
 mod managed_fields;
 mod manager_leads;
 mod meaning_kept;
 mod new_job_runs;
 mod objects_kept;
+mod preemption_is_just;
+mod preempts_in_time;
 mod queues_stay_active;
 mod quota_returned;
 mod refusals_hold;
 mod released_after_pods;
+mod right_flavor;
 mod right_nodes;
 mod right_queue;
 mod rules;
@@ -36,6 +43,8 @@ mod spark_arithmetic;
 mod started_in_time;
 mod status_is_true;
 mod stored_versions;
+mod timers_fire;
+mod topology_holds;
 mod webhooks_reachable;
 mod within_quota;
 mod work_undisturbed;
@@ -68,6 +77,15 @@ pub(crate) fn all() -> Vec<Box<dyn Checker>> {
         Box::new(rules::Rules::new(rules::ADMISSION)),
         Box::new(behaviour_kept::BehaviourKept),
         Box::new(new_job_runs::NewJobRuns),
+        Box::new(admitted_in_order::AdmittedInOrder::default()),
+        Box::new(preemption_is_just::PreemptionIsJust::default()),
+        Box::new(preempts_in_time::PreemptsInTime),
+        Box::new(makes_progress::MakesProgress::default()),
+        Box::new(right_flavor::RightFlavor::default()),
+        Box::new(topology_holds::TopologyHolds::default()),
+        Box::new(checks_take_effect::ChecksTakeEffect::default()),
+        Box::new(timers_fire::TimersFire::default()),
+        Box::new(deactivation_holds::DeactivationHolds::default()),
         Box::new(quota_returned::QuotaReturned),
         Box::new(released_after_pods::ReleasedAfterPods::default()),
         Box::new(rules::Rules::new(rules::RELEASE)),

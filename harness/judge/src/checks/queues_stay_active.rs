@@ -6,9 +6,12 @@ use queueproof_model::{
     object::{Object, ObjectId},
 };
 
+use serde_json::Value;
+
 use crate::{
     checker::{About, Bound, Checker, Compared},
     findings::Findings,
+    moment::{Moment, Write},
 };
 
 pub(super) struct QueuesStayActive;
@@ -23,6 +26,30 @@ impl Checker for QueuesStayActive {
             needs_every_write: false,
             timed_by: Some(Bound::Act),
             needs_manager: true,
+        }
+    }
+
+    /// A manager that starts may look at a flavor before it has read the queues that use it.
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        let Some(flavor) =
+            write.old.filter(|_| write.is_to("ResourceFlavor") && write.new.is_none())
+        else {
+            return;
+        };
+        let deleted_ms = now.cluster.history_of(flavor).and_then(|it| it.deletion_ms);
+        let is_by_new_manager = deleted_ms
+            .zip(now.recent.restart_ms)
+            .is_some_and(|(deleted, restart)| deleted < restart && now.is_recent(restart));
+        let uses = |queue: &&Value| {
+            let mut named =
+                queue.list("spec.resourceGroups").iter().flat_map(|it| it.list("flavors"));
+            !queue.is_terminating() && named.any(|it| it["name"] == flavor.name())
+        };
+        if is_by_new_manager
+            && let Some(queue) = now
+                .in_every_view(|view| Some(view.all("ClusterQueue").find(uses)?.id().to_string()))
+        {
+            out.violation(write.id, Cause::FlavorReleasedInUse { queue });
         }
     }
 

@@ -211,12 +211,7 @@ impl Reservation {
 }
 
 fn freed_by(old: &Value, new: Option<&Value>) -> FreedBy {
-    let reason = |workload: &Value, name| {
-        workload
-            .condition(name)
-            .filter(|_| workload.is(name))
-            .map(|it| it.text("reason").to_owned())
-    };
+    let reason = |workload: &Value, name| work::reason(workload, name).map(str::to_owned);
     let last = new.unwrap_or(old);
     match (reason(last, "Finished"), reason(last, "Evicted")) {
         (Some(reason), _) => FreedBy::Finish { reason },

@@ -15,7 +15,7 @@ use crate::{
     checker::{About, Bound, Checker},
     findings::Findings,
     moment::{Moment, Write},
-    topology,
+    scheduler::domains,
 };
 
 /// A role, and a key and a value of a node selector, or [`TOLERATION`] and one in words.
@@ -114,10 +114,10 @@ impl Checker for RightNodes {
                 .is_none_or(|old| old.at("status.admission") != new.at("status.admission"))
         };
         if let Some(workload) =
-            write.holder.filter(is_moved).filter(|it| topology::is_placed(it) && !now.is_early)
+            write.holder.filter(is_moved).filter(|it| domains::is_placed(it) && !now.is_early)
         {
             out.exercise(Check::RightNodes);
-            if let Some(cause) = now.in_every_view(|view| topology::overfull(view, workload)) {
+            if let Some(cause) = now.in_every_view(|view| domains::overfull(view, workload)) {
                 out.violation(write.id, cause);
             }
         }

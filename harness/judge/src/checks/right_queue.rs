@@ -10,7 +10,7 @@ use queueproof_model::{
 use serde_json::Value;
 
 use crate::{
-    checker::{About, Bound, Checker},
+    checker::{About, Bound, Checker, KUEUES_FAULT},
     cluster::Cluster,
     findings::Findings,
     moment::{Moment, Write},
@@ -26,8 +26,7 @@ impl Checker for RightQueue {
             holds_when: "A new reservation is in the ClusterQueue that the Workload's LocalQueue leads \
                 to, neither is stopped, its namespace is selected, the flavors' taints and \
                 labels suit its pods, and it is not deactivated.",
-            what_to_do: "Unless the upgrade changed the queues, this is a fault of Kueue's. The run \
-                folder holds the writes that prove it.",
+            what_to_do: KUEUES_FAULT,
             needs_every_write: true,
             timed_by: Some(Bound::StaleView),
             needs_manager: false,

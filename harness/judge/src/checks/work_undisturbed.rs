@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::SignedDuration;
 use queueproof_model::{
     cause::{Cause, Condition, Disruption},
     check::Check,
     jobs::{self, Hold, JobKind, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK, is_suspended},
     object::{MADE, Object, ObjectId, PROBE_LABEL, QUEUE_LABEL},
-    release::Release,
     work,
 };
 use serde_json::Value;
@@ -19,6 +17,7 @@ use crate::{
     dump_pair::{DumpPair, manager_config},
     findings::{Findings, note_if},
     moment::{Moment, Write},
+    scheduler::timers::PodsReady,
 };
 
 /// The reasons for an eviction that follow from a policy or from someone's request.
@@ -103,7 +102,7 @@ impl Checker for WorkUndisturbed {
     /// admission, and evicts it unless its own mark happens to come first.
     fn on_new_leader(&mut self, now: Moment, out: &mut Findings) {
         let Some(subject) = now.subjects.leader() else { return };
-        let timeout = pods_ready_timeout(now, &subject.release);
+        let timeout = PodsReady::of(now).map(|it| it.timeout);
         let is_new = self.waited_for_pods.replace(timeout.is_some()) == Some(false);
         let Some(timeout) = timeout.filter(|_| is_new) else { return };
         let is_exposed = |workload: &&Value| {
@@ -336,7 +335,7 @@ fn in_ordinary_life(
     out: &mut Findings,
 ) {
     fn eviction(workload: &Value) -> Option<&str> {
-        Some(workload.condition("Evicted").filter(|_| workload.is("Evicted"))?.text("reason"))
+        work::reason(workload, "Evicted")
     }
     let (job, reason) =
         (now.cluster.job_of(old).filter(|it| !it.is_terminating()), write.new.and_then(eviction));
@@ -363,18 +362,4 @@ fn in_ordinary_life(
             cause,
         );
     }
-}
-
-/// For how long the manager that leads waits for a Workload's pods, if it does.
-fn pods_ready_timeout(now: Moment, release: &Release) -> Option<SignedDuration> {
-    let config = now.config();
-    let own = config.at("waitForPodsReady");
-    let default_minutes = match config.version() {
-        _ if release.waits_for_pods && now.gate("DisableWaitForPodsReady") == Some(true) => {
-            return None;
-        }
-        "v1beta1" => (own["enable"] == true).then_some(5),
-        _ => (release.waits_for_pods || !own.is_null()).then_some(30),
-    }?;
-    Some(own.text("timeout").parse().unwrap_or(SignedDuration::from_mins(default_minutes)))
 }

@@ -99,6 +99,14 @@ impl Cluster {
         if history.ownership.job.is_none() {
             history.ownership = self.trace(new, ms);
         }
+        match (id.kind.as_str(), old) {
+            ("Workload", _) => history.follow_workload(old, new, ms),
+            ("Node", Some(old)) => history.follow_node(old, new, ms),
+            _ => {}
+        }
+        if old.is_none() {
+            history.first_ms = ms;
+        }
         if old.map(jobs::state) != Some(jobs::state(new)) {
             history.state_ms = ms;
         }
@@ -122,13 +130,21 @@ impl Cluster {
             let due = ms.saturating_add(grace.saturating_mul(1000));
             history.deletion_ms = Some(history.deletion_ms.map_or(due, |earlier| earlier.min(due)));
         }
+        let job = history.ownership.job.as_ref().filter(|_| id.kind == "Workload" && old.is_none());
+        if let Some(job) = job.and_then(|it| self.histories.get_mut(&it.uid)) {
+            job.workloads += 1;
+        }
         self.index.add(id, shared, &history);
         self.histories.insert(new.uid().into(), history);
     }
 
     /// A timestamp by the recorder's clock, once a manager has renewed its lease.
     pub(crate) fn ms_at(&self, timestamp: &str) -> Option<i64> {
-        Some(unix_ms(timestamp)?.saturating_sub(self.epoch_ms?))
+        self.ms_at_unix(unix_ms(timestamp)?)
+    }
+
+    pub(crate) fn ms_at_unix(&self, unix_ms: i64) -> Option<i64> {
+        Some(unix_ms.saturating_sub(self.epoch_ms?))
     }
 
     /// When a Workload's backoff ends, if it has one and that can be told.
@@ -225,7 +241,7 @@ impl Cluster {
 
     /// The objects that make a predicate true, if it is.
     pub(crate) fn matching(&self, predicate: &Predicate) -> Option<Vec<&Value>> {
-        let belongs = |it: &&Value| match self.job_ref(it) {
+        let belongs = |it: &&Value| match self.job_ref(it).or(self.parent_ref(it)) {
             Some(_) => self.belongs_to(it, |job| *job == predicate.job),
             None => it.id() == predicate.job || it.controller_id().as_ref() == Some(&predicate.job),
         };
@@ -285,6 +301,11 @@ impl Cluster {
         self.find("LocalQueue", workload.namespace(), workload.text("spec.queueName"))
     }
 
+    /// The ClusterQueue to which that leads.
+    pub(crate) fn queue_named_by(&self, workload: &Value) -> Option<&Value> {
+        self.find("ClusterQueue", "", self.local_queue_of(workload)?.text("spec.clusterQueue"))
+    }
+
     /// The ClusterQueue in which a Workload has quota.
     pub(crate) fn cluster_queue_of(&self, workload: &Value) -> Option<&Value> {
         self.find("ClusterQueue", "", work::cluster_queue(workload))
@@ -338,6 +359,6 @@ impl Cluster {
     }
 }
 
-fn unix_ms(timestamp: &str) -> Option<i64> {
+pub(crate) fn unix_ms(timestamp: &str) -> Option<i64> {
     Some(timestamp.parse::<jiff::Timestamp>().ok()?.as_millisecond())
 }

@@ -33,7 +33,7 @@ impl Cluster {
         let Some(own) = JobRef::to(object, namespace) else { return above };
         let has_label = object.label(QUEUE_LABEL).is_some();
         let is_part = above.job.as_ref().is_some_and(|job| match (job.kind.hold, own.kind.hold) {
-            (Hold::Suspension(_), Hold::Gate) => !pods::is_managed(object),
+            (Hold::Suspension(_), Hold::Gate) if !pods::is_managed(object) => true,
             (Hold::Suspension(_), Hold::Children(_)) if !has_label => true,
             (Hold::Suspension(_), _) => self.queues_as_a_whole(job, ms),
             _ => false,
@@ -89,6 +89,11 @@ impl Cluster {
         let has_workload =
             |it: &Ownership| it.job.as_ref().is_some_and(|it| it.kind.has_workload());
         let pod = || owners.iter().find(|it| JobKind::of(it) == Some(&POD));
+        let of_pod = pod().and_then(|it| self.follow(it, namespace)?.job);
+        if let Some(job) = of_pod.filter(|it| it.kind.hold != Hold::Gate) {
+            // A pod of a job that is queued as a whole has been queued a second time.
+            return Ownership { job: None, parent: Some(job) };
+        }
         seen().find(has_workload).unwrap_or_else(|| Ownership {
             // Its pods may come later.
             job: match pods::is_group_workload(workload) {

@@ -73,11 +73,12 @@ fn a_new_job_must_run() {
 }
 
 #[rstest]
-#[case(json!({}), 1)]
-#[case(json!({"waitForPodsReady": {"blockAdmission": true}}), 0)]
-#[case(json!({"resources": {"transformations": [{"input": "a"}]}}), 0)]
-fn a_check_that_is_switched_off_is_not_exercised(#[case] config: Value, #[case] count: u64) {
-    let story = Story::new().takeover("next", config).put([admitted("a", "main", 1)]);
+#[case(json!([]), 1)]
+#[case(json!([{"name": "gpu"}]), 0)]
+fn a_check_that_is_switched_off_is_not_exercised(#[case] claims: Value, #[case] count: u64) {
+    let mut workload = admitted("a", "main", 1);
+    workload["spec"]["podSets"][0]["template"]["spec"]["resourceClaims"] = claims;
+    let story = Story::new().put([job("a"), workload, pod("a", 1)]);
     assert_eq!(story.clone().exercised(Check::AdmittedInTime), count);
     assert_eq!(story.judge().remarks.len() as u64, 1 - count);
 }

@@ -62,7 +62,7 @@ fn with_work(job_has: Option<&str>, has_workload: bool) -> Vec<Value> {
 #[rstest]
 #[case::job_has_ended(Some("Complete"), Verdict::Pass)]
 #[case::job_goes_on(Some("Suspended"), Verdict::Fail)]
-#[case::dump_has_no_jobs(None, Verdict::Fail)]
+#[case::dump_has_no_jobs(None, Verdict::Inconclusive)]
 fn a_workload_may_go_only_if_the_dump_shows_why(
     #[case] job_has: Option<&str>,
     #[case] outcome: Verdict,
@@ -114,7 +114,10 @@ fn the_rest_of_a_snapshot_is_compared_too() {
     };
     let config = "{fairSharing: {enable: true}, integrations: {frameworks: [batch/job, pod]}}";
     assert_eq!(
-        lines(&diff(snapshot("gold", 100, config), snapshot("tin", 1, "{}"))),
+        lines(&diff(
+            snapshot("gold", 100, config),
+            snapshot("tin", 1, "{integrations: {frameworks: [deployment]}}")
+        )),
         [
             "violation Namespace/team has lost the labels by which ClusterQueue/main selects it",
             "violation Configuration no longer queues batch/job",

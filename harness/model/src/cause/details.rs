@@ -230,3 +230,64 @@ detail! {
         GracePeriodOver => ("the time to wait for them is up");
     }
 }
+
+detail! {
+    /// Why a preemption was not allowed.
+    #[serde(tag = "code")]
+    Injustice {
+        OtherCohort => ("their queues share no Cohort");
+        Policy { field: &'static str, policy: String } => ("{field} is {policy}, which spares it");
+        WithinNominal => ("its own queue was not borrowing what was taken");
+        WhileBorrowing => ("that one has to borrow, and borrowWithinCohort spares it");
+        FairShare => ("that one's queue would then have the larger share");
+    }
+}
+
+detail! {
+    /// By which policy a Workload may preempt.
+    Entitlement {
+        WithinQueue => ("preempt within its queue");
+        Reclaim => ("reclaim its nominal quota");
+        WhileBorrowing => ("preempt in its Cohort while it borrows");
+        FairShare => ("preempt for its fair share");
+    }
+}
+
+detail! {
+    /// How a job starts over.
+    Restart {
+        WorkloadRemade => ("gets a new Workload");
+        Suspended => ("is suspended and resumed");
+        PodsRemade => ("has its pods stopped and made anew");
+    }
+}
+
+detail! {
+    /// Why a flavor should have been chosen.
+    Preference {
+        ComesFirst => ("comes first and had room");
+        NeedsNoBorrowing => ("had room without borrowing, and whenCanBorrow says to look for that");
+        ByPreemption => ("comes first, and whenCanPreempt says to preempt in it");
+    }
+}
+
+detail! {
+    /// Why a pod cannot run on a node.
+    Mismatch {
+        Selector => ("no node has the labels that it selects");
+        Affinity => ("no node meets its required affinity");
+        Taint => ("it does not tolerate the nodes' taints");
+        Cordon => ("the nodes are cordoned");
+        Room => ("no node has room for it");
+    }
+}
+
+detail! {
+    /// A limit on time.
+    Timer {
+        PodsReady => ("the timeout of waitForPodsReady");
+        Recovery => ("the recovery timeout of waitForPodsReady");
+        Backoff => ("its backoff");
+        ExecutionTime => ("its maximum execution time");
+    }
+}

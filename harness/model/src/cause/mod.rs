@@ -96,6 +96,9 @@ causes! {
     QueuesStayActive {
         /// A queue that was active is not, and admits nothing. `said` is Kueue's own reason.
         QueueInactive { said: String } => ("is no longer active: {said}");
+        /// A manager that had just started let a deleted flavor go while a ClusterQueue still used it.
+        /// That queue admits nothing until the flavor is made again.
+        FlavorReleasedInUse { queue: String } => ("was let go by a manager that had just started, though {queue} uses it");
     }
     WorkUndisturbed {
         /// A Workload was deleted while its job still had work to do.
@@ -296,6 +299,9 @@ causes! {
             "is charged {charged} {resource} for pod set {pod_set}, which asks for {asked}{}",
             when(by_limit_range, LIMIT_RANGE)
         );
+        /// A pod set is charged more than the manager's `resources.transformations` make of its requests.
+        PodSetOvercharged { pod_set: String, resource: String, charged: Quantity, asked: Quantity }
+            => ("is charged {charged} {resource} for pod set {pod_set}, whose transformed requests come to {asked}");
         /// A Spark application is charged too little, by just what this release leaves out.
         SparkUndercharged { resource: String, charged: Quantity, asked: Quantity, short: Quantity, omission: Omission } => (
             "is charged {charged} {resource}, and its pods ask for {asked}: {short} too little, because Kueue {omission}"
@@ -389,6 +395,102 @@ causes! {
     NewJobRuns {
         /// A new job that nothing should hold back got stuck. `failure` says where.
         NewJobStuck { failure: String } => ("is a new job in a queue of its own, and {failure}");
+    }
+    AdmittedInOrder {
+        /// A Workload got quota ahead of one that its queue puts first. That one would have fitted, or
+        /// with `strict` the queue is StrictFIFO and must wait for it.
+        AdmittedOutOfTurn { queue: String, passed: String, strict: bool } => (
+            "got quota in {queue} ahead of {passed}, which comes first {}",
+            if *strict { "under StrictFIFO" } else { "and would have fitted" }
+        );
+    }
+    PreemptionIsJust {
+        /// A Workload was preempted for one that did not exist, or was not waiting for quota.
+        NoPreemptor { uid: String } => ("was preempted for the Workload with UID {uid}, which was not waiting");
+        /// The policies of the preemptor's ClusterQueue do not let it take this Workload's quota.
+        PreemptionForbidden { preemptor: String, why: Injustice } => ("was preempted for {preemptor}, though {why}");
+        /// The preemptor would have fitted without this Workload's quota.
+        PreemptionNeedless { preemptor: String } => ("was preempted for {preemptor}, which did not need its quota");
+    }
+    PreemptsInTime {
+        /// A Workload would fit if it preempted what its policies let it, and it waits.
+        PreemptionOwed { queue: String, right: Entitlement, said: String }
+            => ("waits in {queue}, though it may {right} and would then fit ({said})");
+    }
+    MakesProgress {
+        /// A Workload is preempted for the same other one again and again, while no work comes or goes.
+        PreemptionLoop { preemptor: String }
+            => ("is preempted for {preemptor} again and again, while the demand stays the same");
+        /// A job starts over again and again, though nothing about it or its queue changes.
+        RestartLoop { how: Restart } => ("{how} again and again, while the demand stays the same");
+        /// A preempted Workload got its quota back, and the one for which it was preempted still waits.
+        PreemptorPassedOver { preemptor: String } => ("got back the quota that was freed for {preemptor}, which still waits");
+    }
+    RightFlavor {
+        /// A pod set got another flavor than the order and `flavorFungibility` call for.
+        WrongFlavor { pod_set: String, flavor: String, wanted: String, why: Preference }
+            => ("got flavor {flavor} for pod set {pod_set}, though {wanted} {why}");
+        /// A partly admitted pod set got fewer pods than its minimum, or than there was room for.
+        TooFewPods { pod_set: String, count: i64, wanted: i64 }
+            => ("was admitted with {count} pods of pod set {pod_set}, where at least {wanted} were due");
+    }
+    TopologyHolds {
+        /// A pod set was placed in a domain in which no node suits it.
+        UnsuitableDomain { pod_set: String, domain: String, why: Mismatch }
+            => ("has pod set {pod_set} placed in {domain}, where {why}");
+        /// A pod set that must be within one domain of a level was spread over several.
+        LevelIgnored { pod_set: String, level: String, domains: usize }
+            => ("has pod set {pod_set} spread over {domains} domains of {level}, and it requires one");
+        /// A topology assignment has places for more or fewer pods than were admitted.
+        WrongPlaceCount { pod_set: String, placed: i64, admitted: i64 }
+            => ("has {placed} pods of pod set {pod_set} placed, and {admitted} admitted");
+        /// A Workload has room in its quota and on the nodes of its topology, and waits.
+        FitsOnNodesAndWaits { queue: String, flavor: String, said: String }
+            => ("fits in {queue} and on the nodes of flavor {flavor}, and is not admitted ({said})");
+        /// Kueue has tied a pod to nodes on which it cannot run. It holds its quota meanwhile.
+        PodPinnedInVain { pod: String, why: Mismatch } => ("has pod {pod} unschedulable where Kueue put it: {why}");
+    }
+    ChecksTakeEffect {
+        /// An admission check asks for a retry, and the Workload keeps its quota.
+        RetryIgnored { admission_check: String } => ("is not evicted, though admission check {admission_check} says Retry");
+        /// An admission check has rejected a Workload, and it is not deactivated.
+        RejectionIgnored { admission_check: String }
+            => ("is not deactivated, though admission check {admission_check} says Rejected");
+        /// A Workload that has given its quota back still has a check at `Retry`, which keeps it out of
+        /// its queue for good. Set the check to `Pending`.
+        CheckNotReset { admission_check: String }
+            => ("has no quota, and stays out of its queue as admission check {admission_check} is never reset from Retry");
+        /// A Workload got quota again with the approval that a check gave to its earlier attempt.
+        CheckCarriedOver { admission_check: String }
+            => ("got quota again, with admission check {admission_check} still Ready from before its eviction");
+    }
+    TimersFire {
+        /// A timer is up, and the Workload is neither evicted nor deactivated.
+        TimerOverdue { timer: Timer } => ("goes on, though {timer} is up");
+        /// A timer took effect before it was up.
+        TimerEarly { timer: Timer, early_seconds: i64 } => ("had {timer} end {early_seconds} s too soon");
+        /// A backoff is not `backoffBaseSeconds`, doubled for each earlier one, up to `backoffMaxSeconds`.
+        WrongBackoff { count: i64, seconds: i64, wanted_seconds: i64 }
+            => ("got {seconds} s for backoff {count}, and must get {wanted_seconds} s");
+        /// A Workload was requeued more often than `backoffLimitCount`, or deactivated sooner.
+        WrongRequeueCount { count: i64, limit: i64, deactivated: bool } => (
+            "was {} after {count} requeues, and the limit is {limit}",
+            if *deactivated { "deactivated" } else { "requeued" }
+        );
+        /// The time for which a Workload was admitted was not added to its execution time.
+        ExecutionTimeMiscounted { seconds: i64, wanted_seconds: i64 }
+            => ("has {seconds} s of execution time on record, and has used {wanted_seconds} s");
+        /// The condition `PodsReady` disagrees with the pods.
+        PodsReadyWrong { says: bool, ready: i64, wanted: i64 }
+            => ("says that its pods are {}ready, and {ready} of {wanted} are", when(&!says, "not "));
+        /// A Workload got quota while `blockAdmission` should have held it back.
+        AdmittedWhileBlocked { unready: String } => ("got quota, though the pods of {unready} are not ready and block admission");
+    }
+    DeactivationHolds {
+        /// A deactivated job came back under a new Workload, and got quota.
+        DeactivationLost { job: String } => ("got quota for {job}, whose earlier Workload was deactivated");
+        /// Kueue has marked a Workload for deactivation, and has not deactivated it.
+        DeactivationPending { reason: String } => ("is still active, though it is to be deactivated for {reason}");
     }
     QuotaReturned {
         /// A Workload holds quota that its job cannot use.

@@ -1,0 +1,130 @@
+//! Does a queue admit its Workloads in their order?
+
+use queueproof_model::{
+    cause::Cause,
+    check::Check,
+    config::blocks_admission,
+    object::Object,
+    work::{self, REQUEUE_AT},
+};
+use serde_json::Value;
+
+use crate::{
+    checker::{About, Bound, Checker, Duty, KUEUES_FAULT},
+    findings::Findings,
+    moment::{Moment, Write},
+    placement,
+    scheduler::{
+        demand::{self, Demand, Size},
+        order,
+        suspicions::{Suspicion, Suspicions},
+        turn,
+    },
+};
+
+/// The scheduler looks at one Workload of a queue at a time. In a longer queue than this, quota may
+/// be freed while it is still on its way through, and then goes to whichever comes next.
+const SHORT_QUEUE: usize = 32;
+
+#[derive(Default)]
+pub(super) struct AdmittedInOrder(Suspicions);
+
+impl Checker for AdmittedInOrder {
+    fn about(&self) -> About {
+        About {
+            check: Check::AdmittedInOrder,
+            holds_when: "No Workload gets quota ahead of one that its ClusterQueue puts first, by \
+                priority and then by time, and that would have fitted. Under StrictFIFO none \
+                does, whether or not the first fits.",
+            what_to_do: KUEUES_FAULT,
+            needs_every_write: true,
+            timed_by: Some(Bound::StaleView),
+            needs_manager: false,
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        self.0.on_write(now, write);
+        let Some((admitted, before)) = write.reserves().zip(write.old) else { return };
+        // The scheduler may have chosen long ago, and waited for other pods since.
+        let has_waited = blocks_admission(now.config())
+            && now.recent.usage.unblocked_ms.is_some_and(|ms| now.is_recent(ms));
+        let name = work::cluster_queue(admitted);
+        if !now.has_informed_scheduler()
+            || has_waited
+            || now.is_just_edited(admitted)
+            || rivals(now, name).next().is_none()
+        {
+            return;
+        }
+        out.exercise(Check::AdmittedInOrder);
+        if let Some(suspicion) =
+            now.suspect(name, |view, queue| out_of_turn(view, queue, before, admitted))
+        {
+            self.0.raise(now, write.id.clone(), suspicion);
+        }
+    }
+
+    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
+        self.0.owed(now, duties);
+    }
+}
+
+/// The Workloads that have surely been in a ClusterQueue for as long as a view lasts.
+fn rivals<'a>(now: Moment<'a>, queue: &'a str) -> impl Iterator<Item = &'a Value> {
+    now.cluster.unfinished_workloads().filter(move |it| {
+        turn::queue_of(now, it).is_some_and(|its| {
+            its.name() == queue && placement::takes_namespace(now.cluster, its, it.namespace())
+        }) && now.has_stood(it)
+            && !work::is_held(it)
+            && !it.has(REQUEUE_AT)
+            && it.condition("Requeued").is_none_or(|it| it["status"] != "False")
+    })
+}
+
+fn out_of_turn(now: Moment, queue: &Value, before: &Value, admitted: &Value) -> Option<Suspicion> {
+    let rivals = Vec::from_iter(rivals(now, queue.name()));
+    let mut ahead = rivals.iter().filter(|it| order::is_ahead(now, queue, it, before)).peekable();
+    ahead.peek()?;
+    let (ledger, strict) = (now.ledger_without(admitted.uid()), order::is_strict(queue));
+    let most = now.recent.usage.most(ledger.clone());
+    // Those that have all been found not to fit are taken up again together, when quota is freed.
+    let has_stood =
+        now.cluster.history_of(admitted).is_some_and(|it| !now.is_recent(it.earlier_standing_ms));
+    let are_woken_together = has_stood
+        && rivals.len() <= SHORT_QUEUE
+        && now.recent.usage.releases(&ledger, queue.name()) == 1;
+    let is_preemptor = work::why_waiting(before).contains("Pending the preemption");
+    ahead.take(SHORT_QUEUE).find_map(|rival| {
+        let cause = Cause::AdmittedOutOfTurn {
+            queue: queue.id().to_string(),
+            passed: rival.id().to_string(),
+            strict,
+        };
+
+        let suspicion = if strict {
+            // One whose devices Kueue cannot count is never queued.
+            demand::unmodelled(now, rival, queue)
+                .is_none()
+                .then(|| Suspicion::if_wrong(cause, admitted.uid(), ledger.clone(), |_| true))?
+        } else {
+            let demand = Demand::of(now, rival, queue, Size::Least)?.undisputed()?;
+            // A preemptor keeps what it has freed, unless the rival could have freed as much.
+            let is_no_larger = || {
+                let own = work::charge(admitted);
+                demand
+                    .assignments()
+                    .into_iter()
+                    .flatten()
+                    .any(|it| it.iter().all(|(pool, amount)| own.get(pool) >= Some(amount)))
+            };
+            let view = if are_woken_together && (!is_preemptor || is_no_larger()) {
+                &ledger
+            } else {
+                &most
+            };
+            Suspicion::if_wrong(cause, admitted.uid(), view.clone(), move |it| demand.fits(it))
+        };
+        Some(suspicion?.passing(rival.uid()))
+    })
+}

@@ -1,0 +1,290 @@
+//! Was each preemption allowed, and needed?
+
+use std::collections::BTreeMap;
+
+use queueproof_model::{
+    cause::{Cause, Injustice},
+    check::Check,
+    object::{Object, ObjectId},
+    work::{self, Charge},
+};
+use serde_json::Value;
+
+use crate::{
+    checker::{About, Bound, Checker, Duty, KUEUES_FAULT},
+    findings::Findings,
+    ledger::Ledger,
+    moment::{Moment, Write},
+    scheduler::{
+        demand::{Demand, Size},
+        entitlement::{self, Preemptor},
+        policies::{self, RECLAIM, WITHIN_QUEUE},
+        suspicions::{Suspicion, Suspicions},
+    },
+};
+
+/// Past this many victims of one preemptor, each is judged by itself.
+const MOST_VICTIMS: usize = 64;
+
+#[derive(Clone)]
+struct Victim {
+    id: ObjectId,
+    queue: String,
+    charge: Charge,
+    ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct PreemptionIsJust {
+    /// By the preemptor's UID, those that it has chosen together.
+    victims: BTreeMap<String, Vec<Victim>>,
+    suspicions: Suspicions,
+}
+
+impl Checker for PreemptionIsJust {
+    fn about(&self) -> About {
+        About {
+            check: Check::PreemptionIsJust,
+            holds_when: "Each preempted Workload made way for one that was waiting. That one's policies \
+                allow it: `withinClusterQueue`, `reclaimWithinCohort` from a queue that \
+                borrows, `borrowWithinCohort`, and the shares of fair sharing. And it would \
+                not have fitted without that quota.",
+            what_to_do: KUEUES_FAULT,
+            needs_every_write: true,
+            timed_by: Some(Bound::StaleView),
+            needs_manager: false,
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        self.suspicions.on_write(now, write);
+        if write.reserves().is_some() {
+            // Whoever is preempted from now on is chosen anew.
+            self.victims.clear();
+        }
+        let evicted = write.became(|it| write.is_to("Workload") && it.is("Evicted"));
+        let Some((uid, victim)) =
+            evicted.and_then(policies::preemptor_uid).zip(write.former_holder)
+        else {
+            return;
+        };
+        if !now.has_informed_scheduler() || now.recent.usage.has_gone(uid) {
+            return;
+        }
+        out.exercise(Check::PreemptionIsJust);
+        let preemptor = now.cluster.all("Workload").find(|it| it.uid() == uid);
+        let awaits_nodes = |it: &Value| {
+            it.list("status.admission.podSetAssignments")
+                .iter()
+                .any(|it| it.has("delayedTopologyRequest"))
+        };
+        if preemptor.is_none_or(|it| {
+            !work::is_waiting(it)
+                && now.has_stood(it)
+                && !awaits_nodes(it)
+                && !it.has("status.unhealthyNodes")
+        }) {
+            return out.violation(write.id, Cause::NoPreemptor { uid: uid.into() });
+        }
+        let is_plain = |it: &&Value| {
+            work::is_waiting(it) && !now.is_just_edited(it) && !now.is_just_edited(victim)
+        };
+        let Some((preemptor, queue)) =
+            preemptor.filter(is_plain).and_then(|it| Some((it, now.cluster.queue_named_by(it)?)))
+        else {
+            return;
+        };
+
+        let victims = self.victims.entry(uid.into()).or_default();
+        victims.retain(|it| now.is_recent(it.ms) && it.id != *write.id);
+        if victims.len() >= MOST_VICTIMS {
+            victims.clear();
+        }
+        let (id, charge) = (write.id.clone(), work::charge(victim));
+        victims.push(Victim { id, queue: work::cluster_queue(victim).into(), charge, ms: now.ms });
+        let judged = |view: Moment, queue: &Value| {
+            let case = Case::of(view, preemptor, queue, victims)?;
+            case.forbidden(victim).map(|it| (write.id.clone(), it)).or_else(|| case.needless())
+        };
+        if let Some((victim, suspicion)) = now.suspect(queue.name(), judged) {
+            self.suspicions.raise(now, victim, suspicion);
+        }
+    }
+
+    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
+        self.suspicions.owed(now, duties);
+    }
+}
+
+/// One preemptor, and its victims so far. The last is the one that has just been evicted.
+struct Case<'a> {
+    now: Moment<'a>,
+    preemptor: &'a Value,
+    queue: &'a Value,
+    victims: &'a [Victim],
+    ledger: Ledger,
+    most: Ledger,
+}
+
+fn without<'a>(ledger: &Ledger, victims: impl Iterator<Item = &'a Victim>) -> Ledger {
+    let mut ledger = ledger.clone();
+    victims.for_each(|it| ledger.give_back(&it.queue, &it.charge));
+    ledger
+}
+
+impl<'a> Case<'a> {
+    fn of(
+        now: Moment<'a>,
+        preemptor: &'a Value,
+        queue: &'a Value,
+        victims: &'a [Victim],
+    ) -> Option<Self> {
+        // In a view in which it leads elsewhere, other policies hold.
+        now.cluster
+            .queue_named_by(preemptor)
+            .is_none_or(|it| it.name() == queue.name())
+            .then_some(())?;
+        let ledger = now.ledger_without("");
+        Some(Self {
+            now,
+            preemptor,
+            queue,
+            victims,
+            most: now.recent.usage.most(ledger.clone()),
+            ledger,
+        })
+    }
+
+    fn suspect(
+        &self,
+        why: Injustice,
+        is_wrong: impl Fn(&Ledger) -> bool + Send + 'static,
+    ) -> Option<Suspicion> {
+        let cause = Cause::PreemptionForbidden { preemptor: self.preemptor.id().to_string(), why };
+        Suspicion::if_wrong(cause, self.preemptor.uid(), self.most.clone(), is_wrong)
+    }
+
+    fn forbidden(&self, victim: &Value) -> Option<Suspicion> {
+        let (own, other) = (self.queue.name(), work::cluster_queue(victim));
+        let field = if own == other { WITHIN_QUEUE } else { RECLAIM };
+        let policy = policies::policy(self.queue, field);
+        if self.ledger.root_of(own) != self.ledger.root_of(other) {
+            self.suspect(Injustice::OtherCohort, |_| true)
+        } else if policies::allows(self.now, policy, self.preemptor, victim) == Some(false) {
+            self.suspect(Injustice::Policy { field, policy: policy.into() }, |_| true)
+        } else if own == other {
+            None
+        } else {
+            self.taken_from_nominal(other).or_else(|| self.taken_while_borrowing(victim))
+        }
+    }
+
+    /// Whichever of a queue's victims was chosen last, the queue must still have been borrowing.
+    fn taken_from_nominal(&self, other: &str) -> Option<Suspicion> {
+        let victims = Vec::from_iter(self.victims.iter().filter(|it| it.queue == other).cloned());
+        let demand = Demand::of(self.now, self.preemptor, self.queue, Size::Full);
+        // With fair sharing, to borrow anything at all is enough.
+        let pools = match demand.filter(|_| !policies::shares_fairly(self.now.config())) {
+            Some(demand) => Vec::from_iter(demand.on_every_flavor().into_keys()),
+            None => Vec::from_iter(self.ledger.usage(other).map(|it| it.0.clone())),
+        };
+        let (own, other) = (self.queue.name().to_owned(), other.to_owned());
+        self.suspect(Injustice::WithinNominal, move |ledger| {
+            let mut with_last = victims
+                .iter()
+                .map(|last| without(ledger, victims.iter().filter(|it| it.id != last.id)));
+            !with_last.any(|it| it.borrows_from(&other, &own, &pools))
+        })
+    }
+
+    /// In a deeper tree a queue may borrow from its own Cohort and still reclaim, so only a flat one
+    /// is judged.
+    fn taken_while_borrowing(&self, victim: &Value) -> Option<Suspicion> {
+        let (now, own) = (self.now, self.queue.name());
+        let demand = Demand::of(now, self.preemptor, self.queue, Size::Least)
+            .filter(|_| self.ledger.is_in_flat_cohort(own))?;
+        let holders = entitlement::holders(now, &self.ledger).remove(&self.ledger.root_of(own))?;
+        let mut least = now.recent.usage.least(self.ledger.clone());
+        least.give_back(
+            own,
+            &Preemptor { now, workload: self.preemptor, queue: self.queue, holders: &holders }
+                .own_victims(true),
+        );
+        let assignments = demand.assignments().filter(|it| !it.is_empty())?;
+        if !policies::shares_fairly(now.config()) {
+            let is_spared =
+                policies::allows_while_borrowing(now, self.queue, self.preemptor, victim)
+                    == Some(false);
+            let borrows = assignments.iter().all(|it| least.borrows_with(own, it));
+            return self.suspect(Injustice::WhileBorrowing, move |_| is_spared && borrows);
+        }
+        // What is within the nominal quota of one pool may be reclaimed whatever the shares.
+        let borrows_all = |charge: &Charge| {
+            charge
+                .iter()
+                .filter(|it| work::charge(victim).contains_key(it.0))
+                .all(|(pool, amount)| least.borrows_with(own, &[(pool.clone(), *amount)].into()))
+        };
+        let share_with = |charge: &Charge| {
+            let mut ledger = least.clone();
+            ledger.take(own, charge.clone());
+            if borrows_all(charge) {
+                policies::weighted_share(&ledger, own, policies::weight(self.queue)).0
+            } else {
+                0.0
+            }
+        };
+        let own_share = assignments.iter().map(share_with).fold(f64::INFINITY, f64::min);
+        let (last, weight) =
+            (self.victims.last()?.clone(), policies::weight(now.cluster.cluster_queue_of(victim)?));
+        let is_initial = policies::compares_initial_share(now.config());
+        self.suspect(Injustice::FairShare, move |ledger| {
+            let share = |ledger: &Ledger| policies::weighted_share(ledger, &last.queue, weight).1;
+            own_share > share(&without(ledger, [&last].into_iter()))
+                && !(is_initial && own_share < share(ledger))
+        })
+    }
+
+    fn needless(&self) -> Option<(ObjectId, Suspicion)> {
+        let demand = Demand::of(self.now, self.preemptor, self.queue, Size::Full)
+            .filter(|it| !it.is_on_nodes)?;
+        // An elastic job's new slice asks only for what it adds.
+        self.preemptor
+            .annotation("kueue.x-k8s.io/workload-slice-replacement-for")
+            .is_none()
+            .then_some(())?;
+        let assignments = demand.assignments()?;
+        let looks_further = !matches!(
+            self.queue.text("spec.flavorFungibility.whenCanPreempt"),
+            "Preempt" | "MayStopSearch"
+        );
+        let elsewhere =
+            demand.clone().undisputed().filter(|it| looks_further && it.parts.len() == 1);
+        self.victims.iter().find_map(|victim| {
+            let cause = Cause::PreemptionNeedless { preemptor: self.preemptor.id().to_string() };
+            let touches = |it: &&Charge| it.keys().any(|pool| victim.charge.contains_key(pool));
+            let (touching, elsewhere) =
+                (Vec::from_iter(assignments.iter().filter(touches).cloned()), elsewhere.clone());
+            let (victims, id, queue) =
+                (self.victims.to_vec(), victim.id.clone(), demand.queue.clone());
+            let is_needless = move |ledger: &Ledger| {
+                let kept = without(ledger, victims.iter().filter(|it| it.id != id));
+                // Kueue may preempt more at home so as not to borrow.
+                let is_at_home = victims.iter().any(|it| it.id == id && it.queue == queue);
+                let fits_as_well = |it: &Charge| {
+                    kept.has_room(&queue, it) && !(is_at_home && kept.borrows_with(&queue, it))
+                };
+                let fits_anyway = |demand: &Demand| {
+                    demand.choose(ledger).is_some_and(|it| {
+                        !demand.avoids_borrowing || !ledger.borrows_with(&queue, &it)
+                    })
+                };
+                touching.iter().all(fits_as_well) || elsewhere.as_ref().is_some_and(fits_anyway)
+            };
+            Some((
+                victim.id.clone(),
+                Suspicion::if_wrong(cause, self.preemptor.uid(), self.most.clone(), is_needless)?,
+            ))
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Is a Workload admitted that may preempt its way in?
+
+use std::collections::HashMap;
+
+use queueproof_model::{cause::Cause, check::Check, object::Object, work};
+
+use crate::{
+    checker::{About, Bound, Checker, Duty},
+    findings::Findings,
+    ledger::Ledger,
+    moment::{Moment, Write},
+    scheduler::{
+        entitlement::{self, Preemptor},
+        order,
+        policies::{self, WITHIN_QUEUE},
+        turn::Waiting,
+    },
+};
+
+pub(super) struct PreemptsInTime;
+
+impl Checker for PreemptsInTime {
+    fn about(&self) -> About {
+        About {
+            check: Check::PreemptsInTime,
+            holds_when: "Within the bound, a Workload that would fit if it preempted what its policies \
+                allow has begun to: within its queue, to reclaim its nominal quota, while it \
+                borrows, or for its fair share. The time starts over while victims are \
+                stopping.",
+            what_to_do: "A team does not get the quota that it was promised. The finding quotes Kueue's \
+                reason. Unless the upgrade changed the policies, this is a fault of Kueue's.",
+            needs_every_write: true,
+            timed_by: Some(Bound::Act),
+            needs_manager: true,
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        let is_preempted =
+            write.became(|it| write.is_to("Workload") && policies::preemptor_uid(it).is_some());
+        if is_preempted.is_some() && now.has_real_scheduler() {
+            out.exercise(Check::PreemptsInTime);
+        }
+    }
+
+    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {
+        if !now.has_real_scheduler() {
+            return;
+        }
+        let (waiting, mut holders, mut answers) = (Waiting::of(now, ledger), None, HashMap::new());
+        for (workload, queue, demand) in waiting.candidates(policies::may_preempt) {
+            let root = ledger.root_of(queue.name());
+            let is_due = !demand.fits(ledger)
+                && !workload.has("spec.preemptionGates")
+                && !waiting.is_evicting(&root);
+            let Some(demand) = demand.undisputed().filter(|_| is_due) else { continue };
+            let Some(holders) =
+                holders.get_or_insert_with(|| entitlement::holders(now, ledger)).get(&root)
+            else {
+                continue;
+            };
+            let preemptor = Preemptor { now, workload, queue, holders };
+            let right = |ledger: &Ledger| {
+                let fits_only_so = |it: &_| {
+                    (!ledger.has_room(queue.name(), it)).then(|| preemptor.right_to(it, ledger))?
+                };
+                demand.assignments()?.iter().find_map(fits_only_so)
+            };
+            // A long queue holds many that are alike.
+            let age = (policies::policy(queue, WITHIN_QUEUE) == "LowerOrNewerEqualPriority")
+                .then(|| order::timestamps(now, workload));
+            let key = (demand.clone(), work::priority(workload), order::is_boosted(workload), age);
+            let has_right = *answers.entry(key).or_insert_with(|| right(ledger).is_some());
+            if let Some(right) =
+                has_right.then(|| right(&waiting.ledger_for(workload, queue)?)).flatten()
+            {
+                let (queue, said) = (queue.id().to_string(), work::why_waiting(workload).into());
+                duties.push(Duty::new(workload.id(), Cause::PreemptionOwed { queue, right, said }));
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Does a Workload get the flavors, and as many pods, as its queue's settings call for?
+
+use queueproof_model::{
+    cause::{Cause, Entitlement, Preference},
+    check::Check,
+    config::blocks_admission,
+    object::Object,
+    work::{self, Charge},
+};
+use serde_json::Value;
+
+use crate::{
+    checker::{About, Bound, Checker, Duty, KUEUES_FAULT},
+    findings::Findings,
+    ledger::Ledger,
+    moment::{Moment, Write},
+    scheduler::{
+        demand::{Demand, Part, Size, sum},
+        entitlement::{self, Preemptor},
+        suspicions::{Suspicion, Suspicions},
+    },
+};
+
+#[derive(Default)]
+pub(super) struct RightFlavor(Suspicions);
+
+impl Checker for RightFlavor {
+    fn about(&self) -> About {
+        About {
+            check: Check::RightFlavor,
+            holds_when: "A pod set gets the first flavor that suits it and has room, unless \
+                `flavorFungibility` says to look further before borrowing, or to preempt \
+                first. One that is partly admitted gets its minimum, and as many pods as there \
+                is room for.",
+            what_to_do: KUEUES_FAULT,
+            needs_every_write: true,
+            timed_by: Some(Bound::StaleView),
+            needs_manager: false,
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        self.0.on_write(now, write);
+        let Some(workload) =
+            write.reserves().filter(|it| now.has_informed_scheduler() && !now.is_just_edited(it))
+        else {
+            return;
+        };
+        let Some(queue) = now.cluster.cluster_queue_of(workload) else { return };
+        let has_choice =
+            queue.list("spec.resourceGroups").iter().any(|it| it.list("flavors").len() > 1)
+                || workload.list("spec.podSets").iter().any(|it| it.has("minCount"));
+        // These are tied to a flavor, and a blocked scheduler may have chosen long ago.
+        let is_bound = work::replaced_slice(workload).is_some()
+            || queue.has("spec.concurrentAdmissionPolicy")
+            || blocks_admission(now.config())
+                && now.recent.usage.unblocked_ms.is_some_and(|ms| now.is_recent(ms));
+        if !has_choice || is_bound {
+            return;
+        }
+        // For several parts, the scheduler takes up its search where its last try ended.
+        let has_tried = write.old.is_some_and(|it| it.condition("QuotaReserved").is_some());
+        if Demand::of(now, workload, queue, Size::Full)
+            .and_then(Demand::undisputed)
+            .is_none_or(|it| it.parts.len() > 1 && has_tried)
+        {
+            return;
+        }
+        out.exercise(Check::RightFlavor);
+        let judge = |view: Moment, queue: &Value| {
+            let choice = Choice::of(view, workload, queue)?;
+            (0..choice.given.len())
+                .find_map(|it| choice.wrong_flavor(view, queue, it).or_else(|| choice.too_few(it)))
+        };
+        if let Some(suspicion) = now.suspect(queue.name(), judge) {
+            self.0.raise(now, write.id.clone(), suspicion);
+        }
+    }
+
+    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
+        self.0.owed(now, duties);
+    }
+}
+
+struct Choice<'a> {
+    workload: &'a Value,
+    demand: Demand,
+    /// Each part of the demand with the count that it got, and its flavor.
+    given: Vec<(Part, &'a str)>,
+    /// The most and the least that others had in use.
+    most: Ledger,
+    least: Ledger,
+}
+
+impl<'a> Choice<'a> {
+    fn of(now: Moment, workload: &'a Value, queue: &Value) -> Option<Self> {
+        let demand = Demand::of(now, workload, queue, Size::Full)?.undisputed()?;
+        let assignments = workload.list("status.admission.podSetAssignments");
+        let given = |part: &Part| {
+            let assigned = assignments.iter().find(|it| it["name"] == part.pod_set)?;
+            let count = assigned["count"].as_i64().unwrap_or(part.count);
+            Some((part.with_count(count), assigned["flavors"][part.each.keys().next()?].as_str()?))
+        };
+        let given = demand.parts.iter().map(given).collect::<Option<_>>()?;
+        let most = now.recent.usage.most(now.ledger_without(workload.uid()));
+        Some(Self {
+            workload,
+            demand,
+            given,
+            most,
+            least: now.recent.usage.least(now.ledger_without("")),
+        })
+    }
+
+    /// A part on a flavor, with what the earlier parts have taken of the same pools.
+    fn charge(&self, index: usize, part: &Part, flavor: &str) -> Charge {
+        let own = part.on(flavor);
+        let earlier = self.given[..index].iter().flat_map(|(part, flavor)| part.on(flavor));
+        earlier
+            .filter(|it| own.contains_key(&it.0))
+            .map(|it| Charge::from([it]))
+            .fold(own.clone(), sum)
+    }
+
+    fn suspect(
+        &self,
+        cause: Cause,
+        ledger: Ledger,
+        charge: Charge,
+        may_borrow: bool,
+    ) -> Option<Suspicion> {
+        let queue = self.demand.queue.clone();
+        Suspicion::if_wrong(cause, self.workload.uid(), ledger, move |it| {
+            it.has_room(&queue, &charge) && (may_borrow || !it.borrows_with(&queue, &charge))
+        })
+    }
+
+    fn wrong_flavor(&self, now: Moment, queue: &Value, index: usize) -> Option<Suspicion> {
+        let ((part, flavor), name) = (&self.given[index], queue.name());
+        let place = part.flavors.iter().position(|it| it == flavor)?;
+        let suspect = |wanted: &String, why, ledger, may_borrow| {
+            let cause = Cause::WrongFlavor {
+                pod_set: part.pod_set.clone(),
+                flavor: (*flavor).into(),
+                wanted: wanted.clone(),
+                why,
+            };
+            self.suspect(cause, ledger, self.charge(index, part, wanted), may_borrow)
+        };
+        let (earlier, later) = (&part.flavors[..place], &part.flavors[place + 1..]);
+        let avoids_borrowing = self.demand.avoids_borrowing;
+        let in_order = earlier.iter().find_map(|it| {
+            suspect(it, Preference::ComesFirst, self.most.clone(), !avoids_borrowing)
+        });
+        let without_borrowing = || {
+            let has_borrowed = avoids_borrowing
+                && self.least.borrows_with(name, &self.charge(index, part, flavor));
+            later
+                .iter()
+                .filter(|_| has_borrowed)
+                .find_map(|it| suspect(it, Preference::NeedsNoBorrowing, self.most.clone(), false))
+        };
+        let by_preemption = || {
+            let preempts_first = matches!(
+                queue.text("spec.flavorFungibility.whenCanPreempt"),
+                "Preempt" | "MayStopSearch"
+            ) && now.gate("FlavorFungibility") != Some(false)
+                && self.given.len() == 1
+                && part.count == self.demand.parts[0].count;
+            let mut holders = preempts_first.then(|| {
+                entitlement::holders(now, &self.most).remove(&self.most.root_of(name))
+            })??;
+            holders.retain(|it| it.0.uid() != self.workload.uid() && now.has_stood(it.0));
+            let (preemptor, mut freed) = (
+                Preemptor { now, workload: self.workload, queue, holders: &holders },
+                self.most.clone(),
+            );
+            freed.give_back(name, &preemptor.own_victims(false));
+            let may = |it: &&String| {
+                preemptor.right_to(&part.on(it), &self.most) == Some(Entitlement::WithinQueue)
+            };
+            earlier
+                .iter()
+                .filter(may)
+                .find_map(|it| suspect(it, Preference::ByPreemption, freed.clone(), false))
+        };
+        in_order.or_else(without_borrowing).or_else(by_preemption)
+    }
+
+    fn too_few(&self, index: usize) -> Option<Suspicion> {
+        let (part, flavor) = &self.given[index];
+        let set =
+            self.workload.list("spec.podSets").iter().find(|it| it["name"] == part.pod_set)?;
+        let full = self.demand.parts[index].count;
+        let least = set["minCount"].as_i64().filter(|_| part.count < full)?.min(full);
+        let wanted = least.max(part.count + 1);
+        let cause = Cause::TooFewPods { pod_set: part.pod_set.clone(), count: part.count, wanted };
+        let charge = match part.count < least {
+            true => Charge::new(),
+            // Several parts shrink together.
+            false => (self.given.len() == 1).then(|| part.with_count(wanted).on(flavor))?,
+        };
+        self.suspect(cause, self.most.clone(), charge, true)
+    }
+}

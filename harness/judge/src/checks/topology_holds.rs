@@ -1,0 +1,229 @@
+//! Is work placed where it can run, and admitted where there is room for it?
+
+use std::collections::BTreeSet;
+
+use queueproof_model::{
+    cause::{Cause, Mismatch},
+    check::Check,
+    object::{Object, ObjectId},
+    work,
+};
+use serde_json::Value;
+
+use crate::{
+    checker::{About, Bound, Checker, Duty},
+    cluster::Cluster,
+    findings::Findings,
+    limits,
+    moment::{Moment, Write},
+    scheduler::{
+        domains::{self, Place},
+        nodes::{self, Load},
+        turn::Waiting,
+    },
+};
+
+#[derive(Default)]
+pub(super) struct TopologyHolds {
+    /// The pods for which the scheduler of Kubernetes finds no node.
+    unschedulable: BTreeSet<ObjectId>,
+}
+
+impl Checker for TopologyHolds {
+    fn about(&self) -> About {
+        About {
+            check: Check::TopologyHolds,
+            holds_when: "A topology assignment satisfies its pods' selectors, required affinity and \
+                tolerations, and the level that they require. Within the bound, a Workload of \
+                one pod set that has room in its quota and on the nodes is admitted, and no \
+                admitted pod stays unschedulable because of where Kueue put it.",
+            what_to_do: "The job holds quota and cannot run, or waits beside free nodes. Check the \
+                labels of the nodes against the Topology and the flavor. If they are right, \
+                this is a fault of Kueue's.",
+            needs_every_write: true,
+            timed_by: Some(Bound::Act),
+            needs_manager: true,
+        }
+    }
+
+    fn on_found(&mut self, _: Moment, found: &Value) {
+        if is_unschedulable(found) {
+            self.unschedulable.insert(found.id());
+        }
+    }
+
+    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
+        if write.is_to("Pod") {
+            self.unschedulable.remove(write.id);
+            write.new.into_iter().for_each(|it| self.on_found(now, it));
+        }
+        let is_moved = |new: &&Value| {
+            write
+                .held_before()
+                .is_none_or(|old| old.at("status.admission") != new.at("status.admission"))
+        };
+        let Some(workload) =
+            write.holder.filter(is_moved).filter(|_| now.has_real_scheduler() && !now.is_early)
+        else {
+            return;
+        };
+        let (places, earlier) = (
+            domains::places(workload),
+            write.held_before().map(domains::places).unwrap_or_default(),
+        );
+        if places.iter().all(|it| earlier.contains(it)) {
+            return;
+        }
+        out.exercise(Check::TopologyHolds);
+        let wrong = |view: &Cluster| {
+            let mut new = places.iter().filter(|it| !earlier.contains(it));
+            let sets = workload.list("spec.podSets");
+            new.find_map(|it| unsuitable(view, workload, it))
+                .or_else(|| sets.iter().find_map(|it| misshapen(view, workload, it, &places)))
+        };
+        if let Some(cause) = now.in_every_view(wrong) {
+            out.violation(write.id, cause);
+        }
+    }
+
+    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
+        if !now.has_real_scheduler() || now.cluster.all("Topology").next().is_none() {
+            return;
+        }
+        duties.extend(
+            self.unschedulable.iter().filter_map(|it| pinned_in_vain(now, now.cluster.get(it)?)),
+        );
+        let has_topology = |queue: &Value| {
+            let mut named =
+                queue.list("spec.resourceGroups").iter().flat_map(|it| it.list("flavors"));
+            named.any(|it| {
+                now.cluster
+                    .find("ResourceFlavor", "", it.text("name"))
+                    .is_some_and(|it| it.has("spec.topologyName"))
+            })
+        };
+        let waits_there = |it: &Value| {
+            work::is_waiting(it) && now.cluster.queue_named_by(it).is_some_and(has_topology)
+        };
+        if !now.cluster.unfinished_workloads().any(waits_there) {
+            return;
+        }
+        let (ledger, mut load) = (now.ledger_without(""), None);
+        let waiting = Waiting::of(now, &ledger);
+        for (workload, queue, demand) in
+            waiting.candidates(has_topology).filter(|it| it.2.is_on_nodes && it.2.fits(&ledger))
+        {
+            let mut with_room = || {
+                let (name, _) =
+                    demand.choose(&waiting.ledger_for(workload, queue)?)?.into_keys().next()?;
+                let (flavor, set) = (
+                    now.cluster.find("ResourceFlavor", "", &name)?,
+                    workload.list("spec.podSets").first()?,
+                );
+                let pod =
+                    limits::adjusted(now.cluster, workload.namespace(), set.at("template.spec"))?;
+                let load = load.get_or_insert_with(|| Load::at_most(now.cluster));
+                nodes::have_room(
+                    now.cluster,
+                    load,
+                    flavor,
+                    (set, &pod),
+                    demand.parts.first()?.count,
+                )
+                .then_some(name)
+            };
+            if let Some(flavor) = with_room() {
+                let (queue, said) = (queue.id().to_string(), work::why_waiting(workload).into());
+                duties.push(Duty::new(
+                    workload.id(),
+                    Cause::FitsOnNodesAndWaits { queue, flavor, said },
+                ));
+            }
+        }
+    }
+}
+
+fn is_unschedulable(pod: &Value) -> bool {
+    pod.kind() == "Pod"
+        && work::pod_goes_on(pod)
+        && pod.condition("PodScheduled").is_some_and(|it| it["reason"] == "Unschedulable")
+}
+
+fn assignment<'a>(workload: &'a Value, set: &Value) -> &'a Value {
+    let mut assignments = workload.list("status.admission.podSetAssignments").iter();
+    assignments.find(|it| it["name"] == set["name"]).unwrap_or(&Value::Null)
+}
+
+fn unsuitable(
+    view: &Cluster,
+    workload: &Value,
+    Place { set, domain, .. }: &Place,
+) -> Option<Cause> {
+    let flavors = assignment(workload, set)
+        .entries("flavors")
+        .filter_map(|(_, it)| view.find("ResourceFlavor", "", it.as_str()?));
+    let updates =
+        workload.list("status.admissionChecks").iter().flat_map(|it| it.list("podSetUpdates"));
+    let added = flavors.map(|it| &it["spec"]).chain(updates).flat_map(|it| it.list("tolerations"));
+    let tolerations = Vec::from_iter(added.cloned());
+    let why = nodes::mismatch_of_all(&domains::nodes_in(view, domain), |it| {
+        nodes::mismatch(it, set.at("template.spec"), &tolerations)
+    })?;
+    Some(Cause::UnsuitableDomain {
+        pod_set: set.text("name").into(),
+        domain: domains::name_of(domain),
+        why,
+    })
+}
+
+/// What is wrong with all the places of one pod set together.
+fn misshapen(view: &Cluster, workload: &Value, set: &Value, places: &[Place]) -> Option<Cause> {
+    let (pod_set, own) =
+        (set.text("name").into(), || places.iter().filter(|it| it.set["name"] == set["name"]));
+    own().next()?;
+    let placed = own().map(|it| it.count).fold(0, i64::saturating_add);
+    if let Some(admitted) = assignment(workload, set)["count"].as_i64().filter(|it| *it != placed) {
+        return Some(Cause::WrongPlaceCount { pod_set, placed, admitted });
+    }
+    let level = set["topologyRequest"]["required"].as_str()?;
+    let nodes = own().flat_map(|it| domains::nodes_in(view, &it.domain));
+    let domains = BTreeSet::from_iter(nodes.filter_map(|it| it.label(level))).len();
+    (domains > 1).then(|| Cause::LevelIgnored { pod_set, level: level.into(), domains })
+}
+
+/// What has happened to the nodes since the placement, or has come to them, is not Kueue's doing.
+fn pinned_in_vain(now: Moment, pod: &Value) -> Option<Duty> {
+    let cluster = now.cluster;
+    let workload = cluster
+        .parts(&cluster.job_ref(pod)?.uid, "Workload")
+        .find(|it| work::is_admitted(it) && !it.is("Evicted"))?;
+    let is_its = |it: &Place| {
+        it.domain.iter().all(|(key, value)| pod.at("spec.nodeSelector")[key] == *value)
+    };
+    let nodes =
+        domains::nodes_in(cluster, &domains::places(workload).into_iter().find(is_its)?.domain);
+    let seen_by_ms =
+        cluster.history_of(workload)?.standing_ms.saturating_sub(now.manifest.bounds.stale_ms);
+    let is_unchanged = |it: &&Value| {
+        cluster.history_of(it).is_some_and(|it| it.edited_ms.is_none_or(|ms| ms < seen_by_ms))
+    };
+    // Of a Workload that was placed before recording began, that cannot be told.
+    let was_seen_placed =
+        cluster.history_of(workload).is_some_and(|it| it.first_ms < it.standing_ms);
+    if !was_seen_placed || !nodes.iter().all(is_unchanged) {
+        return None;
+    }
+    let was_known = |it: &&Value| {
+        !it.is_terminating()
+            && (nodes::is_placed(cluster, it)
+                || cluster.history_of(it).is_some_and(|it| it.first_ms < seen_by_ms))
+    };
+    let (load, each) =
+        (Load::of_pods(cluster.all("Pod").filter(was_known)), nodes::footprint(&pod["spec"]));
+    let why_not = |node: &Value| {
+        nodes::mismatch(node, &pod["spec"], &[])
+            .or((load.room(node, &each, 1) == 0).then_some(Mismatch::Room))
+    };
+    let why = nodes::mismatch_of_all(&nodes, why_not)?;
+    Some(Duty::new(workload.id(), Cause::PodPinnedInVain { pod: pod.name().into(), why }))
+}

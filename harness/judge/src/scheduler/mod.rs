@@ -1,0 +1,14 @@
+//! The harness's own model of Kueue's scheduler, from its documentation and KEPs. It does not say
+//! what Kueue will do, but what it must and must not do. Where more than one answer is right, or the
+//! model cannot tell, it demands nothing.
+
+pub(crate) mod demand;
+pub(crate) mod domains;
+pub(crate) mod entitlement;
+pub(crate) mod nodes;
+pub(crate) mod order;
+pub(crate) mod policies;
+pub(crate) mod suspicions;
+pub(crate) mod timers;
+pub(crate) mod transformations;
+pub(crate) mod turn;
