@@ -14,11 +14,12 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     let settings = arguments.running.settings()?;
     let kustomize = Kustomize::default();
     let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
-    let dump::Loaded { objects, passed_over } = dump::load(&arguments.files, &render)?;
+    let dump::Loaded { objects, others, passed_over } = dump::load(&arguments.files, &render)?;
     let remarks = Vec::from_iter(passed_over.iter().map(|it| format!("Passed over: {it}.")));
     remarks.iter().for_each(|it| tracing::info!("{}", output::printable(it)));
     let rehearsal = Rehearsal {
         objects,
+        others,
         from: arguments.from.clone(),
         to: arguments.to,
         script: arguments.script,

@@ -7,7 +7,7 @@ use queueproof_model::{
     history::{Checkpoint, Event, Intent, Record},
     manifest::{Manifest, Policy},
     object::{Object, ObjectId, kueue_kinds},
-    trial::Trial,
+    trial::{LeftOut, Trial},
 };
 use serde_json::Value;
 
@@ -111,6 +111,7 @@ pub struct Judge {
     lapses: Lapses,
     starvation: Starvation,
     trials: Vec<Trial>,
+    left_out: Vec<LeftOut>,
     faults: Vec<String>,
     timeline: TimelineBuilder,
     snapshots: Snapshots,
@@ -140,6 +141,7 @@ impl Judge {
             lapses: Lapses::default(),
             starvation: Starvation::default(),
             trials: Vec::new(),
+            left_out: Vec::new(),
             faults: Vec::new(),
             timeline: TimelineBuilder::default(),
             snapshots: Snapshots::default(),
@@ -193,6 +195,7 @@ impl Judge {
                 self.timeline.timeline.steps.push((record.ms, name.clone()));
             }
             Event::Trial(trial) => self.trials.push(trial.clone()),
+            Event::LeftOut(objects) => self.left_out.push(objects.clone()),
             Event::Remark(remark) => self.out.remarks.push(remark.clone()),
             Event::Unwatched(kind) => {
                 self.state.cluster.leave_unwatched(kind);
@@ -425,6 +428,7 @@ impl Judge {
             subjects: subjects.ran,
             faults: self.faults,
             trials: self.trials,
+            left_out: self.left_out,
             timeline: self.timeline.timeline,
             seconds: ms as f64 / 1000.0,
             snapshots: self.snapshots,

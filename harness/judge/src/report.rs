@@ -6,7 +6,7 @@ use queueproof_model::{
     check::{Check, Family},
     finding::Finding,
     pattern::Expectation,
-    trial::Trial,
+    trial::{LeftOut, Trial},
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -110,6 +110,9 @@ pub struct Report {
     pub conversions: Vec<Conversion>,
     /// What a rehearsal tried before and after the upgrade.
     pub trials: Vec<Trial>,
+    /// What a rehearsal's input holds, and it neither seeded nor tried. The weightiest comes first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
     /// What a page draws.
     #[serde(skip)]
     pub timeline: Timeline,

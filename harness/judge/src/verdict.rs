@@ -87,6 +87,7 @@ pub(crate) fn conclude(mut out: Findings, manifest: Manifest, policy: &Policy) -
         findings,
         conversions,
         trials: Vec::new(),
+        left_out: Vec::new(),
         timeline: Default::default(),
         checks,
         seconds: 0.0,

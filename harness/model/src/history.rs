@@ -5,7 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{check::Check, claim::Claim, health::Health, object::ObjectId, trial::Trial};
+use crate::{
+    check::Check,
+    claim::Claim,
+    health::Health,
+    object::ObjectId,
+    trial::{LeftOut, Trial},
+};
 
 /// An event with its place in the history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +41,7 @@ pub enum Event {
     Checkpoint(Checkpoint),
     /// What a rehearsal found when it tried the same thing before and after the upgrade.
     Trial(Trial),
+    LeftOut(LeftOut),
     /// A rehearsal has tried a new job, in a queue of its own.
     NewJob {
         object: ObjectId,

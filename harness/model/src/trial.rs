@@ -20,6 +20,25 @@ pub enum Trial {
         before: Attempt,
         after: Attempt,
     },
+    /// What becomes of a job of any other kind.
+    Job {
+        object: String,
+        /// The other jobs of the same shape and queue, for which it stands.
+        alike: Vec<String>,
+        /// Whether Kueue holds it by suspending it as a whole, and not by gating its pods.
+        is_suspendable: bool,
+        /// Whether the input leaves open that one of them runs when the real upgrade is made.
+        may_be_running: bool,
+        before: Attempt,
+        after: Attempt,
+    },
+}
+
+/// Objects of a rehearsal's input that it neither seeded nor tried, for one reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub why: String,
+    pub objects: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +53,7 @@ pub struct ProbeResult {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
-    pub fate: SparkOutcome,
+    pub fate: Fate,
     /// What its Workload asks of its queue, if it has one.
     pub charge: Option<String>,
     pub because: String,
@@ -42,8 +61,8 @@ pub struct Attempt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum SparkOutcome {
-    /// Its driver's pod is made.
+pub enum Fate {
+    /// Its first pod is made, and has no gate.
     Starts,
     /// It has quota, and waits for an admission check.
     AwaitsChecks,
@@ -52,26 +71,27 @@ pub enum SparkOutcome {
     Refused,
     /// Its submission fails.
     Fails,
-    /// Nothing says no, and no driver comes.
+    /// Nothing says no, and no pod comes.
     Hangs,
 }
 
 impl Attempt {
     pub fn has_started(&self) -> bool {
-        matches!(self.fate, SparkOutcome::Starts | SparkOutcome::AwaitsChecks)
+        matches!(self.fate, Fate::Starts | Fate::AwaitsChecks)
     }
 }
 
 impl Trial {
     pub fn object(&self) -> &str {
-        let (Self::Queue { object, .. } | Self::Spark { object, .. }) = self;
+        let (Self::Queue { object, .. } | Self::Spark { object, .. } | Self::Job { object, .. }) =
+            self;
         object
     }
 
     /// Kueue stops a running job whose Workload is missing, or is not the one that it would make.
     pub fn restarts(&self) -> bool {
-        matches!(self, Self::Spark { before, after, .. }
-            if before.fate == SparkOutcome::Starts && after.charge.is_some() && before.charge != after.charge)
+        matches!(self, Self::Spark { before, after, .. } | Self::Job { before, after, is_suspendable: true, .. }
+            if before.fate == Fate::Starts && after.charge.is_some() && before.charge != after.charge)
     }
 
     /// Before and after, in words.
@@ -80,7 +100,9 @@ impl Trial {
             Self::Queue { resource, before, after, .. } => {
                 [before, after].map(|it| it.in_words(resource))
             }
-            Self::Spark { before, after, .. } => [before, after].map(ToString::to_string),
+            Self::Spark { before, after, .. } | Self::Job { before, after, .. } => {
+                [before, after].map(ToString::to_string)
+            }
         }
     }
 }
@@ -100,16 +122,16 @@ impl ProbeResult {
 impl fmt::Display for Attempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.fate {
-            SparkOutcome::Starts => "starts",
-            SparkOutcome::AwaitsChecks => "waits for an admission check",
-            SparkOutcome::DoesNotFit => "does not fit",
-            SparkOutcome::Refused => "is refused",
-            SparkOutcome::Fails => "fails",
-            SparkOutcome::Hangs => "never starts",
+            Fate::Starts => "starts",
+            Fate::AwaitsChecks => "waits for an admission check",
+            Fate::DoesNotFit => "does not fit",
+            Fate::Refused => "is refused",
+            Fate::Fails => "fails",
+            Fate::Hangs => "never starts",
         })?;
         match &self.charge {
             Some(charge) => write!(f, ", charged {charge}")?,
-            None if self.fate == SparkOutcome::Starts => f.write_str(", outside quota")?,
+            None if self.fate == Fate::Starts => f.write_str(", outside quota")?,
             None => {}
         }
         if self.because.is_empty() { Ok(()) } else { write!(f, " ({})", self.because) }

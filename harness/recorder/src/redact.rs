@@ -155,7 +155,7 @@ pub(super) fn mask_quotations(masker: &Masker, event: &mut Event) {
         Event::Trial(Trial::Queue { before, after, .. }) => {
             vec![&mut before.because, &mut after.because]
         }
-        Event::Trial(Trial::Spark { before, after, .. }) => {
+        Event::Trial(Trial::Spark { before, after, .. } | Trial::Job { before, after, .. }) => {
             vec![&mut before.because, &mut after.because]
         }
         _ => Vec::new(),

@@ -1,17 +1,27 @@
 //! A user's own objects, taken through an upgrade by an installer or by their script.
 
 mod after_upgrade;
+mod attempt;
+mod dump;
 mod environment;
 mod input;
+mod job_trials;
+mod left_out;
+mod manifest;
+mod operators;
 mod own_queue;
 mod path;
+mod probe_kind;
 mod probes;
 mod request;
 mod script;
 mod seed;
+mod selectors;
 mod spark;
 mod story;
 mod surroundings;
+mod trial_manifest;
+mod user_jobs;
 
 pub use environment::environment;
 pub use request::Rehearsal;

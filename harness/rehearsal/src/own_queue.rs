@@ -4,19 +4,19 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use queueproof_api::{Kind, manager};
+use queueproof_api::Kind;
 use queueproof_cluster::job_pod::EXIT_CODE;
 use queueproof_host::wait::{self, Permanent};
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
-    config::{blocks_admission, manager_settings, queues_jobs},
+    config::blocks_admission,
     history::{Event, Intent},
-    jobs::has_ended,
+    jobs::{has_ended, is_suspended},
     object::{Object, PROBE_LABEL, put},
 };
 use serde_json::{Value, json};
 
-use super::{probes::force_delete, surroundings::wanted_labels};
+use super::{probe_kind::Manager, probes::force_delete};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -40,7 +40,7 @@ pub(super) async fn try_a_new_job(lab: &Lab) -> Result<()> {
             .await
     };
     let Some(new) = IsolatedJob::prepare(lab, "queueproof-new-job").await? else {
-        return not_tried("the manager does not queue batch Jobs").await;
+        return not_tried("the manager queues neither batch Jobs nor plain pods").await;
     };
     let failure = async {
         new.start().await?;
@@ -65,7 +65,7 @@ pub(super) async fn try_a_new_job(lab: &Lab) -> Result<()> {
     if has_failed { Ok(()) } else { new.clear().await }
 }
 
-/// There is none under a manager that does not queue batch Jobs, or that admits nothing.
+/// There is none under a manager that queues no kind of probe, or that admits nothing.
 pub(super) async fn start_an_old_job(lab: &Lab) -> Result<Option<IsolatedJob<'_>>> {
     let Some(old) = IsolatedJob::prepare(lab, "queueproof-old-job").await? else { return Ok(None) };
     if let Err(error) = old.start().await {
@@ -78,14 +78,13 @@ pub(super) async fn start_an_old_job(lab: &Lab) -> Result<Option<IsolatedJob<'_>
 }
 
 impl<'a> IsolatedJob<'a> {
-    /// Makes its namespace, unless the manager does not queue batch Jobs.
+    /// Makes its namespace, unless the manager queues no kind of probe.
     async fn prepare(lab: &'a Lab, name: &str) -> Result<Option<Self>> {
-        let config = manager::config_map(&lab.api).await?;
-        let config = config.as_ref().and_then(manager_settings).unwrap_or_default();
-        if !queues_jobs(&config) {
+        let manager = Manager::read(lab).await?;
+        if manager.probe_kind().is_none() {
             return Ok(None);
         }
-        let labels = Value::from_iter(wanted_labels(config.at("managedJobsNamespaceSelector")));
+        let (config, labels) = (&manager.config, manager.namespace_labels());
         let home = labels[NAME_LABEL].as_str().unwrap_or(name);
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}});
         lab.objects.create_all(std::slice::from_ref(&namespace)).await?;
@@ -106,7 +105,8 @@ impl<'a> IsolatedJob<'a> {
         ];
         let mut job = Job::new(home, name, name, "10m");
         put(&mut job.0, "spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
-        Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: blocks_admission(&config) }))
+        let job = manager.as_probe(job);
+        Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: blocks_admission(config) }))
     }
 
     /// An error says how far the job came, and what stopped it.
@@ -118,10 +118,7 @@ impl<'a> IsolatedJob<'a> {
             stage(lab, "cannot have its queue", create).await?;
         }
         let taken = stage(lab, "is not taken", async || lab.api.post(&job.0, "").await).await?;
-        ensure!(
-            taken.at("spec.suspend") == true,
-            "starts outside quota: no webhook of Kueue's suspended it"
-        );
+        ensure!(is_suspended(&taken), "starts outside quota: no webhook of Kueue's suspended it");
         stage(lab, "is not admitted", async || {
             let workload = lab.jobs.workload_of(job).await?;
             let word =
@@ -162,7 +159,9 @@ impl<'a> IsolatedJob<'a> {
 
     /// The checks judge whether the new manager frees its quota.
     pub(super) async fn end(&self) -> Result<()> {
-        if !self.lab.jobs.running_pods(&self.job).await?.is_empty() {
+        if !Manager::read(self.lab).await?.queues(&self.job) {
+            force_delete(self.lab, &self.job).await?;
+        } else if !self.lab.jobs.running_pods(&self.job).await?.is_empty() {
             self.lab.end(&self.job).await?;
         }
         self.lab.settle().await

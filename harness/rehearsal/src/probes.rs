@@ -9,11 +9,14 @@ use queueproof_host::wait;
 use queueproof_judge::forecast::{Queues, Sizes, probed_resources};
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
-    history::Intent,
+    history::{Event, Intent},
+    jobs::POD,
     object::{Object, PROBE_LABEL, put},
     trial::{ProbeResult, Trial},
 };
 use serde_json::json;
+
+use super::probe_kind::Manager;
 
 /// One resource of one ClusterQueue.
 struct Probe {
@@ -105,15 +108,28 @@ impl Probes {
         .await
     }
 
-    /// Puts in each queue that admits anything a Job that has run for hours, and one that must wait.
+    /// Puts in each queue that admits anything a job that has run for hours, and one that must wait.
     pub(super) async fn start_jobs(&self, lab: &Lab) -> Result<ProbeJobs> {
         lab.step("start the probe jobs").await?;
+        let manager = Manager::read(lab).await?;
+        let Some(kind) = manager.probe_kind() else {
+            let remark = "Not judged: whether the upgrade disturbs running, waiting or old work. The \
+                manager queues neither batch Jobs nor plain pods, so no probe job was in your queues.";
+            lab.session.recorder.append(Event::Remark(remark.into())).await?;
+            return Ok(ProbeJobs::default());
+        };
+        if *kind == POD {
+            let remark =
+                "The probe jobs were plain pods, as the manager does not queue batch Jobs.";
+            lab.session.recorder.append(Event::Remark(remark.into())).await?;
+        }
+        let as_probes = |jobs: Vec<Job>| jobs.into_iter().map(|it| manager.as_probe(it)).collect();
         let open = || self.0.iter().filter(|it| it.before.amount.is_some());
         let small = Vec::from_iter(open().filter_map(|it| it.job("fits", &it.sizes.small)));
         let large =
             Vec::from_iter(open().filter_map(|it| it.job("waits", it.sizes.too_much.as_ref()?)));
         let mut probe_jobs = ProbeJobs::default();
-        for job in submit_all(lab, small).await? {
+        for job in submit_all(lab, as_probes(small)).await? {
             let is_admitted = lab.jobs.workload_of(&job).await.is_ok_and(|it| it.is("Admitted"));
             // A real node may lack the flavor's labels.
             let runs = async || {
@@ -130,7 +146,7 @@ impl Probes {
             if is_running { &mut probe_jobs.running } else { &mut probe_jobs.others }.push(job);
         }
         api::write_each(&probe_jobs.running, async |job| lab.make_old(job).await).await?;
-        for job in submit_all(lab, large).await? {
+        for job in submit_all(lab, as_probes(large)).await? {
             // One that gets quota now shows only that the quota is not what the arithmetic says.
             if lab.jobs.workload_of(&job).await.is_ok_and(|it| !it.is("QuotaReserved")) {
                 lab.must_wait(&job).await?;
@@ -161,12 +177,12 @@ impl ProbeJobs {
     /// The new manager must free the quota that the old one gave, and must start the same job again.
     pub(super) async fn end_jobs(self, lab: &Lab) -> Result<()> {
         lab.step("end the probe jobs, and run new ones").await?;
-        let mut again = Vec::new();
+        let (manager, mut again) = (Manager::read(lab).await?, Vec::new());
         for job in &self.others {
             force_delete(lab, job).await?;
         }
         for job in &self.running {
-            match lab.jobs.running_pods(job).await?.is_empty() {
+            match !manager.queues(job) || lab.jobs.running_pods(job).await?.is_empty() {
                 true => force_delete(lab, job).await?,
                 false => {
                     again.push(job.clone().with("metadata.name", format!("{}-again", job.0.name())))

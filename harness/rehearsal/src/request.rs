@@ -9,6 +9,8 @@ use serde_json::Value;
 pub struct Rehearsal {
     /// As the judge's loader returns them.
     pub objects: Vec<Value>,
+    /// The rest of the input, which no check reads.
+    pub others: Vec<Value>,
     pub from: String,
     pub to: Option<String>,
     pub script: Option<PathBuf>,

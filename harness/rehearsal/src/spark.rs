@@ -1,19 +1,16 @@
 //! Submits each of a user's Spark applications, and sees what becomes of it.
 
-use anyhow::{Result, bail};
-use queueproof_api::{self as api, Kind};
-use queueproof_host::wait;
-use queueproof_judge::forecast::{asked_by, charge_of};
+use anyhow::Result;
+use queueproof_api::Kind;
+use queueproof_judge::forecast::asked_by;
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
-    history::Intent,
     object::{Object, put},
-    trial::{Attempt, SparkOutcome, Trial},
+    trial::{Attempt, Fate, Trial},
 };
 use serde_json::json;
-use tokio::time::Instant;
 
-use super::{input::Application, probes::force_delete};
+use super::{attempt, input::Application, probes::force_delete};
 
 /// One at a time, so that each has its queue to itself.
 pub(super) async fn try_all(
@@ -48,43 +45,15 @@ pub(super) fn pair(
 }
 
 async fn attempt(lab: &Lab, job: &Job) -> Result<Attempt> {
-    let namespace = job.0.namespace();
-    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": "default"}});
-    lab.session.intend(Intent::Tries(job.0.id())).await?;
-    if let Err(error) = lab.objects.create_all(&[account, job.0.clone()]).await {
-        let refused = |because: &str| Attempt {
-            fate: SparkOutcome::Refused,
-            charge: None,
-            because: because.into(),
-        };
-        return api::refusal(&error).map(refused).ok_or(error);
+    if let Some(refused) = attempt::submit(lab, job.0.id(), std::slice::from_ref(&job.0)).await? {
+        return Ok(refused);
     }
     let has_four_parts = job.0.text("spec.sparkVersion").split('.').count() > 3;
-    let (mut last, mut since) = (None, Instant::now());
-    let what = job.0.id().to_string();
-    // What may yet change counts once it has stood for as long as a view can be stale.
-    let settled = wait::until(
-        &what,
-        lab.session.bound.saturating_sub(lab.session.stale_view).max(lab.session.stale_view),
-        async || {
-            let seen = look(lab, job).await?;
-            if last.as_ref() != Some(&seen) {
-                since = Instant::now();
-            }
-            let may_change =
-                matches!(seen.fate, SparkOutcome::DoesNotFit | SparkOutcome::AwaitsChecks)
-                    || has_four_parts;
-            let is_settled = matches!(seen.fate, SparkOutcome::Starts | SparkOutcome::Fails)
-                || may_change && since.elapsed() > lab.session.stale_view;
-            let words = last.insert(seen).to_string();
-            if is_settled { Ok(()) } else { bail!("it {words}") }
-        },
-    );
-    let (settled, mut attempt) = match (settled.await, last) {
-        (settled, Some(attempt)) => (settled.is_ok(), attempt),
-        (settled, None) => return settled.and_then(|()| bail!("{} was never seen", job.0.id())),
-    };
-    if settled && attempt.fate == SparkOutcome::Hangs {
+    // No driver is going to come for such an application.
+    let patience = if has_four_parts { lab.session.stale_view } else { attempt::patience(lab) };
+    let mut attempt =
+        attempt::follow(lab, &job.0.id(), patience, async || look(lab, job).await).await?;
+    if has_four_parts && attempt.fate == Fate::Hangs {
         attempt.because = "its sparkVersion has more than three parts".into();
     }
     force_delete(lab, job).await?;
@@ -97,20 +66,6 @@ async fn look(lab: &Lab, job: &Job) -> Result<Attempt> {
     let application = lab.api.get(&Kind::of(&job.0), job.0.namespace(), job.0.name()).await?;
     let workload = lab.jobs.workload_of(job).await.ok();
     let state = application.at("status.applicationState");
-    let (fate, because) = match &workload {
-        _ if pods.iter().any(|it| job.controls(it)) => (SparkOutcome::Starts, ""),
-        _ if state.text("state").ends_with("FAILED") => {
-            (SparkOutcome::Fails, state.text("errorMessage"))
-        }
-        Some(it) if it.is("QuotaReserved") && !it.is("Admitted") => {
-            (SparkOutcome::AwaitsChecks, "")
-        }
-        Some(it) if !it.is("QuotaReserved") && it.condition("QuotaReserved").is_some() => (
-            SparkOutcome::DoesNotFit,
-            it.condition("QuotaReserved").map_or("", |it| it.text("message")),
-        ),
-        _ => (SparkOutcome::Hangs, ""),
-    };
-    let because = because.split_whitespace().collect::<Vec<_>>().join(" ");
-    Ok(Attempt { fate, charge: workload.as_ref().map(charge_of), because })
+    let failure = state.text("state").ends_with("FAILED").then(|| state.text("errorMessage"));
+    Ok(attempt::seen(pods.iter().any(|it| job.controls(it)), failure, workload.as_ref()))
 }

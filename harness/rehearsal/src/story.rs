@@ -1,6 +1,6 @@
 //! The course of a rehearsal.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use anyhow::{Result, bail, ensure};
 use queueproof_judge::Check;
@@ -13,18 +13,28 @@ use queueproof_lab::{
     values::CONFIG,
 };
 use queueproof_model::{
+    config::frameworks,
     history::{Event, Intent},
     intended::Intended,
     object::{Object, QUEUE_LABEL, put},
-    release::Program,
+    trial::{Fate, Trial},
     yaml,
 };
 use queueproof_store::{Store, Tools};
 use serde_json::Value;
 
 use super::{
-    after_upgrade, input::Input, own_queue, path::Path, probes::Probes, request::Rehearsal, script,
-    seed, spark,
+    after_upgrade,
+    input::Input,
+    job_trials,
+    left_out::Reason,
+    operators, own_queue,
+    path::Path,
+    probe_kind::Manager,
+    probes::Probes,
+    request::Rehearsal,
+    script, seed, spark, surroundings,
+    user_jobs::{self, UserJob},
 };
 
 /// What the starting release has refused. It is filled while the scenario runs.
@@ -34,7 +44,7 @@ struct Story {
     wanted: Rehearsal,
     input: Input,
     path: Path,
-    operator: Option<String>,
+    operators: Vec<String>,
     /// Those of the script, if there is one.
     tools: Option<Tools>,
     refusals: Refusals,
@@ -46,14 +56,14 @@ impl Rehearsal {
         let store = Store::open()?;
         let path = Path::of(&self, &store)?;
         let mut masker = queueproof_recorder::new_masker()?;
-        let input = Input::of(&mut self, &path.from, &masker)?;
+        let mut input = Input::of(&mut self, &path.from, &masker)?;
         // Helm needs these as they are, so they can be masked only where they come out again.
         [&input.values, &input.platform_values].into_iter().for_each(|it| masker.learn_values(it));
-        let operator =
-            store.table.releases.iter().rfind(|it| it.program == Program::KubeflowOperator);
-        let operator = operator
-            .filter(|_| self.to.is_some() && !input.applications.is_empty())
-            .map(|it| it.name.clone());
+        let operators = match self.to {
+            Some(_) => operators::choose(&mut input, &store)?,
+            None => Vec::new(),
+        };
+        name_the_rest(&mut input);
         let tools = match &self.script {
             Some(script) => Some(script::prepare(script, &store, settings).await?),
             None => None,
@@ -70,10 +80,10 @@ impl Rehearsal {
         if self.platform.is_some() {
             remarks.push("The platform chart is queueproof's own model of Hopsworks'.".into());
         }
-        let releases = Vec::from_iter(path.releases.iter().cloned().chain(operator.clone()));
+        let releases = Vec::from_iter(path.releases.iter().cloned().chain(operators.clone()));
         let refusals = Refusals::default();
         let story =
-            Story { wanted: self, input, path, operator, tools, refusals: refusals.clone() };
+            Story { wanted: self, input, path, operators, tools, refusals: refusals.clone() };
         let scenario = Scenario::new(
             "rehearsal",
             "Your own objects go through the upgrade",
@@ -85,6 +95,21 @@ impl Rehearsal {
             .needs(Needs::RealSubjects)
             .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
         Ok((remarks.iter().fold(scenario, |it, remark| it.remark(remark)), refusals))
+    }
+}
+
+/// For when it is settled which jobs can be tried.
+fn name_the_rest(input: &mut Input) {
+    let mut turns = user_jobs::chosen_in_turn(&input.jobs).into_iter();
+    input.leave_out_jobs(|_| (turns.next() == Some(false)).then_some(Reason::TooMany));
+    for alike in input.jobs.iter().flat_map(|it| &it.alike) {
+        input.left_out.add(Reason::Alike, alike);
+    }
+    let seeded = BTreeSet::from_iter(surroundings::namespaces(input).iter().map(Object::id));
+    for unused in
+        input.others.iter().filter(|it| it.kind() == "Namespace" && !seeded.contains(&it.id()))
+    {
+        input.left_out.add(Reason::EmptyNamespace, unused.id());
     }
 }
 
@@ -123,18 +148,22 @@ impl Story {
     }
 
     async fn tell(&self, lab: &Lab) -> Result<()> {
-        let operator = match &self.operator {
-            Some(release) => Some(Operator::install(lab, release).await?),
-            None => None,
-        };
+        for objects in self.input.left_out.groups() {
+            lab.session.recorder.append(Event::LeftOut(objects)).await?;
+        }
+        let mut operators = Vec::new();
+        for release in &self.operators {
+            operators.push(Operator::install(lab, release).await?);
+        }
         self.installer().install(lab, &self.upgrade_path(lab)?).await?;
         self.refusals.replace(seed::seed(lab, &self.input).await?);
         if let Some(first) = self.refusals.borrow().first() {
             bail!("{} refuses {first}", self.path.from.title());
         }
-        if let Some(operator) = operator {
+        for operator in operators {
             operator.until_serving().await?;
         }
+        self.declare_uses(lab).await?;
         let Some(to) = &self.wanted.to else {
             lab.session.intend(Intent::PresumesOldWork).await?;
             lab.checkpoint("before", &self.path.from.name).await?;
@@ -144,6 +173,7 @@ impl Story {
 
         let probes = Probes::measure(lab).await?;
         let attempts = spark::try_all(lab, &self.input.applications, "before").await?;
+        let job_attempts = job_trials::try_all(lab, &self.input.jobs, "before").await?;
         let probe_jobs = probes.start_jobs(lab).await?;
         let old_job = match probe_jobs.has_old_job() {
             true => None,
@@ -158,14 +188,48 @@ impl Story {
             old_job.end().await?;
         }
         let later = async || spark::try_all(lab, &self.input.applications, "after").await;
+        let later_jobs = async || job_trials::try_all(lab, &self.input.jobs, "after").await;
         let trials = [
             probes.measure_again(lab).await?,
             spark::pair(&self.input.applications, attempts, later().await?),
-        ];
-        for trial in trials.concat() {
+            job_trials::pair(&self.input.jobs, job_attempts, later_jobs().await?),
+        ]
+        .concat();
+        self.count_a_trial_as_new_job(lab, &trials).await?;
+        for trial in trials {
             lab.session.recorder.append(Event::Trial(trial)).await?;
         }
         lab.checkpoint("end", to).await
+    }
+
+    /// The judge then knows which frameworks the next manager must keep.
+    async fn declare_uses(&self, lab: &Lab) -> Result<()> {
+        let manager = Manager::read(lab).await?;
+        let queued = frameworks(&manager.config);
+        for (job, framework) in self.input.uses.clone() {
+            if queued.contains(&framework.as_str()) {
+                lab.session.intend(Intent::Uses { job, framework }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the manager queues no kind of probe. A script earns no pass so: with no job in the queues
+    /// while it ran, nothing shows what it would do to running work.
+    async fn count_a_trial_as_new_job(&self, lab: &Lab, trials: &[Trial]) -> Result<()> {
+        let was_admitted = |job: &&UserJob| {
+            trials.iter().any(|it| {
+                matches!(it, Trial::Job { object, after, .. }
+                    if *object == job.id.to_string() && after.fate == Fate::Starts && after.charge.is_some())
+            })
+        };
+        let Some(job) = self.input.jobs.iter().find(was_admitted) else { return Ok(()) };
+        if self.wanted.script.is_some() || Manager::read(lab).await?.probe_kind().is_some() {
+            return Ok(());
+        }
+        let remark = format!("{} stood for the new job: it was admitted and started.", job.id);
+        lab.session.recorder.append(Event::Remark(remark)).await?;
+        lab.session.recorder.append(Event::NewJob { object: job.id.clone(), failure: None }).await
     }
 
     /// Ends with a checkpoint and a new job, and returns whether the upgrade came to its end.

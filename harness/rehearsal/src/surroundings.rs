@@ -7,14 +7,16 @@ use queueproof_judge::forecast::largest_probe;
 use queueproof_model::object::Object;
 use serde_json::{Map, Value, json};
 
-use super::input::Input;
+use super::{input::Input, selectors::wanted_labels};
 
 /// Those of the input, and one for each that it only names, with the labels that its queues select.
 pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     let of_kind = |kind| input.queue_objects.iter().filter(move |it| it.kind() == kind);
     let queues = BTreeMap::from_iter(of_kind("ClusterQueue").map(|it| (it.name(), it)));
     let mut labels = BTreeMap::<&str, Map<_, _>>::new();
-    for object in input.queue_objects.iter().chain(input.applications.iter().map(|it| &it.run)) {
+    let applications = input.applications.iter().map(|it| &it.run);
+    let jobs = input.jobs.iter().flat_map(|it| &it.manifests);
+    for object in input.queue_objects.iter().chain(applications).chain(jobs) {
         let selector =
             queues.get(object.text("spec.clusterQueue")).map(|it| it.at("spec.namespaceSelector"));
         let own = labels.entry(object.namespace()).or_default();
@@ -28,16 +30,6 @@ pub(super) fn namespaces(input: &Input) -> Vec<Value> {
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
     });
     given.into_iter().chain(made).collect()
-}
-
-pub(super) fn wanted_labels(selector: &Value) -> impl Iterator<Item = (String, Value)> {
-    let by_expression =
-        selector.list("matchExpressions").iter().filter_map(|it| match it.text("operator") {
-            "In" => Some((it.text("key").into(), it["values"][0].clone())),
-            "Exists" => Some((it.text("key").into(), json!("true"))),
-            _ => None,
-        });
-    selector.entries("matchLabels").map(|(key, it)| (key.clone(), it.clone())).chain(by_expression)
 }
 
 /// One for each flavor, with its labels, its taints and those of its topology, and room for any probe.

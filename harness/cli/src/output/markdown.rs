@@ -3,8 +3,8 @@
 use queueproof_judge::{Report, Severity, Verdict};
 
 use super::{
-    TRIAL_COLUMNS, headline, preamble, printable, subject_lines, tally_line, title, trial_row,
-    weight,
+    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, headline, left_out_row, preamble, printable, subject_lines,
+    tally_line, title, trial_row, weight,
 };
 
 const MOST_ROWS: usize = 25;
@@ -87,6 +87,7 @@ fn section(report: &Report) -> String {
             report.trials.iter().map(trial_row).filter(is_news).collect(),
             MOST_ROWS,
         ),
+        table(LEFT_OUT_COLUMNS, report.left_out.iter().map(left_out_row).collect(), MOST_ROWS),
     ]
     .concat()
 }

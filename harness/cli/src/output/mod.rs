@@ -17,7 +17,11 @@ use std::{
 use anyhow::Result;
 use queueproof_host::private;
 use queueproof_judge::{Finding, Milestone, Report, Verdict};
-use queueproof_model::{manifest::WATCHED, trial::Trial};
+use queueproof_model::{
+    cause::some_of,
+    manifest::WATCHED,
+    trial::{LeftOut, Trial},
+};
 use serde::Serialize;
 use tracing_subscriber::{
     filter::Targets,
@@ -170,23 +174,29 @@ const TRIAL_COLUMNS: [&str; 4] = ["Tried", "Before", "After", "Remark"];
 
 fn trial_row(trial: &Trial) -> [String; 4] {
     let [before, after] = trial.sides();
+    let restart =
+        if trial.restarts() { "; it WILL RESTART if it runs during the upgrade" } else { "" };
     let remark = match trial {
         Trial::Queue { after, .. } => after.because.clone(),
         Trial::Spark { asks, .. } => {
             let asks = asks.as_ref().map_or("Spark cannot read its sizes".into(), |it| {
                 format!("its pods ask for {it}")
             });
-            format!(
-                "{asks}{}",
-                if trial.restarts() {
-                    "; it WILL RESTART if it runs during the upgrade"
-                } else {
-                    ""
-                }
-            )
+            format!("{asks}{restart}")
+        }
+        Trial::Job { alike, .. } if alike.is_empty() => format!("tried alone{restart}"),
+        Trial::Job { alike, .. } => {
+            format!("tried for {} jobs of its shape and queue{restart}", alike.len() + 1)
         }
     };
     [trial.object().into(), before, after, remark]
+}
+
+const LEFT_OUT_COLUMNS: [&str; 2] = ["Neither seeded nor tried", "Why"];
+
+/// With the first few names. `report.html` and `report.json` have them all.
+fn left_out_row(left_out: &LeftOut) -> [String; 2] {
+    [some_of(&left_out.objects), left_out.why.clone()]
 }
 
 fn value_in_words(value: &serde_json::Value) -> String {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_judge::{Check, Finding, Report, Severity, Verdict};
 use queueproof_model::trial::Trial;
 
-use super::{event_line, headline, preamble, subject_lines, tally_line, trial_row, weight};
+use super::{
+    event_line, headline, left_out_row, preamble, subject_lines, tally_line, trial_row, weight,
+};
 
 /// For each check and weight. The report files have them all.
 const MOST_FINDINGS: usize = 5;
@@ -14,6 +16,7 @@ const MOST_EVENTS: usize = 14;
 /// With more scenarios than this, only those that do not pass are described.
 const MOST_IN_FULL: usize = 2;
 const MOST_TRIALS: usize = 10;
+const MOST_REASONS: usize = 6;
 const MOST_LINES: usize = 48;
 
 pub(super) fn all(reports: &[Report], outcome: Verdict) -> String {
@@ -49,9 +52,9 @@ fn on_a_screen(text: String) -> String {
     }
 }
 
-/// A line for each Spark application. A queue that has changed has its finding.
+/// A line for each job. A queue that has changed has its finding.
 fn trials(report: &Report) -> Vec<String> {
-    let (queues, applications): (Vec<_>, Vec<_>) =
+    let (queues, jobs): (Vec<_>, Vec<_>) =
         report.trials.iter().partition(|it| matches!(it, Trial::Queue { .. }));
     let is_open =
         |it: &&&Trial| matches!(it, Trial::Queue { before, .. } if before.amount.is_some());
@@ -64,10 +67,17 @@ fn trials(report: &Report) -> Vec<String> {
         let [object, before, after, remark] = trial_row(trial);
         format!("{object}: {remark}. Before: {before}. After: {after}.")
     };
-    let more = applications
-        .get(MOST_TRIALS)
-        .map(|_| format!("  and {} more Spark applications", applications.len() - MOST_TRIALS));
-    queues.into_iter().chain(applications.iter().take(MOST_TRIALS).map(line)).chain(more).collect()
+    let more =
+        jobs.get(MOST_TRIALS).map(|_| format!("  and {} more jobs", jobs.len() - MOST_TRIALS));
+    queues.into_iter().chain(jobs.iter().take(MOST_TRIALS).map(line)).chain(more).collect()
+}
+
+fn left_out(report: &Report) -> impl Iterator<Item = String> {
+    let (first, rest) = report.left_out.split_at(report.left_out.len().min(MOST_REASONS));
+    let more: usize = rest.iter().map(|it| it.objects.len()).sum();
+    let more = (more > 0).then(|| format!("  and {more} more objects, which report.html names"));
+    let line = |[objects, why]: [String; 2]| format!("not tried: {objects} ({why})");
+    first.iter().map(left_out_row).map(line).chain(more)
 }
 
 /// Where to read what to do about the violations that nobody expected.
@@ -108,6 +118,7 @@ pub(super) fn summary(report: &Report) -> String {
     }
     lines.extend(causes_to_explain(report));
     lines.extend(trials(report));
+    lines.extend(left_out(report));
     let (exercised, idle): (Vec<_>, Vec<_>) = report.checks.iter().partition(|it| it.exercised > 0);
     if !exercised.is_empty() {
         lines.push(format!(

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use queueproof_judge::Policy;
-use queueproof_model::trial::{Attempt, ProbeResult, SparkOutcome};
+use queueproof_model::trial::{Attempt, Fate, ProbeResult};
 use serde_json::Value;
 
 use super::*;
@@ -25,7 +25,7 @@ fn results() -> Results {
     report.remarks.push(text());
     let (intake, attempt) = (
         ProbeResult { because: text(), ..ProbeResult::default() },
-        Attempt { fate: SparkOutcome::Refused, charge: None, because: text() },
+        Attempt { fate: Fate::Refused, charge: None, because: text() },
     );
     report.trials = vec![
         Trial::Queue { object: text(), resource: text(), before: intake.clone(), after: intake },
@@ -34,9 +34,18 @@ fn results() -> Results {
             asks: None,
             may_be_running: true,
             before: attempt.clone(),
+            after: attempt.clone(),
+        },
+        Trial::Job {
+            object: text(),
+            alike: vec![text()],
+            is_suspendable: true,
+            may_be_running: true,
+            before: attempt.clone(),
             after: attempt,
         },
     ];
+    report.left_out = vec![LeftOut { why: text(), objects: vec![text()] }];
     Results::new(vec![report])
 }
 

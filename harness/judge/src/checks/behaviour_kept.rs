@@ -1,17 +1,17 @@
-//! Does each queue admit what it did, and does each Spark application still start?
+//! Does each queue admit what it did, and does each of the user's jobs still start?
 
 use queueproof_model::{
     cause::Cause,
     check::Check,
     history::Event,
     quantity::Quantity,
-    trial::{ProbeResult, Trial},
+    trial::{Fate, ProbeResult, Trial},
 };
 use serde_json::json;
 
 use crate::{
     checker::{About, Bound, Checker},
-    findings::Findings,
+    findings::{Findings, note_if},
     moment::Moment,
 };
 
@@ -22,7 +22,8 @@ impl Checker for BehaviourKept {
         About {
             check: Check::BehaviourKept,
             holds_when: "In a rehearsal, each queue admits as much as it did, after the same admission \
-                checks, and each Spark application that started still starts.",
+                checks, and each of your jobs that started still starts. One that Kueue queued is still \
+                queued, and is charged the same.",
             what_to_do: "The finding gives both results, and Kueue's reason. Look first for a changed \
                 field of the queue or its Cohorts. Declare a change that you mean with \
                 `--expect`.",
@@ -65,6 +66,23 @@ impl Checker for BehaviourKept {
                     out.spark_restart(object, Cause::ApplicationWillRestart);
                 } else if trial.restarts() {
                     out.note(object, Cause::ApplicationRecharged);
+                }
+            }
+            Trial::Job { before, after, may_be_running, .. } => {
+                if before.has_started() {
+                    out.exercise(Check::BehaviourKept);
+                }
+                if before.has_started() && !after.has_started() {
+                    out.violation(object, Cause::JobBroken { before: was, after: is });
+                } else if !after.has_started() {
+                    out.note(object, Cause::JobNeverStarted { after: is });
+                } else if before.charge.is_some()
+                    && (after.fate, &after.charge) == (Fate::Starts, &None)
+                {
+                    out.violation(object, Cause::JobLeavesQuota { before: was });
+                } else if trial.restarts() {
+                    let cause = Cause::JobRecharged { before: was, after: is };
+                    out.say(note_if(!may_be_running), object, cause);
                 }
             }
         }

@@ -6,7 +6,7 @@ use queueproof_model::{
     cause::Cause,
     config::frameworks,
     jobs::{self, Hold, JOB_FRAMEWORK, JOB_KINDS, JobKind, POD, POD_FRAMEWORK},
-    object::{Object, ObjectId},
+    object::{Object, ObjectId, PROBE_LABEL},
 };
 use serde_json::Value;
 
@@ -72,7 +72,11 @@ impl FrameworksKept {
     }
 
     fn judge(&mut self, now: Moment, job: &Value, out: &mut Findings) {
-        if !jobs::has_ended(job) && !job.is_terminating() && now.is_meant_for_kueue(job) {
+        // A rehearsal's own jobs do not show that its user needs their kind.
+        let is_ours = job.label(PROBE_LABEL).is_some()
+            || now.cluster.belongs_to(job, |it| now.intents.tried.contains(it));
+        if !is_ours && !jobs::has_ended(job) && !job.is_terminating() && now.is_meant_for_kueue(job)
+        {
             let parent = now.cluster.parent_ref(job).filter(|it| !it.kind.has_workload());
             let name = parent.map_or(job.id(), |it| it.id.clone()).to_string();
             self.report(jobs::framework_of(job).unwrap_or_default(), name, out);

@@ -15,7 +15,8 @@ impl Checker for NewJobRuns {
         About {
             check: Check::NewJobRuns,
             holds_when: "At the end of a rehearsal, a new Job in a queue of its own is suspended by the \
-                webhook, admitted, run and released.",
+                webhook, admitted, run and released. Under a manager that does not queue Jobs, it is a \
+                plain pod, or else one of your own jobs that must be admitted and start.",
             what_to_do: "The upgrade has left a Kueue that cannot run jobs. The finding says where the \
                 job got stuck. Check the manager's log, its RBAC rules and its webhook \
                 configurations.",

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::{
     documents::{self, Document},
-    manager_config, objects,
+    manager_config,
+    objects::{self, Contents},
     other_data::is_other_data,
     outcome::{DumpError, Loaded, PassedOver},
     packed::Packed,
@@ -35,12 +36,17 @@ pub(super) fn objects_in(
         found.add_file(source, text, &prepare)?;
     }
     let objects = found.objects.into_values().map(|(object, _)| object).collect();
-    Ok(Loaded { objects, passed_over: found.passed_over })
+    Ok(Loaded {
+        objects,
+        others: found.others.into_values().collect(),
+        passed_over: found.passed_over,
+    })
 }
 
 #[derive(Default)]
 struct Found<'a> {
     objects: BTreeMap<ObjectId, (Packed, Place<'a>)>,
+    others: BTreeMap<ObjectId, Packed>,
     passed_over: Vec<PassedOver>,
     expansion: Expansion,
 }
@@ -59,7 +65,7 @@ impl<'a> Found<'a> {
                 let place = |path| Place { source, document, path };
                 let is_other = in_folder && !document.is_item && is_other_data(&value);
                 has_objects |= !is_other;
-                let objects = match objects::within(value) {
+                let Contents { objects, others } = match objects::within(value) {
                     Ok(objects) => objects,
                     Err((path, cause)) if is_other => {
                         other_data.get_or_insert((place(path), cause));
@@ -67,6 +73,7 @@ impl<'a> Found<'a> {
                     }
                     Err((path, cause)) => return Err(place(path).error(cause)),
                 };
+                self.others.extend(others.iter().map(|it| (it.id(), it.into())));
                 for (path, mut object) in objects {
                     has_wanted = true;
                     if object.kind() == "ConfigMap" {

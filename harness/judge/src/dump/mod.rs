@@ -32,8 +32,9 @@ use serde_json::Value;
 /// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. There
 /// is at least one of Kueue's.
 pub fn load(paths: &[PathBuf], render: &Renderer) -> Result<Loaded<Value>, DumpError> {
-    let Loaded { objects, passed_over } = load_packed(paths, render, &|_| {})?;
-    Ok(Loaded { objects: objects.iter().map(Packed::open).collect(), passed_over })
+    let Loaded { objects, others, passed_over } = load_packed(paths, render, &|_| {})?;
+    let [objects, others] = [objects, others].map(|it| it.iter().map(Packed::open).collect());
+    Ok(Loaded { objects, others, passed_over })
 }
 
 /// The same for dumps that may be large. `prepare` is given each object before it is packed.

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use queueproof_model::{
     health::SNAPSHOT_GROUP,
-    jobs::{JobKind, KUBEFLOW_GROUP, is_job},
-    object::{GROUP, MANAGER_CONFIG_KEY, Object, take},
+    jobs::{JobKind, KUBEFLOW_GROUP, is_job, part_with_queue},
+    object::{GROUP, MANAGER_CONFIG_KEY, Object, QUEUE_LABEL, pick, put, take},
     quantity::Quantity,
     versions,
 };
@@ -28,18 +28,24 @@ const QUANTITY_MAPS: [&str; 4] = ["requests", "limits", "overhead", "resourceUsa
 type Path = Vec<String>;
 type Problem = (Path, String);
 
-/// Objects of other kinds are left out.
-pub(super) fn within(document: Value) -> Result<Vec<(Path, Value)>, Problem> {
-    let mut objects = Vec::new();
-    collect(document, Path::new(), &mut objects)?;
-    Ok(objects)
+#[derive(Default)]
+pub(super) struct Contents {
+    pub(super) objects: Vec<(Path, Value)>,
+    /// Those that no check reads. Nothing in them is an error.
+    pub(super) others: Vec<Value>,
+}
+
+pub(super) fn within(document: Value) -> Result<Contents, Problem> {
+    let mut found = Contents::default();
+    collect(document, Path::new(), &mut found)?;
+    Ok(found)
 }
 
 fn below(path: &[String], steps: &[&str]) -> Path {
     path.iter().cloned().chain(steps.iter().map(|it| it.to_string())).collect()
 }
 
-fn collect(mut value: Value, path: Path, objects: &mut Vec<(Path, Value)>) -> Result<(), Problem> {
+fn collect(mut value: Value, path: Path, found: &mut Contents) -> Result<(), Problem> {
     let (version, kind) = (value.text("apiVersion").to_owned(), value.kind().to_owned());
     let (items, path_of_items) = match &mut value {
         Value::Null => return Ok(()),
@@ -81,7 +87,9 @@ fn collect(mut value: Value, path: Path, objects: &mut Vec<(Path, Value)>) -> Re
             if is_wanted(&value) {
                 settle(&mut value)
                     .map_err(|(inner, cause)| ([&path[..], &inner].concat(), cause))?;
-                objects.push((path, value));
+                found.objects.push((path, value));
+            } else {
+                found.others.push(as_other(value));
             }
             return Ok(());
         }
@@ -100,7 +108,7 @@ fn collect(mut value: Value, path: Path, objects: &mut Vec<(Path, Value)>) -> Re
         {
             (item["apiVersion"], item["kind"]) = (json!(version), json!(own));
         }
-        collect(item, below(&path_of_items, &[&index.to_string()]), objects)?;
+        collect(item, below(&path_of_items, &[&index.to_string()]), found)?;
     }
     Ok(())
 }
@@ -115,6 +123,20 @@ fn is_wanted(object: &Value) -> bool {
         ("", "ConfigMap") => object["data"][MANAGER_CONFIG_KEY].is_string(),
         _ => is_job(object),
     }
+}
+
+fn as_other(mut object: Value) -> Value {
+    if JobKind::of(&object).is_some() && settle(&mut object).is_ok() {
+        return object;
+    }
+    let mut named = pick(&object, &["apiVersion", "kind", "metadata.namespace", "metadata.name"]);
+    if named.name().is_empty() {
+        put(&mut named, "metadata.name", object.text("metadata.generateName").into());
+    }
+    if let Some(part) = part_with_queue(&object) {
+        put(&mut named, "metadata.labels", json!({QUEUE_LABEL: part.label(QUEUE_LABEL)}));
+    }
+    named
 }
 
 /// It would be left out as another project's, and its loss would not show.

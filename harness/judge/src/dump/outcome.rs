@@ -34,6 +34,9 @@ impl DumpError {
 pub struct Loaded<T> {
     /// In the order of their ids.
     pub objects: Vec<T>,
+    /// Those that no check reads, in the same order. A manager may yet queue one of a kind of job, so
+    /// that is whole. Of any other, only its name and its queue are kept.
+    pub others: Vec<T>,
     pub passed_over: Vec<PassedOver>,
 }
 

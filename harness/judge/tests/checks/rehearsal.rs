@@ -4,7 +4,7 @@ use queueproof_judge::{Check, forecast::Queues};
 use queueproof_model::{
     history::Event,
     object::PROBE_LABEL,
-    trial::{Attempt, ProbeResult, SparkOutcome, Trial},
+    trial::{Attempt, Fate, ProbeResult, Trial},
 };
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -43,14 +43,14 @@ fn a_queue_that_admitted_nothing_before_is_a_note_and_exercises_nothing() {
 }
 
 #[rstest]
-#[case((SparkOutcome::Starts, None), (SparkOutcome::DoesNotFit, Some("9 cpu")), &["violation", "note"])]
-#[case((SparkOutcome::Starts, None), (SparkOutcome::Refused, None), &["violation"])]
-#[case((SparkOutcome::Starts, None), (SparkOutcome::Starts, Some("3 cpu")), &["note"])]
-#[case((SparkOutcome::Starts, Some("3 cpu")), (SparkOutcome::Starts, Some("3 cpu")), &[])]
-#[case((SparkOutcome::Fails, None), (SparkOutcome::Fails, None), &["note"])]
+#[case((Fate::Starts, None), (Fate::DoesNotFit, Some("9 cpu")), &["violation", "note"])]
+#[case((Fate::Starts, None), (Fate::Refused, None), &["violation"])]
+#[case((Fate::Starts, None), (Fate::Starts, Some("3 cpu")), &["note"])]
+#[case((Fate::Starts, Some("3 cpu")), (Fate::Starts, Some("3 cpu")), &[])]
+#[case((Fate::Fails, None), (Fate::Fails, None), &["note"])]
 fn an_application_that_started_must_start(
-    #[case] before: (SparkOutcome, Option<&str>),
-    #[case] after: (SparkOutcome, Option<&str>),
+    #[case] before: (Fate, Option<&str>),
+    #[case] after: (Fate, Option<&str>),
     #[case] weights: &[&str],
 ) {
     let [before, after] = [before, after].map(|(fate, charge)| Attempt {

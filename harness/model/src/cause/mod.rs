@@ -385,6 +385,17 @@ causes! {
         /// A Spark application that is not running is charged differently. This is a note.
         ApplicationRecharged
             => ("WILL RESTART from its beginning if it runs during the upgrade, as its charge changes");
+        /// A job of your own that started before the upgrade does not now.
+        JobBroken { before: String, after: String } => ("before the upgrade it {before}, and now it {after}");
+        /// A job of your own that Kueue queued before the upgrade now starts with no Workload.
+        JobLeavesQuota { before: String } => ("before the upgrade it {before}, and now it starts outside quota");
+        /// A job of your own starts neither before the upgrade nor after it. This is a note.
+        JobNeverStarted { after: String } => ("did not start before the upgrade either, and now it {after}");
+        /// A job of your own gets another Workload than before, so Kueue restarts it if it is running.
+        /// This is a note if the input shows it as ended or suspended.
+        JobRecharged { before: String, after: String } => (
+            "WILL RESTART from its beginning if it runs during the upgrade: before it {before}, and now it {after}"
+        );
     }
     NewJobRuns {
         /// A new job that nothing should hold back got stuck. `failure` says where.

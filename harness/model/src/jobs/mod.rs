@@ -64,6 +64,16 @@ pub fn is_handed_to_kueue(job: &Value) -> bool {
             && ["spec.template", "spec.jobTemplate"].iter().any(|it| is_marked(job.at(it)))
 }
 
+/// The outermost part of an object that has the queue label: the object itself, or a template in it.
+pub fn part_with_queue(object: &Value) -> Option<&Value> {
+    match object {
+        Value::Object(_) if object.label(QUEUE_LABEL).is_some() => Some(object),
+        Value::Object(fields) => fields.values().find_map(part_with_queue),
+        Value::Array(items) => items.iter().find_map(part_with_queue),
+        _ => None,
+    }
+}
+
 /// The entry of `integrations.frameworks` without which Kueue leaves this job alone.
 pub fn framework_of(job: &Value) -> Option<&str> {
     let kind = JobKind::of(job)?;

@@ -79,7 +79,7 @@ const SCHEDULING: [&str; 7] = [
 ];
 
 /// The way from a job's spec to those of its pods.
-const NESTING: [&str; 15] = [
+const NESTING: [&str; 16] = [
     "spec",
     "template",
     "jobTemplate",
@@ -90,6 +90,7 @@ const NESTING: [&str; 15] = [
     "headGroupSpec",
     "workerGroupSpecs",
     "submitterPodTemplate",
+    "autoscalerOptions",
     "leaderWorkerTemplate",
     "leaderTemplate",
     "workerTemplate",

@@ -6,8 +6,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use queueproof_judge::{Family, Finding, Report, Severity, Verdict};
 
 use super::{
-    TRIAL_COLUMNS, diff, event_line, headline, preamble, subject_lines, tally_line, title,
-    trial_row, weight,
+    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, diff, event_line, headline, preamble, subject_lines,
+    tally_line, title, trial_row, weight,
 };
 
 const FAMILIES: [Family; 3] = [Family::Preservation, Family::Admission, Family::Release];
@@ -107,11 +107,22 @@ fn section(report: &Report) -> Markup {
         @if !folded.is_empty() { details { summary { "What follows from the root cause" } (findings(&folded)) } }
         @if !report.trials.is_empty() {
             section {
-                h3 { "Behaviour" } (filter("queue or application"))
+                h3 { "Behaviour" } (filter("queue or job"))
                 div.scroll { table {
                     tr { @for name in TRIAL_COLUMNS { th { (name) } } }
                     @for row in report.trials.iter().map(trial_row) {
                         tr.row.changed[row[1] != row[2]] { @for text in &row { td { (text) " " } } }
+                    }
+                } }
+            }
+        }
+        @if !report.left_out.is_empty() {
+            section {
+                h3 { "Left out" } (filter("object or reason"))
+                div.scroll { table {
+                    tr { @for name in LEFT_OUT_COLUMNS { th { (name) } } }
+                    @for group in &report.left_out {
+                        @for object in &group.objects { tr.row { td { (object) " " } td { (group.why) } } }
                     }
                 } }
             }

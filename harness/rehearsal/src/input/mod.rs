@@ -1,20 +1,28 @@
 //! Sorts a user's objects, values and configuration into what a rehearsal can use.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use queueproof_lab::values::{CONFIG, GATE_FLAGS};
 use queueproof_model::{
     BadInput,
     config::{TOPOLOGY_GATE, manager_settings},
     health::SNAPSHOT_GROUP,
-    jobs::{self, APACHE_GROUP, KUBEFLOW_GROUP},
-    masking::{Masker, is_mask},
-    object::{GROUP, KINDS, Object, pick, put, take},
+    jobs::{self, APACHE_GROUP, JobKind, KUBEFLOW_GROUP},
+    masking::Masker,
+    object::{GROUP, KINDS, Object, ObjectId, QUEUE_LABEL, put, take},
     release::Release,
     yaml,
 };
 use serde_json::{Value, json};
 
-use super::request::Rehearsal;
+use super::{
+    dump::Dump,
+    left_out::{LeftOut, Reason},
+    manifest::manifest,
+    request::Rehearsal,
+    user_jobs::{self, UserJob},
+};
 
 /// Values that need something which only the user's own cluster has.
 const FOREIGN_VALUES: [&str; 9] = [
@@ -30,19 +38,6 @@ const FOREIGN_VALUES: [&str; 9] = [
 ];
 const FOREIGN_SETTINGS: [&str; 3] =
     ["namespace", "internalCertManagement", "leaderElection.resourceName"];
-const MANIFEST: [&str; 11] = [
-    "apiVersion",
-    "kind",
-    "metadata.namespace",
-    "metadata.name",
-    "metadata.labels",
-    "metadata.annotations",
-    "spec",
-    "value",
-    "description",
-    "globalDefault",
-    "preemptionPolicy",
-];
 const BUNDLED_VALUES: &str = "hw-kueue.kueue";
 
 pub(super) struct Application {
@@ -63,6 +58,11 @@ pub(super) struct Input {
     /// The AdmissionChecks that the dump shows as not active.
     pub(super) inactive_checks: Vec<String>,
     pub(super) applications: Vec<Application>,
+    /// Those of the other kinds that are to be tried.
+    pub(super) jobs: Vec<UserJob>,
+    /// Each job that is meant for Kueue, tried or not, with the framework that it needs.
+    pub(super) uses: BTreeMap<ObjectId, String>,
+    pub(super) left_out: LeftOut,
     /// Of Kueue's chart.
     pub(super) values: Value,
     pub(super) platform_values: Value,
@@ -75,59 +75,91 @@ pub(super) struct Input {
 impl Input {
     pub(super) fn of(wanted: &mut Rehearsal, from: &Release, masker: &Masker) -> Result<Self> {
         let mut input = Self::default();
-        let mut left_out = [
-            (0, "Workloads that belong to a job"),
-            (0, "objects that are being deleted"),
-            (0, "jobs of the Apache operator"),
-            (0, "runs of scheduled Spark applications"),
-            (0, "LimitRanges, ResourceQuotas and RuntimeClasses"),
-        ];
-        for object in std::mem::take(&mut wanted.objects) {
-            let is_owned = object.has("metadata.ownerReferences");
-            let is_scheduled = object
-                .list("metadata.ownerReferences")
-                .iter()
-                .any(|it| it.kind() == "ScheduledSparkApplication");
-            match (object.group(), object.kind()) {
-                (GROUP, "Workload") if is_owned => left_out[0].0 += 1,
-                ("batch" | SNAPSHOT_GROUP, _) => {}
-                (_, "LimitRange" | "ResourceQuota" | "RuntimeClass") => left_out[4].0 += 1,
-                _ if object.is_terminating() => left_out[1].0 += 1,
-                (APACHE_GROUP, _) => left_out[2].0 += 1,
-                (KUBEFLOW_GROUP, _) if is_scheduled => left_out[3].0 += 1,
-                (KUBEFLOW_GROUP, _) => input.applications.push(application(&object, masker)),
-                (GROUP, kind) => {
-                    let is_known = KINDS.iter().any(|it| it.0 == kind);
-                    ensure!(
-                        is_known,
-                        BadInput(format!("{} is of a kind that Kueue does not have", object.id()))
-                    );
-                    if kind == "AdmissionCheck"
-                        && object.has("metadata.uid")
-                        && !object.is("Active")
-                    {
-                        input.inactive_checks.push(object.name().into());
-                    }
-                    input.queue_objects.push(manifest(&object, masker));
-                }
-                (_, "ConfigMap") => input.settings = manager_settings(&object),
-                _ if object.name().starts_with("system-") && object.kind() == "PriorityClass" => {}
-                _ => input.others.push(manifest(&object, masker)),
+        let objects = std::mem::take(&mut wanted.objects);
+        let others = std::mem::take(&mut wanted.others);
+        let mut config_map = None;
+        for object in &objects {
+            if object.kind() == "ConfigMap" {
+                input.settings = manager_settings(object);
+                let earlier = config_map.replace(object.id());
+                earlier.into_iter().for_each(|it| input.left_out.add(Reason::Overridden, it));
+            } else if let Some(reason) = input.sort(object, masker)? {
+                input.left_out.add(reason, object.id());
             }
         }
         ensure!(
             !input.queue_objects.is_empty(),
             BadInput("the input has only Workloads of jobs, which are not seeded".into())
         );
-        let left_out = left_out.iter().filter(|it| it.0 > 0);
-        input
-            .remarks
-            .extend(left_out.map(|(count, what)| format!("Not seeded: {what} ({count}).")));
-        input.take_values(wanted, from)?;
+        let config = input.take_values(wanted, from)?;
+        if let Some(unused) = config_map.filter(|_| input.settings.is_none()) {
+            input.left_out.add(Reason::Overridden, unused);
+        }
+        for other in others.iter().filter(|it| JobKind::of(it).is_none()) {
+            let is_queued = other.label(QUEUE_LABEL).is_some();
+            input
+                .left_out
+                .add(if is_queued { Reason::NoRow } else { Reason::Unrelated }, other.id());
+        }
+        let all = Vec::from_iter(objects.iter().chain(&others));
+        let dump = Dump::new(&all, &config);
+        input.uses = dump.uses();
+        input.jobs = user_jobs::choose(&dump, masker, &mut input.left_out);
+        if wanted.to.is_none() {
+            input.leave_out_jobs(|_| Some(Reason::NoTarget));
+            for application in &input.applications {
+                input.left_out.add(Reason::NoTarget, &application.id);
+            }
+        }
         Ok(input)
     }
 
-    fn take_values(&mut self, wanted: &Rehearsal, from: &Release) -> Result<()> {
+    /// Returns why an object is left out, if it is. Jobs but for Spark's are sorted later.
+    fn sort(&mut self, object: &Value, masker: &Masker) -> Result<Option<Reason>> {
+        let owners = object.list("metadata.ownerReferences");
+        let is_scheduled = owners.iter().any(|it| it.kind() == "ScheduledSparkApplication");
+        match (object.group(), object.kind()) {
+            (GROUP, "Workload") if !owners.is_empty() => return Ok(Some(Reason::WorkloadOfAJob)),
+            (SNAPSHOT_GROUP, _) => {}
+            _ if JobKind::of(object).is_some_and(|it| !it.is_spark) => {}
+            (_, "LimitRange" | "ResourceQuota" | "RuntimeClass") => {
+                return Ok(Some(Reason::NotSeeded));
+            }
+            _ if object.is_terminating() => return Ok(Some(Reason::BeingDeleted)),
+            (APACHE_GROUP, _) => return Ok(Some(Reason::Apache)),
+            (KUBEFLOW_GROUP, _) if is_scheduled => return Ok(Some(Reason::Part)),
+            (KUBEFLOW_GROUP, _) => self.applications.push(application(object, masker)),
+            (GROUP, kind) => {
+                ensure!(
+                    KINDS.iter().any(|it| it.0 == kind),
+                    BadInput(format!("{} is of a kind that Kueue does not have", object.id()))
+                );
+                if kind == "AdmissionCheck" && object.has("metadata.uid") && !object.is("Active") {
+                    self.inactive_checks.push(object.name().into());
+                }
+                self.queue_objects.push(manifest(object, masker));
+            }
+            (_, "PriorityClass") if object.name().starts_with("system-") => {
+                return Ok(Some(Reason::BuiltIn));
+            }
+            _ => self.others.push(manifest(object, masker)),
+        }
+        Ok(None)
+    }
+
+    /// Gives up the jobs for which there is a reason.
+    pub(super) fn leave_out_jobs(&mut self, mut reason: impl FnMut(&UserJob) -> Option<Reason>) {
+        self.jobs.retain(|job| {
+            let Some(reason) = reason(job) else { return true };
+            for id in job.alike.iter().chain([&job.id]) {
+                self.left_out.add(reason.clone(), id);
+            }
+            false
+        });
+    }
+
+    /// Returns what the user has said of the manager's configuration.
+    fn take_values(&mut self, wanted: &Rehearsal, from: &Release) -> Result<Value> {
         let mut values = wanted.values.clone().filter(|it| !it.is_null()).unwrap_or(json!({}));
         ensure!(values.is_object(), BadInput("--values: the file is not a map".into()));
         self.platform_values = json!({});
@@ -151,7 +183,7 @@ impl Input {
                 None => it,
             }
         });
-        let mut gates = Value::Null;
+        let mut own = Value::Null;
         if let Some(mut config) = given.or(in_values) {
             let is_config =
                 config.kind() == "Configuration" && config.group() == format!("config.{GROUP}");
@@ -164,7 +196,7 @@ impl Input {
             dropped
                 .extend(FOREIGN_SETTINGS.into_iter().filter(|it| take(&mut config, it).is_some()));
             put(&mut values, CONFIG, json!(yaml::print(&config)?));
-            (self.settings, gates) = (None, config["featureGates"].take());
+            (self.settings, own) = (None, config);
         }
         if let Some(settings) = &mut self.settings {
             if values.has(GATE_FLAGS) {
@@ -179,43 +211,19 @@ impl Input {
                     from.title()
                 ))
             );
-            gates = settings["featureGates"].clone();
+            own = settings.clone();
             self.remarks
                 .push("The manager had the settings that the input's ConfigMap holds.".into());
         }
         let is_flagged = |it: &Value| it["name"] == TOPOLOGY_GATE && it["enabled"] == true;
-        self.turns_topology_on =
-            gates[TOPOLOGY_GATE] == true || values.list(GATE_FLAGS).iter().any(is_flagged);
+        self.turns_topology_on = own["featureGates"][TOPOLOGY_GATE] == true
+            || values.list(GATE_FLAGS).iter().any(is_flagged);
         if !dropped.is_empty() {
             self.remarks
                 .push(format!("Left out, as they need your own cluster: {}.", dropped.join(", ")));
         }
         self.values = values;
-        Ok(())
-    }
-}
-
-/// Credentials are masked before they are seeded, so that no log of the cluster can hold one.
-fn manifest(object: &Value, masker: &Masker) -> Value {
-    let mut manifest = pick(object, &MANIFEST);
-    if let Some(Value::Object(notes)) = manifest.pointer_mut("/metadata/annotations") {
-        notes.remove("kubectl.kubernetes.io/last-applied-configuration");
-    }
-    masker.manifest(&mut manifest);
-    make_labels_valid(&mut manifest);
-    manifest
-}
-
-fn make_labels_valid(value: &mut Value) {
-    for (name, field) in value.as_object_mut().into_iter().flatten() {
-        let labels = field.as_object_mut().filter(|_| name == "labels").into_iter().flatten();
-        for (_, label) in labels.filter(|it| it.1.as_str().is_some_and(is_mask)) {
-            *label = json!(label.as_str().unwrap_or_default().replace(':', "-"));
-        }
-        match field {
-            Value::Array(items) => items.iter_mut().for_each(make_labels_valid),
-            other => make_labels_valid(other),
-        }
+        Ok(own)
     }
 }
 
@@ -239,3 +247,6 @@ fn application(object: &Value, masker: &Masker) -> Application {
     let may_be_running = !jobs::has_ended(object) && object.at("spec.suspend") != true;
     Application { id: object.id().to_string(), run, may_be_running }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,59 @@
+//! The kind of job with which a manager can be probed.
+
+use anyhow::Result;
+use queueproof_api::manager;
+use queueproof_lab::{Job, Lab};
+use queueproof_model::{
+    config::{frameworks, manager_settings},
+    jobs::{BATCH_JOB, JobKind, POD},
+    object::{Object, PROBE_LABEL},
+};
+use serde_json::{Value, json};
+
+use super::selectors::wanted_labels;
+
+/// The one that is installed now.
+pub(super) struct Manager {
+    pub(super) config: Value,
+}
+
+impl Manager {
+    pub(super) async fn read(lab: &Lab) -> Result<Self> {
+        let map = manager::config_map(&lab.api).await?;
+        Ok(Self { config: map.as_ref().and_then(manager_settings).unwrap_or_default() })
+    }
+
+    fn queues_kind(&self, kind: &JobKind) -> bool {
+        kind.integration.is_some_and(|it| frameworks(&self.config).contains(&it))
+    }
+
+    pub(super) fn queues(&self, probe: &Job) -> bool {
+        JobKind::of(&probe.0).is_some_and(|it| self.queues_kind(it))
+    }
+
+    /// Only these need no operator, and can be told to end.
+    pub(super) fn probe_kind(&self) -> Option<&'static JobKind> {
+        [&BATCH_JOB, &POD].into_iter().find(|it| self.queues_kind(it))
+    }
+
+    /// A batch Job as it is, or its pod if the manager would not queue the Job.
+    pub(super) fn as_probe(&self, Job(job): Job) -> Job {
+        if self.queues_kind(&BATCH_JOB) {
+            return Job(job);
+        }
+        let mut metadata = job["metadata"].clone();
+        metadata["labels"][PROBE_LABEL] = json!("true");
+        for (key, value) in wanted_labels(self.config.at("integrations.podOptions.podSelector")) {
+            metadata["labels"][key] = value;
+        }
+        let spec = job.at("spec.template.spec");
+        Job(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+    }
+
+    /// Those of a namespace in which it queues probes.
+    pub(super) fn namespace_labels(&self) -> Value {
+        let selectors =
+            ["integrations.podOptions.namespaceSelector", "managedJobsNamespaceSelector"];
+        selectors.into_iter().flat_map(|it| wanted_labels(self.config.at(it))).collect()
+    }
+}
