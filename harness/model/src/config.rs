@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     jobs::JOB_FRAMEWORK,
-    object::{MANAGER_CONFIG_KEY, Object, pick},
+    object::{GROUP, MANAGER_CONFIG_KEY, Object, pick},
     yaml,
 };
 
@@ -26,10 +26,16 @@ pub const ADMISSION_SETTINGS: [&str; 12] = [
     "managedJobsNamespaceSelector",
 ];
 
+/// The configuration in a ConfigMap, if that is the manager's. JobSet and LeaderWorkerSet keep
+/// theirs under the same key. One that cannot be read may still be Kueue's, and is empty.
+pub fn manager_config_in(map: &Value) -> Option<Value> {
+    let config: Value = yaml::parse(map["data"][MANAGER_CONFIG_KEY].as_str()?).unwrap_or_default();
+    (config.group().is_empty() || config.group().ends_with(GROUP)).then_some(config)
+}
+
 /// Those settings, if this is the manager's ConfigMap.
 pub fn manager_settings(map: &Value) -> Option<Value> {
-    let text = map["data"][MANAGER_CONFIG_KEY].as_str()?;
-    Some(pick(&yaml::parse(text).unwrap_or_default(), &ADMISSION_SETTINGS))
+    Some(pick(&manager_config_in(map)?, &ADMISSION_SETTINGS))
 }
 
 /// The feature gates among a pod's arguments.

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use queueproof_model::{
+    config::manager_config_in,
     health::SNAPSHOT_GROUP,
     jobs::{JobKind, KUBEFLOW_GROUP, is_job},
-    object::{GROUP, MANAGER_CONFIG_KEY, Object, take},
+    object::{GROUP, Object, take},
     quantity::Quantity,
     versions,
 };
@@ -112,7 +113,7 @@ fn is_wanted(object: &Value) -> bool {
         | ("node.k8s.io", "RuntimeClass")
         | (KUBEFLOW_GROUP, "ScheduledSparkApplication")
         | ("scheduling.k8s.io", "PriorityClass") => true,
-        ("", "ConfigMap") => object["data"][MANAGER_CONFIG_KEY].is_string(),
+        ("", "ConfigMap") => manager_config_in(object).is_some(),
         _ => is_job(object),
     }
 }
