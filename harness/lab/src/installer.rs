@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use queueproof_model::{object::Object, yaml};
 use serde_json::Value;
 
-use crate::{chart::KueueChart, helm, kueue::Kueue, lab::Lab, upgrade::Upgrade, values};
+use crate::{
+    chart::KueueChart, frameworks, helm, kueue::Kueue, lab::Lab, upgrade::Upgrade, values,
+};
 
 /// The releases of an upgrade, and the user's settings that must come through it.
 pub struct UpgradePath {
@@ -36,8 +39,10 @@ impl UpgradePath {
         if let Some(bridge) = &self.bridge {
             let defaults = helm::default_values(&KueueChart::with_crds(lab, bridge)?.folder)?;
             let release = &lab.releases.build(bridge)?.subject.release;
-            steps.carried_values =
-                values::carried_over(self.values.clone(), &defaults, release, false)?;
+            let old = helm::default_values(&KueueChart::with_crds(lab, &self.from)?.folder)?;
+            let mut own = self.values.clone();
+            frameworks::keep(&mut own, &yaml::parse(old.text(values::CONFIG))?, &defaults)?;
+            steps.carried_values = values::carried_over(own, &defaults, release, false)?;
         }
         Ok(steps)
     }

@@ -8,7 +8,7 @@ use queueproof_model::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// A batch Job, or a job of either Spark operator. Its pods run until `Lab::end`.
+/// A job of any kind. Its pods run until `Lab::end`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job(pub Value);
 
@@ -29,7 +29,7 @@ impl Job {
         }))
     }
 
-    /// A Job, a SparkApplication, a SparkCluster or a plain pod, as it would be given to kubectl.
+    /// A job of any kind, as it would be given to kubectl.
     pub fn from_manifest(manifest: Value) -> Self {
         Self(manifest)
     }

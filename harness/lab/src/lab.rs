@@ -137,7 +137,7 @@ impl Lab {
 
     /// Creates a Job and does not wait for it.
     pub async fn submit(&self, job: Job) -> Result<Job> {
-        self.objects.create_all(std::slice::from_ref(&job.0)).await?;
+        self.objects.create_all(&job.objects()).await?;
         Ok(job)
     }
 
@@ -203,7 +203,8 @@ impl Lab {
         self.session.intend(Intent::Attempted { refusal, wanted: words.into() }).await
     }
 
-    /// Lets a Job's pods succeed, and waits until the Job is complete.
+    /// Lets a job's pods succeed, and waits until it has ended. One of a kind that never ends, such
+    /// as a Deployment, is deleted. A RayJob is ended by its deadline, and so fails.
     pub async fn end(&self, job: &Job) -> Result<()> {
         self.jobs.end(job).await
     }

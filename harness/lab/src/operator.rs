@@ -1,43 +1,86 @@
-//! A Spark operator, installed from its own chart.
+//! An operator, installed from its own chart or manifests.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, include_dir};
-use queueproof_api::Kind;
+use queueproof_api::{Kind, write_each};
 use queueproof_model::{
-    jobs::{APACHE_GROUP, JOB_KINDS, JobKind, KUBEFLOW_GROUP},
+    jobs::{Controller, JOB_KINDS, JobKind, KUBEFLOW_GROUP},
     object::{Object, put},
     release::Program,
 };
-use queueproof_store::Build;
+use queueproof_store::{Build, manifests};
 use serde_json::{Value, json};
 
 use crate::{Lab, helm::Installation};
 
+/// Of either Spark operator.
 pub(crate) const OPERATOR: Installation =
     Installation { name: "spark-operator", namespace: "spark-operator" };
+const JOB_SET: Installation = Installation { name: "jobset", namespace: "jobset-system" };
+const KUBERAY: Installation = Installation { name: "kuberay-operator", namespace: "ray-system" };
 
 static STAND_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/stand-in-operator");
 
-/// An operator's Helm release.
+/// An operator in a cluster.
 pub struct Operator<'a> {
     pub lab: &'a Lab,
     pub build: &'a Build,
 }
 
 impl<'a> Operator<'a> {
-    /// Installs a release of the table and does not wait for it. Kubeflow's operator goes in
-    /// before Kueue, and Apache's after it.
+    /// Installs a release of the table and does not wait for it. Apache's operator goes in after
+    /// Kueue, and any other before it.
     pub async fn install(lab: &'a Lab, release: &str) -> Result<Self> {
         let operator = Self { lab, build: lab.releases.build(release)? };
         lab.step(&format!("install {}", operator.build.subject.short_name())).await?;
-        operator.apply(json!({})).await?;
+        match operator.manifests()? {
+            Some(objects) => operator.apply_manifests(objects).await?,
+            None => operator.apply(json!({})).await?,
+        }
         Ok(operator)
+    }
+
+    fn program(&self) -> Program {
+        self.build.subject.release.program
+    }
+
+    fn installation(&self) -> Installation {
+        match self.program() {
+            Program::Jobset => JOB_SET,
+            Program::Kuberay => KUBERAY,
+            _ => OPERATOR,
+        }
+    }
+
+    /// What it has in place of a chart, if it has none.
+    fn manifests(&self) -> Result<Option<Vec<Value>>> {
+        let folder = self.build.chart.as_deref();
+        let folder = folder.filter(|_| manifests::replace_chart_of(&self.build.subject.release));
+        folder.map(manifests::read).transpose()
+    }
+
+    async fn apply_manifests(&self, mut objects: Vec<Value>) -> Result<()> {
+        let (lab, home) = (self.lab, manifests::namespace(&objects)?.to_owned());
+        for deployment in objects.iter_mut().filter(|it| it.kind() == "Deployment") {
+            deployment["spec"]["template"]["spec"]["containers"][0]["image"] =
+                json!(self.build.subject.image);
+        }
+        let apply = async |object: &Value| {
+            let apply = async || lab.api.apply(object, &home, "kubectl").await;
+            lab.session.until(&format!("{} to be applied", object.id()), apply).await
+        };
+        // kustomize has put each kind after those that it needs.
+        for peers in objects.chunk_by(|left, right| left.kind() == right.kind()) {
+            write_each(peers, &apply).await?;
+        }
+        Ok(())
     }
 
     /// Upgrades with one value changed from those of the release table, and waits for the rollout.
     pub async fn set(&self, path: &str, value: impl Into<Value>) -> Result<()> {
+        ensure!(self.manifests()?.is_none(), "{} has no chart", self.program());
         let mut change = json!({});
         put(&mut change, path, value.into());
         self.apply(change).await?;
@@ -51,7 +94,11 @@ impl<'a> Operator<'a> {
                 json_patch::merge(&mut values, layer);
             }
         }
-        self.lab.releases.helm.upgrade(OPERATOR, &self.chart()?, &values, &["--reset-values"]).await
+        self.lab
+            .releases
+            .helm
+            .upgrade(self.installation(), &self.chart()?, &values, &["--reset-values"])
+            .await
     }
 
     fn chart(&self) -> Result<PathBuf> {
@@ -64,13 +111,12 @@ impl<'a> Operator<'a> {
     }
 
     fn jobs(&self) -> Vec<&'static JobKind> {
-        let is_kubeflow = self.build.subject.release.program == Program::KubeflowOperator;
-        let group = if is_kubeflow { KUBEFLOW_GROUP } else { APACHE_GROUP };
-        JOB_KINDS.into_iter().filter(|it| it.group == group).collect()
+        let own = Controller::Operator(self.program());
+        JOB_KINDS.into_iter().filter(|it| it.controller == own).collect()
     }
 
     /// The operator's own kinds of job.
-    pub(crate) fn kinds(&self) -> Vec<Kind> {
+    pub fn kinds(&self) -> Vec<Kind> {
         self.jobs().into_iter().map(Kind::of_jobs).collect()
     }
 
@@ -92,7 +138,11 @@ impl<'a> Operator<'a> {
 
     /// Waits until each of the operator's Deployments runs its latest pods, and no others.
     pub async fn until_serving(&self) -> Result<()> {
-        let (lab, home) = (self.lab, OPERATOR.namespace);
+        let (lab, objects) = (self.lab, self.manifests()?);
+        let home = match &objects {
+            Some(objects) => manifests::namespace(objects)?,
+            None => self.installation().namespace,
+        };
         lab.session
             .until(&format!("{} to serve", self.build.subject.short_name()), async || {
                 lab.session.give_up_on_crash_loop(home).await?;

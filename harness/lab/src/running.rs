@@ -8,14 +8,23 @@ use queueproof_api::{Kind, now, write_each};
 use queueproof_cluster::job_pod::EXIT_CODE;
 use queueproof_host::wait::Permanent;
 use queueproof_model::{
-    jobs::{self, ROLE_LABEL},
+    history::Intent,
+    jobs::{self, CRON_JOB, JobKind, POD_GROUP, RAY_CLUSTER, RAY_JOB, ROLE_LABEL},
     object::Object,
 };
 use serde_json::{Value, json};
 
-use crate::{job::Job, session::Session};
+use crate::{job::Job, lineage::descendants, session::Session};
 
 const AGE: SignedDuration = SignedDuration::from_hours(3);
+/// The kinds that run until they are deleted.
+static SERVERS: [&JobKind; 5] = [
+    &jobs::DEPLOYMENT,
+    &jobs::STATEFUL_SET,
+    &jobs::LEADER_WORKER_SET,
+    &jobs::RAY_SERVICE,
+    &RAY_CLUSTER,
+];
 
 pub struct Jobs {
     pub(crate) session: Rc<Session>,
@@ -25,19 +34,22 @@ impl Jobs {
     pub async fn until_waiting(&self, job: &Job) -> Result<()> {
         self.session
             .until(&format!("{} to be held back", job.0.id()), async || {
-                let workload = self.workload_of(job).await?;
-                ensure!(
-                    workload.condition("QuotaReserved").is_some(),
-                    "Kueue has not considered it"
-                );
-                ensure!(!workload.is("Admitted"), Permanent("it was admitted".into()));
+                let workloads = self.workloads_of(job).await?;
+                ensure!(!workloads.is_empty(), "it has no Workload");
+                for workload in workloads {
+                    ensure!(
+                        workload.condition("QuotaReserved").is_some(),
+                        "Kueue has not considered it"
+                    );
+                    ensure!(!workload.is("Admitted"), Permanent("it was admitted".into()));
+                }
                 Ok(())
             })
             .await
     }
 
     pub async fn until_running(&self, job: &Job) -> Result<()> {
-        let wanted = jobs::pod_count(&job.0);
+        let wanted = job.pod_count();
         self.session
             .until(&format!("{} to run", job.0.id()), async || {
                 let running = self.running_pods(job).await?.len();
@@ -54,11 +66,58 @@ impl Jobs {
     }
 
     pub async fn end(&self, job: &Job) -> Result<()> {
+        match JobKind::of(&job.0) {
+            Some(kind) if SERVERS.contains(&kind) => {
+                self.delete(job).await?;
+                self.until_none_runs(job, async || Ok(())).await
+            }
+            // Neither has a status that tells of the end.
+            Some(kind) if [&CRON_JOB, &POD_GROUP].contains(&kind) => {
+                self.until_none_runs(job, async || self.let_succeed(job).await).await
+            }
+            Some(kind) if *kind == RAY_JOB => {
+                // KubeRay learns of a success only from Ray's dashboard, which no pod of ours serves.
+                self.let_succeed(job).await?;
+                let deadline = json!({"spec": {"activeDeadlineSeconds": 1}});
+                let edit = async || self.session.api.merge(&job.0, deadline.clone()).await;
+                self.session.until(&format!("{} to be edited", job.0.id()), edit).await?;
+                self.until_ended(job).await
+            }
+            _ => self.until_ended(job).await,
+        }
+    }
+
+    /// Deletes a job, and leaves what it owns to the garbage collector.
+    pub async fn delete(&self, job: &Job) -> Result<()> {
+        self.session.intend(Intent::Deletes(job.0.id())).await?;
+        for object in job.objects() {
+            let options = json!({"propagationPolicy": "Background"});
+            self.session.api.delete_with(&object, options).await?;
+        }
+        Ok(())
+    }
+
+    async fn let_succeed(&self, job: &Job) -> Result<()> {
+        for pod in self.main_pods(job).await? {
+            self.annotate(&pod, EXIT_CODE, Some("0")).await?;
+        }
+        Ok(())
+    }
+
+    async fn until_none_runs(&self, job: &Job, act: impl AsyncFn() -> Result<()>) -> Result<()> {
+        self.session
+            .until(&format!("the pods of {} to end", job.0.id()), async || {
+                act().await?;
+                ensure!(self.running_pods(job).await?.is_empty(), "one still runs");
+                Ok(())
+            })
+            .await
+    }
+
+    async fn until_ended(&self, job: &Job) -> Result<()> {
         self.session
             .until(&format!("{} to complete", job.0.id()), async || {
-                for pod in self.main_pods(job).await? {
-                    self.annotate(&pod, EXIT_CODE, Some("0")).await?;
-                }
+                self.let_succeed(job).await?;
                 let current = self
                     .session
                     .api
@@ -91,23 +150,31 @@ impl Jobs {
     /// The running pods whose end ends the job.
     pub async fn main_pods(&self, job: &Job) -> Result<Vec<Value>> {
         let mut pods = self.running_pods(job).await?;
-        pods.retain(|pod| pod.label(ROLE_LABEL) != Some("executor"));
+        // KubeRay would replace a node of a Ray cluster that ends.
+        let is_ray_node =
+            |pod: &Value| pod.controller().is_some_and(|it| RAY_CLUSTER.is_kind_of(it));
+        pods.retain(|pod| pod.label(ROLE_LABEL) != Some("executor") && !is_ray_node(pod));
         Ok(pods)
     }
 
     pub async fn running_pods(&self, job: &Job) -> Result<Vec<Value>> {
         let mut pods = self.session.api.list(&Kind::core("Pod"), job.0.namespace()).await?;
-        pods.retain(|pod| job.controls(pod) && pod.text("status.phase") == "Running");
-        Ok(pods)
+        pods.retain(|pod| pod.text("status.phase") == "Running");
+        descendants(&self.session.api, job, pods).await
     }
 
     pub async fn workload_of(&self, job: &Job) -> Result<Value> {
+        self.workloads_of(job).await?.into_iter().next().context("it has no Workload")
+    }
+
+    /// A Deployment has one for each pod, and a CronJob one for each Job.
+    pub async fn workloads_of(&self, job: &Job) -> Result<Vec<Value>> {
         let workloads = self
             .session
             .api
             .list(&self.session.api.preferred("Workload").await?, job.0.namespace())
             .await?;
-        workloads.into_iter().find(|it| job.controls(it)).context("it has no Workload")
+        descendants(&self.session.api, job, workloads).await
     }
 
     pub async fn make_old(&self, job: &Job) -> Result<()> {

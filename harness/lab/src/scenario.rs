@@ -2,7 +2,7 @@
 
 use std::{any::Any, collections::BTreeSet, panic::AssertUnwindSafe, path::Path, rc::Rc};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{
     FutureExt,
     future::{LocalBoxFuture, join_all},
@@ -30,6 +30,7 @@ pub struct Scenario {
     about: String,
     releases: Vec<String>,
     needs: Needs,
+    needs_own_cluster: bool,
     is_nightly: bool,
     denies: Vec<String>,
     remarks: Vec<String>,
@@ -61,6 +62,7 @@ impl Scenario {
             about: about.into(),
             releases: releases.iter().map(|it| it.to_string()).collect(),
             needs: Needs::Nothing,
+            needs_own_cluster: false,
             is_nightly: false,
             denies: Vec::new(),
             remarks: Vec::new(),
@@ -100,6 +102,11 @@ impl Scenario {
         Self { needs, ..self }
     }
 
+    /// Leaves it out on an existing cluster, which takes no operator but Spark's.
+    pub fn needs_own_cluster(self) -> Self {
+        Self { needs_own_cluster: true, ..self }
+    }
+
     /// The result is inconclusive unless each of these checks had its chance.
     pub fn requires(mut self, checks: &[Check]) -> Self {
         self.requires.extend(checks);
@@ -136,7 +143,19 @@ impl Scenario {
 
     /// Whether a provider has what it needs.
     pub fn can_run_on(&self, provider: &Provider) -> bool {
-        self.needs != Needs::RealNodes || *provider != Provider::Embedded
+        self.unmet_need(provider).is_none()
+    }
+
+    fn unmet_need(&self, provider: &Provider) -> Option<&'static str> {
+        match provider {
+            Provider::Embedded if self.needs == Needs::RealNodes => {
+                Some("real nodes, as with `--provider kind`")
+            }
+            Provider::Existing(_) if self.needs_own_cluster => {
+                Some("a cluster of its own, as with `--provider embedded` or `kind`")
+            }
+            _ => None,
+        }
     }
 
     /// Adds a sentence to every report.
@@ -233,7 +252,9 @@ impl Scenario {
         (manifest, masker): (&mut Manifest, &Masker),
         folder: &Path,
     ) -> Result<Lab> {
-        ensure!(self.can_run_on(provider), "it needs real nodes, as with `--provider kind`");
+        if let Some(need) = self.unmet_need(provider) {
+            bail!("it needs {need}");
+        }
         let sources = settings.sources();
         queueproof_cluster::check(provider, &sources).await?;
         let (mut builds, mut problems) = (Vec::new(), Vec::new());

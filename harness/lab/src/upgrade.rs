@@ -3,8 +3,9 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use queueproof_api::{Kind, write_each};
+use queueproof_api::{Kind, manager, write_each};
 use queueproof_model::{
+    config::manager_settings,
     history::Intent,
     object::{Object, kueue_kinds, take},
     release::Release,
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     backup::{Backup, as_manifest},
     chart::KueueChart,
+    frameworks,
     helm::{self, KUEUE},
     lab::Lab,
     objects::from_alpha,
@@ -227,8 +229,12 @@ impl<'a> Upgrade<'a> {
         let chart = KueueChart::of(lab, target, KUEUE).await?;
         let own = Some(lab.releases.helm.own_values(KUEUE).await?)
             .filter(|it| it.is_object() && !self.makes(Mistake::ResetValues));
-        let values =
-            values(own.unwrap_or(json!({})), &helm::default_values(&chart.folder)?).await?;
+        let (mut own, defaults) = (own.unwrap_or(json!({})), helm::default_values(&chart.folder)?);
+        let old_config = manager::config_map(&lab.api).await?.as_ref().and_then(manager_settings);
+        if let Some(old_config) = old_config.filter(|_| !self.makes(Mistake::ResetValues)) {
+            frameworks::keep(&mut own, &old_config, &defaults)?;
+        }
+        let values = values(own, &defaults).await?;
         let crds = chart.crds()?;
         if release.waits_for_pods {
             lab.jobs.mark_admitted_work_ready().await?;

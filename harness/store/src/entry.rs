@@ -17,7 +17,7 @@ use queueproof_model::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Store, files, layers};
+use super::{Store, files, layers, manifests};
 
 pub(super) const MANAGER: &str = "manager";
 pub(super) const CHART: &str = "chart";
@@ -170,6 +170,9 @@ impl Store {
     }
 
     fn copy_chart(&self, from: &Path, to: &Path, release: &Release) -> Result<()> {
+        if manifests::replace_chart_of(release) {
+            return manifests::render(from, to, release);
+        }
         if fs::metadata(from)?.is_dir() {
             ensure!(from.join("Chart.yaml").exists(), "not a chart: it has no Chart.yaml");
             files::copy_folder(from, to)?;
@@ -183,7 +186,9 @@ impl Store {
         let text = fs::read_to_string(chart.join("Chart.yaml"))
             .context("not a chart: it has no Chart.yaml")?;
         let description: Value = yaml::parse(&text).context("Chart.yaml")?;
-        let found = description.text("appVersion");
+        // KubeRay's chart has none, and nor has JobSet's until it is packaged.
+        let field = if description.has("appVersion") { "appVersion" } else { "version" };
+        let found = description.text(field);
         let others = self.table.releases.iter().filter(|row| row.app_version == found);
         let hint = match Vec::from_iter(others.map(|row| row.name.as_str())).join(" or ") {
             names if names.is_empty() => "give it a row in releases.yaml".into(),
@@ -191,8 +196,8 @@ impl Store {
         };
         let (name, wanted) = (&release.name, &release.app_version);
         ensure!(
-            found == wanted,
-            "the chart's appVersion is {found:?}, and that of {name} is {wanted:?}; {hint}"
+            found == wanted || field == "version" && wanted.strip_prefix('v') == Some(found),
+            "the chart's {field} is {found:?}, and that of {name} is {wanted:?}; {hint}"
         );
         ensure!(
             release.program != Program::Kueue || chart.join(CRD_TEMPLATES).is_dir(),

@@ -9,6 +9,7 @@ pub mod image;
 pub mod kustomize;
 pub mod layers;
 mod libraries;
+pub mod manifests;
 mod mirrors;
 mod oci;
 mod registry;

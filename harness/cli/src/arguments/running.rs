@@ -159,13 +159,13 @@ pub(crate) enum Artifacts {
     Add {
         /// A name in the release table
         release: String,
-        /// The program: Kueue's manager, or Kubeflow's operator
+        /// The program: Kueue's manager, or an operator
         #[arg(long, value_name = "FILE", required_unless_present = "root")]
         binary: Option<PathBuf>,
         /// In place of a program: the files of the Apache operator's image, or a Spark home
         #[arg(long, value_name = "DIR", conflicts_with = "binary")]
         root: Option<PathBuf>,
-        /// Its chart, as a folder or a package
+        /// Its chart, as a folder or a package. For the training operator, its kustomization
         #[arg(long, value_name = "PATH", required_unless_present = "root")]
         chart: Option<PathBuf>,
         /// Words that every report shows for this build, such as its commit

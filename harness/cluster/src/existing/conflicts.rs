@@ -8,8 +8,10 @@ use futures::future::try_join_all;
 use queueproof_api::{Api, Kind, has_code};
 use queueproof_host::wait;
 use queueproof_model::{
+    BadInput,
     jobs::{APACHE_GROUP, KUBEFLOW_GROUP},
     object::{GROUP, MADE, Object, QUEUE_LABEL},
+    release::Program,
 };
 use serde_json::{Value, json};
 
@@ -53,6 +55,19 @@ fn is_conflict(object: &Value) -> bool {
         || object.label(MADE).is_some()
         || object.label("app.kubernetes.io/name") == Some("kueue")
         || RELEASE_NAMESPACES.iter().any(|home| release_home == home)
+}
+
+/// Refuses an operator whose CRDs a run could not remove without the user's own jobs of its kinds.
+pub(super) fn refuse_other_operators(programs: impl IntoIterator<Item = Program>) -> Result<()> {
+    use Program::*;
+    let is_cleared = |it: &Program| matches!(it, Kueue | KubeflowOperator | ApacheOperator | Spark);
+    match programs.into_iter().find(|it| !is_cleared(it)) {
+        Some(program) => bail!(BadInput(format!(
+            "{program} is never installed in an existing cluster, whose own jobs may depend on its \
+             CRDs. Use `--provider embedded` or `kind`"
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub(super) async fn all(api: &Api) -> Result<Vec<Value>> {
@@ -128,9 +143,19 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn only_operators_whose_crds_are_cleared_are_installed() {
+        assert!(refuse_other_operators([Program::Kueue, Program::KubeflowOperator]).is_ok());
+        for program in [Program::Jobset, Program::Kuberay, Program::TrainingOperator] {
+            assert!(refuse_other_operators([Program::Kueue, program]).is_err());
+        }
+    }
+
     #[rstest]
     #[case(json!({"kind": "CustomResourceDefinition", "spec": {"group": GROUP}}), true)]
     #[case(json!({"kind": "CustomResourceDefinition", "spec": {"group": "ray.io"}}), false)]
+    #[case(json!({"kind": "CustomResourceDefinition", "spec": {"group": "kubeflow.org"}}), false)]
+    #[case(json!({"kind": "CustomResourceDefinition", "spec": {"group": "jobset.x-k8s.io"}}), false)]
     #[case(json!({"kind": "Deployment", "metadata": {"labels": {"app.kubernetes.io/name": "kueue"}}}), true)]
     #[case(json!({"kind": "Job", "metadata": {"labels": {QUEUE_LABEL: "main"}}}), true)]
     #[case(json!({"kind": "Job"}), false)]

@@ -90,6 +90,7 @@ impl Existing {
         images: BTreeMap<String, Image>,
         sources: &Sources,
     ) -> Result<Self> {
+        conflicts::refuse_other_operators(builds.iter().map(|it| it.subject.release.program))?;
         let _lock = lock_cluster(wanted, store).await?;
         let (api, access) = connect(wanted).await?;
         let (folder, mut renamed) = (OwnedFolder::create(&std::env::temp_dir())?, BTreeMap::new());

@@ -32,7 +32,10 @@ impl Case<'_> {
     /// Claims that all of a job's pods run, and that the job says so.
     pub async fn see_running(&self, job: &Job) -> Result<()> {
         self.see(job.runs_all_pods()).await?;
-        self.see(job.says_it_runs()).await.map(drop)
+        match job.says_it_runs() {
+            Some(says_so) => self.see(says_so).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     /// Declares that the case will have the job stopped, so that this is no disturbance.
@@ -70,8 +73,7 @@ impl Case<'_> {
 
     /// Deletes a job, and leaves what it owns to the garbage collector.
     pub async fn delete(&self, job: &Job) -> Result<()> {
-        self.lab().session.intend(Intent::Deletes(job.0.id())).await?;
-        self.lab().api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await
+        self.lab().jobs.delete(job).await
     }
 
     pub async fn delete_pods(&self, job: &Job) -> Result<()> {

@@ -5,7 +5,7 @@ use queueproof_model::{
     jobs::{self, JobKind, ROLE_LABEL},
     object::Object,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Job;
 
@@ -50,16 +50,24 @@ impl Job {
             .pod()
             .with("status.phase", "Running")
             .with("metadata.deletionTimestamp", Value::Null);
-        running.exactly(jobs::pod_count(&self.0))
+        running.exactly(self.pod_count())
     }
 
-    pub(super) fn says_it_runs(&self) -> Predicate {
-        match JobKind::of(&self.0) {
-            Some(kind) if *kind == jobs::BATCH_JOB => {
-                self.itself().with("status.active", jobs::pod_count(&self.0))
+    /// For the kinds by whose status Kueue or an operator tells whether the pods are gone.
+    pub(super) fn says_it_runs(&self) -> Option<Predicate> {
+        Some(match JobKind::of(&self.0)? {
+            kind if *kind == jobs::BATCH_JOB => {
+                self.itself().with("status.active", self.pod_count())
             }
-            Some(kind) if *kind == jobs::KUBEFLOW_APPLICATION => self.is("RUNNING"),
-            _ => self.is("RunningHealthy"),
-        }
+            kind if *kind == jobs::KUBEFLOW_APPLICATION => self.is("RUNNING"),
+            kind if kind.is_spark => self.is("RunningHealthy"),
+            kind if *kind == jobs::JOB_SET => {
+                self.itself().with("status.replicatedJobsStatus", json!([{"active": {"$not": 0}}]))
+            }
+            kind if *kind == jobs::RAY_JOB => self.is("Running"),
+            kind if *kind == jobs::RAY_CLUSTER => self.is("ready"),
+            kind if kind.group == jobs::PYTORCH_JOB.group => self.itself().marked("Running", "*"),
+            _ => return None,
+        })
     }
 }
