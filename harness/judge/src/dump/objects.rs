@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use queueproof_model::{
+    config::manager_config_in,
     health::SNAPSHOT_GROUP,
     jobs::{JobKind, KUBEFLOW_GROUP, is_job, part_with_queue},
-    object::{GROUP, MANAGER_CONFIG_KEY, Object, QUEUE_LABEL, pick, put, take},
+    object::{GROUP, Object, QUEUE_LABEL, pick, put, take},
     quantity::Quantity,
     versions,
 };
@@ -120,7 +121,7 @@ fn is_wanted(object: &Value) -> bool {
         | ("node.k8s.io", "RuntimeClass")
         | (KUBEFLOW_GROUP, "ScheduledSparkApplication")
         | ("scheduling.k8s.io", "PriorityClass") => true,
-        ("", "ConfigMap") => object["data"][MANAGER_CONFIG_KEY].is_string(),
+        ("", "ConfigMap") => manager_config_in(object).is_some(),
         _ => is_job(object),
     }
 }
