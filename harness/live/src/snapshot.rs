@@ -75,15 +75,12 @@ impl Live {
 
     /// Returns the titles of the kinds of which the snapshot then holds every job.
     async fn add_jobs(&self, items: &mut Vec<Value>) -> Result<Vec<&'static str>> {
-        let mut whole = Vec::new();
+        let (mut whole, mut unread) = (Vec::new(), Vec::new());
         for kind in JobKind::served().filter(|it| !it.snapshot_fields.is_empty()) {
             let listed = match self.api.list(&Kind::of_jobs(kind), "").await {
                 Err(error) if has_code(&error, 404) => Vec::new(),
                 Err(error) if has_code(&error, 403) && !kind.is_always_recorded() => {
-                    tracing::warn!(
-                        "kind {} may not be listed, so its jobs are left out",
-                        kind.kind
-                    );
+                    unread.push(kind.kind);
                     continue;
                 }
                 listed => listed.with_context(|| format!("cannot list kind {}", kind.kind))?,
@@ -91,6 +88,12 @@ impl Live {
             let fields = [&NAMED, kind.snapshot_fields].concat();
             items.extend(listed.iter().filter(|it| is_job(it)).map(|it| pick(it, &fields)));
             whole.push(kind.title);
+        }
+        if !unread.is_empty() {
+            tracing::warn!(
+                "left out, as they may not be listed: jobs of kind {}",
+                unread.join(", ")
+            );
         }
         Ok(whole)
     }

@@ -58,17 +58,17 @@ impl Try<'_> {
             true => POD_GROUP.id(&self.job.id.namespace, &self.name),
             false => objects[0].id(),
         };
+        let follow = || attempt::follow(lab, &self.job.id, patience, async || self.look().await);
         let mut attempt = match attempt::submit(lab, id, &objects).await? {
             Some(refused) => refused,
-            None => {
-                attempt::follow(lab, &self.job.id, patience, async || self.look().await).await?
-            }
+            None => follow().await?,
         };
         // A busy manager may not have come to it yet. The judge knows whether it is owed quota.
         if attempt.fate == Fate::DoesNotFit {
             lab.settle().await?;
-            attempt =
-                attempt::follow(lab, &self.job.id, patience, async || self.look().await).await?;
+            if self.look().await?.fate != Fate::DoesNotFit {
+                attempt = follow().await?;
+            }
         }
         self.clear(&objects).await?;
         attempt.because = attempt.because.replace(&self.name, &self.job.id.name);

@@ -14,6 +14,7 @@ pub(super) enum Reason {
     NoOperator,
     /// With the operator's name in the release table.
     NotInStore(String),
+    BorrowedCluster,
     Apache,
     NoTarget,
     TooMany,
@@ -42,6 +43,7 @@ impl fmt::Display for Reason {
             Self::NotInStore(release) => {
                 return write!(f, "its operator, {release}, is not in the store");
             }
+            Self::BorrowedCluster => "its operator is not installed in an existing cluster",
             Self::Apache => "a rehearsal does not run the Apache operator",
             Self::NoTarget => "jobs are tried only with --to",
             Self::TooMany => "the input has more shapes of job than a rehearsal tries",

@@ -1,13 +1,17 @@
 //! The operators that a user's jobs need.
 
 use anyhow::Result;
+use queueproof_cluster::Provider;
 use queueproof_model::{jobs::Controller, release::Program};
 use queueproof_store::Store;
 
 use super::{input::Input, left_out::Reason};
 
 /// Returns their releases, and leaves out the jobs whose operator the store lacks.
-pub(super) fn choose(input: &mut Input, store: &Store) -> Result<Vec<String>> {
+pub(super) fn choose(input: &mut Input, store: &Store, provider: &Provider) -> Result<Vec<String>> {
+    if matches!(provider, Provider::Existing(_)) {
+        input.leave_out_jobs(|it| it.kind.is_custom().then_some(Reason::BorrowedCluster));
+    }
     let rows = |program| store.table.releases.iter().rev().filter(move |it| it.program == program);
     let spark = rows(Program::KubeflowOperator).next().filter(|_| !input.applications.is_empty());
     let mut releases = Vec::from_iter(spark.map(|it| it.name.clone()));

@@ -60,7 +60,7 @@ impl Rehearsal {
         // Helm needs these as they are, so they can be masked only where they come out again.
         [&input.values, &input.platform_values].into_iter().for_each(|it| masker.learn_values(it));
         let operators = match self.to {
-            Some(_) => operators::choose(&mut input, &store)?,
+            Some(_) => operators::choose(&mut input, &store, &settings.provider()?)?,
             None => Vec::new(),
         };
         name_the_rest(&mut input);

@@ -20,6 +20,7 @@ mod oci;
 mod reach;
 mod registry;
 mod rehearse;
+mod rehearse_kinds;
 mod rehearse_scripts;
 mod running;
 mod starvation;

@@ -2,7 +2,7 @@
 
 use queueproof_model::{
     config::frameworks,
-    jobs::{self, DEPLOYMENT, Hold, JobKind, JobRef, POD, pods},
+    jobs::{self, DEPLOYMENT, Hold, JOB_KINDS, JobKind, JobRef, POD, POD_GROUP, pods},
     object::{Object, QUEUE_LABEL},
 };
 use serde_json::Value;
@@ -45,6 +45,7 @@ impl Cluster {
             _ if *own.kind != POD => Some(own),
             _ if !has_label && !pods::is_managed(object) => None,
             Some(group) => Some(JobRef::to_pod_group(namespace, group)),
+            None if awaits_its_group(object) => None,
             None => Some(own),
         };
         Ownership { parent: above.top().filter(|_| job.is_some()), job }
@@ -98,4 +99,13 @@ impl Cluster {
             parent: seen().find_map(Ownership::top),
         })
     }
+}
+
+/// Kueue gates the pod of a StatefulSet or the like when it is made, and may name its group later.
+fn awaits_its_group(pod: &Value) -> bool {
+    let makes_groups = |framework| {
+        let mut parents = JOB_KINDS.iter().filter(|it| it.integration == Some(framework));
+        parents.any(|it| it.hold == Hold::Children(POD_GROUP.title))
+    };
+    pods::is_gated(pod) && pod.annotation(pods::PARENT_FRAMEWORK).is_some_and(makes_groups)
 }

@@ -70,6 +70,29 @@ fn an_application_that_started_must_start(
 }
 
 #[rstest]
+#[case::the_same((Fate::Starts, Some("3 cpu")), true, &[])]
+#[case::no_longer_fits((Fate::DoesNotFit, Some("3 cpu")), true, &["violation"])]
+#[case::refused((Fate::Refused, None), false, &["violation"])]
+#[case::outside_quota((Fate::Starts, None), false, &["violation"])]
+#[case::restarted_for_its_charge((Fate::Starts, Some("4 cpu")), true, &["violation"])]
+#[case::gated_pods_are_not_restarted((Fate::Starts, Some("4 cpu")), false, &[])]
+fn a_job_that_was_admitted_must_be_so_again(
+    #[case] after: (Fate, Option<&str>),
+    #[case] is_suspendable: bool,
+    #[case] weights: &[&str],
+) {
+    let [before, after] = [(Fate::Starts, Some("3 cpu")), after].map(|(fate, charge)| Attempt {
+        fate,
+        charge: charge.map(Into::into),
+        because: String::new(),
+    });
+    let (object, alike) = ("RayJob/team/tune".into(), Vec::new());
+    let trial = Trial::Job { object, alike, is_suspendable, may_be_running: true, before, after };
+    let found = Story::busy().event(Event::Trial(trial)).findings(Check::BehaviourKept);
+    assert_eq!(Vec::from_iter(found.iter().map(|it| &it.0)), weights);
+}
+
+#[rstest]
 #[case::all_that_is_idle(json!({"nominalQuota": 4}), json!({"nominalQuota": 6}), "7", "11")]
 #[case::borrowing_limit(json!({"nominalQuota": 4, "borrowingLimit": 1}), json!({"nominalQuota": 6}), "5", "6")]
 #[case::lending_limit(json!({"nominalQuota": 4}), json!({"nominalQuota": 6, "lendingLimit": 2}), "6", "7")]

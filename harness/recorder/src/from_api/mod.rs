@@ -43,18 +43,23 @@ pub(super) async fn record(
     for kind in topics::optional_jobs() {
         // A role is asked before the server looks whether it has the kind.
         if api.revision(&Kind::of_jobs(kind)).await.is_err_and(|it| has_code(&it, 403)) {
-            writer.append(Event::Unwatched(kind.kind.into()))?;
             unreadable.push(kind);
         }
     }
     let mut topics = topics::all(&unreadable);
+    let mut unwatched = Vec::from_iter(unreadable.iter().map(|it| it.kind.to_owned()));
     for topic in topics::optional() {
         match api.revision(&topic.kind).await {
-            Err(error) if refusal(&error).is_some() => {
-                writer.append(Event::Unwatched(topic.kind.name))?
-            }
+            Err(error) if refusal(&error).is_some() => unwatched.push(topic.kind.name),
             _ => topics.push(topic),
         }
+    }
+    for kind in &unwatched {
+        writer.append(Event::Unwatched(kind.clone()))?;
+    }
+    if !unwatched.is_empty() {
+        let kinds = unwatched.join(", ");
+        writer.append(Event::Remark(format!("Not watched, as they may not be read: {kinds}.")))?;
     }
     let foreign = foreign_topics(&api, &topics).await?;
     let (sender, mut news) = mpsc::unbounded_channel();

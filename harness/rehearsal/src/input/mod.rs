@@ -7,7 +7,7 @@ use queueproof_lab::values::{CONFIG, GATE_FLAGS};
 use queueproof_model::{
     BadInput,
     config::{TOPOLOGY_GATE, manager_settings},
-    health::SNAPSHOT_GROUP,
+    health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
     jobs::{self, APACHE_GROUP, JobKind, KUBEFLOW_GROUP},
     masking::Masker,
     object::{GROUP, KINDS, Object, ObjectId, QUEUE_LABEL, put, take},
@@ -120,7 +120,7 @@ impl Input {
         let is_scheduled = owners.iter().any(|it| it.kind() == "ScheduledSparkApplication");
         match (object.group(), object.kind()) {
             (GROUP, "Workload") if !owners.is_empty() => return Ok(Some(Reason::WorkloadOfAJob)),
-            (SNAPSHOT_GROUP, _) => {}
+            (SNAPSHOT_GROUP, _) => self.remarks.extend(unread_kinds(object)),
             _ if JobKind::of(object).is_some_and(|it| !it.is_spark) => {}
             (_, "LimitRange" | "ResourceQuota" | "RuntimeClass") => {
                 return Ok(Some(Reason::NotSeeded));
@@ -225,6 +225,16 @@ impl Input {
         self.values = values;
         Ok(own)
     }
+}
+
+/// A snapshot leaves out the kinds that its role does not allow, and an old one all of these.
+fn unread_kinds(snapshot: &Value) -> Option<String> {
+    let read = snapshot["status"].list(SNAPSHOT_JOB_KINDS);
+    let unread =
+        JobKind::served().filter(|it| !it.is_always_recorded() && !read.contains(&json!(it.title)));
+    let unread = Vec::from_iter(unread.map(|it| it.kind)).join(", ");
+    (!unread.is_empty())
+        .then(|| format!("Not tried, as the snapshot did not read them: jobs of kind {unread}."))
 }
 
 /// A scheduled one hands its labels to each run.

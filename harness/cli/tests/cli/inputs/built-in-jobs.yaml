@@ -1,17 +1,4 @@
-# A team's queue, and a job of each kind that needs no operator.
-{apiVersion: kueue.x-k8s.io/v1beta1, kind: ResourceFlavor, metadata: {name: spot}, spec: {nodeLabels: {pool: spot}}}
----
-apiVersion: kueue.x-k8s.io/v1beta1
-kind: ClusterQueue
-metadata: {name: render}
-spec:
-  namespaceSelector: {}
-  resourceGroups:
-    - coveredResources: [cpu]
-      flavors: [{name: spot, resources: [{name: cpu, nominalQuota: 12}]}]
----
-{apiVersion: kueue.x-k8s.io/v1beta1, kind: LocalQueue, metadata: {namespace: studio, name: main}, spec: {clusterQueue: render}}
----
+# A job of each kind that needs no operator. The batch Job is larger than its queue.
 apiVersion: v1
 kind: List
 items:
