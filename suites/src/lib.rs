@@ -1,9 +1,11 @@
 //! The scenarios. One definition serves `cargo test` and `queueproof run`.
 
+mod acts;
 mod apache;
 pub mod bench;
 mod bugs;
 mod changes;
+mod decisions;
 mod faults;
 mod hops;
 mod installs;
@@ -35,6 +37,7 @@ pub fn all() -> Vec<Scenario> {
         .chain(rollback::scenarios())
         .chain(faults::scenarios())
         .chain(bugs::scenarios())
+        .chain(decisions::scenarios())
         .chain(ordering::scenarios())
         .chain(kubeflow::scenarios())
         .chain(apache::scenarios())

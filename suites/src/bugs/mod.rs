@@ -1,8 +1,11 @@
 //! Public bugs of Kueue. A story here only acts: it makes no claim and demands no start, so that
 //! the general checks have to find the bug.
 
+mod charges;
 mod elastic;
+mod lifecycle;
 mod queues;
+mod scheduler;
 mod spark;
 mod upgrade;
 
@@ -16,9 +19,17 @@ use queueproof_lab::{
 use crate::releases::*;
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
-    [queues::scenarios(), elastic::scenarios(), spark::scenarios(), upgrade::scenarios()]
-        .into_iter()
-        .flatten()
+    [
+        queues::scenarios(),
+        scheduler::scenarios(),
+        lifecycle::scenarios(),
+        charges::scenarios(),
+        elastic::scenarios(),
+        spark::scenarios(),
+        upgrade::scenarios(),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// A bug, the story that brings it out, and what the checks must say of it.

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::bug;
 use crate::{
+    acts::{job, offer},
     queues::{RACK, REGION, ZONE, add_flavor, add_queue, quota},
     releases::*,
 };
@@ -64,6 +65,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
                 .with("assigned", 400)
                 .with("capacity", 256),
         )
+        .may_lead_to(Expectation::of(PodPinnedInVain, WORKLOAD).with("why", "room"))
         .on(&[BRIDGE], &[NEXT]),
         bug(
             "a14",
@@ -106,20 +108,8 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     .collect()
 }
 
-fn job(name: &str, queue: &str, cpu: &str) -> Job {
-    Job::new("team", name, queue, cpu)
-}
-
 fn selecting(job: Job, selector: Value) -> Job {
     job.with("spec.template.spec.nodeSelector", selector)
-}
-
-/// Submits a job, and waits until Kueue has said yes or no.
-async fn offer(case: &Case<'_>, job: Job) -> Result<()> {
-    case.submit(&job).await?;
-    case.wait_for(&job.workload().with("status.conditions", json!([{"type": "QuotaReserved"}])))
-        .await
-        .map(drop)
 }
 
 async fn until_gone(case: &Case<'_>, queue: &str) -> Result<()> {

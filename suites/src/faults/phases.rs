@@ -40,6 +40,8 @@ fn stale_managed_fields() -> Scenario {
     .expects(Expectation::of(StaleManagedFields, running).with("version", "v1beta1"))
     .expects(Expectation::of(QuotaHeld, running).with("job", "nightly-etl").with("state", "ended"))
     .expects(Expectation::of(NotStarted, "Job/analytics/report"))
+    // The manager cannot write that condition to those Workloads either.
+    .allows(Expectation::of(PodsReadyWrong, "Workload/*").with("says", false))
     .remark(OWN_PLATFORM)
 }
 
@@ -143,8 +145,7 @@ fn kept_topology_name() -> Scenario {
 fn restore_over_terminating() -> Scenario {
     let about =
         "A restore over a flavor that is terminating succeeds, and does not stop its deletion";
-    // Kueue's own finalizer is no sure hold: a manager that starts removes it if it comes to the
-    // flavor before it knows the ClusterQueues.
+    // Kueue's own finalizer is no sure hold, as `bug-flavor-release-*` shows.
     let hold = async |lab: &Lab| {
         let finalizers = ["kueue.x-k8s.io/resource-in-use", "example.com/hold"];
         lab.edit(FLAVOR, json!({"metadata": {"finalizers": finalizers}})).await

@@ -74,7 +74,12 @@ set!(
         "bug-a6-0.19.2", "bug-a3-0.18.1", "bug-a3-0.19.2", "bug-a8-0.18.1", "bug-a8-0.19.2",
         "bug-b1-0.18.1", "bug-b1-0.19.2", "bug-b2-0.18.1", "bug-b2-0.19.2", "bug-b5-0.18.1",
         "bug-b5-0.19.2", "bug-d3-0.18.1", "bug-d4-0.18.1", "bug-d4-0.19.2", "bug-d1-0.19.2",
-        "bug-d1-remedy-0.19.2",
+        "bug-d1-remedy-0.19.2", "bug-7301-0.18.1", "bug-6925-0.12.2", "bug-6617-0.12.2",
+        "bug-13616-0.18.1", "bug-7899-0.12.2", "bug-7899-0.18.1", "bug-8709-0.18.1",
+        "bug-3543-0.12.2", "bug-4799-0.12.2", "bug-4799-0.18.1", "bug-11654-0.12.2",
+        "bug-flavor-release-0.12.2", "bug-flavor-release-0.18.1", "bug-flavor-release-0.20.3",
+        "bug-3141-0.12.2", "bug-3141-0.18.1", "bug-3141-0.20.3", "bug-13486-0.18.1",
+        "bug-12334-0.18.1",
     ];
     #[ignore = "needs Kueue and Kubeflow's operator"] bugs_on_real_subjects on Real
 );
@@ -87,6 +92,7 @@ set!(
         "spark-kubeflow-admission-0.20.3", "spark-kubeflow-mishaps-0.18.1",
         "spark-kubeflow-mishaps-0.19.2", "spark-kubeflow-mishaps-0.20.3",
         "spark-kubeflow-saved-jobs", "spark-kubeflow-submitters",
+        "scheduler-0.12.2", "scheduler-0.18.1", "scheduler-0.20.3",
     ];
     #[ignore = "needs Kueue, Kubeflow's operator and Spark"] rules_on_real_subjects on Real
 );
