@@ -44,6 +44,16 @@ fn application() -> Value {
 }
 
 #[rstest]
+#[case::deployment(json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"template": pod()}, "status": {"conditions": [{"message": "PW"}]}}))]
+#[case::ray_job(json!({"apiVersion": "ray.io/v1", "kind": "RayJob", "status": {"message": "PW"}, "spec": {
+    "entrypoint": "PW", "runtimeEnvYAML": "PW", "metadata": {"owner": "PW"},
+    "rayClusterSpec": {"headGroupSpec": {"rayStartParams": {"name": "PW"}, "template": pod()}},
+}}))]
+#[case::pytorch_job(json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "spec": {"pytorchReplicaSpecs": {"Master": {"template": pod()}}}}))]
+#[case::train_job(json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "spec": {"trainer": {"args": ["PW"]}, "initializer": {"name": "PW"}}}))]
+#[case::app_wrapper(json!({"apiVersion": "workload.codeflare.dev/v1beta2", "kind": "AppWrapper", "spec": {"components": [
+    {"template": {"kind": "Secret", "stringData": {"name": "PW"}, "data": {"size": "PW"}}},
+]}}))]
 #[case::job(json!({"kind": "Job", "spec": {"template": pod()}, "status": {"conditions": [{"message": "PW"}]}}))]
 #[case::workload(json!({"kind": "Workload", "spec": {"podSets": [{"template": pod()}]}, "status": {
     "conditions": [{"type": "Finished", "reason": "Failed", "message": "spark-submit PW"}],

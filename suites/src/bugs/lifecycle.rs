@@ -87,7 +87,8 @@ async fn retry_after_eviction(case: &Case<'_>) -> Result<()> {
     case.will_stop(&early).await?;
     case.submit(&early).await?;
     case.wait_for(&has_quota(&early)).await?;
-    offer(case, late.clone()).await?;
+    case.submit(&late).await?;
+    case.wait_for(&late.workload().with("status.admissionChecks", json!([{}]))).await?;
     answer(case, &early, "Retry").await?;
     case.wait_for(&has_quota(&late)).await?;
     // A controller that is a step behind says the same again.

@@ -108,15 +108,14 @@ async fn weightless_queues(case: &Case<'_>) -> Result<()> {
         job("second", "left", "2"),
         job("late", "right", "2"),
     ];
-    for (number, job) in jobs.iter().enumerate() {
-        case.will_stop(job).await?;
-        case.submit(job).await?;
-        if number < 2 {
-            lab.jobs.until_running(job).await?;
-        }
+    for job in &jobs[..2] {
+        case.will_stop(&lab.start_running(job.clone()).await?).await?;
     }
-    let evictions = json!([{"reason": "Preempted", "count": 4}]);
-    case.wait_for(&jobs[2].workload().with("status.schedulingStats.evictions", evictions)).await?;
+    // Of two equal shares the older Workload comes first, and timestamps are whole seconds.
+    lab.outlast_stale_views().await?;
+    case.will_stop(&jobs[2]).await?;
+    case.submit(&jobs[2]).await?;
+    case.watch_for(jobs[2].itself().marked("Complete", "*")).await?;
     // Nothing else ends the loop.
     lab.edit("ClusterQueue/right", json!({"spec": {"stopPolicy": "Hold"}})).await
 }

@@ -19,8 +19,8 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct DeactivationHolds {
-    /// By the UIDs of the job and its owner, the UID of the deactivated Workload and when it was so.
-    deactivated: BTreeMap<(String, String), (String, u64)>,
+    /// By the UIDs of the job and its owner, since when it has been deactivated.
+    deactivated: BTreeMap<(String, String), u64>,
 }
 
 impl Checker for DeactivationHolds {
@@ -44,7 +44,7 @@ impl Checker for DeactivationHolds {
             && !work::is_active(found)
             && let Some((key, _)) = owner(now, found)
         {
-            self.deactivated.entry(key).or_insert((found.uid().into(), now.ms));
+            self.deactivated.entry(key).or_insert(now.ms);
         }
     }
 
@@ -66,11 +66,12 @@ impl Checker for DeactivationHolds {
         else {
             return;
         };
-        let Some((uid, ms)) = self.deactivated.get(&key) else { return };
+        let Some(ms) = self.deactivated.get(&key) else { return };
         let edited_ms =
             now.cluster.job(owner).and_then(|it| now.cluster.history_of(it)?.resized_ms);
+        let is_activated = write.old.is_some_and(|it| !work::is_active(it));
         // An edit may be what takes a server's Workload away. Kueue itself resizes a suspended Job.
-        if uid == workload.uid() || !owner.kind.has_workload() && edited_ms > Some(*ms) {
+        if is_activated || !owner.kind.has_workload() && edited_ms > Some(*ms) {
             self.deactivated.remove(&key);
         } else if write.reserves().is_some() {
             out.violation(write.id, Cause::DeactivationLost { job: owner.id.to_string() });

@@ -147,3 +147,30 @@ pub(crate) fn apache_pod(kind: &str, name: &str) -> Value {
         .with("metadata.ownerReferences", Value::Null)
         .with("metadata.labels", json!({label: "a"}))
 }
+
+pub(crate) fn stateful_set() -> Value {
+    let labels = job("db")["metadata"]["labels"].take();
+    object("StatefulSet", "team", "db")
+        .with("metadata.labels", labels)
+        .with("spec.replicas", json!(1))
+}
+
+/// A pod of 1 CPU that Kueue has taken, and has let run.
+pub(crate) fn plain_pod(name: &str) -> Value {
+    let labels = json!({"kueue.x-k8s.io/queue-name": "main", "kueue.x-k8s.io/managed": "true"});
+    pod(name, 1).with("metadata.ownerReferences", Value::Null).with("metadata.labels", labels)
+}
+
+pub(crate) fn group_member(name: &str, group: &str) -> Value {
+    let mut member = plain_pod(name);
+    member["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"] = json!(group);
+    member
+}
+
+/// It is admitted, and its pods own it.
+pub(crate) fn group_workload(group: &str, pods: &[Value]) -> Value {
+    let owner = |it: &Value| json!({"apiVersion": "v1", "kind": "Pod", "name": it["metadata"]["name"], "uid": it["metadata"]["uid"]});
+    admitted(group, "main", pods.len() as u32)
+        .with("metadata.ownerReferences", pods.iter().map(owner).collect())
+        .with("metadata.annotations", json!({"kueue.x-k8s.io/is-group-workload": "true"}))
+}

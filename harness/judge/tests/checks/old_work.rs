@@ -37,7 +37,7 @@ fn old_work_is_exposed_though_it_is_not_evicted_and_the_remedy_is_named() {
 #[case::no_waiting(admitted_at("09:00:00"), json!({}))]
 #[case::switched_off(admitted_at("09:00:00"), json!({"apiVersion": "v1beta1", "waitForPodsReady": {"enable": false}}))]
 fn other_work_is_safe(#[case] workload: Value, #[case] config: Value) {
-    running(workload).takeover("next", config).passes();
+    running(workload.clone()).takeover("next", config).put([workload.marked("PodsReady")]).passes();
 }
 
 #[rstest]

@@ -108,5 +108,8 @@ fn a_case_fails_when_its_known_deviation_stops_showing() {
     ]);
     shown.delete(pod("a", 3)).intend(Intent::RuleEnds).passes();
     story("0.18.1").intend(Intent::RuleEnds).fails(ReleaseRules, "Rule/B0", "did not show");
-    story("0.20.3").intend(Intent::RuleEnds).passes();
+    story("0.20.3")
+        .put([admitted("a", "main", 3).marked("PodsReady")])
+        .intend(Intent::RuleEnds)
+        .passes();
 }

@@ -3,6 +3,7 @@
 mod comparison;
 mod folders;
 mod forms;
+mod kinds;
 mod limits;
 mod properties;
 mod refusals;

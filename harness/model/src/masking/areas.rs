@@ -46,6 +46,8 @@ pub(super) enum Area {
     OtherJob,
     /// Its spec, and each level of the templates in it.
     Nested,
+    /// A RayJob's is a map of the user's own.
+    NestedMetadata,
     /// A map from the names of roles to their specs.
     Roles,
     OtherStatus,
@@ -186,9 +188,7 @@ impl Area {
             (Reported, "message") => Message,
             (Structured | Reported, _) => self,
 
-            (Workload | Job | Pod | OtherJob | Nested | SparkJob | ConfigMap, "metadata") => {
-                WorkMetadata
-            }
+            (Workload | Job | Pod | OtherJob | SparkJob | ConfigMap, "metadata") => WorkMetadata,
             (WorkMetadata | SparkRole, "labels") => WorkLabels,
             (WorkMetadata, _) => Clear,
             (Workload, "status") => WorkloadStatus,
@@ -211,6 +211,8 @@ impl Area {
                 clear_if(IDENTITY.contains(&key), Hidden)
             }
 
+            (Nested, "metadata") => NestedMetadata,
+            (NestedMetadata, "labels" | "annotations") => WorkMetadata.below(key),
             (Nested, _) if key.ends_with("ReplicaSpecs") => Roles,
             (Nested, _) if NESTING.contains(&key) => Nested,
             (Nested, _) if SHAPE.contains(&key) || IDENTITY.contains(&key) => Clear,
