@@ -49,6 +49,14 @@ pub fn is_waiting(workload: &Value) -> bool {
         && !workload.is_terminating()
 }
 
+/// Whether someone has changed a Workload's spec. A write of its status, or a conversion, may spell the
+/// same spec differently, and leaves the generation as it is.
+pub fn is_edited(old: &Value, new: &Value) -> bool {
+    let generation = new.at("metadata.generation");
+    (generation.is_null() || generation != old.at("metadata.generation"))
+        && old["spec"] != new["spec"]
+}
+
 pub fn priority(workload: &Value) -> i64 {
     workload.at("spec.priority").as_i64().unwrap_or(0)
 }

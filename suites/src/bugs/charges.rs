@@ -44,7 +44,10 @@ pub(super) fn scenarios() -> Vec<Scenario> {
 
 async fn partly_admitted(case: &Case<'_>) -> Result<()> {
     let notes = json!({"kueue.x-k8s.io/job-min-parallelism": "2", "kueue.x-k8s.io/job-completions-equal-parallelism": "true"});
-    let sweep = job("sweep", QUEUE, "1").pods(8).with("metadata.annotations", notes);
+    let sweep = job("sweep", QUEUE, "1")
+        .pods(8)
+        .with("metadata.annotations", notes)
+        .with("spec.completionMode", "Indexed");
     case.submit(&sweep).await?;
     case.wait_for(&sweep.pod().with("status.phase", "Running").exactly(4)).await?;
     case.finish_pods(&sweep, |number| number < 2).await?;

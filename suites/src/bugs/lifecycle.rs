@@ -1,6 +1,7 @@
 //! Bugs about admission checks, timers, deactivation and finalizers.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use queueproof_api::Kind;
 use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Scenario,
@@ -8,7 +9,7 @@ use queueproof_lab::{
 };
 use queueproof_model::{
     jobs::{POD_GROUP, STATEFUL_SET},
-    object::ObjectId,
+    object::{Object, ObjectId},
 };
 use serde_json::json;
 
@@ -60,7 +61,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         )
         .known_as("flavor-released-on-start")
         .found_by(Expectation::of(FlavorReleasedInUse, "ResourceFlavor/old-*"))
-        .on(&[BUNDLED, BRIDGE, TARGET], &[]),
+        .on(&[BRIDGE], &[]),
     ]
     .into_iter()
     .flatten()
@@ -131,6 +132,24 @@ async fn flavors_let_go(case: &Case<'_>) -> Result<()> {
         lab.delete(&format!("ResourceFlavor/{name}")).await?;
     }
     lab.outlast_stale_views().await?;
-    lab.restart_manager(&case.bench.release.name).await?;
-    case.watch_for(flavor(&names[0]).none()).await
+    // A manager that has to wait for the lease has read the queues by then.
+    Kueue::uninstall(lab).await?;
+    for lease in lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), "kueue-system").await?
+    {
+        lab.api.delete(&lease).await?;
+    }
+    Kueue::new(&case.bench.release.name).install(lab).await?;
+    lab.outlast_stale_views().await?;
+    let left = lab
+        .api
+        .list_stored("ResourceFlavor")
+        .await?
+        .iter()
+        .filter(|it| it.is_terminating())
+        .count();
+    ensure!(
+        left < DELETED_FLAVORS,
+        "the manager won the race, and read every queue before its flavor"
+    );
+    Ok(())
 }

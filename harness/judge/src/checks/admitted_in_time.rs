@@ -64,7 +64,7 @@ impl Checker for AdmittedInTime {
     fn conclude(&mut self, _: Moment, out: &mut Findings) {
         for (why, queues) in &self.unmodelled {
             out.remarks.push(format!(
-                "Not judged: whether work is admitted in time in ClusterQueue {}, where {why}.",
+                "Not judged: whether work is admitted in time, in order and on the right flavor in ClusterQueue {}, where {why}.",
                 some_of(&Vec::from_iter(queues.iter().cloned()))
             ));
         }

@@ -76,6 +76,7 @@ impl Checker for ChecksTakeEffect {
         // An evicted one must first give its quota back, which takes as long as its pods do.
         if workload.kind() != "Workload"
             || !now.has_real_scheduler()
+            || work::is_held(workload)
             || !(waits || holds && !workload.is("Evicted"))
         {
             return;

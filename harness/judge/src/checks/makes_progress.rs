@@ -156,7 +156,7 @@ fn changes_demand(now: Moment, write: Write) -> bool {
         .old
         .and_then(|it| now.cluster.job_of(it))
         .is_some_and(|it| !it.is_terminating() && !jobs::has_ended(it));
-    let asks = |it: &Value| (it["spec"].clone(), it.at("status.reclaimablePods").clone());
+
     match (write.old, write.new) {
         (None, _) => !is_of_a_server,
         (Some(_), None) => !is_of_a_server && !has_job,
@@ -166,7 +166,10 @@ fn changes_demand(now: Moment, write: Write) -> bool {
                 && work::reason(new, "Evicted").is_some_and(|it| it != "Preempted");
             let has_ended =
                 !old.is("Finished") && new.is("Finished") && !is_of_a_server && !has_job;
-            is_evicted || has_ended || asks(old) != asks(new)
+            is_evicted
+                || has_ended
+                || work::is_edited(old, new)
+                || old.at("status.reclaimablePods") != new.at("status.reclaimablePods")
         }
     }
 }

@@ -79,7 +79,7 @@ pub(crate) fn all() -> Vec<Box<dyn Checker>> {
         Box::new(new_job_runs::NewJobRuns),
         Box::new(admitted_in_order::AdmittedInOrder::default()),
         Box::new(preemption_is_just::PreemptionIsJust::default()),
-        Box::new(preempts_in_time::PreemptsInTime),
+        Box::new(preempts_in_time::PreemptsInTime::default()),
         Box::new(makes_progress::MakesProgress::default()),
         Box::new(right_flavor::RightFlavor::default()),
         Box::new(topology_holds::TopologyHolds::default()),

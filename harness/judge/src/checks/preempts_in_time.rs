@@ -1,8 +1,13 @@
 //! Is a Workload admitted that may preempt its way in?
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use queueproof_model::{cause::Cause, check::Check, object::Object, work};
+use queueproof_model::{
+    cause::{Cause, some_of},
+    check::Check,
+    object::Object,
+    work,
+};
 
 use crate::{
     checker::{About, Bound, Checker, Duty},
@@ -10,6 +15,7 @@ use crate::{
     ledger::Ledger,
     moment::{Moment, Write},
     scheduler::{
+        demand::{Demand, Size},
         entitlement::{self, Preemptor},
         order,
         policies::{self, WITHIN_QUEUE},
@@ -17,7 +23,11 @@ use crate::{
     },
 };
 
-pub(super) struct PreemptsInTime;
+#[derive(Default)]
+pub(super) struct PreemptsInTime {
+    /// The ClusterQueues that may preempt, and in which work has waited for a place in a topology.
+    on_nodes: BTreeSet<String>,
+}
 
 impl Checker for PreemptsInTime {
     fn about(&self) -> About {
@@ -40,6 +50,27 @@ impl Checker for PreemptsInTime {
             write.became(|it| write.is_to("Workload") && policies::preemptor_uid(it).is_some());
         if is_preempted.is_some() && now.has_real_scheduler() {
             out.exercise(Check::PreemptsInTime);
+        }
+        let refused = write.became(|it| {
+            write.is_to("Workload")
+                && work::is_waiting(it)
+                && it.condition("QuotaReserved").is_some()
+        });
+        if let Some((workload, queue)) =
+            refused.and_then(|it| Some((it, now.cluster.queue_named_by(it)?)))
+            && policies::may_preempt(queue)
+            && Demand::of(now, workload, queue, Size::Least).is_some_and(|it| it.is_on_nodes)
+        {
+            self.on_nodes.insert(queue.name().into());
+        }
+    }
+
+    fn conclude(&mut self, _: Moment, out: &mut Findings) {
+        if !self.on_nodes.is_empty() {
+            out.remarks.push(format!(
+                "Not judged: whether a preemption was owed or needed in ClusterQueue {}, where work is placed in a topology.",
+                some_of(&Vec::from_iter(self.on_nodes.iter().cloned()))
+            ));
         }
     }
 

@@ -153,7 +153,13 @@ impl TimersFire {
             self.by_time.remove(&(due, id.clone()));
         }
         let is_timed = |it: &&Value| {
-            work::is_admitted(it) && !it.is("Evicted") && !it.is(TARGET) && now.has_real_scheduler()
+            // With concurrent admission, a variant is timed through the Workload that owns it.
+            let is_variant = it.controller().is_some_and(|it| it.kind() == "Workload");
+            work::is_admitted(it)
+                && !it.is("Evicted")
+                && !it.is(TARGET)
+                && !is_variant
+                && now.has_real_scheduler()
         };
         let Some(workload) = workload.filter(is_timed) else { return };
         let of_pods = PodsReady::of(now).and_then(|it| it.due(workload));
@@ -230,15 +236,20 @@ fn wrong_readiness(now: Moment, workload: &Value) -> Option<Cause> {
     let succeeded = count(|it| it.text("status.phase") == "Succeeded")
         .max(job.at("status.succeeded").as_i64().unwrap_or(0));
     let ready = count(is_ready) + succeeded;
-    let wanted = workload
-        .list("status.admission.podSetAssignments")
-        .iter()
-        .filter_map(|it| it["count"].as_i64())
-        .fold(0, i64::saturating_add);
+    // An elastic job that has shrunk keeps the count of its admission.
+    let total = |path| {
+        workload
+            .list(path)
+            .iter()
+            .filter_map(|it| it["count"].as_i64())
+            .fold(0, i64::saturating_add)
+    };
+    let wanted = total("status.admission.podSetAssignments").min(total("spec.podSets"));
+    let leaving = count(|it| it.is_terminating() && it.is("Ready"));
     let (says, unready) =
         (workload.is("PodsReady"), count(|it| work::pod_goes_on(it) && !is_ready(it)));
     // The pods of a JobSet's finished Jobs may have been cleared away.
-    let is_short = ready < wanted && (unready > 0 || !JOB_SET.is_kind_of(job));
+    let is_short = ready + leaving < wanted && (unready > 0 || !JOB_SET.is_kind_of(job));
     let is_wrong = if says { is_short } else { ready >= wanted.max(1) && unready == 0 };
     is_wrong.then_some(Cause::PodsReadyWrong { says, ready, wanted })
 }

@@ -114,23 +114,32 @@ impl Checker for TopologyHolds {
             waiting.candidates(has_topology).filter(|it| it.2.is_on_nodes && it.2.fits(&ledger))
         {
             let mut with_room = || {
-                let (name, _) =
-                    demand.choose(&waiting.ledger_for(workload, queue)?)?.into_keys().next()?;
-                let (flavor, set) = (
-                    now.cluster.find("ResourceFlavor", "", &name)?,
-                    workload.list("spec.podSets").first()?,
+                let pools = demand.choose(&waiting.ledger_for(workload, queue)?)?;
+                let name = pools
+                    .keys()
+                    .next()
+                    .map(|it| &it.0)
+                    .filter(|name| pools.keys().all(|it| it.0 == **name))?;
+                let sized = |set| {
+                    let part =
+                        demand.parts.iter().find(|it| it.pod_set == Value::text(set, "name"))?;
+                    Some((
+                        set,
+                        limits::adjusted(
+                            now.cluster,
+                            workload.namespace(),
+                            set.at("template.spec"),
+                        )?,
+                        part.count,
+                    ))
+                };
+                let sets =
+                    workload.list("spec.podSets").iter().map(sized).collect::<Option<Vec<_>>>()?;
+                let (flavor, load) = (
+                    now.cluster.find("ResourceFlavor", "", name)?,
+                    load.get_or_insert_with(|| Load::at_most(now.cluster)),
                 );
-                let pod =
-                    limits::adjusted(now.cluster, workload.namespace(), set.at("template.spec"))?;
-                let load = load.get_or_insert_with(|| Load::at_most(now.cluster));
-                nodes::have_room(
-                    now.cluster,
-                    load,
-                    flavor,
-                    (set, &pod),
-                    demand.parts.first()?.count,
-                )
-                .then_some(name)
+                nodes::have_room(now.cluster, load, flavor, &sets).then(|| name.clone())
             };
             if let Some(flavor) = with_room() {
                 let (queue, said) = (queue.id().to_string(), work::why_waiting(workload).into());

@@ -56,7 +56,7 @@ impl ObjectHistory {
                 is_checked,
             ]
         };
-        let is_edited = old.is_some_and(|old| old["spec"] != new["spec"]);
+        let is_edited = old.is_some_and(|old| work::is_edited(old, new));
         self.earlier_standing_ms = self.standing_ms;
         if is_edited || old.is_none_or(|old| standing(old) != standing(new)) {
             self.standing_ms = ms;

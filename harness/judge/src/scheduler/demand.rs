@@ -118,17 +118,23 @@ pub(crate) fn unmodelled(now: Moment, workload: &Value, queue: &Value) -> Option
                 && work::pod_requests(pod).keys().any(|it| work::may_be_mapped(config, queue, it))
     };
     let is_grouped = |set: &Value| set["topologyRequest"].has("podSetGroupName");
+    // A pod set that asks for no topology goes to a flavor without one, if the queue has any.
+    let is_mixed =
+        || !sets.iter().all(asks_for_topology) && !all_flavors(now, queue).all(has_topology);
     let is_simple = || {
         let is_sliced =
             |set: &Value| set.entries("topologyRequest").any(|it| it.0.contains("Slice"));
-        matches!(sets, [only] if !is_sliced(only))
+        !sets.iter().any(is_sliced)
+            && !is_mixed()
             && queue.list("spec.resourceGroups").len() == 1
             && queueproof_model::queues::admission_checks(queue).next().is_none()
             && now.has_real_scheduler()
     };
     let is_placed = is_topology_aware(now) != Some(false) && wants_nodes(now, workload, queue);
     if is_placed && !is_simple() || sets.iter().any(is_grouped) {
-        Some("work is placed in a topology in several pod sets or slices, or after a check")
+        Some(
+            "work is placed in a topology in part, in slices or groups, over several resource groups or after a check",
+        )
     } else if sets.iter().any(has_devices) {
         Some("work asks for devices through DRA")
     } else if limits::are_unknown(now.cluster, workload) {

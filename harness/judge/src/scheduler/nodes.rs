@@ -108,35 +108,40 @@ pub(crate) fn is_placed(cluster: &Cluster, pod: &Value) -> bool {
     cluster.job_ref(pod).is_some_and(|job| cluster.parts(&job.uid, "Workload").any(has_place))
 }
 
-/// Whether the nodes of a flavor's topology have room for `count` pods of a pod set, within one domain
-/// if it requires that.
+/// Whether the nodes of a flavor's topology plainly have room for these pod sets, each with its pods'
+/// spec and count. Several are taken as one of their largest pods, on the nodes that suit them all and
+/// within the narrowest level that any requires, so that no order of placing them can fail.
 pub(crate) fn have_room(
     cluster: &Cluster,
     load: &Load,
     flavor: &Value,
-    (set, pod): (&Value, &Value),
-    count: i64,
+    sets: &[(&Value, Value, i64)],
 ) -> bool {
     let Some(topology) = cluster.find("Topology", "", flavor.text("spec.topologyName")) else {
         return false;
     };
     let levels = Vec::from_iter(topology.list("spec.levels").iter().map(|it| it.text("nodeLabel")));
-    let depth = levels
-        .iter()
-        .position(|it| set["topologyRequest"]["required"] == *it)
-        .map_or(0, |it| it + 1);
+    let is_required =
+        |level: &&str| sets.iter().any(|it| it.0["topologyRequest"]["required"] == *level);
+    let depth = levels.iter().rposition(is_required).map_or(0, |it| it + 1);
     let is_usable = |node: &&Value| {
         node.is("Ready")
             && flavor
                 .entries("spec.nodeLabels")
                 .all(|(key, it)| node.at("metadata.labels")[key] == *it)
             && levels.iter().all(|it| node.label(it).is_some())
-            && mismatch(node, pod, flavor.list("spec.tolerations")).is_none()
+            && sets
+                .iter()
+                .all(|it| mismatch(node, &it.1, flavor.list("spec.tolerations")).is_none())
     };
-    let (each, mut room) = (footprint(pod), BTreeMap::<_, i64>::new());
+    let (mut each, mut room) = (Requests::new(), BTreeMap::<_, i64>::new());
+    sets.iter().for_each(|it| work::raise(&mut each, footprint(&it.1)));
+    let count = sets.iter().map(|it| it.2).fold(0, i64::saturating_add);
     for node in cluster.all("Node").filter(is_usable) {
-        let domain = Vec::from_iter(levels[..depth].iter().map(|it| node.label(it)));
-        *room.entry(domain).or_default() += load.room(node, &each, count);
+        let own = room
+            .entry(Vec::from_iter(levels[..depth].iter().map(|it| node.label(it))))
+            .or_default();
+        *own = own.saturating_add(load.room(node, &each, count));
     }
     room.values().any(|it| *it >= count)
 }

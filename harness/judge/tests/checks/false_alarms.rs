@@ -59,7 +59,7 @@ fn limit_ranges_that_cannot_be_read_demand_nothing_and_that_is_said() {
     assert_eq!(report.findings, []);
     assert!(
         report.remarks[0]
-            .starts_with("Not judged: whether work is admitted in time in ClusterQueue main")
+            .starts_with("Not judged: whether work is admitted in time, in order and on the right flavor in ClusterQueue main")
     );
 }
 

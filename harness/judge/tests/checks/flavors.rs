@@ -46,6 +46,20 @@ fn the_first_flavor_with_room_is_chosen() {
     );
 }
 
+#[rstest]
+#[case::respelled(1, 1)]
+#[case::edited(2, 0)]
+fn only_a_real_edit_of_the_workload_excuses_a_choice(
+    #[case] generation: u32,
+    #[case] count: usize,
+) {
+    let own = task("a", "main", 1, 0).with("metadata.generation", json!(1));
+    let story = with_flavors([2; 3], [0; 3], Value::Null).put([own.clone()]);
+    let changed =
+        own.with("spec.active", json!(true)).with("metadata.generation", json!(generation));
+    assert_eq!(codes(story, changed.on("spot")).len(), count);
+}
+
 #[test]
 fn a_flavor_that_has_just_been_freed_or_is_about_to_be_taken_may_be_passed_over() {
     let (story, other, own) = (

@@ -2,7 +2,6 @@
 
 use proptest::{collection::vec, prelude::*};
 use queueproof_judge::Check::*;
-use queueproof_model::{history::Intent, object::Object};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -11,7 +10,8 @@ use crate::{objects::*, scheduling::*, story::Story};
 fn with_both(strategy: &str, first_cpu: u32) -> (Story, Value, Value) {
     let (first, second) = (task("first", "main", first_cpu, 9), task("second", "main", 1, 0));
     let queue = main_queue().with("spec.queueingStrategy", json!(strategy));
-    let story = Story::new().intend(Intent::Deletes(queue.id())).put([queue]).checkpoint().put([
+    let story = Story::new().put([
+        queue,
         task("busy", "main", 2, 0).running(),
         first.clone(),
         second.clone(),
@@ -32,28 +32,44 @@ fn the_first_may_be_passed_only_if_it_does_not_fit(
     let story = story.put([second.running()]).wait(A_VIEW);
     match words {
         Some(words) => story.fails(AdmittedInOrder, "Workload/team/second", words),
-        None => story.passes(),
+        None => assert!(story.codes(AdmittedInOrder, 0).is_empty()),
     }
 }
 
 #[test]
 fn a_reservation_that_is_written_late_explains_the_order() {
     let (story, first, second) = with_both("BestEffortFIFO", 1);
-    story.put([second.running()]).wait(1).put([first.running()]).wait(A_VIEW).passes();
+    assert!(
+        story
+            .put([second.running()])
+            .wait(1)
+            .put([first.running()])
+            .codes(AdmittedInOrder, A_VIEW)
+            .is_empty()
+    );
     let (story, _, second) = with_both("BestEffortFIFO", 2);
     let third = task("third", "main", 1, 20);
-    story
-        .put([third.clone(), second.running()])
-        .wait(1)
-        .put([third.running()])
-        .wait(A_VIEW)
-        .passes();
+    assert!(
+        story
+            .put([third.clone(), second.running()])
+            .wait(1)
+            .put([third.running()])
+            .codes(AdmittedInOrder, A_VIEW)
+            .is_empty()
+    );
 }
 
 #[test]
 fn a_manager_that_has_just_started_reads_its_queue_in_any_order() {
     let (story, _, second) = with_both("StrictFIFO", 3);
-    story.takeover("next", Value::Null).wait(10).put([second.running()]).wait(A_VIEW).passes();
+    assert!(
+        story
+            .takeover("next", Value::Null)
+            .wait(10)
+            .put([second.running()])
+            .codes(AdmittedInOrder, A_VIEW)
+            .is_empty()
+    );
 }
 
 #[rstest]

@@ -80,6 +80,23 @@ fn an_assignment_suits_its_pods(
     }
 }
 
+#[rstest]
+#[case::room_for_both(4, 1)]
+#[case::room_for_either(3, 0)]
+fn several_pod_sets_plainly_fit_if_as_many_of_the_largest_pods_do(
+    #[case] cpu: u32,
+    #[case] count: usize,
+) {
+    let mut workload = asking(1, 2, Some(HOST), Value::Null);
+    let leader =
+        asking(1, 2, None, Value::Null)["spec"]["podSets"][0].take().with("name", json!("leader"));
+    workload["spec"]["podSets"].as_array_mut().unwrap().push(leader);
+    assert_eq!(
+        with_nodes([node(0, cpu)]).put([workload]).codes(TopologyHolds, THE_BOUND).len(),
+        count
+    );
+}
+
 fn bystander(number: usize, cpu: u32) -> Value {
     pod(&format!("other{number}"), cpu)
         .with("metadata.ownerReferences", Value::Null)
