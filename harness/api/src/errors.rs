@@ -30,6 +30,11 @@ pub(super) fn classify(error: kube::Error) -> anyhow::Error {
     }
 }
 
+/// Of a read, for which a refusal other than "not found" can come only from the role.
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.is::<Permanent>()
+}
+
 pub fn has_code(error: &anyhow::Error, code: u16) -> bool {
     error.downcast_ref::<Status>().is_some_and(|it| it.code == code)
 }

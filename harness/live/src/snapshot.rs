@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use queueproof_api::{Kind, has_code, health, manager, refusal};
+use queueproof_api::{Kind, has_code, health, is_forbidden, manager, refusal};
 use queueproof_model::{
     health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
     jobs::{JobKind, KUBEFLOW_APPLICATION, is_job},
@@ -79,7 +79,7 @@ impl Live {
         for kind in JobKind::served().filter(|it| !it.snapshot_fields.is_empty()) {
             let listed = match self.api.list(&Kind::of_jobs(kind), "").await {
                 Err(error) if has_code(&error, 404) => Vec::new(),
-                Err(error) if has_code(&error, 403) && !kind.is_always_recorded() => {
+                Err(error) if is_forbidden(&error) && !kind.is_always_recorded() => {
                     unread.push(kind.kind);
                     continue;
                 }

@@ -11,7 +11,10 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
-use super::left_out::Reason;
+use super::{
+    left_out::Reason,
+    selectors::{NAME_LABEL, wanted_labels},
+};
 
 pub(super) struct Dump<'a> {
     objects: BTreeMap<ObjectId, &'a Value>,
@@ -95,17 +98,21 @@ impl<'a> Dump<'a> {
         // Such a RayJob runs in a cluster that is there already.
         let is_guest = job.entries("spec.clusterSelector").next().is_some();
         self.owners.contains(&job.id())
-            || (is_handed || is_caught) && !is_guest && self.is_in_scope(job.namespace())
+            || !is_guest && (is_handed || is_caught && self.is_in_scope(job))
     }
 
-    fn is_in_scope(&self, name: &str) -> bool {
-        let selector = self.config.at("managedJobsNamespaceSelector");
-        let Some(namespace) = self.objects.get(&ObjectId::new("Namespace", "", name)) else {
-            return true;
+    /// Whether the manager looks at a job's namespace.
+    fn is_in_scope(&self, job: &Value) -> bool {
+        let (selector, name) = (self.config.at("managedJobsNamespaceSelector"), job.namespace());
+        if selector.is_null() {
+            return !["kube-system", "kueue-system"].contains(&name);
+        }
+        let mut labels = match self.objects.get(&ObjectId::new("Namespace", "", name)) {
+            Some(namespace) => namespace.at("metadata.labels").clone(),
+            None => wanted_labels(selector).collect(),
         };
-        let mut labels = namespace.at("metadata.labels").clone();
-        labels["kubernetes.io/metadata.name"] = name.into();
-        selector.is_null() || selects(selector, &labels)
+        labels[NAME_LABEL] = name.into();
+        selects(selector, &labels)
     }
 
     /// Each job that is meant for Kueue, with the framework that it needs. Of some, the input holds
@@ -114,7 +121,9 @@ impl<'a> Dump<'a> {
         let absent = self.owners.iter().filter(|it| !self.objects.contains_key(it));
         let absent =
             absent.filter_map(|it| Some((it.clone(), JobKind::named_in(it)?.integration?)));
-        let present = self.jobs().filter_map(|(_, job)| match self.why_no_job(job) {
+        let managed =
+            self.jobs().filter(|(_, job)| self.is_in_scope(job) || self.owners.contains(&job.id()));
+        let present = managed.filter_map(|(_, job)| match self.why_no_job(job) {
             None => Some((id_of(job), framework_of(job)?)),
             Some(Reason::OwnerMissing) => match self.parent_of(job) {
                 Some((_, id)) if pods::is_managed(job) => Some((id, jobs::framework_of(job)?)),

@@ -16,9 +16,7 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-use super::{probe_kind::Manager, probes::force_delete};
-
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+use super::{probe_kind::Manager, probes::force_delete, selectors::NAME_LABEL};
 
 pub(super) struct IsolatedJob<'a> {
     lab: &'a Lab,

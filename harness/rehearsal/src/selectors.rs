@@ -3,6 +3,8 @@
 use queueproof_model::object::Object;
 use serde_json::{Value, json};
 
+pub(super) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
 pub(super) fn wanted_labels(selector: &Value) -> impl Iterator<Item = (String, Value)> {
     let by_expression =
         selector.list("matchExpressions").iter().filter_map(|it| match it.text("operator") {

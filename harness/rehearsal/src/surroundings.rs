@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::{input::Input, selectors::wanted_labels};
 
-/// Those of the input, and one for each that it only names, with the labels that its queues select.
+/// Those of the input, and one for each that it only names, with the labels that its queues
+/// and the manager select.
 pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     let of_kind = |kind| input.queue_objects.iter().filter(move |it| it.kind() == kind);
     let queues = BTreeMap::from_iter(of_kind("ClusterQueue").map(|it| (it.name(), it)));
@@ -20,7 +21,8 @@ pub(super) fn namespaces(input: &Input) -> Vec<Value> {
         let selector =
             queues.get(object.text("spec.clusterQueue")).map(|it| it.at("spec.namespaceSelector"));
         let own = labels.entry(object.namespace()).or_default();
-        for (key, value) in selector.into_iter().flat_map(wanted_labels) {
+        let of_manager = input.config.at("managedJobsNamespaceSelector");
+        for (key, value) in selector.into_iter().chain([of_manager]).flat_map(wanted_labels) {
             own.entry(key).or_insert(value);
         }
     }

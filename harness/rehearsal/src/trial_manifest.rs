@@ -91,8 +91,9 @@ pub(super) fn named(manifests: &[Value], name: &str) -> Vec<Value> {
             set_group(&mut job, name);
         }
         if job.has("spec.selector") {
-            job["spec"]["selector"]["matchLabels"][SELECTED_LABEL] = json!(name);
-            job["spec"]["template"]["metadata"]["labels"][SELECTED_LABEL] = json!(name);
+            for labels in ["spec.selector.matchLabels", "spec.template.metadata.labels"] {
+                put(&mut job, &format!("{labels}.{SELECTED_LABEL}"), json!(name));
+            }
         }
         job
     };

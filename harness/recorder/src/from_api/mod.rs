@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use follow::{Update, Watcher};
 use futures::future::join_all;
 use merge::{HOLD, Item, Merge};
-use queueproof_api::{Api, Kind, has_code, refusal};
+use queueproof_api::{Api, Kind, is_forbidden, refusal};
 use queueproof_host::wait::Permanent;
 use queueproof_model::history::{Event, Lapse};
 use serde_json::Value;
@@ -42,7 +42,7 @@ pub(super) async fn record(
     let mut unreadable = Vec::new();
     for kind in topics::optional_jobs() {
         // A role is asked before the server looks whether it has the kind.
-        if api.revision(&Kind::of_jobs(kind)).await.is_err_and(|it| has_code(&it, 403)) {
+        if api.revision(&Kind::of_jobs(kind)).await.is_err_and(|it| is_forbidden(&it)) {
             unreadable.push(kind);
         }
     }

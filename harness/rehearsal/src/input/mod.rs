@@ -68,6 +68,8 @@ pub(super) struct Input {
     pub(super) platform_values: Value,
     /// What a snapshot says of the manager, to be put over the chart's own configuration.
     pub(super) settings: Option<Value>,
+    /// The manager's configuration, as far as the user has given it in any way.
+    pub(super) config: Value,
     pub(super) turns_topology_on: bool,
     pub(super) remarks: Vec<String>,
 }
@@ -91,7 +93,7 @@ impl Input {
             !input.queue_objects.is_empty(),
             BadInput("the input has only Workloads of jobs, which are not seeded".into())
         );
-        let config = input.take_values(wanted, from)?;
+        input.take_values(wanted, from)?;
         if let Some(unused) = config_map.filter(|_| input.settings.is_none()) {
             input.left_out.add(Reason::Overridden, unused);
         }
@@ -102,7 +104,7 @@ impl Input {
                 .add(if is_queued { Reason::NoRow } else { Reason::Unrelated }, other.id());
         }
         let all = Vec::from_iter(objects.iter().chain(&others));
-        let dump = Dump::new(&all, &config);
+        let dump = Dump::new(&all, &input.config);
         input.uses = dump.uses();
         input.jobs = user_jobs::choose(&dump, masker, &mut input.left_out);
         if wanted.to.is_none() {
@@ -158,8 +160,7 @@ impl Input {
         });
     }
 
-    /// Returns what the user has said of the manager's configuration.
-    fn take_values(&mut self, wanted: &Rehearsal, from: &Release) -> Result<Value> {
+    fn take_values(&mut self, wanted: &Rehearsal, from: &Release) -> Result<()> {
         let mut values = wanted.values.clone().filter(|it| !it.is_null()).unwrap_or(json!({}));
         ensure!(values.is_object(), BadInput("--values: the file is not a map".into()));
         self.platform_values = json!({});
@@ -222,8 +223,8 @@ impl Input {
             self.remarks
                 .push(format!("Left out, as they need your own cluster: {}.", dropped.join(", ")));
         }
-        self.values = values;
-        Ok(own)
+        (self.values, self.config) = (values, own);
+        Ok(())
     }
 }
 
