@@ -10,7 +10,7 @@ use queueproof_model::config::TOPOLOGY_GATE;
 use serde_json::json;
 
 use crate::{
-    acts::{HOST, add_member, add_placed_queue, answer, job, offer},
+    acts::{HOST, add_member, add_placed_queue, answer, job},
     queues::{activate_check, add_flavor, add_queue, quota},
     releases::*,
 };
@@ -65,14 +65,21 @@ async fn story(lab: &Lab, release: &str) -> Result<()> {
     lab.settle().await
 }
 
+/// Kueue 0.12.2 may never say that it waits, if its write of `PodsReady` gets in the way.
+async fn enqueue(case: &Case<'_>, job: &Job) -> Result<()> {
+    case.submit(job).await?;
+    case.wait_for(&job.workload()).await.map(drop)
+}
+
 async fn order(case: &Case<'_>) -> Result<()> {
     let lab = case.lab();
     add_queue(lab, "team", "plain", json!({"resourceGroups": quota(&[(FLAVOR, "2")])})).await?;
     let first = lab.start_running(job("first", "plain", "2")).await?;
     let (minor, major) =
         (job("minor", "plain", "2"), job("major", "plain", "2").workload_priority(URGENT));
-    offer(case, minor.clone()).await?;
-    offer(case, major.clone()).await?;
+    for job in [&minor, &major] {
+        enqueue(case, job).await?;
+    }
     for _ in 0..2 {
         case.watch_for(minor.is_admitted()).await?;
     }
@@ -117,7 +124,8 @@ async fn topology(case: &Case<'_>) -> Result<()> {
     let lab = case.lab();
     let first = lab.start_running(placed("placed-1")).await?;
     lab.start_running(placed("placed-2")).await?;
-    let third = lab.start_waiting(placed("placed-3")).await?;
+    let third = placed("placed-3");
+    enqueue(case, &third).await?;
     lab.end(&first).await?;
     lab.jobs.until_running(&third).await
 }

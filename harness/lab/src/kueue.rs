@@ -116,6 +116,16 @@ impl Kueue {
         Ok(!lab.releases.leftover_roles().await?.is_empty())
     }
 
+    /// Removes the lease of a manager that has gone, as if it had expired long ago.
+    pub async fn free_lease(lab: &Lab) -> Result<()> {
+        for lease in
+            lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), KUEUE.namespace).await?
+        {
+            lab.api.delete(&lease).await?;
+        }
+        Ok(())
+    }
+
     /// Sends the Jobs of every namespace to Kueue's webhook, as its plain manifests do for all but
     /// two. The chart sends only those that the manager is to manage.
     pub async fn widen_job_webhook(lab: &Lab) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Bugs about admission checks, timers, deactivation and finalizers.
 
 use anyhow::{Result, ensure};
-use queueproof_api::Kind;
 use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Scenario,
@@ -134,10 +133,7 @@ async fn flavors_let_go(case: &Case<'_>) -> Result<()> {
     lab.outlast_stale_views().await?;
     // A manager that has to wait for the lease has read the queues by then.
     Kueue::uninstall(lab).await?;
-    for lease in lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), "kueue-system").await?
-    {
-        lab.api.delete(&lease).await?;
-    }
+    Kueue::free_lease(lab).await?;
     Kueue::new(&case.bench.release.name).install(lab).await?;
     lab.outlast_stale_views().await?;
     let left = lab

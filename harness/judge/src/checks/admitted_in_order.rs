@@ -1,5 +1,7 @@
 //! Does a queue admit its Workloads in their order?
 
+use std::collections::BTreeSet;
+
 use queueproof_model::{
     cause::Cause,
     check::Check,
@@ -16,7 +18,7 @@ use crate::{
     placement,
     scheduler::{
         demand::{self, Demand, Size},
-        order,
+        order, policies,
         suspicions::{Suspicion, Suspicions},
         turn,
     },
@@ -27,7 +29,11 @@ use crate::{
 const SHORT_QUEUE: usize = 32;
 
 #[derive(Default)]
-pub(super) struct AdmittedInOrder(Suspicions);
+pub(super) struct AdmittedInOrder {
+    /// The UIDs of the waiting Workloads for which others have been preempted.
+    preemptors: BTreeSet<String>,
+    suspicions: Suspicions,
+}
 
 impl Checker for AdmittedInOrder {
     fn about(&self) -> About {
@@ -44,7 +50,13 @@ impl Checker for AdmittedInOrder {
     }
 
     fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        self.0.on_write(now, write);
+        self.suspicions.on_write(now, write);
+        let evicted = write.became(|it| write.is_to("Workload") && it.is("Evicted"));
+        self.preemptors.extend(evicted.and_then(policies::preemptor_uid).map(String::from));
+        let leaves = write
+            .old
+            .filter(|_| write.is_to("Workload") && !write.new.is_some_and(work::is_waiting));
+        let is_preemptor = leaves.is_some_and(|it| self.preemptors.remove(it.uid()));
         let Some((admitted, before)) = write.reserves().zip(write.old) else { return };
         // The scheduler may have chosen long ago, and waited for other pods since.
         let has_waited = blocks_admission(now.config())
@@ -58,15 +70,15 @@ impl Checker for AdmittedInOrder {
             return;
         }
         out.exercise(Check::AdmittedInOrder);
-        if let Some(suspicion) =
-            now.suspect(name, |view, queue| out_of_turn(view, queue, before, admitted))
+        if let Some(suspicion) = now
+            .suspect(name, |view, queue| out_of_turn(view, queue, (before, admitted), is_preemptor))
         {
-            self.0.raise(now, write.id.clone(), suspicion);
+            self.suspicions.raise(now, write.id.clone(), suspicion);
         }
     }
 
     fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        self.0.owed(now, duties);
+        self.suspicions.owed(now, duties);
     }
 }
 
@@ -82,7 +94,12 @@ fn rivals<'a>(now: Moment<'a>, queue: &'a str) -> impl Iterator<Item = &'a Value
     })
 }
 
-fn out_of_turn(now: Moment, queue: &Value, before: &Value, admitted: &Value) -> Option<Suspicion> {
+fn out_of_turn(
+    now: Moment,
+    queue: &Value,
+    (before, admitted): (&Value, &Value),
+    is_preemptor: bool,
+) -> Option<Suspicion> {
     let rivals = Vec::from_iter(rivals(now, queue.name()));
     let mut ahead = rivals.iter().filter(|it| order::is_ahead(now, queue, it, before)).peekable();
     ahead.peek()?;
@@ -94,7 +111,7 @@ fn out_of_turn(now: Moment, queue: &Value, before: &Value, admitted: &Value) -> 
     let are_woken_together = has_stood
         && rivals.len() <= SHORT_QUEUE
         && now.recent.usage.releases(&ledger, queue.name()) == 1;
-    let is_preemptor = work::why_waiting(before).contains("Pending the preemption");
+
     ahead.take(SHORT_QUEUE).find_map(|rival| {
         let cause = Cause::AdmittedOutOfTurn {
             queue: queue.id().to_string(),

@@ -59,7 +59,8 @@ impl Checker for RightFlavor {
             return;
         }
         // For several parts, the scheduler takes up its search where its last try ended.
-        let has_tried = write.old.is_some_and(|it| it.condition("QuotaReserved").is_some());
+        let has_tried = write.old.is_some_and(|it| it.condition("QuotaReserved").is_some())
+            || now.cluster.history_of(workload).is_some_and(|it| !now.is_recent(it.first_ms));
         if Demand::of(now, workload, queue, Size::Full)
             .and_then(Demand::undisputed)
             .is_none_or(|it| it.parts.len() > 1 && has_tried)

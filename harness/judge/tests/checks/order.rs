@@ -76,15 +76,14 @@ fn a_manager_that_has_just_started_reads_its_queue_in_any_order() {
 #[case::as_large(3, 1)]
 #[case::larger(4, 0)]
 fn a_preemptor_keeps_what_it_freed_from_a_larger_rival(#[case] cpu: u32, #[case] count: usize) {
-    let (victim, mut minor) = (
-        task("victim", "main", 4, 0).running(),
-        task("minor", "main", 3, 1).says("QuotaReserved", false, "Pending", 0),
-    );
-    minor["status"]["conditions"][0]["message"] =
-        json!("2 more needed. Pending the preemption of 1 workload(s)");
-    let story =
-        Story::new().put([victim.clone(), minor, task("major", "main", cpu, 9)]).wait(A_VIEW);
-    let story = story.delete(victim).put([task("minor", "main", 3, 1).running()]);
+    let (victim, minor) = (task("victim", "main", 4, 0).running(), task("minor", "main", 3, 1));
+    let story = Story::new().put([
+        victim.clone(),
+        minor.clone(),
+        victim.preempted_for(&minor),
+        task("major", "main", cpu, 9),
+    ]);
+    let story = story.wait(A_VIEW).delete(victim).put([minor.running()]);
     assert_eq!(story.codes(AdmittedInOrder, A_VIEW).len(), count);
 }
 
