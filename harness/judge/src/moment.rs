@@ -124,6 +124,30 @@ impl<'a> Moment<'a> {
             .is_some_and(|ms| self.is_recent(ms))
     }
 
+    /// Whether the manager had seen one Workload as it is before it saw another at all. It is told of
+    /// them in order.
+    pub(crate) fn stood_before(self, workload: &Value, later: &Value) -> bool {
+        let histories = self.cluster.history_of(workload).zip(self.cluster.history_of(later));
+        self.has_stood(workload)
+            || histories.is_some_and(|(own, later)| own.standing_ms < later.first_ms)
+    }
+
+    /// At most what was in use while the scheduler decided on a Workload. It knows of the reservations
+    /// that it had written when that one came.
+    pub(crate) fn least_for(self, workload: &Value, ledger: Ledger) -> Ledger {
+        self.recent
+            .usage
+            .least(ledger, self.cluster.history_of(workload).map_or(0, |it| it.first_ms))
+    }
+
+    /// Whether MultiKueue runs a Workload's pods in another cluster.
+    pub(crate) fn runs_elsewhere(self, workload: &Value) -> bool {
+        let checks = workload.list("status.admissionChecks").iter();
+        let mut checks =
+            checks.filter_map(|it| self.cluster.find("AdmissionCheck", "", it.text("name")));
+        checks.any(|it| it.text("spec.controllerName") == "kueue.x-k8s.io/multikueue")
+    }
+
     /// The quota in use, leaving out one Workload.
     pub(crate) fn ledger_without(self, uid: &str) -> Ledger {
         self.cluster.ledger(self.cluster.unfinished_workloads().filter(|it| it.uid() != uid))

@@ -77,9 +77,12 @@ impl RecentUse {
         now
     }
 
-    /// At most what was in use at any recent moment.
-    pub(crate) fn least(&self, mut now: Ledger) -> Ledger {
-        self.taken.iter().for_each(|it| now.give_back(&it.queue, &it.amounts));
+    /// At most what was in use at any recent moment from `since_ms` on.
+    pub(crate) fn least(&self, mut now: Ledger, since_ms: u64) -> Ledger {
+        self.taken
+            .iter()
+            .filter(|it| it.ms >= since_ms)
+            .for_each(|it| now.give_back(&it.queue, &it.amounts));
         now
     }
 

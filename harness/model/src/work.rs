@@ -252,10 +252,14 @@ pub fn is_held(workload: &Value) -> bool {
         || workload.label("kueue.x-k8s.io/concurrent-admission-parent").is_some()
 }
 
-/// The name of the slice of the same elastic job whose quota this one has taken over.
+/// The name of the slice of the same elastic job that this one is to replace.
+pub fn slice_to_replace(workload: &Value) -> Option<&str> {
+    workload.annotation("kueue.x-k8s.io/workload-slice-replacement-for")?.rsplit('/').next()
+}
+
+/// The same, once this one has taken over its quota.
 pub fn replaced_slice(workload: &Value) -> Option<&str> {
-    let key = &workload.at("metadata.annotations")["kueue.x-k8s.io/workload-slice-replacement-for"];
-    key.as_str().filter(|_| holds_quota(workload))?.rsplit('/').next()
+    slice_to_replace(workload).filter(|_| holds_quota(workload))
 }
 
 pub fn covers(resource_group: &Value, resource: &str) -> bool {

@@ -54,6 +54,24 @@ pub(super) fn scenarios() -> Vec<Scenario> {
             )
             .on(&[BUNDLED], &[]),
         bug(
+            "group-ready",
+            "A pod group is no longer ready once one of its pods has succeeded",
+            one_pod_succeeds,
+        )
+        .known_as("group-unready-once-a-pod-succeeds")
+        .found_by(
+            Expectation::of(PodsReadyWrong, "Workload/team/gang")
+                .with("says", false)
+                .with("some_succeeded", true),
+        )
+        .on(&[TARGET], &[]),
+        bug("8445", "An edit of a deactivated Job activates it (#8445)", edited_while_deactivated)
+            .found_by(
+                Expectation::of(DeactivationLost, "Workload/team/job-late-*")
+                    .with("job", "Job/team/late"),
+            )
+            .on(&[BUNDLED], &[]),
+        bug(
             "flavor-release",
             "A manager that starts lets go of deleted flavors that queues still use",
             flavors_let_go,
@@ -111,6 +129,23 @@ async fn half_a_group(case: &Case<'_>) -> Result<()> {
         of_kind(job("gang", QUEUE, "1").pods(2).with("metadata.annotations", fast), &POD_GROUP)?;
     case.lab().objects.create_all(&gang.objects()[..1]).await?;
     case.wait_for(&gang.pod().with("status.phase", "Running")).await.map(drop)
+}
+
+async fn one_pod_succeeds(case: &Case<'_>) -> Result<()> {
+    let gang =
+        case.lab().start_running(of_kind(job("gang", QUEUE, "1").pods(2), &POD_GROUP)?).await?;
+    case.wait_for(&gang.workload().marked("PodsReady", "*")).await?;
+    case.exit(&gang, 0).await?;
+    case.wait_for(&gang.workload().marked("PodsReady", "*").none()).await.map(drop)
+}
+
+async fn edited_while_deactivated(case: &Case<'_>) -> Result<()> {
+    let late = job("late", QUEUE, "1").pods(9);
+    offer(case, late.clone()).await?;
+    case.deactivate(&late).await?;
+    case.wait_for(&late.workload().marked("Evicted", "*")).await?;
+    case.edit(&late, json!({"spec": {"parallelism": 2}})).await?;
+    case.watch_for(late.is_admitted()).await
 }
 
 async fn flavors_let_go(case: &Case<'_>) -> Result<()> {

@@ -76,8 +76,10 @@ impl Checker for AdmittedBeforePods {
         write.holder.into_iter().for_each(|it| self.on_found(now, it));
         let pod = write.became(|it| write.is_to("Pod") && !pods::is_gated(it));
         // Kueue takes its gate off the pods that a StatefulSet is about to delete.
-        let pod =
-            pod.filter(|it| write.old.is_none() || work::pod_goes_on(it) && !now.parent_moves(it));
+        let pod = pod.filter(|it| {
+            write.old.is_none()
+                || work::pod_goes_on(it) && !(pods::is_serving(it) && now.parent_moves(it))
+        });
         let Some(job) = pod.and_then(|it| now.cluster.job_of(it)).filter(|it| now.is_queued(it))
         else {
             return;

@@ -65,7 +65,7 @@ impl Checker for AdmittedInOrder {
         if !now.has_informed_scheduler()
             || has_waited
             || now.is_just_edited(admitted)
-            || rivals(now, name).next().is_none()
+            || rivals(now, name, admitted).next().is_none()
         {
             return;
         }
@@ -82,12 +82,16 @@ impl Checker for AdmittedInOrder {
     }
 }
 
-/// The Workloads that have surely been in a ClusterQueue for as long as a view lasts.
-fn rivals<'a>(now: Moment<'a>, queue: &'a str) -> impl Iterator<Item = &'a Value> {
+/// The Workloads that were surely in a ClusterQueue when the scheduler chose this one.
+fn rivals<'a>(
+    now: Moment<'a>,
+    queue: &'a str,
+    admitted: &'a Value,
+) -> impl Iterator<Item = &'a Value> {
     now.cluster.unfinished_workloads().filter(move |it| {
         turn::queue_of(now, it).is_some_and(|its| {
             its.name() == queue && placement::takes_namespace(now.cluster, its, it.namespace())
-        }) && now.has_stood(it)
+        }) && now.stood_before(it, admitted)
             && !work::is_held(it)
             && !it.has(REQUEUE_AT)
             && it.condition("Requeued").is_none_or(|it| it["status"] != "False")
@@ -100,7 +104,7 @@ fn out_of_turn(
     (before, admitted): (&Value, &Value),
     is_preemptor: bool,
 ) -> Option<Suspicion> {
-    let rivals = Vec::from_iter(rivals(now, queue.name()));
+    let rivals = Vec::from_iter(rivals(now, queue.name(), admitted));
     let mut ahead = rivals.iter().filter(|it| order::is_ahead(now, queue, it, before)).peekable();
     ahead.peek()?;
     let (ledger, strict) = (now.ledger_without(admitted.uid()), order::is_strict(queue));
@@ -135,7 +139,10 @@ fn out_of_turn(
                     .flatten()
                     .any(|it| it.iter().all(|(pool, amount)| own.get(pool) >= Some(amount)))
             };
-            let view = if are_woken_together && (!is_preemptor || is_no_larger()) {
+            let view = if are_woken_together
+                && now.has_stood(rival)
+                && (!is_preemptor || is_no_larger())
+            {
                 &ledger
             } else {
                 &most

@@ -69,7 +69,16 @@ impl Checker for DeactivationHolds {
         let Some(ms) = self.deactivated.get(&key) else { return };
         let edited_ms =
             now.cluster.job(owner).and_then(|it| now.cluster.history_of(it)?.resized_ms);
-        let is_activated = write.old.is_some_and(|it| !work::is_active(it));
+        // When Kueue brings a Workload's pod sets into line with its job, nobody has meant to resume it.
+        let pods = |it: &Value| {
+            Vec::from_iter(
+                it.list("spec.podSets")
+                    .iter()
+                    .map(|set| (set["count"].clone(), set.at("template.spec").clone())),
+            )
+        };
+        let is_activated =
+            write.old.is_some_and(|it| !work::is_active(it) && pods(it) == pods(workload));
         // An edit may be what takes a server's Workload away. Kueue itself resizes a suspended Job.
         if is_activated || !owner.kind.has_workload() && edited_ms > Some(*ms) {
             self.deactivated.remove(&key);

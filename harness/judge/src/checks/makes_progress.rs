@@ -54,7 +54,7 @@ impl Checker for MakesProgress {
                 end the loop. Unless another controller undoes what Kueue writes to the job, \
                 this is a fault of Kueue's.",
             needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
+            timed_by: Some(Bound::Act),
             needs_manager: false,
         }
     }
@@ -150,6 +150,14 @@ fn changes_rules(write: Write) -> bool {
     is_rule && write.old.map(|it| &it["spec"]) != write.new.map(|it| &it["spec"])
 }
 
+/// Whether a server has more pods than it keeps, as in a rollout.
+fn surges(now: Moment, workload: &Value) -> bool {
+    server(now, workload).and_then(|it| now.cluster.job(it)).is_some_and(|server| {
+        now.cluster.parts_below(server, "Pod").iter().filter(|it| work::pod_goes_on(it)).count()
+            > jobs::pod_count(server)
+    })
+}
+
 fn changes_demand(now: Moment, write: Write) -> bool {
     let is_of_a_server = write.new.or(write.old).is_some_and(|it| server(now, it).is_some());
     let has_job = write
@@ -158,7 +166,7 @@ fn changes_demand(now: Moment, write: Write) -> bool {
         .is_some_and(|it| !it.is_terminating() && !jobs::has_ended(it));
 
     match (write.old, write.new) {
-        (None, _) => !is_of_a_server,
+        (None, new) => !is_of_a_server || new.is_some_and(|it| surges(now, it)),
         (Some(_), None) => !is_of_a_server && !has_job,
         // An eviction for another reason, such as a timeout, lets a preemptor rightly try again.
         (Some(old), Some(new)) => {
@@ -188,7 +196,7 @@ fn restart(now: Moment, write: Write) -> Option<Restart> {
         let is_first = history.is_none_or(|it| it.workloads <= 1);
         let is_remade = match job.kind.hold {
             Hold::Gate => *job.kind == jobs::POD_GROUP && server(now, new).is_some(),
-            _ => !is_first,
+            _ => !is_first && work::slice_to_replace(new).is_none(),
         };
         (write.old.is_none() && is_remade).then_some(Restart::WorkloadRemade)
     } else if write.is_to("Pod") {

@@ -68,7 +68,7 @@ impl Checker for PreemptionIsJust {
         else {
             return;
         };
-        if !now.has_informed_scheduler() || now.recent.usage.has_gone(uid) {
+        if !now.has_real_scheduler() || now.is_early || now.recent.usage.has_gone(uid) {
             return;
         }
         out.exercise(Check::PreemptionIsJust);
@@ -104,7 +104,14 @@ impl Checker for PreemptionIsJust {
         victims.push(Victim { id, queue: work::cluster_queue(victim).into(), charge, ms: now.ms });
         let judged = |view: Moment, queue: &Value| {
             let case = Case::of(view, preemptor, queue, victims)?;
-            case.forbidden(victim).map(|it| (write.id.clone(), it)).or_else(|| case.needless())
+            // A manager that has just started knows a queue's policies, and may not yet know its Cohort.
+            let is_informed = now.has_informed_scheduler();
+            let forbidden = case
+                .against_policy(victim)
+                .or_else(|| is_informed.then(|| case.against_quota(victim))?);
+            forbidden
+                .map(|it| (write.id.clone(), it))
+                .or_else(|| is_informed.then(|| case.needless())?)
         };
         if let Some((victim, suspicion)) = now.suspect(queue.name(), judged) {
             self.suspicions.raise(now, victim, suspicion);
@@ -164,19 +171,25 @@ impl<'a> Case<'a> {
         Suspicion::if_wrong(cause, self.preemptor.uid(), self.most.clone(), is_wrong)
     }
 
-    fn forbidden(&self, victim: &Value) -> Option<Suspicion> {
-        let (own, other) = (self.queue.name(), work::cluster_queue(victim));
-        let field = if own == other { WITHIN_QUEUE } else { RECLAIM };
+    fn against_policy(&self, victim: &Value) -> Option<Suspicion> {
+        let field =
+            if self.queue.name() == work::cluster_queue(victim) { WITHIN_QUEUE } else { RECLAIM };
+        let (own, other) = (
+            self.ledger.root_of(self.queue.name()),
+            self.ledger.root_of(work::cluster_queue(victim)),
+        );
         let policy = policies::policy(self.queue, field);
-        if self.ledger.root_of(own) != self.ledger.root_of(other) {
-            self.suspect(Injustice::OtherCohort, |_| true)
-        } else if policies::allows(self.now, policy, self.preemptor, victim) == Some(false) {
-            self.suspect(Injustice::Policy { field, policy: policy.into() }, |_| true)
-        } else if own == other {
-            None
-        } else {
-            self.taken_from_nominal(other).or_else(|| self.taken_while_borrowing(victim))
-        }
+        let why = match policies::allows(self.now, policy, self.preemptor, victim) {
+            _ if own != other => Injustice::OtherCohort,
+            Some(false) => Injustice::Policy { field, policy: policy.into() },
+            _ => return None,
+        };
+        self.suspect(why, |_| true)
+    }
+
+    fn against_quota(&self, victim: &Value) -> Option<Suspicion> {
+        let other = Some(work::cluster_queue(victim)).filter(|it| *it != self.queue.name())?;
+        self.taken_from_nominal(other).or_else(|| self.taken_while_borrowing(victim))
     }
 
     /// Whichever of a queue's victims was chosen last, the queue must still have been borrowing.
@@ -204,7 +217,7 @@ impl<'a> Case<'a> {
         let demand = Demand::of(now, self.preemptor, self.queue, Size::Least)
             .filter(|_| self.ledger.is_in_flat_cohort(own))?;
         let holders = entitlement::holders(now, &self.ledger).remove(&self.ledger.root_of(own))?;
-        let mut least = now.recent.usage.least(self.ledger.clone());
+        let mut least = now.least_for(self.preemptor, self.ledger.clone());
         least.give_back(
             own,
             &Preemptor { now, workload: self.preemptor, queue: self.queue, holders: &holders }
@@ -248,11 +261,8 @@ impl<'a> Case<'a> {
     fn needless(&self) -> Option<(ObjectId, Suspicion)> {
         let demand = Demand::of(self.now, self.preemptor, self.queue, Size::Full)
             .filter(|it| !it.is_on_nodes)?;
-        // An elastic job's new slice asks only for what it adds.
-        self.preemptor
-            .annotation("kueue.x-k8s.io/workload-slice-replacement-for")
-            .is_none()
-            .then_some(())?;
+        // Kueue counts an elastic job's old slice among the victims of its new one.
+        work::slice_to_replace(self.preemptor).is_none().then_some(())?;
         let assignments = demand.assignments()?;
         let looks_further = !matches!(
             self.queue.text("spec.flavorFungibility.whenCanPreempt"),

@@ -68,7 +68,7 @@ impl Checker for PreemptsInTime {
     fn conclude(&mut self, _: Moment, out: &mut Findings) {
         if !self.on_nodes.is_empty() {
             out.remarks.push(format!(
-                "Not judged: whether a preemption was owed or needed in ClusterQueue {}, where work is placed in a topology.",
+                "Not judged: whether a preemption was needed, or owed from another queue, in ClusterQueue {}, where work is placed in a topology.",
                 some_of(&Vec::from_iter(self.on_nodes.iter().cloned()))
             ));
         }

@@ -95,6 +95,7 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
         (_, Some(job))
             if work::is_admitted(workload)
                 && pods.is_empty()
+                && !now.runs_elsewhere(workload)
                 && cannot_start(now, job, &all_pods) =>
         {
             (Holder::Admitted, HolderPods::NoneStarted)

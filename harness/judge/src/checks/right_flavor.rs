@@ -55,7 +55,9 @@ impl Checker for RightFlavor {
             || queue.has("spec.concurrentAdmissionPolicy")
             || blocks_admission(now.config())
                 && now.recent.usage.unblocked_ms.is_some_and(|ms| now.is_recent(ms));
-        if !has_choice || is_bound {
+        // From 0.19, one that had to give way within a cycle goes on with the next flavor.
+        let gave_way = write.old.is_some_and(|it| work::why_waiting(it).contains("no longer fits"));
+        if !has_choice || is_bound || gave_way {
             return;
         }
         // For several parts, the scheduler takes up its search where its last try ended.
@@ -109,7 +111,7 @@ impl<'a> Choice<'a> {
             demand,
             given,
             most,
-            least: now.recent.usage.least(now.ledger_without("")),
+            least: now.least_for(workload, now.ledger_without("")),
         })
     }
 
@@ -171,7 +173,9 @@ impl<'a> Choice<'a> {
             let mut holders = preempts_first.then(|| {
                 entitlement::holders(now, &self.most).remove(&self.most.root_of(name))
             })??;
-            holders.retain(|it| it.0.uid() != self.workload.uid() && now.has_stood(it.0));
+            holders.retain(|it| {
+                it.0.uid() != self.workload.uid() && now.stood_before(it.0, self.workload)
+            });
             let (preemptor, mut freed) = (
                 Preemptor { now, workload: self.workload, queue, holders: &holders },
                 self.most.clone(),

@@ -76,7 +76,8 @@ impl Checker for StartedInTime {
             return;
         }
         let workloads = || now.cluster.parts(job.uid(), "Workload");
-        let admitted = workloads().find(|it| work::is_admitted(it) && !it.is("Evicted"));
+        let admitted = workloads()
+            .find(|it| work::is_admitted(it) && !it.is("Evicted") && !now.runs_elsewhere(it));
         let is_ignored = || {
             job.label(QUEUE_LABEL).is_some()
                 && workloads().next().is_none()

@@ -141,7 +141,11 @@ impl Checker for TimersFire {
     fn owed_for(&self, now: Moment, workload: &Value, duties: &mut Vec<Duty>) {
         let is_timed =
             workload.kind() == "Workload" && work::is_admitted(workload) && !workload.is("Evicted");
-        if is_timed && now.has_real_scheduler() && PodsReady::of(now).is_some() {
+        if is_timed
+            && now.has_real_scheduler()
+            && PodsReady::of(now).is_some()
+            && !now.runs_elsewhere(workload)
+        {
             duties.extend(wrong_readiness(now, workload).map(|it| Duty::new(workload.id(), it)));
         }
     }
@@ -251,5 +255,12 @@ fn wrong_readiness(now: Moment, workload: &Value) -> Option<Cause> {
     // The pods of a JobSet's finished Jobs may have been cleared away.
     let is_short = ready + leaving < wanted && (unready > 0 || !JOB_SET.is_kind_of(job));
     let is_wrong = if says { is_short } else { ready >= wanted.max(1) && unready == 0 };
-    is_wrong.then_some(Cause::PodsReadyWrong { says, ready, wanted })
+    let kind = JobKind::of(job)?.title;
+    is_wrong.then_some(Cause::PodsReadyWrong {
+        says,
+        ready,
+        wanted,
+        kind,
+        some_succeeded: succeeded > 0,
+    })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use queueproof_model::{
-    cause::{Cause, Mismatch},
+    cause::{Cause, Entitlement, Mismatch},
     check::Check,
     object::{Object, ObjectId},
     work,
@@ -14,11 +14,14 @@ use crate::{
     checker::{About, Bound, Checker, Duty},
     cluster::Cluster,
     findings::Findings,
+    ledger::Ledger,
     limits,
     moment::{Moment, Write},
     scheduler::{
+        demand::Demand,
         domains::{self, Place},
         nodes::{self, Load},
+        policies::{self, WITHIN_QUEUE},
         turn::Waiting,
     },
 };
@@ -77,11 +80,16 @@ impl Checker for TopologyHolds {
         out.exercise(Check::TopologyHolds);
         let wrong = |view: &Cluster| {
             let mut new = places.iter().filter(|it| !earlier.contains(it));
-            let sets = workload.list("spec.podSets");
+            // A view from before its nodes were there explains no placement on them.
+            if new.clone().any(|it| domains::nodes_in(view, &it.domain).is_empty()) {
+                return Some(None);
+            }
+            let mut sets = workload.list("spec.podSets").iter();
             new.find_map(|it| unsuitable(view, workload, it))
-                .or_else(|| sets.iter().find_map(|it| misshapen(view, workload, it, &places)))
+                .or_else(|| sets.find_map(|it| misshapen(view, workload, it, &places)))
+                .map(Some)
         };
-        if let Some(cause) = now.in_every_view(wrong) {
+        if let Some(cause) = now.in_every_view(wrong).flatten() {
             out.violation(write.id, cause);
         }
     }
@@ -108,48 +116,80 @@ impl Checker for TopologyHolds {
         if !now.cluster.unfinished_workloads().any(waits_there) {
             return;
         }
-        let (ledger, mut load) = (now.ledger_without(""), None);
+        let (ledger, load) = (now.ledger_without(""), Load::at_most(now.cluster, |_| false));
         let waiting = Waiting::of(now, &ledger);
         for (workload, queue, demand) in
-            waiting.candidates(has_topology).filter(|it| it.2.is_on_nodes && it.2.fits(&ledger))
+            waiting.candidates(has_topology).filter(|it| it.2.is_on_nodes)
         {
-            let mut with_room = || {
-                let pools = demand.choose(&waiting.ledger_for(workload, queue)?)?;
-                let name = pools
-                    .keys()
-                    .next()
-                    .map(|it| &it.0)
-                    .filter(|name| pools.keys().all(|it| it.0 == **name))?;
-                let sized = |set| {
-                    let part =
-                        demand.parts.iter().find(|it| it.pod_set == Value::text(set, "name"))?;
-                    Some((
-                        set,
-                        limits::adjusted(
-                            now.cluster,
-                            workload.namespace(),
-                            set.at("template.spec"),
-                        )?,
-                        part.count,
-                    ))
-                };
-                let sets =
-                    workload.list("spec.podSets").iter().map(sized).collect::<Option<Vec<_>>>()?;
-                let (flavor, load) = (
-                    now.cluster.find("ResourceFlavor", "", name)?,
-                    load.get_or_insert_with(|| Load::at_most(now.cluster)),
-                );
-                nodes::have_room(now.cluster, load, flavor, &sets).then(|| name.clone())
+            let Some(ledger) = waiting.ledger_for(workload, queue) else { continue };
+            let (name, said) = (queue.id().to_string(), work::why_waiting(workload).into());
+            let cause = match flavor_with_room(now, workload, &demand, &ledger, &load) {
+                Some(flavor) => Cause::FitsOnNodesAndWaits { queue: name, flavor, said },
+                None if !waiting.is_evicting(&ledger.root_of(queue.name()))
+                    && fits_by_preemption(now, workload, queue, &demand, ledger) =>
+                {
+                    Cause::PreemptionOwed { queue: name, right: Entitlement::WithinQueue, said }
+                }
+                None => continue,
             };
-            if let Some(flavor) = with_room() {
-                let (queue, said) = (queue.id().to_string(), work::why_waiting(workload).into());
-                duties.push(Duty::new(
-                    workload.id(),
-                    Cause::FitsOnNodesAndWaits { queue, flavor, said },
-                ));
-            }
+            duties.push(Duty::new(workload.id(), cause));
         }
     }
+}
+
+/// A flavor in which a Workload has both quota and room on the nodes.
+fn flavor_with_room(
+    now: Moment,
+    workload: &Value,
+    demand: &Demand,
+    ledger: &Ledger,
+    load: &Load,
+) -> Option<String> {
+    let sized = |set| {
+        let part = demand.parts.iter().find(|it| it.pod_set == Value::text(set, "name"))?;
+        Some((
+            set,
+            limits::adjusted(now.cluster, workload.namespace(), set.at("template.spec"))?,
+            part.count,
+        ))
+    };
+    let has_room = |name: &&String| {
+        let sets = || workload.list("spec.podSets").iter().map(sized).collect::<Option<Vec<_>>>();
+        let flavor = now
+            .cluster
+            .find("ResourceFlavor", "", name)
+            .filter(|_| demand.only_on(name).fits(ledger));
+        flavor.is_some_and(|flavor| {
+            sets().is_some_and(|sets| nodes::have_room(now.cluster, load, flavor, &sets))
+        })
+    };
+    demand.parts.first()?.flavors.iter().find(has_room).cloned()
+}
+
+/// Whether it would have one without those of its own queue that it may preempt.
+fn fits_by_preemption(
+    now: Moment,
+    workload: &Value,
+    queue: &Value,
+    demand: &Demand,
+    mut ledger: Ledger,
+) -> bool {
+    let policy = policies::policy(queue, WITHIN_QUEUE);
+    let is_victim = |it: &Value| {
+        work::holds_quota(it)
+            && work::cluster_queue(it) == queue.name()
+            && policies::allows(now, policy, workload, it) == Some(true)
+    };
+    let is_entitled = policy != "Never"
+        && !workload.has("spec.preemptionGates")
+        && !ledger.emptied().borrows_with(queue.name(), &demand.on_every_flavor());
+    let victims = Vec::from_iter(
+        now.cluster.unfinished_workloads().filter(|it| is_entitled && is_victim(it)),
+    );
+    victims.iter().for_each(|it| ledger.give_back(queue.name(), &work::charge(it)));
+    !victims.is_empty()
+        && flavor_with_room(now, workload, demand, &ledger, &Load::at_most(now.cluster, is_victim))
+            .is_some()
 }
 
 fn is_unschedulable(pod: &Value) -> bool {
@@ -225,10 +265,12 @@ fn pinned_in_vain(now: Moment, pod: &Value) -> Option<Duty> {
     let was_known = |it: &&Value| {
         !it.is_terminating()
             && (nodes::is_placed(cluster, it)
-                || cluster.history_of(it).is_some_and(|it| it.first_ms < seen_by_ms))
+                || cluster
+                    .history_of(it)
+                    .is_some_and(|it| it.bound_ms.is_some_and(|ms| ms < seen_by_ms)))
     };
     let (load, each) =
-        (Load::of_pods(cluster.all("Pod").filter(was_known)), nodes::footprint(&pod["spec"]));
+        (Load::of_pods(cluster.all("Pod").filter(was_known)), domains::footprint(&pod["spec"]));
     let why_not = |node: &Value| {
         nodes::mismatch(node, &pod["spec"], &[])
             .or((load.room(node, &each, 1) == 0).then_some(Mismatch::Room))

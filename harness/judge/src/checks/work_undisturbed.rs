@@ -7,6 +7,7 @@ use queueproof_model::{
     check::Check,
     jobs::{self, Hold, JobKind, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK, is_suspended},
     object::{MADE, Object, ObjectId, PROBE_LABEL, QUEUE_LABEL},
+    queues::is_stopped,
     work,
 };
 use serde_json::Value;
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// The reasons for an eviction that follow from a policy or from someone's request.
-const BY_POLICY: [&str; 8] = [
+const BY_POLICY: [&str; 9] = [
     "Preempted",
     "Deactivated",
     "InactiveWorkload",
@@ -29,6 +30,7 @@ const BY_POLICY: [&str; 8] = [
     "LocalQueueStopped",
     "AdmissionCheck",
     "NodeFailures",
+    "FlavorMigration",
     NOT_READY,
 ];
 const NOT_READY: &str = "PodsReadyTimeout";
@@ -355,7 +357,12 @@ fn in_ordinary_life(
         out.violation(write.id, cause);
     } else if write.former_holder.is_some() && !goes_with_owner && !was_resized {
         let reason = reason.or(eviction(old)).unwrap_or_default();
-        let is_by_policy = BY_POLICY.iter().any(|it| reason.starts_with(it));
+        // One that only waits for its checks loses its quota with no eviction when its queue closes.
+        let queues = [now.cluster.local_queue_of(old), now.cluster.cluster_queue_of(old)];
+        let is_closed =
+            queues.iter().any(|it| it.is_none_or(|it| is_stopped(it) || it.is_terminating()));
+        let is_by_policy = BY_POLICY.iter().any(|it| reason.starts_with(it))
+            || is_closed && !old.is("Admitted") && matches!(cause, Cause::QuotaLost { .. });
         out.say(
             note_if(is_by_policy || write.new.is_some_and(|it| !work::is_active(it))),
             write.id,

@@ -110,9 +110,14 @@ impl Cluster {
         if old.map(jobs::state) != Some(jobs::state(new)) {
             history.state_ms = ms;
         }
-        let makes_jobs = JobKind::named_in(id).is_some_and(|it| !it.has_workload());
-        let size = if makes_jobs { "spec" } else { "spec.parallelism" };
-        if old.is_some_and(|old| old.at(size) != new.at(size)) {
+        let is_resized = |(kind, old): (&JobKind, &Value)| match kind.has_workload() {
+            true => !kind.is_spark && (kind.pod_count)(old) != (kind.pod_count)(new),
+            false => old["spec"] != new["spec"],
+        };
+        if new.has("spec.nodeName") {
+            history.bound_ms.get_or_insert(ms);
+        }
+        if JobKind::named_in(id).zip(old).is_some_and(is_resized) {
             history.resized_ms = Some(ms);
         }
         history.inactive_ms =

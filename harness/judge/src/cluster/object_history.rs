@@ -18,10 +18,12 @@ pub(crate) struct ObjectHistory {
     pub(crate) state_ms: u64,
     /// The object's `deletionTimestamp`, by the recorder's clock.
     pub(crate) deletion_ms: Option<u64>,
-    /// When a Job's parallelism last changed, or the spec of a Deployment or the like.
+    /// When a job's number of pods last changed, or the spec of a Deployment or the like.
     pub(crate) resized_ms: Option<u64>,
     /// How many Workloads a job has had.
     pub(crate) workloads: usize,
+    /// When a pod was first seen on a node.
+    pub(crate) bound_ms: Option<u64>,
     /// When it was first seen.
     pub(crate) first_ms: u64,
     /// When the spec of a Workload, or the spec, labels or readiness of a Node, last changed.

@@ -54,6 +54,15 @@ impl Part {
         Self { count, ..self.clone() }
     }
 
+    /// An elastic job stays on its flavor, and asks only for the pods that it adds.
+    fn grow_from(&mut self, old_slice: &Value) {
+        let assignments = old_slice.list("status.admission.podSetAssignments");
+        if let Some(old) = assignments.iter().find(|it| it["name"] == self.pod_set) {
+            self.flavors.retain(|name| old.entries("flavors").any(|it| it.1 == name));
+            self.count = self.count.saturating_sub(old["count"].as_i64().unwrap_or(0)).max(0);
+        }
+    }
+
     pub(crate) fn on(&self, flavor: &str) -> Charge {
         let total = |(resource, each): (&String, &Quantity)| {
             ((flavor.into(), resource.clone()), each.scaled(self.count, 1))
@@ -212,6 +221,11 @@ impl Demand {
                 }
             }
         }
+        let old_slice = work::slice_to_replace(workload)
+            .and_then(|it| now.cluster.find("Workload", workload.namespace(), it));
+        if let Some(old_slice) = old_slice.filter(|it| work::holds_quota(it)) {
+            parts.iter_mut().for_each(|it| it.grow_from(old_slice));
+        }
         let avoids_borrowing = queue.text("spec.flavorFungibility.whenCanBorrow")
             == "TryNextFlavor"
             && now.gate("FlavorFungibility") != Some(false);
@@ -244,6 +258,13 @@ impl Demand {
             let chosen = better.flatten().unwrap_or(first);
             Some(taken.into_iter().chain(chosen).collect())
         })
+    }
+
+    /// The same with every part on one flavor.
+    pub(crate) fn only_on(&self, flavor: &str) -> Self {
+        let mut narrow = self.clone();
+        narrow.parts.iter_mut().for_each(|part| part.flavors.retain(|it| it == flavor));
+        narrow
     }
 
     pub(crate) fn fits(&self, ledger: &Ledger) -> bool {

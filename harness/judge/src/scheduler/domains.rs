@@ -24,9 +24,16 @@ pub(crate) struct Place<'a> {
 
 impl Place<'_> {
     pub(crate) fn amounts(&self) -> Requests {
-        let each = work::pod_requests(self.set.at("template.spec")).into_iter();
+        let each = footprint(self.set.at("template.spec")).into_iter();
         each.map(|(resource, it)| (resource, it.scaled(self.count, 1))).collect()
     }
+}
+
+/// What a pod takes of a node, counting itself.
+pub(crate) fn footprint(pod: &Value) -> Requests {
+    let mut all = work::pod_requests(pod);
+    all.insert("pods".into(), Quantity::whole(1));
+    all
 }
 
 pub(crate) fn places(workload: &Value) -> Vec<Place<'_>> {
@@ -94,7 +101,8 @@ pub(crate) fn overfull(view: &Cluster, workload: &Value) -> Option<Cause> {
         for (resource, assigned) in used.into_iter().filter(|it| own.contains_key(&it.0)) {
             let of_node = |it: &&Value| Quantity::of(&it.at("status.allocatable")[&resource]);
             let capacity = nodes.iter().filter_map(of_node).sum();
-            if assigned > capacity {
+            // A node that does not say how many pods it takes is not judged by that.
+            if assigned > capacity && (resource != "pods" || capacity > Quantity::ZERO) {
                 let domain = name_of(&domain);
                 return Some(Cause::DomainOverfull { domain, resource, assigned, capacity });
             }

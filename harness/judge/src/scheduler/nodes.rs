@@ -11,7 +11,7 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-use super::domains;
+use super::domains::{self, footprint};
 use crate::{
     cluster::Cluster,
     placement::{self, AFFINITY_TERMS},
@@ -46,13 +46,6 @@ pub(crate) fn mismatch_of_all(
     nodes.iter().map(|it| why_not(it)).collect::<Option<Vec<_>>>()?.into_iter().next()
 }
 
-/// What a pod takes of a node, counting itself.
-pub(crate) fn footprint(pod: &Value) -> Requests {
-    let mut all = work::pod_requests(pod);
-    all.insert("pods".into(), Quantity::whole(1));
-    all
-}
-
 /// What is taken of each node, by its name.
 #[derive(Default)]
 pub(crate) struct Load<'a>(BTreeMap<&'a str, Requests>);
@@ -70,11 +63,13 @@ impl<'a> Load<'a> {
     }
 
     /// At least what Kueue counts: each placed Workload on every node of its domains, and all other pods.
-    pub(crate) fn at_most(cluster: &'a Cluster) -> Self {
+    /// It leaves out the Workloads that are to go.
+    pub(crate) fn at_most(cluster: &'a Cluster, is_to_go: impl Fn(&Value) -> bool) -> Self {
         let mut load = Self::of_pods(cluster.all("Pod").filter(|it| !is_placed(cluster, it)));
-        for place in cluster.unfinished_workloads().flat_map(domains::places) {
-            let mut amounts = place.amounts();
-            amounts.insert("pods".into(), Quantity::whole(place.count));
+        for place in
+            cluster.unfinished_workloads().filter(|it| !is_to_go(it)).flat_map(domains::places)
+        {
+            let amounts = place.amounts();
             for node in domains::nodes_in(cluster, &place.domain) {
                 work::add(load.0.entry(node.name()).or_default(), amounts.clone());
             }

@@ -28,10 +28,23 @@ fn a_stateful_set_does_not_come_back_under_a_new_workload_unless_it_is_edited() 
     story.clone().put([member(1), workload(1)]).fails(
         DeactivationHolds,
         "Workload/team/db",
-        "StatefulSet/team/db, whose earlier",
+        "StatefulSet/team/db, which was deactivated",
     );
     let scaled = story.put([server.with("spec.replicas", json!(2)), member(1), workload(1)]);
     assert!(scaled.codes(DeactivationHolds, 0).is_empty());
+}
+
+#[test]
+fn a_workload_that_kueue_writes_anew_is_not_thereby_activated() {
+    let story = Story::new().put([job("a"), inactive(waiting("a", "main", 1))]);
+    let resumed = |cpu| {
+        story
+            .clone()
+            .put([waiting("a", "main", cpu), admitted("a", "main", cpu)])
+            .codes(DeactivationHolds, 0)
+            .len()
+    };
+    assert_eq!([resumed(1), resumed(2)], [0, 1]);
 }
 
 #[test]

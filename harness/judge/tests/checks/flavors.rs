@@ -87,6 +87,24 @@ fn a_queue_may_have_to_preempt_before_it_looks_further(#[case] policy: &str, #[c
     assert_eq!(codes(story, task("a", "main", 1, 5).on("spot")).len(), count);
 }
 
+#[rstest]
+#[case::full(2, 0)]
+#[case::room_for_what_it_adds(3, 1)]
+fn an_elastic_job_grows_on_its_own_flavor(#[case] quota: u32, #[case] count: usize) {
+    let slice = |name, pods: u32| {
+        let mut slice = task(name, "main", 1, 0);
+        slice["spec"]["podSets"][0]["count"] = json!(pods);
+        slice
+    };
+    let new = slice("new", 3).with(
+        "metadata.annotations",
+        json!({"kueue.x-k8s.io/workload-slice-replacement-for": "team/old"}),
+    );
+    let story =
+        with_flavors([quota, 9, 9], [0; 3], Value::Null).put([slice("old", 2).running(), new]);
+    assert_eq!(story.codes(AdmittedInTime, THE_BOUND).len(), count);
+}
+
 fn shrinkable(count: u32) -> Value {
     let mut workload = task("a", "main", 1, 0);
     (workload["spec"]["podSets"][0]["count"], workload["spec"]["podSets"][0]["minCount"]) =

@@ -223,3 +223,42 @@ fn a_manager_that_starts_keeps_a_deleted_flavor_that_is_in_use() {
     );
     assert!(story.wait(10).delete(flavor).codes(QueuesStayActive, 0).is_empty());
 }
+
+#[test]
+fn a_pod_that_runs_in_another_cluster_stays_gated() {
+    let check = object("AdmissionCheck", "", "remote")
+        .with("spec.controllerName", json!("kueue.x-k8s.io/multikueue"));
+    let pod = gated(plain_pod("a"));
+    let workload = owned_by(admitted("a", "main", 1), &pod)
+        .with("status.admissionChecks", json!([{"name": "remote", "state": "Ready"}]));
+    queueing().put([check, pod, workload]).wait(THE_BOUND).passes();
+}
+
+#[test]
+fn a_ray_cluster_may_grow_under_a_new_workload() {
+    let cluster = |workers: u32| {
+        of_kind(&jobs::RAY_CLUSTER).with("spec.workerGroupSpecs", json!([{"replicas": workers}]))
+    };
+    let [old, new] = ["old", "new"].map(|it| owned_by(admitted(it, "main", 1), &cluster(1)));
+    let story = queueing().unscripted().put([
+        cluster(1),
+        old.clone(),
+        cluster(2),
+        new,
+        old.marked("Finished"),
+    ]);
+    assert!(story.codes(WorkUndisturbed, 0).is_empty());
+}
+
+#[test]
+fn a_queue_that_is_stopped_takes_back_quota_that_waits_for_a_check() {
+    let story = Story::new().unscripted().put([job("a"), reserving("a", "main", 1)]);
+    let lost = |story: Story| story.put([waiting("a", "main", 1)]).codes(WorkUndisturbed, 0).len();
+    assert_eq!(
+        [
+            lost(story.clone()),
+            lost(story.put([main_queue().with("spec.stopPolicy", json!("Hold"))]))
+        ],
+        [1, 0]
+    );
+}

@@ -60,6 +60,16 @@ fn a_reservation_that_is_written_late_explains_the_order() {
 }
 
 #[test]
+fn a_rival_that_came_first_is_known_at_once() {
+    let story = Story::new().wait(A_VIEW).put([task("first", "main", 1, 9)]).wait(1);
+    let second = task("second", "main", 1, 0);
+    assert_eq!(
+        story.put([second.clone(), second.running()]).codes(AdmittedInOrder, A_VIEW).len(),
+        1
+    );
+}
+
+#[test]
 fn a_manager_that_has_just_started_reads_its_queue_in_any_order() {
     let (story, _, second) = with_both("StrictFIFO", 3);
     assert!(

@@ -97,6 +97,28 @@ fn several_pod_sets_plainly_fit_if_as_many_of_the_largest_pods_do(
     );
 }
 
+#[rstest]
+#[case("Never", 0)]
+#[case("LowerPriority", 1)]
+fn room_on_the_nodes_is_made_by_preemption(#[case] policy: &str, #[case] count: usize) {
+    let queue = queue("main", json!({"nominalQuota": 100}))
+        .with("spec.preemption.withinClusterQueue", json!(policy));
+    let low = placed(asking(1, 3, None, Value::Null), &[0])
+        .with("metadata", task("low", "main", 3, 0)["metadata"].take());
+    let story = with_nodes([node(0, 4)]).put([
+        queue,
+        low,
+        asking(1, 3, None, Value::Null).with("spec.priority", json!(5)),
+    ]);
+    assert_eq!(story.codes(PreemptsInTime, THE_BOUND).len(), count);
+}
+
+#[test]
+fn nodes_that_have_just_come_excuse_no_placement() {
+    let story = with_nodes([]).put([node(0, 4), placed(asking(1, 1, None, in_rack("r1")), &[0])]);
+    assert_eq!(story.codes(TopologyHolds, 0), ["unsuitable-domain"]);
+}
+
 fn bystander(number: usize, cpu: u32) -> Value {
     pod(&format!("other{number}"), cpu)
         .with("metadata.ownerReferences", Value::Null)

@@ -491,15 +491,15 @@ causes! {
         /// The time for which a Workload was admitted was not added to its execution time.
         ExecutionTimeMiscounted { seconds: i64, wanted_seconds: i64 }
             => ("has {seconds} s of execution time on record, and has used {wanted_seconds} s");
-        /// The condition `PodsReady` disagrees with the pods.
-        PodsReadyWrong { says: bool, ready: i64, wanted: i64 }
+        /// The condition `PodsReady` disagrees with the pods. One that has succeeded counts as ready.
+        PodsReadyWrong { says: bool, ready: i64, wanted: i64, kind: &'static str, some_succeeded: bool }
             => ("says that its pods are {}ready, and {ready} of {wanted} are", when(&!says, "not "));
         /// A Workload got quota while `blockAdmission` should have held it back.
         AdmittedWhileBlocked { unready: String } => ("got quota, though the pods of {unready} are not ready and block admission");
     }
     DeactivationHolds {
-        /// A deactivated job came back under a new Workload, and got quota.
-        DeactivationLost { job: String } => ("got quota for {job}, whose earlier Workload was deactivated");
+        /// A deactivated job got quota, under a new Workload or one that Kueue has written anew.
+        DeactivationLost { job: String } => ("got quota for {job}, which was deactivated");
         /// Kueue has marked a Workload for deactivation, and has not deactivated it.
         DeactivationPending { reason: String } => ("is still active, though it is to be deactivated for {reason}");
     }
