@@ -211,10 +211,9 @@ fn a_reservation_smaller_than_its_pod_sets_fails_whoever_owns_it() {
 
 #[test]
 fn a_resize_may_undercharge_only_for_a_moment() {
-    let running = Story::new().put([job("b"), admitted("b", "main", 2), pod("b", 2)]);
-    let resized = || {
-        running.clone().put([job("b").with("spec.parallelism", json!(1)), admitted("b", "main", 1)])
-    };
+    let of = |pods: u32| job("b").with("spec.parallelism", json!(pods));
+    let running = Story::new().put([of(2), admitted("b", "main", 2), pod("b", 2)]);
+    let resized = || running.clone().put([of(1), admitted("b", "main", 1)]);
     resized().wait(4).put([admitted("b", "main", 2)]).passes();
     resized().wait(6).put([admitted("b", "main", 2)]).fails(
         ChargeCoversPods,
