@@ -57,7 +57,7 @@ impl fmt::Display for Reason {
             Self::Part => "it is part of another job of the input",
             Self::WorkloadOfAJob => "it is the Workload of a job",
             Self::BeingDeleted => "it is being deleted",
-            Self::NotQueued => "it is not handed to Kueue",
+            Self::NotQueued => "nothing shows that Kueue queues it by itself",
             Self::Overridden => "another configuration of the manager takes its place",
             Self::EmptyNamespace => "no queue, and no job that is tried, is in it",
             Self::BuiltIn => "every cluster has it",
