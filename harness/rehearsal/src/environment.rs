@@ -13,7 +13,7 @@ use queueproof_lab::{
     helm::{self, KUEUE},
 };
 use queueproof_model::release::Program;
-use queueproof_store::files::copy_folder;
+use queueproof_store::{files::copy_folder, manifests};
 
 pub(super) const CHARTS: &str = "QUEUEPROOF_CHARTS";
 
@@ -52,7 +52,10 @@ pub async fn environment(
         if build.subject.release.program != Program::Kueue {
             if let Some(chart) = &build.chart {
                 copy_folder(chart, &folder)?;
-                helm::add_defaults(&folder, &Operator { lab, build }.image_values()?)?;
+                // Plain manifests have no values.
+                if !manifests::replace_chart_of(&build.subject.release) {
+                    helm::add_defaults(&folder, &Operator { lab, build }.image_values()?)?;
+                }
             }
             continue;
         }

@@ -137,19 +137,18 @@ fn a_manager_is_probed_only_with_what_it_queues_on_real_kueue(
     "StatefulSet/studio/cache: before the upgrade it starts, charged 2 cpu, and now it starts outside quota"
 )]
 #[case::not_tried("", "(jobs are tried only with --to)")]
-#[ignore = "needs Kueue"]
+#[ignore = "needs Kueue, JobSet, KubeRay and the training operator"]
 fn a_script_that_drops_a_framework_in_use_fails_on_real_kueue(
     #[case] to: &str,
     #[case] words: &str,
 ) {
     let user = user_with_inputs(User::new());
-    let mpi = "{apiVersion: kubeflow.org/v2beta1, kind: MPIJob, metadata: {namespace: studio, name: fluids, labels: {kueue.x-k8s.io/queue-name: main}}}";
-    user.write("mpi.yaml", mpi);
     user.write("config.yaml", config_with("batch/job, pod, deployment"));
     user.write("own.sh", r#"set -e
         helm upgrade kueue "$QUEUEPROOF_FROM_CHART" -n kueue-system --set-file managerConfig.controllerManagerConfigYaml=config.yaml
         kubectl rollout restart deployment kueue-controller-manager -n kueue-system"#);
-    let flags = format!("queue.yaml built-in.yaml mpi.yaml --from 0.18.1 {to} --script own.sh");
+    let flags =
+        format!("queue.yaml built-in.yaml operators.yaml --from 0.18.1 {to} --script own.sh");
     let printed = user.run_shell(&format!("{REHEARSE} {flags}"), 1);
     assert_says(
         &printed,
