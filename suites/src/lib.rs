@@ -9,6 +9,7 @@ mod decisions;
 mod faults;
 mod hops;
 mod installs;
+mod kinds;
 mod kubeflow;
 mod ordering;
 mod queues;
@@ -29,6 +30,7 @@ use queueproof_lab::Scenario;
 /// Every scenario, in the order of `queueproof list`.
 pub fn all() -> Vec<Scenario> {
     upgrades::scenarios()
+        .chain(kinds::upgrade::scenarios())
         .chain(installs::scenarios())
         .chain(refusals::scenarios())
         .chain(settings::scenarios())
@@ -39,6 +41,7 @@ pub fn all() -> Vec<Scenario> {
         .chain(bugs::scenarios())
         .chain(decisions::scenarios())
         .chain(ordering::scenarios())
+        .chain(kinds::ordering::scenarios())
         .chain(kubeflow::scenarios())
         .chain(apache::scenarios())
         .collect()

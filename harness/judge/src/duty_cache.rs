@@ -17,6 +17,9 @@ use crate::{
     scheduler::order,
 };
 
+/// With more, a debug build would fall behind a live cluster, and so tests only a sample of moments.
+const MOST_QUEUES_RECHECKED: usize = 12;
+
 /// An empty one works out everything.
 #[derive(Default)]
 pub(crate) struct DutyCache {
@@ -114,7 +117,11 @@ impl DutyCache {
         }
         let open = self.update(now, checkers);
         // So each test of a check, and each recording, also tests what is remembered here.
-        debug_assert_eq!(open, Self::default().update(now, checkers));
+        if now.cluster.all("ClusterQueue").nth(MOST_QUEUES_RECHECKED).is_none()
+            || now.ms.is_multiple_of(32)
+        {
+            debug_assert_eq!(open, Self::default().update(now, checkers));
+        }
         open
     }
 

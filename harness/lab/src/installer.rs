@@ -6,7 +6,12 @@ use queueproof_model::{object::Object, yaml};
 use serde_json::Value;
 
 use crate::{
-    chart::KueueChart, frameworks, helm, kueue::Kueue, lab::Lab, upgrade::Upgrade, values,
+    chart::KueueChart,
+    frameworks, helm,
+    kueue::Kueue,
+    lab::Lab,
+    upgrade::{Mistake, Upgrade},
+    values,
 };
 
 /// The releases of an upgrade, and the user's settings that must come through it.
@@ -64,7 +69,20 @@ impl Installer for HelmInstaller {
     }
 
     async fn upgrade(&self, lab: &Lab, path: &UpgradePath) -> Result<()> {
-        let steps = path.steps(lab)?;
+        self.upgrade_with(lab, path, None).await
+    }
+}
+
+impl HelmInstaller {
+    /// The upgrade, with an error that is made on purpose.
+    pub async fn upgrade_with(
+        &self,
+        lab: &Lab,
+        path: &UpgradePath,
+        mistake: Option<Mistake>,
+    ) -> Result<()> {
+        let mut steps = path.steps(lab)?;
+        steps.mistake = mistake;
         if let Some(bridge) = &path.bridge {
             Kueue::uninstall(lab).await?;
             lab.step("replace-alpha-crds").await?;

@@ -90,11 +90,13 @@ impl Jobs {
     /// Deletes a job, and leaves what it owns to the garbage collector.
     pub async fn delete(&self, job: &Job) -> Result<()> {
         self.session.intend(Intent::Deletes(job.0.id())).await?;
-        for object in job.objects() {
-            let options = json!({"propagationPolicy": "Background"});
-            self.session.api.delete_with(&object, options).await?;
-        }
-        Ok(())
+        // If a group's pods are deleted, Kueue keeps its quota for their replacements. It documents
+        // this way to stop one.
+        let object = match POD_GROUP.is_kind_of(&job.0) {
+            true => self.workload_of(job).await?,
+            false => job.0.clone(),
+        };
+        self.session.api.delete_with(&object, json!({"propagationPolicy": "Background"})).await
     }
 
     async fn let_succeed(&self, job: &Job) -> Result<()> {

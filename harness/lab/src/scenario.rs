@@ -102,7 +102,8 @@ impl Scenario {
         Self { needs, ..self }
     }
 
-    /// Leaves it out on an existing cluster, which takes no operator but Spark's.
+    /// Leaves it out on an existing cluster, which takes no operator but Spark's and whose control
+    /// plane cannot be restarted.
     pub fn needs_own_cluster(self) -> Self {
         Self { needs_own_cluster: true, ..self }
     }

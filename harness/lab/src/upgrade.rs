@@ -7,6 +7,7 @@ use queueproof_api::{Kind, manager, write_each};
 use queueproof_model::{
     config::manager_settings,
     history::Intent,
+    jobs::{STATEFUL_SET, pods},
     object::{Object, kueue_kinds, take},
     release::Release,
 };
@@ -27,6 +28,8 @@ const ALPHA_KINDS: [&str; 2] = ["Cohort", "Topology"];
 /// It did nothing under the old Kueue, and would take effect under the new one.
 const TOPOLOGY_NAME: &str = "spec.topologyName";
 const RESTORED: &str = "restored";
+/// The known deviation of a release that never removes an old release's finalizer.
+const STUCK_PODS: &str = "statefulset-pods-stuck";
 
 /// An error made on purpose, to prove that the checks find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +52,8 @@ pub enum Mistake {
     DropAdmissionChecks,
     /// `upgrade-kueue` starts from the chart's defaults, and not from the release's own values.
     ResetValues,
+    /// `upgrade-kueue` leaves Kueue's finalizer on the pods of StatefulSets.
+    KeepPodFinalizers,
 }
 
 pub(crate) struct Upgrade<'a> {
@@ -239,6 +244,10 @@ impl<'a> Upgrade<'a> {
         if release.waits_for_pods {
             lab.jobs.mark_admitted_work_ready().await?;
         }
+        let forgets_finalizers = release.known_deviations.iter().any(|it| it.id == STUCK_PODS);
+        if forgets_finalizers && !self.makes(Mistake::KeepPodFinalizers) {
+            self.drop_finalizers_of_stateful_pods().await?;
+        }
         // This has to come first: only the old manager can still convert those entries.
         if !self.makes(Mistake::KeepManagedFields) {
             try_join_all(kueue_kinds().map(|kind| self.drop_old_managed_fields(kind, release)))
@@ -247,6 +256,28 @@ impl<'a> Upgrade<'a> {
         lab.objects.apply_crds(&crds).await?;
         lab.releases.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-values"]).await?;
         lab.releases.until_serving(KUEUE.namespace, target).await
+    }
+
+    /// The releases between the two no longer add it, and remove it only from a pod that stops.
+    async fn drop_finalizers_of_stateful_pods(&self) -> Result<()> {
+        let api = &self.lab.api;
+        let drop_from = async |pod: Value| {
+            let mut kept = pod.list("metadata.finalizers").to_vec();
+            kept.retain(|it| it != pods::MANAGED_LABEL);
+            let read_at = pod.at("metadata.resourceVersion");
+            api.merge(&pod, json!({"metadata": {"resourceVersion": read_at, "finalizers": kept}}))
+                .await
+        };
+        let drop_all = async || {
+            let mut all = api.list(&Kind::core("Pod"), "").await?;
+            all.retain(|pod| {
+                pods::has_finalizer(pod)
+                    && pod.annotation(pods::PARENT_FRAMEWORK).is_some()
+                    && pod.controller().is_some_and(|it| STATEFUL_SET.is_kind_of(it))
+            });
+            write_each(all, drop_from).await
+        };
+        self.lab.session.until("the pods of StatefulSets to lose Kueue's finalizer", drop_all).await
     }
 
     async fn drop_old_managed_fields(&self, kind: &str, release: &Release) -> Result<()> {

@@ -37,10 +37,11 @@ const IDENTITY: [&str; 6] = [
     "metadata.deletionTimestamp",
 ];
 
-const POD: [&str; 17] = [
+const POD: [&str; 18] = [
     "metadata.labels",
     "metadata.annotations",
     "metadata.ownerReferences",
+    "metadata.finalizers",
     "metadata.deletionGracePeriodSeconds",
     "spec.containers",
     "spec.initContainers",

@@ -59,7 +59,8 @@ set!(
         "fault-plain-helm-upgrade", "fault-leftover-roles", "fault-early-pruning",
         "fault-dropped-admission-checks", "fault-kept-topology-name", "fault-crds-in-release",
         "fault-restore-over-terminating", "fault-leftover-conversion", "fault-reset-values",
-        "fault-downgraded-platform", "fault-late-helm-rollback",
+        "fault-downgraded-platform", "fault-late-helm-rollback", "fault-kept-pod-finalizers",
+        "fault-stale-garbage-collector",
     ];
     #[ignore = "needs Kueue"] runbooks_on_real_subjects on Real
 );
@@ -95,6 +96,13 @@ set!(
         "scheduler-0.12.2", "scheduler-0.18.1", "scheduler-0.20.3",
     ];
     #[ignore = "needs Kueue, Kubeflow's operator and Spark"] rules_on_real_subjects on Real
+);
+
+set!(
+    KINDS = [
+        "upgrade-all-kinds", "release-kinds-0.12.2", "release-kinds-0.18.1", "release-kinds-0.20.3",
+    ];
+    #[ignore = "needs Kueue, JobSet, KubeRay and the training operator"] kinds_on_real_subjects on Real
 );
 
 set!(
@@ -147,6 +155,7 @@ fn every_scenario_has_its_tests() {
             RUNBOOKS,
             BUGS,
             RULES,
+            KINDS,
             NIGHTLY,
             TRUE_0_20,
             REAL_NODES,

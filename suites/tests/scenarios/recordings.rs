@@ -19,7 +19,7 @@ pub(crate) static ALL: LazyLock<Vec<Report>> = LazyLock::new(|| {
     names.map(judge_recording).collect()
 });
 
-fn history(name: &str) -> String {
+pub(crate) fn history(name: &str) -> String {
     let packed = fs::File::open(recording(name).join("history.jsonl.gz")).unwrap();
     std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap()
 }

@@ -12,7 +12,7 @@ const HEAD: &str = "# Results
 <!-- Made by `QUEUEPROOF_WRITE_DOCS=1 cargo test _page` from the recordings. -->
 
 The verdict of each scenario on real Kueue, under each release that led in it. Every Kueue and
-Kubeflow operator was a local build. **fail** is the failure that the scenario exists to show, and
+real operator was a local build. **fail** is the failure that the scenario exists to show, and
 pass† has [known deviations](subjects.md#known-deviations). A scenario whose name ends in `-*` is one
 scenario for each release; 0.20-pre played the one named `-0.20.3`. In the `apache` scenarios the
 operator was a stand-in.

@@ -8,6 +8,7 @@ use queueproof_model::{
     convert::{Converted, Meaning},
     defaults,
     difference::{Difference, differences},
+    jobs::pods,
     masking::are_masked_apart,
     object::{Object, pick, take},
     queues::selects,
@@ -96,6 +97,9 @@ impl Checker for MeaningKept {
                 (None, None) => {}
             }
         }
+        if pods::is_group_workload(old) && !new.list(OWNERS).is_empty() {
+            forget_owners(&mut before.fields, &mut after.fields);
+        }
         if intents.stops(old) {
             take(&mut before.fields, "status.admission");
         }
@@ -140,6 +144,20 @@ impl Checker for MeaningKept {
                 out.note(old.id(), Cause::PriorityValueChanged { before, after });
             }
         }
+    }
+}
+
+const OWNERS: &str = "metadata.ownerReferences";
+
+/// The owners of a group's Workload come and go with its pods. A newer Kueue adds their
+/// StatefulSet, and names that in two annotations.
+fn forget_owners(before: &mut Value, after: &mut Value) {
+    take(before, OWNERS);
+    take(after, OWNERS);
+    if let Some(Value::Object(annotations)) = after.pointer_mut("/metadata/annotations") {
+        annotations.retain(|key, _| {
+            !key.starts_with("kueue.x-k8s.io/job-owner-") || before.annotation(key).is_some()
+        });
     }
 }
 

@@ -76,7 +76,15 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
     let backs_off = owner.kind.makes_own_workloads()
         && workload.has(REQUEUE_AT)
         && !now.cluster.backoff_is_over(workload, now.ms);
+    // A StatefulSet cannot make a pod again, nor let its Workload go, while the old pod is there.
+    let is_stuck = pods.is_empty()
+        && now
+            .cluster
+            .parent_ref(workload)
+            .is_some_and(|it| it.kind.hold == Hold::Children(POD_GROUP.title))
+        && all_pods.iter().any(|it| it.is_terminating() && pods::has_finalizer(it));
     let (state, pods) = match (Stage::of(job), job) {
+        _ if is_stuck => (Holder::BeingDeleted, HolderPods::NoneRunning),
         // A finalizer keeps the job for as long as its owner likes, and Kueue does not stop the pods
         // of a job that has ended or gone.
         (Stage::BeingDeleted, _) if !owner.kind.makes_own_workloads() => return None,
@@ -108,7 +116,7 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
         state,
         pods,
         amount: work::in_words(&work::by_resource(work::charge(workload))),
-        obstacle: job.and_then(obstacle),
+        obstacle: is_stuck.then_some(Obstacle::PodFinalizer).or(job.and_then(obstacle)),
     })
 }
 

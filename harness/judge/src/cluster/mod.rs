@@ -245,9 +245,8 @@ impl Cluster {
             Some(_) => self.belongs_to(it, |job| *job == predicate.job),
             None => it.id() == predicate.job || it.controller_id().as_ref() == Some(&predicate.job),
         };
-        let found = Vec::from_iter(
-            self.all(&predicate.kind).filter(belongs).filter(|it| predicate.describes(it)),
-        );
+        let near = self.in_namespace(&predicate.kind, &predicate.job.namespace);
+        let found = Vec::from_iter(near.filter(belongs).filter(|it| predicate.describes(it)));
         predicate.count.map_or(!found.is_empty(), |count| found.len() == count).then_some(found)
     }
 

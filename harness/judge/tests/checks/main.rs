@@ -8,6 +8,7 @@ mod deadlines;
 mod false_alarms;
 mod flavors;
 mod kinds;
+mod kinds_seen;
 mod lapses;
 mod nodes;
 mod objects;

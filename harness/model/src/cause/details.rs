@@ -200,6 +200,7 @@ detail! {
         LabelRemoved => ("it has lost its queue label");
         SparkVersion => ("its sparkVersion has more than three parts");
         InstancesUnset => ("its spec.executor.instances is unset");
+        PodFinalizer => ("its deleted pods still have Kueue's finalizer");
     }
 }
 

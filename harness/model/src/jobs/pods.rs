@@ -26,6 +26,11 @@ pub fn is_managed(pod: &Value) -> bool {
         || is_gated(pod)
 }
 
+/// Kueue's finalizer has the name of its label.
+pub fn has_finalizer(pod: &Value) -> bool {
+    pod.list("metadata.finalizers").iter().any(|it| it == MANAGED_LABEL)
+}
+
 pub fn group_name(pod: &Value) -> Option<&str> {
     pod.label(GROUP_NAME).or_else(|| pod.annotation(GROUP_NAME))
 }

@@ -1,0 +1,149 @@
+//! A running and a waiting job of every kind, through both steps of the upgrade.
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use queueproof_judge::{
+    CauseCode::{NotStarted, QuotaHeld},
+    Check::*,
+    Expectation,
+};
+use queueproof_lab::{
+    Job, Lab, Mistake, Needs, Scenario,
+    helm::KUEUE,
+    installer::{HelmInstaller, UpgradePath},
+    values::CONFIG,
+};
+use queueproof_model::{
+    history::Intent,
+    jobs::{JobKind, STATEFUL_SET},
+};
+use serde_json::json;
+
+use super::{install_operators, job_of, queueing_all, runnable, with_operators};
+use crate::{queues::*, releases::*};
+
+const FLAVOR: &str = "default-flavor";
+const LEAKED: &str = "Workload/statefulset/statefulset-running-*";
+
+pub(crate) fn scenarios() -> [Scenario; 3] {
+    [all_kinds(), stuck_pods(), stale_collector()]
+}
+
+fn all_kinds() -> Scenario {
+    let about = "A running and a waiting job of every kind go from Kueue 0.12.2 by 0.18.1 to 0.20";
+    with_operators("upgrade-all-kinds", about, &[BUNDLED, BRIDGE, TARGET], async |lab| {
+        install_operators(lab).await?;
+        lab.step("install Kueue").await?;
+        queueing_all(BUNDLED).install(lab).await?;
+        add_flavor(lab, FLAVOR, json!({"nodeLabels": {REGION: "europe"}})).await?;
+        lab.step("start two jobs of each kind").await?;
+        let teams = try_join_all(runnable().map(|it| Team::start(lab, it))).await?;
+        lab.checkpoint("before", BUNDLED).await?;
+
+        upgrade(lab, None).await?;
+        restart_garbage_collector(lab).await?;
+
+        lab.step("end the running jobs").await?;
+        try_join_all(teams.iter().map(|it| lab.end(&it.running))).await?;
+        lab.must_start(&Vec::from_iter(teams.iter().map(|it| &it.waiting))).await?;
+        lab.step("submit a new job of each kind, for which there is no quota").await?;
+        try_join_all(teams.iter().map(|it| it.submit_one_too_many(lab))).await?;
+        lab.checkpoint("end", TARGET).await
+    })
+    .requires(&[
+        WorkUndisturbed,
+        SettingsKept,
+        AdmittedBeforePods,
+        WithinQuota,
+        StartedInTime,
+        HeldBack,
+        QuotaReturned,
+    ])
+}
+
+fn stuck_pods() -> Scenario {
+    let about = "A StatefulSet's pods keep the finalizer of 0.12.2, so under 0.20 they never go, and its quota leaks";
+    leaking("fault-kept-pod-finalizers", about, Some(Mistake::KeepPodFinalizers))
+        .denies("statefulset-pods-stuck")
+        .expects(Expectation::of(QuotaHeld, LEAKED).with("obstacle", "pod-finalizer"))
+}
+
+fn stale_collector() -> Scenario {
+    let about = "Under 0.20, Kubernetes cannot collect a Workload that it first saw as v1beta1, so a deleted StatefulSet's quota leaks";
+    leaking("fault-stale-garbage-collector", about, None)
+        .expects(Expectation::of(QuotaHeld, LEAKED).with("state", "gone").with("obstacle", ()))
+}
+
+/// A StatefulSet is deleted after the upgrade, and the next does not get its quota.
+fn leaking(name: &str, about: &str, mistake: Option<Mistake>) -> Scenario {
+    Scenario::new(name, about, &[BUNDLED, BRIDGE, TARGET], async move |lab| {
+        queueing_all(BUNDLED).install(lab).await?;
+        restart_garbage_collector(lab).await?;
+        add_flavor(lab, FLAVOR, json!({"nodeLabels": {REGION: "europe"}})).await?;
+        let team = Team::start(lab, &STATEFUL_SET).await?;
+        lab.checkpoint("before", BUNDLED).await?;
+        upgrade(lab, mistake).await?;
+        if mistake.is_some() {
+            // So that the mistake is the only reason.
+            restart_garbage_collector(lab).await?;
+        }
+        lab.end(&team.running).await?;
+        lab.must_start(&[&team.waiting]).await
+    })
+    .needs(Needs::RealSubjects)
+    .needs_own_cluster()
+    .expects(Expectation::of(NotStarted, "StatefulSet/statefulset/waiting"))
+}
+
+/// It knows each Workload by the version at which it first saw that, until it starts again.
+async fn restart_garbage_collector(lab: &Lab) -> Result<()> {
+    lab.step("restart the controller manager").await?;
+    lab.session.until_collectable(&[lab.api.preferred("Workload").await?]).await
+}
+
+async fn upgrade(lab: &Lab, mistake: Option<Mistake>) -> Result<()> {
+    // The bridge's chart has all the frameworks on, and the next has not. To go by the charts' own
+    // configuration is what shows whether the upgrade keeps them.
+    lab.session.intend(Intent::Sets { release: KUEUE.name.into(), path: CONFIG.into() }).await?;
+    for (name, from, to) in [("bridge", BUNDLED, BRIDGE), ("upgraded", BRIDGE, TARGET)] {
+        let path = UpgradePath {
+            from: from.into(),
+            bridge: (to == BRIDGE).then(|| to.into()),
+            to: to.into(),
+            values: json!({}),
+            keeps_topologies: false,
+            queues_spark: false,
+        };
+        HelmInstaller { owns_crds: false }.upgrade_with(lab, &path, mistake).await?;
+        lab.checkpoint(name, to).await?;
+    }
+    Ok(())
+}
+
+/// The users of one kind. Their namespace and queue have its name, and room for one job.
+struct Team {
+    kind: &'static JobKind,
+    running: Job,
+    waiting: Job,
+}
+
+impl Team {
+    async fn start(lab: &Lab, kind: &'static JobKind) -> Result<Self> {
+        let name = &kind.title.to_lowercase();
+        lab.create(&format!("Namespace/{name}"), json!({})).await?;
+        add_queue(lab, name, name, json!({"resourceGroups": quota(&[(FLAVOR, "4")])})).await?;
+        let running = lab.start_running(job(kind, "running")).await?;
+        Ok(Self { kind, running, waiting: lab.start_waiting(job(kind, "waiting")).await? })
+    }
+
+    async fn submit_one_too_many(&self, lab: &Lab) -> Result<()> {
+        let late = job(self.kind, "late");
+        lab.must_wait(&late).await?;
+        lab.start_waiting(late).await.map(drop)
+    }
+}
+
+fn job(kind: &JobKind, name: &str) -> Job {
+    let team = kind.title.to_lowercase();
+    job_of(kind, &team, name, &team)
+}
