@@ -14,11 +14,13 @@ use serde_json::Value;
 use crate::{
     checker::{About, Bound, Checker, Duty},
     findings::Findings,
+    ledger::Ledger,
     moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Size},
         policies,
         suspicions::{Suspicion, Suspicions},
+        turn::Waiting,
     },
 };
 
@@ -34,12 +36,18 @@ struct Stretch {
     preemptions: BTreeMap<(ObjectId, String), (usize, bool)>,
     /// By the owner and the way: how often in a row, and when last.
     restarts: BTreeMap<(ObjectId, String), (usize, u64)>,
+    /// When the demand last changed in another way than by new work.
+    changed_ms: Option<u64>,
+    /// By the UID of each preemptor since whose preemption nothing but its victims got quota: the
+    /// last of them, once all are back. The scheduler then faces what made it preempt.
+    undone: BTreeMap<String, Option<ObjectId>>,
 }
 
 #[derive(Default)]
 pub(super) struct MakesProgress {
     /// By the root of their tree.
     stretches: BTreeMap<String, Stretch>,
+    rules_changed_ms: Option<u64>,
     suspicions: Suspicions,
 }
 
@@ -66,6 +74,7 @@ impl Checker for MakesProgress {
         };
         if changes_rules(write) {
             self.stretches.clear();
+            self.rules_changed_ms = write.old.map(|_| now.ms).or(self.rules_changed_ms);
         }
         let (restart, is_workload) = (restart(now, write), write.is_to("Workload"));
         if !is_workload && restart.is_none() {
@@ -96,11 +105,18 @@ impl Checker for MakesProgress {
                 out.violation(name, Cause::RestartLoop { how });
             }
         } else if changes_demand(now, write) {
-            *stretch = Stretch { began_ms: now.ms, ..Stretch::default() };
+            let changed_ms = write.old.map(|_| now.ms).or(stretch.changed_ms);
+            *stretch = Stretch { began_ms: now.ms, changed_ms, ..Stretch::default() };
         } else if let Some(uid) =
             write.became(|it| it.is("Evicted")).and_then(policies::preemptor_uid)
         {
             out.exercise(Check::MakesProgress);
+            let changed_ms = stretch.changed_ms.max(self.rules_changed_ms);
+            if now.has_informed_scheduler() && !changed_ms.is_some_and(|ms| now.is_recent(ms)) {
+                stretch.undone.insert(uid.into(), None);
+            } else {
+                stretch.undone.remove(uid);
+            }
             let (times, is_out) =
                 stretch.preemptions.entry((name.clone(), uid.into())).or_default();
             *times += usize::from(!std::mem::replace(is_out, true));
@@ -110,6 +126,12 @@ impl Checker for MakesProgress {
             }
         } else if let Some(victim) = write.reserves() {
             let is_calm = !now.is_recent(stretch.began_ms) && now.has_informed_scheduler();
+            stretch.undone.retain(|uid, last| {
+                let is_out = |it: &(&(_, String), &(_, bool))| it.0.1 == *uid && it.1.1;
+                let out: Vec<_> = stretch.preemptions.iter().filter(is_out).collect();
+                *last = (out.len() == 1).then(|| write.id.clone());
+                out.iter().any(|it| it.0.0 == *name)
+            });
             for ((_, uid), (_, is_out)) in
                 stretch.preemptions.iter_mut().filter(|it| it.0.0 == *name)
             {
@@ -125,6 +147,26 @@ impl Checker for MakesProgress {
 
     fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
         self.suspicions.owed(now, duties);
+    }
+
+    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {
+        let undone = self.stretches.values().flat_map(|it| &it.undone);
+        let undone: BTreeMap<_, _> =
+            undone.filter_map(|(uid, last)| Some((uid.as_str(), last.as_ref()?))).collect();
+        if undone.is_empty() {
+            return;
+        }
+        let waiting = Waiting::of(now, ledger);
+        for (preemptor, queue, demand) in waiting.candidates(policies::may_preempt) {
+            if let Some(&victim) = undone.get(preemptor.uid())
+                && !demand.fits(ledger)
+                && demand.undisputed().is_some_and(|it| it.fits(&ledger.emptied()))
+                && waiting.ledger_for(preemptor, queue).is_some()
+            {
+                let preemptor = preemptor.id().to_string();
+                duties.push(Duty::new(victim.clone(), Cause::PreemptorPassedOver { preemptor }));
+            }
+        }
     }
 }
 

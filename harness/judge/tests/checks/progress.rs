@@ -47,6 +47,27 @@ fn a_victim_does_not_get_back_what_its_preemptor_waits_for() {
 }
 
 #[test]
+fn a_preemption_that_was_undone_is_owed_again_whoever_came_first() {
+    // Of one priority, so that either may be taken first.
+    let (victim, preemptor) = (task("victim", "main", 3, 0), task("p", "main", 3, 0));
+    let preempting =
+        main_queue().with("spec.preemption.withinClusterQueue", json!("LowerPriority"));
+    let start = Story::new().put([preempting.clone(), victim.running()]).wait(A_VIEW);
+    let undo = |story: Story| {
+        story
+            .put([preemptor.clone(), victim.running().preempted_for(&preemptor), victim.clone()])
+            .put([victim.running()])
+    };
+    let codes = |story: Story| story.codes(MakesProgress, THE_BOUND);
+    assert_eq!(codes(undo(start.clone())), ["preemptor-passed-over"]);
+    let again = [victim.running().preempted_for(&preemptor), victim.clone(), preemptor.running()];
+    assert!(codes(undo(start.clone()).wait(A_VIEW).put(again)).is_empty());
+    // The scheduler may not have seen the edit, and need not decide the same once it has.
+    let edited = start.put([preempting.with("spec.fairSharing.weight", json!(2))]);
+    assert!(codes(undo(edited)).is_empty());
+}
+
+#[test]
 fn a_job_that_keeps_getting_a_new_workload_or_being_suspended_is_in_a_loop() {
     let remade = |times: u32, pause| {
         let again = |story: Story, number| {
