@@ -8,7 +8,7 @@ use crate::{CLEAN, diff, read};
 
 fn dump(frameworks: &[&str], objects: &[Value]) -> Vec<Value> {
     let config = json!({"integrations": {"frameworks": frameworks}}).to_string();
-    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": {"controller_manager_config.yaml": config}});
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config", "uid": "config"}, "data": {"controller_manager_config.yaml": config}});
     read(format!("{CLEAN}---\n{}", json!([&[map], objects].concat()))).unwrap()
 }
 
