@@ -143,7 +143,10 @@ fn a_script_that_drops_a_framework_in_use_fails_on_real_kueue(
     #[case] words: &str,
 ) {
     let user = user_with_inputs(User::new());
-    user.write("config.yaml", config_with("batch/job, pod, deployment"));
+    user.write(
+        "config.yaml",
+        config_with("batch/job, pod, deployment, ray.io/rayjob, ray.io/raycluster"),
+    );
     user.write("own.sh", r#"set -e
         helm upgrade kueue "$QUEUEPROOF_FROM_CHART" -n kueue-system --set-file managerConfig.controllerManagerConfigYaml=config.yaml
         kubectl rollout restart deployment kueue-controller-manager -n kueue-system"#);
