@@ -230,7 +230,9 @@ proptest! {
             let others = Vec::from_iter(victims.iter().copied().filter(|it| it != spared));
             world.fits(&others) && !(world.holders[*spared].0 == 0 && world.borrows(&others))
         };
-        let is_just = is_allowed && !(takes_abroad && world.borrows(&world.at_home())) && !world.fits(&[]) && !victims.iter().any(can_be_spared);
+        let is_needless = world.fits(&[]) || victims.iter().any(can_be_spared);
+        let reclaims_to_borrow = takes_abroad && world.borrows(&world.at_home());
+        let is_just = is_allowed && !reclaims_to_borrow && !is_needless;
 
         let story = world.story().put(victims.iter().map(|it| world.holder(*it).preempted_for(&world.preemptor())));
         prop_assert_eq!(story.codes(PreemptionIsJust, A_VIEW).is_empty(), is_just);
