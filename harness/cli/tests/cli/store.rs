@@ -84,6 +84,25 @@ fn a_bad_build_is_refused_and_the_stored_one_stays(#[case] arguments: &str, #[ca
 }
 
 #[rstest]
+#[case("kuberay-1.6.1", "version: 1.6.1", 0, "added kuberay-1.6.1")]
+#[case("jobset-0.12.0", "version: 0.12.0", 0, "added jobset-0.12.0")]
+#[case("jobset-0.12.0", "version: 1.6.1", 2, "add it as kuberay-1.6.1")]
+#[case("jobset-0.12.0", "{version: 0.12.0, appVersion: v0.11.0}", 2, "appVersion is")]
+#[case("training-1.9.3", "version: 1.9.3", 2, "not a kustomization")]
+fn a_chart_without_an_app_version_is_known_by_its_own(
+    #[case] release: &str,
+    #[case] chart: &str,
+    #[case] code: i32,
+    #[case] words: &str,
+) {
+    let user = User::new();
+    user.write_build("#!/bin/sh\n");
+    user.write("chart/Chart.yaml", chart);
+    let add = format!("artifacts add {release} --binary manager --chart chart");
+    assert_says(&user.run(&add, code), words);
+}
+
+#[rstest]
 #[case("spark-4.1.1 --root spark", 0, "added spark-4.1.1")]
 #[case("spark-4.1.1 --root home", 2, "it has no bin/spark-submit")]
 #[case("spark-4.1.1 --root old", 2, "not Spark 4.1.1")]
