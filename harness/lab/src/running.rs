@@ -9,7 +9,7 @@ use queueproof_cluster::job_pod::EXIT_CODE;
 use queueproof_host::wait::Permanent;
 use queueproof_model::{
     history::Intent,
-    jobs::{self, CRON_JOB, JobKind, POD_GROUP, RAY_CLUSTER, RAY_JOB, ROLE_LABEL},
+    jobs::{self, CRON_JOB, JobKind, POD_GROUP, RAY_CLUSTER, RAY_JOB, ROLE_LABEL, pods},
     object::Object,
 };
 use serde_json::{Value, json};
@@ -37,8 +37,12 @@ impl Jobs {
                 let workloads = self.workloads_of(job).await?;
                 ensure!(!workloads.is_empty(), "it has no Workload");
                 for workload in workloads {
+                    // Kueue's word is lost for good if it conflicts with a pod that joins the group.
+                    let made: Timestamp = workload.text("metadata.creationTimestamp").parse()?;
+                    let is_past = pods::is_group_workload(&workload)
+                        && made + self.session.stale_view * 2 < Timestamp::now();
                     ensure!(
-                        workload.condition("QuotaReserved").is_some(),
+                        is_past || workload.condition("QuotaReserved").is_some(),
                         "Kueue has not considered it"
                     );
                     ensure!(!workload.is("Admitted"), Permanent("it was admitted".into()));
