@@ -37,8 +37,10 @@ pub(super) fn scenarios() -> Vec<Scenario> {
         )
         .configured(fair)
         .found_by(Expectation::of(PreemptionLoop, "Job/team/*"))
-            // A Job may be evicted again before it has counted the pod that it has just made.
-            .may_lead_to(Expectation::of(EarlyRelease, "Workload/team/*").with("freed_by.code", "eviction"))
+        // A Job may be evicted again before it has counted the pod that it has just made.
+        .may_lead_to(
+            Expectation::of(EarlyRelease, "Workload/team/*").with("freed_by.code", "eviction"),
+        )
         .on(&[BUNDLED], &[]),
         bug(
             "6617",

@@ -19,7 +19,7 @@ const HEAD: &str = "# Kinds of job
 Each kind is a row of one table, which the recorder, `snapshot` and the checks all read. *Framework* is its entry in
 Kueue's `integrations.frameworks`. A kind that has **not run** has never had a real controller under queueproof: its row
 was only checked against the source of Kueue's integration for it. Every Kueue and operator that ran was a local build,
-and all pods of jobs were [simulated](embedded-cluster.md#pods), except in `spark-pi`.
+and all pods of jobs were [simulated](embedded-cluster.md#pods).
 
 | Kind | Framework | Held back by | Controller | Has run |
 |---|---|---|---|---|
@@ -99,9 +99,7 @@ fn row(kind: &JobKind, runs: &[Run]) -> String {
         Controller::Operator(program) => program.to_string(),
         Controller::Unavailable => "Not a subject".into(),
     };
-    // Other scenarios also have Spark jobs under a Kueue that cannot queue them.
-    let is_judged = |run: &&Run| !kind.is_spark || run.report.scenario.starts_with("release-");
-    let own = runs.iter().filter(is_judged).filter(|it| it.jobs_of(kind).next().is_some());
+    let own = runs.iter().filter(|it| it.jobs_of(kind).next().is_some());
     let (stood_in, real): (Vec<_>, Vec<_>) =
         own.partition(|it| it.report.stood_in_for.contains(&controller));
     let ran = match (real.is_empty(), stood_in.is_empty()) {
@@ -126,7 +124,11 @@ fn order_of(kind: &JobKind, rule: &str, runs: &[Run]) -> String {
 
 #[test]
 fn the_page_is_current() {
-    let (runs, mut page) = (Vec::from_iter(recordings::ALL.iter().map(Run::of)), HEAD.to_owned());
+    // The others add no kind, and have jobs under a Kueue that does not queue them.
+    let is_about_kinds =
+        |it: &&Report| it.scenario.starts_with("release-") || it.scenario == "upgrade-all-kinds";
+    let runs = Vec::from_iter(recordings::ALL.iter().filter(is_about_kinds).map(Run::of));
+    let mut page = HEAD.to_owned();
     let kinds = || JOB_KINDS.into_iter().rev();
     page.extend(kinds().map(|it| row(it, &runs)));
     page += ORDER;
