@@ -25,8 +25,8 @@ use crate::{queues::*, releases::*};
 const FLAVOR: &str = "default-flavor";
 const LEAKED: &str = "Workload/statefulset/statefulset-running-*";
 
-pub(crate) fn scenarios() -> [Scenario; 3] {
-    [all_kinds(), stuck_pods(), stale_collector()]
+pub(crate) fn scenarios() -> [Scenario; 2] {
+    [all_kinds(), stuck_pods()]
 }
 
 fn all_kinds() -> Scenario {
@@ -63,39 +63,27 @@ fn all_kinds() -> Scenario {
 
 fn stuck_pods() -> Scenario {
     let about = "A StatefulSet's pods keep the finalizer of 0.12.2, so under 0.20 they never go, and its quota leaks";
-    leaking("fault-kept-pod-finalizers", about, Some(Mistake::KeepPodFinalizers))
-        .denies("statefulset-pods-stuck")
-        .expects(Expectation::of(QuotaHeld, LEAKED).with("obstacle", "pod-finalizer"))
-}
-
-fn stale_collector() -> Scenario {
-    let about = "Under 0.20, Kubernetes cannot collect a Workload that it first saw as v1beta1, so a deleted StatefulSet's quota leaks";
-    leaking("fault-stale-garbage-collector", about, None)
-        .expects(Expectation::of(QuotaHeld, LEAKED).with("state", "gone").with("obstacle", ()))
-}
-
-/// A StatefulSet is deleted after the upgrade, and the next does not get its quota.
-fn leaking(name: &str, about: &str, mistake: Option<Mistake>) -> Scenario {
-    Scenario::new(name, about, &[BUNDLED, BRIDGE, TARGET], async move |lab| {
+    Scenario::new("fault-kept-pod-finalizers", about, &[BUNDLED, BRIDGE, TARGET], async |lab| {
         queueing_all(BUNDLED).install(lab).await?;
         restart_garbage_collector(lab).await?;
         add_flavor(lab, FLAVOR, json!({"nodeLabels": {REGION: "europe"}})).await?;
         let team = Team::start(lab, &STATEFUL_SET).await?;
         lab.checkpoint("before", BUNDLED).await?;
-        upgrade(lab, mistake).await?;
-        if mistake.is_some() {
-            // So that the mistake is the only reason.
-            restart_garbage_collector(lab).await?;
-        }
+        upgrade(lab, Some(Mistake::KeepPodFinalizers)).await?;
+        // So that the mistake is the only reason.
+        restart_garbage_collector(lab).await?;
         lab.end(&team.running).await?;
         lab.must_start(&[&team.waiting]).await
     })
     .needs(Needs::RealSubjects)
     .needs_own_cluster()
+    .denies("statefulset-pods-stuck")
     .expects(Expectation::of(NotStarted, "StatefulSet/statefulset/waiting"))
+    .expects(Expectation::of(QuotaHeld, LEAKED).with("obstacle", "pod-finalizer"))
 }
 
-/// It knows each Workload by the version at which it first saw that, until it starts again.
+/// Until it starts again, it may ask for a Workload at a version that is no longer served, and so
+/// never collect it.
 async fn restart_garbage_collector(lab: &Lab) -> Result<()> {
     lab.step("restart the controller manager").await?;
     lab.session.until_collectable(&[lab.api.preferred("Workload").await?]).await

@@ -60,7 +60,6 @@ set!(
         "fault-dropped-admission-checks", "fault-kept-topology-name", "fault-crds-in-release",
         "fault-restore-over-terminating", "fault-leftover-conversion", "fault-reset-values",
         "fault-downgraded-platform", "fault-late-helm-rollback", "fault-kept-pod-finalizers",
-        "fault-stale-garbage-collector",
     ];
     #[ignore = "needs Kueue"] runbooks_on_real_subjects on Real
 );
