@@ -17,7 +17,7 @@ const HEAD: &str = "# Kinds of job
 <!-- Made by `QUEUEPROOF_WRITE_DOCS=1 cargo test _page` from the table of kinds and the recordings. -->
 
 Each kind is a row of one table, which the recorder, `snapshot` and the checks all read. *Framework* is its entry in
-Kueue's `integrations.frameworks`. A kind that has **not run** has never had a real controller under queueproof: its row
+Kueue's `integrations.frameworks`. A kind marked **Not run** has never had a real controller under queueproof: its row
 was only checked against the source of Kueue's integration for it. Every Kueue and operator that ran was a local build,
 and all pods of jobs were [simulated](embedded-cluster.md#pods).
 
@@ -59,7 +59,14 @@ impl Run {
     }
 
     fn jobs_of(&self, kind: &JobKind) -> impl Iterator<Item = &ObjectId> {
-        self.jobs.iter().filter(move |it| JobKind::named_in(it) == Some(kind))
+        // Older histories name no group, so the two kinds of SparkApplication go by their operator.
+        let has_controller = match kind.controller {
+            Controller::Operator(program) => {
+                self.report.subjects.iter().any(|it| it.contains(&program.to_string()))
+            }
+            _ => true,
+        };
+        self.jobs.iter().filter(move |it| has_controller && it.kind == kind.kind)
     }
 
     fn kueues(&self) -> impl Iterator<Item = &str> {
