@@ -26,7 +26,14 @@ jobs:
         run: |
           pip install --quiet --no-deps --target "$RUNNER_TEMP/spark" pyspark==4.1.1
           queueproof artifacts add spark-4.1.1 --root "$RUNNER_TEMP/spark/pyspark" --label "pyspark 4.1.1"
-      # Not --require-pinned, as that Spark has no pin. Every other subject is in the store as published.
+      - name: Add the training operator, from the image that its manifests name
+        run: |
+          git clone --quiet --depth 1 --branch v1.9.3 https://github.com/kubeflow/trainer "$RUNNER_TEMP/training"
+          manifests=$RUNNER_TEMP/training/manifests/overlays/standalone
+          image=$(kubectl kustomize "$manifests" | awk '$1 == "image:" && /training-operator/ { print $2 }')
+          docker cp "$(docker create "$image"):/manager" "$RUNNER_TEMP/manager"
+          queueproof artifacts add training-1.9.3 --binary "$RUNNER_TEMP/manager" --chart "$manifests" --label "$image"
+      # Not --require-pinned, as those two have no pin. Every other subject is in the store as published.
       - run: queueproof run '*' --provider ${{ matrix.provider }} --shard ${{ matrix.shard }}/8 --out run
       - if: always()
         uses: actions/upload-artifact@v4

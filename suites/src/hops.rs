@@ -35,7 +35,11 @@ pub(crate) fn checks_of_a_busy_upgrade() -> Vec<Check> {
         WebhooksReachable,
         NewJobRuns,
     ];
-    Check::ALL.iter().copied().filter(|it| !elsewhere.contains(it)).collect()
+    Check::ALL
+        .iter()
+        .copied()
+        .filter(|it| !elsewhere.contains(it) && !it.is_of_the_scheduler())
+        .collect()
 }
 
 pub(crate) async fn busy_platform<'a>(

@@ -48,6 +48,13 @@ checks! {
     Release: QuotaReturned, ReleasedAfterPods, ReleaseRules;
 }
 
+impl Check {
+    /// Whether it judges a decision by the model of Kueue's scheduler.
+    pub fn is_of_the_scheduler(self) -> bool {
+        (Self::AdmittedInOrder..=Self::DeactivationHolds).contains(&self)
+    }
+}
+
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -17,6 +17,7 @@ pub mod manifest;
 pub mod masking;
 pub mod object;
 pub mod pattern;
+mod program;
 pub mod quantity;
 pub mod queues;
 pub mod release;

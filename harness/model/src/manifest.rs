@@ -58,8 +58,7 @@ pub struct Manifest {
 }
 
 fn checks_of_the_scheduler() -> Vec<Check> {
-    let theirs = Check::AdmittedInOrder..=Check::DeactivationHolds;
-    Check::ALL.iter().copied().filter(|it| theirs.contains(it)).collect()
+    Check::ALL.iter().copied().filter(|it| it.is_of_the_scheduler()).collect()
 }
 
 impl Manifest {

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use crate::program::Program;
 use crate::{jobs::spark::SparkArithmetic, object::Object, pattern::CausePattern};
 
 /// Everything that differs between releases.
@@ -60,45 +61,6 @@ impl Release {
     /// The program's name and the row's.
     pub fn title(&self) -> String {
         self.program.title(&self.name)
-    }
-}
-
-/// What a row is a release of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Program {
-    #[default]
-    Kueue,
-    KubeflowOperator,
-    ApacheOperator,
-    /// A distribution of Spark, for its `spark-submit`.
-    Spark,
-    Jobset,
-    Kuberay,
-    TrainingOperator,
-}
-
-impl Program {
-    /// A row of any program but Kueue has a word before its version, to tell it from Kueue's.
-    fn title(self, name: &str) -> String {
-        match name.split_once('-').filter(|_| self != Self::Kueue) {
-            Some((_, version)) => format!("{self} {version}"),
-            None => format!("{self} {name}"),
-        }
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Kueue => "Kueue",
-            Self::KubeflowOperator => "Kubeflow Spark Operator",
-            Self::ApacheOperator => "Apache Spark Operator",
-            Self::Spark => "Spark",
-            Self::Jobset => "JobSet",
-            Self::Kuberay => "KubeRay",
-            Self::TrainingOperator => "Kubeflow Training Operator",
-        })
     }
 }
 

@@ -247,9 +247,14 @@ pub fn may_be_mapped(config: &Value, queue: &Value, resource: &str) -> bool {
 pub fn is_held(workload: &Value) -> bool {
     let gates = workload.at("metadata.annotations")["kueue.x-k8s.io/admission-gated-by"].as_str();
     gates.is_some_and(|it| !it.is_empty())
-        || workload.condition("QuotaReserved").is_some_and(|it| it["reason"] == "OnHold")
+        || is_on_hold(workload)
         || workload.is("WaitingForReplacementPods")
         || workload.label("kueue.x-k8s.io/concurrent-admission-parent").is_some()
+}
+
+/// As that of a StatefulSet that is scaled to zero.
+pub fn is_on_hold(workload: &Value) -> bool {
+    workload.condition("QuotaReserved").is_some_and(|it| it["reason"] == "OnHold")
 }
 
 /// The name of the slice of the same elastic job that this one is to replace.

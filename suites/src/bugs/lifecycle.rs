@@ -41,6 +41,18 @@ pub(super) fn scenarios() -> Vec<Scenario> {
                     .with("job", "StatefulSet/team/db"),
             )
             .on(&[BUNDLED], &[BRIDGE]),
+        bug(
+            "16043",
+            "A StatefulSet that is scaled to zero frees its quota at once (#16043)",
+            scaled_to_zero,
+        )
+        .configured(queueing_pods)
+        .known_as("release-on-scale-to-zero")
+        .found_by(
+            Expectation::of(EarlyRelease, "Workload/team/statefulset-db-*")
+                .with("freed_by.code", "hold"),
+        )
+        .on(&[TARGET], &[BUNDLED, BRIDGE]),
         bug("11654", "A pod group that lacks a pod is said to be ready (#11654)", half_a_group)
             .configured(|it| {
                 queueing_pods(it)
@@ -121,6 +133,16 @@ async fn deactivated_server(case: &Case<'_>) -> Result<()> {
         case.watch_for(server.is_admitted().with("spec.active", true)).await?;
     }
     Ok(())
+}
+
+async fn scaled_to_zero(case: &Case<'_>) -> Result<()> {
+    let server = of_kind(job("db", QUEUE, "1").pods(2), &STATEFUL_SET)?;
+    let server = case.lab().start_running(server).await?;
+    let gate = case.hold(&server).await?;
+    case.will_stop(&server).await?;
+    case.edit(&server, json!({"spec": {"replicas": 0}})).await?;
+    gate.open_after(server.is_admitted().none()).await?;
+    case.wait_for(&server.pod().none()).await.map(drop)
 }
 
 async fn half_a_group(case: &Case<'_>) -> Result<()> {

@@ -218,6 +218,7 @@ fn freed_by(old: &Value, new: Option<&Value>) -> FreedBy {
         _ if !work::is_active(last) => FreedBy::Deactivation,
         _ if new.is_none() => FreedBy::Deletion,
         (_, Some(reason)) => FreedBy::Eviction { reason },
+        _ if work::is_on_hold(last) => FreedBy::Hold,
         _ => FreedBy::Unstated,
     }
 }

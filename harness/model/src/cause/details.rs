@@ -220,6 +220,7 @@ detail! {
         Deactivation => ("deactivated");
         Deletion => ("deleted");
         Eviction { reason: String } => ("evicted: {reason}");
+        Hold => ("put on hold");
         Unstated => ("no condition says why");
     }
 }

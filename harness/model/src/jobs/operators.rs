@@ -7,7 +7,7 @@ use super::{
     built_in::STATEFUL_SET,
     row::{Controller, Hold, JobKind, WHOLE, count},
 };
-use crate::{object::Object, release::Program};
+use crate::{object::Object, program::Program};
 
 pub static JOB_SET: JobKind = JobKind {
     title: "JobSet",

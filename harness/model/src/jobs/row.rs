@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     object::{Object, ObjectId},
-    release::Program,
+    program::Program,
 };
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use super::{
     row::{Controller, Hold, JobKind},
     spark::{self, APACHE_GROUP, KUBEFLOW_GROUP},
 };
-use crate::{object::Object, release::Program};
+use crate::{object::Object, program::Program};
 
 /// The entry of `integrations.frameworks` that makes Kueue queue Kubeflow's applications.
 pub const SPARK_FRAMEWORK: &str = "sparkoperator.k8s.io/sparkapplication";
