@@ -25,9 +25,10 @@ pub(crate) async fn run(command: Artifacts) -> Result<Verdict> {
             let held = store.import(&file, digest.as_deref())?;
             output::print(&format!("imported {}\n", held.join(", ")))?;
         }
-        Artifacts::Add { release, binary, root, chart, label } => {
-            let entry = store.add(&release, LocalBuild { binary, root, chart, label })?;
-            let row = store.table.release(&release)?;
+        Artifacts::Add { release, binary, root, chart, manifests, label } => {
+            let entry =
+                store.add(&release, LocalBuild { binary, root, chart, manifests, label })?;
+            let row = &store.table.release(&release)?;
             output::print(&format!("added {release}: {}\n", describe(row, &entry)))?;
             if store.entry(row, Origin::Pinned)?.is_some() {
                 tracing::warn!(
@@ -50,8 +51,8 @@ pub(crate) fn needed_releases(provider: &Provider) -> BTreeSet<String> {
 
 /// Describes the build that would play a release.
 pub(crate) fn stored_build(store: &Store, release: &str) -> Result<Option<String>> {
-    let best = store.best_entry(store.table.release(release)?)?;
-    Ok(best.map(|(row, entry)| describe(row, &entry)))
+    let release = store.table.release(release)?;
+    Ok(store.best_entry(&release)?.map(|(row, entry)| describe(row, &entry)))
 }
 
 fn describe(row: &Release, entry: &Entry) -> String {
@@ -67,7 +68,7 @@ fn describe(row: &Release, entry: &Entry) -> String {
 
 fn list(store: &Store) -> Result<()> {
     let mut text = format!("store: {}\n", store.home().display());
-    for row in &store.table.releases {
+    for row in store.rows() {
         let stored =
             stored_build(store, &row.name).unwrap_or_else(|error| Some(format!("{error:#}")));
         text += &format!("{:14} {}\n", row.name, stored.as_deref().unwrap_or("not in the store"));
@@ -102,7 +103,7 @@ async fn fetch(store: &Store, mut names: Vec<String>, mirrors: &Mirrors) -> Resu
         store.tools(&[&tools, of_provider].concat(), &settings.sources()).await?;
         output::print("tools: ready\n")?;
     }
-    for release in releases {
+    for release in &releases {
         let entry = store.fetch(release, mirrors).await?;
         output::print(&format!("{}: {}\n", release.name, describe(release, &entry)))?;
     }
@@ -110,13 +111,15 @@ async fn fetch(store: &Store, mut names: Vec<String>, mirrors: &Mirrors) -> Resu
 }
 
 async fn export(store: &Store, file: &Path, names: &[String]) -> Result<()> {
-    let mut releases = Vec::new();
-    for name in names.iter().filter(|it| *it != TOOLS) {
-        let best = store.best_entry(store.table.release(name)?)?;
-        releases.push(best.ok_or_else(|| BadInput(format!("{name} is not in the store")))?.0);
+    let (mut releases, rows) = (Vec::new(), store.rows());
+    let named = names.iter().filter(|it| *it != TOOLS).map(|it| store.table.release(it));
+    let named = named.collect::<Result<Vec<_>, _>>()?;
+    for row in &named {
+        let absent = || BadInput(format!("{} is not in the store", row.name));
+        releases.push(store.best_entry(row)?.ok_or_else(absent)?.0);
     }
     if names.is_empty() {
-        for row in &store.table.releases {
+        for row in &rows {
             releases.extend(store.best_entry(row)?.map(|it| it.0).filter(|it| it.name == row.name));
         }
     }

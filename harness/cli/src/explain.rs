@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use queueproof_judge::{CauseCode, Check, Verdict, explain};
-use queueproof_model::BadInput;
+use queueproof_model::{BadInput, release::Release};
 use queueproof_store::{Store, Table};
 
 use crate::output;
@@ -29,7 +29,8 @@ fn join(names: impl IntoIterator<Item = impl ToString>) -> String {
 
 fn index(table: &Table) -> String {
     let line = |check: &Check| format!("  {check}: {}\n", join(explain::check(*check).causes));
-    let deviations = table.releases.iter().flat_map(|it| &it.known_deviations);
+    let rows = table.samples();
+    let deviations = rows.iter().flat_map(|it| &it.known_deviations);
     format!(
         "Checks, each with the causes of its findings:\n{}\nKnown deviations:\n  {}\n",
         String::from_iter(Check::ALL.iter().map(line)),
@@ -55,11 +56,22 @@ fn of_cause(cause: CauseCode) -> String {
     )
 }
 
+/// The releases that have a deviation, such as `Kueue 0.18.0 to 0.20-pre`.
+fn spans_of(rows: &[Release], id: &str) -> String {
+    let runs =
+        rows.chunk_by(|a, b| a.program == b.program && a.deviates_by(id) == b.deviates_by(id));
+    join(runs.filter(|it| it[0].deviates_by(id)).map(|run| match run {
+        [first, .., last] => format!("{} to {}", first.title(), last.name),
+        _ => run[0].title(),
+    }))
+}
+
 fn of_deviation(table: &Table, id: &str) -> Option<String> {
-    let rows = || {
-        table.releases.iter().flat_map(|row| row.known_deviations.iter().map(move |it| (row, it)))
+    let rows = table.samples();
+    let own = || {
+        let all = rows.iter().flat_map(|row| row.known_deviations.iter().map(move |it| (row, it)));
+        all.filter(|it| it.1.id == id)
     };
-    let own = || rows().filter(|it| it.1.id == id);
     let first = own().next()?.1;
     let harm = match own().any(|it| it.1.harms_upgrade) {
         true => {
@@ -71,7 +83,7 @@ fn of_deviation(table: &Table, id: &str) -> Option<String> {
         BTreeSet::from_iter(own().map(|it| format!("  {} on {}\n", it.1.cause, it.1.object)));
     Some(format!(
         "{id} is a known deviation of {}.\n\n{} See {}.\n\nWhat to do: It is reported and passes, unless you give `--deny {id}` or `--strict`.{harm}\n\nIt matches:\n{}",
-        join(BTreeSet::from_iter(own().map(|it| it.0.title()))),
+        spans_of(&rows, id),
         first.about,
         first.reference,
         String::from_iter(patterns)

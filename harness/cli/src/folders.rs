@@ -28,7 +28,8 @@ pub(crate) fn conclude(folder: &Path) -> Result<Verdict> {
 }
 
 pub(crate) fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadInput> {
-    let known = || store.table.releases.iter().flat_map(|row| &row.known_deviations);
+    let rows = store.table.samples();
+    let known = || rows.iter().flat_map(|row| &row.known_deviations);
     match policy.deny.iter().find(|id| !known().any(|it| it.id == **id)) {
         Some(id) => {
             Err(BadInput(format!("--deny: the release table has no known deviation {id:?}")))

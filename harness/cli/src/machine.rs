@@ -56,7 +56,7 @@ pub(crate) async fn doctor(provider: &Provider) -> Result<Verdict> {
         });
     }
     for name in artifacts::needed_releases(provider) {
-        let release = store.table.release(&name)?;
+        let release = &store.table.release(&name)?;
         let intact = store
             .best_entry(release)
             .and_then(|best| best.map_or(Ok(()), |(row, it)| it.verify(row)));

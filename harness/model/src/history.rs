@@ -58,6 +58,8 @@ pub enum Event {
     },
     /// Something that a reader of the report must know.
     Remark(String),
+    /// What a rehearsal's plan says that the upgrade does to the user's cluster.
+    Planned(String),
     /// Objects of this kind may not be read, so the history holds none.
     Unwatched(String),
     /// The scenario did this to the cluster or to the runbook, on purpose.

@@ -24,7 +24,7 @@ pub struct Intended {
     /// To this and nothing else. Null is unset.
     #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
     pub to: Option<Value>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deleted: bool,
     /// This check fails on the object, as a consequence.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use crate::program::Program;
-use crate::{jobs::spark::SparkArithmetic, object::Object, pattern::CausePattern};
+use crate::{gates::Gates, jobs::spark::SparkArithmetic, object::Object, pattern::CausePattern};
 
 /// Everything that differs between releases.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +44,10 @@ pub struct Release {
     /// Whether topology-aware scheduling is on, unless its gate says otherwise.
     #[serde(default)]
     pub topology_aware: bool,
-    /// What it does differently from the first release of the table, and a user must be told of.
+    /// What else it does that earlier releases do not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub traits: Vec<Trait>,
+    /// What a plan must tell those who move to a fork.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<String>,
     /// Gates that are on by default and must be off when topology-aware scheduling is.
@@ -55,9 +58,32 @@ pub struct Release {
     pub stand_in: Option<u8>,
     #[serde(default)]
     pub known_deviations: Vec<Deviation>,
+    /// What its row rests on, if the table was not written for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assumed: Option<String>,
+    #[serde(skip)]
+    pub gates: Gates,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trait {
+    ChargesRayAutoscaler,
+    ChargesRaySubmitter,
+    RefusesEmptySlices,
+    /// It does not start with both `IgnoreUndeclared` and `excludeResourcePrefixes`.
+    RefusesNeedlessExclusions,
+    /// It does not start if a transformation or a device class makes or takes `pods`.
+    RefusesMappedPods,
+    /// It puts its finalizer on the pods of a StatefulSet.
+    HoldsStatefulPods,
 }
 
 impl Release {
+    pub fn deviates_by(&self, id: &str) -> bool {
+        self.known_deviations.iter().any(|it| it.id == id)
+    }
+
     /// The program's name and the row's.
     pub fn title(&self) -> String {
         self.program.title(&self.name)
@@ -104,7 +130,7 @@ pub struct Api {
     pub stored: String,
     #[serde(default)]
     pub stored_by_kind: BTreeMap<String, String>,
-    /// Older versions that the manager still converts.
+    /// The other versions that it serves.
     #[serde(default)]
     pub converts: Vec<String>,
     /// The only kinds whose CRD may have a conversion webhook, if that is known.
@@ -179,7 +205,7 @@ pub fn alias_of(image: &str) -> &str {
 }
 
 impl Subject {
-    /// Whether the table has no row of it, so that nothing is known of its API.
+    /// Whether neither the table nor a chart says what its API is.
     pub fn is_unlisted(&self) -> bool {
         self.origin == Origin::Seen && self.label.is_some()
     }

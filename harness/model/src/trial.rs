@@ -1,6 +1,6 @@
 //! What a rehearsal tries before the upgrade and after it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum Trial {
     /// How much of a resource a ClusterQueue admits at once.
     Queue { object: String, resource: String, before: ProbeResult, after: ProbeResult },
+    /// Who goes first: what becomes of a job that would have to preempt, or the order of priorities.
+    Contest { object: String, what: String, before: String, after: String },
     /// What becomes of a Spark application.
     Spark {
         object: String,
@@ -47,6 +49,9 @@ pub struct ProbeResult {
     pub amount: Option<String>,
     /// The admission checks that it then waited for.
     pub checks: Vec<String>,
+    /// What each flavor took, if there are several.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub flavors: BTreeMap<String, String>,
     /// Why a larger one, or any, got none.
     pub because: String,
 }
@@ -83,8 +88,10 @@ impl Attempt {
 
 impl Trial {
     pub fn object(&self) -> &str {
-        let (Self::Queue { object, .. } | Self::Spark { object, .. } | Self::Job { object, .. }) =
-            self;
+        let (Self::Queue { object, .. }
+        | Self::Contest { object, .. }
+        | Self::Spark { object, .. }
+        | Self::Job { object, .. }) = self;
         object
     }
 
@@ -100,6 +107,7 @@ impl Trial {
             Self::Queue { resource, before, after, .. } => {
                 [before, after].map(|it| it.in_words(resource))
             }
+            Self::Contest { before, after, .. } => [before.clone(), after.clone()],
             Self::Spark { before, after, .. } | Self::Job { before, after, .. } => {
                 [before, after].map(ToString::to_string)
             }
@@ -108,14 +116,21 @@ impl Trial {
 }
 
 impl ProbeResult {
+    pub fn add_reason(&mut self, reason: &str) {
+        self.because.extend([if self.because.is_empty() { "" } else { ". " }, reason]);
+    }
+
     fn in_words(&self, resource: &str) -> String {
-        match (&self.amount, self.checks.join(" and ")) {
+        let most = match (&self.amount, self.checks.join(" and ")) {
             (None, _) => format!("no {resource}"),
             (Some(amount), checks) if checks.is_empty() => format!("{amount} {resource}"),
             (Some(amount), checks) => {
                 format!("{amount} {resource} after the admission check {checks}")
             }
-        }
+        };
+        let flavors =
+            Vec::from_iter(self.flavors.iter().map(|(name, took)| format!("{name}: {took}")));
+        if flavors.is_empty() { most } else { format!("{most} ({})", flavors.join(", ")) }
     }
 }
 

@@ -122,7 +122,7 @@ impl Store {
         let mut entries = Vec::new();
         for (shelf, folder) in SHELVES.into_iter().zip(["subjects/pinned", "subjects/local"]) {
             for place in fs::read_dir(root.join(folder)).into_iter().flatten() {
-                let release = unpacked.table.release(&place?.file_name().to_string_lossy())?;
+                let release = &unpacked.table.release(&place?.file_name().to_string_lossy())?;
                 let entry = unpacked
                     .entry(release, shelf)?
                     .with_context(|| format!("it lacks {RECORD}"))?;

@@ -17,10 +17,12 @@ use queueproof_model::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Store, files, layers, manifests};
+use super::{Store, files, layers, manifests, plain_manifests};
 
 pub(super) const MANAGER: &str = "manager";
 pub(super) const CHART: &str = "chart";
+/// Only an entry of Kueue may have this part, and none needs it.
+pub(super) const MANIFESTS: &str = "manifests.yaml";
 pub(super) const IMAGE: &str = "image";
 pub(super) const PACKAGE: &str = "package";
 pub(super) const RECORD: &str = "entry.json";
@@ -52,6 +54,8 @@ pub struct LocalBuild {
     /// In place of a binary, for a program that needs its whole image.
     pub root: Option<PathBuf>,
     pub chart: Option<PathBuf>,
+    /// Kueue's plain manifests, or their kustomization.
+    pub manifests: Option<PathBuf>,
     pub label: Option<String>,
 }
 
@@ -96,9 +100,14 @@ impl Entry {
         }
     }
 
+    /// Kueue's plain manifests, if they were stored.
+    pub fn manifests(&self) -> Option<PathBuf> {
+        self.digests.contains_key(MANIFESTS).then(|| self.folder.join(MANIFESTS))
+    }
+
     /// Checks that the files are still those that were stored, and that the table still pins them.
     pub fn verify(&self, release: &Release) -> Result<()> {
-        for &part in parts_of(release) {
+        for &part in parts_of(release).iter().chain(self.manifests().map(|_| &MANIFESTS)) {
             let path = self.folder.join(part);
             let recorded = self.digests.get(part).map_or("none", String::as_str);
             files::require_digest(
@@ -143,7 +152,7 @@ impl Store {
 
     /// Stores a local build, in place of an earlier local build of the release.
     pub fn add(&self, name: &str, build: LocalBuild) -> Result<Entry> {
-        let release = self.table.release(name)?;
+        let release = &self.table.release(name)?;
         let is_whole = release.whole_image.is_some();
         let program = if is_whole { &build.root } else { &build.binary };
         let needs_chart = parts_of(release).contains(&CHART);
@@ -165,6 +174,8 @@ impl Store {
             self.copy_chart(chart, &content.join(CHART), release)
                 .map_err(|error| unusable(chart, error))?;
         }
+        let (given, chart) = (build.manifests.as_deref(), build.chart.as_deref());
+        plain_manifests::add(given, chart, &content.join(MANIFESTS), release)?;
         let entry = Entry::new(Origin::Local, build.label, BTreeMap::new());
         self.publish(release, Origin::Local, entry, staged.path())
     }
@@ -191,7 +202,10 @@ impl Store {
         let found = description.text(field);
         let others = self.table.releases.iter().filter(|row| row.app_version == found);
         let hint = match Vec::from_iter(others.map(|row| row.name.as_str())).join(" or ") {
-            names if names.is_empty() => "give it a row in releases.yaml".into(),
+            names if names.is_empty() => match self.table.kueue(found) {
+                Ok(row) if release.program == Program::Kueue => format!("add it as {}", row.name),
+                _ => "give it a row in releases.yaml".into(),
+            },
             names => format!("add it as {names}"),
         };
         let (name, wanted) = (&release.name, &release.app_version);
@@ -217,7 +231,9 @@ impl Store {
     ) -> Result<Entry> {
         let (content, folder) = (staged.join("entry"), self.place(release, shelf));
         let digest = |&part: &&str| Ok((part.to_owned(), files::digest_of(&content.join(part))?));
-        let digests = parts_of(release).iter().map(digest).collect::<Result<_>>()?;
+        let manifests = content.join(MANIFESTS).exists().then_some(&MANIFESTS);
+        let digests =
+            parts_of(release).iter().chain(manifests).map(digest).collect::<Result<_>>()?;
         let entry = Entry { digests, folder, ..entry };
         fs::write(content.join(RECORD), serde_json::to_vec_pretty(&entry)?)?;
         fs::create_dir_all(entry.folder.parent().context("the store has no parent")?)?;

@@ -1,6 +1,7 @@
 //! The store: subjects and tools, kept once for every run on the machine, and their downloads.
 
 mod bundle;
+pub mod chart_facts;
 mod chart_repository;
 mod conda;
 mod entry;
@@ -12,7 +13,10 @@ mod libraries;
 pub mod manifests;
 mod mirrors;
 mod oci;
+pub mod plain_manifests;
+mod ranges;
 mod registry;
+mod release_page;
 mod resolve;
 mod retry;
 mod sources;

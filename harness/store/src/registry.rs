@@ -36,7 +36,7 @@ impl Store {
         let mut locked = Digests::new();
         if let Ok(Some(entry)) = self.entry(release, Origin::Pinned) {
             if entry.origin == Origin::Pinned && entry.verify(release).is_ok() {
-                return Ok(entry);
+                return Ok(self.with_manifests(entry, release, mirrors).await);
             }
             locked = entry.pulled;
         }
@@ -58,7 +58,9 @@ impl Store {
             true => (Origin::Pinned, None),
             false => (Origin::Local, Some(UNVERIFIED.into())),
         };
-        self.publish(release, Origin::Pinned, Entry::new(origin, label, pulled), staged.path())
+        let entry = Entry::new(origin, label, pulled);
+        let entry = self.publish(release, Origin::Pinned, entry, staged.path())?;
+        Ok(self.with_manifests(entry, release, mirrors).await)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Decides which build plays a release in a run.
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_model::release::{Origin, Program, Release, Subject, alias_of};
@@ -11,7 +11,7 @@ use super::{
     entry::{CHART, MANAGER, add_flags},
     files::WrongDigest,
 };
-use crate::{Needs, Sources, Subjects};
+use crate::{Needs, Sources, Subjects, chart_facts};
 
 /// A subject with its files.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Build {
     pub manager: PathBuf,
     /// A stand-in's chart is embedded.
     pub chart: Option<PathBuf>,
+    /// Kueue's plain manifests, if the store has them.
+    pub manifests: Option<PathBuf>,
 }
 
 impl Store {
@@ -35,9 +37,20 @@ impl Store {
         Ok(None)
     }
 
+    /// The named rows, and that of each other release of which the store holds a build.
+    pub fn rows(&self) -> Vec<Release> {
+        let shelves = fs::read_dir(self.home.join("subjects")).into_iter().flatten().flatten();
+        let places = shelves.flat_map(|it| fs::read_dir(it.path())).flatten().flatten();
+        let mut rows = self.table.releases.clone();
+        rows.extend(places.flat_map(|it| self.table.release(&it.file_name().to_string_lossy())));
+        rows.sort_by_key(|row| (row.program, row.version.clone(), row.name.clone()));
+        rows.dedup_by_key(|row| row.name.clone());
+        rows
+    }
+
     /// Lets a build run under its own name and that of the release it plays, from any registry.
     pub fn add_aliases(&self, subject: &mut Subject) {
-        let published = self.table.release(&subject.wanted).ok().and_then(|it| it.image.as_ref());
+        let published = self.table.release(&subject.wanted).ok().and_then(|it| it.image);
         let published = published.map(|it| format!("{}:{}", it.repository, it.tag));
         subject.aliases =
             published.iter().chain([&subject.image]).map(|it| alias_of(it).into()).collect();
@@ -45,7 +58,7 @@ impl Store {
     }
 
     pub async fn resolve(&self, wanted: &str, sources: &Sources, needs: Needs) -> Result<Build> {
-        let release = self.table.release(wanted)?;
+        let release = &self.table.release(wanted)?;
         let (title, is_apache) = (release.title(), release.program == Program::ApacheOperator);
         let defect = sources.defect.as_ref().filter(|_| is_apache);
         let may_stand_in = release.stand_in.is_some() && (needs == Needs::Nothing || is_apache);
@@ -60,7 +73,7 @@ impl Store {
         }
         let mut why_absent = "is not in the store".to_owned();
         match self.best_entry(release)? {
-            Some((row, _)) if needs == Needs::TheVeryReleases && row.name != wanted => {
+            Some((row, _)) if needs == Needs::TheVeryReleases && row.name != release.name => {
                 why_absent = format!("is needed itself, and the store has only {}", row.name);
             }
             Some((row, entry))
@@ -71,7 +84,7 @@ impl Store {
                 let own_row = row.clone();
                 let hashing = spawn_blocking(move || entry.verify(&own_row).map(|()| entry));
                 let entry = hashing.await?.with_context(advice)?;
-                return Ok(real(wanted, row, entry, sources));
+                return real(wanted, row, entry, sources);
             }
             Some((row, _)) => {
                 why_absent =
@@ -88,7 +101,7 @@ impl Store {
                         "{title} must be pinned, and its chart comes from a Helm repository; give its `package_digest` in the release table"
                     )
                 }
-                Ok(entry) => return Ok(real(wanted, release, entry, sources)),
+                Ok(entry) => return real(wanted, release, entry, sources),
                 Err(error) if error.is::<WrongDigest>() => return Err(error),
                 Err(error) => why_absent += &format!(", and the download failed ({error:#})"),
             }
@@ -118,15 +131,22 @@ impl Store {
     }
 }
 
-fn real(wanted: &str, release: &Release, entry: Entry, sources: &Sources) -> Build {
+fn real(wanted: &str, release: &Release, entry: Entry, sources: &Sources) -> Result<Build> {
     let image = match &release.image {
         Some(pin) if entry.origin == Origin::Pinned => {
             sources.mirrors.image(&format!("{}:{}", pin.repository, pin.tag))
         }
         _ => local_image(release, ""),
     };
+    let manifests = entry.manifests();
     let Entry { origin, label, digests, folder, .. } = entry;
-    Build {
+    let mut release = release.clone();
+    if release.program == Program::Kueue {
+        let api = chart_facts::api(&folder.join(CHART));
+        let api = api.with_context(|| format!("the chart of {}", release.title()))?;
+        release.api = api.unwrap_or(release.api);
+    }
+    Ok(Build {
         subject: Subject {
             wanted: wanted.into(),
             origin,
@@ -134,11 +154,12 @@ fn real(wanted: &str, release: &Release, entry: Entry, sources: &Sources) -> Bui
             image,
             aliases: Vec::new(),
             digests,
-            release: release.clone(),
+            release,
         },
         manager: folder.join(MANAGER),
         chart: Some(folder.join(CHART)),
-    }
+        manifests,
+    })
 }
 
 fn local_image(release: &Release, suffix: &str) -> String {
@@ -156,5 +177,5 @@ fn stand_in(release: &Release, label: Option<String>) -> Result<Build> {
         digests: Default::default(),
         release: release.clone(),
     };
-    Ok(Build { subject, manager: std::env::current_exe()?, chart: None })
+    Ok(Build { subject, manager: std::env::current_exe()?, chart: None, manifests: None })
 }

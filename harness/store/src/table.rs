@@ -5,21 +5,33 @@ use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path};
 use anyhow::{Result, ensure};
 use queueproof_model::{
     BadInput, format_1,
+    object::Object,
     release::{Program, Release},
     versioned, yaml,
 };
+use semver::Version;
 use serde::Deserialize;
+use serde_json::Value;
+
+use crate::ranges::Ranges;
 
 const BUILT_IN: &str = include_str!("../fixtures/releases.yaml");
 const FORMAT: u32 = 2;
 
+pub struct Table {
+    /// Those that have a name. Any other release of Kueue has a row by its version.
+    pub releases: Vec<Release>,
+    platforms: BTreeMap<String, Option<String>>,
+    kueue: Ranges,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Table {
+struct File {
     #[serde(rename = "format")]
     _format: u32,
     #[serde(default)]
-    pub releases: Vec<Release>,
+    releases: Vec<Value>,
     /// The release that each version of the platform bundles, if any.
     #[serde(default)]
     platforms: BTreeMap<String, Option<String>>,
@@ -27,58 +39,125 @@ pub struct Table {
 
 impl Table {
     pub fn built_in() -> Result<Self> {
-        Self::parse(BUILT_IN)
+        let mut table =
+            Self { releases: Vec::new(), platforms: BTreeMap::new(), kueue: Ranges::built_in()? };
+        table.add(BUILT_IN).map(|()| table)
     }
 
     pub(super) fn load(own_rows: &Path) -> Result<Self> {
         let mut table = Self::built_in()?;
-        let own = match fs::read_to_string(own_rows) {
+        let added = match fs::read_to_string(own_rows) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(table),
-            text => text.map_err(Into::into).and_then(|text| Self::parse(&text)),
+            text => text.map_err(Into::into).and_then(|text| table.add(&text)),
         };
         let bad = |cause: String| BadInput(format!("{}: {cause}", own_rows.display()));
-        let own = own.map_err(|error| bad(format!("{error:#}")))?;
-        table.releases.retain(|row| own.releases.iter().all(|it| it.name != row.name));
-        table.releases.extend(own.releases);
-        table.releases.sort_by_key(|row| (row.program, row.version.clone()));
-        table.platforms.extend(own.platforms);
+        added.map_err(|error| bad(format!("{error:#}")))?;
         for replaced in table.releases.iter().filter_map(|row| row.in_place_of.as_ref()) {
             table.release(replaced).map_err(|error| bad(format!("in_place_of: {error}")))?;
         }
         Ok(table)
     }
 
-    fn parse(text: &str) -> Result<Self> {
-        let table: Self = versioned::parse(yaml::parse(text)?, FORMAT, format_1::migrate_table)
+    fn add(&mut self, text: &str) -> Result<()> {
+        let file: File = versioned::parse(yaml::parse(text)?, FORMAT, format_1::migrate_table)
             .map_err(anyhow::Error::msg)?;
-        for (index, Release { name, entry_point, program, api, .. }) in
-            table.releases.iter().enumerate()
-        {
+        let mut rows = Vec::<Release>::new();
+        for row in file.releases {
+            let row = self.complete(row)?;
+            let Release { name, entry_point, .. } = &row;
             // The name becomes that of a folder.
             let is_word = name.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
             ensure!(is_word, "the name {name:?} may hold only letters, digits, '.', '-' and '_'");
-            ensure!(
-                table.releases[..index].iter().all(|it| it.name != *name),
-                "{name} is listed twice"
-            );
-            ensure!(
-                *program != Program::Kueue || !api.stored.is_empty(),
-                "{name} lacks the field `api`"
-            );
+            ensure!(rows.iter().all(|it| it.name != *name), "{name} is listed twice");
             ensure!(
                 entry_point.starts_with('/'),
                 "the entry_point of {name} is not an absolute path"
             );
+            rows.push(row);
         }
-        Ok(table)
+        self.releases.retain(|row| rows.iter().all(|it| it.name != row.name));
+        self.releases.extend(rows);
+        self.releases.sort_by_key(|row| (row.program, row.version.clone()));
+        self.platforms.extend(file.platforms);
+        Ok(())
     }
 
-    pub fn release(&self, name: &str) -> Result<&Release, BadInput> {
-        self.releases.iter().find(|row| row.name == name).ok_or_else(|| {
-            let known: Vec<_> = self.releases.iter().map(|row| row.name.as_str()).collect();
-            BadInput(format!("the release table has no {name:?}; it has {}", known.join(", ")))
-        })
+    /// A row of Kueue's that does not state its `api` has what it leaves out from its version.
+    fn complete(&self, mut row: Value) -> Result<Release> {
+        let is_kueue = matches!(row.text("program"), "" | "kueue");
+        let version = row.text("version").parse::<Version>().ok().filter(|_| is_kueue);
+        if let Some(version) = version.as_ref().filter(|_| !row.has("api")) {
+            let mut whole = self.kueue.fields(version);
+            if row["name"] == row["version"] {
+                json_patch::merge(&mut whole, &self.kueue.pins(version));
+            }
+            json_patch::merge(&mut whole, &row);
+            row = whole;
+        }
+        let gates = version.map(|it| self.kueue.gates(&it)).unwrap_or_default();
+        Ok(Release { gates, ..serde_json::from_value(row)? })
+    }
+
+    /// By its name, or for Kueue by its version, with or without a `v`.
+    pub fn release(&self, name: &str) -> Result<Release, BadInput> {
+        let plain = name.strip_prefix(['v', 'V']).unwrap_or(name);
+        let named = |name| self.releases.iter().find(|row| row.name == name);
+        if let Some(row) = named(name).or(named(plain)) {
+            return Ok(row.clone());
+        }
+        let Ok(version) = plain.parse::<Version>() else { return Err(self.unknown(name, plain)) };
+        self.kueue.check(&version)?;
+        Ok(self.by_version(&version))
+    }
+
+    /// The same, where only Kueue will do.
+    pub fn kueue(&self, name: &str) -> Result<Release, BadInput> {
+        match self.release(name)? {
+            row if row.program == Program::Kueue => Ok(row),
+            row => Err(BadInput(format!("{} is not a release of Kueue", row.title()))),
+        }
+    }
+
+    fn by_version(&self, version: &Version) -> Release {
+        let is_its = |row: &&Release| row.program == Program::Kueue && row.version == *version;
+        self.releases.iter().find(is_its).cloned().unwrap_or_else(|| self.kueue.row(version))
+    }
+
+    fn unknown(&self, name: &str, plain: &str) -> BadInput {
+        let mut numbers =
+            plain.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse().ok());
+        let series: Option<(u64, u64)> = numbers.next().zip(numbers.next());
+        let named = self.releases.iter().filter(|it| it.program == Program::Kueue);
+        let known = self.kueue.landmarks().chain(named.map(|it| &it.version));
+        let earlier = known.filter(|it| series.is_none_or(|series| (it.major, it.minor) <= series));
+        let nearest = earlier.filter(|it| it.pre.is_empty()).max().unwrap_or(&self.kueue.first);
+        let names = Vec::from_iter(self.releases.iter().map(|row| row.name.as_str())).join(", ");
+        BadInput(format!(
+            "the release table has no {name:?}; give a whole version of Kueue, such as {nearest}, or one of {names}"
+        ))
+    }
+
+    /// For a manager whose version is not known: the newest row, with only the deviations that every
+    /// release has.
+    pub fn any_kueue(&self) -> Release {
+        let (oldest, mut row) =
+            (self.kueue.row(&self.kueue.first), self.kueue.row(&self.kueue.last));
+        let is_common = |it: &_| {
+            let same = |other| serde_json::json!(other) == serde_json::json!(it);
+            oldest.known_deviations.iter().any(same)
+        };
+        row.known_deviations.retain(is_common);
+        row
+    }
+
+    /// The named rows, and one of Kueue's for each version at which something changes.
+    pub fn samples(&self) -> Vec<Release> {
+        let mut rows = self.releases.clone();
+        rows.extend(self.kueue.landmarks().map(|it| self.by_version(it)));
+        rows.sort_by_key(|row| (row.program, row.version.clone(), row.name.clone()));
+        rows.dedup_by_key(|row| row.name.clone());
+        rows
     }
 
     /// The unpublished builds that may take a release's place.
@@ -93,5 +172,51 @@ impl Table {
     pub fn bundled_by(&self, platform: &str) -> Result<Option<&str>, BadInput> {
         let unknown = || BadInput(format!("the release table has no platform {platform:?}"));
         self.platforms.get(platform).map(Option::as_deref).ok_or_else(unknown)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[test]
+    fn every_range_makes_a_row_whose_gates_are_in_the_table() {
+        let rows = Table::built_in().unwrap().samples();
+        for row in rows.iter().filter(|it| it.program == Program::Kueue) {
+            let named = row.gates.values().flat_map(|it| it.needs.iter().chain(&it.renamed));
+            assert!(named.into_iter().all(|it| row.gates.contains_key(it)), "{}", row.name);
+            assert!(row.deviates_by("release-on-eviction") && !row.api.stored.is_empty());
+        }
+    }
+
+    #[rstest]
+    #[case("v0.14.4", "0.14.4", "v1beta1", false)]
+    #[case("0.16.2", "0.16.2", "v1beta2", false)]
+    #[case("v0.18.1", "0.18.1", "v1beta2", false)]
+    #[case("0.20.5", "0.20.5", "v1beta2", true)]
+    fn any_release_is_known_by_its_version(
+        #[case] given: &str,
+        #[case] name: &str,
+        #[case] stored: &str,
+        #[case] is_assumed: bool,
+    ) {
+        let row = Table::built_in().unwrap().kueue(given).unwrap();
+        assert_eq!(
+            (&*row.name, &*row.api.stored, row.assumed.is_some()),
+            (name, stored, is_assumed)
+        );
+        assert_eq!(row.image.unwrap().tag, format!("v{name}"));
+    }
+
+    #[rstest]
+    #[case("0.11.9", "the nearest that queueproof knows is 0.12.0")]
+    #[case("0.14.99", "the nearest is 0.14.8")]
+    #[case("0.16", "such as 0.16.9")]
+    #[case("latest", "such as 0.20.3")]
+    fn an_unknown_version_gets_the_nearest(#[case] given: &str, #[case] words: &str) {
+        let error = Table::built_in().unwrap().kueue(given).unwrap_err();
+        assert!(error.0.contains(words), "{error}");
     }
 }

@@ -384,6 +384,9 @@ causes! {
         /// A ClusterQueue admitted no probe even before the upgrade. This is a note.
         QueueAdmittedNothing { resource: String, because: String }
             => ("admitted no {resource} even before the upgrade, because {because}");
+        /// A job preempts that did not, or the reverse, or the priority classes rank in another order.
+        RankedOtherwise { what: String, before: String, after: String }
+            => ("{what}: before the upgrade \"{before}\", and now \"{after}\"");
         /// A Spark application that started before the upgrade does not now.
         ApplicationBroken { before: String, after: String } => ("before the upgrade it {before}, and now it {after}");
         /// A Spark application starts neither before the upgrade nor after it. This is a note.

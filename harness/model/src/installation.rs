@@ -1,0 +1,196 @@
+//! How Kueue is installed in a cluster, as a snapshot records it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    config::feature_gates,
+    health::SNAPSHOT_GROUP,
+    object::{GROUP, Object},
+    release::alias_of,
+};
+
+/// The field of a snapshot's status.
+pub const SNAPSHOT_INSTALLATION: &str = "installation";
+const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InstalledBy {
+    #[default]
+    Helm,
+    /// Upstream's `manifests.yaml`, or a kustomization of it.
+    Manifests,
+    /// The output of `helm template`.
+    RenderedChart,
+    Flux,
+    ArgoCd,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Installation {
+    pub image: String,
+    /// The image's tag, with no `v`.
+    pub release: String,
+    pub installed_by: InstalledBy,
+    pub namespace: String,
+    pub deployment: String,
+    pub helm_release: Option<String>,
+    /// With its version. It need not be Kueue's own.
+    pub chart: Option<String>,
+    pub splits_crds: bool,
+    /// The gates among the manager's arguments. The others are in its configuration.
+    pub gate_flags: BTreeMap<String, bool>,
+    /// Masked. There are none if Helm's Secrets may not be read.
+    pub helm_values: Option<Value>,
+    pub context: Option<String>,
+    /// The UID of the namespace `default`.
+    pub cluster: Option<String>,
+    /// By kind.
+    pub stored_versions: BTreeMap<String, Vec<String>>,
+    /// By the kind of job.
+    pub running_work: BTreeMap<String, RunningWork>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RunningWork {
+    pub workloads: usize,
+    /// When the oldest was admitted.
+    pub since: String,
+}
+
+/// Whether a Deployment or a pod is a manager's.
+pub fn is_manager(object: &Value) -> bool {
+    object.label("app.kubernetes.io/name") == Some("kueue")
+        && object.label("control-plane") == Some("controller-manager")
+}
+
+pub fn image_of(pod: &Value) -> &str {
+    let containers = pod.list("spec.containers");
+    let own = containers.iter().find(|it| it["name"] == "manager").or(containers.first());
+    own.map_or("", |it| it.text("image"))
+}
+
+impl Installation {
+    /// What a snapshot says, or else what a manager's Deployment and the CRDs among a dump do.
+    pub fn among(objects: &[&Value]) -> Option<Self> {
+        let snapshot = objects.iter().find(|it| it.group() == SNAPSHOT_GROUP);
+        if let Some(own) = snapshot.and_then(|it| it["status"].get(SNAPSHOT_INSTALLATION)) {
+            return Self::deserialize(own).ok();
+        }
+        let deployment = objects.iter().find(|it| it.kind() == "Deployment" && is_manager(it))?;
+        let crds = Vec::from_iter(objects.iter().filter(|it| it.text("spec.group") == GROUP));
+        let image = image_of(deployment.at("spec.template"));
+        let tag = alias_of(image).split_once(':').map_or("", |it| it.1);
+        let helm_release = deployment.annotation(HELM_RELEASE);
+        let stored = |crd: &Value| {
+            let versions = crd.list("status.storedVersions").iter().filter_map(Value::as_str);
+            (crd.text("spec.names.kind").to_owned(), versions.map(Into::into).collect())
+        };
+        let gates = feature_gates(deployment.at("spec.template")).into_iter();
+        Some(Self {
+            image: image.into(),
+            release: tag.trim_start_matches('v').into(),
+            installed_by: installer_of(deployment),
+            namespace: deployment.namespace().into(),
+            deployment: deployment.name().into(),
+            helm_release: helm_release.map(Into::into),
+            chart: deployment.label("helm.sh/chart").map(Into::into),
+            splits_crds: crds.iter().any(|it| it.annotation(HELM_RELEASE) != helm_release),
+            gate_flags: gates.map(|(name, is_on)| (name, is_on == true)).collect(),
+            stored_versions: crds.iter().map(|it| stored(it)).collect(),
+            running_work: running_work(objects),
+            ..Self::default()
+        })
+    }
+}
+
+fn installer_of(deployment: &Value) -> InstalledBy {
+    let is_marked = |domain: &str| {
+        let marks = deployment.entries("metadata.labels");
+        marks.chain(deployment.entries("metadata.annotations")).any(|it| it.0.contains(domain))
+    };
+    let is_written_by = |manager: &str| {
+        deployment.list("metadata.managedFields").iter().any(|it| it["manager"] == manager)
+    };
+    if is_marked("toolkit.fluxcd.io/") {
+        InstalledBy::Flux
+    } else if is_marked("argocd.argoproj.io/") || is_written_by("argocd-controller") {
+        InstalledBy::ArgoCd
+    } else if is_marked(HELM_RELEASE) {
+        InstalledBy::Helm
+    } else if is_marked("helm.sh/chart") {
+        InstalledBy::RenderedChart
+    } else {
+        InstalledBy::Manifests
+    }
+}
+
+fn running_work(objects: &[&Value]) -> BTreeMap<String, RunningWork> {
+    let mut kinds = BTreeMap::<_, RunningWork>::new();
+    let workloads = objects.iter().filter(|it| it.kind() == "Workload");
+    for workload in workloads.filter(|it| it.is("Admitted") && !it.is("Finished")) {
+        let kind = crate::jobs::owners(workload).first().map_or("Workload", |it| it.kind());
+        let since = workload.condition("Admitted").map_or("", |it| it.text("lastTransitionTime"));
+        let work = kinds.entry(kind.to_owned()).or_default();
+        if work.workloads == 0 || *since < *work.since {
+            work.since = since.into();
+        }
+        work.workloads += 1;
+    }
+    kinds
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn deployment(labels: Value, annotations: Value) -> Value {
+        let container = json!({"name": "manager", "image": "mirror:5000/kueue:v0.16.2@sha256:00", "args": ["--feature-gates=A=true,B=false"]});
+        let mut it = json!({"kind": "Deployment", "spec": {"template": {"spec": {"containers": [container]}}}});
+        it["metadata"] = json!({"name": "q-kueue-controller-manager", "namespace": "batch", "labels": labels, "annotations": annotations});
+        it["metadata"]["labels"]["app.kubernetes.io/name"] = json!("kueue");
+        it["metadata"]["labels"]["control-plane"] = json!("controller-manager");
+        it
+    }
+
+    #[test]
+    fn the_installer_is_told_by_its_marks() {
+        let (chart, helm) = (json!({"helm.sh/chart": "kueue-0.16.2"}), json!({HELM_RELEASE: "q"}));
+        for (labels, annotations, wanted) in [
+            (json!({}), json!({}), InstalledBy::Manifests),
+            (chart.clone(), json!({}), InstalledBy::RenderedChart),
+            (chart.clone(), helm.clone(), InstalledBy::Helm),
+            (json!({"helm.toolkit.fluxcd.io/name": "q"}), helm, InstalledBy::Flux),
+            (chart, json!({"argocd.argoproj.io/tracking-id": "q"}), InstalledBy::ArgoCd),
+        ] {
+            let found = Installation::among(&[&deployment(labels, annotations)]).unwrap();
+            assert_eq!(found.installed_by, wanted);
+        }
+    }
+
+    #[test]
+    fn a_dump_gives_the_release_the_gates_the_stored_versions_and_the_oldest_work() {
+        let crd = json!({"spec": {"group": GROUP, "names": {"kind": "Workload"}}, "status": {"storedVersions": ["v1beta1", "v1beta2"]}});
+        let admitted = |at| json!({"kind": "Workload", "status": {"conditions": [{"type": "Admitted", "status": "True", "lastTransitionTime": at}]}});
+        let manager = deployment(json!({}), json!({HELM_RELEASE: "q"}));
+        let found =
+            Installation::among(&[&manager, &crd, &admitted("2026"), &admitted("2025")]).unwrap();
+        assert_eq!(
+            (&*found.release, found.helm_release.as_deref(), found.splits_crds),
+            ("0.16.2", Some("q"), true)
+        );
+        assert_eq!(json!(found.gate_flags), json!({"A": true, "B": false}));
+        assert_eq!(found.stored_versions["Workload"], ["v1beta1", "v1beta2"]);
+        assert_eq!(
+            found.running_work["Workload"],
+            RunningWork { workloads: 2, since: "2025".into() }
+        );
+    }
+}

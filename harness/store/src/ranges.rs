@@ -1,0 +1,170 @@
+//! What holds for ranges of Kueue's versions, from which the row of any release is made.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use queueproof_model::{
+    BadInput,
+    config::TOPOLOGY_GATE,
+    gates::{Gate, GateState, Gates},
+    object::Object,
+    release::Release,
+    yaml,
+};
+use semver::Version;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+const RANGES: &str = include_str!("../fixtures/kueue.yaml");
+const GATES: &str = include_str!("../fixtures/gates.yaml");
+const LISTS: [&str; 2] = ["known_deviations", "traits"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Ranges {
+    pub(super) first: Version,
+    pub(super) last: Version,
+    /// The last patch of each series that gets no more.
+    ended: Vec<Version>,
+    image: String,
+    chart: String,
+    ranges: Vec<Range>,
+    #[serde(skip)]
+    gates: BTreeMap<String, GateHistory>,
+}
+
+#[derive(Deserialize)]
+struct Range {
+    releases: Vec<Span>,
+    #[serde(flatten)]
+    fields: Map<String, Value>,
+}
+
+/// `FROM..UNTIL`, which leaves out the second. Either may be missing.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Span(Option<Version>, Option<Version>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GateHistory {
+    from: BTreeMap<Version, GateState>,
+    then: Option<GateState>,
+    renamed: Option<String>,
+    #[serde(default)]
+    needs: Vec<String>,
+}
+
+impl TryFrom<String> for Span {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let (from, until) = text.split_once("..").context("a range has two dots")?;
+        let end = |text: &str| (!text.is_empty()).then(|| text.parse()).transpose();
+        Ok(Self(end(from)?, end(until)?))
+    }
+}
+
+impl Span {
+    fn holds(&self, version: &Version) -> bool {
+        self.0.iter().all(|it| it <= version) && self.1.iter().all(|it| version < it)
+    }
+}
+
+impl GateHistory {
+    fn at(&self, version: &Version) -> Gate {
+        let state = self.from.range(..=version).next_back().map(|it| *it.1).unwrap_or_default();
+        let is_gone = self.from.range(version..).all(|it| *it.1 == GateState::Absent);
+        let is_gone = is_gone && state == GateState::Absent;
+        Gate {
+            state,
+            is_on: self.then.filter(|_| is_gone).unwrap_or(state).is_on(),
+            renamed: self.renamed.clone().filter(|_| is_gone),
+            needs: self.needs.clone(),
+        }
+    }
+}
+
+impl Ranges {
+    pub(super) fn built_in() -> Result<Self> {
+        Ok(Self { gates: yaml::parse(GATES)?, ..yaml::parse(RANGES)? })
+    }
+
+    pub(super) fn gates(&self, version: &Version) -> Gates {
+        self.gates.iter().map(|(name, it)| (name.clone(), it.at(version))).collect()
+    }
+
+    /// The fields of a row, as far as they follow from its version.
+    pub(super) fn fields(&self, version: &Version) -> Value {
+        let mut row = json!({"version": version, "app_version": format!("v{version}"), "entry_point": "/manager"});
+        for range in self.ranges.iter().filter(|it| it.releases.iter().any(|it| it.holds(version)))
+        {
+            for (key, value) in &range.fields {
+                row[key] = match value.as_array().filter(|_| LISTS.contains(&key.as_str())) {
+                    Some(more) => [row.list(key), more].concat().into(),
+                    None => value.clone(),
+                };
+            }
+        }
+        let gates = self.gates(version);
+        let follows_topology = |gate: &Gate| {
+            gate.state == GateState::DefaultOn && gate.needs.iter().any(|it| it == TOPOLOGY_GATE)
+        };
+        row["topology_aware"] = json!(gates[TOPOLOGY_GATE].is_on);
+        row["topology_gates"] =
+            gates.iter().filter(|it| follows_topology(it.1)).map(|it| it.0.as_str()).collect();
+        row
+    }
+
+    /// Where upstream publishes a release.
+    pub(super) fn pins(&self, version: &Version) -> Value {
+        json!({
+            "image": {"repository": self.image, "tag": format!("v{version}")},
+            "chart": {"repository": self.chart, "tag": version},
+        })
+    }
+
+    /// The row of a release that the table does not name. A candidate is taken for its release.
+    pub(super) fn row(&self, version: &Version) -> Release {
+        let plain = Version::new(version.major, version.minor, version.patch);
+        let mut row = self.fields(&plain);
+        json_patch::merge(&mut row, &self.pins(version));
+        let own =
+            json!({"name": version, "version": version, "app_version": format!("v{version}")});
+        json_patch::merge(&mut row, &own);
+        let assumed = (plain > self.last).then(|| {
+            format!(
+                "Kueue {version} is newer than the release table, and is assumed to have the \
+                 defaults, feature gates and known deviations of {}.",
+                self.last
+            )
+        });
+        let row = serde_json::from_value(row).expect("a test makes the row of every range");
+        Release { gates: self.gates(&plain), assumed, ..row }
+    }
+
+    /// Refuses a version that upstream has not released, or that is too old.
+    pub(super) fn check(&self, version: &Version) -> Result<(), BadInput> {
+        let is_past = |last: &&Version| {
+            (last.major, last.minor) == (version.major, version.minor) && last.patch < version.patch
+        };
+        if (version.major, version.minor) < (self.first.major, self.first.minor) {
+            let first = &self.first;
+            return Err(BadInput(format!(
+                "Kueue {version} is too old; the nearest that queueproof knows is {first}"
+            )));
+        }
+        match self.ended.iter().find(is_past) {
+            Some(last) => {
+                Err(BadInput(format!("there is no Kueue {version}; the nearest is {last}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The versions at which something changes or ends.
+    pub(super) fn landmarks(&self) -> impl Iterator<Item = &Version> {
+        let spans = self.ranges.iter().flat_map(|it| &it.releases);
+        spans.filter_map(|it| it.0.as_ref()).chain([&self.first, &self.last]).chain(&self.ended)
+    }
+}
