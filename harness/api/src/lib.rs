@@ -4,6 +4,7 @@ mod access;
 mod client;
 mod errors;
 pub mod health;
+pub mod helm_record;
 mod kind;
 mod kueue_kinds;
 mod lists;

@@ -1,6 +1,7 @@
 //! Finding Kueue's manager in a cluster.
 
 use anyhow::{Context, Result};
+pub use queueproof_model::installation::{image_of, is_manager};
 use queueproof_model::{
     config::{feature_gates, manager_settings},
     object::{GROUP, MANAGER_CONFIG_KEY, Object, pick},
@@ -13,10 +14,10 @@ use crate::{Api, Kind};
 pub const DEPLOYMENT: &str = "kueue-controller-manager";
 pub const AGGREGATED_ROLES: [&str; 2] = ["kueue-batch-admin-role", "kueue-batch-user-role"];
 
-/// Whether a Deployment or a pod is a manager's.
-pub fn is_manager(object: &Value) -> bool {
-    object.label("app.kubernetes.io/name") == Some("kueue")
-        && object.label("control-plane") == Some("controller-manager")
+const OF_KUEUE: &str = "app.kubernetes.io/name%3Dkueue";
+
+pub async fn deployment(api: &Api, namespace: &str) -> Result<Option<Value>> {
+    Ok(api.select(&Kind::deployment(), namespace, OF_KUEUE).await?.into_iter().find(is_manager))
 }
 
 pub async fn pods(api: &Api, namespace: &str) -> Result<Vec<Value>> {
@@ -27,10 +28,8 @@ pub async fn pods(api: &Api, namespace: &str) -> Result<Vec<Value>> {
 /// The ConfigMap of a manager's Deployment, with only the settings that bear on admission. The
 /// gates of its flags are among them.
 pub async fn config_map(api: &Api) -> Result<Option<Value>> {
-    let of_kueue = "app.kubernetes.io/name%3Dkueue";
-    let deployments = api.select(&Kind::deployment(), "", of_kueue).await?;
-    let Some(deployment) = deployments.iter().find(|it| is_manager(it)) else { return Ok(None) };
-    for map in api.select(&Kind::core("ConfigMap"), deployment.namespace(), of_kueue).await? {
+    let Some(deployment) = deployment(api, "").await? else { return Ok(None) };
+    for map in api.select(&Kind::core("ConfigMap"), deployment.namespace(), OF_KUEUE).await? {
         let Some(mut settings) = manager_settings(&map) else { continue };
         for (gate, is_on) in feature_gates(deployment.at("spec.template")) {
             settings["featureGates"][gate] = is_on;
@@ -40,12 +39,6 @@ pub async fn config_map(api: &Api) -> Result<Option<Value>> {
         return Ok(Some(map));
     }
     Ok(None)
-}
-
-pub fn image_of(pod: &Value) -> &str {
-    let containers = pod.list("spec.containers");
-    let own = containers.iter().find(|it| it["name"] == "manager").or(containers.first());
-    own.map_or("", |it| it.text("image"))
 }
 
 /// The pod of the manager that holds a lease and is ready, if there is just one.

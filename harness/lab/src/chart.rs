@@ -18,7 +18,7 @@ use queueproof_store::{Build, CRD_TEMPLATES, files::copy_folder};
 use serde_json::{Value, json};
 
 use crate::{
-    helm::{self, Installation, KUEUE},
+    helm::{self, Installation},
     lab::Lab,
     releases::RenderedCrds,
 };
@@ -56,7 +56,7 @@ impl KueueChart {
                     .render(
                         installation,
                         &whole.folder,
-                        &json!({"fullnameOverride": KUEUE.name}),
+                        &json!({"fullnameOverride": lab.releases.full_name.get()}),
                         &only_crds,
                     )
                     .await?;

@@ -15,11 +15,7 @@ use queueproof_model::{
 };
 use queueproof_recorder::redact;
 
-use crate::{
-    helm::{KUEUE, PLATFORM},
-    releases::Releases,
-    session::Session,
-};
+use crate::{helm::PLATFORM, releases::Releases, session::Session};
 
 #[derive(Default)]
 pub(crate) struct Checkpoints {
@@ -97,11 +93,11 @@ async fn read_objects(
 
 async fn helm_releases(
     session: &Session,
-    Releases { helm, .. }: &Releases,
+    Releases { helm, kueue, .. }: &Releases,
 ) -> Result<BTreeMap<String, HelmRelease>> {
     let mut releases = BTreeMap::new();
-    let found = tokio::try_join!(helm.describe(PLATFORM), helm.describe(KUEUE))?;
-    for (name, release) in [(PLATFORM.name, found.0), (KUEUE.name, found.1)] {
+    let found = tokio::try_join!(helm.describe(PLATFORM), helm.describe(kueue.get()))?;
+    for (name, release) in [(PLATFORM.name, found.0), (kueue.get().name, found.1)] {
         let Some(mut release) = release else { continue };
         session.masker.values(&mut release.values);
         releases.insert(name.into(), release);

@@ -4,11 +4,10 @@ use anyhow::Result;
 use queueproof_model::{
     config::frameworks,
     object::{Object, put},
+    values::{CONFIG, add_to_list},
     yaml,
 };
 use serde_json::{Value, json};
-
-use crate::values::{CONFIG, add_to_list};
 
 /// Adds the frameworks of the old manager's configuration to the new chart's. A release that has a
 /// configuration of its own carries that over, and its list with it.

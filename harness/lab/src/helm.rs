@@ -11,12 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use queueproof_api::{Access, Api, Kind};
+use queueproof_api::{Access, Api, Kind, helm_record};
 use queueproof_host::{process, wait};
 use queueproof_model::{history::HelmRelease, masking::Masker, object::Object, yaml};
 use serde_json::Value;
-
-use crate::helm_record;
 
 const DEADLINE: Duration = Duration::from_secs(180);
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use queueproof_model::{object::Object, yaml};
+use queueproof_model::{object::Object, values::CONFIG, yaml};
 use serde_json::Value;
 
 use crate::{
@@ -46,7 +46,7 @@ impl UpgradePath {
             let release = &lab.releases.build(bridge)?.subject.release;
             let old = helm::default_values(&KueueChart::with_crds(lab, &self.from)?.folder)?;
             let mut own = self.values.clone();
-            frameworks::keep(&mut own, &yaml::parse(old.text(values::CONFIG))?, &defaults)?;
+            frameworks::keep(&mut own, &yaml::parse(old.text(CONFIG))?, &defaults)?;
             steps.carried_values = values::carried_over(own, &defaults, release, false)?;
         }
         Ok(steps)

@@ -5,6 +5,7 @@ use queueproof_api::Kind;
 use queueproof_model::{
     history::Intent,
     object::{Object, put},
+    values::{self, CONFIG},
     yaml,
 };
 use serde_json::{Value, json};
@@ -13,7 +14,6 @@ use crate::{
     chart::KueueChart,
     helm::{self, KUEUE},
     lab::Lab,
-    values::{self, CONFIG},
 };
 
 /// A release of Kueue with its settings, which are the chart's own but for those named here.

@@ -1,7 +1,7 @@
 //! The builds of a run, and what Helm has installed of them.
 
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     collections::BTreeMap,
     path::Path,
     rc::Rc,
@@ -13,7 +13,10 @@ use queueproof_model::object::Object;
 use queueproof_store::{Build, Store, Tools};
 use serde_json::{Value, json};
 
-use crate::{helm::Helm, session::Session};
+use crate::{
+    helm::{Helm, Installation, KUEUE},
+    session::Session,
+};
 
 /// They are a megabyte of YAML, so a lab renders and parses each set once.
 #[derive(Default)]
@@ -27,6 +30,10 @@ pub struct Releases {
     pub helm: Helm,
     pub store: Store,
     pub builds: Vec<Build>,
+    /// Kueue's own Helm release. A rehearsal has the user's.
+    pub kueue: Cell<Installation>,
+    /// What the names of its objects begin with.
+    pub full_name: Cell<&'static str>,
     /// By release and namespace.
     pub(crate) rendered_crds: RefCell<BTreeMap<(String, &'static str), Rc<RenderedCrds>>>,
 }
@@ -47,7 +54,16 @@ impl Releases {
             masker: session.masker.clone(),
             answers: RefCell::default(),
         };
-        Ok(Self { session, helm, store, builds, rendered_crds: RefCell::default() })
+        let (kueue, full_name) = (KUEUE.into(), KUEUE.name.into());
+        Ok(Self {
+            session,
+            helm,
+            store,
+            builds,
+            kueue,
+            full_name,
+            rendered_crds: RefCell::default(),
+        })
     }
 
     pub fn build(&self, release: &str) -> Result<&Build> {
@@ -64,11 +80,9 @@ impl Releases {
         self.session
             .until(&format!("{} to serve", subject.short_name()), async || {
                 self.session.give_up_on_crash_loop(namespace).await?;
-                let deployment = self
-                    .session
-                    .api
-                    .get(&Kind::deployment(), namespace, manager::DEPLOYMENT)
-                    .await?;
+                let deployment = manager::deployment(&self.session.api, namespace)
+                    .await?
+                    .context("it has no Deployment")?;
                 let wanted = deployment.at("spec.replicas");
                 let seen = deployment.at("status.observedGeneration")
                     == deployment.at("metadata.generation");

@@ -244,7 +244,7 @@ impl<'a> Upgrade<'a> {
         if release.waits_for_pods {
             lab.jobs.mark_admitted_work_ready().await?;
         }
-        let forgets_finalizers = release.known_deviations.iter().any(|it| it.id == STUCK_PODS);
+        let forgets_finalizers = release.deviates_by(STUCK_PODS);
         if forgets_finalizers && !self.makes(Mistake::KeepPodFinalizers) {
             self.drop_finalizers_of_stateful_pods().await?;
         }

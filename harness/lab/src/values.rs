@@ -2,21 +2,15 @@
 
 use anyhow::Result;
 use queueproof_model::{
-    config::TOPOLOGY_GATE,
-    config::queues_jobs,
-    jobs::JOB_FRAMEWORK,
-    jobs::SPARK_FRAMEWORK,
-    object::{Object, add_item, put, take},
+    object::{Object, put},
     release::Release,
+    values::{CONFIG, add_to_list, convert_config, keep_topology_off, queue_spark},
     yaml,
 };
 use serde_json::{Value, json};
 
 use crate::session::Refusal;
 
-pub const CONFIG: &str = "managerConfig.controllerManagerConfigYaml";
-pub const GATE_FLAGS: &str = "controllerManager.featureGates";
-pub const SPARK_GATE: &str = "SparkApplicationIntegration";
 pub const DISK: &str = "ephemeral-storage";
 const EXCLUDED: &str = "resources.excludeResourcePrefixes";
 
@@ -68,25 +62,6 @@ pub(crate) fn carried_over(
     Ok(values)
 }
 
-/// From v1beta1, in which a feature has a switch and other defaults.
-fn convert_config(config: &mut Value, version: &str) {
-    config["apiVersion"] = json!(format!("config.kueue.x-k8s.io/{version}"));
-    let strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"];
-    let features = [
-        ("waitForPodsReady", json!({"timeout": "5m", "blockAdmission": true})),
-        ("fairSharing", json!({"preemptionStrategies": strategies})),
-    ];
-    for (feature, mut settings) in features {
-        if let Some(mut own) = take(config, feature).filter(|it| it["enable"] == true) {
-            take(&mut own, "enable");
-            json_patch::merge(&mut settings, &own);
-            config[feature] = settings;
-        }
-    }
-    take(config, "integrations.podOptions");
-    take(config, "queueVisibility");
-}
-
 /// Unless disk is left out of quota, a job that asks for it waits for ever in a queue that does not
 /// cover it. But leaving it out would bypass a budget for it.
 fn apply_disk_policy(config: &mut Value, queues: &[Value]) -> Result<(), Refusal> {
@@ -112,46 +87,12 @@ fn apply_disk_policy(config: &mut Value, queues: &[Value]) -> Result<(), Refusal
     }
 }
 
-/// Where topology-aware scheduling is off, so must be the gates that depend on it.
-pub(crate) fn keep_topology_off(values: &mut Value, config: &mut Value, release: &Release) {
-    let flag = values.list(GATE_FLAGS).iter().find(|gate| gate["name"] == TOPOLOGY_GATE);
-    if flag.is_some_and(|it| it["enabled"] == false)
-        || config["featureGates"][TOPOLOGY_GATE] == false
-    {
-        for gate in &release.topology_gates {
-            set_gate(values, config, gate, false);
-        }
-    }
-}
-
-pub(crate) fn queue_spark(values: &mut Value, config: &mut Value) {
-    set_gate(values, config, SPARK_GATE, true);
-    // An empty list stands for batch Jobs, which would be lost.
-    if queues_jobs(config) {
-        add_to_list(config, "integrations.frameworks", JOB_FRAMEWORK);
-    }
-    add_to_list(config, "integrations.frameworks", SPARK_FRAMEWORK);
-}
-
-/// Kueue does not start with gates in both its file and its flags.
-pub(crate) fn set_gate(values: &mut Value, config: &mut Value, name: &str, enabled: bool) {
-    if config.entries("featureGates").next().is_some() {
-        config["featureGates"][name] = json!(enabled);
-    } else {
-        let others = values.list(GATE_FLAGS).iter().filter(|gate| gate["name"] != name).cloned();
-        let gates = others.chain([json!({"name": name, "enabled": enabled})]).collect();
-        put(values, GATE_FLAGS, gates);
-    }
-}
-
-pub(crate) fn add_to_list(config: &mut Value, path: &str, item: &str) {
-    if !config.list(path).contains(&json!(item)) {
-        add_item(config, path, json!(item));
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use queueproof_model::{
+        jobs::SPARK_FRAMEWORK,
+        values::{GATE_FLAGS, SPARK_GATE},
+    };
     use queueproof_store::Table;
 
     use super::*;
@@ -164,7 +105,7 @@ mod tests {
     fn upgrade(own: Value, queues: &[Value]) -> Result<(Value, Value), String> {
         let table = Table::built_in().unwrap();
         let defaults = with_config("integrations: {frameworks: [batch/job]}");
-        let values = for_upgrade(own, &defaults, queues, table.release("0.20-pre").unwrap())
+        let values = for_upgrade(own, &defaults, queues, &table.release("0.20-pre").unwrap())
             .map_err(|it| it.0)?;
         let config = yaml::parse(values.text(CONFIG)).unwrap();
         Ok((values, config))
@@ -216,17 +157,6 @@ mod tests {
         let refusal =
             upgrade(Value::Null, &[queue("Cohort", "c", DISK), queue("ClusterQueue", "b", "cpu")]);
         assert!(refusal.unwrap_err().ends_with("do not cover it: b"));
-    }
-
-    #[test]
-    fn a_converted_configuration_switches_nothing_on_or_off() {
-        let mut config = json!({"waitForPodsReady": {"enable": true, "timeout": "1m"}, "fairSharing": {"enable": false}, "queueVisibility": {}});
-        convert_config(&mut config, "v1beta2");
-        let waits = json!({"timeout": "1m", "blockAdmission": true});
-        assert_eq!(
-            config,
-            json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "waitForPodsReady": waits})
-        );
     }
 
     #[test]

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use queueproof_api::{Kind, has_code, health, is_forbidden, manager, refusal};
+use queueproof_api::{Kind, has_code, health, helm_record, is_forbidden, manager, refusal};
 use queueproof_model::{
     health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
+    installation::{Installation, SNAPSHOT_INSTALLATION},
     jobs::{JobKind, KUBEFLOW_APPLICATION, is_job},
     masking::Masker,
-    object::{kueue_kinds, pick, take},
+    object::{GROUP, Object, kueue_kinds, pick, put, take},
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -57,20 +58,53 @@ impl Live {
         let mut status = serde_json::to_value(health.context("cannot read the manager's state")?)?;
         status["takenAt"] = json!(taken_at.to_string());
         status[SNAPSHOT_JOB_KINDS] = json!(job_kinds);
+        let masker = self.masker().await?;
+        if let Some(installation) = self.installation(&items, &masker).await? {
+            status[SNAPSHOT_INSTALLATION] = json!(installation);
+        }
         let (version, name) = (format!("{SNAPSHOT_GROUP}/v1"), json!({"name": "snapshot"}));
         items.push(
             json!({"apiVersion": version, "kind": "Snapshot", "metadata": name, "status": status}),
         );
 
-        let masker = self.masker().await?;
         for item in &mut items {
-            take(item, "metadata.managedFields");
+            let writers = take(item, "metadata.managedFields").unwrap_or_default();
+            let writers = writers.as_array().filter(|_| item.group() == GROUP);
             if let Some(Value::Object(notes)) = item.pointer_mut("/metadata/annotations") {
                 notes.remove("kubectl.kubernetes.io/last-applied-configuration");
             }
             masker.object(item);
+            if let Some(writers) = writers {
+                let brief = writers.iter().map(|it| pick(it, &["manager", "apiVersion"]));
+                put(item, "metadata.managedFields", brief.collect());
+            }
         }
         Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+    }
+
+    async fn installation(&self, items: &[Value], masker: &Masker) -> Result<Option<Installation>> {
+        let mut more = Vec::from_iter(manager::deployment(&self.api, "").await?);
+        for kind in kueue_kinds() {
+            let crd = self.api.crd_of(kind).await?;
+            let fields = ["metadata", "spec.group", "spec.names", "status"];
+            more.extend(crd.map(|it| pick(&it, &fields)));
+        }
+        let Some(mut own) = Installation::among(&Vec::from_iter(more.iter().chain(items))) else {
+            return Ok(None);
+        };
+        if let Some(release) = &own.helm_release {
+            own.helm_values = match helm_record::values(&self.api, &own.namespace, release).await {
+                Err(error) if is_forbidden(&error) => {
+                    tracing::warn!("left out, as Helm's Secrets may not be read: the Helm values");
+                    None
+                }
+                values => values.context("cannot read the Helm values")?,
+            };
+            own.helm_values.iter_mut().for_each(|it| masker.values(it));
+        }
+        own.cluster =
+            Some(self.api.get(&Kind::core("Namespace"), "", "default").await?.uid().into());
+        Ok(Some(Installation { context: self.access.context.clone(), ..own }))
     }
 
     /// Returns the titles of the kinds of which the snapshot then holds every job.

@@ -17,7 +17,6 @@ use queueproof_model::{
 };
 use queueproof_recorder::{Recorder, Source, redact, save_manifest};
 use queueproof_store::{Store, Table};
-use semver::Version;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::Live;
@@ -34,13 +33,14 @@ struct Watch<'a> {
 }
 
 impl Live {
-    /// Goes on until `stop` is ready, with a checkpoint at each end.
+    /// Goes on until `stop` is ready, with a checkpoint at each end. That is first polled once all is
+    /// being recorded, and its error is a failed step of the upgrade.
     pub async fn watch(
         &self,
         folder: &Path,
         (bounds, policy): (Bounds, Policy),
         mut intended: Vec<Intended>,
-        stop: impl Future<Output = ()>,
+        stop: impl Future<Output = Result<()>>,
     ) -> Result<Report> {
         let (table, masker) = (Store::open()?.table, queueproof_recorder::new_masker()?);
         intended.iter_mut().for_each(|it| it.mask(&masker));
@@ -91,12 +91,16 @@ impl Live {
 
         let (mut stop, mut looks) = (pin!(stop), interval(LOOK));
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
+        let outcome = loop {
             tokio::select! {
-                () = &mut stop => break,
+                outcome = &mut stop => break outcome,
                 // The recorder says so if the API server is away.
                 _ = looks.tick() => drop(watch.look().await),
             }
+        };
+        if let Err(error) = outcome {
+            let _ =
+                recorder.append(Event::Setback { object: None, error: format!("{error:#}") }).await;
         }
         let [bound, stale_view] = [bounds.act_ms, bounds.stale_ms].map(Duration::from_millis);
         let ending = async {
@@ -133,20 +137,23 @@ fn seen(release: Release, image: &str) -> Subject {
     }
 }
 
-/// A release that the table lacks is judged by the nearest row before it.
-fn subject_of(table: &Table, image: &str) -> Result<Subject> {
-    let tag =
-        alias_of(image).split_once(':').map_or("unknown", |(_, tag)| tag.trim_start_matches('v'));
-    let (version, rows) = (tag.parse::<Version>().ok(), || {
-        table.releases.iter().filter(|it| it.program == Program::Kueue)
-    });
-    let nearest = rows().rfind(|row| version.as_ref().is_none_or(|it| row.version <= *it));
-    let row = nearest.or(rows().next()).context("the release table has no Kueue")?;
-    if version.as_ref() == Some(&row.version) {
-        return Ok(seen(row.clone(), image));
-    }
-    let label = format!("it is not in the release table, and is judged as {}", row.name);
-    Ok(Subject { label: Some(label), ..seen(Release { name: tag.into(), ..row.clone() }, image) })
+/// A manager whose tag is no version has only the deviations that every release has.
+fn subject_of(table: &Table, image: &str) -> Subject {
+    let tag = alias_of(image).split_once(':').map_or("unknown", |(_, tag)| tag);
+    let (release, label) = match table.kueue(tag) {
+        Ok(release) => {
+            let label = release.assumed.as_ref().map(|_| "it is newer than the release table");
+            (release, label)
+        }
+        Err(_) => {
+            let assumed = format!(
+                "The tag {tag:?} names no release of Kueue, so only the deviations that every release has are known."
+            );
+            let any = Release { name: tag.into(), assumed: Some(assumed), ..table.any_kueue() };
+            (any, Some("that names no release"))
+        }
+    };
+    Subject { label: label.map(Into::into), ..seen(release, image) }
 }
 
 impl Watch<'_> {
@@ -158,7 +165,7 @@ impl Watch<'_> {
     async fn look(&mut self) -> Result<Option<Subject>> {
         for pod in manager::pods(&self.live.api, "").await? {
             if !self.manifest.subjects.iter().any(|it| it.runs_in(&pod)) {
-                let subject = subject_of(&self.table, manager::image_of(&pod))?;
+                let subject = subject_of(&self.table, manager::image_of(&pod));
                 self.manifest.subjects.push(subject);
                 self.save()?;
             }
@@ -201,15 +208,27 @@ mod tests {
 
     #[rstest]
     #[case("mirror:5000/k8s/kueue:v0.18.1@sha256:00", "Kueue 0.18.1 (by its image's tag)")]
+    #[case("kueue:v0.14.2", "Kueue 0.14.2 (by its image's tag)")]
+    #[case("kueue:v0.20.0-pre", "Kueue 0.20-pre (by its image's tag)")]
     #[case(
-        "kueue:v0.14.2",
-        "Kueue 0.14.2 (by its image's tag; it is not in the release table, and is judged as 0.12.2)"
+        "kueue:v0.21.0",
+        "Kueue 0.21.0 (by its image's tag; it is newer than the release table)"
     )]
-    #[case(
-        "kueue:main",
-        "Kueue main (by its image's tag; it is not in the release table, and is judged as 0.20.3)"
-    )]
+    #[case("kueue:main", "Kueue main (by its image's tag; that names no release)")]
     fn a_manager_is_known_by_its_tag(#[case] image: &str, #[case] words: &str) {
-        assert_eq!(subject_of(&Table::built_in().unwrap(), image).unwrap().to_string(), words);
+        assert_eq!(subject_of(&Table::built_in().unwrap(), image).to_string(), words);
+    }
+
+    #[test]
+    fn no_release_is_excused_by_the_row_of_another() {
+        let excuses = |image| {
+            subject_of(&Table::built_in().unwrap(), image)
+                .release
+                .deviates_by("deactivated-work-requeued")
+        };
+        assert_eq!(
+            ["kueue:v0.12.2", "kueue:v0.14.2", "kueue:main"].map(excuses),
+            [true, false, false]
+        );
     }
 }

@@ -11,8 +11,8 @@ use queueproof_lab::{
     Job, Lab, Mistake, Needs, Scenario,
     helm::KUEUE,
     installer::{HelmInstaller, UpgradePath},
-    values::CONFIG,
 };
+use queueproof_model::values::CONFIG;
 use queueproof_model::{
     history::Intent,
     jobs::{JobKind, STATEFUL_SET},

@@ -5,6 +5,9 @@ mod hosts;
 mod inside;
 mod mounts;
 mod proxy;
+mod served;
+mod server;
+mod trust;
 
 use std::{
     env,
@@ -20,12 +23,15 @@ use anyhow::{Context, Result};
 use mounts::Mounts;
 use proxy::Proxy;
 use queueproof_host::{process, wait};
+use server::Server;
 use tokio::{net::UnixListener, process::Command, task::JoinSet, time::timeout};
+use trust::Trust;
 
 use crate::{embedded, role};
 
 pub use hosts::AllowedHost;
 pub use inside::run_script;
+pub use served::Served;
 
 /// Where the sandbox sees this program, and the sockets that lead out of it.
 const HARNESS: &str = "/run/queueproof/harness";
@@ -42,6 +48,8 @@ pub struct ScriptSandbox<'a> {
     pub variables: Vec<(String, PathBuf)>,
     /// The cluster's API server among them.
     pub allowed: Vec<AllowedHost>,
+    /// These addresses are answered from files, even at a host that is allowed.
+    pub served: Served,
 }
 
 pub struct Ending {
@@ -49,6 +57,10 @@ pub struct Ending {
     pub status: Option<ExitStatus>,
     /// The hosts that it asked the proxy for in vain.
     pub blocked: Vec<String>,
+    /// What it asked for in vain at the hosts of [`Served`]: a URL without its query, or
+    /// `oci://host/repository` with `:tag` or `@digest`. A repository alone means that it took none
+    /// of the tags, and `https://host` alone that it did not trust the sandbox's authority.
+    pub unserved: Vec<String>,
 }
 
 /// Each would lead to another cluster, or to something of the user's that is not there.
@@ -63,8 +75,15 @@ fn leads_out(variable: &str) -> bool {
 pub async fn check(bubblewrap: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let (scratch, hidden, variables, allowed) = (scratch.path(), vec![], vec![], vec![]);
-    let sandbox = ScriptSandbox { bubblewrap, scratch, hidden, variables, allowed };
-    let mut command = sandbox.command(Path::new("/bin/sh"), scratch)?;
+    let sandbox = ScriptSandbox {
+        bubblewrap,
+        scratch,
+        hidden,
+        variables,
+        allowed,
+        served: Served::default(),
+    };
+    let mut command = sandbox.command(Path::new("/bin/sh"), scratch, None)?;
     let started =
         process::output(command.args(["/bin/sh", "-c", ":"]), Duration::from_secs(30)).await;
     started.map(drop).context(embedded::NO_NAMESPACES)
@@ -73,7 +92,8 @@ pub async fn check(bubblewrap: &Path) -> Result<()> {
 impl ScriptSandbox<'_> {
     /// Runs a script in the current folder: by itself if it is a program, and else under bash.
     pub async fn run(&self, script: &Path, log: &Path, deadline: Duration) -> Result<Ending> {
-        let (sockets, proxy) = (tempfile::tempdir()?, Proxy::new(self.allowed.clone()));
+        let server = Server::new(&self.served, &self.variables)?;
+        let (sockets, proxy) = (tempfile::tempdir()?, Proxy::new(self.allowed.clone(), server));
         // The folder's path may be longer than a socket's address can be.
         let folder = File::open(sockets.path())?;
         let bind =
@@ -87,17 +107,19 @@ impl ScriptSandbox<'_> {
         }
 
         let script = mounts::resolve_folder(script)?;
-        let mut command = self.command(&script, sockets.path())?;
+        let trust = proxy.server.as_ref().map(|it| &it.trust);
+        let mut command = self.command(&script, sockets.path(), trust)?;
         command.args((!is_program(&script)?).then_some("bash")).arg(&script);
         process::log_to(&mut command, log)?;
         let mut child = command.spawn().context("cannot start the script's sandbox")?;
         let status = wait::with_progress("the script", timeout(deadline, child.wait())).await;
         // Nothing that it has started may outlast this call.
         child.kill().await?;
-        Ok(Ending { status: status.ok().transpose()?, blocked: proxy.blocked() })
+        let unserved = proxy.server.as_ref().map(Server::unserved).unwrap_or_default();
+        Ok(Ending { status: status.ok().transpose()?, blocked: proxy.blocked(), unserved })
     }
 
-    fn command(&self, script: &Path, sockets: &Path) -> Result<Command> {
+    fn command(&self, script: &Path, sockets: &Path, trust: Option<&Trust>) -> Result<Command> {
         let own_path =
             self.variables.iter().find(|it| it.0 == "PATH").map(|it| it.1.clone().into());
         let path: OsString = own_path.or(env::var_os("PATH")).unwrap_or_default();
@@ -113,6 +135,9 @@ impl ScriptSandbox<'_> {
         command.args(mounts.arguments()).args(["--proc", "/proc", "--dev", "/dev"]);
         command.arg("--ro-bind").arg(env::current_exe()?).arg(HARNESS);
         command.arg("--ro-bind").arg(sockets).arg(SOCKETS);
+        if let Some(trust) = trust {
+            trust.show(&mut command);
+        }
         command.arg("--chdir").arg(working_folder);
         command.args(["--setenv", role::VARIABLE, role::SCRIPT, "--", HARNESS]);
         for (name, _) in env::vars_os().filter(|it| leads_out(&it.0.to_string_lossy())) {
@@ -133,5 +158,7 @@ fn is_program(script: &Path) -> Result<bool> {
         && (start.starts_with(b"#!") || start == b"\x7fELF"))
 }
 
+#[cfg(test)]
+mod served_tests;
 #[cfg(test)]
 mod tests;

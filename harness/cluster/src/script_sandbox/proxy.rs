@@ -18,16 +18,22 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::hosts::{AllowedHost, is_loopback, plain};
+use super::{
+    hosts::{AllowedHost, is_loopback, plain},
+    served::Site,
+    server::Server,
+};
 
 const LONGEST_HEAD: u64 = 64 << 10;
 const MOST_BLOCKED: usize = 20;
+const TUNNEL_STANDS: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 
 pub(super) struct Proxy {
     allowed: Vec<AllowedHost>,
     blocked: Mutex<BTreeSet<String>>,
     /// The user's own proxy, where that is their way out.
     onward: Matcher,
+    pub(super) server: Option<Server>,
 }
 
 /// Passes each connection on to one port.
@@ -55,8 +61,8 @@ where
 }
 
 impl Proxy {
-    pub(super) fn new(allowed: Vec<AllowedHost>) -> Arc<Self> {
-        Arc::new(Self { allowed, blocked: Mutex::default(), onward: Matcher::from_env() })
+    pub(super) fn new(allowed: Vec<AllowedHost>, server: Option<Server>) -> Arc<Self> {
+        Arc::new(Self { allowed, blocked: Mutex::default(), onward: Matcher::from_env(), server })
     }
 
     pub(super) fn blocked(&self) -> Vec<String> {
@@ -71,7 +77,14 @@ impl Proxy {
         let mut caller = BufReader::new(caller);
         let request = Request::read(&mut caller).await?;
         let (host, port) = (request.host.clone(), request.port);
-        let Some(allowed) = self.allowed.iter().find(|it| it.covers(&host, port)) else {
+        let allowed = self.allowed.iter().find(|it| it.covers(&host, port));
+        let site = Site { host: host.clone(), port };
+        if let Some(server) = self.server.as_ref().filter(|it| request.is_tunnel() && it.has(&site))
+        {
+            caller.write_all(TUNNEL_STANDS).await?;
+            return server.serve(caller, &site, allowed.is_some()).await;
+        }
+        let Some(allowed) = allowed else {
             let refusal = format!("queueproof blocks {host}; --allow-host {host} opens it");
             if let Some(mut blocked) = self.blocked.lock().ok().filter(|it| it.len() < MOST_BLOCKED)
             {
@@ -129,7 +142,7 @@ async fn join(
 ) -> Result<()> {
     match opening {
         Some(opening) => server.write_all(opening.as_bytes()).await?,
-        None => caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?,
+        None => caller.write_all(TUNNEL_STANDS).await?,
     }
     Ok(copy_bidirectional(&mut caller, &mut server).await.map(drop)?)
 }
@@ -163,6 +176,10 @@ impl Request {
         })
     }
 
+    fn is_tunnel(&self) -> bool {
+        self.line[0] == "CONNECT"
+    }
+
     fn for_proxy(&self, login: &str) -> String {
         format!("{}\r\n{login}{}", self.line.join(" "), self.headers)
     }
@@ -170,7 +187,7 @@ impl Request {
     fn for_server(&self) -> Option<String> {
         let ([method, _, version], path) = (&self.line, self.url.path_and_query());
         let path = path.map_or("/", |it| it.as_str());
-        (method != "CONNECT").then(|| format!("{method} {path} {version}\r\n{}", self.headers))
+        (!self.is_tunnel()).then(|| format!("{method} {path} {version}\r\n{}", self.headers))
     }
 }
 

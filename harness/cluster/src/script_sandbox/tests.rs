@@ -48,6 +48,7 @@ async fn run_with(
         hidden: Vec::new(),
         variables,
         allowed: allowed.iter().map(|it| it.parse().unwrap()).collect(),
+        served: Served::default(),
     };
     let ending = sandbox.run(&file, &log, Duration::from_secs(seconds)).await.unwrap();
     (ending, fs::read_to_string(log).unwrap())

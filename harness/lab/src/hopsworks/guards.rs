@@ -82,7 +82,7 @@ mod tests {
     fn only_a_known_older_or_equal_manager_is_upgraded() {
         let table = Table::built_in().unwrap();
         let upgrade_from =
-            |image| refuse_downgrade(image, table.release("0.19.2").unwrap()).map_err(|it| it.0);
+            |image| refuse_downgrade(image, &table.release("0.19.2").unwrap()).map_err(|it| it.0);
         assert_eq!(upgrade_from("mirror:5000/kueue:v0.18.1@sha256:00"), Ok(()));
         assert_eq!(upgrade_from("kueue:v0.19.2"), Ok(()));
         assert!(upgrade_from("kueue:v0.20.0-pre").unwrap_err().contains("would be a downgrade"));

@@ -6,8 +6,22 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use queueproof_model::object::{Object, put};
 use serde_json::{Value, json};
 
+use crate::{Api, Kind};
+
+/// The values that were given to the revision that is deployed.
+pub async fn values(api: &Api, namespace: &str, release: &str) -> Result<Option<Value>> {
+    let labels = format!("owner%3Dhelm,name%3D{release},status%3Ddeployed");
+    let Some(record) = api.select(&Kind::core("Secret"), namespace, &labels).await?.pop() else {
+        return Ok(None);
+    };
+    let own = unpack(record.text("data.release"))
+        .with_context(|| format!("{} is no record of Helm's", record.id()))?["config"]
+        .take();
+    Ok(Some(if own.is_null() { json!({}) } else { own }))
+}
+
 /// The revision that an unfinished upgrade has superseded, which leaves none deployed.
-pub(crate) fn superseded_early(records: &[Value]) -> Option<&Value> {
+pub fn superseded_early(records: &[Value]) -> Option<&Value> {
     let having = |status| records.iter().filter(move |it| it.label("status") == Some(status));
     if having("deployed").next().is_some() {
         return None;
@@ -16,7 +30,7 @@ pub(crate) fn superseded_early(records: &[Value]) -> Option<&Value> {
 }
 
 /// A patch that marks a revision as deployed. Helm keeps the status in a label and in the data.
-pub(crate) fn as_deployed(record: &Value) -> Result<Value> {
+pub fn as_deployed(record: &Value) -> Result<Value> {
     let mut release = unpack(record.text("data.release"))
         .with_context(|| format!("{} is no record of Helm's", record.id()))?;
     put(&mut release, "info.status", json!("deployed"));

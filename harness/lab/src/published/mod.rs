@@ -1,0 +1,159 @@
+//! A lab's builds of Kueue in the forms that upstream publishes: packaged charts and plain manifests.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use anyhow::{Context, Result};
+use flate2::{Compression, write::GzEncoder};
+use queueproof_cluster::script_sandbox::Served;
+use queueproof_model::{
+    object::{Object, put},
+    release::Program,
+    yaml,
+};
+use queueproof_store::{
+    Build,
+    plain_manifests::{Manager, RELEASE_PAGES, UPSTREAM_CHART, documents, kind_of},
+};
+use serde_json::{Value, json};
+
+use crate::{chart::KueueChart, helm::KUEUE, lab::Lab};
+
+const HELMS_LINES: [&str; 3] =
+    ["# Source: ", "helm.sh/chart: ", "app.kubernetes.io/managed-by: Helm"];
+/// A chart may leave it to Helm to put these in the release's namespace.
+const NAMESPACED: [&str; 7] =
+    ["ConfigMap", "Deployment", "Role", "RoleBinding", "Secret", "Service", "ServiceAccount"];
+const PROBE_TIMES: [&str; 2] = ["initialDelaySeconds", "periodSeconds"];
+
+fn kueue_builds(lab: &Lab) -> impl Iterator<Item = &Build> {
+    lab.releases.builds.iter().filter(|it| it.subject.release.program == Program::Kueue)
+}
+
+/// Whether [`manifests`] renders the charts, because some build has no stored manifests. It is all
+/// or none: the two forms differ in the Deployment's selector, which an upgrade cannot change.
+pub fn are_from_charts(lab: &Lab) -> bool {
+    kueue_builds(lab).any(|it| it.manifests.is_none())
+}
+
+/// The `manifests.yaml` that runs a release's build.
+pub async fn manifests(lab: &Lab, release: &str) -> Result<String> {
+    let build = lab.releases.build(release)?;
+    if let Some(file) = build.manifests.as_ref().filter(|_| !are_from_charts(lab)) {
+        return running(&fs::read_to_string(file)?, &build.subject.image);
+    }
+    let chart = KueueChart::with_crds(lab, release)?;
+    let rendered = lab.releases.helm.render(KUEUE, &chart.folder, &json!({}), &[]).await?;
+    running(&without_helm(&rendered)?, &build.subject.image)
+}
+
+/// Writes each build's chart and manifests into a folder, and returns upstream's addresses for them.
+pub async fn publish(lab: &Lab, folder: &Path) -> Result<Served> {
+    let mut releases = BTreeMap::new();
+    for Build { subject, .. } in kueue_builds(lab) {
+        // A build that was asked for by a version comes before one that only has it.
+        releases.entry(subject.release.version.to_string()).or_insert(&subject.wanted);
+        let wanted = lab.releases.store.table.release(&subject.wanted)?;
+        releases.insert(wanted.version.to_string(), &subject.wanted);
+    }
+    fs::create_dir_all(folder)?;
+    let mut served = Served::default();
+    for (version, release) in releases {
+        let package = folder.join(format!("kueue-{version}.tgz"));
+        pack(&KueueChart::with_crds(lab, release)?.folder, &version, &package)?;
+        let plain = folder.join(format!("manifests-{version}.yaml"));
+        fs::write(&plain, manifests(lab, release).await?)?;
+        // Upstream's older releases have the last name for their package.
+        let files = [
+            ("manifests.yaml".into(), plain),
+            (format!("kueue-{version}.tgz"), package.clone()),
+            (format!("kueue-chart-v{version}.tgz"), package.clone()),
+        ];
+        served
+            .files
+            .extend(files.map(|(name, file)| (format!("{RELEASE_PAGES}/v{version}/{name}"), file)));
+        // A tag cannot hold a plus sign, so Helm writes this for it.
+        let tag = version.replace('+', "_");
+        served.charts.entry(UPSTREAM_CHART.into()).or_default().insert(tag, package);
+    }
+    Ok(served)
+}
+
+/// Changes the chart's folder, which must be a copy.
+fn pack(chart: &Path, version: &str, to: &Path) -> Result<()> {
+    let file = chart.join("Chart.yaml");
+    let mut description: Value = yaml::parse(&fs::read_to_string(&file)?)?;
+    put(&mut description, "version", version.into());
+    fs::write(file, yaml::print(&description)?)?;
+    let mut archive = tar::Builder::new(GzEncoder::new(fs::File::create(to)?, Compression::fast()));
+    archive.mode(tar::HeaderMode::Deterministic);
+    archive.append_dir_all("kueue", chart)?;
+    archive.into_inner()?.finish()?;
+    Ok(())
+}
+
+/// Makes a rendered chart into manifests that `kubectl apply` installs alone.
+fn without_helm(rendered: &str) -> Result<String> {
+    let is_helms =
+        |line: &str| HELMS_LINES.iter().any(|it| line.trim_ascii_start().starts_with(it));
+    let rendered = String::from_iter(rendered.split_inclusive('\n').filter(|it| !is_helms(it)));
+    let mut text =
+        format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: {}\n", KUEUE.namespace);
+    for document in documents(&rendered) {
+        let is_namespaced = kind_of(document).is_some_and(|it| NAMESPACED.contains(&it));
+        let object: Option<Value> = is_namespaced.then(|| yaml::parse(document)).transpose()?;
+        match object.filter(|it| it.namespace().is_empty()) {
+            Some(mut object) => {
+                put(&mut object, "metadata.namespace", KUEUE.namespace.into());
+                text += &printed(&object)?;
+            }
+            None => text += document,
+        }
+    }
+    Ok(text)
+}
+
+fn printed(object: &Value) -> Result<String> {
+    Ok(format!("---\n{}\n", yaml::print(object)?.trim_end_matches('\n')))
+}
+
+/// Gives the manager this image, and a probe that adds no waiting, as a chart's defaults do.
+fn running(manifests: &str, image: &str) -> Result<String> {
+    let mut documents = documents(manifests);
+    let Manager { document, mut deployment, container, image: old } = Manager::find(&documents)?;
+    let container = deployment.pointer_mut(&container).context("the manager has no container")?;
+    put(container, "image", image.into());
+    put(container, "imagePullPolicy", "IfNotPresent".into());
+    if container.has("readinessProbe") {
+        for field in PROBE_TIMES {
+            put(container, &format!("readinessProbe.{field}"), 1.into());
+        }
+    }
+    // Scripts edit upstream's text with sed, so its layout is kept wherever that gives the same object.
+    let mut edited = edit_lines(&documents[document].replace(&old, image));
+    if !yaml::parse(&edited).is_ok_and(|it: Value| it == deployment) {
+        edited = printed(&deployment)?;
+    }
+    documents[document] = &edited;
+    Ok(documents.concat())
+}
+
+fn edit_lines(deployment: &str) -> String {
+    let mut probe_depth = None;
+    let edit = |line: &str| {
+        let depth = line.len() - line.trim_start().len();
+        let (indent, key) = (&line[..depth], line[depth..].split(':').next().unwrap_or_default());
+        probe_depth =
+            probe_depth.filter(|&it| it < depth).or((key == "readinessProbe").then_some(depth));
+        match key {
+            "imagePullPolicy" => format!("{indent}{key}: IfNotPresent\n"),
+            _ if probe_depth.is_some() && PROBE_TIMES.contains(&key) => {
+                format!("{indent}{key}: 1\n")
+            }
+            _ => format!("{line}\n"),
+        }
+    };
+    deployment.lines().map(edit).collect()
+}
+
+#[cfg(test)]
+mod tests;
