@@ -11,6 +11,7 @@ mod folders;
 mod machine;
 mod output;
 mod own;
+mod plan;
 #[cfg(feature = "clusters")]
 mod rehearse;
 #[cfg(feature = "clusters")]
@@ -57,6 +58,7 @@ async fn dispatch(command: Command) -> Result<Verdict> {
         Command::Explain { name } => explain::explain(name.as_deref()),
         Command::Diff(arguments) => own::diff(arguments),
         Command::Snapshot(arguments) => interruptible(own::snapshot(arguments)).await?,
+        Command::Plan(arguments) => interruptible(plan::plan(*arguments)).await?,
         Command::Watch(arguments) => own::watch(arguments).await,
         #[cfg(feature = "clusters")]
         Command::Rehearse(arguments) => rehearse::rehearse(*arguments).await,

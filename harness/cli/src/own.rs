@@ -78,20 +78,30 @@ pub(crate) async fn snapshot(Snapshot { out, cluster }: Snapshot) -> Result<Verd
 }
 
 pub(crate) async fn watch(
-    Watch { duration, cluster, expect, recording }: Watch,
+    Watch { duration, command, cluster, expect, recording }: Watch,
 ) -> Result<Verdict> {
     let (bounds, policy, intended) = (recording.bounds(), recording.policy(), intended(&expect)?);
     folders::refuse_unknown_deviations(&policy, &Store::open()?)?;
+    if let Some(program) = command.first() {
+        which::which(program)
+            .map_err(|_| BadInput(format!("{} is no program", program.display())))?;
+    }
     let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
     let (folder, interrupted) =
         (folders::new_run_folder(recording.out, ["watch"].into_iter())?, interruption()?);
     let stop = async {
-        match duration {
-            Some(seconds) => {
+        match (command.split_first(), duration) {
+            // An upgrade is never cut short from here. Ctrl-C reaches it from the terminal.
+            (Some((program, arguments)), _) => {
+                let status = tokio::process::Command::new(program).args(arguments).status().await?;
+                ensure!(status.success(), "{} ended with {status}", program.display());
+            }
+            (None, Some(seconds)) => {
                 drop(tokio::time::timeout(Duration::from_secs(seconds), interrupted).await)
             }
-            None => interrupted.await,
+            (None, None) => interrupted.await,
         }
+        Ok(())
     };
     live.watch(&folder.join("watch"), (bounds, policy), intended, stop).await?;
     folders::conclude(&folder)

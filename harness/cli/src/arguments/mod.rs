@@ -49,7 +49,9 @@ pub(crate) enum Command {
     Diff(Diff),
     /// Dump a cluster's queue objects; it only reads
     Snapshot(Snapshot),
-    /// Record a cluster until Ctrl-C, and judge it; it only reads
+    /// Say what an upgrade would do to your cluster, and write its script; it only reads
+    Plan(Box<Plan>),
+    /// Record a cluster until Ctrl-C or the end of a command, and judge it; it only reads
     Watch(Watch),
     /// Take your own objects through an upgrade, or through your own script
     #[cfg(feature = "clusters")]

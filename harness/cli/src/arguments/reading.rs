@@ -1,8 +1,8 @@
 //! The arguments of the commands that only read.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use queueproof_judge::{Family, Policy};
 use queueproof_model::manifest::Bounds;
 
@@ -78,10 +78,72 @@ pub(crate) struct Snapshot {
 }
 
 #[derive(Args)]
+pub(crate) struct Plan {
+    /// A snapshot or manifests: files, folders, or - for standard input [default: the live cluster]
+    #[arg(value_name = "FILE")]
+    pub(crate) files: Vec<PathBuf>,
+    /// The release to end on
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) to: String,
+    /// Where to write the plan and its script, which must be new or empty [default: under queueproof-runs/]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Download nothing [env: QUEUEPROOF_OFFLINE]
+    #[arg(long)]
+    pub(crate) offline: bool,
+    #[command(flatten)]
+    pub(crate) cluster: InUse,
+    #[command(flatten)]
+    pub(crate) installed: Installed,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Installer {
+    Helm,
+    /// Upstream's manifests.yaml
+    Manifests,
+}
+
+/// What `plan` and `rehearse` share. A snapshot says all of it but `--kustomization`.
+#[derive(Args)]
+pub(crate) struct Installed {
+    /// The release that runs now [default: the snapshot's]
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) from: Option<String>,
+    /// How Kueue was installed [default: the snapshot's, or helm]
+    #[arg(long)]
+    pub(crate) installer: Option<Installer>,
+    /// The name of its Helm release [default: the snapshot's, or kueue]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) release_name: Option<String>,
+    /// Its namespace [default: the snapshot's, or kueue-system]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) namespace: Option<String>,
+    /// The CRDs are outside its Helm release
+    #[arg(long)]
+    pub(crate) split_crds: bool,
+    /// It was installed from this kustomization of upstream's manifests
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["installer", "release_name", "split_crds"])]
+    pub(crate) kustomization: Option<PathBuf>,
+    /// Your values for Kueue's chart, or in a rehearsal for the platform's
+    #[arg(long, value_name = "FILE")]
+    pub(crate) values: Option<PathBuf>,
+    /// Your manager's configuration, or its ConfigMap
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub(crate) struct Watch {
     /// End by itself after this long
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=31_536_000))]
     pub(crate) duration: Option<u64>,
+    /// Run this once the recording has begun, and end with it
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "duration")]
+    pub(crate) command: Vec<OsString>,
     #[command(flatten)]
     pub(crate) cluster: InUse,
     #[command(flatten)]

@@ -77,33 +77,23 @@ pub(crate) struct Rehearse {
     /// Dumps or manifests: files, folders, or - for standard input
     #[arg(value_name = "FILE", required = true)]
     pub(crate) files: Vec<PathBuf>,
-    /// The release that they are on
-    #[arg(long, value_name = "RELEASE")]
-    pub(crate) from: String,
     /// The release to end on
     #[arg(long, value_name = "RELEASE", required_unless_present = "script")]
     pub(crate) to: Option<String>,
-    /// Run this in place of the built-in phases
+    /// Run this in place of the script that `plan` writes
     #[arg(long, value_name = "FILE")]
     pub(crate) script: Option<PathBuf>,
     /// How long the script may take
-    #[arg(long, value_name = "SECONDS", default_value_t = 1800, requires = "script", value_parser = value_parser!(u64).range(1..=86_400))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = value_parser!(u64).range(1..=86_400))]
     pub(crate) timeout: u64,
     /// Let the script reach this host too, through a proxy
     #[arg(long, value_name = "HOST[:PORT]", requires = "script")]
     pub(crate) allow_host: Vec<AllowedHost>,
-    /// Let the script find the CRDs outside Kueue's Helm release
-    #[arg(long, requires = "script", conflicts_with = "platform")]
-    pub(crate) split_crds: bool,
     /// Start from the Kueue that this platform bundles: 5.1, 5.2.0 or 5.2.1
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", conflicts_with_all = ["split_crds", "installer", "release_name", "namespace", "kustomization"])]
     pub(crate) platform: Option<String>,
-    /// Your values for Kueue's chart, or for the platform's
-    #[arg(long, value_name = "FILE")]
-    pub(crate) values: Option<PathBuf>,
-    /// Your manager's configuration, or its ConfigMap
-    #[arg(long, value_name = "FILE")]
-    pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) installed: super::Installed,
     #[command(flatten)]
     pub(crate) expect: Expect,
     #[command(flatten)]
@@ -168,6 +158,9 @@ pub(crate) enum Artifacts {
         /// Its chart, as a folder or a package. For the training operator, its kustomization
         #[arg(long, value_name = "PATH", required_unless_present = "root")]
         chart: Option<PathBuf>,
+        /// Kueue's manifests.yaml, or its kustomization [default: config/default of the chart's source tree]
+        #[arg(long, value_name = "PATH")]
+        manifests: Option<PathBuf>,
         /// Words that every report shows for this build, such as its commit
         #[arg(long, value_name = "TEXT")]
         label: Option<String>,

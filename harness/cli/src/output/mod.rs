@@ -115,9 +115,22 @@ fn root_cause(report: &Report) -> Vec<String> {
     lines
 }
 
+/// Those that took no probe even before the upgrade.
+fn unprobed_queues(report: &Report) -> Option<String> {
+    let mut took_one = std::collections::BTreeMap::<&str, bool>::new();
+    for trial in &report.trials {
+        if let Trial::Queue { object, before, .. } = trial {
+            *took_one.entry(object).or_default() |= before.amount.is_some();
+        }
+    }
+    let closed = Vec::from_iter(took_one.into_iter().filter(|it| !it.1).map(|it| it.0.to_owned()));
+    (!closed.is_empty())
+        .then(|| format!("Not probed, so what they admit is not judged: {}.", some_of(&closed)))
+}
+
 /// What a reader must know before the findings.
 fn preamble(report: &Report) -> Vec<String> {
-    let mut lines = root_cause(report);
+    let mut lines = Vec::from_iter(unprobed_queues(report).into_iter().chain(root_cause(report)));
     lines.extend(report.subjects.iter().map(|subject| format!("ran {subject}")));
     if !matches!(report.provider.as_str(), "" | "embedded" | WATCHED) {
         lines.push(format!("provider: {}", report.provider));
@@ -129,7 +142,7 @@ fn preamble(report: &Report) -> Vec<String> {
         ));
     }
     lines.extend(report.remarks.iter().cloned());
-    lines.extend(report.release_changes.iter().map(|it| format!("changed: {it}")));
+    lines.extend(report.release_changes.iter().map(|it| format!("plan: {it}")));
     lines.extend(report.faults.iter().take(MOST_FAULTS).map(|it| format!("fault: {it}")));
     if report.faults.len() > MOST_FAULTS {
         lines.push(format!(
@@ -178,6 +191,7 @@ fn trial_row(trial: &Trial) -> [String; 4] {
         if trial.restarts() { "; it WILL RESTART if it runs during the upgrade" } else { "" };
     let remark = match trial {
         Trial::Queue { after, .. } => after.because.clone(),
+        Trial::Contest { what, .. } => what.clone(),
         Trial::Spark { asks, .. } => {
             let asks = asks.as_ref().map_or("Spark cannot read its sizes".into(), |it| {
                 format!("its pods ask for {it}")

@@ -54,8 +54,18 @@ fn on_a_screen(text: String) -> String {
 
 /// A line for each job. A queue that has changed has its finding.
 fn trials(report: &Report) -> Vec<String> {
+    let (contests, others): (Vec<_>, Vec<_>) =
+        report.trials.iter().partition(|it| matches!(it, Trial::Contest { .. }));
     let (queues, jobs): (Vec<_>, Vec<_>) =
-        report.trials.iter().partition(|it| matches!(it, Trial::Queue { .. }));
+        others.into_iter().partition(|it| matches!(it, Trial::Queue { .. }));
+    let contests = (!contests.is_empty()).then(|| {
+        let kept =
+            contests.iter().map(|it| it.sides()).filter(|[before, after]| before == after).count();
+        format!(
+            "trials of preemption and priority: {}; that end the same now: {kept}",
+            contests.len()
+        )
+    });
     let is_open =
         |it: &&&Trial| matches!(it, Trial::Queue { before, .. } if before.amount.is_some());
     let open = Vec::from_iter(queues.iter().filter(is_open).map(|it| it.sides()));
@@ -69,7 +79,12 @@ fn trials(report: &Report) -> Vec<String> {
     };
     let more =
         jobs.get(MOST_TRIALS).map(|_| format!("  and {} more jobs", jobs.len() - MOST_TRIALS));
-    queues.into_iter().chain(jobs.iter().take(MOST_TRIALS).map(line)).chain(more).collect()
+    queues
+        .into_iter()
+        .chain(contests)
+        .chain(jobs.iter().take(MOST_TRIALS).map(line))
+        .chain(more)
+        .collect()
 }
 
 fn left_out(report: &Report) -> impl Iterator<Item = String> {

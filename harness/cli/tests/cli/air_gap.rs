@@ -188,7 +188,7 @@ fn docker_mirror_needs_its_ca_and_dockers_credentials() {
 fn a_path_runs_on_real_subjects_from_the_mirror_alone() {
     let (mirror, store) = (Mirror::start(User::with_tools()), Store::open().unwrap());
     let hold = |name| {
-        let (_, entry) = store.best_entry(store.table.release(name).unwrap()).unwrap().unwrap();
+        let entry = store.best_entry(&store.table.release(name).unwrap()).unwrap().unwrap().1;
         let chart = packed(|it| it.append_dir_all("chart", entry.folder.join("chart")).unwrap());
         mirror.hold(row(name), &fs::read(entry.folder.join("manager")).unwrap(), chart)
     };

@@ -17,6 +17,7 @@ mod lifecycle;
 mod limits;
 mod live;
 mod oci;
+mod plan;
 mod reach;
 mod registry;
 mod rehearse;

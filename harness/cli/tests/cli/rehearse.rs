@@ -36,13 +36,14 @@ fn what_cannot_be_rehearsed_is_no_pass(
 }
 
 #[test]
-#[ignore = "needs Kueue and jq"]
+#[ignore = "needs Kueue"]
 fn the_readmes_walk_through_works_on_real_kueue() {
     let readme = fs::read_to_string(in_repository("README.md")).unwrap();
     let section = readme.split("\n## ").find(|it| it.starts_with("Rehearse")).unwrap();
     let blocks = section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap());
     let Kept(user) = &Kept(User::new());
     let printed = user.run_shell(&String::from_iter(blocks), 0);
+    assert_says(&printed, "PASS watch");
     assert_says(&printed, "PASS: 7 objects compared");
     assert_says(&printed, "Cohort/research  spec.parent -> spec.parentName");
 }

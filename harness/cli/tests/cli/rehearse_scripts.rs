@@ -46,6 +46,32 @@ fn a_script_reaches_only_its_cluster_and_a_blocked_host_is_named_on_real_kueue()
     assert!(other.accept().is_err());
 }
 
+#[rstest]
+#[case::stored("0.18.1", 0, "PASS rehearsal")]
+#[case::absent("0.18.99", 3, "could not give it oci://registry.k8s.io/kueue/charts/kueue:0.18.99")]
+#[ignore = "needs Kueue"]
+fn upstreams_chart_comes_from_the_store_on_real_kueue(
+    #[case] version: &str,
+    #[case] code: i32,
+    #[case] words: &str,
+) {
+    let chart = format!("oci://registry.k8s.io/kueue/charts/kueue --version {version}");
+    let script = format!("helm upgrade kueue {chart} -n kueue-system --wait");
+    assert_says(&rehearse(&User::new(), &script, "", code), words);
+}
+
+#[rstest]
+#[case::runs("echo v4.own", "v4.own")]
+#[case::does_not_run("exit 1", "v3.")]
+#[ignore = "needs Kueue"]
+fn the_users_helm_is_preferred_if_it_runs_on_real_kueue(#[case] helm: &str, #[case] version: &str) {
+    let user = User::new();
+    user.write("bin/helm", format!("#!/bin/sh\n{helm}"));
+    user.write("own.sh", "helm version --short >seen");
+    user.run_shell(&format!("PATH=$PWD/bin:$PATH {REHEARSE}"), 0);
+    assert_says(&fs::read_to_string(user.file("seen")).unwrap(), version);
+}
+
 #[test]
 #[ignore = "needs Kueue"]
 fn a_home_that_is_the_working_folder_does_not_show_its_credentials_on_real_kueue() {

@@ -1,0 +1,189 @@
+//! What is known of the user's cluster: its objects, and what a snapshot or a flag says of its Kueue.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use queueproof_model::{
+    BadInput,
+    config::manager_settings,
+    health::SNAPSHOT_GROUP,
+    installation::{Installation, InstalledBy},
+    jobs::{self, KUBEFLOW_GROUP},
+    object::{GROUP, MANAGER_CONFIG_KEY, Object, QUEUE_LABEL},
+    release::Release,
+    values::{CONFIG, GATE_FLAGS},
+    yaml,
+};
+use queueproof_store::Table;
+use serde_json::Value;
+
+/// What the user says, which counts for more than a snapshot.
+#[derive(Clone, Default)]
+pub struct Given {
+    pub from: Option<String>,
+    pub installed_by: Option<InstalledBy>,
+    pub helm_release: Option<String>,
+    pub namespace: Option<String>,
+    pub splits_crds: bool,
+    pub kustomization: Option<PathBuf>,
+    pub context: Option<String>,
+    /// Of Kueue's chart.
+    pub values: Option<Value>,
+    /// The manager's, or its ConfigMap.
+    pub config: Option<Value>,
+}
+
+pub struct Cluster<'a> {
+    pub(crate) objects: Vec<&'a Value>,
+    /// With the usual names where nothing gives others.
+    pub installation: Installation,
+    pub kustomization: Option<PathBuf>,
+    /// The manager's, as far as it is known.
+    pub(crate) config: Option<Value>,
+    /// Whether the input shows how Kueue is installed.
+    pub(crate) was_seen: bool,
+    from: Option<String>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(objects: Vec<&'a Value>, given: Given) -> Result<Self> {
+        let seen = Installation::among(&objects);
+        let (was_seen, mut own) = (seen.is_some(), seen.unwrap_or_default());
+        let mut in_dump = objects.iter().rev().find_map(|it| manager_settings(it));
+        // A snapshot shows the gates of the flags among those of the file.
+        if let Some(Value::Object(gates)) =
+            in_dump.as_mut().and_then(|it| it.get_mut("featureGates"))
+        {
+            gates.retain(|name, _| !own.gate_flags.contains_key(name));
+        }
+        if let Some(values) = given.values.as_ref().filter(|it| it.has(GATE_FLAGS)) {
+            let flags = values.list(GATE_FLAGS).iter();
+            own.gate_flags =
+                flags.map(|it| (it.text("name").into(), it["enabled"] == true)).collect();
+            // Kueue does not start with gates in both places.
+            in_dump.iter_mut().for_each(|it| it["featureGates"] = Value::Null);
+        }
+        let config = given.whole_config()?.or(in_dump);
+
+        let by_kustomize = given.kustomization.as_ref().map(|_| InstalledBy::Manifests);
+        own.installed_by = by_kustomize.or(given.installed_by).unwrap_or(own.installed_by);
+        own.splits_crds |= given.splits_crds;
+        own.context = given.context.or(own.context);
+        let known = Some(own.namespace).filter(|it| !it.is_empty());
+        own.namespace = given.namespace.or(known).unwrap_or("kueue-system".into());
+        if own.deployment.is_empty() || given.helm_release.is_some() {
+            let release = given.helm_release.as_deref().unwrap_or("kueue");
+            own.deployment =
+                format!("{}-controller-manager", full_name(release, given.values.as_ref()));
+        }
+        own.helm_release = given.helm_release.or(own.helm_release).or(Some("kueue".into()));
+        own.helm_release.take_if(|_| own.installed_by == InstalledBy::Manifests);
+        for name in [&own.namespace, &own.deployment].into_iter().chain(&own.helm_release) {
+            let is_plain =
+                |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+            let is_name = name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain);
+            ensure!(is_name, BadInput(format!("{name:?} is no name that Kubernetes takes")));
+        }
+        for name in own.gate_flags.keys() {
+            let is_name = !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric());
+            ensure!(is_name, BadInput(format!("{name:?} is not the name of a feature gate")));
+        }
+        let kustomization = given.kustomization.map(|it| {
+            let unusable = |error| BadInput(format!("--kustomization {}: {error}", it.display()));
+            it.canonicalize().map_err(unusable)
+        });
+        let kustomization = kustomization.transpose()?;
+        Ok(Self { objects, installation: own, kustomization, config, was_seen, from: given.from })
+    }
+
+    /// The release that runs.
+    pub fn release(&self, table: &Table) -> Result<Release, BadInput> {
+        let seen = table.kueue(&self.installation.release);
+        let Some(from) = &self.from else {
+            return seen.map_err(|error| match self.was_seen {
+                true => BadInput(format!(
+                    "give --from, as the manager's image {} names no release: {error}",
+                    self.installation.image
+                )),
+                false => BadInput(
+                    "give --from, as the input does not say which release of Kueue runs".into(),
+                ),
+            });
+        };
+        let given = table.kueue(from)?;
+        match seen {
+            Ok(seen)
+                if seen.version != given.version
+                    && seen.in_place_of != Some(given.name.clone()) =>
+            {
+                Err(BadInput(format!(
+                    "--from is {from}, but the input shows {}; leave --from out",
+                    seen.title()
+                )))
+            }
+            _ => Ok(given),
+        }
+    }
+
+    pub(crate) fn all(&self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.objects.iter().copied().filter(move |it| it.kind() == kind)
+    }
+
+    pub(crate) fn of_kueue(&self) -> impl Iterator<Item = &'a Value> {
+        self.objects.iter().copied().filter(|it| it.group() == GROUP)
+    }
+
+    /// Those that are handed to Kueue, and have not ended.
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &'a Value> {
+        let is_queued = |it: &&Value| jobs::is_job(it) && jobs::is_handed_to_kueue(it);
+        self.objects.iter().copied().filter(is_queued).filter(|it| !jobs::has_ended(it))
+    }
+
+    /// Kubeflow's applications and schedules that name a queue.
+    pub(crate) fn spark(&self) -> impl Iterator<Item = &'a Value> {
+        let all = self.objects.iter().copied();
+        all.filter(|it| it.group() == KUBEFLOW_GROUP && it.label(QUEUE_LABEL).is_some())
+    }
+
+    pub(crate) fn taken_at(&self) -> Option<jiff::Timestamp> {
+        let snapshot = self.objects.iter().find(|it| it.group() == SNAPSHOT_GROUP)?;
+        snapshot.text("status.takenAt").parse().ok()
+    }
+}
+
+impl Given {
+    /// The manager's configuration, if it is given by itself or among the values.
+    pub fn whole_config(&self) -> Result<Option<Value>> {
+        let values = self.values.as_ref().filter(|it| !it.is_null());
+        ensure!(
+            values.is_none_or(Value::is_object),
+            BadInput("--values: the file is not a map".into())
+        );
+        let in_values = values.and_then(|it| it.at(CONFIG).as_str()).map(yaml::parse::<Value>);
+        let in_values = in_values
+            .transpose()
+            .map_err(|_| BadInput(format!("--values: {CONFIG} is not valid YAML")))?;
+        let own = self.config.as_ref().map(|it| match it["data"][MANAGER_CONFIG_KEY].as_str() {
+            Some(text) => yaml::parse(text).unwrap_or_default(),
+            None => it.clone(),
+        });
+        let config = own.or(in_values);
+        ensure!(
+            config
+                .iter()
+                .all(|it| it.kind() == "Configuration" && it.group() == format!("config.{GROUP}")),
+            BadInput(format!(
+                "the manager's configuration must be a Configuration of config.{GROUP}"
+            ))
+        );
+        Ok(config)
+    }
+}
+
+/// What the names of the chart's objects begin with.
+pub fn full_name(release: &str, values: Option<&Value>) -> String {
+    let value = |key| values.map(|it| it.text(key)).filter(|it| !it.is_empty());
+    let name = value("nameOverride").unwrap_or("kueue");
+    let plain = if release.contains(name) { release.into() } else { format!("{release}-{name}") };
+    value("fullnameOverride").map_or(plain, Into::into)
+}

@@ -1,0 +1,169 @@
+//! The releases between two, as their CRDs demand them.
+
+use anyhow::Result;
+use queueproof_model::{
+    BadInput,
+    object::kueue_kinds,
+    release::{Program, Release},
+};
+use queueproof_store::{Needs, Sources, Store, chart_facts};
+use serde_json::Value;
+
+const ALPHA: &str = "v1alpha1";
+
+#[derive(Clone)]
+pub struct Stop {
+    /// With the API that its chart has.
+    pub release: Release,
+    /// The tags under which its manager may run.
+    pub(crate) tags: Vec<String>,
+    pub default_config: Value,
+    /// The build whose chart and gates were read, if it is not of this very release.
+    pub(crate) read_from: Option<String>,
+}
+
+pub struct Route {
+    pub from: Stop,
+    /// The last is the target.
+    pub hops: Vec<Stop>,
+    /// Why a release is not in the store, for each that is not. No plan can rest on such a route.
+    pub missing: Vec<String>,
+}
+
+impl Route {
+    /// It downloads what the store lacks, if it may.
+    pub async fn find(
+        store: &Store,
+        sources: &Sources,
+        from: Release,
+        to: Release,
+    ) -> Result<Self> {
+        refuse_downgrade(&from, &to)?;
+        let (mut missing, mut stops) = (Vec::new(), Vec::new());
+        for end in [from, to] {
+            stops.push(Stop::of(store, sources, end, &mut missing).await?);
+        }
+        let (to, from) = (stops.remove(1), stops.remove(0));
+        let mut hops = Vec::new();
+        for bridge in bridges(&from.release, &to.release, &candidates(store))? {
+            hops.push(Stop::of(store, sources, bridge, &mut missing).await?);
+        }
+        missing.dedup();
+        hops.push(to);
+        Ok(Self { from, hops, missing })
+    }
+
+    pub fn to(&self) -> &Release {
+        &self.hops.last().unwrap_or(&self.from).release
+    }
+
+    pub fn stops(&self) -> impl Iterator<Item = &Stop> {
+        [&self.from].into_iter().chain(&self.hops)
+    }
+
+    /// Each hop, with the release before it.
+    pub(crate) fn legs(&self) -> impl Iterator<Item = (&Release, &Release)> {
+        self.stops().zip(&self.hops).map(|(old, new)| (&old.release, &new.release))
+    }
+}
+
+impl Stop {
+    async fn of(
+        store: &Store,
+        sources: &Sources,
+        release: Release,
+        missing: &mut Vec<String>,
+    ) -> Result<Self> {
+        let mut stop = Self::by_table(release);
+        match store.resolve(&stop.release.name, sources, Needs::RealSubjects).await {
+            Ok(build) => {
+                let built = build.subject.release;
+                stop.tags.push(format!("v{}", built.version));
+                stop.tags.dedup();
+                stop.read_from = Some(built.name).filter(|it| *it != stop.release.name);
+                stop.release.api = built.api;
+                stop.release.gates = built.gates;
+                stop.default_config = build
+                    .chart
+                    .map(|it| chart_facts::default_config(&it))
+                    .transpose()?
+                    .unwrap_or_default();
+            }
+            Err(error) => missing.push(format!("{error:#}")),
+        }
+        Ok(stop)
+    }
+
+    pub(crate) fn by_table(release: Release) -> Self {
+        let tag =
+            release.image.as_ref().map_or(format!("v{}", release.version), |it| it.tag.clone());
+        Self { release, tags: vec![tag], default_config: Value::Null, read_from: None }
+    }
+}
+
+pub(crate) fn refuse_downgrade(from: &Release, to: &Release) -> Result<(), BadInput> {
+    match to.version < from.version {
+        true => Err(BadInput(format!(
+            "{} is older than {}, and Kueue cannot be downgraded; the nearest that would work is --to {1}",
+            to.name, from.name
+        ))),
+        false => Ok(()),
+    }
+}
+
+/// Best first: what the store holds, and what the table names.
+fn candidates(store: &Store) -> Vec<Release> {
+    let mut rows = store.rows();
+    rows.retain(|it| it.program == Program::Kueue && it.in_place_of.is_none());
+    rows.sort_by_key(|row| {
+        let is_named = store.table.releases.iter().any(|it| it.name == row.name);
+        (!store.best_entry(row).is_ok_and(|it| it.is_some()), !is_named)
+    });
+    rows
+}
+
+/// The kinds that a release stores in an alpha version which the next cannot read. No release
+/// converts those, so their objects are made again.
+pub(crate) fn alpha_kinds(old: &Release, new: &Release) -> Vec<&'static str> {
+    kueue_kinds()
+        .filter(|it| old.api.stored_version(it) == ALPHA && !new.api.reads(it, ALPHA))
+        .collect()
+}
+
+fn leads_to(old: &Release, new: &Release) -> bool {
+    let is_kept = |kind| {
+        let stored = old.api.stored_version(kind);
+        stored == ALPHA || new.api.reads(kind, stored)
+    };
+    kueue_kinds().all(is_kept)
+}
+
+pub(crate) fn bridges(
+    from: &Release,
+    to: &Release,
+    candidates: &[Release],
+) -> Result<Vec<Release>, BadInput> {
+    let mut bridges = Vec::<Release>::new();
+    loop {
+        let last = bridges.last().unwrap_or(from);
+        if leads_to(last, to) {
+            return Ok(bridges);
+        }
+        let ahead = || {
+            let between =
+                candidates.iter().filter(|it| last.version < it.version && it.version < to.version);
+            between.filter(|it| leads_to(last, it))
+        };
+        let Some(next) = ahead().find(|it| it.api.stored != last.api.stored) else {
+            let nearest = ahead().max_by_key(|it| &it.version).unwrap_or(last);
+            return Err(BadInput(format!(
+                "{} does not read {}, and no release in the table or the store leads there from {}; the nearest that would work is --to {}",
+                to.title(),
+                last.api.stored,
+                last.name,
+                nearest.name
+            )));
+        };
+        bridges.push(next.clone());
+    }
+}

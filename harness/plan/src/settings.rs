@@ -1,0 +1,157 @@
+//! The manager's gates and configuration, and what becomes of them on a later release.
+
+use std::collections::BTreeMap;
+
+use queueproof_model::{
+    config::{ADMISSION_SETTINGS, frameworks},
+    jobs::SPARK_FRAMEWORK,
+    object::{Object, pick, put, take},
+    release::Release,
+    values::{SPARK_GATE, convert_config},
+};
+use serde_json::{Map, Value, json};
+
+use crate::{cluster::Cluster, route::Stop};
+
+pub(crate) const FRAMEWORKS: &str = "integrations.frameworks";
+const GATES: &str = "featureGates";
+/// The second version of the configuration has no such settings.
+pub(crate) const REMOVED: [&str; 2] = ["integrations.podOptions", "queueVisibility"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The part of the configuration that bears on admission.
+    pub config: Value,
+    /// The gates among the manager's arguments.
+    pub flags: BTreeMap<String, bool>,
+}
+
+/// What the plan changes on purpose.
+#[derive(Default)]
+pub(crate) struct Choices {
+    pub(crate) gates_kept_off: Vec<&'static str>,
+    pub(crate) drops_topology_names: bool,
+    pub(crate) starts_to_queue_spark: bool,
+}
+
+impl Settings {
+    pub(crate) fn of(cluster: &Cluster, from: &Stop) -> Self {
+        let mut config =
+            pick(cluster.config.as_ref().unwrap_or(&from.default_config), &ADMISSION_SETTINGS);
+        if !config.has("apiVersion") {
+            config["apiVersion"] = from.default_config["apiVersion"].clone();
+        }
+        if config.entries(GATES).next().is_none() {
+            take(&mut config, GATES);
+        }
+        Self { config, flags: cluster.installation.gate_flags.clone() }
+    }
+
+    /// Those that are set, in either place.
+    pub(crate) fn gates(&self) -> BTreeMap<String, bool> {
+        let in_file =
+            self.config.entries(GATES).map(|(name, is_on)| (name.clone(), *is_on == true));
+        in_file.chain(self.flags.clone()).collect()
+    }
+
+    pub(crate) fn is_on(&self, gate: &str, release: &Release) -> bool {
+        let Some(own) = release.gates.get(gate) else { return false };
+        self.gates().get(gate).copied().filter(|_| own.state.can_be_set()).unwrap_or(own.is_on)
+    }
+
+    pub(crate) fn queues(&self, framework: &str) -> bool {
+        frameworks(&self.config).contains(&framework)
+    }
+
+    pub(crate) fn waits_for_pods(&self, release: &Release) -> bool {
+        let is_chosen = match self.config.version() {
+            "v1beta1" => self.config.at("waitForPodsReady.enable") == true,
+            _ => self.config.has("waitForPodsReady"),
+        };
+        (is_chosen || release.waits_for_pods) && !self.is_on("DisableWaitForPodsReady", release)
+    }
+
+    /// As `--feature-gates` takes them.
+    pub fn flag_list(&self) -> String {
+        let mut flags =
+            Vec::from_iter(self.flags.iter().map(|(name, is_on)| format!("{name}={is_on}")));
+        flags.sort();
+        flags.join(",")
+    }
+
+    /// The same behaviour in the words of another release, as far as that has them.
+    pub(crate) fn on(&self, release: &Release, choices: &Choices, is_last: bool) -> Self {
+        let (mut config, mut gates) = (self.config.clone(), BTreeMap::new());
+        if config.version() == "v1beta1" && release.api.config != "v1beta1" {
+            convert_config(&mut config, &release.api.config);
+        }
+        let can_be_set =
+            |name: &str| release.gates.get(name).is_none_or(|it| it.state.can_be_set());
+        for (name, is_on) in self.gates() {
+            let renamed = release.gates.get(&name).and_then(|it| it.renamed.clone());
+            gates.extend(
+                Some(renamed.unwrap_or(name)).filter(|it| can_be_set(it)).map(|it| (it, is_on)),
+            );
+        }
+        let waking =
+            choices.gates_kept_off.iter().filter(|it| can_be_set(it) && release.gates[**it].is_on);
+        gates.extend(waking.map(|it| (it.to_string(), false)));
+        if choices.starts_to_queue_spark && is_last {
+            gates.insert(SPARK_GATE.into(), true);
+            if !self.queues(SPARK_FRAMEWORK) {
+                put(
+                    &mut config,
+                    FRAMEWORKS,
+                    json!([frameworks(&self.config), vec![SPARK_FRAMEWORK]].concat()),
+                );
+            }
+        }
+        turn_off_dependants(&mut gates, release);
+        // Kueue does not start with gates in both places.
+        if take(&mut config, GATES).is_some() {
+            config[GATES] = json!(std::mem::take(&mut gates));
+        }
+        Self { config, flags: gates }
+    }
+
+    /// The merge patch that makes the next configuration of this one.
+    pub(crate) fn patch_to(&self, next: &Self) -> Value {
+        let mut patch = merge_patch(&self.config, &next.config);
+        if self.config.version() != next.config.version() {
+            REMOVED.iter().for_each(|it| put(&mut patch, it, Value::Null));
+        }
+        patch
+    }
+}
+
+/// A manager does not start with a gate on while one that it needs is off.
+fn turn_off_dependants(gates: &mut BTreeMap<String, bool>, release: &Release) {
+    loop {
+        let is_on =
+            |name: &String| gates.get(name).copied().unwrap_or_else(|| release.gates[name].is_on);
+        let stranded = release.gates.iter().find(|(name, gate)| {
+            gate.state.can_be_set()
+                && is_on(name)
+                && gate.needs.iter().any(|it| gates.get(it) == Some(&false))
+        });
+        let Some((name, _)) = stranded else { return };
+        gates.insert(name.clone(), false);
+    }
+}
+
+fn merge_patch(old: &Value, new: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
+    let mut patch = Map::new();
+    for (key, value) in old.iter().filter(|it| !new.contains_key(it.0)) {
+        // Only some of the settings below it are known.
+        let is_partial = key == "integrations";
+        patch.insert(
+            key.clone(),
+            if is_partial { merge_patch(value, &json!({})) } else { Value::Null },
+        );
+    }
+    for (key, value) in new.iter().filter(|it| old.get(it.0) != Some(it.1)) {
+        patch.insert(key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value));
+    }
+    patch.into()
+}

@@ -1,0 +1,363 @@
+use queueproof_model::{
+    installation::InstalledBy,
+    object::{MANAGER_CONFIG_KEY, Object},
+    release::Release,
+    yaml,
+};
+use queueproof_store::Table;
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::{
+    Cluster, Given, Level, Plan, Route, Stop,
+    route::{bridges, refuse_downgrade},
+};
+
+const QUEUE: &str =
+    "{apiVersion: kueue.x-k8s.io/VERSION, kind: ClusterQueue, metadata: {name: main}}";
+const LABELLED: &str = "metadata: {namespace: a, name: j, labels: {kueue.x-k8s.io/queue-name: q}";
+
+fn release(name: &str) -> Release {
+    Table::built_in().unwrap().kueue(name).unwrap()
+}
+
+/// As upstream's charts have it: later ones queue fewer kinds.
+fn stop(release: Release) -> Stop {
+    let kinds = ["batch/job", "kubeflow.org/pytorchjob"];
+    let frameworks = &kinds[..if release.version.minor < 19 { 2 } else { 1 }];
+    let version = format!("config.kueue.x-k8s.io/{}", release.api.config);
+    let default_config = json!({"apiVersion": version, "integrations": {"frameworks": frameworks}});
+    Stop { default_config, ..Stop::by_table(release) }
+}
+
+/// `path` is two releases, and `objects` YAML documents beside one ClusterQueue.
+fn plan_with(path: &str, objects: &str, given: Given) -> Plan {
+    let (from, to) = path.split_once(' ').unwrap();
+    let (from, to) = (release(from), release(to));
+    let text = format!("{QUEUE}\n---\n{objects}")
+        .replace("VERSION", &from.api.stored)
+        .replace("LABELLED", LABELLED);
+    let mut objects: Vec<Value> = yaml::parse_all(&text).unwrap();
+    objects.retain(Value::is_object);
+    let hops = bridges(&from, &to, &[release("0.18.1")]).unwrap().into_iter().chain([to]);
+    let route = Route { hops: hops.map(stop).collect(), from: stop(from), missing: Vec::new() };
+    Plan::new(&Cluster::new(objects.iter().collect(), given).unwrap(), route).unwrap()
+}
+
+fn configured(path: &str, settings: &str) -> Given {
+    let mut config: Value = yaml::parse(settings).unwrap();
+    let version = release(path.split(' ').next().unwrap()).api.config;
+    (config["apiVersion"], config["kind"]) =
+        (json!(format!("config.kueue.x-k8s.io/{version}")), json!("Configuration"));
+    Given { config: Some(config), ..Given::default() }
+}
+
+fn file(plan: &Plan, name: &str) -> String {
+    plan.files().unwrap().into_iter().find(|it| it.0 == name).unwrap().1
+}
+
+#[rstest]
+#[case("0.12.2", "0.20.3", &["0.18.1"])]
+#[case("v0.14.4", "0.20.5", &["0.18.1"])]
+#[case("0.15.3", "0.20-pre", &["0.18.1"])]
+#[case("0.12.2", "0.16.2", &[])]
+#[case("0.16.2", "0.20.3", &[])]
+fn a_bridge_is_needed_only_where_the_stored_version_is_not_read(
+    #[case] from: &str,
+    #[case] to: &str,
+    #[case] wanted: &[&str],
+) {
+    let candidates = ["0.15.3", "0.18.1", "0.19.2"].map(release);
+    let found = bridges(&release(from), &release(to), &candidates).unwrap();
+    assert_eq!(Vec::from_iter(found.iter().map(|it| it.name.as_str())), wanted);
+}
+
+#[test]
+fn a_path_that_does_not_exist_names_the_nearest_that_does() {
+    let none = bridges(&release("0.12.2"), &release("0.20.3"), &[release("0.15.3")]).unwrap_err();
+    assert!(none.0.ends_with("the nearest that would work is --to 0.15.3"), "{none}");
+    let down = refuse_downgrade(&release("0.18.2"), &release("0.16.2")).unwrap_err();
+    assert!(down.0.ends_with("--to 0.18.2"), "{down}");
+}
+
+#[test]
+fn nothing_is_said_of_what_a_cluster_does_not_have() {
+    let plan = plan_with("0.16.2 0.18.1", "", Given::default());
+    assert!(plan.warnings.is_empty() && !plan.needs_a_decision());
+    let text = plan.as_text();
+    assert!(
+        text.contains("Time without a manager: None") && text.contains("Point of no return: None"),
+        "{text}"
+    );
+}
+
+const KUEUE: &str = "apiVersion: kueue.x-k8s.io/VERSION";
+const SPARK: &str = "{apiVersion: sparkoperator.k8s.io/v1beta2, kind: SparkApplication, LABELLED}, spec: {driver: {cores: 1, memory: 512m}, executor: {instances: 1, cores: 1, memory: 512m}}}";
+const QUEUES_SPARK: &str = "{featureGates: {SparkApplicationIntegration: true}, integrations: {frameworks: [sparkoperator.k8s.io/sparkapplication]}}";
+
+#[rstest]
+#[case(
+    "0.12.2 0.18.1",
+    "{apiVersion: kueue.x-k8s.io/v1alpha1, kind: Cohort, metadata: {name: c}}",
+    "{}",
+    "HANDLED alpha-objects: Cohort/c"
+)]
+#[case(
+    "0.14.4 0.20.3",
+    "",
+    "{}",
+    "HANDLED stored-version: CustomResourceDefinition/admissionchecks"
+)]
+#[case(
+    "0.18.1 0.20.3",
+    "{KUEUE, kind: ResourceFlavor, metadata: {name: f, uid: u, managedFields: [{manager: flux, apiVersion: kueue.x-k8s.io/v1beta1}]}}",
+    "{}",
+    "HANDLED stale-managed-fields: ResourceFlavor/f"
+)]
+#[case(
+    "0.18.1 0.20.3",
+    "{KUEUE, kind: ResourceFlavor, metadata: {name: f, uid: u, managedFields: [{manager: flux, apiVersion: kueue.x-k8s.io/v1beta1}]}}",
+    "{}",
+    "does not serve, by flux"
+)]
+#[case(
+    "0.13.2 0.14.4",
+    "{KUEUE, kind: ResourceFlavor, metadata: {name: f}, spec: {topologyName: t}}",
+    "{}",
+    "DECIDE topology-name: ResourceFlavor/f"
+)]
+#[case(
+    "0.18.1 0.20.3",
+    "{KUEUE, kind: WorkloadPriorityClass, metadata: {name: default}, value: 9}\n---\n{KUEUE, kind: WorkloadPriorityClass, metadata: {name: rush}, value: 5}",
+    "{}",
+    "no longer wait behind WorkloadPriorityClass/rush"
+)]
+#[case(
+    "0.18.1 0.19.2",
+    "{apiVersion: kubeflow.org/v1, kind: PyTorchJob, LABELLED}}",
+    "{integrations: {frameworks: [kubeflow.org/pytorchjob]}}",
+    "HANDLED kind-not-queued: PyTorchJob/a/j"
+)]
+#[case(
+    "0.18.1 0.19.2",
+    "{KUEUE, kind: Workload, LABELLED}, status: {conditions: [{type: Admitted, status: 'True', lastTransitionTime: '2020-01-01T00:00:00Z'}]}}",
+    "{}",
+    "1 of these are that old"
+)]
+#[case("0.16.2 0.18.1", SPARK, "{}", "DECIDE spark-restarts: SparkApplication/a/j")]
+#[case(
+    "0.18.1 0.20.3",
+    SPARK,
+    QUEUES_SPARK,
+    "SparkApplication/a/j (cpu 0, memory 1Gi becomes cpu 2, memory 1792Mi)"
+)]
+#[case("0.18.1 0.20.3", &SPARK.replace("512m", "512Mi"), QUEUES_SPARK, "DECIDE spark-size-refused")]
+#[case(
+    "0.18.1 0.19.2",
+    "{apiVersion: ray.io/v1, kind: RayCluster, LABELLED}, spec: {enableInTreeAutoscaling: true}}",
+    "{}",
+    "DECIDE ray-costs-more: RayCluster/a/j"
+)]
+#[case(
+    "0.18.1 0.19.2",
+    "{KUEUE, kind: Workload, LABELLED}, spec: {podSets: [{topologyRequest: {podSetSliceSize: 0}}]}}",
+    "{}",
+    "DECIDE slice-size-refused"
+)]
+#[case(
+    "0.12.2 0.20.3",
+    "{apiVersion: apps/v1, kind: StatefulSet, LABELLED}}",
+    "{}",
+    "HANDLED statefulset-pods-stuck: StatefulSet/a/j"
+)]
+#[case(
+    "0.17.3 0.18.1",
+    "{apiVersion: batch/v1, kind: Job, LABELLED, deletionTimestamp: t}}",
+    "{}",
+    "DECIDE job-being-deleted: Job/a/j"
+)]
+#[case(
+    "0.17.3 0.18.1",
+    "{KUEUE, kind: ResourceFlavor, metadata: {name: f, deletionTimestamp: t}}",
+    "{}",
+    "DECIDE flavor-terminating"
+)]
+#[case(
+    "0.17.3 0.18.1",
+    "{apiVersion: batch/v1, kind: Job, LABELLED, annotations: {kueue.x-k8s.io/elastic-job: 'true'}}}",
+    "{}",
+    "ElasticJobsViaWorkloadSlices=false"
+)]
+#[case(
+    "0.14.4 0.20.3",
+    "{KUEUE, kind: LocalQueue, metadata: {namespace: kube-system, name: q}}",
+    "{}",
+    "Kueue 0.20.3 cannot turn that off"
+)]
+#[case(
+    "0.12.2 0.16.2",
+    "",
+    "{objectRetentionPolicies: {workloads: {afterFinished: 1h}}}",
+    "DECIDE field-wakes-up: Configuration"
+)]
+#[case(
+    "0.14.4 0.16.2",
+    "",
+    "{featureGates: {ConfigurableResourceTransformations: true}}",
+    "HANDLED gate-refused"
+)]
+#[case("0.16.2 0.20.3", "", "{featureGates: {HierarchicalCohorts: false}}", "DECIDE gate-refused")]
+#[case(
+    "0.17.3 0.19.2",
+    "",
+    "{featureGates: {DynamicResourceAllocation: true}}",
+    "sets KueueDRAIntegration in its place"
+)]
+#[case(
+    "0.12.2 0.18.1",
+    "",
+    "{featureGates: {TopologyAwareScheduling: false}}",
+    "HANDLED gate-needs-another"
+)]
+#[case("0.14.4 0.16.2", "", "{fairSharing: {enable: true}}", "HANDLED setting-refused")]
+#[case(
+    "0.18.1 0.19.2",
+    "",
+    "{resources: {quotaCheckStrategy: IgnoreUndeclared, excludeResourcePrefixes: [a]}}",
+    "BLOCKS setting-refused"
+)]
+#[case(
+    "0.19.2 0.20.3",
+    "",
+    "{resources: {transformations: [{input: a, outputs: {pods: 1}}]}}",
+    "BLOCKS setting-refused"
+)]
+#[case("0.19.2 0.21.0", "", "{}", "Assumed: Kueue 0.21.0 is newer than the release table")]
+fn each_harm_is_told_only_where_the_upgrade_brings_it(
+    #[case] path: &str,
+    #[case] objects: &str,
+    #[case] settings: &str,
+    #[case] words: &str,
+) {
+    let objects = objects.replace("KUEUE", KUEUE);
+    let text = plan_with(path, &objects, configured(path, settings)).as_text();
+    assert!(text.contains(words), "{text}");
+    let from = path.split(' ').next().unwrap();
+    let stays = format!("{from} {from}");
+    let text = plan_with(&stays, &objects, configured(path, settings)).as_text();
+    assert_eq!(text.contains(words), words.contains("flavor-terminating"), "{text}");
+}
+
+#[test]
+fn the_worst_comes_first_and_only_a_decision_is_exit_1() {
+    let handled = plan_with("0.12.2 0.20.3", "", Given::default());
+    assert!(!handled.warnings.is_empty() && !handled.needs_a_decision());
+    let plan = plan_with("0.12.2 0.20.3", SPARK, Given::default());
+    assert!(plan.needs_a_decision() && plan.warnings[0].level == Level::Decide);
+    assert!(plan.as_text().contains("Point of no return: Step 3"));
+}
+
+#[test]
+fn the_patches_turn_the_running_configuration_into_one_that_behaves_alike() {
+    let path = "0.12.2 0.20.3";
+    let settings = "{featureGates: {TopologyAwareScheduling: false, ExposeFlavorsInLocalQueue: true}, waitForPodsReady: {enable: true}, \
+        queueVisibility: {}, clientConnection: {qps: 7}, integrations: {frameworks: [pod], labelKeysToCopy: [a], podOptions: {}}}";
+    let given = configured(path, settings);
+    let (mut config, plan) = (given.config.clone().unwrap(), plan_with(path, "", given));
+    for hop in ["0.18.1", "0.20.3"] {
+        json_patch::merge(
+            &mut config,
+            &yaml::parse(&file(&plan, &format!("config-{hop}.yaml"))).unwrap(),
+        );
+    }
+    let gates = config.as_object_mut().unwrap().remove("featureGates").unwrap();
+    assert!(
+        gates["TASProfileMixed"] == false && !gates.has("ExposeFlavorsInLocalQueue"),
+        "{gates}"
+    );
+    let wanted = json!({
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "clientConnection": {"qps": 7},
+        "waitForPodsReady": {"timeout": "5m", "blockAdmission": true}, "integrations": {"frameworks": ["pod"], "labelKeysToCopy": ["a"]},
+    });
+    assert_eq!(config, wanted);
+    assert!(!file(&plan, "upgrade.sh").contains("mark_ready"), "it waited for pods already");
+}
+
+fn snapshot(installation: Value, settings: &str) -> String {
+    let snapshot = json!({"apiVersion": "queueproof.dev/v1", "kind": "Snapshot", "status": {"installation": installation}});
+    let settings = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\n{settings}");
+    format!(
+        "{snapshot}\n---\n{}",
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {MANAGER_CONFIG_KEY: settings}})
+    )
+}
+
+#[test]
+fn the_script_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_users() {
+    let mask = "masked:0000.0000000000000000";
+    let installation = json!({
+        "release": "0.18.1", "namespace": "queues", "deployment": "batch-kueue-controller-manager", "helmRelease": "batch",
+        "context": "it's $(reboot)", "cluster": "1-2", "gateFlags": {"LendingLimit": true}, "helmValues": {"token": mask},
+    });
+    let settings = format!(
+        "featureGates: {{LendingLimit: true}}\nresources: {{excludeResourcePrefixes: ['https://{mask}@a']}}"
+    );
+    let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, &settings), Given::default());
+    let script = file(&plan, "upgrade.sh");
+    for line in [
+        "\nnamespace=queues\n",
+        "\nrelease=batch\n",
+        "\ncluster=1-2\n",
+        "check_settings 'LendingLimit=true'",
+    ] {
+        assert!(script.contains(line), "{line}");
+    }
+    let context =
+        script.lines().find_map(|it| it.strip_prefix("[[ -n $context ]] || context=")).unwrap();
+    assert_eq!(shlex::split(context).unwrap(), ["it's $(reboot)"]);
+    assert!(plan.files().unwrap().iter().all(|it| !it.1.contains("masked:")));
+}
+
+#[rstest]
+#[case(json!({"installedBy": "flux"}))]
+#[case(json!({"installedBy": "manifests", "namespace": "own"}))]
+fn the_script_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {
+    let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, ""), Given::default());
+    assert_eq!((plan.warnings[0].id, plan.warnings[0].level), ("other-installer", Level::Blocks));
+    assert!(file(&plan, "upgrade.sh").contains("\n[[ -n $begun ]] || stop "));
+}
+
+#[test]
+fn from_is_the_snapshots_and_may_not_contradict_it() {
+    let objects: Vec<Value> = yaml::parse_all(&snapshot(json!({"release": "0.16.2"}), "")).unwrap();
+    let from = |from: Option<&str>| {
+        let cluster = Cluster::new(
+            objects.iter().collect(),
+            Given { from: from.map(Into::into), ..Given::default() },
+        );
+        cluster.unwrap().release(&Table::built_in().unwrap()).map(|it| it.name).map_err(|it| it.0)
+    };
+    assert_eq!([from(None), from(Some("v0.16.2"))], [Ok("0.16.2".into()), Ok("0.16.2".into())]);
+    assert!(from(Some("0.12.2")).unwrap_err().contains("the input shows Kueue 0.16.2"));
+}
+
+/// `.ci/run` puts shellcheck on `PATH`.
+#[rstest]
+#[ignore = "needs shellcheck"]
+fn shellcheck_finds_nothing(
+    #[values("0.12.2 0.20.3", "0.14.4 0.15.3", "0.16.2 0.17.3", "0.18.1 0.20.3")] path: &str,
+    #[values(InstalledBy::Helm, InstalledBy::Manifests, InstalledBy::Flux)] installer: InstalledBy,
+) {
+    let folder = tempfile::tempdir().unwrap();
+    let given = Given {
+        installed_by: Some(installer),
+        context: Some("it's `here`".into()),
+        ..Given::default()
+    };
+    plan_with(path, SPARK, given).write(folder.path()).unwrap();
+    let output = std::process::Command::new("shellcheck")
+        .arg(folder.path().join(crate::SCRIPT))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+}

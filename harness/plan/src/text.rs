@@ -1,0 +1,159 @@
+//! A plan for a terminal, a change request and a program.
+
+use queueproof_model::installation::InstalledBy;
+use serde_json::{Value, json};
+
+use crate::{plan::Plan, warnings::Warning};
+
+const FORMAT: u32 = 1;
+const MOST_IN_A_DOCUMENT: usize = 50;
+
+/// Users' text stays text in Markdown.
+fn escaped(text: &str) -> String {
+    let plain = |it: char| match it {
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '#' | '~' => format!("\\{it}"),
+        it if it.is_control() => " ".into(),
+        it => it.into(),
+    };
+    text.chars().map(plain).collect()
+}
+
+impl Plan {
+    fn title(&self) -> String {
+        format!("Kueue {} to {}", self.route.from.release.name, self.route.to().name)
+    }
+
+    fn place(&self) -> String {
+        let own = &self.installation;
+        let what = match (&own.helm_release, &self.kustomization) {
+            (_, Some(folder)) => format!("The kustomization in {}", folder.display()),
+            (Some(release), _) if own.installed_by != InstalledBy::Manifests => {
+                format!("Helm release {release}")
+            }
+            _ => "Plain manifests".into(),
+        };
+        let context =
+            own.context.as_ref().map_or("the current context".into(), |it| format!("context {it}"));
+        format!("{what}, in namespace {} of {context}.", own.namespace)
+    }
+
+    fn hops(&self) -> Vec<&str> {
+        self.route.stops().map(|it| it.release.name.as_str()).collect()
+    }
+
+    fn time_without_a_manager(&self) -> String {
+        let position = |function: &'static str| {
+            (1..).zip(&self.steps).filter(move |it| it.1.command[0] == function).map(|it| it.0)
+        };
+        let outages = Vec::from_iter(position("stop_manager").map(|stop| {
+            format!("steps {stop} to {}", position("deploy").find(|it| *it > stop).unwrap_or(stop))
+        }));
+        let mut parts = Vec::from_iter((!outages.is_empty()).then(|| {
+            format!(
+                "About a minute in {}, plus the time to pull the new image. Running jobs go on, nothing is admitted, and new jobs are refused.",
+                outages.join(" and ")
+            )
+        }));
+        if outages.len() < self.route.hops.len() {
+            let start = if outages.is_empty() { "None: the" } else { "In the other hop, the" };
+            parts.push(format!("{start} old manager runs until the new one is ready, and admission pauses for up to 20 seconds while the lease passes."));
+        }
+        parts.join(" ")
+    }
+
+    fn point_of_no_return(&self) -> String {
+        let from = &self.route.from.release.name;
+        match (1..).zip(&self.steps).find(|it| it.1.is_final) {
+            Some((number, step)) => format!(
+                "Step {number}: {}. Before it, {from} can simply be started again. From then on, only the backup leads back.",
+                step.title
+            ),
+            None => format!(
+                "None: {from} can read all that is stored afterwards, so it can be installed again."
+            ),
+        }
+    }
+
+    fn summary(&self) -> [(&'static str, String); 3] {
+        [
+            ("Hops", self.hops().join(" -> ")),
+            ("Time without a manager", self.time_without_a_manager()),
+            ("Point of no return", self.point_of_no_return()),
+        ]
+    }
+
+    pub fn as_text(&self) -> String {
+        let mut text = format!("{}\n{}\n\n", self.title(), self.place());
+        for it in &self.warnings {
+            text += &format!(
+                "{} {}: {}\n  {}\n  Fix: {}\n\n",
+                it.level,
+                it.id,
+                it.some_objects(),
+                it.harm,
+                it.fix
+            );
+        }
+        if self.warnings.is_empty() {
+            text += "Nothing that the input shows is affected.\n\n";
+        }
+        for assumption in &self.assumptions {
+            text += &format!("Assumed: {assumption}\n");
+        }
+        for (name, value) in self.summary() {
+            text += &format!("{name}: {value}\n");
+            if name == "Hops" {
+                text.extend(
+                    (1..)
+                        .zip(&self.steps)
+                        .map(|(number, it)| format!("  {number}. {}\n", it.title)),
+                );
+            }
+        }
+        text
+    }
+
+    pub(crate) fn as_markdown(&self) -> String {
+        let mut text = format!("# {}\n\n{}\n\n", self.title(), escaped(&self.place()));
+        text.extend(self.summary().map(|(name, value)| format!("- **{name}:** {value}\n")));
+        text += "\n## What affects this cluster\n";
+        text.extend(self.warnings.iter().map(section));
+        if self.warnings.is_empty() {
+            text += "\nNothing that the input shows.\n";
+        }
+        if !self.assumptions.is_empty() {
+            text += "\n## Assumed\n\n";
+            text.extend(self.assumptions.iter().map(|it| format!("- {it}\n")));
+        }
+        text += "\n## Steps\n\nRun `upgrade.sh`. It first checks the cluster, gets each release and writes a backup. \
+            If it stops, run it again.\n\n";
+        text.extend((1..).zip(&self.steps).map(|(number, it)| format!("{number}. {}\n", it.title)));
+        text
+    }
+
+    pub fn as_json(&self) -> Value {
+        json!({
+            "format": FORMAT,
+            "from": self.route.from.release.name,
+            "to": self.route.to().name,
+            "needs_a_decision": self.needs_a_decision(),
+            "warnings": self.warnings,
+            "assumptions": self.assumptions,
+            "hops": self.hops(),
+            "steps": Vec::from_iter(self.steps.iter().map(|it| &it.title)),
+            "time_without_a_manager": self.time_without_a_manager(),
+            "point_of_no_return": self.point_of_no_return(),
+        })
+    }
+}
+
+fn section(warning: &Warning) -> String {
+    let Warning { level, id, objects, harm, fix } = warning;
+    let mut text =
+        format!("\n### {level} {id}\n\n{}\n\n**Fix:** {}\n\n", escaped(harm), escaped(fix));
+    text.extend(objects.iter().take(MOST_IN_A_DOCUMENT).map(|it| format!("- {}\n", escaped(it))));
+    if objects.len() > MOST_IN_A_DOCUMENT {
+        text += &format!("- and {} more\n", objects.len() - MOST_IN_A_DOCUMENT);
+    }
+    text
+}
