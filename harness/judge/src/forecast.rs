@@ -1,6 +1,6 @@
 //! The harness's own arithmetic, by which a rehearsal sizes its probes.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use queueproof_model::{
     jobs::spark,
@@ -17,6 +17,8 @@ pub struct Queues {
     cluster: Cluster,
     in_use: Ledger,
     empty: Ledger,
+    /// By their roots.
+    busy_trees: BTreeSet<String>,
 }
 
 /// Sizes of a probe for one resource of one ClusterQueue.
@@ -24,6 +26,10 @@ pub struct Queues {
 pub struct Sizes {
     /// The most that fits now, in any one flavor.
     pub most: Option<String>,
+    /// What fits now in each flavor that has room, the most first.
+    pub by_flavor: Vec<String>,
+    /// Its largest nominal quota.
+    pub own: Option<String>,
     /// More than would fit if nothing else ran, unless the quota is boundless.
     pub too_much: Option<String>,
     /// One that leaves room for those of the other queues.
@@ -39,8 +45,13 @@ pub fn largest_probe(resource: &str) -> &'static str {
     if is_in_bytes(resource) { "1024Ti" } else { "100000" }
 }
 
+pub fn covered_resources(queue: &Value) -> impl Iterator<Item = &str> {
+    let groups = queue.list("spec.resourceGroups").iter();
+    groups.flat_map(|it| it.list("coveredResources")).filter_map(Value::as_str)
+}
+
 /// One resource of each of a ClusterQueue's groups: CPU, or else the first.
-pub fn probed_resources(queue: &Value) -> impl Iterator<Item = &str> {
+pub fn leading_resources(queue: &Value) -> impl Iterator<Item = &str> {
     queue.list("spec.resourceGroups").iter().filter_map(|group| {
         let covered = || group.list("coveredResources").iter().filter_map(Value::as_str);
         covered().find(|it| *it == "cpu").or(covered().find(|it| *it != "pods"))
@@ -54,7 +65,11 @@ impl Queues {
             cluster.set(&object.id(), Some(Arc::new(object)), 0);
         }
         let (in_use, empty) = (cluster.ledger(cluster.unfinished_workloads()), cluster.ledger([]));
-        Self { cluster, in_use, empty }
+        let queue_of =
+            |it: &Value| cluster.find("LocalQueue", it.namespace(), it.text("spec.queueName"));
+        let busy = cluster.unfinished_workloads().filter_map(queue_of);
+        let busy_trees = busy.map(|it| empty.root_of(it.text("spec.clusterQueue"))).collect();
+        Self { cluster, in_use, empty, busy_trees }
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
@@ -79,11 +94,14 @@ impl Queues {
         self.empty.root_of(queue)
     }
 
+    /// Whether a Workload waits or runs in a ClusterQueue, or in another of its tree.
+    pub fn has_work_in_tree(&self, queue: &str) -> bool {
+        self.busy_trees.contains(&self.root_of(queue))
+    }
+
     pub fn sizes(&self, queue: &str, resource: &str) -> Sizes {
-        let most = |ledger: &Ledger| {
-            let pools = ledger.usage(queue).map(|(pool, _)| pool).filter(|pool| pool.1 == resource);
-            pools.map(|pool| ledger.headroom(queue, pool)).max().unwrap_or_default()
-        };
+        let pools =
+            || self.empty.usage(queue).map(|(pool, _)| pool).filter(|pool| pool.1 == resource);
         let (small, step) = match resource {
             "cpu" => ("10m", "1"),
             _ if is_in_bytes(resource) => ("1Mi", "1Gi"),
@@ -91,9 +109,16 @@ impl Queues {
         };
         let [largest, step] =
             [largest_probe(resource), step].map(|it| it.parse::<Quantity>().unwrap_or_default());
-        let (now, ever) = (most(&self.in_use).min(largest), most(&self.empty));
+        let mut room =
+            Vec::from_iter(pools().map(|it| self.in_use.headroom(queue, it).min(largest)));
+        room.retain(|it| *it > Quantity::ZERO);
+        room.sort_by(|left, right| right.cmp(left));
+        let ever = pools().map(|it| self.empty.headroom(queue, it)).max().unwrap_or_default();
+        let own = pools().map(|it| self.empty.standing(queue, it).1.min(largest)).max();
         Sizes {
-            most: (now > Quantity::ZERO).then(|| now.to_string()),
+            most: room.first().map(ToString::to_string),
+            by_flavor: room.iter().map(ToString::to_string).collect(),
+            own: own.filter(|it| *it > Quantity::ZERO).map(|it| it.to_string()),
             too_much: (ever < largest).then(|| (ever + step).to_string()),
             small: small.into(),
         }

@@ -113,6 +113,7 @@ pub struct Judge {
     trials: Vec<Trial>,
     left_out: Vec<LeftOut>,
     faults: Vec<String>,
+    planned: Vec<String>,
     timeline: TimelineBuilder,
     snapshots: Snapshots,
 }
@@ -143,6 +144,7 @@ impl Judge {
             trials: Vec::new(),
             left_out: Vec::new(),
             faults: Vec::new(),
+            planned: Vec::new(),
             timeline: TimelineBuilder::default(),
             snapshots: Snapshots::default(),
             state: State {
@@ -196,6 +198,7 @@ impl Judge {
             }
             Event::Trial(trial) => self.trials.push(trial.clone()),
             Event::LeftOut(objects) => self.left_out.push(objects.clone()),
+            Event::Planned(line) => self.planned.push(line.clone()),
             Event::Remark(remark) => self.out.remarks.push(remark.clone()),
             Event::Unwatched(kind) => {
                 self.state.cluster.leave_unwatched(kind);
@@ -429,8 +432,9 @@ impl Judge {
         let State { manifest, subjects, ms, .. } = self.state;
         self.lapses.withdraw_findings(&mut self.out);
         self.starvation.withdraw_findings(manifest.bounds, &mut self.out);
+        self.out.remarks.extend(subjects.assumptions);
         Report {
-            release_changes: subjects.release_changes(),
+            release_changes: self.planned,
             subjects: subjects.ran,
             faults: self.faults,
             trials: self.trials,

@@ -97,7 +97,7 @@ pub struct Report {
     pub remarks: Vec<String>,
     /// What the scenario did to the cluster or to the runbook on purpose, in order.
     pub faults: Vec<String>,
-    /// What the last release does differently from the first, whether or not the run met it.
+    /// What the plan of a rehearsal says that the upgrade does to this cluster.
     pub release_changes: Vec<String>,
     /// Why the history does not settle the question.
     pub doubts: Vec<String>,

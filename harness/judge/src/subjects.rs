@@ -16,10 +16,10 @@ const QUICK_SUBMIT: &str = "queueproof/quick-submit";
 pub(crate) struct Subjects {
     /// In words.
     pub(crate) ran: Vec<String>,
+    /// Of those that the release table was not written for.
+    pub(crate) assumptions: Vec<String>,
     /// The Kueue that last led.
     leader: Option<Subject>,
-    /// The changes that the first Kueue to lead had already.
-    first_changes: Option<Vec<String>>,
     /// The `integrations.frameworks` with which it started.
     frameworks: Vec<Value>,
     last_leader: Option<ObjectId>,
@@ -32,6 +32,7 @@ impl Subjects {
         let words = subject.to_string();
         if !self.ran.contains(&words) {
             self.ran.push(words);
+            self.assumptions.extend(subject.release.assumed.clone());
         }
     }
 
@@ -44,7 +45,6 @@ impl Subjects {
         self.leader = subjects.iter().find(|it| it.runs_in(pod)).cloned();
         if let Some(leader) = self.leader.clone() {
             self.note(&leader);
-            self.first_changes.get_or_insert(leader.release.changes);
         }
     }
 
@@ -55,13 +55,6 @@ impl Subjects {
     /// Whether the manager that last led has a framework.
     pub(crate) fn queues(&self, framework: &str) -> bool {
         self.frameworks.iter().any(|it| it == framework)
-    }
-
-    pub(crate) fn release_changes(&self) -> Vec<String> {
-        let last = self.leader.iter().flat_map(|it| &it.release.changes);
-        last.filter(|it| !self.first_changes.iter().flatten().any(|known| known == *it))
-            .cloned()
-            .collect()
     }
 
     /// An operator has run once its pod is ready, and Spark once it has made a driver.

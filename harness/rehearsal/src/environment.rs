@@ -7,13 +7,11 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_lab::{
-    Lab, Operator, Platform,
-    chart::KueueChart,
-    helm::{self, KUEUE},
-};
-use queueproof_model::release::Program;
+use queueproof_host::private;
+use queueproof_lab::{Lab, Operator, Platform, chart::KueueChart, helm};
+use queueproof_model::{object::Object, release::Program};
 use queueproof_store::{files::copy_folder, manifests};
+use serde_json::Value;
 
 pub(super) const CHARTS: &str = "QUEUEPROOF_CHARTS";
 
@@ -23,30 +21,56 @@ pub(super) fn as_exports(variables: &[(String, PathBuf)]) -> String {
     variables.iter().map(|(name, value)| format!("export {name}='{}'\n", quoted(value))).collect()
 }
 
+/// Leads `kubectl` and `helm` to the lab's cluster, and to no other. Its context may have another name.
+pub(super) fn tools_and_kubeconfig(
+    lab: &Lab,
+    kubectl: &Path,
+    home: &Path,
+    context: Option<&str>,
+) -> Result<Vec<(String, PathBuf)>> {
+    let tools = home.join("bin");
+    fs::create_dir(&tools)?;
+    symlink(kubectl, tools.join("kubectl"))?;
+    symlink(&lab.releases.helm.program, tools.join("helm"))?;
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([tools].into_iter().chain(env::split_paths(&inherited)))?;
+    let mut kubeconfig: Value = serde_json::from_str(&lab.releases.helm.access.alone()?)?;
+    if let Some(name) = context {
+        (kubeconfig["contexts"][0]["name"], kubeconfig["current-context"]) =
+            (name.into(), name.into());
+    }
+    private::write(&home.join("kubeconfig"), kubeconfig.to_string())?;
+    let mut variables = vec![
+        ("PATH".to_owned(), path.into()),
+        ("KUBECONFIG".into(), home.join("kubeconfig")),
+        ("KUBE_CONTEXT".into(), kubeconfig.text("current-context").into()),
+        ("KUBECACHEDIR".into(), home.join("cache")),
+    ];
+    variables.extend(
+        ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), home.join("helm"))),
+    );
+    Ok(variables)
+}
+
 /// With the charts of the platforms that bundle this release, or none, if one is given.
 pub async fn environment(
     lab: &Lab,
     kubectl: &Path,
     bundled: Option<&str>,
 ) -> Result<Vec<(String, PathBuf)>> {
-    let home = lab.session.scratch_folder()?.canonicalize()?;
-    let (tools, charts) = (home.join("bin"), home.join("charts"));
-    fs::create_dir(&tools)?;
-    symlink(kubectl, tools.join("kubectl"))?;
-    symlink(&lab.releases.helm.program, tools.join("helm"))?;
-    let inherited = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths([tools].into_iter().chain(env::split_paths(&inherited)))?;
-    fs::write(home.join("kubeconfig"), lab.releases.helm.access.alone()?)?;
-    let mut variables = vec![
-        ("PATH".to_owned(), path.into()),
-        ("KUBECONFIG".into(), home.join("kubeconfig")),
-        ("KUBECACHEDIR".into(), home.join("cache")),
-        (CHARTS.into(), charts.clone()),
-    ];
-    variables.extend(
-        ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), home.join("helm"))),
-    );
+    in_context(lab, kubectl, bundled, None).await
+}
 
+pub(super) async fn in_context(
+    lab: &Lab,
+    kubectl: &Path,
+    bundled: Option<&str>,
+    context: Option<&str>,
+) -> Result<Vec<(String, PathBuf)>> {
+    let home = lab.session.scratch_folder()?.canonicalize()?;
+    let (mut variables, charts) =
+        (tools_and_kubeconfig(lab, kubectl, &home, context)?, home.join("charts"));
+    variables.push((CHARTS.into(), charts.clone()));
     for build in &lab.releases.builds {
         let (release, folder) = (&build.subject.wanted, charts.join(&build.subject.wanted));
         if build.subject.release.program != Program::Kueue {
@@ -59,7 +83,7 @@ pub async fn environment(
             }
             continue;
         }
-        let split = KueueChart::of(lab, release, KUEUE).await?;
+        let split = KueueChart::of(lab, release, lab.releases.kueue.get()).await?;
         fs::create_dir_all(&folder)?;
         fs::write(folder.join("crds.yaml"), &split.split_out.text)?;
         for (name, chart) in

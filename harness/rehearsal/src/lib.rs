@@ -1,16 +1,20 @@
 //! A user's own objects, taken through an upgrade by an installer or by their script.
 
+mod addresses;
 mod after_upgrade;
 mod attempt;
 mod dump;
 mod environment;
 mod input;
+mod installation;
 mod job_trials;
 mod left_out;
 mod manifest;
 mod operators;
+mod own_helm;
 mod own_queue;
 mod path;
+mod plan_script;
 mod probe_kind;
 mod probes;
 mod request;

@@ -1,38 +1,75 @@
-//! The releases of a rehearsal.
+//! The releases of a rehearsal, and the plan for them.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
+use queueproof_cluster::Provider;
+use queueproof_lab::helm::KUEUE;
 use queueproof_model::{
     BadInput,
+    installation::InstalledBy,
+    object::{Object, take},
     release::{Program, Release},
 };
+use queueproof_plan::{Cluster, Route};
 use queueproof_store::Store;
+use serde_json::{Value, json};
 
 use super::request::Rehearsal;
 
-pub(super) struct Path {
-    pub(super) from: Release,
-    /// The release that reads the old API and stores the new, if the two ends differ in that.
-    pub(super) bridge: Option<String>,
-    /// All that the cluster can run.
-    pub(super) releases: Vec<String>,
-}
+const BUNDLED_VALUES: &str = "hw-kueue.kueue";
 
-impl Path {
-    pub(super) fn of(wanted: &Rehearsal, store: &Store) -> Result<Self> {
-        let kueues = || store.table.releases.iter().filter(|it| it.program == Program::Kueue);
-        let row = |name: &str| match store.table.release(name)? {
-            row if row.program == Program::Kueue => Ok(row),
-            row => Err(BadInput(format!("{} is not a release of Kueue", row.title()))),
-        };
-        let (from, to) = (row(&wanted.from)?, wanted.to.as_deref().map(row).transpose()?);
+impl Rehearsal {
+    /// Leaves the values of Kueue's chart, and returns those of the platform's.
+    pub(super) fn take_platform_values(&mut self) -> Value {
+        let is_platforms = |it: &&mut Value| it.has("hw-kueue") || it.has("global");
+        let values = self.given.values.as_mut().filter(|_| self.platform.is_some());
+        let Some(values) = values.filter(is_platforms) else { return json!({}) };
+        let mut own = take(values, BUNDLED_VALUES).filter(Value::is_object).unwrap_or(json!({}));
+        take(&mut own, "enabled");
+        std::mem::replace(values, own)
+    }
+
+    /// The user's cluster as a rehearsal can have it, with a remark if that is not as they have it.
+    pub(super) fn cluster(&self, provider: &Provider) -> Result<(Cluster<'_>, Option<String>)> {
+        let objects = Vec::from_iter(self.objects.iter().chain(&self.others));
+        let mut cluster = Cluster::new(objects, self.given.clone())?;
+        let (own, mut why) = (&mut cluster.installation, None);
+        let usual_name = format!("{}-controller-manager", KUEUE.name);
+        let is_moved = own.namespace != KUEUE.namespace || own.deployment != usual_name;
+        let is_plain = own.installed_by == InstalledBy::Helm
+            && own.helm_release.as_deref() == Some(KUEUE.name);
+        let is_fixed = self.platform.is_some() || matches!(provider, Provider::Existing(_));
+        if is_fixed && (is_moved || !is_plain) {
+            why = self
+                .platform
+                .is_none()
+                .then_some("an existing cluster takes only the release kueue in kueue-system");
+            (own.namespace, own.deployment) = (KUEUE.namespace.into(), usual_name);
+            (own.helm_release, own.installed_by) = (Some(KUEUE.name.into()), InstalledBy::Helm);
+            cluster.kustomization = None;
+        } else if own.installed_by == InstalledBy::Manifests {
+            why = (is_moved && cluster.kustomization.is_none())
+                .then_some("no --kustomization says how your manifests differ from upstream's");
+        } else if own.installed_by != InstalledBy::Helm {
+            why = Some("queueproof does not run what installed yours");
+        }
+        let remark = why.map(|why| {
+            (own.installed_by, own.splits_crds) = (InstalledBy::Helm, self.given.splits_crds);
+            own.helm_release.get_or_insert(KUEUE.name.into());
+            format!(
+                "Kueue was a plain Helm release, as {why}. This says nothing of your own installer."
+            )
+        });
+        Ok((cluster, remark))
+    }
+
+    /// With no `--to`, a script is its own route, and this is the release that it begins on.
+    pub(super) fn target(&self, from: &Release, store: &Store) -> Result<Release> {
         ensure!(
-            to.is_some() || wanted.script.is_some(),
+            self.to.is_some() || self.script.is_some(),
             BadInput("give --to, --script or both".into())
         );
-        if let Some(to) = to.filter(|it| it.version < from.version) {
-            bail!(BadInput(format!("{} is older than {}", to.name, from.name)));
-        }
-        if let Some(platform) = &wanted.platform {
+        let to = self.to.as_deref().map(|it| store.table.kueue(it)).transpose()?;
+        if let Some(platform) = &self.platform {
             let bundled = store.table.bundled_by(platform)?;
             let problem = format!(
                 "platform {platform} bundles Kueue {}, and not {}",
@@ -41,24 +78,22 @@ impl Path {
             );
             ensure!(bundled == Some(&from.name), BadInput(problem));
         }
-        let converts = |it: &&Release| it.api.converts.contains(&from.api.stored);
-        let bridge = to.filter(|it| it.api.stored != from.api.stored).map(|to| {
-            let none = || {
-                BadInput(format!("no release in the table leads from {} to {}", from.name, to.name))
-            };
-            Some(to).filter(converts).or(kueues().find(converts)).ok_or_else(none)
+        Ok(to.unwrap_or(from.clone()))
+    }
+
+    /// All that the cluster can run. A script may pass through any release that the store has.
+    pub(super) fn releases(&self, route: &Route, store: &Store) -> Result<Vec<String>> {
+        let mut releases = Vec::from_iter(route.stops().map(|it| it.release.name.clone()));
+        let mut rows = store.rows();
+        rows.retain(|it| {
+            self.script.is_some() && it.program == Program::Kueue && it.in_place_of.is_none()
         });
-        let bridge = bridge.transpose()?.map(|it| it.name.clone());
-        let mut releases = Vec::from_iter(
-            [Some(from.name.clone()), wanted.to.clone(), bridge.clone()].into_iter().flatten(),
-        );
-        // A script may pass through any release that the store has.
-        for row in kueues().filter(|it| wanted.script.is_some() && it.in_place_of.is_none()) {
+        for row in &rows {
             let stored = store.best_entry(row)?.filter(|(own, _)| !releases.contains(&own.name));
             releases.extend(stored.map(|_| row.name.clone()));
         }
         releases.sort();
         releases.dedup();
-        Ok(Self { from: from.clone(), bridge, releases })
+        Ok(releases)
     }
 }

@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use queueproof_cluster::script_sandbox::AllowedHost;
 use queueproof_model::intended::Intended;
+use queueproof_plan::Given;
 use serde_json::Value;
 
 pub struct Rehearsal {
@@ -11,16 +12,11 @@ pub struct Rehearsal {
     pub objects: Vec<Value>,
     /// The rest of the input, which no check reads.
     pub others: Vec<Value>,
-    pub from: String,
+    pub given: Given,
     pub to: Option<String>,
     pub script: Option<PathBuf>,
     pub timeout: Duration,
     pub allowed_hosts: Vec<AllowedHost>,
     pub platform: Option<String>,
-    /// Of Kueue's chart, or of the platform's.
-    pub values: Option<Value>,
-    pub config: Option<Value>,
-    /// Whether a script finds the CRDs outside Kueue's Helm release.
-    pub splits_crds: bool,
     pub intended: Vec<Intended>,
 }

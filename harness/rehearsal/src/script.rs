@@ -1,11 +1,11 @@
-//! Runs a user's script in place of the phases.
+//! Runs a user's script in place of the plan's.
 
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use queueproof_cluster::{
     Provider,
-    script_sandbox::{self, Ending, ScriptSandbox},
+    script_sandbox::{self, Ending, ScriptSandbox, Served},
 };
 use queueproof_host::private;
 use queueproof_lab::{Lab, Settings, values::DISK};
@@ -14,11 +14,14 @@ use queueproof_model::{
     history::{Event, Intent},
     object::Object,
 };
+use queueproof_plan::Plan;
 use queueproof_store::{Store, Tools};
 use tokio::time::interval;
 
 use super::{
-    environment::{CHARTS, as_exports, environment},
+    addresses,
+    environment::{CHARTS, as_exports, in_context},
+    own_helm,
     request::Rehearsal,
 };
 
@@ -45,20 +48,26 @@ pub(super) async fn prepare(
 pub(super) async fn run(
     lab: &Lab,
     wanted: &Rehearsal,
+    plan: &Plan,
     script: &std::path::Path,
     tools: &Tools,
 ) -> Result<Result<()>> {
-    let bundled = wanted.platform.as_ref().map(|_| &*wanted.from);
-    let mut variables = environment(lab, tools.path("kubectl")?, bundled).await?;
+    let (from, context) = (&plan.route.from.release.name, plan.installation.context.as_deref());
+    let bundled = wanted.platform.as_ref().map(|_| from.as_str());
+    let mut variables = in_context(lab, tools.path("kubectl")?, bundled, context).await?;
     let charts =
         variables.iter().find(|it| it.0 == CHARTS).context("there are no charts")?.1.clone();
-    for (end, release) in [("FROM", Some(&wanted.from)), ("TO", wanted.to.as_ref())] {
+    for (end, release) in [("FROM", Some(from)), ("TO", wanted.to.as_ref())] {
         variables.extend(
             release.map(|it| (format!("QUEUEPROOF_{end}_CHART"), charts.join(it).join("kueue"))),
         );
     }
     let logs = lab.releases.helm.log.parent().context("the log has no folder")?;
-    private::write(&logs.join("environment.sh"), as_exports(&variables))?;
+    let files = charts.with_file_name("files");
+    let served = addresses::served(lab, &files).await?;
+    // Outside the sandbox, nothing answers upstream's addresses.
+    let outside = [&variables[..], &[("KUEUE_FILES".into(), files)]].concat();
+    private::write(&logs.join("environment.sh"), as_exports(&outside))?;
     let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
     let mut covered = queues
         .iter()
@@ -70,8 +79,8 @@ pub(super) async fn run(
     }
     lab.step("run the script").await?;
 
-    let (scratch, kubeconfig) =
-        (charts.parent().context("the charts have no folder")?, lab.releases.helm.access.alone()?);
+    let scratch = charts.parent().context("the charts have no folder")?;
+    let kubeconfig = fs::read_to_string(scratch.join("kubeconfig"))?;
     // So a script that unsets KUBECONFIG finds the rehearsal's cluster too.
     fs::create_dir_all(scratch.join("home/.kube"))?;
     private::write(&scratch.join("home/.kube/config"), &kubeconfig)?;
@@ -88,27 +97,28 @@ pub(super) async fn run(
             .collect(),
         variables,
         allowed: wanted.allowed_hosts.iter().cloned().chain([server]).collect(),
+        served,
     };
+    own_helm::prefer(lab, &sandbox).await?;
     let log = logs.join("script.log");
     let ending = tokio::select! {
         ending = sandbox.run(script, &log, wanted.timeout) => ending?,
         failure = keep_tagging(lab) => return failure.map(Ok),
     };
-    outcome_of(lab, ending, wanted.timeout).await
+    outcome_of(lab, ending, &sandbox.served, wanted.timeout).await
 }
 
 /// Its output is not masked, and so stays out of the reports.
 async fn outcome_of(
     lab: &Lab,
-    Ending { status, blocked }: Ending,
+    ending: Ending,
+    served: &Served,
     timeout: Duration,
 ) -> Result<Result<()>> {
-    let flags = Vec::from_iter(blocked.iter().map(|it| format!("--allow-host {it}"))).join(" ");
-    let blockade =
-        format!("its sandbox kept it from {}; `{flags}` would let it through", blocked.join(", "));
-    let failure = match status {
+    let blockade = addresses::blockade(&ending, served);
+    let failure = match ending.status {
         Some(status) if status.success() => {
-            if !blocked.is_empty() {
+            if let Some(blockade) = blockade {
                 lab.session
                     .recorder
                     .append(Event::Remark(format!("The script went on, though {blockade}.")))
@@ -119,16 +129,16 @@ async fn outcome_of(
         Some(status) => format!("ended with {status}"),
         None => format!("did not end in {} s, and was killed", timeout.as_secs()),
     };
-    if !blocked.is_empty() {
+    if let Some(blockade) = blockade {
         bail!("the script {failure}, and {blockade}. Its output is in logs/script.log");
     }
     Ok(Err(anyhow!(
-        "the script {failure}; its output is in logs/script.log. It can reach only the cluster, and \
-         what --allow-host opens"
+        "the script {failure}; its output is in logs/script.log. It can reach only the cluster, \
+         the stored releases of Kueue, and what --allow-host opens"
     )))
 }
 
-async fn keep_tagging(lab: &Lab) -> Result<()> {
+pub(super) async fn keep_tagging(lab: &Lab) -> Result<()> {
     let mut ticks = interval(TAGGING);
     loop {
         ticks.tick().await;

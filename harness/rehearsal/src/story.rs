@@ -2,34 +2,31 @@
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use queueproof_judge::Check;
 use queueproof_lab::{
     Lab, Needs, Operator, Scenario, Settings,
-    chart::KueueChart,
-    helm,
     hopsworks::PlatformInstaller,
-    installer::{HelmInstaller, Installer, UpgradePath},
-    values::CONFIG,
+    installer::{Installer, UpgradePath},
 };
 use queueproof_model::{
     config::frameworks,
     history::{Event, Intent},
     intended::Intended,
-    object::{Object, QUEUE_LABEL, put},
+    object::{Object, QUEUE_LABEL},
+    release::Release,
     trial::{Fate, Trial},
-    yaml,
 };
+use queueproof_plan::{Plan, Route};
 use queueproof_store::{Store, Tools};
 use serde_json::Value;
 
 use super::{
     after_upgrade,
     input::Input,
-    job_trials,
+    installation, job_trials,
     left_out::Reason,
-    operators, own_queue,
-    path::Path,
+    operators, own_queue, plan_script,
     probe_kind::Manager,
     probes::Probes,
     request::Rehearsal,
@@ -37,15 +34,19 @@ use super::{
     user_jobs::{self, UserJob},
 };
 
+const NAME: &str = "rehearsal";
+const ABOUT: &str = "Your own objects go through the upgrade";
+
 /// What the starting release has refused. It is filled while the scenario runs.
-pub(crate) type Refusals = Rc<RefCell<Vec<String>>>;
+pub(crate) type Refusals = Rc<RefCell<Option<String>>>;
 
 struct Story {
     wanted: Rehearsal,
     input: Input,
-    path: Path,
+    platform_values: Value,
+    plan: Plan,
     operators: Vec<String>,
-    /// Those of the script, if there is one.
+    /// Those of the script, unless the platform's phases take its place.
     tools: Option<Tools>,
     refusals: Refusals,
 }
@@ -53,26 +54,51 @@ struct Story {
 impl Rehearsal {
     /// Checks all that can be checked with no cluster.
     pub async fn scenario(mut self, settings: &Settings) -> Result<(Scenario, Refusals)> {
-        let store = Store::open()?;
-        let path = Path::of(&self, &store)?;
+        let (store, provider) = (Store::open()?, settings.provider()?);
+        let platform_values = self.take_platform_values();
+        if self.given.values.is_none() {
+            let seen = self.cluster(&provider)?.0.installation.helm_values;
+            self.given.values = seen.map(installation::readable_values);
+        }
+        let from = self.cluster(&provider)?.0.release(&store.table)?;
+        let to = self.target(&from, &store)?;
+        self.to = self.to.map(|_| to.name.clone());
         let mut masker = queueproof_recorder::new_masker()?;
-        let mut input = Input::of(&mut self, &path.from, &masker)?;
+        let mut input = Input::of(&self, &from, &masker)?;
         // Helm needs these as they are, so they can be masked only where they come out again.
-        [&input.values, &input.platform_values].into_iter().for_each(|it| masker.learn_values(it));
+        [&input.values, &platform_values].into_iter().for_each(|it| masker.learn_values(it));
         let operators = match self.to {
-            Some(_) => operators::choose(&mut input, &store, &settings.provider()?)?,
+            Some(_) => operators::choose(&mut input, &store, &provider)?,
             None => Vec::new(),
         };
         name_the_rest(&mut input);
-        let tools = match &self.script {
+        let mut tools = match &self.script {
             Some(script) => Some(script::prepare(script, &store, settings).await?),
             None => None,
         };
 
+        let route = Route::find(&store, &settings.sources(), from.clone(), to).await?;
+        let releases = [self.releases(&route, &store)?, operators.clone()].concat();
+        let (releases, refusals) =
+            (Vec::from_iter(releases.iter().map(String::as_str)), Refusals::default());
+        if !route.missing.is_empty() {
+            // Its set-up fails, and leaves a report that says how to get the release.
+            let why = route.missing.join(" ");
+            let scenario = Scenario::new(NAME, ABOUT, &releases, async move |_| bail!("{why}"));
+            return Ok((scenario.needs(Needs::RealSubjects), refusals));
+        }
+        let (cluster, remark) = self.cluster(&provider)?;
+        let plan = Plan::new(&cluster, route)?;
         let (mut intended, mut remarks) = (self.intended.clone(), input.remarks.clone());
         intended.iter_mut().for_each(|it| it.mask(&masker));
-        intended
-            .extend(Intended::dormant_topology(&path.from).filter(|_| !input.turns_topology_on));
+        intended.extend(Intended::dormant_topology(&from).filter(|_| !input.turns_topology_on));
+        if self.runs_the_plan() {
+            tools = Some(store.tools(&["kubectl"], &settings.sources()).await?);
+        }
+        if self.platform.is_none() {
+            intended.extend(plan.intended());
+        }
+        remarks.extend(remark);
         if self.to.is_none() {
             remarks
                 .push("With no --to, no probe job was added to your queues, and what they admit is not judged.".into());
@@ -80,21 +106,25 @@ impl Rehearsal {
         if self.platform.is_some() {
             remarks.push("The platform chart is queueproof's own model of Hopsworks'.".into());
         }
-        let releases = Vec::from_iter(path.releases.iter().cloned().chain(operators.clone()));
-        let refusals = Refusals::default();
-        let story =
-            Story { wanted: self, input, path, operators, tools, refusals: refusals.clone() };
-        let scenario = Scenario::new(
-            "rehearsal",
-            "Your own objects go through the upgrade",
-            &Vec::from_iter(releases.iter().map(String::as_str)),
-            async move |lab| story.tell(lab).await,
-        );
-        let scenario = scenario
-            .rehearsing(intended, masker)
-            .needs(Needs::RealSubjects)
-            .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
+        let story = Story {
+            wanted: self,
+            input,
+            platform_values,
+            plan,
+            operators,
+            tools,
+            refusals: refusals.clone(),
+        };
+        let scenario =
+            Scenario::new(NAME, ABOUT, &releases, async move |lab| story.tell(lab).await)
+                .rehearsing(intended, masker)
+                .needs(Needs::RealSubjects)
+                .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
         Ok((remarks.iter().fold(scenario, |it, remark| it.remark(remark)), refusals))
+    }
+
+    fn runs_the_plan(&self) -> bool {
+        self.script.is_none() && self.platform.is_none()
     }
 }
 
@@ -114,36 +144,35 @@ fn name_the_rest(input: &mut Input) {
 }
 
 impl Story {
-    fn installer(&self) -> Box<dyn Installer> {
-        match self.wanted.platform.clone() {
-            Some(version) => {
-                Box::new(PlatformInstaller { version, values: self.input.platform_values.clone() })
-            }
-            None => Box::new(HelmInstaller {
-                owns_crds: self.wanted.script.is_some() && !self.wanted.splits_crds,
-            }),
-        }
+    fn from(&self) -> &Release {
+        &self.plan.route.from.release
     }
 
-    /// With the user's values, and the configuration that their snapshot shows.
-    fn upgrade_path(&self, lab: &Lab) -> Result<UpgradePath> {
-        let (mut values, from) = (self.input.values.clone(), &self.path.from);
-        if let Some(settings) = &self.input.settings {
-            let defaults = helm::default_values(&KueueChart::with_crds(lab, &from.name)?.folder)?;
-            let mut config: Value = yaml::parse(defaults.text(CONFIG))?;
-            json_patch::merge(&mut config, settings);
-            put(&mut values, CONFIG, yaml::print(&config)?.into());
-        }
-        let to = self.wanted.to.as_ref().unwrap_or(&from.name);
-        let has_labels =
-            self.input.applications.iter().any(|it| it.run.label(QUEUE_LABEL).is_some());
-        Ok(UpgradePath {
+    /// The platform's installer and its way, if the platform bundles the first release.
+    fn platform(&self) -> Result<Option<(PlatformInstaller, UpgradePath)>> {
+        let Some(version) = self.wanted.platform.clone() else { return Ok(None) };
+        let (from, to, input) = (self.from(), self.plan.route.to(), &self.input);
+        let mut hops = self.plan.route.hops.iter().map(|it| &it.release);
+        let has_labels = input.applications.iter().any(|it| it.run.label(QUEUE_LABEL).is_some());
+        let path = UpgradePath {
             from: from.name.clone(),
-            bridge: self.path.bridge.clone(),
-            to: to.clone(),
-            values,
-            keeps_topologies: from.topology_aware || self.input.turns_topology_on,
-            queues_spark: has_labels && lab.releases.build(to)?.subject.release.spark.is_some(),
+            bridge: hops.find(|it| it.api.stored != from.api.stored).map(|it| it.name.clone()),
+            to: to.name.clone(),
+            values: installation::values(&self.plan, input)?,
+            keeps_topologies: from.topology_aware || input.turns_topology_on,
+            queues_spark: has_labels && to.spark.is_some(),
+        };
+        Ok(Some((PlatformInstaller { version, values: self.platform_values.clone() }, path)))
+    }
+
+    /// What the plan's script does about a warning says nothing of another script.
+    fn plan_lines(&self) -> impl Iterator<Item = String> {
+        let by_phases =
+            |id| self.wanted.script.is_none() && ["topology-name", "spark-restarts"].contains(&id);
+        let warnings = self.plan.warnings.iter().filter(|_| self.wanted.to.is_some());
+        warnings.map(move |it| match self.wanted.runs_the_plan() || by_phases(it.id) {
+            true => format!("{} {}", it.level, it.in_one_line()),
+            false => format!("{}: {}", it.some_objects(), it.harm),
         })
     }
 
@@ -151,22 +180,30 @@ impl Story {
         for objects in self.input.left_out.groups() {
             lab.session.recorder.append(Event::LeftOut(objects)).await?;
         }
+        for line in self.plan_lines() {
+            lab.session.recorder.append(Event::Planned(line)).await?;
+        }
         let mut operators = Vec::new();
         for release in &self.operators {
             operators.push(Operator::install(lab, release).await?);
         }
-        self.installer().install(lab, &self.upgrade_path(lab)?).await?;
-        self.refusals.replace(seed::seed(lab, &self.input).await?);
-        if let Some(first) = self.refusals.borrow().first() {
-            bail!("{} refuses {first}", self.path.from.title());
+        match self.platform()? {
+            Some((platform, path)) => platform.install(lab, &path).await?,
+            None => installation::install(lab, &self.plan, &self.input).await?,
         }
+        let (refusals, title) = (seed::seed(lab, &self.input).await?, self.from().title());
+        if let Some(first) = refusals.first() {
+            self.refusals.replace(Some(format!("{title} refuses:\n  {}", refusals.join("\n  "))));
+            bail!("{title} refuses {first}");
+        }
+        installation::add_leftovers(lab, &self.plan, &self.input).await?;
         for operator in operators {
             operator.until_serving().await?;
         }
         self.declare_uses(lab).await?;
         let Some(to) = &self.wanted.to else {
             lab.session.intend(Intent::PresumesOldWork).await?;
-            lab.checkpoint("before", &self.path.from.name).await?;
+            lab.checkpoint("before", &self.from().name).await?;
             self.upgrade(lab).await?;
             return Ok(());
         };
@@ -179,7 +216,7 @@ impl Story {
             true => None,
             false => own_queue::start_an_old_job(lab).await?,
         };
-        lab.checkpoint("before", &self.path.from.name).await?;
+        lab.checkpoint("before", &self.from().name).await?;
         if !self.upgrade(lab).await? {
             return Ok(());
         }
@@ -234,9 +271,15 @@ impl Story {
 
     /// Ends with a checkpoint and a new job, and returns whether the upgrade came to its end.
     async fn upgrade(&self, lab: &Lab) -> Result<bool> {
-        let outcome = match self.wanted.script.as_ref().zip(self.tools.as_ref()) {
-            Some((script, tools)) => script::run(lab, &self.wanted, script, tools).await?,
-            None => self.installer().upgrade(lab, &self.upgrade_path(lab)?).await,
+        let outcome = match (&self.wanted.script, &self.tools, self.platform()?) {
+            (Some(script), Some(tools), _) => {
+                script::run(lab, &self.wanted, &self.plan, script, tools).await?
+            }
+            (_, _, Some((platform, path))) => platform.upgrade(lab, &path).await,
+            (_, tools, None) => {
+                let kubectl = tools.as_ref().context("there are no tools")?.path("kubectl")?;
+                plan_script::run(lab, &self.plan, kubectl, self.wanted.timeout).await?
+            }
         };
         let has_ended = outcome.is_ok();
         lab.carry_on(async { outcome }).await?;
@@ -244,7 +287,7 @@ impl Story {
         let is_healthy = after_upgrade::record_health(lab).await?;
         // After a failure, the release that is meant would only add findings that follow from it.
         let release = self.wanted.to.clone().filter(|_| has_ended).or(leading.clone());
-        lab.checkpoint("upgraded", release.as_ref().unwrap_or(&self.path.from.name)).await?;
+        lab.checkpoint("upgraded", release.as_ref().unwrap_or(&self.from().name)).await?;
         ensure!(
             leading.is_some() && leading == release,
             "nothing more was tried, as the manager that should lead does not"

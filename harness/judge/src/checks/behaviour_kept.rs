@@ -21,8 +21,8 @@ impl Checker for BehaviourKept {
     fn about(&self) -> About {
         About {
             check: Check::BehaviourKept,
-            holds_when: "In a rehearsal, each queue admits as much as it did, after the same admission \
-                checks, and each of your jobs that started still starts. One that Kueue queued is still \
+            holds_when: "In a rehearsal, each queue admits as much as it did in each flavor, after the same \
+                admission checks, and preempts as it did. New jobs rank in the same order, and each of your jobs that started still starts. One that Kueue queued is still \
                 queued, and is charged the same.",
             what_to_do: "The finding gives both results, and Kueue's reason. Look first for a changed \
                 field of the queue or its Cohorts. Declare a change that you mean with \
@@ -43,7 +43,10 @@ impl Checker for BehaviourKept {
                 if before.amount.is_some() {
                     out.exercise(Check::BehaviourKept);
                 }
-                if amount(before) != amount(after) || before.checks != after.checks {
+                if amount(before) != amount(after)
+                    || before.checks != after.checks
+                    || before.flavors != after.flavors
+                {
                     let because = Some(after.because.clone()).filter(|it| !it.is_empty());
                     let after = if after.amount.is_some() { is } else { "nothing".into() };
                     out.violation(
@@ -53,6 +56,15 @@ impl Checker for BehaviourKept {
                 } else if before.amount.is_none() {
                     let (resource, because) = (resource.clone(), before.because.clone());
                     out.note(object, Cause::QueueAdmittedNothing { resource, because });
+                }
+            }
+            Trial::Contest { what, .. } => {
+                out.exercise(Check::BehaviourKept);
+                if was != is {
+                    out.violation(
+                        object,
+                        Cause::RankedOtherwise { what: what.clone(), before: was, after: is },
+                    );
                 }
             }
             Trial::Spark { before, after, may_be_running, .. } => {

@@ -13,7 +13,12 @@ use crate::{objects::*, story::Story};
 
 fn intake(amount: Option<&str>, checks: &[&str]) -> ProbeResult {
     let checks = checks.iter().map(|it| it.to_string()).collect();
-    ProbeResult { amount: amount.map(Into::into), checks, because: "it is stopped".into() }
+    ProbeResult {
+        amount: amount.map(Into::into),
+        checks,
+        because: "it is stopped".into(),
+        ..ProbeResult::default()
+    }
 }
 
 fn tried_queue(before: ProbeResult, after: ProbeResult) -> Story {
@@ -32,6 +37,34 @@ fn a_queue_must_admit_what_it_did(#[case] after: ProbeResult, #[case] words: &st
         "ClusterQueue/main",
         words,
     );
+}
+
+#[test]
+fn a_smaller_flavor_must_take_what_it_did() {
+    let with_spot = |amount: &str| ProbeResult {
+        flavors: [("fixed".into(), "4".into()), ("spot".into(), amount.into())].into(),
+        ..intake(Some("4"), &[])
+    };
+    tried_queue(with_spot("2"), with_spot("1")).fails(
+        Check::BehaviourKept,
+        "ClusterQueue/main",
+        "4 cpu (fixed: 4, spot: 1) now",
+    );
+}
+
+#[test]
+fn a_queue_must_preempt_as_it_did() {
+    let contest = |after: &str| {
+        let (object, what) = ("ClusterQueue/main".into(), "an urgent job".into());
+        Story::busy().event(Event::Trial(Trial::Contest {
+            object,
+            what,
+            before: "preempts".into(),
+            after: after.into(),
+        }))
+    };
+    contest("waits").fails(Check::BehaviourKept, "ClusterQueue/main", "and now \"waits\"");
+    assert!(contest("preempts").judge().findings.is_empty());
 }
 
 #[test]

@@ -8,6 +8,7 @@ use queueproof_model::{
     manifest::{FORMAT, Manifest},
     object::{KINDS, Object, ObjectId, crd_name},
 };
+use queueproof_store::Table;
 use serde_json::{Value, json};
 
 use crate::objects::*;
@@ -44,11 +45,7 @@ impl Story {
 
     /// The same, with the manager judged by a row of the built-in release table.
     pub(crate) fn judged_as(mut self, name: &str) -> Self {
-        let table: Value =
-            queueproof_model::yaml::parse(include_str!("../../../../fixtures/releases.yaml"))
-                .unwrap();
-        let row = table.list("releases").iter().find(|it| it["name"] == name).unwrap();
-        self.manifest.subjects[0].release = serde_json::from_value(row.clone()).unwrap();
+        self.manifest.subjects[0].release = Table::built_in().unwrap().kueue(name).unwrap();
         // Every CRD of a story has a webhook.
         self.manifest.subjects[0].release.api.webhook_kinds = None;
         self

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use queueproof_lab::values::{CONFIG, GATE_FLAGS};
 use queueproof_model::{
     BadInput,
     config::{TOPOLOGY_GATE, manager_settings},
@@ -12,6 +11,7 @@ use queueproof_model::{
     masking::Masker,
     object::{GROUP, KINDS, Object, ObjectId, QUEUE_LABEL, put, take},
     release::Release,
+    values::{CONFIG, GATE_FLAGS},
     yaml,
 };
 use serde_json::{Value, json};
@@ -25,8 +25,7 @@ use super::{
 };
 
 /// Values that need something which only the user's own cluster has.
-const FOREIGN_VALUES: [&str; 9] = [
-    "fullnameOverride",
+const FOREIGN_VALUES: [&str; 8] = [
     "nameOverride",
     "enableCertManager",
     "enablePrometheus",
@@ -38,7 +37,6 @@ const FOREIGN_VALUES: [&str; 9] = [
 ];
 const FOREIGN_SETTINGS: [&str; 3] =
     ["namespace", "internalCertManagement", "leaderElection.resourceName"];
-const BUNDLED_VALUES: &str = "hw-kueue.kueue";
 
 pub(super) struct Application {
     /// As the user knows it.
@@ -65,7 +63,8 @@ pub(super) struct Input {
     pub(super) left_out: LeftOut,
     /// Of Kueue's chart.
     pub(super) values: Value,
-    pub(super) platform_values: Value,
+    /// Each object whose `managedFields` name another version than its own, with that version.
+    pub(super) stale: BTreeMap<ObjectId, String>,
     /// What a snapshot says of the manager, to be put over the chart's own configuration.
     pub(super) settings: Option<Value>,
     /// The manager's configuration, as far as the user has given it in any way.
@@ -75,12 +74,11 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn of(wanted: &mut Rehearsal, from: &Release, masker: &Masker) -> Result<Self> {
+    pub(super) fn of(wanted: &Rehearsal, from: &Release, masker: &Masker) -> Result<Self> {
         let mut input = Self::default();
-        let objects = std::mem::take(&mut wanted.objects);
-        let others = std::mem::take(&mut wanted.others);
+        let Rehearsal { objects, others, .. } = wanted;
         let mut config_map = None;
-        for object in &objects {
+        for object in objects {
             if object.kind() == "ConfigMap" {
                 input.settings = manager_settings(object);
                 let earlier = config_map.replace(object.id());
@@ -103,7 +101,7 @@ impl Input {
                 .left_out
                 .add(if is_queued { Reason::NoRow } else { Reason::Unrelated }, other.id());
         }
-        let all = Vec::from_iter(objects.iter().chain(&others));
+        let all = Vec::from_iter(objects.iter().chain(others));
         let dump = Dump::new(&all, &input.config);
         input.uses = dump.uses();
         input.jobs = user_jobs::choose(&dump, masker, &mut input.left_out);
@@ -139,6 +137,10 @@ impl Input {
                 if kind == "AdmissionCheck" && object.has("metadata.uid") && !object.is("Active") {
                     self.inactive_checks.push(object.name().into());
                 }
+                let mut written = object.list("metadata.managedFields").iter();
+                let old =
+                    written.find(|it| it.group() == GROUP && it.version() != object.version());
+                self.stale.extend(old.map(|it| (object.id(), it.text("apiVersion").into())));
                 self.queue_objects.push(manifest(object, masker));
             }
             (_, "PriorityClass") if object.name().starts_with("system-") => {
@@ -161,39 +163,16 @@ impl Input {
     }
 
     fn take_values(&mut self, wanted: &Rehearsal, from: &Release) -> Result<()> {
-        let mut values = wanted.values.clone().filter(|it| !it.is_null()).unwrap_or(json!({}));
-        ensure!(values.is_object(), BadInput("--values: the file is not a map".into()));
-        self.platform_values = json!({});
-        if wanted.platform.is_some() && (values.has("hw-kueue") || values.has("global")) {
-            let own =
-                take(&mut values, BUNDLED_VALUES).filter(Value::is_object).unwrap_or(json!({}));
-            self.platform_values = std::mem::replace(&mut values, own);
-            take(&mut values, "enabled");
-        }
+        let mut values =
+            wanted.given.values.clone().filter(|it| !it.is_null()).unwrap_or(json!({}));
+        let whole = wanted.given.whole_config()?;
         let mut dropped = Vec::from_iter(
             FOREIGN_VALUES
                 .into_iter()
                 .filter(|it| take(&mut values, it).is_some_and(|it| it != false)),
         );
-        let in_values = values.at(CONFIG).as_str().map(yaml::parse::<Value>).transpose();
-        let in_values =
-            in_values.map_err(|_| BadInput(format!("--values: {CONFIG} is not valid YAML")))?;
-        let given = wanted.config.clone().map(|it| {
-            match it["data"][queueproof_model::object::MANAGER_CONFIG_KEY].as_str() {
-                Some(text) => yaml::parse(text).unwrap_or_default(),
-                None => it,
-            }
-        });
         let mut own = Value::Null;
-        if let Some(mut config) = given.or(in_values) {
-            let is_config =
-                config.kind() == "Configuration" && config.group() == format!("config.{GROUP}");
-            ensure!(
-                is_config,
-                BadInput(format!(
-                    "the manager's configuration must be a Configuration of config.{GROUP}"
-                ))
-            );
+        if let Some(mut config) = whole {
             dropped
                 .extend(FOREIGN_SETTINGS.into_iter().filter(|it| take(&mut config, it).is_some()));
             put(&mut values, CONFIG, json!(yaml::print(&config)?));

@@ -7,22 +7,19 @@ fn sorted(objects: Vec<Value>, config: Option<Value>) -> Input {
     let queue = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ClusterQueue", "metadata": {"name": "main"}});
     let is_read = |it: &Value| jobs::is_job(it) || it.group() == GROUP || it.kind() == "Namespace";
     let (objects, others) = objects.into_iter().chain([queue]).partition(is_read);
-    let mut wanted = Rehearsal {
+    let wanted = Rehearsal {
         objects,
         others,
-        from: "0.18.1".into(),
+        given: queueproof_plan::Given { config, ..Default::default() },
         to: Some("0.18.1".into()),
         script: None,
         timeout: Default::default(),
         allowed_hosts: Vec::new(),
         platform: None,
-        values: None,
-        config,
-        splits_crds: false,
         intended: Vec::new(),
     };
     let table = Table::built_in().unwrap();
-    Input::of(&mut wanted, table.release("0.18.1").unwrap(), &Masker::new([1; 32])).unwrap()
+    Input::of(&wanted, &table.release("0.18.1").unwrap(), &Masker::new([1; 32])).unwrap()
 }
 
 fn template(cpu: usize) -> Value {

@@ -1,0 +1,201 @@
+//! Installs the first release as the user has it.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use queueproof_api::Kind;
+use queueproof_lab::{
+    Lab,
+    chart::KueueChart,
+    helm::{self, Installation},
+    published,
+};
+use queueproof_model::{
+    config::{ADMISSION_SETTINGS, manager_config_in},
+    installation::{InstalledBy, is_manager},
+    masking::MASK,
+    object::{MANAGER_CONFIG_KEY, Object, add_item, kueue_kinds, put, take},
+    values::{CONFIG, GATE_FLAGS},
+    yaml,
+};
+use queueproof_plan::{Plan, REHEARSAL_OF, full_name};
+use queueproof_store::{files::copy_folder, kustomize::Kustomize, plain_manifests};
+use serde_json::{Value, json};
+
+use super::input::Input;
+
+const UPSTREAM: &str = "github.com/kubernetes-sigs/kueue/";
+const STORED_MANIFESTS: &str = "kueue-manifests.yaml";
+
+/// The values of a snapshot that are not masked, and that need nothing of the user's cluster.
+pub(super) fn readable_values(mut values: Value) -> Value {
+    fn prune(value: &mut Value) -> bool {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|_, it| prune(it));
+                !fields.is_empty()
+            }
+            other => !other.to_string().contains(MASK),
+        }
+    }
+    // The snapshot has these as the manager runs with them.
+    take(&mut values, "managerConfig");
+    take(&mut values, GATE_FLAGS);
+    prune(&mut values);
+    values
+}
+
+/// The whole configuration: the user's own or the default, with the settings that the plan rests on.
+fn config(plan: &Plan, input: &Input, default: &Value) -> Result<Value> {
+    let mut config = input.values.at(CONFIG).as_str().map_or(Ok(default.clone()), yaml::parse)?;
+    ADMISSION_SETTINGS.iter().for_each(|it| drop(take(&mut config, it)));
+    json_patch::merge(&mut config, &plan.settings[0].config);
+    Ok(config)
+}
+
+/// Those of Kueue's chart.
+pub(super) fn values(plan: &Plan, input: &Input) -> Result<Value> {
+    let (mut values, default) = (input.values.clone(), &plan.route.from.default_config);
+    let (own, mut config) = (&plan.installation, config(plan, input, default)?);
+    let name = own.deployment.trim_end_matches("-controller-manager");
+    if name != full_name(own.helm_release.as_deref().unwrap_or_default(), None) {
+        values["fullnameOverride"] = json!(name);
+    }
+    if name != helm::KUEUE.name {
+        // The oldest charts leave these to the user.
+        config["internalCertManagement"] = json!({
+            "webhookServiceName": format!("{name}-webhook-service"),
+            "webhookSecretName": format!("{name}-webhook-server-cert"),
+        });
+    }
+    if config != *default {
+        put(&mut values, CONFIG, yaml::print(&config)?.into());
+    }
+    let flags = &plan.settings[0].flags;
+    if !flags.is_empty() && !values.has(GATE_FLAGS) {
+        let flags = flags.iter().map(|(name, is_on)| json!({"name": name, "enabled": is_on}));
+        put(&mut values, GATE_FLAGS, flags.collect());
+    }
+    Ok(values)
+}
+
+pub(super) async fn install(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
+    let (own, from) = (&plan.installation, &plan.route.from.release.name);
+    lab.step(&format!("install {}", lab.releases.build(from)?.subject.short_name())).await?;
+    match own.installed_by {
+        InstalledBy::Manifests => apply_manifests(lab, plan, input).await?,
+        _ => install_chart(lab, plan, input).await?,
+    }
+    lab.releases.until_serving(&own.namespace, from).await?;
+    if let Some(cluster) = &own.cluster {
+        let namespace = lab.api.get(&Kind::core("Namespace"), "", &own.namespace).await?;
+        lab.api
+            .merge(&namespace, json!({"metadata": {"annotations": {REHEARSAL_OF: cluster}}}))
+            .await?;
+    }
+    Ok(())
+}
+
+async fn install_chart(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
+    let (own, from) = (&plan.installation, &plan.route.from.release.name);
+    // A process has one rehearsal.
+    let kept = |text: &str| &*String::from(text).leak();
+    let release = Installation {
+        name: kept(own.helm_release.as_deref().unwrap_or_default()),
+        namespace: kept(&own.namespace),
+    };
+    lab.releases.kueue.set(release);
+    lab.releases.full_name.set(kept(own.deployment.trim_end_matches("-controller-manager")));
+    let chart = match own.splits_crds {
+        true => KueueChart::of(lab, from, release).await?,
+        false => KueueChart::with_crds(lab, from)?,
+    };
+    if own.splits_crds {
+        lab.objects.apply_crds(&chart.crds()?).await?;
+    }
+    lab.releases.helm.upgrade(release, &chart.folder, &values(plan, input)?, &[]).await
+}
+
+async fn apply_manifests(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
+    let mut text = published::manifests(lab, &plan.route.from.release.name).await?;
+    if let Some(folder) = &plan.kustomization {
+        text = kustomized(folder, &text, &lab.session.scratch_folder()?.join("kustomization"))?;
+    }
+    let mut objects: Vec<Value> = yaml::parse_all(&text)?;
+    objects.retain(Value::is_object);
+    objects.sort_by_key(|it| it.kind() != "Namespace");
+    let flags = plan.settings[0].flag_list();
+    for object in &mut objects {
+        if let Some(default) = manager_config_in(object) {
+            object["data"][MANAGER_CONFIG_KEY] =
+                yaml::print(&config(plan, input, &default)?)?.into();
+        }
+        let is_flagged = object.kind() == "Deployment" && is_manager(object) && !flags.is_empty();
+        if let Some(container) =
+            object.pointer_mut("/spec/template/spec/containers/0").filter(|_| is_flagged)
+        {
+            add_item(container, "args", json!(format!("--feature-gates={flags}")));
+        }
+        let apply = async || lab.api.apply(object, &plan.installation.namespace, "kubectl").await;
+        lab.session.until(&format!("{} to be applied", object.id()), apply).await?;
+    }
+    Ok(())
+}
+
+/// Renders a copy of a kustomization, with these manifests in place of upstream's address.
+fn kustomized(folder: &Path, manifests: &str, copy: &Path) -> Result<String> {
+    copy_folder(folder, copy)?;
+    let names = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+    let file = names.map(|it| copy.join(it)).into_iter().find(|it| it.is_file());
+    let file = file.with_context(|| format!("{} has no kustomization", folder.display()))?;
+    let mut kustomization: Value = yaml::parse(&fs::read_to_string(&file)?)?;
+    let listed = kustomization["resources"].as_array_mut().into_iter().flatten();
+    let mut own =
+        listed.filter(|it| it.as_str().is_some_and(|it| it.contains(UPSTREAM))).peekable();
+    ensure!(
+        own.peek().is_some(),
+        "the kustomization in {} does not list Kueue's manifests",
+        folder.display()
+    );
+    own.take(1).for_each(|it| *it = json!(STORED_MANIFESTS));
+    fs::write(file, yaml::print(&kustomization)?)?;
+    fs::write(copy.join(STORED_MANIFESTS), manifests)?;
+    let rendered = Kustomize::default().render(copy, plain_manifests::MOST_BYTES);
+    Ok(String::from_utf8(rendered.map_err(anyhow::Error::msg)?)?)
+}
+
+/// What earlier releases have left in the user's cluster, which a new installation lacks.
+pub(super) async fn add_leftovers(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
+    let api = &lab.releases.build(&plan.route.from.release.name)?.subject.release.api;
+    for kind in kueue_kinds() {
+        let mut stored = plan.installation.stored_versions.get(kind).cloned().unwrap_or_default();
+        stored.retain(|it| api.reads(kind, it));
+        if let Some(crd) = lab.api.crd_of(kind).await?.filter(|_| stored.len() > 1) {
+            lab.api.merge_status(&crd, json!({"storedVersions": stored})).await?;
+        }
+        let objects = lab.api.list_stored(kind).await?;
+        let stale = objects.iter().filter_map(|it| Some((it, input.stale.get(&it.id())?)));
+        let stale = stale.filter(|it| api.reads(kind, it.1.rsplit('/').next().unwrap_or_default()));
+        queueproof_api::write_each(stale, async |(object, version): (&Value, &String)| {
+            let mut entries = object.list("metadata.managedFields").to_vec();
+            entries.iter_mut().for_each(|it| it["apiVersion"] = json!(version));
+            lab.api.merge(object, json!({"metadata": {"managedFields": entries}})).await
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masked_values_are_left_out_with_the_lists_that_hold_them() {
+        let values = json!({
+            "controllerManager": {"replicas": 2, "tolerations": [{"key": "masked:0000.0"}], "manager": {"podAnnotations": {"a": "masked:0000.0"}}},
+            "managerConfig": {"controllerManagerConfigYaml": {"kind": "Configuration"}},
+        });
+        assert_eq!(readable_values(values), json!({"controllerManager": {"replicas": 2}}));
+    }
+}

@@ -1,0 +1,148 @@
+//! The probe jobs that are in the user's queues during the upgrade.
+
+use anyhow::{Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use queueproof_api::{self as api, Kind, WRITES_AT_ONCE};
+use queueproof_host::wait;
+use queueproof_lab::{Job, Lab};
+use queueproof_model::{
+    history::{Event, Intent},
+    jobs::POD,
+    object::Object,
+};
+use serde_json::json;
+
+use super::Probes;
+use crate::probe_kind::Manager;
+
+#[derive(Default)]
+pub(crate) struct ProbeJobs {
+    running: Vec<Job>,
+    others: Vec<Job>,
+}
+
+impl Probes {
+    /// Puts in each queue that admits anything a job that has run for hours, and one that must wait.
+    pub(crate) async fn start_jobs(&self, lab: &Lab) -> Result<ProbeJobs> {
+        lab.step("start the probe jobs").await?;
+        let manager = Manager::read(lab).await?;
+        let Some(kind) = manager.probe_kind() else {
+            let remark = "Not judged: whether the upgrade disturbs running, waiting or old work. The \
+                manager queues neither batch Jobs nor plain pods, so no probe job was in your queues.";
+            lab.session.recorder.append(Event::Remark(remark.into())).await?;
+            return Ok(ProbeJobs::default());
+        };
+        if *kind == POD {
+            let remark =
+                "The probe jobs were plain pods, as the manager does not queue batch Jobs.";
+            lab.session.recorder.append(Event::Remark(remark.into())).await?;
+        }
+        let as_probes = |jobs: Vec<Job>| jobs.into_iter().map(|it| manager.as_probe(it)).collect();
+        let open = || {
+            self.all
+                .iter()
+                .zip(&self.before)
+                .filter(|(it, before)| it.holds_jobs && before.admits.amount.is_some())
+                .map(|it| it.0)
+        };
+        let small = Vec::from_iter(open().filter_map(|it| it.job("fits", &it.sizes.small)));
+        let large =
+            Vec::from_iter(open().filter_map(|it| it.job("waits", it.sizes.too_much.as_ref()?)));
+        let mut probe_jobs = ProbeJobs::default();
+        for job in submit_all(lab, as_probes(small)).await? {
+            let is_admitted = lab.jobs.workload_of(&job).await.is_ok_and(|it| it.is("Admitted"));
+            // A real node may lack the flavor's labels.
+            let runs = async || {
+                ensure!(!lab.jobs.running_pods(&job).await?.is_empty(), "no pod of it runs");
+                Ok(())
+            };
+            let patience = if lab.session.cluster.has_kubelets() {
+                lab.session.stale_view
+            } else {
+                lab.session.bound
+            };
+            let is_running =
+                is_admitted && wait::until("a probe job", patience, runs).await.is_ok();
+            if is_running { &mut probe_jobs.running } else { &mut probe_jobs.others }.push(job);
+        }
+        api::write_each(&probe_jobs.running, async |job| lab.make_old(job).await).await?;
+        for job in submit_all(lab, as_probes(large)).await? {
+            // One that gets quota now shows only that the quota is not what the arithmetic says.
+            if lab.jobs.workload_of(&job).await.is_ok_and(|it| !it.is("QuotaReserved")) {
+                lab.must_wait(&job).await?;
+            }
+            probe_jobs.others.push(job);
+        }
+        Ok(probe_jobs)
+    }
+}
+
+/// Returns those that are taken, once Kueue has done what it owes them.
+async fn submit_all(lab: &Lab, jobs: Vec<Job>) -> Result<Vec<Job>> {
+    let submit = async |job| match lab.submit(job).await {
+        Err(error) if api::refusal(&error).is_some() => Ok(None),
+        outcome => outcome.map(Some),
+    };
+    let taken: Vec<_> =
+        stream::iter(jobs).map(submit).buffered(WRITES_AT_ONCE).try_collect().await?;
+    lab.settle().await?;
+    Ok(taken.into_iter().flatten().collect())
+}
+
+impl ProbeJobs {
+    pub(crate) fn has_old_job(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// The new manager must free the quota that the old one gave, and must start the same job again.
+    pub(crate) async fn end_jobs(self, lab: &Lab) -> Result<()> {
+        lab.step("end the probe jobs, and run new ones").await?;
+        let (manager, mut again) = (Manager::read(lab).await?, Vec::new());
+        for job in &self.others {
+            force_delete(lab, job).await?;
+        }
+        for job in &self.running {
+            match !manager.queues(job) || lab.jobs.running_pods(job).await?.is_empty() {
+                true => force_delete(lab, job).await?,
+                false => {
+                    again.push(job.clone().with("metadata.name", format!("{}-again", job.0.name())))
+                }
+            }
+        }
+        let end_all = async |jobs: &[Job]| {
+            let end = async |job| match lab.jobs.running_pods(job).await?.is_empty() {
+                true => force_delete(lab, job).await,
+                false => lab.end(job).await,
+            };
+            api::write_each(jobs, end).await?;
+            lab.settle().await
+        };
+        end_all(&self.running).await?;
+        for job in &again {
+            let step = async { lab.submit(job.clone()).await.map(drop) };
+            lab.carry_on(step).await?;
+        }
+        // Whether it gets quota is for the checks, which know whether it still fits.
+        lab.settle().await?;
+        end_all(&again).await
+    }
+}
+
+/// Deletes a job with its pods and its Workload, and does not leave that to the garbage collector,
+/// which may not know the kinds yet.
+pub(crate) async fn force_delete(lab: &Lab, job: &Job) -> Result<()> {
+    lab.session.intend(Intent::Tries(job.0.id())).await?;
+    lab.api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await?;
+    lab.session
+        .until(&format!("{} to go", job.0.id()), async || {
+            let mut parts = lab.api.list(&Kind::core("Pod"), job.0.namespace()).await?;
+            parts.retain(|it| job.controls(it));
+            parts.extend(lab.jobs.workload_of(job).await.ok());
+            for part in &parts {
+                lab.api.merge(part, json!({"metadata": {"finalizers": null}})).await?;
+                lab.api.delete(part).await?;
+            }
+            parts.first().map_or(Ok(()), |it| bail!("{} is still there", it.id()))
+        })
+        .await
+}

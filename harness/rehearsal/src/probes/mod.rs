@@ -1,0 +1,281 @@
+//! Finds out what each queue admits and preempts, by asking it.
+
+mod jobs;
+mod offer;
+mod priorities;
+mod ways;
+
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+pub(super) use jobs::force_delete;
+use queueproof_api::{Kind, WRITES_AT_ONCE};
+use queueproof_judge::forecast::{Queues, Sizes, covered_resources, leading_resources};
+use queueproof_lab::{Job, Lab};
+use queueproof_model::{
+    config::blocks_admission,
+    object::{Object, PROBE_LABEL, put},
+    trial::{ProbeResult, Trial},
+};
+use serde_json::json;
+
+use self::{
+    offer::{Answer, Offers},
+    ways::{Way, Ways},
+};
+use super::probe_kind::Manager;
+
+/// One resource of one ClusterQueue.
+struct Probe {
+    number: usize,
+    queue: String,
+    resource: String,
+    way: Option<Way>,
+    sizes: Sizes,
+    /// One resource of each group does, if a LocalQueue of the user's leads there.
+    holds_jobs: bool,
+    /// One of each queue does.
+    tries_preemption: bool,
+}
+
+/// What a probe finds in one round.
+#[derive(Default)]
+struct Measure {
+    admits: ProbeResult,
+    /// What became of a Workload that had to preempt, by the words for it.
+    contests: BTreeMap<String, String>,
+}
+
+pub(super) struct Probes {
+    all: Vec<Probe>,
+    ways: Ways,
+    before: Vec<Measure>,
+    order_before: Option<String>,
+}
+
+/// One round of probes.
+struct Round<'a> {
+    lab: &'a Lab,
+    name: &'a str,
+    queues: Queues,
+    /// It shrinks once a queue has kept a probe waiting, or a jammed manager would cost the bound for each.
+    patience: Cell<Duration>,
+    blocks_admission: bool,
+    /// How many Workloads it has made.
+    made: Cell<usize>,
+}
+
+async fn read_queues(lab: &Lab) -> Result<Queues> {
+    let mut objects =
+        lab.api.list_kinds(["Cohort", "ClusterQueue", "LocalQueue", "Workload"]).await?;
+    objects.extend(lab.api.list(&Kind::core("Namespace"), "").await?);
+    Ok(Queues::of(objects))
+}
+
+impl Probes {
+    pub(super) async fn measure(lab: &Lab) -> Result<Self> {
+        lab.step("find out what each queue admits").await?;
+        lab.settle().await?;
+        let ways = Ways::find(lab, &read_queues(lab).await?).await?;
+        let (queues, mut all) = (read_queues(lab).await?, Vec::new());
+        for queue in queues.all("ClusterQueue") {
+            let (way, leading) =
+                (ways.leading_to(&queues, queue), Vec::from_iter(leading_resources(queue)));
+            let covered = Vec::from_iter(covered_resources(queue));
+            for resource in if covered.is_empty() { vec!["cpu"] } else { covered } {
+                all.push(Probe {
+                    number: all.len(),
+                    queue: queue.name().into(),
+                    resource: resource.into(),
+                    sizes: queues.sizes(queue.name(), resource),
+                    holds_jobs: leading.contains(&resource)
+                        && way.as_ref().is_some_and(|it| !it.is_ours),
+                    tries_preemption: leading.first() == Some(&resource),
+                    way: way.clone(),
+                });
+            }
+        }
+        let mut probes = Self { all, ways, before: Vec::new(), order_before: None };
+        (probes.before, probes.order_before) = probes.round(lab, "before").await?;
+        Ok(probes)
+    }
+
+    pub(super) async fn measure_again(&self, lab: &Lab) -> Result<Vec<Trial>> {
+        lab.step("find out what each queue admits now").await?;
+        let ((after, order), mut trials) = (self.round(lab, "after").await?, Vec::new());
+        for ((probe, before), after) in self.all.iter().zip(&self.before).zip(after) {
+            let (object, resource) =
+                (format!("ClusterQueue/{}", probe.queue), probe.resource.clone());
+            trials.push(Trial::Queue {
+                object: object.clone(),
+                resource,
+                before: before.admits.clone(),
+                after: after.admits,
+            });
+            // A queue that no longer fills has its finding already.
+            for (what, after) in after.contests {
+                let before = before.contests.get(&what).cloned();
+                trials.extend(before.map(|before| Trial::Contest {
+                    object: object.clone(),
+                    what,
+                    before,
+                    after,
+                }));
+            }
+        }
+        trials.extend(self.order_before.clone().zip(order).map(|(before, after)| Trial::Contest {
+            object: "Priorities".into(),
+            what: "the order of new jobs".into(),
+            before,
+            after,
+        }));
+        Ok(trials)
+    }
+
+    /// A probe may take all that its Cohorts can lend, so those of one tree take turns.
+    async fn round(&self, lab: &Lab, name: &str) -> Result<(Vec<Measure>, Option<String>)> {
+        self.ways.open(lab).await?;
+        let (manager, queues) = (Manager::read(lab).await?, read_queues(lab).await?);
+        let (patience, blocks_admission) =
+            (Cell::new(lab.session.bound), blocks_admission(&manager.config));
+        let round = Round { lab, name, queues, patience, blocks_admission, made: Cell::new(0) };
+        let mut trees = BTreeMap::<_, Vec<_>>::new();
+        self.all
+            .iter()
+            .for_each(|it| trees.entry(round.queues.root_of(&it.queue)).or_default().push(it));
+        let in_turn = async |tree: Vec<&Probe>| {
+            let mut results = Vec::new();
+            for (place, probe) in tree.iter().enumerate() {
+                let mut others = tree[place + 1..].iter().chain(&tree[..place]);
+                let lender = others.find(|it| {
+                    it.resource == probe.resource && it.way.is_some() && it.sizes.own.is_some()
+                });
+                results.push((probe.number, round.measure(probe, lender.copied()).await?));
+            }
+            anyhow::Ok(results)
+        };
+        let all: Vec<_> = stream::iter(trees.into_values())
+            .map(in_turn)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .try_collect()
+            .await?;
+        self.ways.close(lab).await?;
+        let namespace =
+            self.all.iter().find_map(|it| it.way.as_ref()).map(|it| it.namespace.as_str());
+        let order = priorities::order(lab, &manager, namespace, name).await?;
+        Ok((BTreeMap::from_iter(all.into_iter().flatten()).into_values().collect(), order))
+    }
+}
+
+impl Probe {
+    fn job(&self, purpose: &str, amount: &str) -> Option<Job> {
+        let Way { namespace, local_queue, .. } = self.way.as_ref()?;
+        let mut job =
+            Job::new(namespace, &format!("probe-{}-{purpose}", self.number), local_queue, "0").0;
+        // Kueue counts pods itself.
+        let asked =
+            if self.resource == "pods" { json!({}) } else { json!({&self.resource: amount}) };
+        // An extended resource needs a limit, and a limit on CPU would starve a real container.
+        let limits = if self.resource == "cpu" || self.resource == "memory" {
+            json!({})
+        } else {
+            asked.clone()
+        };
+        job["spec"]["template"]["spec"]["containers"][0]["resources"] =
+            json!({"requests": asked, "limits": limits});
+        put(&mut job, "spec.template.spec.tolerations", json!([{"operator": "Exists"}]));
+        put(&mut job, "spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
+        Some(Job(job))
+    }
+}
+
+impl Round<'_> {
+    /// `lender` is another queue of the same tree, which has quota of its own.
+    async fn measure(&self, probe: &Probe, lender: Option<&Probe>) -> Result<Measure> {
+        if let Some(because) = self.why_closed(probe) {
+            return Ok(Measure {
+                admits: ProbeResult { because, ..ProbeResult::default() },
+                ..Measure::default()
+            });
+        }
+        let mut offers = Offers::new(self);
+        let mut measure =
+            Measure { admits: self.fill(probe, &mut offers).await?, ..Measure::default() };
+        let is_full = measure.admits.amount.is_some() && measure.admits.amount == probe.sizes.most;
+        // A Workload of the user's own could be chosen in a probe's place.
+        if probe.tries_preemption && is_full && !self.queues.has_work_in_tree(&probe.queue) {
+            let outcome = offers.contest(probe, &probe.sizes.small).await?;
+            measure.contests.insert("an urgent job in the full queue".into(), outcome);
+            if let Some((lender, own)) = lender.and_then(|it| Some((it, it.sizes.own.as_ref()?))) {
+                if offers.has_victims {
+                    offers.withdraw().await?;
+                    self.fill(probe, &mut offers).await?;
+                }
+                let what = format!(
+                    "a job of {} that wants back what this queue has borrowed",
+                    lender.queue
+                );
+                measure.contests.insert(what, offers.contest(lender, own).await?);
+            }
+        }
+        offers.withdraw().await.map(|()| measure)
+    }
+
+    fn why_closed(&self, probe: &Probe) -> Option<String> {
+        let Some(queue) = self.queues.cluster_queue(&probe.queue) else {
+            return Some("it is gone".into());
+        };
+        if !queue.is("Active") {
+            let why = queue.condition("Active").map_or("it has no status", |it| it.text("message"));
+            return Some(format!("it is not active: {why}"));
+        }
+        probe
+            .way
+            .is_none()
+            .then(|| "no active LocalQueue in a namespace that it selects leads to it".into())
+    }
+
+    /// Offers what the arithmetic says is the most, borrowing too, for one flavor after another. The
+    /// largest comes first, so each fills the flavor that takes it. If that is refused, it offers a
+    /// small amount.
+    async fn fill(&self, probe: &Probe, offers: &mut Offers<'_>) -> Result<ProbeResult> {
+        let Sizes { most, by_flavor, .. } = self.queues.sizes(&probe.queue, &probe.resource);
+        let mut result = ProbeResult::default();
+        if most != probe.sizes.most || most.is_none() {
+            result.because = format!(
+                "its own quota and what its Cohorts lend leave {}",
+                most.as_deref().unwrap_or("none")
+            );
+        }
+        for (turn, amount) in by_flavor.iter().enumerate() {
+            match offers.offer(probe, amount, true).await? {
+                Answer::Reserved { flavor, checks } => {
+                    let checked = String::from_iter(checks.iter().map(|it| format!(" after {it}")));
+                    result.flavors.extend(
+                        (by_flavor.len() > 1).then(|| (flavor, format!("{amount}{checked}"))),
+                    );
+                    if turn == 0 {
+                        (result.amount, result.checks) = (Some(amount.clone()), checks);
+                    }
+                }
+                Answer::Waits(word) => {
+                    result.add_reason(&format!("Kueue says: {word}"));
+                    break;
+                }
+            }
+        }
+        if result.amount.is_none() {
+            match offers.offer(probe, &probe.sizes.small, most.is_some()).await? {
+                Answer::Reserved { checks, .. } => {
+                    (result.amount, result.checks) = (Some(probe.sizes.small.clone()), checks)
+                }
+                Answer::Waits(word) if most.is_none() => {
+                    result.add_reason(&format!("Kueue says: {word}"))
+                }
+                Answer::Waits(_) => {}
+            }
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,104 @@
+//! The LocalQueues through which probes get into ClusterQueues.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use queueproof_api::{Kind, write_each};
+use queueproof_host::wait;
+use queueproof_judge::forecast::Queues;
+use queueproof_lab::Lab;
+use queueproof_model::{history::Intent, object::Object};
+use serde_json::{Value, json};
+
+use crate::{
+    probe_kind::Manager,
+    selectors::{NAME_LABEL, wanted_labels},
+};
+
+#[derive(Clone)]
+pub(super) struct Way {
+    pub(super) namespace: String,
+    pub(super) local_queue: String,
+    /// One of ours is there only during a round, so that no script has to keep it.
+    pub(super) is_ours: bool,
+}
+
+/// Ours, for each ClusterQueue to which the user has none.
+pub(super) struct Ways(BTreeMap<String, Way>);
+
+impl Ways {
+    /// It makes a namespace where a queue selects none.
+    pub(super) async fn find(lab: &Lab, queues: &Queues) -> Result<Self> {
+        let reached =
+            BTreeSet::from_iter(queues.all("LocalQueue").map(|it| it.text("spec.clusterQueue")));
+        let (mut ways, of_manager) =
+            (BTreeMap::new(), Manager::read(lab).await?.namespace_labels());
+        let mut made = BTreeMap::new();
+        // With no selector, a queue takes no namespace.
+        let lonely = queues
+            .all("ClusterQueue")
+            .filter(|it| !reached.contains(it.name()) && it.has("spec.namespaceSelector"));
+        for queue in lonely {
+            let mut labels = of_manager.clone();
+            wanted_labels(queue.at("spec.namespaceSelector"))
+                .for_each(|(key, it)| labels[key] = it);
+            let own = format!("queueproof-probes-{}", made.len());
+            let name = labels[NAME_LABEL].as_str().map_or(own, String::from);
+            let namespace = made.entry(labels.to_string()).or_insert_with(|| {
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+            });
+            let local_queue = format!("queueproof-probe-{}", ways.len());
+            ways.insert(
+                queue.name().into(),
+                Way { namespace: namespace.name().into(), local_queue, is_ours: true },
+            );
+        }
+        let known = BTreeSet::from_iter(queues.all("Namespace").map(Object::name));
+        lab.objects
+            .create_all(&Vec::from_iter(made.into_values().filter(|it| !known.contains(it.name()))))
+            .await?;
+        Ok(Self(ways))
+    }
+
+    pub(super) fn leading_to(&self, queues: &Queues, queue: &Value) -> Option<Way> {
+        let own = |it: &Value| Way {
+            namespace: it.namespace().into(),
+            local_queue: it.name().into(),
+            is_ours: false,
+        };
+        queues.local_queue_into(queue).map(own).or_else(|| self.0.get(queue.name()).cloned())
+    }
+
+    async fn manifests(&self, lab: &Lab) -> Result<Vec<Value>> {
+        let kind = lab.api.preferred("LocalQueue").await?;
+        let manifest = |(queue, way): (&String, &Way)| {
+            let metadata = json!({"namespace": way.namespace, "name": way.local_queue});
+            json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": {"clusterQueue": queue}})
+        };
+        Ok(self.0.iter().map(manifest).collect())
+    }
+
+    pub(super) async fn open(&self, lab: &Lab) -> Result<()> {
+        let open = async |queue: &Value| {
+            lab.session.intend(Intent::Adds(queue.id())).await?;
+            lab.objects.create_all(std::slice::from_ref(queue)).await?;
+            // If it gets none, the probe says so.
+            let has_status = wait::until("a LocalQueue", lab.session.stale_view, async || {
+                let current =
+                    lab.api.get(&Kind::of(queue), queue.namespace(), queue.name()).await?;
+                ensure!(current.condition("Active").is_some(), "it has no status");
+                Ok(())
+            });
+            has_status.await.or(Ok(()))
+        };
+        write_each(&self.manifests(lab).await?, open).await
+    }
+
+    pub(super) async fn close(&self, lab: &Lab) -> Result<()> {
+        let close = async |queue: &Value| {
+            lab.session.intend(Intent::Deletes(queue.id())).await?;
+            lab.api.delete_with(queue, json!({})).await
+        };
+        write_each(&self.manifests(lab).await?, close).await
+    }
+}
