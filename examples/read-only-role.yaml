@@ -1,4 +1,4 @@
-# All that `queueproof snapshot` and `queueproof watch` need. It cannot write, or read a Secret.
+# All that `queueproof snapshot`, `plan` and `watch` need. It cannot write, or read a Secret.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
