@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use queueproof_model::{
     config::{ADMISSION_SETTINGS, frameworks},
+    gates::GateState,
     jobs::SPARK_FRAMEWORK,
     object::{Object, pick, put, take},
     release::Release,
@@ -89,9 +90,12 @@ impl Settings {
             |name: &str| release.gates.get(name).is_none_or(|it| it.state.can_be_set());
         for (name, is_on) in self.gates() {
             let renamed = release.gates.get(&name).and_then(|it| it.renamed.clone());
-            gates.extend(
-                Some(renamed.unwrap_or(name)).filter(|it| can_be_set(it)).map(|it| (it, is_on)),
-            );
+            let name = renamed.unwrap_or(name);
+            // A gate that is locked may still be set to the value that it has.
+            let locked = if is_on { GateState::LockedOn } else { GateState::LockedOff };
+            if can_be_set(&name) || release.gates[&name].state == locked {
+                gates.insert(name, is_on);
+            }
         }
         let waking =
             choices.gates_kept_off.iter().filter(|it| can_be_set(it) && release.gates[**it].is_on);

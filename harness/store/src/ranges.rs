@@ -79,7 +79,7 @@ impl GateHistory {
         Gate {
             state,
             is_on: self.then.filter(|_| is_gone).unwrap_or(state).is_on(),
-            renamed: self.renamed.clone().filter(|_| is_gone),
+            renamed: self.renamed.clone().filter(|_| !state.can_be_set()),
             needs: self.needs.clone(),
         }
     }

@@ -76,7 +76,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
                 .with("says", false)
                 .with("some_succeeded", true),
         )
-        .on(&[TARGET], &[]),
+        .on(&[BRIDGE], &[]),
         bug("8445", "An edit of a deactivated Job activates it (#8445)", edited_while_deactivated)
             .found_by(
                 Expectation::of(DeactivationLost, "Workload/team/job-late-*")

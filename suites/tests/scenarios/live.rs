@@ -79,7 +79,7 @@ set!(
         "bug-3543-0.12.2", "bug-4799-0.12.2", "bug-4799-0.18.1", "bug-11654-0.12.2",
         "bug-flavor-release-0.18.1",
         "bug-3141-0.12.2", "bug-3141-0.18.1", "bug-3141-0.20.3", "bug-13486-0.18.1",
-        "bug-12334-0.18.1", "bug-group-ready-0.20.3", "bug-8445-0.12.2",
+        "bug-12334-0.18.1", "bug-group-ready-0.18.1", "bug-8445-0.12.2",
         "bug-16043-0.12.2", "bug-16043-0.18.1", "bug-16043-0.20.3",
     ];
     #[ignore = "needs Kueue and Kubeflow's operator"] bugs_on_real_subjects on Real

@@ -71,7 +71,8 @@ fn the_summary_fits_a_screen_and_leads_with_the_verdict_and_what_ran() {
     assert!(
         lines.len() <= 50
             && lines[0].starts_with("FAIL release-job")
-            && lines[1].starts_with("  ran Kueue"),
+            && lines[1].starts_with("  Not probed, so what they admit is not judged")
+            && lines.iter().take(6).any(|it| it.starts_with("  ran Kueue")),
         "{summary}"
     );
 }

@@ -44,7 +44,7 @@ fn what_cannot_be_planned_writes_nothing(
 fn a_plan_is_written_once_and_says_whether_to_decide() {
     let user = user_on("0.12.2");
     for (release, config) in [("0.12.2", "v1beta1"), ("0.16.2", "v1beta2")] {
-        user.write_build("manager");
+        user.write_build("#!/bin/sh\n");
         user.write(
             "chart/Chart.yaml",
             format!("{{apiVersion: v2, name: kueue, version: 0.1.0, appVersion: v{release}}}"),

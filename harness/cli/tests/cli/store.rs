@@ -164,7 +164,7 @@ fn a_user_can_add_a_release_without_recompiling() {
 #[case("name: fork", "name: ../fork", "may hold only letters")]
 #[case("entry_point", "entrypoint", "unknown field `entrypoint`")]
 #[case("format: 1", "format: 3", "has format 3")]
-#[case("in_place_of: 0.12.2", "in_place_of: 0.1.0", "has no \"0.1.0\"")]
+#[case("in_place_of: 0.12.2", "in_place_of: 0.1.0", "Kueue 0.1.0 is too old")]
 fn a_bad_release_table_is_exit_2(#[case] from: &str, #[case] to: &str, #[case] words: &str) {
     let user = User::new();
     user.write("store/releases.yaml", OWN_ROW.replace(from, to));

@@ -80,9 +80,7 @@ async fn run_in_sandbox(lab: &Lab, served: &Served, script: &str) -> Result<Stri
     let sources = Settings::default().sources();
     let tools = lab.releases.store.tools(&["bwrap", "helm", "kubectl"], &sources).await?;
     let folders = ["helm", "kubectl"].map(|it| tools.path(it).unwrap().parent().unwrap());
-    // So that this can be run with another Helm.
-    let helm = queueproof_host::variable("TEST_HELM_FOLDER");
-    let path = helm.iter().map(Path::new).chain(folders).chain(["/usr/bin", "/bin"].map(Path::new));
+    let path = folders.into_iter().chain(["/usr/bin", "/bin"].map(Path::new));
     let (scratch, kubeconfig) = (lab.session.scratch_folder()?, lab.releases.helm.access.alone()?);
     let [file, log, config] = ["script", "log", "kubeconfig"].map(|it| scratch.join(it));
     fs::write(&file, script)?;
@@ -130,9 +128,11 @@ async fn upstreams_addresses_install_and_upgrade_the_stand_in(
         assert!(are_from_charts(lab));
         run_in_sandbox(lab, &served, install).await?;
         lab.releases.until_serving(KUEUE.namespace, "0.18.1").await?;
+        lab.checkpoint("before", "0.18.1").await?;
         let log = run_in_sandbox(lab, &served, upgrade).await?;
         assert!(log.contains(words), "{log}");
-        lab.releases.until_serving(KUEUE.namespace, "0.19.2").await
+        lab.releases.until_serving(KUEUE.namespace, "0.19.2").await?;
+        lab.checkpoint("after", "0.19.2").await
     };
     let scenario = Scenario::new("published", "", &["0.18.1", "0.19.2"], story);
     let folder = tempfile::tempdir().unwrap();
