@@ -21,6 +21,8 @@ rules:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: *read}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *read}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: *read}
+  - {apiGroups: [argoproj.io], resources: [applications], verbs: *read}
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: *read}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: *read}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *read}

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use queueproof_judge::Check::{self, *};
 use queueproof_lab::{
-    Lab, Migration,
+    Flux, Lab, Migration,
     Phase::{self, *},
     Platform,
 };
@@ -64,7 +64,8 @@ pub(crate) async fn crowded_platform<'a>(
 }
 
 pub(crate) fn runbook<'a>(platform: &'a Platform<'a>) -> Result<Migration<'a>> {
-    Ok(Migration::new(platform, BRIDGE, TARGET)?.allow_admitted())
+    let migration = Migration::new(platform, BRIDGE, TARGET)?.allow_admitted();
+    Ok(if Flux::of(platform.lab).is_some() { migration.gitops() } else { migration })
 }
 
 /// `run` runs one phase.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{hops::*, queues::*, releases::*, spark_users::SparkUsers};
 
-const CHECKS: &[Check] = &[
+pub(crate) const CHECKS: &[Check] = &[
     ObjectsKept,
     MeaningKept,
     QueuesStayActive,
@@ -21,11 +21,11 @@ pub(crate) fn scenarios() -> [Scenario; 3] {
     [by_helm(), rendered(), exported()]
 }
 
-fn kueue() -> Kueue {
+pub(crate) fn kueue() -> Kueue {
     Kueue::new(TARGET).queueing_spark()
 }
 
-async fn platform_with_projects(lab: &Lab) -> Result<Platform<'_>> {
+pub(crate) async fn platform_with_projects(lab: &Lab) -> Result<Platform<'_>> {
     let platform = Platform::install(lab, "5.3").await?;
     lab.step("start the projects and a job").await?;
     for project in PROJECTS {

@@ -7,6 +7,7 @@ mod bugs;
 mod changes;
 mod decisions;
 mod faults;
+mod gitops;
 mod hops;
 mod installs;
 mod kinds;
@@ -32,6 +33,7 @@ pub fn all() -> Vec<Scenario> {
     upgrades::scenarios()
         .chain(kinds::upgrade::scenarios())
         .chain(installs::scenarios())
+        .chain(gitops::scenarios())
         .chain(refusals::scenarios())
         .chain(settings::scenarios())
         .chain([changes::scenario()])

@@ -1,9 +1,13 @@
 //! The upgrade paths.
 
+use anyhow::Result;
 use futures::try_join;
 use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
-    Kueue, Needs, Operator, Phase::*, Scenario, hyperpod::migrate_as_hyperpod_does,
+    Flux, Kueue, Lab, Migration, Needs, Operator,
+    Phase::{self, *},
+    Scenario,
+    hyperpod::migrate_as_hyperpod_does,
 };
 use serde_json::json;
 
@@ -21,39 +25,66 @@ pub(crate) fn from_bundled(version: &'static str, copies: usize) -> Scenario {
     let about = format!(
         "Platform {version} moves from its bundled Kueue to 0.20, under live queues and jobs"
     );
-    let releases = [BUNDLED, BRIDGE, TARGET, KUBEFLOW];
-    Scenario::new(&format!("upgrade-{version}"), &about, &releases, async move |lab| {
-        let (operator, (platform, tenants)) =
-            try_join!(Operator::install(lab, KUBEFLOW), crowded_platform(lab, version, copies))?;
-        operator.until_serving().await?;
-        let spark = SparkUsers::start_jobs(lab).await?;
-        spark.run_unqueued(lab, "bundled").await?;
-
-        // Only 5.1 ships the migration. To end on its chart would downgrade a later platform.
-        let migration = runbook(&platform)?;
-        let migration = if version == "5.1" { migration } else { migration.enabling("5.3") };
-        move_to_external_kueue(lab, &tenants, async |phase| migration.run(&[phase]).await).await?;
-        // After the checkpoint, so that a loss is judged and does not merely stop the story.
-        migration.run(&[Verify]).await?;
-        spark.run_unqueued(lab, "external").await?;
-        if version == "5.1" {
-            migration.run(&[ExportQueues]).await?;
-            platform.upgrade("5.3").await?;
-        }
-
-        let restarted = spark.start_between_the_steps(lab).await?;
-        migration.run(&[UpgradeKueue]).await?;
-        lab.must_start(&[&restarted]).await?;
-        lab.checkpoint("upgraded", TARGET).await?;
-        migration.run(&[Verify]).await?;
-
-        use_the_upgraded_kueue(lab, &tenants).await?;
-        SparkUsers::run_all_queued(lab).await?;
-        lab.checkpoint("end", TARGET).await
+    platform_upgrade(&format!("upgrade-{version}"), &about, &[], async move |lab| {
+        upgrade_platform(lab, version, copies, async |migration, phase| {
+            migration.run(&[phase]).await
+        })
+        .await
     })
-    .requires(&checks_of_a_busy_upgrade())
-    .requires(&[SparkArithmetic])
-    .remark(OWN_PLATFORM)
+}
+
+/// `more` are the releases that it needs beside Kueue's and the Spark operator.
+pub(crate) fn platform_upgrade(
+    name: &str,
+    about: &str,
+    more: &[&str],
+    story: impl AsyncFn(&Lab) -> Result<()> + 'static,
+) -> Scenario {
+    Scenario::new(name, about, &[&[BUNDLED, BRIDGE, TARGET, KUBEFLOW], more].concat(), story)
+        .requires(&checks_of_a_busy_upgrade())
+        .requires(&[SparkArithmetic])
+        .remark(OWN_PLATFORM)
+}
+
+/// `run` runs one phase that changes the cluster.
+pub(crate) async fn upgrade_platform(
+    lab: &Lab,
+    version: &str,
+    copies: usize,
+    run: impl AsyncFn(&Migration, Phase) -> Result<()>,
+) -> Result<()> {
+    let (operator, (platform, tenants)) =
+        try_join!(Operator::install(lab, KUBEFLOW), crowded_platform(lab, version, copies))?;
+    operator.until_serving().await?;
+    let spark = SparkUsers::start_jobs(lab).await?;
+    spark.run_unqueued(lab, "bundled").await?;
+
+    // Only 5.1 ships the migration. To end on its chart would downgrade a later platform.
+    let migration = runbook(&platform)?;
+    let migration = if version == "5.1" { migration } else { migration.enabling("5.3") };
+    move_to_external_kueue(lab, &tenants, async |phase| run(&migration, phase).await).await?;
+    // After the checkpoint, so that a loss is judged and does not merely stop the story.
+    migration.run(&[Verify]).await?;
+    spark.run_unqueued(lab, "external").await?;
+    let is_in_git = Flux::of(lab).is_some();
+    if version == "5.1" || is_in_git {
+        migration.run(&[ExportQueues]).await?;
+    }
+    if version == "5.1" {
+        platform.upgrade("5.3").await?;
+    }
+    let restarted = spark.start_between_the_steps(lab).await?;
+    run(&migration, UpgradeKueue).await?;
+    lab.must_start(&[&restarted]).await?;
+    lab.checkpoint("upgraded", TARGET).await?;
+    migration.run(&[Verify]).await?;
+    if is_in_git {
+        migration.import_queues().await?;
+    }
+
+    use_the_upgraded_kueue(lab, &tenants).await?;
+    SparkUsers::run_all_queued(lab).await?;
+    lab.checkpoint("end", TARGET).await
 }
 
 fn direct() -> Scenario {

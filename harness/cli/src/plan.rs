@@ -21,6 +21,8 @@ pub(crate) fn given(installed: Installed) -> Result<Given> {
         from: installed.from,
         installed_by: installed.installer.map(|it| match it {
             Installer::Helm => InstalledBy::Helm,
+            Installer::Flux => InstalledBy::Flux,
+            Installer::Argocd => InstalledBy::ArgoCd,
             Installer::Manifests => InstalledBy::Manifests,
         }),
         helm_release: installed.release_name,

@@ -22,9 +22,13 @@ mod take_role;
 pub use cluster::Cluster;
 pub use embedded::try_sandbox;
 pub use existing::RELEASE_NAMESPACES;
-pub use images::REAL_SUBMIT;
+pub use images::{REAL_SUBMIT, REPOSITORY_IMAGE};
 pub use limit::{cluster_limit, embedded_limit};
 pub use protocol::Request;
 pub use provider::{ExistingCluster, KindCluster, Provider};
 pub use start::{check, start};
 pub use supervised::{kept, remove_abandoned, stop};
+
+/// A pod's annotation that lists the Services which it calls, as `NAME.NAMESPACE.svc:PORT` with
+/// spaces between. In the embedded cluster it can reach no other, and each needs a port of its own.
+pub const CALLS: &str = "queueproof/calls";

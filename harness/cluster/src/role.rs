@@ -11,3 +11,6 @@ pub(crate) const KUBEFLOW_OPERATOR: &str = "kubeflow-operator";
 /// Followed by its defect, if any.
 pub(crate) const APACHE_OPERATOR: &str = "apache-operator:";
 pub(crate) const SPARK_SUBMIT: &str = "spark-submit";
+pub(crate) const REPOSITORY: &str = "repository";
+pub(crate) const SOURCE_CONTROLLER: &str = "source-controller";
+pub(crate) const KUSTOMIZE_CONTROLLER: &str = "kustomize-controller";

@@ -38,7 +38,7 @@ pub async fn start(
     logs: &Path,
 ) -> Result<Box<dyn Cluster>> {
     private::create_folder(logs)?;
-    let images = images::of(builds, sources.defect.as_deref())?;
+    let images = images::of(builds, sources.defect.as_deref(), &tools)?;
     let mut cluster_spec =
         ClusterSpec { tools, images: images.clone(), logs: logs.into(), kind: None };
     match provider {

@@ -29,6 +29,9 @@ fn play(role: &str) -> anyhow::Result<i32> {
             (JOB, ..) => return job_pod::run_container().await,
             (SUPERVISOR, ..) => supervisor::supervise().await,
             (KUBEFLOW_OPERATOR, ..) => stand_ins::run_kubeflow_operator().await,
+            (REPOSITORY, ..) => stand_ins::repository::serve().await,
+            (SOURCE_CONTROLLER, ..) => stand_ins::run_source_controller().await,
+            (KUSTOMIZE_CONTROLLER, ..) => stand_ins::run_kustomize_controller().await,
             (SPARK_SUBMIT, ..) => {
                 stand_ins::submit(&Vec::from_iter(std::env::args().skip(1))).await
             }

@@ -77,6 +77,20 @@ impl KueueChart {
         Ok(Self { folder, split_out: Rc::default() })
     }
 
+    /// The same under the version of the release that it plays, by which a repository knows it.
+    pub fn published(lab: &Lab, release: &str) -> Result<Self> {
+        Self::with_crds(lab, release)?
+            .with_version(&lab.releases.store.table.release(release)?.version.to_string())
+    }
+
+    pub(crate) fn with_version(self, version: &str) -> Result<Self> {
+        let file = self.folder.join("Chart.yaml");
+        let mut description: Value = yaml::parse(&fs::read_to_string(&file)?)?;
+        description["version"] = version.into();
+        fs::write(file, yaml::print(&description)?)?;
+        Ok(self)
+    }
+
     pub fn crds(&self) -> Result<Vec<Value>> {
         if let Some(crds) = self.split_out.parsed.get() {
             return Ok(crds.clone());

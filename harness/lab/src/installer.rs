@@ -104,3 +104,9 @@ impl HelmInstaller {
             .await
     }
 }
+
+/// The `kubectl` steps that come before a change of version alone.
+pub async fn prepare_for(lab: &Lab, target: &str) -> Result<()> {
+    lab.step("prepare the running work").await?;
+    Upgrade::new(lab, target)?.prepare_for(target).await
+}

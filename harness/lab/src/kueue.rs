@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     chart::KueueChart,
+    flux::Flux,
     helm::{self, KUEUE},
     lab::Lab,
 };
@@ -76,6 +77,10 @@ impl Kueue {
     /// until the manager leads.
     pub async fn install(&self, lab: &Lab) -> Result<()> {
         let chart = KueueChart::of(lab, &self.release, KUEUE).await?;
+        if let Some(flux) = Flux::of(lab) {
+            flux.release_kueue(&self.release, &self.values_for(lab, &chart)?).await?;
+            return lab.releases.until_serving(KUEUE.namespace, &self.release).await;
+        }
         lab.objects.apply_crds(&chart.crds()?).await?;
         self.deploy(lab, &chart).await
     }
@@ -155,7 +160,7 @@ impl Kueue {
         lab.releases.until_serving(KUEUE.namespace, &self.release).await
     }
 
-    fn values_for(&self, lab: &Lab, chart: &KueueChart) -> Result<Value> {
+    pub(crate) fn values_for(&self, lab: &Lab, chart: &KueueChart) -> Result<Value> {
         let of_chart = helm::default_values(&chart.folder)?;
         let defaults: Value =
             yaml::parse(self.values.at(CONFIG).as_str().unwrap_or(of_chart.text(CONFIG)))?;

@@ -3,10 +3,12 @@
 //! A [`Scenario`] is a story told to a [`Lab`]. The items at the top of this crate are its stable
 //! API. Its modules serve the other crates of this workspace, and may change in any release.
 
+mod argo;
 mod backup;
 pub mod chart;
 mod checkpoints;
 mod faults;
+mod flux;
 mod frameworks;
 pub mod helm;
 pub mod hopsworks;
@@ -22,16 +24,20 @@ mod operator;
 pub mod owed_writes;
 pub mod published;
 pub mod releases;
+pub mod repository;
 pub mod rules;
 pub mod running;
 mod scenario;
+mod servers;
 pub mod session;
 mod settings;
 mod step;
 mod upgrade;
 pub mod values;
 
+pub use argo::Argo;
 pub use faults::Snapshot;
+pub use flux::Flux;
 pub use hopsworks::{Fault, Migration, Phase, Platform};
 pub use job::Job;
 pub use kueue::Kueue;

@@ -9,12 +9,13 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{Kind, manager};
-use queueproof_model::object::Object;
+use queueproof_model::{object::Object, release::Program};
 use queueproof_store::{Build, Store, Tools};
 use serde_json::{Value, json};
 
 use crate::{
     helm::{Helm, Installation, KUEUE},
+    repository::Repository,
     session::Session,
 };
 
@@ -28,6 +29,7 @@ pub struct RenderedCrds {
 pub struct Releases {
     session: Rc<Session>,
     pub helm: Helm,
+    pub repository: Repository,
     pub store: Store,
     pub builds: Vec<Build>,
     /// Kueue's own Helm release. A rehearsal has the user's.
@@ -54,10 +56,12 @@ impl Releases {
             masker: session.masker.clone(),
             answers: RefCell::default(),
         };
+        let repository = Repository::new(session.clone());
         let (kueue, full_name) = (KUEUE.into(), KUEUE.name.into());
         Ok(Self {
             session,
             helm,
+            repository,
             store,
             builds,
             kueue,
@@ -69,6 +73,12 @@ impl Releases {
     pub fn build(&self, release: &str) -> Result<&Build> {
         let build = self.builds.iter().find(|build| build.subject.wanted == release);
         build.with_context(|| format!("the scenario does not list release {release}"))
+    }
+
+    /// The scenario's build of a program of which it has one.
+    pub(crate) fn image_of(&self, program: Program) -> Result<&str> {
+        let build = self.builds.iter().find(|it| it.subject.release.program == program);
+        Ok(&build.with_context(|| format!("the scenario does not list {program}"))?.subject.image)
     }
 
     /// Waits until only the release's manager runs, and it leads and answers its webhooks.

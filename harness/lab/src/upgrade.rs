@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     backup::{Backup, as_manifest},
     chart::KueueChart,
+    flux::Flux,
     frameworks,
     helm::{self, KUEUE},
     lab::Lab,
@@ -175,10 +176,18 @@ impl<'a> Upgrade<'a> {
             lab.objects.apply_crds(&chart.crds()?).await?;
         }
         lab.releases.remove_leftover_roles().await?;
-        lab.releases
-            .helm
-            .upgrade(KUEUE, &chart.folder, &self.carried_values, &["--reset-then-reuse-values"])
-            .await?;
+        if let Some(flux) = Flux::of(lab) {
+            let chart = chart.with_version(
+                &lab.releases.build(&self.bridge)?.subject.release.version.to_string(),
+            )?;
+            let skips_crds = json!({"install": {"crds": "Skip"}, "upgrade": {"crds": "Skip"}});
+            flux.release(KUEUE, &chart.folder, &self.carried_values, &skips_crds).await?;
+        } else {
+            lab.releases
+                .helm
+                .upgrade(KUEUE, &chart.folder, &self.carried_values, &["--reset-then-reuse-values"])
+                .await?;
+        }
         lab.releases.until_serving(KUEUE.namespace, &self.bridge).await?;
         // Only once: a later run must not bring back what has been deleted since.
         if !self.backup.is_saved(RESTORED) {
@@ -230,7 +239,7 @@ impl<'a> Upgrade<'a> {
         target: &str,
         values: impl AsyncFnOnce(Value, &Value) -> Result<Value>,
     ) -> Result<()> {
-        let (lab, release) = (self.lab, &self.lab.releases.build(target)?.subject.release);
+        let lab = self.lab;
         let chart = KueueChart::of(lab, target, KUEUE).await?;
         let own = Some(lab.releases.helm.own_values(KUEUE).await?)
             .filter(|it| it.is_object() && !self.makes(Mistake::ResetValues));
@@ -241,6 +250,23 @@ impl<'a> Upgrade<'a> {
         }
         let values = values(own, &defaults).await?;
         let crds = chart.crds()?;
+        self.prepare_for(target).await?;
+        lab.objects.apply_crds(&crds).await?;
+        match Flux::of(lab) {
+            Some(flux) => flux.release_kueue(target, &values).await?,
+            None => {
+                lab.releases
+                    .helm
+                    .upgrade(KUEUE, &chart.folder, &values, &["--reset-values"])
+                    .await?
+            }
+        }
+        lab.releases.until_serving(KUEUE.namespace, target).await
+    }
+
+    /// What must be done while the old manager still runs.
+    pub(crate) async fn prepare_for(&self, target: &str) -> Result<()> {
+        let (lab, release) = (self.lab, &self.lab.releases.build(target)?.subject.release);
         if release.waits_for_pods {
             lab.jobs.mark_admitted_work_ready().await?;
         }
@@ -248,14 +274,12 @@ impl<'a> Upgrade<'a> {
         if forgets_finalizers && !self.makes(Mistake::KeepPodFinalizers) {
             self.drop_finalizers_of_stateful_pods().await?;
         }
-        // This has to come first: only the old manager can still convert those entries.
+        // Only the old manager can still convert those entries.
         if !self.makes(Mistake::KeepManagedFields) {
             try_join_all(kueue_kinds().map(|kind| self.drop_old_managed_fields(kind, release)))
                 .await?;
         }
-        lab.objects.apply_crds(&crds).await?;
-        lab.releases.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-values"]).await?;
-        lab.releases.until_serving(KUEUE.namespace, target).await
+        Ok(())
     }
 
     /// The releases between the two no longer add it, and remove it only from a pod that stops.

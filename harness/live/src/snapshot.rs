@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use queueproof_api::{Kind, has_code, health, helm_record, is_forbidden, manager, refusal};
 use queueproof_model::{
+    gitops::{APPLICATION, HELM_RELEASE},
     health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
     installation::{Installation, SNAPSHOT_INSTALLATION},
     jobs::{JobKind, KUBEFLOW_APPLICATION, is_job},
@@ -88,6 +89,12 @@ impl Live {
             let crd = self.api.crd_of(kind).await?;
             let fields = ["metadata", "spec.group", "spec.names", "status"];
             more.extend(crd.map(|it| pick(&it, &fields)));
+        }
+        for (version, kind) in [(HELM_RELEASE, "HelmRelease"), (APPLICATION, "Application")] {
+            match self.api.list(&Kind::new(version, kind), "").await {
+                Err(error) if has_code(&error, 404) || is_forbidden(&error) => {}
+                listed => more.extend(listed.with_context(|| format!("cannot list kind {kind}"))?),
+            }
         }
         let Some(mut own) = Installation::among(&Vec::from_iter(more.iter().chain(items))) else {
             return Ok(None);

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::{
     config::feature_gates,
+    gitops::{KUSTOMIZATION_LABEL, Reconciled},
     health::SNAPSHOT_GROUP,
     object::{GROUP, Object},
     release::alias_of,
@@ -42,6 +43,10 @@ pub struct Installation {
     /// With its version. It need not be Kueue's own.
     pub chart: Option<String>,
     pub splits_crds: bool,
+    /// Whether a Kustomization of Flux applies them.
+    pub has_crds_in_git: bool,
+    /// Under Flux or Argo CD, if it may be read.
+    pub reconciled: Option<Reconciled>,
     /// The gates among the manager's arguments. The others are in its configuration.
     pub gate_flags: BTreeMap<String, bool>,
     /// Masked. There are none if Helm's Secrets may not be read.
@@ -91,11 +96,17 @@ impl Installation {
             let versions = crd.list("status.storedVersions").iter().filter_map(Value::as_str);
             (crd.text("spec.names.kind").to_owned(), versions.map(Into::into).collect())
         };
+        let maker = objects.iter().find(|it| Reconciled::has_made(it, deployment));
         let gates = feature_gates(deployment.at("spec.template")).into_iter();
         Some(Self {
             image: image.into(),
             release: tag.trim_start_matches('v').into(),
-            installed_by: installer_of(deployment),
+            installed_by: match maker.map(|it| it.kind()) {
+                Some("Application") => InstalledBy::ArgoCd,
+                _ => installer_of(deployment),
+            },
+            reconciled: maker.map(|it| Reconciled::of(it)),
+            has_crds_in_git: crds.iter().any(|it| it.label(KUSTOMIZATION_LABEL).is_some()),
             namespace: deployment.namespace().into(),
             deployment: deployment.name().into(),
             helm_release: helm_release.map(Into::into),

@@ -10,6 +10,7 @@ pub mod difference;
 pub mod finding;
 pub mod format_1;
 pub mod gates;
+pub mod gitops;
 pub mod health;
 pub mod history;
 pub mod installation;

@@ -17,9 +17,25 @@ pub enum Program {
     Jobset,
     Kuberay,
     TrainingOperator,
+    ArgoCd,
+    /// For Argo CD.
+    Redis,
+    HelmController,
+    SourceController,
+    KustomizeController,
 }
 
 impl Program {
+    /// Whether it is a part of Flux or of Argo CD.
+    pub fn is_of_gitops(self) -> bool {
+        self >= Self::ArgoCd
+    }
+
+    /// Whether its stand-in runs wherever it cannot be had. Neither decides what happens to a release.
+    pub fn only_delivers(self) -> bool {
+        matches!(self, Self::SourceController | Self::KustomizeController)
+    }
+
     /// A row of any program but Kueue has a word before its version, to tell it from Kueue's.
     pub(crate) fn title(self, name: &str) -> String {
         match name.split_once('-').filter(|_| self != Self::Kueue) {
@@ -39,6 +55,11 @@ impl fmt::Display for Program {
             Self::Jobset => "JobSet",
             Self::Kuberay => "KubeRay",
             Self::TrainingOperator => "Kubeflow Training Operator",
+            Self::ArgoCd => "Argo CD",
+            Self::Redis => "Redis",
+            Self::HelmController => "Flux helm-controller",
+            Self::SourceController => "Flux source-controller",
+            Self::KustomizeController => "Flux kustomize-controller",
         })
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use queueproof_model::{
     BadInput,
     config::manager_settings,
+    gitops::Reconciled,
     health::SNAPSHOT_GROUP,
     installation::{Installation, InstalledBy},
     jobs::{self, KUBEFLOW_GROUP},
@@ -15,7 +16,7 @@ use queueproof_model::{
     yaml,
 };
 use queueproof_store::Table;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// What the user says, which counts for more than a snapshot.
 #[derive(Clone, Default)]
@@ -78,6 +79,11 @@ impl<'a> Cluster<'a> {
         }
         own.helm_release = given.helm_release.or(own.helm_release).or(Some("kueue".into()));
         own.helm_release.take_if(|_| own.installed_by == InstalledBy::Manifests);
+        own.reconciled = match own.installed_by {
+            InstalledBy::Flux | InstalledBy::ArgoCd if !was_seen => Some(usual_reconciled(&own)),
+            InstalledBy::Flux | InstalledBy::ArgoCd => own.reconciled,
+            _ => None,
+        };
         for name in [&own.namespace, &own.deployment].into_iter().chain(&own.helm_release) {
             let is_plain =
                 |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
@@ -178,6 +184,15 @@ impl Given {
         );
         Ok(config)
     }
+}
+
+/// It has the name of its release. An Application heals and prunes.
+fn usual_reconciled(own: &Installation) -> Reconciled {
+    let (name, is_flux) =
+        (own.helm_release.clone().unwrap_or_default(), own.installed_by == InstalledBy::Flux);
+    let namespace = if is_flux { &own.namespace } else { "argocd" }.into();
+    let automated = (!is_flux).then(|| json!({"prune": true, "selfHeal": true}));
+    Reconciled { namespace, name, automated, ..Reconciled::default() }
 }
 
 /// What the names of the chart's objects begin with.

@@ -4,16 +4,10 @@ use std::{fs, path::Path};
 
 use anyhow::Result;
 use queueproof_host::private;
-use queueproof_model::{
-    config::ADMISSION_SETTINGS,
-    masking::MASK,
-    object::{Object, pick, put},
-    values::GATE_FLAGS,
-    yaml,
-};
+use queueproof_model::{installation::InstalledBy, yaml};
 use serde_json::{Value, json};
 
-use crate::{plan::Plan, settings::FRAMEWORKS};
+use crate::{commits::Commit, plan::Plan};
 
 pub const SCRIPT: &str = "upgrade.sh";
 
@@ -34,14 +28,13 @@ impl Plan {
         let file = |name: String, about: &str, content: Value| {
             anyhow::Ok((name, format!("# {about}\n{}", yaml::print(&content)?)))
         };
-        let guarded = pick(&self.settings[0].config, &self.guarded());
         let mut files = vec![
             ("plan.md".into(), self.as_markdown()),
             (SCRIPT.into(), self.script()?),
             file(
                 "settings.yaml".into(),
                 "The script stops unless the manager has these settings.",
-                guarded,
+                self.guarded_settings(),
             )?,
             file(
                 "expect.yaml".into(),
@@ -53,47 +46,23 @@ impl Plan {
             let names = self.cluster_queues.iter().map(|it| format!("{it}\n"));
             files.push(("cluster-queues.txt".into(), names.collect()));
         }
-        let has_flags = self.settings.iter().any(|it| !it.flags.is_empty());
-        for (hop, pair) in self.route.hops.iter().zip(self.settings.windows(2)) {
-            let version = &hop.release.version;
+        for (index, hop) in self.route.hops.iter().enumerate() {
+            let (version, patch) =
+                (&hop.release.version, self.settings[index].patch_to(&self.settings[index + 1]));
             let about = "Merged into the manager's configuration. A null removes a setting.";
-            files.push(file(format!("config-{version}.yaml"), about, pair[0].patch_to(&pair[1]))?);
-            let mut values = json!({});
-            if has_flags {
-                let flags = pair[1]
-                    .flags
-                    .iter()
-                    .map(|(name, is_on)| json!({"name": name, "enabled": is_on}));
-                put(&mut values, GATE_FLAGS, flags.collect());
-            }
-            if self.is_by_helm() {
+            files.push(file(format!("config-{version}.yaml"), about, patch)?);
+            if self.installation.installed_by == InstalledBy::Helm {
+                let about = "Given after the release's own values.";
                 files.push(file(
                     format!("values-{version}.yaml"),
-                    "Given after the release's own values.",
-                    values,
+                    about,
+                    self.values_of(index + 1),
                 )?);
             }
         }
-        Ok(files)
-    }
-
-    /// The settings that the plan rests on. The frameworks are carried over, whatever they are.
-    fn guarded(&self) -> Vec<&'static str> {
-        let start = &self.settings[0].config;
-        let keeps_frameworks =
-            self.settings.iter().all(|it| it.config.at(FRAMEWORKS) == start.at(FRAMEWORKS));
-        let is_left_out = |path: &str| {
-            path == FRAMEWORKS && keeps_frameworks || start.at(path).to_string().contains(MASK)
-        };
-        ADMISSION_SETTINGS.into_iter().filter(|it| !is_left_out(it)).collect()
-    }
-
-    /// The merge patch that takes those out of a configuration.
-    pub(crate) fn unguarded(&self) -> Value {
-        let mut patch = json!({});
-        for path in self.guarded().into_iter().filter(|it| *it != "apiVersion") {
-            put(&mut patch, path, Value::Null);
+        for Commit { file: name, about, patch } in self.commits()? {
+            files.push(file(name, &about, patch)?);
         }
-        patch
+        Ok(files)
     }
 }

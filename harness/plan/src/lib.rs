@@ -1,7 +1,9 @@
 //! Says what an upgrade would do to one cluster, and writes the script that carries it out.
 
 mod cluster;
+mod commits;
 mod files;
+mod guard;
 mod plan;
 mod route;
 mod script;

@@ -8,10 +8,11 @@ use queueproof_model::{
     installation::Installation,
     intended::Intended,
     jobs::SPARK_FRAMEWORK,
-    object::Object,
+    object::{Object, put},
     release::Release,
     values::{CONFIG, GATE_FLAGS, SPARK_GATE},
 };
+use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
@@ -72,7 +73,12 @@ impl Plan {
             installation: cluster.installation.clone(),
             kustomization: cluster.kustomization.clone(),
             assumptions: assumptions(cluster, &route),
-            steps: steps::of(&route, &settings, &choices),
+            steps: steps::of(
+                &route,
+                &settings,
+                &choices,
+                cluster.installation.reconciled.is_some(),
+            ),
             restarts_spark: choices.starts_to_queue_spark
                 || has_spark && queues_spark && arithmetic(from) != arithmetic(to),
             cluster_queues: cluster
@@ -89,6 +95,19 @@ impl Plan {
 
     pub fn needs_a_decision(&self) -> bool {
         self.warnings.iter().any(|it| it.level <= Level::Decide)
+    }
+
+    /// What the plan sets among the values of a stop, beside the configuration.
+    pub(crate) fn values_of(&self, stop: usize) -> Value {
+        let mut values = json!({});
+        if self.settings.iter().any(|it| !it.flags.is_empty()) {
+            let flags = self.settings[stop]
+                .flags
+                .iter()
+                .map(|(name, is_on)| json!({"name": name, "enabled": is_on}));
+            put(&mut values, GATE_FLAGS, flags.collect());
+        }
+        values
     }
 
     /// The changes that the script makes on purpose, and that a check would take for losses.

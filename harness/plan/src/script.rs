@@ -10,6 +10,7 @@ use crate::{plan::Plan, warnings::Level};
 const COMMON: &str = include_str!("../steps/common.sh");
 const HELM: &str = include_str!("../steps/helm.sh");
 const MANIFESTS: &str = include_str!("../steps/manifests.sh");
+const COMMITS: &str = include_str!("../steps/commits.sh");
 const CHECK_SPARK: &str = include_str!("../steps/check_spark.sh");
 const PATCH_EACH: &str = include_str!("../steps/patch_each.sh");
 /// Each with the step that needs it. All but the first patch objects.
@@ -37,7 +38,12 @@ impl Plan {
     pub(crate) fn script(&self) -> Result<String> {
         let steps = self.step_lines()?;
         let has = |function: &str| self.steps.iter().any(|it| it.command[0] == function);
-        let mut parts = vec![COMMON, if self.is_by_helm() { HELM } else { MANIFESTS }];
+        let installer = match (&self.installation.reconciled, self.is_by_helm()) {
+            (Some(_), _) => COMMITS,
+            (None, true) => HELM,
+            (None, false) => MANIFESTS,
+        };
+        let mut parts = vec![COMMON, installer];
         parts.extend(self.restarts_spark.then_some(CHECK_SPARK));
         parts.extend(OPTIONAL[1..].iter().any(|it| has(it.0)).then_some(PATCH_EACH));
         parts.extend(OPTIONAL.iter().filter(|it| has(it.0)).map(|it| it.1));
@@ -68,7 +74,21 @@ impl Plan {
              [[ -n $context ]] || context={context}\n",
             from.name, to.name
         );
-        if self.is_by_helm() {
+        if let Some(reconciled) = &own.reconciled {
+            let crds = match (own.splits_crds, own.has_crds_in_git) {
+                (false, _) => "in-chart",
+                (true, true) => "in-git",
+                (true, false) => "by-hand",
+            };
+            let (kind, key) = self.reconciler();
+            let name = format!("{}/{}", reconciled.namespace, reconciled.name);
+            values.extend([
+                ("reconciler", kind.into()),
+                ("reconciled", name),
+                ("values_key", key.into()),
+                ("crds", crds.into()),
+            ]);
+        } else if self.is_by_helm() {
             values.push(("release", own.helm_release.clone().unwrap_or_default()));
             values.push(("splits_crds", if own.splits_crds { "yes" } else { "no" }.into()));
         } else {
@@ -117,7 +137,11 @@ impl Plan {
         );
         text += if self.restarts_spark { "  check_spark\n" } else { "" };
         text += &format!("elif {}; then\n  begin_again\nfi\n", runs(&own_tags)?);
-        text += if self.is_by_helm() { "read_values\n" } else { "" };
+        text += if self.is_by_helm() && self.installation.reconciled.is_none() {
+            "read_values\n"
+        } else {
+            ""
+        };
         for (hop, settings) in self.route.hops.iter().zip(&self.settings[1..]) {
             let version = hop.release.version.to_string();
             let source = match self.is_by_helm() {

@@ -48,7 +48,12 @@ pub(crate) fn needs_downtime(old: &Release, new: &Release) -> bool {
 }
 
 /// `settings` are those of each stop, the first too.
-pub(crate) fn of(route: &Route, settings: &[Settings], choices: &Choices) -> Vec<Step> {
+pub(crate) fn of(
+    route: &Route,
+    settings: &[Settings],
+    choices: &Choices,
+    by_commits: bool,
+) -> Vec<Step> {
     let mut steps = Vec::new();
     for (index, (old, new)) in route.legs().enumerate() {
         let (stored, version) = (old.api.stored.as_str(), new.version.to_string());
@@ -88,6 +93,7 @@ pub(crate) fn of(route: &Route, settings: &[Settings], choices: &Choices) -> Vec
             what.push("flavors".into());
         }
         if needs_downtime(old, new) || !what.is_empty() {
+            steps.extend(by_commits.then(|| step("commit commit-pause.yaml", &["pause"])));
             steps.push(step(format!("stop Kueue {}", old.name), &["stop_manager"]));
         }
         if !what.is_empty() {
@@ -99,8 +105,12 @@ pub(crate) fn of(route: &Route, settings: &[Settings], choices: &Choices) -> Vec
             );
             steps.push(Step { is_final: true, ..again });
         }
-        let start =
+        let mut start =
             step(format!("start Kueue {}", new.name), &["deploy", &version, &new.api.stored]);
+        if by_commits {
+            start.title = format!("commit commit-{version}.yaml, which starts Kueue {}", new.name);
+            start.command.extend(route.hops[index].tags.clone());
+        }
         steps.push(Step {
             is_final: stored != new.api.stored && !old.api.reads("Workload", &new.api.stored),
             ..start

@@ -26,6 +26,14 @@ impl Plan {
     fn place(&self) -> String {
         let own = &self.installation;
         let what = match (&own.helm_release, &self.kustomization) {
+            _ if let Some(it) = &own.reconciled => {
+                let kind = if own.installed_by == InstalledBy::Flux {
+                    "HelmRelease"
+                } else {
+                    "Application"
+                };
+                format!("{kind} {}/{}", it.namespace, it.name)
+            }
             (_, Some(folder)) => format!("The kustomization in {}", folder.display()),
             (Some(release), _) if own.installed_by != InstalledBy::Manifests => {
                 format!("Helm release {release}")
@@ -127,6 +135,10 @@ impl Plan {
         }
         text += "\n## Steps\n\nRun `upgrade.sh`. It first checks the cluster, gets each release and writes a backup. \
             If it stops, run it again.\n\n";
+        if self.installation.reconciled.is_some() {
+            text += "It runs no `helm upgrade`. At each commit it writes the complete file, names it, and waits \
+                until you have merged that into your repository. Do not commit one earlier.\n\n";
+        }
         text.extend((1..).zip(&self.steps).map(|(number, it)| format!("{number}. {}\n", it.title)));
         text
     }

@@ -22,7 +22,7 @@ use queueproof_plan::{Plan, REHEARSAL_OF, full_name};
 use queueproof_store::{files::copy_folder, kustomize::Kustomize, plain_manifests};
 use serde_json::{Value, json};
 
-use super::input::Input;
+use super::{commits, input::Input};
 
 const UPSTREAM: &str = "github.com/kubernetes-sigs/kueue/";
 const STORED_MANIFESTS: &str = "kueue-manifests.yaml";
@@ -106,6 +106,9 @@ async fn install_chart(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
     };
     lab.releases.kueue.set(release);
     lab.releases.full_name.set(kept(own.deployment.trim_end_matches("-controller-manager")));
+    if own.reconciled.is_some() {
+        return commits::install(lab, own, from, &values(plan, input)?).await;
+    }
     let chart = match own.splits_crds {
         true => KueueChart::of(lab, from, release).await?,
         false => KueueChart::with_crds(lab, from)?,

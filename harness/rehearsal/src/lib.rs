@@ -3,6 +3,7 @@
 mod addresses;
 mod after_upgrade;
 mod attempt;
+mod commits;
 mod dump;
 mod environment;
 mod input;

@@ -13,7 +13,7 @@ use queueproof_plan::{Cluster, Route};
 use queueproof_store::Store;
 use serde_json::{Value, json};
 
-use super::request::Rehearsal;
+use super::{commits, request::Rehearsal};
 
 const BUNDLED_VALUES: &str = "hw-kueue.kueue";
 
@@ -49,9 +49,16 @@ impl Rehearsal {
         } else if own.installed_by == InstalledBy::Manifests {
             why = (is_moved && cluster.kustomization.is_none())
                 .then_some("no --kustomization says how your manifests differ from upstream's");
+        } else if let Some(it) = own.reconciled.as_mut().filter(|it| it.obstacle.is_none()) {
+            // The lab's has the release's name, and its chart comes from a Helm repository.
+            it.namespace =
+                if own.installed_by == InstalledBy::Flux { &own.namespace } else { "argocd" }
+                    .into();
+            (it.name, it.chart_source) = (own.helm_release.clone().unwrap_or_default(), None);
         } else if own.installed_by != InstalledBy::Helm {
             why = Some("queueproof does not run what installed yours");
         }
+        own.reconciled.take_if(|_| is_fixed || why.is_some());
         let remark = why.map(|why| {
             (own.installed_by, own.splits_crds) = (InstalledBy::Helm, self.given.splits_crds);
             own.helm_release.get_or_insert(KUEUE.name.into());
@@ -82,7 +89,12 @@ impl Rehearsal {
     }
 
     /// All that the cluster can run. A script may pass through any release that the store has.
-    pub(super) fn releases(&self, route: &Route, store: &Store) -> Result<Vec<String>> {
+    pub(super) fn releases(
+        &self,
+        route: &Route,
+        installer: InstalledBy,
+        store: &Store,
+    ) -> Result<Vec<String>> {
         let mut releases = Vec::from_iter(route.stops().map(|it| it.release.name.clone()));
         let mut rows = store.rows();
         rows.retain(|it| {
@@ -92,6 +104,7 @@ impl Rehearsal {
             let stored = store.best_entry(row)?.filter(|(own, _)| !releases.contains(&own.name));
             releases.extend(stored.map(|_| row.name.clone()));
         }
+        releases.extend(commits::releases_of(installer).iter().map(|it| it.to_string()));
         releases.sort();
         releases.dedup();
         Ok(releases)

@@ -8,7 +8,7 @@ use queueproof_lab::{Lab, published};
 use queueproof_model::history::Event;
 use queueproof_plan::{Plan, SCRIPT};
 
-use super::{environment::tools_and_kubeconfig, script::keep_tagging};
+use super::{commits, environment::tools_and_kubeconfig, script::keep_tagging};
 
 const HELM_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -31,6 +31,7 @@ pub(super) async fn run(
         ("KUEUE_FILES".into(), home.join("files")),
         ("KUEUE_BACKUP".into(), home.clone()),
     ]);
+    variables.extend(commits::open(lab, &home).await?);
     if plan.installation.helm_release.is_some() {
         prefer_own_helm(lab, &home).await?;
     }
@@ -54,6 +55,7 @@ pub(super) async fn run(
             Ok(status) => format!("ended with {}", status?),
             Err(_) => format!("did not end in {} s, and was killed", timeout.as_secs()),
         },
+        failure = commits::serve(lab, &home) => return failure.map(Ok),
         failure = keep_tagging(lab) => return failure.map(Ok),
     };
     let output = String::from_utf8_lossy(&fs::read(log)?).into_owned();

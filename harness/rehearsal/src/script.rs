@@ -19,7 +19,7 @@ use queueproof_store::{Store, Tools};
 use tokio::time::interval;
 
 use super::{
-    addresses,
+    addresses, commits,
     environment::{CHARTS, as_exports, in_context},
     own_helm,
     request::Rehearsal,
@@ -81,6 +81,7 @@ pub(super) async fn run(
 
     let scratch = charts.parent().context("the charts have no folder")?;
     let kubeconfig = fs::read_to_string(scratch.join("kubeconfig"))?;
+    variables.extend(commits::open(lab, scratch).await?);
     // So a script that unsets KUBECONFIG finds the rehearsal's cluster too.
     fs::create_dir_all(scratch.join("home/.kube"))?;
     private::write(&scratch.join("home/.kube/config"), &kubeconfig)?;
@@ -103,6 +104,7 @@ pub(super) async fn run(
     let log = logs.join("script.log");
     let ending = tokio::select! {
         ending = sandbox.run(script, &log, wanted.timeout) => ending?,
+        failure = commits::serve(lab, scratch) => return failure.map(Ok),
         failure = keep_tagging(lab) => return failure.map(Ok),
     };
     outcome_of(lab, ending, &sandbox.served, wanted.timeout).await

@@ -78,7 +78,10 @@ impl Rehearsal {
         };
 
         let route = Route::find(&store, &settings.sources(), from.clone(), to).await?;
-        let releases = [self.releases(&route, &store)?, operators.clone()].concat();
+        let (cluster, remark) = self.cluster(&provider)?;
+        let releases =
+            [self.releases(&route, cluster.installation.installed_by, &store)?, operators.clone()]
+                .concat();
         let (releases, refusals) =
             (Vec::from_iter(releases.iter().map(String::as_str)), Refusals::default());
         if !route.missing.is_empty() {
@@ -87,7 +90,6 @@ impl Rehearsal {
             let scenario = Scenario::new(NAME, ABOUT, &releases, async move |_| bail!("{why}"));
             return Ok((scenario.needs(Needs::RealSubjects), refusals));
         }
-        let (cluster, remark) = self.cluster(&provider)?;
         let plan = Plan::new(&cluster, route)?;
         let (mut intended, mut remarks) = (self.intended.clone(), input.remarks.clone());
         intended.iter_mut().for_each(|it| it.mask(&masker));

@@ -1,4 +1,4 @@
-//! Small programs that stand in for Kueue, the two Spark operators and Spark's own handling of
+//! Small programs that stand in for Kueue, the two Spark operators, two parts of Flux and Spark's own handling of
 //! pods, so that the harness can be tried with no downloads and its checks can be made to fail.
 //!
 //! They share no logic with the judge, and a result on one says nothing about what it replaces.
@@ -7,6 +7,7 @@
 mod apache;
 mod cluster;
 mod convert;
+mod flux;
 mod generation;
 mod jobs;
 mod kubeflow;
@@ -14,6 +15,7 @@ mod lease;
 mod manager;
 mod queues;
 mod quota;
+pub mod repository;
 mod schema;
 mod spark;
 mod webhook;
@@ -21,6 +23,7 @@ mod webhook;
 pub use apache::Defect;
 pub use {
     apache::run_apache_operator,
+    flux::{run_kustomize_controller, run_source_controller},
     kubeflow::run_kubeflow_operator,
     manager::{generated_chart_files, manage_queues},
     spark::{Driver, submit},

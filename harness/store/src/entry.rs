@@ -59,9 +59,13 @@ pub struct LocalBuild {
     pub label: Option<String>,
 }
 
-/// Spark runs inside an operator's pod, and so has no chart.
+/// Spark runs inside an operator's pod, and a lab has its own manifests of Flux and Argo CD.
 pub(super) fn parts_of(release: &Release) -> &'static [&'static str] {
-    if release.program == Program::Spark { &[MANAGER] } else { &[MANAGER, CHART] }
+    if release.program == Program::Spark || release.program.is_of_gitops() {
+        &[MANAGER]
+    } else {
+        &[MANAGER, CHART]
+    }
 }
 
 /// What `artifacts add` takes for a release.

@@ -106,7 +106,8 @@ impl Store {
                 Err(error) => why_absent += &format!(", and the download failed ({error:#})"),
             }
         }
-        if sources.subjects == Subjects::RealOrStandIns && may_stand_in {
+        let only_delivers = release.program.only_delivers() && sources.subjects != Subjects::Pinned;
+        if sources.subjects == Subjects::RealOrStandIns && may_stand_in || only_delivers {
             tracing::warn!("{title} {why_absent}, so a stand-in takes its place");
             return stand_in(release, None);
         }
@@ -157,7 +158,7 @@ fn real(wanted: &str, release: &Release, entry: Entry, sources: &Sources) -> Res
             release,
         },
         manager: folder.join(MANAGER),
-        chart: Some(folder.join(CHART)),
+        chart: Some(folder.join(CHART)).filter(|it| it.exists()),
         manifests,
     })
 }

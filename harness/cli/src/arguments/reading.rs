@@ -105,6 +105,10 @@ pub(crate) enum Installer {
     Helm,
     /// Upstream's manifests.yaml
     Manifests,
+    /// A HelmRelease of Kueue's chart
+    Flux,
+    /// An Application of Kueue's chart
+    Argocd,
 }
 
 /// What `plan` and `rehearse` share. A snapshot says all of it but `--kustomization`.

@@ -156,7 +156,7 @@ pub(crate) enum Artifacts {
         #[arg(long, value_name = "DIR", conflicts_with = "binary")]
         root: Option<PathBuf>,
         /// Its chart, as a folder or a package. For the training operator, its kustomization
-        #[arg(long, value_name = "PATH", required_unless_present = "root")]
+        #[arg(long, value_name = "PATH")]
         chart: Option<PathBuf>,
         /// Kueue's manifests.yaml, or its kustomization [default: config/default of the chart's source tree]
         #[arg(long, value_name = "PATH")]

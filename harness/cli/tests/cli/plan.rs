@@ -76,7 +76,10 @@ fn a_plan_is_written_once_and_says_whether_to_decide() {
 #[case("0.12.2", "--to 0.20.3 --split-crds")]
 #[case("0.14.4", "--to 0.20.3 --release-name batch --namespace queues")]
 #[case("0.16.2", "--to 0.20.3 --kustomization own")]
-#[ignore = "needs Kueue"]
+#[case("0.12.2", "--to 0.20.3 --installer flux")]
+#[case("0.18.1", "--to 0.20.3 --installer flux --split-crds")]
+#[case("0.12.2", "--to 0.20.3 --installer argocd")]
+#[ignore = "needs Kueue, helm-controller and Argo CD"]
 fn the_script_passes_its_own_rehearsal_on_real_kueue(#[case] from: &str, #[case] flags: &str) {
     let user = user_on(from);
     let address = format!(
@@ -98,8 +101,8 @@ mkdir ~/shims
 for tool in kubectl helm; do
   cat >~/shims/$tool <<END
 #!/bin/bash
-"$(command -v $tool)" "\$@" || exit
-words=\$(echo "\$*" | sed -E 's#/[^ =]*/tmp\.[^/ ]*##g; s#[0-9T:-]{19}Z|backup-[^ ]*##g' | tr -d '\n')
+$(printf %q "$(command -v $tool)") "\$@" || exit
+words=\$(echo "\$*" | sed -E 's#/tmp\.[^/ ]*##g; s#[0-9T:-]{19}Z|backup-[^ ]*##g' | tr -d '\n')
 [[ " \$words " =~ \ (patch|apply|create|delete|scale|upgrade)\  && ! \$words =~ --local|--dry-run ]] || exit 0
 grep -qxF -- "\$words" ~/seen || { echo "\$words" >>~/seen; kill -KILL 0; }
 END

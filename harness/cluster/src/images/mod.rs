@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use queueproof_model::release::{Origin, Program, alias_of};
-use queueproof_store::{Build, files::make_executable, layers::unpack_layers};
+use queueproof_store::{Build, Tools, files::make_executable, layers::unpack_layers};
 use serde::{Deserialize, Serialize};
 
 use crate::role;
@@ -19,6 +19,8 @@ pub(crate) use container::build_all;
 
 /// Where a pod sees this program.
 pub(crate) const HARNESS: &str = "/run/queueproof/harness";
+/// That of the web server from which Flux and Argo CD get their files.
+pub const REPOSITORY_IMAGE: &str = "localhost/queueproof/repository:1";
 /// The Spark setting that sends an application to Spark's own `spark-submit`.
 pub const REAL_SUBMIT: (&str, &str) = ("spark.queueproof.submit", "real");
 
@@ -63,7 +65,11 @@ fn is_spark_image(build: &Build) -> bool {
     build.subject.release.program == Program::Spark && build.subject.release.image.is_some()
 }
 
-pub(crate) fn of(builds: &[Build], defect: Option<&str>) -> Result<BTreeMap<String, Image>> {
+pub(crate) fn of(
+    builds: &[Build],
+    defect: Option<&str>,
+    tools: &Tools,
+) -> Result<BTreeMap<String, Image>> {
     let mut images = BTreeMap::new();
     for build in builds {
         let release = &build.subject.release;
@@ -84,6 +90,16 @@ pub(crate) fn of(builds: &[Build], defect: Option<&str>) -> Result<BTreeMap<Stri
                 role::APACHE_OPERATOR,
                 defect.map(|it| it.to_string()).unwrap_or_default()
             )),
+            (Program::SourceController, Origin::StandIn) => Some(role::SOURCE_CONTROLLER.into()),
+            (Program::KustomizeController, Origin::StandIn) => {
+                Some(role::KUSTOMIZE_CONTROLLER.into())
+            }
+            // It renders charts with the Helm on its PATH.
+            (Program::ArgoCd, _) => {
+                image.mounts.push((tools.path("helm")?.into(), "/opt/bin/helm".into()));
+                image.environment.insert("PATH".into(), "/opt/bin:/usr/bin:/bin".into());
+                None
+            }
             (program, _) => {
                 if let Some(whole) = &release.whole_image {
                     image.working_folder = Some(whole.working_folder.clone());
@@ -107,6 +123,14 @@ pub(crate) fn of(builds: &[Build], defect: Option<&str>) -> Result<BTreeMap<Stri
         };
         image.environment.extend(role.map(|it| (role::VARIABLE.to_owned(), it)));
         images.insert(build.subject.image.clone(), image);
+    }
+    if builds.iter().any(|it| it.subject.release.program.is_of_gitops()) {
+        let (program, environment) =
+            (std::env::current_exe()?, [(role::VARIABLE.into(), role::REPOSITORY.into())].into());
+        images.insert(
+            REPOSITORY_IMAGE.into(),
+            Image { program, environment, entry_point: HARNESS.into(), ..Image::default() },
+        );
     }
     Ok(images)
 }

@@ -6,14 +6,14 @@ use serde_json::Value;
 
 use crate::session::Refusal;
 
-/// Either tool would undo a `helm upgrade` at its next sync.
-pub(super) fn refuse_gitops(objects: &[Value]) -> Result<(), Refusal> {
+/// Either tool would undo a `helm upgrade` at its next sync. Flux may be given commits instead.
+pub(super) fn refuse_gitops(objects: &[Value], by_commits: bool) -> Result<(), Refusal> {
     let marks = [
         ("Argo CD", "annotations", "argocd.argoproj.io/tracking-id"),
         ("Argo CD", "labels", "argocd.argoproj.io/instance"),
         ("Flux", "labels", "helm.toolkit.fluxcd.io/name"),
     ];
-    for (tool, map, key) in marks {
+    for (tool, map, key) in marks.into_iter().filter(|it| !by_commits || it.0 != "Flux") {
         if let Some(object) = objects.iter().find(|it| !it["metadata"][map][key].is_null()) {
             return Err(Refusal(format!("{tool} manages the release ({} has {key})", object.id())));
         }
@@ -55,7 +55,9 @@ mod tests {
     #[case(json!({"annotations": {"argocd.argoproj.io/tracking-id": "x"}}), "Argo CD")]
     #[case(json!({"labels": {"helm.toolkit.fluxcd.io/name": "x"}}), "Flux")]
     fn a_release_under_gitops_is_refused(#[case] metadata: Value, #[case] tool: &str) {
-        let refusal = refuse_gitops(&[json!({"metadata": metadata})]).unwrap_err();
+        let objects = [json!({"metadata": metadata})];
+        assert_eq!(refuse_gitops(&objects, true).is_ok(), tool == "Flux");
+        let refusal = refuse_gitops(&objects, false).unwrap_err();
         assert!(refusal.0.starts_with(tool), "{refusal}");
     }
 

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     backup::as_manifest,
+    flux::Flux,
     helm::{KUEUE, PLATFORM},
     lab::Lab,
     session::Refusal,
@@ -69,6 +70,7 @@ pub struct Migration<'a> {
     pub(super) steps: Upgrade<'a>,
     target: String,
     allow_admitted: bool,
+    by_commits: bool,
     next_platform: Option<String>,
 }
 
@@ -82,6 +84,7 @@ impl<'a> Migration<'a> {
             steps,
             target: target.into(),
             allow_admitted: false,
+            by_commits: false,
             next_platform: None,
         })
     }
@@ -89,6 +92,12 @@ impl<'a> Migration<'a> {
     /// Lets `preflight` pass while admitted work runs.
     pub fn allow_admitted(self) -> Self {
         Self { allow_admitted: true, ..self }
+    }
+
+    /// The runbook's `--gitops` mode, for Flux: each change to a release is a commit, and a phase
+    /// waits for its effect. Without it, the phases refuse a release that Flux manages.
+    pub fn gitops(self) -> Self {
+        Self { by_commits: true, ..self }
     }
 
     /// Makes `enable-platform` move to this version of the platform.
@@ -112,25 +121,29 @@ impl<'a> Migration<'a> {
     }
 
     pub(super) async fn run_phase(&self, phase: Phase) -> Result<()> {
+        use Phase::*;
+        if matches!(phase, Preflight | RemoveBundled | InstallKueue | EnablePlatform | UpgradeKueue)
+        {
+            let mut owned = self.lab.api.list(&Kind::core("ConfigMap"), PLATFORM.namespace).await?;
+            owned.extend(self.lab.api.list(&Kind::deployment(), PLATFORM.namespace).await?);
+            refuse_gitops(&owned, self.by_commits)?;
+        }
         match phase {
-            Phase::Preflight => self.preflight().await,
-            Phase::Backup => self.back_up().await,
-            Phase::RemoveBundled => self.remove_bundled().await,
-            Phase::ReplaceAlphaCrds => self.replace_alpha_crds().await,
-            Phase::InstallKueue => self.steps.install_bridge().await,
-            Phase::MigrateStorage => self.steps.migrate_storage().await,
-            Phase::EnablePlatform => self.enable_platform().await,
-            Phase::Verify => self.verify().await,
-            Phase::ExportQueues => self.export_queues().await,
-            Phase::UpgradeKueue => self.upgrade_kueue().await,
+            Preflight => self.preflight().await,
+            Backup => self.back_up().await,
+            RemoveBundled => self.remove_bundled().await,
+            ReplaceAlphaCrds => self.replace_alpha_crds().await,
+            InstallKueue => self.steps.install_bridge().await,
+            MigrateStorage => self.steps.migrate_storage().await,
+            EnablePlatform => self.enable_platform().await,
+            Verify => self.verify().await,
+            ExportQueues => self.export_queues().await,
+            UpgradeKueue => self.upgrade_kueue().await,
         }
     }
 
     async fn preflight(&self) -> Result<()> {
         self.lab.releases.build(&self.steps.bridge)?;
-        let mut owned = self.lab.api.list(&Kind::core("ConfigMap"), PLATFORM.namespace).await?;
-        owned.extend(self.lab.api.list(&Kind::deployment(), PLATFORM.namespace).await?);
-        refuse_gitops(&owned)?;
         self.require_deployed_platform().await?;
         if !self.allow_admitted {
             refuse_admitted(&self.lab.api.list_stored("Workload").await?)?;
@@ -249,11 +262,15 @@ impl<'a> Migration<'a> {
         self.steps.backup.save(EXPORT, &text).await
     }
 
-    /// Applies the manifests that `export-queues` wrote.
+    /// Applies the manifests that `export-queues` wrote, or under Flux commits them.
     pub async fn import_queues(&self) -> Result<()> {
         self.lab.step("apply the exported queues").await?;
         let text = self.steps.backup.text(EXPORT).context("export-queues has not run")?;
-        self.lab.objects.create_all(&yaml::parse_all(&text)?).await
+        let Some(flux) = Flux::of(self.lab) else {
+            return self.lab.objects.create_all(&yaml::parse_all(&text)?).await;
+        };
+        flux.write_queues(yaml::parse_all(&text)?);
+        flux.commit().await
     }
 
     async fn upgrade_kueue(&self) -> Result<()> {

@@ -14,7 +14,9 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use crate::{
+    argo::Argo,
     chart::KueueChart,
+    flux::Flux,
     helm::{self, KUEUE, PLATFORM},
     lab::Lab,
     session::Refusal,
@@ -45,6 +47,16 @@ impl<'a> Platform<'a> {
         let (chart, mut values) = (platform.assemble(version).await?, json!({}));
         put(&mut values, KUEUE_ON, json!(true));
         json_patch::merge(&mut values, own);
+        if let Some(flux) = Flux::of(lab) {
+            flux.release(PLATFORM, &chart, &values, &json!({})).await?;
+            if let Some(release) = lab.releases.store.table.bundled_by(version)? {
+                lab.releases.until_serving(PLATFORM.namespace, release).await?;
+            }
+            return Ok(platform);
+        }
+        if let Some(argo) = Argo::of(lab) {
+            return argo.sync(PLATFORM, &chart, &values, &json!({})).await.map(|()| platform);
+        }
         // The default queues are made by hooks, which need Kueue's webhooks, so Helm has to wait.
         let install = async || {
             lab.releases
@@ -103,9 +115,14 @@ impl<'a> Platform<'a> {
 
     pub(crate) async fn apply(&self, version: &str, changes: &[(&str, Value)]) -> Result<()> {
         let chart = self.assemble(version).await?;
-        let mut values = json!({});
+        let flux = Flux::of(self.lab);
+        let written = flux.as_ref().and_then(|it| it.written(PLATFORM));
+        let mut values = written.map_or(json!({}), |it| it.at("spec.values").clone());
         for (path, value) in changes {
             put(&mut values, path, value.clone());
+        }
+        if let Some(flux) = flux {
+            return flux.release(PLATFORM, &chart, &values, &json!({})).await.map_err(as_refusal);
         }
         self.lab
             .releases

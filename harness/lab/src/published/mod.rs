@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result};
-use flate2::{Compression, write::GzEncoder};
 use queueproof_cluster::script_sandbox::Served;
 use queueproof_model::{
     object::{Object, put},
@@ -16,7 +15,7 @@ use queueproof_store::{
 };
 use serde_json::{Value, json};
 
-use crate::{chart::KueueChart, helm::KUEUE, lab::Lab};
+use crate::{chart::KueueChart, helm::KUEUE, lab::Lab, repository};
 
 const HELMS_LINES: [&str; 3] =
     ["# Source: ", "helm.sh/chart: ", "app.kubernetes.io/managed-by: Helm"];
@@ -59,7 +58,8 @@ pub async fn publish(lab: &Lab, folder: &Path) -> Result<Served> {
     let mut served = Served::default();
     for (version, release) in releases {
         let package = folder.join(format!("kueue-{version}.tgz"));
-        pack(&KueueChart::with_crds(lab, release)?.folder, &version, &package)?;
+        let chart = KueueChart::with_crds(lab, release)?.with_version(&version)?;
+        fs::write(&package, repository::package("kueue", &chart.folder)?)?;
         let plain = folder.join(format!("manifests-{version}.yaml"));
         fs::write(&plain, manifests(lab, release).await?)?;
         // Upstream's older releases have the last name for their package.
@@ -76,19 +76,6 @@ pub async fn publish(lab: &Lab, folder: &Path) -> Result<Served> {
         served.charts.entry(UPSTREAM_CHART.into()).or_default().insert(tag, package);
     }
     Ok(served)
-}
-
-/// Changes the chart's folder, which must be a copy.
-fn pack(chart: &Path, version: &str, to: &Path) -> Result<()> {
-    let file = chart.join("Chart.yaml");
-    let mut description: Value = yaml::parse(&fs::read_to_string(&file)?)?;
-    put(&mut description, "version", version.into());
-    fs::write(file, yaml::print(&description)?)?;
-    let mut archive = tar::Builder::new(GzEncoder::new(fs::File::create(to)?, Compression::fast()));
-    archive.mode(tar::HeaderMode::Deterministic);
-    archive.append_dir_all("kueue", chart)?;
-    archive.into_inner()?.finish()?;
-    Ok(())
 }
 
 /// Makes a rendered chart into manifests that `kubectl apply` installs alone.

@@ -139,6 +139,7 @@ impl Upgrade<'_> {
         one_each
             .into_iter()
             .chain(self.refused_settings())
+            .chain(self.of_reconcilers())
             .flatten()
             .chain(self.refused_gates())
             .collect()

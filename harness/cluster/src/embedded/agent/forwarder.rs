@@ -15,7 +15,7 @@ use tokio::{
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
 };
 
-use super::network::{API_SOCKET, PORTS_SOCKET};
+use super::network::{API_SOCKET, CALLS_SOCKET, PORTS_SOCKET};
 
 /// Where the sandbox sees its sockets.
 pub(super) const MOUNT: &str = "/run/queueproof/sockets";
@@ -27,6 +27,8 @@ pub(super) const API_PORT: u16 = 6443;
 pub(super) struct Program {
     pub(super) command: Vec<String>,
     pub(super) environment: BTreeMap<String, String>,
+    /// The ports of the Services that it calls.
+    pub(super) calls: Vec<u16>,
 }
 
 /// Returns the program's exit code.
@@ -38,7 +40,10 @@ pub(crate) async fn forward() -> Result<i32> {
     // An earlier run of the container leaves its socket.
     let _ = std::fs::remove_file(&ports);
     tokio::spawn(inbound(UnixListener::bind(ports)?));
-    tokio::spawn(outbound(TcpListener::bind(("127.0.0.1", API_PORT)).await?));
+    tokio::spawn(outbound(TcpListener::bind(("127.0.0.1", API_PORT)).await?, None));
+    for port in program.calls {
+        tokio::spawn(outbound(TcpListener::bind(("127.0.0.1", port)).await?, Some(port)));
+    }
 
     let (name, arguments) =
         program.command.split_first().context("the container has no command")?;
@@ -66,12 +71,17 @@ async fn inbound(listener: UnixListener) -> std::io::Result<()> {
     }
 }
 
-async fn outbound(listener: TcpListener) -> std::io::Result<()> {
+/// To the Service with this port, or else to the API server.
+async fn outbound(listener: TcpListener, service: Option<u16>) -> std::io::Result<()> {
     loop {
         let (mut caller, _) = listener.accept().await?;
         tokio::spawn(async move {
             caller.set_nodelay(true)?;
-            let mut server = UnixStream::connect(Path::new(MOUNT).join(API_SOCKET)).await?;
+            let socket = if service.is_some() { CALLS_SOCKET } else { API_SOCKET };
+            let mut server = UnixStream::connect(Path::new(MOUNT).join(socket)).await?;
+            if let Some(port) = service {
+                server.write_u16(port).await?;
+            }
             copy_bidirectional(&mut caller, &mut server).await
         });
     }

@@ -1,6 +1,6 @@
 //! Joins the API server and the sandboxes, which have no network, through Unix sockets.
 
-use std::{path::Path, rc::Rc};
+use std::{collections::BTreeMap, path::Path, rc::Rc};
 
 use anyhow::{Context, Result};
 use queueproof_model::object::Object;
@@ -19,6 +19,8 @@ pub(crate) const EGRESS_SOCKET: &str = "egress.sock";
 pub(super) const SOCKETS: &str = "sockets";
 /// Leads out of a sandbox to the API server.
 pub(super) const API_SOCKET: &str = "api.sock";
+/// Leads out to a Service. The caller sends its port in two bytes.
+pub(super) const CALLS_SOCKET: &str = "calls.sock";
 /// Leads into a sandbox. The caller sends a port in two bytes, and gets one back if it is open.
 pub(super) const PORTS_SOCKET: &str = "ports.sock";
 
@@ -50,6 +52,31 @@ pub(super) async fn serve_api(pod_folder: &Path, api_port: u16) -> Result<()> {
     }
 }
 
+/// The hosts and ports of the Services that a pod calls.
+pub(super) fn calls(pod: &Value) -> impl Iterator<Item = (&str, u16)> {
+    let addresses = pod.annotation(crate::CALLS).unwrap_or_default().split(' ');
+    addresses
+        .filter_map(|it| it.split_once(':'))
+        .filter_map(|(host, port)| Some((host, port.parse().ok()?)))
+}
+
+pub(super) async fn serve_calls(agent: &Rc<Agent>, pod: &Value) -> Result<()> {
+    let listener = UnixListener::bind(folder_of(pod.uid()).join(SOCKETS).join(CALLS_SOCKET))?;
+    let hosts =
+        Rc::new(BTreeMap::from_iter(calls(pod).map(|(host, port)| (port, host.to_owned()))));
+    loop {
+        let ((mut inside, _), agent, hosts) =
+            (listener.accept().await?, agent.clone(), hosts.clone());
+        spawn_local(async move {
+            let port = inside.read_u16().await?;
+            let host = hosts.get(&port).context("the pod calls no such port")?;
+            let is_named = |it: &Value| *host == format!("{}.{}.svc", it.name(), it.namespace());
+            copy_bidirectional(&mut inside, &mut reach(&agent, is_named, port).await?).await?;
+            anyhow::Ok(())
+        });
+    }
+}
+
 pub(super) async fn serve_egress(agent: &Rc<Agent>) -> Result<()> {
     let listener = UnixListener::bind(EGRESS_SOCKET)?;
     loop {
@@ -61,7 +88,8 @@ async fn tunnel(agent: Rc<Agent>, caller: UnixStream) -> Result<()> {
     let mut caller = BufReader::new(caller);
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && caller.read_line(&mut head).await? > 0 {}
-    match reach(&agent, head.split(' ').nth(1).unwrap_or_default()).await {
+    let (ip, port) = head.split(' ').nth(1).and_then(|it| it.rsplit_once(':')).unwrap_or_default();
+    match reach(&agent, |it| it.text("spec.clusterIP") == ip, port.parse().unwrap_or(0)).await {
         Ok(mut pod) => {
             caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
             copy_bidirectional(&mut caller, &mut pod).await?;
@@ -72,14 +100,10 @@ async fn tunnel(agent: Rc<Agent>, caller: UnixStream) -> Result<()> {
 }
 
 /// Only a Service of this cluster can be reached, so no webhook can lead traffic off the machine.
-async fn reach(agent: &Agent, address: &str) -> Result<UnixStream> {
-    let (ip, port) = address.rsplit_once(':').context("no port")?;
-    let port: u16 = port.parse()?;
+async fn reach(agent: &Agent, is_wanted: impl Fn(&Value) -> bool, port: u16) -> Result<UnixStream> {
     let services = agent.services.all();
-    let service = services
-        .iter()
-        .find(|it| it.text("spec.clusterIP") == ip)
-        .context("not a Service of this cluster")?;
+    let service =
+        services.iter().find(|it| is_wanted(it)).context("not a Service of this cluster")?;
     let target = service
         .list("spec.ports")
         .iter()

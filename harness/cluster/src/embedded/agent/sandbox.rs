@@ -123,6 +123,12 @@ impl Sandbox {
         for (source, target) in &image.mounts {
             command.arg("--ro-bind").arg(std::path::absolute(source)?).arg(target);
         }
+        let called = String::from_iter(network::calls(spec).map(|it| format!(" {}", it.0)));
+        if !called.is_empty() {
+            let hosts = sockets.with_file_name("hosts");
+            std::fs::write(&hosts, format!("127.0.0.1 localhost{called}\n"))?;
+            command.arg("--ro-bind").arg(hosts).arg("/etc/hosts");
+        }
         command.arg("--bind").arg(sockets).arg(forwarder::MOUNT);
         for mount in mounts {
             let flag = if mount.writable { "--bind" } else { "--ro-bind" };
@@ -191,5 +197,5 @@ fn program(pod: &Pod, container: &Value, image: &Image, host_name: String) -> Re
         command[0] = PROGRAM.into();
     }
     command.extend(words("args"));
-    Ok(Program { command, environment })
+    Ok(Program { command, environment, calls: network::calls(&pod.spec).map(|it| it.1).collect() })
 }

@@ -1,0 +1,145 @@
+//! What Flux and Argo CD say of the Kueue that they manage.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::object::Object;
+
+pub const HELM_RELEASE: &str = "helm.toolkit.fluxcd.io/v2";
+pub const APPLICATION: &str = "argoproj.io/v1alpha1";
+pub const NEVER_PRUNE: (&str, &str) = ("kustomize.toolkit.fluxcd.io/prune", "disabled");
+/// With it, deleting an Application deletes all that it has made.
+pub const RESOURCES_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
+pub const KUSTOMIZATION_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
+
+/// The `postRenderers` that keep a chart's templated CRDs out of its release, as `crds: Skip` does not.
+pub fn without_crds() -> Value {
+    let patch = "$patch: delete\napiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata:\n  name: any\n";
+    json!([{"kustomize": {"patches": [{"target": {"kind": "CustomResourceDefinition"}, "patch": patch}]}}])
+}
+
+/// The HelmRelease or the Application, without its values.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reconciled {
+    pub namespace: String,
+    pub name: String,
+    /// The namespace and name of the OCIRepository that holds the chart's version, if one does.
+    pub chart_source: Option<(String, String)>,
+    pub has_post_renderers: bool,
+    /// Whether Flux undoes an upgrade that fails.
+    pub rolls_back: bool,
+    pub corrects_drift: bool,
+    /// Argo CD's `syncPolicy.automated`.
+    pub automated: Option<Value>,
+    pub has_resources_finalizer: bool,
+    /// Why a patch cannot change its version and its values, if none can.
+    pub obstacle: Option<String>,
+}
+
+impl Reconciled {
+    pub fn of(object: &Value) -> Self {
+        let (spec, remediation) = (&object["spec"], object.at("spec.upgrade.remediation"));
+        let retries = remediation["retries"].as_i64().unwrap_or(0);
+        let source = &spec["chartRef"];
+        let chart = [spec.text("chart.spec.chart"), spec.text("source.chart")].concat();
+        let sets_by_parameter = spec.list("source.helm.parameters").iter().any(|it| {
+            [
+                "controllerManager.featureGates",
+                "controllerManager.manager.image.tag",
+                "managerConfig",
+            ]
+            .iter()
+            .any(|path| it.text("name").starts_with(path))
+        });
+        let obstacle = [
+            (spec.has("sources"), "it has several sources"),
+            (
+                chart.is_empty() && source["kind"] != "OCIRepository",
+                "its chart is not from a Helm repository",
+            ),
+            (
+                !chart.is_empty() && chart.rsplit('/').next() != Some("kueue"),
+                "its chart is not Kueue's own",
+            ),
+            (
+                spec.at("chart.spec.sourceRef.kind")
+                    .as_str()
+                    .is_some_and(|it| it != "HelmRepository"),
+                "its chart is not from a Helm repository",
+            ),
+            (
+                !spec.text("source.helm.values").is_empty(),
+                "its values are text, which valuesObject would override whole; move them there",
+            ),
+            (
+                sets_by_parameter,
+                "its parameters set the gates, the configuration or the image's tag; move those to valuesObject",
+            ),
+            (spec["suspend"] == true, "it is suspended"),
+        ];
+        let finalizers = object.list("metadata.finalizers").iter().filter_map(Value::as_str);
+        Self {
+            namespace: object.namespace().into(),
+            name: object.name().into(),
+            chart_source: source["name"].as_str().map(|name| {
+                (source["namespace"].as_str().unwrap_or(object.namespace()).into(), name.into())
+            }),
+            has_post_renderers: !spec.list("postRenderers").is_empty(),
+            rolls_back: retries != 0 || remediation["remediateLastFailure"] == true,
+            corrects_drift: spec.at("driftDetection.mode") == "enabled",
+            automated: spec
+                .get("syncPolicy")
+                .and_then(|it| it.get("automated"))
+                .filter(|it| it.is_object() && it["enabled"] != false)
+                .cloned(),
+            has_resources_finalizer: finalizers
+                .into_iter()
+                .any(|it| it.starts_with(RESOURCES_FINALIZER)),
+            obstacle: obstacle.into_iter().find(|it| it.0).map(|it| it.1.into()),
+        }
+    }
+
+    /// Whether a HelmRelease or an Application has made this Deployment.
+    pub fn has_made(object: &Value, deployment: &Value) -> bool {
+        let label = |key: &str| deployment.label(&format!("helm.toolkit.fluxcd.io/{key}"));
+        let is_it = |it: &Value| {
+            it["kind"] == "Deployment"
+                && it["name"] == deployment.name()
+                && it["namespace"] == deployment.namespace()
+        };
+        match object.kind() {
+            "HelmRelease" => {
+                [label("namespace"), label("name")]
+                    == [Some(object.namespace()), Some(object.name())]
+            }
+            "Application" => object.list("status.resources").iter().any(is_it),
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_chart_from_a_repository_with_patchable_values_has_no_obstacle() {
+        let obstacle = |spec: Value| Reconciled::of(&json!({"spec": spec})).obstacle;
+        assert_eq!(
+            obstacle(
+                json!({"source": {"chart": "kueue/charts/kueue", "helm": {"valuesObject": {}}}})
+            ),
+            None
+        );
+        assert_eq!(obstacle(json!({"chartRef": {"kind": "OCIRepository", "name": "kueue"}})), None);
+        for spec in [
+            json!({"source": {"path": "apps/kueue"}}),
+            json!({"source": {"chart": "kueue", "helm": {"values": "a: b"}}}),
+            json!({"chart": {"spec": {"chart": "hopsworks"}}}),
+            json!({"chart": {"spec": {"chart": "charts/kueue", "sourceRef": {"kind": "GitRepository"}}}}),
+        ] {
+            assert!(obstacle(spec.clone()).is_some(), "{spec}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The commits that take the place of `helm upgrade` under Flux and Argo CD. Each is a merge patch of
+//! the HelmRelease or the Application.
+
+use anyhow::Result;
+use queueproof_model::{
+    config::frameworks,
+    gitops::{APPLICATION, HELM_RELEASE, Reconciled, without_crds},
+    installation::InstalledBy,
+    object::put,
+    values::CONFIG,
+    yaml,
+};
+use serde_json::{Value, json};
+
+use crate::{plan::Plan, settings::FRAMEWORKS, steps::needs_downtime};
+
+pub(crate) struct Commit {
+    pub(crate) file: String,
+    pub(crate) about: String,
+    pub(crate) patch: Value,
+}
+
+impl Plan {
+    fn is_by_flux(&self) -> bool {
+        self.installation.installed_by == InstalledBy::Flux
+    }
+
+    /// As kubectl names it, and where its values are.
+    pub(crate) fn reconciler(&self) -> (&'static str, &'static str) {
+        match self.is_by_flux() {
+            true => ("helmreleases.helm.toolkit.fluxcd.io", "spec.values"),
+            false => ("applications.argoproj.io", "spec.source.helm.valuesObject"),
+        }
+    }
+
+    fn patch_of(&self, own: &Reconciled, spec: Value) -> Value {
+        let (version, kind) = if self.is_by_flux() {
+            (HELM_RELEASE, "HelmRelease")
+        } else {
+            (APPLICATION, "Application")
+        };
+        json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": own.namespace, "name": own.name}, "spec": spec})
+    }
+
+    /// In the order in which they are to be made.
+    pub(crate) fn commits(&self) -> Result<Vec<Commit>> {
+        let (Some(own), mut commits) = (&self.installation.reconciled, Vec::new()) else {
+            return Ok(Vec::new());
+        };
+        let mut config = self.route.from.default_config.clone();
+        json_patch::merge(&mut config, &self.unguarded());
+        json_patch::merge(&mut config, &self.guarded_settings());
+        put(&mut config, FRAMEWORKS, json!(frameworks(&self.settings[0].config)));
+        for (index, (old, new)) in self.route.legs().enumerate() {
+            let (version, is_paused) = (new.version.to_string(), needs_downtime(old, new));
+            if is_paused {
+                let spec = if self.is_by_flux() {
+                    json!({"suspend": true})
+                } else {
+                    json!({"syncPolicy": {"automated": null}})
+                };
+                let about = "Keeps it from undoing the next steps.".into();
+                commits.push(Commit {
+                    file: "commit-pause.yaml".into(),
+                    about,
+                    patch: self.patch_of(own, spec),
+                });
+            }
+            let mut spec = json!({});
+            match &own.chart_source {
+                Some((namespace, name)) => commits.push(Commit {
+                    file: format!("commit-{version}-source.yaml"),
+                    about: "Goes in one commit with the next. Keep the apiVersion that yours has.".into(),
+                    patch: json!({
+                        "apiVersion": "source.toolkit.fluxcd.io/v1beta2", "kind": "OCIRepository",
+                        "metadata": {"namespace": namespace, "name": name}, "spec": {"ref": {"tag": version, "semver": null, "digest": null}},
+                    }),
+                }),
+                None if self.is_by_flux() => put(&mut spec, "chart.spec.version", json!(version)),
+                None => put(&mut spec, "source.targetRevision", json!(version)),
+            }
+            json_patch::merge(&mut spec, &self.safeguards(own, is_paused));
+            json_patch::merge(
+                &mut config,
+                &self.settings[index].patch_to(&self.settings[index + 1]),
+            );
+            let (mut values, mut patch) = (self.values_of(index + 1), self.patch_of(own, spec));
+            put(&mut values, "controllerManager.manager.image.tag", Value::Null);
+            put(&mut values, CONFIG, yaml::print(&config)?.into());
+            put(&mut patch, self.reconciler().1, values);
+            let about = format!(
+                "Moves to {version}. Commit the script's copy, which has the rest of your manager's configuration too."
+            );
+            commits.push(Commit { file: format!("commit-{version}.yaml"), about, patch });
+        }
+        Ok(commits)
+    }
+
+    fn safeguards(&self, own: &Reconciled, is_paused: bool) -> Value {
+        let mut spec = json!({});
+        if is_paused && self.is_by_flux() {
+            spec["suspend"] = Value::Null;
+        } else if let Some(automated) = own.automated.as_ref().filter(|_| is_paused) {
+            spec["syncPolicy"] = json!({"automated": automated});
+        }
+        if own.rolls_back && is_paused {
+            spec["upgrade"] = json!({"remediation": {"retries": 0, "remediateLastFailure": false}});
+        }
+        if self.is_by_flux() && self.installation.splits_crds && !own.has_post_renderers {
+            spec["postRenderers"] = without_crds();
+        }
+        spec
+    }
+}

@@ -1,0 +1,36 @@
+//! The settings that a plan rests on, and that its script expects to find.
+
+use queueproof_model::{
+    config::ADMISSION_SETTINGS,
+    masking::MASK,
+    object::{Object, pick, put},
+};
+use serde_json::{Value, json};
+
+use crate::{plan::Plan, settings::FRAMEWORKS};
+
+impl Plan {
+    pub(crate) fn guarded_settings(&self) -> Value {
+        pick(&self.settings[0].config, &self.guarded())
+    }
+
+    /// The settings that the plan rests on. The frameworks are carried over, whatever they are.
+    fn guarded(&self) -> Vec<&'static str> {
+        let start = &self.settings[0].config;
+        let keeps_frameworks =
+            self.settings.iter().all(|it| it.config.at(FRAMEWORKS) == start.at(FRAMEWORKS));
+        let is_left_out = |path: &str| {
+            path == FRAMEWORKS && keeps_frameworks || start.at(path).to_string().contains(MASK)
+        };
+        ADMISSION_SETTINGS.into_iter().filter(|it| !is_left_out(it)).collect()
+    }
+
+    /// The merge patch that takes those out of a configuration.
+    pub(crate) fn unguarded(&self) -> Value {
+        let mut patch = json!({});
+        for path in self.guarded().into_iter().filter(|it| *it != "apiVersion") {
+            put(&mut patch, path, Value::Null);
+        }
+        patch
+    }
+}

@@ -1,0 +1,251 @@
+//! Under Flux, where each change to a release is a commit.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use queueproof_judge::{CauseCode::*, Check::RefusalsHold, Expectation};
+use queueproof_lab::{
+    Flux, Kueue, Lab, Migration, Operator,
+    Phase::{self, *},
+    Platform, Scenario,
+    chart::KueueChart,
+    helm::KUEUE,
+    installer::prepare_for,
+};
+use queueproof_model::object::Object;
+use serde_json::json;
+
+use crate::{
+    hops::*,
+    installs::{CHECKS, kueue, platform_with_projects},
+    queues::*,
+    releases::*,
+    spark_users::SparkUsers,
+    upgrades::{platform_upgrade, upgrade_platform},
+};
+
+const IMPATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) fn scenarios() -> [Scenario; 8] {
+    [
+        upgrade("5.1"),
+        upgrade("5.2.1"),
+        fresh_install(),
+        by_hand(),
+        crds_only_skipped(),
+        crds_pruned(),
+        too_early(),
+        rolled_back(),
+    ]
+}
+
+fn scenario(
+    name: &str,
+    about: &str,
+    releases: &[&str],
+    story: impl AsyncFn(&Lab, &Flux) -> Result<()> + 'static,
+) -> Scenario {
+    Scenario::new(name, about, &[releases, &Flux::RELEASES].concat(), async move |lab| {
+        story(lab, &Flux::install(lab).await?).await
+    })
+}
+
+/// A phase that needs a commit gives up before that comes, and is run again after it.
+async fn with_a_late_commit(
+    lab: &Lab,
+    flux: &Flux<'_>,
+    migration: &Migration<'_>,
+    phase: Phase,
+) -> Result<()> {
+    if ![RemoveBundled, InstallKueue, EnablePlatform, UpgradeKueue].contains(&phase) {
+        return migration.run(&[phase]).await;
+    }
+    flux.leave_commits_to_others(Some(IMPATIENCE));
+    let outcome = migration.run(&[phase]).await.err().map(|it| format!("{it:#}"));
+    ensure!(
+        outcome.as_ref().is_some_and(|it| it.contains("Flux to deploy")),
+        "{phase} did not wait for its commit: {outcome:?}"
+    );
+    lab.session.fault(format!("{phase} gave up waiting for its commit")).await?;
+    flux.commit().await?;
+    flux.leave_commits_to_others(None);
+    migration.run(&[phase]).await
+}
+
+fn upgrade(version: &'static str) -> Scenario {
+    let is_late = version != "5.1";
+    let how = if is_late { ", each of which comes after its phase has given up" } else { "" };
+    let about = format!(
+        "Under Flux, platform {version} moves from its bundled Kueue to 0.20 by commits{how}"
+    );
+    platform_upgrade(
+        &format!("upgrade-{version}-flux"),
+        &about,
+        &Flux::RELEASES,
+        async move |lab| {
+            let flux = Flux::install(lab).await?;
+            upgrade_platform(lab, version, 1, async |migration, phase| match is_late {
+                true => with_a_late_commit(lab, &flux, migration, phase).await,
+                false => migration.run(&[phase]).await,
+            })
+            .await
+        },
+    )
+}
+
+fn fresh_install() -> Scenario {
+    let about =
+        "Flux installs Kueue 0.20 and then platform 5.3. Taking Kueue out of Git keeps the queues";
+    scenario("fresh-install-flux", about, &[TARGET, KUBEFLOW], async |lab, flux| {
+        let operator = Operator::install(lab, KUBEFLOW).await?;
+        kueue().install(lab).await?;
+        let platform = platform_with_projects(lab).await?;
+        let by_helm = Migration::new(&platform, TARGET, TARGET)?;
+        for phase in [Preflight, RemoveBundled, InstallKueue, EnablePlatform, UpgradeKueue] {
+            lab.refuses("Flux manages the release*", by_helm.run(&[phase])).await?;
+        }
+
+        lab.step("take Kueue and its CRDs out of Git").await?;
+        // Its namespace stays, as Helm's records are in it.
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KUEUE.namespace}});
+        flux.write("cluster/kueue.yaml", vec![namespace]);
+        flux.write_crds(Vec::new(), false);
+        flux.commit().await?;
+        lab.releases.until_gone(KUEUE.namespace).await?;
+        let is_uninstalled = async || {
+            ensure!(lab.releases.helm.find(KUEUE).await?.is_none(), "its release is still there");
+            Ok(())
+        };
+        lab.session.until("Flux to uninstall Kueue", is_uninstalled).await?;
+        lab.releases.remove_leftover_roles().await?;
+        kueue().install(lab).await?;
+        lab.checkpoint("reinstalled", TARGET).await?;
+
+        operator.until_serving().await?;
+        SparkUsers::run_all_queued(lab).await?;
+        lab.checkpoint("end", TARGET).await
+    })
+    .requires(CHECKS)
+    .requires(&[RefusalsHold])
+    .remark(OWN_PLATFORM)
+}
+
+async fn busy_kueue(lab: &Lab, release: &str) -> Result<()> {
+    Kueue::new(release).install(lab).await?;
+    add_defaults(lab).await?;
+    one_busy_project(lab).await?;
+    lab.checkpoint("before", release).await
+}
+
+fn by_hand() -> Scenario {
+    let about = "Flux reverts a helm upgrade that is made by hand";
+    scenario("fault-flux-helm-by-hand", about, &[BRIDGE, TARGET], async |lab, _| {
+        busy_kueue(lab, BRIDGE).await?;
+        prepare_for(lab, TARGET).await?;
+        lab.step("helm upgrade by hand").await?;
+        let chart = KueueChart::of(lab, TARGET, KUEUE).await?;
+        lab.releases.helm.upgrade(KUEUE, &chart.folder, &json!({}), &[]).await?;
+        let is_reverted = async || {
+            let release = lab.releases.helm.find(KUEUE).await?.unwrap_or_default();
+            ensure!(
+                release.text("chart").ends_with(BRIDGE) && release["status"] == "deployed",
+                "it has not"
+            );
+            Ok(())
+        };
+        lab.session.until("Flux to act", is_reverted).await?;
+        lab.releases.until_serving(KUEUE.namespace, BRIDGE).await?;
+        lab.checkpoint("upgraded", TARGET).await
+    })
+}
+
+fn crds_only_skipped() -> Scenario {
+    let about = "With crds: Skip and no post-render patch, Helm trips over the CRDs among the chart's templates";
+    scenario("fault-flux-crds-only-skipped", about, &[BRIDGE, TARGET], async |lab, flux| {
+        busy_kueue(lab, BRIDGE).await?;
+        prepare_for(lab, TARGET).await?;
+        lab.step("commit the new version").await?;
+        let (chart, only_skips) =
+            (KueueChart::published(lab, TARGET)?, json!({"upgrade": {"crds": "Skip"}}));
+        lab.carry_on(flux.release(KUEUE, &chart.folder, &json!({}), &only_skips)).await?;
+        lab.checkpoint("upgraded", TARGET).await
+    })
+}
+
+fn crds_pruned() -> Scenario {
+    let about =
+        "A Kustomization prunes the CRDs when their file leaves Git, and the queues go with them";
+    scenario("fault-flux-crds-pruned", about, &[TARGET], async |lab, flux| {
+        Kueue::new(TARGET).install(lab).await?;
+        flux.write_crds(KueueChart::of(lab, TARGET, KUEUE).await?.crds()?, true);
+        flux.commit().await?;
+        add_defaults(lab).await?;
+        add_project(lab, "analytics").await?;
+        lab.checkpoint("before", TARGET).await?;
+        lab.step("take the CRDs' file out of Git").await?;
+        flux.write_crds(Vec::new(), true);
+        flux.commit().await?;
+        lab.outlast_stale_views().await?;
+        lab.checkpoint("pruned", TARGET).await
+    })
+}
+
+fn too_early() -> Scenario {
+    let about = "Kueue's HelmRelease is committed before its phase asks for it, while the bundled Kueue still runs";
+    scenario("fault-flux-too-early", about, &[BUNDLED, BRIDGE], async |lab, flux| {
+        Platform::install(lab, "5.1").await?;
+        one_busy_project(lab).await?;
+        lab.checkpoint("bundled", BUNDLED).await?;
+        lab.step("commit kueue.yaml").await?;
+        lab.carry_on(flux.release(
+            KUEUE,
+            &KueueChart::of(lab, BRIDGE, KUEUE).await?.folder,
+            &json!({}),
+            &json!({}),
+        ))
+        .await?;
+        lab.checkpoint("committed", BUNDLED).await
+    })
+    .remark(OWN_PLATFORM)
+}
+
+fn rolled_back() -> Scenario {
+    let about =
+        "A remediation rolls a failed upgrade back to 0.12.2, after the CRDs have been replaced";
+    scenario("fault-flux-rollback", about, &[BUNDLED, BRIDGE], async |lab, flux| {
+        let old = KueueChart::of(lab, BUNDLED, KUEUE).await?;
+        lab.objects.apply_crds(&old.crds()?).await?;
+        flux.release(KUEUE, &old.folder, &json!({}), &json!({})).await?;
+        lab.releases.until_serving(KUEUE.namespace, BUNDLED).await?;
+        add_defaults(lab).await?;
+        one_busy_project(lab).await?;
+        lab.checkpoint("before", BUNDLED).await?;
+
+        lab.step("stop the manager by a commit").await?;
+        flux.edit_release(KUEUE, &json!({"values": {"controllerManager": {"replicas": 0}}}))?;
+        flux.commit_release(KUEUE).await?;
+        lab.releases.until_gone(KUEUE.namespace).await?;
+        let new = KueueChart::of(lab, BRIDGE, KUEUE).await?;
+        Migration::new(&Platform { lab }, BRIDGE, BRIDGE)?.run(&[ReplaceAlphaCrds]).await?;
+        lab.step("commit the new version").await?;
+        lab.objects.apply_crds(&new.crds()?).await?;
+        // As if its image took too long to pull.
+        let slow = json!({"controllerManager": {"nodeSelector": {"image": "pulled"}}});
+        let remediation =
+            json!({"retries": 0, "remediateLastFailure": true, "strategy": "rollback"});
+        let more =
+            json!({"upgrade": {"disableWait": false, "timeout": "5s", "remediation": remediation}});
+        lab.carry_on(flux.release(KUEUE, &new.folder, &slow, &more)).await?;
+        let is_back = async || {
+            let release = lab.releases.helm.find(KUEUE).await?.unwrap_or_default();
+            ensure!(
+                release.text("app_version").ends_with(BUNDLED) && release["status"] == "deployed",
+                "it has not"
+            );
+            Ok(())
+        };
+        lab.session.until("Flux to roll back", is_back).await?;
+        lab.checkpoint("rolled-back", BRIDGE).await
+    })
+}
