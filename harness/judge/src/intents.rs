@@ -22,6 +22,7 @@ pub(crate) struct Intents {
     /// Helm releases, and paths in their values.
     pub(crate) set: BTreeSet<(String, String)>,
     pub(crate) has_rolled_back: bool,
+    pub(crate) puts_in_git: bool,
     pub(crate) presumes_old_work: bool,
     /// Jobs that a rehearsal tries, and then clears away in any order.
     pub(crate) tried: BTreeSet<ObjectId>,
@@ -46,6 +47,7 @@ impl Intents {
             Intent::Adds(object) => self.added.insert(object),
             Intent::Tries(job) => self.tried.insert(job),
             Intent::Sets { release, path } => self.set.insert((release, path)),
+            Intent::PutsInGit => std::mem::replace(&mut self.puts_in_git, true),
             Intent::PresumesOldWork => std::mem::replace(&mut self.presumes_old_work, true),
             Intent::RollsBack => {
                 self.end_hop();
@@ -70,7 +72,7 @@ impl Intents {
         self.stopped.clear();
         self.added.clear();
         self.set.clear();
-        self.has_rolled_back = false;
+        (self.has_rolled_back, self.puts_in_git) = (false, false);
     }
 
     pub(crate) fn deletes(&self, object: &Value) -> bool {

@@ -173,6 +173,8 @@ impl<'a> Flux<'a> {
             "install": {"disableOpenAPIValidation": true},
             // A step has its own, closer wait.
             "upgrade": {"disableOpenAPIValidation": true, "disableWait": true},
+            // It would wait in vain for the ClusterRoles that Kubernetes writes back.
+            "uninstall": {"disableWait": true},
         });
         json_patch::merge(&mut spec, more);
         let repository =

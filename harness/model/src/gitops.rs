@@ -8,7 +8,7 @@ use crate::object::Object;
 pub const HELM_RELEASE: &str = "helm.toolkit.fluxcd.io/v2";
 pub const APPLICATION: &str = "argoproj.io/v1alpha1";
 pub const NEVER_PRUNE: (&str, &str) = ("kustomize.toolkit.fluxcd.io/prune", "disabled");
-/// With it, deleting an Application deletes all that it has made.
+/// With it, deleting an Application deletes all that it has made, but for CRDs.
 pub const RESOURCES_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 pub const KUSTOMIZATION_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
 

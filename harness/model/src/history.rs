@@ -147,6 +147,8 @@ pub enum Intent {
         release: String,
         path: String,
     },
+    /// By the next checkpoint, queue objects may get the labels of a Kustomization of Flux.
+    PutsInGit,
     /// A rehearsal has no old job of its own, and the user's cluster is taken to have some.
     PresumesOldWork,
     /// The hop is given up, and with it all that was declared for it.

@@ -320,11 +320,66 @@ fn the_script_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_user
 
 #[rstest]
 #[case(json!({"installedBy": "flux"}))]
+#[case(json!({"installedBy": "argo-cd", "reconciled": {"obstacle": "it has several sources"}}))]
 #[case(json!({"installedBy": "manifests", "namespace": "own"}))]
 fn the_script_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {
     let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, ""), Given::default());
     assert_eq!((plan.warnings[0].id, plan.warnings[0].level), ("other-installer", Level::Blocks));
     assert!(file(&plan, "upgrade.sh").contains("\n[[ -n $begun ]] || stop "));
+}
+
+#[test]
+fn under_flux_the_plan_is_commits_that_pause_and_never_roll_back() {
+    let reconciled = json!({"namespace": "flux-system", "name": "queue", "rollsBack": true});
+    let installation = json!({"installedBy": "flux", "splitsCrds": true, "reconciled": reconciled});
+    let objects = snapshot(installation, "").replace("v1beta2", "v1beta1");
+    let plan = plan_with("0.14.4 0.20.3", &objects, Given::default());
+    let titles = Vec::from_iter(
+        plan.steps.iter().map(|it| it.title.as_str()).filter(|it| it.starts_with("commit")),
+    );
+    assert!(
+        titles[0].contains("pause") && titles[1].contains("0.18.1") && titles[2].contains("0.20.3"),
+        "{titles:?}"
+    );
+    assert!(
+        !file(&plan, "upgrade.sh").contains("helm upgrade")
+            && plan.as_text().contains("rollback-past-no-return")
+    );
+    let [pause, bridge] = ["pause", "0.18.1"]
+        .map(|it| yaml::parse::<Value>(&file(&plan, &format!("commit-{it}.yaml"))).unwrap());
+    assert_eq!(pause.id().to_string(), "HelmRelease/flux-system/queue");
+
+    let pinned =
+        json!({"controllerManager": {"replicas": 2, "manager": {"image": {"tag": "v0.14.4"}}}});
+    let mut own = json!({"spec": {"values": pinned, "upgrade": {"remediation": {"retries": 3}}}});
+    json_patch::merge(&mut own, &pause);
+    assert_eq!(own["spec"]["suspend"], true);
+    json_patch::merge(&mut own, &bridge);
+    let spec = &own["spec"];
+    assert!(
+        !spec.has("suspend")
+            && spec.at("upgrade.remediation.retries") == 0
+            && spec.has("postRenderers")
+    );
+    assert_eq!(
+        spec.at("values.controllerManager"),
+        &json!({"replicas": 2, "manager": {"image": {}}})
+    );
+    assert_eq!(spec.text("chart.spec.version"), "0.18.1");
+}
+
+#[test]
+fn queues_that_git_has_in_an_old_form_need_a_decision() {
+    let flavor = |version| {
+        let entries =
+            format!("[{{manager: kustomize-controller, apiVersion: kueue.x-k8s.io/{version}}}]");
+        format!(
+            "{{{KUEUE}, kind: ResourceFlavor, metadata: {{name: f, labels: {{kustomize.toolkit.fluxcd.io/name: q}}, managedFields: {entries}}}}}"
+        )
+    };
+    let needs =
+        |version| plan_with("0.18.1 0.20.3", &flavor(version), Given::default()).needs_a_decision();
+    assert_eq!(["v1beta1", "v1beta2"].map(needs), [true, false]);
 }
 
 #[test]
@@ -346,7 +401,8 @@ fn from_is_the_snapshots_and_may_not_contradict_it() {
 #[ignore = "needs shellcheck"]
 fn shellcheck_finds_nothing(
     #[values("0.12.2 0.20.3", "0.14.4 0.15.3", "0.16.2 0.17.3", "0.18.1 0.20.3")] path: &str,
-    #[values(InstalledBy::Helm, InstalledBy::Manifests, InstalledBy::Flux)] installer: InstalledBy,
+    #[values(InstalledBy::Helm, InstalledBy::Manifests, InstalledBy::Flux, InstalledBy::ArgoCd)]
+    installer: InstalledBy,
 ) {
     let folder = tempfile::tempdir().unwrap();
     let given = Given {

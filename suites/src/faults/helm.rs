@@ -30,33 +30,42 @@ pub(super) fn scenarios() -> [Scenario; 6] {
 
 fn plain_helm_upgrade() -> Scenario {
     let about = "A plain Helm upgrade from 0.12.2 is refused for two CRDs, and half applied";
-    Scenario::new("fault-plain-helm-upgrade", about, &[BUNDLED, BRIDGE], async |lab| {
-        Kueue::new(BUNDLED).install_with_crds(lab).await?;
-        add_defaults(lab).await?;
-        one_busy_project(lab).await?;
-        lab.checkpoint("before", BUNDLED).await?;
-        lab.step("helm upgrade").await?;
-        lab.carry_on(Kueue::new(BRIDGE).install_with_crds(lab)).await?;
-        lab.checkpoint("upgraded", BRIDGE).await
-    })
-    .expects(
-        Expectation::of(StepFailed, "Step/helm upgrade")
-            .with("error", "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*"),
-    )
-    .expects(Expectation::of(WrongStorageVersion, COHORTS).with("version", "v1alpha1"))
-    .expects(Expectation::of(StoredVersionUnknown, COHORTS).with("version", "v1alpha1"))
-    .expects(Expectation::of(ServedVersionUnknown, COHORTS).with("version", "v1alpha1"))
-    .expects(Expectation::of(WrongStorageVersion, TOPOLOGIES).with("version", "v1alpha1"))
-    .expects(Expectation::of(StoredVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
-    .expects(Expectation::of(ServedVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
-    .expects(Expectation::of(Unreadable, COHORTS))
-    .expects(Expectation::of(Unreadable, TOPOLOGIES))
-    .expects(Expectation::of(StoredAtUnknownVersion, "Cohort/cluster").with("version", "v1alpha1"))
-    .expects(Expectation::of(StaleManagedFields, "Cohort/cluster").with("version", "v1alpha1"))
-    // The new manager may or may not have taken over by then.
-    .allows(Expectation::of(NoLeader, "Lease"))
-    .allows(Expectation::of(WrongLeader, "Pod/kueue-system/*").with("image", "*0.12.2*"))
-    .allows(Expectation::of(LeaderNotReady, "Pod/kueue-system/*"))
+    let scenario =
+        Scenario::new("fault-plain-helm-upgrade", about, &[BUNDLED, BRIDGE], async |lab| {
+            Kueue::new(BUNDLED).install_with_crds(lab).await?;
+            add_defaults(lab).await?;
+            one_busy_project(lab).await?;
+            lab.checkpoint("before", BUNDLED).await?;
+            lab.step("helm upgrade").await?;
+            lab.carry_on(Kueue::new(BRIDGE).install_with_crds(lab)).await?;
+            lab.checkpoint("upgraded", BRIDGE).await
+        });
+    with_alpha_crds_refused(scenario, "Step/helm upgrade")
+}
+
+/// What follows when a step applies the chart of 0.18.1 over that of 0.12.2.
+pub(crate) fn with_alpha_crds_refused(scenario: Scenario, step: &str) -> Scenario {
+    scenario
+        .expects(
+            Expectation::of(StepFailed, step)
+                .with("error", "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*"),
+        )
+        .expects(Expectation::of(WrongStorageVersion, COHORTS).with("version", "v1alpha1"))
+        .expects(Expectation::of(StoredVersionUnknown, COHORTS).with("version", "v1alpha1"))
+        .expects(Expectation::of(ServedVersionUnknown, COHORTS).with("version", "v1alpha1"))
+        .expects(Expectation::of(WrongStorageVersion, TOPOLOGIES).with("version", "v1alpha1"))
+        .expects(Expectation::of(StoredVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
+        .expects(Expectation::of(ServedVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
+        .expects(Expectation::of(Unreadable, COHORTS))
+        .expects(Expectation::of(Unreadable, TOPOLOGIES))
+        .expects(
+            Expectation::of(StoredAtUnknownVersion, "Cohort/cluster").with("version", "v1alpha1"),
+        )
+        .expects(Expectation::of(StaleManagedFields, "Cohort/cluster").with("version", "v1alpha1"))
+        // The new manager may or may not have taken over by then.
+        .allows(Expectation::of(NoLeader, "Lease"))
+        .allows(Expectation::of(WrongLeader, "Pod/kueue-system/*").with("image", "*0.12.2*"))
+        .allows(Expectation::of(LeaderNotReady, "Pod/kueue-system/*"))
 }
 
 fn leftover_roles() -> Scenario {

@@ -4,6 +4,7 @@ mod helm;
 mod phases;
 
 use anyhow::Result;
+pub(crate) use helm::with_alpha_crds_refused;
 use queueproof_lab::{Lab, Platform, Scenario};
 
 use crate::{queues::one_busy_project, releases::BUNDLED};

@@ -3,11 +3,15 @@
 use anyhow::{Result, ensure};
 use queueproof_api::Kind;
 use queueproof_judge::{CauseCode::*, Expectation};
-use queueproof_lab::{Argo, Kueue, Lab, Operator, Scenario, helm::KUEUE, installer::prepare_for};
+use queueproof_lab::{
+    Argo, Kueue, Lab, Operator, Scenario, chart::KueueChart, helm::KUEUE, installer::prepare_for,
+};
 use queueproof_model::{gitops::RESOURCES_FINALIZER, history::Event, object::Object};
 use serde_json::{Value, json};
 
+use super::with_queues_lost;
 use crate::{
+    faults::with_alpha_crds_refused,
     hops::*,
     installs::{CHECKS, kueue, platform_with_projects},
     queues::*,
@@ -16,8 +20,14 @@ use crate::{
     tenants::Tenants,
 };
 
-pub(super) fn scenarios() -> [Scenario; 4] {
-    [fresh_install(), upgrade(), resources_finalizer(), straight_bump()]
+pub(super) fn scenarios() -> [Scenario; 5] {
+    [
+        fresh_install(),
+        upgrade(),
+        resources_finalizer(),
+        with_queues_lost(crds_pruned()),
+        with_alpha_crds_refused(straight_bump(), "Step/change the Application's version"),
+    ]
 }
 
 fn scenario(
@@ -112,7 +122,7 @@ fn upgrade() -> Scenario {
 }
 
 fn resources_finalizer() -> Scenario {
-    let about = "Deleting an Application that has the resources finalizer takes the CRDs, and the queues with them";
+    let about = "Deleting an Application that has the resources finalizer takes the manager, though not the CRDs";
     scenario("fault-argocd-finalizer", about, &[TARGET], async |lab, argo| {
         argo.sync_kueue(
             &Kueue::new(TARGET),
@@ -125,6 +135,21 @@ fn resources_finalizer() -> Scenario {
         argo.delete(KUEUE).await?;
         lab.releases.until_gone(KUEUE.namespace).await?;
         lab.checkpoint("deleted", TARGET).await
+    })
+    .expects(Expectation::of(NoLeader, "Lease"))
+}
+
+fn crds_pruned() -> Scenario {
+    let about = "Argo CD prunes the CRDs when they leave the Application's chart, and the queues go with them";
+    scenario("fault-argocd-crds-pruned", about, &[TARGET], async |lab, argo| {
+        argo.sync_kueue(&Kueue::new(TARGET), &json!({})).await?;
+        add_defaults(lab).await?;
+        add_project(lab, "analytics").await?;
+        lab.checkpoint("before", TARGET).await?;
+        lab.step("change to a chart without the CRDs").await?;
+        argo.sync(KUEUE, &KueueChart::of(lab, TARGET, KUEUE).await?.folder, &json!({}), &json!({}))
+            .await?;
+        lab.checkpoint("pruned", TARGET).await
     })
 }
 

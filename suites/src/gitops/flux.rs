@@ -15,6 +15,7 @@ use queueproof_lab::{
 use queueproof_model::object::Object;
 use serde_json::json;
 
+use super::{CRDS, with_queues_lost};
 use crate::{
     hops::*,
     installs::{CHECKS, kueue, platform_with_projects},
@@ -33,7 +34,7 @@ pub(super) fn scenarios() -> [Scenario; 8] {
         fresh_install(),
         by_hand(),
         crds_only_skipped(),
-        crds_pruned(),
+        with_queues_lost(crds_pruned()),
         too_early(),
         rolled_back(),
     ]
@@ -158,6 +159,9 @@ fn by_hand() -> Scenario {
         lab.releases.until_serving(KUEUE.namespace, BRIDGE).await?;
         lab.checkpoint("upgraded", TARGET).await
     })
+    .expects(Expectation::of(Downgraded, "HelmRelease/kueue").with("to", "v0.18.1"))
+    .expects(Expectation::of(WrongLeader, "Pod/kueue-system/*").with("image", "*0.18.1*"))
+    .expects(Expectation::of(ServedVersionUnknown, CRDS).with("version", "v1beta1"))
 }
 
 fn crds_only_skipped() -> Scenario {
@@ -171,6 +175,12 @@ fn crds_only_skipped() -> Scenario {
         lab.carry_on(flux.release(KUEUE, &chart.folder, &json!({}), &only_skips)).await?;
         lab.checkpoint("upgraded", TARGET).await
     })
+    .expects(
+        Expectation::of(StepFailed, "Step/commit the new version")
+            .with("error", "*CustomResourceDefinition*invalid ownership metadata*"),
+    )
+    .expects(Expectation::of(WrongLeader, "Pod/kueue-system/*").with("image", "*0.18.1*"))
+    .expects(Expectation::of(ServedVersionUnknown, CRDS).with("version", "v1beta1"))
 }
 
 fn crds_pruned() -> Scenario {
@@ -207,6 +217,10 @@ fn too_early() -> Scenario {
         .await?;
         lab.checkpoint("committed", BUNDLED).await
     })
+    .expects(
+        Expectation::of(StepFailed, "Step/commit kueue.yaml")
+            .with("error", "*ClusterRole*invalid ownership metadata*"),
+    )
     .remark(OWN_PLATFORM)
 }
 
@@ -248,4 +262,13 @@ fn rolled_back() -> Scenario {
         lab.session.until("Flux to roll back", is_back).await?;
         lab.checkpoint("rolled-back", BRIDGE).await
     })
+    .expects(
+        Expectation::of(StepFailed, "Step/commit the new version")
+            .with("error", "*Helm upgrade failed*"),
+    )
+    .expects(Expectation::of(Downgraded, "HelmRelease/kueue").with("to", "v0.12.2"))
+    .expects(Expectation::of(NoLeader, "Lease"))
+    .expects(Expectation::of(Unreadable, CRDS).with("error", "conversion webhook*"))
+    // It would have been restored once the new manager ran.
+    .expects(Expectation::of(Gone, "Cohort/cluster"))
 }

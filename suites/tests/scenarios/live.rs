@@ -7,6 +7,10 @@ use rstest::rstest;
 
 use crate::{assert_passes, run};
 
+/// These run wherever the real ones cannot be had.
+pub(crate) const FLUX_STAND_INS: [&str; 2] =
+    ["Flux source-controller", "Flux kustomize-controller"];
+
 /// Makes a list and its tests at once, so that no scenario can lack one.
 macro_rules! set {
     ($list:ident = $names:tt; $($(#[$ignore:meta])? $test:ident on $subjects:ident),+) => {
@@ -23,7 +27,8 @@ macro_rules! test {
         async fn $test(#[values($($name),+)] name: &str) {
             let report = run(name, Subjects::$subjects, |_| {}).await;
             assert_passes(&report);
-            assert_eq!(report.stand_ins, Subjects::$subjects != Subjects::Real);
+            let stood_in = report.stood_in_for.iter().any(|it| !FLUX_STAND_INS.contains(&it.as_str()));
+            assert_eq!(stood_in, Subjects::$subjects != Subjects::Real);
         }
     };
 }
@@ -106,6 +111,22 @@ set!(
 );
 
 set!(
+    ARGO_CD = [
+        "fresh-install-argocd", "upgrade-argocd", "fault-argocd-finalizer", "fault-argocd-crds-pruned",
+        "fault-argocd-straight-bump",
+    ];
+    #[ignore = "needs Kueue, Kubeflow's operator and Argo CD"] argo_cd_on_real_subjects on Real
+);
+
+set!(
+    FLUX = [
+        "upgrade-5.1-flux", "upgrade-5.2.1-flux", "fresh-install-flux", "fault-flux-helm-by-hand",
+        "fault-flux-crds-only-skipped", "fault-flux-crds-pruned", "fault-flux-too-early", "fault-flux-rollback",
+    ];
+    #[ignore = "needs Kueue, Kubeflow's operator and helm-controller"] flux_on_real_subjects on Real
+);
+
+set!(
     NIGHTLY = [
         "resume-sweep-move", "resume-sweep-storage", "resume-sweep-upgrade",
     ];
@@ -156,6 +177,8 @@ fn every_scenario_has_its_tests() {
             BUGS,
             RULES,
             KINDS,
+            ARGO_CD,
+            FLUX,
             NIGHTLY,
             TRUE_0_20,
             REAL_NODES,

@@ -72,7 +72,7 @@ fn assert_passes(report: &Report) {
 fn assert_snapshots(report: &Report) {
     let (scenario, is_from_bundled) = (&report.scenario, report.scenario.starts_with("upgrade-5."));
     // Whichever platform they start on, they must end with the same objects.
-    let objects = if is_from_bundled { "upgrade-5.1" } else { scenario };
+    let objects = if is_from_bundled { "upgrade-5.1" } else { scenario.trim_end_matches("-flux") };
     insta::assert_snapshot!(format!("{objects}-preserved"), report.snapshots.preserved);
     insta::assert_snapshot!(format!("{scenario}-changes"), report.snapshots.changes);
     let restarted = report

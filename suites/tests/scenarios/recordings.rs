@@ -10,7 +10,11 @@ use queueproof_lab::Settings;
 use queueproof_model::manifest::{MANIFEST, Manifest};
 use queueproof_store::Table;
 
-use crate::{assert_passes, judge_recording, live::TRUE_0_20, recording};
+use crate::{
+    assert_passes, judge_recording,
+    live::{FLUX_STAND_INS, TRUE_0_20},
+    recording,
+};
 
 /// Those of every scenario but the ones that need Kueue 0.20.3 itself, which has not been run.
 pub(crate) static ALL: LazyLock<Vec<Report>> = LazyLock::new(|| {
@@ -29,8 +33,11 @@ fn they_are_judged_as_when_they_ran() {
     let mut deviations = String::new();
     for report in &*ALL {
         assert_passes(report);
-        let stood_in_for: &[&str] =
-            if report.scenario.contains("apache") { &["Apache Spark Operator"] } else { &[] };
+        let stood_in_for: &[&str] = match &report.scenario {
+            name if name.contains("apache") => &["Apache Spark Operator"],
+            name if name.contains("flux") => &FLUX_STAND_INS,
+            _ => &[],
+        };
         assert_eq!(report.stood_in_for, stood_in_for);
         let ids =
             BTreeSet::from_iter(report.findings.iter().filter_map(|it| it.deviation.as_deref()));

@@ -15,7 +15,7 @@ The verdict of each scenario on real Kueue, under each release that led in it. E
 real operator was a local build. **fail** is the failure that the scenario exists to show, and
 pass† has [known deviations](subjects.md#known-deviations). A scenario whose name ends in `-*` is one
 scenario for each release; 0.20-pre played the one named `-0.20.3`. In the `apache` scenarios the
-operator was a stand-in.
+operator was a stand-in, and in the `flux` ones source-controller and kustomize-controller were.
 
 ";
 

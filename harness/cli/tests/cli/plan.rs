@@ -202,6 +202,24 @@ fn a_fix_that_is_left_out_does_harm_on_real_kueue(
     assert_says(&printed, harm);
 }
 
+#[rstest]
+#[case("flux", "HelmRelease kueue-system/kueue")]
+#[case("argocd", "Application argocd/kueue")]
+#[ignore = "needs Kueue, helm-controller and Argo CD"]
+fn a_snapshot_shows_its_reconciler_on_real_kueue(#[case] installer: &str, #[case] words: &str) {
+    let Kept(user) = &Kept(user_on("0.18.1"));
+    let lines = format!(
+        "queueproof rehearse queues.yaml --from 0.18.1 --installer {installer} --script /bin/true --keep --out run
+         . run/rehearsal/logs/environment.sh
+         queueproof snapshot --out before.json
+         queueproof plan before.json --to 0.20.3 --out plan"
+    );
+    let printed = user.run_shell(&lines, 1);
+    assert_says(&printed, words);
+    assert_says(&printed, "commit commit-0.20.3.yaml, which starts Kueue 0.20.3");
+    assert!(!printed.contains("BLOCKS"), "{printed}");
+}
+
 #[test]
 #[ignore = "needs Kueue"]
 fn the_script_changes_nothing_on_a_cluster_that_is_not_the_plans_on_real_kueue() {

@@ -107,7 +107,13 @@ impl Checker for MeaningKept {
         if let Some(Value::Object(status)) = after.fields.get_mut("status") {
             status.retain(|field, _| before.fields["status"].get(field).is_some());
         }
-        for difference in differences(&before.fields, &after.fields) {
+        let is_meant = |it: &Difference| {
+            intents.puts_in_git
+                && it.path.starts_with("metadata.labels.kustomize.toolkit.fluxcd.io/")
+        };
+        for difference in
+            differences(&before.fields, &after.fields).into_iter().filter(|it| !is_meant(it))
+        {
             report(
                 old,
                 intents.are_unscripted.then(|| excuse_for(&difference)).flatten(),

@@ -37,6 +37,18 @@ fn flavor_with_topology() -> Value {
 }
 
 #[test]
+fn putting_queues_in_git_excuses_only_the_labels_of_flux() {
+    let gains = |label: &str| {
+        let flavor = || spec("ResourceFlavor", json!({}));
+        let story =
+            Story::busy().put([flavor()]).checkpoint().event(Event::Intent(Intent::PutsInGit));
+        story.put([flavor().with("metadata.labels", json!({label: "queues"}))]).checkpoint()
+    };
+    gains("kustomize.toolkit.fluxcd.io/name").passes();
+    gains("team").fails(Check::MeaningKept, "ResourceFlavor/x", "metadata.labels.team");
+}
+
+#[test]
 fn an_untouched_cluster_passes() {
     Story::busy().wait(60).checkpoint().passes();
 }

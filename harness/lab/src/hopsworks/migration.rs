@@ -269,6 +269,7 @@ impl<'a> Migration<'a> {
         let Some(flux) = Flux::of(self.lab) else {
             return self.lab.objects.create_all(&yaml::parse_all(&text)?).await;
         };
+        self.lab.session.intend(Intent::PutsInGit).await?;
         flux.write_queues(yaml::parse_all(&text)?);
         flux.commit().await
     }

@@ -90,7 +90,7 @@ impl Upgrade<'_> {
                 "resources-finalizer",
                 Level::Note,
                 named("Application", own.has_resources_finalizer),
-                "Deleting it deletes Kueue's CRDs, and every queue with them.",
+                "Deleting it deletes the manager and its webhooks. The queues stay, but nothing is admitted and new jobs start outside quota.",
                 "Remove resources-finalizer.argocd.argoproj.io.",
             ),
         ]
