@@ -99,7 +99,7 @@ impl Plan {
     fn safeguards(&self, own: &Reconciled, is_paused: bool) -> Value {
         let mut spec = json!({});
         if is_paused && self.is_by_flux() {
-            spec["suspend"] = Value::Null;
+            spec["suspend"] = json!(false);
         } else if let Some(automated) = own.automated.as_ref().filter(|_| is_paused) {
             spec["syncPolicy"] = json!({"automated": automated});
         }

@@ -357,7 +357,7 @@ fn under_flux_the_plan_is_commits_that_pause_and_never_roll_back() {
     json_patch::merge(&mut own, &bridge);
     let spec = &own["spec"];
     assert!(
-        !spec.has("suspend")
+        spec["suspend"] == false
             && spec.at("upgrade.remediation.retries") == 0
             && spec.has("postRenderers")
     );

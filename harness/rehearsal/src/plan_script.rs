@@ -43,6 +43,7 @@ pub(super) async fn run(
         .envs(variables)
         .envs(process::LAZY_GO_COLLECTOR)
         .env("TMPDIR", &home);
+    command.env("KUEUE_WAIT", (lab.session.bound * 8).as_secs().max(120).to_string());
     // The user's own could lead Helm to another cluster.
     for (name, _) in std::env::vars().filter(|it| it.0.starts_with("HELM_KUBE")) {
         command.env_remove(name);

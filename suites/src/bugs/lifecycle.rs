@@ -70,6 +70,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
             "A pod group is no longer ready once one of its pods has succeeded",
             one_pod_succeeds,
         )
+        .configured(|it| it.setting("waitForPodsReady", json!({"timeout": "30m"})))
         .known_as("group-unready-once-a-pod-succeeds")
         .found_by(
             Expectation::of(PodsReadyWrong, "Workload/team/gang")

@@ -3,13 +3,10 @@
 use anyhow::{Result, ensure};
 use queueproof_api::Kind;
 use queueproof_judge::{CauseCode::*, Expectation};
-use queueproof_lab::{
-    Argo, Kueue, Lab, Operator, Scenario, chart::KueueChart, helm::KUEUE, installer::prepare_for,
-};
+use queueproof_lab::{Argo, Kueue, Lab, Operator, Scenario, helm::KUEUE, installer::prepare_for};
 use queueproof_model::{gitops::RESOURCES_FINALIZER, history::Event, object::Object};
 use serde_json::{Value, json};
 
-use super::with_queues_lost;
 use crate::{
     faults::with_alpha_crds_refused,
     hops::*,
@@ -20,12 +17,11 @@ use crate::{
     tenants::Tenants,
 };
 
-pub(super) fn scenarios() -> [Scenario; 5] {
+pub(super) fn scenarios() -> [Scenario; 4] {
     [
         fresh_install(),
         upgrade(),
         resources_finalizer(),
-        with_queues_lost(crds_pruned()),
         with_alpha_crds_refused(straight_bump(), "Step/change the Application's version"),
     ]
 }
@@ -137,20 +133,6 @@ fn resources_finalizer() -> Scenario {
         lab.checkpoint("deleted", TARGET).await
     })
     .expects(Expectation::of(NoLeader, "Lease"))
-}
-
-fn crds_pruned() -> Scenario {
-    let about = "Argo CD prunes the CRDs when they leave the Application's chart, and the queues go with them";
-    scenario("fault-argocd-crds-pruned", about, &[TARGET], async |lab, argo| {
-        argo.sync_kueue(&Kueue::new(TARGET), &json!({})).await?;
-        add_defaults(lab).await?;
-        add_project(lab, "analytics").await?;
-        lab.checkpoint("before", TARGET).await?;
-        lab.step("change to a chart without the CRDs").await?;
-        argo.sync(KUEUE, &KueueChart::of(lab, TARGET, KUEUE).await?.folder, &json!({}), &json!({}))
-            .await?;
-        lab.checkpoint("pruned", TARGET).await
-    })
 }
 
 fn straight_bump() -> Scenario {

@@ -15,7 +15,6 @@ use queueproof_lab::{
 use queueproof_model::object::Object;
 use serde_json::json;
 
-use super::{CRDS, with_queues_lost};
 use crate::{
     hops::*,
     installs::{CHECKS, kueue, platform_with_projects},
@@ -25,6 +24,7 @@ use crate::{
     upgrades::{platform_upgrade, upgrade_platform},
 };
 
+const CRDS: &str = "CustomResourceDefinition/*";
 const IMPATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) fn scenarios() -> [Scenario; 8] {
@@ -34,7 +34,7 @@ pub(super) fn scenarios() -> [Scenario; 8] {
         fresh_install(),
         by_hand(),
         crds_only_skipped(),
-        with_queues_lost(crds_pruned()),
+        crds_pruned(),
         too_early(),
         rolled_back(),
     ]
@@ -199,6 +199,14 @@ fn crds_pruned() -> Scenario {
         lab.outlast_stale_views().await?;
         lab.checkpoint("pruned", TARGET).await
     })
+    .expects(Expectation::of(Gone, "Cohort/cluster"))
+    .expects(Expectation::of(Gone, "LocalQueue/analytics/other"))
+    // Those with a finalizer go only if the manager still lets them.
+    .expects(Expectation::of(Gone, "ClusterQueue/other").or(Terminating))
+    .expects(Expectation::of(Gone, "ResourceFlavor/default-flavor").or(Terminating))
+    .expects(Expectation::of(CrdGone, CRDS))
+    .expects(Expectation::of(Unreadable, CRDS))
+    .allows(Expectation::of(QueueInactive, "ClusterQueue/other"))
 }
 
 fn too_early() -> Scenario {

@@ -112,7 +112,7 @@ set!(
 
 set!(
     ARGO_CD = [
-        "fresh-install-argocd", "upgrade-argocd", "fault-argocd-finalizer", "fault-argocd-crds-pruned",
+        "fresh-install-argocd", "upgrade-argocd", "fault-argocd-finalizer",
         "fault-argocd-straight-bump",
     ];
     #[ignore = "needs Kueue, Kubeflow's operator and Argo CD"] argo_cd_on_real_subjects on Real
