@@ -8,16 +8,21 @@ use serde_json::{Value, json};
 
 use crate::{Api, Kind};
 
-/// The values that were given to the revision that is deployed.
-pub async fn values(api: &Api, namespace: &str, release: &str) -> Result<Option<Value>> {
+/// The chart of the revision that is deployed, as `NAME-VERSION`, and the values that it was given.
+pub async fn deployed(
+    api: &Api,
+    namespace: &str,
+    release: &str,
+) -> Result<Option<(String, Value)>> {
     let labels = format!("owner%3Dhelm,name%3D{release},status%3Ddeployed");
     let Some(record) = api.select(&Kind::core("Secret"), namespace, &labels).await?.pop() else {
         return Ok(None);
     };
     let own = unpack(record.text("data.release"))
-        .with_context(|| format!("{} is no record of Helm's", record.id()))?["config"]
-        .take();
-    Ok(Some(if own.is_null() { json!({}) } else { own }))
+        .with_context(|| format!("{} is no record of Helm's", record.id()))?;
+    let chart =
+        format!("{}-{}", own.text("chart.metadata.name"), own.text("chart.metadata.version"));
+    Ok(Some((chart, own.get("config").filter(|it| it.is_object()).cloned().unwrap_or(json!({})))))
 }
 
 /// The revision that an unfinished upgrade has superseded, which leaves none deployed.

@@ -1,12 +1,16 @@
 //! `plan`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use queueproof_judge::{Verdict, dump};
 use queueproof_live::Live;
 use queueproof_model::{installation::InstalledBy, object::Object};
-use queueproof_plan::{Cluster, Given, Plan, Route};
+use queueproof_plan::{Cluster, Given, Plan, Route, SCRIPT};
 use queueproof_store::{Sources, Store, kustomize::Kustomize};
 use serde_json::{Value, json};
 
@@ -63,6 +67,7 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     let plan = Plan::new(&cluster, route)?;
     let folder = folders::empty_folder(out)?;
     plan.write(&folder)?;
+    fs::set_permissions(folder.join(SCRIPT), Permissions::from_mode(0o700))?;
     if json {
         let mut report = plan.as_json();
         report["folder"] = json!(folder.to_string_lossy());

@@ -100,14 +100,17 @@ impl Live {
             return Ok(None);
         };
         if let Some(release) = &own.helm_release {
-            own.helm_values = match helm_record::values(&self.api, &own.namespace, release).await {
+            let deployed = match helm_record::deployed(&self.api, &own.namespace, release).await {
                 Err(error) if is_forbidden(&error) => {
                     tracing::warn!("left out, as Helm's Secrets may not be read: the Helm values");
                     None
                 }
                 values => values.context("cannot read the Helm values")?,
             };
-            own.helm_values.iter_mut().for_each(|it| masker.values(it));
+            if let Some((chart, mut values)) = deployed {
+                masker.values(&mut values);
+                (own.chart, own.helm_values) = (Some(chart), Some(values));
+            }
         }
         own.cluster =
             Some(self.api.get(&Kind::core("Namespace"), "", "default").await?.uid().into());

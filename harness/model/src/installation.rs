@@ -81,6 +81,16 @@ pub fn image_of(pod: &Value) -> &str {
 }
 
 impl Installation {
+    /// The chart that has Kueue's as a part, if the release is of such a one.
+    pub fn umbrella_chart(&self) -> Option<&str> {
+        let is_kueues = |chart: &str| {
+            chart.strip_prefix("kueue-").is_some_and(|it| {
+                it.trim_start_matches('v').starts_with(|it: char| it.is_ascii_digit())
+            })
+        };
+        self.chart.as_deref().filter(|it| !is_kueues(it))
+    }
+
     /// What a snapshot says, or else what a manager's Deployment and the CRDs among a dump do.
     pub fn among(objects: &[&Value]) -> Option<Self> {
         let snapshot = objects.iter().find(|it| it.group() == SNAPSHOT_GROUP);

@@ -1,6 +1,6 @@
 //! The folder that a plan is written to.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 use queueproof_host::private;
@@ -16,11 +16,6 @@ impl Plan {
         for (name, text) in self.files()? {
             private::write(&folder.join(name), text)?;
         }
-        #[cfg(unix)]
-        fs::set_permissions(
-            folder.join(SCRIPT),
-            std::os::unix::fs::PermissionsExt::from_mode(0o700),
-        )?;
         Ok(())
     }
 

@@ -320,6 +320,7 @@ fn the_script_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_user
 
 #[rstest]
 #[case(json!({"installedBy": "flux"}))]
+#[case(json!({"installedBy": "helm", "chart": "kueue-platform-5.1"}))]
 #[case(json!({"installedBy": "argo-cd", "reconciled": {"obstacle": "it has several sources"}}))]
 #[case(json!({"installedBy": "manifests", "namespace": "own"}))]
 fn the_script_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {

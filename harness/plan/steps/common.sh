@@ -36,7 +36,7 @@ list() {
 }
 
 # Merges the file $2 into the file $1, on this machine.
-merged() { kubectl patch --local --filename "$1" --type merge --patch-file "$2" --output "$3"; }
+merged() { anywhere patch --local --filename "$1" --type merge --patch-file "$2" --output "$3"; }
 
 # Whether the manager's image has one of these tags.
 runs() {

@@ -38,11 +38,16 @@ impl Rehearsal {
         let is_plain = own.installed_by == InstalledBy::Helm
             && own.helm_release.as_deref() == Some(KUEUE.name);
         let is_fixed = self.platform.is_some() || matches!(provider, Provider::Existing(_));
-        if is_fixed && (is_moved || !is_plain) {
-            why = self
-                .platform
-                .is_none()
-                .then_some("an existing cluster takes only the release kueue in kueue-system");
+        let is_bundled = own.umbrella_chart().is_some();
+        if is_bundled {
+            (own.chart, own.helm_values) = (None, None);
+        }
+        if is_bundled || is_fixed && (is_moved || !is_plain) {
+            let reason = match is_bundled {
+                true => "yours is part of a larger chart",
+                false => "an existing cluster takes only the release kueue in kueue-system",
+            };
+            why = self.platform.is_none().then_some(reason);
             (own.namespace, own.deployment) = (KUEUE.namespace.into(), usual_name);
             (own.helm_release, own.installed_by) = (Some(KUEUE.name.into()), InstalledBy::Helm);
             cluster.kustomization = None;

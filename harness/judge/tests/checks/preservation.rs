@@ -45,7 +45,7 @@ fn putting_queues_in_git_excuses_only_the_labels_of_flux() {
         story.put([flavor().with("metadata.labels", json!({label: "queues"}))]).checkpoint()
     };
     gains("kustomize.toolkit.fluxcd.io/name").passes();
-    gains("team").fails(Check::MeaningKept, "ResourceFlavor/x", "metadata.labels.team");
+    gains("team").fails(MeaningKept, "ResourceFlavor/x", "metadata.labels.team");
 }
 
 #[test]

@@ -22,6 +22,10 @@ impl Upgrade<'_> {
         let obstacle =
             obstacle.map(|it| format!("No patch can upgrade what installs it, as {it}."));
         let (harm, fix) = match own.installed_by {
+            InstalledBy::Helm if own.umbrella_chart().is_some() => (
+                "Its Helm release is of a larger chart, all else of which an upgrade to Kueue's would delete.",
+                "Move Kueue to a release of its own first. For Hopsworks, `rehearse --platform` tries its runbook.",
+            ),
             _ if let Some(harm) = &obstacle => {
                 (harm.as_str(), "Change that first, or take the steps of plan.md in your own way.")
             }
