@@ -100,7 +100,9 @@ impl Live {
             return Ok(None);
         };
         if let Some(release) = &own.helm_release {
-            let deployed = match helm_record::deployed(&self.api, &own.namespace, release).await {
+            // Flux keeps it beside the HelmRelease, unless that says otherwise.
+            let home = own.reconciled.as_ref().map_or(&own.namespace, |it| &it.namespace);
+            let deployed = match helm_record::deployed(&self.api, home, release).await {
                 Err(error) if is_forbidden(&error) => {
                     tracing::warn!("left out, as Helm's Secrets may not be read: the Helm values");
                     None
