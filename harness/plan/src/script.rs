@@ -69,6 +69,7 @@ impl Plan {
             "#!/usr/bin/env bash\n\
              # Takes Kueue from {} to {}. plan.md says why, and the steps are at the end of this file.\n\
              # If it stops for any reason, run it again: it goes on with the step that it was in.\n\
+             # shellcheck disable=SC2016 # Templates and your own names are quoted so as not to expand.\n\
              set -euo pipefail\n\n\
              context=${{KUBE_CONTEXT:-}}\n\
              [[ -n $context ]] || context={context}\n",

@@ -55,7 +55,6 @@ check_cluster() {
     [[ $uid == "$cluster" || $rehearsed == "$cluster" ]] || stop "context $context is not the cluster that this plan was made for"
   fi
   image=$(of_manager '{.spec.template.spec.containers[?(@.name=="manager")].image}')
-  # shellcheck disable=SC2016 # These are the template's variables.
   manager=$(kubectl get deployment "$deployment" --output 'go-template={{range $key, $value := .spec.selector.matchLabels}}{{$key}}={{$value}},{{end}}')
   manager=${manager%,}
   begun=$(recall plan)
