@@ -101,8 +101,7 @@ impl Kueue {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KUEUE.namespace}});
         for object in [namespace].iter().chain(&yaml::parse_all::<Value>(&rendered)?) {
-            let apply = async || lab.api.apply(object, KUEUE.namespace, "argocd-controller").await;
-            lab.session.until(&format!("{} to be applied", object.id()), apply).await?;
+            lab.session.apply(object, KUEUE.namespace, "argocd-controller").await?;
         }
         lab.releases.until_serving(KUEUE.namespace, &self.release).await
     }

@@ -67,10 +67,7 @@ impl<'a> Operator<'a> {
             deployment["spec"]["template"]["spec"]["containers"][0]["image"] =
                 json!(self.build.subject.image);
         }
-        let apply = async |object: &Value| {
-            let apply = async || lab.api.apply(object, &home, "kubectl").await;
-            lab.session.until(&format!("{} to be applied", object.id()), apply).await
-        };
+        let apply = async |object: &Value| lab.session.apply(object, &home, "kubectl").await;
         // kustomize has put each kind after those that it needs.
         for peers in objects.chunk_by(|left, right| left.kind() == right.kind()) {
             write_each(peers, &apply).await?;

@@ -63,8 +63,7 @@ pub(crate) fn open_crd(api_version: &str, kind: &str, plural: &str, schema: Valu
 
 pub(crate) async fn apply(session: &Session, objects: &[Value]) -> Result<()> {
     for object in objects {
-        let apply = async || session.api.apply(object, "", "queueproof").await;
-        session.until(&format!("{} to be applied", object.id()), apply).await?;
+        session.apply(object, "", "queueproof").await?;
     }
     Ok(())
 }

@@ -121,6 +121,12 @@ impl Session {
         self.with_crash_logs(outcome.await).await
     }
 
+    /// Applies an object on the server, as soon as that takes it. `home` is for one with no namespace.
+    pub async fn apply(&self, object: &Value, home: &str, manager: &str) -> Result<()> {
+        let apply = async || self.api.apply(object, home, manager).await;
+        self.until(&format!("{} to be applied", object.id()), apply).await
+    }
+
     pub async fn with_crash_logs<T>(&self, outcome: Result<T>) -> Result<T> {
         let Err(error) = outcome else { return outcome };
         let (mut message, crashing) =

@@ -101,11 +101,7 @@ impl Plan {
     pub(crate) fn values_of(&self, stop: usize) -> Value {
         let mut values = json!({});
         if self.settings.iter().any(|it| !it.flags.is_empty()) {
-            let flags = self.settings[stop]
-                .flags
-                .iter()
-                .map(|(name, is_on)| json!({"name": name, "enabled": is_on}));
-            put(&mut values, GATE_FLAGS, flags.collect());
+            put(&mut values, GATE_FLAGS, self.settings[stop].flag_values());
         }
         values
     }

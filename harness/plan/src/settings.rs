@@ -72,6 +72,11 @@ impl Settings {
         (is_chosen || release.waits_for_pods) && !self.is_on("DisableWaitForPodsReady", release)
     }
 
+    /// As the chart's values list them.
+    pub fn flag_values(&self) -> Value {
+        self.flags.iter().map(|(name, is_on)| json!({"name": name, "enabled": is_on})).collect()
+    }
+
     /// As `--feature-gates` takes them.
     pub fn flag_list(&self) -> String {
         let mut flags =

@@ -71,10 +71,9 @@ pub(super) fn values(plan: &Plan, input: &Input) -> Result<Value> {
     if config != *default {
         put(&mut values, CONFIG, yaml::print(&config)?.into());
     }
-    let flags = &plan.settings[0].flags;
-    if !flags.is_empty() && !values.has(GATE_FLAGS) {
-        let flags = flags.iter().map(|(name, is_on)| json!({"name": name, "enabled": is_on}));
-        put(&mut values, GATE_FLAGS, flags.collect());
+    let start = &plan.settings[0];
+    if !start.flags.is_empty() && !values.has(GATE_FLAGS) {
+        put(&mut values, GATE_FLAGS, start.flag_values());
     }
     Ok(values)
 }
@@ -139,8 +138,7 @@ async fn apply_manifests(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
         {
             add_item(container, "args", json!(format!("--feature-gates={flags}")));
         }
-        let apply = async || lab.api.apply(object, &plan.installation.namespace, "kubectl").await;
-        lab.session.until(&format!("{} to be applied", object.id()), apply).await?;
+        lab.session.apply(object, &plan.installation.namespace, "kubectl").await?;
     }
     Ok(())
 }

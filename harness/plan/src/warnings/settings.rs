@@ -64,7 +64,6 @@ impl Upgrade<'_> {
         let ((from, to), start) = (self.ends(), &self.settings[0].config);
         let (whole, version) =
             (self.cluster.config.as_ref().unwrap_or(start), self.last_settings().config.version());
-        let is_new = |it: Trait| to.traits.contains(&it) && !from.traits.contains(&it);
         let manager_if = |is_so: bool| is_so.then_some(MANAGER);
         let switched = ["waitForPodsReady.enable", "fairSharing.enable"];
         let old = Vec::from_iter(switched.into_iter().chain(REMOVED).filter(|it| whole.has(it)));
@@ -91,7 +90,7 @@ impl Upgrade<'_> {
                 "setting-refused",
                 Level::Blocks,
                 manager_if(
-                    is_new(Trait::RefusesNeedlessExclusions)
+                    self.is_new(Trait::RefusesNeedlessExclusions)
                         && start.text("resources.quotaCheckStrategy") == "IgnoreUndeclared"
                         && !start.list("resources.excludeResourcePrefixes").is_empty(),
                 ),
@@ -105,7 +104,8 @@ impl Upgrade<'_> {
                 "setting-refused",
                 Level::Blocks,
                 manager_if(
-                    is_new(Trait::RefusesMappedPods) && holds(&start["resources"], &names_pods),
+                    self.is_new(Trait::RefusesMappedPods)
+                        && holds(&start["resources"], &names_pods),
                 ),
                 format!(
                     "{} does not start if a transformation or a device class mapping names the resource pods.",

@@ -14,7 +14,7 @@ use crate::steps::STUCK_PODS;
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
 impl Upgrade<'_> {
-    fn is_new(&self, it: Trait) -> bool {
+    pub(super) fn is_new(&self, it: Trait) -> bool {
         let (from, to) = self.ends();
         to.traits.contains(&it) && !from.traits.contains(&it)
     }
