@@ -6,6 +6,8 @@ mod artifacts;
 #[cfg(feature = "clusters")]
 mod bench;
 mod explain;
+#[cfg(feature = "clusters")]
+mod explore;
 mod folders;
 #[cfg(feature = "clusters")]
 mod machine;
@@ -62,6 +64,8 @@ async fn dispatch(command: Command) -> Result<Verdict> {
         Command::Watch(arguments) => own::watch(arguments).await,
         #[cfg(feature = "clusters")]
         Command::Rehearse(arguments) => rehearse::rehearse(*arguments).await,
+        #[cfg(feature = "clusters")]
+        Command::Explore(arguments) => explore::explore(*arguments).await,
         #[cfg(feature = "clusters")]
         Command::List { json } => scenarios::list(json),
         #[cfg(feature = "clusters")]

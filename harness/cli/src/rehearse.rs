@@ -26,7 +26,9 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     };
     let (scenario, refusals) = rehearsal.scenario(&settings).await?;
     let scenario = remarks.iter().fold(scenario, |it, remark| it.remark(remark));
-    let outcome = scenarios::run_all(&[scenario], &settings, &arguments.running).await;
+    let outcome =
+        scenarios::run_all(&[scenario], &settings, None, arguments.running.judged.recording.out)
+            .await;
     if let Some(refusal) = refusals.take() {
         bail!(BadInput(refusal));
     }

@@ -1,5 +1,7 @@
 //! `run` and `list`.
 
+use std::{num::NonZeroUsize, path::PathBuf};
+
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use queueproof_cluster as cluster;
@@ -12,7 +14,7 @@ use tracing::Instrument;
 use wildmatch::WildMatch;
 
 use crate::{
-    arguments::{Run, Running, Shard},
+    arguments::{Run, Shard},
     artifacts,
     folders::{conclude, new_run_folder, refuse_unknown_deviations},
     output,
@@ -31,28 +33,26 @@ pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
     if settings.defect.is_some() {
         refuse_scenarios_without_apache(&scenarios, &Store::open()?)?;
     }
-    run_all(&scenarios, &settings, &arguments.running).await
+    run_all(&scenarios, &settings, arguments.running.jobs, arguments.running.judged.recording.out)
+        .await
 }
 
 pub(crate) async fn run_all(
     scenarios: &[Scenario],
     settings: &Settings,
-    running: &Running,
+    jobs: Option<NonZeroUsize>,
+    out: Option<PathBuf>,
 ) -> Result<Verdict> {
     let provider = settings.provider()?;
     let limit = match provider {
         Provider::Embedded => cluster::embedded_limit()?,
         _ => cluster::cluster_limit()?,
     };
-    let jobs = if matches!(provider, Provider::Existing(_)) {
-        1
-    } else {
-        running.jobs.map_or(limit, Into::into)
-    };
+    let jobs =
+        if matches!(provider, Provider::Existing(_)) { 1 } else { jobs.map_or(limit, Into::into) };
     refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
     interruptible(cluster::check(&provider, &settings.sources())).await??;
-    let folder =
-        new_run_folder(running.recording.out.clone(), scenarios.iter().map(Scenario::name))?;
+    let folder = new_run_folder(out, scenarios.iter().map(Scenario::name))?;
     let run_one = async |scenario: &Scenario| {
         let span = tracing::info_span!("", message = %scenario.name());
         scenario.run(settings, &folder.join(scenario.name())).instrument(span).await

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use queueproof_model::{
     claim::Predicate,
+    finding::Severity,
     history::{Checkpoint, Event, Intent, Record},
     manifest::{Manifest, Policy},
     object::{Object, ObjectId, kueue_kinds},
@@ -128,7 +129,7 @@ impl Judge {
             (manifest.unscripted, manifest.through_api && !manifest.is_watched());
         Self {
             checkers: checks::all(),
-            out: Findings::new(manifest.unscripted),
+            out: Findings::new(manifest.unscripted && !manifest.generated),
             progress: Progress::Reading,
             aborted: false,
             next_seq: 0,
@@ -236,6 +237,12 @@ impl Judge {
     pub fn undecided(&mut self, ms: u64) -> Vec<String> {
         self.update_duties();
         self.deadlines.running_at(ms).collect()
+    }
+
+    /// Whether a violation has been found so far. The end of the history may yet put it in doubt.
+    pub fn has_failed(&self) -> bool {
+        let policy = &self.state.manifest.policy;
+        self.out.all.iter().any(|it| it.severity == Severity::Violation || policy.denies(it))
     }
 
     /// Whether a controller may still act on the queues as they were before their last change.
@@ -405,7 +412,9 @@ impl Judge {
     fn end(&mut self) {
         self.progress = Progress::Ended;
         let last = self.baseline.take();
-        last.iter().for_each(|it| self.compare_with_etcd(&it.served));
+        if let Some(last) = last.as_ref().filter(|_| !self.state.manifest.generated) {
+            self.compare_with_etcd(&last.served);
+        }
         // That was a violation at the last checkpoint.
         let lacks_manager = last.is_some_and(|it| !it.had_leader);
         let manifest = &self.state.manifest;

@@ -43,7 +43,7 @@ pub(crate) fn conclude(mut out: Findings, manifest: Manifest, policy: &Policy) -
 
     let expects = &manifest.expects;
     for finding in &mut findings {
-        if finding.deviation.as_ref().is_some_and(|id| policy.strict || policy.deny.contains(id)) {
+        if policy.denies(finding) {
             finding.severity = Severity::Violation;
         }
         let allowed = manifest.allows.iter().filter(|_| !expects.is_empty());

@@ -1,6 +1,12 @@
 //! A scenario, and running one: from subjects to a judged folder.
 
-use std::{any::Any, collections::BTreeSet, panic::AssertUnwindSafe, path::Path, rc::Rc};
+use std::{
+    any::Any,
+    collections::BTreeSet,
+    panic::AssertUnwindSafe,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{
@@ -32,6 +38,7 @@ pub struct Scenario {
     needs: Needs,
     needs_own_cluster: bool,
     is_nightly: bool,
+    is_generated: bool,
     denies: Vec<String>,
     remarks: Vec<String>,
     requires: Vec<Check>,
@@ -64,6 +71,7 @@ impl Scenario {
             needs: Needs::Nothing,
             needs_own_cluster: false,
             is_nightly: false,
+            is_generated: false,
             denies: Vec::new(),
             remarks: Vec::new(),
             requires: Vec::new(),
@@ -95,6 +103,11 @@ impl Scenario {
     /// Makes it a rehearsal, in which nothing declares what is done on purpose but `intended`.
     pub fn rehearsing(self, intended: Vec<Intended>, masker: Masker) -> Self {
         Self { intended: Some(intended), masker: Some(masker), ..self }
+    }
+
+    /// Makes it one of `explore`'s, which declares nothing and makes nodes that have no kubelet.
+    pub fn generated(self) -> Self {
+        Self { is_generated: true, ..self }
     }
 
     /// The result is inconclusive on lesser subjects.
@@ -155,7 +168,8 @@ impl Scenario {
             Provider::Existing(_) if self.needs_own_cluster => {
                 Some("a cluster of its own, as with `--provider embedded` or `kind`")
             }
-            _ => None,
+            Provider::Embedded => None,
+            _ => self.is_generated.then_some("simulated nodes, as with `--provider embedded`"),
         }
     }
 
@@ -184,19 +198,9 @@ impl Scenario {
     ///
     /// A failed set-up or step is no error: the report is inconclusive and says why.
     pub async fn run(&self, settings: &Settings, folder: &Path) -> Result<Report> {
-        let (store, provider) = (Store::open()?, settings.provider()?);
-        let folder = std::path::absolute(folder)?;
-        ensure!(
-            !folder.join(MANIFEST).exists(),
-            BadInput(format!("{} already holds a run", folder.display()))
-        );
-        private::create_folder(&folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
-        let mut manifest = Manifest { provider: provider.name().into(), ..self.manifest(settings) };
-        let masker =
-            self.masker.clone().unwrap_or(queueproof_recorder::new_masker()?.keeping_messages());
+        let (folder, mut manifest, masker) = self.prepare(settings, folder)?;
         let cluster = match self
-            .set_up(store, &provider, settings, (&mut manifest, &masker), &folder)
+            .set_up(Store::open()?, settings, (&mut manifest, &masker), &folder)
             .await
         {
             Ok(lab) => {
@@ -228,6 +232,36 @@ impl Scenario {
         Ok(report)
     }
 
+    /// Lends its cluster to someone who judges by themselves, in place of its story.
+    pub async fn with_lab<T>(
+        &self,
+        settings: &Settings,
+        folder: &Path,
+        work: impl AsyncFnOnce(&Lab) -> Result<T>,
+    ) -> Result<T> {
+        let (folder, mut manifest, masker) = self.prepare(settings, folder)?;
+        let lab = self.set_up(Store::open()?, settings, (&mut manifest, &masker), &folder).await?;
+        let outcome = work(&lab).await;
+        let (cluster, _) = lab.into_session().finish(Ok(())).await;
+        release_cluster(cluster, Verdict::Pass, false, &folder.join("logs")).await?;
+        private::seal_logs(&folder.join("logs"), &masker)?;
+        outcome
+    }
+
+    fn prepare(&self, settings: &Settings, folder: &Path) -> Result<(PathBuf, Manifest, Masker)> {
+        let (provider, folder) = (settings.provider()?, std::path::absolute(folder)?);
+        ensure!(
+            !folder.join(MANIFEST).exists(),
+            BadInput(format!("{} already holds a run", folder.display()))
+        );
+        private::create_folder(&folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
+        let manifest = Manifest { provider: provider.name().into(), ..self.manifest(settings) };
+        let masker =
+            self.masker.clone().unwrap_or(queueproof_recorder::new_masker()?.keeping_messages());
+        Ok((folder, manifest, masker))
+    }
+
     /// What it demands, as its run folder will say.
     pub fn manifest(&self, settings: &Settings) -> Manifest {
         let mut policy = settings.policy.clone();
@@ -239,7 +273,8 @@ impl Scenario {
             requires: self.requires.clone(),
             expects: self.expects.clone(),
             allows: self.allows.clone(),
-            unscripted: self.intended.is_some(),
+            unscripted: self.intended.is_some() || self.is_generated,
+            generated: self.is_generated,
             intended: self.intended.clone().unwrap_or_default(),
             ..settings.manifest()
         }
@@ -248,11 +283,11 @@ impl Scenario {
     async fn set_up(
         &self,
         store: Store,
-        provider: &Provider,
         settings: &Settings,
         (manifest, masker): (&mut Manifest, &Masker),
         folder: &Path,
     ) -> Result<Lab> {
+        let provider = &settings.provider()?;
         if let Some(need) = self.unmet_need(provider) {
             bail!("it needs {need}");
         }

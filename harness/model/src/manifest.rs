@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     check::{Check, Family},
+    finding::Finding,
     intended::Intended,
     pattern::Expectation,
     release::Subject,
@@ -52,6 +53,10 @@ pub struct Manifest {
     /// Whether people, or their script, may do things that the history does not declare.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unscripted: bool,
+    /// Whether a generator took the steps. They go on after the last checkpoint, and ask whether
+    /// Kueue behaves as known.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub generated: bool,
     /// The changes that the user has declared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub intended: Vec<Intended>,
@@ -102,6 +107,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether a finding is a known deviation that counts as a violation.
+    pub fn denies(&self, finding: &Finding) -> bool {
+        finding.deviation.as_ref().is_some_and(|id| self.strict || self.deny.contains(id))
+    }
+
     pub fn and(&self, other: &Self) -> Self {
         Self {
             strict: self.strict || other.strict,

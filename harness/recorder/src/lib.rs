@@ -14,5 +14,5 @@ mod writer;
 
 pub use contents::Contents;
 pub use etcd::{EtcdAddress, EtcdOverTls};
-pub use recorder::{Recorder, Source, new_masker, save_manifest};
+pub use recorder::{Following, Recorder, Source, new_masker, save_manifest};
 pub use redact::redact;

@@ -1,6 +1,11 @@
 //! The handle of a recording.
 
-use std::{path::Path, thread};
+use std::{
+    fs::File,
+    io::BufReader,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use anyhow::{Context, Result, anyhow};
 use queueproof_api::{Access, Api};
@@ -8,7 +13,7 @@ use queueproof_host::{private, wait::Permanent};
 use queueproof_judge::judge::Judge;
 use queueproof_model::{
     claim::Predicate,
-    history::Event,
+    history::{Event, Record},
     manifest::{MANIFEST, Manifest},
     masking::Masker,
 };
@@ -32,6 +37,15 @@ pub struct Source {
 pub struct Recorder {
     requests: Option<mpsc::UnboundedSender<Request>>,
     thread: Option<thread::JoinHandle<()>>,
+    history: PathBuf,
+    manifest: Manifest,
+}
+
+/// A recording, for someone who judges it as it is made.
+pub struct Following {
+    pub manifest: Manifest,
+    pub earlier: Vec<Record>,
+    pub records: mpsc::UnboundedReceiver<Record>,
 }
 
 impl Recorder {
@@ -44,7 +58,7 @@ impl Recorder {
     ) -> Result<Self> {
         let (file, cpu) =
             (queueproof_host::private::append_to(history)?, cpu::CpuMeter::new(processes));
-        let mut writer = HistoryWriter::new(file, Judge::new(manifest), masker, cpu);
+        let mut writer = HistoryWriter::new(file, Judge::new(manifest.clone()), masker, cpu);
         let (requests, mut incoming) = mpsc::unbounded_channel();
         let (failed, failure) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -62,7 +76,12 @@ impl Recorder {
                 let _ = failed.send(error);
             }
         });
-        let recorder = Self { requests: Some(requests), thread: Some(thread) };
+        let recorder = Self {
+            requests: Some(requests),
+            thread: Some(thread),
+            history: history.into(),
+            manifest,
+        };
         match recorder.may_be_stale().await {
             Ok(_) => Ok(recorder),
             Err(stopped) => Err(failure.await.unwrap_or(stopped).context("cannot record")),
@@ -78,6 +97,21 @@ impl Recorder {
 
     pub async fn append(&self, event: Event) -> Result<()> {
         self.ask(|done| Request::Append(event, done)).await
+    }
+
+    /// Unless it `keeps` them too, later records go only to the follower, and the history stays cut short.
+    pub async fn follow(&self, keeps: bool) -> Result<Following> {
+        let (follower, records) = mpsc::unbounded_channel();
+        let count = self.ask(|answer| Request::Follow { follower, keeps, answer }).await?;
+        let written =
+            serde_json::Deserializer::from_reader(BufReader::new(File::open(&self.history)?));
+        let earlier = written.into_iter().take(count.try_into()?).collect::<Result<_, _>>()?;
+        Ok(Following { manifest: self.manifest.clone(), earlier, records })
+    }
+
+    /// Returns the time by the history's clock, once that holds every write so far.
+    pub async fn catch_up(&self) -> Result<u64> {
+        self.ask(Request::Clock).await
     }
 
     /// What the controllers owe and still have time for.

@@ -3,7 +3,10 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use queueproof_model::{claim::Predicate, history::Event};
+use queueproof_model::{
+    claim::Predicate,
+    history::{Event, Record},
+};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
@@ -16,6 +19,14 @@ pub(crate) enum Request {
     Append(Event, oneshot::Sender<()>),
     Undecided(oneshot::Sender<Vec<String>>),
     MayBeStale(oneshot::Sender<bool>),
+    /// The time by the history's clock.
+    Clock(oneshot::Sender<u64>),
+    /// Is answered with the number of records that came before.
+    Follow {
+        follower: mpsc::UnboundedSender<Record>,
+        keeps: bool,
+        answer: oneshot::Sender<u64>,
+    },
     Matching(Predicate, oneshot::Sender<Option<Vec<Value>>>),
 }
 
@@ -33,6 +44,10 @@ impl Request {
             }
             Self::Undecided(answer) => drop(answer.send(writer.undecided())),
             Self::MayBeStale(answer) => drop(answer.send(writer.may_be_stale())),
+            Self::Clock(answer) => drop(answer.send(writer.ms())),
+            Self::Follow { follower, keeps, answer } => {
+                drop(answer.send(writer.add_follower(follower, keeps)))
+            }
             Self::Matching(predicate, answer) => {
                 drop(answer.send(writer.judge.matching(&predicate)))
             }

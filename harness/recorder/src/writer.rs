@@ -15,6 +15,7 @@ use queueproof_model::{
     object::{Object, ObjectId},
 };
 use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
     cpu::CpuMeter,
@@ -35,6 +36,9 @@ pub(super) struct HistoryWriter {
     cpu: CpuMeter,
     /// Follows the history as it is written, to tell what the controllers still owe.
     pub(super) judge: Judge,
+    follower: Option<UnboundedSender<Record>>,
+    /// Whether records still go to the file and the judge.
+    keeps: bool,
     recorded: HashMap<String, ObjectId>,
     touches: ChangedKeys,
     is_in_attempt: bool,
@@ -58,6 +62,8 @@ impl HistoryWriter {
             masker,
             cpu,
             judge,
+            follower: None,
+            keeps: true,
             recorded: HashMap::new(),
             touches: ChangedKeys::default(),
             is_in_attempt: false,
@@ -71,7 +77,12 @@ impl HistoryWriter {
         }
     }
 
-    fn ms(&self) -> u64 {
+    pub(super) fn add_follower(&mut self, follower: UnboundedSender<Record>, keeps: bool) -> u64 {
+        (self.follower, self.keeps) = (Some(follower), keeps);
+        self.seq
+    }
+
+    pub(super) fn ms(&self) -> u64 {
         let now = self.seen_at.unwrap_or_else(Instant::now);
         (now.saturating_duration_since(self.start).as_millis() as u64).max(self.last_ms)
     }
@@ -144,6 +155,11 @@ impl HistoryWriter {
     fn write(&mut self, event: Event) -> Result<()> {
         let record = Record { seq: self.seq, ms: self.ms(), rev: self.revision, event };
         (self.seq, self.last_ms) = (self.seq + 1, record.ms);
+        // One that has gone wants no more.
+        let _ = self.follower.as_ref().map(|it| it.send(record.clone()));
+        if !self.keeps {
+            return Ok(());
+        }
         self.judge.observe(&record);
         serde_json::to_writer(&mut self.file, &record)?;
         self.file.write_all(b"\n")?;

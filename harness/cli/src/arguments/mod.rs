@@ -56,6 +56,9 @@ pub(crate) enum Command {
     /// Take your own objects through an upgrade, or through your own script
     #[cfg(feature = "clusters")]
     Rehearse(Box<Rehearse>),
+    /// Play generated histories on Kueue, and shrink those that fail
+    #[cfg(feature = "clusters")]
+    Explore(Box<Explore>),
     /// Manage the store of subjects and tools
     #[command(subcommand)]
     #[cfg(feature = "clusters")]

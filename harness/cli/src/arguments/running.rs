@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
 
 use clap::{Args, Subcommand, value_parser};
 use queueproof_cluster::script_sandbox::AllowedHost;
-use queueproof_lab::{Defect, Settings, Subjects};
+use queueproof_lab::{Defect, Provider, Settings, Subjects};
 
 use super::{
     places::{Cluster, Sources},
@@ -41,6 +41,15 @@ pub(crate) struct Running {
     /// Leave each cluster running, and print its kubeconfig
     #[arg(long)]
     keep: bool,
+    #[command(flatten)]
+    pub(crate) judged: Judged,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+/// What they share with `explore`.
+#[derive(Args)]
+pub(crate) struct Judged {
     /// Download nothing [env: QUEUEPROOF_OFFLINE]
     #[arg(long)]
     offline: bool,
@@ -50,13 +59,11 @@ pub(crate) struct Running {
     #[command(flatten)]
     pub(crate) recording: Recording,
     #[command(flatten)]
-    cluster: Cluster,
-    #[command(flatten)]
     sources: Sources,
 }
 
-impl Running {
-    pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
+impl Judged {
+    pub(crate) fn settings(&self, provider: Provider) -> anyhow::Result<Settings> {
         let (mut settings, bounds) = (Settings::default(), self.recording.bounds());
         [settings.bound, settings.stale_view] =
             [bounds.act_ms, bounds.stale_ms].map(Duration::from_millis);
@@ -65,11 +72,45 @@ impl Running {
             settings.subjects = Subjects::Pinned;
         }
         settings.offline |= self.offline;
-        settings.keep = self.keep;
-        settings.provider = Some(self.cluster.provider()?);
+        settings.provider = Some(provider);
         settings.mirrors = self.sources.mirrors()?;
         Ok(settings)
     }
+}
+
+impl Running {
+    pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
+        let mut settings = self.judged.settings(self.cluster.provider()?)?;
+        settings.keep = self.keep;
+        Ok(settings)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Explore {
+    /// Your own queue objects, so that only the acts are generated: files, folders, or - for standard input
+    #[arg(value_name = "FILE")]
+    pub(crate) files: Vec<PathBuf>,
+    /// The release of Kueue [default with --replay: the one that the file names]
+    #[arg(long, value_name = "RELEASE", required_unless_present = "replay")]
+    pub(crate) release: Option<String>,
+    /// Upgrade to this release in the middle of each history
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) to: Option<String>,
+    /// The same seed gives the same steps [default: a new one, which is printed]
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+    /// For how long new histories begin; shrinking comes after that
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = value_parser!(u64).range(1..=86_400))]
+    pub(crate) duration: u64,
+    /// The manager's configuration, in place of generated ones; the file may hold queue objects too
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Play the history of one finding again
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "seed", "duration", "config"])]
+    pub(crate) replay: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) judged: Judged,
 }
 
 #[derive(Args)]

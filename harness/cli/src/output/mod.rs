@@ -1,6 +1,8 @@
 //! Everything that is shown, from one result.
 
 pub(crate) mod diff;
+#[cfg(feature = "clusters")]
+pub(crate) mod exploration;
 mod html;
 mod junit;
 mod markdown;

@@ -1,0 +1,57 @@
+//! `explore`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use queueproof_explore::{Exploration, Given, Replay};
+use queueproof_judge::{Verdict, dump};
+use queueproof_lab::Provider;
+use queueproof_model::{BadInput, object::Object};
+use queueproof_store::Store;
+
+use crate::{arguments::Explore, folders, output, plan, scenarios, signals::interruption};
+
+pub(crate) async fn explore(arguments: Explore) -> Result<Verdict> {
+    let Explore { files, release, to, seed, duration, config, replay, judged } = arguments;
+    let settings = judged.settings(Provider::Embedded)?;
+    if let Some(file) = replay {
+        let bad = |cause| BadInput(format!("{}: {cause}", file.display()));
+        let replay = Replay::read(dump::load_document(&file)?).map_err(bad)?;
+        let scenario = replay.scenario_on("replay", (release, to), &settings).await?;
+        return scenarios::run_all(&[scenario], &settings, None, judged.recording.out).await;
+    }
+    let exploration = Exploration {
+        release: release.unwrap_or_default(),
+        to,
+        seed: seed.unwrap_or_else(|| jiff::Timestamp::now().as_millisecond().unsigned_abs()),
+        duration: Duration::from_secs(duration),
+        given: given(files, config.as_deref())?,
+        settings,
+    };
+    folders::refuse_unknown_deviations(&exploration.settings.policy, &Store::open()?)?;
+    exploration.check().await?;
+    let folder = folders::empty_folder(judged.recording.out)?;
+    tracing::info!("seed {}", exploration.seed);
+    let summary = exploration.run(&folder, interruption()?).await?;
+    output::print(&output::exploration::as_text(&summary, &folder))?;
+    Ok(summary.outcome)
+}
+
+fn given(mut files: Vec<PathBuf>, config: Option<&Path>) -> Result<Given> {
+    let mut objects = Vec::new();
+    if let Some(file) = config {
+        // Anything but a configuration by itself is for the loader of objects, which says what is wrong.
+        match dump::load_document(file) {
+            Ok(it) if ["Configuration", "ConfigMap"].contains(&it.kind()) => objects.push(it),
+            _ => files.push(file.into()),
+        }
+    }
+    if !files.is_empty() {
+        let loaded = plan::load(&files)?;
+        objects.extend(loaded.objects.into_iter().chain(loaded.others));
+    }
+    Ok(Given::new(&objects)?)
+}

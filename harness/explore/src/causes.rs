@@ -1,0 +1,83 @@
+//! Sorts findings by their cause, so that one fault is shrunk and reported once.
+
+use queueproof_judge::{Finding, Report, Severity};
+use queueproof_model::{cause::Cause, object::Object};
+use serde_json::{Map, Value, json};
+
+use crate::history::{Act, History};
+
+/// The fields of causes that say what sort of thing went wrong, and not to which object or by how much.
+const SORTS: [&str; 15] = [
+    "kind",
+    "pods",
+    "state",
+    "obstacle",
+    "right",
+    "why",
+    "why.code",
+    "freed_by.code",
+    "freed_by.reason",
+    "evicted.reason",
+    "finished.reason",
+    "counter",
+    "timer",
+    "how",
+    "shortage.code",
+];
+
+/// A cause without its names and amounts, in the form of a pattern that matches it.
+pub(crate) fn sort_of(cause: &Cause) -> Map<String, Value> {
+    let fields = json!(cause);
+    let texts = ["code"]
+        .iter()
+        .chain(&SORTS)
+        .map(|it| (it.to_string(), fields.at(it)))
+        .filter(|it| it.1.is_string());
+    let flags = fields.as_object().into_iter().flatten().filter(|it| it.1.is_boolean());
+    texts
+        .chain(flags.map(|(name, it)| (name.clone(), it)))
+        .map(|(name, it)| (name, it.clone()))
+        .collect()
+}
+
+/// The one with which a history ended.
+pub(crate) fn first_violation(report: &Report) -> Option<&Finding> {
+    report.findings.iter().filter(|it| it.severity == Severity::Violation).min_by_key(|it| it.ms)
+}
+
+/// What a duty that is never done followed. One sort of cause, such as work that fits and waits, has
+/// a different fault behind it after each kind of act.
+pub(crate) fn trigger(finding: &Finding, played: &History) -> Option<String> {
+    let act = played.acts().last().filter(|_| finding.overdue_after_ms.is_some())?;
+    let of_queues =
+        act.target().filter(|it| it.job_kind().is_none() || matches!(act, Act::Edit { .. }));
+    Some(match of_queues {
+        Some(name) => format!("{}-{}", act.verb(), name.kind.to_lowercase()),
+        None => act.verb().into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use queueproof_model::pattern::CausePattern;
+
+    use super::*;
+
+    #[test]
+    fn a_sort_leaves_out_names_and_amounts_and_matches_its_finding() {
+        let count = |counter: &str, claimed| Cause::WrongCount {
+            counter: counter.into(),
+            claimed,
+            actual: 0,
+            counts_deactivated: false,
+        };
+        assert_eq!(sort_of(&count("pending", 1)), sort_of(&count("pending", 2)));
+        assert_ne!(sort_of(&count("pending", 1)), sort_of(&count("admitted", 1)));
+        let pattern: CausePattern =
+            serde_json::from_value(sort_of(&count("pending", 1)).into()).unwrap();
+        let finding =
+            |cause: Cause| Finding::new(cause.code().check(), "ClusterQueue/a".into(), cause);
+        assert!(pattern.matches("*", &finding(count("pending", 5))));
+        assert!(!pattern.matches("*", &finding(count("admitted", 5))));
+    }
+}

@@ -1,0 +1,166 @@
+//! The ways to make a history smaller. Each names a place in the history as it was found, so any set
+//! of them can be made together.
+
+use std::collections::BTreeSet;
+
+use queueproof_model::object::Object;
+use serde_json::{Value, json};
+
+use crate::{
+    history::{Act, History, Name},
+    references::{pointers, references},
+};
+
+/// The fields that an object or a job can do without. Those in one list go together.
+const OPTIONAL: [&[&str]; 24] = [
+    &["/spec/cohortName"],
+    &["/spec/parentName"],
+    &["/spec/preemption"],
+    &["/spec/preemption/borrowWithinCohort"],
+    &["/spec/queueingStrategy"],
+    &["/spec/flavorFungibility"],
+    &["/spec/fairSharing"],
+    &["/spec/resourceGroups/*/flavors/*/resources/*/borrowingLimit"],
+    &["/spec/resourceGroups/*/flavors/*/resources/*/lendingLimit"],
+    &["/spec/nodeLabels"],
+    &["/spec/nodeTaints"],
+    &["/spec/tolerations", "/spec/template/spec/tolerations"],
+    &["/spec/nodeSelector", "/spec/template/spec/nodeSelector"],
+    &["/spec/affinity", "/spec/template/spec/affinity"],
+    &["/spec/initContainers", "/spec/template/spec/initContainers"],
+    &["/spec/resources", "/spec/template/spec/resources"],
+    &["/spec/containers/*/env", "/spec/template/spec/containers/*/env"],
+    &["/spec/template/metadata/annotations"],
+    &[
+        "/spec/parallelism",
+        "/spec/completions",
+        "/spec/completionMode",
+        "/spec/backoffLimitPerIndex",
+    ],
+    &["/spec/backoffLimitPerIndex"],
+    &["/metadata/annotations/kueue.x-k8s.io~1elastic-job"],
+    &["/metadata/annotations/kueue.x-k8s.io~1job-min-parallelism"],
+    &["/metadata/labels/kueue.x-k8s.io~1max-exec-time-seconds"],
+    &["/metadata/labels/kueue.x-k8s.io~1priority-class"],
+];
+/// Stands where something is to go, so that the places after it in a list keep their numbers.
+const GONE: &str = "\0";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Object(usize),
+    Step(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cut {
+    /// With all that needs it.
+    Whole(Place),
+    /// By their pointers.
+    Fields(Place, Vec<String>),
+    /// The step waits for the controllers.
+    Hurry(usize),
+}
+
+/// By their likelihood to go together: other steps, jobs, objects and fields.
+pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
+    let [mut steps, mut jobs, mut objects, mut fields] = [const { Vec::new() }; 4];
+    let mut optional = |place, body: &Value| {
+        let found =
+            OPTIONAL.iter().map(|it| Vec::from_iter(it.iter().flat_map(|it| pointers(body, it))));
+        fields.extend(found.filter(|it| !it.is_empty()).map(|it| Cut::Fields(place, it)));
+    };
+    for (index, object) in history.objects.iter().enumerate() {
+        // A LocalQueue goes with its ClusterQueue, or once it has no job.
+        if object.kind() != "LocalQueue" {
+            objects.push(Cut::Whole(Place::Object(index)));
+        }
+        optional(Place::Object(index), object);
+    }
+    for (index, step) in history.steps.iter().enumerate() {
+        let place = Place::Step(index);
+        match &step.act {
+            Act::Submit(job) => {
+                jobs.push(Cut::Whole(place));
+                optional(place, job);
+            }
+            Act::Fault(_) => {}
+            _ => steps.push(Cut::Whole(place)),
+        }
+    }
+    fields.extend(
+        history.steps.iter().enumerate().filter(|it| it.1.at_once).map(|it| Cut::Hurry(it.0)),
+    );
+    [steps, jobs, objects, fields]
+}
+
+/// There is none if a queue would be left with no flavor.
+pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
+    let History { mut objects, mut steps } = history.clone();
+    let (mut gone, mut dropped) = (BTreeSet::new(), BTreeSet::new());
+    for cut in cuts {
+        match cut {
+            Cut::Whole(Place::Object(index)) => drop(gone.insert(Name::of(&objects[*index]))),
+            Cut::Whole(Place::Step(index)) => match &steps[*index].act {
+                Act::Submit(job) => drop(gone.insert(Name::of(job))),
+                _ => drop(dropped.insert(*index)),
+            },
+            Cut::Fields(place, pointers) => {
+                let body = match place {
+                    Place::Object(index) => &mut objects[*index],
+                    Place::Step(index) => steps[*index].act.body()?,
+                };
+                pointers.iter().for_each(|it| strike(body, it));
+            }
+            Cut::Hurry(index) => steps[*index].at_once = false,
+        }
+    }
+    let mut steps = Vec::from_iter(
+        steps.into_iter().enumerate().filter(|it| !dropped.contains(&it.0)).map(|it| it.1),
+    );
+    // A ClusterQueue takes its LocalQueue with it, and that its jobs.
+    for body in objects.iter_mut().chain(steps.iter_mut().filter_map(|it| it.act.body())) {
+        let needs = references(body).into_iter().filter(|it| gone.contains(&it.to));
+        for pointer in Vec::from_iter(needs.filter_map(|it| it.dependent)) {
+            match pointer.as_str() {
+                "" if body.has("kind") => drop(gone.insert(Name::of(body))),
+                "" => *body = json!({}),
+                _ => strike(body, &pointer),
+            }
+        }
+        sweep(body);
+    }
+    steps.retain(|it| {
+        let is_empty = matches!(&it.act, Act::Edit { patch, .. } if *patch == json!({}));
+        !is_empty && it.act.target().is_none_or(|it| !gone.contains(&it))
+    });
+    let bodies = steps.iter_mut().filter_map(|it| it.act.body());
+    let mut used = BTreeSet::from_iter(bodies.flat_map(|it| references(it)).map(|it| it.to));
+    used.extend(steps.iter().filter_map(|it| it.act.target()));
+    objects.retain(|it| {
+        !gone.contains(&Name::of(it)) && (it.kind() != "LocalQueue" || used.contains(&Name::of(it)))
+    });
+    let lacks_flavors =
+        |it: &Value| it.list("spec.resourceGroups").iter().any(|it| it.list("flavors").is_empty());
+    (!objects.iter().any(lacks_flavors)).then_some(History { objects, steps })
+}
+
+fn strike(body: &mut Value, pointer: &str) {
+    if let Some(place) = body.pointer_mut(pointer) {
+        *place = json!(GONE);
+    }
+}
+
+fn sweep(value: &mut Value) {
+    match value {
+        Value::Array(items) => {
+            items.retain(|it| it != GONE);
+            items.iter_mut().for_each(sweep);
+        }
+        Value::Object(fields) => {
+            fields.retain(|_, it| it != GONE);
+            fields.values_mut().for_each(sweep);
+        }
+        _ => {}
+    }
+}

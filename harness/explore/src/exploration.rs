@@ -1,0 +1,356 @@
+//! One run of `explore`: search, shrink, and write down what was found.
+
+use std::{
+    cell::RefCell,
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use queueproof_host::private;
+use queueproof_judge::Verdict;
+use queueproof_lab::Settings;
+use queueproof_model::{BadInput, manifest::HISTORY};
+use queueproof_recorder::save_manifest;
+use queueproof_store::Store;
+use serde::Serialize;
+use tokio::sync::Mutex;
+use tracing::Instrument;
+
+use crate::{
+    causes::{first_violation, sort_of, trigger},
+    generate::{self, Batch},
+    given::Given,
+    pace::Pace,
+    player::{Outcome, Player},
+    reached::{Reached, is_long},
+    reduction::{Example, Group, Reduction},
+    replay::Replay,
+    setup::{Setup, Upgrade},
+    stage::{Stage, on_new_cluster},
+    write_up,
+};
+
+const PROGRESS: Duration = Duration::from_secs(15);
+/// With less time left, a new cluster would be up only when it is over.
+const WORTH_A_CLUSTER: Duration = Duration::from_secs(45);
+/// Shrinking may take half as long as the search, and at least this.
+const LEAST_SHRINKING: Duration = Duration::from_secs(300);
+
+pub struct Exploration {
+    pub release: String,
+    pub to: Option<String>,
+    pub seed: u64,
+    /// No history begins after it.
+    pub duration: Duration,
+    pub given: Given,
+    pub settings: Settings,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub format: u32,
+    pub outcome: Verdict,
+    pub seed: u64,
+    /// Until the last generated history was judged.
+    pub search_seconds: f64,
+    #[serde(flatten)]
+    pub reached: Reached,
+    pub findings: Vec<NewFinding>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NewFinding {
+    /// Of its files in `findings/`.
+    pub name: String,
+    pub about: String,
+    /// How many generated histories it ended.
+    pub histories: u64,
+    pub objects: usize,
+    pub steps: usize,
+    /// In how many replays it showed, and of how many.
+    pub shown: Option<(usize, usize)>,
+}
+
+/// What has been seen so far.
+#[derive(Default)]
+struct Seen {
+    reached: Reached,
+    groups: Vec<Group>,
+    /// The first of the user's objects that Kueue refused.
+    refusal: Option<String>,
+}
+
+impl Seen {
+    fn add(&mut self, setup: &Setup, outcome: Outcome) {
+        self.reached.add(&outcome);
+        let Some(finding) = first_violation(&outcome.report) else { return };
+        let (sort, trigger) = (sort_of(&finding.cause), trigger(finding, &outcome.played));
+        let said = format!("{} {}", finding.object, finding.message);
+        let example = Example { setup: setup.clone(), outcome };
+        match self.groups.iter_mut().find(|it| it.sort == sort && it.trigger == trigger) {
+            Some(group) => {
+                group.histories += 1;
+                if example.outcome.played.steps.len() < group.example.outcome.played.steps.len() {
+                    group.example = example;
+                }
+            }
+            None => {
+                tracing::info!("found: {said}");
+                self.groups.push(Group { sort, trigger, histories: 1, example, shown: None });
+            }
+        }
+    }
+}
+
+struct Search<'a> {
+    exploration: &'a Exploration,
+    upgrade: Option<Upgrade>,
+    pace: &'a Pace,
+    clusters: PathBuf,
+    deadline: Instant,
+    seen: &'a RefCell<Seen>,
+    /// A batch has it until its last history has begun. The next one's cluster then starts beside it.
+    lead: Mutex<()>,
+}
+
+impl Exploration {
+    /// Fills a folder. If `stop` comes first, that gets what has been found by then.
+    pub async fn run(&self, folder: &Path, stop: impl Future<Output = ()>) -> Result<Summary> {
+        let (seen, pace, began) = (RefCell::default(), Pace::default(), Instant::now());
+        let mut stop = std::pin::pin!(stop);
+        let is_stopped = tokio::select! {
+            () = &mut stop => true,
+            searched = self.search(folder, &pace, &seen) => searched.map(|()| false)?,
+        };
+        let (search_seconds, Seen { mut reached, mut groups, .. }) =
+            (began.elapsed().as_secs_f64(), seen.take());
+        if is_stopped {
+            reached.doubts.insert(0, "it was interrupted".into());
+        } else {
+            let deadline = Instant::now() + (self.duration / 2).max(LEAST_SHRINKING);
+            let reduction = Reduction {
+                settings: &self.settings,
+                pace: &pace,
+                folder: &folder.join("clusters"),
+                deadline,
+            };
+            tokio::select! {
+                () = stop => {}
+                () = reduction.run(&mut groups) => {}
+            }
+        }
+        let findings = write_findings(&folder.join("findings"), merged(groups))?;
+        let outcome = match () {
+            () if !findings.is_empty() => Verdict::Fail,
+            () if is_stopped || reached.passed <= reached.inconclusive => Verdict::Inconclusive,
+            () => Verdict::Pass,
+        };
+        let summary =
+            Summary { format: 1, outcome, seed: self.seed, search_seconds, reached, findings };
+        private::write(&folder.join("summary.json"), serde_json::to_vec_pretty(&summary)?)?;
+        Ok(summary)
+    }
+
+    /// Only searches, for `bench`.
+    pub async fn reach(&self, folder: &Path) -> Result<Reached> {
+        let seen = RefCell::default();
+        self.search(folder, &Pace::default(), &seen).await.map(|()| seen.take().reached)
+    }
+
+    /// The same with a cluster for each history, one after the other.
+    pub async fn reach_one_by_one(&self, folder: &Path) -> Result<Reached> {
+        let (mut reached, deadline) = (Reached::default(), Instant::now() + self.duration);
+        for number in (0..).take_while(|_| Instant::now() < deadline) {
+            let Batch { settings, histories } =
+                generate::batch(self.seed, number * 4, &self.given, false);
+            let setup = Setup { release: self.release.clone(), upgrade: None, settings };
+            let plays = async |stage: &Stage| {
+                crate::player::play_all(stage, &histories[..1], stage.manifest.bounds).await
+            };
+            let place = (&self.settings, &*folder.join(format!("alone-{number}")));
+            let outcomes = on_new_cluster((&setup, &Pace::default()), place, plays).await?;
+            outcomes.iter().flatten().for_each(|it| reached.add(it));
+        }
+        Ok(reached)
+    }
+
+    /// Refuses what cannot be explored, before anything is made.
+    pub async fn check(&self) -> Result<()> {
+        self.upgrade().await.map(drop)
+    }
+
+    async fn upgrade(&self) -> Result<Option<Upgrade>> {
+        Store::open()?.table.kueue(&self.release)?;
+        let Some(to) = &self.to else { return Ok(None) };
+        Upgrade::find(&self.release, to, &self.settings.sources()).await.map(Some)
+    }
+
+    async fn search(&self, folder: &Path, pace: &Pace, seen: &RefCell<Seen>) -> Result<()> {
+        let (began, upgrade) = (Instant::now(), self.upgrade().await?);
+        let (clusters, deadline) = (folder.join("clusters"), began + self.duration);
+        let search = Search {
+            exploration: self,
+            upgrade,
+            pace,
+            clusters,
+            deadline,
+            seen,
+            lead: Mutex::new(()),
+        };
+        let numbers = (0..).take_while(|it| *it == 0 || search.has_time());
+        let batches = stream::iter(numbers).map(|number| {
+            search
+                .batch(number)
+                .instrument(tracing::info_span!("", message = %format!("batch-{}", number + 1)))
+        });
+        let progress = async {
+            let mut ticks = tokio::time::interval_at((began + PROGRESS).into(), PROGRESS);
+            loop {
+                ticks.tick().await;
+                let Seen { reached, groups, .. } = &*seen.borrow();
+                tracing::info!(
+                    "{} of {} s: {} histories judged, {} inconclusive, {} findings",
+                    began.elapsed().as_secs(),
+                    self.duration.as_secs(),
+                    reached.histories(),
+                    reached.inconclusive,
+                    groups.len()
+                );
+            }
+        };
+        tokio::select! {
+            searched = batches.buffer_unordered(3).try_collect() => searched,
+            never = progress => never,
+        }
+    }
+}
+
+impl Search<'_> {
+    fn has_time(&self) -> bool {
+        Instant::now() + WORTH_A_CLUSTER < self.deadline
+    }
+
+    async fn batch(&self, number: usize) -> Result<()> {
+        let Exploration { release, seed, given, settings, .. } = self.exploration;
+        let lead = self.lead.lock().await;
+        if number > 0 && !self.has_time() {
+            return Ok(());
+        }
+        let batch = generate::batch(*seed, number, given, self.upgrade.is_some());
+        let setup = Setup {
+            release: release.clone(),
+            upgrade: self.upgrade.clone(),
+            settings: batch.settings,
+        };
+        let plays = async |stage: &Stage| {
+            // However short the duration, one history is played.
+            let is_wanted = |index| {
+                number + index == 0
+                    || Instant::now() < self.deadline && self.seen.borrow().refusal.is_none()
+            };
+            let unbegun = RefCell::new((batch.histories.len(), Some(lead)));
+            let play = async |(index, (booking, history))| {
+                let player = Player::ready(stage, booking, history, || is_wanted(index)).await;
+                {
+                    let (count, lead) = &mut *unbegun.borrow_mut();
+                    *count -= 1;
+                    lead.take_if(|_| *count == 0);
+                }
+                let outcome = player?.play(stage.manifest.bounds).await;
+                let passed = (outcome.report.verdict == Verdict::Pass)
+                    .then(|| is_long(&outcome.played, Verdict::Pass));
+                let mut seen = self.seen.borrow_mut();
+                seen.refusal = seen
+                    .refusal
+                    .take()
+                    .or(outcome.refused_object.clone().filter(|_| !given.trees.is_empty()));
+                seen.add(&setup, outcome);
+                passed
+            };
+            let bookings = stage.book(batch.histories.len()).await;
+            let passes =
+                join_all(bookings.into_iter().zip(&batch.histories).enumerate().map(play)).await;
+            let (feed, passes) =
+                (stage.feed.borrow(), Vec::from_iter(passes.into_iter().flatten()));
+            if feed.starved_ms > feed.ms / 4 {
+                let long = passes.iter().filter(|it| **it).count();
+                self.seen.borrow_mut().reached.starved(passes.len() as u64, long as u64);
+            }
+            stage.has_failed()
+        };
+        let folder = self.clusters.join(format!("batch-{}", number + 1));
+        let outcome = on_new_cluster((&setup, self.pace), (settings, &folder), plays).await;
+        let mut seen = self.seen.borrow_mut();
+        seen.reached.batches += 1;
+        match outcome {
+            _ if let Some(refusal) = &seen.refusal => {
+                bail!(BadInput(format!("Kueue {release} refuses {refusal}")))
+            }
+            // What keeps the first cluster from starting would keep them all.
+            Err(error) if number == 0 => return Err(error),
+            Err(error) => {
+                seen.reached.inconclusive += batch.histories.len() as u64;
+                seen.reached.doubt(format!("{error:#}"));
+            }
+            // The logs are kept only where they may explain something.
+            Ok(false) => fs::remove_dir_all(folder)?,
+            Ok(true) => {}
+        }
+        Ok(())
+    }
+}
+
+/// Groups that have been shrunk to the same acts are one, whichever came last when they were found.
+fn merged(mut groups: Vec<Group>) -> Vec<Group> {
+    groups.sort_by_key(|it| {
+        (it.shown.is_none_or(|it| it.0 == 0), it.example.outcome.played.steps.len())
+    });
+    let mut all = Vec::<Group>::new();
+    for mut group in groups {
+        group.trigger = trigger(group.example.finding(), &group.example.outcome.played);
+        match all.iter_mut().find(|it| it.sort == group.sort && it.trigger == group.trigger) {
+            Some(same) => same.histories += group.histories,
+            None => all.push(group),
+        }
+    }
+    all
+}
+
+/// Each gets a replay file, a report, and the recording that shows it.
+fn write_findings(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>> {
+    let mut findings = Vec::<NewFinding>::new();
+    for group in groups {
+        let after = group.trigger.as_ref().map(|it| format!("-after-{it}")).unwrap_or_default();
+        let stem = format!("{}{after}", group.example.finding().cause.code());
+        let names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
+        let name = names
+            .into_iter()
+            .find(|name| findings.iter().all(|it| it.name != *name))
+            .unwrap_or_default();
+        let (replay, Outcome { played, recording: (manifest, records), .. }) =
+            (Replay::of(&group)?, &group.example.outcome);
+        let run = folder.join(&name);
+        private::create_folder(&run)?;
+        private::write(&run.with_extension("yaml"), replay.to_yaml()?)?;
+        private::write(&run.with_extension("md"), write_up::markdown(&name, &group)?)?;
+        save_manifest(
+            &queueproof_model::manifest::Manifest { scenario: name.clone(), ..manifest.clone() },
+            &run,
+        )?;
+        let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));
+        private::write(&run.join(HISTORY), lines.collect::<Result<String>>()?)?;
+        let (objects, steps) = (played.objects.len(), played.steps.len());
+        findings.push(NewFinding {
+            name,
+            about: replay.about,
+            histories: group.histories,
+            objects,
+            steps,
+            shown: group.shown,
+        });
+    }
+    Ok(findings)
+}

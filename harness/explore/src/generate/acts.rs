@@ -1,0 +1,222 @@
+//! Draws the steps of a history. It cannot know what Kueue will admit, so it only guesses at that.
+
+use queueproof_model::{
+    jobs::{self, JobKind},
+    object::{Object, QUEUE_LABEL},
+};
+use serde_json::{Value, json};
+
+use super::{
+    Dice,
+    Feature::{self, *},
+    jobs::PRIORITY_LABEL,
+    queues,
+};
+use crate::{
+    history::{Act, Fault, Name, Step},
+    references::{PRIORITY, references, with_named},
+};
+
+/// Some will find nothing to act on, and 20 should be left.
+const ACTS: usize = 28;
+/// For longer than a controller may act on what was true before.
+const PAUSE: Act = Act::Wait(6);
+/// Past this many, most of them only wait.
+const MOST_JOBS: usize = 7;
+
+type Move = fn(&mut Plot) -> Option<()>;
+
+struct Plot<'a> {
+    dice: &'a mut Dice,
+    /// As the steps so far have left them.
+    objects: Vec<Value>,
+    deleted: Vec<Value>,
+    /// Those that have not been ended or deleted, the oldest first.
+    jobs: Vec<Value>,
+    submitted: usize,
+    /// What would undo earlier steps.
+    undoing: Vec<Act>,
+    acts: Vec<Act>,
+}
+
+pub(super) fn draw(dice: &mut Dice, objects: &[Value], fault: Option<Fault>) -> Vec<Step> {
+    let moves: [(Option<Feature>, u32, Move); 14] = [
+        (None, 14, |it| it.submit()),
+        (None, 5, |it| it.end()),
+        (None, 3, |it| it.delete_job()),
+        (None, 6, |it| it.undo()),
+        (None, 4, |it| it.answer()),
+        (Some(Failures), 4, |it| it.fail()),
+        (Some(Holds), 2, |it| it.hold()),
+        (Some(Resizes), 4, |it| it.resize()),
+        (Some(Deactivation), 4, |it| it.deactivate()),
+        (Some(JobEdits), 3, |it| it.edit_job()),
+        (Some(QueueEdits), 4, |it| it.edit_queue()),
+        (Some(FlavorEdits), 3, |it| it.edit_flavor()),
+        (Some(QueueDeletion), 2, |it| it.delete_queue()),
+        (Some(Stops), 3, |it| it.stop()),
+    ];
+    let (objects, [deleted, jobs]) = (objects.to_vec(), Default::default());
+    let mut plot =
+        Plot { dice, objects, deleted, jobs, submitted: 0, undoing: Vec::new(), acts: Vec::new() };
+    while plot.acts.iter().filter(|it| **it != PAUSE).count() < ACTS {
+        plot.dice.weighted(&moves)(&mut plot);
+    }
+    let Plot { dice, acts, .. } = plot;
+    let mut steps =
+        Vec::from_iter(acts.into_iter().map(|act| Step { act, at_once: dice.uses(Hurry, 0.25) }));
+    if let Some(fault) = fault {
+        steps.insert(dice.number(8..=20) as usize, Act::Fault(fault).into());
+    }
+    steps
+}
+
+impl Plot<'_> {
+    fn add(&mut self, act: Act) -> Option<()> {
+        self.acts.push(act);
+        Some(())
+    }
+
+    /// For a change to the queues, which the next steps are judged by only once it is no longer new.
+    fn add_and_pause(&mut self, act: Act) -> Option<()> {
+        self.add(act);
+        self.dice.chance(0.5).then(|| self.acts.push(PAUSE))
+    }
+
+    fn object(&mut self, kinds: &[&str]) -> Option<Value> {
+        let all = Vec::from_iter(self.objects.iter().filter(|it| kinds.contains(&it.kind())));
+        self.dice.one_of(&all).copied().cloned()
+    }
+
+    /// The older ones are likelier to run.
+    fn job(&mut self, is_fit: impl Fn(&Value) -> bool) -> Option<Name> {
+        let all = Vec::from_iter(self.jobs.iter().filter(|it| is_fit(it)));
+        let older = if self.dice.chance(0.5) { all.len().min(2) } else { all.len() };
+        self.dice.one_of(&all[..older]).map(|it| Name::of(it))
+    }
+
+    fn is_checked(objects: &[Value], job: &Value) -> bool {
+        with_named(objects, vec![job]).iter().any(|it| it.kind() == "AdmissionCheck")
+    }
+
+    fn submit(&mut self) -> Option<()> {
+        let local = self.object(&["LocalQueue"]).filter(|_| self.jobs.len() < MOST_JOBS)?;
+        self.submitted += 1;
+        let job =
+            super::jobs::draw(self.dice, &format!("j{}", self.submitted), &local, &self.objects);
+        self.jobs.push(job.clone());
+        self.add(Act::Submit(job.clone()));
+        (Self::is_checked(&self.objects, &job) && self.dice.chance(0.6)).then_some(())?;
+        self.add(Act::Answer { job: Name::of(&job), state: "Ready".into() })
+    }
+
+    fn end(&mut self) -> Option<()> {
+        let job = self.job(|it| !is_server(it))?;
+        let has_more = self.jobs.iter().any(|it| Name::of(it) == job && jobs::pod_count(it) > 1);
+        let pods = (has_more && self.dice.chance(0.6)).then_some(1);
+        if pods.is_none() {
+            self.jobs.retain(|it| Name::of(it) != job);
+        }
+        self.add(Act::End { job, pods })
+    }
+
+    fn delete_job(&mut self) -> Option<()> {
+        let job = self.job(|_| true)?;
+        self.jobs.retain(|it| Name::of(it) != job);
+        self.add(Act::Delete(job))
+    }
+
+    fn undo(&mut self) -> Option<()> {
+        let index = self.dice.number(0..=self.undoing.len().checked_sub(1)? as u32);
+        let act = self.undoing.remove(index as usize);
+        if let Act::Create(object) = &act {
+            self.deleted.retain(|it| it != object);
+        }
+        self.add(act)
+    }
+
+    fn answer(&mut self) -> Option<()> {
+        let objects = self.objects.clone();
+        let job = self.job(|it| Self::is_checked(&objects, it))?;
+        let state = self.dice.pick(["Ready", "Ready", "Retry", "Retry", "Rejected"]).into();
+        self.add(Act::Answer { job, state })
+    }
+
+    /// A server's pod does not fail: its container is started again.
+    fn fail(&mut self) -> Option<()> {
+        let act = match self.dice.chance(0.6) {
+            true => Act::Fail(self.job(|it| !is_server(it))?),
+            false => Act::DeletePod(self.job(|_| true)?),
+        };
+        self.add(act)
+    }
+
+    fn hold(&mut self) -> Option<()> {
+        let job = self.job(|_| true)?;
+        self.undoing.push(Act::LetGo(job.clone()));
+        self.add(Act::Hold(job))
+    }
+
+    fn resize(&mut self) -> Option<()> {
+        let job = self.job(|it| it.kind() == "Job" || is_server(it))?;
+        let pods = self.dice.number(u32::from(job.kind == "Job")..=3);
+        self.add(Act::Resize { job, pods })
+    }
+
+    fn deactivate(&mut self) -> Option<()> {
+        let job = self.job(|_| true)?;
+        self.undoing.push(Act::Activate(job.clone()));
+        self.add(Act::Deactivate(job))
+    }
+
+    fn edit_job(&mut self) -> Option<()> {
+        let object = self.job(|it| it.kind() == "Job" || is_server(it))?;
+        let other = self.object(&["LocalQueue", PRIORITY])?;
+        let label = if other.kind() == PRIORITY { PRIORITY_LABEL } else { QUEUE_LABEL };
+        self.add(Act::Edit {
+            object,
+            patch: json!({"metadata": {"labels": {label: other.name()}}}),
+        })
+    }
+
+    fn edit(&mut self, object: &Value, patch: Value) -> Option<()> {
+        json_patch::merge(self.objects.iter_mut().find(|it| *it == object)?, &patch);
+        self.add_and_pause(Act::Edit { object: Name::of(object), patch })
+    }
+
+    fn edit_queue(&mut self) -> Option<()> {
+        let queue = self.object(&["ClusterQueue", "Cohort"])?;
+        let named = self.objects.iter().flat_map(references).map(|it| it.to);
+        let cohorts = Vec::from_iter(named.filter(|it| it.kind == "Cohort").map(|it| it.name));
+        let patch = queues::queue_edit(self.dice, &queue, &cohorts)?;
+        self.edit(&queue, patch)
+    }
+
+    fn edit_flavor(&mut self) -> Option<()> {
+        let flavor = self.object(&["ResourceFlavor"])?;
+        let patch = queues::flavor_edit(self.dice, &flavor)?;
+        self.edit(&flavor, patch)
+    }
+
+    fn delete_queue(&mut self) -> Option<()> {
+        let kinds: &[_] = match self.dice.chance(0.6) {
+            true => &["ClusterQueue"],
+            false => &["LocalQueue", "Cohort", "ResourceFlavor", "AdmissionCheck", "Topology"],
+        };
+        let object = self.object(kinds).filter(|it| !self.deleted.contains(it))?;
+        self.deleted.push(object.clone());
+        self.undoing.push(Act::Create(object.clone()));
+        self.add_and_pause(Act::Delete(Name::of(&object)))
+    }
+
+    fn stop(&mut self) -> Option<()> {
+        let queue = Name::of(&self.object(&["ClusterQueue", "LocalQueue"])?);
+        self.undoing.push(Act::Resume(queue.clone()));
+        let drain = self.dice.chance(0.5);
+        self.add_and_pause(Act::Stop { queue, drain })
+    }
+}
+
+fn is_server(job: &Value) -> bool {
+    JobKind::of(job).is_some_and(|it| [&jobs::DEPLOYMENT, &jobs::STATEFUL_SET].contains(&it))
+}

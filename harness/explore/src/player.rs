@@ -1,0 +1,361 @@
+//! Plays one history. Between two steps it waits until the controllers have done what they owe, so
+//! that a duty which is never done is found at the step that brought it about.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use queueproof_api::{self as api, Kind, write_each};
+use queueproof_cluster::job_pod::{EXIT_CODE, HOLD, IMAGES};
+use queueproof_judge::Report;
+use queueproof_model::{
+    claim::Predicate,
+    history::{Event, Intent, Record},
+    manifest::{Bounds, Manifest},
+    object::{Object, ObjectId, take},
+    work,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    acts::{Request, Script, ToPod, ToWorkload},
+    decisions::Decisions,
+    feed::Part,
+    history::{Act, History, Name},
+    isolation::Isolation,
+    pace::Turn,
+    stage::{Booking, Stage},
+};
+
+/// Objects that are written to for this long on end are in a loop, and are not waited for.
+const MOST_NOISE_MS: u64 = 8_000;
+/// The judge sees a deadline pass only with a record that comes after it.
+const MARGIN_MS: u64 = 200;
+
+pub(crate) struct Outcome {
+    /// With the steps that were taken and changed something.
+    pub(crate) played: History,
+    /// What the API server refused, each with its reason.
+    pub(crate) refused: Vec<(Act, String)>,
+    /// The same for one of its objects, with which it ended.
+    pub(crate) refused_object: Option<String>,
+    pub(crate) report: Report,
+    pub(crate) decisions: Decisions,
+    pub(crate) recording: (Manifest, Vec<Record>),
+}
+
+pub(crate) struct Player<'a> {
+    stage: &'a Stage<'a>,
+    history: &'a History,
+    booking: Booking<'a>,
+    isolation: Isolation,
+    turn: Option<Turn<'a>>,
+    played: History,
+    refused: Vec<(Act, String)>,
+    refused_object: Option<String>,
+}
+
+impl<'a> Player<'a> {
+    /// Waits for its turn. There is none if by then it is no longer wanted.
+    pub(crate) async fn ready(
+        stage: &'a Stage<'a>,
+        booking: Booking<'a>,
+        history: &'a History,
+        is_wanted: impl Fn() -> bool,
+    ) -> Option<Self> {
+        let mut turn = None;
+        let is_next = || {
+            let is_blocked =
+                stage.setup.blocks_admission() && !stage.feed.borrow().parts.is_empty();
+            turn = (!is_blocked && is_wanted()).then(|| stage.pace.turn(Instant::now())).flatten();
+            turn.is_some() || !is_wanted()
+        };
+        stage.until(is_next).await.ok()?;
+        Some(Self {
+            stage,
+            history,
+            isolation: Isolation::new(booking.number, history),
+            booking,
+            turn: Some(turn?),
+            played: History { objects: history.objects.clone(), steps: Vec::new() },
+            refused: Vec::new(),
+            refused_object: None,
+        })
+    }
+
+    /// It ends at the first violation, as what follows may only be its consequence.
+    pub(crate) async fn play(mut self, bounds: Bounds) -> Outcome {
+        let (stage, number) = (self.stage, self.booking.number);
+        let manifest = Manifest { bounds, ..stage.manifest.clone() };
+        stage.feed.borrow_mut().begin(number, manifest.clone());
+        if let Err(error) = self.take_steps().await {
+            let why = format!("the history was not played to its end: {error:#}");
+            self.tell(Event::Aborted(stage.lab.session.masker.text(&why)));
+        }
+        self.tell(Event::End);
+        let part = stage.feed.borrow_mut().parts.remove(&number);
+        let Part { judge, records, decisions, .. } = part.expect("only its player ends a part");
+        if !stage.is_kept {
+            // If this fails, so will the next history.
+            let _ = self.retire().await;
+        }
+        let Self { played, refused, refused_object, .. } = self;
+        let report = judge.conclude(&Default::default());
+        Outcome {
+            played,
+            refused,
+            refused_object,
+            report,
+            decisions,
+            recording: (manifest, records),
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        self.stage.feed.borrow_mut().tell(self.booking.number, event);
+    }
+
+    fn part<T>(&self, read: impl FnOnce(&mut Part, u64) -> T) -> T {
+        let feed = &mut *self.stage.feed.borrow_mut();
+        read(feed.parts.get_mut(&self.booking.number).expect("it has begun"), feed.ms)
+    }
+
+    fn with_script<T>(&self, read: impl FnOnce(Script) -> T) -> Result<T> {
+        let (history, isolation, container) =
+            (self.history, &self.isolation, &json!({"image": IMAGES[0]}));
+        Ok(read(Script { history, isolation, release: self.stage.release()?, container }))
+    }
+
+    async fn take_steps(&mut self) -> Result<()> {
+        let mut objects = self.with_script(|it| it.objects())?;
+        objects.sort_by_key(|it| {
+            queueproof_model::object::kueue_kinds().position(|kind| kind == it.kind())
+        });
+        for object in &objects {
+            if let Err(error) = self.create(object).await {
+                self.refused_object =
+                    api::refusal(&error).map(|it| format!("{}: {it}", object.id()));
+                return Err(error);
+            }
+        }
+        self.stage.until(|| self.part(|it, ms| !it.judge.may_be_stale(ms))).await?;
+        for step in &self.history.steps {
+            if !step.at_once {
+                self.settle().await?;
+            }
+            if self.part(|it, _| it.judge.has_failed()) {
+                return Ok(());
+            }
+            match self.take(&step.act).await {
+                Ok(true) => self.played.steps.push(step.clone()),
+                Ok(false) => {}
+                Err(error) => match api::refusal(&error) {
+                    Some(why) => self.refused.push((step.act.clone(), why.into())),
+                    None => return Err(error),
+                },
+            }
+        }
+        self.settle().await
+    }
+
+    /// The judge's deadlines end this wait, unless new duties keep coming.
+    async fn settle(&self) -> Result<()> {
+        let began_ms = self.part(|_, ms| ms);
+        let last_ms =
+            began_ms + self.stage.manifest.bounds.act_ms * u64::from(Bounds::MOST_STRETCH + 1);
+        let is_settled = |part: &mut Part, ms: u64| {
+            let is_quiet = ms >= part.quiet_ms || ms >= began_ms + MOST_NOISE_MS;
+            part.judge.has_failed()
+                || is_quiet && part.judge.undecided(ms.saturating_sub(MARGIN_MS)).is_empty()
+        };
+        self.stage.until(|| self.part(|it, ms| is_settled(it, ms) || ms > last_ms)).await?;
+        if self.part(|_, ms| ms > last_ms) {
+            bail!("the controllers never came to rest");
+        }
+        self.tell(Event::Step("at rest".into()));
+        Ok(())
+    }
+
+    /// Returns whether it found something to act on.
+    async fn take(&mut self, act: &Act) -> Result<bool> {
+        let stage = self.stage;
+        match stage.is_kept && self.booking.number == 1 {
+            true => stage.lab.step(&act.to_string()).await?,
+            false => self.tell(Event::Step(act.to_string())),
+        }
+        match *act {
+            Act::Wait(seconds) => {
+                let until_ms = self.part(|_, ms| ms) + 1000 * u64::from(seconds);
+                stage.until(|| self.part(|_, ms| ms >= until_ms)).await?;
+            }
+            Act::Fault(fault) => {
+                self.turn = None;
+                stage.undergo(fault).await?;
+                let turn = &mut self.turn;
+                let is_next = || {
+                    *turn = stage.pace.turn(Instant::now());
+                    turn.is_some()
+                };
+                stage.until(is_next).await?;
+            }
+            _ => {
+                let Some((request, name)) =
+                    self.with_script(|it| it.request(act))?.zip(act.target())
+                else {
+                    return Ok(false);
+                };
+                self.part(|it, ms| it.acted_ms = ms);
+                let has_acted = self.send(request, &name).await?;
+                // The next step, even one that comes at once, finds what this one has made.
+                stage.until(|| true).await?;
+                return Ok(has_acted);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The objects of a kind that an object is, or that belong to it, by name.
+    fn find(&self, id: ObjectId, kind: &str) -> Vec<Value> {
+        self.part(|it, _| it.judge.matching(&Predicate::of(id, kind))).unwrap_or_default()
+    }
+
+    async fn write(&self, write: impl AsyncFn() -> Result<()>) -> Result<()> {
+        let began = Instant::now();
+        let outcome =
+            queueproof_host::wait::until("a write", self.stage.lab.session.bound, write).await;
+        self.stage.pace.wrote_in(began.elapsed());
+        outcome
+    }
+
+    async fn create(&self, object: &Value) -> Result<()> {
+        let (api, mut object) = (&self.stage.lab.api, object.clone());
+        // A node is made with its status.
+        let status = (object.kind() != "Node").then(|| take(&mut object, "status")).flatten();
+        self.write(async || api.create(&object).await).await?;
+        match status {
+            Some(status) => {
+                self.write(async || api.merge_status(&object, status.clone()).await).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn send(&self, request: Request, name: &Name) -> Result<bool> {
+        let (api, id) = (&self.stage.lab.api, self.isolation.id(name));
+        let current = self.find(id.clone(), &id.kind).pop();
+        match request {
+            Request::Create(objects) if current.is_none() => {
+                write_each(&objects, async |it| self.create(it).await).await?;
+            }
+            Request::Patch(object, patch) if current.is_some() => {
+                self.write(async || api.merge(&object, patch.clone()).await).await?;
+            }
+            Request::Delete(object) if current.is_some_and(|it| !it.is_terminating()) => {
+                let options = json!({"propagationPolicy": "Background"});
+                self.write(async || api.delete_with(&object, options.clone()).await).await?;
+            }
+            Request::ToPods(most, what) => {
+                let mut pods = self.find(id, "Pod");
+                pods.retain(|it| match what {
+                    ToPod::LetGo => it.annotation(HOLD).is_some() && !work::pod_has_ended(it),
+                    _ => work::pod_is_running(it) && it.annotation(EXIT_CODE).is_none(),
+                });
+                let chosen = pods.iter().rev().take(most.unwrap_or(usize::MAX));
+                write_each(chosen, async |it| {
+                    self.write(async || self.to_pod(it, what).await).await
+                })
+                .await?;
+                return Ok(!pods.is_empty());
+            }
+            Request::ToWorkloads(what) => {
+                let mut workloads = self.find(id.clone(), "Workload");
+                workloads
+                    .retain(|it| !it.is("Finished") && !it.is_terminating() && takes(it, &what));
+                if matches!(what, ToWorkload::Delete) && !workloads.is_empty() {
+                    self.stage.lab.session.intend(Intent::Deletes(id)).await?;
+                }
+                write_each(&workloads, async |it| {
+                    self.write(async || self.to_workload(it, &what).await).await
+                })
+                .await?;
+                return Ok(!workloads.is_empty());
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    async fn to_pod(&self, pod: &Value, what: ToPod) -> Result<()> {
+        let notes = match what {
+            ToPod::Exit(code) => json!({EXIT_CODE: code.to_string()}),
+            ToPod::Hold => json!({HOLD: "true"}),
+            ToPod::LetGo => json!({HOLD: null}),
+            ToPod::Delete => return self.stage.lab.api.delete_with(pod, json!({})).await,
+        };
+        self.stage.lab.api.merge(pod, json!({"metadata": {"annotations": notes}})).await
+    }
+
+    async fn to_workload(&self, recorded: &Value, what: &ToWorkload) -> Result<()> {
+        let (api, mut workload) = (&self.stage.lab.api, recorded.clone());
+        let kind = Kind::kueue(self.stage.release()?.api.stored_version("Workload"), "Workload");
+        workload["apiVersion"] = json!(kind.api_version);
+        match what {
+            ToWorkload::Activate(is_active) => {
+                api.merge(&workload, json!({"spec": {"active": is_active}})).await
+            }
+            ToWorkload::Delete => api.delete_with(&workload, json!({})).await,
+            ToWorkload::Answer(state) => {
+                let current = api.find(&kind, workload.namespace(), workload.name()).await?;
+                let Some(current) = current.filter(|it| takes(it, what)) else { return Ok(()) };
+                let mut checks = current.list("status.admissionChecks").to_vec();
+                let answer = json!({"state": state, "lastTransitionTime": api::now()});
+                checks.iter_mut().for_each(|it| json_patch::merge(it, &answer));
+                api.merge_status_if_unchanged(&current, json!({"admissionChecks": checks})).await
+            }
+        }
+    }
+
+    /// Its queues are stopped, so that no loop goes on to take time from other histories. That costs
+    /// far less than deleting them.
+    async fn retire(&self) -> Result<()> {
+        let drain = self.stage.setup.blocks_admission();
+        for queue in self.history.objects.iter().filter(|it| it.kind() == "ClusterQueue") {
+            let stop = Act::Stop { queue: Name::of(queue), drain };
+            if let Some(Request::Patch(queue, patch)) = self.with_script(|it| it.request(&stop))? {
+                self.stage.lab.api.merge(&queue, patch).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A check's controller answers for a Workload with quota. It may be late in asking for a retry.
+fn takes(workload: &Value, what: &ToWorkload) -> bool {
+    match what {
+        ToWorkload::Activate(is_active) => work::is_active(workload) != *is_active,
+        ToWorkload::Delete => true,
+        ToWorkload::Answer(state) => {
+            let is_asked = match state.as_str() {
+                "Retry" => {
+                    work::holds_quota(workload)
+                        || workload.is("Evicted") && work::is_waiting(workload)
+                }
+                _ => work::holds_quota(workload) && !workload.is("Evicted"),
+            };
+            is_asked
+                && workload.list("status.admissionChecks").iter().any(|it| it["state"] != *state)
+        }
+    }
+}
+
+/// Plays histories side by side. Those that the cluster fails before have no outcome.
+pub(crate) async fn play_all<'a>(
+    stage: &'a Stage<'a>,
+    histories: &'a [History],
+    bounds: Bounds,
+) -> Vec<Option<Outcome>> {
+    let play = async |(booking, history)| {
+        Some(Player::ready(stage, booking, history, || true).await?.play(bounds).await)
+    };
+    let bookings = stage.book(histories.len()).await;
+    futures::future::join_all(bookings.into_iter().zip(histories).map(play)).await
+}

@@ -1,0 +1,218 @@
+//! One cluster in which many histories are played at once. It follows the recording, and makes a
+//! fault happen once every history waits for it.
+
+use std::{
+    cell::{Cell, RefCell},
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use queueproof_lab::{Lab, Needs, Scenario, Settings};
+use queueproof_model::{history::Event, manifest::Manifest, release::Release};
+use queueproof_recorder::Following;
+use tokio::{sync::Notify, time::interval};
+
+use crate::{feed::Feed, history::Fault, pace::Pace, setup::Setup};
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub(crate) struct Stage<'a> {
+    pub(crate) lab: &'a Lab,
+    pub(crate) setup: &'a Setup,
+    pub(crate) pace: &'a Pace,
+    pub(crate) manifest: Manifest,
+    /// Whether the whole recording is kept too, to be judged as that of a scenario.
+    pub(crate) is_kept: bool,
+    pub(crate) feed: RefCell<Feed>,
+    ticked: Notify,
+    numbered: Cell<u32>,
+    /// The histories that are yet to end, begun or not, and the fault for each of them that waits.
+    booked: Cell<usize>,
+    awaited: RefCell<Vec<Fault>>,
+    faults: Cell<usize>,
+    is_upgraded: Cell<bool>,
+    /// Why nothing more can be played.
+    failure: RefCell<Option<String>>,
+}
+
+/// Holds every fault back until its history waits for one, or is over.
+pub(crate) struct Booking<'a> {
+    pub(crate) number: u32,
+    booked: &'a Cell<usize>,
+}
+
+impl Drop for Booking<'_> {
+    fn drop(&mut self) {
+        self.booked.update(|it| it - 1);
+    }
+}
+
+/// The scenario that a setup's cluster runs.
+pub(crate) fn scenario(
+    name: &str,
+    about: &str,
+    setup: &Setup,
+    story: impl AsyncFn(&Lab) -> Result<()> + 'static,
+) -> Scenario {
+    Scenario::new(name, about, &setup.releases(), story).needs(Needs::RealSubjects).generated()
+}
+
+/// Starts a cluster for `plays`. The folder gets its logs.
+pub(crate) async fn on_new_cluster<T>(
+    (setup, pace): (&Setup, &Pace),
+    (settings, folder): (&Settings, &Path),
+    plays: impl AsyncFnOnce(&Stage) -> T,
+) -> Result<T> {
+    let scenario = scenario("explore", "", setup, async |_| Ok(()));
+    scenario
+        .with_lab(settings, folder, async |lab| Stage::run(lab, setup, pace, false, plays).await)
+        .await
+}
+
+impl<'a> Stage<'a> {
+    pub(crate) async fn run<T>(
+        lab: &'a Lab,
+        setup: &'a Setup,
+        pace: &'a Pace,
+        is_kept: bool,
+        plays: impl AsyncFnOnce(&Stage) -> T,
+    ) -> Result<T> {
+        let following = lab.session.recorder.follow(is_kept).await?;
+        setup.install(lab).await?;
+        let stage = Self {
+            lab,
+            setup,
+            pace,
+            manifest: following.manifest.clone(),
+            is_kept,
+            feed: RefCell::default(),
+            ticked: Notify::new(),
+            numbered: Cell::new(0),
+            booked: Cell::new(0),
+            awaited: RefCell::default(),
+            faults: Cell::new(0),
+            is_upgraded: Cell::new(false),
+            failure: RefCell::default(),
+        };
+        let upkeep = async {
+            let failure = tokio::select! {
+                it = stage.follow(following) => it,
+                it = stage.bring_about_faults() => it,
+            };
+            stage
+                .failure
+                .replace(failure.err().map(|it| lab.session.masker.text(&format!("{it:#}"))));
+            stage.ticked.notify_waiters();
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = plays(&stage) => Ok(outcome),
+            never = upkeep => never,
+        }
+    }
+
+    async fn follow(&self, mut following: Following) -> Result<()> {
+        following.earlier.drain(..).for_each(|it| self.feed.borrow_mut().take(it));
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let ms = self.lab.session.recorder.catch_up().await?;
+            let crashed = {
+                let mut feed = self.feed.borrow_mut();
+                std::iter::from_fn(|| following.records.try_recv().ok())
+                    .for_each(|it| feed.take(it));
+                feed.ms = feed.ms.max(ms);
+                feed.crashed.pop_first()
+            };
+            if let Some(pod) = crashed {
+                let session = &self.lab.session;
+                let log =
+                    session.cluster.pod_log_tail(&session.api, &pod.namespace, &pod.name).await;
+                let crash = Event::Crash { pod: pod.clone(), log: session.masker.text(&log) };
+                session.recorder.append(crash.clone()).await?;
+                let mut feed = self.feed.borrow_mut();
+                // The likeliest cause is the last step that anyone took.
+                let last = feed.parts.iter().max_by_key(|it| it.1.acted_ms).map(|it| *it.0);
+                last.into_iter().for_each(|it| feed.tell(it, crash.clone()));
+                bail!("the manager has crashed: {pod}");
+            }
+            self.ticked.notify_waiters();
+        }
+    }
+
+    async fn bring_about_faults(&self) -> Result<()> {
+        loop {
+            self.until(|| self.is_in_fault()).await?;
+            let fault = self.awaited.borrow()[0];
+            match fault {
+                Fault::Restart => self.lab.restart_manager(self.release_name()).await?,
+                Fault::Upgrade => {
+                    let upgrade =
+                        self.setup.upgrade.as_ref().context("there is no release to upgrade to")?;
+                    self.setup.upgrade(self.lab, upgrade).await?;
+                    self.is_upgraded.set(true);
+                }
+            }
+            self.awaited.take();
+            self.faults.update(|it| it + 1);
+        }
+    }
+
+    fn is_in_fault(&self) -> bool {
+        let waiting = self.awaited.borrow().len();
+        waiting > 0 && waiting >= self.booked.get()
+    }
+
+    /// Looks whenever the recording has been read up to date. Each caller has a deadline of its own,
+    /// or waits for others that have.
+    pub(crate) async fn until(&self, mut is_so: impl FnMut() -> bool) -> Result<()> {
+        loop {
+            if let Some(failure) = &*self.failure.borrow() {
+                return Err(anyhow!("{failure}"));
+            }
+            self.ticked.notified().await;
+            if !self.has_failed() && is_so() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Books histories together, and never in the middle of a fault.
+    pub(crate) async fn book(&self, count: usize) -> Vec<Booking<'_>> {
+        // After a failure, each of them ends at its first wait.
+        let _ = self.until(|| !self.is_in_fault()).await;
+        self.booked.update(|it| it + count);
+        let booking = |_| {
+            self.numbered.update(|it| it + 1);
+            Booking { number: self.numbered.get(), booked: &self.booked }
+        };
+        (0..count).map(booking).collect()
+    }
+
+    pub(crate) async fn undergo(&self, fault: Fault) -> Result<()> {
+        let earlier = self.faults.get();
+        self.awaited.borrow_mut().push(fault);
+        self.until(|| self.faults.get() > earlier).await
+    }
+
+    /// Whether it can play the histories of its setup again.
+    pub(crate) fn is_as_set_up(&self) -> bool {
+        !self.is_upgraded.get() && !self.has_failed()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.borrow().is_some()
+    }
+
+    fn release_name(&self) -> &str {
+        let upgrade = self.setup.upgrade.as_ref().filter(|_| self.is_upgraded.get());
+        upgrade.map_or(&self.setup.release, |it| &it.to)
+    }
+
+    /// The one that runs now.
+    pub(crate) fn release(&self) -> Result<&Release> {
+        Ok(&self.lab.releases.build(self.release_name())?.subject.release)
+    }
+}
