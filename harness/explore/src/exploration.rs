@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tracing::Instrument;
 
 use crate::{
-    causes::{first_violation, sort_of, trigger},
+    causes::{sort_of, trigger},
     generate::{self, Batch},
     given::Given,
     pace::Pace,
@@ -86,19 +86,23 @@ struct Seen {
 impl Seen {
     fn add(&mut self, setup: &Setup, outcome: Outcome) {
         self.reached.add(&outcome);
-        let Some(finding) = first_violation(&outcome.report) else { return };
+        let Some(example) = Example::of(setup, outcome) else { return };
+        let Example { finding, outcome, .. } = &example;
         let (sort, trigger) = (sort_of(&finding.cause), trigger(finding, &outcome.played));
         let said = format!("{} {}", finding.object, finding.message);
-        let example = Example { setup: setup.clone(), outcome };
+        let rank = |it: &Example| (!it.has_failed(), it.outcome.played.steps.len());
         match self.groups.iter_mut().find(|it| it.sort == sort && it.trigger == trigger) {
             Some(group) => {
                 group.histories += 1;
-                if example.outcome.played.steps.len() < group.example.outcome.played.steps.len() {
+                if rank(&example) < rank(&group.example) {
                     group.example = example;
                 }
             }
             None => {
-                tracing::info!("found: {said}");
+                tracing::info!(
+                    "{}: {said}",
+                    if example.has_failed() { "found" } else { "to be replayed" }
+                );
                 self.groups.push(Group { sort, trigger, histories: 1, example, shown: None });
             }
         }
@@ -305,12 +309,13 @@ impl Search<'_> {
 
 /// Groups that have been shrunk to the same acts are one, whichever came last when they were found.
 fn merged(mut groups: Vec<Group>) -> Vec<Group> {
+    groups.retain(|it| it.example.has_failed());
     groups.sort_by_key(|it| {
         (it.shown.is_none_or(|it| it.0 == 0), it.example.outcome.played.steps.len())
     });
     let mut all = Vec::<Group>::new();
     for mut group in groups {
-        group.trigger = trigger(group.example.finding(), &group.example.outcome.played);
+        group.trigger = trigger(&group.example.finding, &group.example.outcome.played);
         match all.iter_mut().find(|it| it.sort == group.sort && it.trigger == group.trigger) {
             Some(same) => same.histories += group.histories,
             None => all.push(group),
@@ -324,7 +329,7 @@ fn write_findings(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>> 
     let mut findings = Vec::<NewFinding>::new();
     for group in groups {
         let after = group.trigger.as_ref().map(|it| format!("-after-{it}")).unwrap_or_default();
-        let stem = format!("{}{after}", group.example.finding().cause.code());
+        let stem = format!("{}{after}", group.example.finding.cause.code());
         let names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
         let name = names
             .into_iter()

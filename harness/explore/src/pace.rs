@@ -1,49 +1,82 @@
-//! Lets histories begin only as fast as the clusters keep up. Every write passes through the API
-//! server and the manager's webhooks, so the time that ours take shows how far behind they are.
+//! Lets the histories take steps only as fast as their clusters keep up. The judge does not count the
+//! time for which a cluster waits for a CPU, so on a full machine no deadline would ever pass.
 
 use std::{
-    cell::Cell,
+    cell::RefCell,
     time::{Duration, Instant},
 };
 
-/// A write to an idle cluster takes a tenth of this.
-const SLOW: Duration = Duration::from_millis(150);
-/// The load of one history shows only after a moment.
-const SPACING: Duration = Duration::from_millis(400);
-/// A machine that is slow for other reasons still plays this many.
-const LEAST_ACTIVE: usize = 6;
-const MOST_ACTIVE: usize = 96;
+use queueproof_model::history::CpuWait;
 
-#[derive(Default)]
-pub(crate) struct Pace {
-    /// A moving mean.
-    write_time: Cell<Duration>,
-    last_start: Cell<Option<Instant>>,
-    active: Cell<usize>,
+/// The part of its time that a cluster may lose. Past two thirds, a deadline ends in doubt.
+const MOST_LOST: f64 = 0.45;
+/// Steps a second. A machine that is busy with other work still takes the least.
+const RATES: (f64, f64) = (2.0, 200.0);
+const PERIOD: Duration = Duration::from_secs(1);
+/// Making a history's objects costs as much as this many steps.
+const STEPS_TO_BEGIN: f64 = 4.0;
+
+pub(crate) struct Pace(RefCell<State>);
+
+struct State {
+    rate: f64,
+    /// The steps that may be taken at once.
+    allowance: f64,
+    filled_at: Instant,
+    /// Since then, the most that any cluster has lost, and whether the rate has held anyone back.
+    adjusted_at: Instant,
+    lost: f64,
+    was_short: bool,
 }
 
-/// Lasts while a history takes steps.
-pub(crate) struct Turn<'a>(&'a Pace);
+impl Default for Pace {
+    fn default() -> Self {
+        let now = Instant::now();
+        Self(RefCell::new(State {
+            rate: 3.0 * RATES.0,
+            allowance: 0.0,
+            filled_at: now,
+            adjusted_at: now,
+            lost: 0.0,
+            was_short: false,
+        }))
+    }
+}
 
 impl Pace {
-    pub(crate) fn wrote_in(&self, time: Duration) {
-        self.write_time.set((self.write_time.get() * 9 + time.min(SLOW * 8)) / 10);
+    pub(crate) fn note(&self, wait: &CpuWait) {
+        let state = &mut *self.0.borrow_mut();
+        state.lost = state.lost.max(wait.lost_ms as f64 / wait.over_ms.max(1) as f64);
     }
 
-    pub(crate) fn turn(&self, now: Instant) -> Option<Turn<'_>> {
-        let is_spaced = self.last_start.get().is_none_or(|it| now >= it + SPACING);
-        let most = if self.write_time.get() < SLOW { MOST_ACTIVE } else { LEAST_ACTIVE };
-        (is_spaced && self.active.get() < most).then(|| {
-            self.last_start.set(Some(now));
-            self.active.update(|it| it + 1);
-            Turn(self)
-        })
+    pub(crate) fn may_step(&self, now: Instant) -> bool {
+        self.0.borrow_mut().spend(now, 1.0, 1.0)
+    }
+
+    /// Only from what the histories that have begun leave over, so that they come to their end.
+    pub(crate) fn may_begin(&self, now: Instant) -> bool {
+        self.0.borrow_mut().spend(now, 2.0, STEPS_TO_BEGIN)
     }
 }
 
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.0.active.update(|it| it - 1);
+impl State {
+    fn spend(&mut self, now: Instant, needed: f64, cost: f64) -> bool {
+        if now >= self.adjusted_at + PERIOD {
+            let factor = match self.lost - MOST_LOST {
+                over if over > 0.0 => 1.0 - over / 4.0,
+                under if self.was_short => 1.0 - under / 4.0,
+                _ => 1.0,
+            };
+            self.rate = (self.rate * factor).clamp(RATES.0, RATES.1);
+            (self.adjusted_at, self.lost, self.was_short) = (now, 0.0, false);
+        }
+        let passed = now.saturating_duration_since(std::mem::replace(&mut self.filled_at, now));
+        self.allowance =
+            (self.allowance + self.rate * passed.as_secs_f64()).min(2.0 + self.rate / 5.0);
+        let may = self.allowance >= needed;
+        self.allowance -= if may { cost } else { 0.0 };
+        self.was_short |= !may;
+        may
     }
 }
 
@@ -51,15 +84,27 @@ impl Drop for Turn<'_> {
 mod tests {
     use super::*;
 
+    /// The steps of the last of 60 seconds, on a cluster that loses so much of its time for each.
+    fn steps(lost_ms_each: u64) -> u64 {
+        let (pace, start, mut steps) = (Pace::default(), Instant::now(), 0);
+        for second in 0..60 {
+            pace.note(&CpuWait {
+                over_ms: 1000,
+                lost_ms: (steps * lost_ms_each).min(1000),
+                waited_ms: 0,
+                ran_ms: 0,
+            });
+            let at = |tenth: u32| start + PERIOD * second + PERIOD * tenth / 10;
+            steps =
+                (0..10).map(|it| (0..100).filter(|_| pace.may_step(at(it))).count() as u64).sum();
+        }
+        steps
+    }
+
     #[test]
-    fn slow_writes_hold_new_histories_back_until_they_are_quick_again() {
-        let (pace, start) = (Pace::default(), Instant::now());
-        let turn = |number| pace.turn(start + SPACING * number);
-        (0..30).for_each(|_| pace.wrote_in(SLOW * 2));
-        let turns = Vec::from_iter((0..10).filter_map(turn));
-        assert_eq!(turns.len(), LEAST_ACTIVE);
-        (0..30).for_each(|_| pace.wrote_in(SLOW / 10));
-        assert!(turn(10).is_some());
-        assert!(turn(10).is_none());
+    fn the_rate_settles_where_the_cluster_still_keeps_up() {
+        assert!((8..=10).contains(&steps(50)), "{}", steps(50));
+        assert!((40..=50).contains(&steps(10)), "{}", steps(10));
+        assert!((1..=3).contains(&steps(1000)), "{}", steps(1000));
     }
 }

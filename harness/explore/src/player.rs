@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use queueproof_api::{self as api, Kind, write_each};
 use queueproof_cluster::job_pod::{EXIT_CODE, HOLD, IMAGES};
-use queueproof_judge::Report;
+use queueproof_judge::{Finding, Report, Verdict, judge::Judge};
 use queueproof_model::{
     claim::Predicate,
     history::{Event, Intent, Record},
@@ -18,11 +18,11 @@ use serde_json::{Value, json};
 
 use crate::{
     acts::{Request, Script, ToPod, ToWorkload},
+    causes::first_violation,
     decisions::Decisions,
     feed::Part,
     history::{Act, History, Name},
     isolation::Isolation,
-    pace::Turn,
     stage::{Booking, Stage},
 };
 
@@ -48,10 +48,24 @@ pub(crate) struct Player<'a> {
     history: &'a History,
     booking: Booking<'a>,
     isolation: Isolation,
-    turn: Option<Turn<'a>>,
     played: History,
     refused: Vec<(Act, String)>,
     refused_object: Option<String>,
+}
+
+impl Outcome {
+    /// Its first violation, or else the first that it would have if its cluster had lost no time. That
+    /// one proves nothing, and is worth a replay.
+    pub(crate) fn suspect(&self) -> Option<Finding> {
+        if self.report.verdict != Verdict::Inconclusive {
+            return first_violation(&self.report).cloned();
+        }
+        let (manifest, records) = &self.recording;
+        let mut judge = Judge::new(manifest.clone());
+        let unhurried = records.iter().filter(|it| !matches!(it.event, Event::CpuWait(_)));
+        (0..).zip(unhurried).for_each(|(seq, it)| judge.observe(&Record { seq, ..it.clone() }));
+        first_violation(&judge.conclude(&Default::default())).cloned()
+    }
 }
 
 impl<'a> Player<'a> {
@@ -62,20 +76,18 @@ impl<'a> Player<'a> {
         history: &'a History,
         is_wanted: impl Fn() -> bool,
     ) -> Option<Self> {
-        let mut turn = None;
+        let mut has_begun = false;
         let is_next = || {
-            let is_blocked =
-                stage.setup.blocks_admission() && !stage.feed.borrow().parts.is_empty();
-            turn = (!is_blocked && is_wanted()).then(|| stage.pace.turn(Instant::now())).flatten();
-            turn.is_some() || !is_wanted()
+            has_begun = is_wanted() && stage.may_begin();
+            has_begun || !is_wanted()
         };
         stage.until(is_next).await.ok()?;
+        has_begun.then_some(())?;
         Some(Self {
             stage,
             history,
             isolation: Isolation::new(booking.number, history),
             booking,
-            turn: Some(turn?),
             played: History { objects: history.objects.clone(), steps: Vec::new() },
             refused: Vec::new(),
             refused_object: None,
@@ -140,9 +152,12 @@ impl<'a> Player<'a> {
         self.stage.until(|| self.part(|it, ms| !it.judge.may_be_stale(ms))).await?;
         for step in &self.history.steps {
             if !step.at_once {
-                self.settle().await?;
+                self.settle(0).await?;
+                self.stage
+                    .until(|| self.is_over() || self.stage.pace.may_step(Instant::now()))
+                    .await?;
             }
-            if self.part(|it, _| it.judge.has_failed()) {
+            if self.is_over() {
                 return Ok(());
             }
             match self.take(&step.act).await {
@@ -154,17 +169,23 @@ impl<'a> Player<'a> {
                 },
             }
         }
-        self.settle().await
+        // What the last step sets off need not be a duty, and may be slow to come.
+        self.settle(self.stage.manifest.bounds.stale_ms).await
+    }
+
+    fn is_over(&self) -> bool {
+        self.part(|it, _| it.judge.has_failed_or_doubts())
     }
 
     /// The judge's deadlines end this wait, unless new duties keep coming.
-    async fn settle(&self) -> Result<()> {
+    async fn settle(&self, least_ms: u64) -> Result<()> {
         let began_ms = self.part(|_, ms| ms);
         let last_ms =
             began_ms + self.stage.manifest.bounds.act_ms * u64::from(Bounds::MOST_STRETCH + 1);
         let is_settled = |part: &mut Part, ms: u64| {
-            let is_quiet = ms >= part.quiet_ms || ms >= began_ms + MOST_NOISE_MS;
-            part.judge.has_failed()
+            let is_quiet =
+                ms >= part.quiet_ms.max(began_ms + least_ms) || ms >= began_ms + MOST_NOISE_MS;
+            part.judge.has_failed_or_doubts()
                 || is_quiet && part.judge.undecided(ms.saturating_sub(MARGIN_MS)).is_empty()
         };
         self.stage.until(|| self.part(|it, ms| is_settled(it, ms) || ms > last_ms)).await?;
@@ -187,16 +208,7 @@ impl<'a> Player<'a> {
                 let until_ms = self.part(|_, ms| ms) + 1000 * u64::from(seconds);
                 stage.until(|| self.part(|_, ms| ms >= until_ms)).await?;
             }
-            Act::Fault(fault) => {
-                self.turn = None;
-                stage.undergo(fault).await?;
-                let turn = &mut self.turn;
-                let is_next = || {
-                    *turn = stage.pace.turn(Instant::now());
-                    turn.is_some()
-                };
-                stage.until(is_next).await?;
-            }
+            Act::Fault(fault) => stage.undergo(fault).await?,
             _ => {
                 let Some((request, name)) =
                     self.with_script(|it| it.request(act))?.zip(act.target())
@@ -219,11 +231,7 @@ impl<'a> Player<'a> {
     }
 
     async fn write(&self, write: impl AsyncFn() -> Result<()>) -> Result<()> {
-        let began = Instant::now();
-        let outcome =
-            queueproof_host::wait::until("a write", self.stage.lab.session.bound, write).await;
-        self.stage.pace.wrote_in(began.elapsed());
-        outcome
+        queueproof_host::wait::until("a write", self.stage.lab.session.bound, write).await
     }
 
     async fn create(&self, object: &Value) -> Result<()> {

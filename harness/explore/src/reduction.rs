@@ -7,14 +7,14 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream};
-use queueproof_judge::Finding;
+use queueproof_judge::{Finding, Verdict};
 use queueproof_lab::Settings;
 use queueproof_model::manifest::Bounds;
 use serde_json::{Map, Value, json};
 use tracing::Instrument;
 
 use crate::{
-    causes::{first_violation, sort_of},
+    causes::sort_of,
     history::{Fault, History},
     pace::Pace,
     player::{Outcome, play_all},
@@ -24,6 +24,7 @@ use crate::{
 };
 
 pub(crate) const REPLAYS: usize = 5;
+const FIRST_TRIES: usize = 3;
 /// For candidates. What is kept is judged by the full bound.
 const SHORT_BOUND: Duration = Duration::from_secs(8);
 const CLUSTERS: usize = 3;
@@ -42,22 +43,28 @@ pub(crate) struct Group {
 pub(crate) struct Example {
     pub(crate) setup: Setup,
     pub(crate) outcome: Outcome,
+    pub(crate) finding: Finding,
 }
 
 impl Example {
-    pub(crate) fn finding(&self) -> &Finding {
-        first_violation(&self.outcome.report).expect("an example has failed")
+    pub(crate) fn of(setup: &Setup, outcome: Outcome) -> Option<Self> {
+        Some(Self { setup: setup.clone(), finding: outcome.suspect()?, outcome })
+    }
+
+    /// If not, only a lack of CPU stood between it and a violation.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.outcome.report.verdict == Verdict::Fail
     }
 }
 
 impl Group {
     fn is_shown_by(&self, outcome: &Outcome) -> bool {
-        first_violation(&outcome.report).is_some_and(|it| sort_of(&it.cause) == self.sort)
+        outcome.suspect().is_some_and(|it| sort_of(&it.cause) == self.sort)
     }
 
     /// From the plainest circumstances to those in which it was found.
     fn attempts(&self) -> Vec<Attempt> {
-        let Example { setup, outcome: Outcome { played, .. } } = &self.example;
+        let Example { setup, outcome: Outcome { played, .. }, .. } = &self.example;
         let upgrade = setup.upgrade.clone().filter(|_| played.fault() == Some(Fault::Upgrade));
         let release = upgrade.as_ref().map_or(&setup.release, |it| &it.to).clone();
         let own = Setup { release, upgrade: None, settings: setup.settings.clone() };
@@ -67,7 +74,7 @@ impl Group {
             (Setup { upgrade, ..setup.clone() }, played.clone()),
         ];
         all.dedup();
-        let attempt = |(setup, history)| Attempt { setup, history, shrinker: None };
+        let attempt = |(setup, history)| Attempt { setup, history, shrinker: None, copies: 1 };
         all.into_iter().rev().map(attempt).collect()
     }
 }
@@ -77,6 +84,8 @@ struct Attempt {
     history: History,
     /// Once the history has shown the failure there.
     shrinker: Option<Shrinker>,
+    /// Of each candidate. One may lose a race that another wins.
+    copies: usize,
 }
 
 struct Work<'a> {
@@ -145,33 +154,44 @@ impl Reduction<'_> {
     async fn round(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) -> bool {
         let Some(mut attempt) = work.borrow_mut().attempts.pop() else { return false };
         let mut bounds = stage.manifest.bounds;
-        let candidates = match &mut attempt.shrinker {
-            None => vec![attempt.history.clone(); 2],
-            Some(_) if Instant::now() > self.deadline => Vec::new(),
-            Some(shrinker) => shrinker.candidates(),
+        let (candidates, copies) = match &mut attempt.shrinker {
+            None => (vec![attempt.history.clone()], FIRST_TRIES),
+            Some(_) if Instant::now() > self.deadline => (Vec::new(), 0),
+            Some(shrinker) => (shrinker.candidates(), attempt.copies),
         };
-        if let Some(shrinker) = attempt.shrinker.as_ref().filter(|_| candidates.is_empty()) {
-            let copies = vec![shrinker.best.clone(); REPLAYS];
-            let outcomes = play_all(stage, &copies, bounds).await;
-            work.borrow_mut().confirm(attempt.setup, outcomes.into_iter().flatten().collect());
-            return false;
+        if let Some(best) =
+            attempt.shrinker.as_ref().filter(|_| candidates.is_empty()).map(|it| it.best.clone())
+        {
+            let outcomes = play_all(stage, &vec![best.clone(); REPLAYS], bounds).await;
+            let work = &mut *work.borrow_mut();
+            let is_a_race = work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
+            // Some of its cuts may have been given up only by bad luck.
+            let again = is_a_race && attempt.copies == 1 && Instant::now() < self.deadline;
+            work.attempts = Vec::from_iter(again.then(|| Attempt {
+                shrinker: Some(Shrinker::new(best)),
+                copies: FIRST_TRIES,
+                ..attempt
+            }));
+            return again;
         }
         // A manager that has just started needs the whole bound.
         if attempt.history.fault().is_none() {
             bounds = Bounds { act_ms: bounds.act_ms.min(SHORT_BOUND.as_millis() as u64), ..bounds };
         }
-        let outcomes = play_all(stage, &candidates, bounds).await;
+        let histories = Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; copies]));
+        let outcomes = play_all(stage, &histories, bounds).await;
         let Work { group, attempts } = &mut *work.borrow_mut();
-        let mut showed = outcomes.into_iter().map(|it| it.filter(|it| group.is_shown_by(it)));
-        match &mut attempt.shrinker {
-            Some(shrinker) => shrinker.learn(showed.map(|it| it.is_some())),
-            None => match showed.find_map(|it| it) {
-                Some(outcome) => attempt.shrinker = Some(Shrinker::new(outcome.played)),
-                None => {
-                    group.shown = attempts.is_empty().then_some((0, candidates.len()));
-                    return false;
-                }
-            },
+        let showed =
+            Vec::from_iter(outcomes.into_iter().map(|it| it.filter(|it| group.is_shown_by(it))));
+        match (&mut attempt.shrinker, showed.iter().flatten().next()) {
+            (Some(shrinker), _) => {
+                shrinker.learn(showed.chunks(copies).map(|it| it.iter().any(Option::is_some)))
+            }
+            (None, Some(outcome)) => attempt.shrinker = Some(Shrinker::new(outcome.played.clone())),
+            (None, None) => {
+                group.shown = attempts.is_empty().then_some((0, copies));
+                return false;
+            }
         }
         attempts.push(attempt);
         true
@@ -179,20 +199,20 @@ impl Reduction<'_> {
 }
 
 impl Work<'_> {
-    /// If the shrunk history does not show it, the one that was found stays.
-    fn confirm(&mut self, setup: Setup, mut outcomes: Vec<Outcome>) {
-        let played = outcomes.len();
+    /// If the shrunk history does not fail, the earlier one stays. Returns whether it did in only some.
+    fn confirm(&mut self, setup: &Setup, mut outcomes: Vec<Outcome>) -> bool {
+        outcomes.retain(|it| it.report.verdict != Verdict::Inconclusive);
+        let judged = outcomes.len();
         outcomes.retain(|it| self.group.is_shown_by(it));
-        self.attempts.clear();
         let shown = outcomes.len();
-        if let Some(outcome) = outcomes.into_iter().next() {
+        if let Some(example) = outcomes.into_iter().find_map(|it| Example::of(setup, it)) {
             tracing::info!(
                 "  {}: {} steps",
-                self.group.sort["code"].as_str().unwrap_or_default(),
-                outcome.played.steps.len()
+                example.finding.cause.code(),
+                example.outcome.played.steps.len()
             );
-            (self.group.example, self.group.shown) =
-                (Example { setup, outcome }, Some((shown, played)));
+            (self.group.example, self.group.shown) = (example, Some((shown, judged)));
         }
+        (1..judged).contains(&shown)
     }
 }

@@ -62,7 +62,7 @@ impl Replay {
     pub(crate) fn of(group: &Group) -> Result<Self> {
         let (setup, played) = (&group.example.setup, &group.example.outcome.played);
         let upgrade = setup.upgrade.as_ref().filter(|_| played.fault() == Some(Fault::Upgrade));
-        let finding = group.example.finding();
+        let finding = &group.example.finding;
         Ok(Self {
             format: FORMAT,
             about: format!("{} {}", finding.object, finding.message),
@@ -131,7 +131,7 @@ impl Replay {
         for (number, Step { act, .. }) in (1..).zip(&self.steps) {
             match act {
                 Act::Submit(it) | Act::Create(it) => {
-                    drop(names.insert(made(it, matches!(act, Act::Submit(_)))?))
+                    names.insert(made(it, matches!(act, Act::Submit(_)))?);
                 }
                 Act::Fault(_) => faults += 1,
                 _ => {}

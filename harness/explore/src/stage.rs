@@ -4,7 +4,7 @@
 use std::{
     cell::{Cell, RefCell},
     path::Path,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -121,8 +121,12 @@ impl<'a> Stage<'a> {
             let ms = self.lab.session.recorder.catch_up().await?;
             let crashed = {
                 let mut feed = self.feed.borrow_mut();
-                std::iter::from_fn(|| following.records.try_recv().ok())
-                    .for_each(|it| feed.take(it));
+                while let Ok(record) = following.records.try_recv() {
+                    if let Event::CpuWait(wait) = &record.event {
+                        self.pace.note(wait);
+                    }
+                    feed.take(record);
+                }
                 feed.ms = feed.ms.max(ms);
                 feed.crashed.pop_first()
             };
@@ -177,6 +181,12 @@ impl<'a> Stage<'a> {
                 return Ok(());
             }
         }
+    }
+
+    /// Whether another history may begin. With `blockAdmission`, one would hold back all the others.
+    pub(crate) fn may_begin(&self) -> bool {
+        let is_blocked = self.setup.blocks_admission() && !self.feed.borrow().parts.is_empty();
+        !is_blocked && self.pace.may_begin(Instant::now())
     }
 
     /// Books histories together, and never in the middle of a fault.

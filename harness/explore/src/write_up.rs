@@ -23,7 +23,7 @@ const PROGRAM: &str = "trap 'while [ -e /tmp/hold ]; do sleep 1; done; exit 143'
     until [ -s /tmp/exit ]; do sleep 1; done; exit $(cat /tmp/exit)";
 
 pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
-    let (Example { setup, outcome }, finding) = (&group.example, group.example.finding());
+    let Example { setup, outcome, finding } = &group.example;
     let (manifest, records) = &outcome.recording;
     let release = |name: &str| {
         let subject = manifest.subjects.iter().find(|it| it.wanted == name);

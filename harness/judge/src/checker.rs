@@ -67,18 +67,12 @@ pub(crate) trait Checker: Send {
     /// As `owed`, for a job or a Workload. It is asked again only when that job or a setting changes.
     fn owed_for(&self, now: Moment, object: &Value, duties: &mut Vec<Duty>) {}
 
-    /// The same for waiting Workloads. It is asked again only when they or the quota change.
-    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {}
+    /// The same for the Workloads that wait in a ClusterQueue. It is asked again only when they or
+    /// the quota of its tree change.
+    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, queue: &Value, duties: &mut Vec<Duty>) {}
 
-    /// The same for the queues that have changed, or whose Workloads have.
-    fn owed_by_queues(
-        &self,
-        now: Moment,
-        ledger: &Ledger,
-        queues: &[ObjectId],
-        duties: &mut Vec<Duty>,
-    ) {
-    }
+    /// The same for a queue that has changed, or whose Workloads have.
+    fn owed_by_queue(&self, now: Moment, queue: &Value, duties: &mut Vec<Duty>) {}
 }
 
 pub(crate) type Checkers = [Box<dyn Checker>];
@@ -149,6 +143,17 @@ pub(crate) struct Duty {
     pub(crate) needs_leader: bool,
     /// Its time starts over when this changes.
     pub(crate) round: u64,
+    /// For a Workload in a long line of others that are alike: that line, and since when it is in it.
+    pub(crate) line: Option<(u64, u64)>,
+}
+
+/// What a duty was worked out from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Checks,
+    Quota(String),
+    Work(ObjectId),
+    Queue(ObjectId),
 }
 
 impl Duty {
@@ -161,6 +166,7 @@ impl Duty {
             bound: Bound::Act,
             needs_leader: true,
             round: 0,
+            line: None,
         }
     }
 }

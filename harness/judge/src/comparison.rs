@@ -1,6 +1,6 @@
 //! `diff`: the checks on two dumps, with no history.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, panic, thread};
 
 use queueproof_model::{
     cause::{Cause, some_of},
@@ -18,6 +18,9 @@ use crate::{
     report::Report,
     verdict,
 };
+
+const PARTS: usize = 8;
+const LEAST_IN_A_PART: usize = 500;
 
 /// Both sides are as [`crate::dump::load_packed`] returns them.
 pub fn compare(
@@ -61,7 +64,26 @@ pub fn compare(
     checkers.iter_mut().for_each(|it| it.on_dumps(&dumps, &mut out));
     let [before, after] = dumps
         .both(|all| all.iter().filter(|it| it.id.group == GROUP).map(|it| (it.id.clone(), it)));
-    checks::compare_objects(&mut checkers, before, after, Packed::open, &intents, &mut out);
+    let pairs = checks::pair_up(before, after);
+    let compare_some = |pairs: &[[Option<&Packed>; 2]]| {
+        let (mut checkers, mut out) = (checks::all(), Findings::new(true));
+        for opened in pairs.iter().map(|pair| pair.map(|it| it.map(Packed::open))) {
+            checks::compare(
+                &mut checkers,
+                opened.each_ref().map(Option::as_ref),
+                &intents,
+                &mut out,
+            );
+        }
+        out
+    };
+    // Objects are in the order of their kinds, which differ in size. So there are more parts than cores.
+    thread::scope(|threads| {
+        let parts = pairs.chunks(pairs.len().div_ceil(PARTS).max(LEAST_IN_A_PART));
+        for part in Vec::from_iter(parts.map(|it| threads.spawn(move || compare_some(it)))) {
+            out.take_in(part.join().unwrap_or_else(|it| panic::resume_unwind(it)));
+        }
+    });
     let manifest = Manifest { scenario: "diff".into(), intended, ..Manifest::default() };
     verdict::conclude(out, manifest, policy)
 }

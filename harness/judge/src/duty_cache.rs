@@ -1,17 +1,18 @@
-//! Keeps the open duties, and works out again only those that a write can have changed.
+//! Works out again only those duties that a write can have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
+    config::blocks_admission,
     jobs::{JobKind, JobRef},
     object::{Object, ObjectId},
-    work::{self, REQUEUE_AT},
+    work,
 };
 use serde_json::Value;
 
 use crate::{
-    checker::{Checker, Checkers, Duty},
-    ledger::Ledger,
+    checker::{Checker, Checkers, Duty, Source},
+    ledger::Root,
     moment::{Moment, Write},
     recent_use,
     scheduler::order,
@@ -20,32 +21,45 @@ use crate::{
 /// With more, a debug build would fall behind a live cluster, and so tests only a sample of moments.
 const MOST_QUEUES_RECHECKED: usize = 12;
 
-/// An empty one works out everything.
 #[derive(Default)]
 pub(crate) struct DutyCache {
     /// Its settings bear on all the rest.
     leader: Option<ObjectId>,
-    /// How many backoffs are over, which changes with time alone.
-    ended_backoffs: usize,
-    /// With what it means for the Workloads that wait.
-    quota: Option<(Ledger, Vec<Duty>)>,
-    /// By job or Workload. Only those that owe something are here.
-    by_job: BTreeMap<ObjectId, Vec<Duty>>,
-    statuses: BTreeMap<ObjectId, Duty>,
+    /// The Workloads whose backoff is over, which changes with time alone.
+    ended_backoffs: BTreeSet<ObjectId>,
+    /// Only the sources that owe something are here.
+    open: BTreeMap<Source, Vec<Duty>>,
     /// What has changed since, if anything is known.
     changed: Option<Changed>,
 }
 
 #[derive(Default)]
 struct Changed {
-    /// Something that any job may depend on.
-    has_setting: bool,
-    work: BTreeSet<ObjectId>,
-    queues: BTreeSet<ObjectId>,
+    sources: BTreeSet<Source>,
+    /// Those in which the quota or the claims on it have changed.
+    trees: BTreeSet<Root>,
+    /// Those in which any job may be affected.
+    namespaces: BTreeSet<String>,
+    /// Something on which all waiting work depends, and something on which any job does.
+    has_all_quota: bool,
+    has_all_work: bool,
 }
 
 impl DutyCache {
-    pub(crate) fn on_write(&mut self, now: Moment, write: Write) {
+    pub(crate) fn forget(&mut self) {
+        self.changed = None;
+    }
+
+    /// `was_in_line` is the line in which a Workload waited before.
+    pub(crate) fn on_write(
+        &mut self,
+        now: Moment,
+        write: Write,
+        was_in_line: Option<(ObjectId, u64)>,
+    ) {
+        if self.leader.as_ref() == Some(write.id) {
+            self.forget();
+        }
         let Some(changed) = &mut self.changed else { return };
         let both = || write.old.into_iter().chain(write.new);
         let mut is_of_a_job = false;
@@ -53,149 +67,199 @@ impl DutyCache {
             changed.touch(now, job);
             is_of_a_job = true;
         }
-        let stays = |old: &Value, new: &Value| {
-            old["spec"] == new["spec"] && old.is_terminating() == new.is_terminating()
-        };
+        let stays = write.old.zip(write.new).is_some_and(|(old, new)| {
+            old.is_terminating() == new.is_terminating()
+                && (write.is_to("Pod") || old["spec"] == new["spec"])
+        });
         match write.id.kind.as_str() {
-            "Workload" if both().any(|it| it.has(REQUEUE_AT)) => *self = Self::default(),
-            "Workload" => {
-                changed.work.insert(write.id.clone());
+            "Workload" => changed.follow_workload(now, write, was_in_line),
+            "ClusterQueue" | "LocalQueue" | "Cohort" => {
                 changed
-                    .queues
-                    .extend(both().flat_map(|it| now.cluster.queues_of(it).into_iter().flatten()));
-                let [old, new] =
-                    [write.old, write.new].map(|it| it.map(work::charge).unwrap_or_default());
-                let has_moved =
-                    write.old.map(work::cluster_queue) != write.new.map(work::cluster_queue);
-                // All that a holder's say in the admission of others depends on, beside its charge.
-                let say = |it: &Value| {
-                    (
-                        it.is("Evicted"),
-                        recent_use::blocks(it),
-                        work::priority(it),
-                        order::timestamps(now, it),
-                        order::is_boosted(it),
-                    )
-                };
-                let has_other_say = write.old.map(say) != write.new.map(say);
-                if old != new
-                    || has_other_say
-                    || has_moved && !new.is_empty()
-                    || both().any(work::is_waiting)
-                {
-                    self.quota = None;
+                    .sources
+                    .extend((!write.is_to("Cohort")).then(|| Source::Queue(write.id.clone())));
+                if !stays {
+                    changed.follow_queue(now, write);
                 }
             }
-            "ClusterQueue" | "LocalQueue"
-                if write.old.zip(write.new).is_some_and(|(old, new)| stays(old, new)) =>
-            {
-                changed.queues.insert(write.id.clone());
-            }
-            _ if self.leader.as_ref() == Some(write.id) => *self = Self::default(),
-            // A change of leader is noticed when the duties are asked for.
-            "Lease" | "Pod" => {}
+            // A change of leader is noticed when the duties are asked for. The rest is read only by
+            // `Checker::owed`, or not at all.
+            "Lease"
+            | "Pod"
+            | "Node"
+            | "CustomResourceDefinition"
+            | "WorkloadPriorityClass"
+            | "PriorityClass" => {}
             // Only whether there is one matters, and its status changes with every pod.
             "ResourceQuota" if both().count() == 2 => {}
-            _ if JobKind::named_in(write.id).is_some_and(|it| !it.has_workload())
-                && !write.old.zip(write.new).is_some_and(|(old, new)| stays(old, new)) =>
-            {
-                changed.has_setting = true
+            "Namespace" => drop(changed.namespaces.insert(write.id.name.clone())),
+            "ResourceQuota" | "LimitRange" => {
+                drop(changed.namespaces.insert(write.id.namespace.clone()))
+            }
+            "ResourceFlavor" | "Topology" => changed.has_all_quota = true,
+            _ if JobKind::named_in(write.id).is_some_and(|it| !it.has_workload()) && !stays => {
+                changed.namespaces.insert(write.id.namespace.clone());
             }
             _ if is_of_a_job => {}
-            _ => {
-                (self.quota, changed.has_setting) = (None, true);
-                changed.queues.extend(both().flat_map(queues_affected_by));
+            _ => (changed.has_all_quota, changed.has_all_work) = (true, true),
+        }
+    }
+
+    /// Returns each source whose duties are no longer the same, with those that it has now.
+    pub(crate) fn update(&mut self, now: Moment, checkers: &Checkers) -> Vec<(Source, Vec<Duty>)> {
+        let news = self.work_out(now, checkers);
+        // So each test of a check, and each recording, also tests what is remembered here.
+        if cfg!(debug_assertions)
+            && (now.cluster.all("ClusterQueue").nth(MOST_QUEUES_RECHECKED).is_none()
+                || now.ms.is_multiple_of(32))
+        {
+            assert_eq!(self.open, BTreeMap::from_iter(Self::default().work_out(now, checkers)));
+        }
+        news
+    }
+
+    fn work_out(&mut self, now: Moment, checkers: &Checkers) -> Vec<(Source, Vec<Duty>)> {
+        let (mut news, ledger) = (Vec::new(), now.cluster.ledger());
+        for source in self.changed_sources(now) {
+            let mut duties = Vec::new();
+            let mut ask =
+                |object: Option<&Value>,
+                 question: &dyn Fn(&dyn Checker, &Value, &mut Vec<Duty>)| {
+                    object.into_iter().for_each(|object| {
+                        checkers.iter().for_each(|it| question(&**it, object, &mut duties))
+                    });
+                };
+            match &source {
+                Source::Quota(queue) => {
+                    let queue = now.cluster.find("ClusterQueue", "", queue);
+                    ask(queue, &|check, it, duties| check.owed_by_quota(now, &ledger, it, duties));
+                }
+                Source::Work(id) => {
+                    ask(now.cluster.get(id), &|check, it, duties| check.owed_for(now, it, duties))
+                }
+                Source::Queue(id) => ask(now.cluster.get(id), &|check, it, duties| {
+                    check.owed_by_queue(now, it, duties)
+                }),
+                Source::Checks => {}
+            }
+            if self.open.get(&source).map_or(&[][..], Vec::as_slice) != duties {
+                match duties.is_empty() {
+                    true => self.open.remove(&source),
+                    false => self.open.insert(source.clone(), duties.clone()),
+                };
+                news.push((source, duties));
             }
         }
+        news
     }
 
-    pub(crate) fn open(&mut self, now: Moment, checkers: &Checkers) -> Vec<Duty> {
-        let leader = now.cluster.leaders(now.ms).next().map(Object::id);
-        let ended_backoffs = now.cluster.backoff_ends_ms().filter(|it| *it <= now.ms).count();
-        if leader != self.leader || ended_backoffs != self.ended_backoffs {
-            *self = Self { leader, ended_backoffs, ..Self::default() };
-        }
-        let open = self.update(now, checkers);
-        // So each test of a check, and each recording, also tests what is remembered here.
-        if now.cluster.all("ClusterQueue").nth(MOST_QUEUES_RECHECKED).is_none()
-            || now.ms.is_multiple_of(32)
+    fn changed_sources(&mut self, now: Moment) -> BTreeSet<Source> {
+        let leader = now.leader().map(Object::id);
+        let known = self.changed.replace(Changed::default()).filter(|_| leader == self.leader);
+        self.leader = leader;
+        let mut changed = known.unwrap_or_else(|| {
+            let mut all = Changed::everything(now);
+            all.sources.extend(self.open.keys().cloned());
+            all
+        });
+        let ended =
+            now.cluster.backoffs().filter(|it| it.1 <= now.ms).map(|it| it.0.clone()).collect();
+        for id in std::mem::replace(&mut self.ended_backoffs, ended)
+            .symmetric_difference(&self.ended_backoffs)
         {
-            debug_assert_eq!(open, Self::default().update(now, checkers));
-        }
-        open
-    }
-
-    fn update(&mut self, now: Moment, checkers: &Checkers) -> Vec<Duty> {
-        let mut changed =
-            self.changed.replace(Changed::default()).unwrap_or_else(|| Changed::everything(now));
-        if changed.has_setting {
-            self.by_job.clear();
-            changed.work = all_work(now);
+            changed.sources.insert(Source::Work(id.clone()));
+            now.cluster.get(id).into_iter().for_each(|it| changed.touch_trees(now, it));
         }
         // The Apache operator's duties begin with time alone.
         for job in now.cluster.timed_jobs().filter_map(|it| now.cluster.job_ref(it)) {
             changed.touch(now, job);
         }
-        let ask = |question: &dyn Fn(&dyn Checker, &mut Vec<Duty>)| {
-            let mut duties = Vec::new();
-            checkers.iter().for_each(|it| question(&**it, &mut duties));
-            duties
+        let Changed { mut sources, mut trees, namespaces, has_all_quota, has_all_work } = changed;
+        if has_all_work {
+            let work = now.cluster.unfinished_workloads().chain(now.cluster.open_jobs());
+            sources.extend(work.map(|it| Source::Work(it.id())));
+        }
+        for namespace in &namespaces {
+            sources.extend(now.cluster.open_work_in(namespace).cloned().map(Source::Work));
+            trees.extend(now.cluster.trees_of(now.cluster.in_namespace("LocalQueue", namespace)));
+        }
+        let busy = match has_all_quota {
+            true => Vec::from_iter(now.cluster.busy_queues()),
+            false => trees.iter().flat_map(|it| now.cluster.busy_queues_under(*it)).collect(),
         };
-        let (ledger, waiting) = self.quota.get_or_insert_with(|| {
-            let ledger = now.cluster.ledger(now.cluster.unfinished_workloads());
-            let waiting = ask(&|check, duties| check.owed_by_quota(now, &ledger, duties));
-            (ledger, waiting)
-        });
-        for id in changed.work {
-            let duties = now
-                .cluster
-                .get(&id)
-                .map(|it| ask(&|check, duties| check.owed_for(now, it, duties)));
-            match duties.filter(|it| !it.is_empty()) {
-                Some(duties) => self.by_job.insert(id, duties),
-                None => self.by_job.remove(&id),
-            };
+        // Work that comes to wait may take from what is owed to the other queues, and adds nothing to it.
+        if has_all_quota
+            || !trees.is_empty()
+            || sources.iter().any(|it| matches!(it, Source::Quota(_)))
+        {
+            let owing = self.open.keys().take_while(|it| matches!(it, Source::Quota(_)));
+            sources
+                .extend(owing.cloned().chain(busy.into_iter().map(|it| Source::Quota(it.into()))));
         }
-        self.statuses.retain(|id, _| !changed.queues.contains(id));
-        let queues = Vec::from_iter(changed.queues);
-        let statuses = ask(&|check, duties| check.owed_by_queues(now, ledger, &queues, duties));
-        self.statuses.extend(statuses.into_iter().map(|it| (it.object.clone(), it)));
-        waiting
-            .iter()
-            .chain(self.by_job.values().flatten())
-            .chain(self.statuses.values())
-            .cloned()
-            .collect()
+        sources
     }
-}
-
-/// Those whose status may have to change when an object other than a Workload does.
-fn queues_affected_by(object: &Value) -> Vec<ObjectId> {
-    match object.kind() {
-        "ClusterQueue" => vec![object.id()],
-        "LocalQueue" => {
-            vec![object.id(), ObjectId::new("ClusterQueue", "", object.text("spec.clusterQueue"))]
-        }
-        _ => Vec::new(),
-    }
-}
-
-fn all_work(now: Moment) -> BTreeSet<ObjectId> {
-    now.cluster.unfinished_workloads().chain(now.cluster.open_jobs()).map(Object::id).collect()
 }
 
 impl Changed {
     fn everything(now: Moment) -> Self {
-        let in_use = now
-            .cluster
-            .unfinished_workloads()
-            .flat_map(|it| now.cluster.queues_of(it).into_iter().flatten());
-        let queues = now.cluster.queues_with_claims().cloned().chain(in_use).collect();
-        Self { has_setting: true, work: BTreeSet::new(), queues }
+        let in_use = now.cluster.unfinished_workloads().flat_map(|it| now.cluster.queues_of(it));
+        let sources =
+            now.cluster.queues_with_claims().cloned().chain(in_use).map(Source::Queue).collect();
+        Self { sources, has_all_quota: true, has_all_work: true, ..Self::default() }
     }
 
     fn touch(&mut self, now: Moment, job: &JobRef) {
-        self.work.insert(job.id.clone());
-        self.work.extend(now.cluster.parts(&job.uid, "Workload").map(Object::id));
+        self.sources.insert(Source::Work(job.id.clone()));
+        self.sources
+            .extend(now.cluster.parts(&job.uid, "Workload").map(|it| Source::Work(it.id())));
+    }
+
+    fn touch_trees(&mut self, now: Moment, workload: &Value) {
+        let queues = now.cluster.queues_of(workload).filter(|it| it.kind == "ClusterQueue");
+        let ledger = now.cluster.ledger();
+        self.trees.extend(queues.map(|it| ledger.root_of(&it.name)));
+    }
+
+    fn follow_workload(&mut self, now: Moment, write: Write, was_in_line: Option<(ObjectId, u64)>) {
+        let both = || write.old.into_iter().chain(write.new);
+        self.sources.insert(Source::Work(write.id.clone()));
+        self.sources.extend(both().flat_map(|it| now.cluster.queues_of(it)).map(Source::Queue));
+        // All that a holder's say in the admission of others depends on.
+        let say = |it: &Value| {
+            let standing = (
+                it.is("Evicted"),
+                work::priority(it),
+                work::is_boosted(it),
+                order::timestamps(now, it),
+            );
+            (work::cluster_queue(it).to_owned(), work::charge(it), standing)
+        };
+        let line = now.cluster.line_of(write.id);
+        let has_left_its_line = was_in_line.is_some_and(|(local, key)| line != Some((&local, key)));
+        if has_left_its_line || write.former_holder.map(say) != write.holder.map(say) {
+            both().for_each(|it| self.touch_trees(now, it));
+        }
+        // What is owed to other queues may be judged by a stretch that this write has ended.
+        let queue = write.new.or(write.old).and_then(|it| now.cluster.queue_named_by(it));
+        let is_owed = line.is_some()
+            || write.old.zip(write.new).is_none_or(|(old, new)| work::is_edited(old, new));
+        self.sources.extend(queue.filter(|_| is_owed).map(|it| Source::Quota(it.name().into())));
+        let [blocked, blocks] = [write.old, write.new].map(|it| it.is_some_and(recent_use::blocks));
+        self.has_all_quota |= blocked != blocks && blocks_admission(now.config());
+    }
+
+    fn follow_queue(&mut self, now: Moment, write: Write) {
+        let both = || write.old.into_iter().chain(write.new);
+        self.trees.extend(now.cluster.trees_of(both()));
+        if write.is_to("LocalQueue") {
+            let queue = |it: &Value| {
+                Source::Queue(ObjectId::new("ClusterQueue", "", it.text("spec.clusterQueue")))
+            };
+            self.sources.extend(both().map(queue));
+        } else if write.is_to("ClusterQueue") {
+            for holder in now.cluster.holders_in(&write.id.name, i64::MAX) {
+                self.sources.insert(Source::Work(holder.id()));
+                now.cluster.job_ref(holder).into_iter().for_each(|it| self.touch(now, it));
+            }
+        }
     }
 }

@@ -45,6 +45,18 @@ impl Findings {
         Self { judges_upgrade, ..Self::default() }
     }
 
+    /// Adds what was found of other objects of two dumps.
+    pub(crate) fn take_in(&mut self, other: Self) {
+        other.all.into_iter().for_each(|it| self.add_once(it.severity, it));
+        other
+            .exercised
+            .into_iter()
+            .for_each(|(check, count)| *self.exercised.entry(check).or_default() += count);
+        other.doubts.into_iter().for_each(|it| self.doubt(it));
+        self.remarks.extend(other.remarks);
+        self.conversions.extend(other.conversions);
+    }
+
     pub(crate) fn exercise(&mut self, check: Check) {
         *self.exercised.entry(check).or_default() += 1;
     }

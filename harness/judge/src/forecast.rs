@@ -10,7 +10,11 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
-use crate::{cluster::Cluster, ledger::Ledger, placement};
+use crate::{
+    cluster::Cluster,
+    ledger::{Ledger, Root},
+    placement,
+};
 
 /// Queue objects, Workloads and Namespaces.
 pub struct Queues {
@@ -18,7 +22,7 @@ pub struct Queues {
     in_use: Ledger,
     empty: Ledger,
     /// By their roots.
-    busy_trees: BTreeSet<String>,
+    busy_trees: BTreeSet<Root>,
 }
 
 /// Sizes of a probe for one resource of one ClusterQueue.
@@ -64,7 +68,7 @@ impl Queues {
         for object in objects {
             cluster.set(&object.id(), Some(Arc::new(object)), 0);
         }
-        let (in_use, empty) = (cluster.ledger(cluster.unfinished_workloads()), cluster.ledger([]));
+        let (in_use, empty) = (cluster.ledger(), cluster.ledger().emptied());
         let queue_of =
             |it: &Value| cluster.find("LocalQueue", it.namespace(), it.text("spec.queueName"));
         let busy = cluster.unfinished_workloads().filter_map(queue_of);
@@ -90,7 +94,7 @@ impl Queues {
     }
 
     /// The Cohort at the top of a ClusterQueue's tree, or else its own name.
-    pub fn root_of(&self, queue: &str) -> String {
+    pub fn root_of(&self, queue: &str) -> Option<usize> {
         self.empty.root_of(queue)
     }
 

@@ -1,6 +1,6 @@
 //! Replays a history through the checks.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use queueproof_model::{
     claim::Predicate,
@@ -13,7 +13,7 @@ use queueproof_model::{
 use serde_json::Value;
 
 use crate::{
-    checker::{Checker, Compared, Hop},
+    checker::{Checker, Compared, Hop, Source},
     checks,
     cluster::Cluster,
     deadlines::Deadlines,
@@ -239,10 +239,11 @@ impl Judge {
         self.deadlines.running_at(ms).collect()
     }
 
-    /// Whether a violation has been found so far. The end of the history may yet put it in doubt.
-    pub fn has_failed(&self) -> bool {
+    /// Whether the history so far holds a violation, or something that puts it in doubt.
+    pub fn has_failed_or_doubts(&self) -> bool {
         let policy = &self.state.manifest.policy;
-        self.out.all.iter().any(|it| it.severity == Severity::Violation || policy.denies(it))
+        !self.out.doubts.is_empty()
+            || self.out.all.iter().any(|it| it.severity == Severity::Violation || policy.denies(it))
     }
 
     /// Whether a controller may still act on the queues as they were before their last change.
@@ -260,7 +261,7 @@ impl Judge {
 
     /// The cluster stayed as it was until `record`.
     fn pass_time(&mut self, record: &Record) {
-        let is_write = matches!(record.event, Event::Put(_) | Event::Delete(_));
+        let is_write = matches!(record.event, Event::Put(_) | Event::Delete(_) | Event::Found(_));
         if !is_write || record.ms - self.duties_ms >= BURST_MS {
             self.update_duties();
         }
@@ -286,19 +287,20 @@ impl Judge {
     }
 
     fn forget_duties(&mut self) {
-        (self.duties, self.changed) = (DutyCache::default(), true);
+        self.duties.forget();
+        self.changed = true;
     }
 
     fn update_duties(&mut self) {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        let (now, mut duties, mut open) = (self.state.now(), Vec::new(), BTreeMap::new());
+        let (now, mut duties) = (self.state.now(), Vec::new());
         self.checkers.iter_mut().for_each(|it| it.owed(now, &mut duties));
-        for duty in duties.into_iter().chain(self.duties.open(now, &self.checkers)) {
-            open.entry((duty.check, duty.object.clone())).or_insert(duty);
+        self.deadlines.set(Source::Checks, duties);
+        for (source, duties) in self.duties.update(now, &self.checkers) {
+            self.deadlines.set(source, duties);
         }
-        self.deadlines.set(open);
         let due = self.checkers.iter().filter_map(|it| it.next_due_ms(now));
         (self.next_grace_ms, self.duties_ms) = (due.chain(grace::next_end_ms(now)).min(), now.ms);
     }
@@ -320,6 +322,7 @@ impl Judge {
 
     fn write(&mut self, id: &ObjectId, new: Option<&Arc<Value>>) {
         let State { cluster, subjects, manifest, recent, ms, .. } = &mut self.state;
+        let was_in_line = cluster.line_of(id).map(|(local, key)| (local.clone(), key));
         let old = cluster.set(id, new.cloned(), *ms);
         let write = Write::new(id, old.as_deref(), new.map(Arc::as_ref));
         recent.follow(write, *ms, ms.saturating_sub(manifest.bounds.stale_ms));
@@ -328,10 +331,10 @@ impl Judge {
         }
         self.call(|check, now, out| check.on_write(now, write, out));
         let now = self.state.now();
-        self.duties.on_write(now, write);
+        self.duties.on_write(now, write, was_in_line);
         self.timeline.on_write(now, write);
         // A lease tells the time, by which a backoff may turn out to be over.
-        self.changed |= !write.is_to("Lease") || now.cluster.backoff_ends_ms().next().is_some();
+        self.changed |= !write.is_to("Lease") || now.cluster.backoffs().next().is_some();
     }
 
     /// Nothing is judged of how it came to be. What it owes from now on is.
@@ -375,15 +378,9 @@ impl Judge {
     }
 
     fn compare(&mut self, before: &[Arc<Value>], after: &[Arc<Value>]) {
-        let (checkers, intents) = (&mut self.checkers, &self.state.intents);
-        checks::compare_objects(
-            checkers,
-            by_id(before),
-            by_id(after),
-            |it| it,
-            intents,
-            &mut self.out,
-        );
+        for pair in checks::pair_up(by_id(before), by_id(after)) {
+            checks::compare(&mut self.checkers, pair, &self.state.intents, &mut self.out);
+        }
     }
 
     /// This only guards the time since the last checkpoint's reads, and exercises nothing.

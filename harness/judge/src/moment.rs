@@ -148,11 +148,6 @@ impl<'a> Moment<'a> {
         checks.any(|it| it.text("spec.controllerName") == "kueue.x-k8s.io/multikueue")
     }
 
-    /// The quota in use, leaving out one Workload.
-    pub(crate) fn ledger_without(self, uid: &str) -> Ledger {
-        self.cluster.ledger(self.cluster.unfinished_workloads().filter(|it| it.uid() != uid))
-    }
-
     /// Whether this is a job that must go through Kueue, with a Workload of its own.
     pub(crate) fn is_queued(self, job: &Value) -> bool {
         let own =
@@ -234,10 +229,11 @@ impl<'a> Moment<'a> {
     /// The problem with the queues as they are, unless they had none at some recent moment.
     pub(crate) fn in_every_view<T>(self, problem: impl Fn(&Cluster) -> Option<T>) -> Option<T> {
         let current = problem(self.cluster).filter(|_| !self.is_early)?;
-        let mut view = self.cluster.clone();
+        let mut view = None;
         for (ms, id, old) in self.recent.rules.iter().rev() {
+            let view = view.get_or_insert_with(|| self.cluster.clone());
             view.set(id, old.clone(), *ms);
-            problem(&view)?;
+            problem(view)?;
         }
         Some(current)
     }

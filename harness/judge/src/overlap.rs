@@ -1,6 +1,6 @@
 //! The size of an early release: how much ran with no quota, and over the quota, for how long.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
     cause::{Cause, Overlap},
@@ -13,6 +13,53 @@ use queueproof_model::{
 use serde_json::Value;
 
 use crate::{findings::Findings, moment::Moment};
+
+/// What the running pods of the Workloads with quota ask for. It is brought up to date only while an
+/// overlap is open.
+#[derive(Default)]
+pub(crate) struct RunningUse {
+    /// By the job's UID, for each of its ClusterQueues.
+    by_job: BTreeMap<String, Vec<(String, Charge)>>,
+    by_queue: BTreeMap<String, Charge>,
+    changed_jobs: BTreeSet<String>,
+}
+
+impl RunningUse {
+    pub(crate) fn touch(&mut self, now: Moment, job_uid: &str) {
+        let matters = self.by_job.contains_key(job_uid)
+            || now.cluster.parts(job_uid, "Workload").any(work::holds_quota);
+        if !matters {
+            self.changed_jobs.remove(job_uid);
+        } else if !self.changed_jobs.contains(job_uid) {
+            self.changed_jobs.insert(job_uid.into());
+        }
+    }
+
+    fn update(&mut self, now: Moment, overlaps: &[OpenOverlap]) {
+        let is_left_over = |pod: &Value| overlaps.iter().any(|it| it.pod_uids.contains(pod.uid()));
+        let runs = |pod: &&Value| pod.text("status.phase") == "Running" && !is_left_over(pod);
+        for uid in std::mem::take(&mut self.changed_jobs) {
+            let holders = now.cluster.parts(&uid, "Workload").filter(|it| work::holds_quota(it));
+            let used = |it| {
+                (
+                    work::cluster_queue(it).into(),
+                    use_of(now, it, now.cluster.parts(&uid, "Pod").filter(runs)),
+                )
+            };
+            let (old, new) =
+                (self.by_job.remove(&uid).unwrap_or_default(), Vec::from_iter(holders.map(used)));
+            for ((queue, charge), factor) in
+                old.iter().map(|it| (it, -1)).chain(new.iter().map(|it| (it, 1)))
+            {
+                let total = self.by_queue.entry(queue.clone()).or_default();
+                charge.iter().for_each(|(pool, it)| {
+                    *total.entry(pool.clone()).or_default() += it.scaled(factor, 1)
+                });
+            }
+            self.by_job.extend((!new.is_empty()).then_some((uid, new)));
+        }
+    }
+}
 
 /// Pods that outlive their quota.
 pub(crate) struct OpenOverlap {
@@ -80,21 +127,21 @@ impl OpenOverlap {
     }
 
     /// Measures each overlap, and closes those whose last pod has gone.
-    pub(crate) fn measure_all(overlaps: &mut Vec<Self>, now: Moment, out: &mut Findings) {
+    pub(crate) fn measure_all(
+        overlaps: &mut Vec<Self>,
+        running: &mut RunningUse,
+        now: Moment,
+        out: &mut Findings,
+    ) {
         if overlaps.is_empty() {
             return;
         }
         // This ledger counts what pods ask for, and not what Workloads are charged.
-        let mut ledger = now.cluster.ledger([]);
-        let left_over: BTreeSet<_> =
-            overlaps.iter().flat_map(|it| &it.pod_uids).map(String::as_str).collect();
-        for workload in now.cluster.unfinished_workloads().filter(|it| work::holds_quota(it)) {
-            let Some(job) = now.cluster.job_ref(workload) else { continue };
-            let runs = |pod: &&Value| {
-                pod.text("status.phase") == "Running" && !left_over.contains(pod.uid())
-            };
-            let pods = now.cluster.parts(&job.uid, "Pod").filter(runs);
-            ledger.take(work::cluster_queue(workload), use_of(now, workload, pods));
+        let (books, mut ledger) = (now.cluster.ledger(), now.cluster.ledger().emptied());
+        running.update(now, overlaps);
+        let trees = BTreeSet::from_iter(overlaps.iter().map(|it| books.root_of(it.queue())));
+        for queue in trees.into_iter().flat_map(|it| books.queues_under(it)) {
+            running.by_queue.get(queue).into_iter().for_each(|it| ledger.take(queue, it.clone()));
         }
         for overlap in overlaps.iter() {
             ledger.take(overlap.queue(), use_of(now, &overlap.workload, overlap.pods(now)));

@@ -84,7 +84,18 @@ impl TimelineBuilder {
             "ClusterQueue" | "Cohort"
                 if write.old.map(|it| &it["spec"]) != write.new.map(|it| &it["spec"]) =>
             {
-                for key in Vec::from_iter(self.used.keys().cloned()) {
+                let ledger = now.cluster.ledger();
+                let trees = now.cluster.trees_of(write.old.into_iter().chain(write.new));
+                let queues = trees
+                    .into_iter()
+                    .filter(|_| !self.used.is_empty())
+                    .flat_map(|it| ledger.queues_under(it));
+                let of_queue = |queue: &str| {
+                    let later =
+                        self.used.range((queue.to_owned(), Pool::default())..).map(|it| it.0);
+                    Vec::from_iter(later.take_while(|it| it.0 == queue).cloned())
+                };
+                for key in Vec::from_iter(queues.flat_map(of_queue)) {
                     self.plot(now, key, Quantity::ZERO);
                 }
             }
@@ -136,7 +147,7 @@ impl TimelineBuilder {
     }
 
     fn plot(&mut self, now: Moment, key: (String, Pool), change: Quantity) {
-        let limits = now.cluster.ledger([]);
+        let limits = now.cluster.ledger().emptied();
         let (limit, quotas) =
             (limits.headroom(&key.0, &key.1).roughly(), &mut self.timeline.quotas);
         let (index, used) =

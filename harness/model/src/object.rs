@@ -137,7 +137,8 @@ pub trait Object {
     }
 
     fn group(&self) -> &str {
-        self.text("apiVersion").rsplit_once('/').map_or("", |(group, _)| group)
+        let text = self.text("apiVersion");
+        &text[..text.bytes().rposition(|it| it == b'/').unwrap_or(0)]
     }
 
     /// `apiVersion` without its group.
@@ -167,12 +168,12 @@ pub trait Object {
     }
 
     fn condition(&self, name: &str) -> Option<&Value> {
-        self.list("status.conditions").iter().find(|condition| condition["type"] == name)
+        self.list("status.conditions").iter().find(|condition| condition.at("type") == name)
     }
 
     /// Whether the condition is `True`.
     fn is(&self, name: &str) -> bool {
-        self.condition(name).is_some_and(|condition| condition["status"] == "True")
+        self.condition(name).is_some_and(|condition| condition.at("status") == "True")
     }
 }
 
@@ -181,10 +182,19 @@ impl Object for Value {
         // The checks spend most of their time here, and `split` is slow on such short text.
         let (mut value, mut rest) = (self, path);
         while let Some(dot) = rest.bytes().position(|it| it == b'.') {
-            (value, rest) = (&value[&rest[..dot]], &rest[dot + 1..]);
+            (value, rest) = (field(value, &rest[..dot]), &rest[dot + 1..]);
         }
-        &value[rest]
+        field(value, rest)
     }
+}
+
+/// Most maps are small, and most of their keys differ in length, which is told without reading them.
+fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
+    let found = match value {
+        Value::Object(map) if map.len() <= 16 => map.iter().find(|it| it.0 == name).map(|it| it.1),
+        other => other.get(name),
+    };
+    found.unwrap_or(&Value::Null)
 }
 
 /// Removes the value at a dotted path and returns it.

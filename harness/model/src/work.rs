@@ -61,6 +61,11 @@ pub fn priority(workload: &Value) -> i64 {
     workload.at("spec.priority").as_i64().unwrap_or(0)
 }
 
+/// Whether an annotation may give it another priority than its spec says.
+pub fn is_boosted(workload: &Value) -> bool {
+    workload.annotation("kueue.x-k8s.io/priority-boost").is_some()
+}
+
 /// The reason of a condition that is true.
 pub fn reason<'a>(workload: &'a Value, condition: &str) -> Option<&'a str> {
     Some(workload.condition(condition).filter(|it| it["status"] == "True")?.text("reason"))

@@ -46,7 +46,7 @@ impl Request {
             Self::MayBeStale(answer) => drop(answer.send(writer.may_be_stale())),
             Self::Clock(answer) => drop(answer.send(writer.ms())),
             Self::Follow { follower, keeps, answer } => {
-                drop(answer.send(writer.add_follower(follower, keeps)))
+                let _ = answer.send(writer.add_follower(follower, keeps));
             }
             Self::Matching(predicate, answer) => {
                 drop(answer.send(writer.judge.matching(&predicate)))

@@ -8,8 +8,12 @@ use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
 pub(crate) enum Figure {
     /// `check` on a long history, beside jq
     Check,
+    /// `check` with ten times the Workloads, the queues or the depth of Cohorts
+    Growth,
     /// `diff` of large dumps, beside jq
     Diff,
+    /// `explore`, beside a cluster for each history
+    Explore,
     /// upgrade-5.1 beside a script, and our share of its time
     Upgrade,
     /// upgrade-5.1 on the embedded provider, beside kind
@@ -36,6 +40,12 @@ pub(crate) struct Bench {
     /// For diff
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = RangedU64ValueParser::<usize>::new().range(1000..))]
     pub(crate) objects: usize,
+    /// For growth: the smaller number
+    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = RangedU64ValueParser::<usize>::new().range(400..=1_000_000))]
+    pub(crate) workloads: usize,
+    /// For explore, on each side
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = RangedU64ValueParser::<u64>::new().range(1..=86_400))]
+    pub(crate) duration: u64,
     /// For flakes
     #[arg(long, value_name = "N", default_value = "30")]
     pub(crate) rounds: NonZeroUsize,

@@ -16,26 +16,32 @@ use queueproof_model::{
 use queueproof_suites::bench::renamed;
 use serde_json::{Value, json};
 
-const RECORDED_MANIFEST: &[u8] = include_bytes!("recording/scenario.json");
+pub(super) const RECORDED_MANIFEST: &[u8] = include_bytes!("recording/scenario.json");
 const RECORDED_HISTORY: &[u8] = include_bytes!("recording/history.jsonl.gz");
 /// What the two jobs are called that run from start to end in the step which is repeated.
 const JOBS: &str = "after-upgrade";
 /// For how many rounds the jobs that have ended stay in the cluster.
 const KEPT_ROUNDS: usize = 500;
 
-fn recording() -> Result<Vec<Record>> {
+pub(super) fn recording() -> Result<Vec<Record>> {
     let text = io::read_to_string(flate2::read::GzDecoder::new(RECORDED_HISTORY))?;
     Ok(text.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 
-struct History {
-    file: BufWriter<File>,
+pub(super) struct History {
+    pub(super) file: BufWriter<File>,
     count: usize,
-    ms: u64,
+    pub(super) ms: u64,
 }
 
 impl History {
-    fn add(&mut self, after_ms: u64, event: &str) -> io::Result<()> {
+    pub(super) fn create(folder: &Path, manifest: &[u8]) -> io::Result<Self> {
+        fs::create_dir(folder)?;
+        fs::write(folder.join(MANIFEST), manifest)?;
+        Ok(Self { file: BufWriter::new(File::create(folder.join(HISTORY))?), count: 0, ms: 0 })
+    }
+
+    pub(super) fn add(&mut self, after_ms: u64, event: &str) -> io::Result<()> {
         let seq = self.count;
         (self.count, self.ms) = (seq + 1, self.ms + after_ms);
         writeln!(self.file, r#"{{"seq":{seq},"ms":{},"rev":{seq},"event":{event}}}"#, self.ms)
@@ -70,10 +76,7 @@ pub(super) fn write_long_run(folder: &Path, events: usize) -> Result<usize> {
     let deletions =
         Vec::from_iter(made.keys().map(|it| json!(Event::Delete(it.clone())).to_string()));
 
-    fs::create_dir(folder)?;
-    fs::write(folder.join(MANIFEST), RECORDED_MANIFEST)?;
-    let mut history =
-        History { file: BufWriter::new(File::create(folder.join(HISTORY))?), count: 0, ms: 0 };
+    let mut history = History::create(folder, RECORDED_MANIFEST)?;
     lines[..start].iter().try_for_each(|(ms, it)| history.add(*ms, it))?;
     let rounds = events.div_ceil(end - start + deletions.len());
     let kept = KEPT_ROUNDS.min(rounds);

@@ -12,7 +12,11 @@ use anyhow::{Context, Result, ensure};
 use queueproof_model::manifest::HISTORY;
 use tokio::{process::Command, time::timeout};
 
-use super::{Setup, against, inputs};
+use super::{
+    Setup, against,
+    backlog::{self, Size},
+    inputs,
+};
 
 const SAMPLING: Duration = Duration::from_millis(10);
 
@@ -53,9 +57,38 @@ pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
     Ok(vec![format!(
         "check: {events} events ({size} MB) in {:.1} s, jq {jq:.1} s: {}; MB: {}",
         ours.seconds,
-        against(ours.seconds / jq, 1.0),
+        against(ours.seconds / jq, 0.25),
         against(ours.megabytes.round(), 500.0)
     )])
+}
+
+pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
+    let folder = setup.folder.join("backlog");
+    let measure = async |size| {
+        backlog::write(&folder, size)?;
+        let cost = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?;
+        fs::remove_dir_all(&folder)?;
+        anyhow::Ok(cost)
+    };
+    let small = Size { workloads: setup.arguments.workloads, queues: 20, depth: 20 };
+    let base = measure(small).await?;
+    let mut lines = vec![format!(
+        "growth: {} Workloads in 20 queues under 20 Cohorts in {:.2} s and {:.0} MB",
+        small.workloads, base.seconds, base.megabytes
+    )];
+    for (what, size) in [
+        ("Workloads", Size { workloads: 10 * small.workloads, ..small }),
+        ("queues", Size { queues: 200, ..small }),
+        ("depth", Size { depth: 200, ..small }),
+    ] {
+        let large = measure(size).await?;
+        let [time, memory] = [large.seconds / base.seconds, large.megabytes / base.megabytes]
+            .map(|it| against(it, 12.0));
+        lines.push(format!(
+            "growth: with ten times the {what}, time grows by {time}; memory by {memory}"
+        ));
+    }
+    Ok(lines)
 }
 
 pub(super) async fn diff(setup: &Setup) -> Result<Vec<String>> {
@@ -72,7 +105,7 @@ pub(super) async fn diff(setup: &Setup) -> Result<Vec<String>> {
             "diff: {objects} objects in {:.2} s and {:.0} MB, jq {jq:.2} s: {}",
             ours.seconds,
             ours.megabytes,
-            against(ours.seconds / jq, 1.0)
+            against(ours.seconds / jq, 0.2)
         ));
         costs.push(ours);
     }

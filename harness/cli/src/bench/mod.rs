@@ -1,8 +1,10 @@
 //! `bench`: how fast the harness is, each figure beside another from the same run.
 
 mod agreement;
+mod backlog;
 mod batches;
 mod by_hand;
+mod exploring;
 mod inputs;
 mod judging;
 mod running;
@@ -47,6 +49,8 @@ pub(crate) async fn run(arguments: Bench) -> Result<Verdict> {
             Figure::Kind => running::on_kind(&setup).await?,
             Figure::Suite => batches::suite(&setup, &mut verdict).await?,
             Figure::Check => judging::check(&setup).await?,
+            Figure::Growth => judging::growth(&setup).await?,
+            Figure::Explore => exploring::explore(&setup).await?,
             Figure::Diff => judging::diff(&setup).await?,
             Figure::Scale => running::at_scale(&setup).await?,
             Figure::Flakes => batches::flakes(&setup, &mut verdict).await?,

@@ -20,13 +20,13 @@ use crate::{
         demand::{self, Demand, Size},
         order, policies,
         suspicions::{Suspicion, Suspicions},
-        turn,
+        turn::{Alike, FRONT},
     },
 };
 
 /// The scheduler looks at one Workload of a queue at a time. In a longer queue than this, quota may
 /// be freed while it is still on its way through, and then goes to whichever comes next.
-const SHORT_QUEUE: usize = 32;
+const SHORT_QUEUE: usize = FRONT - 1;
 
 #[derive(Default)]
 pub(super) struct AdmittedInOrder {
@@ -88,14 +88,15 @@ fn rivals<'a>(
     queue: &'a str,
     admitted: &'a Value,
 ) -> impl Iterator<Item = &'a Value> {
-    now.cluster.unfinished_workloads().filter(move |it| {
-        turn::queue_of(now, it).is_some_and(|its| {
-            its.name() == queue && placement::takes_namespace(now.cluster, its, it.namespace())
-        }) && now.stood_before(it, admitted)
-            && !work::is_held(it)
-            && !it.has(REQUEUE_AT)
-            && it.condition("Requeued").is_none_or(|it| it["status"] != "False")
-    })
+    let its = now.cluster.find("ClusterQueue", "", queue);
+    let is_in_queue = move |Alike { oldest, .. }: &Alike| {
+        its.is_some_and(|it| placement::takes_namespace(now.cluster, it, oldest.namespace()))
+            && !work::is_held(oldest)
+            && !oldest.has(REQUEUE_AT)
+            && oldest.condition("Requeued").is_none_or(|it| it["status"] != "False")
+    };
+    let all = Alike::all_in(now, queue).filter(is_in_queue).flat_map(Alike::front);
+    all.filter(move |it| now.stood_before(it, admitted))
 }
 
 fn out_of_turn(
@@ -104,10 +105,11 @@ fn out_of_turn(
     (before, admitted): (&Value, &Value),
     is_preemptor: bool,
 ) -> Option<Suspicion> {
-    let rivals = Vec::from_iter(rivals(now, queue.name(), admitted));
+    let mut rivals = Vec::from_iter(rivals(now, queue.name(), admitted));
+    rivals.sort_by_key(|it| (it.namespace(), it.name()));
     let mut ahead = rivals.iter().filter(|it| order::is_ahead(now, queue, it, before)).peekable();
     ahead.peek()?;
-    let (ledger, strict) = (now.ledger_without(admitted.uid()), order::is_strict(queue));
+    let (ledger, strict) = (now.cluster.ledger_without(admitted), order::is_strict(queue));
     let most = now.recent.usage.most(ledger.clone());
     // Those that have all been found not to fit are taken up again together, when quota is freed.
     let has_stood =

@@ -18,7 +18,10 @@ use crate::{
     ledger::Ledger,
     moment::{Moment, Write, wants_to_run},
     placement,
-    scheduler::{demand, turn::Waiting},
+    scheduler::{
+        demand,
+        turn::{self, Waiting},
+    },
 };
 
 #[derive(Default)]
@@ -87,14 +90,20 @@ impl Checker for AdmittedInTime {
         duties.extend(cause.map(|it| Duty::new(object.id(), it)));
     }
 
-    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {
-        let waiting = Waiting::of(now, ledger);
-        for (workload, queue, demand) in waiting.candidates(|_| true) {
-            // What needs room on nodes as well is left to `topology-holds`.
-            let fits = |ledger: &Ledger| !demand.is_on_nodes && demand.fits(ledger);
-            if fits(ledger) && waiting.ledger_for(workload, queue).is_some_and(|it| fits(&it)) {
-                let (queue, said) = (queue.id().to_string(), work::why_waiting(workload).into());
-                duties.push(Duty::new(workload.id(), Cause::FitsAndWaits { queue, said }));
+    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, queue: &Value, duties: &mut Vec<Duty>) {
+        let waiting = Waiting::of(now, ledger, queue);
+        // What needs room on nodes as well is left to `topology-holds`.
+        for (alike, demand) in
+            turn::candidates(now, queue).filter(|it| !it.1.is_on_nodes && it.1.fits(ledger))
+        {
+            for workload in
+                alike.front().filter(|it| waiting.ledger_for(it).is_some_and(|it| demand.fits(it)))
+            {
+                let cause = Cause::FitsAndWaits {
+                    queue: queue.id().to_string(),
+                    said: work::why_waiting(workload).into(),
+                };
+                duties.push(alike.duty(workload, queue, cause));
             }
         }
     }

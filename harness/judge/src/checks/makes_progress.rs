@@ -14,13 +14,13 @@ use serde_json::Value;
 use crate::{
     checker::{About, Bound, Checker, Duty},
     findings::Findings,
-    ledger::Ledger,
+    ledger::{Ledger, Root},
     moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Size},
         policies,
         suspicions::{Suspicion, Suspicions},
-        turn::Waiting,
+        turn::{self, Alike, Waiting},
     },
 };
 
@@ -46,7 +46,7 @@ struct Stretch {
 #[derive(Default)]
 pub(super) struct MakesProgress {
     /// By the root of their tree.
-    stretches: BTreeMap<String, Stretch>,
+    stretches: BTreeMap<Root, Stretch>,
     rules_changed_ms: Option<u64>,
     suspicions: Suspicions,
 }
@@ -73,7 +73,13 @@ impl Checker for MakesProgress {
             return;
         };
         if changes_rules(write) {
-            self.stretches.clear();
+            if write.is_to("ResourceFlavor") {
+                self.stretches.clear();
+            } else {
+                for root in now.cluster.trees_of(write.old.into_iter().chain(write.new)) {
+                    self.stretches.remove(&root);
+                }
+            }
             self.rules_changed_ms = write.old.map(|_| now.ms).or(self.rules_changed_ms);
         }
         let (restart, is_workload) = (restart(now, write), write.is_to("Workload"));
@@ -88,7 +94,7 @@ impl Checker for MakesProgress {
                 .and_then(|it| now.cluster.parts(&it.uid, "Workload").next()),
         };
         let queue = workload.and_then(|it| now.cluster.queue_named_by(it)).map_or("", Object::name);
-        let stretch = self.stretches.entry(now.cluster.ledger([]).root_of(queue)).or_default();
+        let stretch = self.stretches.entry(now.cluster.ledger().root_of(queue)).or_default();
         let owner = owner(now, object);
         let name = owner.map_or(write.id, |it| &it.id);
         if let Some(how) = restart {
@@ -149,19 +155,18 @@ impl Checker for MakesProgress {
         self.suspicions.owed(now, duties);
     }
 
-    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {
-        let undone = self.stretches.values().flat_map(|it| &it.undone);
-        let undone: BTreeMap<_, _> =
-            undone.filter_map(|(uid, last)| Some((uid.as_str(), last.as_ref()?))).collect();
-        if undone.is_empty() {
-            return;
-        }
-        let waiting = Waiting::of(now, ledger);
-        for (preemptor, queue, demand) in waiting.candidates(policies::may_preempt) {
-            if let Some(&victim) = undone.get(preemptor.uid())
+    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, queue: &Value, duties: &mut Vec<Duty>) {
+        let Some(stretch) = self.stretches.get(&ledger.root_of(queue.name())) else { return };
+        let undone = stretch.undone.iter().filter(|_| policies::may_preempt(queue));
+        for (preemptor, victim) in
+            undone.filter_map(|(uid, last)| Some((find(now, uid)?, last.as_ref()?)))
+        {
+            let line = now.cluster.line_of(&preemptor.id());
+            let is_its = |it: &(Alike, Demand)| now.cluster.line_of(&it.0.oldest.id()) == line;
+            if let Some((_, demand)) = turn::candidates(now, queue).find(is_its)
                 && !demand.fits(ledger)
                 && demand.undisputed().is_some_and(|it| it.fits(&ledger.emptied()))
-                && waiting.ledger_for(preemptor, queue).is_some()
+                && Waiting::of(now, ledger, queue).ledger_for(preemptor).is_some()
             {
                 let preemptor = preemptor.id().to_string();
                 duties.push(Duty::new(victim.clone(), Cause::PreemptorPassedOver { preemptor }));
@@ -171,7 +176,7 @@ impl Checker for MakesProgress {
 }
 
 fn find<'a>(now: Moment<'a>, uid: &str) -> Option<&'a Value> {
-    now.cluster.unfinished_workloads().find(|it| it.uid() == uid)
+    now.cluster.workload_by_uid(uid).filter(|it| !it.is("Finished"))
 }
 
 /// A Deployment or the like, whose pods come and go while it asks for the same.
@@ -263,14 +268,14 @@ fn restart(now: Moment, write: Write) -> Option<Restart> {
 fn passed_over(now: Moment, preemptor: &Value, victim: &Value) -> Option<Suspicion> {
     let queue = now.cluster.queue_named_by(preemptor).filter(|_| work::is_waiting(preemptor))?;
     let demand = Demand::of(now, preemptor, queue, Size::Least)?.undisputed()?;
-    let ledger = now.ledger_without(victim.uid());
+    let ledger = now.cluster.ledger_without(victim);
     let borrows = ledger.borrows_with(queue.name(), &demand.choose(&ledger)?);
     let victim_borrows = ledger.borrows_with(work::cluster_queue(victim), &work::charge(victim));
     let is_first =
         (borrows, -work::priority(preemptor)) < (victim_borrows, -work::priority(victim));
     if policies::shares_fairly(now.config()) && borrows
         || !is_first
-        || demand.fits(&now.ledger_without(""))
+        || demand.fits(&now.cluster.ledger())
     {
         return None;
     }

@@ -1,6 +1,6 @@
 //! The list of the checks. Each runs on every history.
 
-use std::{borrow::Borrow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use queueproof_model::{check::Check, object::ObjectId};
 use serde_json::Value;
@@ -96,24 +96,25 @@ pub(crate) fn descriptions() -> BTreeMap<Check, About> {
     all().iter().map(|it| (it.about().check, it.about())).collect()
 }
 
-/// Shows the checks each of Kueue's objects at two moments. It opens only two at a time.
-pub(crate) fn compare_objects<Closed, Open: Borrow<Value>>(
+/// Each of Kueue's objects as it is at two moments. Those that are new come last.
+pub(crate) fn pair_up<T>(
+    before: impl Iterator<Item = (ObjectId, T)>,
+    after: impl Iterator<Item = (ObjectId, T)>,
+) -> Vec<[Option<T>; 2]> {
+    let mut after = BTreeMap::from_iter(after);
+    let mut pairs = Vec::from_iter(before.map(|(id, old)| [Some(old), after.remove(&id)]));
+    pairs.extend(after.into_values().map(|new| [None, Some(new)]));
+    pairs
+}
+
+pub(crate) fn compare(
     checkers: &mut Checkers,
-    before: impl Iterator<Item = (ObjectId, Closed)>,
-    after: impl Iterator<Item = (ObjectId, Closed)>,
-    open: impl Fn(Closed) -> Open,
+    [old, new]: [Option<&Value>; 2],
     intents: &Intents,
     out: &mut Findings,
 ) {
-    let mut show = |old: Option<Closed>, new: Option<Closed>| {
-        let opened = [old, new].map(|it| it.map(&open));
-        let [old, new] = opened.each_ref().map(|it| it.as_ref().map(Open::borrow));
-        let object = Compared { intents, old, new, is_halfway: false };
-        checkers.iter_mut().for_each(|it| it.on_object(object, out));
-    };
-    let mut after = BTreeMap::from_iter(after);
-    before.for_each(|(id, old)| show(Some(old), after.remove(&id)));
-    after.into_values().for_each(|new| show(None, Some(new)));
+    let object = Compared { intents, old, new, is_halfway: false };
+    checkers.iter_mut().for_each(|it| it.on_object(object, out));
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::{
     moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Size},
-        entitlement::{self, Preemptor},
+        entitlement::Preemptor,
         policies::{self, RECLAIM, WITHIN_QUEUE},
         suspicions::{Suspicion, Suspicions},
     },
@@ -72,7 +72,7 @@ impl Checker for PreemptionIsJust {
             return;
         }
         out.exercise(Check::PreemptionIsJust);
-        let preemptor = now.cluster.all("Workload").find(|it| it.uid() == uid);
+        let preemptor = now.cluster.workload_by_uid(uid);
         let awaits_nodes = |it: &Value| {
             it.list("status.admission.podSetAssignments")
                 .iter()
@@ -151,7 +151,7 @@ impl<'a> Case<'a> {
             .queue_named_by(preemptor)
             .is_none_or(|it| it.name() == queue.name())
             .then_some(())?;
-        let ledger = now.ledger_without("");
+        let ledger = now.cluster.ledger();
         Some(Self {
             now,
             preemptor,
@@ -216,11 +216,10 @@ impl<'a> Case<'a> {
         let (now, own) = (self.now, self.queue.name());
         let demand = Demand::of(now, self.preemptor, self.queue, Size::Least)
             .filter(|_| self.ledger.is_in_flat_cohort(own))?;
-        let holders = entitlement::holders(now, &self.ledger).remove(&self.ledger.root_of(own))?;
         let mut least = now.least_for(self.preemptor, self.ledger.clone());
         least.give_back(
             own,
-            &Preemptor { now, workload: self.preemptor, queue: self.queue, holders: &holders }
+            &Preemptor { now, workload: self.preemptor, queue: self.queue, is_known: &|_| true }
                 .own_victims(true),
         );
         let assignments = demand.assignments().filter(|it| !it.is_empty())?;

@@ -1,6 +1,6 @@
 //! Is a Workload admitted that may preempt its way in?
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use queueproof_model::{
     cause::{Cause, some_of},
@@ -8,6 +8,7 @@ use queueproof_model::{
     object::Object,
     work,
 };
+use serde_json::Value;
 
 use crate::{
     checker::{About, Bound, Checker, Duty},
@@ -16,10 +17,9 @@ use crate::{
     moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Size},
-        entitlement::{self, Preemptor},
-        order,
-        policies::{self, WITHIN_QUEUE},
-        turn::Waiting,
+        entitlement::Preemptor,
+        policies,
+        turn::{self, Waiting},
     },
 };
 
@@ -74,39 +74,32 @@ impl Checker for PreemptsInTime {
         }
     }
 
-    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, duties: &mut Vec<Duty>) {
-        if !now.has_real_scheduler() {
+    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, queue: &Value, duties: &mut Vec<Duty>) {
+        let waiting = Waiting::of(now, ledger, queue);
+        if !now.has_real_scheduler() || !policies::may_preempt(queue) || waiting.is_evicting() {
             return;
         }
-        let (waiting, mut holders, mut answers) = (Waiting::of(now, ledger), None, HashMap::new());
-        for (workload, queue, demand) in waiting.candidates(policies::may_preempt) {
-            let root = ledger.root_of(queue.name());
-            let is_due = !demand.fits(ledger)
-                && !workload.has("spec.preemptionGates")
-                && !waiting.is_evicting(&root);
-            let Some(demand) = demand.undisputed().filter(|_| is_due) else { continue };
-            let Some(holders) =
-                holders.get_or_insert_with(|| entitlement::holders(now, ledger)).get(&root)
+        for (alike, demand) in turn::candidates(now, queue) {
+            let is_due = !demand.fits(ledger) && !alike.oldest.has("spec.preemptionGates");
+            let Some(assignments) =
+                demand.undisputed().filter(|_| is_due).and_then(|it| it.assignments())
             else {
                 continue;
             };
-            let preemptor = Preemptor { now, workload, queue, holders };
-            let right = |ledger: &Ledger| {
-                let fits_only_so = |it: &_| {
-                    (!ledger.has_room(queue.name(), it)).then(|| preemptor.right_to(it, ledger))?
-                };
-                demand.assignments()?.iter().find_map(fits_only_so)
+            let right = |workload, ledger: &Ledger| {
+                let preemptor = Preemptor { now, workload, queue, is_known: &|_| true };
+                let lacking = assignments.iter().filter(|it| !ledger.has_room(queue.name(), it));
+                lacking.into_iter().find_map(|it| preemptor.right_to(it, ledger))
             };
-            // A long queue holds many that are alike.
-            let age = (policies::policy(queue, WITHIN_QUEUE) == "LowerOrNewerEqualPriority")
-                .then(|| order::timestamps(now, workload));
-            let key = (demand.clone(), work::priority(workload), order::is_boosted(workload), age);
-            let has_right = *answers.entry(key).or_insert_with(|| right(ledger).is_some());
-            if let Some(right) =
-                has_right.then(|| right(&waiting.ledger_for(workload, queue)?)).flatten()
-            {
-                let (queue, said) = (queue.id().to_string(), work::why_waiting(workload).into());
-                duties.push(Duty::new(workload.id(), Cause::PreemptionOwed { queue, right, said }));
+            // A younger one has no right that an older one lacks.
+            for workload in alike.front().take_while(|it| right(it, ledger).is_some()) {
+                if let Some(right) = waiting.ledger_for(workload).and_then(|it| right(workload, it))
+                {
+                    let said = work::why_waiting(workload).into();
+                    let cause =
+                        Cause::PreemptionOwed { queue: queue.id().to_string(), right, said };
+                    duties.push(alike.duty(workload, queue, cause));
+                }
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     findings::{Findings, note_if},
     grace, milestones,
     moment::{Moment, Write},
-    overlap::OpenOverlap,
+    overlap::{OpenOverlap, RunningUse},
 };
 
 /// A job's latest reservation.
@@ -38,6 +38,7 @@ pub(super) struct ReleasedAfterPods {
     /// The jobs among those with a pod that goes on, though the reservation is over.
     with_pods_left: BTreeSet<String>,
     overlaps: Vec<OpenOverlap>,
+    running: RunningUse,
 }
 
 impl Checker for ReleasedAfterPods {
@@ -59,6 +60,7 @@ impl Checker for ReleasedAfterPods {
     fn on_found(&mut self, now: Moment, found: &Value) {
         if let Some(job) = now.cluster.job_ref(found).filter(|_| work::holds_quota(found)) {
             self.reservations.insert(job.uid.clone(), Reservation::of(found.id()));
+            self.running.touch(now, &job.uid);
         }
     }
 
@@ -66,6 +68,7 @@ impl Checker for ReleasedAfterPods {
         let Some(job) = write.new.or(write.old).and_then(|it| now.cluster.job_ref(it)) else {
             return;
         };
+        self.running.touch(now, &job.uid);
         if write
             .new
             .or(write.old)
@@ -99,7 +102,7 @@ impl Checker for ReleasedAfterPods {
             false => self.with_pods_left.remove(&job.uid),
         };
         if matches!(write.id.kind.as_str(), "Pod" | "Workload") {
-            OpenOverlap::measure_all(&mut self.overlaps, now, out);
+            OpenOverlap::measure_all(&mut self.overlaps, &mut self.running, now, out);
         }
     }
 

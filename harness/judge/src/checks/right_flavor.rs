@@ -16,7 +16,7 @@ use crate::{
     moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Part, Size, sum},
-        entitlement::{self, Preemptor},
+        entitlement::Preemptor,
         suspicions::{Suspicion, Suspicions},
     },
 };
@@ -105,13 +105,13 @@ impl<'a> Choice<'a> {
             Some((part.with_count(count), assigned["flavors"][part.each.keys().next()?].as_str()?))
         };
         let given = demand.parts.iter().map(given).collect::<Option<_>>()?;
-        let most = now.recent.usage.most(now.ledger_without(workload.uid()));
+        let most = now.recent.usage.most(now.cluster.ledger_without(workload));
         Some(Self {
             workload,
             demand,
             given,
             most,
-            least: now.least_for(workload, now.ledger_without("")),
+            least: now.least_for(workload, now.cluster.ledger()),
         })
     }
 
@@ -170,16 +170,12 @@ impl<'a> Choice<'a> {
             ) && now.gate("FlavorFungibility") != Some(false)
                 && self.given.len() == 1
                 && part.count == self.demand.parts[0].count;
-            let mut holders = preempts_first.then(|| {
-                entitlement::holders(now, &self.most).remove(&self.most.root_of(name))
-            })??;
-            holders.retain(|it| {
-                it.0.uid() != self.workload.uid() && now.stood_before(it.0, self.workload)
-            });
-            let (preemptor, mut freed) = (
-                Preemptor { now, workload: self.workload, queue, holders: &holders },
-                self.most.clone(),
-            );
+            preempts_first.then_some(())?;
+            let is_known = &|it: &Value| {
+                it.uid() != self.workload.uid() && now.stood_before(it, self.workload)
+            };
+            let (preemptor, mut freed) =
+                (Preemptor { now, workload: self.workload, queue, is_known }, self.most.clone());
             freed.give_back(name, &preemptor.own_victims(false));
             let may = |it: &&String| {
                 preemptor.right_to(&part.on(it), &self.most) == Some(Entitlement::WithinQueue)

@@ -1,31 +1,17 @@
 //! Does a queue's status agree with its Workloads?
 
-use std::collections::BTreeMap;
-
 use queueproof_model::{
-    cause::Cause,
-    check::Check,
-    object::{Object, ObjectId},
-    quantity::Quantity,
-    queues::is_stopped,
-    work,
+    cause::Cause, check::Check, object::Object, quantity::Quantity, queues::is_stopped,
 };
 use serde_json::Value;
 
 use crate::{
     checker::{About, Bound, Checker, Duty},
+    cluster::Counts,
     findings::Findings,
     ledger::Ledger,
     moment::{Moment, Write},
 };
-
-/// A queue's Workloads.
-#[derive(Default)]
-struct QueueWorkloads<'a> {
-    holders: Vec<&'a Value>,
-    /// Those that name it, or a LocalQueue that leads to it.
-    named: Vec<&'a Value>,
-}
 
 pub(super) struct StatusIsTrue;
 
@@ -52,62 +38,38 @@ impl Checker for StatusIsTrue {
         }
     }
 
-    fn owed_by_queues(
-        &self,
-        now: Moment,
-        ledger: &Ledger,
-        queues: &[ObjectId],
-        duties: &mut Vec<Duty>,
-    ) {
-        let mut queues =
-            BTreeMap::from_iter(queues.iter().map(|id| (id.clone(), QueueWorkloads::default())));
-        let is_needed = !queues.is_empty();
-        for workload in now.cluster.unfinished_workloads().take_while(|_| is_needed) {
-            let roles = [(true, false), (true, true), (false, true)];
-            for (id, (holds, is_named)) in now.cluster.queues_of(workload).into_iter().zip(roles) {
-                if let Some(own) = id.and_then(|it| queues.get_mut(&it)) {
-                    own.holders.extend(holds.then_some(workload));
-                    own.named.extend(is_named.then_some(workload));
-                }
-            }
-        }
-        let problem = |(id, QueueWorkloads { holders, named }): (ObjectId, QueueWorkloads)| {
-            let (queue, is_local) = (now.cluster.get(&id)?, id.kind == "LocalQueue");
-            let problem = match queue.condition("Active") {
-                None => (!is_local).then_some(Cause::StatusMissing),
-                Some(_) => miscounted(queue, &holders, named.into_iter())
-                    .or_else(|| if is_local { None } else { misreserved(ledger, queue) })
-                    .or_else(|| wrongly_active(queue)),
-            };
-            Some(Duty::new(id, problem?))
+    fn owed_by_queue(&self, now: Moment, queue: &Value, duties: &mut Vec<Duty>) {
+        let (id, is_local) = (queue.id(), queue.kind() == "LocalQueue");
+        let problem = match queue.condition("Active") {
+            None => (!is_local).then_some(Cause::StatusMissing),
+            Some(_) => miscounted(queue, now.cluster.counts(&id))
+                .or_else(|| if is_local { None } else { misreserved(&now.cluster.ledger(), queue) })
+                .or_else(|| wrongly_active(queue)),
         };
-        duties.extend(queues.into_iter().filter_map(problem));
+        duties.extend(problem.map(|it| Duty::new(id, it)));
     }
 }
 
-fn miscounted<'a>(
+fn miscounted(
     queue: &Value,
-    holders: &[&Value],
-    waiting: impl Iterator<Item = &'a Value>,
+    Counts { reserving, admitted, waiting, deactivated }: Counts,
 ) -> Option<Cause> {
-    let unplaced =
-        Vec::from_iter(waiting.filter(|it| !it.has("status.admission") || work::is_waiting(it)));
-    let deactivated =
-        unplaced.iter().filter(|it| !work::is_active(it) && !it.is("Finished")).count() as u64;
     let counts = [
-        ("status.reservingWorkloads", holders.iter().filter(|it| work::holds_quota(it)).count()),
-        ("status.admittedWorkloads", holders.iter().filter(|it| work::is_admitted(it)).count()),
-        ("status.pendingWorkloads", unplaced.iter().filter(|it| work::is_waiting(it)).count()),
+        ("status.reservingWorkloads", reserving),
+        ("status.admittedWorkloads", admitted),
+        ("status.pendingWorkloads", waiting),
     ];
     counts.into_iter().find_map(|(field, actual)| {
-        let claimed = queue.at(field).as_u64().unwrap_or(0);
+        let (claimed, actual) = (queue.at(field).as_u64().unwrap_or(0), actual.unsigned_abs());
         // Kueue leaves some waiting Workloads out of their count, so only too many is wrong there.
-        let is_wrong =
-            claimed > actual as u64 || claimed < actual as u64 && !field.contains("pending");
-        let counts_deactivated =
-            field.contains("pending") && claimed <= actual as u64 + deactivated;
-        let (counter, actual) = (field.into(), actual as u64);
-        is_wrong.then_some(Cause::WrongCount { counter, claimed, actual, counts_deactivated })
+        let is_pending = field.ends_with("pendingWorkloads");
+        let counts_deactivated = is_pending && claimed <= actual + deactivated.unsigned_abs();
+        (claimed > actual || claimed < actual && !is_pending).then(|| Cause::WrongCount {
+            counter: field.into(),
+            claimed,
+            actual,
+            counts_deactivated,
+        })
     })
 }
 

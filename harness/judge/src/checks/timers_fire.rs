@@ -217,7 +217,7 @@ fn while_blocked(now: Moment, admitted: &Value) -> Option<Cause> {
             && !ready_ms.is_some_and(|ms| now.is_recent(ms))
     };
     let unready =
-        now.cluster.unfinished_workloads().find(blocks).filter(|_| now.has_informed_scheduler())?;
+        now.cluster.unready_holders().find(blocks).filter(|_| now.has_informed_scheduler())?;
     Some(Cause::AdmittedWhileBlocked { unready: unready.id().to_string() })
 }
 

@@ -1,6 +1,6 @@
 //! Is work placed where it can run, and admitted where there is room for it?
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use queueproof_model::{
     cause::{Cause, Entitlement, Mismatch},
@@ -22,7 +22,7 @@ use crate::{
         domains::{self, Place},
         nodes::{self, Load},
         policies::{self, WITHIN_QUEUE},
-        turn::Waiting,
+        turn::{self, Waiting},
     },
 };
 
@@ -110,29 +110,40 @@ impl Checker for TopologyHolds {
                     .is_some_and(|it| it.has("spec.topologyName"))
             })
         };
-        let waits_there = |it: &Value| {
-            work::is_waiting(it) && now.cluster.queue_named_by(it).is_some_and(has_topology)
-        };
-        if !now.cluster.unfinished_workloads().any(waits_there) {
-            return;
-        }
-        let (ledger, load) = (now.ledger_without(""), Load::at_most(now.cluster, |_| false));
-        let waiting = Waiting::of(now, &ledger);
-        for (workload, queue, demand) in
-            waiting.candidates(has_topology).filter(|it| it.2.is_on_nodes)
-        {
-            let Some(ledger) = waiting.ledger_for(workload, queue) else { continue };
-            let (name, said) = (queue.id().to_string(), work::why_waiting(workload).into());
-            let cause = match flavor_with_room(now, workload, &demand, &ledger, &load) {
-                Some(flavor) => Cause::FitsOnNodesAndWaits { queue: name, flavor, said },
-                None if !waiting.is_evicting(&ledger.root_of(queue.name()))
-                    && fits_by_preemption(now, workload, queue, &demand, ledger) =>
-                {
-                    Cause::PreemptionOwed { queue: name, right: Entitlement::WithinQueue, said }
-                }
-                None => continue,
-            };
-            duties.push(Duty::new(workload.id(), cause));
+        let busy =
+            now.cluster.busy_queues().filter_map(|it| now.cluster.find("ClusterQueue", "", it));
+        let (ledger, load) =
+            (now.cluster.ledger(), LazyCell::new(|| Load::at_most(now.cluster, |_| false)));
+        for queue in busy.filter(|it| has_topology(it)) {
+            let waiting = Waiting::of(now, &ledger, queue);
+            for (alike, demand) in turn::candidates(now, queue).filter(|it| it.1.is_on_nodes) {
+                let owed = |workload: &Value| {
+                    let ledger = waiting.ledger_for(workload)?;
+                    let (name, said) = (queue.id().to_string(), work::why_waiting(workload).into());
+                    let cause = match flavor_with_room(now, workload, &demand, ledger, &load) {
+                        Some(flavor) => Cause::FitsOnNodesAndWaits { queue: name, flavor, said },
+                        None if !waiting.is_evicting()
+                            && fits_by_preemption(
+                                now,
+                                workload,
+                                queue,
+                                &demand,
+                                ledger.clone(),
+                            ) =>
+                        {
+                            Cause::PreemptionOwed {
+                                queue: name,
+                                right: Entitlement::WithinQueue,
+                                said,
+                            }
+                        }
+                        None => return None,
+                    };
+                    Some(alike.duty(workload, queue, cause))
+                };
+                // Nothing is owed to a younger one that is not owed to an older.
+                duties.extend(alike.front().map_while(owed));
+            }
         }
     }
 }
@@ -184,7 +195,9 @@ fn fits_by_preemption(
         && !workload.has("spec.preemptionGates")
         && !ledger.emptied().borrows_with(queue.name(), &demand.on_every_flavor());
     let victims = Vec::from_iter(
-        now.cluster.unfinished_workloads().filter(|it| is_entitled && is_victim(it)),
+        now.cluster
+            .holders_in(queue.name(), policies::reach(policy, workload))
+            .filter(|it| is_entitled && is_victim(it)),
     );
     victims.iter().for_each(|it| ledger.give_back(queue.name(), &work::charge(it)));
     !victims.is_empty()

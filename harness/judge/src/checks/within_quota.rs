@@ -1,6 +1,6 @@
 //! Does each reservation fit?
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use queueproof_model::{
     cause::{Cause, Shortage},
@@ -92,17 +92,15 @@ impl WithinQuota {
 
 fn shortage(view: &Cluster, workload: &Value, grown: &Charge) -> Option<Shortage> {
     // An elastic job's new slice is admitted before the old one is finished, and takes its quota over.
-    let replaced = view
-        .unfinished_workloads()
-        .filter_map(|it| Some((it.controller()?.text("uid"), work::replaced_slice(it)?)));
-    let replaced = BTreeSet::from_iter(replaced);
-    let is_replaced = |it: &Value| {
-        !replaced.is_empty()
-            && it.controller().is_some_and(|job| replaced.contains(&(job.text("uid"), it.name())))
+    let mut ledger = view.ledger_without(workload);
+    let replaced = |new: &Value| {
+        let old = view.find("Workload", new.namespace(), work::replaced_slice(new)?)?;
+        let is_of_its_job = old.controller()?["uid"] == new.controller()?["uid"];
+        (is_of_its_job && old.uid() != workload.uid()).then_some((old.uid(), old))
     };
-    let others =
-        view.unfinished_workloads().filter(|it| it.uid() != workload.uid() && !is_replaced(it));
-    let ledger = view.ledger(others);
+    for old in BTreeMap::from_iter(view.new_slices().filter_map(replaced)).into_values() {
+        ledger.give_back(work::cluster_queue(old), &work::charge(old));
+    }
     grown.iter().find_map(|(pool, amount)| {
         match ledger.fits(work::cluster_queue(workload), pool, *amount) {
             Fit::No(why) => Some(why),

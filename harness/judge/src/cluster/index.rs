@@ -1,6 +1,9 @@
 //! Lets the checks pass over what is idle or over, so that their cost follows the work that goes on.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use super::object_history::ObjectHistory;
 use queueproof_model::{
@@ -8,7 +11,7 @@ use queueproof_model::{
     object::{Object, ObjectId},
     quantity::Quantity,
     queues::is_stopped,
-    work::REQUEUE_AT,
+    work::{self, REQUEUE_AT},
 };
 use serde_json::Value;
 
@@ -17,11 +20,16 @@ type Objects = BTreeMap<ObjectId, Arc<Value>>;
 #[derive(Clone, Default)]
 pub(super) struct Index {
     /// By their job's UID.
-    pub(super) parts: BTreeMap<String, Objects>,
+    pub(super) parts: HashMap<String, Objects>,
     /// Those that are not finished.
     pub(super) workloads: Objects,
     /// Those of them that are in a backoff, or were.
     pub(super) backoffs: Objects,
+    pub(super) evicted: Objects,
+    pub(super) unready: Objects,
+    pub(super) new_slices: Objects,
+    /// By UID, the finished ones too.
+    pub(super) workload_ids: HashMap<String, ObjectId>,
     /// Those for which something may yet be owed.
     pub(super) jobs: Objects,
     /// Those of them that are the Apache operator's, which has duties after a job's end too.
@@ -39,8 +47,17 @@ impl Index {
         if kind.is_some_and(JobKind::makes_own_workloads) {
             self.timed_jobs.insert(id.clone(), object.clone());
         }
-        if id.kind == "Workload" && object.has(REQUEUE_AT) && !object.is("Finished") {
-            self.backoffs.insert(id.clone(), object.clone());
+        if id.kind == "Workload" {
+            self.workload_ids.insert(object.uid().into(), id.clone());
+            let holds = work::holds_quota(object);
+            for (objects, is_among) in [
+                (&mut self.backoffs, object.has(REQUEUE_AT) && !object.is("Finished")),
+                (&mut self.evicted, holds && object.is("Evicted")),
+                (&mut self.unready, holds && !object.is("PodsReady")),
+                (&mut self.new_slices, holds && work::slice_to_replace(object).is_some()),
+            ] {
+                objects.extend(is_among.then(|| (id.clone(), object.clone())));
+            }
         }
         let is_open = |it: &JobKind| {
             it.makes_own_workloads() || history.resized_ms.is_some() || !jobs::has_ended(object)
@@ -54,7 +71,12 @@ impl Index {
         own.insert(id.clone(), object.clone());
     }
 
-    pub(super) fn remove(&mut self, id: &ObjectId, history: Option<&ObjectHistory>) {
+    pub(super) fn remove(
+        &mut self,
+        id: &ObjectId,
+        object: &Value,
+        history: Option<&ObjectHistory>,
+    ) {
         if let Some(job) = history.and_then(|it| it.ownership.job.as_ref())
             && let Some(parts) = self.parts.get_mut(&job.uid)
         {
@@ -63,15 +85,21 @@ impl Index {
                 self.parts.remove(&job.uid);
             }
         }
-        for objects in [
-            &mut self.workloads,
-            &mut self.backoffs,
-            &mut self.jobs,
-            &mut self.timed_jobs,
-            &mut self.queues,
-        ] {
-            objects.remove(id);
-        }
+        let among: &mut [_] = match id.kind.as_str() {
+            "Workload" => {
+                self.workload_ids.remove(object.uid());
+                &mut [
+                    &mut self.workloads,
+                    &mut self.backoffs,
+                    &mut self.evicted,
+                    &mut self.unready,
+                    &mut self.new_slices,
+                ]
+            }
+            "ClusterQueue" | "LocalQueue" => &mut [&mut self.queues],
+            _ => &mut [&mut self.jobs, &mut self.timed_jobs],
+        };
+        among.iter_mut().for_each(|it| drop(it.remove(id)));
     }
 }
 

@@ -3,9 +3,11 @@
 mod index;
 mod object_history;
 mod ownership;
+mod queued;
+mod queues;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -17,22 +19,25 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
-use crate::ledger::{Ledger, Tree};
 use index::Index;
 use object_history::ObjectHistory;
+use queued::Queued;
+pub(crate) use queued::{Counts, Line};
 
 #[derive(Clone, Default)]
 pub(crate) struct Cluster {
     objects: BTreeMap<ObjectId, Arc<Value>>,
     /// When each lease was last written, by the recorder's clock.
     renewed_ms: BTreeMap<ObjectId, u64>,
+    /// The pods that hold a lease, each with the last moment at which that is live.
+    lease_holders: Vec<(Arc<Value>, u64)>,
     /// What the managers' clock said when recording began, in milliseconds since 1970.
     epoch_ms: Option<i64>,
     unwatched: BTreeSet<String>,
     /// By UID.
-    histories: BTreeMap<String, ObjectHistory>,
+    histories: HashMap<String, ObjectHistory>,
     index: Index,
-    tree: Arc<Tree>,
+    queued: Queued,
 }
 
 impl Cluster {
@@ -50,12 +55,19 @@ impl Cluster {
             self.epoch_ms = self.epoch_ms.max(renewed.map(|it| it.saturating_sub_unsigned(ms)));
         }
         let old = self.objects.get(id);
-        if matches!(id.kind.as_str(), "ClusterQueue" | "Cohort")
-            && old.map(|it| &it["spec"]) != object.as_ref().map(|it| &it["spec"])
-        {
-            Arc::make_mut(&mut self.tree).set(id, object.as_deref());
+        match id.kind.as_str() {
+            "ClusterQueue" | "Cohort"
+                if old.map(|it| &it["spec"]) != object.as_ref().map(|it| &it["spec"]) =>
+            {
+                Arc::make_mut(&mut self.queued.books).set(id, object.as_deref());
+            }
+            "LocalQueue" => self.queued.set_local(id, object.as_deref()),
+            "Workload" => self.queued.set_workload(id, object.as_deref()),
+            _ => {}
         }
-        self.index.remove(id, old.and_then(|it| self.histories.get(it.uid())));
+        if let Some(old) = old {
+            self.index.remove(id, old, self.histories.get(old.uid()));
+        }
         let old = match object {
             Some(object) => {
                 self.remember(id, &object, ms);
@@ -63,6 +75,11 @@ impl Cluster {
             }
             None => self.objects.remove(id),
         };
+        if id.kind == "Lease"
+            || id.kind == "Pod" && self.renewed_ms.keys().any(|it| it.namespace == id.namespace)
+        {
+            self.find_lease_holders();
+        }
         if id.kind == "Pod" {
             let jobs =
                 old.as_deref().into_iter().chain(self.get(id)).filter_map(|it| self.job_ref(it));
@@ -161,8 +178,9 @@ impl Cluster {
         self.backoff_end_ms(workload).is_some_and(|it| it <= now_ms)
     }
 
-    pub(crate) fn backoff_ends_ms(&self) -> impl Iterator<Item = u64> {
-        self.index.backoffs.values().filter_map(|it| self.backoff_end_ms(it))
+    /// The unfinished Workloads that are in a backoff, or were, with its end.
+    pub(crate) fn backoffs(&self) -> impl Iterator<Item = (&ObjectId, u64)> {
+        self.index.backoffs.iter().filter_map(|(id, it)| Some((id, self.backoff_end_ms(it)?)))
     }
 
     pub(crate) fn leave_unwatched(&mut self, kind: &str) {
@@ -219,6 +237,20 @@ impl Cluster {
         self.index.jobs.values().map(Arc::as_ref)
     }
 
+    /// Those of one namespace, and its unfinished Workloads.
+    pub(crate) fn open_work_in<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a ObjectId> {
+        let of_jobs = BTreeSet::from_iter(jobs::JOB_KINDS.map(|it| it.kind))
+            .into_iter()
+            .map(|it| (it, &self.index.jobs));
+        of_jobs.chain([("Workload", &self.index.workloads)]).flat_map(move |(kind, all)| {
+            let later = all.range(ObjectId::new(kind, namespace, "")..).map(|it| it.0);
+            later.take_while(move |it| it.kind == kind && it.namespace == namespace)
+        })
+    }
+
     /// Those of the Apache operator, which waits for limited times.
     pub(crate) fn timed_jobs(&self) -> impl Iterator<Item = &Value> {
         self.index.timed_jobs.values().map(Arc::as_ref)
@@ -234,9 +266,23 @@ impl Cluster {
         self.index.queues.keys()
     }
 
-    /// The quotas, as these Workloads use them.
-    pub(crate) fn ledger<'a>(&self, workloads: impl IntoIterator<Item = &'a Value>) -> Ledger {
-        Ledger::new(self.tree.clone(), workloads)
+    /// Those that hold quota and are evicted.
+    pub(crate) fn evicted_holders(&self) -> impl Iterator<Item = &Value> {
+        self.index.evicted.values().map(Arc::as_ref)
+    }
+
+    /// Those that hold quota with pods that are not ready.
+    pub(crate) fn unready_holders(&self) -> impl Iterator<Item = &Value> {
+        self.index.unready.values().map(Arc::as_ref)
+    }
+
+    /// Those that have taken over the quota of another slice.
+    pub(crate) fn new_slices(&self) -> impl Iterator<Item = &Value> {
+        self.index.new_slices.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn workload_by_uid(&self, uid: &str) -> Option<&Value> {
+        self.get(self.index.workload_ids.get(uid)?).filter(|it| it.uid() == uid)
     }
 
     /// The pods of the job with this UID that have not ended, and do not wait for their admission.
@@ -268,6 +314,7 @@ impl Cluster {
     /// No manager could renew its lease while the machine was stalled.
     pub(crate) fn stall(&mut self, for_ms: u64) {
         self.renewed_ms.values_mut().for_each(|ms| *ms = ms.saturating_add(for_ms));
+        self.find_lease_holders();
     }
 
     pub(crate) fn get(&self, id: &ObjectId) -> Option<&Value> {
@@ -300,32 +347,6 @@ impl Cluster {
             .map(|(_, it)| it.as_ref())
     }
 
-    /// The LocalQueue that a Workload names.
-    pub(crate) fn local_queue_of(&self, workload: &Value) -> Option<&Value> {
-        self.find("LocalQueue", workload.namespace(), workload.text("spec.queueName"))
-    }
-
-    /// The ClusterQueue to which that leads.
-    pub(crate) fn queue_named_by(&self, workload: &Value) -> Option<&Value> {
-        self.find("ClusterQueue", "", self.local_queue_of(workload)?.text("spec.clusterQueue"))
-    }
-
-    /// The ClusterQueue in which a Workload has quota.
-    pub(crate) fn cluster_queue_of(&self, workload: &Value) -> Option<&Value> {
-        self.find("ClusterQueue", "", work::cluster_queue(workload))
-    }
-
-    /// That queue, the LocalQueue that it names and where that leads: those whose status counts it.
-    pub(crate) fn queues_of(&self, workload: &Value) -> [Option<ObjectId>; 3] {
-        let (local, queue) =
-            (self.local_queue_of(workload), |name| ObjectId::new("ClusterQueue", "", name));
-        [
-            Some(queue(work::cluster_queue(workload))),
-            local.map(Object::id),
-            local.map(|it| queue(it.text("spec.clusterQueue"))),
-        ]
-    }
-
     /// That of one of Kueue's kinds.
     pub(crate) fn crd_of(&self, kind: &str) -> Option<&Value> {
         self.find("CustomResourceDefinition", "", &crd_name(kind)?)
@@ -335,15 +356,20 @@ impl Cluster {
         self.crd_of(kind).filter(|it| !it.is_terminating())
     }
 
-    /// The pods of the managers that hold a live lease.
-    pub(crate) fn leaders(&self, now_ms: u64) -> impl Iterator<Item = &Value> {
-        self.all("Lease").filter_map(move |lease| {
+    fn find_lease_holders(&mut self) {
+        let holder = |lease: &Value| {
             let lasts_ms = lease.at("spec.leaseDurationSeconds").as_u64()?.saturating_mul(1000);
-            let age_ms = now_ms.saturating_sub(*self.renewed_ms.get(&lease.id())?);
             // The holder is the host name, which is the pod's name, and a random suffix.
             let (pod, _) = lease.text("spec.holderIdentity").split_once('_')?;
-            self.find("Pod", lease.namespace(), pod).filter(|_| age_ms <= lasts_ms)
-        })
+            let pod = self.objects.get(&ObjectId::new("Pod", lease.namespace(), pod))?;
+            Some((pod.clone(), self.renewed_ms.get(&lease.id())?.saturating_add(lasts_ms)))
+        };
+        self.lease_holders = self.all("Lease").filter_map(holder).collect();
+    }
+
+    /// The pods of the managers that hold a live lease.
+    pub(crate) fn leaders(&self, now_ms: u64) -> impl Iterator<Item = &Value> {
+        self.lease_holders.iter().filter(move |it| now_ms <= it.1).map(|it| &*it.0)
     }
 
     /// The configuration of the manager that leads, or else of any manager.

@@ -86,11 +86,15 @@ fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
 fn items_of_list(part: Document<'_>) -> Option<Vec<Document<'_>>> {
     let (mut line, mut counted) = (part.line, 0);
     let documents = json_list::items(part.text)?.into_iter().map(|item| {
-        line += part.text[counted..item.start].bytes().filter(|it| *it == b'\n').count();
+        line += line_ends(&part.text[counted..item.start]);
         counted = item.start;
         Document { line, is_item: true, text: &part.text[item] }
     });
     Some(documents.collect())
+}
+
+fn line_ends(text: &str) -> usize {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count()
 }
 
 fn depth(value: &Value) -> usize {
@@ -103,14 +107,14 @@ fn depth(value: &Value) -> usize {
 
 /// As kubectl does, at each line that begins with three dashes.
 fn parts(text: &str) -> Vec<Document<'_>> {
-    let (mut parts, mut start, mut first_line, mut at) = (Vec::new(), 0, 1, 0);
-    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
-        let rest = line.strip_prefix("---").or(line.strip_prefix("..."));
+    let (mut parts, mut start, mut first_line) = (Vec::new(), 0, 1);
+    let line_starts = memchr::memchr_iter(b'\n', text.as_bytes()).map(|it| it + 1);
+    for (number, at) in (1..).zip([0].into_iter().chain(line_starts)) {
+        let rest = text[at..].strip_prefix("---").or(text[at..].strip_prefix("..."));
         if rest.is_some_and(|it| it.is_empty() || it.starts_with([' ', '\t', '\n', '#'])) {
             parts.push(Document { line: first_line, is_item: false, text: &text[start..at] });
             (start, first_line) = (at + 3, number);
         }
-        at += line.len();
     }
     parts.push(Document { line: first_line, is_item: false, text: &text[start..] });
     // What stands before the first dashes may be a directive.
@@ -134,7 +138,7 @@ fn json_stream(part: Document<'_>) -> Result<Documents<'_>, Problem> {
         })?;
         let text = &part.text[start..stream.byte_offset()];
         documents.push((Document { line, text, ..part }, value));
-        (start, line) = (stream.byte_offset(), line + text.matches('\n').count());
+        (start, line) = (stream.byte_offset(), line + line_ends(text));
     }
     Ok(documents)
 }

@@ -88,7 +88,7 @@ pub(crate) fn nodes_in<'a>(view: &'a Cluster, domain: &Domain) -> Vec<&'a Value>
 }
 
 pub(crate) fn overfull(view: &Cluster, workload: &Value) -> Option<Cause> {
-    let all = Vec::from_iter(view.all("Workload").flat_map(placements));
+    let all = Vec::from_iter(view.unfinished_workloads().flat_map(placements));
     for (domain, own) in placements(workload) {
         let (nodes, mut used) = (nodes_in(view, &domain), Requests::new());
         let is_among_them = |it: &&Value| nodes.iter().any(|node| node.name() == it.name());

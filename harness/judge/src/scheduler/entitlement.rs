@@ -1,7 +1,5 @@
 //! Whether a Workload would surely fit if it preempted what its policies let it.
 
-use std::collections::BTreeMap;
-
 use queueproof_model::{
     cause::Entitlement,
     object::Object,
@@ -16,45 +14,49 @@ use super::{
 };
 use crate::{ledger::Ledger, moment::Moment};
 
-/// The Workloads that hold quota in one tree, with their charges.
-pub(crate) type Holders<'a> = Vec<(&'a Value, Charge)>;
-
-/// By the root of their tree.
-pub(crate) fn holders<'a>(now: Moment<'a>, ledger: &Ledger) -> BTreeMap<String, Holders<'a>> {
-    let (mut roots, mut all) = (BTreeMap::new(), BTreeMap::<String, Holders>::new());
-    for holder in now.cluster.unfinished_workloads().filter(|it| work::holds_quota(it)) {
-        let queue = work::cluster_queue(holder);
-        let root: &String = roots.entry(queue).or_insert_with(|| ledger.root_of(queue));
-        all.entry(root.clone()).or_default().push((holder, work::charge(holder)));
-    }
-    all
-}
-
 pub(crate) struct Preemptor<'a> {
     pub(crate) now: Moment<'a>,
     pub(crate) workload: &'a Value,
     pub(crate) queue: &'a Value,
-    pub(crate) holders: &'a Holders<'a>,
+    /// Whether a Workload that holds quota counts as a possible victim.
+    pub(crate) is_known: &'a dyn Fn(&Value) -> bool,
 }
 
 impl Preemptor<'_> {
     /// What the Workloads of its own queue hold that it surely may preempt, or with `may_be` also
     /// those of which that cannot be told.
     pub(crate) fn own_victims(&self, may_be: bool) -> Charge {
-        let own = self.holders.iter().filter(|it| work::cluster_queue(it.0) == self.queue.name());
-        let victims = own.filter(|it| self.allows(WITHIN_QUEUE, it.0).unwrap_or(may_be));
-        victims.map(|it| it.1.clone()).fold(Charge::new(), sum)
+        let reach = if may_be {
+            i64::MAX
+        } else {
+            policies::reach(policy(self.queue, WITHIN_QUEUE), self.workload)
+        };
+        let own =
+            self.now.cluster.holders_in(self.queue.name(), reach).filter(|it| (self.is_known)(it));
+        let victims = own.filter(|it| self.allows(WITHIN_QUEUE, it).unwrap_or(may_be));
+        victims.map(work::charge).fold(Charge::new(), sum)
     }
 
     fn allows(&self, field: &str, victim: &Value) -> Option<bool> {
         policies::allows(self.now, policy(self.queue, field), self.workload, victim)
     }
 
-    /// Those of other queues that `reclaimWithinCohort` surely lets it preempt.
-    fn others(&self) -> impl Iterator<Item = &(&Value, Charge)> {
-        let others =
-            self.holders.iter().filter(|it| work::cluster_queue(it.0) != self.queue.name());
-        others.filter(|it| self.allows(RECLAIM, it.0) == Some(true))
+    /// Those that `reclaimWithinCohort` surely lets it preempt, in the other queues that borrow.
+    fn others(&self, ledger: &Ledger) -> impl Iterator<Item = &Value> {
+        let (name, reach) =
+            (self.queue.name(), policies::reach(policy(self.queue, RECLAIM), self.workload));
+        let borrows = |queue: &&str| {
+            let mut holders = self.now.cluster.holders_in(queue, reach);
+            *queue != name && holders.next().is_some() && ledger.borrows(queue)
+        };
+        let queues = ledger
+            .queues_under(ledger.root_of(name))
+            .take_while(move |_| reach > i64::MIN)
+            .filter(borrows);
+        let all = Vec::from_iter(queues.map(|it| self.now.cluster.holders_in(it, reach)))
+            .into_iter()
+            .flatten();
+        all.filter(|it| (self.is_known)(it) && self.allows(RECLAIM, it) == Some(true))
     }
 
     /// By which right it can have this charge, if by any.
@@ -76,7 +78,7 @@ impl Preemptor<'_> {
             wanted.keys().map(|it| ledger.standing(name, it)).all(|(used, nominal)| used < nominal);
         let start = if is_below_nominal && !is_fair { &without_own } else { ledger };
         if !start.borrows_with(name, wanted) {
-            return reclaimed(start, self.others())
+            return reclaimed(start, self.others(start))
                 .has_room(name, wanted)
                 .then_some(Entitlement::Reclaim);
         }
@@ -86,28 +88,27 @@ impl Preemptor<'_> {
         if is_fair {
             return self.gets_fair_share(wanted, ledger).then_some(Entitlement::FairShare);
         }
-        let low = self.others().filter(|it| {
-            policies::allows_while_borrowing(self.now, self.queue, self.workload, it.0)
-                == Some(true)
-        });
+        let is_low = |it: &&Value| {
+            policies::allows_while_borrowing(self.now, self.queue, self.workload, it) == Some(true)
+        };
         let may_borrow =
             self.queue.text("spec.preemption.borrowWithinCohort.policy") == "LowerPriority";
-        (may_borrow && reclaimed(&without_own, low).has_room(name, wanted))
-            .then_some(Entitlement::WhileBorrowing)
+        (may_borrow
+            && reclaimed(&without_own, self.others(&without_own).filter(is_low))
+                .has_room(name, wanted))
+        .then_some(Entitlement::WhileBorrowing)
     }
 
     /// Only where the choice of victims makes no difference: they are alike, and all in one queue.
     fn gets_fair_share(&self, wanted: &Charge, ledger: &Ledger) -> bool {
         let (name, pools) = (self.queue.name(), Vec::from_iter(wanted.keys().cloned()));
         let borrows = |ledger: &Ledger, queue| ledger.borrows_from(queue, name, &pools);
-        let victims =
-            Vec::from_iter(self.others().filter(|it| borrows(ledger, work::cluster_queue(it.0))));
-        let Some((first, charge)) = victims.first() else { return false };
-        let other = work::cluster_queue(first);
+        let victims = || self.others(ledger).filter(|it| borrows(ledger, work::cluster_queue(it)));
+        let Some(first) = victims().next() else { return false };
+        let (other, charge) = (work::cluster_queue(first), &work::charge(first));
         let are_alike =
-            victims.iter().all(|it| work::cluster_queue(it.0) == other && it.1 == *charge);
-        let Some(other_queue) = self.now.cluster.cluster_queue_of(first).filter(|_| are_alike)
-        else {
+            || victims().all(|it| work::cluster_queue(it) == other && work::charge(it) == *charge);
+        let Some(other_queue) = self.now.cluster.cluster_queue_of(first) else {
             return false;
         };
         let mut with_wanted = ledger.clone();
@@ -115,7 +116,7 @@ impl Preemptor<'_> {
         let own_share =
             policies::weighted_share(&with_wanted, name, policies::weight(self.queue)).1;
         let mut ledger = ledger.clone();
-        for _ in victims.iter().filter(|_| self.own_victims(true).is_empty()) {
+        for _ in victims() {
             let was_borrowing = borrows(&ledger, other);
             ledger.give_back(other, charge);
             let left = policies::weighted_share(&ledger, other, policies::weight(other_queue)).0;
@@ -123,7 +124,7 @@ impl Preemptor<'_> {
                 return false;
             }
             if ledger.has_room(name, wanted) {
-                return true;
+                return self.own_victims(true).is_empty() && are_alike();
             }
         }
         false
@@ -132,13 +133,10 @@ impl Preemptor<'_> {
 
 /// The most that is left in use, in whichever order these victims are taken: a queue loses them only
 /// for as long as it borrows.
-fn reclaimed<'a>(
-    ledger: &Ledger,
-    victims: impl Iterator<Item = &'a (&'a Value, Charge)>,
-) -> Ledger {
+fn reclaimed<'a>(ledger: &Ledger, victims: impl Iterator<Item = &'a Value>) -> Ledger {
     let mut ledger = ledger.clone();
-    for (victim, charge) in victims {
-        let queue = work::cluster_queue(victim);
+    for victim in victims {
+        let (queue, charge) = (work::cluster_queue(victim), work::charge(victim));
         let borrowed = charge.iter().map(|(pool, amount)| {
             let (used, nominal) = ledger.standing(queue, pool);
             (pool.clone(), (used - nominal).clamp(Quantity::ZERO, (*amount).max(Quantity::ZERO)))

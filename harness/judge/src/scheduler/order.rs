@@ -7,11 +7,6 @@ use serde_json::Value;
 
 use crate::moment::Moment;
 
-/// Whether an annotation may give it another priority than its spec says.
-pub(crate) fn is_boosted(workload: &Value) -> bool {
-    workload.annotation("kueue.x-k8s.io/priority-boost").is_some()
-}
-
 /// The earliest and the latest time by which it may be ordered. They are whole seconds in UTC, and so
 /// sort as text.
 pub(crate) fn timestamps(now: Moment, workload: &Value) -> (String, String) {
@@ -49,7 +44,7 @@ pub(crate) fn is_ahead(now: Moment, queue: &Value, first: &Value, second: &Value
         Ordering::Equal => is_surely_older(now, first, second),
         order => order == Ordering::Greater,
     };
-    is_first && !is_by_use && !is_boosted(first) && !is_boosted(second)
+    is_first && !is_by_use && !work::is_boosted(first) && !work::is_boosted(second)
 }
 
 pub(crate) fn is_strict(queue: &Value) -> bool {

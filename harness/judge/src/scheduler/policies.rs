@@ -23,7 +23,7 @@ pub(crate) fn allows(now: Moment, policy: &str, preemptor: &Value, victim: &Valu
     match policy {
         "Never" => Some(false),
         "Any" => Some(true),
-        _ if order::is_boosted(preemptor) || order::is_boosted(victim) => None,
+        _ if work::is_boosted(preemptor) || work::is_boosted(victim) => None,
         "LowerPriority" => Some(own > other),
         "LowerOrNewerEqualPriority" if own != other => Some(own > other),
         "LowerOrNewerEqualPriority" if order::is_surely_older(now, preemptor, victim) => {
@@ -34,6 +34,16 @@ pub(crate) fn allows(now: Moment, policy: &str, preemptor: &Value, victim: &Valu
             order::is_surely_older(now, victim, preemptor).then_some(false)
         }
         _ => None,
+    }
+}
+
+/// The highest priority of a Workload that a policy surely lets this one preempt.
+pub(crate) fn reach(policy: &str, preemptor: &Value) -> i64 {
+    match policy {
+        "Any" => i64::MAX,
+        "LowerOrNewerEqualPriority" => work::priority(preemptor),
+        "LowerPriority" => work::priority(preemptor).saturating_sub(1),
+        _ => i64::MIN,
     }
 }
 

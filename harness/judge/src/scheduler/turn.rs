@@ -1,9 +1,10 @@
 //! Whether it is a waiting Workload's turn. Whatever is in doubt counts as no, so that a missed
 //! deadline is never a false alarm.
 
-use std::{cell::OnceCell, collections::BTreeSet};
+use std::cell::OnceCell;
 
 use queueproof_model::{
+    cause::Cause,
     config::blocks_admission,
     object::Object,
     queues::{admission_checks, is_stopped},
@@ -13,9 +14,18 @@ use serde_json::Value;
 
 use super::{
     demand::{Demand, Size},
-    order, policies,
+    order,
+    policies::{self, WITHIN_QUEUE},
 };
-use crate::{cluster::Cluster, ledger::Ledger, moment::Moment, recent_use};
+use crate::{
+    checker::Duty,
+    cluster::{Cluster, Line},
+    ledger::Ledger,
+    moment::Moment,
+};
+
+/// So many of a line are looked at. The younger ones are behind them, and take their place in turn.
+pub(crate) const FRONT: usize = 33;
 
 /// Once its `requeueAt` has passed, the manager owes it the rest of the way back into its queue.
 fn is_backing_off(cluster: &Cluster, workload: &Value, ms: u64) -> bool {
@@ -55,116 +65,142 @@ pub(crate) fn is_open(cluster: &Cluster, queue: &Value) -> bool {
         && admission_checks(queue).all(|(name, _)| is_active(name))
 }
 
-/// The Workloads that wait, and what stands in their way beside the quota.
-pub(crate) struct Waiting<'a> {
+/// Workloads that wait their turn in one ClusterQueue, and are alike but for their age.
+#[derive(Clone, Copy)]
+pub(crate) struct Alike<'a> {
     now: Moment<'a>,
-    ledger: &'a Ledger,
-    /// Each with its ClusterQueue.
-    all: Vec<(&'a Value, &'a Value)>,
-    /// The trees in which an evicted Workload still holds quota.
-    evicting: OnceCell<BTreeSet<String>>,
-    claimants: OnceCell<Vec<Claimant<'a>>>,
+    key: u64,
+    line: &'a Line,
+    pub(crate) oldest: &'a Value,
 }
 
-/// A Workload for which the scheduler may keep quota free.
-struct Claimant<'a> {
-    workload: &'a Value,
-    root: String,
-    demand: Demand,
-    /// Whether it may be waiting for its victims, at the head of its queue.
-    is_preempting: bool,
-}
-
-impl<'a> Waiting<'a> {
-    /// There are none while `blockAdmission` holds them all back.
-    pub(crate) fn of(now: Moment<'a>, ledger: &'a Ledger) -> Self {
-        let workloads = || now.cluster.unfinished_workloads();
-        let is_blocked = blocks_admission(now.config()) && workloads().any(recent_use::blocks);
-        let all = workloads()
-            .filter(|_| !is_blocked)
-            .filter_map(|it| Some((it, queue_of(now, it)?)))
-            .collect();
-        Self { now, ledger, all, evicting: OnceCell::new(), claimants: OnceCell::new() }
-    }
-
-    /// Those of the chosen queues that the scheduler may take, each with its queue and its demand.
-    pub(crate) fn candidates(
-        &self,
-        is_chosen: impl Fn(&Value) -> bool,
-    ) -> impl Iterator<Item = (&'a Value, &'a Value, Demand)> {
-        let chosen = self
-            .all
-            .iter()
-            .filter(move |(workload, queue)| is_chosen(queue) && !work::is_held(workload));
-        chosen.filter(|it| is_open(self.now.cluster, it.1)).filter_map(|&(workload, queue)| {
-            Some((workload, queue, Demand::of(self.now, workload, queue, Size::Least)?))
+impl<'a> Alike<'a> {
+    pub(crate) fn all_in(now: Moment<'a>, queue: &str) -> impl Iterator<Item = Self> + use<'a> {
+        now.cluster.lines_in(queue).filter_map(move |(key, line)| {
+            let oldest = now.cluster.get(&line.first()?.1)?;
+            queue_of(now, oldest).map(|_| Self { now, key, line, oldest })
         })
     }
 
-    pub(crate) fn is_evicting(&self, root: &str) -> bool {
-        let evicted = self
+    pub(crate) fn front(self) -> impl Iterator<Item = &'a Value> {
+        self.line.iter().take(FRONT).filter_map(move |it| self.now.cluster.get(&it.1))
+    }
+
+    /// A duty to one of them. It was owed already while that one was further back, unless its
+    /// queue's policies go by age.
+    pub(crate) fn duty(self, workload: &Value, queue: &Value, cause: Cause) -> Duty {
+        let goes_by_age = order::is_strict(queue)
+            || policies::policy(queue, WITHIN_QUEUE) == "LowerOrNewerEqualPriority";
+        let history = self
             .now
             .cluster
-            .unfinished_workloads()
-            .filter(|it| it.is("Evicted") && work::holds_quota(it));
-        self.evicting
-            .get_or_init(|| {
-                evicted.map(|it| self.ledger.root_of(work::cluster_queue(it))).collect()
-            })
-            .contains(root)
+            .history_of(workload)
+            .filter(|_| self.line.len() >= FRONT && !goes_by_age);
+        Duty {
+            line: history.map(|it| (self.key, it.standing_ms)),
+            ..Duty::new(workload.id(), cause)
+        }
+    }
+}
+
+/// Those of a ClusterQueue that the scheduler may take, each with their demand. There are none while
+/// `blockAdmission` holds them all back.
+pub(crate) fn candidates<'a>(
+    now: Moment<'a>,
+    queue: &'a Value,
+) -> impl Iterator<Item = (Alike<'a>, Demand)> {
+    let is_blocked =
+        now.cluster.unready_holders().next().is_some() && blocks_admission(now.config());
+    let is_taken = !is_blocked && is_open(now.cluster, queue);
+    let free = Alike::all_in(now, queue.name())
+        .take_while(move |_| is_taken)
+        .filter(|it| !work::is_held(it.oldest));
+    free.filter_map(move |it| Some((it, Demand::of(now, it.oldest, queue, Size::Least)?)))
+}
+
+/// What stands in the way of one ClusterQueue's Workloads, beside the quota.
+pub(crate) struct Waiting<'a> {
+    now: Moment<'a>,
+    ledger: &'a Ledger,
+    queue: &'a Value,
+    /// Under StrictFIFO, those that do not fit.
+    stuck: OnceCell<Vec<Alike<'a>>>,
+    claims: OnceCell<Claims<'a>>,
+}
+
+/// The scheduler may keep quota free for a head of a StrictFIFO queue, or for a preemptor, that does
+/// not fit now and would in an empty tree.
+struct Claims<'a> {
+    /// With what those of other queues may take.
+    ledger: Ledger,
+    /// Those of this queue that may be waiting for their victims, at its head.
+    preempting: Vec<Alike<'a>>,
+}
+
+impl<'a> Waiting<'a> {
+    pub(crate) fn of(now: Moment<'a>, ledger: &'a Ledger, queue: &'a Value) -> Self {
+        Self { now, ledger, queue, stuck: OnceCell::new(), claims: OnceCell::new() }
+    }
+
+    /// Whether an evicted Workload still holds quota in the tree.
+    pub(crate) fn is_evicting(&self) -> bool {
+        let root_of = |queue| self.ledger.root_of(queue);
+        self.now
+            .cluster
+            .evicted_holders()
+            .any(|it| root_of(work::cluster_queue(it)) == root_of(self.queue.name()))
     }
 
     /// Whether StrictFIFO may keep a Workload behind one that does not fit.
-    fn is_held_up(&self, workload: &Value, queue: &Value) -> bool {
-        let fits = |other| {
-            Demand::of(self.now, other, queue, Size::Least)
+    fn is_held_up(&self, workload: &Value) -> bool {
+        let Self { now, queue, .. } = *self;
+        let fits = |it: &Alike| {
+            Demand::of(now, it.oldest, queue, Size::Least)
                 .is_some_and(|it| !it.is_on_nodes && it.fits(self.ledger))
         };
-        order::is_strict(queue)
-            && self.all.iter().any(|&(other, its)| {
-                its.name() == queue.name()
-                    && other.uid() != workload.uid()
-                    && !order::is_ahead(self.now, queue, workload, other)
-                    && !fits(other)
-            })
+        let stuck = || Alike::all_in(now, queue.name()).filter(|it| !fits(it)).collect();
+        let may_be_first = |it: &Alike| {
+            let other = it.front().find(|it| it.uid() != workload.uid());
+            other.is_some_and(|it| !order::is_ahead(now, queue, workload, it))
+        };
+        order::is_strict(queue) && self.stuck.get_or_init(stuck).iter().any(may_be_first)
     }
 
     /// The quota in use, with what the scheduler may keep free for others. There is none if the
     /// scheduler need not come to this Workload at all.
-    pub(crate) fn ledger_for(&self, workload: &Value, queue: &Value) -> Option<Ledger> {
-        if self.is_held_up(workload, queue) {
+    pub(crate) fn ledger_for(&self, workload: &Value) -> Option<&Ledger> {
+        if self.is_held_up(workload) {
             return None;
         }
-        let (root, mut ledger) = (self.ledger.root_of(queue.name()), self.ledger.clone());
-        for other in self
-            .claimants()
+        let Claims { ledger, preempting } = self.claims.get_or_init(|| self.claims());
+        preempting
             .iter()
-            .filter(|it| it.root == root && it.workload.uid() != workload.uid())
-        {
-            if other.demand.queue != queue.name() {
-                ledger.take(&other.demand.queue, other.demand.on_every_flavor());
-            } else if other.is_preempting {
-                return None;
-            }
-        }
-        Some(ledger)
+            .flat_map(|it| it.front())
+            .all(|it| it.uid() == workload.uid())
+            .then_some(ledger)
     }
 
-    /// A head of a StrictFIFO queue, or a preemptor, that does not fit now and would in an empty tree.
-    fn claimants(&self) -> &[Claimant<'a>] {
-        self.claimants.get_or_init(|| {
-            let (empty, may_claim) = (self.ledger.emptied(), |it: &Value| {
-                order::is_strict(it) || policies::may_preempt(it)
-            });
-            let claimant = |(workload, queue, demand): (&'a Value, &'a Value, Demand)| {
-                let root = self.ledger.root_of(queue.name());
-                let is_preempting = policies::may_preempt(queue) && self.is_evicting(&root);
-                let claims = (is_preempting || order::is_strict(queue))
-                    && (demand.is_on_nodes || !demand.fits(self.ledger))
-                    && demand.fits(&empty);
-                claims.then_some(Claimant { workload, root, demand, is_preempting })
-            };
-            self.candidates(may_claim).filter_map(claimant).collect()
-        })
+    fn claims(&self) -> Claims<'a> {
+        let (now, empty, is_evicting) = (self.now, self.ledger.emptied(), self.is_evicting());
+        let mut claims = Claims { ledger: self.ledger.clone(), preempting: Vec::new() };
+        let names = now.cluster.busy_queues_under(self.ledger.root_of(self.queue.name()));
+        for queue in names.into_iter().filter_map(|it| now.cluster.find("ClusterQueue", "", it)) {
+            let is_preempting = is_evicting && policies::may_preempt(queue);
+            if !is_preempting && !order::is_strict(queue) {
+                continue;
+            }
+            let claimants = candidates(now, queue)
+                .filter(|(_, it)| (it.is_on_nodes || !it.fits(self.ledger)) && it.fits(&empty));
+            for (alike, demand) in claimants {
+                if queue.name() != self.queue.name() {
+                    let mut all = demand.on_every_flavor();
+                    all.values_mut().for_each(|it| *it = it.scaled(alike.line.len() as i64, 1));
+                    claims.ledger.take(queue.name(), all);
+                } else if is_preempting {
+                    claims.preempting.push(alike);
+                }
+            }
+        }
+        claims
     }
 }
