@@ -4,7 +4,7 @@ use queueproof_judge::{Finding, Report, Severity};
 use queueproof_model::{cause::Cause, object::Object};
 use serde_json::{Map, Value, json};
 
-use crate::history::{Act, History};
+use crate::history::{Act, History, Name};
 
 /// The fields of causes that say what sort of thing went wrong, and not to which object or by how much.
 const SORTS: [&str; 15] = [
@@ -43,6 +43,17 @@ pub(crate) fn sort_of(cause: &Cause) -> Map<String, Value> {
 /// The one with which a history ended.
 pub(crate) fn first_violation(report: &Report) -> Option<&Finding> {
     report.findings.iter().filter(|it| it.severity == Severity::Violation).min_by_key(|it| it.ms)
+}
+
+/// The job or the queue that a finding is about. A Workload's name holds that of its job.
+pub(crate) fn subject(finding: &Finding, history: &History) -> Option<Name> {
+    let (kind, name) = (finding.object.split('/').next()?, finding.object.rsplit('/').next()?);
+    let is_queue = |it: &&Value| {
+        it.kind() == kind
+            && (it.name() == name || name.split_once('-').is_some_and(|own| own.1 == it.name()))
+    };
+    let job = || history.submitted().find(|it| name.split('-').any(|word| word == it.name()));
+    history.objects.iter().find(is_queue).or_else(job).map(Name::of)
 }
 
 /// What a duty that is never done followed. One sort of cause, such as work that fits and waits, has

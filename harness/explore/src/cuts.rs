@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     history::{Act, History, Name},
-    references::{pointers, references},
+    references::{pointers, references, with_named},
 };
 
 /// The fields that an object or a job can do without. Those in one list go together.
@@ -92,6 +92,56 @@ pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
         history.steps.iter().enumerate().filter(|it| it.1.at_once).map(|it| Cut::Hurry(it.0)),
     );
     [steps, jobs, objects, fields]
+}
+
+/// Guesses at all that is needless, the boldest first. Most faults need only the job that shows them,
+/// and the last act.
+pub(crate) fn guesses(history: &History, subject: Option<&Name>) -> Vec<Vec<Cut>> {
+    let last = history.acts().last().and_then(Act::target);
+    let jobs_in_subject = history.submitted().filter(|job| {
+        with_named(&history.objects, vec![job]).iter().any(|it| Some(&Name::of(it)) == subject)
+    });
+    let over = BTreeSet::from_iter(history.acts().filter_map(|it| match it {
+        Act::End { job, pods: None } | Act::Delete(job) => Some(job.clone()),
+        _ => None,
+    }));
+    let near = BTreeSet::from_iter(
+        jobs_in_subject
+            .map(Name::of)
+            .filter(|it| !over.contains(it))
+            .chain(last)
+            .chain(subject.cloned()),
+    );
+    let is_job = |it: &Name| it.job_kind().is_some();
+    let choices: [&dyn Fn(&Name) -> bool; 3] =
+        [&|it| near.contains(it), &|it| near.contains(it) || !is_job(it), &|it| {
+            near.contains(it) || !is_job(it) || !over.contains(it)
+        }];
+    let guess = |(boldness, is_kept): (usize, &&dyn Fn(&Name) -> bool)| {
+        let steps = history
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|it| it.1.act.target().is_some_and(|it| !is_kept(&it)));
+        let kept = history
+            .objects
+            .iter()
+            .chain(history.submitted())
+            .filter(|it| near.contains(&Name::of(it)));
+        let named = with_named(&history.objects, kept.collect());
+        let is_spare = |it: &Value| {
+            boldness == 0 && !["Node", "LocalQueue"].contains(&it.kind()) && !named.contains(&it)
+        };
+        let objects = history.objects.iter().enumerate().filter(|it| is_spare(it.1));
+        steps
+            .map(|it| Place::Step(it.0))
+            .chain(objects.map(|it| Place::Object(it.0)))
+            .map(Cut::Whole)
+            .collect()
+    };
+    let mut all = Vec::from_iter(choices.iter().enumerate().map(guess));
+    all.dedup();
+    all
 }
 
 /// There is none if a queue would be left with no flavor.

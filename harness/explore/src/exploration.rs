@@ -36,8 +36,8 @@ use crate::{
 const PROGRESS: Duration = Duration::from_secs(15);
 /// With less time left, a new cluster would be up only when it is over.
 const WORTH_A_CLUSTER: Duration = Duration::from_secs(45);
-/// Shrinking may take half as long as the search, and at least this.
-const LEAST_SHRINKING: Duration = Duration::from_secs(300);
+/// Shrinking may take as long as the search, within these limits.
+const SHRINKING: (Duration, Duration) = (Duration::from_secs(300), Duration::from_secs(900));
 
 pub struct Exploration {
     pub release: String,
@@ -134,7 +134,7 @@ impl Exploration {
         if is_stopped {
             reached.doubts.insert(0, "it was interrupted".into());
         } else {
-            let deadline = Instant::now() + (self.duration / 2).max(LEAST_SHRINKING);
+            let deadline = Instant::now() + self.duration.clamp(SHRINKING.0, SHRINKING.1);
             let reduction = Reduction {
                 settings: &self.settings,
                 pace: &pace,

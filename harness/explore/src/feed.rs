@@ -44,6 +44,9 @@ pub(crate) struct Part {
 
 impl Part {
     fn add(&mut self, record: &Record) {
+        if self.records.last().is_some_and(|it| matches!(it.event, Event::End)) {
+            return;
+        }
         let record = Record { seq: self.records.len() as u64, ..record.clone() };
         self.judge.observe(&record);
         self.records.push(record);
@@ -56,6 +59,11 @@ impl Feed {
         let mut part = Part { judge, records: Vec::new(), decisions, quiet_ms: 0, acted_ms: 0 };
         self.shared.iter().for_each(|it| part.add(it));
         self.parts.insert(number, part);
+    }
+
+    /// Nothing that happens later is part of it.
+    pub(crate) fn close(&mut self, number: u32) {
+        self.tell(number, Event::End);
     }
 
     /// Adds an event to one history.

@@ -12,8 +12,8 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use crate::{
-    generate::{ROOMY, node},
     history::Name,
+    nodes::{ROOMY, node},
     references::{PRIORITY, references, with_named},
     spelling::NEWEST,
 };

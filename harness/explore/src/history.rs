@@ -203,6 +203,10 @@ impl History {
         self.steps.iter().find_map(|it| if let Act::Fault(it) = it.act { Some(it) } else { None })
     }
 
+    pub(crate) fn has_nodes(&self) -> bool {
+        self.objects.iter().any(|it| it.kind() == "Node")
+    }
+
     pub(crate) fn without_faults(&self) -> Self {
         let steps = self.steps.iter().filter(|it| !matches!(it.act, Act::Fault(_)));
         Self { objects: self.objects.clone(), steps: steps.cloned().collect() }

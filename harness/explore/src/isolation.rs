@@ -35,8 +35,7 @@ fn is_namespaced(name: &Name) -> bool {
 
 impl Isolation {
     pub(crate) fn new(number: u32, history: &History) -> Self {
-        let has_nodes = history.objects.iter().any(|it| it.kind() == "Node");
-        Self { tag: format!("h{number}"), has_nodes }
+        Self { tag: format!("h{number}"), has_nodes: history.has_nodes() }
     }
 
     pub(crate) fn namespace(&self) -> Value {

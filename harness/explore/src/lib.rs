@@ -11,6 +11,7 @@ mod generate;
 mod given;
 mod history;
 mod isolation;
+mod nodes;
 mod pace;
 mod player;
 mod reached;

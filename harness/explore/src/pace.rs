@@ -13,8 +13,8 @@ const MOST_LOST: f64 = 0.45;
 /// Steps a second. A machine that is busy with other work still takes the least.
 const RATES: (f64, f64) = (2.0, 200.0);
 const PERIOD: Duration = Duration::from_secs(1);
-/// Making a history's objects costs as much as this many steps.
-const STEPS_TO_BEGIN: f64 = 4.0;
+/// So many objects cost as much to make as one step does to take.
+const OBJECTS_IN_A_STEP: f64 = 3.0;
 
 pub(crate) struct Pace(RefCell<State>);
 
@@ -54,8 +54,8 @@ impl Pace {
     }
 
     /// Only from what the histories that have begun leave over, so that they come to their end.
-    pub(crate) fn may_begin(&self, now: Instant) -> bool {
-        self.0.borrow_mut().spend(now, 2.0, STEPS_TO_BEGIN)
+    pub(crate) fn may_begin(&self, now: Instant, objects: usize) -> bool {
+        self.0.borrow_mut().spend(now, 2.0, objects as f64 / OBJECTS_IN_A_STEP)
     }
 }
 

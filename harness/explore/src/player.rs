@@ -78,7 +78,7 @@ impl<'a> Player<'a> {
     ) -> Option<Self> {
         let mut has_begun = false;
         let is_next = || {
-            has_begun = is_wanted() && stage.may_begin();
+            has_begun = is_wanted() && stage.may_begin(history);
             has_begun || !is_wanted()
         };
         stage.until(is_next).await.ok()?;
@@ -103,13 +103,13 @@ impl<'a> Player<'a> {
             let why = format!("the history was not played to its end: {error:#}");
             self.tell(Event::Aborted(stage.lab.session.masker.text(&why)));
         }
-        self.tell(Event::End);
-        let part = stage.feed.borrow_mut().parts.remove(&number);
-        let Part { judge, records, decisions, .. } = part.expect("only its player ends a part");
+        stage.feed.borrow_mut().close(number);
         if !stage.is_kept {
             // If this fails, so will the next history.
             let _ = self.retire().await;
         }
+        let part = stage.feed.borrow_mut().parts.remove(&number);
+        let Part { judge, records, decisions, .. } = part.expect("only its player ends a part");
         let Self { played, refused, refused_object, .. } = self;
         let report = judge.conclude(&Default::default());
         Outcome {
@@ -210,19 +210,21 @@ impl<'a> Player<'a> {
             }
             Act::Fault(fault) => stage.undergo(fault).await?,
             _ => {
-                let Some((request, name)) =
-                    self.with_script(|it| it.request(act))?.zip(act.target())
-                else {
-                    return Ok(false);
-                };
                 self.part(|it, ms| it.acted_ms = ms);
-                let has_acted = self.send(request, &name).await?;
+                let has_acted = self.carry_out(act).await?;
                 // The next step, even one that comes at once, finds what this one has made.
                 stage.until(|| true).await?;
                 return Ok(has_acted);
             }
         }
         Ok(true)
+    }
+
+    async fn carry_out(&self, act: &Act) -> Result<bool> {
+        match self.with_script(|it| it.request(act))?.zip(act.target()) {
+            Some((request, name)) => self.send(request, &name).await,
+            None => Ok(false),
+        }
     }
 
     /// The objects of a kind that an object is, or that belong to it, by name.
@@ -323,14 +325,22 @@ impl<'a> Player<'a> {
     }
 
     /// Its queues are stopped, so that no loop goes on to take time from other histories. That costs
-    /// far less than deleting them.
+    /// far less than deleting all, which only a topology needs: the scheduler copies it in each cycle.
     async fn retire(&self) -> Result<()> {
-        let drain = self.stage.setup.blocks_admission();
-        for queue in self.history.objects.iter().filter(|it| it.kind() == "ClusterQueue") {
-            let stop = Act::Stop { queue: Name::of(queue), drain };
-            if let Some(Request::Patch(queue, patch)) = self.with_script(|it| it.request(&stop))? {
-                self.stage.lab.api.merge(&queue, patch).await?;
+        let (History { objects, .. }, is_deleted) = (self.history, self.history.has_nodes());
+        let jobs =
+            self.played.submitted().filter(|_| is_deleted).map(|it| Act::Delete(Name::of(it)));
+        let last = objects.iter().rev().filter_map(|it| match it.kind() {
+            "ClusterQueue" | "ResourceFlavor" | "Topology" | "Node" if is_deleted => {
+                Some(Act::Delete(Name::of(it)))
             }
+            "ClusterQueue" => {
+                Some(Act::Stop { queue: Name::of(it), drain: self.stage.setup.blocks_admission() })
+            }
+            _ => None,
+        });
+        for act in jobs.chain(last) {
+            self.carry_out(&act).await?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use tracing::Instrument;
 
 use crate::{
-    causes::sort_of,
+    causes::{sort_of, subject},
     history::{Fault, History},
     pace::Pace,
     player::{Outcome, play_all},
@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub(crate) const REPLAYS: usize = 5;
-const FIRST_TRIES: usize = 3;
+const COPIES_IN_A_RACE: usize = 3;
 /// For candidates. What is kept is judged by the full bound.
 const SHORT_BOUND: Duration = Duration::from_secs(8);
 const CLUSTERS: usize = 3;
@@ -64,7 +64,7 @@ impl Group {
 
     /// From the plainest circumstances to those in which it was found.
     fn attempts(&self) -> Vec<Attempt> {
-        let Example { setup, outcome: Outcome { played, .. }, .. } = &self.example;
+        let Example { setup, outcome: Outcome { played, .. }, finding } = &self.example;
         let upgrade = setup.upgrade.clone().filter(|_| played.fault() == Some(Fault::Upgrade));
         let release = upgrade.as_ref().map_or(&setup.release, |it| &it.to).clone();
         let own = Setup { release, upgrade: None, settings: setup.settings.clone() };
@@ -74,16 +74,22 @@ impl Group {
             (Setup { upgrade, ..setup.clone() }, played.clone()),
         ];
         all.dedup();
-        let attempt = |(setup, history)| Attempt { setup, history, shrinker: None, copies: 1 };
+        let attempt = |(setup, history): (_, History)| Attempt {
+            setup,
+            fault: history.fault(),
+            has_nodes: history.has_nodes(),
+            shrinker: Shrinker::new(history, subject(finding, played)),
+            copies: 1,
+        };
         all.into_iter().rev().map(attempt).collect()
     }
 }
 
 struct Attempt {
     setup: Setup,
-    history: History,
-    /// Once the history has shown the failure there.
-    shrinker: Option<Shrinker>,
+    fault: Option<Fault>,
+    has_nodes: bool,
+    shrinker: Shrinker,
     /// Of each candidate. One may lose a race that another wins.
     copies: usize,
 }
@@ -112,16 +118,19 @@ impl Reduction<'_> {
         );
         let mut number = 0;
         while !open.is_empty() {
-            let mut clusters = Vec::<((Setup, Option<Fault>), Vec<_>)>::new();
+            let mut clusters = Vec::<((Setup, Option<Fault>, bool), Vec<_>)>::new();
             for work in &open {
-                let key =
-                    work.borrow().attempts.last().map(|it| (it.setup.clone(), it.history.fault()));
+                let key = work
+                    .borrow()
+                    .attempts
+                    .last()
+                    .map(|it| (it.setup.clone(), it.fault, it.has_nodes));
                 match (clusters.iter_mut().find(|it| Some(&it.0) == key.as_ref()), key) {
                     (Some(same), _) => same.1.push(work),
                     (None, key) => clusters.extend(key.map(|it| (it, vec![work]))),
                 }
             }
-            let runs = clusters.iter().map(|((setup, _), all)| {
+            let runs = clusters.iter().map(|((setup, ..), all)| {
                 number += 1;
                 let name = format!("shrink-{number}");
                 let span = tracing::info_span!("", message = %name);
@@ -153,48 +162,43 @@ impl Reduction<'_> {
     /// Returns whether there is more to play on this setup.
     async fn round(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) -> bool {
         let Some(mut attempt) = work.borrow_mut().attempts.pop() else { return false };
-        let mut bounds = stage.manifest.bounds;
-        let (candidates, copies) = match &mut attempt.shrinker {
-            None => (vec![attempt.history.clone()], FIRST_TRIES),
-            Some(_) if Instant::now() > self.deadline => (Vec::new(), 0),
-            Some(shrinker) => (shrinker.candidates(), attempt.copies),
-        };
-        if let Some(best) =
-            attempt.shrinker.as_ref().filter(|_| candidates.is_empty()).map(|it| it.best.clone())
-        {
+        let (mut bounds, best) = (stage.manifest.bounds, attempt.shrinker.best.clone());
+        let has_time = Instant::now() < self.deadline;
+        let candidates =
+            if has_time || best.is_none() { attempt.shrinker.candidates() } else { Vec::new() };
+        if let Some(best) = best.filter(|_| candidates.is_empty()) {
             let outcomes = play_all(stage, &vec![best.clone(); REPLAYS], bounds).await;
             let work = &mut *work.borrow_mut();
             let is_a_race = work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
             // Some of its cuts may have been given up only by bad luck.
             let again = is_a_race && attempt.copies == 1 && Instant::now() < self.deadline;
-            work.attempts = Vec::from_iter(again.then(|| Attempt {
-                shrinker: Some(Shrinker::new(best)),
-                copies: FIRST_TRIES,
+            let mut shrinker =
+                Shrinker::new(best.clone(), subject(&work.group.example.finding, &best));
+            shrinker.best = Some(best);
+            work.attempts = Vec::from_iter(again.then_some(Attempt {
+                shrinker,
+                copies: COPIES_IN_A_RACE,
                 ..attempt
             }));
             return again;
         }
         // A manager that has just started needs the whole bound.
-        if attempt.history.fault().is_none() {
+        if attempt.fault.is_none() {
             bounds = Bounds { act_ms: bounds.act_ms.min(SHORT_BOUND.as_millis() as u64), ..bounds };
         }
-        let histories = Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; copies]));
+        let histories =
+            Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
         let outcomes = play_all(stage, &histories, bounds).await;
         let Work { group, attempts } = &mut *work.borrow_mut();
-        let showed =
-            Vec::from_iter(outcomes.into_iter().map(|it| it.filter(|it| group.is_shown_by(it))));
-        match (&mut attempt.shrinker, showed.iter().flatten().next()) {
-            (Some(shrinker), _) => {
-                shrinker.learn(showed.chunks(copies).map(|it| it.iter().any(Option::is_some)))
-            }
-            (None, Some(outcome)) => attempt.shrinker = Some(Shrinker::new(outcome.played.clone())),
-            (None, None) => {
-                group.shown = attempts.is_empty().then_some((0, copies));
-                return false;
-            }
+        let shows =
+            |copies: &[Option<Outcome>]| copies.iter().flatten().any(|it| group.is_shown_by(it));
+        let has_hope = attempt.shrinker.learn(outcomes.chunks(attempt.copies).map(shows));
+        if has_hope {
+            attempts.push(attempt);
+        } else if attempts.is_empty() {
+            group.shown = Some((0, histories.len()));
         }
-        attempts.push(attempt);
-        true
+        has_hope
     }
 }
 

@@ -16,7 +16,7 @@ use queueproof_store::{Sources, Store};
 use serde_json::{Value, json};
 
 use crate::{
-    generate::{ROOMY, node},
+    nodes::{ROOMY, node},
     spelling::{self, NEWEST},
 };
 

@@ -7,20 +7,25 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::{
     cuts::{self, Cut},
-    history::History,
+    history::{History, Name},
 };
 
 /// How many candidates a round has.
 const WIDTH: usize = 8;
+const WHOLE_TRIES: usize = 2;
 
 pub(crate) struct Shrinker {
     found: History,
+    /// What the finding is about, which no candidate can do without.
+    subject: Option<Name>,
+    /// For the first round. They are not halved.
+    guesses: Vec<Vec<Cut>>,
     made: BTreeSet<Cut>,
     /// The groups that are yet to be tried, and those of the round that is being played.
     untried: VecDeque<Vec<Cut>>,
     on_trial: Vec<(Vec<Cut>, History)>,
     /// The smallest that has shown the failure.
-    pub(crate) best: History,
+    pub(crate) best: Option<History>,
 }
 
 fn size(history: &History) -> (usize, usize) {
@@ -29,33 +34,53 @@ fn size(history: &History) -> (usize, usize) {
 }
 
 impl Shrinker {
-    pub(crate) fn new(found: History) -> Self {
-        let mut untried = VecDeque::new();
-        let [mut steps, mut jobs, objects, fields] = cuts::all(&found);
+    pub(crate) fn new(found: History, subject: Option<Name>) -> Self {
+        let [mut steps, jobs, objects, fields] = cuts::all(&found);
         // What came last is likeliest to be needed.
-        let last = [steps.pop(), jobs.pop()];
-        untried.extend([steps, jobs, fields]);
-        untried.extend(objects.into_iter().chain(last.into_iter().flatten()).map(|it| vec![it]));
-        Self { best: found.clone(), found, made: BTreeSet::new(), untried, on_trial: Vec::new() }
+        let last = Vec::from_iter(steps.pop());
+        let (untried, guesses) =
+            ([steps, jobs, objects, fields, last].into(), cuts::guesses(&found, subject.as_ref()));
+        Self {
+            best: None,
+            found,
+            subject,
+            guesses,
+            made: BTreeSet::new(),
+            untried,
+            on_trial: Vec::new(),
+        }
     }
 
     fn with(&self, group: &[Cut]) -> Option<History> {
-        cuts::make(&self.found, &self.made.iter().chain(group).cloned().collect())
+        let history = cuts::make(&self.found, &self.made.iter().chain(group).cloned().collect())?;
+        let mut all = history.objects.iter().chain(history.submitted()).map(Name::of);
+        let has_subject = self.subject.as_ref().is_none_or(|subject| all.any(|it| it == *subject));
+        drop(all);
+        (has_subject && !history.objects.is_empty()).then_some(history)
     }
 
     /// There are none once no cut is left to try.
     pub(crate) fn candidates(&mut self) -> Vec<History> {
+        if self.best.is_none() {
+            // Unless a guess is right, the whole must show it, or no part will.
+            let groups = if self.guesses.is_empty() {
+                vec![Vec::new(); WHOLE_TRIES]
+            } else {
+                self.guesses.clone()
+            };
+            self.on_trial =
+                groups.into_iter().filter_map(|it| Some((it.clone(), self.with(&it)?))).collect();
+        }
         let unchanged = self.with(&[]);
         while self.on_trial.len() < WIDTH
+            && self.best.is_some()
             && let Some(mut group) = self.untried.pop_front()
         {
             group.retain(|it| self.with(std::slice::from_ref(it)) != unchanged);
             match self.with(&group) {
                 _ if group.is_empty() => {}
-                Some(candidate) if !candidate.objects.is_empty() => {
-                    self.on_trial.push((group, candidate))
-                }
-                _ => self.halve(group),
+                Some(candidate) => self.on_trial.push((group, candidate)),
+                None => self.halve(group),
             }
         }
         self.on_trial.iter().map(|it| it.1.clone()).collect()
@@ -68,24 +93,27 @@ impl Shrinker {
         }
     }
 
-    /// Takes, for each candidate, whether it showed the failure.
-    pub(crate) fn learn(&mut self, showed: impl IntoIterator<Item = bool>) {
-        let mut good = Vec::new();
+    /// Takes, for each candidate, whether it showed the failure. Returns whether there is hope that one will.
+    pub(crate) fn learn(&mut self, showed: impl IntoIterator<Item = bool>) -> bool {
+        let (mut good, is_first) = (Vec::new(), self.best.is_none());
+        let has_guessed = !std::mem::take(&mut self.guesses).is_empty();
         for ((group, candidate), showed) in
             std::mem::take(&mut self.on_trial).into_iter().zip(showed)
         {
             match showed {
                 true => good.push((group, candidate)),
+                false if is_first => {}
                 false => self.halve(group),
             }
         }
         good.sort_by_key(|it| std::cmp::Reverse(size(&it.1)));
         if let Some((group, candidate)) = good.pop() {
             self.made.extend(group);
-            self.best = candidate;
+            self.best = Some(candidate);
         }
         // Each of the others was needless by itself, and most likely they all are.
         self.untried.push_front(good.into_iter().flat_map(|it| it.0).collect());
+        self.best.is_some() || has_guessed
     }
 }
 
@@ -107,14 +135,15 @@ mod tests {
             let ends = |it: &&Act| matches!(it, Act::End { .. } | Act::Delete(_)) && it.target().is_some_and(|it| it.job_kind().is_some());
             let end = found.acts().filter(ends).last().unwrap().clone();
             let fails = |it: &History| it.acts().any(|it| *it == end);
-            let (mut shrinker, mut rounds) = (Shrinker::new(found), 0);
+            let (mut shrinker, mut rounds) = (Shrinker::new(found, end.target()), 0);
             while let candidates @ [_, ..] = &shrinker.candidates()[..] {
-                shrinker.learn(candidates.iter().map(fails));
+                prop_assert!(shrinker.learn(candidates.iter().map(fails)));
                 rounds += 1;
             }
-            let verbs = Vec::from_iter(shrinker.best.steps.iter().map(|it| it.act.verb()));
+            let best = shrinker.best.unwrap();
+            let verbs = Vec::from_iter(best.steps.iter().map(|it| it.act.verb()));
             prop_assert_eq!(verbs, ["submit", end.verb()]);
-            let kinds = Vec::from_iter(shrinker.best.objects.iter().map(Object::kind));
+            let kinds = Vec::from_iter(best.objects.iter().map(Object::kind));
             prop_assert_eq!(kinds, ["ResourceFlavor", "ClusterQueue", "LocalQueue"]);
             prop_assert!(rounds <= 14, "{rounds}");
         }

@@ -13,7 +13,12 @@ use queueproof_model::{history::Event, manifest::Manifest, release::Release};
 use queueproof_recorder::Following;
 use tokio::{sync::Notify, time::interval};
 
-use crate::{feed::Feed, history::Fault, pace::Pace, setup::Setup};
+use crate::{
+    feed::Feed,
+    history::{Fault, History},
+    pace::Pace,
+    setup::Setup,
+};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -184,9 +189,9 @@ impl<'a> Stage<'a> {
     }
 
     /// Whether another history may begin. With `blockAdmission`, one would hold back all the others.
-    pub(crate) fn may_begin(&self) -> bool {
+    pub(crate) fn may_begin(&self, history: &History) -> bool {
         let is_blocked = self.setup.blocks_admission() && !self.feed.borrow().parts.is_empty();
-        !is_blocked && self.pace.may_begin(Instant::now())
+        !is_blocked && self.pace.may_begin(Instant::now(), history.objects.len())
     }
 
     /// Books histories together, and never in the middle of a fault.

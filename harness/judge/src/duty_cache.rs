@@ -93,7 +93,7 @@ impl DutyCache {
             "ResourceQuota" if both().count() == 2 => {}
             "Namespace" => drop(changed.namespaces.insert(write.id.name.clone())),
             "ResourceQuota" | "LimitRange" => {
-                drop(changed.namespaces.insert(write.id.namespace.clone()))
+                changed.namespaces.insert(write.id.namespace.clone());
             }
             "ResourceFlavor" | "Topology" => changed.has_all_quota = true,
             _ if JobKind::named_in(write.id).is_some_and(|it| !it.has_workload()) && !stays => {

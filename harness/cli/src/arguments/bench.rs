@@ -41,7 +41,7 @@ pub(crate) struct Bench {
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = RangedU64ValueParser::<usize>::new().range(1000..))]
     pub(crate) objects: usize,
     /// For growth: the smaller number
-    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = RangedU64ValueParser::<usize>::new().range(400..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = RangedU64ValueParser::<usize>::new().range(40..=1_000_000))]
     pub(crate) workloads: usize,
     /// For explore, on each side
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = RangedU64ValueParser::<u64>::new().range(1..=86_400))]

@@ -9,6 +9,7 @@ mod doctor;
 mod downloads;
 mod existing;
 mod explain;
+mod explore;
 mod faults;
 mod kind;
 mod kustomize;

@@ -26,7 +26,6 @@ features!(
     Weights,
     Priorities,
     Checks,
-    Topologies,
     MoreResources,
     // Of the jobs.
     Pods,

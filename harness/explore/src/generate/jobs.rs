@@ -8,12 +8,11 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    Dice,
-    Feature::*,
-    queues::{OWN_ZONE, RACK, TAINT, ZONE},
+use super::{Dice, Feature::*, queues::TAINT};
+use crate::{
+    nodes::{OWN_ZONE, RACK, ZONE},
+    references::{PRIORITY, with_named},
 };
-use crate::references::{PRIORITY, with_named};
 
 /// On each pod, with the name of its job.
 pub(crate) const JOB_LABEL: &str = "example.com/job";

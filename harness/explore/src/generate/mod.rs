@@ -8,7 +8,6 @@ mod settings;
 
 use dice::{Dice, Feature};
 pub(crate) use jobs::JOB_LABEL;
-pub(crate) use queues::{ROOMY, node};
 use serde_json::Value;
 
 use crate::{
@@ -31,6 +30,9 @@ pub(crate) struct Batch {
 pub(crate) fn batch(seed: u64, number: usize, given: &Given, upgrades: bool) -> Batch {
     let mut dice = Dice::new(seed, number).with_fewer_features(0.85);
     let settings = given.settings.clone().unwrap_or_else(|| settings::draw(&mut dice));
+    // An old Kueue reads every pod that is not in a topology again for each flavor that has one, in
+    // each cycle. So the two are kept in different clusters.
+    let has_topologies = number % 4 == 1;
     let fault = match upgrades {
         true => Some(Fault::Upgrade),
         false => (number % 4 == 2).then_some(Fault::Restart),
@@ -38,7 +40,7 @@ pub(crate) fn batch(seed: u64, number: usize, given: &Given, upgrades: bool) -> 
     let history = |index: usize| {
         let dice = &mut dice.with_fewer_features(0.45);
         let objects = match given.trees.len() {
-            0 => queues::draw(dice),
+            0 => queues::draw(dice, has_topologies),
             trees => given.trees[(number * HISTORIES_IN_A_BATCH + index) % trees].clone(),
         };
         History { steps: acts::draw(dice, &objects, fault), objects }

@@ -7,33 +7,20 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use super::{Dice, Feature::*};
-use crate::{isolation::HOST, references::PRIORITY};
+use crate::{
+    isolation::HOST,
+    nodes::{OWN_ZONE, RACK, ZONE, node},
+    references::PRIORITY,
+};
 
-/// The labels that the cluster's own nodes have.
-pub(super) const RACK: &str = "cloud.provider.com/rack";
-pub(super) const ZONE: &str = "cloud.provider.com/zone";
-pub(super) const OWN_ZONE: &str = "europe-1";
 pub(super) const TAINT: &str = "example.com/spot";
-/// More CPUs than all the histories of a cluster ask for.
-pub(crate) const ROOMY: u32 = 100_000;
 
 fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-pub(crate) fn node(name: &str, rack: &str, cpu: u32) -> Value {
-    let size = json!({"cpu": cpu.to_string(), "memory": format!("{}Gi", 16 * cpu), "pods": (16 * cpu).to_string(), "nvidia.com/gpu": cpu.to_string()});
-    json!({
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": name, "labels": {ZONE: OWN_ZONE, RACK: rack}},
-        "status": {"capacity": size, "allocatable": size, "conditions": [{"type": "Ready", "status": "True"}]},
-    })
-}
-
-pub(super) fn draw(dice: &mut Dice) -> Vec<Value> {
+pub(super) fn draw(dice: &mut Dice, is_placed: bool) -> Vec<Value> {
     let mut all = Vec::new();
-    let is_placed = dice.uses(Topologies, 0.6);
     if is_placed {
         let levels = dice.pick([vec![RACK, HOST], vec![HOST], vec![ZONE, RACK, HOST], vec![RACK]]);
         let levels = Value::from_iter(levels.iter().map(|it| json!({"nodeLabel": it})));
@@ -194,7 +181,7 @@ fn policies(dice: &mut Dice, has_cohort: bool) -> Value {
     if dice.uses(Preemption, 0.9) || dice.chance(0.2) {
         spec["preemption"] = preemption(dice, has_cohort);
     }
-    if dice.uses(StrictOrder, 0.5) {
+    if dice.uses(StrictOrder, 0.35) {
         spec["queueingStrategy"] = json!("StrictFIFO");
     }
     if dice.uses(Fungibility, 0.8) {

@@ -88,7 +88,15 @@ impl Checker for AdmittedBeforePods {
         let has_just_lost_it =
             self.unadmitted_ms.get(job.uid()).is_some_and(|ms| now.is_recent(*ms));
         let workloads = || now.cluster.parts(job.uid(), "Workload");
-        if has_just_lost_it || now.is_early || workloads().any(work::is_admitted) {
+        // The scheduler may admit a Workload of which it has yet to learn that it is deactivated.
+        let is_admitted = |it: &Value| {
+            let inactive_ms = now.cluster.history_of(it).and_then(|it| it.inactive_ms);
+            work::is_admitted(it)
+                || it.is("Admitted")
+                    && !it.is("Finished")
+                    && inactive_ms.is_some_and(|ms| now.is_recent(ms))
+        };
+        if has_just_lost_it || now.is_early || workloads().any(is_admitted) {
             return;
         }
         // Only these words of the operator's tell a failed submission from a failed run.

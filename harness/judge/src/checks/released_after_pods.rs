@@ -136,7 +136,11 @@ impl ReleasedAfterPods {
         out: &mut Findings,
     ) {
         let Some(reservation) = self.reservations.get_mut(&job.uid) else { return };
-        let pods = Vec::from_iter(now.cluster.live_pods(&job.uid));
+        // A pod that is deleted before it has a node never gets one.
+        let never_runs = |it: &Value| {
+            it.is_terminating() && it.text("status.phase") == "Pending" && !it.has("spec.nodeName")
+        };
+        let pods = Vec::from_iter(now.cluster.live_pods(&job.uid).filter(|it| !never_runs(it)));
         let has_other = now.cluster.parts(&job.uid, "Workload").any(work::holds_quota);
         if has_other {
             // An elastic job goes on under the Workload that replaces this one.

@@ -194,3 +194,27 @@ fn a_manager_owes_nothing_to_jobs_that_it_never_queued_and_may_not_cease_to() {
         "queuesJobs was true and is false",
     );
 }
+
+#[rstest]
+#[case::just_deactivated(0, false)]
+#[case::long_deactivated(6, true)]
+fn a_pod_may_start_under_an_admission_that_crossed_its_deactivation(
+    #[case] seconds: u64,
+    #[case] is_wrong: bool,
+) {
+    let inactive = |it: Value| it.with("spec.active", json!(false));
+    let story = Story::new().put([job("a"), inactive(waiting("a", "main", 1))]).wait(seconds);
+    let story = story.put([inactive(admitted("a", "main", 1)), pod("a", 1)]);
+    assert_eq!(!story.findings(Check::AdmittedBeforePods).is_empty(), is_wrong);
+}
+
+#[rstest]
+#[case::on_no_node(Value::Null, false)]
+#[case::starting_on_a_node(json!("node-1"), true)]
+fn a_deleted_pod_that_never_had_a_node_needs_no_quota(#[case] node: Value, #[case] is_early: bool) {
+    let pending = pod("a", 3).with("status.phase", json!("Pending")).with("spec.nodeName", node);
+    let story = Story::new().put([job("a"), admitted("a", "main", 3), pending.clone()]);
+    let story = story
+        .put([pending.with("metadata.deletionTimestamp", json!("now")), waiting("a", "main", 3)]);
+    assert_eq!(!story.findings(Check::ReleasedAfterPods).is_empty(), is_early);
+}

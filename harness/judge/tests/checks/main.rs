@@ -1,6 +1,7 @@
 //! Each check on small written histories: one in which it fails, and those that only look wrong.
 
 mod admission;
+mod backlogs;
 mod backoff;
 mod check_states;
 mod deactivation;

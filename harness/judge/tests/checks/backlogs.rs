@@ -1,0 +1,49 @@
+//! Long queues and deep trees, in which the judge looks at only a part after each write.
+
+use queueproof_judge::Check::*;
+use serde_json::{Value, json};
+
+use crate::{objects::*, scheduling::*, story::Story};
+
+fn numbered(number: u64, cpu: u32) -> Value {
+    task(&format!("w{number:03}"), "main", cpu, 0).with("metadata.creationTimestamp", time(number))
+}
+
+#[test]
+fn one_that_fits_is_found_behind_many_that_do_not() {
+    let story = Story::new().put((0..100).map(|it| numbered(it, 5))).put([numbered(100, 4)]);
+    story.wait(THE_BOUND).fails(AdmittedInTime, "Workload/team/w100", "is not admitted");
+}
+
+#[test]
+fn the_time_of_one_far_back_in_a_line_runs_from_when_it_first_fitted() {
+    let roomy = queue("main", json!({"nominalQuota": 1000}));
+    let story = Story::new().put([roomy]).put((0..100).map(|it| numbered(it, 1)));
+    // Two are admitted each second, so none is at the front for as long as the bound.
+    let admit = |story: Story, pair| {
+        story.wait(1).put([0, 1].map(|it| numbered(2 * pair + it, 1).running()))
+    };
+    let late = (0..THE_BOUND).fold(story, admit).violations(AdmittedInTime, 0);
+    assert!(late.iter().any(|it| it.0 == "Workload/team/w080"), "{late:?}");
+}
+
+#[test]
+fn quota_that_is_freed_at_the_far_end_of_a_chain_is_owed_to_the_other() {
+    let cohort = |it: u32| {
+        object("Cohort", "", &format!("c{it}"))
+            .with("spec.parentName", json!(format!("c{}", it + 1)))
+    };
+    let under = |name, cpu, cohort| {
+        queue(name, json!({"nominalQuota": cpu})).with("spec.cohortName", json!(cohort))
+    };
+    let holder = task("holder", "top", 4, 0).running();
+    let story = Story::new().put((0..300).map(cohort));
+    let story = story.put([under("main", 0, "c0"), under("top", 4, "c300"), local_queue("top")]);
+    let story = story.put([holder.clone(), task("late", "main", 4, 0)]).wait(THE_BOUND);
+    assert!(story.clone().codes(AdmittedInTime, 0).is_empty());
+    story.delete(holder).wait(THE_BOUND).fails(
+        AdmittedInTime,
+        "Workload/team/late",
+        "is not admitted",
+    );
+}
