@@ -24,7 +24,7 @@ use crate::{
     generate::{self, Batch},
     given::Given,
     pace::Pace,
-    player::{Outcome, Player},
+    player::{Outcome, Player, Purpose, play_all},
     reached::{Reached, is_long},
     reduction::{Example, Group, Reduction},
     replay::Replay,
@@ -172,7 +172,7 @@ impl Exploration {
                 generate::batch(self.seed, number * 4, &self.given, false);
             let setup = Setup { release: self.release.clone(), upgrade: None, settings };
             let plays = async |stage: &Stage| {
-                crate::player::play_all(stage, &histories[..1], stage.manifest.bounds).await
+                play_all(stage, &histories[..1], Purpose::Search).await
             };
             let place = (&self.settings, &*folder.join(format!("alone-{number}")));
             let outcomes = on_new_cluster((&setup, &Pace::default()), place, plays).await?;
@@ -263,7 +263,7 @@ impl Search<'_> {
                     *count -= 1;
                     lead.take_if(|_| *count == 0);
                 }
-                let outcome = player?.play(stage.manifest.bounds).await;
+                let outcome = player?.play(Purpose::Search).await;
                 let passed = (outcome.report.verdict == Verdict::Pass)
                     .then(|| is_long(&outcome.played, Verdict::Pass));
                 let mut seen = self.seen.borrow_mut();

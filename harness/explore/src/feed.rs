@@ -40,11 +40,13 @@ pub(crate) struct Part {
     /// From when its objects count as left alone.
     pub(crate) quiet_ms: u64,
     pub(crate) acted_ms: u64,
+    allows_for_cpu: bool,
 }
 
 impl Part {
     fn add(&mut self, record: &Record) {
-        if self.records.last().is_some_and(|it| matches!(it.event, Event::End)) {
+        let is_over = self.records.last().is_some_and(|it| matches!(it.event, Event::End));
+        if is_over || !self.allows_for_cpu && matches!(record.event, Event::CpuWait(_)) {
             return;
         }
         let record = Record { seq: self.records.len() as u64, ..record.clone() };
@@ -54,16 +56,11 @@ impl Part {
 }
 
 impl Feed {
-    pub(crate) fn begin(&mut self, number: u32, manifest: Manifest) {
+    pub(crate) fn begin(&mut self, number: u32, manifest: Manifest, allows_for_cpu: bool) {
         let (judge, decisions) = (Judge::new(manifest), Decisions::default());
-        let mut part = Part { judge, records: Vec::new(), decisions, quiet_ms: 0, acted_ms: 0 };
+        let mut part = Part { judge, records: Vec::new(), decisions, quiet_ms: 0, acted_ms: 0, allows_for_cpu };
         self.shared.iter().for_each(|it| part.add(it));
         self.parts.insert(number, part);
-    }
-
-    /// Nothing that happens later is part of it.
-    pub(crate) fn close(&mut self, number: u32) {
-        self.tell(number, Event::End);
     }
 
     /// Adds an event to one history.
@@ -139,7 +136,7 @@ mod tests {
         let mut feed = Feed::default();
         let take = |feed: &mut Feed, event| feed.take(Record { seq: 9, ms: 1, rev: 1, event });
         take(&mut feed, Event::Put(object("Node", "", "node-1")));
-        [1, 12].into_iter().for_each(|it| feed.begin(it, Manifest::default()));
+        [1, 12].into_iter().for_each(|it| feed.begin(it, Manifest::default(), true));
         let objects = vec![object("ClusterQueue", "", "h1-a"), object("LocalQueue", "h12", "h1-b")];
         objects.iter().for_each(|it| take(&mut feed, Event::Put(it.clone())));
         take(&mut feed, Event::Checkpoint(Checkpoint { objects, ..Checkpoint::default() }));

@@ -1,5 +1,4 @@
-//! Lets the histories take steps only as fast as their clusters keep up. The judge does not count the
-//! time for which a cluster waits for a CPU, so on a full machine no deadline would ever pass.
+//! Lets the histories take steps only as fast as their clusters keep up.
 
 use std::{
     cell::RefCell,
@@ -8,8 +7,11 @@ use std::{
 
 use queueproof_model::history::CpuWait;
 
-/// The part of its time that a cluster may lose. Past two thirds, a deadline ends in doubt.
-const MOST_LOST: f64 = 0.45;
+/// The part of its time that a cluster may lose waiting for a CPU. At the first figure the cores are
+/// nearly full, and the manager is still no more than a second or two behind. The judge does not count
+/// lost time, and past two thirds a deadline ends in doubt, so a verdict on a duty needs the second.
+const MOST_LOST: f64 = 0.85;
+const MOST_LOST_WHILE_CALM: f64 = 0.4;
 /// Steps a second. A machine that is busy with other work still takes the least.
 const RATES: (f64, f64) = (2.0, 200.0);
 const PERIOD: Duration = Duration::from_secs(1);
@@ -27,6 +29,8 @@ struct State {
     adjusted_at: Instant,
     lost: f64,
     was_short: bool,
+    /// How many are waiting for a verdict.
+    calm_for: usize,
 }
 
 impl Default for Pace {
@@ -39,11 +43,26 @@ impl Default for Pace {
             adjusted_at: now,
             lost: 0.0,
             was_short: false,
+calm_for: 0,
         }))
     }
 }
 
+pub(crate) struct Calm<'a>(&'a Pace);
+
+impl Drop for Calm<'_> {
+    fn drop(&mut self) {
+        self.0.0.borrow_mut().calm_for -= 1;
+    }
+}
+
 impl Pace {
+    /// While this lasts, deadlines can pass.
+    pub(crate) fn calm(&self) -> Calm<'_> {
+        self.0.borrow_mut().calm_for += 1;
+        Calm(self)
+    }
+
     pub(crate) fn note(&self, wait: &CpuWait) {
         let state = &mut *self.0.borrow_mut();
         state.lost = state.lost.max(wait.lost_ms as f64 / wait.over_ms.max(1) as f64);
@@ -62,11 +81,8 @@ impl Pace {
 impl State {
     fn spend(&mut self, now: Instant, needed: f64, cost: f64) -> bool {
         if now >= self.adjusted_at + PERIOD {
-            let factor = match self.lost - MOST_LOST {
-                over if over > 0.0 => 1.0 - over / 4.0,
-                under if self.was_short => 1.0 - under / 4.0,
-                _ => 1.0,
-            };
+            let spare = if self.calm_for > 0 { MOST_LOST_WHILE_CALM } else { MOST_LOST } - self.lost;
+            let factor = if spare < 0.0 || self.was_short { 1.0 + spare / 4.0 } else { 1.0 };
             self.rate = (self.rate * factor).clamp(RATES.0, RATES.1);
             (self.adjusted_at, self.lost, self.was_short) = (now, 0.0, false);
         }
@@ -85,8 +101,9 @@ mod tests {
     use super::*;
 
     /// The steps of the last of 60 seconds, on a cluster that loses so much of its time for each.
-    fn steps(lost_ms_each: u64) -> u64 {
+    fn steps(lost_ms_each: u64, is_calm: bool) -> u64 {
         let (pace, start, mut steps) = (Pace::default(), Instant::now(), 0);
+        let _calm = is_calm.then(|| pace.calm());
         for second in 0..60 {
             pace.note(&CpuWait {
                 over_ms: 1000,
@@ -103,8 +120,9 @@ mod tests {
 
     #[test]
     fn the_rate_settles_where_the_cluster_still_keeps_up() {
-        assert!((8..=10).contains(&steps(50)), "{}", steps(50));
-        assert!((40..=50).contains(&steps(10)), "{}", steps(10));
-        assert!((1..=3).contains(&steps(1000)), "{}", steps(1000));
+        for (lost_ms_each, is_calm, wanted) in [(50, false, 16..=18), (50, true, 7..=9), (10, false, 80..=90), (1000, true, 1..=3)] {
+            let steps = steps(lost_ms_each, is_calm);
+            assert!(wanted.contains(&steps), "{steps} for {wanted:?}");
+        }
     }
 }

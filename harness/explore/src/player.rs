@@ -31,6 +31,20 @@ const MOST_NOISE_MS: u64 = 8_000;
 /// The judge sees a deadline pass only with a record that comes after it.
 const MARGIN_MS: u64 = 200;
 
+const SHORT_BOUND_MS: u64 = 8_000;
+/// A search ends a history after so many acts that changed something.
+pub(crate) const LONG: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Search,
+    /// Of shrinking. It is judged quickly, with a short bound and no allowance for lost time, and
+    /// proves nothing.
+    Candidate,
+    /// On a calm cluster.
+    Proof,
+}
+
 pub(crate) struct Outcome {
     /// With the steps that were taken and changed something.
     pub(crate) played: History,
@@ -95,15 +109,19 @@ impl<'a> Player<'a> {
     }
 
     /// It ends at the first violation, as what follows may only be its consequence.
-    pub(crate) async fn play(mut self, bounds: Bounds) -> Outcome {
+    pub(crate) async fn play(mut self, purpose: Purpose) -> Outcome {
         let (stage, number) = (self.stage, self.booking.number);
-        let manifest = Manifest { bounds, ..stage.manifest.clone() };
-        stage.feed.borrow_mut().begin(number, manifest.clone());
-        if let Err(error) = self.take_steps().await {
+        let mut manifest = stage.manifest.clone();
+        // A manager that has just started needs the whole bound.
+        if purpose == Purpose::Candidate && self.history.fault().is_none() {
+            manifest.bounds.act_ms = manifest.bounds.act_ms.min(SHORT_BOUND_MS);
+        }
+        stage.feed.borrow_mut().begin(number, manifest.clone(), purpose != Purpose::Candidate);
+        if let Err(error) = self.take_steps(if purpose == Purpose::Search { LONG } else { usize::MAX }).await {
             let why = format!("the history was not played to its end: {error:#}");
             self.tell(Event::Aborted(stage.lab.session.masker.text(&why)));
         }
-        stage.feed.borrow_mut().close(number);
+        self.tell(Event::End);
         if !stage.is_kept {
             // If this fails, so will the next history.
             let _ = self.retire().await;
@@ -137,7 +155,7 @@ impl<'a> Player<'a> {
         Ok(read(Script { history, isolation, release: self.stage.release()?, container }))
     }
 
-    async fn take_steps(&mut self) -> Result<()> {
+    async fn take_steps(&mut self, most_acts: usize) -> Result<()> {
         let mut objects = self.with_script(|it| it.objects())?;
         objects.sort_by_key(|it| {
             queueproof_model::object::kueue_kinds().position(|kind| kind == it.kind())
@@ -151,6 +169,9 @@ impl<'a> Player<'a> {
         }
         self.stage.until(|| self.part(|it, ms| !it.judge.may_be_stale(ms))).await?;
         for step in &self.history.steps {
+            if self.played.acts().count() >= most_acts && self.played.fault() == self.history.fault() {
+                break;
+            }
             if !step.at_once {
                 self.settle(0).await?;
                 self.stage
@@ -369,10 +390,11 @@ fn takes(workload: &Value, what: &ToWorkload) -> bool {
 pub(crate) async fn play_all<'a>(
     stage: &'a Stage<'a>,
     histories: &'a [History],
-    bounds: Bounds,
+    purpose: Purpose,
 ) -> Vec<Option<Outcome>> {
+    let _calm = (purpose == Purpose::Proof).then(|| stage.pace.calm());
     let play = async |(booking, history)| {
-        Some(Player::ready(stage, booking, history, || true).await?.play(bounds).await)
+        Some(Player::ready(stage, booking, history, || true).await?.play(purpose).await)
     };
     let bookings = stage.book(histories.len()).await;
     futures::future::join_all(bookings.into_iter().zip(histories).map(play)).await

@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_judge::{Check, Severity, Verdict};
 use serde::Serialize;
 
-use crate::{history::History, player::Outcome};
-
-/// A history with this many acts counts as long.
-const LONG: usize = 20;
+use crate::{history::History, player::{LONG, Outcome}};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Reached {

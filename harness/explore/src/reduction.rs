@@ -3,13 +3,12 @@
 use std::{
     cell::RefCell,
     path::Path,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use futures::{StreamExt, future::join_all, stream};
 use queueproof_judge::{Finding, Verdict};
 use queueproof_lab::Settings;
-use queueproof_model::manifest::Bounds;
 use serde_json::{Map, Value, json};
 use tracing::Instrument;
 
@@ -17,7 +16,7 @@ use crate::{
     causes::{sort_of, subject},
     history::{Fault, History},
     pace::Pace,
-    player::{Outcome, play_all},
+    player::{Outcome, Purpose, play_all},
     setup::Setup,
     shrinker::Shrinker,
     stage::{Stage, on_new_cluster},
@@ -25,8 +24,6 @@ use crate::{
 
 pub(crate) const REPLAYS: usize = 5;
 const COPIES_IN_A_RACE: usize = 3;
-/// For candidates. What is kept is judged by the full bound.
-const SHORT_BOUND: Duration = Duration::from_secs(8);
 const CLUSTERS: usize = 3;
 
 /// All the histories that failed in one way.
@@ -144,10 +141,15 @@ impl Reduction<'_> {
     async fn on_cluster(&self, setup: &Setup, all: &[&RefCell<Work<'_>>], name: String) {
         tracing::info!("shrink {} findings", all.len());
         let plays = async |stage: &Stage| {
-            let each = all
-                .iter()
-                .map(async |work| while stage.is_as_set_up() && self.round(stage, work).await {});
-            join_all(each).await;
+            let mut open = all.to_vec();
+            while stage.is_as_set_up() && !open.is_empty() {
+                let shrunk = join_all(open.iter().map(|it| self.shrink(stage, it))).await;
+                open = open.into_iter().zip(shrunk).filter_map(|(work, is_shrunk)| is_shrunk.then_some(work)).collect();
+                if stage.is_as_set_up() {
+                    join_all(open.iter().map(|it| self.prove(stage, it))).await;
+                }
+                open.retain(|it| !it.borrow().attempts.is_empty());
+            }
             stage.has_failed()
         };
         let outcome =
@@ -159,46 +161,41 @@ impl Reduction<'_> {
         }
     }
 
-    /// Returns whether there is more to play on this setup.
-    async fn round(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) -> bool {
-        let Some(mut attempt) = work.borrow_mut().attempts.pop() else { return false };
-        let (mut bounds, best) = (stage.manifest.bounds, attempt.shrinker.best.clone());
-        let has_time = Instant::now() < self.deadline;
-        let candidates =
-            if has_time || best.is_none() { attempt.shrinker.candidates() } else { Vec::new() };
-        if let Some(best) = best.filter(|_| candidates.is_empty()) {
-            let outcomes = play_all(stage, &vec![best.clone(); REPLAYS], bounds).await;
-            let work = &mut *work.borrow_mut();
-            let is_a_race = work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
-            // Some of its cuts may have been given up only by bad luck.
-            let again = is_a_race && attempt.copies == 1 && Instant::now() < self.deadline;
-            let mut shrinker =
-                Shrinker::new(best.clone(), subject(&work.group.example.finding, &best));
-            shrinker.best = Some(best);
-            work.attempts = Vec::from_iter(again.then_some(Attempt {
-                shrinker,
-                copies: COPIES_IN_A_RACE,
-                ..attempt
-            }));
-            return again;
-        }
-        // A manager that has just started needs the whole bound.
-        if attempt.fault.is_none() {
-            bounds = Bounds { act_ms: bounds.act_ms.min(SHORT_BOUND.as_millis() as u64), ..bounds };
-        }
-        let histories =
-            Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
-        let outcomes = play_all(stage, &histories, bounds).await;
-        let Work { group, attempts } = &mut *work.borrow_mut();
-        let shows =
-            |copies: &[Option<Outcome>]| copies.iter().flatten().any(|it| group.is_shown_by(it));
-        let has_hope = attempt.shrinker.learn(outcomes.chunks(attempt.copies).map(shows));
-        if has_hope {
+    /// Returns whether it has come to an end on this setup, with a history that shows the failure.
+    async fn shrink(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) -> bool {
+        while stage.is_as_set_up() {
+            let Some(mut attempt) = work.borrow_mut().attempts.pop() else { break };
+            let goes_on = Instant::now() < self.deadline || attempt.shrinker.best.is_none();
+            let candidates = if goes_on { attempt.shrinker.candidates() } else { Vec::new() };
+            if candidates.is_empty() && attempt.shrinker.best.is_some() {
+                work.borrow_mut().attempts.push(attempt);
+                return true;
+            }
+            let histories = Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
+            let outcomes = play_all(stage, &histories, Purpose::Candidate).await;
+            let Work { group, attempts } = &mut *work.borrow_mut();
+            let shows = |copies: &[Option<Outcome>]| copies.iter().flatten().any(|it| group.is_shown_by(it));
+            if !attempt.shrinker.learn(outcomes.chunks(attempt.copies).map(shows)) {
+                group.shown = attempts.is_empty().then_some((0, histories.len()));
+                break;
+            }
             attempts.push(attempt);
-        } else if attempts.is_empty() {
-            group.shown = Some((0, histories.len()));
         }
-        has_hope
+        false
+    }
+
+    async fn prove(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) {
+        let attempt = std::mem::take(&mut work.borrow_mut().attempts).pop();
+        let Some((best, attempt)) = attempt.and_then(|it| Some((it.shrinker.best.clone()?, it))) else { return };
+        let outcomes = play_all(stage, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
+        let work = &mut *work.borrow_mut();
+        let is_a_race = work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
+        // Some of its cuts may have been given up only by bad luck.
+        if is_a_race && attempt.copies == 1 && Instant::now() < self.deadline {
+            let mut shrinker = Shrinker::new(best.clone(), subject(&work.group.example.finding, &best));
+            shrinker.best = Some(best);
+            work.attempts.push(Attempt { shrinker, copies: COPIES_IN_A_RACE, ..attempt });
+        }
     }
 }
 

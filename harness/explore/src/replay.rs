@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     history::{Act, Fault, History, Name, Step},
     pace::Pace,
-    player::{Outcome, play_all},
+    player::{Outcome, Purpose, play_all},
     reduction::{Group, REPLAYS},
     setup::{Setup, Upgrade},
     stage::{self, Stage},
@@ -195,7 +195,7 @@ impl Replay {
 
 /// A history of which a step could not be taken says nothing of its finding.
 async fn story(lab: &Lab, setup: &Setup, copies: &[History]) -> Result<()> {
-    let plays = async |stage: &Stage| play_all(stage, copies, stage.manifest.bounds).await;
+    let plays = async |stage: &Stage| play_all(stage, copies, Purpose::Proof).await;
     let outcomes = Stage::run(lab, setup, &Pace::default(), true, plays).await?;
     let outcomes = Vec::from_iter(outcomes.into_iter().flatten());
     let is_told = |it: &Outcome| match it.report.verdict {

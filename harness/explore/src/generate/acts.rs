@@ -17,12 +17,12 @@ use crate::{
     references::{PRIORITY, references, with_named},
 };
 
-/// Some will find nothing to act on, and 20 should be left.
-const ACTS: usize = 28;
+/// Some will find nothing to act on, and a history ends once enough of them have.
+const ACTS: usize = 36;
 /// For longer than a controller may act on what was true before.
 const PAUSE: Act = Act::Wait(6);
 /// Past this many, most of them only wait.
-const MOST_JOBS: usize = 7;
+const MOST_JOBS: usize = 6;
 
 type Move = fn(&mut Plot) -> Option<()>;
 
@@ -66,7 +66,7 @@ pub(super) fn draw(dice: &mut Dice, objects: &[Value], fault: Option<Fault>) -> 
     let mut steps =
         Vec::from_iter(acts.into_iter().map(|act| Step { act, at_once: dice.uses(Hurry, 0.25) }));
     if let Some(fault) = fault {
-        steps.insert(dice.number(8..=20) as usize, Act::Fault(fault).into());
+        steps.insert(dice.number(6..=15) as usize, Act::Fault(fault).into());
     }
     steps
 }
