@@ -50,3 +50,33 @@ jobs:
             run
             !run/*/logs
           retention-days: 14
+
+  explore:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+        include:
+          - {shard: 1, releases: --release 0.20.3}
+          - {shard: 2, releases: --release 0.20.3}
+          - {shard: 3, releases: --release 0.20.3}
+          - {shard: 4, releases: --release 0.18.1 --to 0.20.3}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          provider: embedded
+      # Each night and each shard has a seed of its own, which a second attempt repeats.
+      - run: >-
+          queueproof explore ${{ matrix.releases }} --seed ${{ github.run_number }}${{ matrix.shard }}
+          --duration 1800 --require-pinned --out found
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: explore-${{ matrix.shard }}
+          path: |
+            found
+            !found/clusters
+          retention-days: 14

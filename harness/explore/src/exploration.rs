@@ -171,9 +171,8 @@ impl Exploration {
             let Batch { settings, histories } =
                 generate::batch(self.seed, number * 4, &self.given, false);
             let setup = Setup { release: self.release.clone(), upgrade: None, settings };
-            let plays = async |stage: &Stage| {
-                play_all(stage, &histories[..1], Purpose::Search).await
-            };
+            let plays =
+                async |stage: &Stage| play_all(stage, &histories[..1], Purpose::Search).await;
             let place = (&self.settings, &*folder.join(format!("alone-{number}")));
             let outcomes = on_new_cluster((&setup, &Pace::default()), place, plays).await?;
             outcomes.iter().flatten().for_each(|it| reached.add(it));

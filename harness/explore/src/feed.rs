@@ -58,7 +58,14 @@ impl Part {
 impl Feed {
     pub(crate) fn begin(&mut self, number: u32, manifest: Manifest, allows_for_cpu: bool) {
         let (judge, decisions) = (Judge::new(manifest), Decisions::default());
-        let mut part = Part { judge, records: Vec::new(), decisions, quiet_ms: 0, acted_ms: 0, allows_for_cpu };
+        let mut part = Part {
+            judge,
+            records: Vec::new(),
+            decisions,
+            quiet_ms: 0,
+            acted_ms: 0,
+            allows_for_cpu,
+        };
         self.shared.iter().for_each(|it| part.add(it));
         self.parts.insert(number, part);
     }

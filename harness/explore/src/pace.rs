@@ -43,7 +43,7 @@ impl Default for Pace {
             adjusted_at: now,
             lost: 0.0,
             was_short: false,
-calm_for: 0,
+            calm_for: 0,
         }))
     }
 }
@@ -81,7 +81,8 @@ impl Pace {
 impl State {
     fn spend(&mut self, now: Instant, needed: f64, cost: f64) -> bool {
         if now >= self.adjusted_at + PERIOD {
-            let spare = if self.calm_for > 0 { MOST_LOST_WHILE_CALM } else { MOST_LOST } - self.lost;
+            let spare =
+                if self.calm_for > 0 { MOST_LOST_WHILE_CALM } else { MOST_LOST } - self.lost;
             let factor = if spare < 0.0 || self.was_short { 1.0 + spare / 4.0 } else { 1.0 };
             self.rate = (self.rate * factor).clamp(RATES.0, RATES.1);
             (self.adjusted_at, self.lost, self.was_short) = (now, 0.0, false);
@@ -120,7 +121,9 @@ mod tests {
 
     #[test]
     fn the_rate_settles_where_the_cluster_still_keeps_up() {
-        for (lost_ms_each, is_calm, wanted) in [(50, false, 16..=18), (50, true, 7..=9), (10, false, 80..=90), (1000, true, 1..=3)] {
+        for (lost_ms_each, is_calm, wanted) in
+            [(50, false, 16..=18), (50, true, 7..=9), (10, false, 80..=90), (1000, true, 1..=3)]
+        {
             let steps = steps(lost_ms_each, is_calm);
             assert!(wanted.contains(&steps), "{steps} for {wanted:?}");
         }

@@ -117,7 +117,9 @@ impl<'a> Player<'a> {
             manifest.bounds.act_ms = manifest.bounds.act_ms.min(SHORT_BOUND_MS);
         }
         stage.feed.borrow_mut().begin(number, manifest.clone(), purpose != Purpose::Candidate);
-        if let Err(error) = self.take_steps(if purpose == Purpose::Search { LONG } else { usize::MAX }).await {
+        if let Err(error) =
+            self.take_steps(if purpose == Purpose::Search { LONG } else { usize::MAX }).await
+        {
             let why = format!("the history was not played to its end: {error:#}");
             self.tell(Event::Aborted(stage.lab.session.masker.text(&why)));
         }
@@ -169,7 +171,9 @@ impl<'a> Player<'a> {
         }
         self.stage.until(|| self.part(|it, ms| !it.judge.may_be_stale(ms))).await?;
         for step in &self.history.steps {
-            if self.played.acts().count() >= most_acts && self.played.fault() == self.history.fault() {
+            if self.played.acts().count() >= most_acts
+                && self.played.fault() == self.history.fault()
+            {
                 break;
             }
             if !step.at_once {

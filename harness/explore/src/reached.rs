@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_judge::{Check, Severity, Verdict};
 use serde::Serialize;
 
-use crate::{history::History, player::{LONG, Outcome}};
+use crate::{
+    history::History,
+    player::{LONG, Outcome},
+};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Reached {

@@ -1,10 +1,6 @@
 //! Shrinks the findings of a search on real clusters, and counts how often each then shows.
 
-use std::{
-    cell::RefCell,
-    path::Path,
-    time::Instant,
-};
+use std::{cell::RefCell, path::Path, time::Instant};
 
 use futures::{StreamExt, future::join_all, stream};
 use queueproof_judge::{Finding, Verdict};
@@ -144,7 +140,11 @@ impl Reduction<'_> {
             let mut open = all.to_vec();
             while stage.is_as_set_up() && !open.is_empty() {
                 let shrunk = join_all(open.iter().map(|it| self.shrink(stage, it))).await;
-                open = open.into_iter().zip(shrunk).filter_map(|(work, is_shrunk)| is_shrunk.then_some(work)).collect();
+                open = open
+                    .into_iter()
+                    .zip(shrunk)
+                    .filter_map(|(work, is_shrunk)| is_shrunk.then_some(work))
+                    .collect();
                 if stage.is_as_set_up() {
                     join_all(open.iter().map(|it| self.prove(stage, it))).await;
                 }
@@ -171,10 +171,13 @@ impl Reduction<'_> {
                 work.borrow_mut().attempts.push(attempt);
                 return true;
             }
-            let histories = Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
+            let histories =
+                Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
             let outcomes = play_all(stage, &histories, Purpose::Candidate).await;
             let Work { group, attempts } = &mut *work.borrow_mut();
-            let shows = |copies: &[Option<Outcome>]| copies.iter().flatten().any(|it| group.is_shown_by(it));
+            let shows = |copies: &[Option<Outcome>]| {
+                copies.iter().flatten().any(|it| group.is_shown_by(it))
+            };
             if !attempt.shrinker.learn(outcomes.chunks(attempt.copies).map(shows)) {
                 group.shown = attempts.is_empty().then_some((0, histories.len()));
                 break;
@@ -186,13 +189,17 @@ impl Reduction<'_> {
 
     async fn prove(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) {
         let attempt = std::mem::take(&mut work.borrow_mut().attempts).pop();
-        let Some((best, attempt)) = attempt.and_then(|it| Some((it.shrinker.best.clone()?, it))) else { return };
+        let Some((best, attempt)) = attempt.and_then(|it| Some((it.shrinker.best.clone()?, it)))
+        else {
+            return;
+        };
         let outcomes = play_all(stage, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
         let work = &mut *work.borrow_mut();
         let is_a_race = work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
         // Some of its cuts may have been given up only by bad luck.
         if is_a_race && attempt.copies == 1 && Instant::now() < self.deadline {
-            let mut shrinker = Shrinker::new(best.clone(), subject(&work.group.example.finding, &best));
+            let mut shrinker =
+                Shrinker::new(best.clone(), subject(&work.group.example.finding, &best));
             shrinker.best = Some(best);
             work.attempts.push(Attempt { shrinker, copies: COPIES_IN_A_RACE, ..attempt });
         }

@@ -169,6 +169,9 @@ impl ReleasedAfterPods {
             && deleted_ms
                 .zip(now.subjects.takeover_ms)
                 .is_some_and(|(deleted, takeover)| deleted < takeover);
+        let resized_ms = owner.and_then(|it| now.cluster.history_of(it)?.resized_ms);
+        let on_resize = new.is_none()
+            && resized_ms.is_some_and(|ms| now.ms <= ms + now.manifest.bounds.act_ms);
         let gives_up = owner.and_then(|it| grace::gives_up_ms(now, it, &pods));
         let exemption = if is_retained {
             Some(Exemption::Retained)
@@ -184,6 +187,7 @@ impl ReleasedAfterPods {
             job: Stage::of(owner),
             freed_by: freed_by(old, new),
             on_takeover,
+            on_resize,
             exemption,
             overlap: None,
         };

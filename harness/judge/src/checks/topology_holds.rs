@@ -235,6 +235,7 @@ fn unsuitable(
         pod_set: set.text("name").into(),
         domain: domains::name_of(domain),
         why,
+        above_hosts: domains::is_above_hosts(domain),
     })
 }
 
@@ -262,8 +263,8 @@ fn pinned_in_vain(now: Moment, pod: &Value) -> Option<Duty> {
     let is_its = |it: &Place| {
         it.domain.iter().all(|(key, value)| pod.at("spec.nodeSelector")[key] == *value)
     };
-    let nodes =
-        domains::nodes_in(cluster, &domains::places(workload).into_iter().find(is_its)?.domain);
+    let domain = domains::places(workload).into_iter().find(is_its)?.domain;
+    let nodes = domains::nodes_in(cluster, &domain);
     let seen_by_ms =
         cluster.history_of(workload)?.standing_ms.saturating_sub(now.manifest.bounds.stale_ms);
     let is_unchanged = |it: &&Value| {
@@ -289,5 +290,6 @@ fn pinned_in_vain(now: Moment, pod: &Value) -> Option<Duty> {
             .or((load.room(node, &each, 1) == 0).then_some(Mismatch::Room))
     };
     let why = nodes::mismatch_of_all(&nodes, why_not)?;
-    Some(Duty::new(workload.id(), Cause::PodPinnedInVain { pod: pod.name().into(), why }))
+    let (pod, above_hosts) = (pod.name().into(), domains::is_above_hosts(&domain));
+    Some(Duty::new(workload.id(), Cause::PodPinnedInVain { pod, why, above_hosts }))
 }

@@ -75,6 +75,10 @@ pub(crate) fn name_of(domain: &Domain) -> String {
     Vec::from_iter(domain.iter().filter_map(|it| it.1.as_str())).join("/")
 }
 
+pub(crate) fn is_above_hosts(domain: &Domain) -> bool {
+    domain.last().is_some_and(|(level, _)| level != "kubernetes.io/hostname")
+}
+
 pub(crate) fn is_inside(node: &Value, domain: &Domain) -> bool {
     domain.iter().all(|(key, value)| node.at("metadata.labels")[key] == *value)
 }

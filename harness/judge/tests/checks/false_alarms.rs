@@ -173,6 +173,18 @@ fn a_foreground_deletion_is_the_known_deviation(
 }
 
 #[rstest]
+#[case::just_resized(2, 0, "release-on-resize")]
+#[case::resized_long_ago(2, 31, "violation")]
+#[case::never_resized(1, 0, "violation")]
+fn a_resized_job_is_queued_anew(#[case] pods: u32, #[case] seconds: u64, #[case] weight: &str) {
+    let resized = job("a").with("spec.parallelism", json!(pods));
+    let story = Story::busy().judged_as("0.18.1").put([resized.clone()]).wait(seconds);
+    let story = story.put([resized.with("spec.suspend", json!(true))]);
+    let found = story.delete(admitted("a", "main", 3)).findings(Check::ReleasedAfterPods);
+    assert_eq!(found[0].0, weight);
+}
+
+#[rstest]
 #[case("kube-system", 0)]
 #[case("kueue-system", 0)]
 #[case("team", 1)]

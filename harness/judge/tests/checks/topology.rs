@@ -119,6 +119,23 @@ fn nodes_that_have_just_come_excuse_no_placement() {
     assert_eq!(story.codes(TopologyHolds, 0), ["unsuitable-domain"]);
 }
 
+#[rstest]
+#[case("0.18.1", "rack", "r0", "topology-without-hosts")]
+#[case("0.18.1", HOST, "n0", "violation")]
+#[case("0.20.3", "rack", "r0", "violation")]
+fn old_releases_look_at_single_nodes_only_at_the_level_of_hosts(
+    #[case] release: &str,
+    #[case] level: &str,
+    #[case] domain: &str,
+    #[case] weight: &str,
+) {
+    let mut workload = placed(asking(1, 1, None, in_rack("r1")), &[0]);
+    workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"] =
+        json!({"levels": [level], "domains": [{"values": [domain], "count": 1}]});
+    let story = with_nodes([node(0, 4)]).judged_as(release).put([workload]);
+    assert_eq!(story.findings(TopologyHolds)[0].0, weight);
+}
+
 fn bystander(number: usize, cpu: u32) -> Value {
     pod(&format!("other{number}"), cpu)
         .with("metadata.ownerReferences", Value::Null)

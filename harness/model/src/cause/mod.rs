@@ -449,8 +449,9 @@ causes! {
             => ("was admitted with {count} pods of pod set {pod_set}, where at least {wanted} were due");
     }
     TopologyHolds {
-        /// A pod set was placed in a domain in which no node suits it.
-        UnsuitableDomain { pod_set: String, domain: String, why: Mismatch }
+        /// A pod set was placed in a domain in which no node suits it. With `above_hosts`, the lowest
+        /// level of its Topology is not `kubernetes.io/hostname`.
+        UnsuitableDomain { pod_set: String, domain: String, why: Mismatch, above_hosts: bool }
             => ("has pod set {pod_set} placed in {domain}, where {why}");
         /// A pod set that must be within one domain of a level was spread over several.
         LevelIgnored { pod_set: String, level: String, domains: usize }
@@ -462,7 +463,8 @@ causes! {
         FitsOnNodesAndWaits { queue: String, flavor: String, said: String }
             => ("fits in {queue} and on the nodes of flavor {flavor}, and is not admitted ({said})");
         /// Kueue has tied a pod to nodes on which it cannot run. It holds its quota meanwhile.
-        PodPinnedInVain { pod: String, why: Mismatch } => ("has pod {pod} unschedulable where Kueue put it: {why}");
+        PodPinnedInVain { pod: String, why: Mismatch, above_hosts: bool }
+            => ("has pod {pod} unschedulable where Kueue put it: {why}");
     }
     ChecksTakeEffect {
         /// An admission check asks for a retry, and the Workload keeps its quota.
@@ -520,9 +522,10 @@ causes! {
     ReleasedAfterPods {
         /// Quota was freed while its pods were still there, so the next job may not find room on the
         /// nodes. With an `exemption` it is a note.
-        EarlyRelease { pods: PodsLeft, kind: &'static str, job: Stage, freed_by: FreedBy, on_takeover: bool, exemption: Option<Exemption>, overlap: Option<Overlap> } => (
-            "freed its quota while pods were {pods} ({kind} {job}; {freed_by}{}){}{}",
+        EarlyRelease { pods: PodsLeft, kind: &'static str, job: Stage, freed_by: FreedBy, on_takeover: bool, on_resize: bool, exemption: Option<Exemption>, overlap: Option<Overlap> } => (
+            "freed its quota while pods were {pods} ({kind} {job}; {freed_by}{}{}){}{}",
             when(on_takeover, ", as soon as a new manager led"),
+            when(on_resize, ", as it was resized"),
             optional(", as it may: ", exemption),
             optional(": ", overlap)
         );
