@@ -1,7 +1,14 @@
 //! Sorts findings by their cause, so that one fault is shrunk and reported once.
 
+use std::collections::BTreeSet;
+
 use queueproof_judge::{Finding, Report, Severity};
-use queueproof_model::{cause::Cause, object::Object};
+use queueproof_model::{
+    cause::Cause,
+    history::{Event, Record},
+    object::Object,
+    work,
+};
 use serde_json::{Map, Value, json};
 
 use crate::history::{Act, History, Name};
@@ -45,15 +52,48 @@ pub(crate) fn first_violation(report: &Report) -> Option<&Finding> {
     report.findings.iter().filter(|it| it.severity == Severity::Violation).min_by_key(|it| it.ms)
 }
 
-/// The job or the queue that a finding is about. A Workload's name holds that of its job.
-pub(crate) fn subject(finding: &Finding, history: &History) -> Option<Name> {
+/// What a failure is likeliest to need.
+#[derive(Clone, Default)]
+pub(crate) struct Clues {
+    /// The job or the queue that the finding is about, which no smaller history can do without.
+    pub(crate) subject: Option<Name>,
+    /// The jobs that had quota when the last act was taken, or got it afterwards.
+    pub(crate) holders: BTreeSet<Name>,
+}
+
+impl Clues {
+    pub(crate) fn of(finding: &Finding, history: &History, records: &[Record]) -> Self {
+        let (mut now, mut since) = (BTreeSet::new(), BTreeSet::new());
+        let last = history.acts().last().map(Act::to_string);
+        for record in records {
+            match &record.event {
+                Event::Step(step) if Some(step) == last.as_ref() => since = now.clone(),
+                Event::Put(it) if it.kind() == "Workload" && work::holds_quota(it) => {
+                    now.insert(it.name());
+                    since.insert(it.name());
+                }
+                Event::Put(it) if it.kind() == "Workload" => drop(now.remove(it.name())),
+                Event::Delete(id) if id.kind == "Workload" => drop(now.remove(id.name.as_str())),
+                _ => {}
+            }
+        }
+        let holders = since.into_iter().filter_map(|it| job_in(it, history)).collect();
+        Self { subject: subject(finding, history), holders }
+    }
+}
+
+/// The name of a Workload or a pod holds that of its job.
+fn job_in(name: &str, history: &History) -> Option<Name> {
+    history.submitted().find(|it| name.split('-').any(|word| word == it.name())).map(Name::of)
+}
+
+fn subject(finding: &Finding, history: &History) -> Option<Name> {
     let (kind, name) = (finding.object.split('/').next()?, finding.object.rsplit('/').next()?);
     let is_queue = |it: &&Value| {
         it.kind() == kind
             && (it.name() == name || name.split_once('-').is_some_and(|own| own.1 == it.name()))
     };
-    let job = || history.submitted().find(|it| name.split('-').any(|word| word == it.name()));
-    history.objects.iter().find(is_queue).or_else(job).map(Name::of)
+    history.objects.iter().find(is_queue).map(Name::of).or_else(|| job_in(name, history))
 }
 
 /// What a duty that is never done followed. One sort of cause, such as work that fits and waits, has

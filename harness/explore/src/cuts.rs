@@ -7,6 +7,7 @@ use queueproof_model::object::Object;
 use serde_json::{Value, json};
 
 use crate::{
+    causes::Clues,
     history::{Act, History, Name},
     references::{pointers, references, with_named},
 };
@@ -94,54 +95,49 @@ pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
     [steps, jobs, objects, fields]
 }
 
-/// Guesses at all that is needless, the boldest first. Most faults need only the job that shows them,
-/// and the last act.
-pub(crate) fn guesses(history: &History, subject: Option<&Name>) -> Vec<Vec<Cut>> {
-    let last = history.acts().last().and_then(Act::target);
-    let jobs_in_subject = history.submitted().filter(|job| {
-        with_named(&history.objects, vec![job]).iter().any(|it| Some(&Name::of(it)) == subject)
-    });
+/// Rounds of guesses at all that is needless, the boldest first. Most faults need only the job that
+/// shows them, the jobs that are in its way, and the last act.
+pub(crate) fn guesses(history: &History, Clues { subject, holders }: &Clues) -> [Vec<Vec<Cut>>; 2] {
+    let last = history.acts().last();
     let over = BTreeSet::from_iter(history.acts().filter_map(|it| match it {
         Act::End { job, pods: None } | Act::Delete(job) => Some(job.clone()),
         _ => None,
     }));
-    let near = BTreeSet::from_iter(
-        jobs_in_subject
-            .map(Name::of)
-            .filter(|it| !over.contains(it))
-            .chain(last)
-            .chain(subject.cloned()),
-    );
-    let is_job = |it: &Name| it.job_kind().is_some();
-    let choices: [&dyn Fn(&Name) -> bool; 3] =
-        [&|it| near.contains(it), &|it| near.contains(it) || !is_job(it), &|it| {
-            near.contains(it) || !is_job(it) || !over.contains(it)
-        }];
-    let guess = |(boldness, is_kept): (usize, &&dyn Fn(&Name) -> bool)| {
-        let steps = history
-            .steps
-            .iter()
-            .enumerate()
-            .filter(|it| it.1.act.target().is_some_and(|it| !is_kept(&it)));
-        let kept = history
-            .objects
-            .iter()
-            .chain(history.submitted())
-            .filter(|it| near.contains(&Name::of(it)));
-        let named = with_named(&history.objects, kept.collect());
+    let is_in_subject = |job: &&Value| {
+        let named = with_named(&history.objects, vec![job]);
+        named.iter().any(|it| Some(Name::of(it)) == *subject) && !over.contains(&Name::of(job))
+    };
+    let least = BTreeSet::from_iter(last.and_then(Act::target).into_iter().chain(subject.clone()));
+    let near = &least | &history.submitted().filter(is_in_subject).map(Name::of).collect();
+    let (rivals, alive) = (&least | holders, history.submitted().map(Name::of));
+    let alive = &(&near | holders) | &alive.filter(|it| !over.contains(it)).collect();
+
+    // Of the acts on what is kept, `is_bare` leaves only those that make it, and the last.
+    let guess = |kept: &BTreeSet<Name>, is_bare: bool, with_queues: bool| {
+        let is_needless = |act: &Act| {
+            act.target().is_some_and(|it| match it.job_kind() {
+                None if with_queues => false,
+                _ if is_bare && Some(act) != last && !matches!(act, Act::Submit(_)) => true,
+                _ => !kept.contains(&it),
+            })
+        };
+        let steps = history.steps.iter().enumerate().filter(|it| is_needless(&it.1.act));
+        let all = history.objects.iter().chain(history.submitted());
+        let named =
+            with_named(&history.objects, all.filter(|it| kept.contains(&Name::of(it))).collect());
         let is_spare = |it: &Value| {
-            boldness == 0 && !["Node", "LocalQueue"].contains(&it.kind()) && !named.contains(&it)
+            !with_queues && !["Node", "LocalQueue"].contains(&it.kind()) && !named.contains(&it)
         };
         let objects = history.objects.iter().enumerate().filter(|it| is_spare(it.1));
-        steps
-            .map(|it| Place::Step(it.0))
-            .chain(objects.map(|it| Place::Object(it.0)))
-            .map(Cut::Whole)
-            .collect()
+        let places = steps.map(|it| Place::Step(it.0)).chain(objects.map(|it| Place::Object(it.0)));
+        Vec::from_iter(places.map(Cut::Whole))
     };
-    let mut all = Vec::from_iter(choices.iter().enumerate().map(guess));
-    all.dedup();
-    all
+    let mut seen = BTreeSet::new();
+    [
+        vec![guess(&near, false, false), guess(&rivals, true, false), guess(&least, false, true)],
+        vec![guess(&rivals, false, true), guess(&alive, false, true)],
+    ]
+    .map(|round| round.into_iter().filter(|it| seen.insert(it.clone())).collect())
 }
 
 /// There is none if a queue would be left with no flavor.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use tracing::Instrument;
 
 use crate::{
-    causes::{sort_of, subject},
+    causes::{Clues, sort_of},
     history::{Fault, History},
     pace::Pace,
     player::{Outcome, Purpose, play_all},
@@ -44,6 +44,10 @@ impl Example {
         Some(Self { setup: setup.clone(), finding: outcome.suspect()?, outcome })
     }
 
+    fn clues(&self) -> Clues {
+        Clues::of(&self.finding, &self.outcome.played, &self.outcome.recording.1)
+    }
+
     /// If not, only a lack of CPU stood between it and a violation.
     pub(crate) fn has_failed(&self) -> bool {
         self.outcome.report.verdict == Verdict::Fail
@@ -57,7 +61,7 @@ impl Group {
 
     /// From the plainest circumstances to those in which it was found.
     fn attempts(&self) -> Vec<Attempt> {
-        let Example { setup, outcome: Outcome { played, .. }, finding } = &self.example;
+        let Example { setup, outcome: Outcome { played, .. }, .. } = &self.example;
         let upgrade = setup.upgrade.clone().filter(|_| played.fault() == Some(Fault::Upgrade));
         let release = upgrade.as_ref().map_or(&setup.release, |it| &it.to).clone();
         let own = Setup { release, upgrade: None, settings: setup.settings.clone() };
@@ -71,7 +75,7 @@ impl Group {
             setup,
             fault: history.fault(),
             has_nodes: history.has_nodes(),
-            shrinker: Shrinker::new(history, subject(finding, played)),
+            shrinker: Shrinker::new(history, self.example.clues()),
             copies: 1,
         };
         all.into_iter().rev().map(attempt).collect()
@@ -198,8 +202,7 @@ impl Reduction<'_> {
         let is_a_race = work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
         // Some of its cuts may have been given up only by bad luck.
         if is_a_race && attempt.copies == 1 && Instant::now() < self.deadline {
-            let mut shrinker =
-                Shrinker::new(best.clone(), subject(&work.group.example.finding, &best));
+            let mut shrinker = Shrinker::new(best.clone(), work.group.example.clues());
             shrinker.best = Some(best);
             work.attempts.push(Attempt { shrinker, copies: COPIES_IN_A_RACE, ..attempt });
         }

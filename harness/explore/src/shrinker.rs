@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::{
+    causes::Clues,
     cuts::{self, Cut},
     history::{History, Name},
 };
@@ -18,8 +19,8 @@ pub(crate) struct Shrinker {
     found: History,
     /// What the finding is about, which no candidate can do without.
     subject: Option<Name>,
-    /// For the first round. They are not halved.
-    guesses: Vec<Vec<Cut>>,
+    /// For the rounds until one candidate has shown the failure. They are not halved.
+    guesses: VecDeque<Vec<Vec<Cut>>>,
     made: BTreeSet<Cut>,
     /// The groups that are yet to be tried, and those of the round that is being played.
     untried: VecDeque<Vec<Cut>>,
@@ -34,12 +35,15 @@ fn size(history: &History) -> (usize, usize) {
 }
 
 impl Shrinker {
-    pub(crate) fn new(found: History, subject: Option<Name>) -> Self {
+    pub(crate) fn new(found: History, clues: Clues) -> Self {
         let [mut steps, jobs, objects, fields] = cuts::all(&found);
         // What came last is likeliest to be needed.
         let last = Vec::from_iter(steps.pop());
-        let (untried, guesses) =
-            ([steps, jobs, objects, fields, last].into(), cuts::guesses(&found, subject.as_ref()));
+        let untried = [steps, jobs, objects, fields, last].into();
+        // Unless a guess is right, the whole must show it, or no part will.
+        let guesses =
+            cuts::guesses(&found, &clues).into_iter().chain([vec![Vec::new(); WHOLE_TRIES]]);
+        let (guesses, subject) = (guesses.collect(), clues.subject);
         Self {
             best: None,
             found,
@@ -62,12 +66,7 @@ impl Shrinker {
     /// There are none once no cut is left to try.
     pub(crate) fn candidates(&mut self) -> Vec<History> {
         if self.best.is_none() {
-            // Unless a guess is right, the whole must show it, or no part will.
-            let groups = if self.guesses.is_empty() {
-                vec![Vec::new(); WHOLE_TRIES]
-            } else {
-                self.guesses.clone()
-            };
+            let groups = self.guesses.pop_front().unwrap_or_default();
             self.on_trial =
                 groups.into_iter().filter_map(|it| Some((it.clone(), self.with(&it)?))).collect();
         }
@@ -96,7 +95,6 @@ impl Shrinker {
     /// Takes, for each candidate, whether it showed the failure. Returns whether there is hope that one will.
     pub(crate) fn learn(&mut self, showed: impl IntoIterator<Item = bool>) -> bool {
         let (mut good, is_first) = (Vec::new(), self.best.is_none());
-        let has_guessed = !std::mem::take(&mut self.guesses).is_empty();
         for ((group, candidate), showed) in
             std::mem::take(&mut self.on_trial).into_iter().zip(showed)
         {
@@ -113,7 +111,7 @@ impl Shrinker {
         }
         // Each of the others was needless by itself, and most likely they all are.
         self.untried.push_front(good.into_iter().flat_map(|it| it.0).collect());
-        self.best.is_some() || has_guessed
+        self.best.is_some() || !self.guesses.is_empty()
     }
 }
 
@@ -135,7 +133,7 @@ mod tests {
             let ends = |it: &&Act| matches!(it, Act::End { .. } | Act::Delete(_)) && it.target().is_some_and(|it| it.job_kind().is_some());
             let end = found.acts().filter(ends).last().unwrap().clone();
             let fails = |it: &History| it.acts().any(|it| *it == end);
-            let (mut shrinker, mut rounds) = (Shrinker::new(found, end.target()), 0);
+            let (mut shrinker, mut rounds) = (Shrinker::new(found, Clues { subject: end.target(), ..Clues::default() }), 0);
             while let candidates @ [_, ..] = &shrinker.candidates()[..] {
                 prop_assert!(shrinker.learn(candidates.iter().map(fails)));
                 rounds += 1;

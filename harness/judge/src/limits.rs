@@ -33,6 +33,14 @@ pub(crate) fn requests(cluster: &Cluster, namespace: &str, template: &Value) -> 
     adjusted(cluster, namespace, template).map(|it| work::pod_requests(&it))
 }
 
+/// The resources that a pod names, even if it asks for none of them.
+pub(crate) fn named_resources(pod: &Value) -> impl Iterator<Item = String> {
+    let containers = CONTAINERS.iter().flat_map(|it| pod.list(it));
+    containers
+        .flat_map(|it| work::container_requests(it).into_keys())
+        .chain(work::amounts(pod, "resources.requests").into_keys())
+}
+
 /// A pod's spec with its defaults and its overhead, unless Kueue refuses to admit such a pod.
 pub(crate) fn adjusted(cluster: &Cluster, namespace: &str, template: &Value) -> Option<Value> {
     let mut pod = template.clone();

@@ -170,8 +170,8 @@ impl ReleasedAfterPods {
                 .zip(now.subjects.takeover_ms)
                 .is_some_and(|(deleted, takeover)| deleted < takeover);
         let resized_ms = owner.and_then(|it| now.cluster.history_of(it)?.resized_ms);
-        let on_resize = new.is_none()
-            && resized_ms.is_some_and(|ms| now.ms <= ms + now.manifest.bounds.act_ms);
+        let on_resize =
+            new.is_none() && resized_ms.is_some_and(|ms| now.ms <= ms + now.manifest.bounds.act_ms);
         let gives_up = owner.and_then(|it| grace::gives_up_ms(now, it, &pods));
         let exemption = if is_retained {
             Some(Exemption::Retained)

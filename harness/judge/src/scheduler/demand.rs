@@ -188,6 +188,12 @@ impl Demand {
             let requests = limits::requests(now.cluster, workload.namespace(), pod)?;
             let mut requests =
                 transformations::charged(now.config(), queue, &requests, Rounding::Up);
+            // A request of zero needs a flavor that suits the pods, like any other.
+            for resource in limits::named_resources(pod) {
+                if is_covered(&resource) && !work::is_uncounted(now.config(), queue, &resource) {
+                    requests.entry(resource).or_default();
+                }
+            }
             if is_covered("pods") {
                 requests.insert("pods".into(), Quantity::whole(1));
             }

@@ -230,3 +230,12 @@ fn a_deleted_pod_that_never_had_a_node_needs_no_quota(#[case] node: Value, #[cas
         .put([pending.with("metadata.deletionTimestamp", json!("now")), waiting("a", "main", 3)]);
     assert_eq!(!story.findings(Check::ReleasedAfterPods).is_empty(), is_early);
 }
+
+#[rstest]
+#[case::tainted(json!([{"key": "spot", "effect": "NoSchedule"}]), 0)]
+#[case::plain(Value::Null, 1)]
+fn a_request_of_zero_needs_a_flavor_that_suits_it(#[case] taints: Value, #[case] findings: usize) {
+    let flavor = object("ResourceFlavor", "", "plain").with("spec.nodeTaints", taints);
+    let story = Story::new().put([flavor, job("a"), waiting("a", "main", 0)]).wait(31);
+    assert_eq!(story.checkpoint().findings(Check::AdmittedInTime).len(), findings);
+}
