@@ -37,7 +37,7 @@ const PROGRESS: Duration = Duration::from_secs(15);
 /// With less time left, a new cluster would be up only when it is over.
 const WORTH_A_CLUSTER: Duration = Duration::from_secs(45);
 /// Shrinking may take as long as the search, within these limits.
-const SHRINKING: (Duration, Duration) = (Duration::from_secs(300), Duration::from_secs(900));
+const SHRINKING: (Duration, Duration) = (Duration::from_secs(300), Duration::from_secs(600));
 
 pub struct Exploration {
     pub release: String,
@@ -103,7 +103,14 @@ impl Seen {
                     "{}: {said}",
                     if example.has_failed() { "found" } else { "to be replayed" }
                 );
-                self.groups.push(Group { sort, trigger, histories: 1, example, shown: None });
+                self.groups.push(Group {
+                    sort,
+                    trigger,
+                    histories: 1,
+                    example,
+                    shown: None,
+                    is_cleared: false,
+                });
             }
         }
     }
@@ -134,22 +141,31 @@ impl Exploration {
         if is_stopped {
             reached.doubts.insert(0, "it was interrupted".into());
         } else {
-            let deadline = Instant::now() + self.duration.clamp(SHRINKING.0, SHRINKING.1);
+            let time = self.duration.clamp(SHRINKING.0, SHRINKING.1);
+            let deadlines = [time, time * 4 / 3].map(|it| Instant::now() + it);
             let reduction = Reduction {
                 settings: &self.settings,
                 pace: &pace,
                 folder: &folder.join("clusters"),
-                deadline,
+                deadlines,
             };
             tokio::select! {
                 () = stop => {}
                 () = reduction.run(&mut groups) => {}
             }
         }
+        let mut is_in_doubt = is_stopped || reached.passed <= reached.inconclusive;
+        for Group { example, .. } in
+            groups.iter().filter(|it| !it.example.has_failed() && !it.is_cleared)
+        {
+            let (object, message) = (&example.finding.object, &example.finding.message);
+            reached.doubts.push(format!("no replay came to a verdict on this: {object} {message}"));
+            is_in_doubt = true;
+        }
         let findings = write_findings(&folder.join("findings"), merged(groups))?;
         let outcome = match () {
             () if !findings.is_empty() => Verdict::Fail,
-            () if is_stopped || reached.passed <= reached.inconclusive => Verdict::Inconclusive,
+            () if is_in_doubt => Verdict::Inconclusive,
             () => Verdict::Pass,
         };
         let summary =

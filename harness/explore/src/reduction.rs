@@ -2,10 +2,11 @@
 
 use std::{cell::RefCell, path::Path, time::Instant};
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use queueproof_judge::{Finding, Verdict};
 use queueproof_lab::Settings;
 use serde_json::{Map, Value, json};
+use tokio::sync::Notify;
 use tracing::Instrument;
 
 use crate::{
@@ -20,7 +21,8 @@ use crate::{
 
 pub(crate) const REPLAYS: usize = 5;
 const COPIES_IN_A_RACE: usize = 3;
-const CLUSTERS: usize = 3;
+const MOST_PROOFS: usize = 2;
+const CLUSTERS: usize = 4;
 
 /// All the histories that failed in one way.
 pub(crate) struct Group {
@@ -31,6 +33,8 @@ pub(crate) struct Group {
     pub(crate) example: Example,
     /// In how many replays it showed, of how many, if any was played.
     pub(crate) shown: Option<(usize, usize)>,
+    /// Whether replays were judged, and none failed. That counts only if it never has.
+    pub(crate) is_cleared: bool,
 }
 
 pub(crate) struct Example {
@@ -77,6 +81,7 @@ impl Group {
             has_nodes: history.has_nodes(),
             shrinker: Shrinker::new(history, self.example.clues()),
             copies: 1,
+            proofs: 0,
         };
         all.into_iter().rev().map(attempt).collect()
     }
@@ -89,6 +94,7 @@ struct Attempt {
     shrinker: Shrinker,
     /// Of each candidate. One may lose a race that another wins.
     copies: usize,
+    proofs: usize,
 }
 
 struct Work<'a> {
@@ -102,53 +108,92 @@ pub(crate) struct Reduction<'a> {
     pub(crate) pace: &'a Pace,
     /// For the clusters' logs.
     pub(crate) folder: &'a Path,
-    /// No round of candidates begins after it.
-    pub(crate) deadline: Instant,
+    /// After the first, no history that shows its failure is made smaller. After the second, none
+    /// is looked for.
+    pub(crate) deadlines: [Instant; 2],
+}
+
+/// The findings whose next attempt has no cluster yet.
+#[derive(Default)]
+struct Backlog<'a, 'b> {
+    all: RefCell<Vec<&'a RefCell<Work<'b>>>>,
+    grown: Notify,
+}
+
+impl<'a, 'b> Backlog<'a, 'b> {
+    fn add(&self, work: &'a RefCell<Work<'b>>) {
+        if !work.borrow().attempts.is_empty() {
+            self.all.borrow_mut().push(work);
+            self.grown.notify_one();
+        }
+    }
+
+    /// The first, and all that can share its cluster.
+    fn take(&self) -> Option<(Setup, Vec<&'a RefCell<Work<'b>>>)> {
+        let needs = |work: &RefCell<Work>| {
+            work.borrow().attempts.last().map(|it| (it.setup.clone(), it.fault, it.has_nodes))
+        };
+        let all = &mut *self.all.borrow_mut();
+        let first = needs(all.first()?)?;
+        let alike = all.extract_if(.., |it| needs(it).as_ref() == Some(&first)).collect();
+        Some((first.0, alike))
+    }
 }
 
 impl Reduction<'_> {
     pub(crate) async fn run(&self, groups: &mut [Group]) {
         // A crash would end the cluster for all the others.
         let groups = groups.iter_mut().filter(|it| it.sort["code"] != "manager-crashes");
-        let mut open = Vec::from_iter(
+        let all = Vec::from_iter(
             groups.map(|group| RefCell::new(Work { attempts: group.attempts(), group })),
         );
-        let mut number = 0;
-        while !open.is_empty() {
-            let mut clusters = Vec::<((Setup, Option<Fault>, bool), Vec<_>)>::new();
-            for work in &open {
-                let key = work
-                    .borrow()
-                    .attempts
-                    .last()
-                    .map(|it| (it.setup.clone(), it.fault, it.has_nodes));
-                match (clusters.iter_mut().find(|it| Some(&it.0) == key.as_ref()), key) {
-                    (Some(same), _) => same.1.push(work),
-                    (None, key) => clusters.extend(key.map(|it| (it, vec![work]))),
+        let (backlog, mut number) = (Backlog::default(), 0);
+        all.iter().for_each(|it| backlog.add(it));
+        let mut clusters = FuturesUnordered::new();
+        loop {
+            while clusters.len() < CLUSTERS
+                && let Some((setup, mut open)) = backlog.take()
+            {
+                open.retain(|it| self.is_in_time(it.borrow().attempts.last()));
+                if !open.is_empty() {
+                    number += 1;
+                    let name = format!("shrink-{number}");
+                    let span = tracing::info_span!("", message = %name);
+                    clusters.push(self.on_cluster(setup, open, &backlog, name).instrument(span));
                 }
             }
-            let runs = clusters.iter().map(|((setup, ..), all)| {
-                number += 1;
-                let name = format!("shrink-{number}");
-                let span = tracing::info_span!("", message = %name);
-                self.on_cluster(setup, all, name).instrument(span)
-            });
-            stream::iter(runs).buffer_unordered(CLUSTERS).collect::<()>().await;
-            open.retain(|it| !it.borrow().attempts.is_empty());
+            if clusters.is_empty() {
+                return;
+            }
+            tokio::select! {
+                _ = clusters.next() => {}
+                () = backlog.grown.notified() => {}
+            }
         }
     }
 
-    async fn on_cluster(&self, setup: &Setup, all: &[&RefCell<Work<'_>>], name: String) {
-        tracing::info!("shrink {} findings", all.len());
+    fn is_in_time(&self, attempt: Option<&Attempt>) -> bool {
+        attempt.is_some_and(|it| it.shrinker.best.is_some() || Instant::now() < self.deadlines[1])
+    }
+
+    async fn on_cluster<'a, 'b>(
+        &self,
+        setup: Setup,
+        mut open: Vec<&'a RefCell<Work<'b>>>,
+        backlog: &Backlog<'a, 'b>,
+        name: String,
+    ) {
+        tracing::info!("shrink {} findings", open.len());
         let plays = async |stage: &Stage| {
-            let mut open = all.to_vec();
+            let shrink = async |work: &'a RefCell<Work<'b>>| {
+                let is_shrunk = self.shrink(stage, work).await;
+                if !is_shrunk && !stage.has_failed() {
+                    backlog.add(work);
+                }
+                is_shrunk.then_some(work)
+            };
             while stage.is_as_set_up() && !open.is_empty() {
-                let shrunk = join_all(open.iter().map(|it| self.shrink(stage, it))).await;
-                open = open
-                    .into_iter()
-                    .zip(shrunk)
-                    .filter_map(|(work, is_shrunk)| is_shrunk.then_some(work))
-                    .collect();
+                open = join_all(open.drain(..).map(&shrink)).await.into_iter().flatten().collect();
                 if stage.is_as_set_up() {
                     join_all(open.iter().map(|it| self.prove(stage, it))).await;
                 }
@@ -156,20 +201,18 @@ impl Reduction<'_> {
             }
             stage.has_failed()
         };
-        let outcome =
-            on_new_cluster((setup, self.pace), (self.settings, &self.folder.join(name)), plays)
-                .await;
-        if !matches!(outcome, Ok(false)) {
-            tracing::warn!("  the cluster failed, so its findings stay as they were found");
-            all.iter().for_each(|it| it.borrow_mut().attempts.clear());
+        let place = (self.settings, &*self.folder.join(name));
+        match on_new_cluster((&setup, self.pace), place, plays).await {
+            Ok(false) => open.into_iter().for_each(|it| backlog.add(it)),
+            _ => tracing::warn!("  the cluster failed, so its findings stay as they were found"),
         }
     }
 
     /// Returns whether it has come to an end on this setup, with a history that shows the failure.
     async fn shrink(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) -> bool {
-        while stage.is_as_set_up() {
+        while stage.is_as_set_up() && self.is_in_time(work.borrow().attempts.last()) {
             let Some(mut attempt) = work.borrow_mut().attempts.pop() else { break };
-            let goes_on = Instant::now() < self.deadline || attempt.shrinker.best.is_none();
+            let goes_on = Instant::now() < self.deadlines[0] || attempt.shrinker.best.is_none();
             let candidates = if goes_on { attempt.shrinker.candidates() } else { Vec::new() };
             if candidates.is_empty() && attempt.shrinker.best.is_some() {
                 work.borrow_mut().attempts.push(attempt);
@@ -184,6 +227,7 @@ impl Reduction<'_> {
             };
             if !attempt.shrinker.learn(outcomes.chunks(attempt.copies).map(shows)) {
                 group.shown = attempts.is_empty().then_some((0, histories.len()));
+                group.is_cleared = attempts.is_empty() && !stage.has_failed();
                 break;
             }
             attempts.push(attempt);
@@ -193,15 +237,26 @@ impl Reduction<'_> {
 
     async fn prove(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) {
         let attempt = std::mem::take(&mut work.borrow_mut().attempts).pop();
-        let Some((best, attempt)) = attempt.and_then(|it| Some((it.shrinker.best.clone()?, it)))
+        let Some((best, mut attempt)) =
+            attempt.and_then(|it| Some((it.shrinker.best.clone()?, it)))
         else {
             return;
         };
         let outcomes = play_all(stage, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
         let work = &mut *work.borrow_mut();
-        let is_a_race = work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
-        // Some of its cuts may have been given up only by bad luck.
-        if is_a_race && attempt.copies == 1 && Instant::now() < self.deadline {
+        let (shown, judged) =
+            work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
+        let (code, steps) = (work.group.example.finding.cause.code(), best.steps.len());
+        tracing::info!("  {code}: {steps} steps show it in {shown} of {judged} replays");
+        attempt.proofs += 1;
+        if shown == 0 {
+            // With the other proofs over, the cluster is calmer.
+            let may_retry = attempt.proofs < MOST_PROOFS && work.group.shown.is_none();
+            if may_retry && (judged == 0 || attempt.shrinker.retreat()) {
+                work.attempts.push(attempt);
+            }
+        } else if shown < judged && attempt.copies == 1 && Instant::now() < self.deadlines[0] {
+            // Some of its cuts may have been given up only by bad luck.
             let mut shrinker = Shrinker::new(best.clone(), work.group.example.clues());
             shrinker.best = Some(best);
             work.attempts.push(Attempt { shrinker, copies: COPIES_IN_A_RACE, ..attempt });
@@ -210,20 +265,17 @@ impl Reduction<'_> {
 }
 
 impl Work<'_> {
-    /// If the shrunk history does not fail, the earlier one stays. Returns whether it did in only some.
-    fn confirm(&mut self, setup: &Setup, mut outcomes: Vec<Outcome>) -> bool {
+    /// If the shrunk history does not fail, the earlier one stays. Returns in how many
+    /// replays it did, and how many had a verdict.
+    fn confirm(&mut self, setup: &Setup, mut outcomes: Vec<Outcome>) -> (usize, usize) {
         outcomes.retain(|it| it.report.verdict != Verdict::Inconclusive);
         let judged = outcomes.len();
         outcomes.retain(|it| self.group.is_shown_by(it));
         let shown = outcomes.len();
+        self.group.is_cleared = judged > 0 && shown == 0;
         if let Some(example) = outcomes.into_iter().find_map(|it| Example::of(setup, it)) {
-            tracing::info!(
-                "  {}: {} steps",
-                example.finding.cause.code(),
-                example.outcome.played.steps.len()
-            );
             (self.group.example, self.group.shown) = (example, Some((shown, judged)));
         }
-        (1..judged).contains(&shown)
+        (shown, judged)
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Shrinker {
     on_trial: Vec<(Vec<Cut>, History)>,
     /// The smallest that has shown the failure.
     pub(crate) best: Option<History>,
+    /// Those that were the best before it.
+    larger: Vec<History>,
 }
 
 fn size(history: &History) -> (usize, usize) {
@@ -46,6 +48,7 @@ impl Shrinker {
         let (guesses, subject) = (guesses.collect(), clues.subject);
         Self {
             best: None,
+            larger: Vec::new(),
             found,
             subject,
             guesses,
@@ -85,6 +88,15 @@ impl Shrinker {
         self.on_trial.iter().map(|it| it.1.clone()).collect()
     }
 
+    /// For when the best has proved not to fail: a slow manager can look like one that fails. It goes
+    /// half of the way back, and cuts no more. Returns whether there was a way back.
+    pub(crate) fn retreat(&mut self) -> bool {
+        self.larger.truncate(self.larger.len().div_ceil(2));
+        let earlier = self.larger.pop().unwrap_or_else(|| self.found.clone());
+        self.untried.clear();
+        self.best.replace(earlier) != self.best
+    }
+
     fn halve(&mut self, mut group: Vec<Cut>) {
         if group.len() > 1 {
             let later = group.split_off(group.len() / 2);
@@ -107,7 +119,7 @@ impl Shrinker {
         good.sort_by_key(|it| std::cmp::Reverse(size(&it.1)));
         if let Some((group, candidate)) = good.pop() {
             self.made.extend(group);
-            self.best = Some(candidate);
+            self.larger.extend(self.best.replace(candidate));
         }
         // Each of the others was needless by itself, and most likely they all are.
         self.untried.push_front(good.into_iter().flat_map(|it| it.0).collect());

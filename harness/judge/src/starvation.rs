@@ -2,7 +2,7 @@
 
 use queueproof_model::{cause::Cause, finding::Severity, history::CpuWait, manifest::Bounds};
 
-use crate::{checks, findings::Findings};
+use crate::{checker::Bound, checks, findings::Findings};
 
 /// When each stretch began and ended.
 #[derive(Default)]
@@ -25,9 +25,11 @@ impl Starvation {
     pub(crate) fn withdraw_findings(&self, bounds: Bounds, out: &mut Findings) {
         let checks = checks::descriptions();
         for finding in out.all.iter_mut().filter(|it| it.severity == Severity::Violation) {
-            let Some(bound) = checks[&finding.check].timed_by.map(|it| it.ms(bounds)) else {
-                continue;
+            let timed_by = match finding.cause {
+                Cause::EvictedThoughReady { lately: true } => Some(Bound::Act),
+                _ => checks[&finding.check].timed_by,
             };
+            let Some(bound) = timed_by.map(|it| it.ms(bounds)) else { continue };
             let starved = self.between(finding.ms.saturating_sub(bound), finding.ms);
             // The API server refuses the same objects however slow it is.
             let is_refusal = matches!(finding.cause, Cause::StepFailed { refused: true, .. });

@@ -16,6 +16,7 @@ use crate::{
     checker::{About, Bound, Checker, Duty},
     findings::Findings,
     moment::{Moment, Write, wants_to_run},
+    scheduler::domains::{self, Place},
 };
 
 #[derive(Default)]
@@ -110,7 +111,13 @@ fn gated(now: Moment, job: &Value, workload: &Value) -> Option<Cause> {
     let pods = now.cluster.parts(job.uid(), "Pod").filter(|it| work::pod_goes_on(it));
     let (gated, free): (Vec<_>, Vec<_>) = pods.partition(is_gated);
     let pod = gated.first().filter(|_| (free.len() as i64) < work::charged_pods(workload))?;
-    Some(Cause::PodStillGated { pod: pod.name().into() })
+    let is_ruled_out = |Place { domain, .. }: &Place| {
+        let selector = pod.at("spec.nodeSelector");
+        domains::is_above_hosts(domain)
+            && domain.iter().any(|(key, value)| !selector[key].is_null() && selector[key] != *value)
+    };
+    let selects_other_domain = domains::places(workload).iter().any(is_ruled_out);
+    Some(Cause::PodStillGated { pod: pod.name().into(), selects_other_domain })
 }
 
 fn progress(now: Moment, job: &ObjectId) -> Progress {

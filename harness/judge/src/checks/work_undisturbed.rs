@@ -343,8 +343,13 @@ fn in_ordinary_life(
         (now.cluster.job_of(old).filter(|it| !it.is_terminating()), write.new.and_then(eviction));
     if let Some(job) = job.filter(|_| reason == Some(NOT_READY) && eviction(old).is_none()) {
         let pods = Vec::from_iter(now.cluster.live_pods(job.uid()));
-        if pods.len() >= jobs::pod_count(job).max(1) && pods.iter().all(|it| it.is("Ready")) {
-            return out.violation(write.id, Cause::EvictedThoughReady);
+        let readied_ms = pods.iter().filter_map(|it| now.cluster.history_of(it)?.readied_ms).max();
+        if pods.len() >= jobs::pod_count(job).max(1)
+            && pods.iter().all(|it| it.is("Ready"))
+            && readied_ms.is_none_or(|ms| !now.is_recent(ms))
+        {
+            let lately = readied_ms.is_some_and(|ms| now.ms < ms + now.manifest.bounds.act_ms);
+            return out.violation(write.id, Cause::EvictedThoughReady { lately });
         }
     }
     let Some(cause) = cause else { return };

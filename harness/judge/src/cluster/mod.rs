@@ -134,6 +134,9 @@ impl Cluster {
         if new.has("spec.nodeName") {
             history.bound_ms.get_or_insert(ms);
         }
+        if id.kind == "Pod" && new.is("Ready") && old.is_some_and(|it| !it.is("Ready")) {
+            history.readied_ms = Some(ms);
+        }
         if JobKind::named_in(id).zip(old).is_some_and(is_resized) {
             history.resized_ms = Some(ms);
         }

@@ -34,6 +34,8 @@ pub(crate) struct ObjectHistory {
     pub(crate) earlier_standing_ms: u64,
     /// When a Workload's pods were last said to be ready.
     pub(crate) ready_ms: Option<u64>,
+    /// When a pod was last seen to become ready.
+    pub(crate) readied_ms: Option<u64>,
     /// Since when a Workload has been deactivated.
     pub(crate) inactive_ms: Option<u64>,
     /// How often a pod had been restarted when recording began.

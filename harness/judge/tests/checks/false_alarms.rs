@@ -239,3 +239,15 @@ fn a_request_of_zero_needs_a_flavor_that_suits_it(#[case] taints: Value, #[case]
     let story = Story::new().put([flavor, job("a"), waiting("a", "main", 0)]).wait(31);
     assert_eq!(story.checkpoint().findings(Check::AdmittedInTime).len(), findings);
 }
+
+#[rstest]
+#[case::just_ready(2, false)]
+#[case::long_ready(6, true)]
+fn a_timeout_may_cross_the_readiness_of_the_pods(#[case] seconds: u64, #[case] is_wrong: bool) {
+    let story = Story::busy().unscripted().put([pod("a", 3).marked("Ready")]).wait(seconds);
+    let mut evicted = admitted("a", "main", 3);
+    let condition = json!({"type": "Evicted", "status": "True", "reason": "PodsReadyTimeout"});
+    evicted["status"]["conditions"].as_array_mut().unwrap().push(condition);
+    let found = story.put([evicted]).findings(Check::WorkUndisturbed);
+    assert_eq!(found.iter().any(|it| it.0 == "violation"), is_wrong);
+}

@@ -136,6 +136,21 @@ fn old_releases_look_at_single_nodes_only_at_the_level_of_hosts(
     assert_eq!(story.findings(TopologyHolds)[0].0, weight);
 }
 
+#[rstest]
+#[case::selects_another_rack("r1", "topology-without-hosts")]
+#[case::selects_its_own("r0", "violation")]
+fn a_pod_stays_gated_if_it_selects_another_domain(#[case] rack: &str, #[case] weight: &str) {
+    let mut workload = placed(asking(1, 1, None, Value::Null), &[0]);
+    workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"] =
+        json!({"levels": ["rack"], "domains": [{"values": ["r0"], "count": 1}]});
+    let gated = pod("a", 1)
+        .with("spec.nodeSelector", json!({"rack": rack}))
+        .with("spec.schedulingGates", json!([{"name": "kueue.x-k8s.io/topology"}]))
+        .with("status.phase", json!("Pending"));
+    let story = with_nodes([node(0, 4)]).judged_as("0.18.1").put([job("a"), workload, gated]);
+    assert_eq!(story.wait(THE_BOUND).checkpoint().findings(StartedInTime)[0].0, weight);
+}
+
 fn bystander(number: usize, cpu: u32) -> Value {
     pod(&format!("other{number}"), cpu)
         .with("metadata.ownerReferences", Value::Null)

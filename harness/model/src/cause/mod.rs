@@ -114,7 +114,8 @@ causes! {
         EvictedBetweenDumps { reasons: Vec<String> }
             => ("was evicted between the dumps: {}", reasons.join(", "));
         /// A Workload was evicted for pods that were not ready, and they all were.
-        EvictedThoughReady => ("was evicted for PodsReadyTimeout, though all its pods were ready");
+        /// With `lately`, they had all been ready for less than the bound.
+        EvictedThoughReady { lately: bool } => ("was evicted for PodsReadyTimeout, though all its pods were ready");
         /// A Workload still has its quota, and has lost its admission.
         NoLongerAdmitted => ("is no longer admitted");
         /// An admission check that was ready is pending again.
@@ -318,8 +319,11 @@ causes! {
     StartedInTime {
         /// Kueue has admitted a job and has not resumed it.
         StillSuspended => ("is admitted, and still suspended");
-        /// Kueue has admitted a job and has not taken its scheduling gate off a pod.
-        PodStillGated { pod: String } => ("is admitted, and its pod {pod} is still gated");
+        /// Kueue has admitted a job and has not taken its scheduling gate off a pod. With
+        /// `selects_other_domain`, the pod's own selector rules out a domain above the level of hosts in
+        /// which it was placed.
+        PodStillGated { pod: String, selects_other_domain: bool }
+            => ("is admitted, and its pod {pod} is still gated");
         /// The webhook suspended a job in a namespace that the manager ignores, so nothing resumes it.
         SuspendedOutsideScope => ("is suspended and has a queue label, in a namespace that Kueue leaves alone");
         /// A job that the scenario says must start did not.
