@@ -7,6 +7,7 @@ mod bugs;
 mod changes;
 mod decisions;
 mod faults;
+mod found;
 mod gitops;
 mod hops;
 mod installs;
@@ -41,6 +42,7 @@ pub fn all() -> Vec<Scenario> {
         .chain(rollback::scenarios())
         .chain(faults::scenarios())
         .chain(bugs::scenarios())
+        .chain(found::scenarios())
         .chain(decisions::scenarios())
         .chain(ordering::scenarios())
         .chain(kinds::ordering::scenarios())

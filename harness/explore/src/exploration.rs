@@ -12,8 +12,7 @@ use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use queueproof_host::private;
 use queueproof_judge::Verdict;
 use queueproof_lab::Settings;
-use queueproof_model::{BadInput, manifest::HISTORY};
-use queueproof_recorder::save_manifest;
+use queueproof_model::BadInput;
 use queueproof_store::Store;
 use serde::Serialize;
 use tokio::sync::Mutex;
@@ -21,16 +20,15 @@ use tracing::Instrument;
 
 use crate::{
     causes::{sort_of, trigger},
+    findings::{self, NewFinding},
     generate::{self, Batch},
     given::Given,
-    pace::Pace,
+    pace::{self, Pace},
     player::{Outcome, Player, Purpose, play_all},
     reached::{Reached, is_long},
     reduction::{Example, Group, Reduction},
-    replay::Replay,
     setup::{Setup, Upgrade},
     stage::{Stage, on_new_cluster},
-    write_up,
 };
 
 const PROGRESS: Duration = Duration::from_secs(15);
@@ -59,19 +57,8 @@ pub struct Summary {
     #[serde(flatten)]
     pub reached: Reached,
     pub findings: Vec<NewFinding>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct NewFinding {
-    /// Of its files in `findings/`.
-    pub name: String,
-    pub about: String,
-    /// How many generated histories it ended.
-    pub histories: u64,
-    pub objects: usize,
-    pub steps: usize,
-    /// In how many replays it showed, and of how many.
-    pub shown: Option<(usize, usize)>,
+    /// What would be findings but for a lack of CPU, and on which no replay came to a verdict.
+    pub suspects: Vec<NewFinding>,
 }
 
 /// What has been seen so far.
@@ -154,22 +141,26 @@ impl Exploration {
                 () = reduction.run(&mut groups) => {}
             }
         }
-        let mut is_in_doubt = is_stopped || reached.passed <= reached.inconclusive;
-        for Group { example, .. } in
-            groups.iter().filter(|it| !it.example.has_failed() && !it.is_cleared)
-        {
-            let (object, message) = (&example.finding.object, &example.finding.message);
-            reached.doubts.push(format!("no replay came to a verdict on this: {object} {message}"));
-            is_in_doubt = true;
-        }
-        let findings = write_findings(&folder.join("findings"), merged(groups))?;
+        groups.retain(|it| it.example.has_failed() || !it.is_cleared);
+        let (failed, undecided) = groups.into_iter().partition(|it| it.example.has_failed());
+        let findings = findings::write(&folder.join("findings"), failed)?;
+        let suspects = findings::write(&folder.join("suspects"), undecided)?;
+        let is_in_doubt =
+            is_stopped || reached.passed <= reached.inconclusive || !suspects.is_empty();
         let outcome = match () {
             () if !findings.is_empty() => Verdict::Fail,
             () if is_in_doubt => Verdict::Inconclusive,
             () => Verdict::Pass,
         };
-        let summary =
-            Summary { format: 1, outcome, seed: self.seed, search_seconds, reached, findings };
+        let summary = Summary {
+            format: 1,
+            outcome,
+            seed: self.seed,
+            search_seconds,
+            reached,
+            findings,
+            suspects,
+        };
         private::write(&folder.join("summary.json"), serde_json::to_vec_pretty(&summary)?)?;
         Ok(summary)
     }
@@ -241,7 +232,7 @@ impl Exploration {
             }
         };
         tokio::select! {
-            searched = batches.buffer_unordered(3).try_collect() => searched,
+            searched = batches.buffer_unordered(pace::cores() + 1).try_collect() => searched,
             never = progress => never,
         }
     }
@@ -320,57 +311,4 @@ impl Search<'_> {
         }
         Ok(())
     }
-}
-
-/// Groups that have been shrunk to the same acts are one, whichever came last when they were found.
-fn merged(mut groups: Vec<Group>) -> Vec<Group> {
-    groups.retain(|it| it.example.has_failed());
-    groups.sort_by_key(|it| {
-        (it.shown.is_none_or(|it| it.0 == 0), it.example.outcome.played.steps.len())
-    });
-    let mut all = Vec::<Group>::new();
-    for mut group in groups {
-        group.trigger = trigger(&group.example.finding, &group.example.outcome.played);
-        match all.iter_mut().find(|it| it.sort == group.sort && it.trigger == group.trigger) {
-            Some(same) => same.histories += group.histories,
-            None => all.push(group),
-        }
-    }
-    all
-}
-
-/// Each gets a replay file, a report, and the recording that shows it.
-fn write_findings(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>> {
-    let mut findings = Vec::<NewFinding>::new();
-    for group in groups {
-        let after = group.trigger.as_ref().map(|it| format!("-after-{it}")).unwrap_or_default();
-        let stem = format!("{}{after}", group.example.finding.cause.code());
-        let names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
-        let name = names
-            .into_iter()
-            .find(|name| findings.iter().all(|it| it.name != *name))
-            .unwrap_or_default();
-        let (replay, Outcome { played, recording: (manifest, records), .. }) =
-            (Replay::of(&group)?, &group.example.outcome);
-        let run = folder.join(&name);
-        private::create_folder(&run)?;
-        private::write(&run.with_extension("yaml"), replay.to_yaml()?)?;
-        private::write(&run.with_extension("md"), write_up::markdown(&name, &group)?)?;
-        save_manifest(
-            &queueproof_model::manifest::Manifest { scenario: name.clone(), ..manifest.clone() },
-            &run,
-        )?;
-        let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));
-        private::write(&run.join(HISTORY), lines.collect::<Result<String>>()?)?;
-        let (objects, steps) = (played.objects.len(), played.steps.len());
-        findings.push(NewFinding {
-            name,
-            about: replay.about,
-            histories: group.histories,
-            objects,
-            steps,
-            shown: group.shown,
-        });
-    }
-    Ok(findings)
 }

@@ -7,6 +7,7 @@ mod cuts;
 mod decisions;
 mod exploration;
 mod feed;
+mod findings;
 mod generate;
 mod given;
 mod history;
@@ -24,7 +25,8 @@ mod spelling;
 mod stage;
 mod write_up;
 
-pub use exploration::{Exploration, NewFinding, Summary};
+pub use exploration::{Exploration, Summary};
+pub use findings::NewFinding;
 pub use given::Given;
 pub use reached::Reached;
 pub use replay::Replay;

@@ -13,10 +13,16 @@ use queueproof_model::history::CpuWait;
 const MOST_LOST: f64 = 0.85;
 const MOST_LOST_WHILE_CALM: f64 = 0.4;
 /// Steps a second. A machine that is busy with other work still takes the least.
-const RATES: (f64, f64) = (2.0, 200.0);
+const RATES: (f64, f64) = (0.5, 200.0);
+/// About what one core can do.
+const FIRST_RATE_BY_CORE: f64 = 2.0;
 const PERIOD: Duration = Duration::from_secs(1);
 /// So many objects cost as much to make as one step does to take.
 const OBJECTS_IN_A_STEP: f64 = 3.0;
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
 
 pub(crate) struct Pace(RefCell<State>);
 
@@ -37,7 +43,7 @@ impl Default for Pace {
     fn default() -> Self {
         let now = Instant::now();
         Self(RefCell::new(State {
-            rate: 3.0 * RATES.0,
+            rate: FIRST_RATE_BY_CORE * cores() as f64,
             allowance: 0.0,
             filled_at: now,
             adjusted_at: now,
@@ -104,6 +110,7 @@ mod tests {
     /// The steps of the last of 60 seconds, on a cluster that loses so much of its time for each.
     fn steps(lost_ms_each: u64, is_calm: bool) -> u64 {
         let (pace, start, mut steps) = (Pace::default(), Instant::now(), 0);
+        pace.0.borrow_mut().rate = 6.0;
         let _calm = is_calm.then(|| pace.calm());
         for second in 0..60 {
             pace.note(&CpuWait {
@@ -122,7 +129,7 @@ mod tests {
     #[test]
     fn the_rate_settles_where_the_cluster_still_keeps_up() {
         for (lost_ms_each, is_calm, wanted) in
-            [(50, false, 16..=18), (50, true, 7..=9), (10, false, 80..=90), (1000, true, 1..=3)]
+            [(50, false, 16..=18), (50, true, 7..=9), (10, false, 80..=90), (1000, true, 0..=1)]
         {
             let steps = steps(lost_ms_each, is_calm);
             assert!(wanted.contains(&steps), "{steps} for {wanted:?}");

@@ -147,10 +147,6 @@ impl Replay {
         History { objects: self.objects.clone(), steps: self.steps.clone() }
     }
 
-    pub fn step_count(&self) -> usize {
-        self.steps.len()
-    }
-
     /// On the releases that it names, which need no bridge between them.
     pub fn scenario(&self, name: &str, about: &str) -> Scenario {
         self.scenario_with(name, about, self.to.clone().map(|to| Upgrade { to, bridge: None }))

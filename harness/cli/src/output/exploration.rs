@@ -12,7 +12,7 @@ fn counts(all: impl Iterator<Item = (impl ToString, u64)>) -> String {
 }
 
 pub(crate) fn as_text(summary: &Summary, folder: &Path) -> String {
-    let Summary { outcome, seed, search_seconds, reached, findings, .. } = summary;
+    let Summary { outcome, seed, search_seconds, reached, findings, suspects, .. } = summary;
     let mut lines = Vec::from_iter(reached.subjects.iter().map(|it| format!("ran {it}")));
     let (exercised, idle): (Vec<_>, Vec<_>) = reached.checks.iter().partition(|it| *it.1 > 0);
     lines.extend([
@@ -37,6 +37,11 @@ pub(crate) fn as_text(summary: &Summary, folder: &Path) -> String {
         lines.push(format!("\nNEW {name}, in {histories} of the histories\n  {about}"));
         lines.push(format!("  {objects} objects and {steps} steps; {replays}"));
         lines.push(format!("  {}.{{md,yaml}}", folder.join("findings").join(name).display()));
+    }
+    for NewFinding { name, about, .. } in suspects {
+        let file = folder.join("suspects").join(name);
+        lines.push(format!("\nNOT JUDGED {name}, for lack of CPU or time\n  {about}"));
+        lines.push(format!("  replay {}.yaml on a calm machine", file.display()));
     }
     lines.push(format!(
         "\n{}: {} new findings\nfolder: {}",

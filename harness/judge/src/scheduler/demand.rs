@@ -135,6 +135,8 @@ pub(crate) fn unmodelled(now: Moment, workload: &Value, queue: &Value) -> Option
             |set: &Value| set.entries("topologyRequest").any(|it| it.0.contains("Slice"));
         !sets.iter().any(is_sliced)
             && !is_mixed()
+            && (work::slice_to_replace(workload).is_none()
+                || now.gate("ElasticJobsViaWorkloadSlicesWithTAS") == Some(true))
             && queue.list("spec.resourceGroups").len() == 1
             && queueproof_model::queues::admission_checks(queue).next().is_none()
             && now.has_real_scheduler()

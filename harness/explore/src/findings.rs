@@ -1,0 +1,73 @@
+//! The files that an exploration leaves for each finding.
+
+use std::path::Path;
+
+use anyhow::Result;
+use queueproof_host::private;
+use queueproof_model::manifest::{HISTORY, Manifest};
+use queueproof_recorder::save_manifest;
+use serde::Serialize;
+
+use crate::{causes::trigger, player::Outcome, reduction::Group, replay::Replay, write_up};
+
+#[derive(Debug, Serialize)]
+pub struct NewFinding {
+    /// Of its files in its folder.
+    pub name: String,
+    pub about: String,
+    /// How many generated histories it ended.
+    pub histories: u64,
+    pub objects: usize,
+    pub steps: usize,
+    /// In how many replays it showed, and of how many.
+    pub shown: Option<(usize, usize)>,
+}
+
+/// Groups that have been shrunk to the same acts are one, whichever came last when they were found.
+fn merged(mut groups: Vec<Group>) -> Vec<Group> {
+    groups.sort_by_key(|it| {
+        (it.shown.is_none_or(|it| it.0 == 0), it.example.outcome.played.steps.len())
+    });
+    let mut all = Vec::<Group>::new();
+    for mut group in groups {
+        group.trigger = trigger(&group.example.finding, &group.example.outcome.played);
+        match all.iter_mut().find(|it| it.sort == group.sort && it.trigger == group.trigger) {
+            Some(same) => same.histories += group.histories,
+            None => all.push(group),
+        }
+    }
+    all
+}
+
+/// Each gets a replay file, a report, and the recording that shows it.
+pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>> {
+    let mut findings = Vec::<NewFinding>::new();
+    for group in merged(groups) {
+        let after = group.trigger.as_ref().map(|it| format!("-after-{it}")).unwrap_or_default();
+        let stem = format!("{}{after}", group.example.finding.cause.code());
+        let names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
+        let name = names
+            .into_iter()
+            .find(|name| findings.iter().all(|it| it.name != *name))
+            .unwrap_or_default();
+        let (replay, Outcome { played, recording: (manifest, records), .. }) =
+            (Replay::of(&group)?, &group.example.outcome);
+        let run = folder.join(&name);
+        private::create_folder(&run)?;
+        private::write(&run.with_extension("yaml"), replay.to_yaml()?)?;
+        private::write(&run.with_extension("md"), write_up::markdown(&name, &group)?)?;
+        save_manifest(&Manifest { scenario: name.clone(), ..manifest.clone() }, &run)?;
+        let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));
+        private::write(&run.join(HISTORY), lines.collect::<Result<String>>()?)?;
+        let (objects, steps) = (played.objects.len(), played.steps.len());
+        findings.push(NewFinding {
+            name,
+            about: replay.about,
+            histories: group.histories,
+            objects,
+            steps,
+            shown: group.shown,
+        });
+    }
+    Ok(findings)
+}

@@ -1,0 +1,36 @@
+//! The faults of Kueue that `explore` has found, each as the replay file that shows it.
+
+use queueproof_explore::Replay;
+use queueproof_judge::Expectation;
+use queueproof_lab::Scenario;
+use queueproof_model::yaml;
+
+macro_rules! found {
+    ($($name:literal: $about:literal,)+) => {
+        [$(($name, $about, include_str!(concat!("../fixtures/findings/", $name, ".yaml")))),+]
+    };
+}
+
+pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+    let all = found! {
+        "drained-local-queue": "Quota that a stopped LocalQueue gives back is not offered to the work that waits",
+        "count-after-local-queue": "A ClusterQueue goes on counting the pending work of a LocalQueue that is gone",
+        "partial-job-readmitted": "A partly admissible Job that is admitted again never counts as ready",
+        "elastic-job-regrows": "An elastic Job that shrinks and grows again starts a pod with no quota",
+        "resized-below-minimum": "A Job that is resized below its minimum loses its Workload for good",
+        "no-requests-no-check": "A Job that requests nothing skips its queue's admission checks",
+        "late-retry": "A check that says Retry just after an eviction keeps its Workload out for good",
+        "only-pods-in-topology": "A Job that requests nothing never fits in a topology whose queue counts pods",
+        "flavors-share-nodes": "Two flavors hand out the same node in one cycle",
+        "deleted-cluster-queue": "A ClusterQueue that is being deleted says that it is active",
+        "edited-flavor": "Work is not tried again when its flavor loses a taint",
+        "label-of-other-flavor": "A label that only another flavor has keeps work out",
+        "pod-level-limits": "A pod with only pod-level limits is charged nothing",
+    };
+    all.into_iter().map(|(name, about, text)| {
+        let replay = Replay::read(yaml::parse(text).expect("it is YAML")).expect("it is built in");
+        let cause = replay.cause.clone().expect("it names what it shows");
+        let scenario = replay.scenario(&format!("found-{name}-{}", replay.release), about);
+        scenario.expects(Expectation { object: "*".into(), cause })
+    })
+}
