@@ -18,6 +18,8 @@ use crate::{
     scheduler::order,
 };
 
+type Question<'a> = dyn Fn(&dyn Checker, &Value, &mut Vec<Duty>) + 'a;
+
 /// With more, a debug build would fall behind a live cluster, and so tests only a sample of moments.
 const MOST_QUEUES_RECHECKED: usize = 12;
 
@@ -121,13 +123,11 @@ impl DutyCache {
         let (mut news, ledger) = (Vec::new(), now.cluster.ledger());
         for source in self.changed_sources(now) {
             let mut duties = Vec::new();
-            let mut ask =
-                |object: Option<&Value>,
-                 question: &dyn Fn(&dyn Checker, &Value, &mut Vec<Duty>)| {
-                    object.into_iter().for_each(|object| {
-                        checkers.iter().for_each(|it| question(&**it, object, &mut duties))
-                    });
-                };
+            let mut ask = |object: Option<&Value>, question: &Question| {
+                object.into_iter().for_each(|object| {
+                    checkers.iter().for_each(|it| question(&**it, object, &mut duties))
+                });
+            };
             match &source {
                 Source::Quota(queue) => {
                     let queue = now.cluster.find("ClusterQueue", "", queue);

@@ -156,7 +156,9 @@ impl HistoryWriter {
         let record = Record { seq: self.seq, ms: self.ms(), rev: self.revision, event };
         (self.seq, self.last_ms) = (self.seq + 1, record.ms);
         // One that has gone wants no more.
-        let _ = self.follower.as_ref().map(|it| it.send(record.clone()));
+        if let Some(follower) = &self.follower {
+            let _ = follower.send(record.clone());
+        }
         if !self.keeps {
             return Ok(());
         }
