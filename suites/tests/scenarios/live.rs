@@ -91,6 +91,19 @@ set!(
 );
 
 set!(
+    FOUND = [
+        "found-drained-local-queue-0.18.1", "found-count-after-local-queue-0.18.1",
+        "found-partial-job-readmitted-0.18.1", "found-elastic-job-regrows-0.18.1",
+        "found-resized-below-minimum-0.18.1", "found-no-requests-no-check-0.18.1",
+        "found-late-retry-0.18.1", "found-only-pods-in-topology-0.18.1",
+        "found-flavors-share-nodes-0.18.1", "found-edited-deleted-flavor-0.18.1",
+        "found-deleted-cluster-queue-0.18.1", "found-edited-flavor-0.18.1",
+        "found-label-of-other-flavor-0.18.1", "found-pod-level-limits-0.18.1",
+    ];
+    #[ignore = "needs Kueue"] findings_on_real_kueue on Real
+);
+
+set!(
     RULES = [
         "release-job-0.12.2", "release-job-0.18.1", "release-job-0.19.2", "release-job-0.20.3",
         "release-kubeflow-0.18.1", "release-kubeflow-0.19.2", "release-kubeflow-0.20.3",
@@ -175,6 +188,7 @@ fn every_scenario_has_its_tests() {
             PATHS,
             RUNBOOKS,
             BUGS,
+            FOUND,
             RULES,
             KINDS,
             ARGO_CD,

@@ -66,3 +66,12 @@ fn the_page_is_current() {
     }
     assert_page_is_current("results.md", &page);
 }
+
+#[test]
+fn each_finding_has_its_row() {
+    let page = include_str!("../../../docs/findings.md");
+    for scenario in crate::live::FOUND {
+        let name = scenario.trim_start_matches("found-").rsplit_once('-').unwrap().0;
+        assert!(page.contains(&format!("\n| `{name}` |")), "{name}");
+    }
+}
