@@ -23,6 +23,7 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         "only-pods-in-topology": "A Job that requests nothing never fits in a topology whose queue counts pods",
         "flavors-share-nodes": "Two flavors hand out the same node in one cycle",
         "edited-deleted-flavor": "An edit to a flavor that is being deleted is ignored",
+        "cohort-cycle": "A cycle of Cohorts makes the manager hang",
         "deleted-cluster-queue": "A ClusterQueue that is being deleted says that it is active",
         "edited-flavor": "Work is not tried again when its flavor loses a taint",
         "label-of-other-flavor": "A label that only another flavor has keeps work out",

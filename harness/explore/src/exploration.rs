@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 use tracing::Instrument;
 
 use crate::{
-    causes::{sort_of, trigger},
+    breakdown,
     findings::{self, NewFinding},
     generate::{self, Batch},
     given::Given,
@@ -28,7 +28,7 @@ use crate::{
     reached::{Reached, is_long},
     reduction::{Example, Group, Reduction},
     setup::{Setup, Upgrade},
-    stage::{Stage, on_new_cluster},
+    stage::{Breakdown, Stage, on_new_cluster},
 };
 
 const PROGRESS: Duration = Duration::from_secs(15);
@@ -68,36 +68,48 @@ struct Seen {
     groups: Vec<Group>,
     /// The first of the user's objects that Kueue refused.
     refusal: Option<String>,
+    has_broken_down: bool,
 }
 
 impl Seen {
     fn add(&mut self, setup: &Setup, outcome: Outcome) {
         self.reached.add(&outcome);
-        let Some(example) = Example::of(setup, outcome) else { return };
-        let Example { finding, outcome, .. } = &example;
-        let (sort, trigger) = (sort_of(&finding.cause), trigger(finding, &outcome.played));
-        let said = format!("{} {}", finding.object, finding.message);
+        Example::of(setup, outcome).into_iter().for_each(|it| self.join(Group::of(it)));
+    }
+
+    /// Of the histories that a breakdown ended, the first that failed stands for it.
+    fn add_breakdown(&mut self, setup: &Setup, how: Breakdown, outcomes: Vec<Outcome>) {
+        let suspects = Vec::from_iter(outcomes.iter().map(|it| it.played.clone()));
+        let mut first = None;
+        for mut outcome in outcomes {
+            if first.is_none() && outcome.suspect().is_some() {
+                self.reached.add(&outcome);
+                first = Example::of(setup, outcome);
+            } else {
+                outcome.report.verdict = Verdict::Inconclusive;
+                self.reached.add(&outcome);
+            }
+        }
+        self.has_broken_down = true;
+        if let Some(example) = first {
+            self.join(Group { breakdown: Some((how, suspects)), ..Group::of(example) });
+        }
+    }
+
+    fn join(&mut self, new: Group) {
         let rank = |it: &Example| (!it.has_failed(), it.outcome.played.steps.len());
-        match self.groups.iter_mut().find(|it| it.sort == sort && it.trigger == trigger) {
+        match self.groups.iter_mut().find(|it| it.is_like(&new)) {
             Some(group) => {
-                group.histories += 1;
-                if rank(&example) < rank(&group.example) {
-                    group.example = example;
+                let histories = group.histories + 1;
+                if rank(&new.example) < rank(&group.example) {
+                    *group = new;
                 }
+                group.histories = histories;
             }
             None => {
-                tracing::info!(
-                    "{}: {said}",
-                    if example.has_failed() { "found" } else { "to be replayed" }
-                );
-                self.groups.push(Group {
-                    sort,
-                    trigger,
-                    histories: 1,
-                    example,
-                    shown: None,
-                    is_cleared: false,
-                });
+                let state = if new.example.has_failed() { "found" } else { "to be replayed" };
+                tracing::info!("{state}: {}", new.about());
+                self.groups.push(new);
             }
         }
     }
@@ -123,7 +135,7 @@ impl Exploration {
             () = &mut stop => true,
             searched = self.search(folder, &pace, &seen) => searched.map(|()| false)?,
         };
-        let (search_seconds, Seen { mut reached, mut groups, .. }) =
+        let (search_seconds, Seen { mut reached, mut groups, has_broken_down, .. }) =
             (began.elapsed().as_secs_f64(), seen.take());
         if is_stopped {
             reached.doubts.insert(0, "it was interrupted".into());
@@ -145,8 +157,10 @@ impl Exploration {
         let (failed, undecided) = groups.into_iter().partition(|it| it.example.has_failed());
         let findings = findings::write(&folder.join("findings"), failed)?;
         let suspects = findings::write(&folder.join("suspects"), undecided)?;
-        let is_in_doubt =
-            is_stopped || reached.passed <= reached.inconclusive || !suspects.is_empty();
+        let is_in_doubt = is_stopped
+            || has_broken_down
+            || reached.passed <= reached.inconclusive
+            || !suspects.is_empty();
         let outcome = match () {
             () if !findings.is_empty() => Verdict::Fail,
             () if is_in_doubt => Verdict::Inconclusive,
@@ -262,6 +276,7 @@ impl Search<'_> {
                     || Instant::now() < self.deadline && self.seen.borrow().refusal.is_none()
             };
             let unbegun = RefCell::new((batch.histories.len(), Some(lead)));
+            let cut_short = RefCell::new(Vec::new());
             let play = async |(index, (booking, history))| {
                 let player = Player::ready(stage, booking, history, || is_wanted(index)).await;
                 {
@@ -270,6 +285,10 @@ impl Search<'_> {
                     lead.take_if(|_| *count == 0);
                 }
                 let outcome = player?.play(Purpose::Search).await;
+                if breakdown::explains(stage, &outcome).await {
+                    cut_short.borrow_mut().push(outcome);
+                    return None;
+                }
                 let passed = (outcome.report.verdict == Verdict::Pass)
                     .then(|| is_long(&outcome.played, Verdict::Pass));
                 let mut seen = self.seen.borrow_mut();
@@ -283,6 +302,11 @@ impl Search<'_> {
             let bookings = stage.book(batch.histories.len()).await;
             let passes =
                 join_all(bookings.into_iter().zip(&batch.histories).enumerate().map(play)).await;
+            if !cut_short.borrow().is_empty()
+                && let Some(how) = stage.breakdown().await
+            {
+                self.seen.borrow_mut().add_breakdown(&setup, how, cut_short.take());
+            }
             let (feed, passes) =
                 (stage.feed.borrow(), Vec::from_iter(passes.into_iter().flatten()));
             if feed.starved_ms > feed.ms / 4 {

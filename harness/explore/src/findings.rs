@@ -8,7 +8,9 @@ use queueproof_model::manifest::{HISTORY, Manifest};
 use queueproof_recorder::save_manifest;
 use serde::Serialize;
 
-use crate::{causes::trigger, player::Outcome, reduction::Group, replay::Replay, write_up};
+use crate::{
+    causes::trigger, player::Outcome, reduction::Group, replay::Replay, stage::Breakdown, write_up,
+};
 
 #[derive(Debug, Serialize)]
 pub struct NewFinding {
@@ -31,7 +33,7 @@ fn merged(mut groups: Vec<Group>) -> Vec<Group> {
     let mut all = Vec::<Group>::new();
     for mut group in groups {
         group.trigger = trigger(&group.example.finding, &group.example.outcome.played);
-        match all.iter_mut().find(|it| it.sort == group.sort && it.trigger == group.trigger) {
+        match all.iter_mut().find(|it| it.is_like(&group)) {
             Some(same) => same.histories += group.histories,
             None => all.push(group),
         }
@@ -44,7 +46,10 @@ pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>
     let mut findings = Vec::<NewFinding>::new();
     for group in merged(groups) {
         let after = group.trigger.as_ref().map(|it| format!("-after-{it}")).unwrap_or_default();
-        let stem = format!("{}{after}", group.example.finding.cause.code());
+        let stem = match group.broke_by() {
+            Some(Breakdown::Hang) => "manager-hangs".into(),
+            _ => format!("{}{after}", group.example.finding.cause.code()),
+        };
         let names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
         let name = names
             .into_iter()

@@ -2,6 +2,7 @@
 //! fail. It knows none of the built-in scenarios.
 
 mod acts;
+mod breakdown;
 mod causes;
 mod cuts;
 mod decisions;

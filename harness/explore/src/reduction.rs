@@ -1,6 +1,10 @@
 //! Shrinks the findings of a search on real clusters, and counts how often each then shows.
 
-use std::{cell::RefCell, path::Path, time::Instant};
+use std::{
+    cell::{Cell, RefCell},
+    path::Path,
+    time::Instant,
+};
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use queueproof_judge::{Finding, Verdict};
@@ -10,13 +14,14 @@ use tokio::sync::Notify;
 use tracing::Instrument;
 
 use crate::{
-    causes::{Clues, sort_of},
+    breakdown::{self, play_unbroken},
+    causes::{Clues, sort_of, trigger},
     history::{Fault, History},
     pace::Pace,
     player::{Outcome, Purpose, play_all},
     setup::Setup,
     shrinker::Shrinker,
-    stage::{Stage, on_new_cluster},
+    stage::{Breakdown, Stage, on_new_cluster},
 };
 
 pub(crate) const REPLAYS: usize = 5;
@@ -35,6 +40,8 @@ pub(crate) struct Group {
     pub(crate) shown: Option<(usize, usize)>,
     /// Whether replays were judged, and none failed. That counts only if it never has.
     pub(crate) is_cleared: bool,
+    /// If the manager broke down, the histories that were under way. The example is one of them.
+    pub(crate) breakdown: Option<(Breakdown, Vec<History>)>,
 }
 
 pub(crate) struct Example {
@@ -59,6 +66,38 @@ impl Example {
 }
 
 impl Group {
+    pub(crate) fn of(example: Example) -> Self {
+        let Example { finding, outcome, .. } = &example;
+        let (sort, trigger) = (sort_of(&finding.cause), trigger(finding, &outcome.played));
+        Self {
+            sort,
+            trigger,
+            histories: 1,
+            example,
+            shown: None,
+            is_cleared: false,
+            breakdown: None,
+        }
+    }
+
+    pub(crate) fn broke_by(&self) -> Option<Breakdown> {
+        self.breakdown.as_ref().map(|it| it.0)
+    }
+
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        match (self.broke_by(), other.broke_by()) {
+            (None, None) => self.sort == other.sort && self.trigger == other.trigger,
+            (own, other) => own == other,
+        }
+    }
+
+    pub(crate) fn about(&self) -> String {
+        let Finding { object, message, .. } = &self.example.finding;
+        let hang =
+            if self.broke_by() == Some(Breakdown::Hang) { "The manager hangs: " } else { "" };
+        format!("{hang}{object} {message}")
+    }
+
     fn is_shown_by(&self, outcome: &Outcome) -> bool {
         outcome.suspect().is_some_and(|it| sort_of(&it.cause) == self.sort)
     }
@@ -142,10 +181,39 @@ impl<'a, 'b> Backlog<'a, 'b> {
 
 impl Reduction<'_> {
     pub(crate) async fn run(&self, groups: &mut [Group]) {
-        // A crash would end the cluster for all the others.
-        let groups = groups.iter_mut().filter(|it| it.sort["code"] != "manager-crashes");
+        let (broken, others): (Vec<_>, _) =
+            groups.iter_mut().partition(|it| it.breakdown.is_some());
+        let blames = broken.into_iter().enumerate().map(|(number, it)| self.blame(number + 1, it));
+        tokio::join!(join_all(blames), self.shrink_all(others));
+    }
+
+    /// The culprit is not shrunk, as each candidate would need a cluster of its own.
+    async fn blame(&self, number: usize, group: &mut Group) {
+        let Some((_, suspects)) = &group.breakdown else { return };
+        let (setup, clusters) = (&group.example.setup, Cell::new(0));
+        let breaks = async |part: &[History]| {
+            clusters.update(|it| it + 1);
+            let name = format!("breakdown-{number}-{}", clusters.get());
+            let plays = async |stage: &Stage| {
+                let outcomes = play_all(stage, part, Purpose::Search).await;
+                stage.breakdown().await.map(|_| outcomes)
+            };
+            let place = (self.settings, &*self.folder.join(&name));
+            let played = on_new_cluster((setup, self.pace), place, plays);
+            played.instrument(tracing::info_span!("", message = %name)).await.ok().flatten()
+        };
+        let outcomes = breakdown::culprit(suspects, self.deadlines[1], breaks).await;
+        if let Some(example) = outcomes.and_then(|mut it| Example::of(setup, it.pop()??)) {
+            let (histories, breakdown) = (group.histories, group.breakdown.take());
+            *group = Group { histories, breakdown, shown: Some((1, 1)), ..Group::of(example) };
+        }
+    }
+
+    async fn shrink_all(&self, groups: Vec<&mut Group>) {
         let all = Vec::from_iter(
-            groups.map(|group| RefCell::new(Work { attempts: group.attempts(), group })),
+            groups
+                .into_iter()
+                .map(|group| RefCell::new(Work { attempts: group.attempts(), group })),
         );
         let (backlog, mut number) = (Backlog::default(), 0);
         all.iter().for_each(|it| backlog.add(it));
@@ -220,14 +288,17 @@ impl Reduction<'_> {
             }
             let histories =
                 Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
-            let outcomes = play_all(stage, &histories, Purpose::Candidate).await;
+            let outcomes = play_unbroken(stage, &histories, Purpose::Candidate).await;
+            if stage.has_failed() {
+                break;
+            }
             let Work { group, attempts } = &mut *work.borrow_mut();
             let shows = |copies: &[Option<Outcome>]| {
                 copies.iter().flatten().any(|it| group.is_shown_by(it))
             };
             if !attempt.shrinker.learn(outcomes.chunks(attempt.copies).map(shows)) {
                 group.shown = attempts.is_empty().then_some((0, histories.len()));
-                group.is_cleared = attempts.is_empty() && !stage.has_failed();
+                group.is_cleared = attempts.is_empty();
                 break;
             }
             attempts.push(attempt);
@@ -242,7 +313,7 @@ impl Reduction<'_> {
         else {
             return;
         };
-        let outcomes = play_all(stage, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
+        let outcomes = play_unbroken(stage, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
         let work = &mut *work.borrow_mut();
         let (shown, judged) =
             work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());

@@ -62,10 +62,9 @@ impl Replay {
     pub(crate) fn of(group: &Group) -> Result<Self> {
         let (setup, played) = (&group.example.setup, &group.example.outcome.played);
         let upgrade = setup.upgrade.as_ref().filter(|_| played.fault() == Some(Fault::Upgrade));
-        let finding = &group.example.finding;
         Ok(Self {
             format: FORMAT,
-            about: format!("{} {}", finding.object, finding.message),
+            about: group.about(),
             release: setup.release.clone(),
             to: upgrade.map(|it| it.to.clone()),
             cause: Some(serde_json::from_value(group.sort.clone().into())?),

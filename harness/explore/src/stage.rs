@@ -7,10 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use queueproof_api::Kind;
+use queueproof_host::wait;
 use queueproof_lab::{Lab, Needs, Scenario, Settings};
-use queueproof_model::{history::Event, manifest::Manifest, release::Release};
+use queueproof_model::{history::Event, manifest::Manifest, object::Object, release::Release};
 use queueproof_recorder::Following;
+use serde_json::json;
 use tokio::{sync::Notify, time::interval};
 
 use crate::{
@@ -39,6 +42,13 @@ pub(crate) struct Stage<'a> {
     is_upgraded: Cell<bool>,
     /// Why nothing more can be played.
     failure: RefCell<Option<String>>,
+    broken: Cell<Option<Breakdown>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Breakdown {
+    Crash,
+    Hang,
 }
 
 /// Holds every fault back until its history waits for one, or is over.
@@ -99,6 +109,7 @@ impl<'a> Stage<'a> {
             faults: Cell::new(0),
             is_upgraded: Cell::new(false),
             failure: RefCell::default(),
+            broken: Cell::new(None),
         };
         let upkeep = async {
             let failure = tokio::select! {
@@ -145,6 +156,7 @@ impl<'a> Stage<'a> {
                 // The likeliest cause is the last step that anyone took.
                 let last = feed.parts.iter().max_by_key(|it| it.1.acted_ms).map(|it| *it.0);
                 last.into_iter().for_each(|it| feed.tell(it, crash.clone()));
+                self.broken.set(Some(Breakdown::Crash));
                 bail!("the manager has crashed: {pod}");
             }
             self.ticked.notify_waiters();
@@ -210,6 +222,38 @@ impl<'a> Stage<'a> {
         let earlier = self.faults.get();
         self.awaited.borrow_mut().push(fault);
         self.until(|| self.faults.get() > earlier).await
+    }
+
+    /// How the manager has stopped working for all, if it has. Then nothing more is played.
+    pub(crate) async fn breakdown(&self) -> Option<Breakdown> {
+        let hangs = tokio::select! {
+            biased;
+            _ = self.until(|| false) => false,
+            served = self.probe() => served.is_err(),
+        };
+        if hangs {
+            self.broken.set(Some(Breakdown::Hang));
+            self.failure.replace(Some("the manager hangs".into()));
+            self.ticked.notify_waiters();
+        }
+        self.broken.get()
+    }
+
+    /// To give a new queue its status, the manager needs the locks of both its caches.
+    async fn probe(&self) -> Result<()> {
+        let booking = self.book(1).await.remove(0);
+        let (api, name) = (&self.lab.api, format!("h{}-probe", booking.number));
+        let kind = Kind::kueue(self.release()?.api.stored_version("ClusterQueue"), "ClusterQueue");
+        let queue = json!({"apiVersion": kind.api_version, "kind": "ClusterQueue", "metadata": {"name": name}, "spec": {}});
+        let is_served = async || {
+            let found = api.find(&kind, "", &name).await?;
+            if found.is_none() {
+                api.create(&queue).await?;
+            }
+            ensure!(found.is_some_and(|it| it.condition("Active").is_some()), "it has no status");
+            Ok(())
+        };
+        wait::until("the manager to serve a new queue", self.lab.session.bound, is_served).await
     }
 
     /// Whether it can play the histories of its setup again.

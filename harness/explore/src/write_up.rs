@@ -16,6 +16,7 @@ use crate::{
     history::{Act, Fault},
     isolation::{Isolation, owner},
     reduction::{Example, Group},
+    stage::Breakdown,
 };
 
 /// It runs until a file tells it to end, as the harness's own pods do.
@@ -64,6 +65,9 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
         "{moment}:\n\n{}",
         fenced("text", &format!("{}: {}", finding.object, finding.message))
     )?;
+    if group.broke_by() == Some(Breakdown::Hang) {
+        text += "The manager hangs. From then on it serves no queue, not even a new one.\n\n";
+    }
     if !finding.events.is_empty() {
         let events =
             finding.events.iter().map(|it| format!("revision {}: {}\n", it.revision, it.text));
@@ -76,6 +80,10 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
     )?;
     let shown = match group.shown {
         Some((shown, of)) => format!("The steps below showed it in {shown} of {of} replays."),
+        None if group.breakdown.is_some() => {
+            "It happened while the steps below were taken. Other steps in the same cluster may have caused it."
+                .into()
+        }
         None => {
             "The steps below showed it once. No smaller history did, and they were not replayed."
                 .into()

@@ -97,8 +97,9 @@ set!(
         "found-resized-below-minimum-0.18.1", "found-no-requests-no-check-0.18.1",
         "found-late-retry-0.18.1", "found-only-pods-in-topology-0.18.1",
         "found-flavors-share-nodes-0.18.1", "found-edited-deleted-flavor-0.18.1",
-        "found-deleted-cluster-queue-0.18.1", "found-edited-flavor-0.18.1",
-        "found-label-of-other-flavor-0.18.1", "found-pod-level-limits-0.18.1",
+        "found-cohort-cycle-0.18.1", "found-deleted-cluster-queue-0.18.1",
+        "found-edited-flavor-0.18.1", "found-label-of-other-flavor-0.18.1",
+        "found-pod-level-limits-0.18.1",
     ];
     #[ignore = "needs Kueue"] findings_on_real_kueue on Real
 );

@@ -1,0 +1,94 @@
+//! A manager that crashes or hangs fails all the histories of its cluster. This tells those from
+//! the ones that fail by themselves, and finds the one that brought it about.
+
+use std::time::Instant;
+
+use futures::future::join_all;
+use queueproof_judge::Verdict;
+use queueproof_model::cause::CauseCode;
+
+use crate::{
+    causes::first_violation,
+    history::History,
+    player::{Outcome, Purpose, play_all},
+    stage::Stage,
+};
+
+/// Into how many parts each round splits the histories. Each part needs a cluster.
+const PARTS: usize = 3;
+
+/// A wrong decision is Kueue's own, whatever happens to it later.
+fn may_be_of_a_breakdown(Outcome { report, .. }: &Outcome) -> bool {
+    report.verdict != Verdict::Pass
+        && first_violation(report).is_none_or(|it| {
+            it.overdue_after_ms.is_some() || it.cause.code() == CauseCode::ManagerCrashes
+        })
+}
+
+pub(crate) async fn explains(stage: &Stage<'_>, outcome: &Outcome) -> bool {
+    may_be_of_a_breakdown(outcome) && stage.breakdown().await.is_some()
+}
+
+/// After a breakdown no history has an outcome, as any duty would seem never to be done.
+pub(crate) async fn play_unbroken<'a>(
+    stage: &'a Stage<'a>,
+    histories: &'a [History],
+    purpose: Purpose,
+) -> Vec<Option<Outcome>> {
+    let mut outcomes = play_all(stage, histories, purpose).await;
+    if outcomes.iter().flatten().any(may_be_of_a_breakdown) && stage.breakdown().await.is_some() {
+        outcomes.fill_with(|| None);
+    }
+    outcomes
+}
+
+/// What `breaks` says of the one suspect that breaks a manager by itself.
+pub(crate) async fn culprit<T, U>(
+    mut suspects: &[T],
+    deadline: Instant,
+    breaks: impl AsyncFn(&[T]) -> Option<U>,
+) -> Option<U> {
+    while !suspects.is_empty() && Instant::now() < deadline {
+        let parts = suspects.chunks(suspects.len().div_ceil(PARTS));
+        let results = join_all(parts.clone().map(|it| breaks(it))).await;
+        let (part, result) = parts.zip(results).find_map(|(part, it)| Some((part, it?)))?;
+        if part.len() == 1 {
+            return Some(result);
+        }
+        suspects = part;
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, time::Duration};
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn among(count: usize, needed: &[usize]) -> (Option<usize>, usize) {
+        let (all, clusters) = (Vec::from_iter(0..count), Cell::new(0));
+        let breaks = async |part: &[usize]| {
+            clusters.update(|it| it + 1);
+            needed.iter().all(|it| part.contains(it)).then(|| part[0])
+        };
+        let deadline = Instant::now() + Duration::from_secs(60);
+        (culprit(&all, deadline, breaks).now_or_never().unwrap(), clusters.get())
+    }
+
+    #[test]
+    fn the_one_that_breaks_the_manager_is_found_in_few_clusters() {
+        for guilty in 0..27 {
+            assert_eq!(among(27, &[guilty]), (Some(guilty), 9));
+        }
+        assert_eq!(among(1, &[0]), (Some(0), 1));
+    }
+
+    #[test]
+    fn none_is_blamed_that_does_not_break_it_alone() {
+        assert_eq!(among(9, &[0, 1]).0, None);
+        assert_eq!(among(9, &[10]), (None, 3));
+    }
+}
