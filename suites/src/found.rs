@@ -13,7 +13,7 @@ macro_rules! found {
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
     let all = found! {
-        "drained-local-queue": "Quota that a stopped LocalQueue gives back is not offered to the work that waits",
+        "drained-local-queue": "Quota that comes back from a stopped LocalQueue is not offered to the work that waits",
         "count-after-local-queue": "A ClusterQueue goes on counting the pending work of a LocalQueue that is gone",
         "partial-job-readmitted": "A partly admissible Job that is admitted again never counts as ready",
         "elastic-job-regrows": "An elastic Job that shrinks and grows again starts a pod with no quota",
@@ -23,6 +23,10 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         "only-pods-in-topology": "A Job that requests nothing never fits in a topology whose queue counts pods",
         "flavors-share-nodes": "Two flavors hand out the same node in one cycle",
         "edited-deleted-flavor": "An edit to a flavor that is being deleted is ignored",
+        "parallelism-above-completions": "A Job whose parallelism exceeds its completions gives back the quota of running pods",
+        "new-leader-overadmits": "A new leader hands out quota that is lent through a Cohort that it has not read",
+        "nodes-kept-for-other-queue": "Work that has room on the nodes waits behind another queue's that has none",
+        "empty-stateful-set-admitted": "A StatefulSet that is scaled to zero while it waits gets quota and keeps it",
         "cohort-cycle": "A cycle of Cohorts makes the manager hang",
         "deleted-cluster-queue": "A ClusterQueue that is being deleted says that it is active",
         "edited-flavor": "Work is not tried again when its flavor loses a taint",

@@ -38,7 +38,7 @@ pub(crate) fn named_resources(pod: &Value) -> impl Iterator<Item = String> {
     let containers = CONTAINERS.iter().flat_map(|it| pod.list(it));
     containers
         .flat_map(|it| work::container_requests(it).into_keys())
-        .chain(work::amounts(pod, "resources.requests").into_keys())
+        .chain(work::container_requests(pod).into_keys())
 }
 
 /// A pod's spec with its defaults and its overhead, unless Kueue refuses to admit such a pod.
@@ -56,11 +56,13 @@ pub(crate) fn adjusted(cluster: &Cluster, namespace: &str, template: &Value) -> 
             for (own, amounts) in &defaults {
                 let mut filled = amounts.clone();
                 filled.extend(work::amounts(&container["resources"], own));
-                let filled = filled.into_iter().map(|(name, it)| (name, json!(it.to_string())));
-                let path = format!("resources.{own}");
-                put(container, &path, filled.collect());
+                put(container, &format!("resources.{own}"), as_written(filled));
             }
         }
+    }
+    // From 0.18.3, a limit of the whole pod stands in for its request. Earlier releases charge less.
+    if template.has("resources.limits") {
+        put(&mut pod, "resources.requests", as_written(work::container_requests(template)));
     }
     let total = work::pod_requests(&pod);
     let is_valid = |container: &Value| {
@@ -73,6 +75,10 @@ pub(crate) fn adjusted(cluster: &Cluster, namespace: &str, template: &Value) -> 
     let is_allowed = CONTAINERS.iter().flat_map(|it| pod.list(it)).all(is_valid)
         && limits(cluster, namespace, "Pod").all(|it| is_within(&total, it));
     is_allowed.then_some(pod)
+}
+
+fn as_written(amounts: Requests) -> Value {
+    amounts.into_iter().map(|(name, it)| (name, json!(it.to_string()))).collect()
 }
 
 fn exceeds(amounts: &Requests, most: &Requests) -> bool {

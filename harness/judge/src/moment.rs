@@ -64,13 +64,21 @@ impl<'a> Write<'a> {
 
     /// The Workload, if this write gives it quota.
     pub(crate) fn reserves(&self) -> Option<&'a Value> {
-        self.holder.filter(|_| self.held_before().is_none())
+        self.holder.filter(|_| self.held_before().is_none() && !self.only_reactivates())
+    }
+
+    /// In the middle of its eviction, a Workload still has the admission that it is about to lose.
+    fn only_reactivates(&self) -> bool {
+        self.old.zip(self.new).is_some_and(|(old, new)| {
+            !work::is_active(old) && old.is("Evicted") && old["status"] == new["status"]
+        })
     }
 
     /// The Workload, if this write admits it.
     pub(crate) fn admits(&self) -> Option<&'a Value> {
         let is_admitted = |it: &&Value| it.is("Admitted");
-        self.holder.filter(is_admitted).filter(|_| self.former_holder.filter(is_admitted).is_none())
+        let is_new = self.former_holder.filter(is_admitted).is_none() && !self.only_reactivates();
+        self.holder.filter(|it| is_new && is_admitted(it))
     }
 }
 

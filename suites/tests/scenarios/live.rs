@@ -97,6 +97,8 @@ set!(
         "found-resized-below-minimum-0.18.1", "found-no-requests-no-check-0.18.1",
         "found-late-retry-0.18.1", "found-only-pods-in-topology-0.18.1",
         "found-flavors-share-nodes-0.18.1", "found-edited-deleted-flavor-0.18.1",
+        "found-parallelism-above-completions-0.18.1", "found-new-leader-overadmits-0.18.1",
+        "found-nodes-kept-for-other-queue-0.20.3", "found-empty-stateful-set-admitted-0.20.3",
         "found-cohort-cycle-0.18.1", "found-deleted-cluster-queue-0.18.1",
         "found-edited-flavor-0.18.1", "found-label-of-other-flavor-0.18.1",
         "found-pod-level-limits-0.18.1",

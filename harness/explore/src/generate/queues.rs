@@ -84,7 +84,8 @@ pub(super) fn draw(dice: &mut Dice, is_placed: bool) -> Vec<Value> {
         if has_check && dice.chance(0.6) {
             let mut rule = json!({"name": "budget"});
             if count > 1 && dice.chance(0.4) {
-                rule["onFlavors"] = json!([dice.one_of(flavors)]);
+                let own = spec["resourceGroups"][0].list("flavors");
+                rule["onFlavors"] = json!([dice.one_of(own).map(|it| &it["name"])]);
             }
             spec["admissionChecksStrategy"] = json!({"admissionChecks": [rule]});
         }

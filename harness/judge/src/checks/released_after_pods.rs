@@ -6,7 +6,7 @@ use queueproof_model::{
     cause::{Cause, Exemption, FreedBy, PodsLeft},
     check::Check,
     finding::{Finding, Milestone},
-    jobs::{JobRef, Stage},
+    jobs::{BATCH_JOB, JobRef, POD_GROUP, Stage},
     object::{Object, ObjectId},
     work,
 };
@@ -188,6 +188,7 @@ impl ReleasedAfterPods {
             freed_by: freed_by(old, new),
             on_takeover,
             on_resize,
+            just_started: have_just_started(job, owner, &pods),
             exemption,
             overlap: None,
         };
@@ -219,6 +220,17 @@ impl Reservation {
             self.forced.push(pod.name().into());
         }
     }
+}
+
+/// Kueue takes a Job's word for how many pods it has, and counts only the running pods of a group.
+fn have_just_started(job: &JobRef, owner: Option<&Value>, pods: &[&Value]) -> bool {
+    if *job.kind == POD_GROUP {
+        return pods.iter().all(|it| it.text("status.phase") == "Pending");
+    }
+    // Its controller has yet to write that it has resumed.
+    owner.is_some_and(|it| {
+        BATCH_JOB.is_kind_of(it) && it.is("Suspended") && it.at("status.active").as_u64() < Some(1)
+    })
 }
 
 fn freed_by(old: &Value, new: Option<&Value>) -> FreedBy {

@@ -23,8 +23,13 @@ pub(crate) struct Place<'a> {
 }
 
 impl Place<'_> {
-    pub(crate) fn amounts(&self) -> Requests {
-        let each = footprint(self.set.at("template.spec")).into_iter();
+    pub(crate) fn template(&self) -> &Value {
+        self.set.at("template.spec")
+    }
+
+    /// What it takes, if each of its pods has this spec.
+    pub(crate) fn amounts(&self, pod: &Value) -> Requests {
+        let each = footprint(pod).into_iter();
         each.map(|(resource, it)| (resource, it.scaled(self.count, 1))).collect()
     }
 }
@@ -68,7 +73,7 @@ pub(crate) fn places(workload: &Value) -> Vec<Place<'_>> {
 /// so a pod set that has some counts for nothing.
 fn placements(workload: &Value) -> Vec<(Domain, Requests)> {
     let whole = places(workload).into_iter().filter(|it| work::reclaimed(workload, it.set) == 0);
-    whole.map(|it| (it.domain.clone(), it.amounts())).collect()
+    whole.map(|it| (it.domain.clone(), it.amounts(it.template()))).collect()
 }
 
 pub(crate) fn name_of(domain: &Domain) -> String {

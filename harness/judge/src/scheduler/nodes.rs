@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::domains::{self, footprint};
 use crate::{
     cluster::Cluster,
+    limits,
     placement::{self, AFFINITY_TERMS},
 };
 
@@ -66,12 +67,13 @@ impl<'a> Load<'a> {
     /// It leaves out the Workloads that are to go.
     pub(crate) fn at_most(cluster: &'a Cluster, is_to_go: impl Fn(&Value) -> bool) -> Self {
         let mut load = Self::of_pods(cluster.all("Pod").filter(|it| !is_placed(cluster, it)));
-        for place in
-            cluster.unfinished_workloads().filter(|it| !is_to_go(it)).flat_map(domains::places)
-        {
-            let amounts = place.amounts();
-            for node in domains::nodes_in(cluster, &place.domain) {
-                work::add(load.0.entry(node.name()).or_default(), amounts.clone());
+        for workload in cluster.unfinished_workloads().filter(|it| !is_to_go(it)) {
+            for place in domains::places(workload) {
+                let pod = limits::adjusted(cluster, workload.namespace(), place.template());
+                let amounts = place.amounts(pod.as_ref().unwrap_or(place.template()));
+                for node in domains::nodes_in(cluster, &place.domain) {
+                    work::add(load.0.entry(node.name()).or_default(), amounts.clone());
+                }
             }
         }
         load

@@ -251,3 +251,36 @@ fn a_timeout_may_cross_the_readiness_of_the_pods(#[case] seconds: u64, #[case] i
     let found = story.put([evicted]).findings(Check::WorkUndisturbed);
     assert_eq!(found.iter().any(|it| it.0 == "violation"), is_wrong);
 }
+
+#[rstest]
+#[case(json!({"limits": {"cpu": "2"}}), false)]
+#[case(json!({"limits": {"cpu": "1"}}), true)]
+#[case(json!({"limits": {"cpu": "2"}, "requests": {"cpu": "1"}}), true)]
+fn a_limit_of_the_whole_pod_is_its_request(#[case] resources: Value, #[case] fits: bool) {
+    assert_eq!(is_owed(Vec::new(), json!({"resources": resources, "containers": [{}]})), fits);
+}
+
+#[rstest]
+#[case::reactivated_before_its_eviction_is_over(true, 0)]
+#[case::admitted_anew(false, 1)]
+fn an_admission_that_is_being_taken_away_skips_no_check(
+    #[case] is_old: bool,
+    #[case] findings: usize,
+) {
+    let gated = main_queue().with("spec.admissionChecks", json!(["budget"]));
+    let evicted = admitted("a", "main", 1).marked("Evicted");
+    let before = if is_old { evicted.clone() } else { waiting("a", "main", 1) };
+    let story = Story::new().put([gated, job("a"), before.with("spec.active", json!(false))]);
+    assert_eq!(story.wait(6).put([evicted]).findings(Check::ChecksBeforeAdmission).len(), findings);
+}
+
+#[rstest]
+#[case::never_counted(job("a").marked("Suspended"), "release-on-eviction")]
+#[case::counted(job("a").marked("Suspended").with("status.active", json!(1)), "violation")]
+#[case::long_resumed(job("a"), "violation")]
+fn an_eviction_may_cross_the_start_of_the_pods(#[case] job: Value, #[case] weight: &str) {
+    let story = Story::busy().judged_as("0.18.1").put([job.with("spec.suspend", json!(true))]);
+    let evicted =
+        [admitted("a", "main", 3), waiting("a", "main", 3)].map(|it| it.marked("Evicted"));
+    assert_eq!(story.put(evicted).findings(Check::ReleasedAfterPods)[0].0, weight);
+}

@@ -149,6 +149,19 @@ fn a_group_needs_a_workload_once_it_is_whole_and_frees_it_once_all_have_succeede
     assert_eq!(ending(["Succeeded"; 2]).codes(QuotaReturned, THE_BOUND), ["quota-held"]);
 }
 
+#[rstest]
+#[case("Pending", "release-on-eviction")]
+#[case("Running", "violation")]
+fn kueue_waits_only_for_the_running_pods_of_a_group(#[case] phase: &str, #[case] weight: &str) {
+    let left = |it: Value| {
+        terminating(it).with("spec.nodeName", json!("n")).with("status.phase", json!(phase))
+    };
+    let evicted = group_workload("g", &pair()).marked("Evicted");
+    let story = running_pair().judged_as("0.18.1").put([evicted.clone()]).put(pair().map(left));
+    let story = story.put([evicted.with("status.admission", Value::Null)]);
+    assert_eq!(story.findings(ReleasedAfterPods)[0].0, weight);
+}
+
 #[test]
 fn to_delete_the_workload_of_running_pods_disturbs_them() {
     let workload = terminating(group_workload("g", &pair()));

@@ -197,3 +197,15 @@ proptest! {
         prop_assert_eq!(story.codes(TopologyHolds, THE_BOUND), vec!["fits-on-nodes-and-waits"; usize::from(has_place)]);
     }
 }
+
+#[rstest]
+#[case("3", 0)]
+#[case("2", 1)]
+fn a_limit_of_the_whole_pod_takes_room_on_its_node(#[case] limit: &str, #[case] findings: usize) {
+    let pod = json!({"resources": {"limits": {"cpu": limit}}});
+    let other = placed(asking(1, 0, None, pod), &[0])
+        .with("metadata.name", json!("b"))
+        .with("metadata.uid", json!("b"));
+    let story = with_nodes([node(0, 4)]).put([other, asking(1, 2, None, Value::Null)]).wait(31);
+    assert_eq!(story.findings(TopologyHolds).len(), findings);
+}

@@ -525,8 +525,9 @@ causes! {
     }
     ReleasedAfterPods {
         /// Quota was freed while its pods were still there, so the next job may not find room on the
-        /// nodes. With an `exemption` it is a note.
-        EarlyRelease { pods: PodsLeft, kind: &'static str, job: Stage, freed_by: FreedBy, on_takeover: bool, on_resize: bool, exemption: Option<Exemption>, overlap: Option<Overlap> } => (
+        /// nodes. With `just_started`, their Job does not count them yet, or those of a group are all still
+        /// pending. With an `exemption` it is a note.
+        EarlyRelease { pods: PodsLeft, kind: &'static str, job: Stage, freed_by: FreedBy, on_takeover: bool, on_resize: bool, just_started: bool, exemption: Option<Exemption>, overlap: Option<Overlap> } => (
             "freed its quota while pods were {pods} ({kind} {job}; {freed_by}{}{}){}{}",
             when(on_takeover, ", as soon as a new manager led"),
             when(on_resize, ", as it was resized"),
