@@ -81,6 +81,9 @@ impl Replay {
 
     pub fn read(document: Value) -> Result<Self, String> {
         match document["format"].as_u64() {
+            None if document.has("format") => {
+                return Err(format!("`format` must be the number {FORMAT}, with no quotes"));
+            }
             None => return Err("it is no replay file, as it has no `format`".into()),
             Some(format) if format != u64::from(FORMAT) => {
                 return Err(format!(
@@ -120,9 +123,12 @@ impl Replay {
             };
             let is_named = !name.name.is_empty()
                 && name.name.bytes().all(|it| it.is_ascii_alphanumeric() || b".-".contains(&it));
-            (is_known && is_named).then(|| name.clone()).ok_or(format!(
-                "{name} is not of a kind, or has not a name, that can be played there"
-            ))
+            let place = if is_job { "be submitted" } else { "be among the objects" };
+            match (is_known, is_named) {
+                (false, _) => Err(format!("{name}: that kind cannot {place}")),
+                (_, false) => Err(format!("{name}: a name has only letters, digits, `.` and `-`")),
+                _ => Ok(name),
+            }
         };
         for object in &self.objects {
             names.insert(made(object, false)?);
@@ -252,5 +258,6 @@ mod tests {
                 .contains("Secret/x")
         );
         assert!(Replay::read(json!({"format": 2})).unwrap_err().contains("format 2"));
+        assert!(Replay::read(json!({"format": "1"})).unwrap_err().contains("no quotes"));
     }
 }
