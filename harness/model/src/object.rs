@@ -10,6 +10,7 @@ pub const GROUP: &str = "kueue.x-k8s.io";
 
 /// The label that hands a job to Kueue.
 pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+pub const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 
 /// The label on what a run has made in a cluster that is not its own.
 pub const MADE: &str = "queueproof/made";

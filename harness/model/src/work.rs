@@ -150,7 +150,7 @@ pub fn reclaimed(workload: &Value, pod_set: &Value) -> i64 {
 }
 
 /// For how many pods a pod set was admitted, and how many of those it is still charged for.
-fn admitted_and_charged(workload: &Value, assigned: &Value) -> (i64, i64) {
+pub fn admitted_and_charged(workload: &Value, assigned: &Value) -> (i64, i64) {
     let set = workload.list("spec.podSets").iter().find(|set| set["name"] == assigned["name"]);
     let wanted = set.and_then(|set| set["count"].as_i64());
     let admitted = assigned["count"].as_i64().or(wanted).unwrap_or(1);

@@ -7,13 +7,12 @@ use queueproof_model::{
         self, BATCH_JOB, CRON_JOB, DEPLOYMENT, Hold, JobKind, POD, RAY_JOB, STATEFUL_SET, pods,
     },
     masking::Masker,
-    object::{GROUP, Object, QUEUE_LABEL, pick, put, take},
+    object::{GROUP, Object, PRIORITY_LABEL, QUEUE_LABEL, pick, put, take},
 };
 use serde_json::{Value, json};
 
 use super::{dump::Dump, manifest::manifest, selectors::wanted_labels};
 
-const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 /// It stands for the labels of a selector, which are masked.
 const SELECTED_LABEL: &str = "queueproof/trial";
 /// Those of Kueue's labels and annotations that a controller writes, or that wait for one.

@@ -2,14 +2,13 @@
 
 use queueproof_model::{
     jobs::{self, JobKind},
-    object::{Object, QUEUE_LABEL},
+    object::{Object, PRIORITY_LABEL, QUEUE_LABEL},
 };
 use serde_json::{Value, json};
 
 use super::{
     Dice,
     Feature::{self, *},
-    jobs::PRIORITY_LABEL,
     queues,
 };
 use crate::{

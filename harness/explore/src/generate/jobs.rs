@@ -3,7 +3,7 @@
 use queueproof_lab::Job;
 use queueproof_model::{
     jobs,
-    object::{Object, QUEUE_LABEL, put},
+    object::{Object, PRIORITY_LABEL, QUEUE_LABEL, put},
     quantity::Quantity,
 };
 use serde_json::{Value, json};
@@ -16,7 +16,6 @@ use crate::{
 
 /// On each pod, with the name of its job.
 pub(crate) const JOB_LABEL: &str = "example.com/job";
-pub(super) const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 
 pub(super) fn draw(dice: &mut Dice, name: &str, local: &Value, objects: &[Value]) -> Value {
     let kind = dice.weighted(&[

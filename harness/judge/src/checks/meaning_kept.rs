@@ -1,6 +1,6 @@
 //! Does every object mean the same?
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
     cause::{Cause, Excuse},
@@ -10,7 +10,7 @@ use queueproof_model::{
     difference::{Difference, differences},
     jobs::pods,
     masking::are_masked_apart,
-    object::{Object, pick, take},
+    object::{Object, PRIORITY_LABEL, pick, take},
     queues::selects,
 };
 use serde_json::Value;
@@ -20,7 +20,7 @@ use crate::{
     dump::of_kind,
     dump_pair::{DumpPair, by_name},
     findings::Findings,
-    moment::Moment,
+    moment::{Moment, Write},
     report::Conversion,
 };
 
@@ -28,6 +28,8 @@ use crate::{
 pub(super) struct MeaningKept {
     /// The manager at the last checkpoint, if topologies did nothing under it.
     ignores_topologies: Option<String>,
+    /// By a job's UID, the priority classes that its label was edited to. None is an empty name.
+    new_classes: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Checker for MeaningKept {
@@ -42,6 +44,15 @@ impl Checker for MeaningKept {
             needs_every_write: false,
             timed_by: None,
             needs_manager: false,
+        }
+    }
+
+    fn on_write(&mut self, _: Moment, write: Write, _: &mut Findings) {
+        let Some((old, new)) = write.old.zip(write.new) else { return };
+        let class = new.label(PRIORITY_LABEL);
+        if class != old.label(PRIORITY_LABEL) {
+            let classes = self.new_classes.entry(new.uid().into()).or_default();
+            classes.insert(class.unwrap_or_default().into());
         }
     }
 
@@ -84,6 +95,9 @@ impl Checker for MeaningKept {
             } else if !new.has("status") && new.uid().is_empty() {
                 take(fields, "status");
             }
+        }
+        if intents.follows_its_job(old) && self.took_new_class(new, &after.fields) {
+            before.fields = after.fields.clone();
         }
         for (_, field) in intents.dropped.iter().filter(|(kind, _)| kind == old.kind()) {
             match (take(&mut before.fields, field), take(&mut after.fields, field)) {
@@ -150,6 +164,16 @@ impl Checker for MeaningKept {
                 out.note(old.id(), Cause::PriorityValueChanged { before, after });
             }
         }
+    }
+}
+
+impl MeaningKept {
+    /// Whether a Workload has a priority class that someone has given to its job.
+    fn took_new_class(&self, workload: &Value, fields: &Value) -> bool {
+        let class = fields.at("spec.priorityClassRef");
+        let name = if class["kind"] == "WorkloadPriorityClass" { class.text("name") } else { "" };
+        let given = |owner: &Value| self.new_classes.get(owner.text("uid"));
+        workload.list(OWNERS).iter().filter_map(given).any(|it| it.contains(name))
     }
 }
 

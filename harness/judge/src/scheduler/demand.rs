@@ -54,12 +54,13 @@ impl Part {
         Self { count, ..self.clone() }
     }
 
-    /// An elastic job stays on its flavor, and asks only for the pods that it adds.
+    /// An elastic job stays on its flavor, and asks only for the pods that are not charged yet.
     fn grow_from(&mut self, old_slice: &Value) {
         let assignments = old_slice.list("status.admission.podSetAssignments");
         if let Some(old) = assignments.iter().find(|it| it["name"] == self.pod_set) {
             self.flavors.retain(|name| old.entries("flavors").any(|it| it.1 == name));
-            self.count = self.count.saturating_sub(old["count"].as_i64().unwrap_or(0)).max(0);
+            let (_, charged) = work::admitted_and_charged(old_slice, old);
+            self.count = self.count.saturating_sub(charged).max(0);
         }
     }
 

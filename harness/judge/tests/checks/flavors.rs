@@ -88,9 +88,15 @@ fn a_queue_may_have_to_preempt_before_it_looks_further(#[case] policy: &str, #[c
 }
 
 #[rstest]
-#[case::full(2, 0)]
-#[case::room_for_what_it_adds(3, 1)]
-fn an_elastic_job_grows_on_its_own_flavor(#[case] quota: u32, #[case] count: usize) {
+#[case::full(2, 2, 0)]
+#[case::room_for_what_it_adds(2, 3, 1)]
+#[case::room_for_only_what_it_gave_back(1, 2, 0)]
+#[case::room_after_it_has_shrunk(1, 3, 1)]
+fn an_elastic_job_grows_on_its_own_flavor(
+    #[case] pods_left: u32,
+    #[case] quota: u32,
+    #[case] count: usize,
+) {
     let slice = |name, pods: u32| {
         let mut slice = task(name, "main", 1, 0);
         slice["spec"]["podSets"][0]["count"] = json!(pods);
@@ -100,8 +106,8 @@ fn an_elastic_job_grows_on_its_own_flavor(#[case] quota: u32, #[case] count: usi
         "metadata.annotations",
         json!({"kueue.x-k8s.io/workload-slice-replacement-for": "team/old"}),
     );
-    let story =
-        with_flavors([quota, 9, 9], [0; 3], Value::Null).put([slice("old", 2).running(), new]);
+    let old = slice("old", 2).running().with("spec", slice("old", pods_left)["spec"].take());
+    let story = with_flavors([quota, 9, 9], [0; 3], Value::Null).put([old, new]);
     assert_eq!(story.codes(AdmittedInTime, THE_BOUND).len(), count);
 }
 

@@ -1,7 +1,7 @@
 use queueproof_judge::{Check::*, Severity};
 use queueproof_model::{
     history::{Event, Intent},
-    object::Object,
+    object::{Object, PRIORITY_LABEL},
 };
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -149,6 +149,28 @@ fn a_converted_field_passes_and_a_lost_one_fails(
         lost.findings.iter().any(|it| it.check == MeaningKept && it.message.ends_with("is unset")),
         "{lost:#?}"
     );
+}
+
+#[rstest]
+#[case::edited(Some("high"), Some("high"), 0)]
+#[case::taken_off(None, None, 0)]
+#[case::not_edited(Some("low"), Some("high"), 1)]
+#[case::lost(Some("low"), None, 1)]
+#[case::edited_to_another(Some("middle"), Some("high"), 1)]
+fn a_users_workload_changes_its_priority_class_only_after_its_job(
+    #[case] label: Option<&str>,
+    #[case] class: Option<&str>,
+    #[case] violations: usize,
+) {
+    let both = |label: Option<&str>, class: Option<&str>| {
+        let mut job = job("a");
+        job["metadata"]["labels"][PRIORITY_LABEL] = json!(label);
+        let class = class.map(|name| json!({"kind": "WorkloadPriorityClass", "name": name}));
+        [job, admitted("a", "main", 3).with("spec.priorityClassRef", json!(class))]
+    };
+    let story = Story::new().unscripted().put(both(Some("low"), Some("low"))).checkpoint();
+    let found = story.put(both(label, class)).checkpoint().findings(MeaningKept);
+    assert_eq!(found.len(), violations, "{found:?}");
 }
 
 #[test]
