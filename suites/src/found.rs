@@ -1,7 +1,7 @@
 //! The faults of Kueue that `explore` has found, each as the replay file that shows it.
 
 use queueproof_explore::Replay;
-use queueproof_judge::Expectation;
+use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::Scenario;
 use queueproof_model::yaml;
 
@@ -36,7 +36,11 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
     all.into_iter().map(|(name, about, text)| {
         let replay = Replay::read(yaml::parse(text).expect("it is YAML")).expect("it is built in");
         let cause = replay.cause.clone().expect("it names what it shows");
-        let scenario = replay.scenario(&format!("found-{name}-{}", replay.release), about);
+        let mut scenario = replay.scenario(&format!("found-{name}-{}", replay.release), about);
+        if cause.code() == DomainOverfull {
+            // Whichever pod comes last to that node finds no room.
+            scenario = scenario.allows(Expectation::of(PodPinnedInVain, "Workload/*"));
+        }
         scenario.expects(Expectation { object: "*".into(), cause })
     })
 }
