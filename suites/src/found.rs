@@ -37,7 +37,7 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         let replay = Replay::read(yaml::parse(text).expect("it is YAML")).expect("it is built in");
         let cause = replay.cause.clone().expect("it names what it shows");
         let mut scenario = replay.scenario(&format!("found-{name}-{}", replay.release), about);
-        if cause.code() == DomainOverfull {
+        if cause.code() == Some(DomainOverfull) {
             // Whichever pod comes last to that node finds no room.
             scenario = scenario.allows(Expectation::of(PodPinnedInVain, "Workload/*"));
         }
