@@ -32,6 +32,11 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         "edited-flavor": "Work is not tried again when its flavor loses a taint",
         "label-of-other-flavor": "A label that only another flavor has keeps work out",
         "pod-level-limits": "A pod with only pod-level limits is charged nothing",
+        "flavor-passed-over": "Work that loses one cycle is not tried again on the flavor in which it fits",
+        "elastic-job-ends-growing": "An elastic Job that ends while it waits to grow keeps its quota",
+        "partial-jobs-loop": "With fair sharing, one partly admissible Job preempts another again and again",
+        "transformed-resource": "What a transformation adds to a requested resource is lost by chance",
+        "failed-index": "An index that has failed for good keeps its quota",
     };
     all.into_iter().map(|(name, about, text)| {
         let replay = Replay::read(yaml::parse(text).expect("it is YAML")).expect("it is built in");

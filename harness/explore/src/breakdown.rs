@@ -1,8 +1,6 @@
 //! A manager that crashes or hangs fails all the histories of its cluster. This tells those from
 //! the ones that fail by themselves, and finds the one that brought it about.
 
-use std::time::Instant;
-
 use futures::future::join_all;
 use queueproof_judge::Verdict;
 use queueproof_model::cause::CauseCode;
@@ -42,13 +40,13 @@ pub(crate) async fn play_unbroken<'a>(
     outcomes
 }
 
-/// What `breaks` says of the one suspect that breaks a manager by itself.
+/// What `breaks` says of the one suspect that breaks a manager by itself. It has no deadline: a
+/// batch takes four rounds at most, and without the last an innocent history would be reported.
 pub(crate) async fn culprit<T, U>(
     mut suspects: &[T],
-    deadline: Instant,
     breaks: impl AsyncFn(&[T]) -> Option<U>,
 ) -> Option<U> {
-    while !suspects.is_empty() && Instant::now() < deadline {
+    while !suspects.is_empty() {
         let parts = suspects.chunks(suspects.len().div_ceil(PARTS));
         let results = join_all(parts.clone().map(|it| breaks(it))).await;
         let (part, result) = parts.zip(results).find_map(|(part, it)| Some((part, it?)))?;
@@ -62,7 +60,7 @@ pub(crate) async fn culprit<T, U>(
 
 #[cfg(test)]
 mod tests {
-    use std::{cell::Cell, time::Duration};
+    use std::cell::Cell;
 
     use futures::FutureExt;
 
@@ -74,8 +72,7 @@ mod tests {
             clusters.update(|it| it + 1);
             needed.iter().all(|it| part.contains(it)).then(|| part[0])
         };
-        let deadline = Instant::now() + Duration::from_secs(60);
-        (culprit(&all, deadline, breaks).now_or_never().unwrap(), clusters.get())
+        (culprit(&all, breaks).now_or_never().unwrap(), clusters.get())
     }
 
     #[test]

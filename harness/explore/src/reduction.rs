@@ -202,7 +202,7 @@ impl Reduction<'_> {
             let played = on_new_cluster((setup, self.pace), place, plays);
             played.instrument(tracing::info_span!("", message = %name)).await.ok().flatten()
         };
-        let outcomes = breakdown::culprit(suspects, self.deadlines[1], breaks).await;
+        let outcomes = breakdown::culprit(suspects, breaks).await;
         if let Some(example) = outcomes.and_then(|mut it| Example::of(setup, it.pop()??)) {
             let (histories, breakdown) = (group.histories, group.breakdown.take());
             *group = Group { histories, breakdown, shown: Some((1, 1)), ..Group::of(example) };

@@ -101,7 +101,9 @@ set!(
         "found-nodes-kept-for-other-queue-0.20.3", "found-empty-stateful-set-admitted-0.20.3",
         "found-cohort-cycle-0.18.1", "found-deleted-cluster-queue-0.18.1",
         "found-edited-flavor-0.18.1", "found-label-of-other-flavor-0.18.1",
-        "found-pod-level-limits-0.18.1",
+        "found-pod-level-limits-0.18.1", "found-flavor-passed-over-0.20.3",
+        "found-elastic-job-ends-growing-0.20.3", "found-partial-jobs-loop-0.20.3",
+        "found-transformed-resource-0.18.1", "found-failed-index-0.18.1",
     ];
     #[ignore = "needs Kueue"] findings_on_real_kueue on Real
 );
