@@ -179,6 +179,7 @@ pub trait Object {
 }
 
 impl Object for Value {
+    #[inline]
     fn at(&self, path: &str) -> &Value {
         // The checks spend most of their time here, and `split` is slow on such short text.
         let (mut value, mut rest) = (self, path);
@@ -190,9 +191,13 @@ impl Object for Value {
 }
 
 /// Most maps are small, and most of their keys differ in length, which is told without reading them.
+/// The others are so short that a loop beats a call of `memcmp`.
 fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
+    let is_it = |key: &str| {
+        key.len() == name.len() && key.bytes().zip(name.bytes()).all(|(own, it)| own == it)
+    };
     let found = match value {
-        Value::Object(map) if map.len() <= 16 => map.iter().find(|it| it.0 == name).map(|it| it.1),
+        Value::Object(map) if map.len() <= 16 => map.iter().find(|it| is_it(it.0)).map(|it| it.1),
         other => other.get(name),
     };
     found.unwrap_or(&Value::Null)
