@@ -1,7 +1,7 @@
 //! The faults of Kueue that `explore` has found, each as the replay file that shows it.
 
 use queueproof_explore::Replay;
-use queueproof_judge::{CauseCode::*, Expectation};
+use queueproof_judge::{CauseCode::*, Expectation, Finding};
 use queueproof_lab::Scenario;
 use queueproof_model::yaml;
 
@@ -11,7 +11,8 @@ macro_rules! found {
     };
 }
 
-pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+/// Each with its name, and what it shows.
+fn replays() -> impl Iterator<Item = (&'static str, &'static str, Replay)> {
     let all = found! {
         "drained-local-queue": "Quota that comes back from a stopped LocalQueue is not offered to the work that waits",
         "count-after-local-queue": "A ClusterQueue goes on counting the pending work of a LocalQueue that is gone",
@@ -40,6 +41,18 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
     };
     all.into_iter().map(|(name, about, text)| {
         let replay = Replay::read(yaml::parse(text).expect("it is YAML")).expect("it is built in");
+        (name, about, replay)
+    })
+}
+
+/// The names of those that have the same cause. Another fault may have it too.
+pub fn found_like(finding: &Finding) -> Vec<&'static str> {
+    let is_like = |it: &Replay| it.cause.as_ref().is_some_and(|it| it.matches("*", finding));
+    replays().filter(|it| is_like(&it.2)).map(|it| it.0).collect()
+}
+
+pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+    replays().map(|(name, about, replay)| {
         let cause = replay.cause.clone().expect("it names what it shows");
         let mut scenario = replay.scenario(&format!("found-{name}-{}", replay.release), about);
         if cause.code() == Some(DomainOverfull) {
@@ -48,4 +61,20 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         }
         scenario.expects(Expectation { object: "*".into(), cause })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use queueproof_model::cause::Cause;
+
+    use super::*;
+
+    #[test]
+    fn a_finding_is_like_only_those_with_its_cause() {
+        let like = |cause: Cause| {
+            found_like(&Finding::new(cause.code().check(), "ClusterQueue/a".into(), cause))
+        };
+        assert_eq!(like(Cause::ActiveThoughDeleted), ["deleted-cluster-queue"]);
+        assert!(like(Cause::ActiveThoughStopped).is_empty());
+    }
 }

@@ -29,6 +29,8 @@ mod upgrades;
 
 use queueproof_lab::Scenario;
 
+pub use found::found_like;
+
 /// Every scenario, in the order of `queueproof list`.
 pub fn all() -> Vec<Scenario> {
     upgrades::scenarios()

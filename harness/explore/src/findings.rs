@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use queueproof_host::private;
+use queueproof_judge::Finding;
 use queueproof_model::manifest::{HISTORY, Manifest};
 use queueproof_recorder::save_manifest;
 use serde::Serialize;
@@ -23,6 +24,8 @@ pub struct NewFinding {
     pub steps: usize,
     /// In how many replays it showed, and of how many.
     pub shown: Option<(usize, usize)>,
+    #[serde(skip)]
+    pub finding: Finding,
 }
 
 /// Groups that have been shrunk to the same acts are one, whichever came last when they were found.
@@ -72,6 +75,7 @@ pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>
             objects,
             steps,
             shown: group.shown,
+            finding: group.example.finding,
         });
     }
     Ok(findings)

@@ -30,12 +30,14 @@ pub(crate) fn as_text(summary: &Summary, folder: &Path) -> String {
     for (id, (histories, about)) in &reached.known_deviations {
         lines.push(format!("known deviation {id}, in {histories} of the histories: {about}"));
     }
-    for NewFinding { name, about, histories, objects, steps, shown } in findings {
+    for NewFinding { name, about, histories, objects, steps, shown, finding } in findings {
         let replays = shown.map_or("not replayed".into(), |(shown, of)| {
             format!("shows in {shown} of {of} replays")
         });
         lines.push(format!("\nNEW {name}, in {histories} of the histories\n  {about}"));
         lines.push(format!("  {objects} objects and {steps} steps; {replays}"));
+        let like = queueproof_suites::found_like(finding).join(", ");
+        lines.extend((!like.is_empty()).then(|| format!("  found before with this cause: {like}")));
         lines.push(format!("  {}.{{md,yaml}}", folder.join("findings").join(name).display()));
     }
     for NewFinding { name, about, .. } in suspects {
