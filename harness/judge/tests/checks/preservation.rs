@@ -155,7 +155,7 @@ fn a_converted_field_passes_and_a_lost_one_fails(
 #[case::edited(Some("high"), Some("high"), 0)]
 #[case::taken_off(None, None, 0)]
 #[case::not_edited(Some("low"), Some("high"), 1)]
-#[case::lost(Some("low"), None, 1)]
+#[case::kind_and_name_lost(Some("low"), None, 2)]
 #[case::edited_to_another(Some("middle"), Some("high"), 1)]
 fn a_users_workload_changes_its_priority_class_only_after_its_job(
     #[case] label: Option<&str>,
