@@ -39,6 +39,11 @@ pub fn has_code(error: &anyhow::Error, code: u16) -> bool {
     error.downcast_ref::<Status>().is_some_and(|it| it.code == code)
 }
 
+/// Whether the object of this name does not exist. A version that is not served is "not found" too.
+pub fn is_gone(error: &anyhow::Error, name: &str) -> bool {
+    has_code(error, 404) && error.to_string().ends_with(&format!("{name:?} not found"))
+}
+
 /// Turns one status code into `None`.
 pub(super) fn unless(code: u16, result: Result<Value>) -> Result<Option<Value>> {
     match result {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{Api, Kind, manager};
 
-const CONFIGURATIONS: [&str; 2] =
+pub const CONFIGURATIONS: [&str; 2] =
     ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 
 /// Gives a manager that is being replaced time to get ready.
@@ -84,7 +84,7 @@ fn failing(pod: &Value) -> Option<FailingManager> {
 /// A chart with a name of its own gives its manager other labels, and the same lease.
 async fn lease_holders(api: &Api) -> Result<Vec<Value>> {
     let others = "fieldSelector=metadata.namespace!%3Dkube-node-lease";
-    let leases = api.listing(&Kind::new("coordination.k8s.io/v1", "Lease"), "", others).await?;
+    let leases = api.listing(&Kind::lease(), "", others).await?;
     let mut pods = Vec::new();
     for lease in leases.items.iter().filter(|it| it.name().ends_with(GROUP)) {
         if let Some((name, _)) = lease.text("spec.holderIdentity").split_once('_') {

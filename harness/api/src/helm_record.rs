@@ -1,5 +1,7 @@
 //! The Secrets in which Helm records the revisions of a release.
 
+use std::io::{self, Write};
+
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -8,21 +10,38 @@ use serde_json::{Value, json};
 
 use crate::{Api, Kind};
 
-/// The chart of the revision that is deployed, as `NAME-VERSION`, and the values that it was given.
-pub async fn deployed(
-    api: &Api,
-    namespace: &str,
-    release: &str,
-) -> Result<Option<(String, Value)>> {
+/// The Secrets of a release, oldest first.
+pub async fn records(api: &Api, namespace: &str, release: &str) -> Result<Vec<Value>> {
+    let labels = format!("owner%3Dhelm,name%3D{release}");
+    let mut records = api.select(&Kind::core("Secret"), namespace, &labels).await?;
+    records.sort_by_key(revision);
+    Ok(records)
+}
+
+fn revision(record: &Value) -> Option<u64> {
+    record.label("version")?.parse().ok()
+}
+
+/// The revision that is deployed: its `chart`, its `manifest`, and in `config` the values that it was given.
+pub async fn deployed(api: &Api, namespace: &str, release: &str) -> Result<Option<Value>> {
     let labels = format!("owner%3Dhelm,name%3D{release},status%3Ddeployed");
-    let Some(record) = api.select(&Kind::core("Secret"), namespace, &labels).await?.pop() else {
-        return Ok(None);
-    };
-    let own = unpack(record.text("data.release"))
-        .with_context(|| format!("{} is no record of Helm's", record.id()))?;
-    let chart =
-        format!("{}-{}", own.text("chart.metadata.name"), own.text("chart.metadata.version"));
-    Ok(Some((chart, own.get("config").filter(|it| it.is_object()).cloned().unwrap_or(json!({})))))
+    let records = api.select(&Kind::core("Secret"), namespace, &labels).await?;
+    let Some(record) = records.iter().max_by_key(|it| revision(it)) else { return Ok(None) };
+    let mut own = open(record)?;
+    if !own["config"].is_object() {
+        own["config"] = json!({});
+    }
+    Ok(Some(own))
+}
+
+pub fn open(record: &Value) -> Result<Value> {
+    unpack(record.text("data.release"))
+        .with_context(|| format!("{} is no record of Helm's", record.id()))
+}
+
+/// How many bytes the Secret of such a revision holds.
+pub fn size(release: &Value) -> Result<usize> {
+    Ok(pack(release)?.len() / 4 * 3)
 }
 
 /// The revision that an unfinished upgrade has superseded, which leaves none deployed.
@@ -31,16 +50,15 @@ pub fn superseded_early(records: &[Value]) -> Option<&Value> {
     if having("deployed").next().is_some() {
         return None;
     }
-    having("superseded").max_by_key(|it| it.label("version").and_then(|it| it.parse::<u64>().ok()))
+    having("superseded").max_by_key(|it| revision(it))
 }
 
-/// A patch that marks a revision as deployed. Helm keeps the status in a label and in the data.
-pub fn as_deployed(record: &Value) -> Result<Value> {
-    let mut release = unpack(record.text("data.release"))
-        .with_context(|| format!("{} is no record of Helm's", record.id()))?;
-    put(&mut release, "info.status", json!("deployed"));
+/// A patch that gives a revision another status. Helm keeps that in a label and in the data.
+pub fn with_status(record: &Value, status: &str) -> Result<Value> {
+    let mut release = open(record)?;
+    put(&mut release, "info.status", json!(status));
     Ok(json!({
-        "metadata": {"labels": {"status": "deployed"}},
+        "metadata": {"labels": {"status": status}},
         "data": {"release": pack(&release)?},
     }))
 }
@@ -48,12 +66,12 @@ pub fn as_deployed(record: &Value) -> Result<Value> {
 /// Helm encodes once, and the Secret once more.
 fn unpack(data: &str) -> Result<Value> {
     let zipped = BASE64_STANDARD.decode(BASE64_STANDARD.decode(data)?)?;
-    Ok(serde_json::from_reader(GzDecoder::new(&zipped[..]))?)
+    Ok(serde_json::from_str(&io::read_to_string(GzDecoder::new(&zipped[..]))?)?)
 }
 
 fn pack(release: &Value) -> Result<String> {
-    let mut zipped = GzEncoder::new(Vec::new(), Compression::fast());
-    serde_json::to_writer(&mut zipped, release)?;
+    let mut zipped = GzEncoder::new(Vec::new(), Compression::best());
+    zipped.write_all(&serde_json::to_vec(release)?)?;
     Ok(BASE64_STANDARD.encode(BASE64_STANDARD.encode(zipped.finish()?)))
 }
 
@@ -82,7 +100,7 @@ mod tests {
     fn only_the_status_of_a_revision_changes() {
         let release = |status| json!({"info": {"status": status}, "config": {"kept": true}});
         let record = json!({"data": {"release": pack(&release("superseded")).unwrap()}});
-        let patch = as_deployed(&record).unwrap();
+        let patch = with_status(&record, "deployed").unwrap();
         assert_eq!(patch.label("status"), Some("deployed"));
         assert_eq!(unpack(patch.text("data.release")).unwrap(), release("deployed"));
     }

@@ -4,7 +4,7 @@ use queueproof_model::{
     jobs::JobKind,
     object::{GROUP, KINDS, Object},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A kind at one API version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +32,20 @@ impl Kind {
 
     pub fn deployment() -> Self {
         Self::new("apps/v1", "Deployment")
+    }
+
+    pub fn lease() -> Self {
+        Self::new("coordination.k8s.io/v1", "Lease")
+    }
+
+    /// The least that names one of its objects.
+    pub fn named(&self, namespace: &str, name: &str) -> Value {
+        let mut object =
+            json!({"apiVersion": self.api_version, "kind": self.name, "metadata": {"name": name}});
+        if !namespace.is_empty() {
+            object["metadata"]["namespace"] = json!(namespace);
+        }
+        object
     }
 
     pub fn of(object: &Value) -> Self {

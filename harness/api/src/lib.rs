@@ -15,7 +15,8 @@ mod retry;
 pub mod write_hook;
 
 pub use access::{Access, KUBECONFIG};
-pub use errors::{has_code, is_forbidden, refusal};
+pub use errors::{has_code, is_forbidden, is_gone, refusal};
+pub use hyper::Method;
 pub use kind::Kind;
 pub use lists::{Listing, WatchEvent};
 pub use requests::{Api, VERSION, WRITES_AT_ONCE, now, write_each};

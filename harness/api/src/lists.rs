@@ -61,21 +61,42 @@ impl Api {
 
     /// `query` holds selectors.
     pub async fn listing(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Listing> {
-        let path = format!("{}?{query}&limit={PAGE}", self.path(kind, namespace).await?);
+        let path = format!("{}?{query}", self.path(kind, namespace).await?);
+        self.pages(kind, &path, "application/json", |_| true).await
+    }
+
+    /// The metadata of the objects that `is_wanted` picks, in all namespaces.
+    pub async fn metadata(
+        &self,
+        kind: &Kind,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Vec<Value>> {
+        let path = format!("{}?", self.path(kind, "").await?);
+        Ok(self.pages(kind, &path, ONLY_METADATA, is_wanted).await?.items)
+    }
+
+    async fn pages(
+        &self,
+        kind: &Kind,
+        path: &str,
+        media: &str,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Listing> {
         let (mut items, mut next, mut restarts) = (Vec::new(), String::new(), 0);
         loop {
-            let mut page = match self.call(Method::GET, &format!("{path}{next}"), None).await {
+            let address = format!("{path}&limit={PAGE}{next}");
+            let mut page: Value = match self.send_as(media, Method::GET, &address, None).await {
                 Err(error) if has_code(&error, 410) && restarts < RESTARTS => {
                     (items, next, restarts) = (Vec::new(), String::new(), restarts + 1);
                     continue;
                 }
-                page => page?,
+                page => serde_json::from_str(&page?)?,
             };
             let listed: Option<Vec<Value>> = serde_json::from_value(page["items"].take())?;
             for mut item in listed.unwrap_or_default() {
                 // Lists of built-in kinds leave these out.
                 (item["apiVersion"], item["kind"]) = (json!(kind.api_version), json!(kind.name));
-                items.push(item);
+                items.extend(is_wanted(&item).then_some(item));
             }
             // The token is in an alphabet that a URL can hold.
             match page.text("metadata.continue") {

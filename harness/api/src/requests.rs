@@ -69,11 +69,15 @@ impl Api {
         }
     }
 
-    pub(super) async fn path(&self, kind: &Kind, namespace: &str) -> Result<String> {
+    pub async fn is_namespaced(&self, kind: &Kind) -> Result<bool> {
+        Ok(self.discover(kind).await?.1)
+    }
+
+    pub async fn path(&self, kind: &Kind, namespace: &str) -> Result<String> {
         Ok(kind.path(&self.plural(kind).await?, namespace))
     }
 
-    async fn path_of(&self, object: &Value) -> Result<String> {
+    pub async fn path_of(&self, object: &Value) -> Result<String> {
         Ok(format!("{}/{}", self.path(&Kind::of(object), object.namespace()).await?, object.name()))
     }
 
@@ -83,6 +87,17 @@ impl Api {
         } else {
             "application/json"
         };
+        self.request(media, method, path, body).await
+    }
+
+    /// Any request. `media` is the type of its body, or of the answer that a GET wants.
+    pub async fn request(
+        &self,
+        media: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<String> {
         if method == Method::GET || path.contains("dryRun") {
             return self.send_as(media, method, path, body).await;
         }
@@ -94,7 +109,8 @@ impl Api {
         self.write_hook.write(&write, self.send_as(media, method, path, body)).await
     }
 
-    pub(super) async fn send_as(
+    /// The same, past the write hook.
+    pub async fn send_as(
         &self,
         media: &str,
         method: Method,
@@ -110,12 +126,7 @@ impl Api {
         answer.with_context(|| format!("no answer from {path}"))?.map_err(classify)
     }
 
-    pub(super) async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<Value> {
+    pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
         Ok(serde_json::from_str(&self.send(method, path, body).await?)?)
     }
 
@@ -186,7 +197,7 @@ impl Api {
     /// Applies an object of any kind server-side, as a deployment tool called `manager` does.
     pub async fn apply(&self, object: &Value, home: &str, manager: &str) -> Result<()> {
         let kind = Kind::of(object);
-        let namespace = match (self.discover(&kind).await?.1, object.namespace()) {
+        let namespace = match (self.is_namespaced(&kind).await?, object.namespace()) {
             (false, _) => "",
             (true, "") => home,
             (true, own) => own,

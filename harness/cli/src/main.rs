@@ -19,8 +19,9 @@ mod rehearse;
 #[cfg(feature = "clusters")]
 mod scenarios;
 mod signals;
+mod upgrade;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use arguments::{Arguments, Command};
@@ -42,9 +43,7 @@ async fn main() -> ExitCode {
     match dispatch(command).await {
         Ok(verdict) => exit_code(verdict),
         Err(error) => {
-            // The terminal may have hung up.
-            let _ =
-                writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+            output::print_error(&error);
             let is_bad_input =
                 error.is::<BadInput>() || error.is::<FolderError>() || error.is::<DumpError>();
             if is_bad_input { BAD_INPUT.into() } else { exit_code(Verdict::Inconclusive) }
@@ -61,6 +60,8 @@ async fn dispatch(command: Command) -> Result<Verdict> {
         Command::Diff(arguments) => own::diff(arguments),
         Command::Snapshot(arguments) => interruptible(own::snapshot(arguments)).await?,
         Command::Plan(arguments) => interruptible(plan::plan(*arguments)).await?,
+        Command::Upgrade(arguments) => upgrade::change(arguments, false).await,
+        Command::Rollback(arguments) => upgrade::change(arguments, true).await,
         Command::Watch(arguments) => own::watch(arguments).await,
         #[cfg(feature = "clusters")]
         Command::Rehearse(arguments) => rehearse::rehearse(*arguments).await,

@@ -14,6 +14,7 @@ use crate::{
     arguments::{Diff, Expect, Snapshot, Watch},
     folders, output,
     signals::interruption,
+    upgrade,
 };
 
 pub(crate) fn intended(Expect { expect }: &Expect) -> Result<Vec<Intended>> {
@@ -86,14 +87,25 @@ pub(crate) async fn watch(
         which::which(program)
             .map_err(|_| BadInput(format!("{} is no program", program.display())))?;
     }
-    let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
+    let plan = upgrade::plan_among(&command);
+    let context = cluster.context.or(plan.as_ref().and_then(upgrade::context_of));
+    let live = Live::connect(cluster.kubeconfig, context).await?;
+    // An upgrade that the command starts, by whatever way, refuses any other cluster.
+    let variables = [
+        (upgrade::WATCHED, live.cluster().await?.into()),
+        ("QUEUEPROOF", std::env::current_exe()?),
+    ];
     let (folder, interrupted) =
         (folders::new_run_folder(recording.out, ["watch"].into_iter())?, interruption()?);
     let stop = async {
         match (command.split_first(), duration) {
             // An upgrade is never cut short from here. Ctrl-C reaches it from the terminal.
             (Some((program, arguments)), _) => {
-                let status = tokio::process::Command::new(program).args(arguments).status().await?;
+                let status = tokio::process::Command::new(program)
+                    .args(arguments)
+                    .envs(variables)
+                    .status()
+                    .await?;
                 ensure!(status.success(), "{} ended with {status}", program.display());
             }
             (None, Some(seconds)) => {

@@ -1,16 +1,12 @@
 //! `plan`.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use queueproof_judge::{Verdict, dump};
 use queueproof_live::Live;
 use queueproof_model::{installation::InstalledBy, object::Object};
-use queueproof_plan::{Cluster, Given, Plan, Route, SCRIPT};
+use queueproof_plan::{Cluster, Given, Plan, Route};
 use queueproof_store::{Sources, Store, kustomize::Kustomize};
 use serde_json::{Value, json};
 
@@ -67,14 +63,13 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     let plan = Plan::new(&cluster, route)?;
     let folder = folders::empty_folder(out)?;
     plan.write(&folder)?;
-    fs::set_permissions(folder.join(SCRIPT), Permissions::from_mode(0o700))?;
     if json {
         let mut report = plan.as_json();
         report["folder"] = json!(folder.to_string_lossy());
         output::print_raw(format!("{report:#}\n").as_bytes())?;
     } else {
         output::print(&format!(
-            "{}\nplan.md and upgrade.sh are in {}\n",
+            "{}\nplan.md, upgrade.sh and rollback.sh are in {}\n",
             plan.as_text(),
             folder.display()
         ))?;

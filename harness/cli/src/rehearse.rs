@@ -18,6 +18,7 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         others,
         given: plan::given(arguments.installed)?,
         to: arguments.to,
+        and_back: arguments.and_back,
         script: arguments.script,
         timeout: Duration::from_secs(arguments.timeout),
         allowed_hosts: arguments.allow_host,

@@ -1,14 +1,11 @@
 //! What all the histories of one cluster have in common: its releases and the manager's settings.
 
 use anyhow::{Result, ensure};
-use queueproof_lab::{
-    Kueue, Lab,
-    installer::{HelmInstaller, Installer, UpgradePath},
-};
+use queueproof_lab::{Kueue, Lab};
 use queueproof_model::{
     BadInput,
     config::{TOPOLOGY_GATE, blocks_admission},
-    object::{Object, kueue_kinds, take},
+    object::{kueue_kinds, take},
     release::Release,
 };
 use queueproof_plan::Route;
@@ -105,17 +102,9 @@ impl Setup {
         lab.objects.create_all(&roomy).await
     }
 
-    pub(crate) async fn upgrade(&self, lab: &Lab, Upgrade { to, bridge }: &Upgrade) -> Result<()> {
-        let path = UpgradePath {
-            from: self.release.clone(),
-            bridge: bridge.clone(),
-            to: to.clone(),
-            values: lab.releases.helm.own_values(lab.releases.kueue.get()).await?,
-            keeps_topologies: self.settings.at("featureGates")[TOPOLOGY_GATE] != false,
-            queues_spark: false,
-        };
+    pub(crate) async fn upgrade(&self, lab: &Lab, Upgrade { to, .. }: &Upgrade) -> Result<()> {
         lab.checkpoint("before", &self.release).await?;
-        HelmInstaller { owns_crds: false }.upgrade(lab, &path).await?;
+        lab.upgrade(to).await?;
         lab.checkpoint("after", to).await
     }
 }

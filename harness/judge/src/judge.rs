@@ -311,6 +311,7 @@ impl Judge {
         if pod.map(Object::id) == self.leader {
             return;
         }
+        self.timeline.on_leader(pod, *ms);
         (self.leader, self.deadlines.has_leader) = (pod.map(Object::id), pod.is_some());
         if let Some(pod) = pod {
             subjects.leads(&manifest.subjects, cluster, pod, *ms);
@@ -321,6 +322,9 @@ impl Judge {
     }
 
     fn write(&mut self, id: &ObjectId, new: Option<&Arc<Value>>) {
+        if self.timeline.follow_upgrade(id, new.map(Arc::as_ref), self.state.ms) {
+            return;
+        }
         let State { cluster, subjects, manifest, recent, ms, .. } = &mut self.state;
         let was_in_line = cluster.line_of(id).map(|(local, key)| (local.clone(), key));
         let old = cluster.set(id, new.cloned(), *ms);
@@ -340,6 +344,9 @@ impl Judge {
     /// Nothing is judged of how it came to be. What it owes from now on is.
     fn add_found(&mut self, object: &Arc<Value>) {
         let state = &mut self.state;
+        if self.timeline.follow_upgrade(&object.id(), Some(object), state.ms) {
+            return;
+        }
         state.cluster.add_found(object, state.ms);
         state.found_ms = Some(state.ms);
         if object.kind() == "Pod" {
@@ -439,6 +446,9 @@ impl Judge {
         self.lapses.withdraw_findings(&mut self.out);
         self.starvation.withdraw_findings(manifest.bounds, &mut self.out);
         self.out.remarks.extend(subjects.assumptions);
+        if self.out.judges_upgrade {
+            self.out.remarks.extend(self.timeline.timeline.outages_in_words(ms));
+        }
         Report {
             release_changes: self.planned,
             subjects: subjects.ran,

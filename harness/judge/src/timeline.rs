@@ -1,8 +1,14 @@
 //! What a page draws of a history: its steps, the states of its work, and quota over time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use queueproof_model::{object::Object, quantity::Quantity, work};
+use queueproof_model::{
+    installation::{image_of, is_manager},
+    object::{Object, ObjectId, UPGRADE},
+    quantity::Quantity,
+    release::alias_of,
+    work,
+};
 use serde_json::Value;
 
 use crate::{
@@ -18,6 +24,12 @@ const MOST_POINTS: usize = 2000;
 pub struct Timeline {
     /// Each with the milliseconds at which it began.
     pub steps: Vec<(u64, String)>,
+    /// Those of `queueproof upgrade`, each until the next. None stands for no step.
+    pub upgrade_steps: Vec<(u64, Option<String>)>,
+    /// The manager's pod that leads, and its image, in the same way.
+    pub leaders: Vec<(u64, Option<String>)>,
+    /// From when to when no manager was ready, after one had been. Its webhooks then refuse jobs and pods.
+    pub outages: Vec<(u64, Option<u64>)>,
     pub lanes: Vec<Lane>,
     /// Whether there were more Workloads, pods or changes of quota than it holds.
     pub is_cut: bool,
@@ -60,6 +72,7 @@ pub(crate) struct TimelineBuilder {
     /// By UID.
     lanes: BTreeMap<String, usize>,
     used: BTreeMap<(String, Pool), (usize, Quantity)>,
+    ready_managers: BTreeSet<ObjectId>,
 }
 
 fn state_of(object: &Value) -> State {
@@ -73,12 +86,55 @@ fn state_of(object: &Value) -> State {
     }
 }
 
+impl Timeline {
+    /// `end_ms` is the end of the history.
+    pub(crate) fn outages_in_words(&self, end_ms: u64) -> Option<String> {
+        let lengths = self.outages.iter().map(|(from, to)| to.unwrap_or(end_ms) - from);
+        let seconds = lengths.sum::<u64>() as f64 / 1000.0;
+        (!self.outages.is_empty()).then(|| {
+            format!("No manager was ready for {seconds:.1} s. Webhooks that it has left in place refuse new jobs and pods meanwhile.")
+        })
+    }
+}
+
 impl TimelineBuilder {
+    /// Returns whether this is the lock of an upgrade, which no check may take for a manager's lease.
+    pub(crate) fn follow_upgrade(&mut self, id: &ObjectId, lease: Option<&Value>, ms: u64) -> bool {
+        let is_lock = id.kind == "Lease" && id.name == UPGRADE;
+        let (step, steps) =
+            (lease.and_then(|it| it["step"].as_str()), &mut self.timeline.upgrade_steps);
+        if is_lock && steps.last().and_then(|it| it.1.as_deref()) != step {
+            steps.push((ms, step.map(Into::into)));
+        }
+        is_lock
+    }
+
+    pub(crate) fn on_leader(&mut self, pod: Option<&Value>, ms: u64) {
+        let named = pod.map(|it| format!("{} ({})", it.name(), alias_of(image_of(it))));
+        self.timeline.leaders.push((ms, named));
+    }
+
+    /// A Service sends nothing to a pod that is terminating, ready or not.
+    fn follow_manager(&mut self, ms: u64, write: Write) {
+        let (ready, outages) = (&mut self.ready_managers, &mut self.timeline.outages);
+        if write.new.is_some_and(|it| it.is("Ready") && !it.is_terminating()) {
+            ready.insert(write.id.clone());
+            if let Some((_, end)) = outages.last_mut() {
+                end.get_or_insert(ms);
+            }
+        } else if ready.remove(write.id) && ready.is_empty() {
+            outages.push((ms, None));
+        }
+    }
+
     pub(crate) fn on_write(&mut self, now: Moment, write: Write) {
         match write.id.kind.as_str() {
             "Workload" => {
                 self.follow(now, write);
                 self.account(now, write);
+            }
+            "Pod" if write.new.or(write.old).is_some_and(is_manager) => {
+                self.follow_manager(now.ms, write)
             }
             "Pod" => self.follow(now, write),
             "ClusterQueue" | "Cohort"

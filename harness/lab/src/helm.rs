@@ -15,6 +15,7 @@ use queueproof_api::{Access, Api, Kind, helm_record};
 use queueproof_host::{process, wait};
 use queueproof_model::{history::HelmRelease, masking::Masker, object::Object, yaml};
 use serde_json::Value;
+use tokio::process::Command;
 
 const DEADLINE: Duration = Duration::from_secs(180);
 
@@ -41,22 +42,28 @@ pub struct Helm {
 }
 
 impl Helm {
-    /// The log gets commands and errors. Output can hold a release's values, so it stays out.
-    async fn run(&self, words: &[&str], paths: &[&OsStr]) -> Result<String> {
-        fs::create_dir_all(&self.home)?;
-        let mut command = process::child_command(&self.program);
-        command.args(words).args(paths).current_dir(&self.home);
+    /// `own` is the user's Helm, which may need the user's environment, in place of the store's.
+    pub fn command(&self, access: &Access, own: Option<&Path>) -> Command {
+        let mut command = process::child_command(own.unwrap_or(&self.program));
         command.env_clear().env("HOME", &self.home);
-        if let Some(context) = &self.access.context {
-            // A user's kubeconfig may name a program that logs in, with the user's own settings.
+        // A user's kubeconfig may name a program that logs in, with the user's own settings.
+        if own.is_some() || access.context.is_some() {
             let is_helms = |name: &OsStr| name.as_encoded_bytes().starts_with(b"HELM_");
             command.envs(std::env::vars_os().filter(|(name, _)| !is_helms(name)));
             command.envs(
                 ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), &self.home)),
             );
-            command.env("HELM_KUBECONTEXT", context);
+            command.envs(access.context.iter().map(|it| ("HELM_KUBECONTEXT", it)));
         }
-        command.arg("--kubeconfig").arg(&self.access.kubeconfig).envs(process::LAZY_GO_COLLECTOR);
+        command.arg("--kubeconfig").arg(&access.kubeconfig).envs(process::LAZY_GO_COLLECTOR);
+        command
+    }
+
+    /// The log gets commands and errors. Output can hold a release's values, so it stays out.
+    async fn run(&self, words: &[&str], paths: &[&OsStr]) -> Result<String> {
+        fs::create_dir_all(&self.home)?;
+        let mut command = self.command(&self.access, None);
+        command.args(words).args(paths).current_dir(&self.home);
         let what = format!("helm {}", words[..2].join(" "));
         let result = wait::with_progress(&what, process::output(&mut command, DEADLINE)).await;
         // Helm and the API server quote the values that they cannot use.
@@ -119,7 +126,7 @@ impl Helm {
         self.api.select(&Kind::core("Secret"), of.namespace, &labels).await
     }
 
-    async fn until_pending(&self, of: Installation) -> Result<()> {
+    pub async fn until_pending(&self, of: Installation) -> Result<()> {
         wait::until("Helm to begin", DEADLINE, async || {
             ensure!(!self.pending(of).await?.is_empty(), "no revision is pending");
             Ok(())
@@ -131,10 +138,9 @@ impl Helm {
     pub async fn forget_pending(&self, of: Installation) -> Result<()> {
         for record in self.pending(of).await? {
             // Its last two writes supersede the old revision, and then deploy the new one.
-            let labels = format!("owner%3Dhelm,name%3D{}", of.name);
-            let records = self.api.select(&Kind::core("Secret"), of.namespace, &labels).await?;
+            let records = helm_record::records(&self.api, of.namespace, of.name).await?;
             if let Some(old) = helm_record::superseded_early(&records) {
-                self.api.merge(old, helm_record::as_deployed(old)?).await?;
+                self.api.merge(old, helm_record::with_status(old, "deployed")?).await?;
             }
             self.api.delete(&record).await?;
         }

@@ -4,16 +4,14 @@
 //! API. Its modules serve the other crates of this workspace, and may change in any release.
 
 mod argo;
-mod backup;
 pub mod chart;
 mod checkpoints;
+pub mod commits;
 mod faults;
 mod flux;
-mod frameworks;
 pub mod helm;
 pub mod hopsworks;
 pub mod hyperpod;
-pub mod installer;
 mod job;
 mod job_kinds;
 mod kueue;
@@ -32,13 +30,12 @@ mod servers;
 pub mod session;
 mod settings;
 mod step;
-mod upgrade;
-pub mod values;
+pub mod upgrade;
 
 pub use argo::Argo;
 pub use faults::Snapshot;
 pub use flux::Flux;
-pub use hopsworks::{Fault, Migration, Phase, Platform};
+pub use hopsworks::{Fault, Migration, Mistake, Phase, Platform};
 pub use job::Job;
 pub use kueue::Kueue;
 pub use lab::Lab;
@@ -49,4 +46,3 @@ pub use queueproof_store::{Mirrors, Needs, Subjects};
 pub use scenario::Scenario;
 pub use settings::Settings;
 pub use step::Step;
-pub use upgrade::Mistake;

@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures::future::try_join_all;
 use queueproof_api::{self as api, Kind, write_each};
 use queueproof_cluster::job_pod;
 use queueproof_model::{
@@ -17,12 +16,12 @@ use queueproof_model::{
     object::{GROUP, Object, crd_name, kueue_kinds, put, take},
     yaml,
 };
+use queueproof_upgrade::steps::crds;
 use serde_json::{Value, json};
 
 use crate::session::Session;
 
 const ALPHA: &str = "v1alpha1";
-const CA_BUNDLE: &str = "spec.conversion.webhook.clientConfig.caBundle";
 
 pub struct Objects {
     session: Rc<Session>,
@@ -265,35 +264,7 @@ impl Objects {
     }
 
     pub async fn apply_crds(&self, crds: &[Value]) -> Result<()> {
-        try_join_all(crds.iter().map(|crd| self.apply_crd(crd))).await.map(drop)
-    }
-
-    /// Replaces the whole spec. A merge would keep the old chart's conversion webhook on kinds that
-    /// must have none.
-    async fn apply_crd(&self, crd: &Value) -> Result<()> {
-        let (api, what) = (&self.session.api, format!("CRD {} to be applied", crd.name()));
-        let apply = async || {
-            let Some(live) = api.crd(crd.name()).await? else {
-                return api.create(crd).await;
-            };
-            let mut crd = crd.clone();
-            crd["metadata"]["resourceVersion"] = live.at("metadata.resourceVersion").clone();
-            let [ours, theirs] = [&crd, &*live]
-                .map(|it| it.text("spec.conversion.webhook.clientConfig.service.namespace"));
-            if ours == theirs && live.has(CA_BUNDLE) {
-                put(&mut crd, CA_BUNDLE, live.at(CA_BUNDLE).clone());
-            }
-            api.replace(&crd).await
-        };
-        self.session.until(&what, apply).await?;
-        let established = async || {
-            ensure!(
-                api.crd(crd.name()).await?.is_some_and(|it| it.is("Established")),
-                "it is not established"
-            );
-            Ok(())
-        };
-        self.session.until(&what, established).await
+        crds::apply(&self.session.engine(), crds).await
     }
 }
 

@@ -7,11 +7,11 @@ use std::{
     rc::Rc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use queueproof_api::{Kind, manager};
 use queueproof_model::{object::Object, release::Program};
 use queueproof_store::{Build, Store, Tools};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     helm::{Helm, Installation, KUEUE},
@@ -84,38 +84,15 @@ impl Releases {
     /// Waits until only the release's manager runs, and it leads and answers its webhooks.
     pub async fn until_serving(&self, namespace: &str, release: &str) -> Result<()> {
         let subject = &self.build(release)?.subject;
-        let flavor =
-            Kind::kueue(subject.release.api.stored_version("ResourceFlavor"), "ResourceFlavor");
-        let probe = json!({"apiVersion": flavor.api_version, "kind": flavor.name, "metadata": {"generateName": "probe-"}});
+        let api = &self.session.api;
         self.session
             .until(&format!("{} to serve", subject.short_name()), async || {
                 self.session.give_up_on_crash_loop(namespace).await?;
-                let deployment = manager::deployment(&self.session.api, namespace)
-                    .await?
-                    .context("it has no Deployment")?;
-                let wanted = deployment.at("spec.replicas");
-                let seen = deployment.at("status.observedGeneration")
-                    == deployment.at("metadata.generation");
-                let pods = manager::pods(&self.session.api, namespace).await?;
-                for pod in &pods {
-                    ensure!(
-                        subject.runs_in(pod) && !pod.is_terminating(),
-                        "the old pod {} is still there",
-                        pod.name()
-                    );
-                    ensure!(pod.is("Ready"), "pod {} is not ready", pod.name());
-                }
-                ensure!(
-                    seen && deployment.at("status.updatedReplicas") == wanted
-                        && *wanted == pods.len(),
-                    "its rollout goes on"
-                );
-                let holder = manager::lease_holder(&self.session.api, namespace).await?;
-                ensure!(
-                    pods.iter().any(|pod| holder.starts_with(pod.name())),
-                    "the lease is held by {holder:?}"
-                );
-                self.session.api.dry_run(&probe).await
+                let deployment =
+                    manager::deployment(api, namespace).await?.context("it has no Deployment")?;
+                let pods = manager::rolled_out(api, &deployment, |it| subject.runs_in(it)).await?;
+                manager::lease_of(api, namespace, &pods).await?;
+                manager::answers(api, subject.release.api.stored_version("ResourceFlavor")).await
             })
             .await
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use queueproof_api::{Kind, now, write_each};
+use queueproof_api::Kind;
 use queueproof_cluster::job_pod::EXIT_CODE;
 use queueproof_host::wait::Permanent;
 use queueproof_model::{
@@ -209,35 +209,6 @@ impl Jobs {
                     .api
                     .merge_status_if_unchanged(&workload, json!({"conditions": conditions}))
                     .await
-            })
-            .await
-    }
-
-    /// A manager that begins to wait for pods times a Workload with no `PodsReady` condition from its
-    /// admission, and may evict it before it has looked at its pods. With the condition it looks
-    /// first, and gives pods that are not ready a whole timeout to recover.
-    pub async fn mark_admitted_work_ready(&self) -> Result<()> {
-        let mark = async |workload: Value| {
-            let ready = json!({
-                "type": "PodsReady",
-                "status": "True",
-                "reason": "Started",
-                "message": "Marked before an upgrade that waits for pods",
-                "lastTransitionTime": now(),
-            });
-            let conditions = [workload.list("status.conditions"), &[ready]].concat();
-            self.session
-                .api
-                .merge_status_if_unchanged(&workload, json!({"conditions": conditions}))
-                .await
-        };
-        self.session
-            .until("the admitted Workloads to be marked ready", async || {
-                let mut workloads = self.session.api.list_stored("Workload").await?;
-                workloads.retain(|it| {
-                    it.is("Admitted") && !it.is("Finished") && it.condition("PodsReady").is_none()
-                });
-                write_each(workloads, mark).await
             })
             .await
     }

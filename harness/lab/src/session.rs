@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    num::NonZeroU32,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -17,6 +18,7 @@ use queueproof_model::{
     object::{Object, ObjectId},
 };
 use queueproof_recorder::Recorder;
+use queueproof_upgrade::Pace;
 use serde_json::{Value, json};
 
 /// For set-up and for the phases. What the checks demand has its own, tighter bound.
@@ -105,13 +107,25 @@ impl Session {
         .await
     }
 
+    /// A lab's API server is its own, and needs no sparing.
+    pub(crate) fn pace(&self) -> Pace {
+        Pace { patience: DEADLINE.max(self.bound * 4), rate: NonZeroU32::MAX, ..Pace::default() }
+    }
+
+    /// The cluster, for single steps of the upgrade engine.
+    pub(crate) fn engine(&self) -> queueproof_upgrade::Cluster<'static> {
+        queueproof_upgrade::Cluster::new(self.api.clone(), self.pace(), |line| {
+            tracing::info!("{line}")
+        })
+    }
+
     /// Waits for a condition. On failure it adds the logs of the pods that crash.
     pub async fn until<T>(
         &self,
         what: &str,
         mut probe: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T> {
-        let deadline = DEADLINE.max(self.bound * 4);
+        let deadline = self.pace().patience;
         let outcome = wait::until(what, deadline, async || match probe().await {
             Err(_) if self.cluster.exit_reason().is_some() => {
                 Err(Permanent("there is no cluster".into()).into())

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use queueproof_api::{Access, Api, Kind};
+use queueproof_model::object::Object;
 
 /// A cluster that is in use.
 pub struct Live {
@@ -20,9 +21,18 @@ impl Live {
         let (api, context) =
             (Api::connect(&access).await?, access.context.clone().unwrap_or_default());
         tracing::info!("reading the cluster of context {context:?}");
-        let system = api.get(&Kind::core("Namespace"), "", "kube-system").await;
-        let system =
-            system.with_context(|| format!("cannot read the cluster of context {context:?}"))?;
+        Self::of(api, access)
+            .await
+            .with_context(|| format!("cannot read the cluster of context {context:?}"))
+    }
+
+    pub async fn of(api: Api, access: Access) -> Result<Self> {
+        let system = api.get(&Kind::core("Namespace"), "", "kube-system").await?;
         Ok(Self { identity: system["metadata"]["uid"].to_string(), api, access })
+    }
+
+    /// The UID of the namespace `default`, by which a plan knows its cluster.
+    pub async fn cluster(&self) -> Result<String> {
+        Ok(self.api.get(&Kind::core("Namespace"), "", "default").await?.uid().into())
     }
 }

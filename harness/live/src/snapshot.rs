@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use queueproof_api::{Kind, has_code, health, helm_record, is_forbidden, manager, refusal};
 use queueproof_model::{
+    convert::LAST_APPLIED,
     gitops::{APPLICATION, HELM_RELEASE},
     health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
     installation::{Installation, SNAPSHOT_INSTALLATION},
@@ -22,8 +23,15 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const NAMED: [&str; 4] = ["apiVersion", "kind", "metadata.namespace", "metadata.name"];
 
 impl Live {
-    /// A `List`. It fails if any kind cannot be read: a dump with a hole would pass for a whole one.
+    /// A `List`, of a cluster that has objects of Kueue's.
     pub async fn snapshot(&self) -> Result<Value> {
+        let items = self.objects().await?;
+        ensure!(items.iter().any(|it| it.group() == GROUP), "the cluster has no object of Kueue's");
+        Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+    }
+
+    /// Its items. It fails if any kind cannot be read: a dump with a hole would pass for a whole one.
+    pub async fn objects(&self) -> Result<Vec<Value>> {
         let (taken_at, mut items) = (jiff::Timestamp::now(), Vec::new());
         for kind in kueue_kinds() {
             items.extend(
@@ -33,7 +41,6 @@ impl Live {
                     .with_context(|| format!("cannot list kind {kind}"))?,
             );
         }
-        ensure!(!items.is_empty(), "the cluster has no object of Kueue's");
         // Of these, only what `diff` and `rehearse` read is kept.
         let class = Kind::new("scheduling.k8s.io/v1", "PriorityClass");
         let around: [(_, &[_]); 2] = [
@@ -72,7 +79,7 @@ impl Live {
             let writers = take(item, "metadata.managedFields").unwrap_or_default();
             let writers = writers.as_array().filter(|_| item.group() == GROUP);
             if let Some(Value::Object(notes)) = item.pointer_mut("/metadata/annotations") {
-                notes.remove("kubectl.kubernetes.io/last-applied-configuration");
+                notes.remove(LAST_APPLIED);
             }
             masker.object(item);
             if let Some(writers) = writers {
@@ -80,7 +87,7 @@ impl Live {
                 put(item, "metadata.managedFields", brief.collect());
             }
         }
-        Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+        Ok(items)
     }
 
     async fn installation(&self, items: &[Value], masker: &Masker) -> Result<Option<Installation>> {
@@ -109,13 +116,15 @@ impl Live {
                 }
                 values => values.context("cannot read the Helm values")?,
             };
-            if let Some((chart, mut values)) = deployed {
+            if let Some(mut release) = deployed {
+                let (about, mut values) =
+                    (release["chart"]["metadata"].take(), release["config"].take());
+                let chart = format!("{}-{}", about.text("name"), about.text("version"));
                 masker.values(&mut values);
                 (own.chart, own.helm_values) = (Some(chart), Some(values));
             }
         }
-        own.cluster =
-            Some(self.api.get(&Kind::core("Namespace"), "", "default").await?.uid().into());
+        own.cluster = Some(self.cluster().await?);
         Ok(Some(Installation { context: self.access.context.clone(), ..own }))
     }
 

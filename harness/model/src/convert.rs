@@ -6,15 +6,17 @@ use serde_json::{Value, json};
 use crate::{
     defaults,
     difference::{Difference, differences},
-    object::{Object, pick, put, take},
+    object::{GROUP, Object, pick, put, take},
     versions,
 };
 
 const NEWEST: &str = "v1beta2";
 
 /// Annotations that tools write for their own use.
-const TOOL_ANNOTATIONS: [&str; 2] =
-    ["kubectl.kubernetes.io/last-applied-configuration", "kueue.x-k8s.io/storage-version"];
+const TOOL_ANNOTATIONS: [&str; 3] = [LAST_APPLIED, "kueue.x-k8s.io/storage-version", TOUCHED];
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// An upgrade sets it to the time, on an object that it has to write and has nothing to change in.
+pub const TOUCHED: &str = "queueproof.dev/touched";
 
 /// The parts of an object that are not the user's, but for the fields in [`ALSO_MEANINGFUL`].
 const BOOKKEEPING: [&str; 4] = ["apiVersion", "kind", "metadata", "status"];
@@ -28,7 +30,8 @@ const ALSO_MEANINGFUL: [&str; 6] = [
     "status.accumulatedPastExecutionTimeSeconds",
 ];
 
-const RENAMED: [(&str, &str, &str); 5] = [
+/// Kinds, with a path before v1beta2 and the same path in it.
+pub const RENAMED: [(&str, &str, &str); 5] = [
     ("ClusterQueue", "spec.cohort", "spec.cohortName"),
     ("Cohort", "spec.parent", "spec.parentName"),
     ("MultiKueueCluster", "spec.kubeConfig", "spec.clusterSource.kubeConfig"),
@@ -64,6 +67,13 @@ impl Meaning {
         }
         if let Some(Value::Object(notes)) = meaning.fields.pointer_mut("/metadata/annotations") {
             notes.retain(|key, _| !TOOL_ANNOTATIONS.contains(&key.as_str()));
+        }
+        let owners = meaning.fields.pointer_mut("/metadata/ownerReferences");
+        for owner in owners.and_then(Value::as_array_mut).into_iter().flatten() {
+            // An owner of Kueue's is the same one in each of its versions.
+            if owner.group() == GROUP {
+                owner["apiVersion"] = json!(GROUP);
+            }
         }
         if object.version() != NEWEST {
             // A name of another version means nothing in this one.

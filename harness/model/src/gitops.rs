@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::object::Object;
+use crate::{
+    installation::InstalledBy,
+    object::Object,
+    values::{CONFIG, GATE_FLAGS},
+};
 
 pub const HELM_RELEASE: &str = "helm.toolkit.fluxcd.io/v2";
 pub const APPLICATION: &str = "argoproj.io/v1alpha1";
@@ -11,6 +15,23 @@ pub const NEVER_PRUNE: (&str, &str) = ("kustomize.toolkit.fluxcd.io/prune", "dis
 /// With it, deleting an Application deletes all that it has made, but for CRDs.
 pub const RESOURCES_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 pub const KUSTOMIZATION_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
+
+/// Where a HelmRelease or an Application has the chart's values.
+pub fn values_path(reconciler: InstalledBy) -> &'static str {
+    match reconciler {
+        InstalledBy::Flux => "spec.values",
+        _ => "spec.source.helm.valuesObject",
+    }
+}
+
+/// Whether a value that is set at this path could take the place of one that a plan's commit sets.
+fn overrides_a_commit(path: &str) -> bool {
+    let committed = [GATE_FLAGS, "controllerManager.manager.image.tag", CONFIG];
+    let is_below = |inner: &str, outer: &str| {
+        inner.strip_prefix(outer).is_some_and(|it| it.is_empty() || it.starts_with(['.', '[']))
+    };
+    committed.iter().any(|it| is_below(path, it) || is_below(it, path))
+}
 
 /// The `postRenderers` that keep a chart's templated CRDs out of its release, as `crds: Skip` does not.
 pub fn without_crds() -> Value {
@@ -43,15 +64,7 @@ impl Reconciled {
         let retries = remediation["retries"].as_i64().unwrap_or(0);
         let source = &spec["chartRef"];
         let chart = [spec.text("chart.spec.chart"), spec.text("source.chart")].concat();
-        let sets_by_parameter = spec.list("source.helm.parameters").iter().any(|it| {
-            [
-                "controllerManager.featureGates",
-                "controllerManager.manager.image.tag",
-                "managerConfig",
-            ]
-            .iter()
-            .any(|path| it.text("name").starts_with(path))
-        });
+        let sets = |list, path| spec.list(list).iter().any(|it| overrides_a_commit(it.text(path)));
         let obstacle = [
             (spec.has("sources"), "it has several sources"),
             (
@@ -73,8 +86,12 @@ impl Reconciled {
                 "its values are text, which valuesObject would override whole; move them there",
             ),
             (
-                sets_by_parameter,
+                sets("source.helm.parameters", "name"),
                 "its parameters set the gates, the configuration or the image's tag; move those to valuesObject",
+            ),
+            (
+                sets("valuesFrom", "targetPath"),
+                "a targetPath of its valuesFrom sets the gates, the configuration or the image's tag, and wins over its values; move those to values",
             ),
             (spec["suspend"] == true, "it is suspended"),
         ];

@@ -18,6 +18,11 @@ pub const MADE: &str = "queueproof/made";
 /// The label on a rehearsal's own jobs and their pods.
 pub const PROBE_LABEL: &str = "queueproof/probe";
 
+/// The name of what an upgrade keeps in the cluster, such as its Lease.
+pub const UPGRADE: &str = "kueue-upgrade";
+/// The annotation of that Lease which names the step that is being taken.
+pub const UPGRADE_STEP: &str = "queueproof.dev/step";
+
 /// The key of the manager's configuration in its ConfigMap.
 pub const MANAGER_CONFIG_KEY: &str = "controller_manager_config.yaml";
 

@@ -4,33 +4,21 @@
 use anyhow::Result;
 use queueproof_model::{
     config::frameworks,
-    gitops::{APPLICATION, HELM_RELEASE, Reconciled, without_crds},
+    gitops::{APPLICATION, HELM_RELEASE, Reconciled, values_path, without_crds},
     installation::InstalledBy,
-    object::put,
+    object::{put, take},
     values::CONFIG,
     yaml,
 };
 use serde_json::{Value, json};
 
-use crate::{plan::Plan, settings::FRAMEWORKS, steps::needs_downtime};
-
-pub(crate) struct Commit {
-    pub(crate) file: String,
-    pub(crate) about: String,
-    pub(crate) patch: Value,
-}
+use crate::{
+    files::Document, plan::Plan, saved::PAUSE, settings::FRAMEWORKS, steps::needs_downtime,
+};
 
 impl Plan {
     fn is_by_flux(&self) -> bool {
         self.installation.installed_by == InstalledBy::Flux
-    }
-
-    /// As kubectl names it, and where its values are.
-    pub(crate) fn reconciler(&self) -> (&'static str, &'static str) {
-        match self.is_by_flux() {
-            true => ("helmreleases.helm.toolkit.fluxcd.io", "spec.values"),
-            false => ("applications.argoproj.io", "spec.source.helm.valuesObject"),
-        }
     }
 
     fn patch_of(&self, own: &Reconciled, spec: Value) -> Value {
@@ -43,12 +31,12 @@ impl Plan {
     }
 
     /// In the order in which they are to be made.
-    pub(crate) fn commits(&self) -> Result<Vec<Commit>> {
+    pub(crate) fn commits(&self) -> Result<Vec<Document>> {
         let (Some(own), mut commits) = (&self.installation.reconciled, Vec::new()) else {
             return Ok(Vec::new());
         };
         let mut config = self.route.from.default_config.clone();
-        json_patch::merge(&mut config, &self.unguarded());
+        self.guarded().into_iter().for_each(|it| drop(take(&mut config, it)));
         json_patch::merge(&mut config, &self.guarded_settings());
         put(&mut config, FRAMEWORKS, json!(frameworks(&self.settings[0].config)));
         for (index, (old, new)) in self.route.legs().enumerate() {
@@ -60,19 +48,19 @@ impl Plan {
                     json!({"syncPolicy": {"automated": null}})
                 };
                 let about = "Keeps it from undoing the next steps.".into();
-                commits.push(Commit {
-                    file: "commit-pause.yaml".into(),
+                commits.push(Document {
+                    name: PAUSE.into(),
                     about,
-                    patch: self.patch_of(own, spec),
+                    content: self.patch_of(own, spec),
                 });
             }
             let mut spec = json!({});
             match &own.chart_source {
-                Some((namespace, name)) => commits.push(Commit {
-                    file: format!("commit-{version}-source.yaml"),
+                Some((namespace, name)) => commits.push(Document {
+                    name: format!("commit-{version}-source.yaml"),
                     about: "Goes in one commit with the next. Keep the apiVersion that yours has.".into(),
-                    patch: json!({
-                        "apiVersion": "source.toolkit.fluxcd.io/v1beta2", "kind": "OCIRepository",
+                    content: json!({
+                        "apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "OCIRepository",
                         "metadata": {"namespace": namespace, "name": name}, "spec": {"ref": {"tag": version, "semver": null, "digest": null}},
                     }),
                 }),
@@ -87,11 +75,15 @@ impl Plan {
             let (mut values, mut patch) = (self.values_of(index + 1), self.patch_of(own, spec));
             put(&mut values, "controllerManager.manager.image.tag", Value::Null);
             put(&mut values, CONFIG, yaml::print(&config)?.into());
-            put(&mut patch, self.reconciler().1, values);
+            put(&mut patch, values_path(self.installation.installed_by), values);
             let about = format!(
-                "Moves to {version}. Commit the script's copy, which has the rest of your manager's configuration too."
+                "Moves to {version}. Commit the copy that the upgrade writes, which has the rest of your manager's configuration too."
             );
-            commits.push(Commit { file: format!("commit-{version}.yaml"), about, patch });
+            commits.push(Document {
+                name: format!("commit-{version}.yaml"),
+                about,
+                content: patch,
+            });
         }
         Ok(commits)
     }

@@ -1,63 +1,83 @@
 //! The folder that a plan is written to.
 
-use std::path::Path;
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use anyhow::Result;
 use queueproof_host::private;
 use queueproof_model::{installation::InstalledBy, yaml};
 use serde_json::{Value, json};
 
-use crate::{commits::Commit, plan::Plan};
+use crate::{
+    plan::Plan,
+    saved::{EXPECT, EXPECT_BACK, PLAN_FILE, SETTINGS},
+};
 
-pub const SCRIPT: &str = "upgrade.sh";
+/// Each with the command that it calls.
+const SCRIPTS: [(&str, &str); 2] = [("upgrade.sh", "upgrade"), ("rollback.sh", "rollback")];
+
+/// A YAML file of a plan's.
+pub(crate) struct Document {
+    pub(crate) name: String,
+    pub(crate) about: String,
+    pub(crate) content: Value,
+}
+
+fn script(command: &str) -> String {
+    format!(
+        "#!/bin/sh\n\
+         # plan.md says what this does, and --help how to try it without a write.\n\
+         exec \"${{QUEUEPROOF:-queueproof}}\" {command} \"$(dirname -- \"$0\")\" \"$@\"\n"
+    )
+}
 
 impl Plan {
     pub fn write(&self, folder: &Path) -> Result<()> {
         for (name, text) in self.files()? {
             private::write(&folder.join(name), text)?;
         }
+        for (name, _) in SCRIPTS {
+            fs::set_permissions(folder.join(name), Permissions::from_mode(0o700))?;
+        }
         Ok(())
     }
 
     pub(crate) fn files(&self) -> Result<Vec<(String, String)>> {
-        let file = |name: String, about: &str, content: Value| {
-            anyhow::Ok((name, format!("# {about}\n{}", yaml::print(&content)?)))
-        };
         let mut files = vec![
             ("plan.md".into(), self.as_markdown()),
-            (SCRIPT.into(), self.script()?),
-            file(
-                "settings.yaml".into(),
-                "The script stops unless the manager has these settings.",
-                self.guarded_settings(),
-            )?,
-            file(
-                "expect.yaml".into(),
-                "What the script changes on purpose, for `watch` and `diff`.",
-                json!(self.intended()),
-            )?,
+            (PLAN_FILE.into(), serde_json::to_string_pretty(&self.saved()?)? + "\n"),
         ];
-        if self.installation.cluster.is_none() {
-            let names = self.cluster_queues.iter().map(|it| format!("{it}\n"));
-            files.push(("cluster-queues.txt".into(), names.collect()));
+        files.extend(SCRIPTS.map(|(name, command)| (name.into(), script(command))));
+        for Document { name, about, content } in self.documents()? {
+            files.push((name, format!("# {about}\n{}", yaml::print(&content)?)));
         }
+        Ok(files)
+    }
+
+    pub(crate) fn documents(&self) -> Result<Vec<Document>> {
+        let mut all = Vec::new();
+        let mut add = |name: &str, about: &str, content| {
+            all.push(Document { name: name.into(), about: about.into(), content })
+        };
+        let about = "The upgrade does not begin unless the manager has these settings.";
+        add(SETTINGS, about, self.guarded_settings());
+        let about = "What the upgrade changes on purpose, for `watch` and `diff`.";
+        add(EXPECT, about, json!(self.intended()));
+        add(EXPECT_BACK, "The same for the way back.", json!(self.intended_back()));
         for (index, hop) in self.route.hops.iter().enumerate() {
             let (version, patch) =
                 (&hop.release.version, self.settings[index].patch_to(&self.settings[index + 1]));
             let about = "Merged into the manager's configuration. A null removes a setting.";
-            files.push(file(format!("config-{version}.yaml"), about, patch)?);
+            add(&format!("config-{version}.yaml"), about, patch);
             if self.installation.installed_by == InstalledBy::Helm {
                 let about = "Given after the release's own values.";
-                files.push(file(
-                    format!("values-{version}.yaml"),
-                    about,
-                    self.values_of(index + 1),
-                )?);
+                add(&format!("values-{version}.yaml"), about, self.values_of(index + 1));
             }
         }
-        for Commit { file: name, about, patch } in self.commits()? {
-            files.push(file(name, &about, patch)?);
-        }
-        Ok(files)
+        all.extend(self.commits()?);
+        Ok(all)
     }
 }

@@ -1,11 +1,11 @@
-//! The settings that a plan rests on, and that its script expects to find.
+//! The settings that a plan rests on, and that the upgrade expects to find.
 
 use queueproof_model::{
     config::ADMISSION_SETTINGS,
     masking::MASK,
-    object::{Object, pick, put},
+    object::{Object, pick},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{plan::Plan, settings::FRAMEWORKS};
 
@@ -15,7 +15,7 @@ impl Plan {
     }
 
     /// The settings that the plan rests on. The frameworks are carried over, whatever they are.
-    fn guarded(&self) -> Vec<&'static str> {
+    pub(crate) fn guarded(&self) -> Vec<&'static str> {
         let start = &self.settings[0].config;
         let keeps_frameworks =
             self.settings.iter().all(|it| it.config.at(FRAMEWORKS) == start.at(FRAMEWORKS));
@@ -23,14 +23,5 @@ impl Plan {
             path == FRAMEWORKS && keeps_frameworks || start.at(path).to_string().contains(MASK)
         };
         ADMISSION_SETTINGS.into_iter().filter(|it| !is_left_out(it)).collect()
-    }
-
-    /// The merge patch that takes those out of a configuration.
-    pub(crate) fn unguarded(&self) -> Value {
-        let mut patch = json!({});
-        for path in self.guarded().into_iter().filter(|it| *it != "apiVersion") {
-            put(&mut patch, path, Value::Null);
-        }
-        patch
     }
 }

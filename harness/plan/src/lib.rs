@@ -1,4 +1,4 @@
-//! Says what an upgrade would do to one cluster, and writes the script that carries it out.
+//! Says what an upgrade would do to one cluster, and writes the plan that `upgrade` carries out.
 
 mod cluster;
 mod commits;
@@ -6,7 +6,7 @@ mod files;
 mod guard;
 mod plan;
 mod route;
-mod script;
+mod saved;
 mod settings;
 mod steps;
 #[cfg(test)]
@@ -15,10 +15,11 @@ mod text;
 mod warnings;
 
 pub use cluster::{Cluster, Given, full_name};
-pub use files::SCRIPT;
 pub use plan::Plan;
 pub use route::{Route, Stop};
-pub use settings::Settings;
+pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
+pub use settings::{Settings, flag_list, flag_values, merge_patch};
+pub use steps::{Hop, STUCK_PODS, Step, Steps};
 pub use warnings::{Level, Warning};
 
 /// Marks the namespace of a rehearsal's Kueue with the cluster that it stands for.

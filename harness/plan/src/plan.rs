@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 use crate::{
     cluster::Cluster,
     route::Route,
-    settings::{Choices, REMOVED, Settings},
-    steps::{self, Step},
+    settings::{Choices, REMOVED, Settings, flag_values},
+    steps::{self, Hop},
     warnings::{self, Level, Upgrade, Warning},
 };
 
@@ -32,7 +32,7 @@ pub struct Plan {
     pub warnings: Vec<Warning>,
     /// What the input does not say, and what was taken in its place.
     pub assumptions: Vec<String>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) hops: Vec<Hop>,
     pub(crate) choices: Choices,
     pub(crate) restarts_spark: bool,
     pub(crate) cluster_queues: Vec<String>,
@@ -73,12 +73,7 @@ impl Plan {
             installation: cluster.installation.clone(),
             kustomization: cluster.kustomization.clone(),
             assumptions: assumptions(cluster, &route),
-            steps: steps::of(
-                &route,
-                &settings,
-                &choices,
-                cluster.installation.reconciled.is_some(),
-            ),
+            hops: steps::of(&route, &settings, &choices, cluster.installation.reconciled.is_some()),
             restarts_spark: choices.starts_to_queue_spark
                 || has_spark && queues_spark && arithmetic(from) != arithmetic(to),
             cluster_queues: cluster
@@ -101,19 +96,44 @@ impl Plan {
     pub(crate) fn values_of(&self, stop: usize) -> Value {
         let mut values = json!({});
         if self.settings.iter().any(|it| !it.flags.is_empty()) {
-            put(&mut values, GATE_FLAGS, self.settings[stop].flag_values());
+            put(&mut values, GATE_FLAGS, flag_values(&self.settings[stop].flags));
         }
         values
     }
 
-    /// The changes that the script makes on purpose, and that a check would take for losses.
+    /// The changes that the upgrade makes on purpose, and that a check would take for losses.
     pub fn intended(&self) -> Vec<Intended> {
-        let from = &self.route.from.release;
-        let topology =
-            Intended::dormant_topology(from).filter(|_| self.choices.drops_topology_names);
+        let topology = self.dropped_topology().into_iter();
+        topology
+            .chain(self.changed_settings(self.settings.iter().zip(&self.settings[1..])))
+            .collect()
+    }
+
+    /// The same for the way back.
+    pub fn intended_back(&self) -> Vec<Intended> {
+        let topology = self.dropped_topology().map(|it| Intended { to: None, ..it });
+        let spark = self.choices.starts_to_queue_spark.then(|| Intended {
+            object: warnings::MANAGER.into(),
+            field: Some("queuesSpark".into()),
+            optional: true,
+            ..Intended::default()
+        });
+        let settings = self.changed_settings(self.settings[1..].iter().zip(&self.settings));
+        topology.into_iter().chain(spark).chain(settings).collect()
+    }
+
+    fn dropped_topology(&self) -> Option<Intended> {
+        Intended::dormant_topology(&self.route.from.release)
+            .filter(|_| self.choices.drops_topology_names)
+    }
+
+    fn changed_settings<'a>(
+        &self,
+        hops: impl Iterator<Item = (&'a Settings, &'a Settings)>,
+    ) -> Vec<Intended> {
         let (start, release) = (&self.settings[0], self.installation.helm_release.as_deref());
         let mut changed = Vec::new();
-        for (old, new) in self.settings.iter().zip(&self.settings[1..]) {
+        for (old, new) in hops {
             let kept = new.gates();
             let lost =
                 old.gates().into_iter().filter(|(name, is_on)| kept.get(name) != Some(is_on));
@@ -135,11 +155,7 @@ impl Plan {
         let of_release = release.into_iter().flat_map(|name| {
             in_values.iter().map(move |it| change(&format!("HelmRelease/{name}"), it))
         });
-        topology
-            .into_iter()
-            .chain(changed.iter().map(|it| change(warnings::MANAGER, it)))
-            .chain(of_release)
-            .collect()
+        changed.iter().map(|it| change(warnings::MANAGER, it)).chain(of_release).collect()
     }
 }
 
@@ -151,10 +167,10 @@ fn assumptions(cluster: &Cluster, route: &Route) -> Vec<String> {
     }));
     all.dedup();
     if cluster.config.is_none() {
-        all.push("The input does not hold the manager's configuration, so it is taken to be the chart's own. The script stops if it is not.".into());
+        all.push("The input does not hold the manager's configuration, so it is taken to be the chart's own. The upgrade does not begin if it is not.".into());
     }
     if !cluster.was_seen {
-        all.push("The input does not show how Kueue is installed. The script stops if that is not as this plan says.".into());
+        all.push("The input does not show how Kueue is installed. The upgrade does not begin if that is not as this plan says.".into());
     }
     if cluster.taken_at().is_none() && cluster.all("Workload").next().is_none() {
         all.push("The input does not show what runs, so running work may be affected that is not named here. A snapshot shows it.".into());

@@ -1,5 +1,7 @@
 //! The releases between two, as their CRDs demand them.
 
+use std::path::Path;
+
 use anyhow::Result;
 use queueproof_model::{
     BadInput,
@@ -53,6 +55,16 @@ impl Route {
         Ok(Self { from, hops, missing })
     }
 
+    /// The same among stops that are at hand, of which `others` may lie between the two.
+    pub fn among(from: Stop, to: Stop, others: &[Stop]) -> Result<Self, BadInput> {
+        refuse_downgrade(&from.release, &to.release)?;
+        let candidates = Vec::from_iter(others.iter().map(|it| it.release.clone()));
+        let bridges = bridges(&from.release, &to.release, &candidates)?;
+        let stops =
+            bridges.iter().filter_map(|it| others.iter().find(|own| own.release.name == it.name));
+        Ok(Self { from, hops: stops.cloned().chain([to]).collect(), missing: Vec::new() })
+    }
+
     pub fn to(&self) -> &Release {
         &self.hops.last().unwrap_or(&self.from).release
     }
@@ -74,23 +86,24 @@ impl Stop {
         release: Release,
         missing: &mut Vec<String>,
     ) -> Result<Self> {
-        let mut stop = Self::by_table(release);
-        match store.resolve(&stop.release.name, sources, Needs::RealSubjects).await {
-            Ok(build) => {
-                let built = build.subject.release;
-                stop.tags.push(format!("v{}", built.version));
-                stop.tags.dedup();
-                stop.read_from = Some(built.name).filter(|it| *it != stop.release.name);
-                stop.release.api = built.api;
-                stop.release.gates = built.gates;
-                stop.default_config = build
-                    .chart
-                    .map(|it| chart_facts::default_config(&it))
-                    .transpose()?
-                    .unwrap_or_default();
+        match store.resolve(&release.name, sources, Needs::RealSubjects).await {
+            Ok(build) => Self::played_by(release, &build.subject.release, build.chart.as_deref()),
+            Err(error) => {
+                missing.push(format!("{error:#}"));
+                Ok(Self::by_table(release))
             }
-            Err(error) => missing.push(format!("{error:#}")),
         }
+    }
+
+    /// `built` is the row of the build that plays a release, and `chart` the folder of its chart.
+    pub fn played_by(release: Release, built: &Release, chart: Option<&Path>) -> Result<Self> {
+        let mut stop = Self::by_table(release);
+        stop.tags.push(format!("v{}", built.version));
+        stop.tags.dedup();
+        stop.read_from = Some(built.name.clone()).filter(|it| *it != stop.release.name);
+        (stop.release.api, stop.release.gates) = (built.api.clone(), built.gates.clone());
+        stop.default_config =
+            chart.map(chart_facts::default_config).transpose()?.unwrap_or_default();
         Ok(stop)
     }
 
@@ -123,7 +136,7 @@ fn candidates(store: &Store) -> Vec<Release> {
 }
 
 /// The kinds that a release stores in an alpha version which the next cannot read. No release
-/// converts those, so their objects are made again.
+/// converts those, so the upgrade does.
 pub(crate) fn alpha_kinds(old: &Release, new: &Release) -> Vec<&'static str> {
     kueue_kinds()
         .filter(|it| old.api.stored_version(it) == ALPHA && !new.api.reads(it, ALPHA))

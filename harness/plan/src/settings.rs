@@ -72,19 +72,6 @@ impl Settings {
         (is_chosen || release.waits_for_pods) && !self.is_on("DisableWaitForPodsReady", release)
     }
 
-    /// As the chart's values list them.
-    pub fn flag_values(&self) -> Value {
-        self.flags.iter().map(|(name, is_on)| json!({"name": name, "enabled": is_on})).collect()
-    }
-
-    /// As `--feature-gates` takes them.
-    pub fn flag_list(&self) -> String {
-        let mut flags =
-            Vec::from_iter(self.flags.iter().map(|(name, is_on)| format!("{name}={is_on}")));
-        flags.sort();
-        flags.join(",")
-    }
-
     /// The same behaviour in the words of another release, as far as that has them.
     pub(crate) fn on(&self, release: &Release, choices: &Choices, is_last: bool) -> Self {
         let (mut config, mut gates) = (self.config.clone(), BTreeMap::new());
@@ -133,6 +120,16 @@ impl Settings {
     }
 }
 
+/// Gates as the chart's values list them.
+pub fn flag_values(flags: &BTreeMap<String, bool>) -> Value {
+    flags.iter().map(|(name, is_on)| json!({"name": name, "enabled": is_on})).collect()
+}
+
+/// Gates as `--feature-gates` takes them.
+pub fn flag_list(flags: &BTreeMap<String, bool>) -> String {
+    Vec::from_iter(flags.iter().map(|(name, is_on)| format!("{name}={is_on}"))).join(",")
+}
+
 /// A manager does not start with a gate on while one that it needs is off.
 fn turn_off_dependants(gates: &mut BTreeMap<String, bool>, release: &Release) {
     loop {
@@ -148,7 +145,8 @@ fn turn_off_dependants(gates: &mut BTreeMap<String, bool>, release: &Release) {
     }
 }
 
-fn merge_patch(old: &Value, new: &Value) -> Value {
+/// The merge patch that makes `new` of `old`.
+pub fn merge_patch(old: &Value, new: &Value) -> Value {
     let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
     let mut patch = Map::new();
     for (key, value) in old.iter().filter(|it| !new.contains_key(it.0)) {

@@ -1,6 +1,7 @@
-//! What the script does, in order.
+//! What an upgrade does in one hop, forwards or back, and what each of its steps writes.
 
-use queueproof_model::{object::KINDS, release::Release};
+use queueproof_model::{config::TOPOLOGY_GATE, release::Release};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     route::{Route, alpha_kinds},
@@ -8,35 +9,115 @@ use crate::{
 };
 
 /// The known deviation of a release that never removes an old release's finalizer.
-pub(crate) const STUCK_PODS: &str = "statefulset-pods-stuck";
+pub const STUCK_PODS: &str = "statefulset-pods-stuck";
 
-pub(crate) struct Step {
-    pub(crate) title: String,
-    /// A function of the script's, with its arguments.
-    pub(crate) command: Vec<String>,
-    /// Whether it is run until it succeeds, as others may write the same objects.
-    pub(crate) is_repeated: bool,
-    /// Whether the release before it cannot simply be put back once it has begun.
-    pub(crate) is_final: bool,
+/// Each looks at the cluster, and does only what is left to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Step {
+    MoveOwnerReferences,
+    /// Stores objects as `version`. With `retired`, nothing is left that names that version.
+    Rewrite {
+        version: String,
+        retired: Option<String>,
+    },
+    FreeStatefulPods,
+    MarkReady,
+    DropTopologyNames,
+    RestoreTopologyNames,
+    GuardQuota,
+    Pause,
+    Stop,
+    ConvertAlpha {
+        kinds: Vec<String>,
+    },
+    /// On the way back, takes a version that the old release lacks out of the CRDs.
+    RemoveVersion {
+        version: String,
+    },
+    Start,
+    RefreshCollector,
 }
 
-fn step(title: impl Into<String>, command: &[&str]) -> Step {
-    let command = command.iter().map(|it| it.to_string()).collect();
-    Step { title: title.into(), command, is_repeated: false, is_final: false }
+/// The way from one release to a neighbour.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Steps {
+    /// While the release that is left still serves.
+    pub before: Vec<Step>,
+    /// Once these have begun, they are either finished or undone.
+    pub switch: Vec<Step>,
+    /// While the next release serves.
+    pub after: Vec<Step>,
 }
 
-fn repeated(title: impl Into<String>, command: &[&str]) -> Step {
-    Step { is_repeated: true, ..step(title, command) }
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hop {
+    pub forward: Steps,
+    pub back: Steps,
+}
+
+impl Steps {
+    pub fn all(&self) -> impl Iterator<Item = &Step> {
+        self.before.iter().chain(&self.switch).chain(&self.after)
+    }
+}
+
+impl Step {
+    /// `from` and `to` name the releases of its hop.
+    pub fn title(&self, from: &str, to: &str) -> String {
+        match self {
+            Self::MoveOwnerReferences => format!("move ownerReferences to the API of {to}"),
+            Self::Rewrite { version, retired: None } => format!("store every object as {version}"),
+            Self::Rewrite { version, retired: Some(retired) } => {
+                format!("store every object as {version}, and move managedFields from {retired}")
+            }
+            Self::FreeStatefulPods => "take Kueue's finalizer off the pods of StatefulSets".into(),
+            Self::MarkReady => "mark admitted Workloads as ready".into(),
+            Self::DropTopologyNames => "take topologyName off the flavors".into(),
+            Self::RestoreTopologyNames => "give the flavors their topologyName again".into(),
+            Self::GuardQuota => {
+                "keep a new leader from admitting before it knows the Cohorts".into()
+            }
+            Self::Pause => "commit pause.yaml".into(),
+            Self::Stop => format!("stop Kueue {from}"),
+            Self::ConvertAlpha { kinds } => format!("convert each {}", kinds.join(" and ")),
+            Self::RemoveVersion { version } => format!("take {version} out of the CRDs"),
+            Self::Start => format!("start Kueue {to}"),
+            Self::RefreshCollector => format!("move the garbage collector to the API of {to}"),
+        }
+    }
+
+    /// For a person who reviews the plan. `installs` is what the installer writes.
+    pub(crate) fn writes(&self, installs: &str) -> String {
+        const COLLECTOR: &str = "Where objects of Kueue's have owners, it turns the version that ends off and on in their CRDs, \
+            makes and deletes a few ConfigMaps, and writes each of those objects once.";
+        match self {
+            Self::MoveOwnerReferences => "Patches each object, of any kind, that names one of Kueue's as its owner in a version that ends.".into(),
+            Self::Rewrite { retired: None, .. } => "Patches each object of Kueue's once, and then storedVersions in the status of its CRD.".into(),
+            Self::Rewrite { .. } => format!("Patches each object of Kueue's once, and the versions of its CRD. {COLLECTOR}"),
+            Self::FreeStatefulPods => "Patches the finalizers of those pods.".into(),
+            Self::MarkReady => "Adds the condition PodsReady to the status of each admitted Workload that lacks it.".into(),
+            Self::DropTopologyNames | Self::RestoreTopologyNames => "Patches those flavors. Their CRD is without its rule against that meanwhile.".into(),
+            Self::GuardQuota => "If a Cohort has a parent or quota, makes the ValidatingAdmissionPolicy kueue-upgrade and its binding. \
+                They are deleted once the new manager has led for one lease.".into(),
+            Self::Pause => "Nothing. It waits for your commit, which keeps the reconciler from undoing the next steps.".into(),
+            Self::Stop => "Scales the manager's Deployment to 0.".into(),
+            Self::ConvertAlpha { .. } => "Gives their CRDs both versions, and patches each object, which keeps its UID, owners and finalizers. \
+                Kueue's webhook configurations exempt these writes meanwhile.".into(),
+            Self::RemoveVersion { .. } => "Applies the old CRDs, and patches each object that was written since it was stored again. \
+                Kueue's webhook configurations exempt these writes meanwhile.".into(),
+            Self::Start => format!("{installs} Scales the manager's Deployment up, if it was stopped."),
+            Self::RefreshCollector => COLLECTOR.into(),
+        }
+    }
 }
 
 /// The versions that a release serves and the next does not.
 pub(crate) fn dropped_versions<'a>(old: &'a Release, new: &Release) -> Vec<&'a str> {
-    old.api
-        .converts
-        .iter()
-        .map(String::as_str)
-        .filter(|it| !new.api.reads("Workload", it))
-        .collect()
+    let served = old.api.converts.iter().chain([&old.api.stored]).map(String::as_str);
+    served.filter(|it| !new.api.reads("Workload", it)).collect()
 }
 
 /// An old manager cannot answer for a version that is new, nor run without its CRDs.
@@ -53,74 +134,64 @@ pub(crate) fn of(
     settings: &[Settings],
     choices: &Choices,
     by_commits: bool,
-) -> Vec<Step> {
-    let mut steps = Vec::new();
+) -> Vec<Hop> {
+    let mut hops = Vec::new();
     for (index, (old, new)) in route.legs().enumerate() {
-        let (stored, version) = (old.api.stored.as_str(), new.version.to_string());
-        let is_on = |gate| {
-            [(index, old), (index + 1, new)].map(|(at, release)| settings[at].is_on(gate, release))
+        let ends = [(&settings[index], old), (&settings[index + 1], new)];
+        let (mut forward, mut back) = (Steps::default(), Steps::default());
+        let alpha = Vec::from_iter(alpha_kinds(old, new).into_iter().map(String::from));
+        let (ending, beginning) = (dropped_versions(old, new), dropped_versions(new, old));
+        let rewrite = |to: &Release, retired: Option<&str>| Step::Rewrite {
+            version: to.api.stored.clone(),
+            retired: retired.map(Into::into),
         };
-        for dropped in dropped_versions(old, new) {
-            if index == 0 {
-                steps.push(repeated(
-                    format!("store every object as {stored}"),
-                    &["migrate_storage"],
-                ));
-            }
-            let title = format!("move managedFields from {dropped} to {stored}");
-            steps.push(repeated(title, &["move_managed_fields", dropped, stored]));
-        }
-        if new.deviates_by(STUCK_PODS) && !old.deviates_by(STUCK_PODS) {
-            steps.push(repeated(
-                "take Kueue's finalizer off the pods of StatefulSets",
-                &["free_stateful_pods"],
-            ));
-        }
-        if settings[index + 1].waits_for_pods(new) && !settings[index].waits_for_pods(old) {
-            steps.push(repeated("mark admitted Workloads as ready", &["mark_ready", stored]));
-        }
 
-        let (mut names, mut what) = (Vec::new(), Vec::new());
-        let alpha = alpha_kinds(old, new);
-        for (kind, plural) in KINDS.iter().filter(|it| alpha.contains(&it.0)) {
-            names.push(format!("each {kind}"));
-            what.push(format!("{plural}/{}", new.api.stored_version(kind)));
+        if !alpha.is_empty() || !ending.is_empty() {
+            forward.before.push(Step::MoveOwnerReferences);
+        }
+        forward.before.extend(ending.iter().map(|it| rewrite(old, Some(it))));
+        if new.deviates_by(STUCK_PODS) && !old.deviates_by(STUCK_PODS) {
+            forward.before.push(Step::FreeStatefulPods);
+        }
+        if !alpha.is_empty() || !beginning.is_empty() {
+            back.before.push(Step::MoveOwnerReferences);
+            back.after.push(Step::RefreshCollector);
+        }
+        back.before.extend(beginning.iter().map(|it| rewrite(old, Some(it))));
+        match ends.map(|(settings, release)| settings.waits_for_pods(release)) {
+            [false, true] => forward.before.push(Step::MarkReady),
+            [true, false] => back.before.push(Step::MarkReady),
+            _ => {}
         }
         if choices.drops_topology_names
-            && is_on(queueproof_model::config::TOPOLOGY_GATE) == [false, true]
+            && ends.map(|(settings, release)| settings.is_on(TOPOLOGY_GATE, release))
+                == [false, true]
         {
-            names.push("each flavor with a topologyName".into());
-            what.push("flavors".into());
+            forward.before.push(Step::DropTopologyNames);
+            back.after.insert(0, Step::RestoreTopologyNames);
         }
-        if needs_downtime(old, new) || !what.is_empty() {
-            steps.extend(by_commits.then(|| step("commit commit-pause.yaml", &["pause"])));
-            steps.push(step(format!("stop Kueue {}", old.name), &["stop_manager"]));
+
+        for steps in [&mut forward, &mut back] {
+            steps.before.push(Step::GuardQuota);
+            if needs_downtime(old, new) {
+                steps.switch.extend(by_commits.then_some(Step::Pause));
+                steps.switch.push(Step::Stop);
+            }
+            if !alpha.is_empty() {
+                steps.switch.push(Step::ConvertAlpha { kinds: alpha.clone() });
+            }
         }
-        if !what.is_empty() {
-            let (names, what) = (names.join(", "), Vec::from_iter(what.iter().map(String::as_str)));
-            steps.push(step(format!("save {names}"), &[&["save_objects"], &what[..]].concat()));
-            let again = step(
-                "delete them, and make them again",
-                &[&["make_again", &version], &what[..]].concat(),
-            );
-            steps.push(Step { is_final: true, ..again });
+        back.switch
+            .extend(beginning.iter().map(|it| Step::RemoveVersion { version: (*it).into() }));
+        forward.switch.push(Step::Start);
+        back.switch.push(Step::Start);
+
+        forward.after.extend((!alpha.is_empty()).then_some(Step::RefreshCollector));
+        // A later hop writes every object in any case.
+        if old.api.stored != new.api.stored && index + 1 == route.hops.len() {
+            forward.after.push(rewrite(new, None));
         }
-        let mut start =
-            step(format!("start Kueue {}", new.name), &["deploy", &version, &new.api.stored]);
-        if by_commits {
-            start.title = format!("commit commit-{version}.yaml, which starts Kueue {}", new.name);
-            start.command.extend(route.hops[index].tags.clone());
-        }
-        steps.push(Step {
-            is_final: stored != new.api.stored && !old.api.reads("Workload", &new.api.stored),
-            ..start
-        });
-        if stored != new.api.stored {
-            steps.push(repeated(
-                format!("store every object as {}", new.api.stored),
-                &["migrate_storage"],
-            ));
-        }
+        hops.push(Hop { forward, back });
     }
-    steps
+    hops
 }

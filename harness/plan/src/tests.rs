@@ -1,5 +1,4 @@
 use queueproof_model::{
-    installation::InstalledBy,
     object::{MANAGER_CONFIG_KEY, Object},
     release::Release,
     yaml,
@@ -9,7 +8,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::{
-    Cluster, Given, Level, Plan, Route, Stop,
+    Cluster, Given, Level, Plan, Route, SavedPlan, Step, Stop,
     route::{bridges, refuse_downgrade},
 };
 
@@ -254,7 +253,6 @@ fn the_worst_comes_first_and_only_a_decision_is_exit_1() {
     assert!(!handled.warnings.is_empty() && !handled.needs_a_decision());
     let plan = plan_with("0.12.2 0.20.3", SPARK, Given::default());
     assert!(plan.needs_a_decision() && plan.warnings[0].level == Level::Decide);
-    assert!(plan.as_text().contains("Point of no return: Step 3"));
 }
 
 #[test]
@@ -280,7 +278,8 @@ fn the_patches_turn_the_running_configuration_into_one_that_behaves_alike() {
         "waitForPodsReady": {"timeout": "5m", "blockAdmission": true}, "integrations": {"frameworks": ["pod"], "labelKeysToCopy": ["a"]},
     });
     assert_eq!(config, wanted);
-    assert!(!file(&plan, "upgrade.sh").contains("mark_ready"), "it waited for pods already");
+    let mut steps = plan.hops.iter().flat_map(|it| it.forward.all());
+    assert!(!steps.any(|it| *it == Step::MarkReady), "it waited for pods already");
 }
 
 fn snapshot(installation: Value, settings: &str) -> String {
@@ -293,7 +292,7 @@ fn snapshot(installation: Value, settings: &str) -> String {
 }
 
 #[test]
-fn the_script_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_users() {
+fn the_plan_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_users() {
     let mask = "masked:0000.0000000000000000";
     let installation = json!({
         "release": "0.18.1", "namespace": "queues", "deployment": "batch-kueue-controller-manager", "helmRelease": "batch",
@@ -303,18 +302,14 @@ fn the_script_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_user
         "featureGates: {{LendingLimit: true}}\nresources: {{excludeResourcePrefixes: ['https://{mask}@a']}}"
     );
     let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, &settings), Given::default());
-    let script = file(&plan, "upgrade.sh");
-    for line in [
-        "\nnamespace=queues\n",
-        "\nrelease=batch\n",
-        "\ncluster=1-2\n",
-        "check_settings 'LendingLimit=true'",
-    ] {
-        assert!(script.contains(line), "{line}");
-    }
-    let context =
-        script.lines().find_map(|it| it.strip_prefix("[[ -n $context ]] || context=")).unwrap();
-    assert_eq!(shlex::split(context).unwrap(), ["it's $(reboot)"]);
+    let folder = tempfile::tempdir().unwrap();
+    plan.write(folder.path()).unwrap();
+    let SavedPlan { installation: own, stops, .. } = SavedPlan::read(folder.path()).unwrap();
+    assert_eq!(
+        [Some(own.namespace), own.helm_release, own.cluster, own.context],
+        ["queues", "batch", "1-2", "it's $(reboot)"].map(|it| Some(it.into()))
+    );
+    assert!(stops[0].gate_flags["LendingLimit"] && !file(&plan, "upgrade.sh").contains("reboot"));
     assert!(plan.files().unwrap().iter().all(|it| !it.1.contains("masked:")));
 }
 
@@ -323,10 +318,10 @@ fn the_script_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_user
 #[case(json!({"installedBy": "helm", "chart": "kueue-platform-5.1"}))]
 #[case(json!({"installedBy": "argo-cd", "reconciled": {"obstacle": "it has several sources"}}))]
 #[case(json!({"installedBy": "manifests", "namespace": "own"}))]
-fn the_script_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {
+fn the_upgrade_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {
     let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, ""), Given::default());
     assert_eq!((plan.warnings[0].id, plan.warnings[0].level), ("other-installer", Level::Blocks));
-    assert!(file(&plan, "upgrade.sh").contains("\n[[ -n $begun ]] || stop "));
+    assert_eq!(plan.saved().unwrap().blocks.len(), 1);
 }
 
 #[test]
@@ -335,17 +330,9 @@ fn under_flux_the_plan_is_commits_that_pause_and_never_roll_back() {
     let installation = json!({"installedBy": "flux", "splitsCrds": true, "reconciled": reconciled});
     let objects = snapshot(installation, "").replace("v1beta2", "v1beta1");
     let plan = plan_with("0.14.4 0.20.3", &objects, Given::default());
-    let titles = Vec::from_iter(
-        plan.steps.iter().map(|it| it.title.as_str()).filter(|it| it.starts_with("commit")),
-    );
-    assert!(
-        titles[0].contains("pause") && titles[1].contains("0.18.1") && titles[2].contains("0.20.3"),
-        "{titles:?}"
-    );
-    assert!(
-        !file(&plan, "upgrade.sh").contains("helm upgrade")
-            && plan.as_text().contains("rollback-past-no-return")
-    );
+    let switches = Vec::from_iter(plan.hops.iter().map(|it| &it.forward.switch[..]));
+    assert_eq!(switches, [&[Step::Pause, Step::Stop, Step::Start][..], &[Step::Start]]);
+    assert!(plan.as_text().contains("rollback-past-no-return"));
     let [pause, bridge] = ["pause", "0.18.1"]
         .map(|it| yaml::parse::<Value>(&file(&plan, &format!("commit-{it}.yaml"))).unwrap());
     assert_eq!(pause.id().to_string(), "HelmRelease/flux-system/queue");
@@ -397,24 +384,44 @@ fn from_is_the_snapshots_and_may_not_contradict_it() {
     assert!(from(Some("0.12.2")).unwrap_err().contains("the input shows Kueue 0.16.2"));
 }
 
-/// `.ci/run` puts shellcheck on `PATH`.
 #[rstest]
-#[ignore = "needs shellcheck"]
-fn shellcheck_finds_nothing(
-    #[values("0.12.2 0.20.3", "0.14.4 0.15.3", "0.16.2 0.17.3", "0.18.1 0.20.3")] path: &str,
-    #[values(InstalledBy::Helm, InstalledBy::Manifests, InstalledBy::Flux, InstalledBy::ArgoCd)]
-    installer: InstalledBy,
+#[case("plan.json", |it: String| it.replace("\"format\": 1", "\"format\": 2"), "newer")]
+#[case("plan.json", |it: String| it.replace("guard-quota", "skip-checks"), "skip-checks")]
+#[case("plan.json", |it: String| it[..it.len() / 2].into(), "plan.json")]
+#[case("config-0.20.3.yaml", |_| "[a]".into(), "config-0.20.3.yaml: it must be a map")]
+#[case("expect.yaml", |_| "a: b".into(), "expect.yaml")]
+fn a_plan_that_was_damaged_is_refused_with_its_file(
+    #[case] name: &str,
+    #[case] damage: fn(String) -> String,
+    #[case] words: &str,
 ) {
+    let (plan, folder) =
+        (plan_with("0.12.2 0.20.3", "", Given::default()), tempfile::tempdir().unwrap());
+    plan.write(folder.path()).unwrap();
+    assert_eq!(SavedPlan::read(folder.path()).unwrap().id(), plan.saved().unwrap().id());
+    std::fs::write(folder.path().join(name), damage(file(&plan, name))).unwrap();
+    let error = SavedPlan::read(folder.path()).err().unwrap().0;
+    assert!(error.contains(words), "{error}");
+}
+
+#[test]
+fn the_text_lists_the_writes_of_each_step_and_of_the_way_back() {
+    let plan = plan_with("0.12.2 0.20.3", "", Given::default());
+    let page = file(&plan, "plan.md");
+    for step in plan.hops.iter().flat_map(|it| it.forward.all().chain(it.back.all())) {
+        let writes = step.writes("");
+        assert!(page.contains(writes.trim()), "{writes}");
+    }
+}
+
+/// `.ci/run` puts shellcheck on `PATH`.
+#[test]
+#[ignore = "needs shellcheck"]
+fn shellcheck_finds_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let given = Given {
-        installed_by: Some(installer),
-        context: Some("it's `here`".into()),
-        ..Given::default()
-    };
-    plan_with(path, SPARK, given).write(folder.path()).unwrap();
-    let output = std::process::Command::new("shellcheck")
-        .arg(folder.path().join(crate::SCRIPT))
-        .output()
-        .unwrap();
+    plan_with("0.12.2 0.20.3", "", Given::default()).write(folder.path()).unwrap();
+    let mut shellcheck = std::process::Command::new("shellcheck");
+    let output =
+        shellcheck.current_dir(&folder).args(["upgrade.sh", "rollback.sh"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }

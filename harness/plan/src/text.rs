@@ -3,7 +3,7 @@
 use queueproof_model::installation::InstalledBy;
 use serde_json::{Value, json};
 
-use crate::{plan::Plan, warnings::Warning};
+use crate::{plan::Plan, steps::Step, warnings::Warning};
 
 const FORMAT: u32 = 1;
 const MOST_IN_A_DOCUMENT: usize = 50;
@@ -49,16 +49,58 @@ impl Plan {
         self.route.stops().map(|it| it.release.name.as_str()).collect()
     }
 
-    fn time_without_a_manager(&self) -> String {
-        let position = |function: &'static str| {
-            (1..).zip(&self.steps).filter(move |it| it.1.command[0] == function).map(|it| it.0)
+    /// Each with its title, in the order in which they are taken.
+    fn steps(&self, is_back: bool) -> Vec<(&Step, String)> {
+        let mut hops =
+            Vec::from_iter(self.hops.iter().zip(self.route.legs()).map(|(hop, (old, new))| {
+                if is_back { (&hop.back, new, old) } else { (&hop.forward, old, new) }
+            }));
+        if is_back {
+            hops.reverse();
+        }
+        let titled = hops.into_iter().flat_map(|(steps, from, to)| {
+            steps.all().map(|step| {
+                let title = step.title(&from.name, &to.name);
+                match step {
+                    Step::Start if self.installation.reconciled.is_some() => {
+                        (step, format!("commit kueue-{}.yaml, to {title}", to.version))
+                    }
+                    _ => (step, title),
+                }
+            })
+        });
+        titled.collect()
+    }
+
+    fn steps_with_writes(&self, is_back: bool) -> String {
+        let installs = match self.installation.installed_by {
+            InstalledBy::Flux | InstalledBy::ArgoCd => {
+                "Applies the CRDs, unless Git has them, and waits for your commit."
+            }
+            InstalledBy::Manifests => {
+                "Applies the CRDs and the rest of upstream's manifests, and deletes each APIService that only the other release has."
+            }
+            _ => "Applies the CRDs, and runs helm upgrade.",
         };
-        let outages = Vec::from_iter(position("stop_manager").map(|stop| {
-            format!("steps {stop} to {}", position("deploy").find(|it| *it > stop).unwrap_or(stop))
+        let line = |(number, (step, title)): (u32, (&Step, String))| {
+            format!("{number}. **{}.** {}\n", escaped(&title), step.writes(installs))
+        };
+        (1..).zip(self.steps(is_back)).map(line).collect()
+    }
+
+    fn time_without_a_manager(&self) -> String {
+        let position = |wanted: Step| {
+            (1..).zip(self.steps(false)).filter(move |it| *it.1.0 == wanted).map(|it| it.0)
+        };
+        let outages = Vec::from_iter(position(Step::Stop).map(|stop| {
+            format!(
+                "steps {stop} to {}",
+                position(Step::Start).find(|it| *it > stop).unwrap_or(stop)
+            )
         }));
         let mut parts = Vec::from_iter((!outages.is_empty()).then(|| {
             format!(
-                "About a minute in {}, plus the time to pull the new image. Running jobs go on, nothing is admitted, and new jobs are refused.",
+                "Under a minute, in {}. Running jobs go on, nothing is admitted, and new jobs are refused.",
                 outages.join(" and ")
             )
         }));
@@ -71,15 +113,7 @@ impl Plan {
 
     fn point_of_no_return(&self) -> String {
         let from = &self.route.from.release.name;
-        match (1..).zip(&self.steps).find(|it| it.1.is_final) {
-            Some((number, step)) => format!(
-                "Step {number}: {}. Before it, {from} can simply be started again. From then on, only the backup leads back.",
-                step.title
-            ),
-            None => format!(
-                "None: {from} can read all that is stored afterwards, so it can be installed again."
-            ),
-        }
+        format!("None: rollback.sh returns to {from} from any step, and after the last.")
     }
 
     fn summary(&self) -> [(&'static str, String); 3] {
@@ -111,11 +145,8 @@ impl Plan {
         for (name, value) in self.summary() {
             text += &format!("{name}: {value}\n");
             if name == "Hops" {
-                text.extend(
-                    (1..)
-                        .zip(&self.steps)
-                        .map(|(number, it)| format!("  {number}. {}\n", it.title)),
-                );
+                let steps = (1..).zip(self.steps(false));
+                text.extend(steps.map(|(number, it)| format!("  {number}. {}\n", it.1)));
             }
         }
         text
@@ -133,14 +164,18 @@ impl Plan {
             text += "\n## Assumed\n\n";
             text.extend(self.assumptions.iter().map(|it| format!("- {it}\n")));
         }
-        text += "\n## Steps\n\nRun `upgrade.sh`. It first checks the cluster, gets each release and writes a backup. \
-            If it stops, run it again.\n\n";
+        text += "\n## Steps\n\nRun `upgrade.sh`, which needs queueproof on the `PATH`. With `--dry-run` it prints each write, \
+            object by object, and makes none. If it is killed, run it again.\n\n\
+            It first takes the Lease `kueue-upgrade`, checks the cluster, and starts one short-lived pod of each new image. \
+            It then writes a backup to a folder, and its own notes to Secrets whose names begin with `kueue-upgrade`. \
+            At the end it compares the cluster with what it was.\n\n";
         if self.installation.reconciled.is_some() {
             text += "It runs no `helm upgrade`. At each commit it writes the complete file, names it, and waits \
                 until you have merged that into your repository. Do not commit one earlier.\n\n";
         }
-        text.extend((1..).zip(&self.steps).map(|(number, it)| format!("{number}. {}\n", it.title)));
-        text
+        text += &self.steps_with_writes(false);
+        text + "\n## The way back\n\nRun `rollback.sh`, which takes the same care.\n\n"
+            + &self.steps_with_writes(true)
     }
 
     pub fn as_json(&self) -> Value {
@@ -152,7 +187,7 @@ impl Plan {
             "warnings": self.warnings,
             "assumptions": self.assumptions,
             "hops": self.hops(),
-            "steps": Vec::from_iter(self.steps.iter().map(|it| &it.title)),
+            "steps": Vec::from_iter(self.steps(false).into_iter().map(|it| it.1)),
             "time_without_a_manager": self.time_without_a_manager(),
             "point_of_no_return": self.point_of_no_return(),
         })

@@ -5,7 +5,7 @@ use queueproof_model::{
     history::Event,
     jobs::{self, JobKind},
     masking::Masker,
-    object::{GROUP, Object, pick, put, take},
+    object::{GROUP, Object, UPGRADE, UPGRADE_STEP, pick, put, take},
     trial::Trial,
 };
 use serde_json::Value;
@@ -83,6 +83,11 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
         take(&mut object, "metadata.managedFields");
     }
     match object.kind() {
+        "Lease" if object.name() == UPGRADE => {
+            let step = object.annotation(UPGRADE_STEP).map(|it| masker.text(it));
+            object = only(&object, &[]);
+            object["step"] = step.into();
+        }
         "Lease" | "CustomResourceDefinition" if !object.name().ends_with(GROUP) => return None,
         "CustomResourceDefinition" => {
             let annotations = object["metadata"]["annotations"].take();

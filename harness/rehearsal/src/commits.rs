@@ -7,16 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use queueproof_api::manager;
-use queueproof_lab::{Argo, Flux, Lab, chart::KueueChart};
+use queueproof_lab::{Argo, Flux, Lab, chart::KueueChart, commits};
 use queueproof_model::{
     gitops::{RESOURCES_FINALIZER, without_crds},
     installation::{Installation, InstalledBy},
-    object::Object,
-    release::Program,
-    yaml,
 };
-use queueproof_store::{Build, files::make_executable};
+use queueproof_store::files::make_executable;
 use serde_json::{Value, json};
 use tokio::time::interval;
 
@@ -83,17 +79,8 @@ pub(super) async fn install(
 
 /// Publishes each release that a script may commit, and returns the variables by which it does.
 pub(super) async fn open(lab: &Lab, home: &Path) -> Result<Vec<(String, PathBuf)>> {
-    if Flux::of(lab).is_none() && Argo::of(lab).is_none() {
+    if !commits::publish(lab).await? {
         return Ok(Vec::new());
-    }
-    let running = manager::leader(&lab.api).await?.unwrap_or_default();
-    let is_other =
-        |it: &&Build| it.subject.release.program == Program::Kueue && !it.subject.runs_in(&running);
-    for build in lab.releases.builds.iter().filter(is_other) {
-        lab.releases
-            .repository
-            .publish(&KueueChart::published(lab, &build.subject.wanted)?.folder)
-            .await?;
     }
     let hook = home.join("commit");
     fs::write(&hook, HOOK)?;
@@ -107,26 +94,8 @@ pub(super) async fn serve(lab: &Lab, home: &Path) -> Result<()> {
     loop {
         pace.tick().await;
         if let Ok(text) = fs::read_to_string(&asked) {
-            commit(lab, yaml::parse_all(&text).context("the script's commit")?).await?;
+            commits::commit(lab, &text).await?;
             fs::remove_file(&asked)?;
         }
     }
-}
-
-async fn commit(lab: &Lab, objects: Vec<Value>) -> Result<()> {
-    let (release, first) =
-        (lab.releases.kueue.get(), objects.first().context("the script's commit is empty")?);
-    if let Some(argo) = Argo::of(lab) {
-        let mut patch = json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "hard"}}, "spec": first["spec"]});
-        if first.has("spec.source") && !first.has("spec.syncPolicy") {
-            patch["spec"]["syncPolicy"] = json!({"automated": {}});
-        }
-        return lab.api.merge(&argo.application(release).await?, patch).await;
-    }
-    let flux = Flux::of(lab).context("nothing reads the repository")?;
-    match first.kind() {
-        "CustomResourceDefinition" => flux.write_crds(objects, true),
-        _ => flux.edit_release(release, &first["spec"])?,
-    }
-    flux.commit().await
 }

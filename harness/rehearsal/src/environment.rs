@@ -22,7 +22,7 @@ pub(super) fn as_exports(variables: &[(String, PathBuf)]) -> String {
 }
 
 /// Leads `kubectl` and `helm` to the lab's cluster, and to no other. Its context may have another name.
-pub(super) fn tools_and_kubeconfig(
+fn tools_and_kubeconfig(
     lab: &Lab,
     kubectl: &Path,
     home: &Path,
@@ -32,6 +32,8 @@ pub(super) fn tools_and_kubeconfig(
     fs::create_dir(&tools)?;
     symlink(kubectl, tools.join("kubectl"))?;
     symlink(&lab.releases.helm.program, tools.join("helm"))?;
+    // A plan's scripts call it.
+    symlink(env::current_exe()?, tools.join("queueproof"))?;
     let inherited = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([tools].into_iter().chain(env::split_paths(&inherited)))?;
     let mut kubeconfig: Value = serde_json::from_str(&lab.releases.helm.access.alone()?)?;

@@ -1,8 +1,6 @@
 //! Installs the first release as the user has it.
 
-use std::{fs, path::Path};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use queueproof_api::Kind;
 use queueproof_lab::{
     Lab,
@@ -18,14 +16,11 @@ use queueproof_model::{
     values::{CONFIG, GATE_FLAGS},
     yaml,
 };
-use queueproof_plan::{Plan, REHEARSAL_OF, full_name};
-use queueproof_store::{files::copy_folder, kustomize::Kustomize, plain_manifests};
+use queueproof_plan::{Plan, REHEARSAL_OF, flag_list, flag_values, full_name};
+use queueproof_upgrade::installers::manifests::kustomized;
 use serde_json::{Value, json};
 
 use super::{commits, input::Input};
-
-const UPSTREAM: &str = "github.com/kubernetes-sigs/kueue/";
-const STORED_MANIFESTS: &str = "kueue-manifests.yaml";
 
 /// The values of a snapshot that are not masked, and that need nothing of the user's cluster.
 pub(super) fn readable_values(mut values: Value) -> Value {
@@ -73,7 +68,7 @@ pub(super) fn values(plan: &Plan, input: &Input) -> Result<Value> {
     }
     let start = &plan.settings[0];
     if !start.flags.is_empty() && !values.has(GATE_FLAGS) {
-        put(&mut values, GATE_FLAGS, start.flag_values());
+        put(&mut values, GATE_FLAGS, flag_values(&start.flags));
     }
     Ok(values)
 }
@@ -121,12 +116,12 @@ async fn install_chart(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
 async fn apply_manifests(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
     let mut text = published::manifests(lab, &plan.route.from.release.name).await?;
     if let Some(folder) = &plan.kustomization {
-        text = kustomized(folder, &text, &lab.session.scratch_folder()?.join("kustomization"))?;
+        text = kustomized(folder, &text, None)?;
     }
     let mut objects: Vec<Value> = yaml::parse_all(&text)?;
     objects.retain(Value::is_object);
     objects.sort_by_key(|it| it.kind() != "Namespace");
-    let flags = plan.settings[0].flag_list();
+    let flags = flag_list(&plan.settings[0].flags);
     for object in &mut objects {
         if let Some(default) = manager_config_in(object) {
             object["data"][MANAGER_CONFIG_KEY] =
@@ -141,28 +136,6 @@ async fn apply_manifests(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
         lab.session.apply(object, &plan.installation.namespace, "kubectl").await?;
     }
     Ok(())
-}
-
-/// Renders a copy of a kustomization, with these manifests in place of upstream's address.
-fn kustomized(folder: &Path, manifests: &str, copy: &Path) -> Result<String> {
-    copy_folder(folder, copy)?;
-    let names = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-    let file = names.map(|it| copy.join(it)).into_iter().find(|it| it.is_file());
-    let file = file.with_context(|| format!("{} has no kustomization", folder.display()))?;
-    let mut kustomization: Value = yaml::parse(&fs::read_to_string(&file)?)?;
-    let listed = kustomization["resources"].as_array_mut().into_iter().flatten();
-    let mut own =
-        listed.filter(|it| it.as_str().is_some_and(|it| it.contains(UPSTREAM))).peekable();
-    ensure!(
-        own.peek().is_some(),
-        "the kustomization in {} does not list Kueue's manifests",
-        folder.display()
-    );
-    own.take(1).for_each(|it| *it = json!(STORED_MANIFESTS));
-    fs::write(file, yaml::print(&kustomization)?)?;
-    fs::write(copy.join(STORED_MANIFESTS), manifests)?;
-    let rendered = Kustomize::default().render(copy, plain_manifests::MOST_BYTES);
-    Ok(String::from_utf8(rendered.map_err(anyhow::Error::msg)?)?)
 }
 
 /// What earlier releases have left in the user's cluster, which a new installation lacks.

@@ -15,7 +15,7 @@ mod operators;
 mod own_helm;
 mod own_queue;
 mod path;
-mod plan_script;
+mod planned;
 mod probe_kind;
 mod probes;
 mod request;

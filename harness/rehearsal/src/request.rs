@@ -14,6 +14,8 @@ pub struct Rehearsal {
     pub others: Vec<Value>,
     pub given: Given,
     pub to: Option<String>,
+    /// Whether to roll back at the end, and judge that too.
+    pub and_back: bool,
     pub script: Option<PathBuf>,
     pub timeout: Duration,
     pub allowed_hosts: Vec<AllowedHost>,

@@ -8,7 +8,7 @@ use queueproof_cluster::{
     script_sandbox::{self, Ending, ScriptSandbox, Served},
 };
 use queueproof_host::private;
-use queueproof_lab::{Lab, Settings, values::DISK};
+use queueproof_lab::{Lab, Settings, hopsworks::DISK};
 use queueproof_model::{
     BadInput,
     history::{Event, Intent},

@@ -2,18 +2,14 @@
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use queueproof_judge::Check;
-use queueproof_lab::{
-    Lab, Needs, Operator, Scenario, Settings,
-    hopsworks::PlatformInstaller,
-    installer::{Installer, UpgradePath},
-};
+use queueproof_lab::{Lab, Needs, Operator, Scenario, Settings, hopsworks::Runbook};
 use queueproof_model::{
     config::frameworks,
     history::{Event, Intent},
     intended::Intended,
-    object::{Object, QUEUE_LABEL},
+    object::Object,
     release::Release,
     trial::{Fate, Trial},
 };
@@ -26,7 +22,7 @@ use super::{
     input::Input,
     installation, job_trials,
     left_out::Reason,
-    operators, own_queue, plan_script,
+    operators, own_queue, planned,
     probe_kind::Manager,
     probes::Probes,
     request::Rehearsal,
@@ -46,7 +42,7 @@ struct Story {
     platform_values: Value,
     plan: Plan,
     operators: Vec<String>,
-    /// Those of the script, unless the platform's phases take its place.
+    /// Those of the user's script, if there is one.
     tools: Option<Tools>,
     refusals: Refusals,
 }
@@ -72,7 +68,7 @@ impl Rehearsal {
             None => Vec::new(),
         };
         name_the_rest(&mut input);
-        let mut tools = match &self.script {
+        let tools = match &self.script {
             Some(script) => Some(script::prepare(script, &store, settings).await?),
             None => None,
         };
@@ -94,8 +90,11 @@ impl Rehearsal {
         let (mut intended, mut remarks) = (self.intended.clone(), input.remarks.clone());
         intended.iter_mut().for_each(|it| it.mask(&masker));
         intended.extend(Intended::dormant_topology(&from).filter(|_| !input.turns_topology_on));
-        if self.runs_the_plan() {
-            tools = Some(store.tools(&["kubectl"], &settings.sources()).await?);
+        if plan.kustomization.is_some() {
+            store.tools(&["kubectl"], &settings.sources()).await?;
+        }
+        if self.and_back {
+            intended.extend(plan.intended_back());
         }
         if self.platform.is_none() {
             intended.extend(plan.intended());
@@ -150,21 +149,20 @@ impl Story {
         &self.plan.route.from.release
     }
 
-    /// The platform's installer and its way, if the platform bundles the first release.
-    fn platform(&self) -> Result<Option<(PlatformInstaller, UpgradePath)>> {
+    /// The platform's runbook, if the platform bundles the first release.
+    fn platform(&self) -> Result<Option<Runbook>> {
         let Some(version) = self.wanted.platform.clone() else { return Ok(None) };
-        let (from, to, input) = (self.from(), self.plan.route.to(), &self.input);
+        let (from, input) = (self.from(), &self.input);
         let mut hops = self.plan.route.hops.iter().map(|it| &it.release);
-        let has_labels = input.applications.iter().any(|it| it.run.label(QUEUE_LABEL).is_some());
-        let path = UpgradePath {
+        Ok(Some(Runbook {
+            version,
+            values: self.platform_values.clone(),
+            kueue_values: installation::values(&self.plan, input)?,
             from: from.name.clone(),
             bridge: hops.find(|it| it.api.stored != from.api.stored).map(|it| it.name.clone()),
-            to: to.name.clone(),
-            values: installation::values(&self.plan, input)?,
+            to: self.plan.route.to().name.clone(),
             keeps_topologies: from.topology_aware || input.turns_topology_on,
-            queues_spark: has_labels && to.spark.is_some(),
-        };
-        Ok(Some((PlatformInstaller { version, values: self.platform_values.clone() }, path)))
+        }))
     }
 
     /// What the plan's script does about a warning says nothing of another script.
@@ -190,7 +188,7 @@ impl Story {
             operators.push(Operator::install(lab, release).await?);
         }
         match self.platform()? {
-            Some((platform, path)) => platform.install(lab, &path).await?,
+            Some(platform) => platform.install(lab).await?,
             None => installation::install(lab, &self.plan, &self.input).await?,
         }
         let (refusals, title) = (seed::seed(lab, &self.input).await?, self.from().title());
@@ -213,7 +211,7 @@ impl Story {
         let probes = Probes::measure(lab).await?;
         let attempts = spark::try_all(lab, &self.input.applications, "before").await?;
         let job_attempts = job_trials::try_all(lab, &self.input.jobs, "before").await?;
-        let probe_jobs = probes.start_jobs(lab).await?;
+        let probe_jobs = probes.start_jobs(lab, "fits").await?;
         let old_job = match probe_jobs.has_old_job() {
             true => None,
             false => own_queue::start_an_old_job(lab).await?,
@@ -238,7 +236,8 @@ impl Story {
         for trial in trials {
             lab.session.recorder.append(Event::Trial(trial)).await?;
         }
-        lab.checkpoint("end", to).await
+        lab.checkpoint("end", to).await?;
+        if self.wanted.and_back { self.go_back(lab, &probes).await } else { Ok(()) }
     }
 
     /// The judge then knows which frameworks the next manager must keep.
@@ -273,23 +272,48 @@ impl Story {
 
     /// Ends with a checkpoint and a new job, and returns whether the upgrade came to its end.
     async fn upgrade(&self, lab: &Lab) -> Result<bool> {
-        let outcome = match (&self.wanted.script, &self.tools, self.platform()?) {
-            (Some(script), Some(tools), _) => {
+        let outcome = match (self.wanted.script.as_ref().zip(self.tools.as_ref()), self.platform()?)
+        {
+            (Some((script, tools)), _) => {
                 script::run(lab, &self.wanted, &self.plan, script, tools).await?
             }
-            (_, _, Some((platform, path))) => platform.upgrade(lab, &path).await,
-            (_, tools, None) => {
-                let kubectl = tools.as_ref().context("there are no tools")?.path("kubectl")?;
-                plan_script::run(lab, &self.plan, kubectl, self.wanted.timeout).await?
-            }
+            (_, Some(platform)) => platform.upgrade(lab).await,
+            _ => planned::run(lab, &self.plan, false, self.wanted.timeout).await?,
         };
+        self.arrive(lab, outcome, "upgraded", self.wanted.to.clone()).await
+    }
+
+    /// Takes the way back under running work, and asks the queues the same questions once more.
+    async fn go_back(&self, lab: &Lab, probes: &Probes) -> Result<()> {
+        let probe_jobs = probes.start_jobs(lab, "stays").await?;
+        lab.checkpoint("before-rollback", &self.plan.route.to().name).await?;
+        lab.session.intend(Intent::RollsBack).await?;
+        let outcome = planned::run(lab, &self.plan, true, self.wanted.timeout).await?;
+        if !self.arrive(lab, outcome, "rolled-back", Some(self.from().name.clone())).await? {
+            return Ok(());
+        }
+        probe_jobs.end_jobs(lab).await?;
+        for trial in probes.measure_again(lab).await? {
+            lab.session.recorder.append(Event::Trial(trial)).await?;
+        }
+        lab.checkpoint("back", &self.from().name).await
+    }
+
+    /// Records what a change of release has left, and returns whether all of it went through.
+    async fn arrive(
+        &self,
+        lab: &Lab,
+        outcome: Result<()>,
+        name: &str,
+        meant: Option<String>,
+    ) -> Result<bool> {
         let has_ended = outcome.is_ok();
         lab.carry_on(async { outcome }).await?;
         let leading = after_upgrade::leading_release(lab).await?;
         let is_healthy = after_upgrade::record_health(lab).await?;
         // After a failure, the release that is meant would only add findings that follow from it.
-        let release = self.wanted.to.clone().filter(|_| has_ended).or(leading.clone());
-        lab.checkpoint("upgraded", release.as_ref().unwrap_or(&self.from().name)).await?;
+        let release = meant.filter(|_| has_ended).or(leading.clone());
+        lab.checkpoint(name, release.as_ref().unwrap_or(&self.from().name)).await?;
         ensure!(
             leading.is_some() && leading == release,
             "nothing more was tried, as the manager that should lead does not"

@@ -59,7 +59,7 @@ pub fn digest_of(path: &Path) -> Result<String> {
     Ok(finish(hasher))
 }
 
-pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name() {
         let entry = entry?;
@@ -70,7 +70,7 @@ pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub(super) fn write_file(to: &Path, mut content: impl Read) -> io::Result<()> {
+pub fn write_file(to: &Path, mut content: impl Read) -> io::Result<()> {
     fs::create_dir_all(to.parent().unwrap_or(to))?;
     io::copy(&mut content, &mut File::create(to)?).map(drop)
 }
@@ -173,7 +173,7 @@ pub fn append_bytes(
 }
 
 /// The path below an archive's root, or nothing if it leaves the root.
-pub(super) fn below_root(path: &Path) -> Option<PathBuf> {
+pub fn below_root(path: &Path) -> Option<PathBuf> {
     let parts =
         path.components().filter(|part| !matches!(part, Component::CurDir | Component::RootDir));
     parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
@@ -216,7 +216,7 @@ pub(super) fn extract(archive: &Path, member: &str, to: &Path) -> Result<Member>
 }
 
 /// Unpacks a packaged chart, without its one top folder.
-pub(super) fn unpack_chart(archive: &Path, to: &Path) -> Result<()> {
+pub fn unpack_chart(archive: &Path, to: &Path) -> Result<()> {
     for entry in open_archive(archive)?.entries()? {
         let entry = entry?;
         let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());

@@ -16,7 +16,7 @@ mod oci;
 pub mod plain_manifests;
 mod ranges;
 mod registry;
-mod release_page;
+pub mod release_page;
 mod resolve;
 mod retry;
 mod sources;

@@ -21,6 +21,20 @@ pub(crate) fn address_of(release: &Release, mirrors: &Mirrors) -> Option<String>
         .then(|| format!("{RELEASE_PAGES}/v{}/{MANIFESTS}", release.version))
 }
 
+/// One file of a release's page.
+pub async fn download(url: &str, mirrors: &Mirrors) -> Result<Vec<u8>> {
+    let server = Server::new(url.parse()?, mirrors)?;
+    with_retries(async || {
+        let (mut answer, mut bytes) = (server.get(url, "*/*", |it| it).await?, Vec::new());
+        while let Some(chunk) = answer.chunk().await? {
+            bytes.extend_from_slice(&chunk);
+            ensure!(bytes.len() as u64 <= MOST_BYTES, "it is larger than 64 MiB");
+        }
+        Ok(bytes)
+    })
+    .await
+}
+
 impl Store {
     /// Downloads the manifests of a fetched entry that lacks them. A run can do without.
     pub(crate) async fn with_manifests(
@@ -44,16 +58,7 @@ impl Store {
         release: &Release,
         mirrors: &Mirrors,
     ) -> Result<()> {
-        let server = Server::new(url.parse()?, mirrors)?;
-        let bytes = with_retries(async || {
-            let (mut answer, mut bytes) = (server.get(url, "*/*", |it| it).await?, Vec::new());
-            while let Some(chunk) = answer.chunk().await? {
-                bytes.extend_from_slice(&chunk);
-                ensure!(bytes.len() as u64 <= MOST_BYTES, "it is larger than 64 MiB");
-            }
-            Ok(bytes)
-        })
-        .await?;
+        let bytes = download(url, mirrors).await?;
         check(&bytes, release)?;
         let staged = self.stage()?;
         let place = |name: &str, bytes: &[u8], folder: &Path| {

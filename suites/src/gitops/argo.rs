@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use queueproof_api::Kind;
 use queueproof_judge::{CauseCode::*, Expectation};
-use queueproof_lab::{Argo, Kueue, Lab, Operator, Scenario, helm::KUEUE, installer::prepare_for};
+use queueproof_lab::{Argo, Kueue, Lab, Operator, Scenario, helm::KUEUE};
 use queueproof_model::{gitops::RESOURCES_FINALIZER, history::Event, object::Object};
 use serde_json::{Value, json};
 
@@ -105,9 +105,7 @@ fn upgrade() -> Scenario {
         add_defaults(lab).await?;
         let tenants = Tenants::start_jobs(lab).await?;
         lab.checkpoint("before", BRIDGE).await?;
-        prepare_for(lab, TARGET).await?;
-        lab.step("change the Application's version").await?;
-        argo.sync_kueue(&Kueue::new(TARGET), &json!({})).await?;
+        lab.upgrade(TARGET).await?;
         lab.checkpoint("upgraded", TARGET).await?;
         lab.carry_on(leave_the_certificates_alone(lab, argo)).await?;
         tenants.serve_those_who_wait(lab).await?;

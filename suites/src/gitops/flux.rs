@@ -10,7 +10,7 @@ use queueproof_lab::{
     Platform, Scenario,
     chart::KueueChart,
     helm::KUEUE,
-    installer::prepare_for,
+    upgrade::prepare_for,
 };
 use queueproof_model::object::Object;
 use serde_json::json;

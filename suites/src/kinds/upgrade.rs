@@ -7,16 +7,9 @@ use queueproof_judge::{
     Check::*,
     Expectation,
 };
-use queueproof_lab::{
-    Job, Lab, Mistake, Needs, Scenario,
-    helm::KUEUE,
-    installer::{HelmInstaller, UpgradePath},
-};
-use queueproof_model::values::CONFIG;
-use queueproof_model::{
-    history::Intent,
-    jobs::{JobKind, STATEFUL_SET},
-};
+use queueproof_lab::{Job, Lab, Needs, Scenario, upgrade::Upgrade};
+use queueproof_model::jobs::{JobKind, STATEFUL_SET};
+use queueproof_plan::Step;
 use serde_json::json;
 
 use super::{install_operators, job_of, queueing_all, runnable, with_operators};
@@ -40,8 +33,8 @@ fn all_kinds() -> Scenario {
         let teams = try_join_all(runnable().map(|it| Team::start(lab, it))).await?;
         lab.checkpoint("before", BUNDLED).await?;
 
-        upgrade(lab, None).await?;
-        restart_garbage_collector(lab).await?;
+        lab.upgrade(TARGET).await?;
+        lab.checkpoint("upgraded", TARGET).await?;
 
         lab.step("end the running jobs").await?;
         try_join_all(teams.iter().map(|it| lab.end(&it.running))).await?;
@@ -65,13 +58,16 @@ fn stuck_pods() -> Scenario {
     let about = "A StatefulSet's pods keep the finalizer of 0.12.2, so under 0.20 they never go, and its quota leaks";
     Scenario::new("fault-kept-pod-finalizers", about, &[BUNDLED, BRIDGE, TARGET], async |lab| {
         queueing_all(BUNDLED).install(lab).await?;
-        restart_garbage_collector(lab).await?;
         add_flavor(lab, FLAVOR, json!({"nodeLabels": {REGION: "europe"}})).await?;
         let team = Team::start(lab, &STATEFUL_SET).await?;
         lab.checkpoint("before", BUNDLED).await?;
-        upgrade(lab, Some(Mistake::KeepPodFinalizers)).await?;
-        // So that the mistake is the only reason.
-        restart_garbage_collector(lab).await?;
+        lab.step("upgrade Kueue, by a plan that lacks a step").await?;
+        let mut upgrade = Upgrade::to(lab, TARGET).await?;
+        for hop in &mut upgrade.plan.hops {
+            hop.forward.before.retain(|it| *it != Step::FreeStatefulPods);
+        }
+        upgrade.forward(lab).await?;
+        lab.checkpoint("upgraded", TARGET).await?;
         lab.end(&team.running).await?;
         lab.must_start(&[&team.waiting]).await
     })
@@ -80,32 +76,6 @@ fn stuck_pods() -> Scenario {
     .denies("statefulset-pods-stuck")
     .expects(Expectation::of(NotStarted, "StatefulSet/statefulset/waiting"))
     .expects(Expectation::of(QuotaHeld, LEAKED).with("obstacle", "pod-finalizer"))
-}
-
-/// Until it starts again, it may ask for a Workload at a version that is no longer served, and so
-/// never collect it.
-async fn restart_garbage_collector(lab: &Lab) -> Result<()> {
-    lab.step("restart the controller manager").await?;
-    lab.session.until_collectable(&[lab.api.preferred("Workload").await?]).await
-}
-
-async fn upgrade(lab: &Lab, mistake: Option<Mistake>) -> Result<()> {
-    // The bridge's chart has all the frameworks on, and the next has not. To go by the charts' own
-    // configuration is what shows whether the upgrade keeps them.
-    lab.session.intend(Intent::Sets { release: KUEUE.name.into(), path: CONFIG.into() }).await?;
-    for (name, from, to) in [("bridge", BUNDLED, BRIDGE), ("upgraded", BRIDGE, TARGET)] {
-        let path = UpgradePath {
-            from: from.into(),
-            bridge: (to == BRIDGE).then(|| to.into()),
-            to: to.into(),
-            values: json!({}),
-            keeps_topologies: false,
-            queues_spark: false,
-        };
-        HelmInstaller { owns_crds: false }.upgrade_with(lab, &path, mistake).await?;
-        lab.checkpoint(name, to).await?;
-    }
-    Ok(())
 }
 
 /// The users of one kind. Their namespace and queue have its name, and room for one job.

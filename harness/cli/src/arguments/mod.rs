@@ -2,6 +2,7 @@
 
 #[cfg(feature = "clusters")]
 mod bench;
+mod changing;
 #[cfg(feature = "clusters")]
 mod places;
 mod reading;
@@ -9,9 +10,9 @@ mod reading;
 mod running;
 
 use clap::{Parser, Subcommand};
-pub(crate) use reading::*;
 #[cfg(feature = "clusters")]
 pub(crate) use {bench::*, places::*, running::*};
+pub(crate) use {changing::*, reading::*};
 
 /// Runs a Kueue upgrade on a real cluster, records it and judges the record.
 #[derive(Parser)]
@@ -51,6 +52,10 @@ pub(crate) enum Command {
     Snapshot(Snapshot),
     /// Say what an upgrade would do to your cluster, and write its script; it only reads
     Plan(Box<Plan>),
+    /// Carry out a plan; it CHANGES your cluster
+    Upgrade(Change),
+    /// Return to the release that a plan began on; it CHANGES your cluster
+    Rollback(Change),
     /// Record a cluster until Ctrl-C or the end of a command, and judge it; it only reads
     Watch(Watch),
     /// Take your own objects through an upgrade, or through your own script

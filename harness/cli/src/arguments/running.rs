@@ -121,6 +121,9 @@ pub(crate) struct Rehearse {
     /// The release to end on
     #[arg(long, value_name = "RELEASE", required_unless_present = "script")]
     pub(crate) to: Option<String>,
+    /// Then roll back under running work, and judge that too
+    #[arg(long, requires = "to", conflicts_with_all = ["script", "platform"])]
+    pub(crate) and_back: bool,
     /// Run this in place of the script that `plan` writes
     #[arg(long, value_name = "FILE")]
     pub(crate) script: Option<PathBuf>,

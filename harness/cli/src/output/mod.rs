@@ -241,6 +241,11 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars().fold(String::with_capacity(text.len()), show)
 }
 
+pub(crate) fn print_error(error: &anyhow::Error) {
+    // The terminal may have hung up.
+    let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+}
+
 pub(crate) fn print(text: &str) -> Result<()> {
     print_raw(printable(text).as_bytes())
 }

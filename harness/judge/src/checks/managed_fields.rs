@@ -20,8 +20,10 @@ impl Checker for ManagedFields {
             check: Check::ManagedFields,
             holds_when: "No `managedFields` entry is at a version that the release cannot convert. Where \
                 no webhook is needed to convert it, that is a note.",
-            what_to_do: "Before the upgrade, while the old manager can still convert them, remove the \
-                entries at the old version from every object.",
+            what_to_do: "Before the upgrade, while the old manager can still convert them, change \
+                the `apiVersion` of those entries to the new version, as `queueproof upgrade` does. \
+                Do not remove them: nobody would then own a Workload's `status.admission`, and no \
+                eviction could clear it.",
             needs_every_write: true,
             timed_by: None,
             needs_manager: true,

@@ -38,6 +38,9 @@ pub(super) struct SettingsKept {
     manager: Option<Settings>,
     helm: BTreeMap<String, HelmRelease>,
     frameworks: FrameworksKept,
+    /// The same at the last checkpoint of each earlier release, to which a rollback must return.
+    earlier: BTreeMap<String, (Option<Settings>, BTreeMap<String, HelmRelease>)>,
+    release: String,
 }
 
 impl Checker for SettingsKept {
@@ -76,6 +79,15 @@ impl Checker for SettingsKept {
 
     fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
         let (manager, helm) = (Settings::of(now, hop.subject), &hop.checkpoint.helm);
+        let left = std::mem::replace(&mut self.release, hop.checkpoint.release.clone());
+        if left != self.release {
+            self.earlier.insert(left, (self.manager.clone(), self.helm.clone()));
+            if let Some(earlier) =
+                self.earlier.remove(&self.release).filter(|_| now.intents.has_rolled_back)
+            {
+                (self.manager, self.helm) = earlier;
+            }
+        }
         if let Some((old, new)) = self.manager.as_ref().zip(manager.as_ref()) {
             old.compare(new, now.intents, out);
             // Each chart has its own list, so this may be nobody's choice.
@@ -118,6 +130,7 @@ impl Checker for SettingsKept {
     }
 }
 
+#[derive(Clone)]
 struct Settings {
     /// Those that the admission checks take on trust. Were they to change unseen, they would excuse
     /// the very damage that they do.
@@ -211,7 +224,8 @@ fn compare_release(
         old.filter(|it| new.versions.starts_with(&it.versions)).map_or(0, |it| it.versions.len());
     let last = old.and_then(|it| it.versions.last());
     for pair in Vec::from_iter(last.into_iter().chain(&new.versions[known..])).windows(2) {
-        let is_rollback = intents.has_rolled_back && Some(pair[1]) == last;
+        // A way back may have several hops, and ends where it began.
+        let is_rollback = intents.has_rolled_back && new.versions.last() == last;
         if numbers(pair[1]) < numbers(pair[0]) && !is_rollback {
             out.violation(
                 &object,

@@ -10,21 +10,21 @@ use queueproof_model::{
     release::Release,
     yaml,
 };
+use queueproof_upgrade::as_manifest;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     guards::{refuse_admitted, refuse_downgrade, refuse_gitops},
+    kueue_steps::{KueueSteps, Mistake},
     platform::{BUNDLED, KUEUE_ON, Platform},
+    values,
 };
 use crate::{
-    backup::as_manifest,
     flux::Flux,
     helm::{KUEUE, PLATFORM},
     lab::Lab,
     session::Refusal,
-    upgrade::{Mistake, Upgrade},
-    values,
 };
 
 const OBJECTS: &str = "objects.json";
@@ -67,7 +67,7 @@ impl fmt::Display for Phase {
 pub struct Migration<'a> {
     pub(super) lab: &'a Lab,
     platform: &'a Platform<'a>,
-    pub(super) steps: Upgrade<'a>,
+    pub(super) steps: KueueSteps<'a>,
     target: String,
     allow_admitted: bool,
     by_commits: bool,
@@ -77,7 +77,7 @@ pub struct Migration<'a> {
 impl<'a> Migration<'a> {
     /// `install-kueue` installs release `bridge`, and `upgrade-kueue` moves on to `target`.
     pub fn new(platform: &'a Platform<'a>, bridge: &str, target: &str) -> Result<Self> {
-        let (lab, steps) = (platform.lab, Upgrade::new(platform.lab, bridge)?);
+        let (lab, steps) = (platform.lab, KueueSteps::new(platform.lab, bridge)?);
         Ok(Self {
             lab,
             platform,

@@ -1,6 +1,10 @@
 //! A lab's builds of Kueue in the forms that upstream publishes: packaged charts and plain manifests.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use queueproof_cluster::script_sandbox::Served;
@@ -45,8 +49,8 @@ pub async fn manifests(lab: &Lab, release: &str) -> Result<String> {
     running(&without_helm(&rendered)?, &build.subject.image)
 }
 
-/// Writes each build's chart and manifests into a folder, and returns upstream's addresses for them.
-pub async fn publish(lab: &Lab, folder: &Path) -> Result<Served> {
+/// The release that plays each version.
+fn by_version(lab: &Lab) -> Result<BTreeMap<String, &String>> {
     let mut releases = BTreeMap::new();
     for Build { subject, .. } in kueue_builds(lab) {
         // A build that was asked for by a version comes before one that only has it.
@@ -54,23 +58,43 @@ pub async fn publish(lab: &Lab, folder: &Path) -> Result<Served> {
         let wanted = lab.releases.store.table.release(&subject.wanted)?;
         releases.insert(wanted.version.to_string(), &subject.wanted);
     }
-    fs::create_dir_all(folder)?;
-    let mut served = Served::default();
-    for (version, release) in releases {
+    Ok(releases)
+}
+
+/// Writes each build's chart into a folder, and returns the file of each version.
+pub(crate) fn publish_charts(lab: &Lab, folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let publish = |(version, release): (String, &String)| {
         let package = folder.join(format!("kueue-{version}.tgz"));
         let chart = KueueChart::with_crds(lab, release)?.with_version(&version)?;
         fs::write(&package, repository::package("kueue", &chart.folder)?)?;
+        Ok((version, package))
+    };
+    by_version(lab)?.into_iter().map(publish).collect()
+}
+
+/// The same for its manifests.
+pub(crate) async fn publish_manifests(lab: &Lab, folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let mut files = Vec::new();
+    for (version, release) in by_version(lab)? {
         let plain = folder.join(format!("manifests-{version}.yaml"));
         fs::write(&plain, manifests(lab, release).await?)?;
+        files.push((version, plain));
+    }
+    Ok(files)
+}
+
+/// Writes both into a folder, and returns upstream's addresses for them.
+pub async fn publish(lab: &Lab, folder: &Path) -> Result<Served> {
+    fs::create_dir_all(folder)?;
+    let mut served = Served::default();
+    for (version, plain) in publish_manifests(lab, folder).await? {
+        served.files.insert(format!("{RELEASE_PAGES}/v{version}/manifests.yaml"), plain);
+    }
+    for (version, package) in publish_charts(lab, folder)? {
         // Upstream's older releases have the last name for their package.
-        let files = [
-            ("manifests.yaml".into(), plain),
-            (format!("kueue-{version}.tgz"), package.clone()),
-            (format!("kueue-chart-v{version}.tgz"), package.clone()),
-        ];
-        served
-            .files
-            .extend(files.map(|(name, file)| (format!("{RELEASE_PAGES}/v{version}/{name}"), file)));
+        for name in [format!("kueue-{version}.tgz"), format!("kueue-chart-v{version}.tgz")] {
+            served.files.insert(format!("{RELEASE_PAGES}/v{version}/{name}"), package.clone());
+        }
         // A tag cannot hold a plus sign, so Helm writes this for it.
         let tag = version.replace('+', "_");
         served.charts.entry(UPSTREAM_CHART.into()).or_default().insert(tag, package);

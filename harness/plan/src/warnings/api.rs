@@ -21,7 +21,7 @@ impl Upgrade<'_> {
             Level::Handled,
             ids(self.cluster.of_kueue().filter(|it| kinds.contains(&it.kind()))),
             "No release converts v1alpha1. The new CRD is refused, and deleting the old one deletes these objects.",
-            "The script saves them, and makes them again while no manager runs.",
+            "The script converts them in place while no manager runs.",
         )
     }
 

@@ -74,7 +74,7 @@ impl Upgrade<'_> {
                 "queues-in-git",
                 Level::Decide,
                 ids(self.cluster.of_kueue().filter(is_in_git).filter(is_outdated)),
-                "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script makes them again.",
+                "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script converts them.",
                 format!(
                     "Suspend what applies them, and resume it once their files are {} and have no topologyName that the script removes.",
                     to.api.stored

@@ -189,7 +189,7 @@ pub(crate) fn wake_ups(
             Level::Decide,
             flavors,
             "Its topologyName does nothing today and takes effect. Jobs that ask for no topology may then be unable to use the flavor.",
-            format!("The script makes the flavor again without topologyName. Remove the field from your manifests too. To keep it, turn {TOPOLOGY_GATE} on first, and make a new plan."),
+            format!("The script takes topologyName off the flavor. Remove the field from your manifests too. To keep it, turn {TOPOLOGY_GATE} on first, and make a new plan."),
         ));
     }
     found

@@ -8,6 +8,7 @@ fn sorted(objects: Vec<Value>, config: Option<Value>) -> Input {
     let is_read = |it: &Value| jobs::is_job(it) || it.group() == GROUP || it.kind() == "Namespace";
     let (objects, others) = objects.into_iter().chain([queue]).partition(is_read);
     let wanted = Rehearsal {
+        and_back: false,
         objects,
         others,
         given: queueproof_plan::Given { config, ..Default::default() },

@@ -23,7 +23,8 @@ pub(crate) struct ProbeJobs {
 
 impl Probes {
     /// Puts in each queue that admits anything a job that has run for hours, and one that must wait.
-    pub(crate) async fn start_jobs(&self, lab: &Lab) -> Result<ProbeJobs> {
+    /// The first is called `name`. It stays when it has ended, so each round needs another.
+    pub(crate) async fn start_jobs(&self, lab: &Lab, name: &str) -> Result<ProbeJobs> {
         lab.step("start the probe jobs").await?;
         let manager = Manager::read(lab).await?;
         let Some(kind) = manager.probe_kind() else {
@@ -45,7 +46,7 @@ impl Probes {
                 .filter(|(it, before)| it.holds_jobs && before.admits.amount.is_some())
                 .map(|it| it.0)
         };
-        let small = Vec::from_iter(open().filter_map(|it| it.job("fits", &it.sizes.small)));
+        let small = Vec::from_iter(open().filter_map(|it| it.job(name, &it.sizes.small)));
         let large =
             Vec::from_iter(open().filter_map(|it| it.job("waits", it.sizes.too_much.as_ref()?)));
         let mut probe_jobs = ProbeJobs::default();

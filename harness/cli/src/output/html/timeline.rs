@@ -41,6 +41,32 @@ fn words(state: State) -> &'static str {
     }
 }
 
+/// Each lasts until the next, and one with no name is a gap.
+type Periods = [(u64, Option<String>)];
+
+fn named(periods: &Periods) -> impl Iterator<Item = (u64, Option<u64>, &String)> {
+    let ends = periods.iter().skip(1).map(|it| Some(it.0)).chain([None]);
+    periods.iter().zip(ends).filter_map(|((ms, name), end)| Some((*ms, end, name.as_ref()?)))
+}
+
+fn names(title: &str, periods: &Periods) -> Markup {
+    html! { @if !periods.is_empty() {
+        h4 { (title) }
+        ol.step-names { @for (ms, _, name) in named(periods) { li { (name) " " small { (seconds(ms)) } } } }
+    } }
+}
+
+fn periods(title: &str, periods: &Periods, axis: &Axis) -> Markup {
+    html! { @if !periods.is_empty() {
+        div.lane.steps {
+            span { (title) }
+            div { @for (index, (ms, end, name)) in named(periods).enumerate() {
+                i style=(axis.span(ms, end)) title={ (seconds(ms)) ": " (name) } { em { (index + 1) } }
+            } }
+        }
+    } }
+}
+
 pub(super) fn section(report: &Report) -> Markup {
     let (timeline, axis) = (&report.timeline, Axis((report.seconds * 1000.0).max(1.0)));
     let mut early = BTreeMap::<&str, Vec<&Finding>>::new();
@@ -58,6 +84,7 @@ pub(super) fn section(report: &Report) -> Markup {
     lanes.sort_by_key(|it| (&it.job, it.object.starts_with("Pod/")));
     let mut quotas = Vec::from_iter(&timeline.quotas);
     quotas.sort_by_key(|it| (it.resource == "memory", &it.queue));
+    let steps = Vec::from_iter(timeline.steps.iter().map(|(ms, name)| (*ms, Some(name.clone()))));
     html! {
         section {
             h3 { "Timeline" } (filter("queue, job, Workload or pod"))
@@ -66,12 +93,19 @@ pub(super) fn section(report: &Report) -> Markup {
                 i.early {} "early release" i.limit {} "the most that the queue may use"
             }
             ol.step-names { @for (ms, name) in &timeline.steps { li { (name) " " small { (seconds(*ms)) } } } }
+            (names("Steps of the upgrade", &timeline.upgrade_steps))
+            (names("Leaders", &timeline.leaders))
             div.scroll {
-                div.lane.steps {
-                    span { "steps, over " (seconds(axis.0 as u64)) }
-                    div { @for (index, (ms, name)) in timeline.steps.iter().enumerate() {
-                        i style=(axis.span(*ms, timeline.steps.get(index + 1).map(|it| it.0))) title={ (seconds(*ms)) ": " (name) } { em { (index + 1) } }
-                    } }
+                (periods(&format!("steps, over {}", seconds(axis.0 as u64)), &steps, &axis))
+                (periods("steps of the upgrade", &timeline.upgrade_steps, &axis))
+                (periods("leaders", &timeline.leaders, &axis))
+                @if !timeline.outages.is_empty() {
+                    div.lane {
+                        span { "no manager is ready" }
+                        div { @for (from, to) in &timeline.outages {
+                            i.terminating style=(axis.span(*from, *to)) title={ "for " (seconds(to.unwrap_or(axis.0 as u64).saturating_sub(*from))) " from " (seconds(*from)) } {}
+                        } }
+                    }
                 }
                 @for series in quotas {
                     div.row.lane.quota {

@@ -1,0 +1,45 @@
+//! The arguments of the commands that change a user's cluster.
+
+use std::{num::NonZeroU32, path::PathBuf};
+
+use clap::Args;
+use queueproof_upgrade::Pace;
+
+#[derive(Args)]
+#[command(after_help = "\
+Variables:
+  KUBE_CONTEXT         The same as --context
+  KUEUE_BACKUP         Where the backup's folder is made [default: your home]
+  KUEUE_FILES          A folder with each release's chart or manifests, in place of downloads
+  KUEUE_WAIT           The seconds for which a step may make no progress [default: 600]
+  KUEUE_RESTART_SPARK  With yes, it begins while labelled Spark applications run
+  KUEUE_COMMITS        Where the files to commit are written [default: the plan's folder]
+  KUEUE_COMMIT         A program that commits the file which it is given
+
+Exit codes: 0 done and compared, 1 refused or failed, 2 bad input, 3 done with a doubt.")]
+pub(crate) struct Change {
+    /// A folder that `plan` has written
+    #[arg(value_name = "DIR")]
+    pub(crate) folder: PathBuf,
+    /// Check the cluster and print every write, but make none
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Do not ask first, even on a terminal
+    #[arg(long)]
+    pub(crate) yes: bool,
+    /// Stop after the hop to this release
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) until: Option<String>,
+    /// The most writes in a second
+    #[arg(long, value_name = "N", default_value_t = Pace::default().rate)]
+    pub(crate) rate: NonZeroU32,
+    /// Begin although it has named something that would be lost
+    #[arg(long)]
+    pub(crate) accept_loss: bool,
+    /// [default: as kubectl]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// [default: the plan's, or else the current one]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+}

@@ -1,0 +1,194 @@
+//! A plan as data: all that `upgrade` and `rollback` read from its folder.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use queueproof_judge::dump::load_document;
+use queueproof_model::{
+    BadInput,
+    installation::{Installation, InstalledBy},
+    intended::Intended,
+    object::kueue_kinds,
+    release::{Api, Release, alias_of},
+    versioned,
+};
+use queueproof_store::plain_manifests::UPSTREAM_CHART;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::{plan::Plan, steps::Hop, warnings::Level};
+
+pub const PLAN_FILE: &str = "plan.json";
+pub const SETTINGS: &str = "settings.yaml";
+pub const EXPECT: &str = "expect.yaml";
+pub const EXPECT_BACK: &str = "expect-back.yaml";
+pub const PAUSE: &str = "commit-pause.yaml";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SavedPlan {
+    format: u32,
+    pub installation: Installation,
+    pub kustomization: Option<PathBuf>,
+    /// By which a cluster is known if the plan was made from manifests.
+    pub cluster_queues: Vec<String>,
+    /// Why the upgrade must not begin.
+    pub blocks: Vec<String>,
+    pub restarts_spark: bool,
+    /// The paths of the manager's settings that the plan rests on.
+    pub guarded: Vec<String>,
+    /// The first is the release that runs.
+    pub stops: Vec<SavedStop>,
+    pub hops: Vec<Hop>,
+    /// The names of the YAML files beside this one, which a person reviews and may edit.
+    files: Vec<String>,
+    #[serde(skip)]
+    documents: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SavedStop {
+    pub name: String,
+    pub version: semver::Version,
+    /// Those under which its manager may run.
+    pub tags: Vec<String>,
+    pub api: Api,
+    /// The arguments of `helm pull`.
+    pub chart: Vec<String>,
+    /// The gates among the manager's arguments.
+    pub gate_flags: BTreeMap<String, bool>,
+}
+
+impl SavedStop {
+    /// The name of its file of this sort, such as `values-0.18.1.yaml`.
+    pub fn file(&self, sort: &str) -> String {
+        format!("{sort}-{}.yaml", self.version)
+    }
+
+    /// That of the commit to an OCIRepository.
+    pub fn source_file(&self) -> String {
+        format!("commit-{}-source.yaml", self.version)
+    }
+}
+
+impl SavedPlan {
+    pub fn read(folder: &Path) -> Result<Self, BadInput> {
+        let bad = |name: &str, cause: String| {
+            BadInput(format!("{}: {cause}", folder.join(name).display()))
+        };
+        if !folder.join(PLAN_FILE).is_file() {
+            let cause = "there is no such file; give a folder that `queueproof plan` has written";
+            return Err(bad(PLAN_FILE, cause.into()));
+        }
+        let load =
+            |name: &str| load_document(&folder.join(name)).map_err(|it| BadInput(it.to_string()));
+        let mut plan: Self = versioned::parse(load(PLAN_FILE)?, FORMAT, |_| {})
+            .map_err(|cause| bad(PLAN_FILE, cause))?;
+        if plan.hops.is_empty() || plan.stops.len() != plan.hops.len() + 1 {
+            return Err(bad(PLAN_FILE, "it must have one hop between each two stops".into()));
+        }
+        for name in plan.files.clone() {
+            let document = load(&name)?;
+            if [EXPECT, EXPECT_BACK].contains(&name.as_str()) {
+                Intended::all_in(document.clone()).map_err(|cause| bad(&name, cause))?;
+            } else if !document.is_object() {
+                return Err(bad(&name, "it must be a map, which may be {}".into()));
+            }
+            plan.documents.insert(name, document);
+        }
+        Ok(plan)
+    }
+
+    /// One of its YAML files, or null if it has none of that name.
+    pub fn document(&self, name: &str) -> &Value {
+        self.documents.get(name).unwrap_or(&Value::Null)
+    }
+
+    pub fn intended(&self, file: &str) -> Vec<Intended> {
+        Intended::all_in(self.document(file).clone()).unwrap_or_default()
+    }
+
+    /// The same for a plan that is made again from a snapshot of the same cluster.
+    pub fn id(&self) -> String {
+        let names = Vec::from_iter(self.stops.iter().map(|it| it.name.as_str()));
+        let digest = Sha256::digest(serde_json::json!(self.hops).to_string());
+        format!("{} ({})", names.join(" to "), hex::encode(&digest[..4]))
+    }
+
+    /// Whether the manager of a stop has this image.
+    pub fn runs(&self, stop: usize, image: &str) -> bool {
+        let tag = |image| alias_of(image).split_once(':').map(|it| it.1);
+        let seen = self.installation.image.as_str();
+        // An image that is named by its digest alone has no tag to go by.
+        let is_as_seen = image == seen || tag(image).is_some() && tag(image) == tag(seen);
+        stop == 0 && is_as_seen || self.stops[stop].tags.iter().any(|it| tag(image) == Some(it))
+    }
+
+    pub fn is_by_commits(&self) -> bool {
+        matches!(self.installation.installed_by, InstalledBy::Flux | InstalledBy::ArgoCd)
+    }
+
+    /// The kinds that one stop has in a version which another lacks, each with that version.
+    pub fn retired(&self, from: usize, to: usize) -> Vec<(&'static str, &str)> {
+        let (old, new) = (&self.stops[from].api, &self.stops[to].api);
+        let of_kind = |kind| {
+            let mut served = [old.stored_version(kind)]
+                .into_iter()
+                .chain(old.converts.iter().map(String::as_str));
+            Some((kind, served.find(|it| !new.reads(kind, it))?))
+        };
+        kueue_kinds().filter_map(of_kind).collect()
+    }
+}
+
+impl Plan {
+    pub fn saved(&self) -> anyhow::Result<SavedPlan> {
+        let stops = self.route.stops().zip(&self.settings).map(|(stop, settings)| SavedStop {
+            name: stop.release.name.clone(),
+            version: stop.release.version.clone(),
+            tags: stop.tags.clone(),
+            api: stop.release.api.clone(),
+            chart: chart_of(&stop.release),
+            gate_flags: settings.flags.clone(),
+        });
+        let blocks = self.warnings.iter().filter(|it| it.level == Level::Blocks);
+        let documents = self.documents()?.into_iter().map(|it| (it.name, it.content));
+        let documents = BTreeMap::from_iter(documents);
+        let is_known = self.installation.cluster.is_some();
+        Ok(SavedPlan {
+            format: FORMAT,
+            installation: Installation {
+                helm_values: None,
+                stored_versions: BTreeMap::new(),
+                running_work: BTreeMap::new(),
+                ..self.installation.clone()
+            },
+            kustomization: self.kustomization.clone(),
+            cluster_queues: if is_known { Vec::new() } else { self.cluster_queues.clone() },
+            blocks: blocks.map(|it| it.in_one_line()).collect(),
+            restarts_spark: self.restarts_spark,
+            guarded: self.guarded().into_iter().map(Into::into).collect(),
+            stops: stops.collect(),
+            hops: self.hops.clone(),
+            files: documents.keys().cloned().collect(),
+            documents,
+        })
+    }
+}
+
+fn chart_of(release: &Release) -> Vec<String> {
+    let (place, version) = match &release.chart {
+        Some(pin) => (pin.repository.as_str(), pin.tag.clone()),
+        None => (UPSTREAM_CHART, release.version.to_string()),
+    };
+    let chart = match place.rsplit_once('/').filter(|_| place.starts_with("http")) {
+        Some((repository, name)) => vec![name.into(), "--repo".into(), repository.into()],
+        None => vec![format!("oci://{place}")],
+    };
+    [chart, vec!["--version".into(), version]].concat()
+}

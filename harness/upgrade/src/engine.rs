@@ -1,0 +1,279 @@
+//! The course of a run: find out where the cluster is, ask, save, take the hops, and compare.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use queueproof_judge::Verdict;
+use queueproof_model::intended::Intended;
+use queueproof_plan::{EXPECT, EXPECT_BACK, SavedPlan, Step};
+
+use crate::{
+    backup,
+    cluster::{Cluster, Halt},
+    comparison,
+    hop::{Hops, steps_of},
+    installers,
+    journal::{Before, State},
+    lock::Lock,
+    options::{Goal, Options},
+    position::Position,
+    prepared::Prepared,
+    questions::{fit, images, losses, rights, writes},
+    run::Run,
+    steps::manager::{self, Election},
+};
+
+/// How a run has ended whose manager serves, on the release that was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The cluster is as it was, but for what the plan changes.
+    Verified,
+    /// The comparison has left a doubt.
+    Unsure,
+}
+
+/// An error says which release serves, if any.
+pub async fn carry_out(
+    plan: &SavedPlan,
+    cluster: &Cluster<'_>,
+    options: &Options<'_>,
+) -> Result<Outcome> {
+    let run = Run {
+        plan,
+        cluster,
+        options,
+        state: State::new(plan.id()).into(),
+        is_recovering: false.into(),
+        scratch: tempfile::tempdir()?,
+    };
+    let begin = async {
+        fit::is_the_plans_cluster(&run, options.watched.as_deref()).await?;
+        rights::check(&run).await?;
+        Lock::take(cluster, run.namespace()).await
+    };
+    let lock = begin.await.context("nothing was changed")?;
+    let outcome = Box::pin(under_lock(&run, &lock)).await;
+    lock.release(cluster).await;
+    outcome
+}
+
+async fn under_lock(run: &Run<'_>, lock: &Lock) -> Result<Outcome> {
+    let position = Position::find(run).await.context("nothing was changed")?;
+    let mut releases: Vec<Prepared> = match run.state.borrow().releases.clone() {
+        Some(saved) => run.journal().load(&saved).await?,
+        None => Vec::new(),
+    };
+    let (legs, mut intended) = (position.legs(), run.plan.intended(EXPECT));
+    if matches!(run.options.goal, Goal::RollBack(_)) {
+        intended.extend(run.plan.intended(EXPECT_BACK));
+    }
+    let asked = match legs.is_empty() {
+        true => {
+            manager::until_serving(
+                run,
+                position.goal,
+                &Election::of(run, position.manager.config()),
+            )
+            .await
+        }
+        false => ask_and_save(run, lock, &position, &mut releases, &mut intended).await,
+    };
+    let hops = Hops { run, lock, releases: &releases, steps_taken: 0.into() };
+    if let Err(error) = asked {
+        let is_under_way = run.state.borrow().hop.is_some();
+        return Err(match legs.first().filter(|_| is_under_way) {
+            Some(&(from, to)) => give_up(&hops, error, from, to).await,
+            None => error.context("nothing was changed"),
+        });
+    }
+
+    for &(from, to) in &legs {
+        if let Err(error) = hops.take(from, to).await {
+            return Err(give_up(&hops, error, from, to).await);
+        }
+    }
+    let (goal, name) = (position.goal, run.name(position.goal));
+    let serves = || format!("Kueue {name} serves. Run this again to go on");
+    if legs.last().is_some_and(|it| it.0 < goal) && goal < run.plan.hops.len() {
+        // The next hop would have done it, and may never come.
+        let version = run.plan.stops[goal].api.stored.clone();
+        hops.step(&Step::Rewrite { version, retired: None }, goal, goal)
+            .await
+            .with_context(serves)?;
+    }
+    if run.cluster.is_dry {
+        run.cluster.say("This was a dry run, and nothing was written.");
+        return Ok(Outcome::Verified);
+    }
+    if run.state.borrow().before.is_none() {
+        run.cluster.say(format!("Kueue is on {name} already."));
+        return Ok(Outcome::Verified);
+    }
+    lock.announce("compare the cluster with what it was");
+    conclude(run, goal, &intended).await
+}
+
+/// Asks all that can refuse, and then saves all that a later run needs.
+async fn ask_and_save(
+    run: &Run<'_>,
+    lock: &Lock,
+    position: &Position,
+    releases: &mut Vec<Prepared>,
+    intended: &mut Vec<Intended>,
+) -> Result<()> {
+    let (Position { stop, goal, manager, is_at_rest, .. }, legs) = (position, position.legs());
+    let (stop, is_forward) = (*stop, legs[0].0 < *goal);
+    run.cluster.say("Checking the cluster.");
+    lock.announce("check the cluster");
+    let election = Election::of(run, manager.config());
+    if is_forward && *is_at_rest {
+        fit::has_the_plans_settings(run, manager, stop)?;
+        let serves = async || manager::serves(run, stop, &election).await;
+        run.cluster
+            .persist(crate::cluster::LEAST_WAIT, serves)
+            .await
+            .context("the manager does not serve")?;
+        fit::may_go_forward(run, *goal == run.plan.hops.len()).await?;
+    } else if is_forward && run.state.borrow().installed == Some(stop) {
+        fit::has_the_plans_settings(run, manager, stop)?;
+    }
+    let is_serving = manager::serves(run, stop, &election).await.is_ok();
+    fit::no_flavor_is_dying(run).await?;
+
+    let (mut surveyed, mut lost) = (releases.clone(), Vec::new());
+    if *is_at_rest {
+        let last = if is_forward { run.plan.hops.len() } else { stop };
+        let installers::Survey { releases: mut found, undone } =
+            installers::survey(run, manager, stop, last).await?;
+        lost.extend(
+            undone.into_iter().map(|it| format!("the new release would undo an edit of {it}")),
+        );
+        if let Some(saved) = releases.get(stop) {
+            lost.extend(losses::of_settings(saved, &found[0]).filter(|_| !is_forward));
+            found[0].commits.clone_from(&saved.commits);
+            if !is_forward {
+                found[0].commits_back.clone_from(&saved.commits_back);
+            }
+            // A step that was killed may have left them changed.
+            if run.state.borrow().hop.is_some() {
+                found[0].crds.clone_from(&saved.crds);
+            }
+        }
+        surveyed.splice(stop..(last + 1).min(releases.len()), found);
+    }
+    if !is_forward && (is_serving || *is_at_rest) {
+        let path = Vec::from_iter((*goal..=legs[0].0).rev().map(|it| (it, &surveyed[it])));
+        let losses = losses::of_objects(run, &path).await?;
+        lost.extend(losses.in_words);
+        intended.extend(losses.intended);
+    }
+    lost.iter().for_each(|it| run.cluster.say(format!("  would be lost: {it}")));
+    if let Some(first) = lost.first().filter(|_| !run.options.accepts_loss) {
+        let more = if lost.len() > 1 {
+            format!(", and {} more losses", lost.len() - 1)
+        } else {
+            String::new()
+        };
+        bail!("{first}{more}. Mend that, or give --accept-loss");
+    }
+
+    for &(from, to) in &legs {
+        let tried = writes::try_out(
+            run,
+            (steps_of(run, from, to), to),
+            [&surveyed[from], &surveyed[to]],
+            is_serving,
+        );
+        tried.await.with_context(|| format!("Kueue {} would be refused", run.name(to)))?;
+    }
+    images::check(run, &Vec::from_iter(legs.iter().map(|it| &surveyed[it.1])), &manager.deployment)
+        .await?;
+    if *is_at_rest {
+        save(run, position, &surveyed).await?;
+        *releases = surveyed;
+    }
+    Ok(())
+}
+
+async fn save(
+    run: &Run<'_>,
+    Position { stop, manager, .. }: &Position,
+    releases: &[Prepared],
+) -> Result<()> {
+    if !run.cluster.would(|| format!("write a backup in {}", run.options.backup.display())) {
+        let folder = backup::write(run, manager, &releases[*stop]).await?;
+        run.cluster.say(format!("The backup is in {}.", folder.display()));
+    }
+    // One of another release has not been compared with the cluster yet.
+    let mut before = run.state.borrow().before.clone().filter(|it| it.stop != *stop);
+    if before.is_none() {
+        before = Some(Before {
+            stop: *stop,
+            snapshot: run.journal().save(&comparison::snapshot(run).await?).await?,
+        });
+    }
+    let releases = Some(run.journal().save(&releases).await?);
+    run.note(|state| {
+        (state.releases, state.before, state.installed) = (releases, before, Some(*stop))
+    })
+    .await?;
+    let state = run.state.borrow().clone();
+    run.journal().prune(&state).await
+}
+
+/// Leaves Kueue serving, and returns the error with the release that does.
+async fn give_up(hops: &Hops<'_>, error: anyhow::Error, from: usize, to: usize) -> anyhow::Error {
+    let run = hops.run;
+    if run.cluster.is_dry || matches!(error.downcast_ref(), Some(Halt::LockLost)) {
+        return error;
+    }
+    run.cluster.say(format!("Stopping, as {error:#}"));
+    let ending = match hops.recover(from, to).await {
+        Some(stop) if stop == from => {
+            format!("It has returned to Kueue {}, which serves", run.name(stop))
+        }
+        Some(stop) => format!("It has finished the hop to Kueue {}, which serves", run.name(stop)),
+        None => "KUEUE IS DOWN, and neither release could be brought up".into(),
+    };
+    anyhow!("{error:#}. {ending}. Run upgrade.sh to go on, or rollback.sh to go back")
+}
+
+async fn conclude(run: &Run<'_>, stop: usize, intended: &[Intended]) -> Result<Outcome> {
+    let (before, name) =
+        (run.state.borrow().before.clone().context("there is no copy")?, run.name(stop));
+    run.cluster.say("Comparing the cluster with what it was.");
+    let compare = async {
+        let before: Vec<serde_json::Value> = run.journal().load(&before.snapshot).await?;
+        comparison::with(run, &before, intended).await
+    };
+    let report = compare.await.with_context(|| {
+        format!("Kueue {name} serves, and has not been compared. Run this again")
+    })?;
+    let violations = Vec::from_iter(
+        comparison::violations(&report).map(|it| format!("{} {}", it.object, it.message)),
+    );
+    violations.iter().for_each(|it| run.cluster.say(format!("  violation: {it}")));
+    ensure!(
+        violations.is_empty(),
+        "Kueue {name} serves, but the cluster is not as it was: {}. Mend that or declare it in {EXPECT}, and run this again",
+        violations[0]
+    );
+    if report.outcome != Verdict::Pass && report.checks.iter().any(|it| it.exercised > 0) {
+        report.doubts.iter().for_each(|it| run.cluster.say(format!("  inconclusive: {it}")));
+        run.cluster.say(format!("Kueue {name} serves, but the comparison has left a doubt."));
+        return Ok(Outcome::Unsure);
+    }
+    let tidy = async {
+        run.note(|state| {
+            state.before = None;
+            state.releases.take_if(|_| stop == 0);
+        })
+        .await?;
+        let state = run.state.borrow().clone();
+        run.journal().prune(&state).await
+    };
+    tidy.await.with_context(|| format!("Kueue {name} serves, and the cluster is as it was"))?;
+    let compared = report.checks.first().map_or(0, |it| it.exercised);
+    run.cluster.say(format!(
+        "Kueue is on {name}. Its manager serves, and {compared} objects are as they were."
+    ));
+    Ok(Outcome::Verified)
+}

@@ -1,0 +1,242 @@
+//! Takes the cluster from one release to its neighbour, from wherever between the two it is.
+
+use std::cell::Cell;
+
+use anyhow::{Context, Result};
+use queueproof_model::object::kueue_kinds;
+use queueproof_plan::{Step, Steps};
+
+use crate::{
+    installers,
+    lock::Lock,
+    prepared::Prepared,
+    run::Run,
+    steps::{
+        alpha, collector, crds, exemption, flavors,
+        manager::{self, Election},
+        owners, quota_guard, removal, storage, work,
+    },
+};
+
+pub(crate) struct Hops<'a> {
+    pub(crate) run: &'a Run<'a>,
+    pub(crate) lock: &'a Lock,
+    /// One for each stop of the plan.
+    pub(crate) releases: &'a [Prepared],
+    pub(crate) steps_taken: Cell<usize>,
+}
+
+pub(crate) fn steps_of<'a>(run: &Run<'a>, from: usize, to: usize) -> &'a Steps {
+    if to > from { &run.plan.hops[from].forward } else { &run.plan.hops[to].back }
+}
+
+impl Hops<'_> {
+    fn election(&self, stop: usize) -> Election {
+        Election::of(self.run, &self.releases[stop].config)
+    }
+
+    pub(crate) async fn serves(&self, stop: usize) -> bool {
+        manager::serves(self.run, stop, &self.election(stop)).await.is_ok()
+    }
+
+    /// Whether the Deployment and the CRDs are those of a stop.
+    async fn is_at(&self, stop: usize) -> Result<bool> {
+        let run = self.run;
+        Ok(run.plan.runs(stop, run.manager().await?.image())
+            && crds::suit(run.cluster, &run.plan.stops[stop].api).await?)
+    }
+
+    /// Whether the manager that is left is there for the steps that need it. If it is not, a run
+    /// that was killed has taken them, or the way back has to do without.
+    async fn can_prepare(&self, from: usize, to: usize) -> Result<bool> {
+        let run = self.run;
+        if run.cluster.is_dry && self.steps_taken.get() > 0 {
+            return Ok(true);
+        }
+        if !self.is_at(from).await? || run.manager().await?.replicas() == 0 {
+            return Ok(false);
+        }
+        let rewrites =
+            steps_of(run, from, to).before.iter().any(|it| matches!(it, Step::Rewrite { .. }));
+        if run.is_recovering.get() || to < from && !rewrites {
+            return Ok(self.serves(from).await);
+        }
+        manager::until_serving(run, from, &self.election(from)).await.map(|()| true)
+    }
+
+    pub(crate) async fn take(&self, from: usize, to: usize) -> Result<()> {
+        let (run, steps) = (self.run, steps_of(self.run, from, to));
+        run.note(|state| state.hop = Some(from.min(to))).await?;
+        let can_prepare = self.can_prepare(from, to).await?;
+        let is_possible =
+            |step: &&Step| can_prepare || **step == Step::GuardQuota && !run.is_recovering.get();
+        for step in steps.before.iter().filter(is_possible) {
+            self.step(step, from, to).await?;
+        }
+
+        run.cluster.check_interruption()?;
+        run.cluster.must_go_on.set(true);
+        let has_arrived = self.is_at(to).await?;
+        for step in
+            steps.switch.iter().filter(|it| !has_arrived || ![Step::Pause, Step::Stop].contains(it))
+        {
+            self.step(step, from, to).await?;
+        }
+        run.cluster.must_go_on.set(run.is_recovering.get());
+
+        let owed =
+            steps.before.iter().filter(|it| !can_prepare && **it == Step::MoveOwnerReferences);
+        let has_switched = run.state.borrow().has_switched;
+        for step in
+            owed.chain(&steps.after).filter(|it| has_switched || **it != Step::RefreshCollector)
+        {
+            self.step(step, from, to).await?;
+        }
+        run.note(|state| (state.hop, state.has_switched) = (None, false)).await
+    }
+
+    pub(crate) async fn step(&self, step: &Step, from: usize, to: usize) -> Result<()> {
+        let (run, cluster) = (self.run, self.run.cluster);
+        let title = step.title(run.name(from), run.name(to));
+        self.steps_taken.update(|it| it + 1);
+        cluster.say(format!("Step {}: {title}", self.steps_taken.get()));
+        self.lock.announce(&title);
+        let taken = async {
+            match step {
+                Step::MoveOwnerReferences => {
+                    owners::move_references(cluster, &run.plan.stops[to].api).await
+                }
+                Step::Rewrite { version, retired } => {
+                    self.rewrite(version, retired.as_deref(), from, to).await
+                }
+                Step::FreeStatefulPods => work::free_stateful_pods(cluster).await,
+                Step::MarkReady => work::mark_ready(cluster).await,
+                Step::DropTopologyNames => flavors::drop_names(run).await,
+                Step::RestoreTopologyNames => flavors::restore_names(run).await,
+                Step::GuardQuota => quota_guard::raise(run, &self.election(from)).await,
+                Step::Pause => {
+                    // From here on, only a commit lets the reconciler work again.
+                    run.note(|state| state.installed = None).await?;
+                    installers::pause(run).await
+                }
+                Step::Stop => manager::stop(run).await,
+                Step::ConvertAlpha { kinds } => cluster
+                    .each("kinds", kinds, async |it| alpha::convert(run, it, to).await)
+                    .await
+                    .map(drop),
+                Step::RemoveVersion { version } => {
+                    removal::remove_version(run, version, to, &self.releases[to]).await
+                }
+                Step::Start => self.start(from, to).await,
+                Step::RefreshCollector => {
+                    collector::refresh(run, &run.plan.retired(from, to)).await?;
+                    self.restore_crds(to).await
+                }
+            }
+        };
+        Box::pin(taken).await.with_context(|| format!("in the step \"{title}\""))
+    }
+
+    async fn rewrite(
+        &self,
+        version: &str,
+        retired: Option<&str>,
+        from: usize,
+        to: usize,
+    ) -> Result<()> {
+        let (run, cluster) = (self.run, self.run.cluster);
+        for kind in kueue_kinds().filter(|it| run.plan.stops[to].api.stored_version(it) == version)
+        {
+            match retired {
+                None => storage::migrate(cluster, kind, version).await?,
+                Some(retired) if to > from => {
+                    let objects = collector::forget(run, kind, retired).await?;
+                    storage::rewrite(
+                        cluster,
+                        (kind, &objects),
+                        (retired, version),
+                        collector::is_owned,
+                    )
+                    .await?;
+                    storage::catch_up(cluster, kind, retired, version).await?;
+                    crds::prune_stored(cluster, kind, version).await?;
+                }
+                // This manager needs the version that ends, which goes once it has stopped.
+                Some(retired) => {
+                    crds::store_as(cluster, kind, version).await?;
+                    let objects = storage::metadata(cluster, kind).await?;
+                    storage::rewrite(cluster, (kind, &objects), (retired, version), |_| false)
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes what steps have changed in the CRDs for a while.
+    async fn restore_crds(&self, stop: usize) -> Result<()> {
+        match self.run.cluster.is_dry {
+            true => Ok(()),
+            false => installers::apply_crds(self.run, &self.releases[stop]).await,
+        }
+    }
+
+    async fn start(&self, from: usize, to: usize) -> Result<()> {
+        let (run, release, election) = (self.run, &self.releases[to], self.election(to));
+        if run.state.borrow().installed != Some(to) {
+            // A hop that is undone before its commit has been made has switched nothing.
+            let switches =
+                !run.is_recovering.get() || !run.plan.runs(to, run.manager().await?.image());
+            run.note(|state| {
+                (state.installed, state.has_switched) = (None, state.has_switched || switches)
+            })
+            .await?;
+            installers::install(run, (from, to), release, &self.releases[from]).await?;
+        }
+        self.restore_crds(to).await?;
+        manager::scale(run, release.replicas).await?;
+        manager::until_serving(run, to, &election).await?;
+        run.note(|state| state.installed = Some(to)).await?;
+        self.tidy(to).await
+    }
+
+    /// Takes away what a hop has needed only for a while. The manager of `stop` serves.
+    pub(crate) async fn tidy(&self, stop: usize) -> Result<()> {
+        quota_guard::lower(self.run, &self.election(stop)).await?;
+        exemption::remove(self.run).await?;
+        collector::tidy(self.run).await
+    }
+
+    /// After a hop has failed, returns to the release that served, or else finishes the hop.
+    /// Returns the stop whose manager then serves, if any.
+    pub(crate) async fn recover(&self, from: usize, to: usize) -> Option<usize> {
+        let run = self.run;
+        run.is_recovering.set(true);
+        run.cluster.must_go_on.set(true);
+        let has_arrived = run.state.borrow().installed == Some(to) && self.serves(to).await;
+        for (from, to) in [(to, from), (from, to)].into_iter().filter(|_| !has_arrived) {
+            run.cluster.say(format!("Bringing up Kueue {}.", run.name(to)));
+            match self.take(from, to).await {
+                Ok(()) => return Some(to),
+                Err(error) => run.cluster.say(format!("That has failed too: {error:#}")),
+            }
+            if self.serves(to).await {
+                break;
+            }
+        }
+        // Whatever else is wrong, a manager that can run should.
+        let _ = manager::scale(run, self.releases[from].replicas).await;
+        for stop in [to, from] {
+            if self.is_at(stop).await.unwrap_or(false)
+                && manager::until_serving(run, stop, &self.election(stop)).await.is_ok()
+            {
+                for outcome in [self.tidy(stop).await, self.restore_crds(stop).await] {
+                    outcome
+                        .unwrap_or_else(|error| run.cluster.say(format!("Left behind: {error:#}")));
+                }
+                return Some(stop);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,110 @@
+//! Is this the cluster that the plan was made for, and is it still as it was then?
+
+use anyhow::{Context, Result, bail, ensure};
+use queueproof_api::Kind;
+use queueproof_model::{
+    difference::differences,
+    jobs::{self, KUBEFLOW_APPLICATION},
+    object::{Object, QUEUE_LABEL, pick},
+    yaml,
+};
+use queueproof_plan::{REHEARSAL_OF, SETTINGS, flag_list};
+use serde_json::Value;
+
+use super::some_of;
+use crate::run::{Manager, Run};
+
+const AGAIN: &str = "Make a plan from a new snapshot";
+
+/// `watched` is the cluster that `watch` records, if that has started the run.
+pub(crate) async fn is_the_plans_cluster(run: &Run<'_>, watched: Option<&str>) -> Result<()> {
+    let namespace = async |name| run.cluster.find(&Kind::core("Namespace").named("", name)).await;
+    let default = namespace("default").await?.context("this is no Kubernetes cluster")?;
+    ensure!(
+        watched.is_none_or(|it| it == default.uid()),
+        "`watch` records another cluster than this. Give it the same --context"
+    );
+    let Some(wanted) = &run.plan.installation.cluster else { return Ok(()) };
+    let home = namespace(run.namespace()).await?.unwrap_or_default();
+    ensure!(
+        default.uid() == wanted || home.annotation(REHEARSAL_OF) == Some(wanted),
+        "this is not the cluster that the plan was made for"
+    );
+    Ok(())
+}
+
+/// While the manager serves, so that the queues can be read.
+pub(crate) async fn may_go_forward(run: &Run<'_>, is_last_hop_ahead: bool) -> Result<()> {
+    if let Some(block) = run.plan.blocks.first() {
+        bail!("{block} Then make a new plan");
+    }
+    if run.state.borrow().releases.is_none() {
+        let queues = run.cluster.list("ClusterQueue").await?;
+        let names = std::collections::BTreeSet::from_iter(queues.iter().map(Object::name));
+        if let Some(missing) =
+            some_of(run.plan.cluster_queues.iter().filter(|it| !names.contains(it.as_str())))
+        {
+            bail!(
+                "there is no ClusterQueue {missing}, so this is not the cluster that the plan was made for"
+            );
+        }
+    }
+    if run.plan.restarts_spark && is_last_hop_ahead {
+        no_spark_runs(run).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn no_flavor_is_dying(run: &Run<'_>) -> Result<()> {
+    let flavors = run.cluster.list("ResourceFlavor").await?;
+    match some_of(flavors.iter().filter(|it| it.is_terminating()).map(Object::name)) {
+        Some(dying) => bail!(
+            "these ResourceFlavors are being deleted, and a new manager may let them go while queues use them: {dying}"
+        ),
+        None => Ok(()),
+    }
+}
+
+async fn no_spark_runs(run: &Run<'_>) -> Result<()> {
+    let crd = format!("{}.{}", KUBEFLOW_APPLICATION.plural, KUBEFLOW_APPLICATION.group);
+    let crd = run.cluster.find(&Kind::crd().named("", &crd)).await?;
+    ensure!(
+        crd.is_some(),
+        "the plan queues Spark applications, and this cluster has no CRD of them"
+    );
+    let labelled =
+        run.cluster.select(&Kind::of_jobs(&KUBEFLOW_APPLICATION), "", QUEUE_LABEL).await?;
+    let runs = |it: &&Value| !["COMPLETED", "FAILED", "SUSPENDED"].contains(&jobs::state(it));
+    match some_of(labelled.iter().filter(runs).map(Object::id))
+        .filter(|_| !run.options.restarts_spark)
+    {
+        Some(running) => bail!(
+            "these Spark applications would restart. Let them end, or set KUEUE_RESTART_SPARK=yes: {running}"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// The manager's gates and admission settings are those that the plan has for this stop.
+pub(crate) fn has_the_plans_settings(run: &Run<'_>, manager: &Manager, stop: usize) -> Result<()> {
+    let flags = manager.gate_flags().into_iter().map(|(name, it)| (name, it == true));
+    let [own, planned] = [&flags.collect(), &run.plan.stops[stop].gate_flags].map(flag_list);
+    ensure!(
+        own == planned,
+        "the manager's gates are {own:?}, and the plan was made for {planned:?}. {AGAIN}"
+    );
+
+    let mut planned = run.plan.document(SETTINGS).clone();
+    for later in &run.plan.stops[1..=stop] {
+        json_patch::merge(&mut planned, run.plan.document(&later.file("config")));
+    }
+    let paths = Vec::from_iter(run.plan.guarded.iter().map(String::as_str));
+    let own: Value = yaml::parse(manager.config()).context("the manager's configuration")?;
+    let changed = differences(&pick(&planned, &paths), &pick(&own, &paths));
+    match some_of(changed.into_iter().map(|it| it.path)) {
+        Some(changed) => {
+            bail!("the manager's settings are not those of the plan, in {changed}. {AGAIN}")
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,103 @@
+//! What the way back would lose, as an older release cannot hold it.
+
+use anyhow::Result;
+use queueproof_api::Kind;
+use queueproof_judge::Check;
+use queueproof_model::{
+    config::frameworks,
+    difference::differences,
+    intended::Intended,
+    jobs::{self, JobKind},
+    object::{Object, kueue_kinds},
+    yaml,
+};
+use serde_json::Value;
+
+use super::some_of;
+use crate::{older, prepared::Prepared, run::Run, steps::crds};
+
+#[derive(Default)]
+pub(crate) struct Losses {
+    pub(crate) in_words: Vec<String>,
+    /// The same as the comparison at the end will find them.
+    pub(crate) intended: Vec<Intended>,
+}
+
+/// `path` is the releases from the one that is left to the oldest, each with its stop.
+pub(crate) async fn of_objects(run: &Run<'_>, path: &[(usize, &Prepared)]) -> Result<Losses> {
+    let ([(_, new), .., (stop, oldest)], mut losses) = (path, Losses::default()) else {
+        return Ok(Losses::default());
+    };
+    let declare = |object: String, check| Intended {
+        object,
+        check: Some(check),
+        optional: true,
+        ..Intended::default()
+    };
+    let mut workloads = Vec::new();
+    for kind in kueue_kinds() {
+        let (objects, live) = (run.cluster.list(kind).await?, crds::live(run.cluster, kind).await?);
+        for object in objects.iter().filter(|it| !it.is("Finished")) {
+            for (stop, old) in &path[1..] {
+                let Some(fields) = some_of(older::losses(object, &live, old.crd(kind)?)) else {
+                    continue;
+                };
+                losses.in_words.push(format!(
+                    "{}: Kueue {} has no {fields}",
+                    object.id(),
+                    run.name(*stop)
+                ));
+                losses.intended.push(declare(object.id().to_string(), Check::MeaningKept));
+                break;
+            }
+        }
+        workloads = objects;
+    }
+
+    for crd in new.crds.iter().filter(|own| !oldest.crds.iter().any(|it| it.name() == own.name())) {
+        let kind = Kind::kueue(crds::storage(crd), crd.text("spec.names.kind"));
+        if run.cluster.find(crd).await?.is_some()
+            && let Some(objects) =
+                some_of(run.cluster.select(&kind, "", "").await?.iter().map(Object::id))
+        {
+            losses.in_words.push(format!("{objects}: Kueue {} has no such kind", run.name(*stop)));
+        }
+    }
+
+    let [new, old] = [new, oldest].map(|it| yaml::parse::<Value>(&it.config).unwrap_or_default());
+    let unqueued =
+        Vec::from_iter(frameworks(&new).into_iter().filter(|it| !frameworks(&old).contains(it)));
+    let is_stranded = |workload: &&Value| {
+        let mut owners =
+            jobs::owners(workload).into_iter().filter_map(|it| JobKind::of(it)?.integration);
+        !workload.is("Finished") && owners.any(|it| unqueued.contains(&it))
+    };
+    if let Some(stranded) = some_of(workloads.iter().filter(is_stranded).map(Object::id)) {
+        losses.in_words.push(format!(
+            "{stranded}: Kueue {} does not queue their kind of job, so it would neither start them nor free their quota",
+            run.name(*stop)
+        ));
+    }
+    if !unqueued.is_empty() {
+        losses.intended.push(declare("Configuration".into(), Check::SettingsKept));
+    }
+    Ok(losses)
+}
+
+/// What has been changed in the manager since the upgrade installed it. Going back undoes that.
+pub(crate) fn of_settings(installed: &Prepared, now: &Prepared) -> Option<String> {
+    let parts = |it: &Prepared| {
+        let mut values = it.values.clone();
+        queueproof_model::object::take(&mut values, queueproof_model::values::CONFIG);
+        let deployments =
+            it.objects.iter().filter(|own| own.kind() == "Deployment" && it.values.is_null());
+        serde_json::json!({
+            "configuration": yaml::parse::<Value>(&it.config).unwrap_or_default(),
+            "values": values,
+            "Deployment": Value::from_iter(deployments.map(|it| (it.name(), it["spec"].clone()))),
+        })
+    };
+    let changed = differences(&parts(installed), &parts(now)).into_iter().map(|it| it.path);
+    some_of(changed)
+        .map(|it| format!("the manager's settings have been changed since the upgrade, in {it}"))
+}

@@ -1,0 +1,109 @@
+//! The upgrade from 0.12.2 to 0.20, and the way back, with a fault at each of their writes in turn.
+//!
+//! `QUEUEPROOF_SWEEP=3/16` picks the third of 16 shares of all trials, and `QUEUEPROOF_SWEEP_SEED`
+//! another way to deal them.
+
+mod proxy;
+mod story;
+
+use std::{fs, path::Path, sync::Mutex, thread};
+
+use proxy::{Effect, Fault};
+use queueproof_lab::Subjects;
+use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::SliceRandom};
+use rstest::rstest;
+use story::{Trial, Way, Writes};
+
+/// Each has a cluster of its own, and spends half of its time waiting for that.
+fn at_once() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The folder of a trial that fails is kept.
+fn run(trial: Trial, subjects: Subjects) -> Result<Writes, String> {
+    let name = format!("{subjects:?} {trial:?}")
+        .replace(|it: char| !it.is_alphanumeric() && it != ' ', "");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sweep").join(name.replace(' ', "-"));
+    let _ = fs::remove_dir_all(&folder);
+    let outcome = tokio::runtime::Runtime::new().unwrap().block_on(trial.run(subjects, &folder));
+    let writes = outcome.map_err(|error| format!("{error:#}\n  in {}", folder.display()))?;
+    fs::remove_dir_all(&folder).unwrap();
+    Ok(writes)
+}
+
+/// In a seeded order, for an upgrade and a way back of so many writes.
+fn all_trials(forward: usize, back: usize, seed: u64) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for (first, other, writes) in
+        [(Way::Forward, Way::Back, forward), (Way::Back, Way::Forward, back)]
+    {
+        for write in 0..writes {
+            let trial = |effect, then| Trial { first, fault: Some(Fault::At(write, effect)), then };
+            // The run itself must get over a lost reply.
+            trials.push(trial(Effect::LosesReply, first));
+            for effect in [Effect::Refused, Effect::Killed] {
+                trials.extend([first, other].map(|then| trial(effect, then)));
+            }
+        }
+    }
+    trials.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
+    trials
+}
+
+fn sweep(subjects: Subjects, pick: impl FnOnce(Vec<Trial>) -> Vec<Trial>) {
+    let plain = Trial { first: Way::Forward, fault: None, then: Way::Back };
+    let Writes { first, then, .. } = run(plain, subjects).unwrap_or_else(|it| panic!("{it}"));
+    let seed = std::env::var("QUEUEPROOF_SWEEP_SEED").map_or(1, |it| it.parse().unwrap());
+    let all = all_trials(first.len(), then.len(), seed);
+    let (total, trials) = (all.len(), pick(all));
+    println!("{} of {total} trials, for {} and {} writes", trials.len(), first.len(), then.len());
+    let (left, failures) = (Mutex::new(trials.iter()), Mutex::new(Vec::new()));
+    let next = || left.lock().unwrap().next().copied();
+    let hits = thread::scope(|scope| {
+        let work = || {
+            let mut hits = 0;
+            while let Some(trial) = next() {
+                let outcome = run(trial, subjects).map(|it| it.hit);
+                println!("{trial:?}: {outcome:?}");
+                match outcome {
+                    Ok(hit) => hits += hit.len(),
+                    Err(error) => failures.lock().unwrap().push(format!("{trial:?}: {error}")),
+                }
+            }
+            hits
+        };
+        let workers = Vec::from_iter((0..at_once()).map(|_| scope.spawn(work)));
+        workers.into_iter().map(|it| it.join().unwrap()).sum::<usize>()
+    });
+    assert_eq!(failures.into_inner().unwrap().join("\n"), "");
+    // A run may have a few writes fewer than the one that was counted.
+    assert!(hits * 2 > trials.len(), "only {hits} faults have hit a write");
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn sweep_sample_on_stand_ins() {
+    sweep(Subjects::StandIns, |all| all[..4].into());
+}
+
+#[test]
+#[ignore = "needs Kueue"]
+fn sweep_share_on_real_kueue() {
+    let share = std::env::var("QUEUEPROOF_SWEEP").unwrap_or("1/150".into());
+    let (own, shares) = share.split_once('/').expect("a share, such as 3/16");
+    let [own, shares] = [own, shares].map(|it| it.parse::<usize>().unwrap());
+    sweep(Subjects::Real, |all| all.into_iter().skip(own - 1).step_by(shares).collect());
+}
+
+/// In one cluster, so each fault meets what those before it have left.
+#[rstest]
+#[ignore = "needs Kueue"]
+fn sweep_in_a_row_on_real_kueue(
+    #[values(Way::Forward, Way::Back)] way: Way,
+    #[values(Effect::LosesReply, Effect::Killed)] effect: Effect,
+) {
+    let trial = Trial { first: way, fault: Some(Fault::AtEach(effect)), then: way };
+    let hit = run(trial, Subjects::Real).unwrap_or_else(|it| panic!("{it}")).hit;
+    println!("{way:?}: {effect:?} at {} writes", hit.len());
+    assert!(hit.len() > 50, "{hit:#?}");
+}
