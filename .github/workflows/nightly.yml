@@ -51,6 +51,33 @@ jobs:
             !run/*/logs
           retention-days: 14
 
+  sweep:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 350
+    strategy:
+      fail-fast: false
+      matrix:
+        share: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          provider: embedded
+      - run: cargo test --release --locked --test sweep -- --ignored --nocapture sweep_share
+        env:
+          QUEUEPROOF_SWEEP: ${{ matrix.share }}/20
+          QUEUEPROOF_CLUSTERS: 4
+      - if: matrix.share == 1
+        run: cargo test --release --locked --test sweep -- --ignored --nocapture sweep_in_a_row
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: sweep-${{ matrix.share }}
+          path: |
+            target/tmp/sweep
+            !target/tmp/sweep/*/logs
+          retention-days: 14
+
   explore:
     runs-on: ubuntu-24.04
     timeout-minutes: 90

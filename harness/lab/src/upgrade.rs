@@ -1,6 +1,10 @@
 //! Carries out a plan in a lab, with the engine that `queueproof upgrade` has.
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::Write,
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use anyhow::{Context, Result, ensure};
 use queueproof_api::{Access, Api};
@@ -27,6 +31,8 @@ pub struct Upgrade {
     pub access: Option<Access>,
     /// Where the engine's progress is written too.
     pub log: Option<PathBuf>,
+    /// Set, it ends a run as Ctrl-C does.
+    pub interrupted: Arc<AtomicBool>,
     home: PathBuf,
 }
 
@@ -74,6 +80,7 @@ impl Upgrade {
             helm: None,
             access: None,
             log: None,
+            interrupted: Arc::default(),
             home,
         })
     }
@@ -125,7 +132,8 @@ impl Upgrade {
             // The history is what is judged, and this only helps to read it.
             let _ = log.as_ref().map(|mut it| writeln!(it, "{line}"));
         };
-        let cluster = queueproof_upgrade::Cluster::new(api, self.pace, say);
+        let mut cluster = queueproof_upgrade::Cluster::new(api, self.pace, say);
+        cluster.interrupted = self.interrupted.clone();
         let outcome = Box::pin(carry_out(&self.plan, &cluster, &options)).await?;
         ensure!(outcome == Outcome::Verified, "its comparison has left a doubt");
         Ok(())

@@ -150,7 +150,10 @@ mod tests {
             None
         );
         assert_eq!(obstacle(json!({"chartRef": {"kind": "OCIRepository", "name": "kueue"}})), None);
+        let from = |path| json!({"chartRef": {"kind": "OCIRepository"}, "valuesFrom": [{"targetPath": path}]});
+        assert_eq!(obstacle(from("controllerManager.replicas")), None);
         for spec in [
+            from("managerConfig.controllerManagerConfigYaml"),
             json!({"source": {"path": "apps/kueue"}}),
             json!({"source": {"chart": "kueue", "helm": {"values": "a: b"}}}),
             json!({"chart": {"spec": {"chart": "hopsworks"}}}),

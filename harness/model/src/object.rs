@@ -20,6 +20,8 @@ pub const PROBE_LABEL: &str = "queueproof/probe";
 
 /// The name of what an upgrade keeps in the cluster, such as its Lease.
 pub const UPGRADE: &str = "kueue-upgrade";
+/// The label on a pod by which an upgrade only finds out whether an image can be pulled.
+pub const IMAGE_TRIAL: &str = "queueproof.dev/image-trial";
 /// The annotation of that Lease which names the step that is being taken.
 pub const UPGRADE_STEP: &str = "queueproof.dev/step";
 

@@ -52,7 +52,7 @@ pub(super) async fn run(
 /// The Helm on the user's `PATH` with its version, since Helm 3 and 4 apply in different ways.
 async fn own_helm(lab: &Lab) -> Option<(PathBuf, String)> {
     let program = which::which("helm").ok()?;
-    let mut question = lab.releases.helm.command(Some(&program));
+    let mut question = lab.releases.helm.command(&lab.releases.helm.access, Some(&program));
     question.args(["version", "--template", "{{.Version}}"]);
     Some((program, process::output(&mut question, HELM_DEADLINE).await.ok()?.trim().into()))
 }

@@ -45,10 +45,11 @@ pub async fn manage_queues(generation: u8) -> Result<()> {
         queues::report(&cluster, &view).await;
     };
     let lead = async {
-        lease::acquire(&cluster).await;
+        let seconds = lease::seconds(&config);
+        lease::acquire(&cluster, seconds).await;
         eprintln!("the stand-in of generation {generation} leads");
         tokio::select! {
-            lost = lease::hold(&cluster) => lost,
+            lost = lease::hold(&cluster, seconds) => lost,
             never = cluster.reconcile(&kinds, pass) => never,
         }
     };

@@ -124,19 +124,25 @@ async fn ask_and_save(
     run.cluster.say("Checking the cluster.");
     lock.announce("check the cluster");
     let election = Election::of(run, manager.config());
+    if is_forward {
+        // An installer that was killed may have written the configuration and not the Deployment.
+        let configured = if *is_at_rest { [stop, stop] } else { legs[0].into() };
+        fit::has_the_plans_gates(run, manager, stop)?;
+        let [first, second] = configured.map(|it| fit::has_the_plans_settings(run, manager, it));
+        second.or(first)?;
+    }
     if is_forward && *is_at_rest {
-        fit::has_the_plans_settings(run, manager, stop)?;
         let serves = async || manager::serves(run, stop, &election).await;
         run.cluster
             .persist(crate::cluster::LEAST_WAIT, serves)
             .await
             .context("the manager does not serve")?;
         fit::may_go_forward(run, *goal == run.plan.hops.len()).await?;
-    } else if is_forward && run.state.borrow().installed == Some(stop) {
-        fit::has_the_plans_settings(run, manager, stop)?;
     }
-    let is_serving = manager::serves(run, stop, &election).await.is_ok();
-    fit::no_flavor_is_dying(run).await?;
+    let is_serving = manager::is_serving(run, stop, &election).await;
+    if is_serving {
+        fit::no_flavor_is_dying(run).await?;
+    }
 
     let (mut surveyed, mut lost) = (releases.clone(), Vec::new());
     if *is_at_rest {

@@ -35,8 +35,8 @@ impl Hops<'_> {
         Election::of(self.run, &self.releases[stop].config)
     }
 
-    pub(crate) async fn serves(&self, stop: usize) -> bool {
-        manager::serves(self.run, stop, &self.election(stop)).await.is_ok()
+    async fn serves(&self, stop: usize) -> bool {
+        manager::is_serving(self.run, stop, &self.election(stop)).await
     }
 
     /// Whether the Deployment and the CRDs are those of a stop.
@@ -183,26 +183,33 @@ impl Hops<'_> {
 
     async fn start(&self, from: usize, to: usize) -> Result<()> {
         let (run, release, election) = (self.run, &self.releases[to], self.election(to));
+        let has_image = async || anyhow::Ok(run.plan.runs(to, run.manager().await?.image()));
+        let mut installed = Ok(());
         if run.state.borrow().installed != Some(to) {
-            // A hop that is undone before its commit has been made has switched nothing.
-            let switches =
-                !run.is_recovering.get() || !run.plan.runs(to, run.manager().await?.image());
+            // A hop that is undone before its installer has got anywhere has switched nothing.
+            let switches = !run.is_recovering.get() || !has_image().await?;
             run.note(|state| {
                 (state.installed, state.has_switched) = (None, state.has_switched || switches)
             })
             .await?;
-            installers::install(run, (from, to), release, &self.releases[from]).await?;
+            installed = installers::install(run, (from, to), release, &self.releases[from]).await;
+        }
+        // An installer that fails in both directions must not keep a manager from serving.
+        if installed.is_err() && !(run.is_recovering.get() && has_image().await?) {
+            return installed;
         }
         self.restore_crds(to).await?;
         manager::scale(run, release.replicas).await?;
         manager::until_serving(run, to, &election).await?;
+        installed?;
         run.note(|state| state.installed = Some(to)).await?;
         self.tidy(to).await
     }
 
     /// Takes away what a hop has needed only for a while. The manager of `stop` serves.
-    pub(crate) async fn tidy(&self, stop: usize) -> Result<()> {
-        quota_guard::lower(self.run, &self.election(stop)).await?;
+    async fn tidy(&self, stop: usize) -> Result<()> {
+        quota_guard::until_needless(self.run, &self.election(stop)).await?;
+        quota_guard::remove(self.run.cluster).await?;
         exemption::remove(self.run).await?;
         collector::tidy(self.run).await
     }
@@ -230,13 +237,22 @@ impl Hops<'_> {
             if self.is_at(stop).await.unwrap_or(false)
                 && manager::until_serving(run, stop, &self.election(stop)).await.is_ok()
             {
-                for outcome in [self.tidy(stop).await, self.restore_crds(stop).await] {
-                    outcome
-                        .unwrap_or_else(|error| run.cluster.say(format!("Left behind: {error:#}")));
-                }
+                let _ = quota_guard::until_needless(run, &self.election(stop)).await;
+                self.salvage(self.restore_crds(stop).await).await;
                 return Some(stop);
             }
         }
+        self.salvage(Ok(())).await;
         None
+    }
+
+    /// Takes away all that it can, whatever else fails. A guard that stayed would jam admission.
+    async fn salvage(&self, so_far: Result<()>) {
+        let run = self.run;
+        let removed = quota_guard::remove(run.cluster).await;
+        let outcomes = [so_far, removed, exemption::remove(run).await, collector::tidy(run).await];
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            run.cluster.say(format!("Left behind: {error:#}"));
+        }
     }
 }

@@ -95,8 +95,8 @@ impl Trial {
         nothing_is_left(&lab.api, self.then).await?;
         lab.end(&running).await?;
         lab.must_start(&[&waiting]).await?;
-        is_collected(lab, &running).await?;
         lab.checkpoint("end", release).await?;
+        is_collected(lab, &running).await?;
         Ok(Writes { first, then, hit: Vec::from_iter(proxy.hit().await) })
     }
 }

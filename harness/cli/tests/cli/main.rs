@@ -27,4 +27,5 @@ mod rehearse_scripts;
 mod running;
 mod starvation;
 mod store;
+mod upgrade;
 mod user;

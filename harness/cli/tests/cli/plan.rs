@@ -1,15 +1,15 @@
-//! `plan`, and its script on real Kueue.
+//! `plan`, and its rehearsal on real Kueue.
 
 use std::fs;
 
-use queueproof_model::{object::Object, yaml};
+use queueproof_model::object::Object;
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::user::{Kept, User, assert_hides, assert_says, in_repository};
+use crate::user::{Kept, User, assert_says, in_repository};
 
 /// One with `queues.yaml`, in the API of the release that they are on.
-fn user_on(release: &str) -> User {
+pub(crate) fn user_on(release: &str) -> User {
     let (user, mut text) =
         (User::new(), fs::read_to_string(in_repository("fixtures/queues/planned.yaml")).unwrap());
     if release >= "0.14" {
@@ -40,8 +40,8 @@ fn what_cannot_be_planned_writes_nothing(
     assert!(!user.file("plan").exists());
 }
 
-#[test]
-fn a_plan_is_written_once_and_says_whether_to_decide() {
+/// One whose store has what passes for 0.12.2 and 0.16.2.
+pub(crate) fn with_two_releases() -> User {
     let user = user_on("0.12.2");
     for (release, config) in [("0.12.2", "v1beta1"), ("0.16.2", "v1beta2")] {
         user.write_build("#!/bin/sh\n");
@@ -52,6 +52,12 @@ fn a_plan_is_written_once_and_says_whether_to_decide() {
         user.write("chart/values.yaml", format!("managerConfig: {{controllerManagerConfigYaml: 'apiVersion: config.kueue.x-k8s.io/{config}'}}"));
         user.run(&format!("artifacts add {release} --binary manager --chart chart"), 0);
     }
+    user
+}
+
+#[test]
+fn a_plan_is_written_once_and_says_whether_to_decide() {
+    let user = with_two_releases();
     let line = "plan queues.yaml --offline --from 0.12.2 --to 0.16.2 --out plan --json";
     let report: Value = serde_json::from_str(&user.run(line, 1)).unwrap();
     assert_eq!(
@@ -80,7 +86,10 @@ fn a_plan_is_written_once_and_says_whether_to_decide() {
 #[case("0.18.1", "--to 0.20.3 --installer flux --split-crds")]
 #[case("0.12.2", "--to 0.20.3 --installer argocd")]
 #[ignore = "needs Kueue, helm-controller and Argo CD"]
-fn the_script_passes_its_own_rehearsal_on_real_kueue(#[case] from: &str, #[case] flags: &str) {
+fn a_plan_passes_its_own_rehearsal_there_and_back_on_real_kueue(
+    #[case] from: &str,
+    #[case] flags: &str,
+) {
     let user = user_on(from);
     let address = format!(
         "https://github.com/kubernetes-sigs/kueue/releases/download/v{from}/manifests.yaml"
@@ -89,45 +98,10 @@ fn the_script_passes_its_own_rehearsal_on_real_kueue(#[case] from: &str, #[case]
         "own/kustomization.yaml",
         format!("resources:\n  - {address}\ncommonAnnotations: {{team: platform}}\n"),
     );
-    let printed =
-        user.run_shell(&format!("queueproof rehearse queues.yaml --from {from} {flags}"), 0);
+    let printed = user
+        .run_shell(&format!("queueproof rehearse queues.yaml --from {from} {flags} --and-back"), 0);
     assert_says(&printed, "Not probed, so what they admit is not judged: ClusterQueue/retired.");
-    assert_says(&printed, "trials of preemption and priority: 5; that end the same now: 5");
-}
-
-/// Kills the script after each write that it has not made before, and so within each step too.
-const KILLER: &str = r#"
-mkdir ~/shims
-for tool in kubectl helm; do
-  cat >~/shims/$tool <<END
-#!/bin/bash
-$(printf %q "$(command -v $tool)") "\$@" || exit
-words=\$(echo "\$*" | sed -E 's#/tmp\.[^/ ]*##g; s#[0-9T:-]{19}Z|backup-[^ ]*##g' | tr -d '\n')
-[[ " \$words " =~ \ (patch|apply|create|delete|scale|upgrade)\  && ! \$words =~ --local|--dry-run ]] || exit 0
-grep -qxF -- "\$words" ~/seen || { echo "\$words" >>~/seen; kill -KILL 0; }
-END
-  chmod +x ~/shims/$tool
-done
-touch ~/seen
-until PATH=~/shims:$PATH setsid --wait bash "$(dirname "$0")/plan/upgrade.sh"; do
-  status=$?; (( status == 9 || status == 137 )) || exit
-done
-echo "killed $(wc -l <~/seen) times"
-"#;
-
-#[rstest]
-#[case("--installer helm")]
-#[case("--installer manifests")]
-#[ignore = "needs Kueue"]
-fn the_script_survives_a_kill_after_each_write_on_real_kueue(#[case] installer: &str) {
-    let (user, flags) =
-        (user_on("0.12.2"), format!("queues.yaml --from 0.12.2 --to 0.20.3 {installer}"));
-    user.write("killer.sh", KILLER);
-    user.run_shell(&format!("queueproof plan {flags} --out plan"), 1);
-    user.run_shell(&format!("queueproof rehearse {flags} --script killer.sh --out run"), 0);
-    let log = fs::read_to_string(user.file("run/rehearsal/logs/script.log")).unwrap();
-    let kills: usize = log.lines().last().unwrap().split(' ').nth(1).unwrap().parse().unwrap();
-    assert!(kills > 25, "{log}");
+    assert_says(&printed, "trials of preemption and priority: 10; that end the same now: 10");
 }
 
 const ALWAYS: &str =
@@ -147,7 +121,7 @@ const TRAINING: &str = "{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata
     "0.14.4",
     "0.20.3",
     "",
-    "sed -i '/^step .*migrate_storage/d' upgrade.sh",
+    "jq 'del(.hops[].forward[][] | select(.step == \"rewrite\"))' plan.json >new; mv new plan.json",
     "storedVersions"
 )]
 #[case::gate_refused(
@@ -175,7 +149,7 @@ const TRAINING: &str = "{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata
     "0.18.1",
     "0.20.3",
     "",
-    "sed -i 's/--set-file \"[^\"]*\"//' upgrade.sh",
+    "echo 'integrations: {frameworks: [batch/job]}' >config-0.20.3.yaml",
     "PyTorchJob/vision/net"
 )]
 #[ignore = "needs Kueue"]
@@ -216,63 +190,6 @@ fn a_snapshot_shows_its_reconciler_on_real_kueue(#[case] installer: &str, #[case
     );
     let printed = user.run_shell(&lines, 1);
     assert_says(&printed, words);
-    assert_says(&printed, "commit commit-0.20.3.yaml, which starts Kueue 0.20.3");
+    assert_says(&printed, "commit kueue-0.20.3.yaml, to start Kueue 0.20.3");
     assert!(!printed.contains("BLOCKS"), "{printed}");
-}
-
-#[test]
-#[ignore = "needs Kueue"]
-fn the_script_changes_nothing_on_a_cluster_that_is_not_the_plans_on_real_kueue() {
-    let Kept(user) = &Kept(user_on("0.18.1"));
-    user.write("values.yaml", "controllerManager: {manager: {podAnnotations: {token: hunter2}}}");
-    user.run_shell("queueproof rehearse queues.yaml --from 0.18.1 --values values.yaml --script /bin/true --keep --out run", 0);
-    let shell = |lines: &str, code| {
-        user.run_shell(
-            &format!(". run/rehearsal/logs/environment.sh; export KUEUE_BACKUP=$PWD; {lines}"),
-            code,
-        )
-    };
-    let printed =
-        shell("queueproof snapshot --out before.json; queueproof plan --to 0.20.3 --out plan", 1);
-    assert_hides("hunter2", &user.file("plan"), &printed);
-    assert_hides("hunter2", &user.file("before.json"), &printed);
-    let snapshot: Value =
-        yaml::parse(&fs::read_to_string(user.file("before.json")).unwrap()).unwrap();
-    let own = snapshot.list("items").last().unwrap().at("status.installation");
-    assert_eq!([own.text("release"), own.text("installedBy")], ["0.18.1", "helm"]);
-    assert!(
-        own.text("helmValues.controllerManager.manager.podAnnotations.token")
-            .starts_with("masked:")
-    );
-
-    for (edit, words) in [
-        (
-            "sed -i 's/^cluster=.*/cluster=other/' upgrade.sh",
-            "is not the cluster that this plan was made for",
-        ),
-        ("sed -i 's/runs v0.18.1/runs v0.17.3/' upgrade.sh", "the manager runs"),
-        (
-            "sed -i 's/^splits_crds=.*/splits_crds=yes/' upgrade.sh",
-            "the CRDs are in the Helm release",
-        ),
-        ("echo 'manageJobsWithoutQueueName: true' >>settings.yaml", "are not those of the plan"),
-    ] {
-        assert_says(
-            &shell(
-                &format!("rm -rf edited; cp -r plan edited; cd edited; {edit}; ./upgrade.sh"),
-                1,
-            ),
-            words,
-        );
-    }
-    assert_says(
-        &shell("kubectl get configmap kueue-upgrade --namespace kueue-system", 1),
-        "NotFound",
-    );
-    let printed = shell(
-        "plan/upgrade.sh; plan/upgrade.sh; helm get values kueue --namespace kueue-system",
-        0,
-    );
-    assert_says(&printed, "Kueue is on 0.20.3 already.");
-    assert_says(&printed, "token: hunter2");
 }

@@ -6,7 +6,7 @@ use queueproof_model::{
     cause::{Cause, Condition, Disruption},
     check::Check,
     jobs::{self, Hold, JobKind, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK, is_suspended},
-    object::{MADE, Object, ObjectId, PROBE_LABEL, QUEUE_LABEL},
+    object::{IMAGE_TRIAL, MADE, Object, ObjectId, PROBE_LABEL, QUEUE_LABEL},
     queues::is_stopped,
     work,
 };
@@ -243,7 +243,9 @@ fn is_excused(now: Moment, object: &Value) -> bool {
 fn is_running_work(now: Moment, pod: &Value) -> bool {
     let owner = pod.controller().map_or("", |owner| owner.text("kind"));
     let is_service = matches!(owner, "ReplicaSet" | "DaemonSet" | "StatefulSet" | "Node");
-    work::pod_is_running(pod) && (!is_service || now.cluster.job_ref(pod).is_some())
+    work::pod_is_running(pod)
+        && pod.label(IMAGE_TRIAL).is_none()
+        && (!is_service || now.cluster.job_ref(pod).is_some())
 }
 
 fn of_workload(now: Moment, old: &Value, new: Option<&Value>) -> Option<Cause> {

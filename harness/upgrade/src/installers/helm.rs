@@ -158,6 +158,14 @@ fn is_pending(status: &str) -> bool {
 
 pub(super) async fn install(run: &Run<'_>, release: &Prepared, other: &Prepared) -> Result<()> {
     super::apply_crds(run, release).await?;
+    // A Helm that could not even record its revision has left nothing to undo.
+    let is_deployed = |record: &Value| record.label("status") == Some("deployed");
+    if run.is_recovering.get()
+        && records(run).await?.last().is_some_and(is_deployed)
+        && run.manager().await?.image() == release.image(&run.plan.installation.deployment)?
+    {
+        return Ok(());
+    }
     let name = format!("helm upgrade {}", release_name(run));
     if run.cluster.would(|| format!("run {name}, which records a revision in a Secret, and would"))
     {

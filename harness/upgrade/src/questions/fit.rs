@@ -85,15 +85,18 @@ async fn no_spark_runs(run: &Run<'_>) -> Result<()> {
     }
 }
 
-/// The manager's gates and admission settings are those that the plan has for this stop.
-pub(crate) fn has_the_plans_settings(run: &Run<'_>, manager: &Manager, stop: usize) -> Result<()> {
+pub(crate) fn has_the_plans_gates(run: &Run<'_>, manager: &Manager, stop: usize) -> Result<()> {
     let flags = manager.gate_flags().into_iter().map(|(name, it)| (name, it == true));
     let [own, planned] = [&flags.collect(), &run.plan.stops[stop].gate_flags].map(flag_list);
     ensure!(
         own == planned,
         "the manager's gates are {own:?}, and the plan was made for {planned:?}. {AGAIN}"
     );
+    Ok(())
+}
 
+/// The manager's admission settings are those that the plan has for this stop.
+pub(crate) fn has_the_plans_settings(run: &Run<'_>, manager: &Manager, stop: usize) -> Result<()> {
     let mut planned = run.plan.document(SETTINGS).clone();
     for later in &run.plan.stops[1..=stop] {
         json_patch::merge(&mut planned, run.plan.document(&later.file("config")));

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use queueproof_api::Kind;
-use queueproof_model::object::{Object, UPGRADE, pick};
+use queueproof_model::object::{IMAGE_TRIAL, Object, UPGRADE, pick};
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
     run::Run,
 };
 
-const LABEL: &str = "queueproof.dev/image-trial";
 const CANNOT_PULL: [&str; 4] =
     ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
 /// What decides where the manager runs, and with which login its image is pulled.
@@ -31,7 +30,7 @@ pub(crate) async fn check(run: &Run<'_>, releases: &[&Prepared], running: &Value
     let pull = async |release: &&Prepared| {
         let mut pod = trial_pod(release.deployment(running.name())?, running);
         let suffix = hex::encode(&queueproof_host::random_secret()?[..3]);
-        pod["metadata"] = json!({"namespace": run.namespace(), "name": format!("{UPGRADE}-image-{suffix}"), "labels": {LABEL: "true"}});
+        pod["metadata"] = json!({"namespace": run.namespace(), "name": format!("{UPGRADE}-image-{suffix}"), "labels": {IMAGE_TRIAL: "true"}});
         run.cluster.write(Write::Create, &pod).await?;
         let image = release.image(running.name())?;
         let is_pulled = async || {
@@ -43,7 +42,7 @@ pub(crate) async fn check(run: &Run<'_>, releases: &[&Prepared], running: &Value
     let outcome = run.cluster.each("images", releases, pull).await;
     let must_go_on = run.cluster.must_go_on.replace(true);
     let tidy = async {
-        let left = run.cluster.select(&Kind::core("Pod"), run.namespace(), LABEL).await?;
+        let left = run.cluster.select(&Kind::core("Pod"), run.namespace(), IMAGE_TRIAL).await?;
         let left = left.iter().filter(|it| !it.is_terminating());
         run.cluster.each("pods", left, async |it| run.cluster.write(Write::Delete, it).await).await
     };

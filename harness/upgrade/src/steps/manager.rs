@@ -5,6 +5,7 @@ use queueproof_api::{Kind, manager};
 use queueproof_model::{object::Object, yaml};
 use serde_json::{Value, json};
 
+use super::crds;
 use crate::{
     cluster::{Halt, Write},
     run::Run,
@@ -78,6 +79,12 @@ pub(crate) async fn serves(run: &Run<'_>, stop: usize, election: &Election) -> R
     }
     election.lease(run, &manager::rolled_out(api, &deployment, is_wanted).await?).await?;
     manager::answers(api, run.plan.stops[stop].api.stored_version("ResourceFlavor")).await
+}
+
+/// An old manager that somebody has started beside new CRDs answers, but cannot read its objects.
+pub(crate) async fn is_serving(run: &Run<'_>, stop: usize, election: &Election) -> bool {
+    serves(run, stop, election).await.is_ok()
+        && crds::suit(run.cluster, &run.plan.stops[stop].api).await.unwrap_or(false)
 }
 
 pub(crate) async fn until_serving(run: &Run<'_>, stop: usize, election: &Election) -> Result<()> {

@@ -25,14 +25,10 @@ const MARGIN_SECONDS: i64 = 2;
 /// A leader that knows no Cohort takes each for a root with no quota of its own. With parents it then
 /// lends twice, and with quota it preempts where it could borrow.
 pub(crate) async fn is_needed(cluster: &Cluster<'_>) -> Result<bool> {
-    let cohorts = cluster.list("Cohort").await?;
-    let preempts = |queue: &Value| {
-        let policies = ["withinClusterQueue", "reclaimWithinCohort"];
-        policies.iter().any(|it| !["", "Never"].contains(&queue.at("spec.preemption").text(it)))
+    let matters = |cohort: &Value| {
+        ["parent", "parentName", "resourceGroups"].iter().any(|it| cohort["spec"].has(it))
     };
-    Ok(cohorts.iter().any(|it| it.has("spec.parent") || it.has("spec.parentName"))
-        || cohorts.iter().any(|it| it.has("spec.resourceGroups"))
-            && cluster.list("ClusterQueue").await?.iter().any(preempts))
+    Ok(cluster.list("Cohort").await?.iter().any(matters))
 }
 
 /// The policy and its binding. They hold for the pods of a service account, but for `leader`.
@@ -82,8 +78,8 @@ pub(crate) async fn raise(run: &Run<'_>, election: &Election) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the leader knows the Cohorts, if there is a guard, and then takes that away.
-pub(crate) async fn lower(run: &Run<'_>, election: &Election) -> Result<()> {
+/// Waits until the leader knows the Cohorts, if there is a guard.
+pub(crate) async fn until_needless(run: &Run<'_>, election: &Election) -> Result<()> {
     let [policy, binding] = named();
     if run.cluster.is_dry && is_needed(run.cluster).await? {
         run.cluster.would(|| format!("delete {} and {}", binding.id(), policy.id()));
@@ -106,7 +102,7 @@ pub(crate) async fn lower(run: &Run<'_>, election: &Election) -> Result<()> {
         };
         run.cluster.until("the leader to read the Cohorts", has_led).await?;
     }
-    remove(run.cluster).await
+    Ok(())
 }
 
 pub(crate) async fn remove(cluster: &Cluster<'_>) -> Result<()> {

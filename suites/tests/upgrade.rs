@@ -1,0 +1,196 @@
+//! The upgrade engine, in stories that are not scenarios of their own. `sweep` has its faults.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use queueproof_api::{Access, Kind, Method, manager};
+use queueproof_judge::{Report, Verdict};
+use queueproof_lab::{Job, Kueue, Lab, Scenario, Settings, Subjects, upgrade::Upgrade};
+use queueproof_model::object::{MANAGER_CONFIG_KEY, Object, UPGRADE, UPGRADE_STEP, pick, put};
+use queueproof_upgrade::Goal;
+use rstest::rstest;
+use serde_json::{Value, json};
+
+const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
+const HOME: &str = "kueue-system";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+/// The story begins on 0.12.2, with queues and a job.
+async fn passes(subjects: Subjects, story: impl AsyncFn(&Lab) -> Result<()> + 'static) -> Report {
+    let (mut settings, folder) = (Settings::default(), tempfile::tempdir().unwrap());
+    settings.subjects = subjects;
+    let story = async move |lab: &Lab| {
+        let lease = json!({"leaseDuration": "8s", "renewDeadline": "7s", "retryPeriod": "1s"});
+        Kueue::new(RELEASES[0]).setting("leaderElection", lease).install_with_crds(lab).await?;
+        lab.create("Namespace/vision", json!({})).await?;
+        let queues: Vec<Value> =
+            queueproof_model::yaml::parse_all(include_str!("../../fixtures/queues/planned.yaml"))?;
+        lab.seed(&json!({"items": queues}).to_string()).await?;
+        lab.start_running(Job::new("vision", "runs", "main", "1")).await?;
+        Box::pin(story(lab)).await
+    };
+    let report =
+        Scenario::new("story", "", &RELEASES, story).run(&settings, folder.path()).await.unwrap();
+    assert_eq!(report.verdict, Verdict::Pass, "{:#?} {:#?}", report.doubts, report.findings);
+    report
+}
+
+async fn deployment(lab: &Lab) -> Result<Value> {
+    manager::deployment(&lab.api, HOME).await?.context("there is no manager")
+}
+
+/// The run must end with these words, and leave the manager and the CRDs as they were.
+async fn refuses(lab: &Lab, run: impl Future<Output = Result<()>>, words: &str) -> Result<()> {
+    let generations = async || {
+        let mut all = lab.api.metadata(&Kind::crd(), |_| true).await?;
+        all.push(deployment(lab).await?);
+        anyhow::Ok(Vec::from_iter(all.iter().map(|it| pick(it, &["metadata.generation"]))))
+    };
+    let before = generations().await?;
+    let said = Box::pin(run).await.err().map_or("nothing".into(), |error| format!("{error:#}"));
+    let is_refusal = said.contains(words) && said.starts_with("nothing was changed");
+    ensure!(is_refusal, "expected a refusal with {words:?}, and got {said}");
+    ensure!(before == generations().await?, "it has changed something, and said {said}");
+    Ok(())
+}
+
+/// As a user who may only read namespaces.
+async fn as_guest(lab: &Lab) -> Result<Access> {
+    let mut role = Kind::new(RBAC, "ClusterRole").named("", "guest");
+    role["rules"] = json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}]);
+    let mut binding = Kind::new(RBAC, "ClusterRoleBinding").named("", "guest");
+    binding["roleRef"] = json!({"kind": "ClusterRole", "name": "guest"});
+    binding["subjects"] = json!([{"kind": "User", "name": "guest"}]);
+    lab.api.create(&role).await?;
+    lab.api.create(&binding).await?;
+    let mut config: Value = serde_json::from_str(&lab.releases.helm.access.alone()?)?;
+    config["users"][0]["user"]["as"] = json!("guest");
+    let file = lab.session.scratch_folder()?.join("guest");
+    std::fs::write(&file, config.to_string())?;
+    Ok(Access::own(file))
+}
+
+#[rstest]
+#[case::on_stand_ins(Subjects::StandIns)]
+#[ignore = "needs Kueue"]
+#[case::on_real_kueue(Subjects::Real)]
+#[tokio::test]
+async fn whatever_can_refuse_does_so_before_a_change(#[case] subjects: Subjects) {
+    passes(subjects, async |lab| {
+        let mut upgrade = Upgrade::to(lab, RELEASES[2]).await?;
+        let (plan, goal) = (upgrade.plan.clone(), Goal::Upgrade(2));
+        let edits: [(fn(&mut Upgrade), _); 6] = [
+            (|it| it.plan.installation.cluster = Some("other".into()), "not the cluster that"),
+            (|it| it.plan.cluster_queues.push("absent".into()), "no ClusterQueue absent"),
+            (|it| it.plan.installation.splits_crds = true, "the CRDs are in the Helm release"),
+            (|it| it.plan.blocks.push("It blocks.".into()), "It blocks."),
+            (|it| it.plan.stops[1].tags.clear(), "the manager would run"),
+            (|it| it.plan.stops[0].gate_flags.extend([("A".into(), true)]), "manager's gates"),
+        ];
+        for (edit, words) in edits {
+            edit(&mut upgrade);
+            refuses(lab, upgrade.run(lab, goal), words).await?;
+            upgrade.plan = plan.clone();
+        }
+        upgrade.access = Some(as_guest(lab).await?);
+        refuses(lab, upgrade.run(lab, goal), "you lack the right to create configmaps").await?;
+        upgrade.access = None;
+
+        // No run that was refused has turned off the checks of the next.
+        let map = lab.api.get(&Kind::core("ConfigMap"), HOME, "kueue-manager-config").await?;
+        let config = map["data"][MANAGER_CONFIG_KEY].as_str().unwrap_or_default();
+        let with = |config: &str| json!({"data": {MANAGER_CONFIG_KEY: config}});
+        lab.api.merge(&map, with(&format!("{config}\nmanageJobsWithoutQueueName: true\n"))).await?;
+        refuses(lab, upgrade.run(lab, goal), "in manageJobsWithoutQueueName").await?;
+        lab.api.merge(&map, with(config)).await?;
+
+        for (kind, words) in [("ResourceFlavor", "may let them go"), ("Cohort", "Cohort/dying")] {
+            let name = format!("{kind}/dying");
+            lab.create(&name, json!({"metadata": {"finalizers": ["example.com/own"]}})).await?;
+            lab.delete(&name).await?;
+            refuses(lab, upgrade.run(lab, goal), words).await?;
+            lab.edit(&name, json!({"metadata": {"finalizers": null}})).await?;
+        }
+
+        let grace = json!({"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 9}}}});
+        lab.api.merge(&deployment(lab).await?, grace).await?;
+        refuses(lab, upgrade.run(lab, goal), "would undo an edit of Deployment/").await?;
+        lab.checkpoint("end", RELEASES[0]).await
+    })
+    .await;
+}
+
+async fn until_at(lab: &Lab, step: &str) -> Result<()> {
+    let is_at = async || {
+        let lock = lab.api.get(&Kind::lease(), HOME, UPGRADE).await?;
+        ensure!(lock.annotation(UPGRADE_STEP) == Some(step), "it is at another");
+        Ok(())
+    };
+    lab.session.until(step, is_at).await
+}
+
+/// As a kubelet leaves one that it has evicted.
+async fn leave_an_ended_manager_pod(lab: &Lab) -> Result<()> {
+    let own = manager::leader(&lab.api).await?.context("no manager leads")?;
+    let mut pod = pick(&own, &["apiVersion", "kind", "metadata.namespace", "spec"]);
+    put(&mut pod, "metadata.name", json!("evicted"));
+    put(&mut pod, "spec.nodeName", Value::Null);
+    put(&mut pod, "spec.schedulerName", json!("none"));
+    lab.api.create(&pod).await?;
+    let status = format!("{}/status", lab.api.path_of(&pod).await?);
+    lab.api.call(Method::PATCH, &status, Some(&json!({"status": {"phase": "Failed"}}))).await?;
+    lab.api.merge(&pod, pick(&own, &["metadata.labels", "metadata.ownerReferences"])).await
+}
+
+#[rstest]
+#[case::on_stand_ins(Subjects::StandIns)]
+#[ignore = "needs Kueue"]
+#[case::on_real_kueue(Subjects::Real)]
+#[tokio::test]
+async fn an_interrupted_run_finishes_its_hop_and_lets_no_second_begin(#[case] subjects: Subjects) {
+    let report = passes(subjects, async |lab| {
+        leave_an_ended_manager_pod(lab).await?;
+        lab.checkpoint("before", RELEASES[0]).await?;
+        let (mut first, second) =
+            (Upgrade::to(lab, RELEASES[2]).await?, Upgrade::to(lab, RELEASES[2]).await?);
+        // Every wait of this run is longer, and makes progress.
+        first.pace.patience = Duration::from_secs(1);
+        let meddle = async {
+            until_at(lab, "start Kueue 0.18.1").await?;
+            first.interrupted.store(true, Ordering::Relaxed);
+            anyhow::Ok(second.run(lab, Goal::Upgrade(2)).await)
+        };
+        let (outcome, meddled) = tokio::join!(first.forward(lab), meddle);
+        let [first, second] = [outcome, meddled?].map(|it| format!("{it:?}"));
+        ensure!(first.contains("It has finished the hop to Kueue 0.18.1, which serves"), first);
+        ensure!(second.contains("another run is at work on this cluster"), second);
+        lab.checkpoint("after", RELEASES[1]).await
+    })
+    .await;
+    let timeline = report.timeline;
+    assert!(timeline.upgrade_steps.iter().any(|it| it.1.as_deref() == Some("stop Kueue 0.12.2")));
+    assert_eq!(timeline.leaders.iter().filter(|it| it.1.is_some()).count(), 2);
+    assert!(matches!(timeline.outages.last(), Some((from, Some(to))) if from < to));
+}
+
+#[rstest]
+#[case::on_stand_ins(Subjects::StandIns)]
+#[ignore = "needs Kueue"]
+#[case::on_real_kueue(Subjects::Real)]
+#[tokio::test]
+async fn exit_0_needs_a_comparison_that_passes(#[case] subjects: Subjects) {
+    passes(subjects, async |lab| {
+        let upgrade = Upgrade::to(lab, RELEASES[2]).await?;
+        let set =
+            async |value| lab.edit("WorkloadPriorityClass/rush", json!({"value": value})).await;
+        let meddle = async { until_at(lab, "start Kueue 0.18.1").await.and(set(51).await) };
+        let (outcome, meddled) = tokio::join!(upgrade.run(lab, Goal::Upgrade(1)), meddle);
+        let said = format!("{:?}", meddled.map(|()| outcome)?);
+        ensure!(said.contains("is not as it was: WorkloadPriorityClass/rush"), said);
+        ensure!(upgrade.run(lab, Goal::Upgrade(1)).await.is_err(), "it has dropped its copy");
+        set(50).await?;
+        upgrade.run(lab, Goal::Upgrade(1)).await?;
+        lab.checkpoint("end", RELEASES[1]).await
+    })
+    .await;
+}
