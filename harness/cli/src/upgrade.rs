@@ -161,12 +161,11 @@ pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> 
         outcome = Box::pin(carry_out(&plan, &cluster, &options)) => outcome,
         never = on_signal => never,
     };
-    match outcome {
-        Ok(Outcome::Verified) => Ok(Verdict::Pass),
-        Ok(Outcome::Unsure) => Ok(Verdict::Inconclusive),
-        Err(error) => {
-            output::print_error(&error);
-            Ok(Verdict::Fail)
-        }
-    }
+    output::print_error(&match outcome {
+        Ok(Outcome::Verified) => return Ok(Verdict::Pass),
+        Ok(Outcome::Unsure) => return Ok(Verdict::Inconclusive),
+        Ok(Outcome::Changed(words)) => anyhow::Error::msg(words),
+        Err(error) => error,
+    });
+    Ok(Verdict::Fail)
 }

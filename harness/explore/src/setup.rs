@@ -104,7 +104,10 @@ impl Setup {
 
     pub(crate) async fn upgrade(&self, lab: &Lab, Upgrade { to, .. }: &Upgrade) -> Result<()> {
         lab.checkpoint("before", &self.release).await?;
-        lab.upgrade(to).await?;
+        lab.step(&format!("upgrade Kueue to {to}")).await?;
+        let mut upgrade = queueproof_lab::upgrade::Upgrade::to(lab, to).await?;
+        upgrade.accepts_disorder = true;
+        upgrade.forward(lab).await?;
         lab.checkpoint("after", to).await
     }
 }

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use queueproof_api::{Access, Api};
 use queueproof_host::process::open_log;
 use queueproof_live::Live;
@@ -31,6 +31,9 @@ pub struct Upgrade {
     pub access: Option<Access>,
     /// Where the engine's progress is written too.
     pub log: Option<PathBuf>,
+    /// For a cluster that is meant to be in disorder: no loss stops the run, and only the judge
+    /// says what has changed.
+    pub accepts_disorder: bool,
     /// Set, it ends a run as Ctrl-C does.
     pub interrupted: Arc<AtomicBool>,
     home: PathBuf,
@@ -80,6 +83,7 @@ impl Upgrade {
             helm: None,
             access: None,
             log: None,
+            accepts_disorder: false,
             interrupted: Arc::default(),
             home,
         })
@@ -123,7 +127,7 @@ impl Upgrade {
             commits: self.home.clone(),
             committer: Some(lab),
             restarts_spark: false,
-            accepts_loss: false,
+            accepts_loss: self.accepts_disorder,
         };
         let log = self.log.as_deref().map(open_log).transpose()?;
         let say = |line: &str| {
@@ -134,9 +138,11 @@ impl Upgrade {
         };
         let mut cluster = queueproof_upgrade::Cluster::new(api, self.pace, say);
         cluster.interrupted = self.interrupted.clone();
-        let outcome = Box::pin(carry_out(&self.plan, &cluster, &options)).await?;
-        ensure!(outcome == Outcome::Verified, "its comparison has left a doubt");
-        Ok(())
+        match Box::pin(carry_out(&self.plan, &cluster, &options)).await? {
+            Outcome::Changed(words) if !self.accepts_disorder => bail!(words),
+            Outcome::Unsure if !self.accepts_disorder => bail!("its comparison has left a doubt"),
+            _ => Ok(()),
+        }
     }
 }
 

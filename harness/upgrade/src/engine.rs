@@ -1,6 +1,6 @@
 //! The course of a run: find out where the cluster is, ask, save, take the hops, and compare.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use queueproof_judge::Verdict;
 use queueproof_model::intended::Intended;
 use queueproof_plan::{EXPECT, EXPECT_BACK, SavedPlan, Step};
@@ -9,7 +9,7 @@ use crate::{
     backup,
     cluster::{Cluster, Halt},
     comparison,
-    hop::{Hops, steps_of},
+    hop::Hops,
     installers,
     journal::{Before, State},
     lock::Lock,
@@ -22,12 +22,14 @@ use crate::{
 };
 
 /// How a run has ended whose manager serves, on the release that was asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Outcome {
     /// The cluster is as it was, but for what the plan changes.
     Verified,
     /// The comparison has left a doubt.
     Unsure,
+    /// It has found a change, which these words name.
+    Changed(String),
 }
 
 /// An error says which release serves, if any.
@@ -140,11 +142,10 @@ async fn ask_and_save(
         fit::may_go_forward(run, *goal == run.plan.hops.len()).await?;
     }
     let is_serving = manager::is_serving(run, stop, &election).await;
-    if is_serving {
-        fit::no_flavor_is_dying(run).await?;
-    }
-
     let (mut surveyed, mut lost) = (releases.clone(), Vec::new());
+    if is_serving {
+        lost.extend(losses::of_deletions(run, &legs).await?);
+    }
     if *is_at_rest {
         let last = if is_forward { run.plan.hops.len() } else { stop };
         let installers::Survey { releases: mut found, undone } =
@@ -184,7 +185,7 @@ async fn ask_and_save(
     for &(from, to) in &legs {
         let tried = writes::try_out(
             run,
-            (steps_of(run, from, to), to),
+            (run.steps(from, to), to),
             [&surveyed[from], &surveyed[to]],
             is_serving,
         );
@@ -257,11 +258,11 @@ async fn conclude(run: &Run<'_>, stop: usize, intended: &[Intended]) -> Result<O
         comparison::violations(&report).map(|it| format!("{} {}", it.object, it.message)),
     );
     violations.iter().for_each(|it| run.cluster.say(format!("  violation: {it}")));
-    ensure!(
-        violations.is_empty(),
-        "Kueue {name} serves, but the cluster is not as it was: {}. Mend that or declare it in {EXPECT}, and run this again",
-        violations[0]
-    );
+    if let Some(first) = violations.first() {
+        return Ok(Outcome::Changed(format!(
+            "Kueue {name} serves, but the cluster is not as it was: {first}. Mend that or declare it in {EXPECT}, and run this again"
+        )));
+    }
     if report.outcome != Verdict::Pass && report.checks.iter().any(|it| it.exercised > 0) {
         report.doubts.iter().for_each(|it| run.cluster.say(format!("  inconclusive: {it}")));
         run.cluster.say(format!("Kueue {name} serves, but the comparison has left a doubt."));

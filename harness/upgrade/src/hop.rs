@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result};
 use queueproof_model::object::kueue_kinds;
-use queueproof_plan::{Step, Steps};
+use queueproof_plan::Step;
 
 use crate::{
     installers,
@@ -24,10 +24,6 @@ pub(crate) struct Hops<'a> {
     /// One for each stop of the plan.
     pub(crate) releases: &'a [Prepared],
     pub(crate) steps_taken: Cell<usize>,
-}
-
-pub(crate) fn steps_of<'a>(run: &Run<'a>, from: usize, to: usize) -> &'a Steps {
-    if to > from { &run.plan.hops[from].forward } else { &run.plan.hops[to].back }
 }
 
 impl Hops<'_> {
@@ -57,7 +53,7 @@ impl Hops<'_> {
             return Ok(false);
         }
         let rewrites =
-            steps_of(run, from, to).before.iter().any(|it| matches!(it, Step::Rewrite { .. }));
+            run.steps(from, to).before.iter().any(|it| matches!(it, Step::Rewrite { .. }));
         if run.is_recovering.get() || to < from && !rewrites {
             return Ok(self.serves(from).await);
         }
@@ -65,7 +61,7 @@ impl Hops<'_> {
     }
 
     pub(crate) async fn take(&self, from: usize, to: usize) -> Result<()> {
-        let (run, steps) = (self.run, steps_of(self.run, from, to));
+        let (run, steps) = (self.run, self.run.steps(from, to));
         run.note(|state| state.hop = Some(from.min(to))).await?;
         let can_prepare = self.can_prepare(from, to).await?;
         let is_possible =

@@ -9,7 +9,7 @@ use queueproof_model::{
     config::feature_gates,
     object::{MANAGER_CONFIG_KEY, Object, put, take},
 };
-use queueproof_plan::SavedPlan;
+use queueproof_plan::{SavedPlan, Steps};
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 
@@ -67,6 +67,11 @@ impl Run<'_> {
 
     pub(crate) fn name(&self, stop: usize) -> &str {
         &self.plan.stops[stop].name
+    }
+
+    /// Those from one stop to its neighbour.
+    pub(crate) fn steps(&self, from: usize, to: usize) -> &Steps {
+        if to > from { &self.plan.hops[from].forward } else { &self.plan.hops[to].back }
     }
 
     pub(crate) fn journal(&self) -> Journal<'_> {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use queueproof_api::{Listing, VERSION};
-use queueproof_model::{history::Lapse, object::Object};
+use queueproof_model::{convert::Meaning, history::Lapse, object::Object};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -35,6 +35,19 @@ struct CachedObject {
     revision: i64,
     /// A digest of what bears on a reservation.
     rules: [u8; 32],
+    generation: i64,
+    /// What a Cohort's spec means. An upgrade writes it anew just as the watch ends with its CRD.
+    meaning: Option<Value>,
+}
+
+impl CachedObject {
+    /// After two writes of a spec, it may have been changed and changed back.
+    fn has_the_rules_of(&self, old: &Self) -> bool {
+        let is_respelled = self.meaning.is_some() && self.meaning == old.meaning;
+        self.rules == old.rules
+            && (self.generation == old.generation
+                || self.generation == old.generation + 1 && is_respelled)
+    }
 }
 
 struct WatchGap {
@@ -65,13 +78,14 @@ pub(super) struct Merge<Mark> {
 }
 
 fn known(object: &Value) -> CachedObject {
-    let rules =
-        [object.at("metadata.uid"), object.at("metadata.labels"), object.at("metadata.generation")];
+    let rules = [object.at("metadata.uid"), object.at("metadata.labels")];
     // A custom resource's spec is spelled by the version that it is read at.
     let spec = Some(&object["spec"]).filter(|_| !object.has("metadata.generation"));
     CachedObject {
         revision: object.text(VERSION).parse().unwrap_or(0),
         rules: Sha256::digest(serde_json::json!([rules, spec]).to_string()).into(),
+        generation: object.at("metadata.generation").as_i64().unwrap_or(0),
+        meaning: (object.kind() == "Cohort").then(|| Meaning::of(object).fields["spec"].take()),
     }
 }
 
@@ -152,7 +166,7 @@ impl<Mark> Merge<Mark> {
         let old = self.watches[topic].known.get(key);
         match self.topics[topic].weight {
             Importance::Work => true,
-            Importance::Rules => old.map(|it| it.rules) != new.map(|it| it.rules),
+            Importance::Rules => !old.zip(new).is_some_and(|(old, new)| new.has_the_rules_of(old)),
             Importance::Background => false,
         }
     }
@@ -325,6 +339,21 @@ mod tests {
         assert_eq!(bench.after(HOLD), ["25", "lapse since 15"]);
         bench.tell(PODS, listed(&[], 40));
         assert_eq!(bench.after(HOLD), ["deleted", "lapse since 30"]);
+    }
+
+    #[test]
+    fn one_write_that_only_respells_a_cohort_changes_no_rule() {
+        let cohort = |version: &str, generation, spec| {
+            let mut cohort = object("Cohort", 1, generation);
+            (cohort["apiVersion"], cohort["spec"]) =
+                (json!(format!("kueue.x-k8s.io/{version}")), spec);
+            known(&cohort)
+        };
+        let old = cohort("v1alpha1", 1, json!({"parent": "a"}));
+        let is_same = |(generation, parent)| {
+            cohort("v1beta2", generation, json!({"parentName": parent})).has_the_rules_of(&old)
+        };
+        assert_eq!([(2, "a"), (2, "b"), (3, "a")].map(is_same), [true, false, false]);
     }
 
     #[test]

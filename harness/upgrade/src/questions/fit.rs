@@ -55,16 +55,6 @@ pub(crate) async fn may_go_forward(run: &Run<'_>, is_last_hop_ahead: bool) -> Re
     Ok(())
 }
 
-pub(crate) async fn no_flavor_is_dying(run: &Run<'_>) -> Result<()> {
-    let flavors = run.cluster.list("ResourceFlavor").await?;
-    match some_of(flavors.iter().filter(|it| it.is_terminating()).map(Object::name)) {
-        Some(dying) => bail!(
-            "these ResourceFlavors are being deleted, and a new manager may let them go while queues use them: {dying}"
-        ),
-        None => Ok(()),
-    }
-}
-
 async fn no_spark_runs(run: &Run<'_>) -> Result<()> {
     let crd = format!("{}.{}", KUBEFLOW_APPLICATION.plural, KUBEFLOW_APPLICATION.group);
     let crd = run.cluster.find(&Kind::crd().named("", &crd)).await?;

@@ -1,4 +1,4 @@
-//! What the way back would lose, as an older release cannot hold it.
+//! What a run would lose, most of all on the way back to a release that cannot hold it.
 
 use anyhow::Result;
 use queueproof_api::Kind;
@@ -11,6 +11,7 @@ use queueproof_model::{
     object::{Object, kueue_kinds},
     yaml,
 };
+use queueproof_plan::Step;
 use serde_json::Value;
 
 use super::some_of;
@@ -21,6 +22,24 @@ pub(crate) struct Losses {
     pub(crate) in_words: Vec<String>,
     /// The same as the comparison at the end will find them.
     pub(crate) intended: Vec<Intended>,
+}
+
+/// The objects that are being deleted, and that a hop would let go too early or never.
+pub(crate) async fn of_deletions(run: &Run<'_>, legs: &[(usize, usize)]) -> Result<Vec<String>> {
+    let mut harms = vec![("ResourceFlavor", "a new manager may let them go while queues use them")];
+    for step in legs.iter().flat_map(|(from, to)| run.steps(*from, *to).all()) {
+        if let Step::ConvertAlpha { kinds } = step {
+            let harm = "the controller that holds them may not know their next version";
+            harms.extend(kinds.iter().map(|it| (it.as_str(), harm)));
+        }
+    }
+    let mut lost = Vec::new();
+    for (kind, harm) in harms {
+        let objects = run.cluster.list(kind).await?;
+        let dying = some_of(objects.iter().filter(|it| it.is_terminating()).map(Object::id));
+        lost.extend(dying.map(|it| format!("{it}: these are being deleted, and {harm}")));
+    }
+    Ok(lost)
 }
 
 /// `path` is the releases from the one that is left to the oldest, each with its stop.

@@ -1,6 +1,6 @@
 //! Would the API server take the writes of a hop? It is asked with dry runs.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use queueproof_model::object::{Object, add_item};
 use queueproof_plan::{Step, Steps};
 use serde_json::json;
@@ -56,13 +56,6 @@ pub(crate) async fn try_out(
             Step::ConvertAlpha { kinds } if is_serving => {
                 for kind in kinds {
                     let objects = storage::metadata(cluster, kind).await?;
-                    if let Some(dying) = super::some_of(
-                        objects.iter().filter(|it| it.is_terminating()).map(Object::id),
-                    ) {
-                        bail!(
-                            "these are being deleted, by a controller that may not know their next version: {dying}"
-                        );
-                    }
                     let try_one =
                         async |it| cluster.try_out(Write::Patch(&storage::touch()), it).await;
                     cluster.each("objects", &objects, try_one).await?;
