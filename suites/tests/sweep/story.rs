@@ -6,7 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{Api, Kind, manager};
 use queueproof_judge::{Check, Severity, Verdict};
 use queueproof_lab::{Job, Kueue, Lab, Scenario, Settings, Subjects, upgrade::Upgrade};
-use queueproof_model::object::{Object, UPGRADE, kueue_kinds};
+use queueproof_model::{
+    history::Intent,
+    object::{Object, UPGRADE, kueue_kinds},
+};
 use serde_json::{Value, json};
 
 use crate::proxy::{Effect, Fault, Proxy};
@@ -154,6 +157,9 @@ async fn nothing_is_left(api: &Api, way: Way) -> Result<()> {
 /// The garbage collector can do that only if it knows the Workload in a version that is served.
 async fn is_collected(lab: &Lab, job: &Job) -> Result<()> {
     let workload = lab.jobs.workload_of(job).await?;
+    for object in [&job.0, &workload] {
+        lab.session.intend(Intent::Deletes(object.id())).await?;
+    }
     lab.api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await?;
     let is_gone = async || {
         let left =
