@@ -109,7 +109,7 @@ impl Api {
         self.write_hook.write(&write, self.send_as(media, method, path, body)).await
     }
 
-    /// The same, past the write hook.
+    /// Makes a request that the write hook does not see.
     pub async fn send_as(
         &self,
         media: &str,

@@ -20,7 +20,7 @@ use tokio::process::Command;
 
 use crate::{arguments::Change, output, signals::interruption};
 
-/// By which `watch` tells its command the cluster that it records.
+/// The variable by which `watch` tells its command the cluster that it records.
 pub(crate) const WATCHED: &str = "QUEUEPROOF_WATCHED";
 
 /// One of the documented variables, if it is set to something.
@@ -72,7 +72,7 @@ fn pace(rate: std::num::NonZeroU32) -> Result<Pace, BadInput> {
     Ok(pace)
 }
 
-/// The one that `KUEUE_COMMIT` names.
+/// The program that `KUEUE_COMMIT` names.
 struct Program(PathBuf);
 
 impl Committer for Program {

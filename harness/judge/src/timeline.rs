@@ -24,9 +24,9 @@ const MOST_POINTS: usize = 2000;
 pub struct Timeline {
     /// Each with the milliseconds at which it began.
     pub steps: Vec<(u64, String)>,
-    /// Those of `queueproof upgrade`, each until the next. None stands for no step.
+    /// The steps of `queueproof upgrade`, each until the next. None stands for no step.
     pub upgrade_steps: Vec<(u64, Option<String>)>,
-    /// The manager's pod that leads, and its image, in the same way.
+    /// The manager's pod that leads, with its image, each until the next.
     pub leaders: Vec<(u64, Option<String>)>,
     /// From when to when no manager was ready, after one had been. Its webhooks then refuse jobs and pods.
     pub outages: Vec<(u64, Option<u64>)>,

@@ -89,7 +89,7 @@ impl Upgrade {
         })
     }
 
-    /// To the plan's last release.
+    /// Upgrades to the plan's last release.
     pub async fn forward(&self, lab: &Lab) -> Result<()> {
         for it in self.plan.intended(EXPECT) {
             let (Some((kind, name)), Some(field)) = (it.object.split_once('/'), it.field) else {
@@ -104,13 +104,13 @@ impl Upgrade {
         self.run(lab, Goal::Upgrade(self.plan.hops.len())).await
     }
 
-    /// To its first.
+    /// Rolls back to the plan's first release.
     pub async fn back(&self, lab: &Lab) -> Result<()> {
         lab.session.intend(Intent::RollsBack).await?;
         self.run(lab, Goal::RollBack(0)).await
     }
 
-    /// It declares nothing to the judge.
+    /// Runs the engine, and declares no intent to the judge.
     pub async fn run(&self, lab: &Lab, goal: Goal) -> Result<()> {
         let helm = &lab.releases.helm;
         let (access, api) = match &self.access {

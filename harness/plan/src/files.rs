@@ -16,7 +16,7 @@ use crate::{
     saved::{EXPECT, EXPECT_BACK, PLAN_FILE, SETTINGS},
 };
 
-/// Each with the command that it calls.
+/// The scripts of a plan, each with the command that it calls.
 const SCRIPTS: [(&str, &str); 2] = [("upgrade.sh", "upgrade"), ("rollback.sh", "rollback")];
 
 /// A YAML file of a plan's.

@@ -109,7 +109,7 @@ impl Plan {
             .collect()
     }
 
-    /// The same for the way back.
+    /// The changes that the way back is meant to make.
     pub fn intended_back(&self) -> Vec<Intended> {
         let topology = self.dropped_topology().map(|it| Intended { to: None, ..it });
         let spark = self.choices.starts_to_queue_spark.then(|| Intended {

@@ -55,7 +55,7 @@ impl Route {
         Ok(Self { from, hops, missing })
     }
 
-    /// The same among stops that are at hand, of which `others` may lie between the two.
+    /// Finds a route among stops that are at hand, of which `others` may lie between the two.
     pub fn among(from: Stop, to: Stop, others: &[Stop]) -> Result<Self, BadInput> {
         refuse_downgrade(&from.release, &to.release)?;
         let candidates = Vec::from_iter(others.iter().map(|it| it.release.clone()));

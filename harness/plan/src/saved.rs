@@ -55,7 +55,7 @@ pub struct SavedPlan {
 pub struct SavedStop {
     pub name: String,
     pub version: semver::Version,
-    /// Those under which its manager may run.
+    /// The image tags under which its manager may run.
     pub tags: Vec<String>,
     pub api: Api,
     /// The arguments of `helm pull`.
@@ -70,7 +70,7 @@ impl SavedStop {
         format!("{sort}-{}.yaml", self.version)
     }
 
-    /// That of the commit to an OCIRepository.
+    /// The name of the file with its commit to an OCIRepository.
     pub fn source_file(&self) -> String {
         format!("commit-{}-source.yaml", self.version)
     }
@@ -113,7 +113,7 @@ impl SavedPlan {
         Intended::all_in(self.document(file).clone()).unwrap_or_default()
     }
 
-    /// The same for a plan that is made again from a snapshot of the same cluster.
+    /// A plan that is made again from a snapshot of the same cluster has the same id.
     pub fn id(&self) -> String {
         let names = Vec::from_iter(self.stops.iter().map(|it| it.name.as_str()));
         let digest = Sha256::digest(serde_json::json!(self.hops).to_string());

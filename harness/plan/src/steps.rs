@@ -11,7 +11,7 @@ use crate::{
 /// The known deviation of a release that never removes an old release's finalizer.
 pub const STUCK_PODS: &str = "statefulset-pods-stuck";
 
-/// Each looks at the cluster, and does only what is left to do.
+/// A step looks at the cluster, and does only what is left to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Step {

@@ -49,7 +49,7 @@ impl Plan {
         self.route.stops().map(|it| it.release.name.as_str()).collect()
     }
 
-    /// Each with its title, in the order in which they are taken.
+    /// The steps with their titles, in the order in which they are taken.
     fn steps(&self, is_back: bool) -> Vec<(&Step, String)> {
         let mut hops =
             Vec::from_iter(self.hops.iter().zip(self.route.legs()).map(|(hop, (old, new))| {
@@ -90,7 +90,8 @@ impl Plan {
 
     fn time_without_a_manager(&self) -> String {
         let position = |wanted: Step| {
-            (1..).zip(self.steps(false)).filter(move |it| *it.1.0 == wanted).map(|it| it.0)
+            let numbered = (1..).zip(self.steps(false));
+            numbered.filter(move |(_, (step, _))| **step == wanted).map(|it| it.0)
         };
         let outages = Vec::from_iter(position(Step::Stop).map(|stop| {
             format!(

@@ -42,7 +42,7 @@ struct Story {
     platform_values: Value,
     plan: Plan,
     operators: Vec<String>,
-    /// Those of the user's script, if there is one.
+    /// The tools for the user's script, if there is one.
     tools: Option<Tools>,
     refusals: Refusals,
 }

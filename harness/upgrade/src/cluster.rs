@@ -50,7 +50,7 @@ pub enum Write<'a> {
     Create,
     /// A merge patch.
     Patch(&'a Value),
-    /// The same of a subresource.
+    /// A merge patch of a subresource.
     PatchAt(&'a str, &'a Value),
     /// Server-side, as this field manager, and over all others.
     Apply(&'a str),
@@ -321,7 +321,7 @@ impl<'a> Cluster<'a> {
 }
 
 impl Write<'_> {
-    /// It names fields and no values, which may be secret.
+    /// The description names fields and no values, which may be secret.
     fn describe(&self, object: &Value) -> String {
         let id = object.id();
         match self {

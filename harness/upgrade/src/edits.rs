@@ -282,7 +282,7 @@ impl Edit {
     }
 }
 
-/// It quotes no value, which may be secret.
+/// The text quotes no value, which may be secret.
 impl fmt::Display for Edit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{} {}", self.kind, self.name, text_of(&self.path))

@@ -28,7 +28,7 @@ pub enum Outcome {
     Verified,
     /// The comparison has left a doubt.
     Unsure,
-    /// It has found a change, which these words name.
+    /// The comparison has found a change, which these words name.
     Changed(String),
 }
 
@@ -106,6 +106,10 @@ async fn under_lock(run: &Run<'_>, lock: &Lock) -> Result<Outcome> {
         return Ok(Outcome::Verified);
     }
     if run.state.borrow().before.is_none() {
+        // A run may have been killed before its first step, or after its last.
+        images::tidy(run).await.with_context(serves)?;
+        let state = run.state.borrow().clone();
+        run.journal().prune(&state).await.with_context(serves)?;
         run.cluster.say(format!("Kueue is on {name} already."));
         return Ok(Outcome::Verified);
     }

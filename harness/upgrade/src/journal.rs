@@ -1,6 +1,7 @@
 //! What a run keeps in the cluster, so that another can go on or go back from any machine.
 //!
 //! It is in Secrets, because Helm's values are among it. One holds the state, and names the others.
+//! Each plan has its own, so that a later plan does not take away the way back of an earlier one.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use queueproof_model::{
     object::{Object, UPGRADE},
     versioned,
 };
+use queueproof_plan::SavedPlan;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -18,7 +20,9 @@ use sha2::{Digest, Sha256};
 use crate::cluster::{Cluster, WRITER, Write};
 
 const FORMAT: u32 = 1;
+/// Its value is `STATE`, or for the part of a blob the key of its plan.
 const LABEL: &str = "queueproof.dev/journal";
+const STATE: &str = "state";
 /// A Secret holds 1 MiB.
 const PART_BYTES: usize = 900_000;
 const MOST_PARTS: usize = 100;
@@ -38,7 +42,7 @@ pub(crate) struct State {
     pub(crate) installed: Option<usize>,
     /// Whether the installer has been at work in this hop.
     pub(crate) has_switched: bool,
-    /// Those that were taken off flavors, by flavor.
+    /// The names that were taken off flavors, by flavor.
     pub(crate) topology_names: BTreeMap<String, String>,
 }
 
@@ -61,53 +65,66 @@ impl State {
     }
 }
 
-impl Blob {
-    fn names(&self) -> impl Iterator<Item = String> {
-        (1..=self.parts).map(|part| format!("{UPGRADE}-{:.12}-{part}", self.digest))
-    }
-}
-
 pub(crate) struct Journal<'a> {
-    pub(crate) cluster: &'a Cluster<'a>,
-    pub(crate) namespace: &'a str,
+    cluster: &'a Cluster<'a>,
+    namespace: &'a str,
+    key: String,
 }
 
-impl Journal<'_> {
+impl<'a> Journal<'a> {
+    pub(crate) fn of(plan: &'a SavedPlan, cluster: &'a Cluster<'a>) -> Self {
+        let key = hex::encode(&Sha256::digest(plan.id())[..4]);
+        Self { cluster, namespace: &plan.installation.namespace, key }
+    }
+
+    fn own_name(&self) -> String {
+        format!("{UPGRADE}-{}", self.key)
+    }
+
+    fn names(&self, blob: &Blob) -> impl Iterator<Item = String> {
+        (1..=blob.parts).map(|part| format!("{}-{:.12}-{part}", self.own_name(), blob.digest))
+    }
+
+    async fn labelled(&self, value: &str) -> Result<Vec<Value>> {
+        self.cluster
+            .select(&Kind::core("Secret"), self.namespace, &format!("{LABEL}%3D{value}"))
+            .await
+    }
+
     fn named(&self, name: &str) -> Value {
         Kind::core("Secret").named(self.namespace, name)
     }
 
-    fn holding(&self, name: &str, bytes: &[u8]) -> Value {
+    fn holding(&self, name: &str, label: &str, bytes: &[u8]) -> Value {
         let mut secret = self.named(name);
-        secret["metadata"]["labels"] = json!({LABEL: "true"});
+        secret["metadata"]["labels"] = json!({LABEL: label});
         secret["data"] = json!({"content": BASE64_STANDARD.encode(bytes)});
         secret
     }
 
-    async fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.cluster.write(Write::Apply(WRITER), &self.holding(name, bytes)).await
+    fn holding_state(&self, state: &State) -> Result<Value> {
+        Ok(self.holding(&self.own_name(), STATE, &serde_json::to_vec(state)?))
     }
 
-    async fn get(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let secret = self.cluster.find(&self.named(name)).await?;
-        Ok(secret.map(|it| BASE64_STANDARD.decode(it.text("data.content"))).transpose()?)
-    }
-
-    pub(crate) async fn state(&self) -> Result<Option<State>> {
-        let Some(bytes) = self.get(UPGRADE).await? else { return Ok(None) };
-        let state = serde_json::from_slice(&bytes).map_err(|it| it.to_string());
-        let state = state.and_then(|it| versioned::parse(it, FORMAT, |_| {}));
-        let id = self.named(UPGRADE).id();
-        state.map(Some).map_err(|cause| anyhow::anyhow!("{id} is no journal: {cause}"))
+    /// The states of all plans that have one in this cluster.
+    pub(crate) async fn states(&self) -> Result<Vec<State>> {
+        let open = |secret: &Value| {
+            let state = serde_json::from_slice(&content(secret)?)?;
+            versioned::parse(state, FORMAT, |_| {}).map_err(anyhow::Error::msg)
+        };
+        let secrets = self.labelled(STATE).await?;
+        secrets
+            .iter()
+            .map(|it| open(it).with_context(|| format!("{} is no journal", it.id())))
+            .collect()
     }
 
     pub(crate) async fn save_state(&self, state: &State) -> Result<()> {
-        self.put(UPGRADE, &serde_json::to_vec(state)?).await
+        self.cluster.write(Write::Apply(WRITER), &self.holding_state(state)?).await
     }
 
     pub(crate) async fn try_to_save_state(&self, state: &State) -> Result<()> {
-        let secret = self.holding(UPGRADE, &serde_json::to_vec(state)?);
-        self.cluster.write_once(Write::Apply(WRITER), &secret).await
+        self.cluster.write_once(Write::Apply(WRITER), &self.holding_state(state)?).await
     }
 
     /// Returns only once it has been read back.
@@ -122,8 +139,8 @@ impl Journal<'_> {
             "the copy of Kueue's objects would need {} Secrets, and the limit is {MOST_PARTS}. Delete finished Workloads",
             blob.parts
         );
-        for (name, part) in blob.names().zip(bytes.chunks(PART_BYTES)) {
-            self.put(&name, part).await?;
+        for (name, part) in self.names(&blob).zip(bytes.chunks(PART_BYTES)) {
+            self.cluster.write(Write::Apply(WRITER), &self.holding(&name, &self.key, part)).await?;
         }
         if !self.cluster.is_dry {
             self.bytes(&blob).await?;
@@ -133,13 +150,11 @@ impl Journal<'_> {
 
     async fn bytes(&self, blob: &Blob) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        for name in blob.names() {
-            let part = self.get(&name).await?;
-            bytes.extend(
-                part.with_context(|| format!("the journal lacks {}", self.named(&name).id()))?,
-            );
+        for name in self.names(blob) {
+            let part = self.cluster.get(&self.named(&name)).await;
+            bytes.extend(content(&part.context("the journal is not whole")?)?);
         }
-        let first = blob.names().next().unwrap_or_default();
+        let first = self.names(blob).next().unwrap_or_default();
         ensure!(
             hex::encode(Sha256::digest(&bytes)) == blob.digest,
             "the journal's {first} is damaged"
@@ -154,13 +169,19 @@ impl Journal<'_> {
     /// Deletes the Secrets that a state does not name, and its own once it leads nowhere.
     pub(crate) async fn prune(&self, state: &State) -> Result<()> {
         let blobs = state.releases.iter().chain(state.before.as_ref().map(|it| &it.snapshot));
-        let own = state.releases.as_ref().map(|_| UPGRADE.into());
-        let kept = Vec::from_iter(blobs.flat_map(Blob::names).chain(own));
-        for secret in self.cluster.select(&Kind::core("Secret"), self.namespace, LABEL).await? {
+        let kept = Vec::from_iter(blobs.flat_map(|it| self.names(it)));
+        for secret in self.labelled(&self.key).await? {
             if !kept.iter().any(|it| it == secret.name()) {
                 self.cluster.write(Write::Delete, &secret).await?;
             }
         }
+        if state.releases.is_none() {
+            self.cluster.remove(&self.named(&self.own_name())).await?;
+        }
         Ok(())
     }
+}
+
+fn content(secret: &Value) -> Result<Vec<u8>> {
+    Ok(BASE64_STANDARD.decode(secret.text("data.content"))?)
 }

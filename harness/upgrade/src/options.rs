@@ -29,7 +29,7 @@ impl Default for Pace {
     fn default() -> Self {
         Self {
             patience: Duration::from_secs(600),
-            rate: const { NonZeroU32::new(200).unwrap() },
+            rate: const { NonZeroU32::new(500).unwrap() },
             lock: Duration::from_secs(10),
         }
     }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(crate) struct Position {
-    /// The one whose image the manager's Deployment has.
+    /// The stop whose image the manager's Deployment has.
     pub(crate) stop: usize,
     /// Where the first hop of this run begins, which may be one that has begun already.
     start: usize,
@@ -21,21 +21,18 @@ pub(crate) struct Position {
 }
 
 impl Position {
-    /// It also takes up the journal of an earlier run of the same plan.
+    /// Also takes up the journal of an earlier run of the same plan.
     pub(crate) async fn find(run: &Run<'_>) -> Result<Self> {
-        let (manager, saved) = (run.manager().await?, run.journal().state().await?);
-        let (mut state, image) = (run.state.borrow().clone(), manager.image());
-        let mut other = None;
-        match saved.filter(|it| it.releases.is_some()) {
-            Some(saved) if saved.plan == state.plan => state = saved,
-            saved => other = saved.filter(|it| it.hop.is_some()),
+        let (manager, mut state) = (run.manager().await?, run.state.borrow().clone());
+        for saved in run.journal().states().await? {
+            if saved.plan == state.plan {
+                state = saved;
+            } else if saved.hop.is_some() {
+                let advice = "Run its upgrade.sh or its rollback.sh first";
+                bail!("another plan, {}, is under way. {advice}", saved.plan);
+            }
         }
-        if let Some(other) = other {
-            bail!(
-                "another plan, {}, is under way. Run its upgrade.sh or its rollback.sh first",
-                other.plan
-            );
-        }
+        let image = manager.image();
         let mut stops = state.installed.into_iter().chain(0..run.plan.stops.len());
         let stop = stops.find(|it| run.plan.runs(*it, image));
         let stop = stop.with_context(|| {

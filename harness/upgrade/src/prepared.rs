@@ -13,7 +13,7 @@ use queueproof_store::{files, plain_manifests::documents};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// It holds all that it takes to install it, so that no way back depends on a download.
+/// Holds all that it takes to install a release, so that no way back depends on a download.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Prepared {
     /// The text of the manager's configuration.
@@ -58,7 +58,7 @@ pub(crate) fn is_crd_of_kueue(object: &Value) -> bool {
     Kind::of(object) == Kind::crd() && object.text("spec.group") == GROUP
 }
 
-/// One document at a time, since all together are past the reader's limits.
+/// Parses one document at a time, since all together are past the reader's limits.
 pub fn objects_in(text: &str) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for document in documents(text) {
@@ -83,7 +83,7 @@ impl Chart {
         Ok(Self(files::files_in(folder)?.into_iter().map(read).collect::<Result<_>>()?))
     }
 
-    /// The one that a revision of a Helm release was installed from.
+    /// The chart that a revision of a Helm release was installed from.
     pub(crate) fn of_release(release: &Value) -> Result<Self> {
         let chart = &release["chart"];
         let mut all = BTreeMap::from([

@@ -69,13 +69,13 @@ impl Run<'_> {
         &self.plan.stops[stop].name
     }
 
-    /// Those from one stop to its neighbour.
+    /// The steps from one stop to its neighbour.
     pub(crate) fn steps(&self, from: usize, to: usize) -> &Steps {
         if to > from { &self.plan.hops[from].forward } else { &self.plan.hops[to].back }
     }
 
     pub(crate) fn journal(&self) -> Journal<'_> {
-        Journal { cluster: self.cluster, namespace: self.namespace() }
+        Journal::of(self.plan, self.cluster)
     }
 
     /// Changes the journal's state, and saves it if that has changed anything.

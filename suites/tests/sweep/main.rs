@@ -14,7 +14,7 @@ use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::SliceRandom};
 use rstest::rstest;
 use story::{Trial, Way, Writes};
 
-/// Each has a cluster of its own, and spends half of its time waiting for that.
+/// Each trial has a cluster of its own, and spends half of its time waiting for that.
 fn at_once() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }

@@ -29,10 +29,10 @@ use tokio::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Effect {
-    /// It is forbidden, and so is the same write for the rest of the run.
+    /// The write is forbidden, and so is the same write for the rest of the run.
     Refused,
     LosesReply,
-    /// It is made, and the run makes no other.
+    /// The write is made, and the run makes no other.
     Killed,
 }
 
@@ -47,12 +47,12 @@ pub(crate) enum Fault {
 #[derive(Default)]
 struct Seen {
     fault: Option<Fault>,
-    /// Those of this run.
+    /// The writes of this run.
     writes: Vec<String>,
     repeats: BTreeMap<String, usize>,
     refused: Option<(String, Bytes)>,
     is_killed: bool,
-    /// Those of all runs.
+    /// The writes that a fault has hit, in any run.
     hit: BTreeSet<String>,
 }
 

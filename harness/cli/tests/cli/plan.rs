@@ -40,7 +40,7 @@ fn what_cannot_be_planned_writes_nothing(
     assert!(!user.file("plan").exists());
 }
 
-/// One whose store has what passes for 0.12.2 and 0.16.2.
+/// A user whose store has what passes for 0.12.2 and 0.16.2.
 pub(crate) fn with_two_releases() -> User {
     let user = user_on("0.12.2");
     for (release, config) in [("0.12.2", "v1beta1"), ("0.16.2", "v1beta2")] {

@@ -38,7 +38,7 @@ pub(super) struct SettingsKept {
     manager: Option<Settings>,
     helm: BTreeMap<String, HelmRelease>,
     frameworks: FrameworksKept,
-    /// The same at the last checkpoint of each earlier release, to which a rollback must return.
+    /// The settings at the last checkpoint of each earlier release, to which a rollback must return.
     earlier: BTreeMap<String, (Option<Settings>, BTreeMap<String, HelmRelease>)>,
     release: String,
 }

@@ -72,7 +72,7 @@ pub(crate) fn publish_charts(lab: &Lab, folder: &Path) -> Result<Vec<(String, Pa
     by_version(lab)?.into_iter().map(publish).collect()
 }
 
-/// The same for its manifests.
+/// Puts each release's manifests into a folder.
 pub(crate) async fn publish_manifests(lab: &Lab, folder: &Path) -> Result<Vec<(String, PathBuf)>> {
     let mut files = Vec::new();
     for (version, release) in by_version(lab)? {

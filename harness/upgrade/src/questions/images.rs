@@ -41,17 +41,19 @@ pub(crate) async fn check(run: &Run<'_>, releases: &[&Prepared], running: &Value
     };
     let outcome = run.cluster.each("images", releases, pull).await;
     let must_go_on = run.cluster.must_go_on.replace(true);
-    let tidy = async {
-        let left = run.cluster.select(&Kind::core("Pod"), run.namespace(), IMAGE_TRIAL).await?;
-        let left = left.iter().filter(|it| !it.is_terminating());
-        run.cluster.each("pods", left, async |it| run.cluster.write(Write::Delete, it).await).await
-    };
-    let tidied = tidy.await;
+    let tidied = tidy(run).await;
     run.cluster.must_go_on.set(must_go_on);
-    outcome.and(tidied).map(drop)
+    outcome.and(tidied)
 }
 
-/// It has no token, so even a program that ignored `--help` could do nothing.
+/// Deletes the trial pods of this run, and those of any that was killed.
+pub(crate) async fn tidy(run: &Run<'_>) -> Result<()> {
+    let left = run.cluster.select(&Kind::core("Pod"), run.namespace(), IMAGE_TRIAL).await?;
+    let delete = async |it| run.cluster.write(Write::Delete, it).await;
+    run.cluster.each("pods", left.iter().filter(|it| !it.is_terminating()), delete).await.map(drop)
+}
+
+/// The pod has no token, so even a program that ignored `--help` could do nothing.
 fn trial_pod(new: &Value, running: &Value) -> Value {
     let [mut spec, stated] =
         [running, new].map(|it| pick(it.at("spec.template.spec"), &OF_THE_POD));

@@ -20,7 +20,7 @@ use crate::{older, prepared::Prepared, run::Run, steps::crds};
 #[derive(Default)]
 pub(crate) struct Losses {
     pub(crate) in_words: Vec<String>,
-    /// The same as the comparison at the end will find them.
+    /// The losses as the comparison at the end will find them.
     pub(crate) intended: Vec<Intended>,
 }
 

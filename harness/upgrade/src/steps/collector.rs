@@ -9,7 +9,7 @@
 //! to 30 s old, still has a version that the server has stopped serving. See `attemptToDeleteItem`
 //! and `addUnblockedOwnersToDeleteQueue` in kubernetes/kubernetes, pkg/controller/garbagecollector.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use queueproof_api::Kind;
@@ -53,24 +53,13 @@ pub(crate) async fn forget(run: &Run<'_>, kind: &str, version: &str) -> Result<V
         return Ok(objects);
     }
     let collector = Collector { cluster: run.cluster, namespace: run.namespace(), kind, version };
-    let (mut generation, mut misses, mut done) = (collector.hide_version().await?, 0, 0);
-    // With those that were made while it waited.
-    let objects = storage::metadata(run.cluster, kind).await?;
-    let owned = Vec::from_iter(objects.iter().filter(|it| is_owned(it)));
-    while let Some(some) = owned[done..].chunks(AT_ONCE).next() {
-        collector.make_it_ask_for(some).await?;
-        // A reconciler may have turned the version on again.
-        if collector.has_version().await? && collector.generation().await? == generation {
-            (done, misses) = (done + some.len(), 0);
-            run.cluster
-                .report(|| format!("the garbage collector has {done} of {} objects", owned.len()));
-        } else {
-            misses += 1;
-            ensure!(misses < MOST_MISSES, "something keeps turning {version} of {kind} on again");
-            generation = collector.hide_version().await?;
-        }
-    }
-    tidy(run).await.map(|()| objects)
+    // Each moment from here on may be the one at which its discovery is read anew.
+    let generation = collector.forget(collector.hide_version().await?, &objects).await?;
+    let known = BTreeSet::from_iter(objects.iter().map(Object::uid));
+    let now = storage::metadata(run.cluster, kind).await?;
+    let new = Vec::from_iter(now.iter().filter(|it| !known.contains(it.uid())).cloned());
+    collector.forget(generation, &new).await?;
+    tidy(run).await.map(|()| now)
 }
 
 pub(crate) async fn tidy(run: &Run<'_>) -> Result<()> {
@@ -88,6 +77,32 @@ struct Collector<'a> {
 }
 
 impl Collector<'_> {
+    /// The version is hidden, in this generation of its CRD. Returns the one in which it then is.
+    async fn forget(&self, mut generation: Value, objects: &[Value]) -> Result<Value> {
+        let owned = Vec::from_iter(objects.iter().filter(|it| is_owned(it)));
+        let (mut done, mut misses, mut has_missed) = (0, 0, false);
+        while let Some(some) = owned[done..].chunks(AT_ONCE).next() {
+            self.make_it_ask_for(some).await?;
+            // A reconciler may have turned the version on again.
+            if self.has_version().await? && self.generation().await? == generation {
+                (done, misses) = (done + some.len(), 0);
+                let progress =
+                    || format!("the garbage collector has {done} of {} objects", owned.len());
+                self.cluster.report(progress);
+                continue;
+            }
+            misses += 1;
+            let Self { kind, version, .. } = self;
+            ensure!(misses < MOST_MISSES, "something keeps turning {version} of {kind} on again");
+            generation = self.hide_version().await?;
+            // For 30 s after a hop it may still watch the old version, and has then seen them all again.
+            if !std::mem::replace(&mut has_missed, true) {
+                done = 0;
+            }
+        }
+        Ok(generation)
+    }
+
     async fn generation(&self) -> Result<Value> {
         Ok(crds::live(self.cluster, self.kind).await?.at("metadata.generation").clone())
     }

@@ -41,7 +41,7 @@ fn words(state: State) -> &'static str {
     }
 }
 
-/// Each lasts until the next, and one with no name is a gap.
+/// A period lasts until the next, and one with no name is a gap.
 type Periods = [(u64, Option<String>)];
 
 fn named(periods: &Periods) -> impl Iterator<Item = (u64, Option<u64>, &String)> {
