@@ -194,3 +194,23 @@ async fn exit_0_needs_a_comparison_that_passes(#[case] subjects: Subjects) {
     })
     .await;
 }
+
+#[rstest]
+#[case::on_stand_ins(Subjects::StandIns)]
+#[ignore = "needs Kueue"]
+#[case::on_real_kueue(Subjects::Real)]
+#[tokio::test]
+async fn a_later_plan_leaves_an_earlier_one_its_way_back(#[case] subjects: Subjects) {
+    passes(subjects, async |lab| {
+        lab.checkpoint("before", RELEASES[0]).await?;
+        let first = Upgrade::to(lab, RELEASES[1]).await?;
+        first.forward(lab).await?;
+        lab.upgrade(RELEASES[2]).await?;
+        let later = lab.start_running(Job::new("vision", "later", "main", "1")).await?;
+        lab.roll_back().await?;
+        first.back(lab).await?;
+        lab.checkpoint("after", RELEASES[0]).await?;
+        lab.jobs.until_running(&later).await
+    })
+    .await;
+}

@@ -62,7 +62,7 @@ impl Api {
     /// `query` holds selectors.
     pub async fn listing(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Listing> {
         let path = format!("{}?{query}", self.path(kind, namespace).await?);
-        self.pages(kind, &path, "application/json", |_| true).await
+        self.pages(kind, &path, "", "application/json", |_| true).await
     }
 
     /// The metadata of the objects that `is_wanted` picks, in all namespaces.
@@ -72,22 +72,35 @@ impl Api {
         is_wanted: impl Fn(&Value) -> bool,
     ) -> Result<Vec<Value>> {
         let path = format!("{}?", self.path(kind, "").await?);
-        Ok(self.pages(kind, &path, ONLY_METADATA, is_wanted).await?.items)
+        Ok(self.pages(kind, &path, "", ONLY_METADATA, is_wanted).await?.items)
     }
 
+    /// Like [`Self::metadata`], from the server's cache and in one piece. It may be a moment old,
+    /// and spares the server a call to a conversion webhook for each object.
+    pub async fn cached_metadata(
+        &self,
+        kind: &Kind,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Vec<Value>> {
+        let path = format!("{}?", self.path(kind, "").await?);
+        Ok(self.pages(kind, &path, "&resourceVersion=0", ONLY_METADATA, is_wanted).await?.items)
+    }
+
+    /// `first` is a query for the first page alone.
     async fn pages(
         &self,
         kind: &Kind,
         path: &str,
+        first: &str,
         media: &str,
         is_wanted: impl Fn(&Value) -> bool,
     ) -> Result<Listing> {
-        let (mut items, mut next, mut restarts) = (Vec::new(), String::new(), 0);
+        let (mut items, mut next, mut restarts) = (Vec::new(), first.to_owned(), 0);
         loop {
             let address = format!("{path}&limit={PAGE}{next}");
             let mut page: Value = match self.send_as(media, Method::GET, &address, None).await {
                 Err(error) if has_code(&error, 410) && restarts < RESTARTS => {
-                    (items, next, restarts) = (Vec::new(), String::new(), restarts + 1);
+                    (items, next, restarts) = (Vec::new(), first.to_owned(), restarts + 1);
                     continue;
                 }
                 page => serde_json::from_str(&page?)?,

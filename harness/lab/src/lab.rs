@@ -2,10 +2,11 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use queueproof_api::{self as api, Api};
 use queueproof_host::wait;
 use queueproof_model::{history::Intent, object::Object};
+use queueproof_plan::SavedPlan;
 use serde_json::Value;
 
 use crate::{
@@ -17,7 +18,6 @@ use crate::{
     releases::Releases,
     running::Jobs,
     session::{Refusal, Session},
-    upgrade::Upgrade,
 };
 
 /// A cluster whose every change is recorded. Its methods are the stable API, and its parts serve
@@ -28,7 +28,8 @@ pub struct Lab {
     pub jobs: Jobs,
     pub releases: Releases,
     checkpoints: Checkpoints,
-    last_upgrade: RefCell<Option<Rc<Upgrade>>>,
+    /// The plan of the last upgrade, for the way back.
+    pub(crate) last_plan: RefCell<Option<SavedPlan>>,
     pub session: Rc<Session>,
 }
 
@@ -41,7 +42,7 @@ impl Lab {
             jobs,
             releases,
             checkpoints: Checkpoints::default(),
-            last_upgrade: RefCell::default(),
+            last_plan: RefCell::default(),
             session,
         }
     }
@@ -61,21 +62,6 @@ impl Lab {
     /// checkpoint with the one before it.
     pub async fn checkpoint(&self, name: &str, release: &str) -> Result<()> {
         self.checkpoints.take(&self.session, &self.releases, name, release).await
-    }
-
-    /// Plans the upgrade of the Kueue that is installed, and carries it out as `queueproof upgrade`
-    /// does. If the two releases need one between them, the scenario must list that too.
-    pub async fn upgrade(&self, release: &str) -> Result<()> {
-        self.step(&format!("upgrade Kueue to {release}")).await?;
-        let upgrade = Rc::new(Upgrade::to(self, release).await?);
-        self.last_upgrade.replace(Some(upgrade.clone()));
-        upgrade.forward(self).await
-    }
-
-    /// Undoes the last upgrade, as `queueproof rollback` does.
-    pub async fn roll_back(&self) -> Result<()> {
-        self.step("roll Kueue back").await?;
-        self.last_upgrade.take().context("there is no upgrade to undo")?.back(self).await
     }
 
     /// Waits until the controllers have done all that they owe, or are late with it.

@@ -21,6 +21,24 @@ use queueproof_upgrade::{
 
 use crate::{chart::KueueChart, commits, lab::Lab, published};
 
+impl Lab {
+    /// Plans the upgrade of the Kueue that is installed, and carries it out as `queueproof upgrade`
+    /// does. If the two releases need one between them, the scenario must list that too.
+    pub async fn upgrade(&self, release: &str) -> Result<()> {
+        self.step(&format!("upgrade Kueue to {release}")).await?;
+        let upgrade = Upgrade::to(self, release).await?;
+        self.last_plan.replace(Some(upgrade.plan.clone()));
+        upgrade.forward(self).await
+    }
+
+    /// Undoes the last upgrade, as `queueproof rollback` does.
+    pub async fn roll_back(&self) -> Result<()> {
+        self.step("roll Kueue back").await?;
+        let plan = self.last_plan.take().context("there is no upgrade to undo")?;
+        Upgrade::of(self, plan).await?.back(self).await
+    }
+}
+
 /// A plan, with the files that it needs.
 pub struct Upgrade {
     pub plan: SavedPlan,
@@ -67,10 +85,10 @@ impl Upgrade {
             to,
             &stops,
         )?;
-        Self::of(lab, &Plan::new(&cluster, route)?).await
+        Self::of(lab, Plan::new(&cluster, route)?.saved()?).await
     }
 
-    pub async fn of(lab: &Lab, plan: &Plan) -> Result<Self> {
+    pub async fn of(lab: &Lab, plan: SavedPlan) -> Result<Self> {
         let home = lab.session.scratch_folder()?.canonicalize()?;
         match plan.installation.installed_by {
             InstalledBy::Manifests => drop(published::publish_manifests(lab, &home).await?),
@@ -78,7 +96,7 @@ impl Upgrade {
         }
         commits::publish(lab).await?;
         Ok(Self {
-            plan: plan.saved()?,
+            plan,
             pace: lab.session.pace(),
             helm: None,
             access: None,

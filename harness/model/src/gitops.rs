@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    installation::InstalledBy,
     object::Object,
     values::{CONFIG, GATE_FLAGS},
 };
@@ -15,14 +14,6 @@ pub const NEVER_PRUNE: (&str, &str) = ("kustomize.toolkit.fluxcd.io/prune", "dis
 /// With it, deleting an Application deletes all that it has made, but for CRDs.
 pub const RESOURCES_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 pub const KUSTOMIZATION_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
-
-/// Where a HelmRelease or an Application has the chart's values.
-pub fn values_path(reconciler: InstalledBy) -> &'static str {
-    match reconciler {
-        InstalledBy::Flux => "spec.values",
-        _ => "spec.source.helm.valuesObject",
-    }
-}
 
 /// Whether a value that is set at this path could take the place of one that a plan's commit sets.
 fn overrides_a_commit(path: &str) -> bool {

@@ -30,6 +30,13 @@ pub enum InstalledBy {
     ArgoCd,
 }
 
+impl InstalledBy {
+    /// Where a HelmRelease or an Application has the chart's values.
+    pub fn values_path(self) -> &'static str {
+        if self == Self::Flux { "spec.values" } else { "spec.source.helm.valuesObject" }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Installation {

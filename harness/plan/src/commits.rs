@@ -4,7 +4,7 @@
 use anyhow::Result;
 use queueproof_model::{
     config::frameworks,
-    gitops::{APPLICATION, HELM_RELEASE, Reconciled, values_path, without_crds},
+    gitops::{APPLICATION, HELM_RELEASE, Reconciled, without_crds},
     installation::InstalledBy,
     object::{put, take},
     values::CONFIG,
@@ -75,7 +75,7 @@ impl Plan {
             let (mut values, mut patch) = (self.values_of(index + 1), self.patch_of(own, spec));
             put(&mut values, "controllerManager.manager.image.tag", Value::Null);
             put(&mut values, CONFIG, yaml::print(&config)?.into());
-            put(&mut patch, values_path(self.installation.installed_by), values);
+            put(&mut patch, self.installation.installed_by.values_path(), values);
             let about = format!(
                 "Moves to {version}. Commit the copy that the upgrade writes, which has the rest of your manager's configuration too."
             );

@@ -21,7 +21,7 @@ pub(super) async fn run(
     timeout: Duration,
 ) -> Result<Result<()>> {
     let logs = lab.releases.helm.log.parent().context("the log has no folder")?;
-    let mut upgrade = Upgrade::of(lab, plan).await?;
+    let mut upgrade = Upgrade::of(lab, plan.saved()?).await?;
     upgrade.log = Some(logs.join("script.log"));
     let own_helm = own_helm(lab).await.filter(|_| plan.installation.helm_release.is_some());
     upgrade.helm = own_helm.as_ref().map(|it| it.0.clone());

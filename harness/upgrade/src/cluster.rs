@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{lock::Held, options::Pace};
+use crate::options::Pace;
 
 /// The field manager of a run's writes.
 pub(crate) const WRITER: &str = "queueproof-upgrade";
@@ -43,6 +43,13 @@ pub(crate) enum Halt {
     /// Waiting longer cannot help.
     #[error("{0}")]
     Hopeless(String),
+}
+
+/// For how long the run is sure of its lock.
+#[derive(Clone, Copy)]
+pub(crate) enum Held {
+    Until(Instant),
+    Lost,
 }
 
 #[derive(Clone, Copy)]

@@ -59,7 +59,8 @@ pub async fn carry_out(
 
 async fn under_lock(run: &Run<'_>, lock: &Lock) -> Result<Outcome> {
     let position = Position::find(run).await.context("nothing was changed")?;
-    let mut releases: Vec<Prepared> = match run.state.borrow().releases.clone() {
+    let saved = run.state.borrow().releases.clone();
+    let mut releases: Vec<Prepared> = match saved {
         Some(saved) => run.journal().load(&saved).await?,
         None => Vec::new(),
     };

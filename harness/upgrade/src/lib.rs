@@ -12,7 +12,6 @@ mod hop;
 pub mod installers;
 mod journal;
 mod lock;
-mod older;
 mod options;
 mod position;
 mod prepared;

@@ -12,16 +12,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::cluster::{Cluster, Halt, Write};
+use crate::cluster::{Cluster, Halt, Held, Write};
 
 const HOLDER: &str = "spec.holderIdentity";
 const RENEWALS: u32 = 5;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Held {
-    Until(Instant),
-    Lost,
-}
 
 /// When it is dropped it is no longer renewed, just as if the run had been killed.
 pub(crate) struct Lock {

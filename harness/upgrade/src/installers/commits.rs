@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{Kind, helm_record};
 use queueproof_host::private;
 use queueproof_model::{
-    gitops::{APPLICATION, HELM_RELEASE, NEVER_PRUNE, Reconciled, values_path},
+    gitops::{APPLICATION, HELM_RELEASE, NEVER_PRUNE, Reconciled},
     installation::InstalledBy,
     object::{Object, pick, put, take},
     values::CONFIG,
@@ -61,7 +61,7 @@ pub(super) async fn installed(run: &Run<'_>, stop: usize) -> Result<Prepared> {
             &record.with_context(|| format!("{} has no revision that is deployed", own.id()))?,
         );
     }
-    let mut values = take(&mut own, values_path(InstalledBy::ArgoCd)).unwrap_or(json!({}));
+    let mut values = take(&mut own, InstalledBy::ArgoCd.values_path()).unwrap_or(json!({}));
     for parameter in own.list("spec.source.helm.parameters") {
         let text = parameter.text("value");
         let typed = serde_json::from_str(text).ok().filter(|_| parameter["forceString"] != true);
@@ -77,7 +77,7 @@ pub(super) async fn prepare(
     found: &Found<'_>,
     releases: &mut [Prepared],
 ) -> Result<()> {
-    let path = values_path(run.plan.installation.installed_by);
+    let path = run.plan.installation.installed_by.values_path();
     // In a commit a null takes a value away, and so cannot take away one of the chart's.
     let without_nulls = |values: Value| {
         let mut plain = json!({});

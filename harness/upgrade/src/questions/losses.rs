@@ -15,7 +15,11 @@ use queueproof_plan::Step;
 use serde_json::Value;
 
 use super::some_of;
-use crate::{older, prepared::Prepared, run::Run, steps::crds};
+use crate::{
+    prepared::Prepared,
+    run::Run,
+    steps::{crds, older},
+};
 
 #[derive(Default)]
 pub(crate) struct Losses {

@@ -48,9 +48,13 @@ pub(crate) async fn refresh(run: &Run<'_>, retired: &[(&str, &str)]) -> Result<(
 /// Returns the metadata of all of a kind's objects. If any is owned, the version is then no longer
 /// served, and each owned one must be written.
 pub(crate) async fn forget(run: &Run<'_>, kind: &str, version: &str) -> Result<Vec<Value>> {
-    let objects = storage::metadata(run.cluster, kind).await?;
-    if !objects.iter().any(is_owned) {
-        return Ok(objects);
+    let list = async || match run.cluster.api.stored_kind(kind).await? {
+        Some(kind) => run.cluster.api.cached_metadata(&kind, is_owned).await,
+        None => Ok(Vec::new()),
+    };
+    let objects = run.cluster.retry(&format!("list kind {kind}"), list).await?;
+    if objects.is_empty() {
+        return storage::metadata(run.cluster, kind).await;
     }
     let collector = Collector { cluster: run.cluster, namespace: run.namespace(), kind, version };
     // Each moment from here on may be the one at which its discovery is read anew.

@@ -6,6 +6,7 @@ pub mod crds;
 pub(crate) mod exemption;
 pub(crate) mod flavors;
 pub(crate) mod manager;
+pub(crate) mod older;
 pub(crate) mod owners;
 pub(crate) mod quota_guard;
 pub(crate) mod removal;

@@ -36,7 +36,12 @@ pub(crate) fn patch(object: &Value, api: &Api) -> Option<Value> {
 /// The objects, of all the kinds that the collector knows, with a reference that `api` cannot follow.
 pub(crate) async fn dependents(cluster: &Cluster<'_>, api: &Api) -> Result<Vec<Value>> {
     let of_kind = async |kind: Kind| {
-        let list = async || match cluster.api.metadata(&kind, |it| patch(it, api).is_some()).await {
+        let is_wanted = |it: &Value| patch(it, api).is_some();
+        let read = async || match kind.api_version.starts_with(GROUP) {
+            true => cluster.api.cached_metadata(&kind, is_wanted).await,
+            false => cluster.api.metadata(&kind, is_wanted).await,
+        };
+        let list = async || match read().await {
             // Its CRD has gone since discovery.
             Err(error) if has_code(&error, 404) => Ok(Vec::new()),
             listed => listed,

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use queueproof_model::object::{Object, kueue_kinds};
 use serde_json::{Value, json};
 
-use super::{crds, exemption, storage};
-use crate::{older, prepared::Prepared, run::Run};
+use super::{crds, exemption, older, storage};
+use crate::{prepared::Prepared, run::Run};
 
 pub(crate) async fn remove_version(
     run: &Run<'_>,

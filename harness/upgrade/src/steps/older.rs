@@ -6,7 +6,7 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
-use crate::steps::{crds, storage};
+use super::{crds, storage};
 
 /// The conversion webhook turns this into other fields, which hold all of it.
 const CONVERTED: (&str, &str) = ("Workload", "spec.priorityClassRef");
