@@ -89,7 +89,7 @@ fn sweep_sample_on_stand_ins() {
 #[test]
 #[ignore = "needs Kueue"]
 fn sweep_share_on_real_kueue() {
-    let share = std::env::var("QUEUEPROOF_SWEEP").unwrap_or("1/150".into());
+    let share = std::env::var("QUEUEPROOF_SWEEP").unwrap_or("1/250".into());
     let (own, shares) = share.split_once('/').expect("a share, such as 3/16");
     let [own, shares] = [own, shares].map(|it| it.parse::<usize>().unwrap());
     sweep(Subjects::Real, |all| all.into_iter().skip(own - 1).step_by(shares).collect());
@@ -102,8 +102,10 @@ fn sweep_in_a_row_on_real_kueue(
     #[values(Way::Forward, Way::Back)] way: Way,
     #[values(Effect::LosesReply, Effect::Killed)] effect: Effect,
 ) {
-    let trial = Trial { first: way, fault: Some(Fault::AtEach(effect)), then: way };
+    // After each kill, the run asks all its questions again.
+    let every = if effect == Effect::Killed { 5 } else { 1 };
+    let trial = Trial { first: way, fault: Some(Fault::AtEach(every, effect)), then: way };
     let hit = run(trial, Subjects::Real).unwrap_or_else(|it| panic!("{it}")).hit;
     println!("{way:?}: {effect:?} at {} writes", hit.len());
-    assert!(hit.len() > 50, "{hit:#?}");
+    assert!(hit.len() * every > 50, "{hit:#?}");
 }

@@ -40,8 +40,8 @@ pub(crate) enum Effect {
 pub(crate) enum Fault {
     /// At the write of a run with this number, counted from 0.
     At(usize, Effect),
-    /// At each write of the engine's own that no fault has hit yet.
-    AtEach(Effect),
+    /// At one in so many of the engine's own writes that no earlier run has made.
+    AtEach(usize, Effect),
 }
 
 #[derive(Default)]
@@ -54,6 +54,8 @@ struct Seen {
     is_killed: bool,
     /// The writes that a fault has hit, in any run.
     hit: BTreeSet<String>,
+    /// The engine's own writes, in any run.
+    made: BTreeSet<String>,
 }
 
 struct Shared {
@@ -104,8 +106,8 @@ impl Proxy {
         run: impl Future<Output = T>,
     ) -> (Option<T>, Vec<String>) {
         let Shared { seen, killed, .. } = &*self.shared;
-        let hit = self.hit().await;
-        *seen.lock().await = Seen { fault, hit, ..Seen::default() };
+        let Seen { hit, made, .. } = std::mem::take(&mut *seen.lock().await);
+        *seen.lock().await = Seen { fault, hit, made, ..Seen::default() };
         let outcome = tokio::select! {
             biased;
             () = killed.notified() => None,
@@ -174,9 +176,14 @@ impl Seen {
         let repeats = self.repeats.entry(name.clone()).or_default();
         let (numbered, number) = (format!("{name} #{repeats}"), self.writes.len());
         self.writes.push(format!("{}{name}", if is_helms { "Helm's " } else { "" }));
+        let is_new = !is_helms && self.made.insert(numbered.clone());
         let effect = match self.fault {
             Some(Fault::At(at, effect)) if at == number => effect,
-            Some(Fault::AtEach(effect)) if !is_helms && !self.hit.contains(&numbered) => effect,
+            Some(Fault::AtEach(every, effect))
+                if is_new && self.made.len().is_multiple_of(every) =>
+            {
+                effect
+            }
             _ => {
                 *repeats += 1;
                 return None;

@@ -78,7 +78,7 @@ impl Trial {
             go(Way::Forward).await?;
         }
         let (mut outcome, first) = proxy.under(self.fault, go(self.first)).await;
-        while outcome.is_none() && matches!(self.fault, Some(Fault::AtEach(_))) {
+        while outcome.is_none() && matches!(self.fault, Some(Fault::AtEach(..))) {
             outcome = proxy.under(self.fault, go(self.first)).await.0;
         }
         match (outcome, self.fault) {

@@ -1,7 +1,7 @@
 //! Kueue as a Helm release of its own chart.
 
 use anyhow::{Context, Result, bail, ensure};
-use queueproof_api::{Kind, helm_record};
+use queueproof_api::helm_record;
 use queueproof_model::{
     object::{Object, put, take},
     values::CONFIG,
@@ -103,17 +103,22 @@ async fn upgrade(run: &Run<'_>, release: &Prepared, more: &[&str]) -> Result<Str
     helm_on(run, "upgrade", release, &flags).await
 }
 
-/// Helm is tried again for as long as it fails in new ways, since each attempt gets further.
-async fn persist<T>(run: &Run<'_>, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+/// Helm is tried again for as long as it fails in new ways, or makes more of a release's objects.
+async fn persist<T>(
+    run: &Run<'_>,
+    release: &Prepared,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
     let mut failures = Vec::new();
     let attempt = async || {
         let error = match attempt().await {
             Err(error) if !error.is::<Halt>() => format!("{error:#}"),
             outcome => return outcome,
         };
-        // Nothing is learnt of Helm while the API server is away.
-        run.cluster.api.get(&Kind::core("Namespace"), "", "default").await?;
-        failures.push(error.replace(|it: char| it.is_ascii_digit(), ""));
+        let find = async |it| Ok(run.cluster.find(&run.placed(it).await?).await?.is_some());
+        let found = run.cluster.each("objects", &release.objects, find).await?;
+        let made = found.into_iter().filter(|it| *it).count();
+        failures.push((error.replace(|it: char| it.is_ascii_digit(), ""), made));
         let alike = failures.iter().rev().take_while(|it| Some(*it) == failures.last()).count();
         ensure!(alike < MOST_LIKE_FAILURES, Halt::Hopeless(error));
         bail!(error)
@@ -127,7 +132,7 @@ pub(super) async fn try_out(run: &Run<'_>, release: &Prepared, other: &Prepared)
         records(run).await?.last().and_then(|it| it.label("status")).is_some_and(is_pending);
     if !is_locked {
         let ask = async || upgrade(run, release, &["--dry-run=server", "--output", "json"]).await;
-        let record: Value = serde_json::from_str(&persist(run, ask).await?)?;
+        let record: Value = serde_json::from_str(&persist(run, release, ask).await?)?;
         let size = helm_record::size(&record)?;
         ensure!(
             size <= MOST_SECRET_BYTES,
@@ -179,7 +184,7 @@ pub(super) async fn install(run: &Run<'_>, release: &Prepared, other: &Prepared)
         run.cluster.check_lock()?;
         run.cluster.api.write_hook.write(&name, upgrade(run, release, &[])).await
     };
-    persist(run, attempt).await.map(drop).context(name.clone())
+    persist(run, release, attempt).await.map(drop).context(name.clone())
 }
 
 /// Clears the way after a Helm that has failed or was killed.
