@@ -66,7 +66,11 @@ impl Plan {
         add(SETTINGS, about, self.guarded_settings());
         let about = "What the upgrade changes on purpose, for `watch` and `diff`.";
         add(EXPECT, about, json!(self.intended()));
-        add(EXPECT_BACK, "What the way back is meant to change, for --expect.", json!(self.intended_back()));
+        add(
+            EXPECT_BACK,
+            "What the way back is meant to change, for --expect.",
+            json!(self.intended_back()),
+        );
         for (index, hop) in self.route.hops.iter().enumerate() {
             let (version, patch) =
                 (&hop.release.version, self.settings[index].patch_to(&self.settings[index + 1]));

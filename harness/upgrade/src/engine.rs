@@ -7,7 +7,7 @@ use queueproof_plan::{EXPECT, EXPECT_BACK, SavedPlan, Step};
 
 use crate::{
     backup,
-    cluster::{Cluster, Halt},
+    cluster::{Cluster, Halt, LEAST_WAIT},
     comparison,
     hop::Hops,
     installers,
@@ -140,10 +140,7 @@ async fn ask_and_save(
     }
     if is_forward && *is_at_rest {
         let serves = async || manager::serves(run, stop, &election).await;
-        run.cluster
-            .persist(crate::cluster::LEAST_WAIT, serves)
-            .await
-            .context("the manager does not serve")?;
+        run.cluster.persist(LEAST_WAIT, serves).await.context("the manager does not serve")?;
         fit::may_go_forward(run, *goal == run.plan.hops.len()).await?;
     }
     let is_serving = manager::is_serving(run, stop, &election).await;

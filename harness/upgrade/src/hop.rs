@@ -7,6 +7,7 @@ use queueproof_model::object::kueue_kinds;
 use queueproof_plan::Step;
 
 use crate::{
+    cluster::LEAST_WAIT,
     installers,
     lock::Lock,
     prepared::Prepared,
@@ -52,9 +53,19 @@ impl Hops<'_> {
         if !self.is_at(from).await? || run.manager().await?.replicas() == 0 {
             return Ok(false);
         }
-        let rewrites =
-            run.steps(from, to).before.iter().any(|it| matches!(it, Step::Rewrite { .. }));
-        if run.is_recovering.get() || to < from && !rewrites {
+        let is_rewrite = |it: &Step| matches!(it, Step::Rewrite { .. });
+        if to < from && run.steps(from, to).before.iter().any(is_rewrite) {
+            // Only this manager can convert what it may have written, and for that it need not serve.
+            let runs = async || manager::runs(run, from).await;
+            let converts = run.cluster.persist(LEAST_WAIT * 2, runs).await.is_ok();
+            run.cluster.check_interruption()?;
+            if converts && !self.serves(from).await {
+                // An installer that has failed may have left the other release's webhooks.
+                let _ = exemption::add(run).await;
+            }
+            return Ok(converts);
+        }
+        if run.is_recovering.get() || to < from {
             return Ok(self.serves(from).await);
         }
         manager::until_serving(run, from, &self.election(from)).await.map(|()| true)

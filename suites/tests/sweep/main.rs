@@ -95,6 +95,15 @@ fn sweep_share_on_real_kueue() {
     sweep(Subjects::Real, |all| all.into_iter().skip(own - 1).step_by(shares).collect());
 }
 
+/// Helm goes on after a refusal, so the new manager runs, and writes, behind the old webhooks.
+#[test]
+#[ignore = "needs Kueue"]
+fn a_hop_is_undone_if_the_new_webhooks_are_refused_on_real_kueue() {
+    let fault = Fault::AtHelms("mutatingwebhookconfigurations");
+    let trial = Trial { first: Way::Forward, fault: Some(fault), then: Way::Back };
+    assert!(!run(trial, Subjects::Real).unwrap_or_else(|it| panic!("{it}")).hit.is_empty());
+}
+
 /// In one cluster, so each fault meets what those before it have left.
 #[rstest]
 #[ignore = "needs Kueue"]

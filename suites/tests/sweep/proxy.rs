@@ -40,6 +40,8 @@ pub(crate) enum Effect {
 pub(crate) enum Fault {
     /// At the write of a run with this number, counted from 0.
     At(usize, Effect),
+    /// A refusal of the first of Helm's writes whose path has these words.
+    AtHelms(&'static str),
     /// At one in so many of the engine's own writes that no earlier run has made.
     AtEach(usize, Effect),
 }
@@ -179,6 +181,11 @@ impl Seen {
         let is_new = !is_helms && self.made.insert(numbered.clone());
         let effect = match self.fault {
             Some(Fault::At(at, effect)) if at == number => effect,
+            Some(Fault::AtHelms(words))
+                if is_helms && name.contains(words) && self.hit.is_empty() =>
+            {
+                Effect::Refused
+            }
             Some(Fault::AtEach(every, effect))
                 if is_new && self.made.len().is_multiple_of(every) =>
             {

@@ -82,7 +82,7 @@ impl Trial {
             outcome = proxy.under(self.fault, go(self.first)).await.0;
         }
         match (outcome, self.fault) {
-            (Some(Err(error)), Some(Fault::At(_, Effect::Refused))) => {
+            (Some(Err(error)), Some(Fault::At(_, Effect::Refused) | Fault::AtHelms(..))) => {
                 serves(&lab.api)
                     .await
                     .with_context(|| format!("it has left Kueue down: {error:#}"))?;

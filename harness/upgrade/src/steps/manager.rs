@@ -55,8 +55,8 @@ pub(crate) async fn stop(run: &Run<'_>) -> Result<()> {
     run.cluster.until("the manager to stop", has_stopped).await
 }
 
-/// Says why not, unless only this stop's manager runs, and it leads and answers its webhooks.
-pub(crate) async fn serves(run: &Run<'_>, stop: usize, election: &Election) -> Result<()> {
+/// Says why not, unless only this stop's manager runs, and is ready. Returns its pods.
+pub(crate) async fn runs(run: &Run<'_>, stop: usize) -> Result<Vec<Value>> {
     let (api, own) = (&run.cluster.api, &run.plan.installation);
     let deployment = api.get(&Kind::deployment(), &own.namespace, &own.deployment).await?;
     let is_wanted = |pod: &Value| run.plan.runs(stop, manager::image_of(pod));
@@ -77,8 +77,14 @@ pub(crate) async fn serves(run: &Run<'_>, stop: usize, election: &Election) -> R
             )));
         }
     }
-    election.lease(run, &manager::rolled_out(api, &deployment, is_wanted).await?).await?;
-    manager::answers(api, run.plan.stops[stop].api.stored_version("ResourceFlavor")).await
+    manager::rolled_out(api, &deployment, is_wanted).await
+}
+
+/// Says why not, unless this stop's manager runs, leads and answers its webhooks.
+pub(crate) async fn serves(run: &Run<'_>, stop: usize, election: &Election) -> Result<()> {
+    election.lease(run, &runs(run, stop).await?).await?;
+    manager::answers(&run.cluster.api, run.plan.stops[stop].api.stored_version("ResourceFlavor"))
+        .await
 }
 
 /// An old manager that somebody has started beside new CRDs answers, but cannot read its objects.
