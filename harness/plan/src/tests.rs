@@ -385,7 +385,7 @@ fn from_is_the_snapshots_and_may_not_contradict_it() {
 }
 
 #[rstest]
-#[case("plan.json", |it: String| it.replace("\"format\": 1", "\"format\": 2"), "newer")]
+#[case("plan.json", |it: String| it.replace("\"format\": 1", "\"format\": 2"), "reads up to format 1")]
 #[case("plan.json", |it: String| it.replace("guard-quota", "skip-checks"), "skip-checks")]
 #[case("plan.json", |it: String| it[..it.len() / 2].into(), "plan.json")]
 #[case("config-0.20.3.yaml", |_| "[a]".into(), "config-0.20.3.yaml: it must be a map")]

@@ -83,6 +83,7 @@ impl Trial {
         }
         match (outcome, self.fault) {
             (Some(Err(error)), Some(Fault::At(_, Effect::Refused) | Fault::AtHelms(..))) => {
+                lab.session.intend(Intent::RollsBack).await?;
                 serves(&lab.api)
                     .await
                     .with_context(|| format!("it has left Kueue down: {error:#}"))?;

@@ -223,9 +223,10 @@ fn compare_release(
     let known =
         old.filter(|it| new.versions.starts_with(&it.versions)).map_or(0, |it| it.versions.len());
     let last = old.and_then(|it| it.versions.last());
-    for pair in Vec::from_iter(last.into_iter().chain(&new.versions[known..])).windows(2) {
-        // A way back may have several hops, and ends where it began.
-        let is_rollback = intents.has_rolled_back && new.versions.last() == last;
+    let versions = Vec::from_iter(last.into_iter().chain(&new.versions[known..]));
+    for (index, pair) in versions.windows(2).enumerate() {
+        // Each hop of a way back leads to a version that the release has passed through.
+        let is_rollback = intents.has_rolled_back && versions[..index].contains(&pair[1]);
         if numbers(pair[1]) < numbers(pair[0]) && !is_rollback {
             out.violation(
                 &object,

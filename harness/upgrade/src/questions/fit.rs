@@ -1,5 +1,7 @@
 //! Is this the cluster that the plan was made for, and is it still as it was then?
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::Kind;
 use queueproof_model::{
@@ -14,12 +16,17 @@ use serde_json::Value;
 use super::some_of;
 use crate::run::{Manager, Run};
 
+/// A cluster that does not answer at all is more likely misnamed than busy.
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
 const AGAIN: &str = "Make a plan from a new snapshot";
 
 /// `watched` is the cluster that `watch` records, if that has started the run.
 pub(crate) async fn is_the_plans_cluster(run: &Run<'_>, watched: Option<&str>) -> Result<()> {
     let namespace = async |name| run.cluster.find(&Kind::core("Namespace").named("", name)).await;
-    let default = namespace("default").await?.context("this is no Kubernetes cluster")?;
+    let reach = async || run.cluster.api.find(&Kind::core("Namespace"), "", "default").await;
+    let default =
+        run.cluster.persist(FIRST_ANSWER, reach).await.context("cannot reach the cluster")?;
+    let default = default.context("this is no Kubernetes cluster")?;
     ensure!(
         watched.is_none_or(|it| it == default.uid()),
         "`watch` records another cluster than this. Give it the same --context"
