@@ -1,4 +1,4 @@
-//! All that can refuse a run, asked before it changes anything.
+//! The questions that can refuse a run, asked before it changes anything.
 
 pub(crate) mod fit;
 pub(crate) mod images;
