@@ -63,12 +63,12 @@ jobs:
       - uses: ./.github/actions/set-up
         with:
           provider: embedded
-      - run: cargo test --release --locked --test sweep -- --ignored --nocapture sweep_share
+      - run: cargo test --release --locked --test upgrade -- --ignored --nocapture sweep_share
         env:
           QUEUEPROOF_SWEEP: ${{ matrix.share }}/20
           QUEUEPROOF_CLUSTERS: 4
       - if: matrix.share == 1
-        run: cargo test --release --locked --test sweep -- --ignored --nocapture sweep_in_a_row
+        run: cargo test --release --locked --test upgrade -- --ignored --nocapture sweep_in_a_row
       - if: failure()
         uses: actions/upload-artifact@v4
         with:

@@ -22,16 +22,15 @@ fn revision(record: &Value) -> Option<u64> {
     record.label("version")?.parse().ok()
 }
 
-/// The revision that is deployed: its `chart`, its `manifest`, and in `config` the values that it was given.
+/// The revision that is deployed, with its `chart` and its `manifest`.
 pub async fn deployed(api: &Api, namespace: &str, release: &str) -> Result<Option<Value>> {
-    let labels = format!("owner%3Dhelm,name%3D{release},status%3Ddeployed");
-    let records = api.select(&Kind::core("Secret"), namespace, &labels).await?;
-    let Some(record) = records.iter().max_by_key(|it| revision(it)) else { return Ok(None) };
-    let mut own = open(record)?;
-    if !own["config"].is_object() {
-        own["config"] = json!({});
-    }
-    Ok(Some(own))
+    let records = records(api, namespace, release).await?;
+    records.iter().rfind(|it| it.label("status") == Some("deployed")).map(open).transpose()
+}
+
+/// The values that a revision was given.
+pub fn values(release: &Value) -> Value {
+    Some(release["config"].clone()).filter(Value::is_object).unwrap_or(json!({}))
 }
 
 pub fn open(record: &Value) -> Result<Value> {

@@ -81,9 +81,9 @@ impl Api {
         &self,
         kind: &Kind,
         is_wanted: impl Fn(&Value) -> bool,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Listing> {
         let path = format!("{}?", self.path(kind, "").await?);
-        Ok(self.pages(kind, &path, "&resourceVersion=0", ONLY_METADATA, is_wanted).await?.items)
+        self.pages(kind, &path, "&resourceVersion=0", ONLY_METADATA, is_wanted).await
     }
 
     /// `first` is a query for the first page alone.

@@ -102,8 +102,8 @@ pub async fn leader(api: &Api) -> Result<Option<Value>> {
     let mut leaders = Vec::new();
     for pod in pods(api, "").await?.into_iter().filter(|it| it.is("Ready") && !it.is_terminating())
     {
-        let holder = lease_holder(api, pod.namespace()).await.unwrap_or_default();
-        leaders.extend(holder.starts_with(&format!("{}_", pod.name())).then_some(pod));
+        let leads = lease_of(api, pod.namespace(), std::slice::from_ref(&pod)).await.is_ok();
+        leaders.extend(leads.then_some(pod));
     }
     Ok(leaders.pop().filter(|_| leaders.is_empty()))
 }

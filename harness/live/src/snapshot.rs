@@ -116,9 +116,9 @@ impl Live {
                 }
                 values => values.context("cannot read the Helm values")?,
             };
-            if let Some(mut release) = deployed {
+            if let Some(release) = deployed {
                 let (about, mut values) =
-                    (release["chart"]["metadata"].take(), release["config"].take());
+                    (release.at("chart.metadata"), helm_record::values(&release));
                 let chart = format!("{}-{}", about.text("name"), about.text("version"));
                 masker.values(&mut values);
                 (own.chart, own.helm_values) = (Some(chart), Some(values));

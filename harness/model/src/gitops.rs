@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     object::Object,
-    values::{CONFIG, GATE_FLAGS},
+    values::{CONFIG, GATE_FLAGS, IMAGE_TAG},
 };
 
 pub const HELM_RELEASE: &str = "helm.toolkit.fluxcd.io/v2";
@@ -17,7 +17,7 @@ pub const KUSTOMIZATION_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
 
 /// Whether a value that is set at this path could take the place of one that a plan's commit sets.
 fn overrides_a_commit(path: &str) -> bool {
-    let committed = [GATE_FLAGS, "controllerManager.manager.image.tag", CONFIG];
+    let committed = [GATE_FLAGS, IMAGE_TAG, CONFIG];
     let is_below = |inner: &str, outer: &str| {
         inner.strip_prefix(outer).is_some_and(|it| it.is_empty() || it.starts_with(['.', '[']))
     };

@@ -11,6 +11,7 @@ use crate::{
 
 pub const CONFIG: &str = "managerConfig.controllerManagerConfigYaml";
 pub const GATE_FLAGS: &str = "controllerManager.featureGates";
+pub const IMAGE_TAG: &str = "controllerManager.manager.image.tag";
 pub const SPARK_GATE: &str = "SparkApplicationIntegration";
 
 /// From v1beta1, in which a feature has a switch and other defaults.

@@ -7,7 +7,7 @@ use queueproof_model::{
     gitops::{APPLICATION, HELM_RELEASE, Reconciled, without_crds},
     installation::InstalledBy,
     object::{put, take},
-    values::CONFIG,
+    values::{CONFIG, IMAGE_TAG},
     yaml,
 };
 use serde_json::{Value, json};
@@ -73,7 +73,7 @@ impl Plan {
                 &self.settings[index].patch_to(&self.settings[index + 1]),
             );
             let (mut values, mut patch) = (self.values_of(index + 1), self.patch_of(own, spec));
-            put(&mut values, "controllerManager.manager.image.tag", Value::Null);
+            put(&mut values, IMAGE_TAG, Value::Null);
             put(&mut values, CONFIG, yaml::print(&config)?.into());
             put(&mut patch, self.installation.installed_by.values_path(), values);
             let about = format!(

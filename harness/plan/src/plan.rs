@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use queueproof_model::{
     BadInput,
+    config::TOPOLOGY_GATE,
     installation::Installation,
     intended::Intended,
     jobs::SPARK_FRAMEWORK,
@@ -112,14 +113,24 @@ impl Plan {
     /// The changes that the way back is meant to make.
     pub fn intended_back(&self) -> Vec<Intended> {
         let topology = self.dropped_topology().map(|it| Intended { to: None, ..it });
-        let spark = self.choices.starts_to_queue_spark.then(|| Intended {
+        let ends = [
+            (&self.settings[0], &self.route.from.release),
+            (&self.settings[self.hops.len()], self.route.to()),
+        ];
+        let loses_topologies =
+            ends.map(|(it, release)| it.is_on(TOPOLOGY_GATE, release)) == [false, true];
+        let lost = [
+            ("queuesSpark", self.choices.starts_to_queue_spark),
+            (TOPOLOGY_GATE, loses_topologies),
+        ];
+        let features = lost.into_iter().filter(|it| it.1).map(|(field, _)| Intended {
             object: warnings::MANAGER.into(),
-            field: Some("queuesSpark".into()),
+            field: Some(field.into()),
             optional: true,
             ..Intended::default()
         });
         let settings = self.changed_settings(self.settings[1..].iter().zip(&self.settings));
-        topology.into_iter().chain(spark).chain(settings).collect()
+        topology.into_iter().chain(features).chain(settings).collect()
     }
 
     fn dropped_topology(&self) -> Option<Intended> {

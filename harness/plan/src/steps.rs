@@ -49,6 +49,8 @@ pub struct Steps {
     pub switch: Vec<Step>,
     /// While the next release serves.
     pub after: Vec<Step>,
+    /// Only in a run that stops here, since a later hop of the plan does the same.
+    pub if_last: Vec<Step>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,12 +93,12 @@ impl Step {
 
     /// For a person who reviews the plan. `installs` is what the installer writes.
     pub(crate) fn writes(&self, installs: &str) -> String {
-        const COLLECTOR: &str = "Where objects of Kueue's have owners, it turns the version that ends off and on in their CRDs, \
-            makes and deletes a few ConfigMaps, and writes each of those objects once.";
+        const COLLECTOR: &str = "Turns the version that ends off and on in Kueue's CRDs, makes and deletes a few ConfigMaps, \
+            and patches each object of those kinds once. Patches the ownerReferences of what Workloads own twice.";
         match self {
             Self::MoveOwnerReferences => "Patches each object, of any kind, that names one of Kueue's as its owner in a version that ends.".into(),
             Self::Rewrite { retired: None, .. } => "Patches each object of Kueue's once, and then storedVersions in the status of its CRD.".into(),
-            Self::Rewrite { .. } => format!("Patches each object of Kueue's once, and the versions of its CRD. {COLLECTOR}"),
+            Self::Rewrite { .. } => format!("{COLLECTOR} Sets the stored version in those CRDs."),
             Self::FreeStatefulPods => "Patches the finalizers of those pods.".into(),
             Self::MarkReady => "Adds the condition PodsReady to the status of each admitted Workload that lacks it.".into(),
             Self::DropTopologyNames | Self::RestoreTopologyNames => "Patches those flavors. Their CRD is without its rule against that meanwhile.".into(),
@@ -187,9 +189,10 @@ pub(crate) fn of(
         back.switch.push(Step::Start);
 
         forward.after.extend((!alpha.is_empty()).then_some(Step::RefreshCollector));
-        // A later hop writes every object in any case.
-        if old.api.stored != new.api.stored && index + 1 == route.hops.len() {
-            forward.after.push(rewrite(new, None));
+        if old.api.stored != new.api.stored {
+            let is_last = index + 1 == route.hops.len();
+            (if is_last { &mut forward.after } else { &mut forward.if_last })
+                .push(rewrite(new, None));
         }
         hops.push(Hop { forward, back });
     }

@@ -357,6 +357,18 @@ fn under_flux_the_plan_is_commits_that_pause_and_never_roll_back() {
 }
 
 #[test]
+fn a_chart_from_an_oci_repository_is_moved_in_the_version_that_flux_serves() {
+    let reconciled = json!({"namespace": "a", "name": "b", "chartSource": ["a", "chart"]});
+    let objects = snapshot(json!({"installedBy": "flux", "reconciled": reconciled}), "");
+    let plan = plan_with("0.18.1 0.20.3", &objects, Given::default());
+    let commit: Value = yaml::parse(&file(&plan, "commit-0.20.3-source.yaml")).unwrap();
+    assert_eq!(
+        [commit.version(), commit.name(), commit.text("spec.ref.tag")],
+        ["v1", "chart", "0.20.3"]
+    );
+}
+
+#[test]
 fn queues_that_git_has_in_an_old_form_need_a_decision() {
     let flavor = |version| {
         let entries =

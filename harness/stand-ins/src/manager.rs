@@ -73,7 +73,12 @@ pub fn generated_chart_files(generation: u8) -> Result<Vec<(String, String)>> {
     });
     let mut files = vec![("values.yaml".into(), values.to_string())];
     for (kind, crd) in schema::definitions(generation)? {
-        files.push((format!("templates/crd/{kind}.yaml"), format!("{crd:#}")));
+        let with_annotations = r#""metadata": {
+    {{- if .Values.enableCertManager }}
+    "annotations": {"cert-manager.io/inject-ca-from": "{{ .Release.Namespace }}/serving-cert"},
+    {{- end }}"#;
+        let template = format!("{crd:#}").replacen(r#""metadata": {"#, with_annotations, 1);
+        files.push((format!("templates/crd/{kind}.yaml"), template));
     }
     Ok(files)
 }

@@ -1,22 +1,21 @@
 //! The course of a run: find out where the cluster is, ask, save, take the hops, and compare.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use queueproof_judge::Verdict;
 use queueproof_model::intended::Intended;
-use queueproof_plan::{EXPECT, EXPECT_BACK, SavedPlan, Step};
+use queueproof_plan::{EXPECT, EXPECT_BACK, SavedPlan};
 
 use crate::{
     backup,
-    cluster::{Cluster, Halt, LEAST_WAIT},
+    cluster::{Cluster, Halt},
     comparison,
     hop::Hops,
-    installers,
     journal::{Before, State},
     lock::Lock,
     options::{Goal, Options},
     position::Position,
     prepared::Prepared,
-    questions::{fit, images, losses, rights, writes},
+    questions::{self, fit, images, rights},
     run::Run,
     steps::manager::{self, Election},
 };
@@ -68,17 +67,22 @@ async fn under_lock(run: &Run<'_>, lock: &Lock) -> Result<Outcome> {
     if matches!(run.options.goal, Goal::RollBack(_)) {
         intended.extend(run.plan.intended(EXPECT_BACK));
     }
-    let asked = match legs.is_empty() {
-        true => {
-            manager::until_serving(
-                run,
-                position.goal,
-                &Election::of(run, position.manager.config()),
-            )
-            .await
+    let asked = async {
+        if legs.is_empty() {
+            let election = Election::of(run, position.manager.config());
+            return manager::until_serving(run, position.goal, &election).await;
         }
-        false => ask_and_save(run, lock, &position, &mut releases, &mut intended).await,
+        run.cluster.say("Checking the cluster.");
+        lock.announce("check the cluster");
+        let answers = questions::ask(run, &position, &releases).await?;
+        intended.extend(answers.accepted_losses);
+        if position.is_at_rest {
+            save(run, &position, &answers.releases).await?;
+            releases = answers.releases;
+        }
+        Ok(())
     };
+    let asked = asked.await;
     let hops = Hops { run, lock, releases: &releases, steps_taken: 0.into() };
     if let Err(error) = asked {
         let is_under_way = run.state.borrow().hop.is_some();
@@ -89,19 +93,12 @@ async fn under_lock(run: &Run<'_>, lock: &Lock) -> Result<Outcome> {
     }
 
     for &(from, to) in &legs {
-        if let Err(error) = hops.take(from, to).await {
+        if let Err(error) = hops.take(from, to, to == position.goal).await {
             return Err(give_up(&hops, error, from, to).await);
         }
     }
     let (goal, name) = (position.goal, run.name(position.goal));
     let serves = || format!("Kueue {name} serves. Run this again to go on");
-    if legs.last().is_some_and(|it| it.0 < goal) && goal < run.plan.hops.len() {
-        // The next hop would have done it, and may never come.
-        let version = run.plan.stops[goal].api.stored.clone();
-        hops.step(&Step::Rewrite { version, retired: None }, goal, goal)
-            .await
-            .with_context(serves)?;
-    }
     if run.cluster.is_dry {
         run.cluster.say("This was a dry run, and nothing was written.");
         return Ok(Outcome::Verified);
@@ -109,97 +106,12 @@ async fn under_lock(run: &Run<'_>, lock: &Lock) -> Result<Outcome> {
     if run.state.borrow().before.is_none() {
         // A run may have been killed before its first step, or after its last.
         images::tidy(run).await.with_context(serves)?;
-        let state = run.state.borrow().clone();
-        run.journal().prune(&state).await.with_context(serves)?;
+        run.prune_journal().await.with_context(serves)?;
         run.cluster.say(format!("Kueue is on {name} already."));
         return Ok(Outcome::Verified);
     }
     lock.announce("compare the cluster with what it was");
     conclude(run, goal, &intended).await
-}
-
-/// Asks all that can refuse, and then saves all that a later run needs.
-async fn ask_and_save(
-    run: &Run<'_>,
-    lock: &Lock,
-    position: &Position,
-    releases: &mut Vec<Prepared>,
-    intended: &mut Vec<Intended>,
-) -> Result<()> {
-    let (Position { stop, goal, manager, is_at_rest, .. }, legs) = (position, position.legs());
-    let (stop, is_forward) = (*stop, legs[0].0 < *goal);
-    run.cluster.say("Checking the cluster.");
-    lock.announce("check the cluster");
-    let election = Election::of(run, manager.config());
-    if is_forward {
-        // An installer that was killed may have written the configuration and not the Deployment.
-        let configured = if *is_at_rest { [stop, stop] } else { legs[0].into() };
-        fit::has_the_plans_gates(run, manager, stop)?;
-        let [first, second] = configured.map(|it| fit::has_the_plans_settings(run, manager, it));
-        second.or(first)?;
-    }
-    if is_forward && *is_at_rest {
-        let serves = async || manager::serves(run, stop, &election).await;
-        run.cluster.persist(LEAST_WAIT, serves).await.context("the manager does not serve")?;
-        fit::may_go_forward(run, *goal == run.plan.hops.len()).await?;
-    }
-    let is_serving = manager::is_serving(run, stop, &election).await;
-    let (mut surveyed, mut lost) = (releases.clone(), Vec::new());
-    if is_serving {
-        lost.extend(losses::of_deletions(run, &legs).await?);
-    }
-    if *is_at_rest {
-        let last = if is_forward { run.plan.hops.len() } else { stop };
-        let installers::Survey { releases: mut found, undone } =
-            installers::survey(run, manager, stop, last).await?;
-        lost.extend(
-            undone.into_iter().map(|it| format!("the new release would undo an edit of {it}")),
-        );
-        if let Some(saved) = releases.get(stop) {
-            lost.extend(losses::of_settings(saved, &found[0]).filter(|_| !is_forward));
-            found[0].commits.clone_from(&saved.commits);
-            if !is_forward {
-                found[0].commits_back.clone_from(&saved.commits_back);
-            }
-            // A step that was killed may have left them changed.
-            if run.state.borrow().hop.is_some() {
-                found[0].crds.clone_from(&saved.crds);
-            }
-        }
-        surveyed.splice(stop..(last + 1).min(releases.len()), found);
-    }
-    if !is_forward && (is_serving || *is_at_rest) {
-        let path = Vec::from_iter((*goal..=legs[0].0).rev().map(|it| (it, &surveyed[it])));
-        let losses = losses::of_objects(run, &path).await?;
-        lost.extend(losses.in_words);
-        intended.extend(losses.intended);
-    }
-    lost.iter().for_each(|it| run.cluster.say(format!("  would be lost: {it}")));
-    if let Some(first) = lost.first().filter(|_| !run.options.accepts_loss) {
-        let more = if lost.len() > 1 {
-            format!(", and {} more losses", lost.len() - 1)
-        } else {
-            String::new()
-        };
-        bail!("{first}{more}. Mend that, or give --accept-loss");
-    }
-
-    for &(from, to) in &legs {
-        let tried = writes::try_out(
-            run,
-            (run.steps(from, to), to),
-            [&surveyed[from], &surveyed[to]],
-            is_serving,
-        );
-        tried.await.with_context(|| format!("Kueue {} would be refused", run.name(to)))?;
-    }
-    images::check(run, &Vec::from_iter(legs.iter().map(|it| &surveyed[it.1])), &manager.deployment)
-        .await?;
-    if *is_at_rest {
-        save(run, position, &surveyed).await?;
-        *releases = surveyed;
-    }
-    Ok(())
 }
 
 async fn save(
@@ -224,8 +136,7 @@ async fn save(
         (state.releases, state.before, state.installed) = (releases, before, Some(*stop))
     })
     .await?;
-    let state = run.state.borrow().clone();
-    run.journal().prune(&state).await
+    run.prune_journal().await
 }
 
 /// Leaves Kueue serving, and returns the error with the release that does.
@@ -276,8 +187,7 @@ async fn conclude(run: &Run<'_>, stop: usize, intended: &[Intended]) -> Result<O
             state.releases.take_if(|_| stop == 0);
         })
         .await?;
-        let state = run.state.borrow().clone();
-        run.journal().prune(&state).await
+        run.prune_journal().await
     };
     tidy.await.with_context(|| format!("Kueue {name} serves, and the cluster is as it was"))?;
     let compared = report.checks.first().map_or(0, |it| it.exercised);

@@ -1,10 +1,11 @@
 //! Takes the cluster from one release to its neighbour, from wherever between the two it is.
 
-use std::cell::Cell;
+use std::{cell::Cell, collections::BTreeSet};
 
 use anyhow::{Context, Result};
 use queueproof_model::object::kueue_kinds;
 use queueproof_plan::Step;
+use serde_json::Value;
 
 use crate::{
     cluster::LEAST_WAIT,
@@ -15,7 +16,7 @@ use crate::{
     steps::{
         alpha, collector, crds, exemption, flavors,
         manager::{self, Election},
-        owners, quota_guard, removal, storage, work,
+        quota_guard, removal, storage, work,
     },
 };
 
@@ -71,7 +72,8 @@ impl Hops<'_> {
         manager::until_serving(run, from, &self.election(from)).await.map(|()| true)
     }
 
-    pub(crate) async fn take(&self, from: usize, to: usize) -> Result<()> {
+    /// `is_last` says whether the run is to end with this hop.
+    pub(crate) async fn take(&self, from: usize, to: usize, is_last: bool) -> Result<()> {
         let (run, steps) = (self.run, self.run.steps(from, to));
         run.note(|state| state.hop = Some(from.min(to))).await?;
         let can_prepare = self.can_prepare(from, to).await?;
@@ -94,15 +96,21 @@ impl Hops<'_> {
         let owed =
             steps.before.iter().filter(|it| !can_prepare && **it == Step::MoveOwnerReferences);
         let has_switched = run.state.borrow().has_switched;
-        for step in
-            owed.chain(&steps.after).filter(|it| has_switched || **it != Step::RefreshCollector)
-        {
-            self.step(step, from, to).await?;
-        }
+        let after = async {
+            let all = owed.chain(&steps.after).chain(steps.if_last.iter().filter(|_| is_last));
+            for step in all.filter(|it| has_switched || **it != Step::RefreshCollector) {
+                self.step(step, from, to).await?;
+            }
+            Ok(())
+        };
+        // Neither needs the other, and admission must not wait for steps that grow with the cluster.
+        let election = self.election(to);
+        let (lowered, after) = tokio::join!(quota_guard::lower(run, &election), after);
+        lowered.and(after)?;
         run.note(|state| (state.hop, state.has_switched) = (None, false)).await
     }
 
-    pub(crate) async fn step(&self, step: &Step, from: usize, to: usize) -> Result<()> {
+    async fn step(&self, step: &Step, from: usize, to: usize) -> Result<()> {
         let (run, cluster) = (self.run, self.run.cluster);
         let title = step.title(run.name(from), run.name(to));
         self.steps_taken.update(|it| it + 1);
@@ -111,7 +119,7 @@ impl Hops<'_> {
         let taken = async {
             match step {
                 Step::MoveOwnerReferences => {
-                    owners::move_references(cluster, &run.plan.stops[to].api).await
+                    collector::move_references(run, &run.plan.stops[to].api).await.map(drop)
                 }
                 Step::Rewrite { version, retired } => {
                     self.rewrite(version, retired.as_deref(), from, to).await
@@ -136,7 +144,8 @@ impl Hops<'_> {
                 }
                 Step::Start => self.start(from, to).await,
                 Step::RefreshCollector => {
-                    collector::refresh(run, &run.plan.retired(from, to)).await?;
+                    let (retired, api) = (run.plan.retired(from, to), &run.plan.stops[to].api);
+                    collector::renew(run, (&retired, api), |_| None).await?;
                     self.restore_crds(to).await
                 }
             }
@@ -151,29 +160,27 @@ impl Hops<'_> {
         from: usize,
         to: usize,
     ) -> Result<()> {
-        let (run, cluster) = (self.run, self.run.cluster);
-        for kind in kueue_kinds().filter(|it| run.plan.stops[to].api.stored_version(it) == version)
-        {
+        let (run, cluster, api) = (self.run, self.run.cluster, &self.run.plan.stops[to].api);
+        let kinds = Vec::from_iter(kueue_kinds().filter(|it| api.stored_version(it) == version));
+        let mut written = BTreeSet::new();
+        if let Some(retired) = retired.filter(|_| to > from) {
+            let ending = Vec::from_iter(kinds.iter().map(|it| (*it, retired)));
+            let change = |it: &Value| storage::move_entries(it, |it| it == retired, version);
+            written = collector::renew(run, (&ending, api), change).await?;
+        }
+        for kind in kinds {
             match retired {
                 None => storage::migrate(cluster, kind, version).await?,
                 Some(retired) if to > from => {
-                    let objects = collector::forget(run, kind, retired).await?;
-                    storage::rewrite(
-                        cluster,
-                        (kind, &objects),
-                        (retired, version),
-                        collector::is_owned,
-                    )
-                    .await?;
-                    storage::catch_up(cluster, kind, retired, version).await?;
+                    if !storage::rewrite(cluster, kind, (retired, version), &written).await? {
+                        storage::catch_up(cluster, kind, retired, version).await?;
+                    }
                     crds::prune_stored(cluster, kind, version).await?;
                 }
                 // This manager needs the version that ends, which goes once it has stopped.
                 Some(retired) => {
                     crds::store_as(cluster, kind, version).await?;
-                    let objects = storage::metadata(cluster, kind).await?;
-                    storage::rewrite(cluster, (kind, &objects), (retired, version), |_| false)
-                        .await?;
+                    storage::rewrite(cluster, kind, (retired, version), &written).await?;
                 }
             }
         }
@@ -210,15 +217,8 @@ impl Hops<'_> {
         manager::until_serving(run, to, &election).await?;
         installed?;
         run.note(|state| state.installed = Some(to)).await?;
-        self.tidy(to).await
-    }
-
-    /// Takes away what a hop has needed only for a while. The manager of `stop` serves.
-    async fn tidy(&self, stop: usize) -> Result<()> {
-        quota_guard::until_needless(self.run, &self.election(stop)).await?;
-        quota_guard::remove(self.run.cluster).await?;
-        exemption::remove(self.run).await?;
-        collector::tidy(self.run).await
+        exemption::remove(run).await?;
+        collector::tidy(run).await
     }
 
     /// After a hop has failed, returns to the release that served, or else finishes the hop.
@@ -230,7 +230,7 @@ impl Hops<'_> {
         let has_arrived = run.state.borrow().installed == Some(to) && self.serves(to).await;
         for (from, to) in [(to, from), (from, to)].into_iter().filter(|_| !has_arrived) {
             run.cluster.say(format!("Bringing up Kueue {}.", run.name(to)));
-            match self.take(from, to).await {
+            match self.take(from, to, false).await {
                 Ok(()) => return Some(to),
                 Err(error) => run.cluster.say(format!("That has failed too: {error:#}")),
             }
@@ -244,7 +244,7 @@ impl Hops<'_> {
             if self.is_at(stop).await.unwrap_or(false)
                 && manager::until_serving(run, stop, &self.election(stop)).await.is_ok()
             {
-                let _ = quota_guard::until_needless(run, &self.election(stop)).await;
+                let _ = quota_guard::lower(run, &self.election(stop)).await;
                 self.salvage(self.restore_crds(stop).await).await;
                 return Some(stop);
             }

@@ -93,6 +93,12 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Deletes what the journal's state no longer names.
+    pub(crate) async fn prune_journal(&self) -> Result<()> {
+        let state = self.state.borrow().clone();
+        self.journal().prune(&state).await
+    }
+
     pub(crate) fn deployment_name(&self) -> Value {
         Kind::deployment().named(self.namespace(), &self.plan.installation.deployment)
     }

@@ -120,4 +120,5 @@ fn watch_records_the_plans_cluster_and_a_kill_is_got_over_on_real_kueue() {
     assert_says(&printed, "No manager was ready for");
     let page = fs::read_to_string(user.file("watched/report.html")).unwrap();
     assert_says(&page, "convert each Topology and Cohort");
+    shell("queueproof watch --expect plan/expect-back.yaml -- plan/rollback.sh", 0);
 }

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use futures::StreamExt;
+use futures::{
+    FutureExt, StreamExt,
+    future::{Fuse, FusedFuture},
+};
 use queueproof_api::{Api, Kind, Listing, VERSION, WatchEvent, has_code};
 use queueproof_model::object::Object;
 use serde_json::Value;
@@ -94,20 +97,24 @@ impl Watcher {
         self.tell(Update::Broken(anyhow!("its watch has not started")));
         let mut changes = pin!(self.api.watch(kind, &self.topic.query, *revision).await?);
         self.tell(Update::Resumed);
+        let (mut listing, mut listed) = (pin!(Fuse::terminated()), None);
         loop {
             let seen = tokio::select! {
                 seen = changes.next() => seen,
                 _ = versions.changed(), if self.topic.crd.is_some() => {
-                    // The server ends this watch soon after its CRD changes. A read now makes it
-                    // start the cache from which the next one can go on with nothing missed.
-                    let (api, kind) = (self.api.clone(), kind.clone());
-                    tokio::task::spawn_local(async move { api.revision(&kind).await });
+                    // The server ends this watch soon after its CRD changes. The next can go on with
+                    // nothing missed from a list that begins before then.
+                    listing.set(self.list_from_new_cache(kind.clone()).fuse());
+                    continue;
+                }
+                outcome = &mut listing => {
+                    listed = outcome.ok();
                     continue;
                 }
             };
             let revision_of = |it: &Value| it.text(VERSION).parse::<i64>();
             match seen.transpose()? {
-                None => return Ok(()),
+                None => break,
                 Some(WatchEvent::Bookmark(at)) => *revision = at,
                 Some(WatchEvent::Put(object)) => {
                     *revision = revision_of(&object)?;
@@ -119,6 +126,24 @@ impl Watcher {
                 }
             }
         }
+        if !listing.is_terminated() {
+            self.tell(Update::Broken(anyhow!("its CRD has changed")));
+            listed = listing.await.ok();
+        }
+        if let Some((Some(served), listing)) = listed {
+            *kind = served;
+            if listing.revision > *revision {
+                *revision = listing.revision;
+                self.tell(Update::Listed(listing));
+            }
+        }
+        Ok(())
+    }
+
+    /// A watch cannot begin before its cache does, and any request starts that.
+    async fn list_from_new_cache(&self, kind: Kind) -> Result<(Option<Kind>, Listing)> {
+        let _ = self.api.revision(&kind).await;
+        self.list().await
     }
 
     /// With no kind if there is no CRD.

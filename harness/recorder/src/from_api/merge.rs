@@ -36,7 +36,7 @@ struct CachedObject {
     /// A digest of what bears on a reservation.
     rules: [u8; 32],
     generation: i64,
-    /// What a Cohort's spec means. An upgrade writes it anew just as the watch ends with its CRD.
+    /// What the spec of a Cohort or a ClusterQueue means. An upgrade spells it anew while no watch of it can run.
     meaning: Option<Value>,
 }
 
@@ -85,7 +85,9 @@ fn known(object: &Value) -> CachedObject {
         revision: object.text(VERSION).parse().unwrap_or(0),
         rules: Sha256::digest(serde_json::json!([rules, spec]).to_string()).into(),
         generation: object.at("metadata.generation").as_i64().unwrap_or(0),
-        meaning: (object.kind() == "Cohort").then(|| Meaning::of(object).fields["spec"].take()),
+        meaning: ["Cohort", "ClusterQueue"]
+            .contains(&object.kind())
+            .then(|| Meaning::of(object).fields["spec"].take()),
     }
 }
 
@@ -342,18 +344,23 @@ mod tests {
     }
 
     #[test]
-    fn one_write_that_only_respells_a_cohort_changes_no_rule() {
-        let cohort = |version: &str, generation, spec| {
-            let mut cohort = object("Cohort", 1, generation);
-            (cohort["apiVersion"], cohort["spec"]) =
-                (json!(format!("kueue.x-k8s.io/{version}")), spec);
-            known(&cohort)
-        };
-        let old = cohort("v1alpha1", 1, json!({"parent": "a"}));
-        let is_same = |(generation, parent)| {
-            cohort("v1beta2", generation, json!({"parentName": parent})).has_the_rules_of(&old)
-        };
-        assert_eq!([(2, "a"), (2, "b"), (3, "a")].map(is_same), [true, false, false]);
+    fn one_write_that_only_respells_a_spec_changes_no_rule() {
+        for (kind, version, field) in
+            [("Cohort", "v1alpha1", "parent"), ("ClusterQueue", "v1beta1", "cohort")]
+        {
+            let at = |version: &str, generation, spec| {
+                let mut own = object(kind, 1, generation);
+                (own["apiVersion"], own["spec"]) =
+                    (json!(format!("kueue.x-k8s.io/{version}")), spec);
+                known(&own)
+            };
+            let old = at(version, 1, json!({field: "a"}));
+            let is_same = |(generation, name)| {
+                at("v1beta2", generation, json!({format!("{field}Name"): name}))
+                    .has_the_rules_of(&old)
+            };
+            assert_eq!([(2, "a"), (2, "b"), (3, "a")].map(is_same), [true, false, false]);
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use queueproof_host::{private, process};
 use queueproof_model::{
     config::feature_gates,
     object::{MANAGER_CONFIG_KEY, Object, put},
-    values::{CONFIG, GATE_FLAGS},
+    values::{CONFIG, GATE_FLAGS, IMAGE_TAG},
 };
 use queueproof_plan::flag_values;
 use queueproof_store::files::unpack_chart;
@@ -19,7 +19,6 @@ use crate::{
     run::Run,
 };
 
-pub(super) const TAG: &str = "controllerManager.manager.image.tag";
 const REPOSITORY: &str = "controllerManager.manager.image.repository";
 /// Helm waits for nothing here, so only one that hangs takes this long.
 const DEADLINE: Duration = Duration::from_secs(600);
@@ -110,7 +109,7 @@ pub(super) fn as_it_runs(found: &Found, installed: &Prepared) -> Result<Value> {
     if let Some(tag) = image.strip_prefix(repository_of(image)).and_then(|it| it.strip_prefix(':'))
         && image != installed.image(name)?
     {
-        put(&mut values, TAG, tag.into());
+        put(&mut values, IMAGE_TAG, tag.into());
     }
     if manager.gate_flags() != feature_gates(installed.deployment(name)?.at("spec.template")) {
         let flags = manager.gate_flags().into_iter().map(|(name, it)| (name, it == true));

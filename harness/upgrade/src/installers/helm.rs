@@ -4,15 +4,15 @@ use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::helm_record;
 use queueproof_model::{
     object::{Object, put, take},
-    values::CONFIG,
+    values::{CONFIG, IMAGE_TAG},
     yaml,
 };
 use queueproof_store::CRD_TEMPLATES;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Found,
-    charts::{self, TAG, helm, helm_on, overlay, release_name},
+    charts::{self, helm, helm_on, overlay, release_name},
     dropped,
 };
 use crate::{
@@ -40,7 +40,7 @@ pub(super) fn of_record(release: &Value) -> Result<Prepared> {
         "the Helm release {} is of the chart {chart:?}, whose other objects an upgrade to Kueue's would delete",
         release.text("name")
     );
-    let values = Some(release["config"].clone()).filter(Value::is_object).unwrap_or(json!({}));
+    let values = helm_record::values(release);
     let mut own = Prepared { chart: Chart::of_release(release)?, values, ..Prepared::default() };
     own.render(release.text("manifest")).map(|()| own)
 }
@@ -79,7 +79,7 @@ pub(super) async fn prepare(
     overlay(&mut releases[0].values, &own);
     let mut values = releases[0].values.clone();
     // It would keep the old manager.
-    take(&mut values, TAG);
+    take(&mut values, IMAGE_TAG);
     for (stop, release) in (found.stop..).zip(releases).skip(1) {
         let planned = &run.plan.stops[stop];
         release.values = values.clone();

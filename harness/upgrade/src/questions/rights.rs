@@ -24,7 +24,7 @@ const ALWAYS: [Need; 8] = [
 
 pub(crate) async fn check(run: &Run<'_>) -> Result<()> {
     let mut needs = ALWAYS.to_vec();
-    needs.extend(KINDS.map(|(_, plural)| (GROUP, plural, "list patch", false)));
+    needs.extend(KINDS.map(|(_, plural)| (GROUP, plural, "get list watch patch", false)));
     for policies in ["validatingadmissionpolicies", "validatingadmissionpolicybindings"] {
         needs.push(("admissionregistration.k8s.io", policies, "get delete", false));
     }

@@ -44,15 +44,6 @@ pub(crate) async fn try_out(
                     cluster.try_out(Write::Apply(crate::cluster::WRITER), &object).await?;
                 }
             }
-            Step::MoveOwnerReferences
-                if is_serving && !crds::suit(cluster, &run.plan.stops[to].api).await? =>
-            {
-                let api = &run.plan.stops[to].api;
-                let try_one = async |it| cluster.try_out(Write::Patch(&json!({})), it).await;
-                cluster
-                    .each("owned objects", &owners::dependents(cluster, api).await?, try_one)
-                    .await?;
-            }
             Step::ConvertAlpha { kinds } if is_serving => {
                 for kind in kinds {
                     let objects = storage::metadata(cluster, kind).await?;
@@ -65,6 +56,21 @@ pub(crate) async fn try_out(
         }
     }
     Ok(())
+}
+
+/// Others' objects may be behind webhooks of their own, and the user may lack the right to them.
+pub(crate) async fn try_owner_references(run: &Run<'_>, legs: &[(usize, usize)]) -> Result<()> {
+    let moves = |(from, to): &&(usize, usize)| {
+        run.steps(*from, *to).before.contains(&Step::MoveOwnerReferences)
+    };
+    let apis = Vec::from_iter(legs.iter().filter(moves).map(|it| &run.plan.stops[it.1].api));
+    if apis.is_empty() {
+        return Ok(());
+    }
+    let mut dependents = owners::dependents(run.cluster).await?;
+    dependents.retain(|it| apis.iter().any(|api| owners::patch(it, api).is_some()));
+    let try_one = async |it| run.cluster.try_out(Write::Patch(&json!({})), it).await;
+    run.cluster.each("owned objects", &dependents, try_one).await.map(drop)
 }
 
 async fn try_crds(run: &Run<'_>, release: &Prepared) -> Result<()> {

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use queueproof_api::{Kind, Method, has_code};
 use queueproof_model::{
-    object::{GROUP, Object, crd_name},
+    object::{GROUP, Object, crd_name, pick},
     release::Api,
 };
 use serde_json::{Value, json};
@@ -14,31 +14,78 @@ use serde_json::{Value, json};
 use super::crds::api_version;
 use crate::cluster::Cluster;
 
-const OWNERS: &str = "metadata.ownerReferences";
+pub(crate) const OWNERS: &str = "metadata.ownerReferences";
 
-pub(crate) async fn move_references(cluster: &Cluster<'_>, api: &Api) -> Result<()> {
-    let edit = async |it| cluster.edit(it, |it| patch(it, api)).await;
-    cluster.each("owned objects", &dependents(cluster, api).await?, edit).await.map(drop)
+/// An object's references to owners of Kueue's.
+pub(crate) fn of_kueue(object: &Value) -> impl Iterator<Item = &Value> {
+    object.list(OWNERS).iter().filter(|it| is_of_kueue(it))
 }
 
+fn is_of_kueue(owner: &Value) -> bool {
+    owner.group() == GROUP && crd_name(owner.kind()).is_some()
+}
+
+pub(crate) fn with_owners(owners: impl IntoIterator<Item = Value>) -> Value {
+    json!({"metadata": {"ownerReferences": Value::from_iter(owners)}})
+}
+
+pub(crate) async fn edit_all(
+    cluster: &Cluster<'_>,
+    dependents: &[Value],
+    change: impl Fn(&Value) -> Option<Value>,
+) -> Result<()> {
+    let edit = async |it| cluster.edit(it, &change).await;
+    cluster.each("owned objects", dependents, edit).await.map(drop)
+}
+
+/// Leaves one reference to each owner of Kueue's, in a version that `api` can follow.
 pub(crate) fn patch(object: &Value, api: &Api) -> Option<Value> {
-    let is_ending = |it: &Value| {
-        it.group() == GROUP && crd_name(it.kind()).is_some() && !api.reads(it.kind(), it.version())
-    };
-    object.list(OWNERS).iter().find(|it| is_ending(it))?;
-    let mut owners = object.list(OWNERS).to_vec();
-    for owner in owners.iter_mut().filter(|it| is_ending(it)) {
-        owner["apiVersion"] = json!(api_version(api.stored_version(owner.kind())));
+    let mut owners: Vec<Value> = Vec::new();
+    for mut owner in object.list(OWNERS).iter().cloned() {
+        if is_of_kueue(&owner) && owners.iter().any(|it| it["uid"] == owner["uid"]) {
+            continue;
+        }
+        if is_of_kueue(&owner) && !api.reads(owner.kind(), owner.version()) {
+            owner["apiVersion"] = json!(api_version(api.stored_version(owner.kind())));
+        }
+        owners.push(owner);
     }
-    Some(json!({"metadata": {"ownerReferences": owners}}))
+    (owners != object.list(OWNERS)).then(|| with_owners(owners))
 }
 
-/// The objects, of all the kinds that the collector knows, with a reference that `api` cannot follow.
-pub(crate) async fn dependents(cluster: &Cluster<'_>, api: &Api) -> Result<Vec<Value>> {
+/// The collector no longer knows what an owner owns once it has dropped that. It takes a second
+/// reference to the same owner for a new one, so the object is never without its owner.
+pub(crate) async fn link_again(
+    cluster: &Cluster<'_>,
+    dependents: &[Value],
+    api: &Api,
+) -> Result<()> {
+    let twice = |object: &Value| {
+        let once = patch(object, api).unwrap_or_else(|| object.clone());
+        // The server drops a reference that equals another.
+        let seconds = of_kueue(&once).map(|first| {
+            let mut second = pick(first, &["apiVersion", "kind", "name", "uid"]);
+            if second == *first {
+                second["controller"] = json!(false);
+            }
+            second
+        });
+        Some(with_owners(once.list(OWNERS).iter().cloned().chain(seconds)))
+    };
+    let link = async |object| {
+        cluster.edit(object, twice).await?;
+        let Some(live) = cluster.find(object).await? else { return Ok(()) };
+        cluster.edit(&live, |it| patch(it, api)).await
+    };
+    cluster.each("owned objects", dependents, link).await.map(drop)
+}
+
+/// The objects, of all the kinds that the collector knows, that one of Kueue's owns.
+pub(crate) async fn dependents(cluster: &Cluster<'_>) -> Result<Vec<Value>> {
     let of_kind = async |kind: Kind| {
-        let is_wanted = |it: &Value| patch(it, api).is_some();
+        let is_wanted = |it: &Value| of_kueue(it).next().is_some();
         let read = async || match kind.api_version.starts_with(GROUP) {
-            true => cluster.api.cached_metadata(&kind, is_wanted).await,
+            true => cluster.api.cached_metadata(&kind, is_wanted).await.map(|it| it.items),
             false => cluster.api.metadata(&kind, is_wanted).await,
         };
         let list = async || match read().await {
@@ -96,7 +143,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_reference_to_a_version_that_ends_is_moved() {
+    fn only_a_reference_to_a_version_that_ends_is_moved_and_a_second_one_goes() {
         let api =
             Api { stored: "v1beta2".into(), converts: vec!["v1beta1".into()], ..Api::default() };
         let owned_by = |version: &str| {
@@ -105,5 +152,9 @@ mod tests {
         };
         assert_eq!(patch(&owned_by("v1alpha1"), &api), Some(owned_by("v1beta2")));
         assert_eq!(patch(&owned_by("v1beta1"), &api), None);
+        let mut twice = owned_by("v1beta1");
+        let second = json!({"apiVersion": api_version("v1beta1"), "kind": "Cohort", "uid": "u", "controller": false});
+        queueproof_model::object::add_item(&mut twice, OWNERS, second);
+        assert_eq!(patch(&twice, &api), Some(owned_by("v1beta1")));
     }
 }

@@ -78,8 +78,8 @@ pub(crate) async fn raise(run: &Run<'_>, election: &Election) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the leader knows the Cohorts, if there is a guard.
-pub(crate) async fn until_needless(run: &Run<'_>, election: &Election) -> Result<()> {
+/// Removes the guard, if there is one, once the leader knows the Cohorts.
+pub(crate) async fn lower(run: &Run<'_>, election: &Election) -> Result<()> {
     let [policy, binding] = named();
     if run.cluster.is_dry && is_needed(run.cluster).await? {
         run.cluster.would(|| format!("delete {} and {}", binding.id(), policy.id()));
@@ -102,7 +102,7 @@ pub(crate) async fn until_needless(run: &Run<'_>, election: &Election) -> Result
         };
         run.cluster.until("the leader to read the Cohorts", has_led).await?;
     }
-    Ok(())
+    remove(run.cluster).await
 }
 
 pub(crate) async fn remove(cluster: &Cluster<'_>) -> Result<()> {

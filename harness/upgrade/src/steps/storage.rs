@@ -1,5 +1,7 @@
 //! Stores Kueue's objects in another version, and moves their managedFields with them.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use queueproof_api::now;
 use queueproof_model::{
@@ -48,20 +50,21 @@ pub async fn patch_all(
     cluster.each(&format!("objects of kind {kind}"), objects, edit).await.map(drop)
 }
 
-/// Writes each of these objects at most once, so that it is stored anew and no entry is at `retired`.
-/// `must_change` picks those of which watchers have to hear.
+/// Writes each object at most once, so that it is stored anew and no entry is at `retired`. It leaves
+/// out those whose UIDs are in `written`. Returns whether it has found nothing left to do.
 pub(crate) async fn rewrite(
     cluster: &Cluster<'_>,
-    (kind, objects): (&str, &[Value]),
+    kind: &str,
     (retired, version): (&str, &str),
-    must_change: impl Fn(&Value) -> bool,
-) -> Result<()> {
-    let is_mixed = is_mixed(cluster, kind, version).await?;
-    let change = |object: &Value| {
-        let moved = move_entries(object, |it| it == retired, version);
-        moved.or_else(|| must_change(object).then(touch)).or(is_mixed.then(|| json!({})))
-    };
-    patch_all(cluster, kind, objects, change).await
+    written: &BTreeSet<String>,
+) -> Result<bool> {
+    let (is_mixed, mut objects) =
+        (is_mixed(cluster, kind, version).await?, metadata(cluster, kind).await?);
+    let moved = |object: &Value| move_entries(object, |it| it == retired, version);
+    let is_done = objects.iter().all(|it| written.contains(it.uid()) && moved(it).is_none());
+    objects.retain(|it| !written.contains(it.uid()));
+    let change = |object: &Value| moved(object).or(is_mixed.then(|| json!({})));
+    patch_all(cluster, kind, &objects, change).await.map(|()| is_done)
 }
 
 /// Moves the entries at `retired`, also those that others write meanwhile, until none is left.

@@ -5,24 +5,25 @@ use std::{cell::RefCell, path::Path, rc::Rc, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{Api, Kind, manager};
 use queueproof_judge::{Check, Severity, Verdict};
-use queueproof_lab::{Job, Kueue, Lab, Scenario, Settings, Subjects, upgrade::Upgrade};
+use queueproof_lab::{Job, Lab, Scenario, Settings, Subjects, upgrade::Upgrade};
 use queueproof_model::{
     history::Intent,
     object::{Object, UPGRADE, kueue_kinds},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::proxy::{Effect, Fault, Proxy};
+use crate::{
+    cluster::{RELEASES, delete_with_dependents, install, owned_by},
+    proxy::{Effect, Fault, Proxy},
+};
 
-const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub(crate) enum Way {
     Forward,
     Back,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(crate) struct Trial {
     /// The run that the fault hits. The way back follows an upgrade that nothing hits.
     pub(crate) first: Way,
@@ -100,25 +101,19 @@ impl Trial {
         lab.end(&running).await?;
         lab.must_start(&[&waiting]).await?;
         lab.checkpoint("end", release).await?;
-        is_collected(lab, &running).await?;
+        let workload = lab.jobs.workload_of(&running).await?;
+        delete_with_dependents(lab, (&running.0, "Background"), &[&workload]).await?;
         Ok(Writes { first, then, hit: Vec::from_iter(proxy.hit().await) })
     }
 }
 
 /// Returns a job that has borrowed all that it can, and one that waits for it.
 async fn set_up(lab: &Lab) -> Result<[Job; 2]> {
-    // Each new leader is waited for as long as its lease lasts.
-    let lease = json!({"leaseDuration": "8s", "renewDeadline": "7s", "retryPeriod": "1s"});
-    Kueue::new(RELEASES[0]).setting("leaderElection", lease).install_with_crds(lab).await?;
-    lab.create("Namespace/vision", json!({})).await?;
-    let queues: Vec<Value> =
-        queueproof_model::yaml::parse_all(include_str!("../../../fixtures/queues/planned.yaml"))?;
-    lab.seed(&json!({"items": queues}).to_string()).await?;
+    install(lab).await?;
     lab.edit("Cohort/research", json!({"metadata": {"finalizers": ["example.com/billing"]}}))
         .await?;
     let cohort = lab.api.get(&Kind::kueue("v1alpha1", "Cohort"), "", "research").await?;
-    let owner = json!({"apiVersion": cohort["apiVersion"], "kind": "Cohort", "name": "research", "uid": cohort.uid()});
-    lab.edit("ClusterQueue/speech", json!({"metadata": {"ownerReferences": [owner]}})).await?;
+    lab.edit("ClusterQueue/speech", owned_by(&cohort)).await?;
     let job = |name| Job::new("vision", name, "main", "8");
     Ok([lab.start_running(job("runs")).await?, lab.start_waiting(job("waits")).await?])
 }
@@ -153,20 +148,4 @@ async fn nothing_is_left(api: &Api, way: Way) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The garbage collector can do that only if it knows the Workload in a version that is served.
-async fn is_collected(lab: &Lab, job: &Job) -> Result<()> {
-    let workload = lab.jobs.workload_of(job).await?;
-    for object in [&job.0, &workload] {
-        lab.session.intend(Intent::Deletes(object.id())).await?;
-    }
-    lab.api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await?;
-    let is_gone = async || {
-        let left =
-            lab.api.find(&Kind::of(&workload), workload.namespace(), workload.name()).await?;
-        ensure!(left.is_none(), "{} is still there", workload.id());
-        Ok(())
-    };
-    lab.session.until("the Workload of a deleted job to go", is_gone).await
 }

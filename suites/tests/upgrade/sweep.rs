@@ -3,16 +3,30 @@
 //! `QUEUEPROOF_SWEEP=3/16` picks the third of 16 shares of all trials, and `QUEUEPROOF_SWEEP_SEED`
 //! another way to deal them.
 
-mod proxy;
-mod story;
+use std::{
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::Path,
+    sync::Mutex,
+    thread,
+};
 
-use std::{fs, path::Path, sync::Mutex, thread};
-
-use proxy::{Effect, Fault};
 use queueproof_lab::Subjects;
-use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::SliceRandom};
 use rstest::rstest;
-use story::{Trial, Way, Writes};
+
+use crate::{
+    proxy::{Effect, Fault},
+    trial::{Trial, Way, Writes},
+};
+
+/// A trial's place in the order, and its share. Neither depends on the other trials, which differ a
+/// little from one count of the writes to the next.
+fn lot(trial: &Trial) -> u64 {
+    let seed: u64 = std::env::var("QUEUEPROOF_SWEEP_SEED").map_or(1, |it| it.parse().unwrap());
+    let mut hasher = DefaultHasher::new();
+    (seed, trial).hash(&mut hasher);
+    hasher.finish()
+}
 
 /// Each trial has a cluster of its own, and spends half of its time waiting for that.
 fn at_once() -> usize {
@@ -21,9 +35,8 @@ fn at_once() -> usize {
 
 /// The folder of a trial that fails is kept.
 fn run(trial: Trial, subjects: Subjects) -> Result<Writes, String> {
-    let name = format!("{subjects:?} {trial:?}")
-        .replace(|it: char| !it.is_alphanumeric() && it != ' ', "");
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sweep").join(name.replace(' ', "-"));
+    let name = format!("{subjects:?}-{:016x}", lot(&trial));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sweep").join(name);
     let _ = fs::remove_dir_all(&folder);
     let outcome = tokio::runtime::Runtime::new().unwrap().block_on(trial.run(subjects, &folder));
     let writes = outcome.map_err(|error| format!("{error:#}\n  in {}", folder.display()))?;
@@ -31,13 +44,14 @@ fn run(trial: Trial, subjects: Subjects) -> Result<Writes, String> {
     Ok(writes)
 }
 
-/// In a seeded order, for an upgrade and a way back of so many writes.
-fn all_trials(forward: usize, back: usize, seed: u64) -> Vec<Trial> {
+/// In a seeded order, for an upgrade and a way back that make these writes.
+fn all_trials(forward: &[String], back: &[String]) -> Vec<Trial> {
     let mut trials = Vec::new();
     for (first, other, writes) in
         [(Way::Forward, Way::Back, forward), (Way::Back, Way::Forward, back)]
     {
-        for write in 0..writes {
+        for write in writes {
+            let write: &str = write.clone().leak();
             let trial = |effect, then| Trial { first, fault: Some(Fault::At(write, effect)), then };
             // The run itself must get over a lost reply.
             trials.push(trial(Effect::LosesReply, first));
@@ -46,15 +60,14 @@ fn all_trials(forward: usize, back: usize, seed: u64) -> Vec<Trial> {
             }
         }
     }
-    trials.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
+    trials.sort_by_cached_key(lot);
     trials
 }
 
 fn sweep(subjects: Subjects, pick: impl FnOnce(Vec<Trial>) -> Vec<Trial>) {
     let plain = Trial { first: Way::Forward, fault: None, then: Way::Back };
     let Writes { first, then, .. } = run(plain, subjects).unwrap_or_else(|it| panic!("{it}"));
-    let seed = std::env::var("QUEUEPROOF_SWEEP_SEED").map_or(1, |it| it.parse().unwrap());
-    let all = all_trials(first.len(), then.len(), seed);
+    let all = all_trials(&first, &then);
     let (total, trials) = (all.len(), pick(all));
     println!("{} of {total} trials, for {} and {} writes", trials.len(), first.len(), then.len());
     let (left, failures) = (Mutex::new(trials.iter()), Mutex::new(Vec::new()));
@@ -83,7 +96,11 @@ fn sweep(subjects: Subjects, pick: impl FnOnce(Vec<Trial>) -> Vec<Trial>) {
 #[test]
 #[ignore = "takes minutes"]
 fn sweep_sample_on_stand_ins() {
-    sweep(Subjects::StandIns, |all| all[..4].into());
+    sweep(Subjects::StandIns, |all| {
+        let ways = [Way::Forward, Way::Back];
+        let one = |ways| *all.iter().find(|it| (it.first, it.then) == ways).unwrap();
+        ways.into_iter().flat_map(|first| ways.map(|then| one((first, then)))).collect()
+    });
 }
 
 #[test]
@@ -91,8 +108,8 @@ fn sweep_sample_on_stand_ins() {
 fn sweep_share_on_real_kueue() {
     let share = std::env::var("QUEUEPROOF_SWEEP").unwrap_or("1/250".into());
     let (own, shares) = share.split_once('/').expect("a share, such as 3/16");
-    let [own, shares] = [own, shares].map(|it| it.parse::<usize>().unwrap());
-    sweep(Subjects::Real, |all| all.into_iter().skip(own - 1).step_by(shares).collect());
+    let [own, shares] = [own, shares].map(|it| it.parse::<u64>().unwrap());
+    sweep(Subjects::Real, |all| all.into_iter().filter(|it| lot(it) % shares == own - 1).collect());
 }
 
 /// Helm goes on after a refusal, so the new manager runs, and writes, behind the old webhooks.

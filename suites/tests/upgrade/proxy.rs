@@ -27,7 +27,7 @@ use tokio::{
     task::JoinSet,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub(crate) enum Effect {
     /// The write is forbidden, and so is the same write for the rest of the run.
     Refused,
@@ -36,10 +36,10 @@ pub(crate) enum Effect {
     Killed,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(crate) enum Fault {
-    /// At the write of a run with this number, counted from 0.
-    At(usize, Effect),
+    /// At the write with this name, which has its method, its path and how many like it come before.
+    At(&'static str, Effect),
     /// A refusal of the first of Helm's writes whose path has these words.
     AtHelms(&'static str),
     /// At one in so many of the engine's own writes that no earlier run has made.
@@ -176,11 +176,11 @@ impl Seen {
         let is_random = |it: &&str| it.len() >= 5 && it.bytes().all(|it| it.is_ascii_hexdigit());
         let name = Vec::from_iter(name.split('-').filter(|it| !is_random(it))).join("-");
         let repeats = self.repeats.entry(name.clone()).or_default();
-        let (numbered, number) = (format!("{name} #{repeats}"), self.writes.len());
-        self.writes.push(format!("{}{name}", if is_helms { "Helm's " } else { "" }));
+        let numbered = format!("{}{name} #{repeats}", if is_helms { "Helm's " } else { "" });
+        self.writes.push(numbered.clone());
         let is_new = !is_helms && self.made.insert(numbered.clone());
         let effect = match self.fault {
-            Some(Fault::At(at, effect)) if at == number => effect,
+            Some(Fault::At(at, effect)) if at == numbered && self.hit.is_empty() => effect,
             Some(Fault::AtHelms(words))
                 if is_helms && name.contains(words) && self.hit.is_empty() =>
             {

@@ -1,39 +1,20 @@
-//! The upgrade engine, in stories that are not scenarios of their own. `sweep` has its faults.
+//! What the engine promises, in one story each.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use queueproof_api::{Access, Kind, Method, manager};
-use queueproof_judge::{Report, Verdict};
-use queueproof_lab::{Job, Kueue, Lab, Scenario, Settings, Subjects, upgrade::Upgrade};
+use queueproof_lab::{Flux, Job, Lab, Scenario, Subjects, upgrade::Upgrade};
 use queueproof_model::object::{MANAGER_CONFIG_KEY, Object, UPGRADE, UPGRADE_STEP, pick, put};
 use queueproof_upgrade::Goal;
+use rand::{RngExt, SeedableRng, distr::Alphanumeric, rngs::Xoshiro256PlusPlus};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
+use crate::cluster::{RELEASES, must_pass, passes, with_a_short_lease};
+
 const HOME: &str = "kueue-system";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
-
-/// The story begins on 0.12.2, with queues and a job.
-async fn passes(subjects: Subjects, story: impl AsyncFn(&Lab) -> Result<()> + 'static) -> Report {
-    let (mut settings, folder) = (Settings::default(), tempfile::tempdir().unwrap());
-    settings.subjects = subjects;
-    let story = async move |lab: &Lab| {
-        let lease = json!({"leaseDuration": "8s", "renewDeadline": "7s", "retryPeriod": "1s"});
-        Kueue::new(RELEASES[0]).setting("leaderElection", lease).install_with_crds(lab).await?;
-        lab.create("Namespace/vision", json!({})).await?;
-        let queues: Vec<Value> =
-            queueproof_model::yaml::parse_all(include_str!("../../fixtures/queues/planned.yaml"))?;
-        lab.seed(&json!({"items": queues}).to_string()).await?;
-        lab.start_running(Job::new("vision", "runs", "main", "1")).await?;
-        Box::pin(story(lab)).await
-    };
-    let report =
-        Scenario::new("story", "", &RELEASES, story).run(&settings, folder.path()).await.unwrap();
-    assert_eq!(report.verdict, Verdict::Pass, "{:#?} {:#?}", report.doubts, report.findings);
-    report
-}
 
 async fn deployment(lab: &Lab) -> Result<Value> {
     manager::deployment(&lab.api, HOME).await?.context("there is no manager")
@@ -213,4 +194,49 @@ async fn a_later_plan_leaves_an_earlier_one_its_way_back(#[case] subjects: Subje
         lab.jobs.until_running(&later).await
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute"]
+async fn slow_a_copy_that_no_secret_can_hold_is_saved_in_parts() {
+    passes(Subjects::StandIns, async |lab| {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1).sample_iter(Alphanumeric);
+        let mut word = || String::from_iter(random.by_ref().take(63).map(char::from));
+        for number in 0..8 {
+            let labels = Value::from_iter((0..2000).map(|_| (word(), word())));
+            lab.create(&format!("Cohort/c{number}"), json!({"metadata": {"labels": labels}}))
+                .await?;
+        }
+        lab.checkpoint("before", RELEASES[0]).await?;
+        let upgrade = Upgrade::to(lab, RELEASES[1]).await?;
+        let look = async {
+            until_at(lab, "start Kueue 0.18.1").await?;
+            lab.api.list(&Kind::core("Secret"), HOME).await
+        };
+        let ((), secrets) = tokio::try_join!(upgrade.forward(lab), look)?;
+        let is_second_part =
+            |it: &Value| it.name().starts_with(UPGRADE) && it.name().ends_with("-2");
+        ensure!(secrets.iter().any(is_second_part), "the copy has fitted in one Secret");
+        lab.checkpoint("after", RELEASES[1]).await
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn slow_the_crds_that_are_committed_are_rendered_with_the_users_values() {
+    let story = async |lab: &Lab| {
+        Flux::install(lab).await?;
+        with_a_short_lease(RELEASES[1]).value("enableCertManager", true).install(lab).await?;
+        lab.create("Cohort/research", json!({})).await?;
+        lab.checkpoint("before", RELEASES[1]).await?;
+        lab.upgrade(RELEASES[2]).await?;
+        let crd = lab.api.crd("cohorts.kueue.x-k8s.io").await?.unwrap_or_default();
+        ensure!(crd.annotation("cert-manager.io/inject-ca-from").is_some(), "no CA is injected");
+        lab.checkpoint("upgraded", RELEASES[2]).await?;
+        lab.roll_back().await?;
+        lab.checkpoint("back", RELEASES[1]).await
+    };
+    let releases = [&RELEASES[1..], &Flux::RELEASES].concat();
+    must_pass(Scenario::new("story", "", &releases, story), Subjects::StandIns).await;
 }

@@ -1,0 +1,8 @@
+//! The upgrade engine, in stories that are not scenarios of their own, and under faults.
+
+mod cluster;
+mod collector;
+mod proxy;
+mod stories;
+mod sweep;
+mod trial;
