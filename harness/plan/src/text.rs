@@ -85,7 +85,18 @@ impl Plan {
         let line = |(number, (step, title)): (u32, (&Step, String))| {
             format!("{number}. **{}.** {}\n", escaped(&title), step.writes(installs))
         };
-        (1..).zip(self.steps(is_back)).map(line).collect()
+        let hops = self.hops.iter().zip(self.route.legs()).filter(|_| !is_back);
+        let if_last = hops.flat_map(|(hop, (old, new))| {
+            hop.forward.if_last.iter().map(|step| {
+                let (title, writes) = (step.title(&old.name, &new.name), step.writes(installs));
+                format!(
+                    "\nWith `--until {}` it also has to **{}.** {writes}\n",
+                    new.name,
+                    escaped(&title)
+                )
+            })
+        });
+        (1..).zip(self.steps(is_back)).map(line).chain(if_last).collect()
     }
 
     fn time_without_a_manager(&self) -> String {

@@ -1,8 +1,10 @@
 //! The cluster that these tests begin with.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use queueproof_api::Kind;
-use queueproof_judge::{Report, Verdict};
+use queueproof_judge::{Report, Severity, Verdict};
 use queueproof_lab::{Job, Kueue, Lab, Scenario, Settings, Subjects};
 use queueproof_model::{
     history::Intent,
@@ -13,27 +15,32 @@ use serde_json::{Value, json};
 
 pub(crate) const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
 
-/// Each new leader is waited for as long as its lease lasts.
-pub(crate) fn with_a_short_lease(release: &str) -> Kueue {
-    let lease = json!({"leaseDuration": "8s", "renewDeadline": "7s", "retryPeriod": "1s"});
-    Kueue::new(release).setting("leaderElection", lease)
-}
-
 /// Installs 0.12.2, with queues.
 pub(crate) async fn install(lab: &Lab) -> Result<()> {
-    with_a_short_lease(RELEASES[0]).install_with_crds(lab).await?;
+    // Each new leader is waited for as long as its lease lasts.
+    let lease = json!({"leaseDuration": "8s", "renewDeadline": "7s", "retryPeriod": "1s"});
+    Kueue::new(RELEASES[0]).setting("leaderElection", lease).install_with_crds(lab).await?;
     lab.create("Namespace/vision", json!({})).await?;
     let queues: Vec<Value> =
         yaml::parse_all(include_str!("../../../fixtures/queues/planned.yaml"))?;
     lab.seed(&json!({"items": queues}).to_string()).await
 }
 
-pub(crate) async fn must_pass(scenario: Scenario, subjects: Subjects) -> Report {
-    let (mut settings, folder) = (Settings::default(), tempfile::tempdir().unwrap());
+pub(crate) async fn run(scenario: Scenario, subjects: Subjects, folder: &Path) -> Result<Report> {
+    let mut settings = Settings::default();
     settings.subjects = subjects;
-    let report = scenario.run(&settings, folder.path()).await.unwrap();
-    assert_eq!(report.verdict, Verdict::Pass, "{:#?} {:#?}", report.doubts, report.findings);
-    report
+    let report = scenario.run(&settings, folder).await?;
+    let violations = report.findings.iter().filter(|it| it.severity == Severity::Violation);
+    let violations = Vec::from_iter(violations.map(|it| format!("{} {}", it.object, it.message)));
+    ensure!(report.outcome == Verdict::Pass, "{violations:?} {:?}", report.doubts);
+    Ok(report)
+}
+
+/// The folder of a run that fails is kept.
+pub(crate) async fn must_pass(scenario: Scenario, subjects: Subjects) -> Report {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let outcome = run(scenario, subjects, folder.path()).await;
+    outcome.unwrap_or_else(|error| panic!("{error:#}\n  in {}", folder.keep().display()))
 }
 
 /// The story begins on 0.12.2, with queues and a job.

@@ -57,6 +57,7 @@ async fn what_is_owned_stays_until_its_owner_is_deleted(#[case] subjects: Subjec
         lab.checkpoint("upgraded", RELEASES[2]).await?;
         delete_owners(lab, &first).await?;
         let third = add_owners(lab, "third").await?;
+        lab.checkpoint("before-rollback", RELEASES[2]).await?;
         upgrade.pace.rate = rate;
         upgrade.back(lab).await?;
         lab.checkpoint("back", RELEASES[0]).await?;

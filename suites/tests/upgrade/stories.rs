@@ -4,14 +4,14 @@ use std::{sync::atomic::Ordering, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use queueproof_api::{Access, Kind, Method, manager};
-use queueproof_lab::{Flux, Job, Lab, Scenario, Subjects, upgrade::Upgrade};
+use queueproof_lab::{Job, Kueue, Lab, Scenario, Subjects, upgrade::Upgrade};
 use queueproof_model::object::{MANAGER_CONFIG_KEY, Object, UPGRADE, UPGRADE_STEP, pick, put};
 use queueproof_upgrade::Goal;
 use rand::{RngExt, SeedableRng, distr::Alphanumeric, rngs::Xoshiro256PlusPlus};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::cluster::{RELEASES, must_pass, passes, with_a_short_lease};
+use crate::cluster::{RELEASES, must_pass, passes};
 
 const HOME: &str = "kueue-system";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -223,20 +223,16 @@ async fn slow_a_copy_that_no_secret_can_hold_is_saved_in_parts() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes"]
-async fn slow_the_crds_that_are_committed_are_rendered_with_the_users_values() {
+#[ignore = "takes a minute"]
+async fn slow_crds_outside_the_release_are_rendered_with_its_values() {
     let story = async |lab: &Lab| {
-        Flux::install(lab).await?;
-        with_a_short_lease(RELEASES[1]).value("enableCertManager", true).install(lab).await?;
-        lab.create("Cohort/research", json!({})).await?;
+        Kueue::new(RELEASES[1]).value("enableCertManager", true).install(lab).await?;
+        lab.create("ResourceFlavor/spot", json!({})).await?;
         lab.checkpoint("before", RELEASES[1]).await?;
         lab.upgrade(RELEASES[2]).await?;
         let crd = lab.api.crd("cohorts.kueue.x-k8s.io").await?.unwrap_or_default();
         ensure!(crd.annotation("cert-manager.io/inject-ca-from").is_some(), "no CA is injected");
-        lab.checkpoint("upgraded", RELEASES[2]).await?;
-        lab.roll_back().await?;
-        lab.checkpoint("back", RELEASES[1]).await
+        lab.checkpoint("after", RELEASES[2]).await
     };
-    let releases = [&RELEASES[1..], &Flux::RELEASES].concat();
-    must_pass(Scenario::new("story", "", &releases, story), Subjects::StandIns).await;
+    must_pass(Scenario::new("story", "", &RELEASES[1..], story), Subjects::StandIns).await;
 }

@@ -4,8 +4,8 @@ use std::{cell::RefCell, path::Path, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{Api, Kind, manager};
-use queueproof_judge::{Check, Severity, Verdict};
-use queueproof_lab::{Job, Lab, Scenario, Settings, Subjects, upgrade::Upgrade};
+use queueproof_judge::Check;
+use queueproof_lab::{Job, Lab, Scenario, Subjects, upgrade::Upgrade};
 use queueproof_model::{
     history::Intent,
     object::{Object, UPGRADE, kueue_kinds},
@@ -13,7 +13,7 @@ use queueproof_model::{
 use serde_json::json;
 
 use crate::{
-    cluster::{RELEASES, delete_with_dependents, install, owned_by},
+    cluster::{RELEASES, delete_with_dependents, install, owned_by, run},
     proxy::{Effect, Fault, Proxy},
 };
 
@@ -41,9 +41,7 @@ pub(crate) struct Writes {
 
 impl Trial {
     pub(crate) async fn run(self, subjects: Subjects, folder: &Path) -> Result<Writes> {
-        let (mut settings, writes) =
-            (Settings::default(), Rc::new(RefCell::new(Writes::default())));
-        settings.subjects = subjects;
+        let writes = Rc::new(RefCell::new(Writes::default()));
         let (own, log) = (writes.clone(), folder.join("upgrade.log"));
         let story = async move |lab: &Lab| {
             own.replace(Box::pin(self.tell(lab, &log)).await?);
@@ -55,12 +53,7 @@ impl Trial {
             Check::WorkUndisturbed,
             Check::StartedInTime,
         ]);
-        let report = scenario.run(&settings, folder).await?;
-        let violations = report.findings.iter().filter(|it| it.severity == Severity::Violation);
-        let violations =
-            Vec::from_iter(violations.map(|it| format!("{} {}", it.object, it.message)));
-        ensure!(report.outcome == Verdict::Pass, "{violations:?} {:?}", report.doubts);
-        Ok(writes.take())
+        run(scenario, subjects, folder).await.map(|_| writes.take())
     }
 
     async fn tell(self, lab: &Lab, log: &Path) -> Result<Writes> {

@@ -30,6 +30,8 @@ pub(super) struct MeaningKept {
     ignores_topologies: Option<String>,
     /// By a job's UID, the priority classes that its label was edited to. None is an empty name.
     new_classes: BTreeMap<String, BTreeSet<String>>,
+    /// By an object's UID, the fields that were dropped on purpose. A way back may restore them.
+    dropped: BTreeMap<String, BTreeMap<String, Value>>,
 }
 
 impl Checker for MeaningKept {
@@ -105,10 +107,20 @@ impl Checker for MeaningKept {
                     out.loss(old, Cause::FieldNotDropped { field: field.clone(), value })
                 }
                 (Some(before), None) => {
+                    self.dropped
+                        .entry(old.uid().into())
+                        .or_default()
+                        .insert(field.clone(), before.clone());
                     let change = Difference { path: field.clone(), before, after: Value::Null };
                     converted(format!("{field} is dropped on purpose"), change, out);
                 }
                 (None, None) => {}
+            }
+        }
+        let restorable = self.dropped.get(old.uid()).filter(|_| intents.has_rolled_back);
+        for (field, value) in restorable.into_iter().flatten() {
+            if !before.fields.has(field) && after.fields.at(field) == value {
+                take(&mut after.fields, field);
             }
         }
         if pods::is_group_workload(old) && !new.list(OWNERS).is_empty() {

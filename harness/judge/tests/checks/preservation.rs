@@ -37,6 +37,20 @@ fn flavor_with_topology() -> Value {
 }
 
 #[test]
+fn only_a_way_back_may_restore_a_dropped_field_and_only_as_it_was() {
+    let restores = |name: &str, intent: Option<Intent>| {
+        let story =
+            Story::busy().put([flavor_with_topology()]).checkpoint().event(drops_topology());
+        let story = story.put([spec("ResourceFlavor", json!({}))]).checkpoint();
+        let story = intent.into_iter().fold(story, |story, it| story.event(Event::Intent(it)));
+        story.put([spec("ResourceFlavor", json!({"topologyName": name}))]).checkpoint()
+    };
+    restores("racks", Some(Intent::RollsBack)).passes();
+    restores("rows", Some(Intent::RollsBack)).fails(MeaningKept, "ResourceFlavor/x", "rows");
+    restores("racks", None).fails(MeaningKept, "ResourceFlavor/x", "racks");
+}
+
+#[test]
 fn putting_queues_in_git_excuses_only_the_labels_of_flux() {
     let gains = |label: &str| {
         let flavor = || spec("ResourceFlavor", json!({}));
