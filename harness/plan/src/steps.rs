@@ -98,7 +98,7 @@ impl Step {
         match self {
             Self::MoveOwnerReferences => "Patches each object, of any kind, that names one of Kueue's as its owner in a version that ends.".into(),
             Self::Rewrite { retired: None, .. } => "Patches each object of Kueue's once, and then storedVersions in the status of its CRD.".into(),
-            Self::Rewrite { .. } => format!("{COLLECTOR} Sets the stored version in those CRDs."),
+            Self::Rewrite { .. } => format!("{COLLECTOR} Sets the stored version in those CRDs, and exempts its own writes from Kueue's webhooks until the next release serves."),
             Self::FreeStatefulPods => "Patches the finalizers of those pods.".into(),
             Self::MarkReady => "Adds the condition PodsReady to the status of each admitted Workload that lacks it.".into(),
             Self::DropTopologyNames | Self::RestoreTopologyNames => "Patches those flavors. Their CRD is without its rule against that meanwhile.".into(),

@@ -163,6 +163,10 @@ impl Hops<'_> {
         let (run, cluster, api) = (self.run, self.run.cluster, &self.run.plan.stops[to].api);
         let kinds = Vec::from_iter(kueue_kinds().filter(|it| api.stored_version(it) == version));
         let mut written = BTreeSet::new();
+        if retired.is_some() {
+            // These writes change no spec, and the webhooks would take a quarter of their time.
+            exemption::add(run).await?;
+        }
         if let Some(retired) = retired.filter(|_| to > from) {
             let ending = Vec::from_iter(kinds.iter().map(|it| (*it, retired)));
             let change = |it: &Value| storage::move_entries(it, |it| it == retired, version);

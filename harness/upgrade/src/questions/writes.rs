@@ -25,16 +25,18 @@ pub(crate) async fn try_out(
     ensure!(to == 0 || run.plan.runs(to, image), "with your values, the manager would run {image}");
     try_crds(run, release).await?;
     installers::try_out(run, release, other).await?;
+    if steps.all().any(|it| matches!(it, Step::Stop | Step::Rewrite { retired: Some(_), .. })) {
+        for configuration in exemption::configurations(run).await? {
+            let patch =
+                exemption::patch(&configuration, run.namespace(), true).unwrap_or(json!({}));
+            cluster.try_out(Write::Patch(&patch), &configuration).await?;
+        }
+    }
     for step in steps.all() {
         match step {
             Step::Stop => {
                 let scale = json!({"spec": {"replicas": 0}});
                 cluster.try_out(Write::PatchAt("scale", &scale), &run.deployment_name()).await?;
-                for configuration in exemption::configurations(run).await? {
-                    let patch = exemption::patch(&configuration, run.namespace(), true)
-                        .unwrap_or(json!({}));
-                    cluster.try_out(Write::Patch(&patch), &configuration).await?;
-                }
             }
             Step::GuardQuota if is_serving && quota_guard::is_needed(cluster).await? => {
                 for object in quota_guard::objects(release.deployment(name)?, "") {

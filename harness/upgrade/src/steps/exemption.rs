@@ -1,5 +1,5 @@
-//! Lets a run write Kueue's own objects while no manager answers the webhooks. Everybody else's
-//! writes are refused as before, so no job starts outside quota.
+//! Lets a run's writes to Kueue's own objects pass by its webhooks, which may have no manager behind
+//! them. Everybody else's writes go there as before, so no job starts outside quota.
 
 use anyhow::Result;
 use queueproof_api::{Kind, health::CONFIGURATIONS};

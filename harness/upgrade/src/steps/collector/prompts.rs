@@ -70,7 +70,8 @@ pub(super) async fn ask_for(run: &Run<'_>, objects: &[Value]) -> Result<()> {
 }
 
 /// Whether its discovery has each kind in the version beside it, once it has done all that it was given.
-pub(super) async fn knows(run: &Run<'_>, kinds: &[(&str, &str)]) -> Result<bool> {
+/// `what` is that work, for the lines of progress.
+pub(super) async fn knows(run: &Run<'_>, kinds: &[(&str, &str)], what: &str) -> Result<bool> {
     let owners = kinds.iter().map(|(kind, version)| absent(&crds::api_version(version), kind));
     let of_versions = dependent(run, "orphan", owners.collect::<Result<_>>()?).await?;
     let plain = dependent(run, "marker", vec![absent("v1", "ConfigMap")?]).await?;
@@ -83,7 +84,7 @@ pub(super) async fn knows(run: &Run<'_>, kinds: &[(&str, &str)]) -> Result<bool>
         }
         Ok(())
     };
-    run.cluster.until("the garbage collector", has_looked).await?;
+    run.cluster.until(&format!("the garbage collector to {what}"), has_looked).await?;
     Ok(knows)
 }
 
