@@ -79,6 +79,10 @@ fn it_asks_first_keeps_an_edit_and_goes_back_on_real_kueue() {
 
     let lines = format!("kubectl delete {role}; plan/upgrade.sh --until 0.18.1");
     assert_says(&shell(&lines, 0), "Kueue is on 0.18.1.");
+    let interrupt = "plan/upgrade.sh >log 2>&1 &
+        timeout 300 sh -c 'until grep -q \"start Kueue 0.20.3\" log; do sleep 0.1; done'
+        kill -INT $!; wait $! || cat log";
+    assert_says(&shell(interrupt, 0), "It has finished the hop to Kueue 0.20.3, which serves");
     let printed = shell("plan/upgrade.sh; plan/upgrade.sh; kubectl get $manager --output yaml", 0);
     for kept in ["Kueue is on 0.20.3 already.", "token: hunter2", "memory: 8Gi", "value: kept"] {
         assert_says(&printed, kept);

@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, channel::mpsc};
 use queueproof_api::{Kind, Listing, WatchEvent, write_each};
 use queueproof_model::{cause::some_of, object::Object, release::Api};
 use serde_json::Value;
@@ -71,22 +71,12 @@ pub(crate) async fn renew(
         ));
     }
 
-    let (mut misses, change) = (0, |it: &Value| change(it).or(Some(storage::touch())));
+    let mut misses = 0;
     while !kinds.is_empty() {
         let collector = Collector { run, kinds: &kinds };
         let (mut objects, hidden) = collector.hide_versions().await?;
         objects.retain(|it| is_wanted(it) && !done.contains(it.uid()));
-        // The writes can wait, and would slow the questions, which have 30 s at most.
-        let (dropped, mut count) = (collector.drop_some(&objects).await?, 0);
-        for some in dropped.chunks(AT_ONCE) {
-            write_each(some, async |it| cluster.edit(it, &change).await).await?;
-            if !collector.are_still(&hidden).await? {
-                break;
-            }
-            count += some.len();
-            cluster.report(|| format!("{count} of {} objects", objects.len()));
-        }
-        let (renewed, left) = objects.split_at(count);
+        let (renewed, left) = objects.split_at(collector.pass(&objects, &hidden, &change).await?);
         done.extend(renewed.iter().map(|it| it.uid().to_owned()));
         kinds.retain(|(kind, _)| left.iter().any(|it| it.kind() == *kind));
         let Some((kind, version)) = kinds.first() else { break };
@@ -184,23 +174,44 @@ impl Collector<'_> {
         Ok(objects.into_values().collect())
     }
 
-    /// Has the collector drop objects for as long as it knows the old versions. Returns those.
-    async fn drop_some<'v>(&self, objects: &'v [Value]) -> Result<&'v [Value]> {
-        let (cluster, mut done) = (self.run.cluster, 0);
+    /// Has the collector drop objects for as long as it knows the old versions, and writes those.
+    /// Returns for how many, from the first, both is done.
+    async fn pass(
+        &self,
+        objects: &[Value],
+        hidden: &Hidden,
+        change: impl Fn(&Value) -> Option<Value>,
+    ) -> Result<usize> {
+        let (cluster, (dropped, mut to_write)) = (self.run.cluster, mpsc::unbounded());
         // Each question is a request of the collector's, and so counts against the user's rate.
-        for some in objects.chunks(AT_ONCE.min(cluster.pace.rate.get() as usize)) {
-            prompts::ask_for(self.run, some).await?;
-            let what = format!("drop {} of {} objects", done + some.len(), objects.len());
-            if !prompts::knows(self.run, self.kinds, &what).await? {
-                break;
+        let at_once = AT_ONCE.min(cluster.pace.rate.get() as usize);
+        let ask = async move {
+            let mut asked = 0;
+            for some in objects.chunks(at_once) {
+                asked += some.len();
+                let what = format!("drop {asked} of {} objects", objects.len());
+                prompts::ask_for(self.run, some).await?;
+                if !prompts::knows(self.run, self.kinds, &what).await?
+                    || dropped.unbounded_send(some).is_err()
+                {
+                    break;
+                }
             }
-            done += some.len();
-        }
-        Ok(&objects[..done])
-    }
-
-    /// A reconciler may have turned an old version on again.
-    async fn are_still(&self, hidden: &Hidden) -> Result<bool> {
-        Ok(self.run.cluster.is_dry || !hidden.contains(&None) && self.hidden().await? == *hidden)
+            anyhow::Ok(())
+        };
+        let write = async move {
+            let (mut done, change) = (0, |it: &Value| change(it).or(Some(storage::touch())));
+            while let Some(some) = to_write.next().await {
+                write_each(some, async |it| cluster.edit(it, &change).await).await?;
+                // A reconciler may have turned an old version on again.
+                if !cluster.is_dry && (hidden.contains(&None) || self.hidden().await? != *hidden) {
+                    break;
+                }
+                done += some.len();
+                cluster.report(|| format!("{done} of {} objects", objects.len()));
+            }
+            Ok(done)
+        };
+        Ok(tokio::try_join!(ask, write)?.1)
     }
 }
