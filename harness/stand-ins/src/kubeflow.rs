@@ -83,6 +83,10 @@ pub(crate) fn conf(application: &Value) -> Conf {
             pass(format!("spark.{role}.{field}"), &spec[role][field]);
         }
         pass(format!("spark.kubernetes.{role}.request.cores"), &spec[role]["coreRequest"]);
+        // The real operator's webhook adds these to the pods.
+        for (key, value) in entries(&spec[role]["nodeSelector"]) {
+            pass(format!("spark.kubernetes.{role}.node.selector.{key}"), value);
+        }
         pass(
             format!("spark.kubernetes.{role}.label.sparkoperator.k8s.io/app-name"),
             &json!(name(application)),
