@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use queueproof_judge::{CauseCode, Check, Verdict, explain};
 use queueproof_model::{BadInput, release::Release};
+use queueproof_plan::{Rule, rules};
 use queueproof_store::{Store, Table};
 
 use crate::output;
@@ -16,10 +17,15 @@ pub(crate) fn explain(name: Option<&str>) -> Result<Verdict> {
     let cause = CauseCode::ALL.iter().find(|it| it.to_string() == name).map(|it| of_cause(*it));
     let unknown = || {
         BadInput(format!(
-            "{name:?} is no check, cause or known deviation; `queueproof explain` lists them"
+            "{name:?} is no check, cause, known deviation or warning; `queueproof explain` lists them"
         ))
     };
-    output::print(&check.or(cause).or_else(|| of_deviation(&table, name)).ok_or_else(unknown)?)?;
+    let warning = rules().find(|it| it.id.to_string() == name).map(of_warning);
+    // A warning may have the name of the fault that it foresees.
+    let all =
+        Vec::from_iter([check, cause, of_deviation(&table, name), warning].into_iter().flatten());
+    ensure!(!all.is_empty(), unknown());
+    output::print(&all.join("\n"))?;
     Ok(Verdict::Pass)
 }
 
@@ -32,9 +38,18 @@ fn index(table: &Table) -> String {
     let rows = table.samples();
     let deviations = rows.iter().flat_map(|it| &it.known_deviations);
     format!(
-        "Checks, each with the causes of its findings:\n{}\nKnown deviations:\n  {}\n",
+        "Checks, each with the causes of its findings:\n{}\nKnown deviations:\n  {}\n\nWarnings of a plan:\n  {}\n",
         String::from_iter(Check::ALL.iter().map(line)),
-        join(BTreeSet::from_iter(deviations.map(|it| &it.id)))
+        join(BTreeSet::from_iter(deviations.map(|it| &it.id))),
+        join(rules().map(|it| it.id))
+    )
+}
+
+fn of_warning(Rule { id, harm, handling, notes, .. }: &Rule) -> String {
+    let notes = notes.iter().map(|it| format!("\nFrom {}: {}\n", join(it.since), it.says));
+    format!(
+        "{id} is a warning of a plan.\n\n{harm}\n\nWhat the upgrade does: {handling}\n{}",
+        String::from_iter(notes)
     )
 }
 

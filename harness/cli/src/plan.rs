@@ -50,7 +50,7 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     let (store, mut sources) = (Store::open()?, Sources::from_environment());
     sources.offline |= offline;
     let (to, given) =
-        (store.table.kueue(&to)?, Given { context: cluster.context.clone(), ..given(installed)? });
+        (store.table.target(&to)?, Given { context: cluster.context.clone(), ..given(installed)? });
     let objects = if files.is_empty() {
         let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
         live.snapshot().await?.list("items").to_vec()
@@ -60,7 +60,7 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     };
     let cluster = Cluster::new(objects.iter().collect(), given)?;
     let route = Route::find(&store, &sources, cluster.release(&store.table)?, to).await?;
-    let plan = Plan::new(&cluster, route)?;
+    let plan = Plan::new(&cluster, route).await?;
     let folder = folders::empty_folder(out)?;
     plan.write(&folder)?;
     if json {

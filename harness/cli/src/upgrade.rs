@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::LocalBoxFuture;
 use queueproof_api::{Access, Api};
 use queueproof_host::process::child_command;
@@ -99,8 +99,14 @@ fn is_confirmed() -> Result<bool> {
 }
 
 pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> {
-    let Change { folder, dry_run, yes, until, rate, accept_loss, kubeconfig, context } = arguments;
+    let Change { folder, dry_run, yes, until, rate, accept_loss, accept, kubeconfig, context } =
+        arguments;
     let plan = SavedPlan::read(&folder)?;
+    if let Some(other) = accept.iter().find(|it| !plan.lost_settings.contains(it)) {
+        bail!(BadInput(format!(
+            "--accept: the plan does not name {other} as a setting that is lost"
+        )));
+    }
     let (goal, pace) = (goal_of(&plan, until.as_deref(), is_back)?, pace(rate)?);
     let access = Access::as_kubectl(kubeconfig, context.or(context_of(&plan)))?;
     let (api, context) = (Api::connect(&access).await?, access.context.clone().unwrap_or_default());
@@ -131,6 +137,7 @@ pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> 
         committer: committer.as_ref().map(|it| it as _),
         restarts_spark: variable("KUEUE_RESTART_SPARK").is_some_and(|it| it == "yes"),
         accepts_loss: accept_loss,
+        accepted: accept,
     };
 
     let (Goal::Upgrade(stop) | Goal::RollBack(stop)) = goal;

@@ -52,6 +52,8 @@ pub struct Upgrade {
     /// For a cluster that is meant to be in disorder: no loss stops the run, and only the judge
     /// says what has changed.
     pub accepts_disorder: bool,
+    /// The settings whose loss is accepted. At first they are all that the plan names.
+    pub accepted: Vec<String>,
     /// Set, it ends a run as Ctrl-C does.
     pub interrupted: Arc<AtomicBool>,
     home: PathBuf,
@@ -85,7 +87,7 @@ impl Upgrade {
             to,
             &stops,
         )?;
-        Self::of(lab, Plan::new(&cluster, route)?.saved()?).await
+        Self::of(lab, Plan::new(&cluster, route).await?.saved()?).await
     }
 
     pub async fn of(lab: &Lab, plan: SavedPlan) -> Result<Self> {
@@ -96,6 +98,7 @@ impl Upgrade {
         }
         commits::publish(lab).await?;
         Ok(Self {
+            accepted: plan.lost_settings.clone(),
             plan,
             pace: lab.session.pace(),
             helm: None,
@@ -146,6 +149,7 @@ impl Upgrade {
             committer: Some(lab),
             restarts_spark: false,
             accepts_loss: self.accepts_disorder,
+            accepted: self.accepted.clone(),
         };
         let log = self.log.as_deref().map(open_log).transpose()?;
         let say = |line: &str| {

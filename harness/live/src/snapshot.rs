@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use queueproof_api::{Kind, has_code, health, helm_record, is_forbidden, manager, refusal};
+use queueproof_api::{Kind, Method, has_code, health, helm_record, is_forbidden, manager, refusal};
 use queueproof_model::{
     convert::LAST_APPLIED,
     gitops::{APPLICATION, HELM_RELEASE},
@@ -124,6 +124,15 @@ impl Live {
                 (own.chart, own.helm_values) = (Some(chart), Some(values));
             }
         }
+        let about = async |path| match self.api.call(Method::GET, path, None).await {
+            Err(error) if refusal(&error).is_some() || has_code(&error, 404) => Ok(None),
+            answer => answer.map(Some).with_context(|| format!("cannot read {path}")),
+        };
+        own.kubernetes = about("/version").await?.map(|it| it.text("gitVersion").into());
+        own.served_apis = about("/apis").await?.map(|all| {
+            let versions = all.list("groups").iter().flat_map(|it| it.list("versions"));
+            versions.map(|it| it.text("groupVersion").into()).collect()
+        });
         own.cluster = Some(self.cluster().await?);
         Ok(Some(Installation { context: self.access.context.clone(), ..own }))
     }

@@ -56,6 +56,14 @@ pub struct Installation {
     pub reconciled: Option<Reconciled>,
     /// The gates among the manager's arguments. The others are in its configuration.
     pub gate_flags: BTreeMap<String, bool>,
+    /// The names of the manager's flags.
+    pub flags: Option<Vec<String>>,
+    /// The operator or the cloud's add-on whose Deployment the manager's is.
+    pub managed_by: Option<String>,
+    /// The API server's version, such as `v1.34.3`.
+    pub kubernetes: Option<String>,
+    /// Each with its group, such as `batch/v1`.
+    pub served_apis: Option<Vec<String>>,
     /// Masked. There are none if Helm's Secrets may not be read.
     pub helm_values: Option<Value>,
     pub context: Option<String>,
@@ -98,6 +106,11 @@ impl Installation {
         self.chart.as_deref().filter(|it| !is_kueues(it))
     }
 
+    /// Whether the cluster serves a version of an API, if that is known.
+    pub fn serves(&self, api: &str) -> Option<bool> {
+        Some(self.served_apis.as_ref()?.iter().any(|it| it == api))
+    }
+
     /// What a snapshot says, or else what a manager's Deployment and the CRDs among a dump do.
     pub fn among(objects: &[&Value]) -> Option<Self> {
         let snapshot = objects.iter().find(|it| it.group() == SNAPSHOT_GROUP);
@@ -130,11 +143,32 @@ impl Installation {
             chart: deployment.label("helm.sh/chart").map(Into::into),
             splits_crds: crds.iter().any(|it| it.annotation(HELM_RELEASE) != helm_release),
             gate_flags: gates.map(|(name, is_on)| (name, is_on == true)).collect(),
+            flags: Some(flags_of(deployment)),
+            managed_by: manager_of(deployment),
             stored_versions: crds.iter().map(|it| stored(it)).collect(),
             running_work: running_work(objects),
             ..Self::default()
         })
     }
+}
+
+fn flags_of(deployment: &Value) -> Vec<String> {
+    let containers = deployment.list("spec.template.spec.containers").iter();
+    let words = containers.flat_map(|it| it.list("args")).filter_map(Value::as_str);
+    words.filter_map(|it| it.strip_prefix("--")?.split('=').next().map(Into::into)).collect()
+}
+
+/// What would undo another's upgrade of a Deployment.
+pub fn manager_of(deployment: &Value) -> Option<String> {
+    let owner = deployment.list("metadata.ownerReferences").first();
+    let is_eks = deployment
+        .label("app.kubernetes.io/managed-by")
+        .is_some_and(|it| it.eq_ignore_ascii_case("eks"))
+        || deployment.list("metadata.managedFields").iter().any(|it| it["manager"] == "eks");
+    let is_add_on =
+        is_eks || deployment.label("addonmanager.kubernetes.io/mode") == Some("Reconcile");
+    let owner = owner.map(|it| format!("the operator of {}/{}", it.kind(), it.text("name")));
+    owner.or(is_add_on.then(|| "your cloud, as an add-on".into()))
 }
 
 fn installer_of(deployment: &Value) -> InstalledBy {
@@ -201,6 +235,19 @@ mod tests {
             let found = Installation::among(&[&deployment(labels, annotations)]).unwrap();
             assert_eq!(found.installed_by, wanted);
         }
+    }
+
+    #[test]
+    fn an_owner_or_a_clouds_mark_shows_that_another_manages_it() {
+        let managed_by = |it: &Value| Installation::among(&[it]).unwrap().managed_by;
+        let mut own = deployment(json!({}), json!({}));
+        assert_eq!(managed_by(&own), None);
+        own["metadata"]["ownerReferences"] = json!([{"kind": "Kueue", "name": "cluster"}]);
+        assert_eq!(managed_by(&own).unwrap(), "the operator of Kueue/cluster");
+        assert!(
+            managed_by(&deployment(json!({"app.kubernetes.io/managed-by": "EKS"}), json!({})))
+                .is_some()
+        );
     }
 
     #[test]

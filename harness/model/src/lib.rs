@@ -7,6 +7,7 @@ pub mod config;
 pub mod convert;
 pub mod defaults;
 pub mod difference;
+pub mod effective;
 pub mod finding;
 pub mod format_1;
 pub mod gates;

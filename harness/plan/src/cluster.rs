@@ -41,6 +41,10 @@ pub struct Cluster<'a> {
     pub kustomization: Option<PathBuf>,
     /// The manager's, as far as it is known.
     pub(crate) config: Option<Value>,
+    /// Whether that has more than the settings that bear on admission.
+    pub(crate) has_whole_config: bool,
+    /// The user's own values of Kueue's chart, if they are known.
+    pub(crate) values: Option<Value>,
     /// Whether the input shows how Kueue is installed.
     pub(crate) was_seen: bool,
     from: Option<String>,
@@ -59,12 +63,19 @@ impl<'a> Cluster<'a> {
         }
         if let Some(values) = given.values.as_ref().filter(|it| it.has(GATE_FLAGS)) {
             let flags = values.list(GATE_FLAGS).iter();
-            own.gate_flags =
-                flags.map(|it| (it.text("name").into(), it["enabled"] == true)).collect();
+            own.gate_flags = flags
+                .map(|it| {
+                    (it.text("name").into(), it["enabled"] == true || it["enabled"] == "true")
+                })
+                .collect();
             // Kueue does not start with gates in both places.
             in_dump.iter_mut().for_each(|it| it["featureGates"] = Value::Null);
         }
-        let config = given.whole_config()?.or(in_dump);
+        let whole = given.whole_config()?;
+        let (has_whole_config, config) = (whole.is_some(), whole.or(in_dump));
+        let operator = objects.iter().find(|it| it.group() == "kueue.openshift.io");
+        own.managed_by =
+            operator.map(|it| format!("OpenShift's operator, as {}", it.id())).or(own.managed_by);
 
         let by_kustomize = given.kustomization.as_ref().map(|_| InstalledBy::Manifests);
         own.installed_by = by_kustomize.or(given.installed_by).unwrap_or(own.installed_by);
@@ -99,7 +110,17 @@ impl<'a> Cluster<'a> {
             it.canonicalize().map_err(unusable)
         });
         let kustomization = kustomization.transpose()?;
-        Ok(Self { objects, installation: own, kustomization, config, was_seen, from: given.from })
+        let values = given.values.or(own.helm_values.clone());
+        Ok(Self {
+            objects,
+            installation: own,
+            kustomization,
+            config,
+            has_whole_config,
+            values,
+            was_seen,
+            from: given.from,
+        })
     }
 
     /// The release that runs.
@@ -143,6 +164,11 @@ impl<'a> Cluster<'a> {
     pub(crate) fn jobs(&self) -> impl Iterator<Item = &'a Value> {
         let is_queued = |it: &&Value| jobs::is_job(it) && jobs::is_handed_to_kueue(it);
         self.objects.iter().copied().filter(is_queued).filter(|it| !jobs::has_ended(it))
+    }
+
+    /// Those jobs, and the Workloads that have not finished.
+    pub(crate) fn work(&self) -> impl Iterator<Item = &'a Value> {
+        self.jobs().chain(self.all("Workload").filter(|it| !it.is("Finished")))
     }
 
     /// Kubeflow's applications and schedules that name a queue.

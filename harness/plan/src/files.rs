@@ -65,7 +65,7 @@ impl Plan {
         let about = "The upgrade does not begin unless the manager has these settings.";
         add(SETTINGS, about, self.guarded_settings());
         let about = "What the upgrade changes on purpose, for `watch` and `diff`.";
-        add(EXPECT, about, json!(self.intended()));
+        add(EXPECT, about, json!([self.intended(), self.accepted_losses()].concat()));
         add(
             EXPECT_BACK,
             "What the way back is meant to change, for --expect.",

@@ -4,6 +4,8 @@ mod cluster;
 mod commits;
 mod files;
 mod guard;
+mod keeping;
+mod managers;
 mod plan;
 mod route;
 mod saved;
@@ -20,7 +22,10 @@ pub use route::{Route, Stop};
 pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
 pub use settings::{Settings, flag_list, flag_values, merge_patch};
 pub use steps::{Hop, STUCK_PODS, Step, Steps};
-pub use warnings::{Level, Warning};
+pub use warnings::{
+    Answer, AnsweredNote, Level, Note, Rule, SPARK_RESTARTS, TOPOLOGY_NAME, Warning, WarningId,
+    rules,
+};
 
 /// Marks the namespace of a rehearsal's Kueue with the cluster that it stands for.
 pub const REHEARSAL_OF: &str = "queueproof.dev/rehearsal-of";

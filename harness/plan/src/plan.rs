@@ -17,10 +17,11 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
+    keeping::{self, Compared},
     route::Route,
     settings::{Choices, REMOVED, Settings, flag_values},
     steps::{self, Hop},
-    warnings::{self, Level, Upgrade, Warning},
+    warnings::{self, AnsweredNote, Level, Upgrade, Warning},
 };
 
 pub struct Plan {
@@ -31,17 +32,24 @@ pub struct Plan {
     pub settings: Vec<Settings>,
     /// Worst first.
     pub warnings: Vec<Warning>,
+    /// Upstream's upgrade notes that the route crosses, oldest first.
+    pub notes: Vec<AnsweredNote>,
     /// What the input does not say, and what was taken in its place.
     pub assumptions: Vec<String>,
     pub(crate) hops: Vec<Hop>,
     pub(crate) choices: Choices,
+    pub(crate) compared: Compared,
     pub(crate) restarts_spark: bool,
     pub(crate) cluster_queues: Vec<String>,
 }
 
 impl Plan {
-    pub fn new(cluster: &Cluster, route: Route) -> Result<Self> {
+    /// It runs the managers of the route for a moment each, with no cluster.
+    pub async fn new(cluster: &Cluster<'_>, mut route: Route) -> Result<Self> {
         ensure!(route.missing.is_empty(), "{}", route.missing.join("\n"));
+        for stop in [&mut route.from].into_iter().chain(&mut route.hops) {
+            stop.learn_gates().await?;
+        }
         let (start, from, to) =
             (Settings::of(cluster, &route.from), &route.from.release, route.to());
         let version = start.config.version();
@@ -58,22 +66,32 @@ impl Plan {
             starts_to_queue_spark: has_spark && !queues_spark && to.spark.is_some(),
             ..Choices::default()
         };
-        let mut found = warnings::wake_ups(cluster, &start, &route, &mut choices);
+        warnings::keep_asleep(cluster, &start, &route, &mut choices);
         let last = route.hops.len() - 1;
-        let later = route
-            .hops
-            .iter()
-            .enumerate()
-            .map(|(at, it)| start.on(&it.release, &choices, at == last));
-        let settings = Vec::from_iter([start.clone()].into_iter().chain(later));
-        let upgrade = Upgrade { cluster, route: &route, settings: &settings, choices: &choices };
-        found.extend(upgrade.warnings());
+        let hops = route.hops.iter().enumerate();
+        let mut later =
+            Vec::from_iter(hops.map(|(at, it)| start.on(from, &it.release, &choices, at == last)));
+        let compared = keeping::compare(cluster, &route, &start, &mut later).await?;
+        let settings = [vec![start], later].concat();
+        let upgrade = Upgrade {
+            cluster,
+            route: &route,
+            settings: &settings,
+            choices: &choices,
+            compared: &compared,
+        };
+        let (mut found, mut notes) = (Vec::new(), Vec::new());
+        for (warnings, answers) in warnings::rules().map(|it| it.apply(&upgrade)) {
+            found.extend(warnings);
+            notes.extend(answers);
+        }
         found.sort_by_key(|it| it.level);
+        notes.sort_by_key(|it| semver::Version::parse(it.since).ok());
         let arithmetic = |it: &Release| it.spark.map(|it| it.arithmetic);
         Ok(Self {
             installation: cluster.installation.clone(),
             kustomization: cluster.kustomization.clone(),
-            assumptions: assumptions(cluster, &route),
+            assumptions: assumptions(cluster, &route, &compared),
             hops: steps::of(&route, &settings, &choices, cluster.installation.reconciled.is_some()),
             restarts_spark: choices.starts_to_queue_spark
                 || has_spark && queues_spark && arithmetic(from) != arithmetic(to),
@@ -83,6 +101,8 @@ impl Plan {
                 .map(|it| it.name().into())
                 .collect(),
             warnings: found,
+            notes,
+            compared,
             route,
             settings,
             choices,
@@ -123,14 +143,29 @@ impl Plan {
             ("queuesSpark", self.choices.starts_to_queue_spark),
             (TOPOLOGY_GATE, loses_topologies),
         ];
-        let features = lost.into_iter().filter(|it| it.1).map(|(field, _)| Intended {
-            object: warnings::MANAGER.into(),
-            field: Some(field.into()),
-            optional: true,
-            ..Intended::default()
-        });
+        let features =
+            lost.into_iter().filter(|it| it.1).map(|it| optional(warnings::MANAGER, it.0));
         let settings = self.changed_settings(self.settings[1..].iter().zip(&self.settings));
-        topology.into_iter().chain(features).chain(settings).collect()
+        let written_out = self.in_the_configuration(self.compared.kept.keys());
+        topology.into_iter().chain(features).chain(settings).chain(written_out).collect()
+    }
+
+    /// The losses that the user accepts by running the plan's script. Another script has no such excuse.
+    pub fn accepted_losses(&self) -> Vec<Intended> {
+        self.in_the_configuration(self.compared.lost.keys())
+    }
+
+    /// Changes of these settings, in the manager and among its Helm values.
+    fn in_the_configuration<'a>(&self, paths: impl Iterator<Item = &'a String>) -> Vec<Intended> {
+        let of_one = |path: &String| {
+            let in_values = self.among_the_values(&format!("{CONFIG}.{path}"));
+            in_values.into_iter().chain([optional(warnings::MANAGER, path)])
+        };
+        paths.flat_map(of_one).collect()
+    }
+
+    fn among_the_values(&self, path: &str) -> Option<Intended> {
+        Some(optional(&format!("HelmRelease/{}", self.installation.helm_release.as_ref()?), path))
     }
 
     fn dropped_topology(&self) -> Option<Intended> {
@@ -142,8 +177,7 @@ impl Plan {
         &self,
         hops: impl Iterator<Item = (&'a Settings, &'a Settings)>,
     ) -> Vec<Intended> {
-        let (start, release) = (&self.settings[0], self.installation.helm_release.as_deref());
-        let mut changed = Vec::new();
+        let (start, mut changed) = (&self.settings[0], Vec::new());
         for (old, new) in hops {
             let kept = new.gates();
             let lost =
@@ -156,27 +190,30 @@ impl Plan {
                 ["apiVersion", "waitForPodsReady", "fairSharing"].into_iter().chain(REMOVED);
             in_values.extend(respelled.map(|it| format!("{CONFIG}.{it}")));
         }
-        in_values.extend(changed.iter().map(|it| format!("{CONFIG}.{it}")));
-        let change = |object: &str, field: &String| Intended {
-            object: object.into(),
-            field: Some(field.clone()),
-            optional: true,
-            ..Intended::default()
-        };
-        let of_release = release.into_iter().flat_map(|name| {
-            in_values.iter().map(move |it| change(&format!("HelmRelease/{name}"), it))
-        });
-        changed.iter().map(|it| change(warnings::MANAGER, it)).chain(of_release).collect()
+        let in_values = in_values.iter().filter_map(|it| self.among_the_values(it));
+        self.in_the_configuration(changed.iter()).into_iter().chain(in_values).collect()
     }
 }
 
-fn assumptions(cluster: &Cluster, route: &Route) -> Vec<String> {
+fn optional(object: &str, field: &str) -> Intended {
+    Intended {
+        object: object.into(),
+        field: Some(field.into()),
+        optional: true,
+        ..Intended::default()
+    }
+}
+
+fn assumptions(cluster: &Cluster, route: &Route, compared: &Compared) -> Vec<String> {
     let mut all = Vec::from_iter(route.stops().filter_map(|it| it.release.assumed.clone()));
     all.extend(route.stops().filter_map(|it| {
         let (built, name) = (it.read_from.as_ref()?, &it.release.name);
         Some(format!("The store has {built} in place of {name}, so its CRDs, defaults and gates were read. Fetch {name}, and make a new plan, before you upgrade to that."))
     }));
     all.dedup();
+    if !compared.unchecked.is_empty() {
+        all.push(format!("The settings were not checked, as the manager of {} gave no answer on this machine. A default may change that is not named here. Make the plan on Linux.", compared.unchecked.join(" and ")));
+    }
     if cluster.config.is_none() {
         all.push("The input does not hold the manager's configuration, so it is taken to be the chart's own. The upgrade does not begin if it is not.".into());
     }

@@ -1,6 +1,9 @@
 //! The releases between two, as their CRDs demand them.
 
-use std::path::Path;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use queueproof_model::{
@@ -20,6 +23,11 @@ pub struct Stop {
     /// The tags under which its manager may run.
     pub(crate) tags: Vec<String>,
     pub default_config: Value,
+    pub(crate) default_values: Value,
+    /// Its program, if that is to be asked.
+    pub(crate) manager: Option<PathBuf>,
+    /// The defaults of the gates on which its manager and the table disagree.
+    pub(crate) unlisted_gates: BTreeMap<String, bool>,
     /// The build whose chart and gates were read, if it is not of this very release.
     pub(crate) read_from: Option<String>,
 }
@@ -87,7 +95,11 @@ impl Stop {
         missing: &mut Vec<String>,
     ) -> Result<Self> {
         match store.resolve(&release.name, sources, Needs::RealSubjects).await {
-            Ok(build) => Self::played_by(release, &build.subject.release, build.chart.as_deref()),
+            Ok(build) => {
+                let stop =
+                    Self::played_by(release, &build.subject.release, build.chart.as_deref())?;
+                Ok(Self { manager: Some(build.manager), ..stop })
+            }
             Err(error) => {
                 missing.push(format!("{error:#}"));
                 Ok(Self::by_table(release))
@@ -104,13 +116,23 @@ impl Stop {
         (stop.release.api, stop.release.gates) = (built.api.clone(), built.gates.clone());
         stop.default_config =
             chart.map(chart_facts::default_config).transpose()?.unwrap_or_default();
+        stop.default_values =
+            chart.map(chart_facts::default_values).transpose()?.unwrap_or_default();
         Ok(stop)
     }
 
     pub(crate) fn by_table(release: Release) -> Self {
         let tag =
             release.image.as_ref().map_or(format!("v{}", release.version), |it| it.tag.clone());
-        Self { release, tags: vec![tag], default_config: Value::Null, read_from: None }
+        Self {
+            release,
+            tags: vec![tag],
+            default_config: Value::Null,
+            default_values: Value::Null,
+            manager: None,
+            unlisted_gates: BTreeMap::new(),
+            read_from: None,
+        }
     }
 }
 

@@ -38,6 +38,8 @@ pub struct SavedPlan {
     pub cluster_queues: Vec<String>,
     /// Why the upgrade must not begin.
     pub blocks: Vec<String>,
+    /// The settings that cannot be kept. The upgrade does not begin until each is accepted.
+    pub lost_settings: Vec<String>,
     pub restarts_spark: bool,
     /// The paths of the manager's settings that the plan rests on.
     pub guarded: Vec<String>,
@@ -164,6 +166,7 @@ impl Plan {
             format: FORMAT,
             installation: Installation {
                 helm_values: None,
+                served_apis: None,
                 stored_versions: BTreeMap::new(),
                 running_work: BTreeMap::new(),
                 ..self.installation.clone()
@@ -171,6 +174,7 @@ impl Plan {
             kustomization: self.kustomization.clone(),
             cluster_queues: if is_known { Vec::new() } else { self.cluster_queues.clone() },
             blocks: blocks.map(|it| it.in_one_line()).collect(),
+            lost_settings: self.compared.lost.keys().cloned().collect(),
             restarts_spark: self.restarts_spark,
             guarded: self.guarded().into_iter().map(Into::into).collect(),
             stops: stops.collect(),

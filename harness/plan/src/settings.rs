@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use queueproof_model::{
     config::{ADMISSION_SETTINGS, frameworks},
+    effective::{POD_OPTIONS, WAITING_OFF},
     gates::GateState,
     jobs::SPARK_FRAMEWORK,
     object::{Object, pick, put, take},
@@ -17,7 +18,7 @@ use crate::{cluster::Cluster, route::Stop};
 pub(crate) const FRAMEWORKS: &str = "integrations.frameworks";
 const GATES: &str = "featureGates";
 /// The second version of the configuration has no such settings.
-pub(crate) const REMOVED: [&str; 2] = ["integrations.podOptions", "queueVisibility"];
+pub(crate) const REMOVED: [&str; 2] = [POD_OPTIONS, "queueVisibility"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -31,6 +32,8 @@ pub struct Settings {
 #[derive(Default)]
 pub(crate) struct Choices {
     pub(crate) gates_kept_off: Vec<&'static str>,
+    /// The objects that each gate would affect, for those that the target turns on.
+    pub(crate) woken: BTreeMap<&'static str, Vec<String>>,
     pub(crate) drops_topology_names: bool,
     pub(crate) starts_to_queue_spark: bool,
 }
@@ -69,11 +72,17 @@ impl Settings {
             "v1beta1" => self.config.at("waitForPodsReady.enable") == true,
             _ => self.config.has("waitForPodsReady"),
         };
-        (is_chosen || release.waits_for_pods) && !self.is_on("DisableWaitForPodsReady", release)
+        (is_chosen || release.waits_for_pods) && !self.is_on(WAITING_OFF, release)
     }
 
-    /// The same behaviour in the words of another release, as far as that has them.
-    pub(crate) fn on(&self, release: &Release, choices: &Choices, is_last: bool) -> Self {
+    /// The behaviour that these give on `from`, in the words of another release, as far as that has them.
+    pub(crate) fn on(
+        &self,
+        from: &Release,
+        release: &Release,
+        choices: &Choices,
+        is_last: bool,
+    ) -> Self {
         let (mut config, mut gates) = (self.config.clone(), BTreeMap::new());
         if config.version() == "v1beta1" && release.api.config != "v1beta1" {
             convert_config(&mut config, &release.api.config);
@@ -92,6 +101,10 @@ impl Settings {
         let waking =
             choices.gates_kept_off.iter().filter(|it| can_be_set(it) && release.gates[**it].is_on);
         gates.extend(waking.map(|it| (it.to_string(), false)));
+        let can_keep_off = release.gates.get(WAITING_OFF).is_some_and(|it| it.state.can_be_set());
+        if release.waits_for_pods && !self.waits_for_pods(from) && can_keep_off {
+            gates.insert(WAITING_OFF.into(), true);
+        }
         if choices.starts_to_queue_spark && is_last {
             gates.insert(SPARK_GATE.into(), true);
             if !self.queues(SPARK_FRAMEWORK) {

@@ -1,9 +1,13 @@
 //! A plan for a terminal, a change request and a program.
 
-use queueproof_model::installation::InstalledBy;
+use queueproof_model::{installation::InstalledBy, object::Object};
 use serde_json::{Value, json};
 
-use crate::{plan::Plan, steps::Step, warnings::Warning};
+use crate::{
+    plan::Plan,
+    steps::Step,
+    warnings::{Answer, AnsweredNote, Warning},
+};
 
 const FORMAT: u32 = 1;
 const MOST_IN_A_DOCUMENT: usize = 50;
@@ -112,8 +116,9 @@ impl Plan {
         }));
         let mut parts = Vec::from_iter((!outages.is_empty()).then(|| {
             format!(
-                "Under a minute, in {}. Running jobs go on, nothing is admitted, and new jobs are refused.",
-                outages.join(" and ")
+                "Under a minute, in {}. Running jobs go on, and nothing is admitted. {}",
+                outages.join(" and "),
+                self.refused_meanwhile()
             )
         }));
         if outages.len() < self.route.hops.len() {
@@ -136,6 +141,55 @@ impl Plan {
         ]
     }
 
+    /// It gives an all-clear only if nothing is left that it cannot tell.
+    fn tally(&self) -> String {
+        let count =
+            |is_so: fn(&Answer) -> bool| self.notes.iter().filter(|it| is_so(&it.answer)).count();
+        let (affect, open) = (
+            count(|it| matches!(it, Answer::Affects { .. })),
+            count(|it| matches!(it, Answer::CannotTell { .. })),
+        );
+        let is_clear = self.warnings.is_empty() && open == 0 && self.compared.unchecked.is_empty();
+        let mut text = String::from(if is_clear {
+            "Nothing that the input shows is affected.\n\n"
+        } else {
+            ""
+        });
+        if let all @ 1.. = self.notes.len() {
+            text += &format!(
+                "Upstream's upgrade notes on this path: {all}. Those that affect you: {affect}; that do not: {}; that the input cannot tell: {open}.\n\n",
+                all - affect - open
+            );
+        }
+        text
+    }
+
+    /// What the API server refuses while no manager answers Kueue's webhooks.
+    fn refused_meanwhile(&self) -> String {
+        let start = &self.settings[0];
+        // The chart lets these pass unless they are queued, and the plain manifests never do.
+        let is_refused = |it: &(&str, &str)| {
+            self.installation.installed_by == InstalledBy::Manifests || start.queues(it.0)
+        };
+        let kinds =
+            [("pod", "pods"), ("deployment", "Deployments"), ("statefulset", "StatefulSets")];
+        let kinds = Vec::from_iter(kinds.into_iter().filter(is_refused).map(|it| it.1));
+        let jobs = "New jobs of the kinds that Kueue knows are refused, with a queue or without, as are changes to them and to queues.";
+        let place = match start.config.has("managedJobsNamespaceSelector")
+            && self.installation.helm_release.is_some()
+        {
+            true => "that managedJobsNamespaceSelector selects".into(),
+            false => format!("but kube-system and {}", self.installation.namespace),
+        };
+        match kinds.is_empty() {
+            true => jobs.into(),
+            false => format!(
+                "{jobs} All new {} are refused too, queued or not, in every namespace {place}.",
+                kinds.join(", ")
+            ),
+        }
+    }
+
     pub fn as_text(&self) -> String {
         let mut text = format!("{}\n{}\n\n", self.title(), self.place());
         for it in &self.warnings {
@@ -148,9 +202,20 @@ impl Plan {
                 it.fix
             );
         }
-        if self.warnings.is_empty() {
-            text += "Nothing that the input shows is affected.\n\n";
+        let mut commands = Vec::new();
+        for note in &self.notes {
+            if let Answer::CannotTell { command } = note.answer
+                && !commands.contains(&command)
+            {
+                commands.push(command);
+            }
         }
+        for command in commands {
+            text += &format!("CANNOT TELL without: {command}\n");
+            let own = self.notes.iter().filter(|it| it.answer == Answer::CannotTell { command });
+            text.extend(own.map(|it| format!("  {}: {}\n", it.since, it.says)));
+        }
+        text += &self.tally();
         for assumption in &self.assumptions {
             text += &format!("Assumed: {assumption}\n");
         }
@@ -169,8 +234,18 @@ impl Plan {
         text.extend(self.summary().map(|(name, value)| format!("- **{name}:** {value}\n")));
         text += "\n## What affects this cluster\n";
         text.extend(self.warnings.iter().map(section));
-        if self.warnings.is_empty() {
-            text += "\nNothing that the input shows.\n";
+        text += &format!("\n{}", self.tally());
+        if !self.notes.is_empty() {
+            text += "## Upstream's upgrade notes\n\n";
+            let line = |it: &AnsweredNote| {
+                format!(
+                    "- **{}.** {} {}\n",
+                    it.since,
+                    escaped(it.says),
+                    escaped(&it.answer.to_string())
+                )
+            };
+            text.extend(self.notes.iter().map(line));
         }
         if !self.assumptions.is_empty() {
             text += "\n## Assumed\n\n";
@@ -197,6 +272,7 @@ impl Plan {
             "to": self.route.to().name,
             "needs_a_decision": self.needs_a_decision(),
             "warnings": self.warnings,
+            "notes": self.notes,
             "assumptions": self.assumptions,
             "hops": self.hops(),
             "steps": Vec::from_iter(self.steps(false).into_iter().map(|it| it.1)),

@@ -80,7 +80,7 @@ impl Rehearsal {
             self.to.is_some() || self.script.is_some(),
             BadInput("give --to, --script or both".into())
         );
-        let to = self.to.as_deref().map(|it| store.table.kueue(it)).transpose()?;
+        let to = self.to.as_deref().map(|it| store.table.target(it)).transpose()?;
         if let Some(platform) = &self.platform {
             let bundled = store.table.bundled_by(platform)?;
             let problem = format!(

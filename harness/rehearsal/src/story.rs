@@ -86,7 +86,7 @@ impl Rehearsal {
             let scenario = Scenario::new(NAME, ABOUT, &releases, async move |_| bail!("{why}"));
             return Ok((scenario.needs(Needs::RealSubjects), refusals));
         }
-        let plan = Plan::new(&cluster, route)?;
+        let plan = Plan::new(&cluster, route).await?;
         let (mut intended, mut remarks) = (self.intended.clone(), input.remarks.clone());
         intended.iter_mut().for_each(|it| it.mask(&masker));
         intended.extend(Intended::dormant_topology(&from).filter(|_| !input.turns_topology_on));
@@ -98,6 +98,9 @@ impl Rehearsal {
         }
         if self.platform.is_none() {
             intended.extend(plan.intended());
+        }
+        if self.runs_the_plan() {
+            intended.extend(plan.accepted_losses());
         }
         remarks.extend(remark);
         if self.to.is_none() {
@@ -167,8 +170,10 @@ impl Story {
 
     /// What the plan's script does about a warning says nothing of another script.
     fn plan_lines(&self) -> impl Iterator<Item = String> {
-        let by_phases =
-            |id| self.wanted.script.is_none() && ["topology-name", "spark-restarts"].contains(&id);
+        let by_phases = |id| {
+            self.wanted.script.is_none()
+                && [queueproof_plan::TOPOLOGY_NAME, queueproof_plan::SPARK_RESTARTS].contains(&id)
+        };
         let warnings = self.plan.warnings.iter().filter(|_| self.wanted.to.is_some());
         warnings.map(move |it| match self.wanted.runs_the_plan() || by_phases(it.id) {
             true => format!("{} {}", it.level, it.in_one_line()),

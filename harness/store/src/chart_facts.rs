@@ -15,8 +15,11 @@ use crate::CRD_TEMPLATES;
 
 /// The manager's configuration, if no values are given.
 pub fn default_config(chart: &Path) -> Result<Value> {
-    let values: Value = yaml::parse(&fs::read_to_string(chart.join("values.yaml"))?)?;
-    Ok(yaml::parse(values.text(CONFIG))?)
+    Ok(yaml::parse(default_values(chart)?.text(CONFIG))?)
+}
+
+pub fn default_values(chart: &Path) -> Result<Value> {
+    Ok(yaml::parse(&fs::read_to_string(chart.join("values.yaml"))?)?)
 }
 
 /// The API of its CRDs, if it has one of each kind.

@@ -26,8 +26,11 @@ pub(super) struct Ranges {
     pub(super) last: Version,
     /// The last patch of each series that gets no more.
     ended: Vec<Version>,
-    image: String,
-    chart: String,
+    /// The last patch that was read, of each other series before the last.
+    read: Vec<Version>,
+    /// Where releases are published, and where their candidates stay.
+    registry: String,
+    staging: String,
     ranges: Vec<Range>,
     #[serde(skip)]
     gates: BTreeMap<String, GateHistory>,
@@ -118,9 +121,10 @@ impl Ranges {
 
     /// Where upstream publishes a release.
     pub(super) fn pins(&self, version: &Version) -> Value {
+        let home = if version.pre.is_empty() { &self.registry } else { &self.staging };
         json!({
-            "image": {"repository": self.image, "tag": format!("v{version}")},
-            "chart": {"repository": self.chart, "tag": version},
+            "image": {"repository": format!("{home}/kueue"), "tag": format!("v{version}")},
+            "chart": {"repository": format!("{home}/charts/kueue"), "tag": version},
         })
     }
 
@@ -132,11 +136,12 @@ impl Ranges {
         let own =
             json!({"name": version, "version": version, "app_version": format!("v{version}")});
         json_patch::merge(&mut row, &own);
-        let assumed = (plain > self.last).then(|| {
+        let is_its = |it: &&Version| (it.major, it.minor) == (plain.major, plain.minor);
+        let last = self.read.iter().find(is_its).unwrap_or(&self.last);
+        let assumed = (plain > *last).then(|| {
             format!(
                 "Kueue {version} is newer than the release table, and is assumed to have the \
-                 defaults, feature gates and known deviations of {}.",
-                self.last
+                 defaults, feature gates and known deviations of {last}."
             )
         });
         let row = serde_json::from_value(row).expect("a test makes the row of every range");
@@ -160,6 +165,11 @@ impl Ranges {
             }
             None => Ok(()),
         }
+    }
+
+    /// The newest patch that is known, of each series.
+    pub(super) fn last_patches(&self) -> impl Iterator<Item = &Version> {
+        self.ended.iter().chain(&self.read).chain([&self.last])
     }
 
     /// The versions at which something changes or ends.

@@ -119,6 +119,17 @@ impl Table {
         }
     }
 
+    /// The same, where a series such as `0.20` stands for its newest patch that is known.
+    pub fn target(&self, name: &str) -> Result<Release, BadInput> {
+        let is_its = |it: &&Version| {
+            format!("{}.{}", it.major, it.minor) == name.trim_start_matches(['v', 'V'])
+        };
+        match self.kueue.last_patches().find(is_its) {
+            Some(newest) if self.release(name).is_err() => Ok(self.by_version(newest)),
+            _ => self.kueue(name),
+        }
+    }
+
     fn by_version(&self, version: &Version) -> Release {
         let is_its = |row: &&Release| row.program == Program::Kueue && row.version == *version;
         self.releases.iter().find(is_its).cloned().unwrap_or_else(|| self.kueue.row(version))
@@ -182,6 +193,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_series_is_its_newest_patch_and_a_candidate_is_in_the_staging_registry() {
+        let table = Table::built_in().unwrap();
+        let names = ["0.20", "v0.16", "0.18.1"].map(|it| table.target(it).unwrap().name);
+        assert_eq!(names, ["0.20.3", "0.16.9", "0.18.1"]);
+        assert!(table.target("0.99").is_err());
+        let is_staged =
+            |name| table.kueue(name).unwrap().image.unwrap().repository.contains("staging");
+        assert_eq!(["0.21.0-rc.2", "0.21.0"].map(is_staged), [true, false]);
+    }
+
+    #[test]
     fn every_range_makes_a_row_whose_gates_are_in_the_table() {
         let rows = Table::built_in().unwrap().samples();
         for row in rows.iter().filter(|it| it.program == Program::Kueue) {
@@ -196,6 +218,7 @@ mod tests {
     #[case("0.16.2", "0.16.2", "v1beta2", false)]
     #[case("v0.18.1", "0.18.1", "v1beta2", false)]
     #[case("0.20.5", "0.20.5", "v1beta2", true)]
+    #[case("0.19.5", "0.19.5", "v1beta2", true)]
     fn any_release_is_known_by_its_version(
         #[case] given: &str,
         #[case] name: &str,

@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeSet};
 
 use anyhow::{Context, Result};
-use queueproof_model::object::kueue_kinds;
+use queueproof_model::object::{Object, kueue_kinds};
 use queueproof_plan::Step;
 use serde_json::Value;
 
@@ -145,7 +145,12 @@ impl Hops<'_> {
                 Step::Start => self.start(from, to).await,
                 Step::RefreshCollector => {
                     let (retired, api) = (run.plan.retired(from, to), &run.plan.stops[to].api);
-                    collector::renew(run, (&retired, api), |_| None).await?;
+                    // Somebody may write an object in the old version while that is served again.
+                    let change = |it: &Value| {
+                        let (kind, version) = (it.kind(), api.stored_version(it.kind()));
+                        storage::move_entries(it, |it| !api.reads(kind, it), version)
+                    };
+                    collector::renew(run, (&retired, api), change).await?;
                     self.restore_crds(to).await
                 }
             }

@@ -58,4 +58,6 @@ pub struct Options<'a> {
     pub restarts_spark: bool,
     /// Whether to begin although something would be lost that cannot be kept.
     pub accepts_loss: bool,
+    /// The settings whose loss the user has accepted, by their paths.
+    pub accepted: Vec<String>,
 }

@@ -8,6 +8,7 @@ mod live;
 mod recordings;
 mod results_page;
 mod rule_page;
+mod warnings_page;
 
 use std::{
     fs,

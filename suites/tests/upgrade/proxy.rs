@@ -42,7 +42,7 @@ pub(crate) enum Fault {
     At(&'static str, Effect),
     /// A refusal of the first of Helm's writes whose path has these words.
     AtHelms(&'static str),
-    /// At one in so many of the engine's own writes that no earlier run has made.
+    /// At one in so many of the engine's own writes that no earlier run under it has made.
     AtEach(usize, Effect),
 }
 
@@ -56,7 +56,7 @@ struct Seen {
     is_killed: bool,
     /// The writes that a fault has hit, in any run.
     hit: BTreeSet<String>,
-    /// The engine's own writes, in any run.
+    /// The engine's own writes, in the runs under this fault.
     made: BTreeSet<String>,
 }
 
@@ -108,7 +108,8 @@ impl Proxy {
         run: impl Future<Output = T>,
     ) -> (Option<T>, Vec<String>) {
         let Shared { seen, killed, .. } = &*self.shared;
-        let Seen { hit, made, .. } = std::mem::take(&mut *seen.lock().await);
+        let Seen { hit, mut made, fault: last, .. } = std::mem::take(&mut *seen.lock().await);
+        made.retain(|_| last.is_some());
         *seen.lock().await = Seen { fault, hit, made, ..Seen::default() };
         let outcome = tokio::select! {
             biased;

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng, distr::Alphanumeric, rngs::Xoshiro256PlusPlus};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::cluster::{RELEASES, must_pass, passes};
+use crate::cluster::{RELEASES, must_pass, owned_by, passes};
 
 const HOME: &str = "kueue-system";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -60,11 +60,12 @@ async fn whatever_can_refuse_does_so_before_a_change(#[case] subjects: Subjects)
     passes(subjects, async |lab| {
         let mut upgrade = Upgrade::to(lab, RELEASES[2]).await?;
         let (plan, goal) = (upgrade.plan.clone(), Goal::Upgrade(2));
-        let edits: [(fn(&mut Upgrade), _); 6] = [
+        let edits: [(fn(&mut Upgrade), _); 7] = [
             (|it| it.plan.installation.cluster = Some("other".into()), "not the cluster that"),
             (|it| it.plan.cluster_queues.push("absent".into()), "no ClusterQueue absent"),
             (|it| it.plan.installation.splits_crds = true, "the CRDs are in the Helm release"),
             (|it| it.plan.blocks.push("It blocks.".into()), "It blocks."),
+            (|it| it.plan.lost_settings.push("a.b".into()), "give --accept a.b"),
             (|it| it.plan.stops[1].tags.clear(), "the manager would run"),
             (|it| it.plan.stops[0].gate_flags.extend([("A".into(), true)]), "manager's gates"),
         ];
@@ -76,6 +77,13 @@ async fn whatever_can_refuse_does_so_before_a_change(#[case] subjects: Subjects)
         upgrade.access = Some(as_guest(lab).await?);
         refuses(lab, upgrade.run(lab, goal), "you lack the right to create configmaps").await?;
         upgrade.access = None;
+
+        let owners =
+            |it: Value| json!({"metadata": {"ownerReferences": it["metadata"]["ownerReferences"]}});
+        let operator = lab.api.get(&Kind::core("Namespace"), "", HOME).await?;
+        lab.api.merge(&deployment(lab).await?, owners(owned_by(&operator))).await?;
+        refuses(lab, upgrade.run(lab, goal), "managed by the operator of Namespace/").await?;
+        lab.api.merge(&deployment(lab).await?, owners(Value::Null)).await?;
 
         // No run that was refused has turned off the checks of the next.
         let map = lab.api.get(&Kind::core("ConfigMap"), HOME, "kueue-manager-config").await?;

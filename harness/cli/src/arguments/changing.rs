@@ -36,6 +36,9 @@ pub(crate) struct Change {
     /// Begin although it has named something that would be lost
     #[arg(long)]
     pub(crate) accept_loss: bool,
+    /// Begin although this setting, which the plan names, cannot be kept
+    #[arg(long, value_name = "SETTING")]
+    pub(crate) accept: Vec<String>,
     /// [default: as kubectl]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,

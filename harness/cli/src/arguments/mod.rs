@@ -43,7 +43,7 @@ pub(crate) enum Command {
     /// Say what a check, a cause or a known deviation means, and what to do
     Explain {
         /// [default: list them all]
-        #[arg(value_name = "CHECK|CAUSE|DEVIATION")]
+        #[arg(value_name = "CHECK|CAUSE|DEVIATION|WARNING")]
         name: Option<String>,
     },
     /// Compare two dumps, with no cluster

@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use queueproof_model::object::Object;
+use queueproof_model::{
+    config::ADMISSION_SETTINGS, difference::differences, effective::Effective, object::Object, yaml,
+};
+use queueproof_store::{Needs, Sources, Store};
 use rstest::rstest;
 use serde_json::Value;
 
@@ -108,7 +111,6 @@ const ALWAYS: &str =
     "health: {healthProbeBindAddress: ':8081'}, leaderElection: {leaderElect: true}";
 const TRAINING: &str = "{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata: {namespace: vision, name: net, labels: {kueue.x-k8s.io/queue-name: main}}}";
 
-/// The other warnings have scenarios, which docs/plan.md names.
 #[rstest]
 #[case::default_priority_class(
     "0.18.1",
@@ -192,4 +194,101 @@ fn a_snapshot_shows_its_reconciler_on_real_kueue(#[case] installer: &str, #[case
     assert_says(&printed, words);
     assert_says(&printed, "commit kueue-0.20.3.yaml, to start Kueue 0.20.3");
     assert!(!printed.contains("BLOCKS"), "{printed}");
+}
+
+/// Parts of a configuration in its first version, and in its second.
+const PARTS: [[&str; 2]; 7] = [
+    ["waitForPodsReady: {enable: true}", "waitForPodsReady: {timeout: 7m}"],
+    ["fairSharing: {enable: true}", "fairSharing: {preemptionStrategies: [LessThanInitialShare]}"],
+    ["manageJobsWithoutQueueName: true"; 2],
+    ["resources: {excludeResourcePrefixes: [example.com]}"; 2],
+    ["integrations: {frameworks: [batch/job, pod]}"; 2],
+    ["multiKueue: {workerLostTimeout: 1m}"; 2],
+    ["featureGates: {PartialAdmission: false}"; 2],
+];
+
+/// What a manager of the store logs as its settings, with its gates.
+fn logged(user: &User, release: &str, config: &Value, gates: &Value) -> Effective {
+    let (store, runtime) = (Store::open().unwrap(), tokio::runtime::Runtime::new().unwrap());
+    let sources = Sources::from_environment();
+    let build = runtime.block_on(store.resolve(release, &sources, Needs::RealSubjects)).unwrap();
+    user.write("asked.json", config.to_string());
+    let flags =
+        Vec::from_iter(gates.as_object().unwrap().iter().map(|(name, it)| format!("{name}={it}")));
+    let mut manager = std::process::Command::new(build.manager);
+    manager
+        .env_clear()
+        .args(["--zap-log-level=2", "--kubeconfig=absent", "--config"])
+        .arg(user.file("asked.json"));
+    let log = manager.arg(format!("--feature-gates={}", flags.join(","))).output().unwrap().stderr;
+    let lines =
+        Vec::from_iter(serde_json::Deserializer::from_slice(&log).into_iter::<Value>().flatten());
+    let field =
+        |name| lines.iter().find_map(|it| it.get(name)).unwrap_or_else(|| panic!("{lines:#?}"));
+    let config: Value = yaml::parse(field("config").as_str().unwrap()).unwrap();
+    Effective::of(
+        &config,
+        serde_json::from_value(field("featureGates").clone()).unwrap(),
+        config.version(),
+    )
+}
+
+#[rstest]
+#[case("0.12.2", "0.18.1")]
+#[case("0.12.2", "0.20.3")]
+#[case("0.18.1", "0.20.3")]
+#[case("0.19.2", "0.20.3")]
+#[ignore = "needs Kueue"]
+fn a_plan_changes_no_setting_that_it_does_not_name_on_real_kueue(
+    #[case] from: &str,
+    #[case] to: &str,
+) {
+    let (user, version) = (user_on(from), usize::from(from != "0.12.2"));
+    // Each bit chooses a part, and the step is odd, so every part is both chosen and left out.
+    for bits in (0..1 << PARTS.len()).step_by(21) {
+        let parts =
+            PARTS.iter().enumerate().filter(|it| bits >> it.0 & 1 == 1).map(|it| it.1[version]);
+        let head = format!(
+            "apiVersion: config.kueue.x-k8s.io/v1beta{}\nkind: Configuration\n",
+            version + 1
+        );
+        let text = head + &Vec::from_iter(parts).join("\n");
+        user.write("config.yaml", &text);
+        let line = format!(
+            "queueproof plan queues.yaml --config config.yaml --from {from} --to {to} --out {bits} || [ $? = 1 ]"
+        );
+        let printed = user.run_shell(&line, 0);
+        assert!(
+            !printed.contains("BLOCKS") && !printed.contains("not checked"),
+            "{text}\n{printed}"
+        );
+        let read = |name: &str| -> Value {
+            yaml::parse(&fs::read_to_string(user.file(&format!("{bits}/{name}"))).unwrap()).unwrap()
+        };
+        let (mut config, plan) = (yaml::parse::<Value>(&text).unwrap(), read("plan.json"));
+        let before = logged(&user, from, &config, &plan["stops"][0]["gateFlags"]);
+        for stop in &plan.list("stops")[1..] {
+            json_patch::merge(&mut config, &read(&format!("config-{}.yaml", stop.text("version"))));
+            let after = logged(&user, stop.text("name"), &config, &stop["gateFlags"]);
+            for change in differences(&before.settings, &after.settings) {
+                let is_new_tuning = ["metrics.", "webhook.", "visibilityServer."]
+                    .iter()
+                    .any(|it| change.path.starts_with(it));
+                let part = change
+                    .path
+                    .split('.')
+                    .next()
+                    .filter(|it| !after.settings.has(it))
+                    .unwrap_or(&change.path);
+                assert!(
+                    is_new_tuning || printed.contains(&format!("{part} goes from")),
+                    "{change:?}\n{printed}"
+                );
+                assert!(
+                    !ADMISSION_SETTINGS.iter().any(|it| change.path.starts_with(it)),
+                    "{change:?}\n{text}"
+                );
+            }
+        }
+    }
 }

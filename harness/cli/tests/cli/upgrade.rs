@@ -16,6 +16,7 @@ use crate::{
 #[case("plan/upgrade.sh --dryrun", 2, "unexpected argument")]
 #[case("plan/rollback.sh now", 2, "unexpected argument")]
 #[case("plan/upgrade.sh --until 0.18.1", 2, "no hop to 0.18.1, only to 0.16.2")]
+#[case("plan/upgrade.sh --accept novel", 2, "does not name novel")]
 #[case("plan/upgrade.sh --rate 0", 2, "--rate")]
 #[case("KUEUE_WAIT=soon plan/upgrade.sh", 2, "must be a number of seconds")]
 #[case("queueproof upgrade chart", 2, "chart/plan.json: there is no such file")]

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use queueproof_model::{
     cause::{Cause, Excuse},
     check::Check,
-    config::{TOPOLOGY_GATE, blocks_admission, queues_jobs},
+    config::{TOPOLOGY_GATE, queues_jobs},
     difference::{Difference, differences},
+    effective::{Effective, POD_OPTIONS},
+    finding::Finding,
     history::{Event, HelmRelease, Intent},
     object::{Object, pick, take},
     release::Subject,
@@ -23,7 +25,7 @@ use crate::{
 };
 
 const CHOSEN: [&str; 5] = [
-    "featureGates",
+    POD_OPTIONS,
     "waitForPodsReady",
     "fairSharing",
     "admissionFairSharing",
@@ -89,6 +91,7 @@ impl Checker for SettingsKept {
             }
         }
         if let Some((old, new)) = self.manager.as_ref().zip(manager.as_ref()) {
+            out.exercise(Check::SettingsKept);
             old.compare(new, now.intents, out);
             // Each chart has its own list, so this may be nobody's choice.
             let dropped = old.frameworks.iter().filter(|it| !new.frameworks.contains(it));
@@ -113,19 +116,33 @@ impl Checker for SettingsKept {
         (self.manager, self.helm) = (manager, helm.clone());
     }
 
-    /// Charts differ in their defaults and versions in their spelling, so most is for a person to weigh.
+    /// Charts differ in their defaults, so any other change is for a person to weigh.
     fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
-        let [Some(mut old), Some(mut new)] = dumps.both(manager_config) else { return };
+        let [Some(old), Some(new)] = dumps.both(manager_config) else { return };
         self.frameworks.on_dumps(dumps, out);
-        for config in [&mut old, &mut new] {
-            take(config, "apiVersion");
-            take(config, "integrations.frameworks");
-        }
+        let [old, new] = [old, new].map(|config| {
+            let effective = Effective::of(&config, BTreeMap::new(), config.version());
+            (Settings::with(&config, &effective), effective)
+        });
+        let first = out.all.len();
+        old.0.compare(&new.0, &Intents::default(), out);
+        let changed = |it: &Finding| match &it.cause {
+            Cause::SettingChanged { field, .. } | Cause::SettingItemLost { field, .. } => {
+                Some(field.clone())
+            }
+            _ => None,
+        };
+        let reported = Vec::from_iter(out.all[first..].iter().filter_map(changed));
+        let [old, new] = [old.1, new.1].map(|Effective { mut settings, gates }| {
+            take(&mut settings, "integrations.frameworks");
+            settings["featureGates"] = json!(gates);
+            settings
+        });
         for Difference { path: field, before, after } in differences(&old, &new) {
-            out.note(
-                MANAGER,
-                Cause::SettingChanged { field, before, after, excuse: Some(Excuse::MayBeMeant) },
-            );
+            if !reported.iter().any(|it| field.starts_with(it)) {
+                let excuse = Some(Excuse::MayBeMeant);
+                out.note(MANAGER, Cause::SettingChanged { field, before, after, excuse });
+            }
         }
     }
 }
@@ -137,7 +154,6 @@ struct Settings {
     trusted: Value,
     /// What no chart sets by itself, so that someone has chosen it.
     chosen: Value,
-    config_version: String,
     frameworks: Vec<Value>,
     topology_gate: Option<bool>,
     is_topology_aware: bool,
@@ -147,27 +163,34 @@ impl Settings {
     /// There are none while no manager leads, which is a violation of its own.
     fn of(now: Moment, subject: &Subject) -> Option<Self> {
         now.leader()?;
-        let (config, topology_gate) = (now.config(), now.gate(TOPOLOGY_GATE));
-        let mut trusted = pick(config, &["resources", "managedJobsNamespaceSelector"]);
-        trusted["manageJobsWithoutQueueName"] = json!(config["manageJobsWithoutQueueName"] == true);
-        trusted["waitForPodsReady"] = json!({"blockAdmission": blocks_admission(config)});
-        trusted["queuesJobs"] = json!(queues_jobs(config));
-        trusted["queuesSpark"] = json!(now.queues_spark());
+        let (config, flags) =
+            (now.config(), now.cluster.leaders(now.ms).flat_map(|it| it.entries("featureGates")));
+        let flags = flags.map(|(name, is_on)| (name.clone(), *is_on == true)).collect();
+        let mut own =
+            Self::with(config, &Effective::of(config, flags, &subject.release.api.config));
+        own.trusted["queuesJobs"] = json!(queues_jobs(config));
+        own.trusted["queuesSpark"] = json!(now.queues_spark());
         let is_topology_aware = now.is_topology_aware(subject);
-        let mut chosen = pick(config, &CHOSEN);
-        for (name, enabled) in
-            now.cluster.leaders(now.ms).flat_map(|pod| pod.entries("featureGates"))
-        {
-            chosen["featureGates"][name] = enabled.clone();
-        }
+        Some(Self { topology_gate: now.gate(TOPOLOGY_GATE), is_topology_aware, ..own })
+    }
+
+    /// As far as they follow from the configuration alone.
+    fn with(config: &Value, Effective { settings, gates }: &Effective) -> Self {
+        let mut trusted = pick(settings, &["resources", "managedJobsNamespaceSelector"]);
+        trusted["manageJobsWithoutQueueName"] =
+            json!(settings["manageJobsWithoutQueueName"] == true);
+        trusted["waitForPodsReady"] =
+            json!({"blockAdmission": settings.at("waitForPodsReady.blockAdmission") == true});
+        let mut chosen = pick(settings, &CHOSEN);
+        // It is among the trusted ones, where false is the same as unset.
+        take(&mut chosen, "waitForPodsReady.blockAdmission");
+        chosen["featureGates"] = json!(gates);
         take(&mut chosen, &format!("featureGates.{TOPOLOGY_GATE}"));
-        let (config_version, frameworks) =
-            (config.version().into(), config.list("integrations.frameworks").into());
-        Some(Self { trusted, chosen, config_version, frameworks, topology_gate, is_topology_aware })
+        let frameworks = config.list("integrations.frameworks").into();
+        Self { trusted, chosen, frameworks, topology_gate: None, is_topology_aware: false }
     }
 
     fn compare(&self, after: &Self, intents: &Intents, out: &mut Findings) {
-        out.exercise(Check::SettingsKept);
         let [old, new] = [self, after].map(|settings| {
             let mut trusted = settings.trusted.clone();
             // To begin to queue a kind excuses nothing, and to cease would.
@@ -190,14 +213,8 @@ impl Settings {
         for Difference { path: field, before, after } in differences(&old, &new) {
             out.violation(MANAGER, Cause::SettingChanged { field, before, after, excuse: None });
         }
-        // A chart may ignore a value that its release has kept. Between versions of the file, the
-        // same choice is spelled differently.
-        let is_respelled = |path: &str| {
-            self.config_version != after.config_version
-                && !path.is_empty()
-                && !path.starts_with("featureGates")
-        };
-        for loss in losses("", &self.chosen, &after.chosen, &is_respelled) {
+        // A chart may ignore a value that its release has kept.
+        for loss in losses("", &self.chosen, &after.chosen, &|_| false) {
             out.violation(
                 MANAGER,
                 match loss {

@@ -200,6 +200,10 @@ fn settle(object: &mut Value) -> Result<(), Problem> {
     if is_template(object.text("value")) {
         return problem(&["value"], TEMPLATE.into());
     }
+    if let Some(path) = quoted_scalar(object) {
+        let cause = format!("{id}, {path}: the API server takes no text here; take the quotes off");
+        return problem(&Vec::from_iter(path.split('.')), cause);
+    }
     if !is_kueues {
         return Ok(());
     }
@@ -219,6 +223,33 @@ fn settle(object: &mut Value) -> Result<(), Problem> {
         let cause = format!("{id}, {}: {cause}", path.join("."));
         (path, cause)
     })
+}
+
+/// A number or a boolean that is text would be read as 0 or false.
+fn quoted_scalar(object: &Value) -> Option<String> {
+    let paths: &[&str] = match (object.group(), object.kind()) {
+        (_, "WorkloadPriorityClass" | "PriorityClass") => &["value", "globalDefault"],
+        (GROUP, "ClusterQueue") => &["spec.preemption.borrowWithinCohort.maxPriorityThreshold"],
+        (GROUP, "ProvisioningRequestConfig") => &[
+            "spec.retryStrategy.backoffLimitCount",
+            "spec.retryStrategy.backoffBaseSeconds",
+            "spec.retryStrategy.backoffMaxSeconds",
+        ],
+        (GROUP, "Workload") => {
+            &["spec.priority", "spec.active", "spec.maximumExecutionTimeSeconds"]
+        }
+        ("batch" | "apps", _) => {
+            &["spec.parallelism", "spec.completions", "spec.replicas", "spec.suspend"]
+        }
+        _ => &[],
+    };
+    let in_pod_sets = || {
+        let pod_sets = object.list("spec.podSets").iter().enumerate();
+        let mut counts =
+            pod_sets.flat_map(|(at, it)| ["count", "minCount"].map(|name| (at, name, &it[name])));
+        counts.find(|it| it.2.is_string()).map(|(at, name, _)| format!("spec.podSets.{at}.{name}"))
+    };
+    paths.iter().find(|it| object.at(it).is_string()).map(|it| it.to_string()).or_else(in_pod_sets)
 }
 
 /// YAML that is cut short is mostly still YAML. No release accepts this.

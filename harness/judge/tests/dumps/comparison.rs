@@ -121,11 +121,55 @@ fn the_rest_of_a_snapshot_is_compared_too() {
         [
             "violation Namespace/team has lost the labels by which ClusterQueue/main selects it",
             "violation Configuration no longer queues batch/job",
+            "violation Configuration fairSharing.enable was true and is unset",
             "note PriorityClass/high value was 100 and is 1",
             "note Configuration no longer queues pod",
-            "note Configuration fairSharing.enable was true and is unset, which may be meant",
         ]
     );
+}
+
+#[rstest]
+#[case("1, manageJobsWithoutQueueName: true", "2", "violation")]
+#[case("1, resources: {excludeResourcePrefixes: [a]}", "2", "violation")]
+#[case("1, integrations: {podOptions: {podSelector: {matchLabels: {a: b}}}}", "2", "violation")]
+#[case(
+    "1, waitForPodsReady: {enable: true}",
+    "2, waitForPodsReady: {timeout: 1h, blockAdmission: true}",
+    "violation"
+)]
+#[case(
+    "1, waitForPodsReady: {enable: true}",
+    "2, waitForPodsReady: {timeout: 300s, blockAdmission: true}",
+    ""
+)]
+#[case("2", "2, featureGates: {A: true}", "note")]
+fn a_setting_is_lost_by_what_it_means(#[case] old: &str, #[case] new: &str, #[case] worst: &str) {
+    let dump = |settings: &str| {
+        let data = json!({"controller_manager_config.yaml": format!("{{apiVersion: config.kueue.x-k8s.io/v1beta{settings}}}")});
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": data});
+        read(format!("{}---\n{map}", edited("Selector: {}", "Selector: {}"))).unwrap()
+    };
+    let found = lines(&diff(dump(old), dump(new)));
+    assert_eq!(
+        found.first().and_then(|it| it.split(' ').next()).unwrap_or_default(),
+        worst,
+        "{found:?}"
+    );
+}
+
+#[rstest]
+#[case("kueue.x-k8s.io/v1beta2, kind: WorkloadPriorityClass, value: '100'", "value")]
+#[case("batch/v1, kind: Job, spec: {suspend: 'true'}", "spec.suspend")]
+#[case(
+    "kueue.x-k8s.io/v1beta2, kind: Workload, spec: {podSets: [{name: a, count: '2'}]}",
+    "spec.podSets.0.count"
+)]
+fn a_number_or_a_boolean_in_quotes_is_refused_by_name(#[case] fields: &str, #[case] path: &str) {
+    let text = format!(
+        "{{metadata: {{name: a, labels: {{kueue.x-k8s.io/queue-name: q}}}}, apiVersion: {fields}}}"
+    );
+    let error = read(text).err().unwrap().to_string();
+    assert!(error.contains(&format!("{path}: the API server takes no text here")), "{error}");
 }
 
 #[rstest]

@@ -100,7 +100,7 @@ const NESTING: [&str; 16] = [
     "components",
 ];
 /// What decides how many pods a job has, and when they start and end.
-const SHAPE: [&str; 33] = [
+const SHAPE: [&str; 34] = [
     "suspend",
     "managedBy",
     "name",
@@ -125,6 +125,7 @@ const SHAPE: [&str; 33] = [
     "rayVersion",
     "shutdownAfterJobFinishes",
     "submissionMode",
+    "upgradeStrategy",
     "enableInTreeAutoscaling",
     "clusterSelector",
     "cleanPodPolicy",

@@ -5,8 +5,71 @@ use std::collections::BTreeSet;
 use queueproof_model::object::{Object, crd_name, kueue_kinds};
 use serde_json::Value;
 
-use super::{Level, Upgrade, Warning, ids, warn};
+use super::{
+    rule::{Found, Level, Note, Rule, WarningId, objects_of, warn},
+    upgrade::{Upgrade, among_the_queues, ids},
+};
 use crate::route::alpha_kinds;
+
+pub(super) const RULES: &[Rule] = &[
+    Rule {
+        id: WarningId("alpha-objects"),
+        harm: "Cohorts and Topologies at v1alpha1 are lost with their CRDs.",
+        handling: "It converts them in place.",
+        find: |it| it.alpha_objects(),
+        notes: &[
+            Note {
+                since: &["0.13.0"],
+                says: "Cohorts leave v1alpha1, and their parent becomes parentName.",
+                affects: |it| it.all("Cohort"),
+                unseen: among_the_queues,
+                advice: None,
+            },
+            Note {
+                since: &["0.14.0"],
+                says: "Topologies leave v1alpha1.",
+                affects: |it| it.all("Topology"),
+                unseen: among_the_queues,
+                advice: None,
+            },
+        ],
+    },
+    Rule {
+        id: WarningId("stored-version"),
+        harm: "The API server refuses the new CRDs while objects are stored in a version that those lack.",
+        handling: "It writes every object again.",
+        find: |it| it.stored_versions(),
+        notes: &[Note {
+            since: &["0.15.0"],
+            says: "The API gets the version v1beta2, in which objects are stored from 0.16.",
+            affects: |it| objects_of(it.stored_versions()),
+            unseen: among_the_queues,
+            advice: None,
+        }],
+    },
+    Rule {
+        id: WarningId("stale-managed-fields"),
+        harm: "Server-side apply fails on objects whose managedFields name a version that is gone, so Workloads never finish.",
+        handling: "It moves those entries to the new version.",
+        find: |it| it.managed_fields(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("version-not-served"),
+        harm: "Your manifests and clients still write a version that is no longer served.",
+        handling: "Nothing.",
+        find: |it| it.version_not_served(),
+        notes: &[Note {
+            since: &["0.20.0"],
+            says: "v1beta1 is no longer served.",
+            affects: |it| objects_of(it.version_not_served()),
+            unseen: |_| {
+                Some("kubectl get --raw /metrics | grep 'apiserver_request_total.*kueue.*v1beta1'")
+            },
+            advice: None,
+        }],
+    },
+];
 
 impl Upgrade<'_> {
     fn alpha_kinds(&self) -> Vec<&'static str> {
@@ -14,10 +77,9 @@ impl Upgrade<'_> {
         alpha_kinds(from, to)
     }
 
-    pub(super) fn alpha_objects(&self) -> Option<Warning> {
+    fn alpha_objects(&self) -> Vec<Found> {
         let kinds = self.alpha_kinds();
         warn(
-            "alpha-objects",
             Level::Handled,
             ids(self.cluster.of_kueue().filter(|it| kinds.contains(&it.kind()))),
             "No release converts v1alpha1. The new CRD is refused, and deleting the old one deletes these objects.",
@@ -25,7 +87,7 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn stored_versions(&self) -> Option<Warning> {
+    fn stored_versions(&self) -> Vec<Found> {
         let ((from, to), alpha) = (self.ends(), self.alpha_kinds());
         let (mut kinds, mut versions) = (Vec::new(), BTreeSet::new());
         for kind in kueue_kinds().filter(|it| !alpha.contains(it)) {
@@ -37,7 +99,6 @@ impl Upgrade<'_> {
         }
         let versions = Vec::from_iter(versions).join(" and ");
         warn(
-            "stored-version",
             Level::Handled,
             kinds.iter().map(|it| format!("CustomResourceDefinition/{it}")),
             format!(
@@ -54,13 +115,12 @@ impl Upgrade<'_> {
         entries.filter(|it| !self.route.to().api.reads(object.kind(), it.version())).collect()
     }
 
-    pub(super) fn managed_fields(&self) -> Option<Warning> {
+    fn managed_fields(&self) -> Vec<Found> {
         let (to, alpha) = (self.route.to(), self.alpha_kinds());
         let is_stale = |it: &&Value| {
             !self.stale_entries(it).is_empty() || !to.api.reads(it.kind(), it.version())
         };
         warn(
-            "stale-managed-fields",
             Level::Handled,
             ids(self.cluster.of_kueue().filter(|it| !alpha.contains(&it.kind())).filter(is_stale)),
             format!(
@@ -71,7 +131,7 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn version_not_served(&self) -> Option<Warning> {
+    fn version_not_served(&self) -> Vec<Found> {
         let to = self.route.to();
         let is_kueues = |entry: &Value| {
             ["kueue", "manager"].iter().any(|it| entry.text("manager").starts_with(it))
@@ -91,7 +151,6 @@ impl Upgrade<'_> {
             Vec::from_iter(writers).join(", ")
         };
         warn(
-            "version-not-served",
             Level::Note,
             objects,
             format!(

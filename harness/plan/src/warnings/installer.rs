@@ -1,18 +1,143 @@
 //! What follows from how Kueue was installed.
 
-use queueproof_model::{gitops::KUSTOMIZATION_LABEL, installation::InstalledBy, object::Object};
+use queueproof_model::{
+    gitops::{KUSTOMIZATION_LABEL, Reconciled},
+    installation::InstalledBy,
+    object::Object,
+};
 use serde_json::Value;
 
-use super::{Level, Upgrade, Warning, ids, warn};
+use super::{
+    rule::{Found, Level, Note, Rule, WarningId, by_notes, warn},
+    upgrade::{Upgrade, among_the_values, ids, nothing_known},
+};
 use crate::{route::alpha_kinds, steps::needs_downtime};
 
-impl Upgrade<'_> {
-    fn deployment(&self) -> String {
-        let own = &self.cluster.installation;
-        format!("Deployment/{}/{}", own.namespace, own.deployment)
-    }
+pub(super) const RULES: &[Rule] = &[
+    Rule {
+        id: WarningId("other-installer"),
+        harm: "Kueue is installed in a way that the upgrade cannot follow, such as by an operator, as a cloud's add-on or inside a larger chart.",
+        handling: "It does not begin.",
+        find: |it| it.other_installer(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("values-unknown"),
+        harm: "A later chart ignores one of your Helm values, or does not render with it.",
+        handling: "It does not begin if a chart does not render.",
+        find: |it| {
+            warn(
+                Level::Decide,
+                it.unknown_values(),
+                "A later chart of the route does not have these values, or has them in another form.",
+                "Set them as that chart does, in the plan's values-VERSION.yaml. A null there takes the old one away.",
+            )
+        },
+        notes: &[Note {
+            since: &["0.13.0"],
+            says: "The images of KueueViz are each set by a repository and a tag.",
+            affects: |it| {
+                it.unknown_values()
+                    .into_iter()
+                    .filter(|it| it.to_lowercase().starts_with("kueueviz"))
+                    .collect()
+            },
+            unseen: among_the_values,
+            advice: None,
+        }],
+    },
+    Rule {
+        id: WarningId("flag-refused"),
+        harm: "The manager does not start with an argument that it has lost.",
+        handling: "It does not begin.",
+        find: by_notes,
+        notes: &[Note {
+            since: &["0.18.0"],
+            says: "The manager no longer has the flag --visibility-server-port.",
+            affects: |it| {
+                it.deployment_if(
+                    it.cluster
+                        .installation
+                        .flags
+                        .iter()
+                        .flatten()
+                        .any(|it| it == "visibility-server-port"),
+                )
+            },
+            unseen: |it| {
+                it.cluster.installation.flags.is_none().then_some("kubectl get deployments --all-namespaces --output yaml | grep visibility-server-port")
+            },
+            advice: Some((
+                Level::Blocks,
+                "Take it out of the manager's arguments. The port is then the setting visibilityServer.bindPort.",
+            )),
+        }],
+    },
+    Rule {
+        id: WarningId("leftovers-conflict"),
+        harm: "An object of an earlier installation is in the way of the new one.",
+        handling: "Nothing.",
+        find: by_notes,
+        notes: &[
+            Note {
+                since: &["0.13.1"],
+                says: "With kustomize and cert-manager, the Certificate kueue-metrics-certs must be deleted, as it gets another name.",
+                affects: nothing_known,
+                unseen: |it| {
+                    it.cluster.installation.helm_release.is_none().then_some(
+                        "kubectl get certificates --all-namespaces | grep kueue-metrics-certs",
+                    )
+                },
+                advice: None,
+            },
+            Note {
+                since: &["0.17.6", "0.18.2", "0.19.0"],
+                says: "The hooks of an older kueue-populator chart must be deleted before that chart is upgraded.",
+                affects: nothing_known,
+                unseen: |_| Some("helm list --all-namespaces | grep kueue-populator"),
+                advice: None,
+            },
+        ],
+    },
+    Rule {
+        id: WarningId("queues-in-git"),
+        harm: "The sync of your queues fails, or brings back their old form.",
+        handling: "Nothing.",
+        find: |it| it.queues_in_git(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("rollback-past-no-return"),
+        harm: "Flux rolls back to a manager that can no longer read its objects.",
+        handling: "Its commit turns remediation off.",
+        find: |it| it.remediation(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("resources-finalizer"),
+        harm: "Deleting Argo CD's Application deletes the manager.",
+        handling: "Nothing.",
+        find: |it| it.resources_finalizer(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("mirrored-image"),
+        harm: "Your registry may lack the new image.",
+        handling: "It keeps your repository, and does not begin unless a node can pull the image.",
+        find: |it| it.mirrored_image(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("own-row"),
+        harm: "Your own row of the release table lists `changes`.",
+        handling: "Nothing.",
+        find: |it| it.changes_of_forks(),
+        notes: &[],
+    },
+];
 
-    pub(super) fn other_installer(&self) -> Option<Warning> {
+impl Upgrade<'_> {
+    fn other_installer(&self) -> Vec<Found> {
         let own = &self.cluster.installation;
         let is_moved =
             (&*own.namespace, &*own.deployment) != ("kueue-system", "kueue-controller-manager");
@@ -21,7 +146,16 @@ impl Upgrade<'_> {
         let obstacle = own.reconciled.as_ref().and_then(|it| it.obstacle.as_ref());
         let obstacle =
             obstacle.map(|it| format!("No patch can upgrade what installs it, as {it}."));
+        let managed = own.managed_by.as_ref().map(|it| {
+            format!(
+                "It is managed by {it}, which would undo an upgrade that is made by other means."
+            )
+        });
         let (harm, fix) = match own.installed_by {
+            _ if let Some(harm) = &managed => (
+                harm.as_str(),
+                "Upgrade it through that operator or add-on. The other warnings still hold, but what they say of the script is then yours to do.",
+            ),
             InstalledBy::Helm if own.umbrella_chart().is_some() => (
                 "Its Helm release is of a larger chart, all else of which an upgrade to Kueue's would delete.",
                 "Move Kueue to a release of its own first. For Hopsworks, `rehearse --platform` tries its runbook.",
@@ -45,17 +179,19 @@ impl Upgrade<'_> {
                 "Upstream's manifests have another name or namespace, and would install a second Kueue.",
                 "Give the folder that it was installed from with --kustomization.",
             ),
-            _ => return None,
+            _ => return Vec::new(),
         };
-        warn("other-installer", Level::Blocks, [self.deployment()], harm, fix)
+        warn(Level::Blocks, self.deployment_if(true), harm, fix)
     }
 
-    pub(super) fn of_reconcilers(&self) -> [Option<Warning>; 3] {
-        let (own, to) =
-            (self.cluster.installation.reconciled.clone().unwrap_or_default(), self.route.to());
-        let named = |kind: &str, is_so: bool| {
-            is_so.then(|| format!("{kind}/{}/{}", own.namespace, own.name))
-        };
+    /// The HelmRelease or the Application, if that is so.
+    fn reconciled_if(&self, kind: &str, is_so: impl Fn(&Reconciled) -> bool) -> Option<String> {
+        let own = self.cluster.installation.reconciled.as_ref().filter(|it| is_so(it))?;
+        Some(format!("{kind}/{}/{}", own.namespace, own.name))
+    }
+
+    fn queues_in_git(&self) -> Vec<Found> {
+        let to = self.route.to();
         let is_in_git = |it: &&Value| {
             it.label(KUSTOMIZATION_LABEL)
                 .or(it.annotation("argocd.argoproj.io/tracking-id"))
@@ -69,46 +205,53 @@ impl Upgrade<'_> {
             versions.any(|version| !to.api.reads(it.kind(), version))
                 || self.choices.drops_topology_names && it.has("spec.topologyName")
         };
-        [
-            warn(
-                "queues-in-git",
-                Level::Decide,
-                ids(self.cluster.of_kueue().filter(is_in_git).filter(is_outdated)),
-                "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script converts them.",
-                format!(
-                    "Suspend what applies them, and resume it once their files are {} and have no topologyName that the script removes.",
-                    to.api.stored
-                ),
+        warn(
+            Level::Decide,
+            ids(self.cluster.of_kueue().filter(is_in_git).filter(is_outdated)),
+            "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script converts them.",
+            format!(
+                "Suspend what applies them, and resume it once their files are {} and have no topologyName that the script removes.",
+                to.api.stored
             ),
-            warn(
-                "rollback-past-no-return",
-                Level::Handled,
-                named(
-                    "HelmRelease",
-                    own.rolls_back && self.route.legs().any(|(old, new)| needs_downtime(old, new)),
-                ),
-                "If the upgrade is slow, Flux rolls back to a manager that can no longer read its objects.",
-                "The commit turns remediation off. Turn it on again afterwards.",
-            ),
-            warn(
-                "resources-finalizer",
-                Level::Note,
-                named("Application", own.has_resources_finalizer),
-                "Deleting it deletes the manager and its webhooks. The queues stay, but nothing is admitted and new jobs start outside quota.",
-                "Remove resources-finalizer.argocd.argoproj.io.",
-            ),
-        ]
+        )
     }
 
-    pub(super) fn mirrored_image(&self) -> Option<Warning> {
+    fn remediation(&self) -> Vec<Found> {
+        let stops = self.route.legs().any(|(old, new)| needs_downtime(old, new));
+        warn(
+            Level::Handled,
+            self.reconciled_if("HelmRelease", |it| it.rolls_back && stops),
+            "If the upgrade is slow, Flux rolls back to a manager that can no longer read its objects.",
+            "The commit turns remediation off. Turn it on again afterwards.",
+        )
+    }
+
+    fn resources_finalizer(&self) -> Vec<Found> {
+        warn(
+            Level::Note,
+            self.reconciled_if("Application", |it| it.has_resources_finalizer),
+            "Deleting it deletes the manager and its webhooks. The queues stay, but nothing is admitted and new jobs start outside quota.",
+            "Remove resources-finalizer.argocd.argoproj.io.",
+        )
+    }
+
+    /// The values of the user's that today's chart has, and that a later one lacks or has in another form.
+    fn unknown_values(&self) -> Vec<String> {
+        let (own, old) = (self.cluster.values.as_ref(), &self.route.from.default_values);
+        let later = self.route.hops.iter().map(|it| &it.default_values).filter(|it| !it.is_null());
+        later
+            .flat_map(|new| own.into_iter().flat_map(move |own| unknown_in(own, old, new)))
+            .collect()
+    }
+
+    fn mirrored_image(&self) -> Vec<Found> {
         let image = &self.cluster.installation.image;
         let upstream = self.route.from.release.image.as_ref().map_or("", |it| &it.repository);
         let tags =
             Vec::from_iter(self.route.hops.iter().map(|it| it.tags[0].as_str())).join(" and ");
         warn(
-            "mirrored-image",
             Level::Note,
-            Some(self.deployment()).filter(|_| !image.is_empty() && !image.starts_with(upstream)),
+            self.deployment_if(!image.is_empty() && !image.starts_with(upstream)),
             format!(
                 "It runs {image}, and the script keeps that repository. A manager whose tag is missing there does not start."
             ),
@@ -116,18 +259,31 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn changes_of_forks(&self) -> Option<Warning> {
+    fn changes_of_forks(&self) -> Vec<Found> {
         let (from, to) = self.ends();
         let new = Vec::from_iter(
             to.changes.iter().filter(|it| !from.changes.contains(it)).map(String::as_str),
         );
-        let objects = Some(self.deployment()).filter(|_| !new.is_empty());
+        let objects = self.deployment_if(!new.is_empty());
         warn(
-            "own-row",
             Level::Note,
             objects,
             new.join(" "),
             "This comes from your own row of the release table, so weigh it yourself.",
         )
     }
+}
+
+fn unknown_in(own: &Value, old: &Value, new: &Value) -> Vec<String> {
+    let of_field = |(key, own): (&String, &Value)| match (old.get(key), new.get(key)) {
+        (None, _) => Vec::new(),
+        // An empty map stands for one whose keys are the user's.
+        (_, None) if new.as_object().is_some_and(|it| !it.is_empty()) => vec![key.clone()],
+        (Some(old), Some(new)) if old.is_object() && new.is_object() => {
+            unknown_in(own, old, new).into_iter().map(|it| format!("{key}.{it}")).collect()
+        }
+        (Some(old), Some(new)) if old.is_string() && new.is_object() => vec![key.clone()],
+        _ => Vec::new(),
+    };
+    own.as_object().into_iter().flatten().filter(|it| !it.1.is_null()).flat_map(of_field).collect()
 }

@@ -3,17 +3,158 @@
 use std::collections::BTreeMap;
 
 use queueproof_model::{
-    config::frameworks,
+    config::{TOPOLOGY_GATE, frameworks},
+    effective::{POD_OPTIONS, WAITING_OFF},
     jobs::{self, JobKind},
     object::Object,
     release::Trait,
 };
+use serde_json::Value;
 
-use super::{Level, MANAGER, Upgrade, Warning, holds, warn};
-use crate::settings::REMOVED;
+use super::{
+    rule::{Found, Level, Note, Rule, WarningId, objects_of, warn},
+    upgrade::{MANAGER, Upgrade, among_the_settings, holds, ids, manager_if},
+};
+use crate::{keeping::Change, settings::REMOVED};
+
+pub(super) const RULES: &[Rule] = &[
+    Rule {
+        id: WarningId("setting-refused"),
+        harm: "The manager does not start with your configuration.",
+        handling: "It converts the configuration to the new version, and does not begin if a manager still refuses it.",
+        find: |it| it.refused_settings(),
+        notes: &[
+            Note {
+                since: &["0.18.7", "0.19.3", "0.20.0"],
+                says: "No transformation or device class mapping may name the resource pods.",
+                affects: |it| manager_if(it.maps_pods()),
+                unseen: among_the_settings,
+                advice: None,
+            },
+            Note {
+                since: &["0.20.0"],
+                says: "The manager does not start if the selector of its LocalQueue metrics is not valid.",
+                affects: |it| {
+                    manager_if(
+                        it.cluster.config.as_ref().is_some_and(|it| {
+                            it.has("metrics.localQueueMetrics.localQueueSelector")
+                        }),
+                    )
+                },
+                unseen: |it| {
+                    (!it.cluster.has_whole_config).then_some("kubectl get configmaps --all-namespaces --output yaml | grep localQueueSelector")
+                },
+                advice: Some((Level::Note, "Make sure that yours is a valid label selector.")),
+            },
+        ],
+    },
+    Rule {
+        id: WarningId("setting-lost"),
+        harm: "A setting is ignored, or means something else, and nothing can keep it as it is.",
+        handling: "It does not begin until you accept the loss with `--accept` and the setting's path.",
+        find: |it| it.lost_settings(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("setting-kept"),
+        harm: "A default changes, and with it what happens to jobs.",
+        handling: "It keeps today's behaviour, by writing the setting out or by a gate.",
+        find: |it| it.kept_settings(),
+        notes: &[Note {
+            since: &["0.19.0"],
+            says: "waitForPodsReady is on by default.",
+            affects: |it| {
+                [
+                    objects_of(it.waiting_kept_off()),
+                    manager_if(it.compared.lost.contains_key("waitForPodsReady")),
+                ]
+                .concat()
+            },
+            unseen: among_the_settings,
+            advice: None,
+        }],
+    },
+    Rule {
+        id: WarningId("setting-tuned"),
+        harm: "A default changes that bears on no job, or the release has a new setting or gate.",
+        handling: "Nothing.",
+        find: |it| it.tuned_settings(),
+        notes: &[Note {
+            since: &["0.20.0"],
+            says: "Admission fair sharing counts usage from the reservation of quota, and no longer from admission.",
+            affects: |it| {
+                ids(it
+                    .cluster
+                    .all("ClusterQueue")
+                    .filter(|it| it.text("spec.admissionScope.admissionMode").starts_with("Usage")))
+            },
+            unseen: |_| None,
+            advice: Some((
+                Level::Note,
+                "Expect another order where jobs wait long for their admission checks.",
+            )),
+        }],
+    },
+    Rule {
+        id: WarningId("gate-refused"),
+        harm: "The manager does not start with a gate that is gone or locked.",
+        handling: "It leaves the gate out, or renames it.",
+        find: |it| it.refused_gates(),
+        notes: &[
+            Note {
+                since: &["0.13.0"],
+                says: "The gate TASProfileMostFreeCapacity is gone.",
+                affects: |it| it.sets_gate("TASProfileMostFreeCapacity", None),
+                unseen: among_the_settings,
+                advice: None,
+            },
+            Note {
+                since: &["0.16.0"],
+                says: "The gate FlavorFungibilityImplicitPreferenceDefault is gone.",
+                affects: |it| {
+                    it.sets_gate("FlavorFungibilityImplicitPreferenceDefault", Some(true))
+                },
+                unseen: among_the_settings,
+                advice: Some((
+                    Level::Note,
+                    "Set spec.flavorFungibility.preference in the ClusterQueues that rest on it.",
+                )),
+            },
+        ],
+    },
+    Rule {
+        id: WarningId("gate-needs-another"),
+        harm: "The manager does not start with a new gate that needs one which you have turned off.",
+        handling: "It turns the new one off too.",
+        find: |it| it.dependent_gates(),
+        notes: &[
+            Note {
+                since: &["0.18.5", "0.19.1", "0.20.0"],
+                says: "With topology-aware scheduling off, TASRecomputeAssignmentWithinSchedulingCycle must be off too.",
+                affects: |it| it.sets_gate(TOPOLOGY_GATE, Some(false)),
+                unseen: among_the_settings,
+                advice: None,
+            },
+            Note {
+                since: &["0.20.0"],
+                says: "With AdmissionFairSharing off, AdmissionFairSharingAnchorAtQuotaReservation must be off too.",
+                affects: |it| it.sets_gate("AdmissionFairSharing", Some(false)),
+                unseen: among_the_settings,
+                advice: None,
+            },
+        ],
+    },
+    Rule {
+        id: WarningId("kind-not-queued"),
+        harm: "The new chart's default leaves out a kind of job that you use.",
+        handling: "It keeps your list of frameworks.",
+        find: |it| it.kinds_dropped(),
+        notes: &[],
+    },
+];
 
 impl Upgrade<'_> {
-    pub(super) fn refused_gates(&self) -> Vec<Warning> {
+    fn refused_gates(&self) -> Vec<Found> {
         let mut found = Vec::new();
         for (name, wanted) in self.settings[0].gates() {
             let mut later = self.route.hops.iter().map(|it| &it.release).zip(&self.settings[1..]);
@@ -40,8 +181,12 @@ impl Upgrade<'_> {
                 ),
             };
             let harm = format!("{} refuses the feature gate {name}={wanted}.", release.title());
-            found.extend(warn("gate-refused", level, [MANAGER], harm, fix));
+            found.extend(warn(level, [MANAGER], harm, fix));
         }
+        found
+    }
+
+    fn dependent_gates(&self) -> Vec<Found> {
         let (to, own) = (self.route.to(), self.settings[0].gates());
         let is_added = |(name, is_on): &(String, bool)| {
             let needs = to.gates.get(name).map(|it| &it.needs[..]).unwrap_or_default();
@@ -50,85 +195,149 @@ impl Upgrade<'_> {
         let added = Vec::from_iter(
             self.last_settings().gates().into_iter().filter(is_added).map(|it| it.0),
         );
-        found.extend(warn(
-            "gate-needs-another",
+        warn(
             Level::Handled,
             added.first().map(|_| MANAGER),
-            format!("{} turns on {}, and does not start as you have turned off a gate that is needed for that.", to.title(), added.join(", ")),
+            format!(
+                "{} turns on {}, and does not start as you have turned off a gate that is needed for that.",
+                to.title(),
+                added.join(", ")
+            ),
             "The script turns these off too.",
+        )
+    }
+
+    fn converted_settings(&self) -> Vec<Found> {
+        let (start, version) = (&self.settings[0].config, self.last_settings().config.version());
+        let whole = self.cluster.config.as_ref().unwrap_or(start);
+        let switched = ["waitForPodsReady.enable", "fairSharing.enable"];
+        let old = Vec::from_iter(switched.into_iter().chain(REMOVED).filter(|it| whole.has(it)));
+        warn(
+            Level::Handled,
+            manager_if(start.version() != version && !old.is_empty()),
+            format!("The configuration becomes {version}, which has no {}.", old.join(" or ")),
+            "The script converts it, with the same features on.",
+        )
+    }
+
+    fn refused_settings(&self) -> Vec<Found> {
+        let ((from, to), start) = (self.ends(), &self.settings[0].config);
+        let mut refusals = self.compared.refusals.clone();
+        let mut found = self.converted_settings();
+        // The table says what a manager would, where that cannot be asked or is another build.
+        if refusals.is_empty() {
+            let excludes = start.text("resources.quotaCheckStrategy") == "IgnoreUndeclared"
+                && !start.list("resources.excludeResourcePrefixes").is_empty();
+            let known = [
+                (
+                    Trait::RefusesNeedlessExclusions,
+                    excludes,
+                    "quotaCheckStrategy IgnoreUndeclared cannot go with excludeResourcePrefixes",
+                ),
+                (
+                    Trait::RefusesMappedPods,
+                    self.maps_pods(),
+                    "no transformation or device class mapping may name the resource pods",
+                ),
+            ];
+            let known = known.into_iter().filter(|(own, is_so, _)| *is_so && self.is_new(*own));
+            refusals.extend(known.map(|it| (to.title(), it.2.into())));
+        }
+        for (release, words) in refusals {
+            let harm = format!("{release} does not start with this configuration: {words}.");
+            found.extend(warn(
+                Level::Blocks,
+                [MANAGER],
+                harm,
+                "Mend that in today's configuration.",
+            ));
+        }
+        let version = self.last_settings().config.version();
+        let is_unconverted = version != to.api.config && from.api.config != to.api.config;
+        found.extend(warn(
+            Level::Decide,
+            manager_if(is_unconverted && self.compared.unchecked.contains(&to.name)),
+            format!("The configuration of {} is {}, and queueproof cannot convert yours from {version}.", to.title(), to.api.config),
+            "A rehearsal shows whether the new manager still reads it.",
         ));
         found
     }
 
-    pub(super) fn refused_settings(&self) -> [Option<Warning>; 4] {
-        let ((from, to), start) = (self.ends(), &self.settings[0].config);
-        let (whole, version) =
-            (self.cluster.config.as_ref().unwrap_or(start), self.last_settings().config.version());
-        let manager_if = |is_so: bool| is_so.then_some(MANAGER);
-        let switched = ["waitForPodsReady.enable", "fairSharing.enable"];
-        let old = Vec::from_iter(switched.into_iter().chain(REMOVED).filter(|it| whole.has(it)));
-        let selects_pods = whole.has("integrations.podOptions");
-        let names_pods = |key: &str, it: &serde_json::Value| {
+    fn maps_pods(&self) -> bool {
+        let names_pods = |key: &str, it: &Value| {
             key == "pods" || ["name", "input"].contains(&key) && it == "pods"
         };
-        [
-            warn(
-                "setting-refused",
-                if selects_pods { Level::Decide } else { Level::Handled },
-                manager_if(start.version() != version && !old.is_empty()),
-                format!("The configuration becomes {version}, which has no {}.", old.join(" or ")),
-                match selects_pods {
-                    true => {
-                        "The script leaves podOptions out, and converts the rest. Say which pods Kueue manages with managedJobsNamespaceSelector first."
-                    }
-                    false => {
-                        "The script converts it, with the same features on and the old defaults."
-                    }
-                },
-            ),
-            warn(
-                "setting-refused",
-                Level::Blocks,
-                manager_if(
-                    self.is_new(Trait::RefusesNeedlessExclusions)
-                        && start.text("resources.quotaCheckStrategy") == "IgnoreUndeclared"
-                        && !start.list("resources.excludeResourcePrefixes").is_empty(),
-                ),
-                format!(
-                    "{} does not start with both quotaCheckStrategy IgnoreUndeclared and excludeResourcePrefixes.",
-                    to.title()
-                ),
-                "Remove one of them.",
-            ),
-            warn(
-                "setting-refused",
-                Level::Blocks,
-                manager_if(
-                    self.is_new(Trait::RefusesMappedPods)
-                        && holds(&start["resources"], &names_pods),
-                ),
-                format!(
-                    "{} does not start if a transformation or a device class mapping names the resource pods.",
-                    to.title()
-                ),
-                "Give that resource another name.",
-            ),
-            warn(
-                "setting-refused",
-                Level::Decide,
-                manager_if(version != to.api.config && from.api.config != to.api.config),
-                format!(
-                    "The configuration of {} is {}, and queueproof cannot convert yours from {version}.",
-                    to.title(),
-                    to.api.config
-                ),
-                "A rehearsal shows whether the new manager still reads it.",
-            ),
-        ]
+        holds(&self.settings[0].config["resources"], &names_pods)
     }
 
-    pub(super) fn kinds_dropped(&self) -> Option<Warning> {
-        let target = self.route.hops.last()?;
+    fn lost_settings(&self) -> Vec<Found> {
+        let of_one = |(path, change): (&String, &Change)| {
+            let instead = match path == POD_OPTIONS {
+                true => "Say which pods Kueue manages with managedJobsNamespaceSelector first. ",
+                false => "",
+            };
+            let fix = format!(
+                "{instead}The script cannot keep it, and does not begin unless you give it --accept {path}."
+            );
+            warn(
+                Level::Decide,
+                [MANAGER],
+                format!("On {}, {}.", change.release, in_words((path, change))),
+                fix,
+            )
+        };
+        self.compared.lost.iter().flat_map(of_one).collect()
+    }
+
+    fn kept_settings(&self) -> Vec<Found> {
+        let of_one = |(path, change): (&String, &Change)| {
+            let harm = format!("By default, on {} {}.", change.release, in_words((path, change)));
+            warn(
+                Level::Handled,
+                [MANAGER],
+                harm,
+                "The script writes out what it is today. Keep that in your own configuration too.",
+            )
+        };
+        self.compared.kept.iter().flat_map(of_one).chain(self.waiting_kept_off()).collect()
+    }
+
+    fn waiting_kept_off(&self) -> Vec<Found> {
+        let is_added = [&self.settings[0], self.last_settings()]
+            .map(|it| it.gates().contains_key(WAITING_OFF))
+            == [false, true];
+        let external = self.settings[0].config.list("integrations.externalFrameworks").iter();
+        warn(
+            Level::Handled,
+            external.filter_map(Value::as_str).chain([MANAGER]).filter(|_| is_added),
+            format!(
+                "By default {} has waitForPodsReady on. It evicts each job whose pods are not ready within 30 minutes, and so every long job of a framework that never reports them as ready.",
+                self.route.to().title()
+            ),
+            format!(
+                "The script sets the feature gate {WAITING_OFF}=true. Upstream means to remove that in 0.21, so configure waitForPodsReady before then."
+            ),
+        )
+    }
+
+    fn tuned_settings(&self) -> Vec<Found> {
+        let (from, start) = (self.ends().0, &self.settings[0]);
+        let gates = self.route.hops.last().into_iter().flat_map(|it| &it.unlisted_gates);
+        let gates = gates.filter(|(name, is_on)| {
+            !start.gates().contains_key(*name) && start.is_on(name, from) != **is_on
+        });
+        let gates = gates.map(|(name, is_on)| format!("the feature gate {name} becomes {is_on}"));
+        let changes = Vec::from_iter(self.compared.tuned.iter().map(in_words).chain(gates));
+        warn(
+            Level::Note,
+            manager_if(!changes.is_empty()),
+            format!("Unless you have set them, {}.", changes.join("; ")),
+            "Set those that you want to keep.",
+        )
+    }
+
+    fn kinds_dropped(&self) -> Vec<Found> {
+        let Some(target) = self.route.hops.last() else { return Vec::new() };
         let default = frameworks(&target.default_config);
         let of_jobs = self.cluster.jobs().filter_map(|it| Some((it.id(), jobs::framework_of(it)?)));
         let workloads = self.cluster.all("Workload").filter(|it| !it.is("Finished"));
@@ -147,7 +356,6 @@ impl Upgrade<'_> {
         names.sort_unstable();
         names.dedup();
         warn(
-            "kind-not-queued",
             Level::Handled,
             dropped.keys(),
             format!(
@@ -158,4 +366,13 @@ impl Upgrade<'_> {
             "The script keeps your integrations.frameworks. Keep that list in your own values too.",
         )
     }
+}
+
+fn in_words((path, Change { before, after, .. }): (&String, &Change)) -> String {
+    let [before, after] = [before, after].map(|it| match it {
+        Value::Null => "unset".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    });
+    format!("{path} goes from {before} to {after}")
 }

@@ -3,30 +3,83 @@
 use queueproof_model::{config::TOPOLOGY_GATE, object::Object, queues::selects};
 use serde_json::{Value, json};
 
-use super::{Level, MANAGER, Warning, holds, ids, warn};
+use super::{
+    rule::{Found, Level, Note, Rule, WarningId, warn},
+    upgrade::{MANAGER, Upgrade, among_the_queues, among_the_work, holds, ids},
+};
 use crate::{
     cluster::Cluster,
     route::Route,
     settings::{Choices, Settings},
 };
 
+const DEFAULT_CLASS: WarningId = WarningId("default-priority-class");
+const FIELD: WarningId = WarningId("field-wakes-up");
+pub const TOPOLOGY_NAME: WarningId = WarningId("topology-name");
+
+pub(super) const RULES: &[Rule] = &[
+    Rule {
+        id: DEFAULT_CLASS,
+        harm: "From 0.20, jobs with no priority class get the one named default.",
+        handling: "It keeps that gate off.",
+        find: |it| woken(it, DEFAULT_CLASS),
+        notes: &[],
+    },
+    Rule {
+        id: FIELD,
+        harm: "A field, an annotation or a setting that does nothing today takes effect, because a later release turns its gate on.",
+        handling: "It keeps that gate off, if the target still can.",
+        find: |it| woken(it, FIELD),
+        notes: &[
+            Note {
+                since: &["0.19.0"],
+                says: "A worker's kubeconfig that is a file should be under /etc/multikueue/kubeconfigs, and from 0.20 it must.",
+                affects: |it| kubeconfigs_elsewhere(it.cluster, &Value::Null),
+                unseen: among_the_queues,
+                advice: Some((Level::Note, "Move the files there, or use Secrets.")),
+            },
+            Note {
+                since: &["0.20.0"],
+                says: "A ClusterQueue whose onFlavors names a flavor that it lacks can no longer be updated.",
+                affects: |it| unknown_flavors(it.cluster, &Value::Null),
+                unseen: among_the_queues,
+                advice: None,
+            },
+            Note {
+                since: &["0.20.0"],
+                says: "A queued RayService must be elastic, or have no upgrades with zero downtime.",
+                affects: |it| ray_services(it.cluster, &Value::Null),
+                unseen: among_the_work,
+                advice: None,
+            },
+        ],
+    },
+    Rule {
+        id: TOPOLOGY_NAME,
+        harm: "From 0.14, a flavor's topologyName takes effect.",
+        handling: "It takes the field off the flavor.",
+        find: topology_names,
+        notes: &[],
+    },
+];
+
 struct WakeUp {
-    id: &'static str,
+    id: WarningId,
     gate: &'static str,
     /// The objects that it affects, given the manager's configuration.
     objects: fn(&Cluster, &Value) -> Vec<String>,
     harm: &'static str,
 }
 
-const WAKE_UPS: [WakeUp; 10] = [
+const WAKE_UPS: [WakeUp; 12] = [
     WakeUp {
-        id: "default-priority-class",
+        id: DEFAULT_CLASS,
         gate: "WorkloadPriorityClassDefaulting",
         objects: default_class,
         harm: "Each new job that has no class gets the one named default.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: TOPOLOGY_GATE,
         objects: |cluster, _| {
             annotated(cluster, |it| {
@@ -36,19 +89,19 @@ const WAKE_UPS: [WakeUp; 10] = [
         harm: "Their topology annotations and each flavor's topologyName take effect, and a job whose flavor has no such topology is never admitted.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "ManagedJobsNamespaceSelectorAlwaysRespected",
         objects: queues_out_of_scope,
         harm: "Their namespaces are outside managedJobsNamespaceSelector, so their jobs will no longer be admitted.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "ObjectRetentionPolicies",
         objects: |_, config| setting(config, "objectRetentionPolicies"),
         harm: "objectRetentionPolicies takes effect, and deletes finished Workloads and deactivated jobs.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "AdmissionFairSharing",
         objects: |cluster, config| {
             let queues = cluster
@@ -59,30 +112,31 @@ const WAKE_UPS: [WakeUp; 10] = [
         harm: "Their admissionScope takes effect, so past usage and not priority decides which job is next.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "ElasticJobsViaWorkloadSlices",
         objects: |cluster, _| annotated(cluster, |it| it == "kueue.x-k8s.io/elastic-job"),
         harm: "Their elastic-job annotation takes effect, so their pods are gated and a resize makes a new Workload.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "AdmissionGatedBy",
         objects: |cluster, _| annotated(cluster, |it| it == "kueue.x-k8s.io/admission-gated-by"),
         harm: "Their admission-gated-by annotation takes effect, so they wait until something removes it.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "KueueDRAIntegration",
         objects: |cluster, config| {
             let has_claims = |it: &&Value| holds(&it["spec"], &|key, _| key == "resourceClaims");
-            ids(work(cluster)
+            ids(cluster
+                .work()
                 .filter(has_claims)
                 .filter(|_| !config.has("resources.deviceClassMappings")))
         },
         harm: "Their resourceClaims are counted, and a job whose device class is not mapped is never admitted.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "QuotaCheckStrategy",
         objects: |_, config| match config.text("resources.quotaCheckStrategy") {
             "IgnoreUndeclared" => vec![MANAGER.into()],
@@ -91,26 +145,36 @@ const WAKE_UPS: [WakeUp; 10] = [
         harm: "quotaCheckStrategy takes effect, so jobs are admitted that ask for what their queue does not cover.",
     },
     WakeUp {
-        id: "field-wakes-up",
+        id: FIELD,
         gate: "MultiKueueKubeConfigPathValidation",
-        objects: |cluster, _| {
-            let is_elsewhere = |key: &str, it: &Value| {
-                key == "kubeConfig"
-                    && it["locationType"] == "Path"
-                    && !it.text("location").starts_with("/etc/multikueue/kubeconfigs/")
-            };
-            ids(cluster.all("MultiKueueCluster").filter(|it| holds(it, &is_elsewhere)))
-        },
+        objects: kubeconfigs_elsewhere,
         harm: "A kubeconfig outside /etc/multikueue/kubeconfigs is refused, so these clusters get no more work.",
+    },
+    WakeUp {
+        id: FIELD,
+        gate: "RejectUpdatesToCQWithInvalidOnFlavors",
+        objects: unknown_flavors,
+        harm: "Their onFlavors names a flavor that they lack, so they can no longer be updated.",
+    },
+    WakeUp {
+        id: FIELD,
+        gate: "RayServiceValidateUpgradeStrategy",
+        objects: ray_services,
+        harm: "They are refused unless they are elastic, or have the upgradeStrategy None.",
     },
 ];
 
-fn work<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Value> {
-    cluster.jobs().chain(cluster.all("Workload").filter(|it| !it.is("Finished")))
+fn kubeconfigs_elsewhere(cluster: &Cluster, _: &Value) -> Vec<String> {
+    let is_elsewhere = |key: &str, it: &Value| {
+        key == "kubeConfig"
+            && it["locationType"] == "Path"
+            && !it.text("location").starts_with("/etc/multikueue/kubeconfigs/")
+    };
+    ids(cluster.all("MultiKueueCluster").filter(|it| holds(it, &is_elsewhere)))
 }
 
 fn annotated(cluster: &Cluster, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
-    ids(work(cluster).filter(|it| holds(it, &|key, _| is_wanted(key))))
+    ids(cluster.work().filter(|it| holds(it, &|key, _| is_wanted(key))))
 }
 
 fn setting(config: &Value, path: &str) -> Vec<String> {
@@ -156,41 +220,76 @@ fn queues_out_of_scope(cluster: &Cluster, config: &Value) -> Vec<String> {
     ids(cluster.all("LocalQueue").filter(|it| outside.contains(it.namespace())))
 }
 
-/// It also chooses how each is kept asleep.
-pub(crate) fn wake_ups(
+fn unknown_flavors(cluster: &Cluster, _: &Value) -> Vec<String> {
+    let names_another = |queue: &&Value| {
+        let own = queue.list("spec.resourceGroups").iter().flat_map(|it| it.list("flavors"));
+        let own = Vec::from_iter(own.map(|it| &it["name"]));
+        let checks = queue.list("spec.admissionChecksStrategy.admissionChecks").iter();
+        checks.flat_map(|it| it.list("onFlavors")).any(|it| !own.contains(&it))
+    };
+    ids(cluster.all("ClusterQueue").filter(names_another))
+}
+
+fn ray_services(cluster: &Cluster, _: &Value) -> Vec<String> {
+    let is_refused = |it: &&Value| {
+        it.kind() == "RayService"
+            && it.text("spec.upgradeStrategy.type") != "None"
+            && it.annotation("kueue.x-k8s.io/elastic-job") != Some("true")
+    };
+    ids(cluster.jobs().filter(is_refused))
+}
+
+/// Chooses how each field is kept asleep.
+pub(crate) fn keep_asleep(
     cluster: &Cluster,
     start: &Settings,
     route: &Route,
     choices: &mut Choices,
-) -> Vec<Warning> {
+) {
     let (from, to) = (&route.from.release, route.to());
-    let later = start.on(to, &Choices::default(), true);
+    let later = start.on(from, to, &Choices::default(), true);
     let wakes = |gate| !start.is_on(gate, from) && later.is_on(gate, to);
-    let mut found = Vec::new();
-    for WakeUp { id, gate, objects, harm } in WAKE_UPS.iter().filter(|it| wakes(it.gate)) {
+    for WakeUp { gate, objects, .. } in WAKE_UPS.iter().filter(|it| wakes(it.gate)) {
         let objects = objects(cluster, &start.config);
         let can_sleep = to.gates[*gate].state.can_be_set();
         choices.gates_kept_off.extend((can_sleep && !objects.is_empty()).then_some(gate));
-        let fix = match can_sleep {
+        choices.woken.insert(gate, objects);
+    }
+    // The script looks for the flavors itself, as the input may not show all.
+    choices.drops_topology_names =
+        wakes(TOPOLOGY_GATE) && !choices.gates_kept_off.contains(&TOPOLOGY_GATE);
+}
+
+fn woken(upgrade: &Upgrade, id: WarningId) -> Vec<Found> {
+    let of_one = |WakeUp { gate, harm, .. }: &WakeUp| {
+        let fix = match upgrade.choices.gates_kept_off.contains(gate) {
             true => format!(
                 "The script sets the feature gate {gate}=false, which keeps today's behaviour. If you want the new one, drop that gate afterwards."
             ),
-            false => format!("{} cannot turn that off, so change them first.", to.title()),
+            false => format!(
+                "{} cannot turn that off, so change them first.",
+                upgrade.route.to().title()
+            ),
         };
-        let more = if *id == WAKE_UPS[0].id { outranked(cluster) } else { String::new() };
-        found.extend(warn(id, Level::Decide, objects, format!("{harm}{more}"), fix));
-    }
-    if wakes(TOPOLOGY_GATE) && !choices.gates_kept_off.contains(&TOPOLOGY_GATE) {
-        let flavors = ids(cluster.all("ResourceFlavor").filter(|it| it.has("spec.topologyName")));
-        // The script looks for them itself, as the input may not show all.
-        choices.drops_topology_names = true;
-        found.extend(warn(
-            "topology-name",
+        let more = if id == DEFAULT_CLASS { outranked(upgrade.cluster) } else { String::new() };
+        warn(
             Level::Decide,
-            flavors,
-            "Its topologyName does nothing today and takes effect. Jobs that ask for no topology may then be unable to use the flavor.",
-            format!("The script takes topologyName off the flavor. Remove the field from your manifests too. To keep it, turn {TOPOLOGY_GATE} on first, and make a new plan."),
-        ));
-    }
-    found
+            upgrade.choices.woken.get(gate).into_iter().flatten(),
+            format!("{harm}{more}"),
+            fix,
+        )
+    };
+    WAKE_UPS.iter().filter(|it| it.id == id).flat_map(of_one).collect()
+}
+
+fn topology_names(upgrade: &Upgrade) -> Vec<Found> {
+    let flavors = upgrade.cluster.all("ResourceFlavor").filter(|it| it.has("spec.topologyName"));
+    warn(
+        Level::Decide,
+        ids(flavors.filter(|_| upgrade.choices.drops_topology_names)),
+        "Its topologyName does nothing today and takes effect. Jobs that ask for no topology may then be unable to use the flavor.",
+        format!(
+            "The script takes topologyName off the flavor. Remove the field from your manifests too. To keep it, turn {TOPOLOGY_GATE} on first, and make a new plan."
+        ),
+    )
 }

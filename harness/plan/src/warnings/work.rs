@@ -6,22 +6,231 @@ use queueproof_model::{
     object::Object,
     release::{Release, Trait},
 };
+use semver::Version;
 use serde_json::{Value, json};
 
-use super::{Level, Upgrade, Warning, holds, ids, warn};
+use super::{
+    rule::{Found, Level, Note, Rule, WarningId, by_notes, objects_of, warn},
+    upgrade::{
+        Upgrade, among_the_queues, among_the_settings, among_the_work, holds, ids, manager_if,
+    },
+};
 use crate::steps::STUCK_PODS;
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
+pub const SPARK_RESTARTS: WarningId = WarningId("spark-restarts");
+
+pub(super) const RULES: &[Rule] = &[
+    Rule {
+        id: WarningId("flavor-terminating"),
+        harm: "A new manager lets a deleted flavor go that is in use.",
+        handling: "It does not begin while there is one.",
+        find: |it| it.terminating_flavors(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("job-being-deleted"),
+        harm: "From 0.18, a job that a finalizer keeps loses its quota while its pods run.",
+        handling: "Nothing.",
+        find: |it| it.jobs_being_deleted(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("jobs-bypass-quota"),
+        harm: "New jobs start at once, outside quota.",
+        handling: "Nothing.",
+        find: by_notes,
+        notes: &[Note {
+            since: &["0.18.0"],
+            says: "Kueue's webhooks leave out kube-system and Kueue's own namespace, so a new job there starts at once, outside quota.",
+            affects: |it| {
+                ids(it.cluster.all("LocalQueue").filter(|queue| {
+                    ["kube-system", &it.cluster.installation.namespace].contains(&queue.namespace())
+                }))
+            },
+            unseen: among_the_queues,
+            advice: Some((
+                Level::Decide,
+                "Move these queues and their jobs to another namespace first.",
+            )),
+        }],
+    },
+    Rule {
+        id: WarningId("old-topology-work"),
+        harm: "Pods that were placed in a topology before 0.14 count twice on their nodes, or stay gated.",
+        handling: "Nothing.",
+        find: by_notes,
+        notes: &[Note {
+            since: &["0.17.0"],
+            says: "Pods that were placed in a topology before 0.14 are no longer known as such. They may count twice on their nodes, or stay gated.",
+            affects: |it| {
+                it.placed_work()
+                    .into_iter()
+                    .filter(|_| it.ends().0.version < Version::new(0, 14, 0))
+                    .collect()
+            },
+            unseen: |it| match it.placed_work().is_empty() {
+                true => among_the_work(it),
+                false => Some(
+                    "kubectl get workloads --all-namespaces, for any that began under 0.13 or earlier",
+                ),
+            },
+            advice: Some((Level::Decide, "Let them end first.")),
+        }],
+    },
+    Rule {
+        id: SPARK_RESTARTS,
+        harm: "Labelled Spark applications get queued, and those that run restart.",
+        handling: "It turns the integration on, but does not begin while one runs.",
+        find: |it| it.spark_restarts(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("spark-costs-more"),
+        harm: "From 0.20, Spark is charged for its cores and its memory overhead.",
+        handling: "It does not begin while an application runs.",
+        find: |it| it.spark_costs_more(),
+        notes: &[Note {
+            since: &["0.20.0"],
+            says: "Spark applications are charged for their cores and their memory overhead.",
+            affects: |it| objects_of(it.spark_costs_more()),
+            unseen: among_the_work,
+            advice: None,
+        }],
+    },
+    Rule {
+        id: WarningId("spark-size-refused"),
+        harm: "From 0.20, a Spark application with a size such as 512Mi is refused.",
+        handling: "Nothing.",
+        find: |it| it.spark_refused(),
+        notes: &[Note {
+            since: &["0.20.0"],
+            says: "A Spark application's memory must be written as Spark does, such as 512m.",
+            affects: |it| objects_of(it.spark_refused()),
+            unseen: among_the_work,
+            advice: None,
+        }],
+    },
+    Rule {
+        id: WarningId("ray-costs-more"),
+        harm: "Ray's sidecars are charged, so a job may no longer fit its queue.",
+        handling: "Nothing.",
+        find: |it| it.ray_costs_more(),
+        notes: &[
+            Note {
+                since: &["0.17.7", "0.18.3", "0.19.0"],
+                says: "A RayJob's submitter is charged if it is a sidecar.",
+                affects: |it| {
+                    it.work_with(|key, it| key == "submissionMode" && it == "SidecarMode")
+                },
+                unseen: among_the_work,
+                advice: None,
+            },
+            Note {
+                since: &["0.19.0"],
+                says: "Ray's autoscaler is charged.",
+                affects: |it| {
+                    it.work_with(|key, it| key == "enableInTreeAutoscaling" && it == true)
+                },
+                unseen: among_the_work,
+                advice: None,
+            },
+        ],
+    },
+    Rule {
+        id: WarningId("devices-cost-more"),
+        harm: "Jobs that use devices are charged more, and may no longer fit their queue.",
+        handling: "Nothing.",
+        find: by_notes,
+        notes: &[Note {
+            since: &["0.20.0"],
+            says: "Overhead and transformations that share a name with a mapped device class are charged too, as are the devices of sidecars.",
+            affects: |it| manager_if(it.settings[0].config.has("resources.deviceClassMappings")),
+            unseen: among_the_settings,
+            advice: Some((
+                Level::Decide,
+                "Make sure that each quota of a mapped name covers the sum.",
+            )),
+        }],
+    },
+    Rule {
+        id: WarningId("slice-size-refused"),
+        harm: "A Workload whose slices in a topology are not whole is refused.",
+        handling: "Nothing.",
+        find: |it| it.empty_slices(),
+        notes: &[Note {
+            since: &["0.18.5", "0.19.1", "0.20.0"],
+            says: "A slice needs both a topology and a size above 0.",
+            affects: |it| objects_of(it.empty_slices()),
+            unseen: among_the_work,
+            advice: None,
+        }],
+    },
+    Rule {
+        id: WarningId("job-refused"),
+        harm: "A job, or an edit of one, is refused that is taken today.",
+        handling: "Nothing.",
+        find: by_notes,
+        notes: &[
+            Note {
+                since: &["0.14.0"],
+                says: "The name of a group of pod sets may not be a number.",
+                affects: |it| {
+                    it.work_with(|key, it| {
+                        ["kueue.x-k8s.io/podset-group-name", "podSetGroupName"].contains(&key)
+                            && it.as_str().is_some_and(|it| it.parse::<u64>().is_ok())
+                    })
+                },
+                unseen: among_the_work,
+                advice: Some((
+                    Level::Decide,
+                    "Give the group another name in what makes these jobs.",
+                )),
+            },
+            Note {
+                since: &["0.18.5", "0.19.1", "0.20.0"],
+                says: "The size of a queued LeaderWorkerSet's groups can no longer be changed.",
+                affects: |it| it.jobs("LeaderWorkerSet"),
+                unseen: among_the_work,
+                advice: Some((Level::Note, "To change it, make the LeaderWorkerSet again.")),
+            },
+            Note {
+                since: &["0.20.0"],
+                says: "A negative subGroupCount is refused.",
+                affects: |it| {
+                    it.work_with(|key, it| {
+                        key == "subGroupCount" && it.as_i64().is_some_and(|it| it < 0)
+                    })
+                },
+                unseen: among_the_work,
+                advice: Some((Level::Decide, "Mend it, or let these end first.")),
+            },
+        ],
+    },
+    Rule {
+        id: WarningId("old-jobs-evicted"),
+        harm: "A manager that begins to wait for pods evicts healthy old jobs.",
+        handling: "It marks them as ready, where the waiting cannot be kept off.",
+        find: |it| it.old_jobs(),
+        notes: &[],
+    },
+    Rule {
+        id: WarningId("statefulset-pods-stuck"),
+        harm: "The deleted pods of a StatefulSet keep Kueue's finalizer, and their quota.",
+        handling: "It takes the finalizer off.",
+        find: |it| it.stateful_pods(),
+        notes: &[],
+    },
+];
+
 impl Upgrade<'_> {
-    pub(super) fn is_new(&self, it: Trait) -> bool {
-        let (from, to) = self.ends();
-        to.traits.contains(&it) && !from.traits.contains(&it)
+    fn placed_work(&self) -> Vec<String> {
+        self.work_with(|key, _| key == "topologyAssignment")
     }
 
-    pub(super) fn terminating_flavors(&self) -> Option<Warning> {
+    fn terminating_flavors(&self) -> Vec<Found> {
         warn(
-            "flavor-terminating",
             Level::Decide,
             ids(self.cluster.all("ResourceFlavor").filter(|it| it.is_terminating())),
             "A manager that starts may let a deleted flavor go before it has read the queues that use it, which then admit nothing.",
@@ -29,11 +238,11 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn jobs_being_deleted(&self) -> Option<Warning> {
+    fn jobs_being_deleted(&self) -> Vec<Found> {
         let deviates = |it: &Release| it.deviates_by("release-while-job-is-deleted");
-        let first = self.route.legs().find(|(old, new)| deviates(new) && !deviates(old))?.1;
+        let first = self.route.legs().find(|(old, new)| deviates(new) && !deviates(old));
+        let Some((_, first)) = first else { return Vec::new() };
         warn(
-            "job-being-deleted",
             Level::Decide,
             ids(self.cluster.jobs().filter(|it| it.is_terminating() && it.kind() != "Pod")),
             format!(
@@ -44,7 +253,7 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn old_jobs(&self) -> Option<Warning> {
+    fn old_jobs(&self) -> Vec<Found> {
         let (from, to) = self.ends();
         let begins =
             self.last_settings().waits_for_pods(to) && !self.settings[0].waits_for_pods(from);
@@ -59,7 +268,6 @@ impl Upgrade<'_> {
             .filter_map(|it| it.condition("Admitted")?.text("lastTransitionTime").parse().ok());
         let old = since.filter(|it| now.duration_since(*it) > DEFAULT_TIMEOUT).count();
         warn(
-            "old-jobs-evicted",
             Level::Handled,
             ids(running.into_iter()),
             format!(
@@ -70,7 +278,7 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn stateful_pods(&self) -> Option<Warning> {
+    fn stateful_pods(&self) -> Vec<Found> {
         let (from, to) = self.ends();
         let holds_them = from.traits.contains(&Trait::HoldsStatefulPods);
         let is_affected = |it: &&Value| {
@@ -80,7 +288,6 @@ impl Upgrade<'_> {
         };
         let is_new = to.deviates_by(STUCK_PODS) && !from.deviates_by(STUCK_PODS);
         warn(
-            "statefulset-pods-stuck",
             Level::Handled,
             ids(self.cluster.jobs().filter(is_affected).filter(|_| is_new)),
             format!(
@@ -91,9 +298,8 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn spark_restarts(&self) -> Option<Warning> {
+    fn spark_restarts(&self) -> Vec<Found> {
         warn(
-            "spark-restarts",
             Level::Decide,
             ids(self.cluster.spark().filter(|_| self.choices.starts_to_queue_spark)),
             "They have a queue label, so the script turns the Spark integration on. That restarts each one that runs then, from the beginning.",
@@ -118,7 +324,7 @@ impl Upgrade<'_> {
         })
     }
 
-    pub(super) fn spark_costs_more(&self) -> Option<Warning> {
+    fn spark_costs_more(&self) -> Vec<Found> {
         let words = |roles: &[spark::Role]| {
             format!("cpu {}, memory {}", spark::total(roles, "cpu"), spark::total(roles, "memory"))
         };
@@ -127,7 +333,6 @@ impl Upgrade<'_> {
             Some(format!("{id} ({} becomes {})", words(&old), words(&new)))
         });
         warn(
-            "spark-costs-more",
             Level::Decide,
             dearer,
             format!(
@@ -138,9 +343,8 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn spark_refused(&self) -> Option<Warning> {
+    fn spark_refused(&self) -> Vec<Found> {
         warn(
-            "spark-size-refused",
             Level::Decide,
             self.spark_charges()
                 .filter(|(_, [old, new])| old.is_some() && new.is_none())
@@ -153,14 +357,13 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn ray_costs_more(&self) -> Option<Warning> {
+    fn ray_costs_more(&self) -> Vec<Found> {
         let is_charged = |key: &str, it: &Value| match key {
             "enableInTreeAutoscaling" => it == true && self.is_new(Trait::ChargesRayAutoscaler),
             "submissionMode" => it == "SidecarMode" && self.is_new(Trait::ChargesRaySubmitter),
             _ => false,
         };
         warn(
-            "ray-costs-more",
             Level::Decide,
             ids(self.cluster.jobs().filter(|it| it.group() == "ray.io" && holds(it, &is_charged))),
             format!(
@@ -171,9 +374,14 @@ impl Upgrade<'_> {
         )
     }
 
-    pub(super) fn empty_slices(&self) -> Option<Warning> {
+    fn empty_slices(&self) -> Vec<Found> {
         let is_empty = |key: &str, it: &Value| {
-            key == "podSetSliceSize" && it.as_i64().is_some_and(|it| it < 1)
+            let is_empty = |size: &Value| size.as_i64().is_some_and(|it| it < 1);
+            let mut constraints = it.list("podsetSliceRequiredTopologyConstraints").iter();
+            key == "topologyRequest"
+                && (is_empty(&it["podSetSliceSize"])
+                    || it.has("podSetSliceSize") != it.has("podSetSliceRequiredTopology")
+                    || constraints.any(|it| is_empty(&it["size"])))
         };
         let workloads =
             self.cluster.all("Workload").filter(|it| !it.is("Finished") && holds(it, &is_empty));
@@ -184,11 +392,13 @@ impl Upgrade<'_> {
             owner.unwrap_or(it.id())
         });
         warn(
-            "slice-size-refused",
             Level::Decide,
             named,
-            format!("{} refuses a slice size below 1.", self.route.to().title()),
-            "Give them a size, or let them end first.",
+            format!(
+                "{} refuses a slice size below 1, a size with no topology, and a topology with no size.",
+                self.route.to().title()
+            ),
+            "Mend their slices, or let them end first.",
         )
     }
 }

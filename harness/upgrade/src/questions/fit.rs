@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::Kind;
 use queueproof_model::{
     difference::differences,
+    installation::manager_of,
     jobs::{self, KUBEFLOW_APPLICATION},
     object::{Object, QUEUE_LABEL, pick},
     yaml,
@@ -44,6 +45,15 @@ pub(crate) async fn is_the_plans_cluster(run: &Run<'_>, watched: Option<&str>) -
 pub(crate) async fn may_go_forward(run: &Run<'_>, is_last_hop_ahead: bool) -> Result<()> {
     if let Some(block) = run.plan.blocks.first() {
         bail!("{block} Then make a new plan");
+    }
+    if let Some(other) = manager_of(&run.manager().await?.deployment) {
+        bail!("the manager is managed by {other}, which would undo the upgrade");
+    }
+    if let Some(lost) = run.plan.lost_settings.iter().find(|it| !run.options.accepted.contains(it))
+    {
+        bail!(
+            "the setting {lost} cannot be kept, as plan.md says. If you can do without it, give --accept {lost}"
+        );
     }
     if run.state.borrow().releases.is_none() {
         let queues = run.cluster.list("ClusterQueue").await?;

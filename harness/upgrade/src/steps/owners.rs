@@ -84,9 +84,19 @@ pub(crate) async fn link_again(
 pub(crate) async fn dependents(cluster: &Cluster<'_>) -> Result<Vec<Value>> {
     let of_kind = async |kind: Kind| {
         let is_wanted = |it: &Value| of_kueue(it).next().is_some();
-        let read = async || match kind.api_version.starts_with(GROUP) {
-            true => cluster.api.cached_metadata(&kind, is_wanted).await.map(|it| it.items),
-            false => cluster.api.metadata(&kind, is_wanted).await,
+        let read = async || {
+            // A run that was killed may have left a preferred version that nothing converts.
+            let stored = match kind.api_version.starts_with(GROUP) && crd_name(&kind.name).is_some()
+            {
+                true => cluster.api.stored_kind(&kind.name).await?,
+                false => None,
+            };
+            match stored {
+                Some(kind) => {
+                    cluster.api.cached_metadata(&kind, is_wanted).await.map(|it| it.items)
+                }
+                None => cluster.api.metadata(&kind, is_wanted).await,
+            }
         };
         let list = async || match read().await {
             // Its CRD has gone since discovery.

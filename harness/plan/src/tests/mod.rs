@@ -1,3 +1,6 @@
+mod managers;
+mod notes;
+
 use queueproof_model::{
     object::{MANAGER_CONFIG_KEY, Object},
     release::Release,
@@ -31,6 +34,10 @@ fn stop(release: Release) -> Stop {
 
 /// `path` is two releases, and `objects` YAML documents beside one ClusterQueue.
 fn plan_with(path: &str, objects: &str, given: Given) -> Plan {
+    plan_among(path, objects, given, stop)
+}
+
+fn plan_among(path: &str, objects: &str, given: Given, stop: impl Fn(Release) -> Stop) -> Plan {
     let (from, to) = path.split_once(' ').unwrap();
     let (from, to) = (release(from), release(to));
     let text = format!("{QUEUE}\n---\n{objects}")
@@ -39,8 +46,9 @@ fn plan_with(path: &str, objects: &str, given: Given) -> Plan {
     let mut objects: Vec<Value> = yaml::parse_all(&text).unwrap();
     objects.retain(Value::is_object);
     let hops = bridges(&from, &to, &[release("0.18.1")]).unwrap().into_iter().chain([to]);
-    let route = Route { hops: hops.map(stop).collect(), from: stop(from), missing: Vec::new() };
-    Plan::new(&Cluster::new(objects.iter().collect(), given).unwrap(), route).unwrap()
+    let route = Route { hops: hops.map(&stop).collect(), from: stop(from), missing: Vec::new() };
+    let cluster = Cluster::new(objects.iter().collect(), given).unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(Plan::new(&cluster, route)).unwrap()
 }
 
 fn configured(path: &str, settings: &str) -> Given {
@@ -81,7 +89,7 @@ fn a_path_that_does_not_exist_names_the_nearest_that_does() {
 
 #[test]
 fn nothing_is_said_of_what_a_cluster_does_not_have() {
-    let plan = plan_with("0.16.2 0.18.1", "", Given::default());
+    let plan = plan_with("0.16.2 0.17.3", "", Given::default());
     assert!(plan.warnings.is_empty() && !plan.needs_a_decision());
     let text = plan.as_text();
     assert!(
@@ -139,9 +147,9 @@ const QUEUES_SPARK: &str = "{featureGates: {SparkApplicationIntegration: true}, 
 )]
 #[case(
     "0.18.1 0.19.2",
-    "{KUEUE, kind: Workload, LABELLED}, status: {conditions: [{type: Admitted, status: 'True', lastTransitionTime: '2020-01-01T00:00:00Z'}]}}",
-    "{}",
-    "1 of these are that old"
+    "",
+    "{integrations: {externalFrameworks: [Build.v1.example.com]}}",
+    "HANDLED setting-kept: Build.v1.example.com, Configuration"
 )]
 #[case("0.16.2 0.18.1", SPARK, "{}", "DECIDE spark-restarts: SparkApplication/a/j")]
 #[case(
@@ -315,12 +323,16 @@ fn the_plan_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_users(
 
 #[rstest]
 #[case(json!({"installedBy": "flux"}))]
+#[case(json!({"installedBy": "helm", "managedBy": "your cloud"}))]
 #[case(json!({"installedBy": "helm", "chart": "kueue-platform-5.1"}))]
 #[case(json!({"installedBy": "argo-cd", "reconciled": {"obstacle": "it has several sources"}}))]
 #[case(json!({"installedBy": "manifests", "namespace": "own"}))]
 fn the_upgrade_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {
     let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, ""), Given::default());
-    assert_eq!((plan.warnings[0].id, plan.warnings[0].level), ("other-installer", Level::Blocks));
+    assert_eq!(
+        (&*plan.warnings[0].id.to_string(), plan.warnings[0].level),
+        ("other-installer", Level::Blocks)
+    );
     assert_eq!(plan.saved().unwrap().blocks.len(), 1);
 }
 
@@ -351,7 +363,7 @@ fn under_flux_the_plan_is_commits_that_pause_and_never_roll_back() {
     );
     assert_eq!(
         spec.at("values.controllerManager"),
-        &json!({"replicas": 2, "manager": {"image": {}}})
+        &json!({"featureGates": [], "replicas": 2, "manager": {"image": {}}})
     );
     assert_eq!(spec.text("chart.spec.version"), "0.18.1");
 }
