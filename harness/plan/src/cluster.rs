@@ -166,7 +166,7 @@ impl<'a> Cluster<'a> {
         self.objects.iter().copied().filter(is_queued).filter(|it| !jobs::has_ended(it))
     }
 
-    /// Those jobs, and the Workloads that have not finished.
+    /// The jobs that have not ended, and the Workloads that have not finished.
     pub(crate) fn work(&self) -> impl Iterator<Item = &'a Value> {
         self.jobs().chain(self.all("Workload").filter(|it| !it.is("Finished")))
     }

@@ -119,7 +119,7 @@ impl Table {
         }
     }
 
-    /// The same, where a series such as `0.20` stands for its newest patch that is known.
+    /// A release of Kueue to upgrade to. A series such as `0.20` stands for its newest known patch.
     pub fn target(&self, name: &str) -> Result<Release, BadInput> {
         let is_its = |it: &&Version| {
             format!("{}.{}", it.major, it.minor) == name.trim_start_matches(['v', 'V'])

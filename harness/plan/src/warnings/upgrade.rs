@@ -20,7 +20,7 @@ const SNAPSHOT: &str = "queueproof snapshot --out before.json, and plan from tha
 pub(crate) struct Upgrade<'a> {
     pub(crate) cluster: &'a Cluster<'a>,
     pub(crate) route: &'a Route,
-    /// Those of each stop, the first too.
+    /// The settings of each stop, the first too.
     pub(crate) settings: &'a [Settings],
     pub(crate) choices: &'a Choices,
     pub(crate) compared: &'a Compared,
