@@ -79,6 +79,7 @@ pub async fn answers(api: &Api, version: &str) -> Result<()> {
     let metadata = json!({"generateName": "probe-"});
     api.dry_run(&json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}))
         .await
+        .map(drop)
 }
 
 /// The ConfigMap of a manager's Deployment, with only the settings that bear on admission. The

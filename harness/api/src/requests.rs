@@ -175,8 +175,9 @@ impl Api {
         unless(409, self.post(object, "").await).map(drop)
     }
 
-    pub async fn dry_run(&self, object: &Value) -> Result<()> {
-        self.post(object, "&dryRun=All").await.map(drop)
+    /// Returns the object as it would be stored.
+    pub async fn dry_run(&self, object: &Value) -> Result<Value> {
+        self.post(object, "&dryRun=All").await
     }
 
     pub async fn post_to(&self, object: &Value, subresource: &str, body: &Value) -> Result<Value> {

@@ -5,6 +5,7 @@ mod arguments;
 mod artifacts;
 #[cfg(feature = "clusters")]
 mod bench;
+mod convert;
 mod explain;
 #[cfg(feature = "clusters")]
 mod explore;
@@ -60,6 +61,7 @@ async fn dispatch(command: Command) -> Result<Verdict> {
         Command::Diff(arguments) => own::diff(arguments),
         Command::Snapshot(arguments) => interruptible(own::snapshot(arguments)).await?,
         Command::Plan(arguments) => interruptible(plan::plan(*arguments)).await?,
+        Command::Convert(arguments) => interruptible(convert::convert(arguments)).await?,
         Command::Upgrade(arguments) => upgrade::change(arguments, false).await,
         Command::Rollback(arguments) => upgrade::change(arguments, true).await,
         Command::Watch(arguments) => own::watch(arguments).await,

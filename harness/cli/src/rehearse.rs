@@ -5,17 +5,24 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use queueproof_judge::{Verdict, dump};
 use queueproof_model::BadInput;
-use queueproof_rehearsal::Rehearsal;
+use queueproof_rehearsal::{NewFiles, Rehearsal};
 
 use crate::{arguments::Rehearse, own::intended, plan, scenarios};
 
 pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     let settings = arguments.running.settings()?;
-    let dump::Loaded { objects, others, passed_over } = plan::load(&arguments.files)?;
+    let dump::Loaded { objects, others, mut passed_over } = plan::load(&arguments.files)?;
+    let mut apply = None;
+    if !arguments.apply.is_empty() {
+        let new = plan::load(&arguments.apply)?;
+        passed_over.extend(new.passed_over);
+        apply = Some(NewFiles { objects: new.objects, prunes: arguments.prune });
+    }
     let remarks = Vec::from_iter(passed_over.iter().map(|it| format!("Passed over: {it}.")));
     let rehearsal = Rehearsal {
         objects,
         others,
+        apply,
         given: plan::given(arguments.installed)?,
         to: arguments.to,
         and_back: arguments.and_back,

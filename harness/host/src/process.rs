@@ -70,13 +70,26 @@ pub fn log_tail(path: &Path) -> String {
     }
 }
 
+/// The end of a log. If a Go program ended in a panic, that is a long trace, so this is its beginning.
 pub fn last_lines(text: &str) -> String {
+    const MOST: usize = 12;
     // Between words, since half of a password could not be found and masked.
     let cropped = |line: &str| match line.char_indices().nth(600) {
         Some((end, _)) => line[..end].trim_end_matches(|it: char| !" ,".contains(it)).to_owned(),
         None => line.into(),
     };
-    let mut lines: Vec<_> = text.trim().lines().rev().take(12).map(cropped).collect();
-    lines.reverse();
-    lines.join("\n")
+    let lines = Vec::from_iter(text.lines().filter(|it| !it.trim().is_empty()));
+    // A log may go on after a restart, and only the last start tells why the program is down.
+    let trace = lines.rsplit(|it| it.starts_with("{\"")).next().unwrap_or_default();
+    let panic =
+        trace.iter().position(|it| it.starts_with("panic: ") || it.starts_with("fatal error: "));
+    let shown = panic.map_or(&lines[lines.len().saturating_sub(MOST)..], |at| &trace[at..]);
+    Vec::from_iter(shown.iter().take(MOST).map(|it| cropped(it))).join("\n")
+}
+
+#[test]
+fn a_panic_is_shown_from_its_first_line_unless_the_program_has_started_again() {
+    let crash = format!("{{\"msg\": 1}}\npanic: nil map\n\n{}", "main.run()\n".repeat(40));
+    assert!(last_lines(&crash).starts_with("panic: nil map\nmain.run()"));
+    assert!(last_lines(&format!("{crash}{{\"msg\": 2}}")).ends_with("main.run()\n{\"msg\": 2}"));
 }

@@ -6,12 +6,13 @@ use queueproof_model::{
     cause::Cause,
     check::{Check, Family},
     finding::{Finding, Milestone, Severity},
-    object::Object,
+    jobs::JobKind,
+    object::{Object, ObjectId, STANDS_FOR},
     release::Deviation,
 };
 use serde_json::Value;
 
-use crate::{report::Conversion, snapshot::Changes};
+use crate::{cluster::Cluster, report::Conversion, snapshot::Changes};
 
 #[derive(Default)]
 pub(crate) struct Findings {
@@ -36,6 +37,8 @@ pub(crate) struct Findings {
     /// Whether the question is what an upgrade does to a user's cluster, and not whether Kueue
     /// behaves as known.
     pub(crate) judges_upgrade: bool,
+    /// How many of them have been given the name of their job.
+    named: usize,
     said: HashSet<(Check, String, Cause)>,
     doubted: BTreeSet<String>,
 }
@@ -55,6 +58,27 @@ impl Findings {
         other.doubts.into_iter().for_each(|it| self.doubt(it));
         self.remarks.extend(other.remarks);
         self.conversions.extend(other.conversions);
+    }
+
+    /// Gives each new finding about a Workload, a pod or a job that is tried the user's name for its
+    /// job. `former` is an object as it was before the last write, which may have deleted it.
+    pub(crate) fn name_jobs(&mut self, cluster: &Cluster, former: Option<&Value>) {
+        for finding in self.all.iter_mut().skip(self.named) {
+            let [kind, namespace, name] = finding.object.split('/').collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let id = JobKind::served().find(|it| it.kind == kind).map(|it| it.id(namespace, name));
+            let id = id.unwrap_or_else(|| ObjectId::new(kind, namespace, name));
+            let Some(object) = cluster.get(&id).or(former.filter(|it| it.id() == id)) else {
+                continue;
+            };
+            let job = cluster.parent_ref(object).or(cluster.job_ref(object));
+            let mut marked = [object].into_iter().chain(job.and_then(|it| cluster.job(it)));
+            let own = marked.find_map(|it| it.annotation(STANDS_FOR)).map(String::from);
+            finding.job =
+                own.or(job.map(|it| it.id.to_string())).filter(|it| *it != finding.object);
+        }
+        self.named = self.all.len();
     }
 
     pub(crate) fn exercise(&mut self, check: Check) {

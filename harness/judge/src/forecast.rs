@@ -34,6 +34,8 @@ pub struct Sizes {
     pub by_flavor: Vec<String>,
     /// Its largest nominal quota.
     pub own: Option<String>,
+    /// The sum of its nominal quotas.
+    pub nominal: String,
     /// More than would fit if nothing else ran, unless the quota is boundless.
     pub too_much: Option<String>,
     /// One that leaves room for those of the other queues.
@@ -69,9 +71,7 @@ impl Queues {
             cluster.set(&object.id(), Some(Arc::new(object)), 0);
         }
         let (in_use, empty) = (cluster.ledger(), cluster.ledger().emptied());
-        let queue_of =
-            |it: &Value| cluster.find("LocalQueue", it.namespace(), it.text("spec.queueName"));
-        let busy = cluster.unfinished_workloads().filter_map(queue_of);
+        let busy = cluster.unfinished_workloads().filter_map(|it| cluster.local_queue_of(it));
         let busy_trees = busy.map(|it| empty.root_of(it.text("spec.clusterQueue"))).collect();
         Self { cluster, in_use, empty, busy_trees }
     }
@@ -98,6 +98,11 @@ impl Queues {
         self.empty.root_of(queue)
     }
 
+    /// The same for the ClusterQueue that a Workload is meant for.
+    pub fn root_for(&self, workload: &Value) -> Option<usize> {
+        self.root_of(self.cluster.local_queue_of(workload)?.text("spec.clusterQueue"))
+    }
+
     /// Whether a Workload waits or runs in a ClusterQueue, or in another of its tree.
     pub fn has_work_in_tree(&self, queue: &str) -> bool {
         self.busy_trees.contains(&self.root_of(queue))
@@ -118,11 +123,13 @@ impl Queues {
         room.retain(|it| *it > Quantity::ZERO);
         room.sort_by(|left, right| right.cmp(left));
         let ever = pools().map(|it| self.empty.headroom(queue, it)).max().unwrap_or_default();
-        let own = pools().map(|it| self.empty.standing(queue, it).1.min(largest)).max();
+        let quotas = || pools().map(|it| self.empty.standing(queue, it).1);
+        let own = quotas().map(|it| it.min(largest)).max();
         Sizes {
             most: room.first().map(ToString::to_string),
             by_flavor: room.iter().map(ToString::to_string).collect(),
             own: own.filter(|it| *it > Quantity::ZERO).map(|it| it.to_string()),
+            nominal: quotas().fold(Quantity::ZERO, |sum, it| sum + it).to_string(),
             too_much: (ever < largest).then(|| (ever + step).to_string()),
             small: small.into(),
         }

@@ -19,6 +19,9 @@ pub(crate) struct Intents {
     pub(crate) stopped: BTreeSet<ObjectId>,
     pub(crate) bypassing: BTreeSet<ObjectId>,
     pub(crate) added: BTreeSet<ObjectId>,
+    /// The Workloads whose copies are yet to be written.
+    pub(crate) restored: BTreeSet<ObjectId>,
+    pub(crate) edits_queues: bool,
     /// Helm releases, and paths in their values.
     pub(crate) set: BTreeSet<(String, String)>,
     pub(crate) has_rolled_back: bool,
@@ -45,6 +48,8 @@ impl Intents {
             Intent::Stops(job) => self.stopped.insert(job),
             Intent::Bypasses(job) => self.bypassing.insert(job),
             Intent::Adds(object) => self.added.insert(object),
+            Intent::Restores(workload) => self.restored.insert(workload),
+            Intent::EditsQueues => std::mem::replace(&mut self.edits_queues, true),
             Intent::Tries(job) => self.tried.insert(job),
             Intent::Sets { release, path } => self.set.insert((release, path)),
             Intent::PutsInGit => std::mem::replace(&mut self.puts_in_git, true),

@@ -23,6 +23,7 @@ use crate::{
     intents::Intents,
     lapses::Lapses,
     moment::{Moment, RecentChanges, Write},
+    relevance,
     report::Report,
     snapshot::{self, Snapshots},
     starvation::Starvation,
@@ -184,11 +185,15 @@ impl Judge {
         self.next_seq += 1;
         self.out.ms = record.ms;
         self.pass_time(record);
+        self.out.name_jobs(&self.state.cluster, None);
         (self.state.ms, self.out.revision) = (record.ms, record.rev);
         if !matches!(record.event, Event::Put(_) | Event::Delete(_) | Event::Found(_)) {
             self.call(|check, now, out| check.on_event(now, &record.event, out));
         }
         match &record.event {
+            Event::Put(object) if self.state.intents.restored.remove(&object.id()) => {
+                self.add_found(object)
+            }
             Event::Put(object) => self.write(&object.id(), Some(object)),
             Event::Delete(id) => self.write(id, None),
             Event::Found(object) => self.add_found(object),
@@ -225,6 +230,7 @@ impl Judge {
             _ => {}
         }
         self.follow_leader();
+        self.out.name_jobs(&self.state.cluster, None);
     }
 
     fn call(&mut self, method: impl Fn(&mut dyn Checker, Moment, &mut Findings)) {
@@ -334,6 +340,7 @@ impl Judge {
             subjects.on_pod(&manifest.subjects, pod);
         }
         self.call(|check, now, out| check.on_write(now, write, out));
+        self.out.name_jobs(&self.state.cluster, write.old);
         let now = self.state.now();
         self.duties.on_write(now, write, was_in_line);
         self.timeline.on_write(now, write);
@@ -442,6 +449,8 @@ impl Judge {
             self.stop_judging("the history is cut short: it has no end marker".into());
         }
         self.call(|check, now, out| check.conclude(now, out));
+        self.out.name_jobs(&self.state.cluster, None);
+        let relevant = relevance::checks(self.state.now());
         let State { manifest, subjects, ms, .. } = self.state;
         self.lapses.withdraw_findings(&mut self.out);
         self.starvation.withdraw_findings(manifest.bounds, &mut self.out);
@@ -449,6 +458,8 @@ impl Judge {
         if self.out.judges_upgrade {
             self.out.remarks.extend(self.timeline.timeline.outages_in_words(ms));
         }
+        let mut report = verdict::conclude(self.out, manifest, policy);
+        report.checks.iter_mut().for_each(|it| it.relevant = relevant.contains(&it.check));
         Report {
             release_changes: self.planned,
             subjects: subjects.ran,
@@ -458,7 +469,7 @@ impl Judge {
             timeline: self.timeline.timeline,
             seconds: ms as f64 / 1000.0,
             snapshots: self.snapshots,
-            ..verdict::conclude(self.out, manifest, policy)
+            ..report
         }
     }
 }

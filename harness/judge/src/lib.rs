@@ -26,6 +26,7 @@ mod moment;
 mod overlap;
 mod placement;
 mod recent_use;
+mod relevance;
 mod report;
 mod root_cause;
 pub mod run_folder;

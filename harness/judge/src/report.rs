@@ -37,7 +37,7 @@ impl fmt::Display for Verdict {
 pub struct RootCause {
     /// In a sentence.
     pub summary: String,
-    /// The last lines of the log of a manager that crashes.
+    /// From the log of a manager that crashes: the first lines of its panic, or else the last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }
@@ -68,6 +68,9 @@ pub struct Coverage {
     pub check: Check,
     /// The number of objects or events that it judged.
     pub exercised: u64,
+    /// Whether the cluster has what the check is about, so that it matters if nothing exercised it.
+    #[serde(skip)]
+    pub relevant: bool,
 }
 
 /// The result of one scenario.

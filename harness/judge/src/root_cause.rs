@@ -28,6 +28,9 @@ fn failure(Finding { cause, object, .. }: &Finding) -> Option<(Failure, String)>
             Failure::OtherRelease,
             format!("The upgrade did not happen: {image} leads, where {release} should."),
         ),
+        Cause::StepFailed { error, refused: true } => {
+            (Failure::Step, format!("{object} was refused: {error}"))
+        }
         Cause::StepFailed { error, .. } => {
             (Failure::Step, format!("The upgrade did not come to its end: {error}"))
         }

@@ -35,6 +35,7 @@ pub(crate) fn conclude(mut out: Findings, manifest: Manifest, policy: &Policy) -
         family: check.family(),
         check,
         exercised: exercised.get(&check).copied().unwrap_or(0),
+        relevant: false,
     };
     let checks: Vec<_> = Check::ALL.iter().map(coverage).collect();
     if doubts.is_empty() {

@@ -1,10 +1,11 @@
 //! AWS HyperPod's manual procedure for the move to v1beta2.
 
 use anyhow::{Context, Result};
+use queueproof_model::convert::to_version;
 use queueproof_model::object::{Object, kueue_kinds, pick, put, take};
 use serde_json::{Value, json};
 
-use crate::{kueue::Kueue, lab::Lab, objects::from_alpha};
+use crate::{kueue::Kueue, lab::Lab};
 
 /// Saves and deletes every object, upgrades to `release`, and restores them as v1beta2. It was
 /// written for HyperPod's own build of Kueue, and loses data on upstream's.
@@ -41,7 +42,7 @@ fn transformed(saved: &Value, version: &str) -> Value {
         "value",
         "description",
     ];
-    let mut object = from_alpha(pick(saved, &kept), version);
+    let mut object = to_version(pick(saved, &kept), version);
     if let Some(cohort) =
         take(&mut object, "spec.cohort").filter(|_| saved.kind() == "ClusterQueue")
     {

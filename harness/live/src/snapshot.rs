@@ -20,6 +20,8 @@ use super::Live;
 
 /// For a manager that is being replaced at this very moment.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Only a rehearsal reads these, so a role may lack them.
+const OPTIONAL: [&str; 3] = ["LimitRange", "ResourceQuota", "RuntimeClass"];
 const NAMED: [&str; 4] = ["apiVersion", "kind", "metadata.namespace", "metadata.name"];
 
 impl Live {
@@ -43,7 +45,10 @@ impl Live {
         }
         // Of these, only what `diff` and `rehearse` read is kept.
         let class = Kind::new("scheduling.k8s.io/v1", "PriorityClass");
-        let around: [(_, &[_]); 2] = [
+        let around: [(_, &[_]); 5] = [
+            (Kind::core("LimitRange"), &["spec"]),
+            (Kind::core("ResourceQuota"), &["spec"]),
+            (Kind::new("node.k8s.io/v1", "RuntimeClass"), &["handler", "overhead", "scheduling"]),
             (Kind::core("Namespace"), &["metadata.labels"]),
             (class, &["value", "globalDefault", "preemptionPolicy"]),
         ];
@@ -51,6 +56,10 @@ impl Live {
         for (kind, fields) in around.into_iter().chain([(schedule, &["metadata", "spec"][..])]) {
             let listed = match self.api.list(&kind, "").await {
                 Err(error) if has_code(&error, 404) => continue,
+                Err(error) if is_forbidden(&error) && OPTIONAL.contains(&&*kind.name) => {
+                    tracing::warn!("left out, as they may not be listed: kind {}", kind.name);
+                    continue;
+                }
                 listed => listed.with_context(|| format!("cannot list kind {}", kind.name))?,
             };
             items.extend(listed.iter().map(|it| pick(it, &[&NAMED, fields].concat())));

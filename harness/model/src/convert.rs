@@ -201,6 +201,48 @@ fn domains(slice: &Value) -> impl Iterator<Item = Value> {
     })
 }
 
+/// One of Kueue's objects, or a reference to one, in a later version.
+pub fn to_version(mut object: Value, version: &str) -> Value {
+    if object.version() >= version {
+        return object;
+    }
+    let kind = object.kind().to_owned();
+    object["apiVersion"] = json!(format!("{GROUP}/{version}"));
+    let mut meaning = Meaning { fields: object, conversions: Vec::new() };
+    // A Cohort's parent is renamed as it leaves the alpha version. All else changes in the newest.
+    if version == NEWEST || kind == "Cohort" {
+        meaning.convert(&kind);
+        convert_status(&kind, &mut meaning.fields);
+    }
+    meaning.fields
+}
+
+/// No check compares these by their names, but the API server refuses a field that it lacks.
+fn convert_status(kind: &str, object: &mut Value) {
+    take(object, "status.pendingWorkloadsStatus");
+    if kind == "LocalQueue" {
+        take(object, "status.flavors");
+        if let Some(usage) = take(object, "status.flavorUsage") {
+            put(object, "status.flavorsUsage", usage);
+        }
+    }
+    let sets = object.pointer_mut("/status/admission/podSetAssignments");
+    for set in sets.and_then(Value::as_array_mut).into_iter().flatten() {
+        let Some(Value::Array(all)) = take(set, "topologyAssignment.domains") else { continue };
+        let each =
+            |pick: &dyn Fn(&Value) -> &Value| Value::from_iter(all.iter().map(pick).cloned());
+        let levels = 0..set.list("topologyAssignment.levels").len();
+        let values =
+            levels.map(|at| json!({"individual": {"roots": each(&|it| &it["values"][at])}}));
+        let slice = json!({
+            "domainCount": all.len(),
+            "valuesPerLevel": Value::from_iter(values),
+            "podCounts": {"individual": each(&|it| &it["count"])},
+        });
+        put(set, "topologyAssignment.slices", json!([slice]));
+    }
+}
+
 /// Whether two forms of one object mean the same.
 pub fn is_same(left: &Value, right: &Value) -> bool {
     let are_live = !left.uid().is_empty() && !right.uid().is_empty();

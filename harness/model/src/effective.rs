@@ -62,6 +62,15 @@ impl Effective {
         }
         Self { settings, gates }
     }
+
+    /// For a file by itself, under a manager of the file's own version.
+    pub fn as_written(config: &Value) -> Self {
+        Self::of(config, BTreeMap::new(), config.version())
+    }
+
+    pub fn waits_for_pods(&self) -> bool {
+        self.settings.has("waitForPodsReady")
+    }
 }
 
 /// As Go reads them, so that `300s` is `5m`.

@@ -40,6 +40,9 @@ pub struct Finding {
     pub severity: Severity,
     /// `Kind/name` or `Kind/namespace/name`.
     pub object: String,
+    /// The job that the object belongs to or stands for, as its user knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
     /// What is wrong, as data.
     pub cause: Cause,
     /// For something that a controller owed, how long it had.
@@ -98,6 +101,7 @@ impl Finding {
             check,
             severity: Severity::Note,
             object,
+            job: None,
             overdue_after_ms: None,
             message: String::new(),
             field: difference.map(|it| it.0.into()),
@@ -113,6 +117,11 @@ impl Finding {
             events: Vec::new(),
             cause,
         }
+    }
+
+    /// Its object, after the name of its job.
+    pub fn subject(&self) -> String {
+        self.job.as_ref().map_or(self.object.clone(), |job| format!("{job} ({})", self.object))
     }
 
     /// Its cause in words.

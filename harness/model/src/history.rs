@@ -140,6 +140,10 @@ pub enum Intent {
         job: ObjectId,
         framework: String,
     },
+    /// The next write of this Workload copies it from the user's cluster, so no controller decided on it.
+    Restores(ObjectId),
+    /// What a rehearsal tries is an edit of the queues, and no upgrade. Only a loss is then a fault.
+    EditsQueues,
     /// The object is made by the scenario.
     Adds(ObjectId),
     /// By the next checkpoint, a Helm release's values may differ at and below this dotted path.

@@ -101,7 +101,7 @@ impl Intended {
                 | Cause::CrdGone
                 | Cause::PriorityClassGone
         );
-        matches(&self.object, &finding.object)
+        finding.job.iter().chain([&finding.object]).any(|it| matches(&self.object, it))
             && (self.field.as_ref().is_some_and(of_field)
                 || self.deleted && is_deletion
                 || self.check == Some(finding.check))

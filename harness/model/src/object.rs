@@ -18,6 +18,9 @@ pub const MADE: &str = "queueproof/made";
 /// The label on a rehearsal's own jobs and their pods.
 pub const PROBE_LABEL: &str = "queueproof/probe";
 
+/// The annotation by which what a rehearsal makes in a job's place names that job, as its user does.
+pub const STANDS_FOR: &str = "queueproof/stands-for";
+
 /// The name of what an upgrade keeps in the cluster, such as its Lease.
 pub const UPGRADE: &str = "kueue-upgrade";
 /// The label on a pod by which an upgrade only finds out whether an image can be pulled.

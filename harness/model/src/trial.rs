@@ -34,6 +34,39 @@ pub enum Trial {
         before: Attempt,
         after: Attempt,
     },
+    /// What becomes of a Workload that runs or waits in the user's cluster.
+    Backlog { object: String, workload: String, before: Standing, after: Standing },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub state: State,
+    /// Kueue's reason for an eviction.
+    pub because: String,
+    /// Its place in its ClusterQueue's line, from 1, among those that wait on both sides.
+    pub place: Option<usize>,
+    /// What a copy of it is charged, or why that gets no quota, when no other work is there.
+    pub alone: Attempt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    /// It has quota.
+    Runs,
+    Waits,
+    /// It was evicted, finished or deleted.
+    Stopped,
+}
+
+/// What an upgrade, or an edit of the queues, does to a Workload of the backlog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    Evicted,
+    NoLongerFits,
+    Recharged,
+    Reordered,
+    Admitted,
 }
 
 /// Objects of a rehearsal's input that it neither seeded nor tried, for one reason.
@@ -52,6 +85,9 @@ pub struct ProbeResult {
     /// What each flavor took, if there are several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub flavors: BTreeMap<String, String>,
+    /// The queue's own quota, in all its flavors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nominal: Option<String>,
     /// Why a larger one, or any, got none.
     pub because: String,
 }
@@ -91,8 +127,22 @@ impl Trial {
         let (Self::Queue { object, .. }
         | Self::Contest { object, .. }
         | Self::Spark { object, .. }
-        | Self::Job { object, .. }) = self;
+        | Self::Job { object, .. }
+        | Self::Backlog { object, .. }) = self;
         object
+    }
+
+    pub fn effects(&self) -> Vec<Effect> {
+        let Self::Backlog { before, after, .. } = self else { return Vec::new() };
+        let charges = [before, after].map(|it| it.alone.charge.as_ref());
+        let all = [
+            (Effect::Evicted, before.state != State::Stopped && after.state == State::Stopped),
+            (Effect::NoLongerFits, matches!(charges, [Some(_), None])),
+            (Effect::Recharged, matches!(charges, [Some(old), Some(new)] if old != new)),
+            (Effect::Reordered, before.place != after.place),
+            (Effect::Admitted, (before.state, after.state) == (State::Waits, State::Runs)),
+        ];
+        all.into_iter().filter(|it| it.1).map(|it| it.0).collect()
     }
 
     /// Kueue stops a running job whose Workload is missing, or is not the one that it would make.
@@ -111,6 +161,7 @@ impl Trial {
             Self::Spark { before, after, .. } | Self::Job { before, after, .. } => {
                 [before, after].map(ToString::to_string)
             }
+            Self::Backlog { before, after, .. } => [before, after].map(ToString::to_string),
         }
     }
 }
@@ -131,6 +182,30 @@ impl ProbeResult {
         let flavors =
             Vec::from_iter(self.flavors.iter().map(|(name, took)| format!("{name}: {took}")));
         if flavors.is_empty() { most } else { format!("{most} ({})", flavors.join(", ")) }
+    }
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.state, self.place) {
+            (State::Runs, _) => f.write_str("runs"),
+            (State::Waits, Some(place)) => write!(f, "waits in place {place}"),
+            (State::Waits, None) => f.write_str("waits"),
+            (State::Stopped, _) => write!(f, "is stopped ({})", self.because),
+        }?;
+        write!(f, "; alone it {}", self.alone)
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Evicted => "would be evicted",
+            Self::NoLongerFits => "would no longer fit its queue",
+            Self::Recharged => "would be charged differently",
+            Self::Reordered => "would be admitted in another order",
+            Self::Admitted => "would be admitted at once",
+        })
     }
 }
 

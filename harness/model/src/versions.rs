@@ -9,6 +9,8 @@ use crate::object::{GROUP, KINDS, Object};
 const ALPHA: &str = "v1alpha1";
 const BETA_1: &str = "v1beta1";
 const BETA_2: &str = "v1beta2";
+/// Oldest first.
+pub const VERSIONS: [&str; 3] = [ALPHA, BETA_1, BETA_2];
 const KINDS_IN_ALPHA: [&str; 2] = ["Cohort", "Topology"];
 
 /// A kind, a version, a field that it lacks, and the field that it has in that one's place.
@@ -67,7 +69,7 @@ pub const RENAMED_POLICIES: [(&str, &str); 2] = [
 pub fn first_mismatch(object: &Value) -> Option<(Vec<String>, String)> {
     let (kind, version) = (object.kind(), object.version());
     let mismatch = |path: &str, cause| Some((path.split('.').map(Into::into).collect(), cause));
-    if ![ALPHA, BETA_1, BETA_2].contains(&version) {
+    if !VERSIONS.contains(&version) {
         return mismatch("apiVersion", format!("{version} is not a known version"));
     }
     if !kind.bytes().all(|it| it.is_ascii_alphanumeric()) {
@@ -93,6 +95,12 @@ pub fn first_mismatch(object: &Value) -> Option<(Vec<String>, String)> {
     };
     let (field, old) = RENAMED_POLICIES.into_iter().find(has_old_value)?;
     mismatch(field, format!("in {version}, {field} has no {old}, but MayStopSearch"))
+}
+
+/// The fields of a spec that the newest version lacks, each with the one in its place.
+pub fn renamed_fields() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let gone = MISSING_FIELDS.iter().filter(|it| it.1 == BETA_2 && it.0 != "Workload");
+    gone.filter_map(|it| Some((it.2, it.3?)))
 }
 
 /// The right spelling of one of Kueue's kinds.

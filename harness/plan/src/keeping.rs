@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use queueproof_model::{
+    BadInput,
     config::ADMISSION_SETTINGS,
     difference::{Difference, differences},
     effective::{Effective, OFF},
@@ -16,7 +17,8 @@ use crate::{
     cluster::Cluster,
     managers::Answer,
     route::{Route, Stop},
-    settings::Settings,
+    settings::{Choices, Settings},
+    warnings,
 };
 
 /// The parts of the configuration that bear on no job. One that is not known may.
@@ -42,6 +44,17 @@ pub(crate) struct Change {
     pub(crate) after: Value,
 }
 
+impl Change {
+    pub(crate) fn in_words(&self, path: &str) -> String {
+        let [before, after] = [&self.before, &self.after].map(|it| match it {
+            Value::Null => "unset".into(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        });
+        format!("{path} goes from {before} to {after}")
+    }
+}
+
 /// The changes are by the setting's path.
 #[derive(Default)]
 pub(crate) struct Compared {
@@ -52,6 +65,46 @@ pub(crate) struct Compared {
     pub(crate) refusals: Vec<(String, String)>,
     /// The releases whose managers have given no answer.
     pub(crate) unchecked: Vec<String>,
+}
+
+/// The settings along a route.
+pub(crate) struct Settled {
+    /// Those of each stop, the first too.
+    pub(crate) settings: Vec<Settings>,
+    pub(crate) choices: Choices,
+    pub(crate) compared: Compared,
+}
+
+impl Settled {
+    /// It runs the managers of the route for a moment each, with no cluster.
+    pub(crate) async fn on(cluster: &Cluster<'_>, route: &mut Route) -> Result<Self> {
+        for stop in [&mut route.from].into_iter().chain(&mut route.hops) {
+            stop.learn_gates().await?;
+        }
+        let (start, from) = (Settings::of(cluster, &route.from), &route.from.release);
+        let version = start.config.version();
+        ensure!(
+            version <= from.api.config.as_str(),
+            BadInput(format!(
+                "the input's manager configuration is {version}, which {} does not read",
+                from.title()
+            ))
+        );
+        let has_spark = cluster.spark().next().is_some();
+        let mut choices = Choices {
+            starts_to_queue_spark: has_spark
+                && !start.queues_spark(from)
+                && route.to().spark.is_some(),
+            ..Choices::default()
+        };
+        warnings::keep_asleep(cluster, &start, route, &mut choices);
+        let last = route.hops.len() - 1;
+        let hops = route.hops.iter().enumerate();
+        let mut later =
+            Vec::from_iter(hops.map(|(at, it)| start.on(from, &it.release, &choices, at == last)));
+        let compared = compare(cluster, route, &start, &mut later).await?;
+        Ok(Self { settings: [vec![start], later].concat(), choices, compared })
+    }
 }
 
 /// The user's whole configuration, as far as it is known, with the settings of the first stop.
@@ -78,7 +131,7 @@ impl Whole<'_> {
 }
 
 /// Writes out, among each later stop's settings, what would otherwise change there.
-pub(crate) async fn compare(
+async fn compare(
     cluster: &Cluster<'_>,
     route: &Route,
     start: &Settings,

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod commits;
+mod convert;
 mod files;
 mod guard;
 mod keeping;
@@ -17,6 +18,7 @@ mod text;
 mod warnings;
 
 pub use cluster::{Cluster, Given, full_name};
+pub use convert::{Conversion, Converter, Remark};
 pub use plan::Plan;
 pub use route::{Route, Stop};
 pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};

@@ -4,20 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use queueproof_model::{
-    BadInput,
     config::TOPOLOGY_GATE,
     installation::Installation,
     intended::Intended,
-    jobs::SPARK_FRAMEWORK,
     object::{Object, put},
     release::Release,
-    values::{CONFIG, GATE_FLAGS, SPARK_GATE},
+    values::{CONFIG, GATE_FLAGS},
 };
 use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
-    keeping::{self, Compared},
+    keeping::{Compared, Settled},
     route::Route,
     settings::{Choices, REMOVED, Settings, flag_values},
     steps::{self, Hop},
@@ -47,32 +45,8 @@ impl Plan {
     /// It runs the managers of the route for a moment each, with no cluster.
     pub async fn new(cluster: &Cluster<'_>, mut route: Route) -> Result<Self> {
         ensure!(route.missing.is_empty(), "{}", route.missing.join("\n"));
-        for stop in [&mut route.from].into_iter().chain(&mut route.hops) {
-            stop.learn_gates().await?;
-        }
-        let (start, from, to) =
-            (Settings::of(cluster, &route.from), &route.from.release, route.to());
-        let version = start.config.version();
-        ensure!(
-            version <= from.api.config.as_str(),
-            BadInput(format!(
-                "the input's manager configuration is {version}, which {} does not read",
-                from.title()
-            ))
-        );
-        let queues_spark = start.queues(SPARK_FRAMEWORK) && start.is_on(SPARK_GATE, from);
-        let has_spark = cluster.spark().next().is_some();
-        let mut choices = Choices {
-            starts_to_queue_spark: has_spark && !queues_spark && to.spark.is_some(),
-            ..Choices::default()
-        };
-        warnings::keep_asleep(cluster, &start, &route, &mut choices);
-        let last = route.hops.len() - 1;
-        let hops = route.hops.iter().enumerate();
-        let mut later =
-            Vec::from_iter(hops.map(|(at, it)| start.on(from, &it.release, &choices, at == last)));
-        let compared = keeping::compare(cluster, &route, &start, &mut later).await?;
-        let settings = [vec![start], later].concat();
+        let Settled { settings, choices, compared } = Settled::on(cluster, &mut route).await?;
+        let (from, to) = (&route.from.release, route.to());
         let upgrade = Upgrade {
             cluster,
             route: &route,
@@ -94,7 +68,9 @@ impl Plan {
             assumptions: assumptions(cluster, &route, &compared),
             hops: steps::of(&route, &settings, &choices, cluster.installation.reconciled.is_some()),
             restarts_spark: choices.starts_to_queue_spark
-                || has_spark && queues_spark && arithmetic(from) != arithmetic(to),
+                || cluster.spark().next().is_some()
+                    && settings[0].queues_spark(from)
+                    && arithmetic(from) != arithmetic(to),
             cluster_queues: cluster
                 .all("ClusterQueue")
                 .filter(|it| !it.is_terminating())

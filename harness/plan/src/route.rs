@@ -48,18 +48,26 @@ impl Route {
         from: Release,
         to: Release,
     ) -> Result<Self> {
+        let mut route = Self::direct(store, sources, from, to).await?;
+        for bridge in bridges(&route.from.release, route.to(), &candidates(store))? {
+            let stop = Stop::of(store, sources, bridge, &mut route.missing).await?;
+            route.hops.insert(route.hops.len() - 1, stop);
+        }
+        route.missing.dedup();
+        Ok(route)
+    }
+
+    /// With no release between the two, as a file needs none.
+    pub(crate) async fn direct(
+        store: &Store,
+        sources: &Sources,
+        from: Release,
+        to: Release,
+    ) -> Result<Self> {
         refuse_downgrade(&from, &to)?;
-        let (mut missing, mut stops) = (Vec::new(), Vec::new());
-        for end in [from, to] {
-            stops.push(Stop::of(store, sources, end, &mut missing).await?);
-        }
-        let (to, from) = (stops.remove(1), stops.remove(0));
-        let mut hops = Vec::new();
-        for bridge in bridges(&from.release, &to.release, &candidates(store))? {
-            hops.push(Stop::of(store, sources, bridge, &mut missing).await?);
-        }
-        missing.dedup();
-        hops.push(to);
+        let mut missing = Vec::new();
+        let from = Stop::of(store, sources, from, &mut missing).await?;
+        let hops = vec![Stop::of(store, sources, to, &mut missing).await?];
         Ok(Self { from, hops, missing })
     }
 

@@ -67,6 +67,10 @@ impl Settings {
         frameworks(&self.config).contains(&framework)
     }
 
+    pub(crate) fn queues_spark(&self, release: &Release) -> bool {
+        self.queues(SPARK_FRAMEWORK) && self.is_on(SPARK_GATE, release)
+    }
+
     pub(crate) fn waits_for_pods(&self, release: &Release) -> bool {
         let is_chosen = match self.config.version() {
             "v1beta1" => self.config.at("waitForPodsReady.enable") == true,

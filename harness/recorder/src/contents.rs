@@ -1,11 +1,26 @@
-//! A copy of all that etcd holds. It has Secrets in it, so it stays in memory.
+//! Copies into etcd and out of it, past the API server.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use queueproof_model::object::{GROUP, Object};
+use serde_json::Value;
 
 use super::etcd::{Etcd, EtcdAddress};
 
+/// Stores Workloads as they are, one after another. The API server would give them today's date, and
+/// would show each to Kueue before it has its status.
+pub async fn store_workloads(address: EtcdAddress, workloads: &[Value]) -> Result<()> {
+    let mut etcd = Etcd::connect(address).await?;
+    for workload in workloads {
+        let key =
+            format!("/registry/{GROUP}/workloads/{}/{}", workload.namespace(), workload.name());
+        etcd.put(key, serde_json::to_vec(workload)?).await?;
+    }
+    Ok(())
+}
+
+/// All that etcd holds. It has Secrets in it, so it stays in memory.
 pub struct Contents(BTreeMap<String, Vec<u8>>);
 
 impl Contents {

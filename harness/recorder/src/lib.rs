@@ -12,7 +12,7 @@ mod request;
 mod touches;
 mod writer;
 
-pub use contents::Contents;
+pub use contents::{Contents, store_workloads};
 pub use etcd::{EtcdAddress, EtcdOverTls};
 pub use recorder::{Following, Recorder, Source, new_masker, save_manifest};
 pub use redact::redact;

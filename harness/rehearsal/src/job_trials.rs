@@ -7,7 +7,7 @@ use queueproof_api::{self as api, Kind};
 use queueproof_lab::Lab;
 use queueproof_model::{
     jobs::{self, BATCH_JOB, Controller, POD_GROUP, RAY_CLUSTER},
-    object::Object,
+    object::{Object, STANDS_FOR},
     trial::{Attempt, Fate, Trial},
 };
 use serde_json::{Value, json};
@@ -53,7 +53,10 @@ pub(super) fn pair(jobs: &[UserJob], before: Vec<Attempt>, after: Vec<Attempt>) 
 
 impl Try<'_> {
     async fn run(&self, patience: Duration) -> Result<Attempt> {
-        let (lab, objects) = (self.lab, named(&self.job.manifests, &self.name));
+        let (lab, mut objects) = (self.lab, named(&self.job.manifests, &self.name));
+        for object in &mut objects {
+            object["metadata"]["annotations"][STANDS_FOR] = self.job.id.to_string().into();
+        }
         let id = match *self.job.kind == POD_GROUP {
             true => POD_GROUP.id(&self.job.id.namespace, &self.name),
             false => objects[0].id(),

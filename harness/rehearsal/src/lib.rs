@@ -1,15 +1,19 @@
-//! A user's own objects, taken through an upgrade by an installer or by their script.
+//! A user's own objects, taken through an upgrade by an installer or by their script, or through an
+//! edit of their queues.
 
 mod addresses;
 mod after_upgrade;
 mod attempt;
+mod backlog;
 mod commits;
 mod dump;
+mod edit;
 mod environment;
 mod input;
 mod installation;
 mod job_trials;
 mod left_out;
+mod limits;
 mod manifest;
 mod operators;
 mod own_helm;
@@ -19,6 +23,7 @@ mod planned;
 mod probe_kind;
 mod probes;
 mod request;
+mod scenario;
 mod script;
 mod seed;
 mod selectors;
@@ -29,4 +34,4 @@ mod trial_manifest;
 mod user_jobs;
 
 pub use environment::environment;
-pub use request::Rehearsal;
+pub use request::{NewFiles, Rehearsal};

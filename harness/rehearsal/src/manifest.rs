@@ -6,7 +6,7 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-const MANIFEST: [&str; 11] = [
+const MANIFEST: [&str; 14] = [
     "apiVersion",
     "kind",
     "metadata.namespace",
@@ -18,6 +18,9 @@ const MANIFEST: [&str; 11] = [
     "description",
     "globalDefault",
     "preemptionPolicy",
+    "handler",
+    "overhead",
+    "scheduling",
 ];
 
 /// Credentials are masked before they are seeded, so that no log of the cluster can hold one.

@@ -9,7 +9,6 @@ use queueproof_cluster::job_pod::EXIT_CODE;
 use queueproof_host::wait::{self, Permanent};
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
-    config::blocks_admission,
     history::{Event, Intent},
     jobs::{has_ended, is_suspended},
     object::{Object, PROBE_LABEL, put},
@@ -104,7 +103,7 @@ impl<'a> IsolatedJob<'a> {
         let mut job = Job::new(home, name, name, "10m");
         put(&mut job.0, "spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
         let job = manager.as_probe(job);
-        Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: blocks_admission(config) }))
+        Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: manager.blocks_admission() }))
     }
 
     /// An error says how far the job came, and what stopped it.

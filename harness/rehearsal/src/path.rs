@@ -74,11 +74,11 @@ impl Rehearsal {
         Ok((cluster, remark))
     }
 
-    /// With no `--to`, a script is its own route, and this is the release that it begins on.
+    /// With no `--to`, this is the release that runs: a script is its own route, and an edit has none.
     pub(super) fn target(&self, from: &Release, store: &Store) -> Result<Release> {
         ensure!(
-            self.to.is_some() || self.script.is_some(),
-            BadInput("give --to, --script or both".into())
+            self.compares_behaviour() || self.script.is_some(),
+            BadInput("give --to, --script or --apply".into())
         );
         let to = self.to.as_deref().map(|it| store.table.target(it)).transpose()?;
         if let Some(platform) = &self.platform {

@@ -4,7 +4,8 @@ use anyhow::Result;
 use queueproof_api::manager;
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
-    config::{frameworks, manager_settings},
+    config::{blocks_admission, frameworks, manager_settings},
+    effective::Effective,
     jobs::{BATCH_JOB, JobKind, POD},
     object::{Object, PROBE_LABEL},
 };
@@ -21,6 +22,14 @@ impl Manager {
     pub(super) async fn read(lab: &Lab) -> Result<Self> {
         let map = manager::config_map(&lab.api).await?;
         Ok(Self { config: map.as_ref().and_then(manager_settings).unwrap_or_default() })
+    }
+
+    pub(super) fn waits_for_pods(&self) -> bool {
+        Effective::as_written(&self.config).waits_for_pods()
+    }
+
+    pub(super) fn blocks_admission(&self) -> bool {
+        blocks_admission(&self.config)
     }
 
     fn queues_kind(&self, kind: &JobKind) -> bool {

@@ -17,8 +17,27 @@ pub struct Rehearsal {
     /// Whether to roll back at the end, and judge that too.
     pub and_back: bool,
     pub script: Option<PathBuf>,
+    /// An edit of the queues, which is tried in place of an upgrade.
+    pub apply: Option<NewFiles>,
     pub timeout: Duration,
     pub allowed_hosts: Vec<AllowedHost>,
     pub platform: Option<String>,
     pub intended: Vec<Intended>,
+}
+
+pub struct NewFiles {
+    pub objects: Vec<Value>,
+    /// Whether those of Kueue's objects that they lack are deleted.
+    pub prunes: bool,
+}
+
+impl Rehearsal {
+    /// Whether the queues are probed and the jobs tried. A script alone may lead to any release.
+    pub(crate) fn compares_behaviour(&self) -> bool {
+        self.to.is_some() || self.apply.is_some()
+    }
+
+    pub(crate) fn runs_the_plan(&self) -> bool {
+        self.script.is_none() && self.platform.is_none() && self.apply.is_none()
+    }
 }

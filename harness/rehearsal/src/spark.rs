@@ -5,7 +5,7 @@ use queueproof_api::Kind;
 use queueproof_judge::forecast::asked_by;
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
-    object::{Object, put},
+    object::{Object, STANDS_FOR, put},
     trial::{Attempt, Fate, Trial},
 };
 use serde_json::json;
@@ -24,6 +24,7 @@ pub(super) async fn try_all(
         let mut run = application.clone();
         // A name of its own keeps it apart from what is left of another try.
         put(&mut run, "metadata.name", json!(format!("try-{number}-{round}")));
+        run["metadata"]["annotations"][STANDS_FOR] = id.as_str().into();
         attempts.push(attempt(lab, &Job(run)).await?);
     }
     Ok(attempts)

@@ -1,150 +1,47 @@
 //! The course of a rehearsal.
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+use std::{cell::RefCell, rc::Rc};
 
 use anyhow::{Result, bail, ensure};
-use queueproof_judge::Check;
-use queueproof_lab::{Lab, Needs, Operator, Scenario, Settings, hopsworks::Runbook};
+use queueproof_lab::{Lab, Operator, hopsworks::Runbook};
 use queueproof_model::{
     config::frameworks,
     history::{Event, Intent},
-    intended::Intended,
-    object::Object,
     release::Release,
     trial::{Fate, Trial},
 };
-use queueproof_plan::{Plan, Route};
-use queueproof_store::{Store, Tools};
+use queueproof_plan::Plan;
+use queueproof_store::Tools;
 use serde_json::Value;
 
 use super::{
     after_upgrade,
+    backlog::Backlog,
+    edit::Edit,
     input::Input,
-    installation, job_trials,
-    left_out::Reason,
-    operators, own_queue, planned,
+    installation, job_trials, limits, own_queue, planned,
     probe_kind::Manager,
-    probes::Probes,
+    probes::{ProbeJobs, Probes},
     request::Rehearsal,
-    script, seed, spark, surroundings,
-    user_jobs::{self, UserJob},
+    script, seed, spark,
+    user_jobs::UserJob,
 };
 
-const NAME: &str = "rehearsal";
-const ABOUT: &str = "Your own objects go through the upgrade";
+const ROLLED_BACK: &str = "rolled-back";
 
 /// What the starting release has refused. It is filled while the scenario runs.
 pub(crate) type Refusals = Rc<RefCell<Option<String>>>;
 
-struct Story {
-    wanted: Rehearsal,
-    input: Input,
-    platform_values: Value,
-    plan: Plan,
-    operators: Vec<String>,
+pub(super) struct Story {
+    pub(super) wanted: Rehearsal,
+    pub(super) input: Input,
+    pub(super) edit: Option<Edit>,
+    pub(super) platform_values: Value,
+    pub(super) plan: Plan,
+    pub(super) operators: Vec<String>,
     /// The tools for the user's script, if there is one.
-    tools: Option<Tools>,
-    refusals: Refusals,
-}
-
-impl Rehearsal {
-    /// Checks all that can be checked with no cluster.
-    pub async fn scenario(mut self, settings: &Settings) -> Result<(Scenario, Refusals)> {
-        let (store, provider) = (Store::open()?, settings.provider()?);
-        let platform_values = self.take_platform_values();
-        if self.given.values.is_none() {
-            let seen = self.cluster(&provider)?.0.installation.helm_values;
-            self.given.values = seen.map(installation::readable_values);
-        }
-        let from = self.cluster(&provider)?.0.release(&store.table)?;
-        let to = self.target(&from, &store)?;
-        self.to = self.to.map(|_| to.name.clone());
-        let mut masker = queueproof_recorder::new_masker()?;
-        let mut input = Input::of(&self, &from, &masker)?;
-        // Helm needs these as they are, so they can be masked only where they come out again.
-        [&input.values, &platform_values].into_iter().for_each(|it| masker.learn_values(it));
-        let operators = match self.to {
-            Some(_) => operators::choose(&mut input, &store, &provider)?,
-            None => Vec::new(),
-        };
-        name_the_rest(&mut input);
-        let tools = match &self.script {
-            Some(script) => Some(script::prepare(script, &store, settings).await?),
-            None => None,
-        };
-
-        let route = Route::find(&store, &settings.sources(), from.clone(), to).await?;
-        let (cluster, remark) = self.cluster(&provider)?;
-        let releases =
-            [self.releases(&route, cluster.installation.installed_by, &store)?, operators.clone()]
-                .concat();
-        let (releases, refusals) =
-            (Vec::from_iter(releases.iter().map(String::as_str)), Refusals::default());
-        if !route.missing.is_empty() {
-            // Its set-up fails, and leaves a report that says how to get the release.
-            let why = route.missing.join(" ");
-            let scenario = Scenario::new(NAME, ABOUT, &releases, async move |_| bail!("{why}"));
-            return Ok((scenario.needs(Needs::RealSubjects), refusals));
-        }
-        let plan = Plan::new(&cluster, route).await?;
-        let (mut intended, mut remarks) = (self.intended.clone(), input.remarks.clone());
-        intended.iter_mut().for_each(|it| it.mask(&masker));
-        intended.extend(Intended::dormant_topology(&from).filter(|_| !input.turns_topology_on));
-        if plan.kustomization.is_some() {
-            store.tools(&["kubectl"], &settings.sources()).await?;
-        }
-        if self.and_back {
-            intended.extend(plan.intended_back());
-        }
-        if self.platform.is_none() {
-            intended.extend(plan.intended());
-        }
-        if self.runs_the_plan() {
-            intended.extend(plan.accepted_losses());
-        }
-        remarks.extend(remark);
-        if self.to.is_none() {
-            remarks
-                .push("With no --to, no probe job was added to your queues, and what they admit is not judged.".into());
-        }
-        if self.platform.is_some() {
-            remarks.push("The platform chart is queueproof's own model of Hopsworks'.".into());
-        }
-        let story = Story {
-            wanted: self,
-            input,
-            platform_values,
-            plan,
-            operators,
-            tools,
-            refusals: refusals.clone(),
-        };
-        let scenario =
-            Scenario::new(NAME, ABOUT, &releases, async move |lab| story.tell(lab).await)
-                .rehearsing(intended, masker)
-                .needs(Needs::RealSubjects)
-                .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
-        Ok((remarks.iter().fold(scenario, |it, remark| it.remark(remark)), refusals))
-    }
-
-    fn runs_the_plan(&self) -> bool {
-        self.script.is_none() && self.platform.is_none()
-    }
-}
-
-/// For when it is settled which jobs can be tried.
-fn name_the_rest(input: &mut Input) {
-    let mut turns = user_jobs::chosen_in_turn(&input.jobs).into_iter();
-    input.leave_out_jobs(|_| (turns.next() == Some(false)).then_some(Reason::TooMany));
-    for alike in input.jobs.iter().flat_map(|it| &it.alike) {
-        input.left_out.add(Reason::Alike, alike);
-    }
-    let seeded = BTreeSet::from_iter(surroundings::namespaces(input).iter().map(Object::id));
-    for unused in
-        input.others.iter().filter(|it| it.kind() == "Namespace" && !seeded.contains(&it.id()))
-    {
-        input.left_out.add(Reason::EmptyNamespace, unused.id());
-    }
+    pub(super) tools: Option<Tools>,
+    pub(super) refusals: Refusals,
 }
 
 impl Story {
@@ -181,7 +78,7 @@ impl Story {
         })
     }
 
-    async fn tell(&self, lab: &Lab) -> Result<()> {
+    async fn set_up(&self, lab: &Lab) -> Result<()> {
         for objects in self.input.left_out.groups() {
             lab.session.recorder.append(Event::LeftOut(objects)).await?;
         }
@@ -196,52 +93,90 @@ impl Story {
             Some(platform) => platform.install(lab).await?,
             None => installation::install(lab, &self.plan, &self.input).await?,
         }
-        let (refusals, title) = (seed::seed(lab, &self.input).await?, self.from().title());
-        if let Some(first) = refusals.first() {
-            self.refusals.replace(Some(format!("{title} refuses:\n  {}", refusals.join("\n  "))));
-            bail!("{title} refuses {first}");
-        }
-        installation::add_leftovers(lab, &self.plan, &self.input).await?;
+        self.stop_at(seed::seed(lab, &self.input).await?)?;
         for operator in operators {
             operator.until_serving().await?;
         }
-        self.declare_uses(lab).await?;
-        let Some(to) = &self.wanted.to else {
-            lab.session.intend(Intent::PresumesOldWork).await?;
-            lab.checkpoint("before", &self.from().name).await?;
-            self.upgrade(lab).await?;
-            return Ok(());
-        };
+        self.declare_uses(lab).await
+    }
 
-        let probes = Probes::measure(lab).await?;
-        let attempts = spark::try_all(lab, &self.input.applications, "before").await?;
-        let job_attempts = job_trials::try_all(lab, &self.input.jobs, "before").await?;
-        let probe_jobs = probes.start_jobs(lab, "fits").await?;
-        let old_job = match probe_jobs.has_old_job() {
-            true => None,
-            false => own_queue::start_an_old_job(lab).await?,
+    fn stop_at(&self, refusals: Vec<String>) -> Result<()> {
+        let (Some(first), title) = (refusals.first(), self.from().title()) else { return Ok(()) };
+        self.refusals.replace(Some(format!("{title} refuses:\n  {}", refusals.join("\n  "))));
+        bail!("{title} refuses {first}")
+    }
+
+    fn later_limits(&self) -> &[Value] {
+        &self.edit.as_ref().map_or(&self.input, |it| &it.after).limits
+    }
+
+    /// What is measured needs empty queues, so it comes before the work that goes through the change,
+    /// and again when that has gone.
+    pub(super) async fn tell(&self, lab: &Lab) -> Result<()> {
+        let Input { applications, jobs, limits, .. } = &self.input;
+        self.set_up(lab).await?;
+        let probes = match self.wanted.compares_behaviour() {
+            true => Some(Probes::measure(lab, "before").await?),
+            false => None,
         };
+        self.stop_at(seed::create(lab, limits).await?)?;
+        limits::until_in_force(lab, limits).await?;
+        let applications = if probes.is_some() { &applications[..] } else { &[] };
+        let attempts = spark::try_all(lab, applications, "before").await?;
+        let job_attempts = job_trials::try_all(lab, jobs, "before").await?;
+        let backlog = Backlog::prepare(lab, &self.input.backlog).await?;
+
+        backlog.restore(lab).await?;
+        installation::add_leftovers(lab, &self.plan, &self.input).await?;
+        let (mut probe_jobs, mut old_job) = (ProbeJobs::default(), None);
+        match &probes {
+            // More quota would admit the probe that has to wait.
+            Some(_) if self.edit.is_some() => {}
+            Some(probes) => {
+                probe_jobs = probes.start_jobs(lab, "fits", limits).await?;
+                if !probe_jobs.has_old_job() {
+                    old_job = limits::without_those_at_home(
+                        lab,
+                        limits,
+                        own_queue::start_an_old_job(lab),
+                    )
+                    .await?;
+                }
+            }
+            None => lab.session.intend(Intent::PresumesOldWork).await?,
+        }
+        let before = backlog.look(lab).await?;
         lab.checkpoint("before", &self.from().name).await?;
-        if !self.upgrade(lab).await? {
+        if !self.change(lab).await? {
             return Ok(());
         }
+        let after = backlog.look(lab).await?;
+        backlog.clear(lab, &after).await?;
         probe_jobs.end_jobs(lab).await?;
         if let Some(old_job) = old_job {
             old_job.end().await?;
         }
-        let later = async || spark::try_all(lab, &self.input.applications, "after").await;
-        let later_jobs = async || job_trials::try_all(lab, &self.input.jobs, "after").await;
-        let trials = [
-            probes.measure_again(lab).await?,
-            spark::pair(&self.input.applications, attempts, later().await?),
-            job_trials::pair(&self.input.jobs, job_attempts, later_jobs().await?),
-        ]
-        .concat();
+
+        let mut trials = backlog.compare(lab, &before, &after).await?;
+        trials.extend(spark::pair(
+            applications,
+            attempts,
+            spark::try_all(lab, applications, "after").await?,
+        ));
+        trials.extend(job_trials::pair(
+            jobs,
+            job_attempts,
+            job_trials::try_all(lab, jobs, "after").await?,
+        ));
         self.count_a_trial_as_new_job(lab, &trials).await?;
-        for trial in trials {
-            lab.session.recorder.append(Event::Trial(trial)).await?;
+        record(lab, trials).await?;
+        let Some(probes) = probes else { return Ok(()) };
+        limits::lift(lab, self.later_limits()).await?;
+        match self.edit {
+            Some(_) => record(lab, probes.measure_anew(lab).await?).await?,
+            None => record(lab, probes.measure_again(lab).await?).await?,
         }
-        lab.checkpoint("end", to).await?;
+        lab.checkpoint("end", self.wanted.to.as_ref().unwrap_or(&self.from().name)).await?;
         if self.wanted.and_back { self.go_back(lab, &probes).await } else { Ok(()) }
     }
 
@@ -275,8 +210,12 @@ impl Story {
         lab.session.recorder.append(Event::NewJob { object: job.id.clone(), failure: None }).await
     }
 
-    /// Ends with a checkpoint and a new job, and returns whether the upgrade came to its end.
-    async fn upgrade(&self, lab: &Lab) -> Result<bool> {
+    /// Ends with a checkpoint and a new job, and returns whether the upgrade or the edit came to its end.
+    async fn change(&self, lab: &Lab) -> Result<bool> {
+        if let Some(edit) = &self.edit {
+            edit.apply(lab).await?;
+            return self.arrive(lab, Ok(()), "applied", Some(self.from().name.clone())).await;
+        }
         let outcome = match (self.wanted.script.as_ref().zip(self.tools.as_ref()), self.platform()?)
         {
             (Some((script, tools)), _) => {
@@ -290,17 +229,15 @@ impl Story {
 
     /// Takes the way back under running work, and asks the queues the same questions once more.
     async fn go_back(&self, lab: &Lab, probes: &Probes) -> Result<()> {
-        let probe_jobs = probes.start_jobs(lab, "stays").await?;
+        let probe_jobs = probes.start_jobs(lab, "stays", &[]).await?;
         lab.checkpoint("before-rollback", &self.plan.route.to().name).await?;
         lab.session.intend(Intent::RollsBack).await?;
         let outcome = planned::run(lab, &self.plan, true, self.wanted.timeout).await?;
-        if !self.arrive(lab, outcome, "rolled-back", Some(self.from().name.clone())).await? {
+        if !self.arrive(lab, outcome, ROLLED_BACK, Some(self.from().name.clone())).await? {
             return Ok(());
         }
         probe_jobs.end_jobs(lab).await?;
-        for trial in probes.measure_again(lab).await? {
-            lab.session.recorder.append(Event::Trial(trial)).await?;
-        }
+        record(lab, probes.measure_again(lab).await?).await?;
         lab.checkpoint("back", &self.from().name).await
     }
 
@@ -323,7 +260,15 @@ impl Story {
             leading.is_some() && leading == release,
             "nothing more was tried, as the manager that should lead does not"
         );
-        own_queue::try_a_new_job(lab).await?;
+        let in_force = if name == ROLLED_BACK { &[] } else { self.later_limits() };
+        limits::without_those_at_home(lab, in_force, own_queue::try_a_new_job(lab)).await?;
         Ok(has_ended && is_healthy)
     }
+}
+
+async fn record(lab: &Lab, trials: Vec<Trial>) -> Result<()> {
+    for trial in trials {
+        lab.session.recorder.append(Event::Trial(trial)).await?;
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use queueproof_judge::forecast::largest_probe;
 use queueproof_model::object::Object;
 use serde_json::{Map, Value, json};
 
-use super::{input::Input, selectors::wanted_labels};
+use super::{input::Input, selectors::wanted_labels, trial_manifest::templates};
 
 /// Those of the input, and one for each that it only names, with the labels that its queues
 /// and the manager select.
@@ -17,7 +17,8 @@ pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     let mut labels = BTreeMap::<&str, Map<_, _>>::new();
     let applications = input.applications.iter().map(|it| &it.run);
     let jobs = input.jobs.iter().flat_map(|it| &it.manifests);
-    for object in input.queue_objects.iter().chain(applications).chain(jobs) {
+    let backlog = input.backlog.iter().map(|it| &it.manifest);
+    for object in input.queue_objects.iter().chain(applications).chain(jobs).chain(backlog) {
         let selector =
             queues.get(object.text("spec.clusterQueue")).map(|it| it.at("spec.namespaceSelector"));
         let own = labels.entry(object.namespace()).or_default();
@@ -34,21 +35,26 @@ pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     given.into_iter().chain(made).collect()
 }
 
-/// One for each flavor, with its labels, its taints and those of its topology, and room for any probe.
-pub(super) fn nodes(queue_objects: &[Value]) -> Vec<Value> {
-    let of_kind = |kind| queue_objects.iter().filter(move |it| it.kind() == kind);
-    let groups = queue_objects.iter().flat_map(|it| it.list("spec.resourceGroups"));
+/// One for each flavor, with its labels and taints, a place in its topology, and room for any probe.
+/// Their names begin with `prefix`.
+pub(super) fn nodes(input: &Input, prefix: &str) -> Vec<Value> {
+    let of_kind = |kind| input.queue_objects.iter().filter(move |it| it.kind() == kind);
+    let groups = input.queue_objects.iter().flat_map(|it| it.list("spec.resourceGroups"));
     let covered = groups.flat_map(|it| it.list("coveredResources")).filter_map(Value::as_str);
     let resources = BTreeSet::from_iter(covered.chain(["cpu", "memory", "pods"]));
     let size = Value::from_iter(resources.into_iter().map(|it| (it, largest_probe(it))));
+    let selected = selected_by_jobs(input);
     let node = |(number, flavor): (usize, &Value)| {
-        let name = format!("flavor-{number}");
+        let name = format!("{prefix}-{number}");
         let topology =
             of_kind("Topology").filter(|it| it.name() == flavor.text("spec.topologyName"));
         let levels = topology.flat_map(|it| it.list("spec.levels")).map(|it| it.text("nodeLabel"));
-        let mut labels = Value::from_iter(
-            levels.chain(["kubernetes.io/hostname"]).map(|it| (it, name.as_str())),
-        );
+        // Kueue tells domains apart by their values, so no two levels may share one.
+        let mut labels = selected.clone();
+        levels
+            .enumerate()
+            .for_each(|(depth, it)| labels[it] = json!(format!("level-{depth}-of-{name}")));
+        labels["kubernetes.io/hostname"] = json!(name);
         flavor.entries("spec.nodeLabels").for_each(|(key, it)| labels[key] = it.clone());
         let ready = json!({"type": "Ready", "status": "True", "reason": "AgentReady", "lastTransitionTime": now()});
         json!({
@@ -62,9 +68,33 @@ pub(super) fn nodes(queue_objects: &[Value]) -> Vec<Value> {
     (1..).zip(of_kind("ResourceFlavor")).map(node).collect()
 }
 
+/// The labels by which the user's jobs choose nodes, but for those by which flavors do.
+fn selected_by_jobs(input: &Input) -> Value {
+    let of_flavors = input.queue_objects.iter().flat_map(|it| it.entries("spec.nodeLabels"));
+    let of_flavors = BTreeSet::from_iter(of_flavors.map(|it| it.0));
+    let jobs = input.jobs.iter().flat_map(|it| &it.manifests);
+    let pods = jobs.chain(input.backlog.iter().map(|it| &it.manifest)).flat_map(templates);
+    let selected = pods.flat_map(|it| it.entries("spec.nodeSelector"));
+    selected.filter(|it| !of_flavors.contains(it.0)).map(|(key, it)| (key, it.clone())).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_two_domains_of_a_topology_have_the_same_value() {
+        let levels = ["row", "rack", "kubernetes.io/hostname"].map(|it| json!({"nodeLabel": it}));
+        let topology =
+            json!({"kind": "Topology", "metadata": {"name": "hall"}, "spec": {"levels": levels}});
+        let flavor = json!({"kind": "ResourceFlavor", "spec": {"topologyName": "hall"}});
+        let input =
+            Input { queue_objects: vec![topology, flavor.clone(), flavor], ..Input::default() };
+        let nodes = nodes(&input, "node");
+        let values =
+            nodes.iter().flat_map(|it| it.entries("metadata.labels")).map(|it| it.1.to_string());
+        assert_eq!(BTreeSet::from_iter(values).len(), 6);
+    }
 
     #[test]
     fn a_namespace_that_is_only_named_gets_the_labels_that_its_queue_selects() {

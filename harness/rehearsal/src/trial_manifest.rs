@@ -40,9 +40,9 @@ const NOT_THE_USERS: [&str; 22] = [
     "workload",
     "workload-slice-name",
 ];
-/// What a cluster writes into a pod, and what needs objects that are not seeded.
-const OF_ITS_CLUSTER: [&str; 6] =
-    ["nodeName", "priority", "preemptionPolicy", "schedulingGates", "overhead", "runtimeClassName"];
+/// What a cluster writes into a pod.
+const OF_ITS_CLUSTER: [&str; 5] =
+    ["nodeName", "priority", "preemptionPolicy", "schedulingGates", "overhead"];
 
 /// It has no name, so that those of one shape are equal. `levels` are the node labels of all topologies.
 pub(super) fn trial_manifest(job: &Value, dump: &Dump, levels: &[&str], masker: &Masker) -> Value {
@@ -171,6 +171,9 @@ fn stand_in_for_program(pod: &mut Value, dump: &Dump) {
     let class = spec.text("priorityClassName");
     if !class.starts_with("system-") && !dump.has("PriorityClass", class) {
         take(spec, "priorityClassName");
+    }
+    if !dump.has("RuntimeClass", spec.text("runtimeClassName")) {
+        take(spec, "runtimeClassName");
     }
     // The strictest namespace takes these.
     spec["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}});

@@ -1,4 +1,4 @@
-//! The arguments of the commands that change a user's cluster.
+//! The arguments of the commands that change a user's cluster or files.
 
 use std::{num::NonZeroU32, path::PathBuf};
 
@@ -45,4 +45,29 @@ pub(crate) struct Change {
     /// [default: the plan's, or else the current one]
     #[arg(long, value_name = "NAME")]
     pub(crate) context: Option<String>,
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Exit codes: 0 all is converted, 1 something is left for you to convert, 2 bad input, 3 a configuration \
+is converted and no manager could check it.")]
+pub(crate) struct Convert {
+    /// Manifests, a chart's values or the manager's configuration: files, folders, or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// The release that is to read them
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) to: String,
+    /// The release that reads the manager's configuration today [default: the oldest that takes it]
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) from: Option<String>,
+    /// Edit the files in place [default: print a diff]
+    #[arg(long)]
+    pub(crate) write: bool,
+    /// Convert a configuration although it loses this setting
+    #[arg(long, value_name = "SETTING")]
+    pub(crate) accept: Vec<String>,
+    /// Download nothing [env: QUEUEPROOF_OFFLINE]
+    #[arg(long)]
+    pub(crate) offline: bool,
 }

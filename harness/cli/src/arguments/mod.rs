@@ -52,13 +52,15 @@ pub(crate) enum Command {
     Snapshot(Snapshot),
     /// Say what an upgrade would do to your cluster, and write its script; it only reads
     Plan(Box<Plan>),
+    /// Rewrite your manifests and the manager's configuration for another release
+    Convert(Convert),
     /// Carry out a plan; it CHANGES your cluster
     Upgrade(Change),
     /// Return to the release that a plan began on; it CHANGES your cluster
     Rollback(Change),
     /// Record a cluster until Ctrl-C or the end of a command, and judge it; it only reads
     Watch(Watch),
-    /// Take your own objects through an upgrade, or through your own script
+    /// Take your own objects through an upgrade, your own script, or an edit of the queues
     #[cfg(feature = "clusters")]
     Rehearse(Box<Rehearse>),
     /// Play generated histories on Kueue, and shrink those that fail

@@ -119,8 +119,14 @@ pub(crate) struct Rehearse {
     #[arg(value_name = "FILE", required = true)]
     pub(crate) files: Vec<PathBuf>,
     /// The release to end on
-    #[arg(long, value_name = "RELEASE", required_unless_present = "script")]
+    #[arg(long, value_name = "RELEASE", required_unless_present_any = ["script", "apply"])]
     pub(crate) to: Option<String>,
+    /// Apply these manifests in place of an upgrade, and fail if work or capacity is lost
+    #[arg(long, value_name = "NEW", num_args = 1.., conflicts_with_all = ["to", "script", "platform"])]
+    pub(crate) apply: Vec<PathBuf>,
+    /// Also delete those of Kueue's objects that the new manifests lack
+    #[arg(long, requires = "apply")]
+    pub(crate) prune: bool,
     /// Then roll back under running work, and judge that too
     #[arg(long, requires = "to", conflicts_with_all = ["script", "platform"])]
     pub(crate) and_back: bool,

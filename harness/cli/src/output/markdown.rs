@@ -1,10 +1,12 @@
 //! `report.md`, short enough for a comment on a pull request.
 
-use queueproof_judge::{Report, Severity, Verdict};
+use queueproof_judge::{Report, Verdict};
+use queueproof_model::trial::Trial;
 
 use super::{
-    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, headline, left_out_row, preamble, printable, subject_lines,
-    tally_line, title, trial_row, weight,
+    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, context, coverage,
+    groups::{self, Group, Row},
+    headline, lead, left_out_row, printable, subject_lines, tally_line, title, trial_row, weight,
 };
 
 const MOST_ROWS: usize = 25;
@@ -72,19 +74,36 @@ pub(super) fn page(reports: &[Report], outcome: Verdict) -> String {
     page
 }
 
+fn findings(groups: &[Group]) -> String {
+    let row = |it: &Row| {
+        [
+            weight(it.finding),
+            it.finding.check.to_string(),
+            it.some_subjects(),
+            it.finding.message.clone(),
+        ]
+    };
+    let rows = groups.iter().flat_map(|it| &it.rows).map(row).collect();
+    let step = |it: &Group| Some(format!("\n**Next, for {}:** {}\n", it.check, it.next_step()?));
+    table(["Finding", "Check", "Object", "Message"], rows, MOST_ROWS)
+        + &String::from_iter(groups.iter().filter_map(step))
+}
+
 fn section(report: &Report) -> String {
-    let weighty =
-        report.findings.iter().filter(|it| it.severity != Severity::Note && !it.consequence);
-    let findings =
-        weighty.map(|it| [weight(it), it.check.to_string(), it.object.clone(), it.message.clone()]);
-    let is_news = |row: &[String; 4]| row[1] != row[2] || !row[0].starts_with("ClusterQueue/");
+    let [violations, others] = groups::of(report.findings.iter().filter(|it| !it.consequence));
+    let is_news = |trial: &&Trial| match trial {
+        Trial::Job { .. } | Trial::Spark { .. } => true,
+        _ => matches!(trial.sides(), [before, after] if before != after),
+    };
     [
         format!("\n### {}\n\n", code(&headline(report))),
-        list(preamble(report)),
-        table(["Finding", "Check", "Object", "Message"], findings.collect(), MOST_ROWS),
+        list(lead(report)),
+        findings(&violations),
+        format!("\n{}", list(context(report).into_iter().chain(coverage(report)))),
+        findings(&others),
         table(
             TRIAL_COLUMNS,
-            report.trials.iter().map(trial_row).filter(is_news).collect(),
+            report.trials.iter().filter(is_news).map(trial_row).collect(),
             MOST_ROWS,
         ),
         table(LEFT_OUT_COLUMNS, report.left_out.iter().map(left_out_row).collect(), MOST_ROWS),

@@ -3,6 +3,7 @@
 pub(crate) mod diff;
 #[cfg(feature = "clusters")]
 pub(crate) mod exploration;
+mod groups;
 mod html;
 mod junit;
 mod markdown;
@@ -20,9 +21,9 @@ use anyhow::Result;
 use queueproof_host::private;
 use queueproof_judge::{Finding, Milestone, Report, Verdict};
 use queueproof_model::{
-    cause::some_of,
+    cause::{Cause, some_of},
     manifest::WATCHED,
-    trial::{LeftOut, Trial},
+    trial::{LeftOut, State, Trial},
 };
 use serde::Serialize;
 use tracing_subscriber::{
@@ -34,6 +35,7 @@ use tracing_subscriber::{
 /// Of `report.json` and of what `--json` prints.
 const FORMAT: u32 = 1;
 const MOST_FAULTS: usize = 10;
+const MOST_UNJUDGED: usize = 3;
 /// A starved machine gives one for each job, and they must not push a violation off the screen.
 const MOST_DOUBTS: usize = 8;
 
@@ -105,7 +107,7 @@ fn event_line(event: &Milestone) -> String {
 fn root_cause(report: &Report) -> Vec<String> {
     let Some(cause) = &report.root_cause else { return Vec::new() };
     let mut lines = vec![cause.summary.clone()];
-    lines.extend(cause.log.first().map(|_| "Its log ends:".into()));
+    lines.extend(cause.log.first().map(|_| "From its log:".into()));
     lines.extend(cause.log.iter().map(|it| format!("  {it}")));
     let folded = Vec::from_iter(report.findings.iter().filter(|it| it.consequence));
     let checks =
@@ -117,22 +119,48 @@ fn root_cause(report: &Report) -> Vec<String> {
     lines
 }
 
-/// Those that took no probe even before the upgrade.
-fn unprobed_queues(report: &Report) -> Option<String> {
-    let mut took_one = std::collections::BTreeMap::<&str, bool>::new();
+/// The queues that a rehearsal could not judge, by the reason.
+fn unjudged_queues(report: &Report) -> Vec<String> {
+    let mut reasons = BTreeMap::<&str, Option<String>>::new();
     for trial in &report.trials {
-        if let Trial::Queue { object, before, .. } = trial {
-            *took_one.entry(object).or_default() |= before.amount.is_some();
+        let Trial::Queue { object, before, .. } = trial else { continue };
+        let reason = reasons.entry(object).or_insert_with(|| Some(before.because.clone()));
+        reason.take_if(|_| before.amount.is_some());
+    }
+    for finding in &report.findings {
+        if let Cause::QueueInactiveAtStart { said } = &finding.cause {
+            reasons
+                .insert(&finding.object, Some(format!("it is not active from the start: {said}")));
         }
     }
-    let closed = Vec::from_iter(took_one.into_iter().filter(|it| !it.1).map(|it| it.0.to_owned()));
-    (!closed.is_empty())
-        .then(|| format!("Not probed, so what they admit is not judged: {}.", some_of(&closed)))
+    let mut queues = BTreeMap::<_, Vec<_>>::new();
+    for (queue, reason) in reasons.into_iter().filter_map(|(queue, it)| Some((queue, it?))) {
+        queues.entry(reason).or_default().push(queue.to_owned());
+    }
+    let line = |(reason, queues): (&String, &Vec<String>)| {
+        format!("Not probed, so what they admit is not judged: {}. Why: {reason}", some_of(queues))
+    };
+    let more = queues.len().checked_sub(MOST_UNJUDGED).filter(|it| *it > 0);
+    let more =
+        more.map(|it| format!("  and more queues, for {it} other reasons that the notes give"));
+    queues.iter().take(MOST_UNJUDGED).map(line).chain(more).collect()
 }
 
-/// What a reader must know before the findings.
-fn preamble(report: &Report) -> Vec<String> {
-    let mut lines = Vec::from_iter(unprobed_queues(report).into_iter().chain(root_cause(report)));
+/// What explains the violations, or makes the whole result worth less. It is short, and comes first.
+fn lead(report: &Report) -> Vec<String> {
+    [root_cause(report), unjudged_queues(report)].concat()
+}
+
+/// What else a reader must know. It follows the violations.
+fn context(report: &Report) -> Vec<String> {
+    let mut lines = Vec::from_iter(
+        report.doubts.iter().take(MOST_DOUBTS).map(|doubt| format!("inconclusive: {doubt}")),
+    );
+    if report.doubts.len() > MOST_DOUBTS {
+        let more = report.doubts.len() - MOST_DOUBTS;
+        lines.push(format!("  and {more} more doubts, which report.json lists"));
+    }
+    lines.extend(report.unmet.iter().map(|unmet| format!("expected, and not found: {unmet}")));
     lines.extend(report.subjects.iter().map(|subject| format!("ran {subject}")));
     if !matches!(report.provider.as_str(), "" | "embedded" | WATCHED) {
         lines.push(format!("provider: {}", report.provider));
@@ -143,7 +171,9 @@ fn preamble(report: &Report) -> Vec<String> {
             report.stood_in_for.join(" or ")
         ));
     }
-    lines.extend(report.remarks.iter().cloned());
+    lines.extend(backlog(report));
+    let mut said = std::collections::BTreeSet::new();
+    lines.extend(report.remarks.iter().filter(|it| said.insert(*it)).cloned());
     lines.extend(report.release_changes.iter().map(|it| format!("plan: {it}")));
     lines.extend(report.faults.iter().take(MOST_FAULTS).map(|it| format!("fault: {it}")));
     if report.faults.len() > MOST_FAULTS {
@@ -158,15 +188,54 @@ fn preamble(report: &Report) -> Vec<String> {
     lines.extend(
         known_deviations(report).iter().map(|(id, about)| format!("KNOWN DEVIATION {id}: {about}")),
     );
-    lines.extend(
-        report.doubts.iter().take(MOST_DOUBTS).map(|doubt| format!("inconclusive: {doubt}")),
-    );
-    if report.doubts.len() > MOST_DOUBTS {
-        let more = report.doubts.len() - MOST_DOUBTS;
-        lines.push(format!("  and {more} more doubts, which report.json lists"));
-    }
-    lines.extend(report.unmet.iter().map(|unmet| format!("expected, and not found: {unmet}")));
     lines
+}
+
+/// How many Workloads of the user's went through a rehearsal, and what became of them.
+fn backlog(report: &Report) -> Vec<String> {
+    let (mut states, mut affected) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for trial in &report.trials {
+        let Trial::Backlog { object, before, .. } = trial else { continue };
+        states.push(before.state);
+        trial
+            .effects()
+            .into_iter()
+            .for_each(|it| affected.entry(it).or_default().push(object.clone()));
+    }
+    if states.is_empty() {
+        return Vec::new();
+    }
+    let [running, waiting] =
+        [State::Runs, State::Waits].map(|own| states.iter().filter(|it| **it == own).count());
+    let fate = if affected.is_empty() {
+        "; none would be evicted, charged differently or reordered"
+    } else {
+        ""
+    };
+    let effects = affected.iter().map(|(effect, jobs)| format!("  {effect}: {}", some_of(jobs)));
+    [format!("your backlog: {running} running and {waiting} waiting{fate}")]
+        .into_iter()
+        .chain(effects)
+        .collect()
+}
+
+/// A count, and the names of those that the cluster had a use for.
+fn coverage(report: &Report) -> Option<String> {
+    let (exercised, idle): (Vec<_>, Vec<_>) = report.checks.iter().partition(|it| it.exercised > 0);
+    let missed =
+        Vec::from_iter(idle.iter().filter(|it| it.relevant).map(|it| it.check.to_string()));
+    let missed = missed
+        .first()
+        .map(|_| format!(", of which these bear on this cluster: {}", missed.join(", ")));
+    let (all, seconds) = (report.checks.len(), report.seconds);
+    exercised.first().map(|_| {
+        format!(
+            "{} of {all} checks exercised in {seconds:.0} s; not exercised: {}{}",
+            exercised.len(),
+            idle.len(),
+            missed.unwrap_or_default()
+        )
+    })
 }
 
 /// Such as `FAIL: 1 fail, 2 pass`.
@@ -194,6 +263,7 @@ fn trial_row(trial: &Trial) -> [String; 4] {
     let remark = match trial {
         Trial::Queue { after, .. } => after.because.clone(),
         Trial::Contest { what, .. } => what.clone(),
+        Trial::Backlog { workload, .. } => workload.clone(),
         Trial::Spark { asks, .. } => {
             let asks = asks.as_ref().map_or("Spark cannot read its sizes".into(), |it| {
                 format!("its pods ask for {it}")
@@ -242,8 +312,13 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 pub(crate) fn print_error(error: &anyhow::Error) {
+    print_aside(&format!("error: {error:#}"));
+}
+
+/// A line on standard error.
+pub(crate) fn print_aside(text: &str) {
     // The terminal may have hung up.
-    let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+    let _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
 pub(crate) fn print(text: &str) -> Result<()> {

@@ -1,16 +1,19 @@
 //! The summary of one scenario, short enough for a screen.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use queueproof_judge::{Check, Finding, Report, Severity, Verdict};
 use queueproof_model::trial::Trial;
 
 use super::{
-    event_line, headline, left_out_row, preamble, subject_lines, tally_line, trial_row, weight,
+    context, coverage, event_line,
+    groups::{self, Group, Row},
+    headline, lead, left_out_row, subject_lines, tally_line, trial_row, weight,
 };
 
 /// For each check and weight. The report files have them all.
 const MOST_FINDINGS: usize = 5;
+const MOST_NOTES: usize = 2;
 const MOST_EVENTS: usize = 14;
 
 /// With more scenarios than this, only those that do not pass are described.
@@ -18,11 +21,16 @@ const MOST_IN_FULL: usize = 2;
 const MOST_TRIALS: usize = 10;
 const MOST_REASONS: usize = 6;
 const MOST_LINES: usize = 48;
+/// It leaves room on the screen for what ran.
+const MOST_LINES_OF_VIOLATIONS: usize = 36;
 
 pub(super) fn all(reports: &[Report], outcome: Verdict) -> String {
     if reports.len() <= MOST_IN_FULL {
         let head = (reports.len() > 1).then(|| tally_line(reports, outcome) + "\n");
-        return head.into_iter().chain(reports.iter().map(|it| on_a_screen(summary(it)))).collect();
+        return head
+            .into_iter()
+            .chain(reports.iter().map(|it| cut_to(summary(it), MOST_LINES)))
+            .collect();
     }
     let mut lines = vec![tally_line(reports, outcome)];
     lines.extend(subject_lines(reports).map(|it| format!("  {it}")));
@@ -32,59 +40,68 @@ pub(super) fn all(reports: &[Report], outcome: Verdict) -> String {
         lines.push(headline(report));
         let surprise =
             report.findings.iter().find(|it| it.severity == Severity::Violation && !it.expected);
-        let cause = surprise.map(|it| format!("[{}] {}: {}", it.check, it.object, it.message));
+        let cause = surprise.map(|it| format!("[{}] {}: {}", it.check, it.subject(), it.message));
         let cause = cause
             .or(report.doubts.first().cloned())
             .or(report.unmet.first().map(|it| format!("not found: {it}")));
         lines.extend(cause.map(|it| format!("  {}", it.replace('\n', " "))));
     }
-    on_a_screen(lines.join("\n") + "\n")
+    cut_to(lines.join("\n") + "\n", MOST_LINES)
 }
 
 /// The worst comes first, so it is the rest that is cut.
-fn on_a_screen(text: String) -> String {
-    match text.lines().count().checked_sub(MOST_LINES).filter(|it| *it > 1) {
+fn cut_to(text: String, most: usize) -> String {
+    match text.lines().count().checked_sub(most).filter(|it| *it > 1) {
         None => text,
         Some(more) => {
-            text.split_inclusive('\n').take(MOST_LINES).collect::<String>()
+            text.split_inclusive('\n').take(most).collect::<String>()
                 + &format!("  and {more} more lines; report.html has all\n")
         }
     }
 }
 
-/// A line for each job. A queue that has changed has its finding.
+/// Counts, a line for each queue if any has changed, and a line for each job.
 fn trials(report: &Report) -> Vec<String> {
-    let (contests, others): (Vec<_>, Vec<_>) =
-        report.trials.iter().partition(|it| matches!(it, Trial::Contest { .. }));
-    let (queues, jobs): (Vec<_>, Vec<_>) =
-        others.into_iter().partition(|it| matches!(it, Trial::Queue { .. }));
-    let contests = (!contests.is_empty()).then(|| {
-        let kept =
-            contests.iter().map(|it| it.sides()).filter(|[before, after]| before == after).count();
-        format!(
-            "trials of preemption and priority: {}; that end the same now: {kept}",
-            contests.len()
-        )
-    });
-    let is_open =
-        |it: &&&Trial| matches!(it, Trial::Queue { before, .. } if before.amount.is_some());
-    let open = Vec::from_iter(queues.iter().filter(is_open).map(|it| it.sides()));
-    let queues = (!queues.is_empty()).then(|| {
-        let kept = open.iter().filter(|[before, after]| before == after).count();
-        format!("quotas that admitted work before: {}; that admit the same now: {kept}", open.len())
-    });
-    let line = |trial: &&Trial| {
-        let [object, before, after, remark] = trial_row(trial);
-        format!("{object}: {remark}. Before: {before}. After: {after}.")
+    let those = |is_wanted: fn(&Trial) -> bool| {
+        Vec::from_iter(report.trials.iter().filter(|it| is_wanted(it)))
     };
-    let more =
-        jobs.get(MOST_TRIALS).map(|_| format!("  and {} more jobs", jobs.len() - MOST_TRIALS));
-    queues
-        .into_iter()
-        .chain(contests)
-        .chain(jobs.iter().take(MOST_TRIALS).map(line))
-        .chain(more)
-        .collect()
+    let is_same = |it: &Trial| matches!(it.sides(), [before, after] if before == after);
+    let kept = |all: &[&Trial]| all.iter().filter(|it| is_same(it)).count();
+    let (mut lines, mut queues) = (Vec::new(), those(|it| matches!(it, Trial::Queue { .. })));
+    if !queues.is_empty() {
+        let open = those(|it| matches!(it, Trial::Queue { before, .. } if before.amount.is_some()));
+        lines.push(format!(
+            "quotas that admitted work before: {}; that admit the same now: {}",
+            open.len(),
+            kept(&open)
+        ));
+    }
+    if kept(&queues) < queues.len() {
+        queues.sort_by_key(|it| is_same(it));
+        lines.extend(some(&queues, "quotas", |[queue, before, after, _]| {
+            format!("  {queue}: {before} -> {after}")
+        }));
+    }
+    let contests = those(|it| matches!(it, Trial::Contest { .. }));
+    lines.extend(contests.first().map(|_| {
+        format!(
+            "trials of preemption and priority: {}; that end the same now: {}",
+            contests.len(),
+            kept(&contests)
+        )
+    }));
+    let jobs = those(|it| matches!(it, Trial::Job { .. } | Trial::Spark { .. }));
+    lines.extend(some(&jobs, "jobs", |[job, before, after, remark]| {
+        format!("{job}: {remark}. Before: {before}. After: {after}.")
+    }));
+    lines
+}
+
+fn some(trials: &[&Trial], what: &str, line: fn([String; 4]) -> String) -> Vec<String> {
+    let more = trials
+        .get(MOST_TRIALS)
+        .map(|_| format!("  and {} more {what}", trials.len() - MOST_TRIALS));
+    trials.iter().take(MOST_TRIALS).map(|it| line(trial_row(it))).chain(more).collect()
 }
 
 fn left_out(report: &Report) -> impl Iterator<Item = String> {
@@ -107,51 +124,35 @@ pub(super) fn causes_to_explain(report: &Report) -> Option<String> {
 }
 
 pub(super) fn summary(report: &Report) -> String {
-    let mut lines = preamble(report);
-    let mut groups = BTreeMap::<_, Vec<&Finding>>::new();
-    for finding in report.findings.iter().filter(|it| !it.consequence) {
-        groups
-            .entry((finding.severity, finding.expected, &finding.deviation, finding.check))
-            .or_default()
-            .push(finding);
+    let indented = |lines: Vec<String>| {
+        String::from_iter(lines.iter().map(|line| format!("  {}\n", line.replace('\n', "\n    "))))
+    };
+    let [violations, others] = groups::of(report.findings.iter().filter(|it| !it.consequence));
+    let worst = lead(report).into_iter().chain(violations.iter().flat_map(findings));
+    let mut rest = Vec::from_iter(causes_to_explain(report).into_iter().chain(context(report)));
+    rest.extend(trials(report));
+    rest.extend(others.iter().flat_map(findings));
+    rest.extend(left_out(report).chain(coverage(report)));
+    let worst = cut_to(indented(worst.collect()), MOST_LINES_OF_VIOLATIONS);
+    format!("{}\n{worst}{}", headline(report), indented(rest))
+}
+
+fn findings(group @ Group { severity, check, rows }: &Group) -> Vec<String> {
+    let most = match (severity, check) {
+        (Severity::Note, Check::RefusalsHold) => usize::MAX,
+        (Severity::Note, _) => MOST_NOTES,
+        _ => MOST_FINDINGS,
+    };
+    let line = |it: &Row| {
+        format!("{} [{check}] {}: {}", weight(it.finding), it.some_subjects(), it.finding.message)
+    };
+    let mut lines = Vec::from_iter(rows.iter().take(most).map(line));
+    if *severity != Severity::Note {
+        lines.splice(1..1, events(rows[0].finding));
     }
-    for ((severity, .., check), findings) in groups {
-        let most = match (severity, check) {
-            (Severity::Note, Check::RefusalsHold) => usize::MAX,
-            (Severity::Note, _) => 1,
-            _ => MOST_FINDINGS,
-        };
-        for (index, it) in findings.iter().take(most).enumerate() {
-            lines.push(format!("{} [{check}] {}: {}", weight(it), it.object, it.message));
-            if index == 0 && severity != Severity::Note {
-                lines.extend(events(it));
-            }
-        }
-        if findings.len() > most {
-            lines.push(format!("  and {} more of [{check}]", findings.len() - most));
-        }
-    }
-    lines.extend(causes_to_explain(report));
-    lines.extend(trials(report));
-    lines.extend(left_out(report));
-    let (exercised, idle): (Vec<_>, Vec<_>) = report.checks.iter().partition(|it| it.exercised > 0);
-    if !exercised.is_empty() {
-        lines.push(format!(
-            "{} of {} checks exercised in {:.0} s",
-            exercised.len(),
-            report.checks.len(),
-            report.seconds
-        ));
-        if !idle.is_empty() {
-            lines.push(format!(
-                "not exercised: {}",
-                Vec::from_iter(idle.iter().map(|it| it.check.to_string())).join(", ")
-            ));
-        }
-    }
-    let body: String =
-        lines.iter().map(|line| format!("  {}\n", line.replace('\n', "\n    "))).collect();
-    format!("{}\n{body}", headline(report))
+    lines.extend(rows.get(most).map(|_| format!("  and {} more of [{check}]", rows.len() - most)));
+    lines.extend(group.next_step().map(|it| format!("  next: {it}")));
+    lines
 }
 
 /// The last of them, which lead up to the finding.

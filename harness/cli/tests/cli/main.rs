@@ -22,6 +22,8 @@ mod plan;
 mod reach;
 mod registry;
 mod rehearse;
+mod rehearse_backlog;
+mod rehearse_edits;
 mod rehearse_kinds;
 mod rehearse_scripts;
 mod running;

@@ -5,7 +5,7 @@ use queueproof_model::{
     check::Check,
     history::Event,
     quantity::Quantity,
-    trial::{Fate, ProbeResult, Trial},
+    trial::{Effect, Fate, ProbeResult, Trial},
 };
 use serde_json::json;
 
@@ -15,7 +15,11 @@ use crate::{
     moment::Moment,
 };
 
-pub(super) struct BehaviourKept;
+#[derive(Default)]
+pub(super) struct BehaviourKept {
+    /// Whether any queue took a probe, once one has been tried.
+    has_probed: Option<bool>,
+}
 
 impl Checker for BehaviourKept {
     fn about(&self) -> About {
@@ -23,33 +27,40 @@ impl Checker for BehaviourKept {
             check: Check::BehaviourKept,
             holds_when: "In a rehearsal, each queue admits as much as it did in each flavor, after the same \
                 admission checks, and preempts as it did. New jobs rank in the same order, and each of your jobs that started still starts. One that Kueue queued is still \
-                queued, and is charged the same.",
-            what_to_do: "The finding gives both results, and Kueue's reason. Look first for a changed \
-                field of the queue or its Cohorts. Declare a change that you mean with \
-                `--expect`.",
+                queued, and is charged the same. No Workload of your backlog is evicted, or ceases to fit. After \
+                an edit of the queues, a queue may admit more than it did.",
+            what_to_do: "Look for a changed field of the queue or its Cohorts, or a changed setting of \
+                the manager, and keep it as it was. Declare a change that you mean with `--expect`.",
             needs_every_write: true,
             timed_by: Some(Bound::Act),
             needs_manager: true,
         }
     }
 
-    fn on_event(&mut self, _: Moment, event: &Event, out: &mut Findings) {
+    fn on_event(&mut self, now: Moment, event: &Event, out: &mut Findings) {
         let Event::Trial(trial) = event else { return };
         let (object, [was, is]) = (trial.object(), trial.sides());
+        let is_edit = now.intents.edits_queues;
         match trial {
             Trial::Queue { resource, before, after, .. } => {
-                let amount =
-                    |it: &ProbeResult| it.amount.as_ref().and_then(|it| Quantity::of(&json!(it)));
+                *self.has_probed.get_or_insert_default() |= before.amount.is_some();
                 if before.amount.is_some() {
                     out.exercise(Check::BehaviourKept);
                 }
-                if amount(before) != amount(after)
+                let [old, new] = [before, after].map(|it| quantity(&it.nominal));
+                if is_edit && new < old && !admits_less(before, after) {
+                    let (resource, [before, after]) =
+                        (resource.clone(), [old, new].map(|it| it.to_string()));
+                    out.violation(object, Cause::QueueLosesOwnQuota { resource, before, after });
+                } else if quantity(&before.amount) != quantity(&after.amount)
                     || before.checks != after.checks
                     || before.flavors != after.flavors
                 {
+                    let severity = note_if(is_edit && !admits_less(before, after));
                     let because = Some(after.because.clone()).filter(|it| !it.is_empty());
                     let after = if after.amount.is_some() { is } else { "nothing".into() };
-                    out.violation(
+                    out.say(
+                        severity,
                         object,
                         Cause::QueueAdmitsOtherwise { before: was, after, because },
                     );
@@ -61,7 +72,8 @@ impl Checker for BehaviourKept {
             Trial::Contest { what, .. } => {
                 out.exercise(Check::BehaviourKept);
                 if was != is {
-                    out.violation(
+                    out.say(
+                        note_if(is_edit),
                         object,
                         Cause::RankedOtherwise { what: what.clone(), before: was, after: is },
                     );
@@ -97,6 +109,63 @@ impl Checker for BehaviourKept {
                     out.say(note_if(!may_be_running), object, cause);
                 }
             }
+            Trial::Backlog { before, after, .. } => {
+                out.exercise(Check::BehaviourKept);
+                let [old, new] =
+                    [before, after].map(|it| it.alone.charge.clone().unwrap_or_default());
+                for effect in trial.effects() {
+                    let (is_harmless, cause) = match effect {
+                        Effect::Evicted => {
+                            (false, Cause::BacklogEvicted { because: after.because.clone() })
+                        }
+                        Effect::NoLongerFits => (
+                            false,
+                            Cause::BacklogNoLongerFits { because: after.alone.because.clone() },
+                        ),
+                        Effect::Recharged => (
+                            is_edit,
+                            Cause::BacklogRecharged { before: old.clone(), after: new.clone() },
+                        ),
+                        Effect::Reordered => {
+                            let [before, after] = [before, after].map(|it| it.place.unwrap_or(0));
+                            (true, Cause::BacklogReordered { before, after })
+                        }
+                        Effect::Admitted => continue,
+                    };
+                    out.say(note_if(is_harmless), object, cause);
+                }
+            }
         }
     }
+
+    fn conclude(&mut self, _: Moment, out: &mut Findings) {
+        if self.has_probed == Some(false) {
+            out.doubt(
+                "none of your queues took a probe, so nothing shows that they admit what they did"
+                    .into(),
+            );
+        }
+    }
+}
+
+fn quantity(amount: &Option<String>) -> Quantity {
+    Quantity::of(&json!(amount)).unwrap_or_default()
+}
+
+/// In one job, in all flavors together, or in one flavor.
+fn admits_less(before: &ProbeResult, after: &ProbeResult) -> bool {
+    // The names of its admission checks follow a flavor's amount.
+    let of_flavor = |words: &String| quantity(&words.split(' ').next().map(String::from));
+    let total = |it: &ProbeResult| {
+        it.flavors
+            .values()
+            .map(of_flavor)
+            .reduce(|sum, it| sum + it)
+            .unwrap_or(quantity(&it.amount))
+    };
+    let has_shrunk =
+        |(name, old)| after.flavors.get(name).is_some_and(|it| of_flavor(it) < of_flavor(old));
+    quantity(&after.amount) < quantity(&before.amount)
+        || total(after) < total(before)
+        || before.flavors.iter().any(has_shrunk)
 }

@@ -10,7 +10,7 @@ use queueproof_model::{
     difference::{Difference, differences},
     jobs::pods,
     masking::are_masked_apart,
-    object::{Object, PRIORITY_LABEL, pick, take},
+    object::{Object, ObjectId, PRIORITY_LABEL, pick, take},
     queues::selects,
 };
 use serde_json::Value;
@@ -21,6 +21,7 @@ use crate::{
     dump_pair::{DumpPair, by_name},
     findings::Findings,
     moment::{Moment, Write},
+    placement,
     report::Conversion,
 };
 
@@ -32,6 +33,8 @@ pub(super) struct MeaningKept {
     new_classes: BTreeMap<String, BTreeSet<String>>,
     /// By an object's UID, the fields that were dropped on purpose. A way back may restore them.
     dropped: BTreeMap<String, BTreeMap<String, Value>>,
+    /// The LocalQueues whose ClusterQueue selected their namespace at the last checkpoint.
+    selected: BTreeSet<ObjectId>,
 }
 
 impl Checker for MeaningKept {
@@ -150,6 +153,9 @@ impl Checker for MeaningKept {
     }
 
     fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
+        if out.judges_upgrade && !now.manifest.is_watched() {
+            self.compare_selections(now, out);
+        }
         let (to, is_aware) =
             (hop.subject.short_name(), now.leader().map(|_| now.is_topology_aware(hop.subject)));
         let next = (is_aware == Some(false)).then(|| to.clone());
@@ -180,6 +186,21 @@ impl Checker for MeaningKept {
 }
 
 impl MeaningKept {
+    /// A probe goes through only one of a ClusterQueue's LocalQueues.
+    fn compare_selections(&mut self, now: Moment, out: &mut Findings) {
+        let earlier = std::mem::take(&mut self.selected);
+        for local in now.cluster.all("LocalQueue") {
+            let queue = now.cluster.find("ClusterQueue", "", local.text("spec.clusterQueue"));
+            let Some(queue) = queue else { continue };
+            if placement::takes_namespace(now.cluster, queue, local.namespace()) {
+                self.selected.insert(local.id());
+            } else if earlier.contains(&local.id()) {
+                let cause = Cause::NamespaceDeselected { queue: queue.id().to_string() };
+                out.violation(format!("Namespace/{}", local.namespace()), cause);
+            }
+        }
+    }
+
     /// Whether a Workload has a priority class that someone has given to its job.
     fn took_new_class(&self, workload: &Value, fields: &Value) -> bool {
         let class = fields.at("spec.priorityClassRef");

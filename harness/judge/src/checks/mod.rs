@@ -75,7 +75,7 @@ pub(crate) fn all() -> Vec<Box<dyn Checker>> {
         Box::new(status_is_true::StatusIsTrue),
         Box::new(spark_arithmetic::SparkArithmetic),
         Box::new(rules::Rules::new(rules::ADMISSION)),
-        Box::new(behaviour_kept::BehaviourKept),
+        Box::new(behaviour_kept::BehaviourKept::default()),
         Box::new(new_job_runs::NewJobRuns),
         Box::new(admitted_in_order::AdmittedInOrder::default()),
         Box::new(preemption_is_just::PreemptionIsJust::default()),

@@ -9,7 +9,7 @@ use queueproof_model::{
 use serde_json::Value;
 
 use crate::{
-    checker::{About, Bound, Checker, Compared},
+    checker::{About, Bound, Checker, Compared, Hop},
     findings::Findings,
     moment::{Moment, Write},
 };
@@ -53,6 +53,14 @@ impl Checker for QueuesStayActive {
         }
     }
 
+    fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
+        if out.judges_upgrade && hop.before.is_none() && !now.manifest.is_watched() {
+            for queue in now.cluster.all("ClusterQueue").filter(|it| !it.is("Active")) {
+                out.note(queue.id(), Cause::QueueInactiveAtStart { said: why_inactive(queue) });
+            }
+        }
+    }
+
     fn on_object(&mut self, object: Compared, out: &mut Findings) {
         let (Some((old, new)), intents) = (object.both(), object.intents) else { return };
         let is_manifest = new.uid().is_empty() && !new.has("status");
@@ -63,8 +71,11 @@ impl Checker for QueuesStayActive {
         out.exercise(Check::QueuesStayActive);
         let queue = ObjectId::new("ClusterQueue", "", old.text("spec.clusterQueue"));
         if !new.is("Active") && !intents.deletes(old) && !intents.deleted.contains(&queue) {
-            let said = new.condition("Active").map_or("it has no status", |it| it.text("message"));
-            out.loss(old, Cause::QueueInactive { said: said.into() });
+            out.loss(old, Cause::QueueInactive { said: why_inactive(new) });
         }
     }
+}
+
+fn why_inactive(queue: &Value) -> String {
+    queue.condition("Active").map_or("it has no status", |it| it.text("message")).into()
 }

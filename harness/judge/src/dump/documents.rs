@@ -15,7 +15,7 @@ pub(super) struct Document<'a> {
     pub(super) line: usize,
     /// Whether it is an item of a `List`.
     pub(super) is_item: bool,
-    text: &'a str,
+    pub(super) text: &'a str,
 }
 
 type Documents<'a> = Vec<(Document<'a>, Value)>;

@@ -2,6 +2,7 @@
 
 mod collect;
 mod documents;
+mod editable;
 mod files;
 mod json_list;
 mod kustomization;
@@ -22,6 +23,7 @@ use std::{
 };
 
 use collect::objects_in;
+pub use editable::{Change, Editable, load_editable, rewrite};
 pub use outcome::{DumpError, Loaded, MOST_BYTES, PassedOver, Renderer};
 pub use packed::Packed;
 pub(crate) use packed::of_kind;

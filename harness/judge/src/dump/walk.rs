@@ -24,9 +24,14 @@ pub(super) struct Walk {
     pub(super) kustomizations: Vec<PathBuf>,
     pub(super) passed_over: Vec<PassedOver>,
     seen: BTreeSet<PathBuf>,
+    enters_kustomizations: bool,
 }
 
 impl Walk {
+    pub(super) fn of_raw_files() -> Self {
+        Self { enters_kustomizations: true, ..Self::default() }
+    }
+
     /// Whether this is the first way to it.
     pub(super) fn is_new(&mut self, path: &Path) -> bool {
         self.seen.insert(real(path))
@@ -63,7 +68,8 @@ impl Walk {
         if !self.is_new(folder) {
             return false;
         }
-        let is_kustomization = kustomization::file_in(folder).is_some();
+        let is_kustomization =
+            !self.enters_kustomizations && kustomization::file_in(folder).is_some();
         self.kustomizations.extend(is_kustomization.then(|| folder.into()));
         !is_kustomization
     }

@@ -164,7 +164,7 @@ impl Denial<'_> {
                     .await
                 {
                     Err(error) if error.is::<Permanent>() => Ok(true),
-                    other => other.map(|()| false),
+                    other => other.map(|_| false),
                 }
             }
             DeniedBy::Roles(_, request) => {

@@ -96,6 +96,8 @@ causes! {
     QueuesStayActive {
         /// A queue that was active is not, and admits nothing. `said` is Kueue's own reason.
         QueueInactive { said: String } => ("is no longer active: {said}");
+        /// One of your ClusterQueues was not active when a rehearsal began. This is a note.
+        QueueInactiveAtStart { said: String } => ("is not active from the start, so what it admits is not judged: {said}");
         /// A manager that had just started let a deleted flavor go while a ClusterQueue still used it.
         /// That queue admits nothing until the flavor is made again.
         FlavorReleasedInUse { queue: String } => ("was let go by a manager that had just started, though {queue} uses it");
@@ -385,30 +387,43 @@ causes! {
         /// A ClusterQueue admits more or less than before the upgrade, or after other checks.
         QueueAdmitsOtherwise { before: String, after: String, because: Option<String> }
             => ("admitted {before} before and {after} now{}", optional(", because ", because));
+        /// An edit takes some of a ClusterQueue's own quota, though it may still borrow as much.
+        QueueLosesOwnQuota { resource: String, before: String, after: String }
+            => ("had {before} {resource} of its own before and has {after} now, so it must borrow the rest");
         /// A ClusterQueue admitted no probe even before the upgrade. This is a note.
         QueueAdmittedNothing { resource: String, because: String }
-            => ("admitted no {resource} even before the upgrade, because {because}");
+            => ("admitted no {resource} even at the start, because {because}");
         /// A job preempts that did not, or the reverse, or the priority classes rank in another order.
         RankedOtherwise { what: String, before: String, after: String }
-            => ("{what}: before the upgrade \"{before}\", and now \"{after}\"");
+            => ("{what}: before the change \"{before}\", and now \"{after}\"");
         /// A Spark application that started before the upgrade does not now.
-        ApplicationBroken { before: String, after: String } => ("before the upgrade it {before}, and now it {after}");
+        ApplicationBroken { before: String, after: String } => ("before the change it {before}, and now it {after}");
         /// A Spark application starts neither before the upgrade nor after it. This is a note.
-        ApplicationNeverStarted { after: String } => ("did not start before the upgrade either, and now it {after}");
+        ApplicationNeverStarted { after: String } => ("did not start before the change either, and now it {after}");
         /// A Spark application that is not running is charged differently. This is a note.
         ApplicationRecharged
             => ("WILL RESTART from its beginning if it runs during the upgrade, as its charge changes");
         /// A job of your own that started before the upgrade does not now.
-        JobBroken { before: String, after: String } => ("before the upgrade it {before}, and now it {after}");
+        JobBroken { before: String, after: String } => ("before the change it {before}, and now it {after}");
         /// A job of your own that Kueue queued before the upgrade now starts with no Workload.
-        JobLeavesQuota { before: String } => ("before the upgrade it {before}, and now it starts outside quota");
+        JobLeavesQuota { before: String } => ("before the change it {before}, and now it starts outside quota");
         /// A job of your own starts neither before the upgrade nor after it. This is a note.
-        JobNeverStarted { after: String } => ("did not start before the upgrade either, and now it {after}");
+        JobNeverStarted { after: String } => ("did not start before the change either, and now it {after}");
         /// A job of your own gets another Workload than before, so Kueue restarts it if it is running.
         /// This is a note if the input shows it as ended or suspended.
         JobRecharged { before: String, after: String } => (
             "WILL RESTART from its beginning if it runs during the upgrade: before it {before}, and now it {after}"
         );
+        /// A Workload that runs or waits in your cluster was evicted, finished or deleted.
+        BacklogEvicted { because: String } => ("would be evicted: {because}");
+        /// A Workload of your cluster fitted its empty queue before, and does not now.
+        BacklogNoLongerFits { because: String } => ("would no longer fit its queue, even alone: {because}");
+        /// A Workload of your cluster gets another amount or flavor the next time that it is admitted.
+        /// After an edit of the queues this is a note.
+        BacklogRecharged { before: String, after: String } => ("would be charged {after}, and not {before}");
+        /// A Workload that waits in your cluster has another place in its line. This is a note.
+        BacklogReordered { before: usize, after: usize }
+            => ("would be admitted in another order: it goes from place {before} in its line to place {after}");
     }
     NewJobRuns {
         /// A new job that nothing should hold back got stuck. `failure` says where.

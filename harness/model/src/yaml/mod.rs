@@ -1,7 +1,9 @@
 //! The one place that knows which YAML library is in use.
 
 pub mod aliases;
+pub mod edit;
 mod errors;
+mod spans;
 pub mod users;
 
 use serde::{Serialize, de::DeserializeOwned};

@@ -157,7 +157,10 @@ impl Upgrade<'_> {
                 "They were written in a version that {} does not serve, by {writers}. Such writes will fail.",
                 to.title()
             ),
-            format!("Move your manifests and clients to {}.", to.api.stored),
+            format!(
+                "Move your clients to {}, and your manifests with `queueproof convert --to {}`.",
+                to.api.stored, to.name
+            ),
         )
     }
 }

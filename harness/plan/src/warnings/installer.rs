@@ -210,8 +210,8 @@ impl Upgrade<'_> {
             ids(self.cluster.of_kueue().filter(is_in_git).filter(is_outdated)),
             "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script converts them.",
             format!(
-                "Suspend what applies them, and resume it once their files are {} and have no topologyName that the script removes.",
-                to.api.stored
+                "Suspend what applies them, and resume it once `queueproof convert --to {}` has rewritten their files, and those have no topologyName that the script removes.",
+                to.name
             ),
         )
     }

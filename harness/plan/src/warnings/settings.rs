@@ -282,7 +282,7 @@ impl Upgrade<'_> {
             warn(
                 Level::Decide,
                 [MANAGER],
-                format!("On {}, {}.", change.release, in_words((path, change))),
+                format!("On {}, {}.", change.release, change.in_words(path)),
                 fix,
             )
         };
@@ -291,7 +291,7 @@ impl Upgrade<'_> {
 
     fn kept_settings(&self) -> Vec<Found> {
         let of_one = |(path, change): (&String, &Change)| {
-            let harm = format!("By default, on {} {}.", change.release, in_words((path, change)));
+            let harm = format!("By default, on {} {}.", change.release, change.in_words(path));
             warn(
                 Level::Handled,
                 [MANAGER],
@@ -327,7 +327,9 @@ impl Upgrade<'_> {
             !start.gates().contains_key(*name) && start.is_on(name, from) != **is_on
         });
         let gates = gates.map(|(name, is_on)| format!("the feature gate {name} becomes {is_on}"));
-        let changes = Vec::from_iter(self.compared.tuned.iter().map(in_words).chain(gates));
+        let changes = Vec::from_iter(
+            self.compared.tuned.iter().map(|(path, it)| it.in_words(path)).chain(gates),
+        );
         warn(
             Level::Note,
             manager_if(!changes.is_empty()),
@@ -366,13 +368,4 @@ impl Upgrade<'_> {
             "The script keeps your integrations.frameworks. Keep that list in your own values too.",
         )
     }
-}
-
-fn in_words((path, Change { before, after, .. }): (&String, &Change)) -> String {
-    let [before, after] = [before, after].map(|it| match it {
-        Value::Null => "unset".into(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    });
-    format!("{path} goes from {before} to {after}")
 }

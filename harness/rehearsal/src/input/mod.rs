@@ -17,8 +17,10 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use super::{
+    backlog::copy::{self, WorkloadCopy},
     dump::Dump,
     left_out::{LeftOut, Reason},
+    limits::is_limit,
     manifest::manifest,
     request::Rehearsal,
     user_jobs::{self, UserJob},
@@ -51,8 +53,15 @@ pub(super) struct Application {
 pub(super) struct Input {
     /// Kueue's, as manifests.
     pub(super) queue_objects: Vec<Value>,
-    /// Namespaces and PriorityClasses.
+    /// Namespaces, PriorityClasses and RuntimeClasses.
     pub(super) others: Vec<Value>,
+    /// LimitRanges and ResourceQuotas.
+    pub(super) limits: Vec<Value>,
+    /// The owners of each queue object, and the finalizers that others than Kueue have put on it.
+    pub(super) ties: BTreeMap<ObjectId, Value>,
+    pub(super) backlog: Vec<WorkloadCopy>,
+    /// Whether the queue objects were read from a cluster.
+    pub(super) is_live: bool,
     /// The AdmissionChecks that the dump shows as not active.
     pub(super) inactive_checks: Vec<String>,
     pub(super) applications: Vec<Application>,
@@ -77,21 +86,27 @@ impl Input {
     pub(super) fn of(wanted: &Rehearsal, from: &Release, masker: &Masker) -> Result<Self> {
         let mut input = Self::default();
         let Rehearsal { objects, others, .. } = wanted;
-        let mut config_map = None;
+        let (mut config_map, mut workloads) = (None, Vec::new());
         for object in objects {
             if object.kind() == "ConfigMap" {
                 input.settings = manager_settings(object);
                 let earlier = config_map.replace(object.id());
                 earlier.into_iter().for_each(|it| input.left_out.add(Reason::Overridden, it));
+            } else if object.kind() == "Workload" && copy::is_live(object) {
+                input.note_stale_entries(object);
+                workloads.push(object);
             } else if let Some(reason) = input.sort(object, masker)? {
                 input.left_out.add(reason, object.id());
             }
         }
         ensure!(
             !input.queue_objects.is_empty(),
-            BadInput("the input has only Workloads of jobs, which are not seeded".into())
+            BadInput("the input has only Workloads, and none of their queues".into())
         );
         input.take_values(wanted, from)?;
+        let snapshot = objects.iter().find(|it| it.group() == SNAPSHOT_GROUP);
+        let taken_at = snapshot.and_then(|it| it.text("status.takenAt").parse().ok());
+        input.backlog = copy::choose(workloads, taken_at, &mut input.left_out);
         if let Some(unused) = config_map.filter(|_| input.settings.is_none()) {
             input.left_out.add(Reason::Overridden, unused);
         }
@@ -105,7 +120,7 @@ impl Input {
         let dump = Dump::new(&all, &input.config);
         input.uses = dump.uses();
         input.jobs = user_jobs::choose(&dump, masker, &mut input.left_out);
-        if wanted.to.is_none() {
+        if !wanted.compares_behaviour() {
             input.leave_out_jobs(|_| Some(Reason::NoTarget));
             for application in &input.applications {
                 input.left_out.add(Reason::NoTarget, &application.id);
@@ -114,17 +129,32 @@ impl Input {
         Ok(input)
     }
 
+    /// All that is created as it is.
+    pub(super) fn seeded(&self) -> impl Iterator<Item = &Value> {
+        self.others.iter().chain(&self.limits).chain(&self.queue_objects)
+    }
+
+    pub(super) fn add(&mut self, manifest: Value) {
+        match manifest.group() {
+            GROUP => self.queue_objects.push(manifest),
+            _ if is_limit(&manifest) => self.limits.push(manifest),
+            _ => self.others.push(manifest),
+        }
+    }
+
+    fn note_stale_entries(&mut self, object: &Value) {
+        let mut written = object.list("metadata.managedFields").iter();
+        let old = written.find(|it| it.group() == GROUP && it.version() != object.version());
+        self.stale.extend(old.map(|it| (object.id(), it.text("apiVersion").into())));
+    }
+
     /// Returns why an object is left out, if it is. Jobs but for Spark's are sorted later.
-    fn sort(&mut self, object: &Value, masker: &Masker) -> Result<Option<Reason>> {
+    pub(super) fn sort(&mut self, object: &Value, masker: &Masker) -> Result<Option<Reason>> {
         let owners = object.list("metadata.ownerReferences");
         let is_scheduled = owners.iter().any(|it| it.kind() == "ScheduledSparkApplication");
         match (object.group(), object.kind()) {
-            (GROUP, "Workload") if !owners.is_empty() => return Ok(Some(Reason::WorkloadOfAJob)),
             (SNAPSHOT_GROUP, _) => self.remarks.extend(unread_kinds(object)),
             _ if JobKind::of(object).is_some_and(|it| !it.is_spark) => {}
-            (_, "LimitRange" | "ResourceQuota" | "RuntimeClass") => {
-                return Ok(Some(Reason::NotSeeded));
-            }
             _ if object.is_terminating() => return Ok(Some(Reason::BeingDeleted)),
             (APACHE_GROUP, _) => return Ok(Some(Reason::Apache)),
             (KUBEFLOW_GROUP, _) if is_scheduled => return Ok(Some(Reason::Part)),
@@ -137,16 +167,23 @@ impl Input {
                 if kind == "AdmissionCheck" && object.has("metadata.uid") && !object.is("Active") {
                     self.inactive_checks.push(object.name().into());
                 }
-                let mut written = object.list("metadata.managedFields").iter();
-                let old =
-                    written.find(|it| it.group() == GROUP && it.version() != object.version());
-                self.stale.extend(old.map(|it| (object.id(), it.text("apiVersion").into())));
-                self.queue_objects.push(manifest(object, masker));
+                let finalizers =
+                    object.list("metadata.finalizers").iter().filter_map(Value::as_str);
+                let finalizers = Vec::from_iter(finalizers.filter(|it| !it.starts_with(GROUP)));
+                if !owners.is_empty() || !finalizers.is_empty() {
+                    self.ties.insert(
+                        object.id(),
+                        json!({"ownerReferences": owners, "finalizers": finalizers}),
+                    );
+                }
+                self.is_live |= !object.uid().is_empty();
+                self.note_stale_entries(object);
+                self.add(manifest(object, masker));
             }
             (_, "PriorityClass") if object.name().starts_with("system-") => {
                 return Ok(Some(Reason::BuiltIn));
             }
-            _ => self.others.push(manifest(object, masker)),
+            _ => self.add(manifest(object, masker)),
         }
         Ok(None)
     }

@@ -14,6 +14,7 @@ fn sorted(objects: Vec<Value>, config: Option<Value>) -> Input {
         given: queueproof_plan::Given { config, ..Default::default() },
         to: Some("0.18.1".into()),
         script: None,
+        apply: None,
         timeout: Default::default(),
         allowed_hosts: Vec::new(),
         platform: None,
@@ -116,11 +117,13 @@ fn what_cannot_be_tried_is_named_and_still_needs_its_framework() {
     );
     assert!(input.jobs.is_empty());
     assert_eq!(uses(&input), ["Job/team/bare batch/job", "TFJob/team/absent kubeflow.org/tfjob"]);
-    assert_eq!(left_out(&input, Reason::NoSpec), ["Job/team/bare"]);
     assert_eq!(left_out(&input, Reason::NotQueued), ["Job/team/free"]);
     assert_eq!(left_out(&input, Reason::NoRow), ["Flow/team/etl"]);
     assert_eq!(left_out(&input, Reason::Unrelated), ["Service/team/web"]);
-    assert_eq!(left_out(&input, Reason::WorkloadOfAJob), ["Workload/team/a", "Workload/team/b"]);
+    assert_eq!(
+        left_out(&input, Reason::NoSpec),
+        ["Job/team/bare", "Workload/team/a", "Workload/team/b"]
+    );
 }
 
 #[test]

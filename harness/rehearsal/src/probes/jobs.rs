@@ -10,9 +10,9 @@ use queueproof_model::{
     jobs::POD,
     object::Object,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Probes;
+use super::{Probe, Probes, read_queues, ways::Way};
 use crate::probe_kind::Manager;
 
 #[derive(Default)]
@@ -24,7 +24,13 @@ pub(crate) struct ProbeJobs {
 impl Probes {
     /// Puts in each queue that admits anything a job that has run for hours, and one that must wait.
     /// The first is called `name`. It stays when it has ended, so each round needs another.
-    pub(crate) async fn start_jobs(&self, lab: &Lab, name: &str) -> Result<ProbeJobs> {
+    /// None is put where it would take room from the user's Workloads, or fall under one of `limits`.
+    pub(crate) async fn start_jobs(
+        &self,
+        lab: &Lab,
+        name: &str,
+        limits: &[Value],
+    ) -> Result<ProbeJobs> {
         lab.step("start the probe jobs").await?;
         let manager = Manager::read(lab).await?;
         let Some(kind) = manager.probe_kind() else {
@@ -39,12 +45,18 @@ impl Probes {
             lab.session.recorder.append(Event::Remark(remark.into())).await?;
         }
         let as_probes = |jobs: Vec<Job>| jobs.into_iter().map(|it| manager.as_probe(it)).collect();
+        let queues = read_queues(lab).await?;
+        let has_room = |probe: &&Probe| {
+            let is_limited = |way: &Way| limits.iter().any(|it| it.namespace() == way.namespace);
+            !queues.has_work_in_tree(&probe.queue) && !probe.way.as_ref().is_some_and(is_limited)
+        };
         let open = || {
             self.all
                 .iter()
                 .zip(&self.before)
                 .filter(|(it, before)| it.holds_jobs && before.admits.amount.is_some())
                 .map(|it| it.0)
+                .filter(has_room)
         };
         let small = Vec::from_iter(open().filter_map(|it| it.job(name, &it.sizes.small)));
         let large =
@@ -97,6 +109,9 @@ impl ProbeJobs {
 
     /// The new manager must free the quota that the old one gave, and must start the same job again.
     pub(crate) async fn end_jobs(self, lab: &Lab) -> Result<()> {
+        if self.running.is_empty() && self.others.is_empty() {
+            return Ok(());
+        }
         lab.step("end the probe jobs, and run new ones").await?;
         let (manager, mut again) = (Manager::read(lab).await?, Vec::new());
         for job in &self.others {

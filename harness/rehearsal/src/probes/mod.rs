@@ -9,19 +9,21 @@ use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-pub(super) use jobs::force_delete;
 use queueproof_api::{Kind, WRITES_AT_ONCE};
 use queueproof_judge::forecast::{Queues, Sizes, covered_resources, leading_resources};
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
-    config::blocks_admission,
     object::{Object, PROBE_LABEL, put},
-    trial::{ProbeResult, Trial},
+    trial::{Attempt, Fate, ProbeResult, Trial},
 };
-use serde_json::json;
+use serde_json::{Value, json};
+pub(super) use {
+    jobs::{ProbeJobs, force_delete},
+    offer::{mark_ready, ready},
+};
 
 use self::{
-    offer::{Answer, Offers},
+    offer::{Answer, Offers, Wait},
     ways::{Way, Ways},
 };
 use super::probe_kind::Manager;
@@ -74,7 +76,7 @@ async fn read_queues(lab: &Lab) -> Result<Queues> {
 }
 
 impl Probes {
-    pub(super) async fn measure(lab: &Lab) -> Result<Self> {
+    pub(super) async fn measure(lab: &Lab, round: &str) -> Result<Self> {
         lab.step("find out what each queue admits").await?;
         lab.settle().await?;
         let ways = Ways::find(lab, &read_queues(lab).await?).await?;
@@ -97,24 +99,44 @@ impl Probes {
             }
         }
         let mut probes = Self { all, ways, before: Vec::new(), order_before: None };
-        (probes.before, probes.order_before) = probes.round(lab, "before").await?;
+        (probes.before, probes.order_before) = probes.round(lab, round).await?;
         Ok(probes)
     }
 
+    /// Asks the same questions in the same ways.
     pub(super) async fn measure_again(&self, lab: &Lab) -> Result<Vec<Trial>> {
         lab.step("find out what each queue admits now").await?;
-        let ((after, order), mut trials) = (self.round(lab, "after").await?, Vec::new());
-        for ((probe, before), after) in self.all.iter().zip(&self.before).zip(after) {
-            let (object, resource) =
-                (format!("ClusterQueue/{}", probe.queue), probe.resource.clone());
+        let (after, order) = self.round(lab, "after").await?;
+        Ok(self.compare(self.all.iter().zip(&after), order))
+    }
+
+    /// For queues that have been edited, and so may have other resources and LocalQueues, or be new.
+    pub(super) async fn measure_anew(&self, lab: &Lab) -> Result<Vec<Trial>> {
+        let later = Self::measure(lab, "after").await?;
+        Ok(self.compare(later.all.iter().zip(&later.before), later.order_before.clone()))
+    }
+
+    fn compare<'a>(
+        &'a self,
+        after: impl Iterator<Item = (&'a Probe, &'a Measure)>,
+        order: Option<String>,
+    ) -> Vec<Trial> {
+        let absent = Measure::closed("it has no such quota".into());
+        let (mut pairs, mut trials) = (BTreeMap::new(), Vec::new());
+        let before = self.all.iter().zip(&self.before).map(|it| (0, it));
+        for (side, (probe, measure)) in before.chain(after.map(|it| (1, it))) {
+            pairs.entry((&probe.queue, &probe.resource)).or_insert([&absent; 2])[side] = measure;
+        }
+        for ((queue, resource), [before, after]) in pairs {
+            let object = format!("ClusterQueue/{queue}");
             trials.push(Trial::Queue {
                 object: object.clone(),
-                resource,
+                resource: resource.clone(),
                 before: before.admits.clone(),
-                after: after.admits,
+                after: after.admits.clone(),
             });
             // A queue that no longer fills has its finding already.
-            for (what, after) in after.contests {
+            for (what, after) in after.contests.clone() {
                 let before = before.contests.get(&what).cloned();
                 trials.extend(before.map(|before| Trial::Contest {
                     object: object.clone(),
@@ -130,16 +152,13 @@ impl Probes {
             before,
             after,
         }));
-        Ok(trials)
+        trials
     }
 
     /// A probe may take all that its Cohorts can lend, so those of one tree take turns.
     async fn round(&self, lab: &Lab, name: &str) -> Result<(Vec<Measure>, Option<String>)> {
         self.ways.open(lab).await?;
-        let (manager, queues) = (Manager::read(lab).await?, read_queues(lab).await?);
-        let (patience, blocks_admission) =
-            (Cell::new(lab.session.bound), blocks_admission(&manager.config));
-        let round = Round { lab, name, queues, patience, blocks_admission, made: Cell::new(0) };
+        let (manager, round) = (Manager::read(lab).await?, Round::new(lab, name).await?);
         let mut trees = BTreeMap::<_, Vec<_>>::new();
         self.all
             .iter()
@@ -190,14 +209,57 @@ impl Probe {
     }
 }
 
-impl Round<'_> {
+impl Measure {
+    fn closed(because: String) -> Self {
+        Self { admits: ProbeResult { because, ..ProbeResult::default() }, ..Self::default() }
+    }
+}
+
+/// What each of these Workloads gets when it has its tree to itself. They need no name.
+pub(super) async fn offer_each(
+    lab: &Lab,
+    round: &str,
+    workloads: Vec<&Value>,
+) -> Result<Vec<Attempt>> {
+    let name = format!("alone-{round}");
+    let (round, mut trees) = (Round::new(lab, &name).await?, BTreeMap::<_, Vec<_>>::new());
+    for (number, workload) in workloads.into_iter().enumerate() {
+        trees.entry(round.queues.root_for(workload)).or_default().push((number, workload));
+    }
+    let in_turn = async |tree: Vec<(usize, &Value)>| {
+        let (mut offers, mut attempts) = (Offers::new(&round), Vec::new());
+        for (number, it) in tree {
+            let (fate, charge, because) = match offers
+                .submit_spec(it.namespace(), it["spec"].clone(), Wait::ForWord)
+                .await?
+            {
+                Answer::Reserved { charge, checks, .. } => (
+                    if checks.is_empty() { Fate::Starts } else { Fate::AwaitsChecks },
+                    Some(charge),
+                    String::new(),
+                ),
+                Answer::Waits(because) => (Fate::DoesNotFit, None, because),
+            };
+            attempts.push((number, Attempt { fate, charge, because }));
+            offers.withdraw().await?;
+        }
+        anyhow::Ok(attempts)
+    };
+    let all = stream::iter(trees.into_values()).map(in_turn).buffer_unordered(WRITES_AT_ONCE);
+    Ok(BTreeMap::from_iter(all.try_concat().await?).into_values().collect())
+}
+
+impl<'a> Round<'a> {
+    async fn new(lab: &'a Lab, name: &'a str) -> Result<Self> {
+        let (queues, patience) = (read_queues(lab).await?, Cell::new(lab.session.bound));
+        let blocks_admission = Manager::read(lab).await?.blocks_admission();
+        Ok(Self { lab, name, queues, patience, blocks_admission, made: Cell::new(0) })
+    }
+
     /// `lender` is another queue of the same tree, which has quota of its own.
     async fn measure(&self, probe: &Probe, lender: Option<&Probe>) -> Result<Measure> {
         if let Some(because) = self.why_closed(probe) {
-            return Ok(Measure {
-                admits: ProbeResult { because, ..ProbeResult::default() },
-                ..Measure::default()
-            });
+            return Ok(Measure::closed(because));
         }
         let mut offers = Offers::new(self);
         let mut measure =
@@ -240,8 +302,9 @@ impl Round<'_> {
     /// largest comes first, so each fills the flavor that takes it. If that is refused, it offers a
     /// small amount.
     async fn fill(&self, probe: &Probe, offers: &mut Offers<'_>) -> Result<ProbeResult> {
-        let Sizes { most, by_flavor, .. } = self.queues.sizes(&probe.queue, &probe.resource);
-        let mut result = ProbeResult::default();
+        let Sizes { most, by_flavor, nominal, .. } =
+            self.queues.sizes(&probe.queue, &probe.resource);
+        let mut result = ProbeResult { nominal: Some(nominal), ..ProbeResult::default() };
         if most != probe.sizes.most || most.is_none() {
             result.because = format!(
                 "its own quota and what its Cohorts lend leave {}",
@@ -250,7 +313,7 @@ impl Round<'_> {
         }
         for (turn, amount) in by_flavor.iter().enumerate() {
             match offers.offer(probe, amount, true).await? {
-                Answer::Reserved { flavor, checks } => {
+                Answer::Reserved { flavor, checks, .. } => {
                     let checked = String::from_iter(checks.iter().map(|it| format!(" after {it}")));
                     result.flavors.extend(
                         (by_flavor.len() > 1).then(|| (flavor, format!("{amount}{checked}"))),

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail};
 use queueproof_api::{self as api, Kind, now};
 use queueproof_host::wait;
-use queueproof_lab::Job;
-use queueproof_model::{history::Intent, object::Object};
+use queueproof_lab::{Job, Lab};
+use queueproof_model::{history::Intent, object::Object, work};
 use serde_json::{Value, json};
 
 use super::{Probe, Round};
@@ -13,10 +13,24 @@ const URGENT: i64 = 1000;
 /// Kueue's words, in every release.
 const PREEMPTS: &str = "Pending the preemption";
 
+/// The reason of a Workload at which the scheduler has yet to look.
+const NOT_YET_SEEN: &str = "PendingEvaluation";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wait {
+    ForQuota,
+    /// For quota, or for Kueue's reason against it.
+    ForWord,
+    /// For the same, if it comes at once.
+    Briefly,
+}
+
 pub(super) enum Answer {
     /// With the admission checks that it then waits for.
     Reserved {
         flavor: String,
+        /// All that it holds, in words.
+        charge: String,
         checks: Vec<String>,
     },
     Waits(String),
@@ -80,30 +94,44 @@ impl<'a> Offers<'a> {
         priority: i64,
         should_fit: bool,
     ) -> Result<Answer> {
-        let Round { lab, name, patience, made, .. } = self.round;
-        let purpose = format!("{name}-{}", made.replace(made.get() + 1));
         let (Job(job), way) =
-            probe.job(&purpose, amount).zip(probe.way.as_ref()).context("it has no LocalQueue")?;
-        let kind = lab.api.preferred("Workload").await?;
+            probe.job("", amount).zip(probe.way.as_ref()).context("it has no LocalQueue")?;
         let count = if probe.resource == "pods" { amount.parse().unwrap_or(1) } else { 1 };
         let pods = json!({"name": "main", "count": count, "template": job.at("spec.template")});
         let spec = json!({"queueName": way.local_queue, "priority": priority, "podSets": [pods]});
-        let metadata = json!({"namespace": job.namespace(), "name": job.name()});
+        // What cannot fit needs only Kueue's word for it. A contest must have that word.
+        let wait = match priority {
+            _ if should_fit => Wait::ForQuota,
+            URGENT => Wait::ForWord,
+            _ => Wait::Briefly,
+        };
+        self.submit_spec(job.namespace(), spec, wait).await
+    }
+
+    pub(super) async fn submit_spec(
+        &mut self,
+        namespace: &str,
+        spec: Value,
+        wait: Wait,
+    ) -> Result<Answer> {
+        let Round { lab, name, patience, made, .. } = self.round;
+        let kind = lab.api.preferred("Workload").await?;
+        let name = format!("probe-{name}-{}", made.replace(made.get() + 1));
+        let metadata = json!({"namespace": namespace, "name": name});
         let workload = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec});
         lab.session.intend(Intent::Deletes(workload.id())).await?;
         if let Err(error) = lab.objects.create_all(std::slice::from_ref(&workload)).await {
             return api::refusal(&error).map(|it| Answer::Waits(it.into())).ok_or(error);
         }
-        // What cannot fit needs only Kueue's word for it. A contest must have that word.
-        let time =
-            if should_fit || priority == URGENT { patience.get() } else { lab.session.stale_view };
+        let time = if wait == Wait::Briefly { lab.session.stale_view } else { patience.get() };
         let mut word = "nothing".to_owned();
-        let answer = wait::until(&format!("ClusterQueue/{}", probe.queue), time, async || {
-            let current = lab.api.get(&kind, job.namespace(), job.name()).await?;
-            let said = current.condition("QuotaReserved").map(|it| it.text("message"));
+        let answer = wait::until(&name, time, async || {
+            let current = lab.api.get(&kind, namespace, &name).await?;
+            let said = current.condition("QuotaReserved").filter(|it| it["reason"] != NOT_YET_SEEN);
+            let said = said.map(|it| it.text("message"));
             word = said.unwrap_or(&word).into();
             match reservation(&current) {
-                None if said.is_none() || should_fit || current.is("QuotaReserved") => {
+                None if said.is_none() || wait == Wait::ForQuota || current.is("QuotaReserved") => {
                     bail!("{word}")
                 }
                 answer => Ok(answer),
@@ -117,23 +145,28 @@ impl<'a> Offers<'a> {
             return self.delete(&workload).await.map(|()| Answer::Waits(word));
         };
         if self.round.blocks_admission {
-            self.mark_ready(&kind, &workload).await?;
+            mark_ready(lab, &workload).await?;
         }
         self.held.push(workload);
         Ok(reserved)
     }
+}
 
-    /// Or the manager would admit no other.
-    async fn mark_ready(&self, kind: &Kind, workload: &Value) -> Result<()> {
-        let lab = self.round.lab;
-        let mark = async || {
-            let current = lab.api.get(kind, workload.namespace(), workload.name()).await?;
-            let ready = json!({"type": "PodsReady", "status": "True", "reason": "Started", "message": "", "lastTransitionTime": now()});
-            let conditions = [current.list("status.conditions"), &[ready]].concat();
-            lab.api.merge_status_if_unchanged(&current, json!({"conditions": conditions})).await
-        };
-        lab.session.until("a probe to be marked ready", mark).await
-    }
+pub(crate) fn ready() -> Value {
+    json!({"type": "PodsReady", "status": "True", "reason": "Started", "message": "", "lastTransitionTime": now()})
+}
+
+/// A manager that waits for pods would evict it, and might admit no other until then.
+pub(crate) async fn mark_ready(lab: &Lab, workload: &Value) -> Result<()> {
+    let mark = async || {
+        let current =
+            lab.api.get(&Kind::of(workload), workload.namespace(), workload.name()).await?;
+        let others =
+            current.list("status.conditions").iter().filter(|it| it["type"] != "PodsReady");
+        let conditions = Value::from_iter(others.cloned().chain([ready()]));
+        lab.api.merge_status_if_unchanged(&current, json!({"conditions": conditions})).await
+    };
+    lab.session.until(&format!("{} to be marked ready", workload.id()), mark).await
 }
 
 /// There is none until a Workload with quota is admitted, or says which checks it waits for.
@@ -148,6 +181,10 @@ fn reservation(workload: &Value) -> Option<Answer> {
         .find(|it| it.0 != "pods")
         .or(assigned.entries("flavors").next());
     let flavor = flavor.and_then(|it| it.1.as_str()).unwrap_or_default().into();
+    let amounts = work::charge(workload).into_iter();
+    let amounts =
+        amounts.map(|((flavor, resource), amount)| format!("{amount} {resource} in {flavor}"));
+    let charge = amounts.reduce(|all, it| format!("{all} and {it}")).unwrap_or("nothing".into());
     (workload.is("QuotaReserved") && (workload.is("Admitted") || !checks.is_empty()))
-        .then_some(Answer::Reserved { flavor, checks })
+        .then_some(Answer::Reserved { flavor, charge, checks })
 }

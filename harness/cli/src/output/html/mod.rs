@@ -3,11 +3,12 @@
 mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use queueproof_judge::{Family, Finding, Report, Severity, Verdict};
+use queueproof_judge::{Family, Report, Severity, Verdict};
 
 use super::{
-    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, diff, event_line, headline, preamble, subject_lines,
-    tally_line, title, trial_row, weight,
+    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, context, coverage, diff, event_line,
+    groups::{self, Group, Row},
+    headline, lead, subject_lines, tally_line, title, trial_row, weight,
 };
 
 const FAMILIES: [Family; 3] = [Family::Preservation, Family::Admission, Family::Release];
@@ -99,12 +100,15 @@ fn cell(report: &Report, family: Family) -> Markup {
 
 fn section(report: &Report) -> Markup {
     let changes = diff::rows(report);
-    let (folded, own): (Vec<_>, Vec<_>) = report.findings.iter().partition(|it| it.consequence);
+    let [[violations, others], [folded, _]] = [false, true]
+        .map(|follows| groups::of(report.findings.iter().filter(|it| it.consequence == follows)));
     html! {
         summary { h2 class=(report.outcome) { (headline(report)) } }
-        ul { @for line in preamble(report) { li { (line) } } }
-        @if !own.is_empty() { (findings(&own)) }
-        @if !folded.is_empty() { details { summary { "What follows from the root cause" } (findings(&folded)) } }
+        ul { @for line in lead(report) { li { (line) } } }
+        @if !violations.is_empty() { (findings("Violations", &violations)) }
+        ul { @for line in context(report).into_iter().chain(coverage(report)) { li { (line) } } }
+        @if !others.is_empty() { (findings("Other findings", &others)) }
+        @if !folded.is_empty() { details { summary { "What follows from the root cause" } (findings("Violations", &folded)) } }
         @if !report.trials.is_empty() {
             section {
                 h3 { "Behaviour" } (filter("queue or job"))
@@ -158,15 +162,20 @@ fn section(report: &Report) -> Markup {
     }
 }
 
-fn findings(findings: &[&Finding]) -> Markup {
+fn findings(heading: &str, groups: &[Group]) -> Markup {
     html! {
         section {
-            h3 { "Findings" } (filter("check, object or words"))
+            h3 { (heading) } (filter("check, object or words"))
             div.scroll { table {
                 tr { th { "Finding" } th { "Check" } th { "Object" } th { "Message" } th { "Step" } }
-                @for it in findings {
+                @for group in groups { @for row in &group.rows {
+                    @let Row { finding: it, subjects } = row;
                     tr.row {
-                        td.fail[it.severity == Severity::Violation] { (weight(it)) " " } td.whole { (it.check) " " } td { (it.object) " " }
+                        td.fail[it.severity == Severity::Violation] { (weight(it)) " " } td.whole { (it.check) " " }
+                        td {
+                            (row.some_subjects()) " "
+                            @if subjects.len() > 1 { details { summary { "All " (subjects.len()) } (subjects.join(", ")) } }
+                        }
                         td {
                             (it.message) " "
                             @if !it.events.is_empty() {
@@ -175,6 +184,8 @@ fn findings(findings: &[&Finding]) -> Markup {
                         }
                         td { (it.step) ", revision " (it.revision) }
                     }
+                }
+                @if let Some(step) = group.next_step() { tr { td { "Next" } td colspan="4" { (step) } } }
                 }
             } }
         }

@@ -1,0 +1,142 @@
+//! Gives a manager's configuration the settings that a plan would give it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use queueproof_model::{
+    object::{Object, put, take},
+    release::{Program, Release},
+    values::GATE_FLAGS,
+};
+use serde_json::{Value, json};
+
+use super::{Converter, Remark};
+use crate::{
+    cluster::{Cluster, Given},
+    keeping::Settled,
+    route::Route,
+    settings::flag_values,
+};
+
+#[derive(PartialEq)]
+pub(super) struct Question {
+    pub(super) config: Value,
+    /// The gates of the chart's values, if the configuration is among those.
+    pub(super) flags: Option<Vec<Value>>,
+}
+
+/// A configuration that is left is as it was.
+#[derive(Clone)]
+pub(super) struct Answer {
+    pub(super) config: Value,
+    pub(super) flags: Vec<Value>,
+    pub(super) remarks: Vec<Remark>,
+}
+
+impl Converter<'_> {
+    pub(super) async fn configuration(&self, question: &Question) -> Result<Answer> {
+        let (mut config, flags) =
+            (question.config.clone(), question.flags.clone().unwrap_or_default());
+        let mut values = json!({});
+        put(&mut values, GATE_FLAGS, flags.clone().into());
+        config["kind"] = json!("Configuration");
+        let cluster = Cluster::new(
+            Vec::new(),
+            Given { values: Some(values), config: Some(config), ..Given::default() },
+        )?;
+        let (mut answer, mut first_refusal) =
+            (Answer { config: question.config.clone(), flags, remarks: Vec::new() }, None);
+        for from in self.origins(&question.config) {
+            let mut route = Route::direct(self.store, self.sources, from, self.to.clone()).await?;
+            let settled = Settled::on(&cluster, &mut route).await?;
+            match settled.compared.refusals.first() {
+                None => return Ok(self.answer(question, answer, &route, &settled)),
+                Some(refusal) => first_refusal = first_refusal.or(Some(refusal.clone())),
+            }
+        }
+        answer.remarks.extend(first_refusal.map(|(release, words)| {
+            Remark::Left(format!("{release} does not start with this configuration: {words}. Mend that, or give the release that reads it today with --from."))
+        }));
+        Ok(answer)
+    }
+
+    /// The releases that may read it today, oldest first. The first that takes it is meant.
+    fn origins(&self, config: &Value) -> Vec<Release> {
+        if let Some(from) = &self.from {
+            return vec![from.clone()];
+        }
+        let named = self.store.table.releases.iter().filter(|it| {
+            (it.program, &it.in_place_of) == (Program::Kueue, &None) && it.version < self.to.version
+        });
+        let mut all = Vec::from_iter(named.filter(|it| it.api.config == config.version()).cloned());
+        all.sort_by_key(|it| it.version.clone());
+        // Only a file in the target's own version can be meant for the target already.
+        all.extend(
+            (all.is_empty() || self.to.api.config == config.version()).then(|| self.to.clone()),
+        );
+        all
+    }
+
+    fn answer(
+        &self,
+        question: &Question,
+        mut answer: Answer,
+        route: &Route,
+        settled: &Settled,
+    ) -> Answer {
+        let (Settled { settings, compared, .. }, title) = (settled, self.to.title());
+        for (path, change) in compared.lost.iter().filter(|it| !self.accepted.contains(it.0)) {
+            answer.remarks.push(Remark::Left(format!("On {title}, {}, and nothing can keep it. To convert the configuration all the same, give --accept {path}.", change.in_words(path))));
+        }
+        if !answer.remarks.is_empty() {
+            return answer;
+        }
+        let (start, end) = (&settings[0], &settings[1]);
+        json_patch::merge(&mut answer.config, &start.patch_to(end));
+        if answer.config["integrations"] == json!({})
+            && question.config["integrations"] != json!({})
+        {
+            take(&mut answer.config, "integrations");
+        }
+        let mut notes = Vec::from_iter(compared.kept.iter().map(|(path, change)| {
+            format!(
+                "By default, on {title} {}, so today's value is written out.",
+                change.in_words(path)
+            )
+        }));
+        let (old, new) = (start.gates(), end.gates());
+        for (name, is_on) in new.iter().filter(|it| !old.contains_key(it.0)) {
+            notes.push(format!(
+                "The feature gate {name}={is_on} is added, to keep today's behaviour."
+            ));
+        }
+        for (name, is_on) in old.iter().filter(|it| !new.contains_key(it.0)) {
+            notes.push(format!("The feature gate {name}={is_on} is taken out, as {title} refuses it. `queueproof plan` says what that changes."));
+        }
+        if question.flags.is_some() {
+            answer.flags.retain(|it| end.flags.contains_key(it.text("name")));
+            let added = end.flags.clone().into_iter().filter(|it| !start.flags.contains_key(&it.0));
+            answer.flags.extend(
+                flag_values(&BTreeMap::from_iter(added)).as_array().into_iter().flatten().cloned(),
+            );
+        } else if !end.flags.is_empty() {
+            answer.config["featureGates"] = json!(end.flags);
+            notes.push("The manager does not start with gates in both its file and its arguments. If it has --feature-gates, move those into this file.".into());
+        }
+        let (from, has_changed) = (
+            route.from.release.title(),
+            answer.config != question.config || start.flags != end.flags,
+        );
+        if self.from.is_none() && has_changed {
+            notes.push(format!("The configuration is taken to be for {from}, whose behaviour is kept. If it is for another release, give --from."));
+        }
+        answer.remarks.extend(notes.into_iter().map(Remark::Note));
+        if !compared.unchecked.is_empty() {
+            answer.remarks.push(Remark::Unchecked(format!(
+                "The manager of {} is not in the store, or gave no answer on this machine, so a default may change that is not written out. Convert the configuration on Linux, with both releases in the store.",
+                compared.unchecked.join(" and ")
+            )));
+        }
+        answer
+    }
+}
