@@ -18,8 +18,8 @@ const RESTARTS: usize = 3;
 
 /// All the objects of a kind at one revision.
 #[derive(Default)]
-pub struct Listing {
-    pub items: Vec<Value>,
+pub struct Listing<T = Value> {
+    pub items: Vec<T>,
     pub revision: i64,
 }
 
@@ -62,7 +62,17 @@ impl Api {
     /// `query` holds selectors.
     pub async fn listing(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Listing> {
         let path = format!("{}?{query}", self.path(kind, namespace).await?);
-        self.pages(kind, &path, "", "application/json", |_| true).await
+        self.pages(kind, &path, "", "application/json", Some).await
+    }
+
+    /// What `keep` makes of the objects of all namespaces, of which only a page is held at a time.
+    pub async fn list_as<T>(
+        &self,
+        kind: &Kind,
+        keep: impl Fn(Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let path = format!("{}?", self.path(kind, "").await?);
+        Ok(self.pages(kind, &path, "", "application/json", keep).await?.items)
     }
 
     /// The metadata of the objects that `is_wanted` picks, in all namespaces.
@@ -72,7 +82,10 @@ impl Api {
         is_wanted: impl Fn(&Value) -> bool,
     ) -> Result<Vec<Value>> {
         let path = format!("{}?", self.path(kind, "").await?);
-        Ok(self.pages(kind, &path, "", ONLY_METADATA, is_wanted).await?.items)
+        Ok(self
+            .pages(kind, &path, "", ONLY_METADATA, |it| Some(it).filter(&is_wanted))
+            .await?
+            .items)
     }
 
     /// Like [`Self::metadata`], from the server's cache and in one piece. It may be a moment old,
@@ -83,18 +96,21 @@ impl Api {
         is_wanted: impl Fn(&Value) -> bool,
     ) -> Result<Listing> {
         let path = format!("{}?", self.path(kind, "").await?);
-        self.pages(kind, &path, "&resourceVersion=0", ONLY_METADATA, is_wanted).await
+        self.pages(kind, &path, "&resourceVersion=0", ONLY_METADATA, |it| {
+            Some(it).filter(&is_wanted)
+        })
+        .await
     }
 
     /// `first` is a query for the first page alone.
-    async fn pages(
+    async fn pages<T>(
         &self,
         kind: &Kind,
         path: &str,
         first: &str,
         media: &str,
-        is_wanted: impl Fn(&Value) -> bool,
-    ) -> Result<Listing> {
+        keep: impl Fn(Value) -> Option<T>,
+    ) -> Result<Listing<T>> {
         let (mut items, mut next, mut restarts) = (Vec::new(), first.to_owned(), 0);
         loop {
             let address = format!("{path}&limit={PAGE}{next}");
@@ -109,7 +125,7 @@ impl Api {
             for mut item in listed.unwrap_or_default() {
                 // Lists of built-in kinds leave these out.
                 (item["apiVersion"], item["kind"]) = (json!(kind.api_version), json!(kind.name));
-                items.extend(is_wanted(&item).then_some(item));
+                items.extend(keep(item));
             }
             // The token is in an alphabet that a URL can hold.
             match page.text("metadata.continue") {

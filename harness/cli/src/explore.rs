@@ -50,7 +50,7 @@ fn given(mut files: Vec<PathBuf>, config: Option<&Path>) -> Result<Given> {
         }
     }
     if !files.is_empty() {
-        let loaded = plan::load(&files)?;
+        let loaded = plan::load(&files)?.open();
         objects.extend(loaded.objects.into_iter().chain(loaded.others));
     }
     Ok(Given::new(&objects)?)

@@ -2,13 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use queueproof_judge::{Verdict, dump};
-use queueproof_live::Live;
-use queueproof_model::{installation::InstalledBy, object::Object};
+use anyhow::{Result, ensure};
+use queueproof_judge::{
+    Verdict,
+    dump::{self, Packed},
+};
+use queueproof_live::{Live, NO_QUEUES};
+use queueproof_model::{installation::InstalledBy, object::GROUP};
 use queueproof_plan::{Cluster, Given, Plan, Route};
 use queueproof_store::{Sources, Store, kustomize::Kustomize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     arguments::{self, Installed, Installer},
@@ -35,10 +38,10 @@ pub(crate) fn given(installed: Installed) -> Result<Given> {
     })
 }
 
-pub(crate) fn load(files: &[PathBuf]) -> Result<dump::Loaded<Value>> {
+pub(crate) fn load(files: &[PathBuf]) -> Result<dump::Loaded<Packed>> {
     let kustomize = Kustomize::default();
     let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
-    let loaded = dump::load(files, &render)?;
+    let loaded = dump::load_packed(files, &render, &|_| {})?;
     for file in &loaded.passed_over {
         tracing::info!("{}", output::printable(&format!("Passed over: {file}.")));
     }
@@ -53,12 +56,14 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
         (store.table.target(&to)?, Given { context: cluster.context.clone(), ..given(installed)? });
     let objects = if files.is_empty() {
         let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
-        live.snapshot().await?.list("items").to_vec()
+        let objects = live.objects_as(|it| Packed::from(&it)).await?;
+        ensure!(objects.iter().any(|it| it.id.group == GROUP), NO_QUEUES);
+        objects
     } else {
         let dump::Loaded { objects, others, .. } = load(&files)?;
         objects.into_iter().chain(others).collect()
     };
-    let cluster = Cluster::new(objects.iter().collect(), given)?;
+    let cluster = Cluster::new(objects, given)?;
     let route = Route::find(&store, &sources, cluster.release(&store.table)?, to).await?;
     let plan = Plan::new(&cluster, route).await?;
     let folder = folders::empty_folder(out)?;

@@ -11,10 +11,10 @@ use crate::{arguments::Rehearse, own::intended, plan, scenarios};
 
 pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     let settings = arguments.running.settings()?;
-    let dump::Loaded { objects, others, mut passed_over } = plan::load(&arguments.files)?;
+    let dump::Loaded { objects, others, mut passed_over } = plan::load(&arguments.files)?.open();
     let mut apply = None;
     if !arguments.apply.is_empty() {
-        let new = plan::load(&arguments.apply)?;
+        let new = plan::load(&arguments.apply)?.open();
         passed_over.extend(new.passed_over);
         apply = Some(NewFiles { objects: new.objects, prunes: arguments.prune });
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
     health::{Health, SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
+    installation::SNAPSHOT_INSTALLATION,
     jobs::{self, JobKind, POD, pods},
     object::ObjectId,
     object::{GROUP, MANAGER_CONFIG_KEY, Object},
@@ -62,6 +63,17 @@ pub(crate) fn is_live(all: &[Packed]) -> bool {
 pub(crate) fn manager_config(all: &[Packed]) -> Option<Value> {
     let map = of_kind(all, "ConfigMap").next()?.open();
     yaml::parse(map["data"][MANAGER_CONFIG_KEY].as_str()?).ok()
+}
+
+/// The newest version of Kueue's API that a dump shows. A release that serves it converts its
+/// configuration to it.
+pub(crate) fn newest_version(all: &[Packed]) -> String {
+    let status = snapshot_status(all).unwrap_or_default();
+    let queue = of_kind(all, "ClusterQueue").next().map(Packed::open).unwrap_or_default();
+    let shown =
+        status[SNAPSHOT_INSTALLATION].list("servedApis").iter().chain([&queue["apiVersion"]]);
+    let own = shown.filter_map(|it| it.as_str()?.strip_prefix(GROUP)?.strip_prefix('/'));
+    own.max().unwrap_or_default().into()
 }
 
 pub(crate) fn by_name<'a>(all: &'a [Packed], kind: &str) -> BTreeMap<&'a str, Value> {

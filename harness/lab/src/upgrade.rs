@@ -64,7 +64,7 @@ impl Upgrade {
     pub async fn to(lab: &Lab, release: &str) -> Result<Self> {
         let objects =
             Live::of(lab.api.clone(), lab.releases.helm.access.clone()).await?.objects().await?;
-        let cluster = Cluster::new(objects.iter().collect(), Given::default())?;
+        let cluster = Cluster::new(objects.iter().map(Into::into).collect(), Given::default())?;
         let (mut stops, mut from, table) = (Vec::new(), None, &lab.releases.store.table);
         for subject in lab.releases.builds.iter().map(|it| &it.subject) {
             if subject.release.program == Program::Kueue {

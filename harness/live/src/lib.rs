@@ -5,3 +5,4 @@ mod snapshot;
 mod watch;
 
 pub use live::Live;
+pub use snapshot::NO_QUEUES;

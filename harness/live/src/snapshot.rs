@@ -8,7 +8,7 @@ use queueproof_model::{
     convert::LAST_APPLIED,
     gitops::{APPLICATION, HELM_RELEASE},
     health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
-    installation::{Installation, SNAPSHOT_INSTALLATION},
+    installation::{Installation, RunningWork, SNAPSHOT_INSTALLATION},
     jobs::{JobKind, KUBEFLOW_APPLICATION, is_job},
     masking::Masker,
     object::{GROUP, Object, kueue_kinds, pick, put, take},
@@ -22,26 +22,38 @@ use super::Live;
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Only a rehearsal reads these, so a role may lack them.
 const OPTIONAL: [&str; 3] = ["LimitRange", "ResourceQuota", "RuntimeClass"];
+pub const NO_QUEUES: &str = "the cluster has no object of Kueue's";
 const NAMED: [&str; 4] = ["apiVersion", "kind", "metadata.namespace", "metadata.name"];
 
 impl Live {
     /// A `List`, of a cluster that has objects of Kueue's.
     pub async fn snapshot(&self) -> Result<Value> {
         let items = self.objects().await?;
-        ensure!(items.iter().any(|it| it.group() == GROUP), "the cluster has no object of Kueue's");
-        Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+        ensure!(items.iter().any(|it| it.group() == GROUP), NO_QUEUES);
+        let mut list = json!({"apiVersion": "v1", "kind": "List"});
+        list["items"] = items.into();
+        Ok(list)
     }
 
     /// Its items. It fails if any kind cannot be read: a dump with a hole would pass for a whole one.
     pub async fn objects(&self) -> Result<Vec<Value>> {
-        let (taken_at, mut items) = (jiff::Timestamp::now(), Vec::new());
+        self.objects_as(|it| it).await
+    }
+
+    /// The same, with what `pack` makes of each, so that a large cluster takes less memory.
+    pub async fn objects_as<T>(&self, pack: impl Fn(Value) -> T) -> Result<Vec<T>> {
+        let (taken_at, masker) = (jiff::Timestamp::now(), self.masker().await?);
+        let keep = |item: Value| pack(without_secrets(item, &masker));
+        let (mut items, mut running) = (Vec::new(), Vec::new());
         for kind in kueue_kinds() {
-            items.extend(
-                self.api
-                    .list_stored(kind)
-                    .await
-                    .with_context(|| format!("cannot list kind {kind}"))?,
-            );
+            let listed = async {
+                let Some(kind) = self.api.stored_kind(kind).await? else { return Ok(Vec::new()) };
+                self.api.list_as(&kind, |it| Some((RunningWork::of(&it), keep(it)))).await
+            };
+            for (work, item) in listed.await.with_context(|| format!("cannot list kind {kind}"))? {
+                running.extend(work);
+                items.push(item);
+            }
         }
         // Of these, only what `diff` and `rehearse` read is kept.
         let class = Kind::new("scheduling.k8s.io/v1", "PriorityClass");
@@ -62,44 +74,33 @@ impl Live {
                 }
                 listed => listed.with_context(|| format!("cannot list kind {}", kind.name))?,
             };
-            items.extend(listed.iter().map(|it| pick(it, &[&NAMED, fields].concat())));
+            items.extend(listed.iter().map(|it| keep(pick(it, &[&NAMED, fields].concat()))));
         }
-        let job_kinds = self.add_jobs(&mut items).await?;
+        let job_kinds = self.add_jobs(&mut items, &keep).await?;
         items.extend(
             manager::config_map(&self.api)
                 .await
-                .context("cannot read the manager's configuration")?,
+                .context("cannot read the manager's configuration")?
+                .map(keep),
         );
 
         let health = health::until_healthy(&self.api, PATIENCE).await;
         let mut status = serde_json::to_value(health.context("cannot read the manager's state")?)?;
         status["takenAt"] = json!(taken_at.to_string());
         status[SNAPSHOT_JOB_KINDS] = json!(job_kinds);
-        let masker = self.masker().await?;
-        if let Some(installation) = self.installation(&items, &masker).await? {
-            status[SNAPSHOT_INSTALLATION] = json!(installation);
+        if let Some(own) = self.installation(&masker).await? {
+            let running_work = RunningWork::by_kind(running);
+            status[SNAPSHOT_INSTALLATION] = json!(Installation { running_work, ..own });
         }
         let (version, name) = (format!("{SNAPSHOT_GROUP}/v1"), json!({"name": "snapshot"}));
-        items.push(
+        items.push(keep(
             json!({"apiVersion": version, "kind": "Snapshot", "metadata": name, "status": status}),
-        );
+        ));
 
-        for item in &mut items {
-            let writers = take(item, "metadata.managedFields").unwrap_or_default();
-            let writers = writers.as_array().filter(|_| item.group() == GROUP);
-            if let Some(Value::Object(notes)) = item.pointer_mut("/metadata/annotations") {
-                notes.remove(LAST_APPLIED);
-            }
-            masker.object(item);
-            if let Some(writers) = writers {
-                let brief = writers.iter().map(|it| pick(it, &["manager", "apiVersion"]));
-                put(item, "metadata.managedFields", brief.collect());
-            }
-        }
         Ok(items)
     }
 
-    async fn installation(&self, items: &[Value], masker: &Masker) -> Result<Option<Installation>> {
+    async fn installation(&self, masker: &Masker) -> Result<Option<Installation>> {
         let mut more = Vec::from_iter(manager::deployment(&self.api, "").await?);
         for kind in kueue_kinds() {
             let crd = self.api.crd_of(kind).await?;
@@ -112,7 +113,7 @@ impl Live {
                 listed => more.extend(listed.with_context(|| format!("cannot list kind {kind}"))?),
             }
         }
-        let Some(mut own) = Installation::among(&Vec::from_iter(more.iter().chain(items))) else {
+        let Some(mut own) = Installation::among(&Vec::from_iter(&more)) else {
             return Ok(None);
         };
         if let Some(release) = &own.helm_release {
@@ -147,10 +148,16 @@ impl Live {
     }
 
     /// Returns the titles of the kinds of which the snapshot then holds every job.
-    async fn add_jobs(&self, items: &mut Vec<Value>) -> Result<Vec<&'static str>> {
+    async fn add_jobs<T>(
+        &self,
+        items: &mut Vec<T>,
+        keep: impl Fn(Value) -> T,
+    ) -> Result<Vec<&'static str>> {
         let (mut whole, mut unread) = (Vec::new(), Vec::new());
         for kind in JobKind::served().filter(|it| !it.snapshot_fields.is_empty()) {
-            let listed = match self.api.list(&Kind::of_jobs(kind), "").await {
+            let fields = [&NAMED, kind.snapshot_fields].concat();
+            let keep = |it: Value| is_job(&it).then(|| keep(pick(&it, &fields)));
+            let listed = match self.api.list_as(&Kind::of_jobs(kind), keep).await {
                 Err(error) if has_code(&error, 404) => Vec::new(),
                 Err(error) if is_forbidden(&error) && !kind.is_always_recorded() => {
                     unread.push(kind.kind);
@@ -158,8 +165,7 @@ impl Live {
                 }
                 listed => listed.with_context(|| format!("cannot list kind {}", kind.kind))?,
             };
-            let fields = [&NAMED, kind.snapshot_fields].concat();
-            items.extend(listed.iter().filter(|it| is_job(it)).map(|it| pick(it, &fields)));
+            items.extend(listed);
             whole.push(kind.title);
         }
         if !unread.is_empty() {
@@ -181,4 +187,19 @@ impl Live {
         let seed = json!(["queueproof", self.identity, service["metadata"]["uid"]]);
         Ok(Masker::new(Sha256::digest(seed.to_string()).into()))
     }
+}
+
+/// Of the `managedFields` of Kueue's objects, it keeps who wrote in which version.
+fn without_secrets(mut item: Value, masker: &Masker) -> Value {
+    let writers = take(&mut item, "metadata.managedFields").unwrap_or_default();
+    let writers = writers.as_array().filter(|_| item.group() == GROUP);
+    if let Some(Value::Object(notes)) = item.pointer_mut("/metadata/annotations") {
+        notes.remove(LAST_APPLIED);
+    }
+    masker.object(&mut item);
+    if let Some(writers) = writers {
+        let brief = writers.iter().map(|it| pick(it, &["manager", "apiVersion"]));
+        put(&mut item, "metadata.managedFields", brief.collect());
+    }
+    item
 }

@@ -146,7 +146,6 @@ impl Installation {
             flags: Some(flags_of(deployment)),
             managed_by: manager_of(deployment),
             stored_versions: crds.iter().map(|it| stored(it)).collect(),
-            running_work: running_work(objects),
             ..Self::default()
         })
     }
@@ -192,19 +191,27 @@ fn installer_of(deployment: &Value) -> InstalledBy {
     }
 }
 
-fn running_work(objects: &[&Value]) -> BTreeMap<String, RunningWork> {
-    let mut kinds = BTreeMap::<_, RunningWork>::new();
-    let workloads = objects.iter().filter(|it| it.kind() == "Workload");
-    for workload in workloads.filter(|it| it.is("Admitted") && !it.is("Finished")) {
+impl RunningWork {
+    /// The kind of an admitted Workload's job, and the time of its admission.
+    pub fn of(workload: &Value) -> Option<(String, String)> {
+        let admitted = workload
+            .condition("Admitted")
+            .filter(|_| workload.is("Admitted") && !workload.is("Finished"))?;
         let kind = crate::jobs::owners(workload).first().map_or("Workload", |it| it.kind());
-        let since = workload.condition("Admitted").map_or("", |it| it.text("lastTransitionTime"));
-        let work = kinds.entry(kind.to_owned()).or_default();
-        if work.workloads == 0 || *since < *work.since {
-            work.since = since.into();
-        }
-        work.workloads += 1;
+        Some((kind.into(), admitted.text("lastTransitionTime").into()))
     }
-    kinds
+
+    pub fn by_kind(all: impl IntoIterator<Item = (String, String)>) -> BTreeMap<String, Self> {
+        let mut kinds = BTreeMap::<_, Self>::new();
+        for (kind, since) in all {
+            let work = kinds.entry(kind).or_default();
+            if work.workloads == 0 || since < work.since {
+                work.since = since;
+            }
+            work.workloads += 1;
+        }
+        kinds
+    }
 }
 
 #[cfg(test)]
@@ -255,8 +262,7 @@ mod tests {
         let crd = json!({"spec": {"group": GROUP, "names": {"kind": "Workload"}}, "status": {"storedVersions": ["v1beta1", "v1beta2"]}});
         let admitted = |at| json!({"kind": "Workload", "status": {"conditions": [{"type": "Admitted", "status": "True", "lastTransitionTime": at}]}});
         let manager = deployment(json!({}), json!({HELM_RELEASE: "q"}));
-        let found =
-            Installation::among(&[&manager, &crd, &admitted("2026"), &admitted("2025")]).unwrap();
+        let found = Installation::among(&[&manager, &crd]).unwrap();
         assert_eq!(
             (&*found.release, found.helm_release.as_deref(), found.splits_crds),
             ("0.16.2", Some("q"), true)
@@ -264,7 +270,9 @@ mod tests {
         assert_eq!(json!(found.gate_flags), json!({"A": true, "B": false}));
         assert_eq!(found.stored_versions["Workload"], ["v1beta1", "v1beta2"]);
         assert_eq!(
-            found.running_work["Workload"],
+            RunningWork::by_kind(
+                ["2026", "2025"].iter().filter_map(|it| RunningWork::of(&admitted(it)))
+            )["Workload"],
             RunningWork { workloads: 2, since: "2025".into() }
         );
     }

@@ -47,6 +47,15 @@ impl CausePattern {
         self.0.get("code").and_then(|it| CauseCode::deserialize(it.get(0).unwrap_or(it)).ok())
     }
 
+    /// The titles of the kinds of job that it names.
+    pub fn kinds(&self) -> Vec<&str> {
+        let named = self
+            .0
+            .get("kind")
+            .map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+        named.into_iter().flatten().filter_map(Value::as_str).collect()
+    }
+
     pub fn check(&self) -> Option<Check> {
         self.code().map(CauseCode::check).or_else(|| Check::deserialize(self.0.get("check")?).ok())
     }

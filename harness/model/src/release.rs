@@ -162,9 +162,22 @@ pub struct Deviation {
     /// Whether an upgrade sets it off, and it stops work or leaks quota. It then fails a user's upgrade.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub harms_upgrade: bool,
+    /// What a cluster must have to meet it, beside the kinds of job that its cause names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Circumstance>,
     /// A pattern with `*`.
     pub object: String,
     pub cause: CausePattern,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Circumstance {
+    LimitRanges,
+    Spark,
+    StatefulSets,
+    Topologies,
+    WaitingForPods,
 }
 
 /// Where a build came from.

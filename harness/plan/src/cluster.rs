@@ -1,16 +1,17 @@
 //! What is known of the user's cluster: its objects, and what a snapshot or a flag says of its Kueue.
 
-use std::path::PathBuf;
+use std::{borrow::Cow, path::PathBuf};
 
 use anyhow::{Result, ensure};
+use queueproof_judge::dump::Packed;
 use queueproof_model::{
     BadInput,
     config::manager_settings,
     gitops::Reconciled,
     health::SNAPSHOT_GROUP,
     installation::{Installation, InstalledBy},
-    jobs::{self, KUBEFLOW_GROUP},
-    object::{GROUP, MANAGER_CONFIG_KEY, Object, QUEUE_LABEL},
+    jobs::{self, JobKind, KUBEFLOW_GROUP},
+    object::{GROUP, MANAGER_CONFIG_KEY, Object, ObjectId, QUEUE_LABEL},
     release::Release,
     values::{CONFIG, GATE_FLAGS},
     yaml,
@@ -34,8 +35,11 @@ pub struct Given {
     pub config: Option<Value>,
 }
 
-pub struct Cluster<'a> {
-    pub(crate) objects: Vec<&'a Value>,
+pub struct Cluster {
+    /// All but the work.
+    objects: Vec<Value>,
+    /// The Workloads and the jobs, of which there may be too many to hold them open.
+    work: Vec<Packed>,
     /// With the usual names where nothing gives others.
     pub installation: Installation,
     pub kustomization: Option<PathBuf>,
@@ -50,9 +54,18 @@ pub struct Cluster<'a> {
     from: Option<String>,
 }
 
-impl<'a> Cluster<'a> {
-    pub fn new(objects: Vec<&'a Value>, given: Given) -> Result<Self> {
-        let seen = Installation::among(&objects);
+impl Cluster {
+    pub fn new(mut work: Vec<Packed>, given: Given) -> Result<Self> {
+        let is_work = |it: &Packed| {
+            // The manager's own Deployment is among the others.
+            it.id.kind == "Workload"
+                || it.id.group == KUBEFLOW_GROUP
+                || JobKind::named_in(&it.id).is_some()
+                    && !(it.id.kind == "Deployment" && it.mentions("controller-manager"))
+        };
+        let objects = Vec::from_iter(work.iter().filter(|it| !is_work(it)).map(Packed::open));
+        work.retain(|it| it.id.kind == "Deployment" || is_work(it));
+        let seen = Installation::among(&Vec::from_iter(&objects));
         let (was_seen, mut own) = (seen.is_some(), seen.unwrap_or_default());
         let mut in_dump = objects.iter().rev().find_map(|it| manager_settings(it));
         // A snapshot shows the gates of the flags among those of the file.
@@ -113,6 +126,7 @@ impl<'a> Cluster<'a> {
         let values = given.values.or(own.helm_values.clone());
         Ok(Self {
             objects,
+            work,
             installation: own,
             kustomization,
             config,
@@ -152,29 +166,60 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    pub(crate) fn all(&self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
-        self.objects.iter().copied().filter(move |it| it.kind() == kind)
+    /// Of a kind that is neither a job nor a Workload.
+    pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(move |it| it.kind() == kind)
     }
 
-    pub(crate) fn of_kueue(&self) -> impl Iterator<Item = &'a Value> {
-        self.objects.iter().copied().filter(|it| it.group() == GROUP)
+    /// Only the work that mentions `word` is opened, here and in the functions that call this one.
+    fn opened(
+        &self,
+        word: &str,
+        is_wanted: impl Fn(&ObjectId) -> bool,
+    ) -> impl Iterator<Item = Value> {
+        self.work.iter().filter(move |it| is_wanted(&it.id) && it.mentions(word)).map(Packed::open)
+    }
+
+    pub(crate) fn of_kueue(&self, word: &str) -> impl Iterator<Item = Cow<'_, Value>> {
+        let others = self.objects.iter().filter(|it| it.group() == GROUP).map(Cow::Borrowed);
+        others.chain(self.opened(word, |it| it.group == GROUP).map(Cow::Owned))
     }
 
     /// Those that are handed to Kueue, and have not ended.
-    pub(crate) fn jobs(&self) -> impl Iterator<Item = &'a Value> {
-        let is_queued = |it: &&Value| jobs::is_job(it) && jobs::is_handed_to_kueue(it);
-        self.objects.iter().copied().filter(is_queued).filter(|it| !jobs::has_ended(it))
+    pub(crate) fn jobs(&self, word: &str) -> impl Iterator<Item = Value> {
+        let is_queued = |it: &Value| jobs::is_job(it) && jobs::is_handed_to_kueue(it);
+        self.opened(word, |it| it.group != GROUP)
+            .filter(is_queued)
+            .filter(|it| !jobs::has_ended(it))
     }
 
-    /// The jobs that have not ended, and the Workloads that have not finished.
-    pub(crate) fn work(&self) -> impl Iterator<Item = &'a Value> {
-        self.jobs().chain(self.all("Workload").filter(|it| !it.is("Finished")))
+    /// Those that have not finished.
+    pub(crate) fn workloads(&self, word: &str) -> impl Iterator<Item = Value> {
+        self.opened(word, |it| it.group == GROUP).filter(|it| !it.is("Finished"))
+    }
+
+    pub(crate) fn has_workloads(&self) -> bool {
+        self.work.iter().any(|it| it.id.group == GROUP)
+    }
+
+    /// The jobs and Workloads that have such a field anywhere, of which `word` is part of the name.
+    pub(crate) fn work_with(
+        &self,
+        word: &str,
+        is_wanted: impl Fn(&str, &Value) -> bool,
+    ) -> Vec<String> {
+        let has_it = |it: &Value| holds(it, &|key, it| key.contains(word) && is_wanted(key, it));
+        self.jobs(word)
+            .chain(self.workloads(word))
+            .filter(has_it)
+            .map(|it| it.id().to_string())
+            .collect()
     }
 
     /// Kubeflow's applications and schedules that name a queue.
-    pub(crate) fn spark(&self) -> impl Iterator<Item = &'a Value> {
-        let all = self.objects.iter().copied();
-        all.filter(|it| it.group() == KUBEFLOW_GROUP && it.label(QUEUE_LABEL).is_some())
+    pub(crate) fn spark(&self) -> impl Iterator<Item = Value> {
+        self.opened(QUEUE_LABEL, |it| it.group == KUBEFLOW_GROUP)
+            .filter(|it| it.label(QUEUE_LABEL).is_some())
     }
 
     pub(crate) fn taken_at(&self) -> Option<jiff::Timestamp> {
@@ -227,4 +272,15 @@ pub fn full_name(release: &str, values: Option<&Value>) -> String {
     let name = value("nameOverride").unwrap_or("kueue");
     let plain = if release.contains(name) { release.into() } else { format!("{release}-{name}") };
     value("fullnameOverride").map_or(plain, Into::into)
+}
+
+/// Whether a field with such a name and value is anywhere in an object.
+pub(crate) fn holds(object: &Value, is_wanted: &impl Fn(&str, &Value) -> bool) -> bool {
+    match object {
+        Value::Object(fields) => {
+            fields.iter().any(|(key, it)| is_wanted(key, it) || holds(it, is_wanted))
+        }
+        Value::Array(items) => items.iter().any(|it| holds(it, is_wanted)),
+        _ => false,
+    }
 }

@@ -77,7 +77,7 @@ pub(crate) struct Settled {
 
 impl Settled {
     /// It runs the managers of the route for a moment each, with no cluster.
-    pub(crate) async fn on(cluster: &Cluster<'_>, route: &mut Route) -> Result<Self> {
+    pub(crate) async fn on(cluster: &Cluster, route: &mut Route) -> Result<Self> {
         for stop in [&mut route.from].into_iter().chain(&mut route.hops) {
             stop.learn_gates().await?;
         }
@@ -132,7 +132,7 @@ impl Whole<'_> {
 
 /// Writes out, among each later stop's settings, what would otherwise change there.
 async fn compare(
-    cluster: &Cluster<'_>,
+    cluster: &Cluster,
     route: &Route,
     start: &Settings,
     later: &mut [Settings],

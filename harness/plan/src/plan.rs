@@ -43,7 +43,7 @@ pub struct Plan {
 
 impl Plan {
     /// It runs the managers of the route for a moment each, with no cluster.
-    pub async fn new(cluster: &Cluster<'_>, mut route: Route) -> Result<Self> {
+    pub async fn new(cluster: &Cluster, mut route: Route) -> Result<Self> {
         ensure!(route.missing.is_empty(), "{}", route.missing.join("\n"));
         let Settled { settings, choices, compared } = Settled::on(cluster, &mut route).await?;
         let (from, to) = (&route.from.release, route.to());
@@ -196,7 +196,7 @@ fn assumptions(cluster: &Cluster, route: &Route, compared: &Compared) -> Vec<Str
     if !cluster.was_seen {
         all.push("The input does not show how Kueue is installed. The upgrade does not begin if that is not as this plan says.".into());
     }
-    if cluster.taken_at().is_none() && cluster.all("Workload").next().is_none() {
+    if cluster.taken_at().is_none() && !cluster.has_workloads() {
         all.push("The input does not show what runs, so running work may be affected that is not named here. A snapshot shows it.".into());
     }
     all

@@ -9,9 +9,10 @@ use anyhow::Result;
 use queueproof_model::{
     BadInput,
     object::kueue_kinds,
-    release::{Program, Release},
+    release::{Deviation, Program, Release},
 };
 use queueproof_store::{Needs, Sources, Store, chart_facts};
+use semver::Version;
 use serde_json::Value;
 
 const ALPHA: &str = "v1alpha1";
@@ -38,6 +39,8 @@ pub struct Route {
     pub hops: Vec<Stop>,
     /// Why a release is not in the store, for each that is not. No plan can rest on such a route.
     pub missing: Vec<String>,
+    /// The target's, each with the first release that mends it.
+    pub(crate) faults: Vec<(Deviation, Option<Version>)>,
 }
 
 impl Route {
@@ -65,10 +68,12 @@ impl Route {
         to: Release,
     ) -> Result<Self> {
         refuse_downgrade(&from, &to)?;
-        let mut missing = Vec::new();
+        let faults =
+            to.known_deviations.iter().map(|it| (it.clone(), store.table.mended_in(&it.id, &to)));
+        let (faults, mut missing) = (faults.collect(), Vec::new());
         let from = Stop::of(store, sources, from, &mut missing).await?;
         let hops = vec![Stop::of(store, sources, to, &mut missing).await?];
-        Ok(Self { from, hops, missing })
+        Ok(Self { from, hops, missing, faults })
     }
 
     /// Finds a route among stops that are at hand, of which `others` may lie between the two.
@@ -78,7 +83,12 @@ impl Route {
         let bridges = bridges(&from.release, &to.release, &candidates)?;
         let stops =
             bridges.iter().filter_map(|it| others.iter().find(|own| own.release.name == it.name));
-        Ok(Self { from, hops: stops.cloned().chain([to]).collect(), missing: Vec::new() })
+        Ok(Self {
+            from,
+            hops: stops.cloned().chain([to]).collect(),
+            missing: Vec::new(),
+            faults: Vec::new(),
+        })
     }
 
     pub fn to(&self) -> &Release {

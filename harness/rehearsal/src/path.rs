@@ -29,8 +29,8 @@ impl Rehearsal {
     }
 
     /// The user's cluster as a rehearsal can have it, with a remark if that is not as they have it.
-    pub(super) fn cluster(&self, provider: &Provider) -> Result<(Cluster<'_>, Option<String>)> {
-        let objects = Vec::from_iter(self.objects.iter().chain(&self.others));
+    pub(super) fn cluster(&self, provider: &Provider) -> Result<(Cluster, Option<String>)> {
+        let objects = self.objects.iter().chain(&self.others).map(Into::into).collect();
         let mut cluster = Cluster::new(objects, self.given.clone())?;
         let (own, mut why) = (&mut cluster.installation, None);
         let usual_name = format!("{}-controller-manager", KUEUE.name);

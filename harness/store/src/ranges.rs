@@ -172,6 +172,13 @@ impl Ranges {
         self.ended.iter().chain(&self.read).chain([&self.last])
     }
 
+    /// The first later release that lacks a deviation.
+    pub(super) fn mended_in(&self, id: &str, after: &Version) -> Option<Version> {
+        let ends = self.ranges.iter().flat_map(|it| &it.releases).filter_map(|it| it.1.as_ref());
+        let later = ends.filter(|it| *it > after && it.pre.is_empty());
+        later.filter(|it| !self.row(it).deviates_by(id)).min().cloned()
+    }
+
     /// The versions at which something changes or ends.
     pub(super) fn landmarks(&self) -> impl Iterator<Item = &Version> {
         let spans = self.ranges.iter().flat_map(|it| &it.releases);

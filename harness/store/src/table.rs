@@ -162,6 +162,11 @@ impl Table {
         row
     }
 
+    /// The first release of Kueue after this one that lacks one of its deviations.
+    pub fn mended_in(&self, id: &str, release: &Release) -> Option<Version> {
+        self.kueue.mended_in(id, &release.version)
+    }
+
     /// The named rows, and one of Kueue's for each version at which something changes.
     pub fn samples(&self) -> Vec<Release> {
         let mut rows = self.releases.clone();

@@ -121,7 +121,7 @@ async fn uids(api: &Api) -> Result<Vec<String>> {
 
 async fn serves(api: &Api) -> Result<()> {
     manager::leader(api).await?.context("no manager leads")?;
-    api.dry_run(&Job::new("vision", "probe", "main", "1").0).await
+    api.dry_run(&Job::new("vision", "probe", "main", "1").0).await.map(drop)
 }
 
 /// After an upgrade the journal stays, as the way back needs it.

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::frameworks_kept::{FrameworksKept, MANAGER};
 use crate::{
     checker::{About, Checker, Hop},
-    dump_pair::{DumpPair, manager_config},
+    dump_pair::{DumpPair, manager_config, newest_version},
     findings::{Findings, note_if},
     intents::Intents,
     moment::{Moment, Write},
@@ -120,8 +120,9 @@ impl Checker for SettingsKept {
     fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
         let [Some(old), Some(new)] = dumps.both(manager_config) else { return };
         self.frameworks.on_dumps(dumps, out);
-        let [old, new] = [old, new].map(|config| {
-            let effective = Effective::of(&config, BTreeMap::new(), config.version());
+        let [old, new] = [(old, dumps.before), (new, dumps.after)].map(|(config, dump)| {
+            let own_version = newest_version(dump).max(config.version().into());
+            let effective = Effective::of(&config, BTreeMap::new(), &own_version);
             (Settings::with(&config, &effective), effective)
         });
         let first = out.all.len();

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
-use super::json_list;
+use super::lists;
 use queueproof_model::yaml::{
     aliases::{Expansion, may_have_aliases},
     users::{self as yaml, Content, Outline},
@@ -53,7 +53,7 @@ pub(super) fn split(text: &str) -> Result<Documents<'_>, Problem> {
         .collect())
 }
 
-/// The same a few at a time, with each item of a JSON `List` as a document of its own.
+/// The same a few at a time, with each item of a `List` as a document of its own.
 pub(super) fn stream(text: &str) -> impl Iterator<Item = Result<Documents<'_>, Problem>> {
     parts(text).into_iter().flat_map(|part| items_of_list(part).unwrap_or(vec![part])).map(read)
 }
@@ -85,7 +85,7 @@ fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
 
 fn items_of_list(part: Document<'_>) -> Option<Vec<Document<'_>>> {
     let (mut line, mut counted) = (part.line, 0);
-    let documents = json_list::items(part.text)?.into_iter().map(|item| {
+    let documents = lists::items(part.text)?.into_iter().map(|item| {
         line += line_ends(&part.text[counted..item.start]);
         counted = item.start;
         Document { line, is_item: true, text: &part.text[item] }

@@ -4,8 +4,8 @@ mod collect;
 mod documents;
 mod editable;
 mod files;
-mod json_list;
 mod kustomization;
+mod lists;
 mod manager_config;
 mod objects;
 mod other_data;
@@ -34,9 +34,7 @@ use serde_json::Value;
 /// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. There
 /// is at least one of Kueue's.
 pub fn load(paths: &[PathBuf], render: &Renderer) -> Result<Loaded<Value>, DumpError> {
-    let Loaded { objects, others, passed_over } = load_packed(paths, render, &|_| {})?;
-    let [objects, others] = [objects, others].map(|it| it.iter().map(Packed::open).collect());
-    Ok(Loaded { objects, others, passed_over })
+    Ok(load_packed(paths, render, &|_| {})?.open())
 }
 
 /// The same for dumps that may be large. `prepare` is given each object before it is packed.

@@ -4,10 +4,12 @@ use serde_json::Value;
 
 use queueproof_model::object::{Object, ObjectId};
 
+use super::outcome::Loaded;
+
 /// One object of a dump.
 #[derive(Clone, Debug)]
 pub struct Packed {
-    pub(crate) id: ObjectId,
+    pub id: ObjectId,
     pub(crate) uid: String,
     pub(crate) revision: Option<u64>,
     json: Box<[u8]>,
@@ -25,11 +27,24 @@ impl From<&Value> for Packed {
 }
 
 impl Packed {
-    pub(crate) fn open(&self) -> Value {
+    /// Whether its JSON holds a word, which is far cheaper to learn than it is to open.
+    pub fn mentions(&self, word: &str) -> bool {
+        memchr::memmem::find(&self.json, word.as_bytes()).is_some()
+    }
+
+    pub fn open(&self) -> Value {
         serde_json::from_slice(&self.json).expect("what was within the limits can be read again")
     }
 }
 
 pub(crate) fn of_kind<'a>(all: &'a [Packed], kind: &str) -> impl Iterator<Item = &'a Packed> {
     all.iter().filter(move |it| it.id.kind == kind)
+}
+
+impl Loaded<Packed> {
+    pub fn open(self) -> Loaded<Value> {
+        let [objects, others] =
+            [self.objects, self.others].map(|it| it.into_iter().map(|it| it.open()).collect());
+        Loaded { objects, others, passed_over: self.passed_over }
+    }
 }

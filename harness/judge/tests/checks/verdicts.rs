@@ -103,6 +103,7 @@ fn with_deviation(object: &str, policy: impl FnOnce(&mut Policy)) -> Verdict {
     let mut story = loses_a_queue().event(Event::End);
     let subject = &mut story.manifest.subjects[0];
     subject.release.known_deviations = vec![Deviation {
+        needs: None,
         harms_upgrade: false,
         id: "known".into(),
         reference: "upstream#1".into(),

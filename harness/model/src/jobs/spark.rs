@@ -54,8 +54,8 @@ pub fn asked(job: &Value) -> Option<Vec<Role>> {
     match (job.group(), job.kind()) {
         (APACHE_GROUP, "SparkCluster") => cluster(job),
         (APACHE_GROUP | KUBEFLOW_GROUP, "SparkApplication") => Some(vec![
-            settings.role("driver", 1)?,
-            settings.role("executor", settings.executors()?)?,
+            settings.role("driver", 1, true)?,
+            settings.role("executor", settings.executors()?, true)?,
         ]),
         _ => None,
     }
@@ -68,7 +68,7 @@ pub fn charged(job: &Value, arithmetic: Option<SparkArithmetic>) -> Option<Vec<R
     }
     let executors = job.at("spec.executor.instances").as_i64().unwrap_or(0);
     let one = |name, count| match arithmetic? {
-        SparkArithmetic::AsSparkAsks => Settings(job).role(name, count),
+        SparkArithmetic::AsSparkAsks => Settings(job).role(name, count, false),
         SparkArithmetic::AsWritten => as_written(&job["spec"][name], name, count),
     };
     Some(vec![one("driver", 1)?, one("executor", executors)?])
@@ -144,7 +144,8 @@ impl Settings<'_> {
         self.field("executor.instances").or(self.conf(key)).map_or(Some(2), |it| it.parse().ok())
     }
 
-    fn role(&self, name: &'static str, count: i64) -> Option<Role> {
+    /// Spark 4 lets a job set the least overhead. Kueue follows Spark 3.5, which does not.
+    fn role(&self, name: &'static str, count: i64, is_spark_4: bool) -> Option<Role> {
         let own = |setting: &str| {
             self.field(&format!("{name}.{setting}"))
                 .or(self.conf(&format!("spark.{name}.{setting}")))
@@ -161,7 +162,7 @@ impl Settings<'_> {
             .or(self.conf("spark.kubernetes.memoryOverheadFactor"))
             .or(self.field("memoryOverheadFactor"))
             .map_or(Some(if is_jvm { 0.1 } else { 0.4 }), |it| it.parse::<f64>().ok())?;
-        let least = size(own("minMemoryOverhead"), LEAST_OVERHEAD)?;
+        let least = size(own("minMemoryOverhead").filter(|_| is_spark_4), LEAST_OVERHEAD)?;
         let overhead = size(own("memoryOverhead"), ((factor * heap as f64) as i64).max(least))?;
         let is_executor = name == "executor";
         let python = size(own("pyspark.memory").filter(|_| is_executor && self.is_python()), 0)?;

@@ -187,8 +187,19 @@ impl Pass<'_> {
         }
         let whole = if last.key.is_some() { json!({name: value}) } else { json!([value]) };
         let lines = format!("\n{}", print(&whole).unwrap_or_default().trim_end());
-        let end = self.line_end(last.value.span.end);
-        self.edits.push((end..end, indented(&lines, self.column(last.start))));
+        let (mut end, column) = (self.line_end(last.value.span.end), self.column(last.start));
+        // These may be lines of the last entry that someone has commented out.
+        let is_deeper = |line: &&str| {
+            line.trim_start().starts_with('#')
+                && line.len() - line.trim_start_matches([' ', '#']).len() > column + 2
+        };
+        end += self.text[end..]
+            .split('\n')
+            .skip(1)
+            .take_while(is_deeper)
+            .map(|it| it.len() + 1)
+            .sum::<usize>();
+        self.edits.push((end..end, indented(&lines, column)));
     }
 
     /// Its comments stay.
@@ -301,6 +312,7 @@ mod tests {
     )]
     #[case::the_first_line("a: 1\nb: 2\n", "b: 2\n")]
     #[case::more("- a: 1 # one\n  # two\n- 2", "- a: 1 # one\n  b:\n    c: 1\n  # two\n- 2\n- 3")]
+    #[case::after_what_is_commented_out("a:\n  - x\n#  - w\n", "a:\n  - x\n#  - w\nb: 1\n")]
     #[case::named_items("- name: a\n- name: b # one\n", "- name: b # one\n- name: c\n")]
     #[case::a_block_of_text(
         "a: | # one\n\n    x: 1\n\n    w: 2\n\nb: 1\n",

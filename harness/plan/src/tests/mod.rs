@@ -47,7 +47,7 @@ fn plan_among(path: &str, objects: &str, given: Given, stop: impl Fn(Release) ->
     objects.retain(Value::is_object);
     let hops = bridges(&from, &to, &[release("0.18.1")]).unwrap().into_iter().chain([to]);
     let route = Route { hops: hops.map(&stop).collect(), from: stop(from), missing: Vec::new() };
-    let cluster = Cluster::new(objects.iter().collect(), given).unwrap();
+    let cluster = Cluster::new(objects.iter().map(Into::into).collect(), given).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(Plan::new(&cluster, route)).unwrap()
 }
 
@@ -399,7 +399,7 @@ fn from_is_the_snapshots_and_may_not_contradict_it() {
     let objects: Vec<Value> = yaml::parse_all(&snapshot(json!({"release": "0.16.2"}), "")).unwrap();
     let from = |from: Option<&str>| {
         let cluster = Cluster::new(
-            objects.iter().collect(),
+            objects.iter().map(Into::into).collect(),
             Given { from: from.map(Into::into), ..Given::default() },
         );
         cluster.unwrap().release(&Table::built_in().unwrap()).map(|it| it.name).map_err(|it| it.0)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use queueproof_model::object::{Object, crd_name, kueue_kinds};
+use queueproof_model::object::{GROUP, Object, crd_name, kueue_kinds};
 use serde_json::Value;
 
 use super::{
@@ -81,7 +81,7 @@ impl Upgrade<'_> {
         let kinds = self.alpha_kinds();
         warn(
             Level::Handled,
-            ids(self.cluster.of_kueue().filter(|it| kinds.contains(&it.kind()))),
+            kinds.into_iter().flat_map(|it| self.all(it)),
             "No release converts v1alpha1. The new CRD is refused, and deleting the old one deletes these objects.",
             "The script converts them in place while no manager runs.",
         )
@@ -117,12 +117,15 @@ impl Upgrade<'_> {
 
     fn managed_fields(&self) -> Vec<Found> {
         let (to, alpha) = (self.route.to(), self.alpha_kinds());
-        let is_stale = |it: &&Value| {
+        let is_stale = |it: &Value| {
             !self.stale_entries(it).is_empty() || !to.api.reads(it.kind(), it.version())
         };
         warn(
             Level::Handled,
-            ids(self.cluster.of_kueue().filter(|it| !alpha.contains(&it.kind())).filter(is_stale)),
+            ids(self
+                .cluster
+                .of_kueue(GROUP)
+                .filter(|it| !alpha.contains(&it.kind()) && is_stale(it))),
             format!(
                 "Their managedFields name a version that {} does not have. Server-side apply then fails on them, so a Workload never finishes.",
                 to.title()
@@ -137,10 +140,10 @@ impl Upgrade<'_> {
             ["kueue", "manager"].iter().any(|it| entry.text("manager").starts_with(it))
         };
         let mut writers = BTreeSet::new();
-        let objects = self.cluster.of_kueue().filter(|object| {
+        let objects = self.cluster.of_kueue(GROUP).filter(|object| {
             let others =
                 Vec::from_iter(self.stale_entries(object).into_iter().filter(|it| !is_kueues(it)));
-            writers.extend(others.iter().map(|it| it.text("manager")));
+            writers.extend(others.iter().map(|it| it.text("manager").to_owned()));
             !others.is_empty()
                 || object.uid().is_empty() && !to.api.reads(object.kind(), object.version())
         });

@@ -192,12 +192,9 @@ impl Upgrade<'_> {
 
     fn queues_in_git(&self) -> Vec<Found> {
         let to = self.route.to();
-        let is_in_git = |it: &&Value| {
-            it.label(KUSTOMIZATION_LABEL)
-                .or(it.annotation("argocd.argoproj.io/tracking-id"))
-                .is_some()
-        };
-        let is_outdated = |it: &&Value| {
+        let marks = [KUSTOMIZATION_LABEL, "argocd.argoproj.io/tracking-id"];
+        let is_in_git = |it: &Value| it.label(marks[0]).or(it.annotation(marks[1])).is_some();
+        let is_outdated = |it: &Value| {
             let by_git = it.list("metadata.managedFields").iter().filter(|it| {
                 ["kustomize-controller", "argocd-controller"].contains(&it.text("manager"))
             });
@@ -207,7 +204,11 @@ impl Upgrade<'_> {
         };
         warn(
             Level::Decide,
-            ids(self.cluster.of_kueue().filter(is_in_git).filter(is_outdated)),
+            marks
+                .map(|mark| {
+                    ids(self.cluster.of_kueue(mark).filter(|it| is_in_git(it) && is_outdated(it)))
+                })
+                .concat(),
             "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script converts them.",
             format!(
                 "Suspend what applies them, and resume it once `queueproof convert --to {}` has rewritten their files, and those have no topologyName that the script removes.",

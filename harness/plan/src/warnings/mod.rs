@@ -2,6 +2,7 @@
 
 mod api;
 mod clients;
+mod faults;
 mod installer;
 mod neighbours;
 mod rule;
@@ -26,6 +27,7 @@ pub fn rules() -> impl Iterator<Item = &'static Rule> {
         api::RULES,
         settings::RULES,
         clients::RULES,
+        faults::RULES,
     ];
     all.into_iter().flatten()
 }

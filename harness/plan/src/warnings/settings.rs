@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use super::{
     rule::{Found, Level, Note, Rule, WarningId, objects_of, warn},
-    upgrade::{MANAGER, Upgrade, among_the_settings, holds, ids, manager_if},
+    upgrade::{MANAGER, Upgrade, among_the_settings, ids, manager_if},
 };
+use crate::cluster::holds;
 use crate::{keeping::Change, settings::REMOVED};
 
 pub(super) const RULES: &[Rule] = &[
@@ -341,20 +342,25 @@ impl Upgrade<'_> {
     fn kinds_dropped(&self) -> Vec<Found> {
         let Some(target) = self.route.hops.last() else { return Vec::new() };
         let default = frameworks(&target.default_config);
-        let of_jobs = self.cluster.jobs().filter_map(|it| Some((it.id(), jobs::framework_of(it)?)));
-        let workloads = self.cluster.all("Workload").filter(|it| !it.is("Finished"));
-        let of_owners = workloads.filter_map(|workload| {
+        let of_jobs = self
+            .cluster
+            .jobs("")
+            .filter_map(|it| Some((it.id(), jobs::framework_of(&it)?.to_owned())));
+        let of_owners = self.cluster.workloads("ownerReferences").filter_map(|workload| {
             let owner = workload.controller()?;
             let kind = JobKind::of(owner)?;
-            Some((kind.id(workload.namespace(), owner.text("name")), kind.integration?))
+            Some((kind.id(workload.namespace(), owner.text("name")), kind.integration?.to_owned()))
         });
         // A configuration of the user's own stays as it is under any `helm upgrade`.
         let by_default = frameworks(&self.route.from.default_config);
         let is_dropped = |it: &str| {
             self.settings[0].queues(it) && by_default.contains(&it) && !default.contains(&it)
         };
-        let dropped = BTreeMap::from_iter(of_jobs.chain(of_owners).filter(|it| is_dropped(it.1)));
-        let mut names = Vec::from_iter(dropped.values().copied());
+        if !by_default.iter().any(|it| is_dropped(it)) {
+            return Vec::new();
+        }
+        let dropped = BTreeMap::from_iter(of_jobs.chain(of_owners).filter(|it| is_dropped(&it.1)));
+        let mut names = Vec::from_iter(dropped.values().cloned());
         names.sort_unstable();
         names.dedup();
         warn(

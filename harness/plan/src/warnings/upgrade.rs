@@ -1,5 +1,7 @@
 //! What the rules go by: a cluster, its route, and its settings at each stop.
 
+use std::borrow::Borrow;
+
 use queueproof_model::{
     object::Object,
     release::{Release, Trait},
@@ -18,7 +20,7 @@ pub(crate) const MANAGER: &str = "Configuration";
 const SNAPSHOT: &str = "queueproof snapshot --out before.json, and plan from that";
 
 pub(crate) struct Upgrade<'a> {
-    pub(crate) cluster: &'a Cluster<'a>,
+    pub(crate) cluster: &'a Cluster,
     pub(crate) route: &'a Route,
     /// The settings of each stop, the first too.
     pub(crate) settings: &'a [Settings],
@@ -50,12 +52,7 @@ impl Upgrade<'_> {
     }
 
     pub(super) fn jobs(&self, kind: &str) -> Vec<String> {
-        ids(self.cluster.jobs().filter(|it| it.kind() == kind))
-    }
-
-    /// The jobs and Workloads that have such a field anywhere.
-    pub(super) fn work_with(&self, is_wanted: impl Fn(&str, &Value) -> bool) -> Vec<String> {
-        ids(self.cluster.work().filter(|it| holds(it, &is_wanted)))
+        ids(self.cluster.jobs(kind).filter(|it| it.kind() == kind))
     }
 
     pub(super) fn sets_gate(&self, name: &str, is_on: Option<bool>) -> Vec<String> {
@@ -74,19 +71,8 @@ pub(super) fn manager_if(is_so: bool) -> Vec<String> {
     Vec::from_iter(is_so.then(|| MANAGER.into()))
 }
 
-pub(super) fn ids<'a>(objects: impl Iterator<Item = &'a Value>) -> Vec<String> {
-    objects.map(|it| it.id().to_string()).collect()
-}
-
-/// Whether a field with such a name and value is anywhere in an object.
-pub(super) fn holds(object: &Value, is_wanted: &impl Fn(&str, &Value) -> bool) -> bool {
-    match object {
-        Value::Object(fields) => {
-            fields.iter().any(|(key, it)| is_wanted(key, it) || holds(it, is_wanted))
-        }
-        Value::Array(items) => items.iter().any(|it| holds(it, is_wanted)),
-        _ => false,
-    }
+pub(super) fn ids(objects: impl Iterator<Item = impl Borrow<Value>>) -> Vec<String> {
+    objects.map(|it| it.borrow().id().to_string()).collect()
 }
 
 /// For what no input shows.

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::{
     rule::{Found, Level, Note, Rule, WarningId, warn},
-    upgrade::{MANAGER, Upgrade, among_the_queues, among_the_work, holds, ids},
+    upgrade::{MANAGER, Upgrade, among_the_queues, among_the_work, ids},
 };
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, holds},
     route::Route,
     settings::{Choices, Settings},
 };
@@ -82,8 +82,8 @@ const WAKE_UPS: [WakeUp; 12] = [
         id: FIELD,
         gate: TOPOLOGY_GATE,
         objects: |cluster, _| {
-            annotated(cluster, |it| {
-                it.starts_with("kueue.x-k8s.io/podset-") && it.ends_with("-topology")
+            cluster.work_with("kueue.x-k8s.io/podset-", |key, it| {
+                key.ends_with("-topology") && it.is_string()
             })
         },
         harm: "Their topology annotations and each flavor's topologyName take effect, and a job whose flavor has no such topology is never admitted.",
@@ -114,24 +114,21 @@ const WAKE_UPS: [WakeUp; 12] = [
     WakeUp {
         id: FIELD,
         gate: "ElasticJobsViaWorkloadSlices",
-        objects: |cluster, _| annotated(cluster, |it| it == "kueue.x-k8s.io/elastic-job"),
+        objects: |cluster, _| annotated(cluster, "kueue.x-k8s.io/elastic-job"),
         harm: "Their elastic-job annotation takes effect, so their pods are gated and a resize makes a new Workload.",
     },
     WakeUp {
         id: FIELD,
         gate: "AdmissionGatedBy",
-        objects: |cluster, _| annotated(cluster, |it| it == "kueue.x-k8s.io/admission-gated-by"),
+        objects: |cluster, _| annotated(cluster, "kueue.x-k8s.io/admission-gated-by"),
         harm: "Their admission-gated-by annotation takes effect, so they wait until something removes it.",
     },
     WakeUp {
         id: FIELD,
         gate: "KueueDRAIntegration",
         objects: |cluster, config| {
-            let has_claims = |it: &&Value| holds(&it["spec"], &|key, _| key == "resourceClaims");
-            ids(cluster
-                .work()
-                .filter(has_claims)
-                .filter(|_| !config.has("resources.deviceClassMappings")))
+            let is_mapped = config.has("resources.deviceClassMappings");
+            cluster.work_with("resourceClaims", |_, it| !is_mapped && it.is_array())
         },
         harm: "Their resourceClaims are counted, and a job whose device class is not mapped is never admitted.",
     },
@@ -173,8 +170,8 @@ fn kubeconfigs_elsewhere(cluster: &Cluster, _: &Value) -> Vec<String> {
     ids(cluster.all("MultiKueueCluster").filter(|it| holds(it, &is_elsewhere)))
 }
 
-fn annotated(cluster: &Cluster, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
-    ids(cluster.work().filter(|it| holds(it, &|key, _| is_wanted(key))))
+fn annotated(cluster: &Cluster, name: &str) -> Vec<String> {
+    cluster.work_with(name, |key, _| key == name)
 }
 
 fn setting(config: &Value, path: &str) -> Vec<String> {
@@ -231,12 +228,12 @@ fn unknown_flavors(cluster: &Cluster, _: &Value) -> Vec<String> {
 }
 
 fn ray_services(cluster: &Cluster, _: &Value) -> Vec<String> {
-    let is_refused = |it: &&Value| {
+    let is_refused = |it: &Value| {
         it.kind() == "RayService"
             && it.text("spec.upgradeStrategy.type") != "None"
             && it.annotation("kueue.x-k8s.io/elastic-job") != Some("true")
     };
-    ids(cluster.jobs().filter(is_refused))
+    ids(cluster.jobs("RayService").filter(is_refused))
 }
 
 /// Chooses how each field is kept asleep.

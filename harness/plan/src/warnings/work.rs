@@ -11,10 +11,9 @@ use serde_json::{Value, json};
 
 use super::{
     rule::{Found, Level, Note, Rule, WarningId, by_notes, objects_of, warn},
-    upgrade::{
-        Upgrade, among_the_queues, among_the_settings, among_the_work, holds, ids, manager_if,
-    },
+    upgrade::{Upgrade, among_the_queues, among_the_settings, among_the_work, ids, manager_if},
 };
+use crate::cluster::holds;
 use crate::steps::STUCK_PODS;
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
@@ -121,18 +120,14 @@ pub(super) const RULES: &[Rule] = &[
             Note {
                 since: &["0.17.7", "0.18.3", "0.19.0"],
                 says: "A RayJob's submitter is charged if it is a sidecar.",
-                affects: |it| {
-                    it.work_with(|key, it| key == "submissionMode" && it == "SidecarMode")
-                },
+                affects: |it| it.cluster.work_with("submissionMode", |_, it| it == "SidecarMode"),
                 unseen: among_the_work,
                 advice: None,
             },
             Note {
                 since: &["0.19.0"],
                 says: "Ray's autoscaler is charged.",
-                affects: |it| {
-                    it.work_with(|key, it| key == "enableInTreeAutoscaling" && it == true)
-                },
+                affects: |it| it.cluster.work_with("enableInTreeAutoscaling", |_, it| it == true),
                 unseen: among_the_work,
                 advice: None,
             },
@@ -177,10 +172,12 @@ pub(super) const RULES: &[Rule] = &[
                 since: &["0.14.0"],
                 says: "The name of a group of pod sets may not be a number.",
                 affects: |it| {
-                    it.work_with(|key, it| {
-                        ["kueue.x-k8s.io/podset-group-name", "podSetGroupName"].contains(&key)
-                            && it.as_str().is_some_and(|it| it.parse::<u64>().is_ok())
-                    })
+                    let is_number = |_: &str, it: &Value| {
+                        it.as_str().is_some_and(|it| it.parse::<u64>().is_ok())
+                    };
+                    ["kueue.x-k8s.io/podset-group-name", "podSetGroupName"]
+                        .map(|key| it.cluster.work_with(key, is_number))
+                        .concat()
                 },
                 unseen: among_the_work,
                 advice: Some((
@@ -199,9 +196,8 @@ pub(super) const RULES: &[Rule] = &[
                 since: &["0.20.0"],
                 says: "A negative subGroupCount is refused.",
                 affects: |it| {
-                    it.work_with(|key, it| {
-                        key == "subGroupCount" && it.as_i64().is_some_and(|it| it < 0)
-                    })
+                    it.cluster
+                        .work_with("subGroupCount", |_, it| it.as_i64().is_some_and(|it| it < 0))
                 },
                 unseen: among_the_work,
                 advice: Some((Level::Decide, "Mend it, or let these end first.")),
@@ -226,7 +222,7 @@ pub(super) const RULES: &[Rule] = &[
 
 impl Upgrade<'_> {
     fn placed_work(&self) -> Vec<String> {
-        self.work_with(|key, _| key == "topologyAssignment")
+        self.cluster.work_with("topologyAssignment", |_, _| true)
     }
 
     fn terminating_flavors(&self) -> Vec<Found> {
@@ -244,7 +240,10 @@ impl Upgrade<'_> {
         let Some((_, first)) = first else { return Vec::new() };
         warn(
             Level::Decide,
-            ids(self.cluster.jobs().filter(|it| it.is_terminating() && it.kind() != "Pod")),
+            ids(self
+                .cluster
+                .jobs("deletionTimestamp")
+                .filter(|it| it.is_terminating() && it.kind() != "Pod")),
             format!(
                 "A finalizer keeps them. {} hands out their quota at once, while their pods may still run.",
                 first.title()
@@ -257,19 +256,18 @@ impl Upgrade<'_> {
         let (from, to) = self.ends();
         let begins =
             self.last_settings().waits_for_pods(to) && !self.settings[0].waits_for_pods(from);
-        let is_unmarked = |it: &&Value| {
-            it.is("Admitted") && !it.is("Finished") && it.condition("PodsReady").is_none()
-        };
-        let running =
-            Vec::from_iter(self.cluster.all("Workload").filter(is_unmarked).filter(|_| begins));
-        let now = self.cluster.taken_at().unwrap_or_else(Timestamp::now);
-        let since = running
-            .iter()
-            .filter_map(|it| it.condition("Admitted")?.text("lastTransitionTime").parse().ok());
-        let old = since.filter(|it| now.duration_since(*it) > DEFAULT_TIMEOUT).count();
+        let unmarked = self.cluster.workloads("Admitted").take_while(|_| begins);
+        let unmarked =
+            unmarked.filter(|it| it.is("Admitted") && it.condition("PodsReady").is_none());
+        let (now, mut old) = (self.cluster.taken_at().unwrap_or_else(Timestamp::now), 0);
+        let running = ids(unmarked.inspect(|it| {
+            let since =
+                it.condition("Admitted").and_then(|it| it.text("lastTransitionTime").parse().ok());
+            old += usize::from(since.is_some_and(|it| now.duration_since(it) > DEFAULT_TIMEOUT));
+        }));
         warn(
             Level::Handled,
-            ids(running.into_iter()),
+            running,
             format!(
                 "{} evicts work whose pods are not ready within 30 minutes, and may evict healthy work that is older before it has looked. {old} of these are that old already.",
                 to.title()
@@ -281,7 +279,7 @@ impl Upgrade<'_> {
     fn stateful_pods(&self) -> Vec<Found> {
         let (from, to) = self.ends();
         let holds_them = from.traits.contains(&Trait::HoldsStatefulPods);
-        let is_affected = |it: &&Value| {
+        let is_affected = |it: &Value| {
             let is_its_pod = pods::has_finalizer(it)
                 && it.controller().is_some_and(|it| STATEFUL_SET.is_kind_of(it));
             is_its_pod || holds_them && STATEFUL_SET.is_kind_of(it)
@@ -289,7 +287,7 @@ impl Upgrade<'_> {
         let is_new = to.deviates_by(STUCK_PODS) && !from.deviates_by(STUCK_PODS);
         warn(
             Level::Handled,
-            ids(self.cluster.jobs().filter(is_affected).filter(|_| is_new)),
+            ids(self.cluster.jobs("StatefulSet").filter(is_affected).filter(|_| is_new)),
             format!(
                 "Their pods have a finalizer that {} never removes. Once deleted they stay, and hold their quota.",
                 to.title()
@@ -365,7 +363,10 @@ impl Upgrade<'_> {
         };
         warn(
             Level::Decide,
-            ids(self.cluster.jobs().filter(|it| it.group() == "ray.io" && holds(it, &is_charged))),
+            ids(self
+                .cluster
+                .jobs("ray.io")
+                .filter(|it| it.group() == "ray.io" && holds(it, &is_charged))),
             format!(
                 "{} also charges Ray's autoscaler and submitter sidecars. One that runs then may be restarted, and may no longer fit its queue.",
                 self.route.to().title()
@@ -383,10 +384,10 @@ impl Upgrade<'_> {
                     || it.has("podSetSliceSize") != it.has("podSetSliceRequiredTopology")
                     || constraints.any(|it| is_empty(&it["size"])))
         };
-        let workloads =
-            self.cluster.all("Workload").filter(|it| !it.is("Finished") && holds(it, &is_empty));
+        // The names of these fields begin with podSetSlice or podsetSlice.
+        let workloads = self.cluster.workloads("etSlice").filter(|it| holds(it, &is_empty));
         let named = workloads.filter(|_| self.is_new(Trait::RefusesEmptySlices)).map(|it| {
-            let owner = jobs::owners(it).first().and_then(|owner| {
+            let owner = jobs::owners(&it).first().and_then(|owner| {
                 jobs::JobKind::of(owner).map(|kind| kind.id(it.namespace(), owner.text("name")))
             });
             owner.unwrap_or(it.id())

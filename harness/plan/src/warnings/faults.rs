@@ -1,0 +1,84 @@
+//! The faults that the target is known to have.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use queueproof_model::{
+    config::TOPOLOGY_GATE,
+    jobs::{JOB_KINDS, POD, STATEFUL_SET},
+    object::Object,
+    release::{Circumstance, Deviation},
+};
+
+use super::{
+    rule::{Found, Level, Rule, WarningId, warn},
+    upgrade::{MANAGER, Upgrade, manager_if},
+};
+
+pub(super) const RULES: &[Rule] = &[Rule {
+    id: WarningId("known-fault"),
+    harm: "The target has a known fault that your configuration can meet.",
+    handling: "Nothing. The plan names the first release that mends it.",
+    find: |it| it.known_faults(),
+    notes: &[],
+}];
+
+impl Upgrade<'_> {
+    fn known_faults(&self) -> Vec<Found> {
+        let ((from, to), mut found) = (self.ends(), Vec::new());
+        let met = self.route.faults.iter().filter(|it| self.can_meet(&it.0));
+        let mut unchanged = BTreeSet::new();
+        for (id, (fault, mended_in)) in BTreeMap::from_iter(met.map(|it| (&*it.0.id, it))) {
+            let fix = match mended_in {
+                Some(version) => format!("Kueue {version} mends it."),
+                None if !from.deviates_by(id) => "No release is known to mend it.".into(),
+                None => {
+                    unchanged.insert(id);
+                    continue;
+                }
+            };
+            let harm = format!("{} has the fault {id}. {}", to.title(), fault.about);
+            found.extend(warn(Level::Note, [MANAGER], harm, fix));
+        }
+        let ids = Vec::from_iter(unchanged).join(", ");
+        found.extend(warn(
+            Level::Note,
+            manager_if(!ids.is_empty()),
+            format!("{} has these faults, as {} does: {ids}.", to.title(), from.title()),
+            "No release is known to mend them. `queueproof explain` says what each is.",
+        ));
+        found
+    }
+
+    /// What the input does not rule out may be there.
+    fn can_meet(&self, fault: &Deviation) -> bool {
+        let (settings, to, cluster) = (self.last_settings(), self.route.to(), self.cluster);
+        let queues = |title: &str| {
+            let kind = JOB_KINDS.iter().find(|it| it.title == title);
+            match kind.filter(|it| !it.plural.is_empty()).unwrap_or(&&POD) {
+                kind if kind.is_spark => settings.queues_spark(to),
+                // Kueue queues the pods of a StatefulSet as a group.
+                kind => [*kind]
+                    .into_iter()
+                    .chain((**kind == POD).then_some(&STATEFUL_SET))
+                    .any(|it| it.integration.is_some_and(|it| settings.queues(it))),
+            }
+        };
+        let kinds = fault.cause.kinds();
+        (kinds.is_empty() || kinds.into_iter().any(queues))
+            && fault.needs.is_none_or(|it| match it {
+                Circumstance::LimitRanges => {
+                    cluster.taken_at().is_none() || cluster.all("LimitRange").next().is_some()
+                }
+                Circumstance::Spark => settings.queues_spark(to),
+                Circumstance::StatefulSets => {
+                    STATEFUL_SET.integration.is_some_and(|it| settings.queues(it))
+                }
+                Circumstance::Topologies => {
+                    settings.is_on(TOPOLOGY_GATE, to)
+                        && !self.choices.drops_topology_names
+                        && cluster.all("ResourceFlavor").any(|it| it.has("spec.topologyName"))
+                }
+                Circumstance::WaitingForPods => settings.waits_for_pods(to),
+            })
+    }
+}
