@@ -11,7 +11,7 @@ use queueproof_model::{
     object::kueue_kinds,
     release::{Deviation, Program, Release},
 };
-use queueproof_store::{Needs, Sources, Store, chart_facts};
+use queueproof_store::{Needs, Sources, Store, Table, chart_facts};
 use semver::Version;
 use serde_json::Value;
 
@@ -68,9 +68,7 @@ impl Route {
         to: Release,
     ) -> Result<Self> {
         refuse_downgrade(&from, &to)?;
-        let faults =
-            to.known_deviations.iter().map(|it| (it.clone(), store.table.mended_in(&it.id, &to)));
-        let (faults, mut missing) = (faults.collect(), Vec::new());
+        let (faults, mut missing) = (faults_of(&to, &store.table), Vec::new());
         let from = Stop::of(store, sources, from, &mut missing).await?;
         let hops = vec![Stop::of(store, sources, to, &mut missing).await?];
         Ok(Self { from, hops, missing, faults })
@@ -152,6 +150,11 @@ impl Stop {
             read_from: None,
         }
     }
+}
+
+pub(crate) fn faults_of(release: &Release, table: &Table) -> Vec<(Deviation, Option<Version>)> {
+    let all = release.known_deviations.iter();
+    all.map(|it| (it.clone(), table.mended_in(&it.id, release))).collect()
 }
 
 pub(crate) fn refuse_downgrade(from: &Release, to: &Release) -> Result<(), BadInput> {

@@ -149,7 +149,9 @@ impl Plan {
             count(|it| matches!(it, Answer::Affects { .. })),
             count(|it| matches!(it, Answer::CannotTell { .. })),
         );
-        let is_clear = self.warnings.is_empty() && open == 0 && self.compared.unchecked.is_empty();
+        let is_clear = self.warnings.iter().all(|it| it.id == crate::warnings::KNOWN_FAULT)
+            && open == 0
+            && self.compared.unchecked.is_empty();
         let mut text = String::from(if is_clear {
             "Nothing that the input shows is affected.\n\n"
         } else {

@@ -128,16 +128,21 @@ pub(super) fn summary(report: &Report) -> String {
         String::from_iter(lines.iter().map(|line| format!("  {}\n", line.replace('\n', "\n    "))))
     };
     let [violations, others] = groups::of(report.findings.iter().filter(|it| !it.consequence));
-    let worst = lead(report).into_iter().chain(violations.iter().flat_map(findings));
+    let worst = lead(report).into_iter().chain(findings(&violations));
     let mut rest = Vec::from_iter(causes_to_explain(report).into_iter().chain(context(report)));
     rest.extend(trials(report));
-    rest.extend(others.iter().flat_map(findings));
+    rest.extend(findings(&others));
     rest.extend(left_out(report).chain(coverage(report)));
     let worst = cut_to(indented(worst.collect()), MOST_LINES_OF_VIOLATIONS);
     format!("{}\n{worst}{}", headline(report), indented(rest))
 }
 
-fn findings(group @ Group { severity, check, rows }: &Group) -> Vec<String> {
+/// Only the first has its events, which would push the others off the screen.
+fn findings(groups: &[Group]) -> impl Iterator<Item = String> {
+    groups.iter().enumerate().flat_map(|(at, it)| lines_of(it, at == 0))
+}
+
+fn lines_of(group @ Group { severity, check, rows }: &Group, has_events: bool) -> Vec<String> {
     let most = match (severity, check) {
         (Severity::Note, Check::RefusalsHold) => usize::MAX,
         (Severity::Note, _) => MOST_NOTES,
@@ -147,7 +152,7 @@ fn findings(group @ Group { severity, check, rows }: &Group) -> Vec<String> {
         format!("{} [{check}] {}: {}", weight(it.finding), it.some_subjects(), it.finding.message)
     };
     let mut lines = Vec::from_iter(rows.iter().take(most).map(line));
-    if *severity != Severity::Note {
+    if has_events && *severity != Severity::Note {
         lines.splice(1..1, events(rows[0].finding));
     }
     lines.extend(rows.get(most).map(|_| format!("  and {} more of [{check}]", rows.len() - most)));

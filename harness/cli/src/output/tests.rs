@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use queueproof_judge::Policy;
-use queueproof_model::trial::{Attempt, Fate, ProbeResult};
+use queueproof_model::trial::{Attempt, Fate, ProbeResult, Standing, State};
 use serde_json::Value;
 
 use super::*;
@@ -24,10 +24,19 @@ fn results() -> Results {
     (report.timeline.steps[0].1, report.snapshots.preserved) = (text(), text());
     report.remarks.push(text());
     let (intake, attempt) = (
-        ProbeResult { because: text(), ..ProbeResult::default() },
+        ProbeResult { because: text(), nominal: Some(text()), ..ProbeResult::default() },
         Attempt { fate: Fate::Refused, charge: None, because: text() },
     );
+    let standing =
+        |state| Standing { state, because: text(), place: Some(1), alone: attempt.clone() };
+    report.findings[0].job = Some(text());
     report.trials = vec![
+        Trial::Backlog {
+            object: text(),
+            workload: text(),
+            before: standing(State::Runs),
+            after: standing(State::Stopped),
+        },
         Trial::Queue { object: text(), resource: text(), before: intake.clone(), after: intake },
         Trial::Spark {
             object: text(),
@@ -65,14 +74,16 @@ fn text_stays_text() {
 }
 
 #[test]
-fn the_summary_fits_a_screen_and_leads_with_the_verdict_and_what_ran() {
+fn the_summary_fits_a_screen_and_leads_with_the_verdict_and_the_violations() {
     let summary = results().for_terminal();
     let lines = Vec::from_iter(summary.lines());
     assert!(
         lines.len() <= 50
             && lines[0].starts_with("FAIL release-job")
             && lines[1].starts_with("  Not probed, so what they admit is not judged")
-            && lines.iter().take(6).any(|it| it.starts_with("  ran Kueue")),
+            && lines[..6].iter().any(|it| it.starts_with("  violation"))
+            && lines.iter().any(|it| it.starts_with("    next: "))
+            && lines.iter().any(|it| it.starts_with("  ran Kueue")),
         "{summary}"
     );
 }

@@ -134,7 +134,7 @@ fn a_manager_is_probed_only_with_what_it_queues_on_real_kueue(
 #[rstest]
 #[case::tried(
     "--to 0.18.1",
-    "StatefulSet/studio/cache: before the upgrade it starts, charged 2 cpu, and now it starts outside quota"
+    "StatefulSet/studio/cache: before the change it starts, charged 2 cpu, and now it starts outside quota"
 )]
 #[case::not_tried("", "(jobs are tried only with --to)")]
 #[ignore = "needs Kueue, JobSet, KubeRay and the training operator"]

@@ -1,10 +1,10 @@
 //! What a rehearsal tries, and histories that no scenario drives.
 
-use queueproof_judge::{Check, forecast::Queues};
+use queueproof_judge::{Check, Verdict, forecast::Queues};
 use queueproof_model::{
-    history::Event,
+    history::{Event, Intent},
     object::PROBE_LABEL,
-    trial::{Attempt, Fate, ProbeResult, Trial},
+    trial::{Attempt, Fate, ProbeResult, Standing, State, Trial},
 };
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -37,6 +37,58 @@ fn a_queue_must_admit_what_it_did(#[case] after: ProbeResult, #[case] words: &st
         "ClusterQueue/main",
         words,
     );
+}
+
+fn edited_queue(amount: &str, nominal: &str) -> Story {
+    let [before, after] = [("4", "2"), (amount, nominal)].map(|(amount, nominal)| ProbeResult {
+        nominal: Some(nominal.into()),
+        ..intake(Some(amount), &[])
+    });
+    let (object, resource) = ("ClusterQueue/main".into(), "cpu".into());
+    let trial = Trial::Queue { object, resource, before, after };
+    Story::busy().intend(Intent::EditsQueues).event(Event::Trial(trial))
+}
+
+#[test]
+fn an_edit_may_add_quota_and_may_not_take_any() {
+    assert_eq!(edited_queue("8", "6").judge().verdict, Verdict::Pass);
+    edited_queue("3", "2").fails(Check::BehaviourKept, "ClusterQueue/main", "and 3 cpu now");
+    edited_queue("4", "1").fails(Check::BehaviourKept, "ClusterQueue/main", "2 cpu of its own");
+}
+
+#[test]
+fn a_rehearsal_in_which_no_queue_took_a_probe_is_inconclusive() {
+    let report = tried_queue(intake(None, &[]), intake(None, &[])).judge();
+    assert_eq!(report.verdict, Verdict::Inconclusive);
+    assert!(report.doubts[0].starts_with("none of your queues took a probe"));
+}
+
+fn backlog(change: fn(&mut Standing)) -> Story {
+    let alone =
+        Attempt { fate: Fate::Starts, charge: Some("2 cpu".into()), because: "too large".into() };
+    let before = Standing { state: State::Waits, because: "drained".into(), place: Some(1), alone };
+    let (object, workload, mut after) =
+        ("Flow/team/etl".into(), "Workload/team/a".into(), before.clone());
+    change(&mut after);
+    Story::busy().event(Event::Trial(Trial::Backlog { object, workload, before, after }))
+}
+
+#[rstest]
+#[case(|it: &mut Standing| it.state = State::Stopped, "would be evicted: drained")]
+#[case(|it: &mut Standing| it.alone.charge = None, "too large")]
+#[case(|it: &mut Standing| it.alone.charge = Some("3 cpu".into()), "3 cpu")]
+fn a_workload_of_the_backlog_must_stay_as_it_was(
+    #[case] change: fn(&mut Standing),
+    #[case] words: &str,
+) {
+    backlog(change).fails(Check::BehaviourKept, "Flow/team/etl", words);
+}
+
+#[test]
+fn another_place_in_the_line_is_a_note() {
+    let report = backlog(|it| it.place = Some(2)).judge();
+    assert_eq!((report.verdict, report.findings.len()), (Verdict::Pass, 1));
+    assert!(backlog(|it| it.state = State::Runs).judge().findings.is_empty());
 }
 
 #[test]

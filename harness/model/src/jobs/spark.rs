@@ -264,6 +264,15 @@ mod tests {
     }
 
     #[test]
+    fn kueue_does_not_charge_a_least_overhead_that_a_job_sets() {
+        let job = kubeflow(
+            json!({"sparkConf": {"spark.driver.minMemoryOverhead": "1g", "spark.executor.instances": "0"}}),
+        );
+        assert_eq!(totals(asked(&job)), "1 2Gi");
+        assert_eq!(totals(charged(&job, Some(SparkArithmetic::AsSparkAsks))), "1 1408Mi");
+    }
+
+    #[test]
     fn a_kubernetes_size_is_not_a_spark_size() {
         let job = kubeflow(json!({"driver": {"memory": "512Mi"}}));
         assert_eq!(asked(&job), None);

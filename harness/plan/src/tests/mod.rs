@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Cluster, Given, Level, Plan, Route, SavedPlan, Step, Stop,
-    route::{bridges, refuse_downgrade},
+    route::{bridges, faults_of, refuse_downgrade},
+    warnings::KNOWN_FAULT,
 };
 
 const QUEUE: &str =
@@ -45,8 +46,10 @@ fn plan_among(path: &str, objects: &str, given: Given, stop: impl Fn(Release) ->
         .replace("LABELLED", LABELLED);
     let mut objects: Vec<Value> = yaml::parse_all(&text).unwrap();
     objects.retain(Value::is_object);
+    let faults = faults_of(&to, &Table::built_in().unwrap());
     let hops = bridges(&from, &to, &[release("0.18.1")]).unwrap().into_iter().chain([to]);
-    let route = Route { hops: hops.map(&stop).collect(), from: stop(from), missing: Vec::new() };
+    let route =
+        Route { hops: hops.map(&stop).collect(), from: stop(from), missing: Vec::new(), faults };
     let cluster = Cluster::new(objects.iter().map(Into::into).collect(), given).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(Plan::new(&cluster, route)).unwrap()
 }
@@ -90,7 +93,7 @@ fn a_path_that_does_not_exist_names_the_nearest_that_does() {
 #[test]
 fn nothing_is_said_of_what_a_cluster_does_not_have() {
     let plan = plan_with("0.16.2 0.17.3", "", Given::default());
-    assert!(plan.warnings.is_empty() && !plan.needs_a_decision());
+    assert!(plan.warnings.iter().all(|it| it.id == KNOWN_FAULT) && !plan.needs_a_decision());
     let text = plan.as_text();
     assert!(
         text.contains("Time without a manager: None") && text.contains("Point of no return: None"),

@@ -160,3 +160,48 @@ fn a_value_that_a_later_chart_lacks_or_has_reshaped_is_named() {
         plan.as_text()
     );
 }
+
+#[rstest]
+#[case(
+    "0.18.1 0.19.2",
+    "{}",
+    "{apiVersion: v1, kind: LimitRange}",
+    "limit-range-undercharge",
+    "Kueue 0.19.3 mends it."
+)]
+#[case(
+    "0.17.3 0.18.1",
+    "{}",
+    "{apiVersion: v1, kind: LimitRange}",
+    "limit-range-undercharge",
+    "Kueue 0.18.7 mends it."
+)]
+#[case("0.17.3 0.18.1", &format!("{{config: {QUEUES_SPARK}}}"), "", "spark-label-removal", "Kueue 0.18.6 mends it.")]
+#[case(
+    "0.18.1 0.20.3",
+    "{config: {integrations: {frameworks: [statefulset]}}}",
+    "",
+    "statefulset-pods-stuck",
+    "No release is known to mend it."
+)]
+#[case(
+    "0.18.1 0.19.2",
+    "{config: {integrations: {frameworks: [ray.io/rayjob]}}}",
+    "",
+    "release-on-end",
+    "No release is known to mend them."
+)]
+fn a_known_fault_is_listed_with_its_patch_only_for_those_who_can_meet_it(
+    #[case] path: &str,
+    #[case] changes: &str,
+    #[case] objects: &str,
+    #[case] id: &str,
+    #[case] fix: &str,
+) {
+    let said = |plan: Plan| {
+        let mut faults = plan.warnings.into_iter().filter(|it| it.id == KNOWN_FAULT);
+        faults.find(|it| it.harm.contains(id)).map(|it| it.fix)
+    };
+    assert!(said(seen(path, changes, objects)).unwrap().starts_with(fix));
+    assert_eq!(said(seen(path, "{}", "")), None);
+}

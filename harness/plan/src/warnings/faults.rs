@@ -14,8 +14,10 @@ use super::{
     upgrade::{MANAGER, Upgrade, manager_if},
 };
 
+pub(crate) const KNOWN_FAULT: WarningId = WarningId("known-fault");
+
 pub(super) const RULES: &[Rule] = &[Rule {
-    id: WarningId("known-fault"),
+    id: KNOWN_FAULT,
     harm: "The target has a known fault that your configuration can meet.",
     handling: "Nothing. The plan names the first release that mends it.",
     find: |it| it.known_faults(),
