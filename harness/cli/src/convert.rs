@@ -62,15 +62,16 @@ pub(crate) async fn convert(arguments: arguments::Convert) -> Result<Verdict> {
     })
 }
 
-/// Where no terminal shows it, it is exact, so that `patch` takes it.
+/// Where no terminal shows it, it has the file's own line ends and characters, so that `patch` takes it.
 fn print_diff(file: &Editable, text: &str) -> Result<()> {
-    let diff = TextDiff::configure().algorithm(Algorithm::Patience).diff_lines(&*file.text, text);
     let name = output::printable(&file.name);
-    let diff = diff.unified_diff().header(&name, &name).to_string();
-    if io::stdout().is_terminal() {
-        output::print(&diff)
-    } else {
-        output::print_raw(diff.as_bytes())
+    let diff = |old: &str, new: &str| {
+        let diff = TextDiff::configure().algorithm(Algorithm::Patience).diff_lines(old, new);
+        diff.unified_diff().header(&name, &name).to_string()
+    };
+    match io::stdout().is_terminal() {
+        true => output::print(&diff(&file.text, text)),
+        false => output::print_raw(diff(&file.as_saved, &file.with_own_line_ends(text)).as_bytes()),
     }
 }
 

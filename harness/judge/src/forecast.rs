@@ -98,7 +98,7 @@ impl Queues {
         self.empty.root_of(queue)
     }
 
-    /// The same for the ClusterQueue that a Workload is meant for.
+    /// The root of the Cohort tree of the ClusterQueue that a Workload is meant for.
     pub fn root_for(&self, workload: &Value) -> Option<usize> {
         self.root_of(self.cluster.local_queue_of(workload)?.text("spec.clusterQueue"))
     }

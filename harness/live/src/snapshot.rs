@@ -40,7 +40,7 @@ impl Live {
         self.objects_as(|it| it).await
     }
 
-    /// The same, with what `pack` makes of each, so that a large cluster takes less memory.
+    /// What `pack` makes of each item of a snapshot, so that a large cluster takes less memory.
     pub async fn objects_as<T>(&self, pack: impl Fn(Value) -> T) -> Result<Vec<T>> {
         let (taken_at, masker) = (jiff::Timestamp::now(), self.masker().await?);
         let keep = |item: Value| pack(without_secrets(item, &masker));

@@ -85,6 +85,12 @@ impl Meaning {
     }
 
     fn convert(&mut self, kind: &str) {
+        // Before v1beta2, a cluster that is reached by its profile still had to have this field.
+        if self.fields.has("spec.clusterProfileRef")
+            && self.fields.text("spec.kubeConfig.location").is_empty()
+        {
+            take(&mut self.fields, "spec.kubeConfig");
+        }
         for (_, old, new) in RENAMED.iter().filter(|(renamed, ..)| *renamed == kind) {
             if let Some(value) = take(&mut self.fields, old).filter(|value| value != "") {
                 self.set((old, value.clone()), (new, value), format!("{old} becomes {new}"));

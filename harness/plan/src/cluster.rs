@@ -193,7 +193,7 @@ impl Cluster {
             .filter(|it| !jobs::has_ended(it))
     }
 
-    /// Those that have not finished.
+    /// The Workloads that have not finished.
     pub(crate) fn workloads(&self, word: &str) -> impl Iterator<Item = Value> {
         self.opened(word, |it| it.group == GROUP).filter(|it| !it.is("Finished"))
     }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use queueproof_model::{
-    BadInput,
     config::ADMISSION_SETTINGS,
     difference::{Difference, differences},
     effective::{Effective, OFF},
@@ -17,8 +16,7 @@ use crate::{
     cluster::Cluster,
     managers::Answer,
     route::{Route, Stop},
-    settings::{Choices, Settings},
-    warnings,
+    settings::Settings,
 };
 
 /// The parts of the configuration that bear on no job. One that is not known may.
@@ -67,46 +65,6 @@ pub(crate) struct Compared {
     pub(crate) unchecked: Vec<String>,
 }
 
-/// The settings along a route.
-pub(crate) struct Settled {
-    /// Those of each stop, the first too.
-    pub(crate) settings: Vec<Settings>,
-    pub(crate) choices: Choices,
-    pub(crate) compared: Compared,
-}
-
-impl Settled {
-    /// It runs the managers of the route for a moment each, with no cluster.
-    pub(crate) async fn on(cluster: &Cluster, route: &mut Route) -> Result<Self> {
-        for stop in [&mut route.from].into_iter().chain(&mut route.hops) {
-            stop.learn_gates().await?;
-        }
-        let (start, from) = (Settings::of(cluster, &route.from), &route.from.release);
-        let version = start.config.version();
-        ensure!(
-            version <= from.api.config.as_str(),
-            BadInput(format!(
-                "the input's manager configuration is {version}, which {} does not read",
-                from.title()
-            ))
-        );
-        let has_spark = cluster.spark().next().is_some();
-        let mut choices = Choices {
-            starts_to_queue_spark: has_spark
-                && !start.queues_spark(from)
-                && route.to().spark.is_some(),
-            ..Choices::default()
-        };
-        warnings::keep_asleep(cluster, &start, route, &mut choices);
-        let last = route.hops.len() - 1;
-        let hops = route.hops.iter().enumerate();
-        let mut later =
-            Vec::from_iter(hops.map(|(at, it)| start.on(from, &it.release, &choices, at == last)));
-        let compared = compare(cluster, route, &start, &mut later).await?;
-        Ok(Self { settings: [vec![start], later].concat(), choices, compared })
-    }
-}
-
 /// The user's whole configuration, as far as it is known, with the settings of the first stop.
 struct Whole<'a> {
     config: Value,
@@ -131,7 +89,7 @@ impl Whole<'_> {
 }
 
 /// Writes out, among each later stop's settings, what would otherwise change there.
-async fn compare(
+pub(crate) async fn compare(
     cluster: &Cluster,
     route: &Route,
     start: &Settings,

@@ -11,6 +11,7 @@ mod plan;
 mod route;
 mod saved;
 mod settings;
+mod settled;
 mod steps;
 #[cfg(test)]
 mod tests;

@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
-    keeping::{Compared, Settled},
+    keeping::Compared,
     route::Route,
     settings::{Choices, REMOVED, Settings, flag_values},
+    settled::Settled,
     steps::{self, Hop},
     warnings::{self, AnsweredNote, Level, Upgrade, Warning},
 };
@@ -26,7 +27,7 @@ pub struct Plan {
     pub route: Route,
     pub installation: Installation,
     pub kustomization: Option<PathBuf>,
-    /// Those of each stop, the first too.
+    /// The settings of each stop, the first too.
     pub settings: Vec<Settings>,
     /// Worst first.
     pub warnings: Vec<Warning>,

@@ -20,7 +20,7 @@ pub async fn store_workloads(address: EtcdAddress, workloads: &[Value]) -> Resul
     Ok(())
 }
 
-/// All that etcd holds. It has Secrets in it, so it stays in memory.
+/// A copy of etcd's keys and values. It has Secrets in it, so it stays in memory.
 pub struct Contents(BTreeMap<String, Vec<u8>>);
 
 impl Contents {

@@ -143,7 +143,9 @@ impl Table {
         let known = self.kueue.landmarks().chain(named.map(|it| &it.version));
         let earlier = known.filter(|it| series.is_none_or(|series| (it.major, it.minor) <= series));
         let nearest = earlier.filter(|it| it.pre.is_empty()).max().unwrap_or(&self.kueue.first);
-        let names = Vec::from_iter(self.releases.iter().map(|row| row.name.as_str())).join(", ");
+        let alike =
+            self.releases.iter().filter(|it| series.is_none() || it.program == Program::Kueue);
+        let names = Vec::from_iter(alike.map(|row| row.name.as_str())).join(", ");
         BadInput(format!(
             "the release table has no {name:?}; give a whole version of Kueue, such as {nearest}, or one of {names}"
         ))

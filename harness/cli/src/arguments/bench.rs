@@ -12,6 +12,8 @@ pub(crate) enum Figure {
     Growth,
     /// `diff` of large dumps, beside jq
     Diff,
+    /// `plan` with 50,000 Workloads, beside jq
+    Plan,
     /// `explore`, beside a cluster for each history
     Explore,
     /// upgrade-5.1 beside a script, and our share of its time

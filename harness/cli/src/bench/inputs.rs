@@ -93,29 +93,44 @@ pub(super) fn write_long_run(folder: &Path, events: usize) -> Result<usize> {
     Ok(history.count)
 }
 
-/// The queue objects on 0.12.2 and on 0.18.1, as `kubectl get --output json` writes them.
+/// The queue objects on 0.12.2 and on 0.18.1.
 pub(super) fn write_dumps(files: [&Path; 2], objects: usize) -> Result<()> {
+    // The upgrade changes the others on purpose.
+    let is_plain = |it: &Value| it.kind() != "ResourceFlavor" && it.controller().is_none();
+    (0..)
+        .zip(files)
+        .try_for_each(|(checkpoint, file)| write_copies(file, checkpoint, is_plain, objects))
+}
+
+/// Workloads on 0.12.2.
+pub(super) fn write_workloads(file: &Path, count: usize) -> Result<()> {
+    write_copies(file, 0, |it| it.kind() == "Workload", count)
+}
+
+/// Copies of some objects of a checkpoint, as `kubectl get --output json` writes them.
+fn write_copies(
+    file: &Path,
+    checkpoint: usize,
+    is_wanted: fn(&Value) -> bool,
+    count: usize,
+) -> Result<()> {
     let records = recording()?;
-    let checkpoints = records.iter().filter_map(|it| match &it.event {
+    let mut checkpoints = records.iter().filter_map(|it| match &it.event {
         Event::Checkpoint(checkpoint) => Some(&checkpoint.objects),
         _ => None,
     });
-    for (file, all) in files.into_iter().zip(checkpoints) {
-        // The upgrade changes the others on purpose.
-        let is_plain = |it: &&Value| it.kind() != "ResourceFlavor" && it.controller().is_none();
-        let plain = Vec::from_iter(all.iter().map(|it| &**it).filter(is_plain));
-        let names = BTreeSet::from_iter(plain.iter().flat_map(|it| [it.name(), it.uid()]));
-        let copy = |index: usize| {
-            let mut object =
-                renamed(plain[index % plain.len()].clone(), &names, index / plain.len());
-            take(&mut object, "metadata.managedFields");
-            object
-        };
-        let mut list = json!({"apiVersion": "v1", "kind": "List"});
-        list["items"] = (0..objects).map(copy).collect();
-        let mut file = BufWriter::new(File::create(file)?);
-        serde_json::to_writer_pretty(&mut file, &list)?;
-        file.flush()?;
-    }
-    Ok(())
+    let all = checkpoints.nth(checkpoint).context("no checkpoint")?;
+    let wanted = Vec::from_iter(all.iter().map(|it| &**it).filter(|it| is_wanted(it)));
+    let names = BTreeSet::from_iter(wanted.iter().flat_map(|it| [it.name(), it.uid()]));
+    let copy = |index: usize| {
+        let mut object =
+            renamed(wanted[index % wanted.len()].clone(), &names, index / wanted.len());
+        take(&mut object, "metadata.managedFields");
+        object
+    };
+    let mut list = json!({"apiVersion": "v1", "kind": "List"});
+    list["items"] = (0..count).map(copy).collect();
+    let mut file = BufWriter::new(File::create(file)?);
+    serde_json::to_writer_pretty(&mut file, &list)?;
+    Ok(file.flush()?)
 }

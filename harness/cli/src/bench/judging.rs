@@ -1,4 +1,4 @@
-//! The figures for `check` and `diff`, each beside jq reading the same bytes.
+//! The figures for `check`, `diff` and `plan`, each beside jq reading the same bytes.
 
 use std::{
     env,
@@ -117,5 +117,26 @@ pub(super) async fn diff(setup: &Setup) -> Result<Vec<String>> {
         against(time, 12.0),
         against(memory, 12.0)
     ));
+    Ok(lines)
+}
+
+pub(super) async fn plan(setup: &Setup) -> Result<Vec<String>> {
+    let (file, mut lines) = (setup.folder.join("workloads.json"), Vec::new());
+    for workloads in [5_000, 50_000] {
+        inputs::write_workloads(&file, workloads)?;
+        let out = setup.folder.join(format!("plan-{workloads}"));
+        let mut words =
+            Vec::from_iter("plan --from 0.12.2 --to 0.20 --out".split(' ').map(OsStr::new));
+        words.extend([out.as_os_str(), file.as_os_str()]);
+        let ours = cost(env::current_exe()?, &words).await?;
+        let jq = cost("jq", &["-c".as_ref(), ".".as_ref(), file.as_ref()]).await?.seconds;
+        lines.push(format!(
+            "plan: {workloads} Workloads ({} MB) in {:.1} s, jq {jq:.1} s; MB: {}",
+            fs::metadata(&file)?.len() / 1_000_000,
+            ours.seconds,
+            against(ours.megabytes.round(), 400.0)
+        ));
+    }
+    fs::remove_file(file)?;
     Ok(lines)
 }

@@ -52,6 +52,7 @@ pub(crate) async fn run(arguments: Bench) -> Result<Verdict> {
             Figure::Growth => judging::growth(&setup).await?,
             Figure::Explore => exploring::explore(&setup).await?,
             Figure::Diff => judging::diff(&setup).await?,
+            Figure::Plan => judging::plan(&setup).await?,
             Figure::Scale => running::at_scale(&setup).await?,
             Figure::Flakes => batches::flakes(&setup, &mut verdict).await?,
         };

@@ -40,7 +40,7 @@ pub(super) fn of<'a>(findings: impl Iterator<Item = &'a Finding>) -> [Vec<Group<
 }
 
 impl Group<'_> {
-    /// There is none for what does no harm, or what the scenario exists to show.
+    /// There is no next step for what does no harm, or what the scenario exists to show.
     pub(super) fn next_step(&self) -> Option<&'static str> {
         let is_news = self.severity == Severity::Violation && !self.rows[0].finding.expected;
         is_news.then(|| explain::check(self.check).what_to_do)

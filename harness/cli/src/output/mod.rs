@@ -194,29 +194,33 @@ fn context(report: &Report) -> Vec<String> {
 /// How many Workloads of the user's went through a rehearsal, and what became of them.
 fn backlog(report: &Report) -> Vec<String> {
     let (mut states, mut affected) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let (mut unjudged, mut has_order) = (Vec::new(), false);
     for trial in &report.trials {
         let Trial::Backlog { object, before, .. } = trial else { continue };
         states.push(before.state);
-        trial
-            .effects()
-            .into_iter()
-            .for_each(|it| affected.entry(it).or_default().push(object.clone()));
-    }
-    if states.is_empty() {
-        return Vec::new();
+        has_order |= before.place.is_some();
+        unjudged.extend(
+            (before.state == State::Stopped).then(|| format!("{object} ({})", before.because)),
+        );
+        for effect in trial.effects() {
+            affected.entry(effect).or_default().push(object.clone());
+        }
     }
     let [running, waiting] =
         [State::Runs, State::Waits].map(|own| states.iter().filter(|it| **it == own).count());
-    let fate = if affected.is_empty() {
-        "; none would be evicted, charged differently or reordered"
-    } else {
-        ""
+    let fate = match (affected.is_empty() && running + waiting > 0, has_order) {
+        (true, true) => "; none would be evicted, charged differently or reordered",
+        (true, false) => "; none would be evicted or charged differently",
+        (false, _) => "",
     };
+    let head = states
+        .first()
+        .map(|_| format!("your backlog: {running} running and {waiting} waiting{fate}"));
     let effects = affected.iter().map(|(effect, jobs)| format!("  {effect}: {}", some_of(jobs)));
-    [format!("your backlog: {running} running and {waiting} waiting{fate}")]
-        .into_iter()
-        .chain(effects)
-        .collect()
+    let unjudged = unjudged.first().map(|_| {
+        format!("  not judged, as Kueue stopped them before the change: {}", some_of(&unjudged))
+    });
+    head.into_iter().chain(effects).chain(unjudged).collect()
 }
 
 /// A count, and the names of those that the cluster had a use for.

@@ -21,7 +21,7 @@ const MOST_IN_FULL: usize = 2;
 const MOST_TRIALS: usize = 10;
 const MOST_REASONS: usize = 6;
 const MOST_LINES: usize = 48;
-/// It leaves room on the screen for what ran.
+/// This limit leaves room on the screen for the builds that ran.
 const MOST_LINES_OF_VIOLATIONS: usize = 36;
 
 pub(super) fn all(reports: &[Report], outcome: Verdict) -> String {
@@ -137,7 +137,7 @@ pub(super) fn summary(report: &Report) -> String {
     format!("{}\n{worst}{}", headline(report), indented(rest))
 }
 
-/// Only the first has its events, which would push the others off the screen.
+/// Only the first group is shown with its events, which would push the others off the screen.
 fn findings(groups: &[Group]) -> impl Iterator<Item = String> {
     groups.iter().enumerate().flat_map(|(at, it)| lines_of(it, at == 0))
 }

@@ -71,6 +71,7 @@ fn the_diff_is_what_write_does_and_a_second_run_changes_nothing() {
 
 #[rstest]
 #[case::windows(|it: &str| it.replace('\n', "\r\n").into())]
+#[case::mixed(|it: &str| it.replacen("a}\n", "a}\r\n", 1).replace("spec:", "# b\r\n# c\nspec:").into())]
 #[case::marked(|it: &str| format!("\u{feff}{it}").into())]
 #[case::powershell(|it: &str| format!("\u{feff}{it}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect())]
 #[case::no_last_line_end(|it: &str| it.trim_end().into())]
@@ -91,6 +92,7 @@ fn a_file_keeps_its_form_its_mode_and_its_link(#[case] saved: fn(&str) -> Vec<u8
 #[case::not_yaml(OLD.replace("all", "[all"), "0.20", "b.yaml:5")]
 #[case::a_template(OLD.replace("all", "{{ .Values.cohort }}"), "0.20", "b.yaml:5: this is an unrendered template")]
 #[case::a_field_of_another_version(OLD.replace("cohort", "cohortName"), "0.20", "b.yaml:5: v1beta1 has no spec.cohortName")]
+#[case::checks_that_are_no_list(OLD.replace("cohort", "admissionChecks"), "0.20", "b.yaml:5: spec.admissionChecks must be a list")]
 #[case::too_new(NEW.into(), "0.14.8", "b.yaml:1: Kueue 0.14.8 does not read v1beta2")]
 #[case::an_anchor_in_other_use(OLD.replace("cohort: all", "admissionChecks: &a [x]\n  other: *a"), "0.20", "b.yaml:6: spec.other")]
 fn bad_input_changes_no_file(#[case] text: String, #[case] to: &str, #[case] words: &str) {
@@ -121,7 +123,61 @@ patches:
 ";
     let (new, printed) = written(old, "", 1);
     assert_eq!(new, old.replace("v1beta1", "v1beta2").replace("cohort:", "cohortName:"));
-    assert_says(&printed, "not converted: own.yaml:4: A patch names spec.cohort.");
+    assert_says(&printed, "not converted: own.yaml:4: If this patch is for a ClusterQueue");
+}
+
+#[rstest]
+#[case::a_target(
+    "target: {version: v1beta1, kind: ClusterQueue}",
+    "target: {version: v1beta2, kind: ClusterQueue}"
+)]
+#[case::a_generated_body(
+    "generate: {apiVersion: kueue.x-k8s.io/v1beta1, kind: ClusterQueue, data: {spec: {cohort: a}}}",
+    "generate: {apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, data: {spec: {cohortName: a}}}"
+)]
+#[case::a_cluster_by_its_profile(
+    "{apiVersion: kueue.x-k8s.io/v1beta1, kind: MultiKueueCluster, spec: {kubeConfig: {location: ''}, clusterProfileRef: {name: p}}}",
+    "{apiVersion: kueue.x-k8s.io/v1beta2, kind: MultiKueueCluster, spec: {clusterSource: {clusterProfileRef: {name: p}}}}"
+)]
+fn what_only_refers_to_an_object_is_converted_too(#[case] old: &str, #[case] new: &str) {
+    assert_eq!(written(old, "", 0).0, new);
+}
+
+#[rstest]
+#[case(
+    "- {op: replace, path: /spec/flavorFungibility/whenCanBorrow, value: Borrow}",
+    "but MayStopSearch"
+)]
+#[case("- {op: add, path: /spec, value: {cohort: a}}", "but spec.cohortName")]
+#[case("- {op: add, path: /spec/admissionChecks/-, value: a}", "but spec.admissionChecksStrategy")]
+#[case("fieldPaths: [spec.parent]", "but spec.parentName")]
+#[case("{kind: ClusterQueue, spec: {cohort: a}}", "but spec.cohortName")]
+#[case("args: [get, clusterqueues.v1beta1.kueue.x-k8s.io]", "This names v1beta1")]
+#[case("{apiGroups: [kueue.x-k8s.io], apiVersions: [v1beta1]}", "Add v1beta2")]
+fn what_cannot_be_converted_is_named(#[case] old: &str, #[case] words: &str) {
+    let (new, printed) = written(old, "", 1);
+    assert_eq!(new, old);
+    assert_says(&printed, words);
+}
+
+#[test]
+fn a_folders_template_with_nothing_to_convert_stops_nothing() {
+    let user = User::new();
+    user.write("all/job.yaml", "labels:\n  kueue.x-k8s.io/queue-name: {{ .Values.queue }}");
+    user.write("all/queue.yaml", OLD);
+    assert_says(&user.run(&format!("{CONVERT} all --write"), 0), "all/queue.yaml.");
+}
+
+#[test]
+fn no_gate_is_put_in_the_file_of_a_manager_that_has_some_among_its_arguments() {
+    let old = "apiVersion: config.kueue.x-k8s.io/v1beta1\n---\nargs: [--feature-gates=PartialAdmission=false]\n";
+    let (new, printed) = written(old, " --from 0.12.2", 1);
+    assert_eq!(new, old.replace("v1beta1", "v1beta2"));
+    assert_says(
+        &printed,
+        "own.yaml sets the manager's gates too. Add DisableWaitForPodsReady=true there",
+    );
+    assert_eq!(written(&new, " --from 0.12.2", 3).0, new);
 }
 
 #[test]
@@ -129,7 +185,7 @@ fn a_configuration_that_no_manager_has_checked_does_not_pass() {
     let (new, printed) = written(VALUES, "", 3);
     assert_says(&new, "# since the outage\n      timeout: 10m\n      blockAdmission: true\n");
     assert!(!new.contains("fairSharing") && !new.contains("v1beta1"), "{new}");
-    assert_says(&printed, "not checked: own.yaml:1: The manager of 0.12.2 and 0.20.3");
+    assert_says(&printed, "not checked: own.yaml:6: The manager of 0.12.2 and 0.20.3");
 }
 
 #[test]

@@ -53,7 +53,7 @@ pub(super) fn split(text: &str) -> Result<Documents<'_>, Problem> {
         .collect())
 }
 
-/// The same a few at a time, with each item of a `List` as a document of its own.
+/// Reads the documents a few at a time, with each item of a `List` as a document of its own.
 pub(super) fn stream(text: &str) -> impl Iterator<Item = Result<Documents<'_>, Problem>> {
     parts(text).into_iter().flat_map(|part| items_of_list(part).unwrap_or(vec![part])).map(read)
 }

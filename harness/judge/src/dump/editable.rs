@@ -1,6 +1,9 @@
 //! A user's files as they are written, for a command that changes them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16LE};
 use queueproof_model::yaml::{aliases::Expansion, edit};
@@ -25,7 +28,10 @@ pub struct Editable {
     pub text: String,
     /// The encoding, if the file has a byte order mark.
     marked: Option<&'static Encoding>,
-    has_returns: bool,
+    /// Whether the user gave its name, and not that of its folder.
+    pub is_named: bool,
+    /// The text with the file's own line ends.
+    pub as_saved: String,
 }
 
 /// The files that are named, and the manifests in the folders that are, kustomizations too.
@@ -38,14 +44,16 @@ pub fn load_editable(paths: &[PathBuf]) -> Result<(Vec<Editable>, Vec<PassedOver
             walk.manifests.push(path.clone());
         }
     }
+    let paths = std::collections::BTreeSet::from_iter(paths);
     let read = |path: PathBuf| {
         let source = reader.read(&path, Origin::Named)?;
         let text = text::decode(&source.bytes).map_err(|it| DumpError::at(&source.name, it))?;
         Ok(Editable {
+            is_named: paths.contains(&path),
             path,
             text: text.into_owned(),
             marked: Encoding::for_bom(&source.bytes).map(|it| it.0),
-            has_returns: UTF_8.decode(&source.bytes).0.contains("\r\n"),
+            as_saved: UTF_8.decode(&source.bytes).0.into_owned(),
             name: source.name,
         })
     };
@@ -57,11 +65,27 @@ impl Editable {
         on_a_deep_stack(|| rewrite(&self.text, change)).map_err(|it| DumpError::at(&self.name, it))
     }
 
+    /// Another text, in which each line ends as it does in this file, and a new one as the line before.
+    pub fn with_own_line_ends(&self, text: &str) -> String {
+        let ends = self
+            .as_saved
+            .split_inclusive('\n')
+            .filter(|it| it.ends_with('\n'))
+            .map(|it| it.split_at(it.trim_end_matches(['\r', '\n']).len()));
+        let mut end = ends.clone().next().map_or("\n", |it| it.1);
+        let ends = HashMap::<_, _>::from_iter(ends);
+        let line = |line: &str| {
+            let Some(line) = line.strip_suffix('\n') else { return line.to_owned() };
+            end = ends.get(line).unwrap_or(&end);
+            [line, end].concat()
+        };
+        text.split_inclusive('\n').map(line).collect()
+    }
+
     /// Another text, in this file's encoding and with its line ends.
     pub fn bytes_of(&self, text: &str) -> Vec<u8> {
         let mark = if self.marked.is_some() { "\u{feff}" } else { "" };
-        let text =
-            mark.to_owned() + &text.replace('\n', if self.has_returns { "\r\n" } else { "\n" });
+        let text = mark.to_owned() + &self.with_own_line_ends(text);
         match self.marked {
             Some(it) if it == UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             Some(it) if it != UTF_8 => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),

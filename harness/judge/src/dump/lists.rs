@@ -21,7 +21,7 @@ pub(super) fn items(text: &str) -> Option<Vec<Range<usize>>> {
     if text.trim_start().starts_with('{') { in_json(text) } else { in_yaml(text) }
 }
 
-/// Each is a list of one item, from a dash at the start of a line up to the next.
+/// Each range reads as a list of one item. It runs from a dash at the start of a line up to the next.
 fn in_yaml(text: &str) -> Option<Vec<Range<usize>>> {
     const HEAD: &str = "apiVersion: v1\nitems:\n";
     let end = text.rfind("\nkind: List\n")? + 1;

@@ -11,8 +11,7 @@ use queueproof_model::{
     versions,
 };
 
-pub(super) const TEMPLATE: &str =
-    "this is an unrendered template; render it first, as with `helm template`";
+pub(super) const TEMPLATE: &str = "this is an unrendered template; give what `helm template` or the like makes of it, or leave it out";
 /// Beside the kinds of job.
 const NAMESPACED: [&str; 6] = [
     "LocalQueue",

@@ -43,6 +43,22 @@ fn found(before: &[Value], after: &[Value]) -> Vec<String> {
 }
 
 #[test]
+fn a_setting_that_is_still_there_and_is_now_ignored_is_lost() {
+    let config = "{apiVersion: config.kueue.x-k8s.io/v1beta1, integrations: {podOptions: {podSelector: {matchLabels: {a: b}}}}}";
+    let map = with(settings(&[]), "data", json!({"controller_manager_config.yaml": config}));
+    let [old, new] = ["v1beta1", "v1beta2"]
+        .map(|it| vec![map.clone(), live(&format!("kueue.x-k8s.io/{it}"), "ClusterQueue", "q")]);
+    let lost = |before: &[Value], after: &[Value]| {
+        diff(before.to_vec(), after.to_vec())
+            .findings
+            .iter()
+            .any(|it| it.message.starts_with("integrations.podOptions"))
+    };
+    assert_eq!([lost(&old, &new), lost(&old, &old), lost(&new, &new)], [true, false, false]);
+    assert_eq!(diff(old, new).outcome, Verdict::Fail);
+}
+
+#[test]
 fn a_manager_that_is_gone_or_cannot_be_called_fails() {
     let healthy = json!({"readyManagers": ["Pod/a"], "webhookServices": [{"object": "Service/a"}]});
     let dead = with(

@@ -205,7 +205,7 @@ impl Pass<'_> {
         self.edits.push((end..end, indented(&lines, column)));
     }
 
-    /// Its comments stay.
+    /// Removes an entry or an item, and keeps its comments.
     fn remove(&mut self, parts: &[Part], at: usize, style: Style) {
         let (start, end) = (parts[at].start, parts[at].value.span.end);
         let span = match (style.is_flow, parts.get(at + 1)) {
@@ -225,7 +225,7 @@ impl Pass<'_> {
         });
     }
 
-    /// Each ends its line, and the next line goes on in the column where the span begins.
+    /// The comments of a span, each followed by a new line up to the column where the span begins.
     fn comments_in(&self, span: &Range<usize>) -> String {
         let later = &self.comments[self.comments.partition_point(|it| it.start < span.start)..];
         let within = later.iter().take_while(|it| it.start < span.end);

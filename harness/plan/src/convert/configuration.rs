@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use queueproof_judge::dump::Editable;
 use queueproof_model::{
     object::{Object, put, take},
     release::{Program, Release},
@@ -13,9 +14,9 @@ use serde_json::{Value, json};
 use super::{Converter, Remark};
 use crate::{
     cluster::{Cluster, Given},
-    keeping::Settled,
     route::Route,
-    settings::flag_values,
+    settings::{REMOVED, flag_values},
+    settled::Settled,
 };
 
 #[derive(PartialEq)]
@@ -33,8 +34,38 @@ pub(super) struct Answer {
     pub(super) remarks: Vec<Remark>,
 }
 
+/// The files that give the manager gates in a place which is not converted: among its arguments, or in
+/// Helm values that hold no configuration. Each is its name, and its lines that are no comments.
+pub(super) struct OtherGates(Vec<(String, String)>);
+
+impl OtherGates {
+    pub(super) fn among(files: &[Editable]) -> Self {
+        let live = |file: &Editable| {
+            let lines =
+                file.text.split_inclusive('\n').filter(|it| !it.trim_start().starts_with('#'));
+            (file.name.clone(), String::from_iter(lines))
+        };
+        let sets_gates = |(_, text): &(String, String)| {
+            let has = |words: [&str; 2]| words.iter().all(|it| text.contains(it));
+            has(["--feature-gates", "kueue"])
+                || text.contains(GATE_FLAGS)
+                || has(["controllerManager:", "featureGates:"])
+                    && !text.contains("controllerManagerConfigYaml")
+        };
+        Self(files.iter().map(live).filter(sets_gates).collect())
+    }
+
+    fn lacking(&self, gate: &str) -> impl Iterator<Item = &String> {
+        self.0.iter().filter(move |it| !it.1.contains(gate)).map(|it| &it.0)
+    }
+}
+
 impl Converter<'_> {
-    pub(super) async fn configuration(&self, question: &Question) -> Result<Answer> {
+    pub(super) async fn configuration(
+        &self,
+        question: &Question,
+        other_gates: &OtherGates,
+    ) -> Result<Answer> {
         let (mut config, flags) =
             (question.config.clone(), question.flags.clone().unwrap_or_default());
         let mut values = json!({});
@@ -50,7 +81,14 @@ impl Converter<'_> {
             let mut route = Route::direct(self.store, self.sources, from, self.to.clone()).await?;
             let settled = Settled::on(&cluster, &mut route).await?;
             match settled.compared.refusals.first() {
-                None => return Ok(self.answer(question, answer, &route, &settled)),
+                None => {
+                    return Ok(self.answer(
+                        question,
+                        answer,
+                        (&route.from.release, &settled),
+                        other_gates,
+                    ));
+                }
                 Some(refusal) => first_refusal = first_refusal.or(Some(refusal.clone())),
             }
         }
@@ -62,14 +100,14 @@ impl Converter<'_> {
 
     /// The releases that may read it today, oldest first. The first that takes it is meant.
     fn origins(&self, config: &Value) -> Vec<Release> {
-        if let Some(from) = &self.from {
-            return vec![from.clone()];
-        }
         let named = self.store.table.releases.iter().filter(|it| {
             (it.program, &it.in_place_of) == (Program::Kueue, &None) && it.version < self.to.version
         });
         let mut all = Vec::from_iter(named.filter(|it| it.api.config == config.version()).cloned());
         all.sort_by_key(|it| it.version.clone());
+        if let Some(from) = &self.from {
+            all = Vec::from_iter((*from.api.config >= *config.version()).then(|| from.clone()));
+        }
         // Only a file in the target's own version can be meant for the target already.
         all.extend(
             (all.is_empty() || self.to.api.config == config.version()).then(|| self.to.clone()),
@@ -81,8 +119,8 @@ impl Converter<'_> {
         &self,
         question: &Question,
         mut answer: Answer,
-        route: &Route,
-        settled: &Settled,
+        (from, settled): (&Release, &Settled),
+        other_gates: &OtherGates,
     ) -> Answer {
         let (Settled { settings, compared, .. }, title) = (settled, self.to.title());
         for (path, change) in compared.lost.iter().filter(|it| !self.accepted.contains(it.0)) {
@@ -106,10 +144,22 @@ impl Converter<'_> {
         }));
         let (old, new) = (start.gates(), end.gates());
         for (name, is_on) in new.iter().filter(|it| !old.contains_key(it.0)) {
-            notes.push(format!(
-                "The feature gate {name}={is_on} is added, to keep today's behaviour."
-            ));
+            answer.remarks.extend(other_gates.lacking(name).map(|file| {
+                Remark::Left(format!("{file} sets the manager's gates too. Add {name}={is_on} there, to keep today's behaviour."))
+            }));
+            if question.flags.is_some() || other_gates.0.is_empty() {
+                notes.push(format!(
+                    "The feature gate {name}={is_on} is added, to keep today's behaviour."
+                ));
+            }
         }
+        let is_gone = |it: &&str| question.config.has(it) && !answer.config.has(it);
+        notes.extend(
+            REMOVED
+                .into_iter()
+                .filter(is_gone)
+                .map(|it| format!("{it} is taken out, as {title} has no such setting.")),
+        );
         for (name, is_on) in old.iter().filter(|it| !new.contains_key(it.0)) {
             notes.push(format!("The feature gate {name}={is_on} is taken out, as {title} refuses it. `queueproof plan` says what that changes."));
         }
@@ -119,15 +169,13 @@ impl Converter<'_> {
             answer.flags.extend(
                 flag_values(&BTreeMap::from_iter(added)).as_array().into_iter().flatten().cloned(),
             );
-        } else if !end.flags.is_empty() {
+        } else if !end.flags.is_empty() && other_gates.0.is_empty() {
             answer.config["featureGates"] = json!(end.flags);
             notes.push("The manager does not start with gates in both its file and its arguments. If it has --feature-gates, move those into this file.".into());
         }
-        let (from, has_changed) = (
-            route.from.release.title(),
-            answer.config != question.config || start.flags != end.flags,
-        );
-        if self.from.is_none() && has_changed {
+        let has_changed = answer.config != question.config || start.flags != end.flags;
+        if self.from.as_ref().map_or(has_changed, |it| it.name != from.name) {
+            let from = from.title();
             notes.push(format!("The configuration is taken to be for {from}, whose behaviour is kept. If it is for another release, give --from."));
         }
         answer.remarks.extend(notes.into_iter().map(Remark::Note));

@@ -8,14 +8,14 @@ use queueproof_model::{
     object::{GROUP, Object, put, take},
     release::Release,
     values::{CONFIG, GATE_FLAGS},
-    versions::{self, VERSIONS},
-    yaml,
+    versions, yaml,
 };
 use serde_json::{Value, json};
 
 use super::{
     Remark,
     configuration::{Answer, Question},
+    references,
 };
 
 /// A configuration in a chart's values in an Application is two deep.
@@ -35,11 +35,6 @@ pub(super) struct Walk<'a> {
     depth: usize,
 }
 
-/// Any other file is not parsed, so it may be a template.
-pub(super) fn may_bear_on_kueue(text: &str) -> bool {
-    text.contains(GROUP) || versions::renamed_fields().any(|it| text.contains(&as_pointer(it.0)))
-}
-
 fn as_pointer(field: &str) -> String {
     format!("/{}", field.replace('.', "/"))
 }
@@ -55,16 +50,23 @@ impl<'a> Walk<'a> {
         &mut self,
         file: &Editable,
     ) -> Result<(String, Vec<(usize, Remark)>), DumpError> {
-        let mut found = Vec::new();
+        let (mut found, mut is_kueues) = (Vec::new(), false);
         let text = file.rewritten(&mut |document, line_of| {
-            self.visit(document).map_err(|cause| (line_of(&self.path), cause))?;
+            let outcome = self.visit(document);
+            is_kueues |= outcome.is_err();
+            outcome.map_err(|cause| (line_of(&self.path), cause))?;
             // Finding a line takes a reading of the whole document.
             let mut seen = BTreeSet::new();
             self.remarks.retain(|it| seen.insert(it.1.clone()));
             found.extend(self.remarks.drain(..).map(|(path, it)| (line_of(&path), it)));
             Ok(())
-        })?;
-        Ok((text, found))
+        });
+        is_kueues |= references::left_in_text(&file.text, &self.to.api).is_some();
+        match text {
+            // A folder may hold templates and other tools' files, with nothing in them to convert.
+            Err(_) if !is_kueues && !file.is_named => Ok((file.text.clone(), Vec::new())),
+            text => Ok((text?, found)),
+        }
     }
 
     fn remark(&mut self, remark: Remark) {
@@ -84,12 +86,16 @@ impl<'a> Walk<'a> {
         } else if value.group() == GROUP && !value.kind().is_empty() {
             self.object(value)?;
         } else if value.is_object() {
-            self.reference(value);
+            self.has_seen_kueue |= references::convert_target(value, &self.to.api);
+            self.leave(references::left_in_map(value, &self.to.api));
         }
         let is_kueues_crd =
             value.kind() == "CustomResourceDefinition" && value.text("spec.group") == GROUP;
         let parts: Vec<(String, &mut Value)> = match value {
-            Value::String(text) => return self.text(text),
+            Value::String(text) => {
+                self.text(text);
+                Vec::new()
+            }
             Value::Object(fields) if !is_kueues_crd => {
                 let is_own = |it: &(&String, _)| ![LAST_APPLIED, "apiVersion"].contains(&&**it.0);
                 fields.iter_mut().filter(is_own).map(|(key, it)| (key.clone(), it)).collect()
@@ -124,6 +130,27 @@ impl<'a> Walk<'a> {
         } else if old.version() >= version {
             return Ok(());
         }
+        if old.has("spec.admissionChecks") && !old.at("spec.admissionChecks").is_array()
+            || !old.list("spec.admissionChecks").is_empty()
+                && old.has("spec.admissionChecksStrategy")
+        {
+            self.path.extend(["spec", "admissionChecks"].map(String::from));
+            return Err(
+                "spec.admissionChecks must be a list, and cannot go with admissionChecksStrategy"
+                    .into(),
+            );
+        } else if old.has("spec.priorityClassName")
+            && !old.has("spec.priorityClassSource")
+            && kind == "Workload"
+        {
+            self.remark(Remark::Note("A Workload's priorityClassName with no priorityClassSource is taken out, as Kueue does.".into()));
+        }
+        // A policy that generates an object has its body beside its kind, as Kyverno's has in `data`.
+        if let Some(body) = object.get_mut("data").filter(|it| it.has("spec") && !it.has("kind")) {
+            (body["apiVersion"], body["kind"]) = (old["apiVersion"].clone(), own_kind.into());
+            *body = to_version(body.take(), version);
+            ["apiVersion", "kind"].into_iter().for_each(|it| drop(take(body, it)));
+        }
         // The API server leaves these out of the items of a list of one kind.
         for item in object.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
             if item.is_object() && !item.has("kind") {
@@ -152,79 +179,38 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// The other ways in which a map names a version of Kueue's, or a field of one.
-    fn reference(&mut self, map: &mut Value) {
-        let version = self.to.api.stored_version(map.kind());
-        if map["group"] == GROUP && self.is_old(map.text("version")) {
-            self.has_seen_kueue = true;
-            map["version"] = version.into();
-        }
-        if map.list("apiGroups").contains(&json!(GROUP)) {
-            let named = Vec::from_iter(map.list("apiVersions").iter().filter_map(Value::as_str));
-            if !named.contains(&version) && named.iter().any(|it| self.is_old(it)) {
-                self.remark(Remark::Left(format!("A rule matches Kueue's objects by an old version. Add {version}, and check the fields that it reads.")));
-            }
-        }
-        if map.has("apiVersion") && !map.has("manager") {
-            self.name_old_version(map.text("apiVersion"));
-        }
-        let paths = ["path", "from"].map(|it| map.text(it)).into_iter().filter(|_| map.has("op"));
-        let fields =
-            map.list("fieldPaths").iter().chain(map.get("fieldPath")).filter_map(Value::as_str);
-        for path in Vec::from_iter(
-            paths.map(|it| format!("{it}/")).chain(fields.map(|it| as_pointer(it) + "/")),
-        ) {
-            let mut renamed = versions::renamed_fields().filter(|_| self.is_old(VERSIONS[1]));
-            if let Some((old, new)) = renamed.find(|it| path.starts_with(&(as_pointer(it.0) + "/")))
-            {
-                self.remark(Remark::Left(format!(
-                    "A patch names {old}. If it is for one of Kueue's objects, write it for {new}."
-                )));
-            }
-        }
-    }
-
-    fn is_old(&self, version: &str) -> bool {
-        let api = &self.to.api;
-        VERSIONS.contains(&version)
-            && *version < *api.stored
-            && !api.stored_by_kind.values().any(|it| it == version)
-    }
-
-    fn name_old_version(&mut self, text: &str) {
-        let mut named = VERSIONS.into_iter().filter(|it| text.contains(&format!("{GROUP}/{it}")));
-        if let Some(old) = named.find(|it| self.is_old(it)) {
-            self.remark(Remark::Left(format!(
-                "This names {GROUP}/{old}, and is no manifest that can be read. Convert it by hand."
-            )));
-        }
+    fn leave(&mut self, why: Option<String>) {
+        why.into_iter().for_each(|it| self.remark(Remark::Left(it)));
     }
 
     /// A text may hold documents, as a patch, a ConfigMap and an Application's values do.
-    fn text(&mut self, text: &mut String) -> Result<(), String> {
-        if !may_bear_on_kueue(text) {
-            return Ok(());
-        }
+    fn text(&mut self, text: &mut String) {
         let (place, known) = (self.path.clone(), self.remarks.len());
+        let may_be_documents =
+            text.contains(':') && [GROUP, "spec"].iter().any(|it| text.contains(it));
         self.depth += 1;
-        let rewritten = (self.depth <= DEEPEST_TEXT && text.contains(':')).then(|| {
+        let rewritten = (may_be_documents && self.depth <= DEEPEST_TEXT).then(|| {
             dump::rewrite(text, &mut |document, _| self.visit(document).map_err(|it| (0, it)))
         });
         (self.depth, self.path) = (self.depth - 1, place);
         self.remarks[known..].iter_mut().for_each(|it| it.0.clone_from(&self.path));
         match rewritten {
             Some(Ok(new)) => *text = new,
-            _ => self.name_old_version(text),
+            _ => {
+                self.remarks.truncate(known);
+                self.leave(references::left_in_text(text, &self.to.api));
+            }
         }
-        Ok(())
     }
 
     /// The values of Kueue's chart, which hold the configuration and the manager's gates.
     fn values(&mut self, values: &mut Value, config: Value) -> Result<(), String> {
         let old = values.list(GATE_FLAGS).to_vec();
-        let Some(answer) = self.ask(Question { config, flags: Some(old.clone()) }) else {
-            return Ok(());
-        };
+        let depth = self.path.len();
+        self.path.extend(CONFIG.split('.').map(String::from));
+        let answer = self.ask(Question { config, flags: Some(old.clone()) });
+        self.path.truncate(depth);
+        let Some(answer) = answer else { return Ok(()) };
         let text = dump::rewrite(values.text(CONFIG), &mut |config, _| {
             config.clone_from(&answer.config);
             Ok(())

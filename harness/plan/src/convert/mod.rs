@@ -2,6 +2,7 @@
 
 mod configuration;
 mod manifests;
+mod references;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use queueproof_judge::dump::Editable;
 use queueproof_model::{BadInput, object::GROUP, release::Release};
 use queueproof_store::{Sources, Store};
 
-use self::manifests::Walk;
+use self::{configuration::OtherGates, manifests::Walk};
 
 pub struct Converter<'a> {
     pub store: &'a Store,
@@ -26,7 +27,7 @@ pub struct Converter<'a> {
 pub struct Conversion {
     /// The files that change, each with its new text.
     pub changed: Vec<(Editable, String)>,
-    /// Each with the files and lines that it is about.
+    /// Each remark, with the files and lines that it is about.
     pub remarks: BTreeMap<Remark, Vec<String>>,
 }
 
@@ -43,13 +44,14 @@ pub enum Remark {
 impl Converter<'_> {
     pub async fn convert(&self, files: Vec<Editable>) -> Result<Conversion> {
         let (mut conversion, mut walk) = (Conversion::default(), Walk::new(&self.to));
-        for file in files.into_iter().filter(|it| manifests::may_bear_on_kueue(&it.text)) {
+        let other_gates = OtherGates::among(&files);
+        for file in files {
             let (mut text, mut remarks) = walk.file(&file)?;
             // Reading needs a thread of its own, and asking a manager needs this one.
             if !walk.questions.is_empty() {
                 for question in std::mem::take(&mut walk.questions) {
                     let answer =
-                        self.configuration(&question).await.map_err(|error| {
+                        self.configuration(&question, &other_gates).await.map_err(|error| {
                             match error.downcast::<BadInput>() {
                                 Ok(cause) => BadInput(format!("{}: {cause}", file.name)).into(),
                                 Err(error) => error,

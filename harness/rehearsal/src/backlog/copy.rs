@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::left_out::{LeftOut, Reason};
 
-/// Each makes the upgrade and the checkpoints longer.
+/// Each restored Workload makes the upgrade and the checkpoints longer.
 const MOST: usize = 1000;
 const CREATED: &str = "metadata.creationTimestamp";
 /// `maximumExecutionTimeSeconds` is not among them, as it could run out during the rehearsal.
@@ -54,8 +54,8 @@ pub(crate) fn is_live(workload: &Value) -> bool {
     ["metadata.uid", "metadata.ownerReferences", "status"].iter().any(|it| workload.has(it))
 }
 
-/// Those that run come first, and then the others as they stand in line. Each is as old now as it was
-/// at `taken_at`.
+/// Copies of the Workloads that run, and then of the others as they stand in line. Each is as old now
+/// as it was at `taken_at`.
 pub(crate) fn choose(
     mut workloads: Vec<&Value>,
     taken_at: Option<Timestamp>,
@@ -105,7 +105,7 @@ fn obstacle(workload: &Value) -> Option<Reason> {
     }
 }
 
-/// One that is being evicted is about to wait.
+/// A Workload that is being evicted is about to wait.
 fn runs(workload: &Value) -> bool {
     work::holds_quota(workload) && !workload.is("Evicted")
 }
@@ -134,7 +134,7 @@ fn job_of(workload: &Value) -> String {
     }
 }
 
-/// It has nothing that could hold a credential.
+/// The copy has no field that could hold a credential.
 fn manifest(workload: &Value) -> Value {
     let mut copy = pick(workload, &OF_A_WORKLOAD);
     let kept = workload.entries("metadata.annotations").filter(|it| ANNOTATIONS.contains(&&**it.0));
@@ -158,7 +158,7 @@ fn manifest(workload: &Value) -> Value {
     copy
 }
 
-/// Its place in a topology goes, as that names the user's nodes, whose absence would get it evicted.
+/// A Workload's place in a topology is dropped, as that names the user's nodes, whose absence would get it evicted.
 fn status(workload: &Value, shifted: impl Fn(&str) -> Timestamp) -> Value {
     let timed = |mut part: Value| {
         part["lastTransitionTime"] =

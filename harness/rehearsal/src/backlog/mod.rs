@@ -37,7 +37,7 @@ pub(super) struct Backlog {
 /// The backlog at one moment.
 pub(super) struct Seen {
     workloads: BTreeMap<ObjectId, Value>,
-    /// Those that wait in each ClusterQueue, in Kueue's order.
+    /// The Workloads that wait in each ClusterQueue, in Kueue's order.
     lines: Vec<Vec<ObjectId>>,
 }
 
@@ -143,7 +143,7 @@ impl Backlog {
         Ok(seen)
     }
 
-    /// Those that wait go first, so that none is admitted meanwhile.
+    /// Deletes the copies. The waiting ones go first, so that none is admitted meanwhile.
     pub(super) async fn clear(&self, lab: &Lab, seen: &Seen) -> Result<()> {
         let left = self.workloads.iter().filter_map(|it| seen.workloads.get(&it.id()));
         let (waiting, others): (Vec<_>, Vec<_>) = left.partition(|it| work::is_waiting(it));
@@ -181,7 +181,7 @@ impl Backlog {
 }
 
 impl Seen {
-    /// One that leaves a line moves the others up, and that is no change of their order.
+    /// A Workload that leaves a line moves the others up, and that is no change of their order.
     fn places(&self, other: &Self) -> BTreeMap<&ObjectId, usize> {
         let there = BTreeSet::from_iter(other.lines.iter().flatten());
         self.lines

@@ -129,7 +129,7 @@ impl Input {
         Ok(input)
     }
 
-    /// All that is created as it is.
+    /// The objects that are created as they are.
     pub(super) fn seeded(&self) -> impl Iterator<Item = &Value> {
         self.others.iter().chain(&self.limits).chain(&self.queue_objects)
     }

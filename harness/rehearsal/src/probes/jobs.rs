@@ -24,7 +24,7 @@ pub(crate) struct ProbeJobs {
 impl Probes {
     /// Puts in each queue that admits anything a job that has run for hours, and one that must wait.
     /// The first is called `name`. It stays when it has ended, so each round needs another.
-    /// None is put where it would take room from the user's Workloads, or fall under one of `limits`.
+    /// No probe job is put where it would take room from the user's Workloads, or fall under one of `limits`.
     pub(crate) async fn start_jobs(
         &self,
         lab: &Lab,

@@ -29,7 +29,7 @@ pub(super) enum Answer {
     /// With the admission checks that it then waits for.
     Reserved {
         flavor: String,
-        /// All that it holds, in words.
+        /// The quota that it holds, in words.
         charge: String,
         checks: Vec<String>,
     },
