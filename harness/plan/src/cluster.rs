@@ -67,7 +67,7 @@ impl Cluster {
         work.retain(|it| it.id.kind == "Deployment" || is_work(it));
         let seen = Installation::among(&Vec::from_iter(&objects));
         let (was_seen, mut own) = (seen.is_some(), seen.unwrap_or_default());
-        let mut in_dump = objects.iter().rev().find_map(|it| manager_settings(it));
+        let mut in_dump = objects.iter().rev().find_map(manager_settings);
         // A snapshot shows the gates of the flags among those of the file.
         if let Some(Value::Object(gates)) =
             in_dump.as_mut().and_then(|it| it.get_mut("featureGates"))
