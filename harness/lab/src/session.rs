@@ -143,8 +143,10 @@ impl Session {
 
     pub async fn with_crash_logs<T>(&self, outcome: Result<T>) -> Result<T> {
         let Err(error) = outcome else { return outcome };
+        // A manager that starts before its CRDs are served restarts once, which explains no refusal.
+        let restarts = if error.is::<Permanent>() { RESTARTS_OF_A_CRASH_LOOP } else { 1 };
         let (mut message, crashing) =
-            (format!("{error:#}"), self.crashing_pods("", 1).await.unwrap_or_default());
+            (format!("{error:#}"), self.crashing_pods("", restarts).await.unwrap_or_default());
         if crashing.is_empty() {
             return Err(error);
         }

@@ -3,6 +3,7 @@
 
 mod checks_page;
 mod defects;
+mod golden;
 mod kinds_page;
 mod live;
 mod recordings;

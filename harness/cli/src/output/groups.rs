@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use queueproof_judge::{Check, Finding, Severity, explain};
-use queueproof_model::cause::some_of;
 
 /// The findings of one check that weigh the same.
 pub(super) struct Group<'a> {
@@ -48,7 +47,13 @@ impl Group<'_> {
 }
 
 impl Row<'_> {
+    /// More names would push the message off the line.
     pub(super) fn some_subjects(&self) -> String {
-        some_of(&self.subjects)
+        match &self.subjects[..] {
+            [first, second, rest @ ..] if rest.len() > 1 => {
+                format!("{first}, {second} and {} more", rest.len())
+            }
+            all => all.join(", "),
+        }
     }
 }

@@ -2,7 +2,13 @@
 
 use std::ops::Range;
 
-use queueproof_model::yaml::aliases::may_have_aliases;
+use queueproof_model::{
+    object::Object,
+    yaml::{
+        aliases::may_have_aliases,
+        users::{Content, parse},
+    },
+};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
@@ -16,29 +22,32 @@ struct List<'a> {
     _metadata: IgnoredAny,
 }
 
-/// Nothing, unless the text is just one list as kubectl writes it.
+/// Nothing, unless the text is just one plain list.
 pub(super) fn items(text: &str) -> Option<Vec<Range<usize>>> {
     if text.trim_start().starts_with('{') { in_json(text) } else { in_yaml(text) }
 }
 
-/// Each range reads as a list of one item. It runs from a dash at the start of a line up to the next.
+/// Each range reads as a list of one item. It runs from the line of a dash up to that of the next.
 fn in_yaml(text: &str) -> Option<Vec<Range<usize>>> {
-    const HEAD: &str = "apiVersion: v1\nitems:\n";
-    let end = text.rfind("\nkind: List\n")? + 1;
-    let is_usual = ["", "metadata: {}", "metadata:\n  resourceVersion: \"\""]
-        .contains(&text[end + "kind: List".len()..].trim());
-    let items = text[..end].strip_prefix(HEAD).filter(|it| is_usual && it.starts_with("- "))?;
-    let (mut starts, mut at) = (Vec::new(), HEAD.len());
-    for line in items.split_inclusive('\n') {
-        match line.as_bytes() {
-            [b'-', b' ', ..] => starts.push(at),
-            [b' ' | b'\n', ..] => {}
-            _ => return None,
+    const KEY: &str = "\nitems:\n";
+    let key = text.find(KEY)?;
+    let (mut starts, mut at) = (Vec::new(), key + KEY.len());
+    let dash =
+        text[at..].split_inclusive("- ").next().filter(|it| it.trim_start_matches(' ') == "- ")?;
+    for line in text[at..].split_inclusive('\n') {
+        let margin = line.len() - line.trim_start_matches(' ').len();
+        match line.starts_with(dash) {
+            true => starts.push(at),
+            false if margin >= dash.len() || line[margin..].starts_with(['\n', '#']) => {}
+            false => break,
         }
         at += line.len();
     }
-    let ends = starts.iter().skip(1).chain([&end]);
-    (!may_have_aliases(text))
+    let Content(rest) = parse(&[&text[..=key], &text[at..]].concat()).ok()?;
+    let is_list = (rest.text("apiVersion"), rest.kind()) == ("v1", "List")
+        && rest.as_object()?.keys().all(|it| ["apiVersion", "kind", "metadata"].contains(&&**it));
+    let ends = starts.iter().skip(1).chain([&at]);
+    (is_list && !may_have_aliases(text))
         .then(|| starts.iter().zip(ends).map(|(start, end)| *start..*end).collect())
 }
 
@@ -73,6 +82,8 @@ mod tests {
     fn each_item_of_yaml_is_a_list_of_its_own() {
         let found = Vec::from_iter(items(YAML).unwrap().into_iter().map(|it| &YAML[it]));
         assert_eq!(found, ["- a: |\n\n    - x\n", "- b: 1\n"]);
+        let indented = "kind: 'List'\napiVersion: v1\nitems:\n  - a: 1\n# b\n    c: 2\n  - d\n";
+        assert_eq!(items(indented).unwrap().len(), 2);
     }
 
     #[rstest]

@@ -86,11 +86,14 @@ impl Reader {
 
     fn bytes_of(&self, path: &Path) -> Result<Vec<u8>, DumpError> {
         let (left, mut bytes) = (self.bytes_left(), Vec::new());
+        let size = fs::metadata(path).map_or(0, |it| it.len());
         let read = if path == Path::new(STANDARD_INPUT) {
             io::stdin().take(left + 1).read_to_end(&mut bytes)
-        } else if fs::metadata(path).is_ok_and(|it| it.len() > left) {
+        } else if size > left {
             return Err(too_large(&name_of(path)));
         } else {
+            // A buffer that grows is held twice while it moves.
+            bytes.reserve_exact(size as usize + 1);
             File::open(path).and_then(|it| it.take(left + 1).read_to_end(&mut bytes))
         };
         read.map(|_| bytes).map_err(|error| DumpError::of(name_of(path), error))
