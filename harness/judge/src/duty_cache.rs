@@ -162,7 +162,7 @@ impl DutyCache {
             all
         });
         let ended =
-            now.cluster.backoffs().filter(|it| it.1 <= now.ms).map(|it| it.0.clone()).collect();
+            now.cluster.backoffs().take_while(|it| it.1 <= now.ms).map(|it| it.0.clone()).collect();
         for id in std::mem::replace(&mut self.ended_backoffs, ended)
             .symmetric_difference(&self.ended_backoffs)
         {

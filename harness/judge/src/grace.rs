@@ -72,5 +72,8 @@ pub(crate) fn next_end_ms(now: Moment) -> Option<u64> {
         [retention, gives_up_ms(now, job, &Vec::from_iter(pods))]
     };
     let of_jobs = now.cluster.timed_jobs().flat_map(ends).flatten();
-    of_jobs.chain(now.cluster.backoffs().map(|it| it.1)).filter(|ms| *ms > now.ms).min()
+    of_jobs
+        .chain(now.cluster.backoffs().map(|it| it.1).find(|ms| *ms > now.ms))
+        .filter(|ms| *ms > now.ms)
+        .min()
 }

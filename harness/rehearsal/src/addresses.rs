@@ -56,7 +56,13 @@ fn advice(address: &str, served: &Served) -> String {
             .into()
     } else if is_chart || on_page.is_some_and(|it| !has_page(it)) {
         let versions = versions.join(", ");
-        format!("it has Kueue {versions}, and `queueproof artifacts fetch RELEASE` adds another")
+        // A report masks the path of an address, and with it the version that was asked for.
+        let asked = on_page.map_or(place.split(':').nth(1), |it| it.split('/').next());
+        let asked = asked.filter(|it| it.chars().all(|it| it.is_ascii_digit() || it == '.'));
+        format!(
+            "it has Kueue {versions}, and `queueproof artifacts fetch {}` adds another",
+            asked.unwrap_or("RELEASE")
+        )
     } else {
         format!("`--allow-host {host}` would let it through")
     }
@@ -75,7 +81,10 @@ mod tests {
         };
         assert_eq!(said(Vec::new()), None);
         for (address, remedy) in [
-            (format!("oci://{UPSTREAM_CHART}:0.17.0"), "it has Kueue 0.18.1, and"),
+            (
+                format!("oci://{UPSTREAM_CHART}:0.17.0"),
+                "it has Kueue 0.18.1, and `queueproof artifacts fetch 0.17.0`",
+            ),
             (format!("oci://{UPSTREAM_CHART}"), "it has Kueue 0.18.1, and"),
             (format!("{RELEASE_PAGES}/v0.17.0/manifests.yaml"), "it has Kueue 0.18.1, and"),
             (format!("{RELEASE_PAGES}/v0.18.1/manifests.yaml"), "lacks its plain manifests"),

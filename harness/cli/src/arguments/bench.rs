@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
 pub(crate) enum Figure {
     /// `check` on a long history, beside jq
     Check,
-    /// `check` with ten times the Workloads, the queues or the depth of Cohorts
+    /// `check` with ten times the Workloads, the queues, the depth of Cohorts, the pods of a job or the nodes
     Growth,
     /// `diff` of large dumps, beside jq
     Diff,

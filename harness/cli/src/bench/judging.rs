@@ -4,6 +4,7 @@ use std::{
     env,
     ffi::OsStr,
     fs,
+    path::Path,
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -12,11 +13,7 @@ use anyhow::{Context, Result, ensure};
 use queueproof_model::manifest::HISTORY;
 use tokio::{process::Command, time::timeout};
 
-use super::{
-    Setup, against,
-    backlog::{self, Size},
-    inputs,
-};
+use super::{Setup, against, inputs, made_up};
 
 const SAMPLING: Duration = Duration::from_millis(10);
 
@@ -63,29 +60,35 @@ pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
 }
 
 pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
-    let folder = setup.folder.join("backlog");
-    let measure = async |size| {
-        backlog::write(&folder, size)?;
-        let cost = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?;
-        fs::remove_dir_all(&folder)?;
-        anyhow::Ok(cost)
-    };
-    let small = Size { workloads: setup.arguments.workloads, queues: 20, depth: 20 };
-    let base = measure(small).await?;
-    let mut lines = vec![format!(
-        "growth: {} Workloads in 20 queues under 20 Cohorts in {:.2} s and {:.0} MB",
-        small.workloads, base.seconds, base.megabytes
-    )];
-    for (what, size) in [
-        ("Workloads", Size { workloads: 10 * small.workloads, ..small }),
-        ("queues", Size { queues: 200, ..small }),
-        ("depth", Size { depth: 200, ..small }),
-    ] {
-        let large = measure(size).await?;
-        let [time, memory] = [large.seconds / base.seconds, large.megabytes / base.megabytes]
-            .map(|it| against(it, 12.0));
+    type Writer<'a> = &'a dyn Fn(&Path, usize) -> Result<()>;
+    let (folder, all) = (setup.folder.join("made-up"), setup.arguments.workloads);
+    let axes: [(&str, usize, Writer); 7] = [
+        ("Workloads", all, &|folder, it| made_up::backlog(folder, it, 20, 20)),
+        ("queues", 20, &|folder, it| made_up::backlog(folder, all, it, 20)),
+        ("depth of Cohorts", 20, &|folder, it| made_up::backlog(folder, all, 20, it)),
+        ("busy queues of one Cohort", all / 20, &|folder, it| {
+            made_up::backlog(folder, 2 * it, it, 1)
+        }),
+        ("pods of a job", all / 8, &made_up::large_job),
+        ("nodes", (all / 8).max(16), &made_up::topology),
+        ("Workloads in backoff", all / 2, &made_up::backoffs),
+    ];
+    let mut lines = Vec::new();
+    for (what, size, write) in axes {
+        let mut costs = Vec::new();
+        for size in [size, 10 * size] {
+            write(&folder, size)?;
+            costs.push(cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?);
+            fs::remove_dir_all(&folder)?;
+        }
+        let [time, memory] =
+            [costs[1].seconds / costs[0].seconds, costs[1].megabytes / costs[0].megabytes];
         lines.push(format!(
-            "growth: with ten times the {what}, time grows by {time}; memory by {memory}"
+            "growth: with ten times the {what} (from {size}, in {:.2} s and {:.0} MB), time grows by {}; memory by {}",
+            costs[0].seconds,
+            costs[0].megabytes,
+            against(time, 12.0),
+            against(memory, 12.0)
         ));
     }
     Ok(lines)

@@ -1,12 +1,12 @@
 //! `bench`: how fast the harness is, each figure beside another from the same run.
 
 mod agreement;
-mod backlog;
 mod batches;
 mod by_hand;
 mod exploring;
 mod inputs;
 mod judging;
+mod made_up;
 mod running;
 mod share;
 

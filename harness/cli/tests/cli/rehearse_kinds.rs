@@ -136,7 +136,7 @@ fn a_manager_is_probed_only_with_what_it_queues_on_real_kueue(
     "--to 0.18.1",
     "StatefulSet/studio/cache: before the change it starts, charged 2 cpu, and now it starts outside quota"
 )]
-#[case::not_tried("", "(jobs are tried only with --to)")]
+#[case::not_tried("", "(jobs are tried only with --to or --apply)")]
 #[ignore = "needs Kueue, JobSet, KubeRay and the training operator"]
 fn a_script_that_drops_a_framework_in_use_fails_on_real_kueue(
     #[case] to: &str,

@@ -48,7 +48,7 @@ fn a_script_reaches_only_its_cluster_and_a_blocked_host_is_named_on_real_kueue()
 
 #[rstest]
 #[case::stored("0.18.1", 0, "PASS rehearsal")]
-#[case::absent("0.18.99", 3, "could not give it oci://registry.k8s.io/kueue/charts/kueue:0.18.99")]
+#[case::absent("0.18.99", 3, "`queueproof artifacts fetch 0.18.99` adds another")]
 #[ignore = "needs Kueue"]
 fn upstreams_chart_comes_from_the_store_on_real_kueue(
     #[case] version: &str,
@@ -156,7 +156,7 @@ fn the_example_guards_old_jobs_on_real_kueue() {
 }
 
 #[rstest]
-#[case::by_the_phases("", 0, "PASS rehearsal")]
+#[case::by_the_plan("", 3, "inconclusive: none of your queues took a probe")]
 #[case::by_a_script("--script own.sh", 1, "job-queueproof-old-job")]
 #[ignore = "needs Kueue"]
 fn where_no_probe_can_run_the_old_job_has_a_queue_of_its_own_on_real_kueue(

@@ -3,7 +3,7 @@
 use queueproof_model::{
     cause::{Cause, Omission},
     check::Check,
-    jobs::{JobKind, spark},
+    jobs::spark,
     object::Object,
     quantity::Quantity,
     work::{self, Requests},
@@ -76,10 +76,8 @@ fn shortfalls<'a>(now: Moment<'a>, job: &'a Value) -> Option<(&'a Value, Vec<Cau
     let workloads: Vec<_> =
         now.cluster.parts(job.uid(), "Workload").filter(|it| work::holds_quota(it)).collect();
     let workload = *workloads.first()?;
-    let (mut asked, mut charged) = (Requests::new(), Requests::new());
-    for pod in now.cluster.parts(job.uid(), "Pod").filter(|pod| work::pod_is_running(pod)) {
-        work::add(&mut asked, running_requests(job, pod));
-    }
+    let (mut asked, mut charged) =
+        (now.cluster.pod_totals(job.uid()).running_requests(), Requests::new());
     for workload in &workloads {
         work::add(&mut charged, work::by_resource(work::charge(workload)));
     }
@@ -102,20 +100,6 @@ fn shortfalls<'a>(now: Moment<'a>, job: &'a Value) -> Option<(&'a Value, Vec<Cau
         })
     };
     (!asked.is_empty()).then(|| (workload, asked.iter().filter_map(shortfall).collect()))
-}
-
-/// Ray's and Kubeflow's operators add an init container of their own, which has ended by now.
-fn running_requests(job: &Value, pod: &Value) -> Requests {
-    if !pod.has("spec.initContainers")
-        || JobKind::of(job).is_none_or(|it| it.is_spark || !it.is_custom())
-    {
-        return work::pod_requests(&pod["spec"]);
-    }
-    let mut spec = pod["spec"].clone();
-    let sidecars =
-        pod.list("spec.initContainers").iter().filter(|it| it["restartPolicy"] == "Always");
-    spec["initContainers"] = sidecars.cloned().collect();
-    work::pod_requests(&spec)
 }
 
 /// This holds whatever kind of job the Workload is for.

@@ -60,13 +60,16 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
     if job.is_some_and(|job| grace::retains(now, job)) {
         return None;
     }
-    let all_pods: Vec<_> = now.cluster.parts(&owner.uid, "Pod").collect();
-    let pods: Vec<_> = now.cluster.live_pods(&owner.uid).collect();
+    let all_pods = || now.cluster.parts(&owner.uid, "Pod");
+    let (pods, has_none) =
+        (|| now.cluster.live_pods(&owner.uid), now.cluster.pod_totals(&owner.uid).live == 0);
     let of_pods = || {
-        let is_overdue = |job| grace::gives_up_ms(now, job, &pods).is_some_and(|ms| now.ms >= ms);
-        if pods.is_empty() {
+        let is_overdue = |job| {
+            grace::gives_up_ms(now, job, &Vec::from_iter(pods())).is_some_and(|ms| now.ms >= ms)
+        };
+        if has_none {
             Some(HolderPods::NoneRunning)
-        } else if pods.iter().any(|it| work::pod_goes_on(it)) {
+        } else if pods().any(work::pod_goes_on) {
             Some(HolderPods::NotStopped)
         } else {
             job.is_some_and(is_overdue).then_some(HolderPods::Overdue)
@@ -77,20 +80,18 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
         && workload.has(REQUEUE_AT)
         && !now.cluster.backoff_is_over(workload, now.ms);
     // A StatefulSet cannot make a pod again, nor let its Workload go, while the old pod is there.
-    let is_stuck = pods.is_empty()
+    let is_stuck = has_none
         && now
             .cluster
             .parent_ref(workload)
             .is_some_and(|it| it.kind.hold == Hold::Children(POD_GROUP.title))
-        && all_pods.iter().any(|it| it.is_terminating() && pods::has_finalizer(it));
+        && all_pods().any(|it| it.is_terminating() && pods::has_finalizer(it));
     let (state, pods) = match (Stage::of(job), job) {
         _ if is_stuck => (Holder::BeingDeleted, HolderPods::NoneRunning),
         // A finalizer keeps the job for as long as its owner likes, and Kueue does not stop the pods
         // of a job that has ended or gone.
         (Stage::BeingDeleted, _) if !owner.kind.makes_own_workloads() => return None,
-        (Stage::Ended | Stage::Gone, _)
-            if !owner.kind.makes_own_workloads() && !pods.is_empty() =>
-        {
+        (Stage::Ended | Stage::Gone, _) if !owner.kind.makes_own_workloads() && !has_none => {
             return None;
         }
         (Stage::Gone, _) if awaits_pods(now, workload) && !workload.is("Evicted") => return None,
@@ -102,9 +103,9 @@ fn held_in_vain(now: Moment, workload: &Value) -> Option<Cause> {
         (Stage::Stopping, _) if owner.kind.makes_own_workloads() => (Holder::Stopping, of_pods()?),
         (_, Some(job))
             if work::is_admitted(workload)
-                && pods.is_empty()
+                && has_none
                 && !now.runs_elsewhere(workload)
-                && cannot_start(now, job, &all_pods) =>
+                && cannot_start(now, job, &Vec::from_iter(all_pods())) =>
         {
             (Holder::Admitted, HolderPods::NoneStarted)
         }
@@ -142,8 +143,8 @@ fn held_for_ended_pods(now: Moment, workload: &Value) -> Option<Cause> {
         .unwrap_or(0)
         .saturating_add(indexes(job.text("status.failedIndexes")));
     let left = count("spec.completions").or(count("spec.parallelism"))?.saturating_sub(done);
-    let live = now.cluster.live_pods(job.uid()).count();
-    let (charged, needed) = (work::charged_pods(workload), left.max(live as i64));
+    let live = now.cluster.pod_totals(job.uid()).live;
+    let (charged, needed) = (work::charged_pods(workload), left.max(live));
     let is_owed =
         done > 0 && needed > 0 && charged > needed && now.gate("ReclaimablePods") != Some(false);
     let counts = |path| workload.list(path).iter().filter_map(|it| it["count"].as_i64()).max();

@@ -221,10 +221,6 @@ fn while_blocked(now: Moment, admitted: &Value) -> Option<Cause> {
     Some(Cause::AdmittedWhileBlocked { unready: unready.id().to_string() })
 }
 
-fn is_ready(pod: &Value) -> bool {
-    work::pod_is_running(pod) && pod.condition("Ready").is_none_or(|it| it["status"] == "True")
-}
-
 /// For the other kinds, Kueue takes their operator's word.
 fn wrong_readiness(now: Moment, workload: &Value) -> Option<Cause> {
     let is_by_pods =
@@ -234,12 +230,9 @@ fn wrong_readiness(now: Moment, workload: &Value) -> Option<Cause> {
         .job_of(workload)
         .filter(is_by_pods)
         .filter(|it| Stage::of(Some(it)) == Stage::Active && now.is_queued(it))?;
-    let count = |is_so: fn(&Value) -> bool| {
-        now.cluster.parts(job.uid(), "Pod").filter(|it| is_so(it)).count() as i64
-    };
-    let succeeded = count(|it| it.text("status.phase") == "Succeeded")
-        .max(job.at("status.succeeded").as_i64().unwrap_or(0));
-    let ready = count(is_ready) + succeeded;
+    let pods = now.cluster.pod_totals(job.uid());
+    let succeeded = pods.succeeded.max(job.at("status.succeeded").as_i64().unwrap_or(0));
+    let ready = pods.ready + succeeded;
     // An elastic job that has shrunk keeps the count of its admission.
     let total = |path| {
         workload
@@ -249,9 +242,7 @@ fn wrong_readiness(now: Moment, workload: &Value) -> Option<Cause> {
             .fold(0, i64::saturating_add)
     };
     let wanted = total("status.admission.podSetAssignments").min(total("spec.podSets"));
-    let leaving = count(|it| it.is_terminating() && it.is("Ready"));
-    let (says, unready) =
-        (workload.is("PodsReady"), count(|it| work::pod_goes_on(it) && !is_ready(it)));
+    let (says, unready, leaving) = (workload.is("PodsReady"), pods.unready, pods.leaving);
     // The pods of a JobSet's finished Jobs may have been cleared away.
     let is_short = ready + leaving < wanted && (unready > 0 || !JOB_SET.is_kind_of(job));
     let is_wrong = if says { is_short } else { ready >= wanted.max(1) && unready == 0 };

@@ -1,11 +1,11 @@
 //! Lets the checks pass over what is idle or over, so that their cost follows the work that goes on.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use super::object_history::ObjectHistory;
+use super::{object_history::ObjectHistory, pod_totals::PodTotals, unix_ms};
 use queueproof_model::{
     jobs::{self, JobKind},
     object::{Object, ObjectId},
@@ -17,14 +17,25 @@ use serde_json::Value;
 
 type Objects = BTreeMap<ObjectId, Arc<Value>>;
 
+/// What belongs to one job.
+#[derive(Clone, Default)]
+pub(super) struct Parts {
+    pub(super) pods: Objects,
+    /// Its Workloads, the job itself and all else, of which there are few.
+    pub(super) others: Objects,
+    pub(super) totals: PodTotals,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Index {
     /// By their job's UID.
-    pub(super) parts: HashMap<String, Objects>,
+    pub(super) parts: HashMap<String, Parts>,
+    /// The names of the nodes, by each of their labels and its value.
+    pub(super) nodes: HashMap<(String, String), BTreeSet<String>>,
     /// Those that are not finished.
     pub(super) workloads: Objects,
-    /// Those of them that are in a backoff, or were.
-    pub(super) backoffs: Objects,
+    /// The unfinished Workloads that are in a backoff, or were, by its end in milliseconds since 1970.
+    pub(super) backoffs: BTreeSet<(i64, ObjectId)>,
     pub(super) evicted: Objects,
     pub(super) unready: Objects,
     pub(super) new_slices: Objects,
@@ -41,7 +52,15 @@ pub(super) struct Index {
 impl Index {
     pub(super) fn add(&mut self, id: &ObjectId, object: &Arc<Value>, history: &ObjectHistory) {
         if let Some(job) = &history.ownership.job {
-            self.parts.entry(job.uid.clone()).or_default().insert(id.clone(), object.clone());
+            let parts = self.parts.entry(job.uid.clone()).or_default();
+            let own = if id.kind == "Pod" { &mut parts.pods } else { &mut parts.others };
+            own.insert(id.clone(), object.clone());
+            if id.kind == "Pod" {
+                parts.totals.count(object, job.kind, 1);
+            }
+        }
+        for label in node_labels(id, object) {
+            self.nodes.entry(label).or_default().insert(id.name.clone());
         }
         let kind = history.ownership.job.as_ref().filter(|it| it.id == *id).map(|it| it.kind);
         if kind.is_some_and(JobKind::makes_own_workloads) {
@@ -49,9 +68,9 @@ impl Index {
         }
         if id.kind == "Workload" {
             self.workload_ids.insert(object.uid().into(), id.clone());
+            self.backoffs.extend(backoff(id, object));
             let holds = work::holds_quota(object);
             for (objects, is_among) in [
-                (&mut self.backoffs, object.has(REQUEUE_AT) && !object.is("Finished")),
                 (&mut self.evicted, holds && object.is("Evicted")),
                 (&mut self.unready, holds && !object.is("PodsReady")),
                 (&mut self.new_slices, holds && work::slice_to_replace(object).is_some()),
@@ -80,17 +99,25 @@ impl Index {
         if let Some(job) = history.and_then(|it| it.ownership.job.as_ref())
             && let Some(parts) = self.parts.get_mut(&job.uid)
         {
-            parts.remove(id);
-            if parts.is_empty() {
+            parts.others.remove(id);
+            if parts.pods.remove(id).is_some() {
+                parts.totals.count(object, job.kind, -1);
+            }
+            if parts.pods.is_empty() && parts.others.is_empty() {
                 self.parts.remove(&job.uid);
+            }
+        }
+        for label in node_labels(id, object) {
+            if self.nodes.get_mut(&label).is_some_and(|it| it.remove(&id.name) && it.is_empty()) {
+                self.nodes.remove(&label);
             }
         }
         let among: &mut [_] = match id.kind.as_str() {
             "Workload" => {
                 self.workload_ids.remove(object.uid());
+                backoff(id, object).map(|it| self.backoffs.remove(&it));
                 &mut [
                     &mut self.workloads,
-                    &mut self.backoffs,
                     &mut self.evicted,
                     &mut self.unready,
                     &mut self.new_slices,
@@ -101,6 +128,16 @@ impl Index {
         };
         among.iter_mut().for_each(|it| drop(it.remove(id)));
     }
+}
+
+fn backoff(id: &ObjectId, workload: &Value) -> Option<(i64, ObjectId)> {
+    let end = unix_ms(workload.at(REQUEUE_AT).as_str().filter(|_| !workload.is("Finished"))?)?;
+    Some((end, id.clone()))
+}
+
+fn node_labels(id: &ObjectId, object: &Value) -> impl Iterator<Item = (String, String)> {
+    let labels = (id.kind == "Node").then(|| object.entries("metadata.labels"));
+    labels.into_iter().flatten().filter_map(|(key, it)| Some((key.clone(), it.as_str()?.into())))
 }
 
 fn is_at_rest(queue: &Value) -> bool {

@@ -3,6 +3,7 @@
 mod index;
 mod object_history;
 mod ownership;
+mod pod_totals;
 mod queued;
 mod queues;
 
@@ -15,12 +16,13 @@ use queueproof_model::{
     claim::Predicate,
     jobs::{self, JobKind, JobRef, POD_GROUP, pods},
     object::{Object, ObjectId, crd_name},
-    work::{self, REQUEUE_AT},
+    work::REQUEUE_AT,
 };
 use serde_json::Value;
 
 use index::Index;
 use object_history::ObjectHistory;
+use pod_totals::PodTotals;
 use queued::Queued;
 pub(crate) use queued::{Counts, Line};
 
@@ -181,9 +183,12 @@ impl Cluster {
         self.backoff_end_ms(workload).is_some_and(|it| it <= now_ms)
     }
 
-    /// The unfinished Workloads that are in a backoff, or were, with its end.
+    /// The unfinished Workloads that are in a backoff, or were, with its end. The earliest is first.
     pub(crate) fn backoffs(&self) -> impl Iterator<Item = (&ObjectId, u64)> {
-        self.index.backoffs.iter().filter_map(|(id, it)| Some((id, self.backoff_end_ms(it)?)))
+        self.index
+            .backoffs
+            .iter()
+            .map_while(|(end, id)| Some((id, self.ms_at_unix(*end)?.max(0).unsigned_abs())))
     }
 
     pub(crate) fn leave_unwatched(&mut self, kind: &str) {
@@ -290,7 +295,21 @@ impl Cluster {
 
     /// The pods of the job with this UID that have not ended, and do not wait for their admission.
     pub(crate) fn live_pods(&self, job_uid: &str) -> impl Iterator<Item = &Value> + use<'_> {
-        self.parts(job_uid, "Pod").filter(|it| !work::pod_has_ended(it) && !pods::is_gated(it))
+        self.parts(job_uid, "Pod").filter(|it| pod_totals::is_live(it))
+    }
+
+    pub(crate) fn pod_totals(&self, job_uid: &str) -> &PodTotals {
+        self.index.parts.get(job_uid).map_or(PodTotals::NONE, |it| &it.totals)
+    }
+
+    /// The nodes that have a label with this value, in the order of their names.
+    pub(crate) fn nodes_with(
+        &self,
+        label: &str,
+        value: &str,
+    ) -> impl Iterator<Item = &Value> + use<'_> {
+        let names = self.index.nodes.get(&(label.into(), value.into())).into_iter().flatten();
+        names.filter_map(|it| self.find("Node", "", it))
     }
 
     /// The objects that make a predicate true, if it is.
@@ -310,7 +329,8 @@ impl Cluster {
         job_uid: &str,
         kind: &'a str,
     ) -> impl Iterator<Item = &'a Value> + use<'a> {
-        let parts = self.index.parts.get(job_uid).into_iter().flatten();
+        let parts = self.index.parts.get(job_uid).into_iter();
+        let parts = parts.flat_map(move |it| if kind == "Pod" { &it.pods } else { &it.others });
         parts.filter(move |(id, _)| id.kind == kind).map(|(_, it)| it.as_ref())
     }
 

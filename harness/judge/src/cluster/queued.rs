@@ -12,6 +12,7 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
+use super::unix_ms;
 use crate::ledger::Books;
 
 /// What a queue's status counts.
@@ -45,7 +46,8 @@ pub(super) struct Local {
     /// There is none while the LocalQueue does not exist.
     leads_to: Option<String>,
     pub(super) counts: Counts,
-    pub(super) lines: BTreeMap<u64, Line>,
+    /// By the end of their backoff in milliseconds since 1970, and then by their key.
+    pub(super) lines: BTreeMap<(Option<i64>, u64), Line>,
 }
 
 #[derive(Clone, Default)]
@@ -63,8 +65,9 @@ struct Entry {
     charge: Charge,
     counts: Counts,
     priority: i64,
-    /// Its line and its age, if it waits.
-    place: Option<(u64, String)>,
+    /// Its line, if it waits, and its age.
+    line: Option<(Option<i64>, u64)>,
+    age: String,
 }
 
 #[derive(Clone, Default)]
@@ -95,16 +98,16 @@ impl Queued {
     /// The line in which a Workload waits.
     pub(super) fn line_of(&self, id: &ObjectId) -> Option<(&ObjectId, u64)> {
         let entry = self.entries.get(id)?;
-        Some((&entry.local, entry.place.as_ref()?.0))
+        Some((&entry.local, entry.line?.1))
     }
 
     fn file(&mut self, id: &ObjectId, entry: &Entry, factor: i64) {
         self.change_local(&entry.local, |local| {
             local.counts.add_holders(entry.counts, factor);
             local.counts.add_others(entry.counts, factor);
-            if let Some((key, age)) = entry.place.clone() {
+            if let Some(key) = entry.line {
                 let line = local.lines.entry(key).or_default();
-                if !toggle(line, (age, id.clone()), factor) {
+                if !toggle(line, (entry.age.clone(), id.clone()), factor) {
                     local.lines.remove(&key);
                 }
             }
@@ -171,8 +174,9 @@ impl Entry {
             charge: work::charge(workload),
             counts,
             priority: work::priority(workload),
-            place: waits
-                .then(|| (line_key(workload), workload.text("metadata.creationTimestamp").into())),
+            line: waits
+                .then(|| (workload.at(REQUEUE_AT).as_str().and_then(unix_ms), line_key(workload))),
+            age: workload.text("metadata.creationTimestamp").into(),
         }
     }
 }

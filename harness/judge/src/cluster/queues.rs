@@ -66,10 +66,17 @@ impl Cluster {
         all.take_while(move |it| it.0 <= priority).filter_map(|it| self.get(&it.1))
     }
 
-    /// The lines of the LocalQueues that lead to a ClusterQueue, each with its key.
-    pub(crate) fn lines_in(&self, queue: &str) -> impl Iterator<Item = (u64, &Line)> + use<'_> {
+    /// The lines of the LocalQueues that lead to a ClusterQueue, each with its key. The Workloads whose
+    /// backoff goes on at `now_ms` are left out.
+    pub(crate) fn lines_in(
+        &self,
+        queue: &str,
+        now_ms: u64,
+    ) -> impl Iterator<Item = (u64, &Line)> + use<'_> {
         let locals = self.queued.waiting.get(queue).into_iter().flatten();
-        locals.flat_map(|it| &self.queued.locals[it].lines).map(|(key, it)| (*key, it))
+        let now = self.epoch_ms.map(|it| it.saturating_add_unsigned(now_ms));
+        let due = locals.flat_map(move |it| self.queued.locals[it].lines.range(..=(now, u64::MAX)));
+        due.map(|((_, key), it)| (*key, it))
     }
 
     pub(crate) fn line_of(&self, workload: &ObjectId) -> Option<(&ObjectId, u64)> {

@@ -21,7 +21,8 @@ impl From<&Value> for Packed {
             id: object.id(),
             uid: object.uid().into(),
             revision: object.text("metadata.resourceVersion").parse().ok(),
-            json: serde_json::to_vec(object).expect("a value can be written").into(),
+            // A copy has no spare room, and the vector may have as much again.
+            json: serde_json::to_vec(object).expect("a value can be written")[..].into(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The domains of a topology in which Workloads are placed.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use queueproof_model::{
     cause::Cause,
     convert::Meaning,
@@ -93,17 +95,28 @@ pub(crate) fn is_placed(workload: &Value) -> bool {
 }
 
 pub(crate) fn nodes_in<'a>(view: &'a Cluster, domain: &Domain) -> Vec<&'a Value> {
-    view.all("Node").filter(|it| is_inside(it, domain)).collect()
+    let is_its = |it: &&Value| is_inside(it, domain);
+    match domain.last().and_then(|(level, value)| Some((level, value.as_str()?))) {
+        Some((lowest, value)) => view.nodes_with(lowest, value).filter(is_its).collect(),
+        None => view.all("Node").filter(is_its).collect(),
+    }
 }
 
-pub(crate) fn overfull(view: &Cluster, workload: &Value) -> Option<Cause> {
-    let all = Vec::from_iter(view.unfinished_workloads().flat_map(placements));
+pub(crate) fn overfull<'a>(view: &'a Cluster, workload: &Value) -> Option<Cause> {
+    let names = |nodes: &[&'a Value]| BTreeSet::from_iter(nodes.iter().map(|it| it.name()));
+    // A domain that lies within another has its first node there.
+    let mut by_first_node = BTreeMap::<_, Vec<_>>::new();
+    for (domain, amounts) in view.unfinished_workloads().flat_map(placements) {
+        let inner = names(&nodes_in(view, &domain));
+        by_first_node.entry(inner.first().copied()).or_default().push((domain, inner, amounts));
+    }
     for (domain, own) in placements(workload) {
         let (nodes, mut used) = (nodes_in(view, &domain), Requests::new());
-        let is_among_them = |it: &&Value| nodes.iter().any(|node| node.name() == it.name());
-        for (other, amounts) in &all {
-            let inner = nodes_in(view, other);
-            if *other == domain || !inner.is_empty() && inner.iter().all(is_among_them) {
+        let outer = names(&nodes);
+        let near =
+            outer.iter().copied().map(Some).chain([None]).filter_map(|it| by_first_node.get(&it));
+        for (other, inner, amounts) in near.flatten() {
+            if *other == domain || !inner.is_empty() && inner.is_subset(&outer) {
                 work::add(&mut used, amounts.clone());
             }
         }

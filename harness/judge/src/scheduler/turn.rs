@@ -76,7 +76,7 @@ pub(crate) struct Alike<'a> {
 
 impl<'a> Alike<'a> {
     pub(crate) fn all_in(now: Moment<'a>, queue: &str) -> impl Iterator<Item = Self> + use<'a> {
-        now.cluster.lines_in(queue).filter_map(move |(key, line)| {
+        now.cluster.lines_in(queue, now.ms).filter_map(move |(key, line)| {
             let oldest = now.cluster.get(&line.first()?.1)?;
             queue_of(now, oldest).map(|_| Self { now, key, line, oldest })
         })
