@@ -71,7 +71,7 @@ pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
         }),
         ("pods of a job", all / 8, &made_up::large_job),
         ("nodes", (all / 8).max(16), &made_up::topology),
-        ("Workloads in backoff", all / 2, &made_up::backoffs),
+        ("Workloads in backoff", all, &made_up::backoffs),
     ];
     let mut lines = Vec::new();
     for (what, size, write) in axes {

@@ -7,13 +7,14 @@ use queueproof_model::{
     check::Check,
     history::{Event, Intent},
     jobs::{Stage, is_suspended},
-    object::{GROUP, Object, ObjectId, QUEUE_LABEL},
+    object::{Object, ObjectId, QUEUE_LABEL},
     work,
 };
 use serde_json::Value;
 
 use crate::{
     checker::{About, Bound, Checker, Duty},
+    cluster::is_gated_by_kueue,
     findings::Findings,
     moment::{Moment, Write, wants_to_run},
     scheduler::domains::{self, Place},
@@ -105,11 +106,11 @@ fn has_started(now: Moment, job: &ObjectId) -> bool {
 
 /// Kueue gates the pods of an elastic job, or of one with a topology, until it has placed them.
 fn gated(now: Moment, job: &Value, workload: &Value) -> Option<Cause> {
-    let is_gated = |pod: &&Value| {
-        pod.list("spec.schedulingGates").iter().any(|it| it.text("name").starts_with(GROUP))
-    };
+    if now.cluster.pod_totals(job.uid()).gated == 0 {
+        return None;
+    }
     let pods = now.cluster.parts(job.uid(), "Pod").filter(|it| work::pod_goes_on(it));
-    let (gated, free): (Vec<_>, Vec<_>) = pods.partition(is_gated);
+    let (gated, free): (Vec<_>, Vec<_>) = pods.partition(|it| is_gated_by_kueue(it));
     let pod = gated.first().filter(|_| (free.len() as i64) < work::charged_pods(workload))?;
     let is_ruled_out = |Place { domain, .. }: &Place| {
         let selector = pod.at("spec.nodeSelector");

@@ -30,8 +30,8 @@ pub(super) struct Parts {
 pub(super) struct Index {
     /// By their job's UID.
     pub(super) parts: HashMap<String, Parts>,
-    /// The names of the nodes, by each of their labels and its value.
-    pub(super) nodes: HashMap<(String, String), BTreeSet<String>>,
+    /// The nodes by each of their labels and its value, and then by name.
+    pub(super) nodes: HashMap<(String, String), BTreeMap<String, Arc<Value>>>,
     /// Those that are not finished.
     pub(super) workloads: Objects,
     /// The unfinished Workloads that are in a backoff, or were, by its end in milliseconds since 1970.
@@ -60,7 +60,7 @@ impl Index {
             }
         }
         for label in node_labels(id, object) {
-            self.nodes.entry(label).or_default().insert(id.name.clone());
+            self.nodes.entry(label).or_default().insert(id.name.clone(), object.clone());
         }
         let kind = history.ownership.job.as_ref().filter(|it| it.id == *id).map(|it| it.kind);
         if kind.is_some_and(JobKind::makes_own_workloads) {
@@ -108,7 +108,11 @@ impl Index {
             }
         }
         for label in node_labels(id, object) {
-            if self.nodes.get_mut(&label).is_some_and(|it| it.remove(&id.name) && it.is_empty()) {
+            if self
+                .nodes
+                .get_mut(&label)
+                .is_some_and(|it| it.remove(&id.name).is_some() && it.is_empty())
+            {
                 self.nodes.remove(&label);
             }
         }

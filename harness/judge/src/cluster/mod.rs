@@ -23,6 +23,7 @@ use serde_json::Value;
 use index::Index;
 use object_history::ObjectHistory;
 use pod_totals::PodTotals;
+pub(crate) use pod_totals::is_gated_by_kueue;
 use queued::Queued;
 pub(crate) use queued::{Counts, Line};
 
@@ -308,8 +309,8 @@ impl Cluster {
         label: &str,
         value: &str,
     ) -> impl Iterator<Item = &Value> + use<'_> {
-        let names = self.index.nodes.get(&(label.into(), value.into())).into_iter().flatten();
-        names.filter_map(|it| self.find("Node", "", it))
+        let nodes = self.index.nodes.get(&(label.into(), value.into())).into_iter().flatten();
+        nodes.map(|(_, it)| it.as_ref())
     }
 
     /// The objects that make a predicate true, if it is.

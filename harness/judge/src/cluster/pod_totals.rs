@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use queueproof_model::{
     jobs::{JobKind, pods},
-    object::Object,
+    object::{GROUP, Object},
     quantity::Quantity,
     work::{self, Requests},
 };
@@ -20,13 +20,22 @@ pub(crate) struct PodTotals {
     pub(crate) unready: i64,
     /// The pods that are ready and terminating.
     pub(crate) leaving: i64,
+    /// The pods that go on and have a scheduling gate of Kueue's.
+    pub(crate) gated: i64,
     /// By resource, what the running pods ask for, and how many of them name it.
     running: BTreeMap<String, (Quantity, i64)>,
 }
 
 impl PodTotals {
-    pub(super) const NONE: &Self =
-        &Self { live: 0, succeeded: 0, ready: 0, unready: 0, leaving: 0, running: BTreeMap::new() };
+    pub(super) const NONE: &Self = &Self {
+        live: 0,
+        succeeded: 0,
+        ready: 0,
+        unready: 0,
+        leaving: 0,
+        gated: 0,
+        running: BTreeMap::new(),
+    };
 
     /// Adds a pod, or with a factor of -1 removes it.
     pub(super) fn count(&mut self, pod: &Value, kind: &JobKind, factor: i64) {
@@ -38,6 +47,7 @@ impl PodTotals {
             (&mut self.ready, is_ready),
             (&mut self.unready, work::pod_goes_on(pod) && !is_ready),
             (&mut self.leaving, pod.is_terminating() && pod.is("Ready")),
+            (&mut self.gated, is_gated_by_kueue(pod) && work::pod_goes_on(pod)),
         ] {
             *total += factor * i64::from(is_among);
         }
@@ -52,6 +62,10 @@ impl PodTotals {
     pub(crate) fn running_requests(&self) -> Requests {
         self.running.iter().map(|(resource, (sum, _))| (resource.clone(), *sum)).collect()
     }
+}
+
+pub(crate) fn is_gated_by_kueue(pod: &Value) -> bool {
+    pod.list("spec.schedulingGates").iter().any(|it| it.text("name").starts_with(GROUP))
 }
 
 pub(super) fn is_live(pod: &Value) -> bool {
