@@ -51,7 +51,18 @@ checks! {
 impl Check {
     /// Whether it judges a decision by the model of Kueue's scheduler.
     pub fn is_of_the_scheduler(self) -> bool {
-        (Self::AdmittedInOrder..=Self::DeactivationHolds).contains(&self)
+        matches!(
+            self,
+            Self::AdmittedInOrder
+                | Self::PreemptionIsJust
+                | Self::PreemptsInTime
+                | Self::MakesProgress
+                | Self::RightFlavor
+                | Self::TopologyHolds
+                | Self::ChecksTakeEffect
+                | Self::TimersFire
+                | Self::DeactivationHolds
+        )
     }
 }
 

@@ -82,6 +82,7 @@ impl Pass<'_> {
         let (span, written) = (node.span.clone(), &self.text[node.span.clone()]);
         let is_emptied = new.as_object().is_some_and(|it| it.is_empty()) || *new == json!([]);
         let is_alike = old.is_object() && new.is_object() || old.is_array() && new.is_array();
+        let is_item = self.text[..span.start].trim_end_matches(' ').ends_with('-');
         let text = match (&node.shape, new) {
             _ if old == new => return,
             (Shape::Collection { is_flow, parts }, _)
@@ -93,7 +94,9 @@ impl Pass<'_> {
                     Style { is_flow: *is_flow, is_json: *is_flow && (style.is_json || is_quoted) };
                 return self.change_parts(parts, old, new, style);
             }
-            (_, Value::Object(fields)) if fields.len() == 1 && fields.values().eq([old]) => {
+            (Shape::Scalar(_) | Shape::Alias, Value::Object(fields))
+                if fields.values().eq([old]) && (style.is_flow || is_item) =>
+            {
                 let entry = format!("{}: {written}", inline(&json!(fields.keys().next()), style));
                 if style.is_flow { format!("{{{entry}}}") } else { entry }
             }
@@ -358,10 +361,11 @@ mod tests {
             let lines = Vec::from_iter(format!("{old:#}").lines().chain(print(&old).unwrap().lines()).map(|it| format!("{it} # kept\n")));
             let (json, yaml) = lines.split_at(format!("{old:#}").lines().count());
             for text in [json.concat(), yaml.concat()] {
-                if let Ok(edited) = rewrite(&text, old.clone(), &new) {
-                    prop_assert_eq!(read(&edited), new.clone());
-                    prop_assert_eq!(edited.matches("# kept").count(), text.lines().count());
-                }
+                let edited = rewrite(&text, old.clone(), &new);
+                prop_assert!(edited.is_ok(), "{} {}", text, new);
+                let edited = edited.unwrap();
+                prop_assert_eq!(read(&edited), new.clone());
+                prop_assert_eq!(edited.matches("# kept").count(), text.lines().count());
             }
         }
     }
