@@ -1,11 +1,10 @@
 //! AWS HyperPod's manual procedure for the move to v1beta2.
 
 use anyhow::{Context, Result};
-use queueproof_model::convert::to_version;
 use queueproof_model::object::{Object, kueue_kinds, pick, put, take};
 use serde_json::{Value, json};
 
-use crate::{kueue::Kueue, lab::Lab};
+use crate::{kueue::Kueue, lab::Lab, objects::from_alpha};
 
 /// Saves and deletes every object, upgrades to `release`, and restores them as v1beta2. It was
 /// written for HyperPod's own build of Kueue, and loses data on upstream's.
@@ -42,7 +41,7 @@ fn transformed(saved: &Value, version: &str) -> Value {
         "value",
         "description",
     ];
-    let mut object = to_version(pick(saved, &kept), version);
+    let mut object = from_alpha(pick(saved, &kept), version);
     if let Some(cohort) =
         take(&mut object, "spec.cohort").filter(|_| saved.kind() == "ClusterQueue")
     {
@@ -51,4 +50,18 @@ fn transformed(saved: &Value, version: &str) -> Value {
     take(&mut object, "spec.admissionChecks");
     take(&mut object, "spec.retryDelayMinutes");
     object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_procedure_loses_admission_checks_and_leaves_old_policies() {
+        let policy = json!({"whenCanBorrow": "Borrow"});
+        let spec =
+            json!({"cohort": "all", "admissionChecks": ["budget"], "flavorFungibility": policy});
+        let restored = transformed(&json!({"kind": "ClusterQueue", "spec": spec}), "v1beta2");
+        assert_eq!(restored["spec"], json!({"cohortName": "all", "flavorFungibility": policy}));
+    }
 }

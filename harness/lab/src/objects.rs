@@ -11,7 +11,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use queueproof_api::{self as api, Kind, write_each};
 use queueproof_cluster::job_pod;
 use queueproof_model::{
-    convert::to_version,
     history::Intent,
     jobs::JobKind,
     object::{GROUP, Object, crd_name, kueue_kinds, put, take},
@@ -161,7 +160,7 @@ impl Objects {
             objects
                 .iter_mut()
                 .filter(|it| it.version() == ALPHA)
-                .for_each(|it| *it = to_version(it.take(), version));
+                .for_each(|it| *it = from_alpha(it.take(), version));
         }
         ensure!(!objects.is_empty(), "the seed has no items");
         let queue_objects = objects.iter().filter(|it| it.text("apiVersion").starts_with(GROUP));
@@ -276,4 +275,14 @@ fn rename(value: &mut Value, names: &BTreeMap<String, String>) {
         Value::Object(fields) => fields.values_mut().for_each(|it| rename(it, names)),
         _ => {}
     }
+}
+
+/// Moves an object to a later version. Kueue converts no alpha version, so this has to.
+/// It converts nothing else, as the runbooks that call it are judged by the full conversion.
+pub(crate) fn from_alpha(mut object: Value, version: &str) -> Value {
+    object["apiVersion"] = json!(Kind::kueue(version, object.kind()).api_version);
+    if let Some(parent) = take(&mut object, "spec.parent") {
+        put(&mut object, "spec.parentName", parent);
+    }
+    object
 }

@@ -7,7 +7,6 @@ use futures::future::try_join_all;
 use queueproof_api::{Kind, manager, write_each};
 use queueproof_model::{
     config::manager_settings,
-    convert::to_version,
     history::Intent,
     object::{Object, kueue_kinds, take},
     release::Release,
@@ -25,6 +24,7 @@ use crate::{
     flux::Flux,
     helm::{self, KUEUE},
     lab::Lab,
+    objects::from_alpha,
 };
 
 /// The objects that `install_bridge` restores.
@@ -214,7 +214,7 @@ impl<'a> KueueSteps<'a> {
     async fn restore(&self, saved: &[Value]) -> Result<()> {
         let mut objects = Vec::new();
         for saved in saved {
-            let mut object = to_version(as_manifest(saved), self.new_version()?);
+            let mut object = from_alpha(as_manifest(saved), self.new_version()?);
             if self.drops_topologies() {
                 take(&mut object, TOPOLOGY_NAME);
             }
