@@ -28,7 +28,14 @@ pub enum Program {
 impl Program {
     /// Whether it is a part of Flux or of Argo CD.
     pub fn is_of_gitops(self) -> bool {
-        matches!(self, Self::ArgoCd | Self::Redis | Self::HelmController) || self.only_delivers()
+        matches!(
+            self,
+            Self::ArgoCd
+                | Self::Redis
+                | Self::HelmController
+                | Self::SourceController
+                | Self::KustomizeController
+        )
     }
 
     /// Whether its stand-in runs wherever it cannot be had. Neither decides what happens to a release.

@@ -56,15 +56,13 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(mut work: Vec<Packed>, given: Given) -> Result<Self> {
-        let is_work = |it: &Packed| {
-            // The manager's own Deployment is among the others.
-            it.id.kind == "Workload"
-                || it.id.group == KUBEFLOW_GROUP
-                || JobKind::named_in(&it.id).is_some()
-                    && !(it.id.kind == "Deployment" && it.mentions("controller-manager"))
+        let is_work = |Packed { id, .. }: &Packed| {
+            id.kind == "Workload" || id.group == KUBEFLOW_GROUP || JobKind::named_in(id).is_some()
         };
-        let objects = Vec::from_iter(work.iter().filter(|it| !is_work(it)).map(Packed::open));
-        work.retain(|it| it.id.kind == "Deployment" || is_work(it));
+        // A Deployment may be the manager's own, or a job.
+        let held_open = work.iter().filter(|it| !is_work(it) || it.id.kind == "Deployment");
+        let objects = Vec::from_iter(held_open.map(Packed::open));
+        work.retain(is_work);
         let seen = Installation::among(&Vec::from_iter(&objects));
         let (was_seen, mut own) = (seen.is_some(), seen.unwrap_or_default());
         let mut in_dump = objects.iter().rev().find_map(manager_settings);

@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use super::{object_history::ObjectHistory, pod_totals::PodTotals, unix_ms};
+use super::{object_history::ObjectHistory, pod_totals::PodTotals, requeue_unix_ms};
 use queueproof_model::{
     jobs::{self, JobKind},
     object::{Object, ObjectId},
     quantity::Quantity,
     queues::is_stopped,
-    work::{self, REQUEUE_AT},
+    work,
 };
 use serde_json::Value;
 
@@ -135,7 +135,7 @@ impl Index {
 }
 
 fn backoff(id: &ObjectId, workload: &Value) -> Option<(i64, ObjectId)> {
-    let end = unix_ms(workload.at(REQUEUE_AT).as_str().filter(|_| !workload.is("Finished"))?)?;
+    let end = requeue_unix_ms(workload).filter(|_| !workload.is("Finished"))?;
     Some((end, id.clone()))
 }
 

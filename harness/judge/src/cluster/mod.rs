@@ -177,7 +177,12 @@ impl Cluster {
 
     /// When a Workload's backoff ends, if it has one and that can be told.
     pub(crate) fn backoff_end_ms(&self, workload: &Value) -> Option<u64> {
-        Some(self.ms_at(workload.text(REQUEUE_AT))?.max(0).unsigned_abs())
+        self.ms_from_start(requeue_unix_ms(workload)?)
+    }
+
+    /// A time before recording began counts as its start.
+    fn ms_from_start(&self, unix_ms: i64) -> Option<u64> {
+        Some(self.ms_at_unix(unix_ms)?.max(0).unsigned_abs())
     }
 
     pub(crate) fn backoff_is_over(&self, workload: &Value, now_ms: u64) -> bool {
@@ -186,10 +191,7 @@ impl Cluster {
 
     /// The unfinished Workloads that are in a backoff, or were, with its end. The earliest is first.
     pub(crate) fn backoffs(&self) -> impl Iterator<Item = (&ObjectId, u64)> {
-        self.index
-            .backoffs
-            .iter()
-            .map_while(|(end, id)| Some((id, self.ms_at_unix(*end)?.max(0).unsigned_abs())))
+        self.index.backoffs.iter().map_while(|(end, id)| Some((id, self.ms_from_start(*end)?)))
     }
 
     pub(crate) fn leave_unwatched(&mut self, kind: &str) {
@@ -411,6 +413,10 @@ impl Cluster {
     pub(crate) fn config_at_start(&self, pod: &Value) -> Option<&Value> {
         Some(&self.history_of(pod)?.started_with.as_ref()?["managerConfig"])
     }
+}
+
+fn requeue_unix_ms(workload: &Value) -> Option<i64> {
+    unix_ms(workload.at(REQUEUE_AT).as_str()?)
 }
 
 pub(crate) fn unix_ms(timestamp: &str) -> Option<i64> {

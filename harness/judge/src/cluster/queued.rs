@@ -12,7 +12,7 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
-use super::unix_ms;
+use super::requeue_unix_ms;
 use crate::ledger::Books;
 
 /// What a queue's status counts.
@@ -174,8 +174,7 @@ impl Entry {
             charge: work::charge(workload),
             counts,
             priority: work::priority(workload),
-            line: waits
-                .then(|| (workload.at(REQUEUE_AT).as_str().and_then(unix_ms), line_key(workload))),
+            line: waits.then(|| (requeue_unix_ms(workload), line_key(workload))),
             age: workload.text("metadata.creationTimestamp").into(),
         }
     }

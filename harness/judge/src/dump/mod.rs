@@ -32,12 +32,7 @@ use reader::{Origin, Reader, Source};
 use serde_json::Value;
 
 /// Kueue's objects, and those of other kinds that bear on them, from files, folders and `-`. There
-/// is at least one of Kueue's.
-pub fn load(paths: &[PathBuf], render: &Renderer) -> Result<Loaded<Value>, DumpError> {
-    Ok(load_packed(paths, render, &|_| {})?.open())
-}
-
-/// The same for dumps that may be large. `prepare` is given each object before it is packed.
+/// is at least one of Kueue's. `prepare` is given each object before it is packed.
 pub fn load_packed(
     paths: &[PathBuf],
     render: &Renderer,

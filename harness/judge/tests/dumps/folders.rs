@@ -32,7 +32,8 @@ impl Tree {
             fs::read(folder.join(".rendered")).map_err(|_| "cannot render".to_owned())
         };
         let paths = Vec::from_iter(paths.split(' ').map(|it| self.0.path().join(it)));
-        let loaded = dump::load(&paths, &render).map_err(|it| short(it.to_string()))?;
+        let loaded =
+            dump::load_packed(&paths, &render, &|_| {}).map_err(|it| short(it.to_string()))?.open();
         Ok((loaded.objects, loaded.passed_over.iter().map(|it| short(it.to_string())).collect()))
     }
 

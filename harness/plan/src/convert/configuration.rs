@@ -100,18 +100,19 @@ impl Converter<'_> {
 
     /// The releases that may read it today, oldest first. The first that takes it is meant.
     fn origins(&self, config: &Value) -> Vec<Release> {
-        let named = self.store.table.releases.iter().filter(|it| {
+        let version = config.version();
+        let is_earlier = |it: &&Release| {
             (it.program, &it.in_place_of) == (Program::Kueue, &None) && it.version < self.to.version
-        });
-        let mut all = Vec::from_iter(named.filter(|it| it.api.config == config.version()).cloned());
-        all.sort_by_key(|it| it.version.clone());
-        if let Some(from) = &self.from {
-            all = Vec::from_iter((*from.api.config >= *config.version()).then(|| from.clone()));
-        }
+        };
+        let mut all = match &self.from {
+            Some(from) => Vec::from_iter((*from.api.config >= *version).then(|| from.clone())),
+            None => {
+                let earlier = self.store.table.releases.iter().filter(is_earlier);
+                earlier.filter(|it| it.api.config == version).cloned().collect()
+            }
+        };
         // Only a file in the target's own version can be meant for the target already.
-        all.extend(
-            (all.is_empty() || self.to.api.config == config.version()).then(|| self.to.clone()),
-        );
+        all.extend((all.is_empty() || self.to.api.config == version).then(|| self.to.clone()));
         all
     }
 

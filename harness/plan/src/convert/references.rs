@@ -29,6 +29,10 @@ pub(super) fn convert_target(map: &mut Value, api: &Api) -> bool {
 
 /// Why the user has to look at a text, if they have to.
 pub(super) fn left_in_text(text: &str, api: &Api) -> Option<String> {
+    // Every text of every document comes here.
+    if !text.contains(GROUP) {
+        return None;
+    }
     let is_named = |it: &&str| {
         [format!("{GROUP}/{it}"), format!("{it}.{GROUP}")].iter().any(|it| text.contains(it))
     };

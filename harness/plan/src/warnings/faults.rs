@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
     config::TOPOLOGY_GATE,
-    jobs::{JOB_KINDS, POD, STATEFUL_SET},
+    jobs::{JobKind, POD, STATEFUL_SET},
     object::Object,
     release::{Circumstance, Deviation},
 };
@@ -54,16 +54,12 @@ impl Upgrade<'_> {
     /// What the input does not rule out may be there.
     fn can_meet(&self, fault: &Deviation) -> bool {
         let (settings, to, cluster) = (self.last_settings(), self.route.to(), self.cluster);
-        let queues = |title: &str| {
-            let kind = JOB_KINDS.iter().find(|it| it.title == title);
-            match kind.filter(|it| !it.plural.is_empty()).unwrap_or(&&POD) {
-                kind if kind.is_spark => settings.queues_spark(to),
-                // Kueue queues the pods of a StatefulSet as a group.
-                kind => [*kind]
-                    .into_iter()
-                    .chain((**kind == POD).then_some(&STATEFUL_SET))
-                    .any(|it| it.integration.is_some_and(|it| settings.queues(it))),
-            }
+        let has_framework = |kind: &JobKind| kind.integration.is_some_and(|it| settings.queues(it));
+        let queues = |title: &str| match JobKind::served().find(|it| it.title == title) {
+            Some(kind) if kind.is_spark => settings.queues_spark(to),
+            Some(kind) if *kind != POD => has_framework(kind),
+            // Pods, alone or in a group. Kueue queues those of a StatefulSet as a group.
+            _ => has_framework(&POD) || has_framework(&STATEFUL_SET),
         };
         let kinds = fault.cause.kinds();
         (kinds.is_empty() || kinds.into_iter().any(queues))
@@ -72,9 +68,7 @@ impl Upgrade<'_> {
                     cluster.taken_at().is_none() || cluster.all("LimitRange").next().is_some()
                 }
                 Circumstance::Spark => settings.queues_spark(to),
-                Circumstance::StatefulSets => {
-                    STATEFUL_SET.integration.is_some_and(|it| settings.queues(it))
-                }
+                Circumstance::StatefulSets => has_framework(&STATEFUL_SET),
                 Circumstance::Topologies => {
                     settings.is_on(TOPOLOGY_GATE, to)
                         && !self.choices.drops_topology_names

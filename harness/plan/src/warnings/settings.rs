@@ -15,8 +15,7 @@ use super::{
     rule::{Found, Level, Note, Rule, WarningId, objects_of, warn},
     upgrade::{MANAGER, Upgrade, among_the_settings, ids, manager_if},
 };
-use crate::cluster::holds;
-use crate::{keeping::Change, settings::REMOVED};
+use crate::{cluster::holds, keeping::Change, settings::REMOVED};
 
 pub(super) const RULES: &[Rule] = &[
     Rule {

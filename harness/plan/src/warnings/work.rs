@@ -13,8 +13,7 @@ use super::{
     rule::{Found, Level, Note, Rule, WarningId, by_notes, objects_of, warn},
     upgrade::{Upgrade, among_the_queues, among_the_settings, among_the_work, ids, manager_if},
 };
-use crate::cluster::holds;
-use crate::steps::STUCK_PODS;
+use crate::{cluster::holds, steps::STUCK_PODS};
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
