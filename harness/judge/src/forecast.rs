@@ -1,24 +1,27 @@
 //! The harness's own arithmetic, by which a rehearsal sizes its probes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
     jobs::spark,
-    object::Object,
+    object::{Object as _, ObjectId},
     quantity::Quantity,
+    queues::selects,
     work::{self, Requests},
 };
 use serde_json::Value;
 
 use crate::{
-    cluster::Cluster,
-    ledger::{Ledger, Root},
-    placement,
+    state::{
+        cluster::Cluster,
+        quota::{Ledger, Root},
+    },
+    view::{Object, Workload},
 };
 
 /// Queue objects, Workloads and Namespaces.
 pub struct Queues {
-    cluster: Cluster,
+    objects: BTreeMap<ObjectId, Value>,
     in_use: Ledger,
     empty: Ledger,
     /// By their roots.
@@ -67,29 +70,42 @@ pub fn leading_resources(queue: &Value) -> impl Iterator<Item = &str> {
 impl Queues {
     pub fn of(objects: Vec<Value>) -> Self {
         let mut cluster = Cluster::default();
-        for object in objects {
-            cluster.set(&object.id(), Some(Arc::new(object)), 0);
+        // An object that does not decode is a doubt in the history, which holds it too.
+        for object in objects.iter().filter_map(|it| Object::decode(&it.to_string()).ok()) {
+            cluster.set(&object.id.clone(), Some(object), 0);
         }
         let (in_use, empty) = (cluster.ledger(), cluster.ledger().emptied());
         let busy = cluster.unfinished_workloads().filter_map(|it| cluster.local_queue_of(it));
-        let busy_trees = busy.map(|it| empty.root_of(it.text("spec.clusterQueue"))).collect();
-        Self { cluster, in_use, empty, busy_trees }
+        let busy_trees = busy.map(|it| empty.root_of(&it.spec.cluster_queue)).collect();
+        Self {
+            objects: objects.into_iter().map(|it| (it.id(), it)).collect(),
+            in_use,
+            empty,
+            busy_trees,
+        }
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
-        self.cluster.all(kind)
+        let later = self.objects.range(ObjectId::new(kind, "", "")..);
+        later.take_while(move |(id, _)| id.kind == kind).map(|(_, object)| object)
     }
 
     pub fn cluster_queue(&self, name: &str) -> Option<&Value> {
-        self.cluster.find("ClusterQueue", "", name)
+        self.objects.get(&ObjectId::new("ClusterQueue", "", name))
     }
 
     /// An active LocalQueue through which work gets into a ClusterQueue.
     pub fn local_queue_into(&self, queue: &Value) -> Option<&Value> {
+        let is_taken = |namespace| {
+            let namespace = self.objects.get(&ObjectId::new("Namespace", "", namespace));
+            namespace.is_some_and(|it| {
+                selects(queue.at("spec.namespaceSelector"), it.at("metadata.labels"))
+            })
+        };
         self.all("LocalQueue").find(|it| {
             it.text("spec.clusterQueue") == queue.name()
                 && it.is("Active")
-                && placement::takes_namespace(&self.cluster, queue, it.namespace())
+                && is_taken(it.namespace())
         })
     }
 
@@ -100,7 +116,9 @@ impl Queues {
 
     /// The root of the Cohort tree of the ClusterQueue that a Workload is meant for.
     pub fn root_for(&self, workload: &Value) -> Option<usize> {
-        self.root_of(self.cluster.local_queue_of(workload)?.text("spec.clusterQueue"))
+        let local =
+            ObjectId::new("LocalQueue", workload.namespace(), workload.text("spec.queueName"));
+        self.root_of(self.objects.get(&local)?.text("spec.clusterQueue"))
     }
 
     /// Whether a Workload waits or runs in a ClusterQueue, or in another of its tree.
@@ -139,12 +157,14 @@ impl Queues {
 /// What all of a Workload's pod sets ask for, in words.
 pub fn charge_of(workload: &Value) -> String {
     let mut total = Requests::new();
-    for set in workload.list("spec.podSets") {
-        let each = work::pod_requests(set.at("template.spec")).into_iter();
+    let workload = Object::decode(&workload.to_string()).ok();
+    for set in
+        workload.iter().filter_map(Object::as_a::<Workload>).flat_map(|it| it.spec.pod_sets.iter())
+    {
+        let each = set.pod().requests().iter();
         work::add(
             &mut total,
-            each.map(|(name, it)| (name, it.scaled(set["count"].as_i64().unwrap_or(1), 1)))
-                .collect(),
+            each.map(|(name, it)| (name.clone(), it.scaled(set.count.unwrap_or(1), 1))).collect(),
         );
     }
     work::in_words(&total)

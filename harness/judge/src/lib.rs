@@ -4,38 +4,14 @@
 //! The items at the top of this crate are its stable API. Its modules serve the other crates of
 //! this workspace, and may change in any release.
 
-mod checker;
 mod checks;
-mod cluster;
-pub mod comparison;
-mod deadlines;
 pub mod dump;
-mod dump_pair;
-mod duty_cache;
-pub mod explain;
-mod findings;
 pub mod forecast;
-mod grace;
-mod intents;
-pub mod judge;
-mod lapses;
-mod ledger;
-mod limits;
-mod milestones;
-mod moment;
-mod overlap;
-mod placement;
-mod recent_use;
-mod relevance;
+mod replay;
 mod report;
-mod root_cause;
-pub mod run_folder;
 mod scheduler;
-mod snapshot;
-mod starvation;
-mod subjects;
-pub mod timeline;
-mod verdict;
+mod state;
+mod view;
 
 pub use queueproof_model::{
     cause::{Cause, CauseCode},
@@ -44,6 +20,8 @@ pub use queueproof_model::{
     manifest::Policy,
     pattern::Expectation,
 };
-pub use report::{Conversion, Coverage, Report, RootCause, Verdict};
-pub use run_folder::{FolderError, check};
-pub use snapshot::Snapshots;
+pub use replay::{
+    comparison, explain, judge,
+    run_folder::{self, FolderError, check},
+};
+pub use report::{Conversion, Coverage, Report, RootCause, Verdict, snapshot::Snapshots, timeline};

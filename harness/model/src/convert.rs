@@ -190,7 +190,8 @@ impl Meaning {
     }
 }
 
-fn domains(slice: &Value) -> impl Iterator<Item = Value> {
+/// The domains that one slice of a topology assignment encodes, as they are written before v1beta2.
+pub fn domains(slice: &Value) -> impl Iterator<Item = Value> {
     // The API allows no more; a damaged count must not exhaust memory.
     let count = slice["domainCount"].as_u64().unwrap_or(0).min(100_000) as usize;
     (0..count).map(move |index| {

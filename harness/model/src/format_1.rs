@@ -92,29 +92,23 @@ pub struct Groups<F> {
     owners: LazyCell<BTreeMap<String, String>, F>,
 }
 
-/// The kinds and groups of the owners of a Workload that an event writes.
-pub fn owners(event: &Event) -> impl Iterator<Item = (String, String)> {
-    let owners = match event {
-        Event::Put(it) | Event::Found(it) if it.kind() == "Workload" => {
-            it.list("metadata.ownerReferences")
-        }
-        _ => &[],
-    };
-    owners.iter().map(|it| (it.kind().into(), it.group().into()))
-}
-
 impl<F: FnOnce() -> BTreeMap<String, String>> Groups<F> {
     /// `owners` gives those of the whole history.
     pub fn new(is_apache_run: bool, owners: F) -> Self {
         Self { is_apache_run, applications: BTreeMap::new(), owners: LazyCell::new(owners) }
     }
 
+    /// Takes note of an object that has been written.
+    pub fn note(&mut self, id: &ObjectId) {
+        if id.kind == APACHE_APPLICATION.kind {
+            self.applications.insert((id.namespace.clone(), id.name.clone()), id.clone());
+        }
+    }
+
     pub fn migrate(&mut self, event: &mut Event) {
         use Intent::*;
         match event {
-            Event::Put(it) | Event::Found(it) if it.kind() == APACHE_APPLICATION.kind => {
-                self.applications.insert((it.namespace().into(), it.name().into()), it.id());
-            }
+            Event::Put(it) | Event::Found(it) => self.note(&it.id()),
             Event::Delete(id) | Event::Setback { object: Some(id), .. } => self.complete(id),
             Event::Intent(
                 Deletes(id) | Replaces(id) | MustStart(id) | MustWait(id) | Stops(id)

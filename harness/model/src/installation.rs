@@ -85,8 +85,13 @@ pub struct RunningWork {
 
 /// Whether a Deployment or a pod is a manager's.
 pub fn is_manager(object: &Value) -> bool {
-    object.label("app.kubernetes.io/name") == Some("kueue")
-        && object.label("control-plane") == Some("controller-manager")
+    is_manager_by(|key| object.label(key))
+}
+
+/// The same for an object of which only the labels are at hand.
+pub fn is_manager_by<'a>(label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    label("control-plane") == Some("controller-manager")
+        && label("app.kubernetes.io/name") == Some("kueue")
 }
 
 pub fn image_of(pod: &Value) -> &str {

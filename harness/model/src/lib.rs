@@ -20,6 +20,7 @@ pub mod jobs;
 pub mod manifest;
 pub mod masking;
 pub mod object;
+pub mod packed;
 pub mod pattern;
 mod program;
 pub mod quantity;

@@ -72,7 +72,9 @@ fn nanos(unsigned: &str) -> Option<u128> {
     let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
     let (number, suffix) = unsigned.split_at(end);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let digits: u128 =
+        if fraction.is_empty() { whole.parse() } else { [whole, fraction].concat().parse() }
+            .ok()?;
     let (twos, tens) = suffix_powers(suffix)?;
     let tens = tens.checked_add(9)?.checked_sub(i32::try_from(fraction.len()).ok()?)?;
     let digits = digits.checked_mul(1 << twos)?;
@@ -91,10 +93,10 @@ impl FromStr for Quantity {
     type Err = NotAQuantity;
 
     fn from_str(text: &str) -> Result<Self, NotAQuantity> {
-        let predicate = if text.starts_with('-') { -1 } else { 1 };
+        let sign = if text.starts_with('-') { -1 } else { 1 };
         nanos(text.strip_prefix(['-', '+']).unwrap_or(text))
             .and_then(|nanos| i128::try_from(nanos).ok())
-            .map(|nanos| Self(predicate * nanos))
+            .map(|nanos| Self(sign * nanos))
             .ok_or_else(|| NotAQuantity(text.into()))
     }
 }
@@ -113,6 +115,14 @@ impl fmt::Display for Quantity {
 impl serde::Serialize for Quantity {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+/// From a string or a number.
+impl<'de> serde::Deserialize<'de> for Quantity {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(deserializer)?;
+        Self::of(&written).ok_or_else(|| serde::de::Error::custom("this is not a quantity"))
     }
 }
 

@@ -224,10 +224,12 @@ impl Subject {
     }
 
     pub fn runs_in(&self, pod: &Value) -> bool {
-        let is_own = |image: &str| {
-            image == self.image || self.aliases.iter().any(|it| it == alias_of(image))
-        };
-        pod.list("spec.containers").iter().any(|it| is_own(it.text("image")))
+        self.has_image_among(pod.list("spec.containers").iter().map(|it| it.text("image")))
+    }
+
+    pub fn has_image_among<'a>(&self, mut images: impl Iterator<Item = &'a str>) -> bool {
+        images
+            .any(|image| image == self.image || self.aliases.iter().any(|it| it == alias_of(image)))
     }
 
     /// A short name for messages.

@@ -2,26 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use queueproof_model::{
-    cause::Cause,
-    check::Check,
-    config::blocks_admission,
-    object::Object,
-    work::{self, REQUEUE_AT},
-};
-use serde_json::Value;
+use queueproof_model::{cause::Cause, check::Check};
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty, KUEUES_FAULT},
-    findings::Findings,
-    moment::{Moment, Write},
-    placement,
     scheduler::{
         demand::{self, Demand, Size},
-        order, policies,
+        order, placement,
         suspicions::{Suspicion, Suspicions},
         turn::{Alike, FRONT},
     },
+    view::{Name, Queue, Workload},
 };
 
 /// The scheduler looks at one Workload of a queue at a time. In a longer queue than this, quota may
@@ -31,7 +22,7 @@ const SHORT_QUEUE: usize = FRONT - 1;
 #[derive(Default)]
 pub(super) struct AdmittedInOrder {
     /// The UIDs of the waiting Workloads for which others have been preempted.
-    preemptors: BTreeSet<String>,
+    preemptors: BTreeSet<Name>,
     suspicions: Suspicions,
 }
 
@@ -39,6 +30,7 @@ impl Checker for AdmittedInOrder {
     fn about(&self) -> About {
         About {
             check: Check::AdmittedInOrder,
+            follows: &[Topic::WorkloadWritten, Topic::Evicted, Topic::Reserved, Topic::Forgotten],
             holds_when: "No Workload gets quota ahead of one that its ClusterQueue puts first, by \
                 priority and then by time, and that would have fitted. Under StrictFIFO none \
                 does, whether or not the first fits.",
@@ -49,79 +41,90 @@ impl Checker for AdmittedInOrder {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        self.suspicions.on_write(now, write);
-        let evicted = write.became(|it| write.is_to("Workload") && it.is("Evicted"));
-        self.preemptors.extend(evicted.and_then(policies::preemptor_uid).map(String::from));
-        let leaves = write
-            .old
-            .filter(|_| write.is_to("Workload") && !write.new.is_some_and(work::is_waiting));
-        let is_preemptor = leaves.is_some_and(|it| self.preemptors.remove(it.uid()));
-        let Some((admitted, before)) = write.reserves().zip(write.old) else { return };
-        // The scheduler may have chosen long ago, and waited for other pods since.
-        let has_waited = blocks_admission(now.config())
-            && now.recent.usage.unblocked_ms.is_some_and(|ms| now.is_recent(ms));
-        let name = work::cluster_queue(admitted);
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Evicted(victim, _) => {
+                self.preemptors.extend(victim.preemptor_uid().map(Name::from))
+            }
+            Change::WorkloadWritten(write)
+                if !write.new.is_some_and(Workload::is_waiting) && write.reserves().is_none() =>
+            {
+                write.old.map(|it| self.preemptors.remove(&it.uid));
+            }
+            Change::Forgotten(uid) => drop(self.preemptors.remove(uid)),
+            Change::Reserved(admitted, before) => {
+                self.suspicions.on_reserved(now, admitted);
+                before.into_iter().for_each(|it| self.judge(now, it, admitted, out));
+            }
+            _ => {}
+        }
+    }
+
+    fn owed(&mut self, _: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        if let Scope::Cluster = scope {
+            duties.extend(self.suspicions.duties());
+        }
+    }
+}
+
+impl AdmittedInOrder {
+    fn judge(&mut self, now: Context, before: &Workload, admitted: &Workload, out: &mut Findings) {
+        let (name, is_preemptor) = (admitted.cluster_queue(), self.preemptors.remove(&before.uid));
         if !now.has_informed_scheduler()
-            || has_waited
+            || now.was_blocked()
             || now.is_just_edited(admitted)
             || rivals(now, name, admitted).next().is_none()
         {
             return;
         }
         out.exercise(Check::AdmittedInOrder);
-        if let Some(suspicion) = now
-            .suspect(name, |view, queue| out_of_turn(view, queue, (before, admitted), is_preemptor))
-        {
-            self.suspicions.raise(now, write.id.clone(), suspicion);
-        }
-    }
-
-    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        self.suspicions.owed(now, duties);
+        let judge = |view: Context, queue: &Queue| {
+            out_of_turn(view, queue, (before, admitted), is_preemptor)
+        };
+        now.suspect(name, judge)
+            .into_iter()
+            .for_each(|it| self.suspicions.raise(now, &admitted.id, it));
     }
 }
 
 /// The Workloads that were surely in a ClusterQueue when the scheduler chose this one.
 fn rivals<'a>(
-    now: Moment<'a>,
+    now: Context<'a>,
     queue: &'a str,
-    admitted: &'a Value,
-) -> impl Iterator<Item = &'a Value> {
-    let its = now.cluster.find("ClusterQueue", "", queue);
+    admitted: &'a Workload,
+) -> impl Iterator<Item = &'a Workload> {
+    let its = now.cluster.cluster_queue(queue);
     let is_in_queue = move |Alike { oldest, .. }: &Alike| {
         its.is_some_and(|it| placement::takes_namespace(now.cluster, it, oldest.namespace()))
-            && !work::is_held(oldest)
-            && !oldest.has(REQUEUE_AT)
-            && oldest.condition("Requeued").is_none_or(|it| it["status"] != "False")
+            && !oldest.is_held()
+            && oldest.requeue_at().is_none()
+            && !oldest.is_out_of_queue()
     };
     let all = Alike::all_in(now, queue).filter(is_in_queue).flat_map(Alike::front);
     all.filter(move |it| now.stood_before(it, admitted))
 }
 
 fn out_of_turn(
-    now: Moment,
-    queue: &Value,
-    (before, admitted): (&Value, &Value),
+    now: Context,
+    queue: &Queue,
+    (before, admitted): (&Workload, &Workload),
     is_preemptor: bool,
 ) -> Option<Suspicion> {
     let mut rivals = Vec::from_iter(rivals(now, queue.name(), admitted));
     rivals.sort_by_key(|it| (it.namespace(), it.name()));
     let mut ahead = rivals.iter().filter(|it| order::is_ahead(now, queue, it, before)).peekable();
     ahead.peek()?;
-    let (ledger, strict) = (now.cluster.ledger_without(admitted), order::is_strict(queue));
-    let most = now.recent.usage.most(ledger.clone());
-    // Those that have all been found not to fit are taken up again together, when quota is freed.
-    let has_stood =
-        now.cluster.history_of(admitted).is_some_and(|it| !now.is_recent(it.earlier_standing_ms));
-    let are_woken_together = has_stood
+    let (ledger, strict) = (now.cluster.ledger_without(admitted), queue.is_strict());
+    let most = now.recent.most(ledger.clone());
+    // Workloads that have all been found not to fit are taken up again together, when quota is freed.
+    let are_woken_together = now.had_stood(admitted)
         && rivals.len() <= SHORT_QUEUE
-        && now.recent.usage.releases(&ledger, queue.name()) == 1;
+        && now.recent.releases(&ledger, queue.name()) == 1;
 
     ahead.take(SHORT_QUEUE).find_map(|rival| {
         let cause = Cause::AdmittedOutOfTurn {
-            queue: queue.id().to_string(),
-            passed: rival.id().to_string(),
+            queue: queue.id.to_string(),
+            passed: rival.id.to_string(),
             strict,
         };
 
@@ -129,12 +132,12 @@ fn out_of_turn(
             // One whose devices Kueue cannot count is never queued.
             demand::unmodelled(now, rival, queue)
                 .is_none()
-                .then(|| Suspicion::if_wrong(cause, admitted.uid(), ledger.clone(), |_| true))?
+                .then(|| Suspicion::if_wrong(cause, admitted, ledger.clone(), |_| true))?
         } else {
             let demand = Demand::of(now, rival, queue, Size::Least)?.undisputed()?;
             // A preemptor keeps what it has freed, unless the rival could have freed as much.
             let is_no_larger = || {
-                let own = work::charge(admitted);
+                let own = admitted.charge();
                 demand
                     .assignments()
                     .into_iter()
@@ -149,8 +152,8 @@ fn out_of_turn(
             } else {
                 &most
             };
-            Suspicion::if_wrong(cause, admitted.uid(), view.clone(), move |it| demand.fits(it))
+            Suspicion::if_wrong(cause, admitted, view.clone(), move |it| demand.fits(it))
         };
-        Some(suspicion?.passing(rival.uid()))
+        Some(suspicion?.passing(rival))
     })
 }

@@ -9,11 +9,7 @@ use queueproof_model::{
 };
 use serde_json::json;
 
-use crate::{
-    checker::{About, Bound, Checker},
-    findings::{Findings, note_if},
-    moment::Moment,
-};
+use super::checker::*;
 
 #[derive(Default)]
 pub(super) struct BehaviourKept {
@@ -25,6 +21,7 @@ impl Checker for BehaviourKept {
     fn about(&self) -> About {
         About {
             check: Check::BehaviourKept,
+            follows: &[Topic::Event, Topic::End],
             holds_when: "In a rehearsal, each queue admits as much as it did in each flavor, after the same \
                 admission checks, and preempts as it did. New jobs rank in the same order, and each of your jobs that started still starts. One that Kueue queued is still \
                 queued, and is charged the same. No Workload of your backlog is evicted, or ceases to fit. After \
@@ -37,8 +34,19 @@ impl Checker for BehaviourKept {
         }
     }
 
-    fn on_event(&mut self, now: Moment, event: &Event, out: &mut Findings) {
-        let Event::Trial(trial) = event else { return };
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Event(Event::Trial(trial)) => self.judge(now, trial, out),
+            Change::End if self.has_probed == Some(false) => {
+                out.doubt("none of your queues took a probe, so nothing shows that they admit what they did".into());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl BehaviourKept {
+    fn judge(&mut self, now: Context, trial: &Trial, out: &mut Findings) {
         let (object, [was, is]) = (trial.object(), trial.sides());
         let is_edit = now.intents.edits_queues;
         match trial {
@@ -135,15 +143,6 @@ impl Checker for BehaviourKept {
                     out.say(note_if(is_harmless), object, cause);
                 }
             }
-        }
-    }
-
-    fn conclude(&mut self, _: Moment, out: &mut Findings) {
-        if self.has_probed == Some(false) {
-            out.doubt(
-                "none of your queues took a probe, so nothing shows that they admit what they did"
-                    .into(),
-            );
         }
     }
 }

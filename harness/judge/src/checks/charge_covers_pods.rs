@@ -4,21 +4,16 @@ use queueproof_model::{
     cause::{Cause, Omission},
     check::Check,
     jobs::spark,
-    object::Object,
     quantity::Quantity,
-    work::{self, Requests},
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty},
-    findings::Findings,
-    limits,
-    moment::{Moment, Write},
     scheduler::{
-        demand,
+        demand, limits,
         transformations::{self, Rounding},
     },
+    view::{Job, Workload},
 };
 
 pub(super) struct ChargeCoversPods;
@@ -27,6 +22,7 @@ impl Checker for ChargeCoversPods {
     fn about(&self) -> About {
         About {
             check: Check::ChargeCoversPods,
+            follows: &[Topic::WorkloadWritten, Topic::PodWritten],
             holds_when: "A job's running pods ask for no more than its Workload is charged, and any \
                 Workload is charged what its pod sets ask for, as the manager's configuration \
                 excludes and transforms that. A Job that is resized has the stale-view bound to come \
@@ -39,59 +35,59 @@ impl Checker for ChargeCoversPods {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        if let Some(cause) = write.reserves().and_then(|it| mischarged_pod_set(now, it)) {
-            out.violation(write.id, cause);
-        }
-        let part = write.new.filter(|_| write.is_to("Workload") || write.is_to("Pod"));
-        let job = part.and_then(|it| now.cluster.job_of(it));
-        let Some(job) = job.filter(|it| write.is_to("Workload") || now.is_queued(it)) else {
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        let job = match change {
+            Change::WorkloadWritten(write @ Write { new: Some(workload), .. }) => {
+                if let Some(cause) = write.reserves().and_then(|it| mischarged_pod_set(now, it)) {
+                    out.violation(write.id, cause);
+                }
+                now.cluster.job_of(workload)
+            }
+            Change::PodWritten(Write { new: Some(pod), .. }) => {
+                now.cluster.job_of(pod).filter(|it| now.is_queued(it))
+            }
+            _ => None,
+        };
+        let Some((job, (workload, shortfalls))) =
+            job.and_then(|it| Some((it, shortfalls(now, it)?)))
+        else {
             return;
         };
-        let Some((workload, shortfalls)) = shortfalls(now, job) else { return };
         out.exercise(Check::ChargeCoversPods);
         // A resize takes several writes. What it leaves wrong is found as a duty.
-        if now
-            .cluster
-            .history_of(job)
-            .and_then(|it| it.resized_ms)
-            .is_none_or(|ms| !now.is_recent(ms))
-        {
-            shortfalls.into_iter().for_each(|it| out.violation(workload.id(), it));
+        if now.cluster.resized_ms(job).is_none_or(|ms| !now.is_recent(ms)) {
+            shortfalls.into_iter().for_each(|it| out.violation(&workload.id, it));
         }
     }
 
-    fn owed_for(&self, now: Moment, job: &Value, duties: &mut Vec<Duty>) {
-        let resized = now.cluster.history_of(job).and_then(|it| it.resized_ms);
-        if let Some((workload, shortfalls)) = resized.and_then(|_| shortfalls(now, job)) {
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        if let Scope::Job(job) = scope
+            && let Some((workload, shortfalls)) =
+                now.cluster.resized_ms(job).and_then(|_| shortfalls(now, job))
+        {
             // Quota that is in use and not charged may be handed out, so that cannot wait.
-            let duty = |it| Duty { bound: Bound::StaleView, ..Duty::new(workload.id(), it) };
+            let duty = |it| Duty { bound: Bound::StaleView, ..Duty::new(&workload.id, it) };
             duties.extend(shortfalls.into_iter().next().map(duty));
         }
     }
 }
 
 /// The Workload of a job whose running pods ask for something, and what it does not cover.
-fn shortfalls<'a>(now: Moment<'a>, job: &'a Value) -> Option<(&'a Value, Vec<Cause>)> {
-    let workloads: Vec<_> =
-        now.cluster.parts(job.uid(), "Workload").filter(|it| work::holds_quota(it)).collect();
-    let workload = *workloads.first()?;
-    let (mut asked, mut charged) =
-        (now.cluster.pod_totals(job.uid()).running_requests(), Requests::new());
-    for workload in &workloads {
-        work::add(&mut charged, work::by_resource(work::charge(workload)));
-    }
-    let config = now.config();
-    let queue = now.cluster.cluster_queue_of(workload);
-    asked
-        .retain(|resource, _| !work::is_uncounted(config, queue.unwrap_or(&Value::Null), resource));
-    let shortfall = |(resource, &asked): (&String, &Quantity)| {
-        let charged = charged.get(resource).copied().unwrap_or_default();
+fn shortfalls<'a>(now: Context<'a>, job: &Job) -> Option<(&'a Workload, Vec<Cause>)> {
+    let holders = || now.cluster.workloads_of(&job.uid).filter(|it| it.holds_quota());
+    let workload = holders().next()?;
+    let (config, queue) = (now.config(), now.cluster.cluster_queue_of(workload));
+    let asked = now.cluster.pod_totals(&job.uid).running_requests();
+    let mut asked = asked.filter(|(resource, _)| !config.is_uncounted(queue, resource)).peekable();
+    asked.peek()?;
+    let shortfall = |(resource, asked): (&str, Quantity)| {
+        let charges = holders().flat_map(Workload::charge).filter(|((_, own), _)| own == resource);
+        let charged = charges.map(|(_, amount)| *amount).sum();
         (asked > charged).then(|| {
             spark_shortfall(now, job, resource, charged, asked).unwrap_or_else(|| {
                 let by_limit_range = limits::explain_shortfall(now.cluster, workload, resource);
                 Cause::PodsUndercharged {
-                    resource: resource.clone(),
+                    resource: resource.into(),
                     charged,
                     asked,
                     by_limit_range,
@@ -99,49 +95,55 @@ fn shortfalls<'a>(now: Moment<'a>, job: &'a Value) -> Option<(&'a Value, Vec<Cau
             })
         })
     };
-    (!asked.is_empty()).then(|| (workload, asked.iter().filter_map(shortfall).collect()))
+    Some((workload, asked.filter_map(shortfall).collect()))
 }
 
 /// This holds whatever kind of job the Workload is for.
-fn mischarged_pod_set(now: Moment, workload: &Value) -> Option<Cause> {
+fn mischarged_pod_set(now: Context, workload: &Workload) -> Option<Cause> {
     let (config, queue) = (now.config(), now.cluster.cluster_queue_of(workload)?);
-    workload.list("status.admission.podSetAssignments").iter().find_map(|assigned| {
-        let set = workload.list("spec.podSets").iter().find(|it| it["name"] == assigned["name"])?;
-        let count = assigned["count"].as_i64()?;
-        let (pod, usage) = (set.at("template.spec"), work::amounts(assigned, "resourceUsage"));
-        let least =
-            transformations::charged(config, queue, &work::pod_requests(pod), Rounding::None);
+    workload.assignments().iter().find_map(|assigned| {
+        let (pod, count, usage) =
+            (workload.pod_set(&assigned.name)?.pod(), assigned.count?, &assigned.resource_usage);
+        let pod_set = || assigned.name.to_string();
+        let least = transformations::charged(config, queue, pod.requests(), Rounding::None);
         let too_little = least.into_iter().find_map(|(resource, each)| {
-            let charged = usage.get(&resource).copied().unwrap_or_default();
-            let (asked, pod_set) = (each.scaled(count, 1), set.text("name").into());
+            let (charged, asked) =
+                (usage.get(&resource).copied().unwrap_or_default(), each.scaled(count, 1));
             (charged < asked).then(|| {
                 let by_limit_range = limits::explain_shortfall(now.cluster, workload, &resource);
-                Cause::PodSetUndercharged { pod_set, resource, charged, asked, by_limit_range }
+                Cause::PodSetUndercharged {
+                    pod_set: pod_set(),
+                    resource,
+                    charged,
+                    asked,
+                    by_limit_range,
+                }
             })
         });
         too_little.or_else(|| {
-            let is_known = config.has("resources.transformations")
+            let is_known = !config.transformations().is_empty()
                 && demand::unmodelled(now, workload, queue).is_none();
-            let requests =
-                is_known.then(|| limits::requests(now.cluster, workload.namespace(), pod))??;
-            let most = transformations::charged(config, queue, &requests, Rounding::Up);
-            usage
-                .into_iter()
-                .filter(|it| it.0 != "pods" && transformations::applies(config, &requests))
-                .find_map(|(resource, charged)| {
+            let pod =
+                is_known.then(|| limits::adjusted(now.cluster, workload.namespace(), pod))??;
+            transformations::applies(config, pod.requests()).then_some(())?;
+            let most = transformations::charged(config, queue, pod.requests(), Rounding::Up);
+            usage.iter().filter(|(resource, _)| *resource != "pods").find_map(
+                |(resource, &charged)| {
                     let asked = most
-                        .get(&resource)
+                        .get(resource)
                         .copied()
                         .unwrap_or_default()
                         .rounded_up()
                         .scaled(count, 1);
+                    let resource = resource.clone();
                     (charged > asked).then(|| Cause::PodSetOvercharged {
-                        pod_set: set.text("name").into(),
+                        pod_set: pod_set(),
                         resource,
                         charged,
                         asked,
                     })
-                })
+                },
+            )
         })
     })
 }
@@ -149,14 +151,14 @@ fn mischarged_pod_set(now: Moment, workload: &Value) -> Option<Cause> {
 /// If the release's own arithmetic explains why pods ask for more than they are charged, says how
 /// and by how much. Anything beyond that is another fault.
 fn spark_shortfall(
-    now: Moment,
-    job: &Value,
+    now: Context,
+    job: &Job,
     resource: &str,
     charged: Quantity,
     running: Quantity,
 ) -> Option<Cause> {
     let (asked, declared) =
-        (spark::asked(job)?, spark::charged(job, now.subjects.spark_arithmetic())?);
+        (spark::asked(job.tree())?, spark::charged(job.tree(), now.subjects.spark_arithmetic())?);
     let short = spark::total(&asked, resource) - spark::total(&declared, resource);
     let is_as_declared = charged >= spark::total(&declared, resource) && running <= charged + short;
     let omission = match now.subjects.spark_arithmetic()? {

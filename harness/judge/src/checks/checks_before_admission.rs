@@ -2,13 +2,8 @@
 
 use queueproof_model::{cause::Cause, check::Check};
 
-use crate::{
-    checker::{About, Bound, Checker, KUEUES_FAULT},
-    cluster::Cluster,
-    findings::Findings,
-    moment::{Moment, Write},
-    placement,
-};
+use super::checker::*;
+use crate::{scheduler::placement, state::cluster::Cluster};
 
 pub(super) struct ChecksBeforeAdmission;
 
@@ -16,6 +11,7 @@ impl Checker for ChecksBeforeAdmission {
     fn about(&self) -> About {
         About {
             check: Check::ChecksBeforeAdmission,
+            follows: &[Topic::Admitted],
             holds_when: "No Workload is admitted before the admission checks of its ClusterQueue are \
                 ready.",
             what_to_do: KUEUES_FAULT,
@@ -25,9 +21,9 @@ impl Checker for ChecksBeforeAdmission {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let Some(workload) = write.admits() else { return };
-        if !now.is_early && placement::required_checks(now.cluster, workload).next().is_some() {
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        let Change::Admitted(workload) = change else { return };
+        if !now.is_early() && placement::required_checks(now.cluster, workload).next().is_some() {
             out.exercise(Check::ChecksBeforeAdmission);
         }
         let Some(admission_check) = placement::unready_check(now.cluster, workload) else { return };
@@ -37,7 +33,7 @@ impl Checker for ChecksBeforeAdmission {
             (!has_queue || placement::unready_check(view, workload).is_some()).then_some(())
         };
         if now.in_every_view(is_wrong).is_some() {
-            out.violation(write.id, Cause::AdmittedBeforeCheck { admission_check });
+            out.violation(&workload.id, Cause::AdmittedBeforeCheck { admission_check });
         }
     }
 }

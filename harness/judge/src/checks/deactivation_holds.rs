@@ -5,28 +5,26 @@ use std::collections::BTreeMap;
 use queueproof_model::{
     cause::Cause,
     check::Check,
-    jobs::{Hold, JobRef, POD_GROUP},
-    object::Object,
-    work,
+    jobs::{Hold, POD_GROUP},
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty},
-    findings::Findings,
-    moment::{Moment, Write},
+    state::cluster::JobRef,
+    view::{ConditionType::*, Name, Object, Workload},
 };
 
 #[derive(Default)]
 pub(super) struct DeactivationHolds {
     /// By the UIDs of the job and its owner, since when it has been deactivated.
-    deactivated: BTreeMap<(String, String), u64>,
+    deactivated: BTreeMap<(Name, Name), u64>,
 }
 
 impl Checker for DeactivationHolds {
     fn about(&self) -> About {
         About {
             check: Check::DeactivationHolds,
+            follows: &[Topic::Found, Topic::WorkloadWritten, Topic::Forgotten],
             holds_when: "A job whose Workload is deactivated gets no quota under another Workload, \
                 until that one is activated or the owner is edited. Within the bound, a \
                 Workload that Kueue marks for deactivation is deactivated.",
@@ -39,27 +37,49 @@ impl Checker for DeactivationHolds {
         }
     }
 
-    fn on_found(&mut self, now: Moment, found: &Value) {
-        if found.kind() == "Workload"
-            && !work::is_active(found)
-            && let Some((key, _)) = owner(now, found)
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Found(Object::Workload(found)) if !found.is_active() => {
+                self.remember(now, found)
+            }
+            Change::WorkloadWritten(write) if now.has_real_scheduler() => {
+                self.judge(now, write, out)
+            }
+            // A group's own UID comes back with its pods, so it is its owner that must have gone.
+            Change::Forgotten(uid) => self.deactivated.retain(|(_, owner), _| owner != uid),
+            _ => {}
+        }
+    }
+
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        if let Scope::Workload(workload) = scope
+            && let Some(reason) = workload.reason(DeactivationTarget)
+            && workload.is_active()
+            && !workload.is(Finished)
+            && now.has_real_scheduler()
         {
+            duties.push(Duty::new(
+                &workload.id,
+                Cause::DeactivationPending { reason: reason.into() },
+            ));
+        }
+    }
+}
+
+impl DeactivationHolds {
+    fn remember(&mut self, now: Context, workload: &Workload) {
+        if let Some((key, _)) = owner(now, workload) {
             self.deactivated.entry(key).or_insert(now.ms);
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let Some(workload) =
-            write.new.filter(|_| write.is_to("Workload") && now.has_real_scheduler())
-        else {
-            return;
-        };
-        if !work::is_active(workload) {
-            write
-                .became(|it| !work::is_active(it))
-                .into_iter()
-                .for_each(|_| out.exercise(Check::DeactivationHolds));
-            return self.on_found(now, workload);
+    fn judge(&mut self, now: Context, write: Write<Workload>, out: &mut Findings) {
+        let Some(workload) = write.new else { return };
+        if !workload.is_active() {
+            if write.old.is_none_or(|it| it.is_active()) {
+                out.exercise(Check::DeactivationHolds);
+            }
+            return self.remember(now, workload);
         }
         let Some((key, owner)) =
             (!self.deactivated.is_empty()).then(|| owner(now, workload)).flatten()
@@ -67,18 +87,15 @@ impl Checker for DeactivationHolds {
             return;
         };
         let Some(ms) = self.deactivated.get(&key) else { return };
-        let edited_ms =
-            now.cluster.job(owner).and_then(|it| now.cluster.history_of(it)?.resized_ms);
+        let edited_ms = now.cluster.job(owner).and_then(|it| now.cluster.resized_ms(it));
         // When Kueue brings a Workload's pod sets into line with its job, nobody has meant to resume it.
-        let pods = |it: &Value| {
+        let pods = |it: &Workload| {
             Vec::from_iter(
-                it.list("spec.podSets")
-                    .iter()
-                    .map(|set| (set["count"].clone(), set.at("template.spec").clone())),
+                it.spec.pod_sets.iter().map(|set| (set.count, set.template.spec.clone())),
             )
         };
         let is_activated =
-            write.old.is_some_and(|it| !work::is_active(it) && pods(it) == pods(workload));
+            write.old.is_some_and(|it| !it.is_active() && pods(it) == pods(workload));
         // An edit may be what takes a server's Workload away. Kueue itself resizes a suspended Job.
         if is_activated || !owner.kind.has_workload() && edited_ms > Some(*ms) {
             self.deactivated.remove(&key);
@@ -86,23 +103,10 @@ impl Checker for DeactivationHolds {
             out.violation(write.id, Cause::DeactivationLost { job: owner.id.to_string() });
         }
     }
-
-    fn owed_for(&self, now: Moment, workload: &Value, duties: &mut Vec<Duty>) {
-        let is_due =
-            workload.kind() == "Workload" && work::is_active(workload) && !workload.is("Finished");
-        if let Some(reason) = work::reason(workload, "DeactivationTarget")
-            .filter(|_| is_due && now.has_real_scheduler())
-        {
-            duties.push(Duty::new(
-                workload.id(),
-                Cause::DeactivationPending { reason: reason.into() },
-            ));
-        }
-    }
 }
 
 /// A pod group lasts only as long as its pods do, unless a StatefulSet or the like makes them again.
-fn owner<'a>(now: Moment<'a>, workload: &Value) -> Option<((String, String), &'a JobRef)> {
+fn owner<'a>(now: Context<'a>, workload: &Workload) -> Option<((Name, Name), &'a JobRef)> {
     let job = now.cluster.job_ref(workload).filter(|it| !it.kind.makes_own_workloads())?;
     let owner = match *job.kind == POD_GROUP {
         true => now

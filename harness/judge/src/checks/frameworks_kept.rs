@@ -5,25 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_model::{
     cause::Cause,
     config::frameworks,
+    history::{Event, Intent},
     jobs::{self, Hold, JOB_FRAMEWORK, JOB_KINDS, JobKind, POD, POD_FRAMEWORK},
     object::{Object, ObjectId, PROBE_LABEL},
+    packed::Packed,
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    dump::Packed,
-    dump_pair::{DumpPair, manager_config},
-    findings::{Findings, note_if},
-    moment::{Moment, Write},
+    state::dump_pair::{DumpPair, manager_config},
+    view::Job,
 };
 
 pub(super) const MANAGER: &str = "Configuration";
 
 #[derive(Default)]
 pub(super) struct FrameworksKept {
-    /// Those that some manager has had.
+    /// The frameworks that some manager has had.
     queued: BTreeSet<String>,
-    /// Those of them that the last manager to lead lacks.
+    /// The frameworks among those that the last manager to lead lacks.
     dropped: BTreeSet<String>,
     /// The jobs that a rehearsal's input has, by framework.
     declared: BTreeMap<String, BTreeSet<String>>,
@@ -32,19 +32,27 @@ pub(super) struct FrameworksKept {
 }
 
 impl FrameworksKept {
-    pub(super) fn declare(&mut self, job: &ObjectId, framework: &str) {
-        self.declared.entry(framework.into()).or_default().insert(job.to_string());
+    pub(super) fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Event(Event::Intent(Intent::Uses { job, framework })) => {
+                self.declared.entry(framework.clone()).or_default().insert(job.to_string());
+            }
+            Change::NewLeader if !now.config().whole.is_null() => self.on_new_leader(now, out),
+            Change::Written(Write { old: None, new: Some(new), .. })
+                if !self.dropped.is_empty() =>
+            {
+                now.cluster.job_of(new).into_iter().for_each(|it| self.judge(now, it, out));
+            }
+            _ => {}
+        }
     }
 
     pub(super) fn is_reported(&self, framework: &str) -> bool {
         self.findings.contains_key(framework)
     }
 
-    pub(super) fn on_new_leader(&mut self, now: Moment, out: &mut Findings) {
-        if now.config().is_null() {
-            return;
-        }
-        let has = BTreeSet::from_iter(frameworks(now.config()).into_iter().map(String::from));
+    fn on_new_leader(&mut self, now: Context, out: &mut Findings) {
+        let has = BTreeSet::from_iter(now.config().frameworks.iter().map(ToString::to_string));
         self.dropped = &self.queued - &has;
         self.queued.extend(has);
         if self.dropped.is_empty() {
@@ -54,9 +62,13 @@ impl FrameworksKept {
         for workload in
             now.cluster.unfinished_workloads().filter(|it| now.cluster.job_ref(it).is_none())
         {
-            for owner in jobs::owners(workload) {
-                let framework = JobKind::of(owner).and_then(|it| it.integration);
-                self.report(framework.unwrap_or_default(), name_of(workload, owner), out);
+            for owner in workload.job_owners() {
+                let framework = owner.job_kind().and_then(|it| it.integration);
+                self.report(
+                    framework.unwrap_or_default(),
+                    owner.id(workload.namespace()).to_string(),
+                    out,
+                );
             }
         }
         for (framework, names) in self.declared.clone() {
@@ -64,22 +76,14 @@ impl FrameworksKept {
         }
     }
 
-    pub(super) fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let new = write.new.filter(|_| write.old.is_none() && !self.dropped.is_empty());
-        new.and_then(|it| now.cluster.job_of(it))
-            .into_iter()
-            .for_each(|it| self.judge(now, it, out));
-    }
-
-    fn judge(&mut self, now: Moment, job: &Value, out: &mut Findings) {
+    fn judge(&mut self, now: Context, job: &Job, out: &mut Findings) {
         // A rehearsal's own jobs do not show that its user needs their kind.
         let is_ours = job.label(PROBE_LABEL).is_some()
             || now.cluster.belongs_to(job, |it| now.intents.tried.contains(it));
-        if !is_ours && !jobs::has_ended(job) && !job.is_terminating() && now.is_meant_for_kueue(job)
-        {
+        if !is_ours && !job.has_ended() && !job.is_terminating() && now.is_meant_for_kueue(job) {
             let parent = now.cluster.parent_ref(job).filter(|it| !it.kind.has_workload());
-            let name = parent.map_or(job.id(), |it| it.id.clone()).to_string();
-            self.report(jobs::framework_of(job).unwrap_or_default(), name, out);
+            let name = parent.map_or(&job.id, |it| &it.id).to_string();
+            self.report(job.status.framework.as_deref().unwrap_or_default(), name, out);
         }
     }
 
@@ -146,6 +150,6 @@ impl FrameworksKept {
     }
 }
 
-fn name_of(workload: &Value, owner: &Value) -> String {
+fn name_of(workload: &serde_json::Value, owner: &serde_json::Value) -> String {
     ObjectId::new(owner.kind(), workload.namespace(), owner.text("name")).to_string()
 }

@@ -5,23 +5,21 @@ use std::collections::BTreeMap;
 use queueproof_model::{
     cause::{Cause, Restart},
     check::Check,
-    jobs::{self, Hold, JobRef, pods},
-    object::{Object, ObjectId},
-    work,
+    jobs::{Hold, POD_GROUP},
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty},
-    findings::Findings,
-    ledger::{Ledger, Root},
-    moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Size},
-        policies,
         suspicions::{Suspicion, Suspicions},
         turn::{self, Alike, Waiting},
     },
+    state::{
+        cluster::{JobRef, line_of},
+        quota::{Ledger, Root},
+    },
+    view::{ConditionType::*, Id, Job, Meta, Name, Pod, Queue, Workload},
 };
 
 /// A race can make a preemptor try twice.
@@ -30,23 +28,31 @@ const RESTARTS_IN_A_LOOP: usize = 5;
 
 /// What has happened in one tree since its demand last changed.
 #[derive(Default)]
-struct Stretch {
+struct StableWindow {
     began_ms: u64,
-    /// By the victim's owner and the preemptor's UID: how often, and whether it is out of quota since.
-    preemptions: BTreeMap<(ObjectId, String), (usize, bool)>,
-    /// By the owner and the way: how often in a row, and when last.
-    restarts: BTreeMap<(ObjectId, String), (usize, u64)>,
+    /// By the victim's owner and the preemptor's UID.
+    preemptions: BTreeMap<(Id, Name), Preemptions>,
+    /// By the owner and the way in which it starts over: how often in a row, and when last.
+    restarts: BTreeMap<(Id, String), (usize, u64)>,
     /// When the demand last changed in another way than by new work.
     changed_ms: Option<u64>,
-    /// By the UID of each preemptor since whose preemption nothing but its victims got quota: the
-    /// last of them, once all are back. The scheduler then faces what made it preempt.
-    undone: BTreeMap<String, Option<ObjectId>>,
+    /// The UIDs of the preemptors since whose preemption only their own victims have got quota. Once
+    /// all the victims are back, the entry names the last. The queues are then as they were when
+    /// the scheduler chose to preempt, so it must preempt again or admit the preemptor.
+    undone: BTreeMap<Name, Option<Id>>,
+}
+
+#[derive(Default)]
+struct Preemptions {
+    count: usize,
+    /// Whether the victim has had no quota since the last of them.
+    is_out: bool,
 }
 
 #[derive(Default)]
 pub(super) struct MakesProgress {
     /// By the root of their tree.
-    stretches: BTreeMap<Root, Stretch>,
+    windows: BTreeMap<Root, StableWindow>,
     rules_changed_ms: Option<u64>,
     suspicions: Suspicions,
 }
@@ -55,6 +61,12 @@ impl Checker for MakesProgress {
     fn about(&self) -> About {
         About {
             check: Check::MakesProgress,
+            follows: &[
+                Topic::QueueEdited,
+                Topic::JobWritten,
+                Topic::PodWritten,
+                Topic::WorkloadWritten,
+            ],
             holds_when: "While no work comes, goes or changes in a Cohort tree, no Workload is \
                 preempted three times for the same other one, no job starts over five times in \
                 a row, and no victim gets back the quota that its preemptor is waiting for.",
@@ -67,221 +79,225 @@ impl Checker for MakesProgress {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        self.suspicions.on_write(now, write);
-        let Some(object) = write.new.or(write.old).filter(|_| now.has_real_scheduler()) else {
-            return;
-        };
-        if changes_rules(write) {
-            if write.is_to("ResourceFlavor") {
-                self.stretches.clear();
-            } else {
-                for root in now.cluster.trees_of(write.old.into_iter().chain(write.new)) {
-                    self.stretches.remove(&root);
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        if let Change::WorkloadWritten(write) = change {
+            write.reserves().into_iter().for_each(|it| self.suspicions.on_reserved(now, it));
+        }
+        match change {
+            _ if !now.has_real_scheduler() => {}
+            Change::QueueEdited(write) => {
+                match write.of::<Queue>() {
+                    Some(queue) => now
+                        .cluster
+                        .trees_of(queue.both())
+                        .iter()
+                        .for_each(|it| drop(self.windows.remove(it))),
+                    None => self.windows.clear(),
+                }
+                self.rules_changed_ms = write.old.map(|_| now.ms).or(self.rules_changed_ms);
+            }
+            Change::JobWritten(write @ Write { new: Some(job), .. })
+                if is_suspended_again(now, write) =>
+            {
+                self.restart(now, job, Restart::Suspended, out);
+            }
+            Change::PodWritten(write @ Write { new: Some(pod), .. }) if is_remade(now, write) => {
+                self.restart(now, pod, Restart::PodsRemade, out);
+            }
+            Change::WorkloadWritten(Write { old: None, new: Some(new), .. })
+                if replaces_another(now, new) =>
+            {
+                self.restart(now, new, Restart::WorkloadRemade, out);
+            }
+            Change::WorkloadWritten(write) => self.on_workload(now, write, out),
+            _ => {}
+        }
+    }
+
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        match scope {
+            Scope::Cluster => duties.extend(self.suspicions.duties()),
+            Scope::Waiting(queue, ledger) if queue.may_preempt() => {
+                let window = self.windows.get(&ledger.root_of(queue.name()));
+                for (uid, last) in window.iter().flat_map(|it| &it.undone) {
+                    if let Some((preemptor, victim)) = find(now, uid).zip(last.as_ref())
+                        && must_preempt_again(now, ledger, queue, preemptor)
+                    {
+                        let preemptor = preemptor.id.to_string();
+                        duties.push(Duty::new(victim, Cause::PreemptorPassedOver { preemptor }));
+                    }
                 }
             }
-            self.rules_changed_ms = write.old.map(|_| now.ms).or(self.rules_changed_ms);
+            _ => {}
         }
-        let (restart, is_workload) = (restart(now, write), write.is_to("Workload"));
-        if !is_workload && restart.is_none() {
-            return;
+    }
+}
+
+impl MakesProgress {
+    fn restart(&mut self, now: Context, object: &Meta, how: Restart, out: &mut Findings) {
+        let own = now.cluster.get(&object.id).and_then(|it| it.as_a());
+        let workload =
+            own.or_else(|| now.cluster.workloads_of(&now.cluster.job_ref(object)?.uid).next());
+        let (window, owner) =
+            (self.windows.entry(tree_of(now, workload)).or_default(), owner(now, object));
+        let name = owner.map_or(&object.id, |it| &it.id);
+        let (times, last_ms) = window.restarts.entry((name.clone(), how.to_string())).or_default();
+        *times =
+            if now.is_within_bound(std::mem::replace(last_ms, now.ms)) { *times + 1 } else { 1 };
+        // Each of a server's pods, and each of its groups, starts over once for one change.
+        let server = owner.filter(|it| !it.kind.has_workload()).and_then(|it| now.cluster.job(it));
+        if *times
+            >= RESTARTS_IN_A_LOOP.saturating_mul(server.map_or(1, |it| it.status.pod_count).max(1))
+        {
+            out.violation(name, Cause::RestartLoop { how });
         }
-        let workload = match is_workload {
-            true => Some(object),
-            false => now
-                .cluster
-                .job_ref(object)
-                .and_then(|it| now.cluster.parts(&it.uid, "Workload").next()),
-        };
-        let queue = workload.and_then(|it| now.cluster.queue_named_by(it)).map_or("", Object::name);
-        let stretch = self.stretches.entry(now.cluster.ledger().root_of(queue)).or_default();
-        let owner = owner(now, object);
-        let name = owner.map_or(write.id, |it| &it.id);
-        if let Some(how) = restart {
-            let (times, last_ms) =
-                stretch.restarts.entry((name.clone(), how.to_string())).or_default();
-            let is_in_a_row =
-                now.ms <= std::mem::replace(last_ms, now.ms) + now.manifest.bounds.act_ms;
-            *times = if is_in_a_row { *times + 1 } else { 1 };
-            // Each of a server's pods, and each of its groups, starts over once for one change.
-            let server =
-                owner.filter(|it| !it.kind.has_workload()).and_then(|it| now.cluster.job(it));
-            if *times >= RESTARTS_IN_A_LOOP.saturating_mul(server.map_or(1, jobs::pod_count).max(1))
-            {
-                out.violation(name, Cause::RestartLoop { how });
-            }
-        } else if changes_demand(now, write) {
-            let changed_ms = write.old.map(|_| now.ms).or(stretch.changed_ms);
-            *stretch = Stretch { began_ms: now.ms, changed_ms, ..Stretch::default() };
+    }
+
+    fn on_workload(&mut self, now: Context, write: Write<Workload>, out: &mut Findings) {
+        let Some(workload) = write.last() else { return };
+        let window = self.windows.entry(tree_of(now, Some(workload))).or_default();
+        let name = || owner(now, workload).map_or(write.id, |it| &it.id);
+        if changes_demand(now, write) {
+            let changed_ms = write.old.map(|_| now.ms).or(window.changed_ms);
+            *window = StableWindow { began_ms: now.ms, changed_ms, ..StableWindow::default() };
         } else if let Some(uid) =
-            write.became(|it| it.is("Evicted")).and_then(policies::preemptor_uid)
+            write.became(|it| it.is(Evicted)).and_then(Workload::preemptor_uid)
         {
             out.exercise(Check::MakesProgress);
-            let changed_ms = stretch.changed_ms.max(self.rules_changed_ms);
+            let changed_ms = window.changed_ms.max(self.rules_changed_ms);
             if now.has_informed_scheduler() && !changed_ms.is_some_and(|ms| now.is_recent(ms)) {
-                stretch.undone.insert(uid.into(), None);
+                window.undone.insert(uid.into(), None);
             } else {
-                stretch.undone.remove(uid);
+                window.undone.remove(uid);
             }
-            let (times, is_out) =
-                stretch.preemptions.entry((name.clone(), uid.into())).or_default();
-            *times += usize::from(!std::mem::replace(is_out, true));
-            if *times >= PREEMPTIONS_IN_A_LOOP {
-                let preemptor = find(now, uid).map_or(uid.into(), |it| it.id().to_string());
-                out.violation(name, Cause::PreemptionLoop { preemptor });
+            let so_far = window.preemptions.entry((name().clone(), uid.into())).or_default();
+            so_far.count += usize::from(!std::mem::replace(&mut so_far.is_out, true));
+            if so_far.count >= PREEMPTIONS_IN_A_LOOP {
+                let preemptor = find(now, uid).map_or(uid.into(), |it| it.id.to_string());
+                out.violation(name(), Cause::PreemptionLoop { preemptor });
             }
         } else if let Some(victim) = write.reserves() {
-            let is_calm = !now.is_recent(stretch.began_ms) && now.has_informed_scheduler();
-            stretch.undone.retain(|uid, last| {
-                let is_out = |it: &(&(_, String), &(_, bool))| it.0.1 == *uid && it.1.1;
-                let out: Vec<_> = stretch.preemptions.iter().filter(is_out).collect();
-                *last = (out.len() == 1).then(|| write.id.clone());
-                out.iter().any(|it| it.0.0 == *name)
+            let (name, is_calm) =
+                (name(), !now.is_recent(window.began_ms) && now.has_informed_scheduler());
+            window.undone.retain(|uid, last| {
+                let own = window
+                    .preemptions
+                    .iter()
+                    .filter(|((_, preemptor), it)| preemptor == uid && it.is_out);
+                let still_out = Vec::from_iter(own.map(|((owner, _), _)| owner));
+                *last = (still_out.len() == 1).then(|| write.id.clone());
+                still_out.contains(&name)
             });
-            for ((_, uid), (_, is_out)) in
-                stretch.preemptions.iter_mut().filter(|it| it.0.0 == *name)
+            for ((_, uid), so_far) in
+                window.preemptions.iter_mut().filter(|((owner, _), _)| owner == name)
             {
-                let is_back = std::mem::take(is_out) && is_calm;
+                let is_back = std::mem::take(&mut so_far.is_out) && is_calm;
                 if let Some(suspicion) =
                     is_back.then(|| passed_over(now, find(now, uid)?, victim)).flatten()
                 {
-                    self.suspicions.raise(now, write.id.clone(), suspicion);
+                    self.suspicions.raise(now, write.id, suspicion);
                 }
             }
         }
     }
-
-    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        self.suspicions.owed(now, duties);
-    }
-
-    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, queue: &Value, duties: &mut Vec<Duty>) {
-        let Some(stretch) = self.stretches.get(&ledger.root_of(queue.name())) else { return };
-        let undone = stretch.undone.iter().filter(|_| policies::may_preempt(queue));
-        for (preemptor, victim) in
-            undone.filter_map(|(uid, last)| Some((find(now, uid)?, last.as_ref()?)))
-        {
-            let line = now.cluster.line_of(&preemptor.id());
-            let is_its = |it: &(Alike, Demand)| now.cluster.line_of(&it.0.oldest.id()) == line;
-            if let Some((_, demand)) = turn::candidates(now, queue).find(is_its)
-                && !demand.fits(ledger)
-                && demand.undisputed().is_some_and(|it| it.fits(&ledger.emptied()))
-                && Waiting::of(now, ledger, queue).ledger_for(preemptor).is_some()
-            {
-                let preemptor = preemptor.id().to_string();
-                duties.push(Duty::new(victim.clone(), Cause::PreemptorPassedOver { preemptor }));
-            }
-        }
-    }
 }
 
-fn find<'a>(now: Moment<'a>, uid: &str) -> Option<&'a Value> {
-    now.cluster.workload_by_uid(uid).filter(|it| !it.is("Finished"))
+fn must_preempt_again(now: Context, ledger: &Ledger, queue: &Queue, preemptor: &Workload) -> bool {
+    let is_its = |(alike, _): &(Alike, Demand)| line_of(alike.oldest) == line_of(preemptor);
+    turn::candidates(now, queue).find(is_its).is_some_and(|(_, demand)| {
+        !demand.fits(ledger)
+            && demand.undisputed().is_some_and(|it| it.fits(&ledger.emptied()))
+            && Waiting::of(now, ledger, queue).ledger_for(preemptor).is_some()
+    })
+}
+
+fn tree_of(now: Context, workload: Option<&Workload>) -> Root {
+    now.cluster.ledger().root_of(now.cluster.queue_named_by(workload?)?.name())
+}
+
+fn find<'a>(now: Context<'a>, uid: &str) -> Option<&'a Workload> {
+    now.cluster.workload_by_uid(uid).filter(|it| !it.is(Finished))
 }
 
 /// A Deployment or the like, whose pods come and go while it asks for the same.
-fn server<'a>(now: Moment<'a>, object: &Value) -> Option<&'a JobRef> {
+fn server<'a>(now: Context<'a>, object: &Meta) -> Option<&'a JobRef> {
     let is_steady = |it: &&JobRef| {
         matches!(it.kind.hold, Hold::Children("Pod" | "PodGroup")) && !now.parent_moves(object)
     };
     now.cluster.parent_ref(object).filter(is_steady)
 }
 
-fn owner<'a>(now: Moment<'a>, object: &Value) -> Option<&'a JobRef> {
+fn owner<'a>(now: Context<'a>, object: &Meta) -> Option<&'a JobRef> {
     server(now, object).or_else(|| now.cluster.job_ref(object))
 }
 
-fn changes_rules(write: Write) -> bool {
-    let is_rule = ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor"]
-        .contains(&write.id.kind.as_str());
-    is_rule && write.old.map(|it| &it["spec"]) != write.new.map(|it| &it["spec"])
-}
-
 /// Whether a server has more pods than it keeps, as in a rollout.
-fn surges(now: Moment, workload: &Value) -> bool {
+fn surges(now: Context, workload: &Workload) -> bool {
     server(now, workload).and_then(|it| now.cluster.job(it)).is_some_and(|server| {
-        now.cluster.parts_below(server, "Pod").iter().filter(|it| work::pod_goes_on(it)).count()
-            > jobs::pod_count(server)
+        let (pods, _) = now.cluster.parts_below(server);
+        pods.iter().filter(|it| it.goes_on()).count() > server.status.pod_count
     })
 }
 
-fn changes_demand(now: Moment, write: Write) -> bool {
-    let is_of_a_server = write.new.or(write.old).is_some_and(|it| server(now, it).is_some());
-    let has_job = write
-        .old
-        .and_then(|it| now.cluster.job_of(it))
-        .is_some_and(|it| !it.is_terminating() && !jobs::has_ended(it));
-
+fn changes_demand(now: Context, write: Write<Workload>) -> bool {
+    let is_of_a_server = || write.last().is_some_and(|it| server(now, it).is_some());
+    let has_job =
+        |old| now.cluster.job_of(old).is_some_and(|it| !it.is_terminating() && !it.has_ended());
     match (write.old, write.new) {
-        (None, new) => !is_of_a_server || new.is_some_and(|it| surges(now, it)),
-        (Some(_), None) => !is_of_a_server && !has_job,
+        (None, new) => !is_of_a_server() || new.is_some_and(|it| surges(now, it)),
+        (Some(old), None) => !is_of_a_server() && !has_job(old),
         // An eviction for another reason, such as a timeout, lets a preemptor rightly try again.
         (Some(old), Some(new)) => {
-            let is_evicted = !old.is("Evicted")
-                && work::reason(new, "Evicted").is_some_and(|it| it != "Preempted");
-            let has_ended =
-                !old.is("Finished") && new.is("Finished") && !is_of_a_server && !has_job;
-            is_evicted
-                || has_ended
-                || work::is_edited(old, new)
-                || old.at("status.reclaimablePods") != new.at("status.reclaimablePods")
+            !old.is(Evicted) && new.reason(Evicted).is_some_and(|it| it != "Preempted")
+                || !old.is(Finished) && new.is(Finished) && !is_of_a_server() && !has_job(old)
+                || new.is_edit_of(old)
+                || old.status.reclaimable_pods != new.status.reclaimable_pods
         }
     }
 }
 
-/// How a write shows that a job starts over, with no eviction to explain it.
-fn restart(now: Moment, write: Write) -> Option<Restart> {
-    let (new, job) = (write.new?, now.cluster.job_ref(write.new?)?);
-    let history = now.cluster.job(job).and_then(|it| now.cluster.history_of(it));
-    if job.kind.makes_own_workloads()
-        || history.and_then(|it| it.resized_ms).is_some_and(|ms| now.is_recent(ms))
-    {
-        return None;
-    }
-    if write.is_to("Workload") {
-        // A job's first Workload is new demand, and so is that of each new pod.
-        let is_first = history.is_none_or(|it| it.workloads <= 1);
-        let is_remade = match job.kind.hold {
-            Hold::Gate => *job.kind == jobs::POD_GROUP && server(now, new).is_some(),
-            _ => !is_first && work::slice_to_replace(new).is_none(),
-        };
-        (write.old.is_none() && is_remade).then_some(Restart::WorkloadRemade)
-    } else if write.is_to("Pod") {
-        let is_stopped =
-            |it: &Value| it.is_terminating() && (it.is("TerminationTarget") || pods::is_gated(it));
-        (write.became(is_stopped).is_some() && server(now, new).is_some())
-            .then_some(Restart::PodsRemade)
-    } else {
-        let is_admitted = || {
-            now.cluster
-                .parts(&job.uid, "Workload")
-                .any(|it| work::is_admitted(it) && !it.is("Evicted"))
-        };
-        let is_suspended = write.old.is_some()
-            && *write.id == job.id
-            && write.became(jobs::is_suspended).is_some();
-        (is_suspended && is_admitted()).then_some(Restart::Suspended)
-    }
+/// An object's job, unless its own operator or a resize would explain that it starts over.
+fn steady_job<'a>(now: Context<'a>, object: &Meta) -> Option<&'a JobRef> {
+    let job = now.cluster.job_ref(object).filter(|it| !it.kind.makes_own_workloads())?;
+    let resized_ms = now.cluster.job(job).and_then(|it| now.cluster.resized_ms(it));
+    resized_ms.is_none_or(|ms| !now.is_recent(ms)).then_some(job)
+}
+
+/// A job's first Workload is new demand, and so is that of each new pod.
+fn replaces_another(now: Context, workload: &Workload) -> bool {
+    steady_job(now, workload).is_some_and(|job| match job.kind.hold {
+        Hold::Gate => *job.kind == POD_GROUP && server(now, workload).is_some(),
+        _ => {
+            let history = now.cluster.job(job).and_then(|it| now.cluster.history_of(it));
+            history.is_some_and(|it| it.workloads > 1) && workload.slice_to_replace().is_none()
+        }
+    })
+}
+
+fn is_remade(now: Context, write: Write<Pod>) -> bool {
+    let stopped =
+        write.became(|it| it.is_terminating() && (it.is(TerminationTarget) || it.is_gated()));
+    stopped.is_some_and(|it| steady_job(now, it).is_some() && server(now, it).is_some())
+}
+
+fn is_suspended_again(now: Context, write: Write<Job>) -> bool {
+    let suspended = write.old.and(write.became(Job::is_suspended)).filter(|_| !write.is_to("Pod"));
+    suspended
+        .and_then(|it| steady_job(now, it))
+        .is_some_and(|job| now.cluster.workloads_of(&job.uid).any(Workload::may_run))
 }
 
 /// With fair sharing, or where the victim comes first in the Cohort's order, it may have the quota back.
-fn passed_over(now: Moment, preemptor: &Value, victim: &Value) -> Option<Suspicion> {
-    let queue = now.cluster.queue_named_by(preemptor).filter(|_| work::is_waiting(preemptor))?;
+fn passed_over(now: Context, preemptor: &Workload, victim: &Workload) -> Option<Suspicion> {
+    let queue = now.cluster.queue_named_by(preemptor).filter(|_| preemptor.is_waiting())?;
     let demand = Demand::of(now, preemptor, queue, Size::Least)?.undisputed()?;
     let ledger = now.cluster.ledger_without(victim);
     let borrows = ledger.borrows_with(queue.name(), &demand.choose(&ledger)?);
-    let victim_borrows = ledger.borrows_with(work::cluster_queue(victim), &work::charge(victim));
-    let is_first =
-        (borrows, -work::priority(preemptor)) < (victim_borrows, -work::priority(victim));
-    if policies::shares_fairly(now.config()) && borrows
-        || !is_first
-        || demand.fits(&now.cluster.ledger())
-    {
+    let victim_borrows = ledger.borrows_with(victim.cluster_queue(), victim.charge());
+    let is_first = (borrows, -preemptor.priority()) < (victim_borrows, -victim.priority());
+    if now.config().shares_fairly() && borrows || !is_first || demand.fits(&now.cluster.ledger()) {
         return None;
     }
-    let cause = Cause::PreemptorPassedOver { preemptor: preemptor.id().to_string() };
-    Some(
-        Suspicion::if_wrong(cause, victim.uid(), ledger, move |it| demand.fits(it))?
-            .passing(preemptor.uid()),
-    )
+    let cause = Cause::PreemptorPassedOver { preemptor: preemptor.id.to_string() };
+    Some(Suspicion::if_wrong(cause, victim, ledger, move |it| demand.fits(it))?.passing(preemptor))
 }

@@ -3,14 +3,11 @@
 use queueproof_model::{
     cause::Cause,
     check::Check,
-    object::{KINDS, Object},
+    object::{KINDS, Object as _},
 };
 
-use crate::{
-    checker::{About, Checker, Hop},
-    findings::Findings,
-    moment::Moment,
-};
+use super::checker::*;
+use crate::{state::change::Hop, view::Object};
 
 pub(super) struct ManagedFields;
 
@@ -18,6 +15,7 @@ impl Checker for ManagedFields {
     fn about(&self) -> About {
         About {
             check: Check::ManagedFields,
+            follows: &[Topic::Checkpoint],
             holds_when: "No `managedFields` entry is at a version that the release cannot convert. Where \
                 no webhook is needed to convert it, that is a note.",
             what_to_do: "Before the upgrade, while the old manager can still convert them, change \
@@ -30,25 +28,26 @@ impl Checker for ManagedFields {
         }
     }
 
-    fn on_checkpoint(&mut self, now: Moment, Hop { subject, .. }: Hop, out: &mut Findings) {
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        let Change::Checkpoint(Hop { subject, .. }) = change else { return };
         for (kind, _) in KINDS.into_iter().filter(|_| !subject.is_unlisted()) {
             let Some(crd) = now.cluster.live_crd_of(kind) else { continue };
             // Without a webhook the API server converts by itself, to any version that the CRD names.
             let is_harmless = |version: &str| {
-                crd.text("spec.conversion.strategy") != "Webhook"
-                    && crd.list("spec.versions").iter().any(|it| it["name"] == version)
+                !crd.has_webhook() && crd.spec.versions.iter().any(|it| it.name == version)
             };
-            for object in now.cluster.all(kind) {
+            for object in now.cluster.all::<Object>(kind) {
                 out.exercise(Check::ManagedFields);
-                let entries = object.list("metadata.managedFields").iter();
+                let whole = object.json();
+                let entries = whole.list("metadata.managedFields").iter();
                 for entry in entries.filter(|it| !subject.release.api.reads(kind, it.version())) {
                     let (manager, version) = (entry.text("manager").into(), entry.version().into());
                     if is_harmless(entry.version()) {
-                        out.note(object.id(), Cause::HarmlessManagedFields { manager, version });
+                        out.note(&object.id, Cause::HarmlessManagedFields { manager, version });
                     } else {
                         let release = subject.short_name();
                         out.violation(
-                            object.id(),
+                            &object.id,
                             Cause::StaleManagedFields { manager, version, release },
                         );
                     }

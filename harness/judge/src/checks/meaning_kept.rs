@@ -10,19 +10,21 @@ use queueproof_model::{
     difference::{Difference, differences},
     jobs::pods,
     masking::are_masked_apart,
-    object::{Object, ObjectId, PRIORITY_LABEL, pick, take},
+    object::{Object, PRIORITY_LABEL, pick, take},
+    packed::of_kind,
     queues::selects,
 };
 use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Checker, Compared, Hop},
-    dump::of_kind,
-    dump_pair::{DumpPair, by_name},
-    findings::Findings,
-    moment::{Moment, Write},
-    placement,
     report::Conversion,
+    scheduler::placement,
+    state::{
+        change::Hop,
+        dump_pair::{DumpPair, by_name},
+    },
+    view::{Id, Queue},
 };
 
 #[derive(Default)]
@@ -34,13 +36,20 @@ pub(super) struct MeaningKept {
     /// By an object's UID, the fields that were dropped on purpose. A way back may restore them.
     dropped: BTreeMap<String, BTreeMap<String, Value>>,
     /// The LocalQueues whose ClusterQueue selected their namespace at the last checkpoint.
-    selected: BTreeSet<ObjectId>,
+    selected: BTreeSet<Id>,
 }
 
 impl Checker for MeaningKept {
     fn about(&self) -> About {
         About {
             check: Check::MeaningKept,
+            follows: &[
+                Topic::Written,
+                Topic::Forgotten,
+                Topic::Compared,
+                Topic::Checkpoint,
+                Topic::Dumps,
+            ],
             holds_when: "Every field means the same after the conversions between API versions, and no \
                 `topologyName` that did nothing has come into effect. No namespace has lost the \
                 labels by which its ClusterQueue selects it.",
@@ -52,22 +61,39 @@ impl Checker for MeaningKept {
         }
     }
 
-    fn on_write(&mut self, _: Moment, write: Write, _: &mut Findings) {
-        let Some((old, new)) = write.old.zip(write.new) else { return };
-        let class = new.label(PRIORITY_LABEL);
-        if class != old.label(PRIORITY_LABEL) {
-            let classes = self.new_classes.entry(new.uid().into()).or_default();
-            classes.insert(class.unwrap_or_default().into());
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Written(Write { old: Some(old), new: Some(new), .. })
+                if !new.has_labels_of(old) =>
+            {
+                let class = new.label(PRIORITY_LABEL);
+                if class != old.label(PRIORITY_LABEL) {
+                    self.new_classes
+                        .entry(new.uid.to_string())
+                        .or_default()
+                        .insert(class.unwrap_or_default().into());
+                }
+            }
+            Change::Forgotten(uid) => drop(self.new_classes.remove(uid.as_str())),
+            Change::Compared(object) => {
+                object.both().into_iter().for_each(|(old, new)| self.compare(now, old, new, out))
+            }
+            Change::Checkpoint(hop) => self.on_checkpoint(now, hop, out),
+            Change::Dumps(dumps) => compare_dumps(dumps, out),
+            _ => {}
         }
     }
+}
 
-    fn on_object(&mut self, object: Compared, out: &mut Findings) {
-        let (Some((old, new)), intents) = (object.both(), object.intents) else { return };
+impl MeaningKept {
+    fn compare(&mut self, now: Context, old: &Value, new: &Value, out: &mut Findings) {
+        let (intents, is_unscripted, follows_job) =
+            (&now.intents, !now.mode.is_scripted(), now.mode.lets_job_decide(old));
         out.exercise(Check::MeaningKept);
         let converted =
             |message: String, Difference { path, before, after }, out: &mut Findings| {
                 // Two dumps get no snapshot, and may have very many of these.
-                if !intents.are_dumps {
+                if now.mode != Mode::Diff {
                     out.changes.add(old, &message);
                 }
                 let object = old.id().to_string();
@@ -90,18 +116,17 @@ impl Checker for MeaningKept {
             }
             converted(text, change, out);
         }
-        for fields in
-            [&mut before.fields, &mut after.fields].into_iter().filter(|_| intents.are_unscripted)
+        for fields in [&mut before.fields, &mut after.fields].into_iter().filter(|_| is_unscripted)
         {
             defaults::fill_in(old.kind(), fields);
-            if intents.follows_its_job(old) {
+            if follows_job {
                 // Its job may be edited, and it may be evicted or finish.
                 *fields = pick(fields, &["spec.priorityClassRef"]);
             } else if !new.has("status") && new.uid().is_empty() {
                 take(fields, "status");
             }
         }
-        if intents.follows_its_job(old) && self.took_new_class(new, &after.fields) {
+        if follows_job && self.took_new_class(new, &after.fields) {
             before.fields = after.fields.clone();
         }
         for (_, field) in intents.dropped.iter().filter(|(kind, _)| kind == old.kind()) {
@@ -143,17 +168,12 @@ impl Checker for MeaningKept {
         for difference in
             differences(&before.fields, &after.fields).into_iter().filter(|it| !is_meant(it))
         {
-            report(
-                old,
-                intents.are_unscripted.then(|| excuse_for(&difference)).flatten(),
-                difference,
-                out,
-            );
+            report(old, is_unscripted.then(|| excuse_for(&difference)).flatten(), difference, out);
         }
     }
 
-    fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
-        if out.judges_upgrade && !now.manifest.is_watched() {
+    fn on_checkpoint(&mut self, now: Context, hop: Hop, out: &mut Findings) {
+        if now.mode == Mode::Rehearsal {
             self.compare_selections(now, out);
         }
         let (to, is_aware) =
@@ -164,7 +184,7 @@ impl Checker for MeaningKept {
         let names_topology =
             |it: &Value| it.kind() == "ResourceFlavor" && it.has("spec.topologyName");
         for flavor in hop.before.into_iter().flatten().filter(|it| names_topology(it)) {
-            if now.cluster.get(&flavor.id()).is_some_and(names_topology) {
+            if now.cluster.flavor(flavor.name()).is_some_and(|it| it.spec.topology_name.is_some()) {
                 out.violation(
                     flavor.id(),
                     Cause::TopologyTakesEffect { from: from.clone(), to: to.clone() },
@@ -173,29 +193,17 @@ impl Checker for MeaningKept {
         }
     }
 
-    fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
-        compare_namespaces(dumps, out);
-        let [earlier, later] = dumps.both(|it| by_name(it, "PriorityClass"));
-        for (name, old) in earlier {
-            if let Some(new) = later.get(name).filter(|it| it["value"] != old["value"]) {
-                let (before, after) = (old["value"].clone(), new["value"].clone());
-                out.note(old.id(), Cause::PriorityValueChanged { before, after });
-            }
-        }
-    }
-}
-
-impl MeaningKept {
     /// A probe goes through only one of a ClusterQueue's LocalQueues.
-    fn compare_selections(&mut self, now: Moment, out: &mut Findings) {
+    fn compare_selections(&mut self, now: Context, out: &mut Findings) {
         let earlier = std::mem::take(&mut self.selected);
-        for local in now.cluster.all("LocalQueue") {
-            let queue = now.cluster.find("ClusterQueue", "", local.text("spec.clusterQueue"));
-            let Some(queue) = queue else { continue };
+        for local in now.cluster.all::<Queue>("LocalQueue") {
+            let Some(queue) = now.cluster.cluster_queue(&local.spec.cluster_queue) else {
+                continue;
+            };
             if placement::takes_namespace(now.cluster, queue, local.namespace()) {
-                self.selected.insert(local.id());
-            } else if earlier.contains(&local.id()) {
-                let cause = Cause::NamespaceDeselected { queue: queue.id().to_string() };
+                self.selected.insert(local.id.clone());
+            } else if earlier.contains(&local.id) {
+                let cause = Cause::NamespaceDeselected { queue: queue.id.to_string() };
                 out.violation(format!("Namespace/{}", local.namespace()), cause);
             }
         }
@@ -257,6 +265,17 @@ fn excuse_for(Difference { path, before, after }: &Difference) -> Option<Excuse>
         Some(Excuse::DeploymentTool)
     } else {
         None
+    }
+}
+
+fn compare_dumps(dumps: &DumpPair, out: &mut Findings) {
+    compare_namespaces(dumps, out);
+    let [earlier, later] = dumps.both(|it| by_name(it, "PriorityClass"));
+    for (name, old) in earlier {
+        if let Some(new) = later.get(name).filter(|it| it["value"] != old["value"]) {
+            let (before, after) = (old["value"].clone(), new["value"].clone());
+            out.note(old.id(), Cause::PriorityValueChanged { before, after });
+        }
     }
 }
 

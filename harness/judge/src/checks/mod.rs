@@ -1,21 +1,17 @@
-//! The list of the checks. Each runs on every history.
+//! The third stage: the checks. Each runs on every history.
 
 use std::collections::BTreeMap;
 
-use queueproof_model::{check::Check, object::ObjectId};
-use serde_json::Value;
+use queueproof_model::check::Check;
 
-use crate::{
-    checker::{About, Checker, Checkers, Compared},
-    findings::Findings,
-    intents::Intents,
-};
+use checker::{About, Checker};
 
 mod admitted_before_pods;
 mod admitted_in_order;
 mod admitted_in_time;
 mod behaviour_kept;
 mod charge_covers_pods;
+pub(crate) mod checker;
 mod checks_before_admission;
 mod checks_take_effect;
 mod deactivation_holds;
@@ -25,8 +21,10 @@ mod makes_progress;
 mod managed_fields;
 mod manager_leads;
 mod meaning_kept;
+mod milestones;
 mod new_job_runs;
 mod objects_kept;
+mod overlap;
 mod preemption_is_just;
 mod preempts_in_time;
 mod queues_stay_active;
@@ -94,27 +92,6 @@ pub(crate) fn all() -> Vec<Box<dyn Checker>> {
 
 pub(crate) fn descriptions() -> BTreeMap<Check, About> {
     all().iter().map(|it| (it.about().check, it.about())).collect()
-}
-
-/// Each of Kueue's objects as it is at two moments. Those that are new come last.
-pub(crate) fn pair_up<T>(
-    before: impl Iterator<Item = (ObjectId, T)>,
-    after: impl Iterator<Item = (ObjectId, T)>,
-) -> Vec<[Option<T>; 2]> {
-    let mut after = BTreeMap::from_iter(after);
-    let mut pairs = Vec::from_iter(before.map(|(id, old)| [Some(old), after.remove(&id)]));
-    pairs.extend(after.into_values().map(|new| [None, Some(new)]));
-    pairs
-}
-
-pub(crate) fn compare(
-    checkers: &mut Checkers,
-    [old, new]: [Option<&Value>; 2],
-    intents: &Intents,
-    out: &mut Findings,
-) {
-    let object = Compared { intents, old, new, is_halfway: false };
-    checkers.iter_mut().for_each(|it| it.on_object(object, out));
 }
 
 #[test]

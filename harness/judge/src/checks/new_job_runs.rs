@@ -2,11 +2,7 @@
 
 use queueproof_model::{cause::Cause, check::Check, history::Event};
 
-use crate::{
-    checker::{About, Bound, Checker},
-    findings::Findings,
-    moment::Moment,
-};
+use super::checker::*;
 
 pub(super) struct NewJobRuns;
 
@@ -14,6 +10,7 @@ impl Checker for NewJobRuns {
     fn about(&self) -> About {
         About {
             check: Check::NewJobRuns,
+            follows: &[Topic::Event],
             holds_when: "At the end of a rehearsal, a new Job in a queue of its own is suspended by the \
                 webhook, admitted, run and released. Under a manager that does not queue Jobs, it is a \
                 plain pod, or else one of your own jobs that must be admitted and start.",
@@ -26,8 +23,8 @@ impl Checker for NewJobRuns {
         }
     }
 
-    fn on_event(&mut self, _: Moment, event: &Event, out: &mut Findings) {
-        let Event::NewJob { object, failure } = event else { return };
+    fn on(&mut self, _: Context, change: Change, out: &mut Findings) {
+        let Change::Event(Event::NewJob { object, failure }) = change else { return };
         out.exercise(Check::NewJobRuns);
         if let Some(failure) = failure.clone() {
             out.violation(object, Cause::NewJobStuck { failure });

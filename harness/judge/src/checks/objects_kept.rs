@@ -6,27 +6,30 @@ use queueproof_model::{
     cause::{Cause, DeletedCrd, Removal},
     check::Check,
     jobs::{self, JobKind},
-    object::{GROUP, KINDS, Object, ObjectId},
+    object::{GROUP, KINDS, Object as _, ObjectId},
 };
 use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Checker, Compared, Hop},
-    dump_pair::{DumpPair, is_live},
-    findings::Findings,
-    moment::{Moment, Write},
+    state::{
+        change::{Compared, Hop},
+        dump_pair::{DumpPair, is_live},
+    },
+    view::{Crd, Id, Object},
 };
 
 #[derive(Default)]
 pub(super) struct ObjectsKept {
     /// The objects that have gone with their CRD since the last checkpoint.
-    with_crd: BTreeMap<ObjectId, DeletedCrd>,
+    with_crd: BTreeMap<Id, DeletedCrd>,
 }
 
 impl Checker for ObjectsKept {
     fn about(&self) -> About {
         About {
             check: Check::ObjectsKept,
+            follows: &[Topic::Written, Topic::Compared, Topic::Checkpoint, Topic::Dumps],
             holds_when: "Every Kueue object is still there, can be read and is not terminating. So are \
                 the PriorityClasses of a dump, and its jobs other than batch Jobs and pods. A re-created or new queue \
                 object is a note, and a replaced Workload is a violation.",
@@ -39,16 +42,27 @@ impl Checker for ObjectsKept {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, _: &mut Findings) {
-        let is_going = write.new.is_none_or(Object::is_terminating);
-        let crd = is_going.then(|| now.cluster.crd_of(&write.id.kind)).flatten();
-        if let Some(crd) = crd.filter(|it| it.is_terminating()) {
-            self.with_crd
-                .insert(write.id.clone(), DeletedCrd { helm_release: owning_release(crd) });
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Written(write) if write.new.is_none_or(|it| it.is_terminating()) => {
+                if let Some(crd) =
+                    now.cluster.crd_of(&write.id.kind).filter(|it| it.is_terminating())
+                {
+                    self.with_crd
+                        .insert(write.id.clone(), DeletedCrd { helm_release: owning_release(crd) });
+                }
+            }
+            Change::Compared(object) => self.compare(now, object, out),
+            Change::Checkpoint(hop) => self.on_checkpoint(now, hop, out),
+            Change::Dumps(dumps) => self.on_dumps(dumps, out),
+            _ => {}
         }
     }
+}
 
-    fn on_object(&mut self, Compared { intents, old, new, .. }: Compared, out: &mut Findings) {
+impl ObjectsKept {
+    fn compare(&self, now: Context, Compared { old, new, .. }: Compared, out: &mut Findings) {
+        let intents = &now.intents;
         let Some(old) = old else {
             let Some(added) = new else { return };
             out.changes.add(added, "added");
@@ -58,10 +72,12 @@ impl Checker for ObjectsKept {
             return;
         };
         out.exercise(Check::ObjectsKept);
-        let may_go = old.is_terminating() || intents.deletes(old) || intents.stops(old);
+        let may_go = old.is_terminating()
+            || intents.deletes(&old.id(), old.controller_id())
+            || intents.stops(old);
         let crd = self.with_crd.get(&old.id()).cloned();
         let is_kept = new.is_some_and(|it| it.uid() == old.uid() && !it.is_terminating());
-        if !is_kept && crd.is_none() && intents.follows_its_job(old) {
+        if !is_kept && crd.is_none() && now.mode.lets_job_decide(old) {
             return;
         }
         match new {
@@ -79,7 +95,7 @@ impl Checker for ObjectsKept {
         }
     }
 
-    fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
+    fn on_checkpoint(&mut self, now: Context, hop: Hop, out: &mut Findings) {
         self.with_crd.clear();
         let served = BTreeSet::from_iter(hop.checkpoint.objects.iter().map(|it| it.id()));
         for (kind, plural) in KINDS.into_iter().filter(|_| !hop.subject.is_unlisted()) {
@@ -96,8 +112,11 @@ impl Checker for ObjectsKept {
                 out.note(&id, Cause::CrdOwnedByRelease { helm_release });
             }
             if unreadable.is_none() && !now.manifest.through_api {
-                let hidden =
-                    now.cluster.all(kind).map(Object::id).filter(|it| !served.contains(it));
+                let hidden = now
+                    .cluster
+                    .all::<Object>(kind)
+                    .map(|it| &*it.id)
+                    .filter(|it| !served.contains(it));
                 hidden.for_each(|it| out.violation(it, Cause::NotServed));
             }
         }
@@ -132,10 +151,9 @@ impl Checker for ObjectsKept {
 }
 
 /// The Helm release whose uninstall would delete a CRD.
-fn owning_release(crd: &Value) -> Option<String> {
-    let annotations = crd.at("metadata.annotations");
-    let release = annotations["meta.helm.sh/release-name"].as_str()?;
-    (annotations["helm.sh/resource-policy"] != "keep").then(|| release.into())
+fn owning_release(crd: &Crd) -> Option<String> {
+    let release = crd.annotation("meta.helm.sh/release-name")?;
+    (crd.annotation("helm.sh/resource-policy") != Some("keep")).then(|| release.into())
 }
 
 /// A single run may be cleared away once it has ended. A schedule never is.

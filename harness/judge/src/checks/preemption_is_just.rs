@@ -5,22 +5,18 @@ use std::collections::BTreeMap;
 use queueproof_model::{
     cause::{Cause, Injustice},
     check::Check,
-    object::{Object, ObjectId},
-    work::{self, Charge},
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty, KUEUES_FAULT},
-    findings::Findings,
-    ledger::Ledger,
-    moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Size},
-        entitlement::Preemptor,
-        policies::{self, RECLAIM, WITHIN_QUEUE},
+        entitlement::Claimant,
+        policies,
         suspicions::{Suspicion, Suspicions},
     },
+    state::quota::Ledger,
+    view::{Charge, Id, Name, Preemptor, Queue, Workload},
 };
 
 /// Past this many victims of one preemptor, each is judged by itself.
@@ -28,16 +24,16 @@ const MOST_VICTIMS: usize = 64;
 
 #[derive(Clone)]
 struct Victim {
-    id: ObjectId,
-    queue: String,
+    id: Id,
+    queue: Name,
     charge: Charge,
     ms: u64,
 }
 
 #[derive(Default)]
 pub(super) struct PreemptionIsJust {
-    /// By the preemptor's UID, those that it has chosen together.
-    victims: BTreeMap<String, Vec<Victim>>,
+    /// By the preemptor's UID, the victims that it has chosen together.
+    victims: BTreeMap<Name, Vec<Victim>>,
     suspicions: Suspicions,
 }
 
@@ -45,6 +41,7 @@ impl Checker for PreemptionIsJust {
     fn about(&self) -> About {
         About {
             check: Check::PreemptionIsJust,
+            follows: &[Topic::Evicted, Topic::Reserved],
             holds_when: "Each preempted Workload made way for one that was waiting. That one's policies \
                 allow it: `withinClusterQueue`, `reclaimWithinCohort` from a queue that \
                 borrows, `borrowWithinCohort`, and the shares of fair sharing. And it would \
@@ -56,38 +53,50 @@ impl Checker for PreemptionIsJust {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        self.suspicions.on_write(now, write);
-        if write.reserves().is_some() {
-            // Whoever is preempted from now on is chosen anew.
-            self.victims.clear();
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Reserved(workload, _) => {
+                self.suspicions.on_reserved(now, workload);
+                // Whoever is preempted from now on is chosen anew.
+                self.victims.clear();
+            }
+            Change::Evicted(evicted, Some(victim))
+                if victim.holds_quota() && now.has_real_scheduler() && !now.is_early() =>
+            {
+                match evicted.preemptor() {
+                    Some(Preemptor::Uid(uid)) if !now.recent.has_gone(uid) => {
+                        self.judge(now, uid, victim, out)
+                    }
+                    _ => {}
+                }
+            }
+            _ => {}
         }
-        let evicted = write.became(|it| write.is_to("Workload") && it.is("Evicted"));
-        let Some((uid, victim)) =
-            evicted.and_then(policies::preemptor_uid).zip(write.former_holder)
-        else {
-            return;
-        };
-        if !now.has_real_scheduler() || now.is_early || now.recent.usage.has_gone(uid) {
-            return;
+    }
+
+    fn owed(&mut self, _: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        if let Scope::Cluster = scope {
+            duties.extend(self.suspicions.duties());
         }
+    }
+}
+
+impl PreemptionIsJust {
+    fn judge(&mut self, now: Context, uid: &str, victim: &Workload, out: &mut Findings) {
         out.exercise(Check::PreemptionIsJust);
         let preemptor = now.cluster.workload_by_uid(uid);
-        let awaits_nodes = |it: &Value| {
-            it.list("status.admission.podSetAssignments")
-                .iter()
-                .any(|it| it.has("delayedTopologyRequest"))
-        };
+        let awaits_nodes =
+            |it: &Workload| it.assignments().iter().any(|it| it.delayed_topology_request.is_some());
         if preemptor.is_none_or(|it| {
-            !work::is_waiting(it)
+            !it.is_waiting()
                 && now.has_stood(it)
                 && !awaits_nodes(it)
-                && !it.has("status.unhealthyNodes")
+                && it.status.unhealthy_nodes.is_none()
         }) {
-            return out.violation(write.id, Cause::NoPreemptor { uid: uid.into() });
+            return out.violation(&victim.id, Cause::NoPreemptor { uid: uid.into() });
         }
-        let is_plain = |it: &&Value| {
-            work::is_waiting(it) && !now.is_just_edited(it) && !now.is_just_edited(victim)
+        let is_plain = |it: &&Workload| {
+            it.is_waiting() && !now.is_just_edited(it) && !now.is_just_edited(victim)
         };
         let Some((preemptor, queue)) =
             preemptor.filter(is_plain).and_then(|it| Some((it, now.cluster.queue_named_by(it)?)))
@@ -96,13 +105,13 @@ impl Checker for PreemptionIsJust {
         };
 
         let victims = self.victims.entry(uid.into()).or_default();
-        victims.retain(|it| now.is_recent(it.ms) && it.id != *write.id);
+        victims.retain(|it| now.is_recent(it.ms) && it.id != victim.id);
         if victims.len() >= MOST_VICTIMS {
             victims.clear();
         }
-        let (id, charge) = (write.id.clone(), work::charge(victim));
-        victims.push(Victim { id, queue: work::cluster_queue(victim).into(), charge, ms: now.ms });
-        let judged = |view: Moment, queue: &Value| {
+        let (id, charge) = (victim.id.clone(), victim.charge().clone());
+        victims.push(Victim { id, queue: victim.cluster_queue().clone(), charge, ms: now.ms });
+        let judged = |view: Context, queue: &Queue| {
             let case = Case::of(view, preemptor, queue, victims)?;
             // A manager that has just started knows a queue's policies, and may not yet know its Cohort.
             let is_informed = now.has_informed_scheduler();
@@ -110,24 +119,20 @@ impl Checker for PreemptionIsJust {
                 .against_policy(victim)
                 .or_else(|| is_informed.then(|| case.against_quota(victim))?);
             forbidden
-                .map(|it| (write.id.clone(), it))
+                .map(|it| (victim.id.clone(), it))
                 .or_else(|| is_informed.then(|| case.needless())?)
         };
         if let Some((victim, suspicion)) = now.suspect(queue.name(), judged) {
-            self.suspicions.raise(now, victim, suspicion);
+            self.suspicions.raise(now, &victim, suspicion);
         }
-    }
-
-    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        self.suspicions.owed(now, duties);
     }
 }
 
 /// One preemptor, and its victims so far. The last is the one that has just been evicted.
 struct Case<'a> {
-    now: Moment<'a>,
-    preemptor: &'a Value,
-    queue: &'a Value,
+    now: Context<'a>,
+    preemptor: &'a Workload,
+    queue: &'a Queue,
     victims: &'a [Victim],
     ledger: Ledger,
     most: Ledger,
@@ -141,9 +146,9 @@ fn without<'a>(ledger: &Ledger, victims: impl Iterator<Item = &'a Victim>) -> Le
 
 impl<'a> Case<'a> {
     fn of(
-        now: Moment<'a>,
-        preemptor: &'a Value,
-        queue: &'a Value,
+        now: Context<'a>,
+        preemptor: &'a Workload,
+        queue: &'a Queue,
         victims: &'a [Victim],
     ) -> Option<Self> {
         // In a view in which it leads elsewhere, other policies hold.
@@ -152,14 +157,7 @@ impl<'a> Case<'a> {
             .is_none_or(|it| it.name() == queue.name())
             .then_some(())?;
         let ledger = now.cluster.ledger();
-        Some(Self {
-            now,
-            preemptor,
-            queue,
-            victims,
-            most: now.recent.usage.most(ledger.clone()),
-            ledger,
-        })
+        Some(Self { now, preemptor, queue, victims, most: now.recent.most(ledger.clone()), ledger })
     }
 
     fn suspect(
@@ -167,18 +165,17 @@ impl<'a> Case<'a> {
         why: Injustice,
         is_wrong: impl Fn(&Ledger) -> bool + Send + 'static,
     ) -> Option<Suspicion> {
-        let cause = Cause::PreemptionForbidden { preemptor: self.preemptor.id().to_string(), why };
-        Suspicion::if_wrong(cause, self.preemptor.uid(), self.most.clone(), is_wrong)
+        let cause = Cause::PreemptionForbidden { preemptor: self.preemptor.id.to_string(), why };
+        Suspicion::if_wrong(cause, self.preemptor, self.most.clone(), is_wrong)
     }
 
-    fn against_policy(&self, victim: &Value) -> Option<Suspicion> {
-        let field =
-            if self.queue.name() == work::cluster_queue(victim) { WITHIN_QUEUE } else { RECLAIM };
-        let (own, other) = (
-            self.ledger.root_of(self.queue.name()),
-            self.ledger.root_of(work::cluster_queue(victim)),
-        );
-        let policy = policies::policy(self.queue, field);
+    fn against_policy(&self, victim: &Workload) -> Option<Suspicion> {
+        let (field, policy) = match self.queue.name() == victim.cluster_queue() {
+            true => ("withinClusterQueue", self.queue.within_queue()),
+            false => ("reclaimWithinCohort", self.queue.reclaim()),
+        };
+        let (own, other) =
+            (self.ledger.root_of(self.queue.name()), self.ledger.root_of(victim.cluster_queue()));
         let why = match policies::allows(self.now, policy, self.preemptor, victim) {
             _ if own != other => Injustice::OtherCohort,
             Some(false) => Injustice::Policy { field, policy: policy.into() },
@@ -187,8 +184,8 @@ impl<'a> Case<'a> {
         self.suspect(why, |_| true)
     }
 
-    fn against_quota(&self, victim: &Value) -> Option<Suspicion> {
-        let other = Some(work::cluster_queue(victim)).filter(|it| *it != self.queue.name())?;
+    fn against_quota(&self, victim: &Workload) -> Option<Suspicion> {
+        let other = Some(victim.cluster_queue()).filter(|it| *it != self.queue.name())?;
         self.taken_from_nominal(other).or_else(|| self.taken_while_borrowing(victim))
     }
 
@@ -197,7 +194,7 @@ impl<'a> Case<'a> {
         let victims = Vec::from_iter(self.victims.iter().filter(|it| it.queue == other).cloned());
         let demand = Demand::of(self.now, self.preemptor, self.queue, Size::Full);
         // With fair sharing, to borrow anything at all is enough.
-        let pools = match demand.filter(|_| !policies::shares_fairly(self.now.config())) {
+        let pools = match demand.filter(|_| !self.now.config().shares_fairly()) {
             Some(demand) => Vec::from_iter(demand.on_every_flavor().into_keys()),
             None => Vec::from_iter(self.ledger.usage(other).map(|it| it.0.clone())),
         };
@@ -212,18 +209,18 @@ impl<'a> Case<'a> {
 
     /// In a deeper tree a queue may borrow from its own Cohort and still reclaim, so only a flat one
     /// is judged.
-    fn taken_while_borrowing(&self, victim: &Value) -> Option<Suspicion> {
+    fn taken_while_borrowing(&self, victim: &Workload) -> Option<Suspicion> {
         let (now, own) = (self.now, self.queue.name());
         let demand = Demand::of(now, self.preemptor, self.queue, Size::Least)
             .filter(|_| self.ledger.is_in_flat_cohort(own))?;
         let mut least = now.least_for(self.preemptor, self.ledger.clone());
         least.give_back(
             own,
-            &Preemptor { now, workload: self.preemptor, queue: self.queue, is_known: &|_| true }
+            &Claimant { now, workload: self.preemptor, queue: self.queue, is_known: &|_| true }
                 .own_victims(true),
         );
         let assignments = demand.assignments().filter(|it| !it.is_empty())?;
-        if !policies::shares_fairly(now.config()) {
+        if !now.config().shares_fairly() {
             let is_spared =
                 policies::allows_while_borrowing(now, self.queue, self.preemptor, victim)
                     == Some(false);
@@ -234,22 +231,22 @@ impl<'a> Case<'a> {
         let borrows_all = |charge: &Charge| {
             charge
                 .iter()
-                .filter(|it| work::charge(victim).contains_key(it.0))
+                .filter(|it| victim.charge().contains_key(it.0))
                 .all(|(pool, amount)| least.borrows_with(own, &[(pool.clone(), *amount)].into()))
         };
         let share_with = |charge: &Charge| {
             let mut ledger = least.clone();
-            ledger.take(own, charge.clone());
+            ledger.take(own, charge);
             if borrows_all(charge) {
-                policies::weighted_share(&ledger, own, policies::weight(self.queue)).0
+                policies::weighted_share(&ledger, own, self.queue.weight()).0
             } else {
                 0.0
             }
         };
         let own_share = assignments.iter().map(share_with).fold(f64::INFINITY, f64::min);
         let (last, weight) =
-            (self.victims.last()?.clone(), policies::weight(now.cluster.cluster_queue_of(victim)?));
-        let is_initial = policies::compares_initial_share(now.config());
+            (self.victims.last()?.clone(), now.cluster.cluster_queue_of(victim)?.weight());
+        let is_initial = now.config().compares_initial_share();
         self.suspect(Injustice::FairShare, move |ledger| {
             let share = |ledger: &Ledger| policies::weighted_share(ledger, &last.queue, weight).1;
             own_share > share(&without(ledger, [&last].into_iter()))
@@ -257,20 +254,17 @@ impl<'a> Case<'a> {
         })
     }
 
-    fn needless(&self) -> Option<(ObjectId, Suspicion)> {
+    fn needless(&self) -> Option<(Id, Suspicion)> {
         let demand = Demand::of(self.now, self.preemptor, self.queue, Size::Full)
             .filter(|it| !it.is_on_nodes)?;
         // Kueue counts an elastic job's old slice among the victims of its new one.
-        work::slice_to_replace(self.preemptor).is_none().then_some(())?;
+        self.preemptor.slice_to_replace().is_none().then_some(())?;
         let assignments = demand.assignments()?;
-        let looks_further = !matches!(
-            self.queue.text("spec.flavorFungibility.whenCanPreempt"),
-            "Preempt" | "MayStopSearch"
-        );
+        let looks_further = !self.queue.preempts_first();
         let elsewhere =
             demand.clone().undisputed().filter(|it| looks_further && it.parts.len() == 1);
         self.victims.iter().find_map(|victim| {
-            let cause = Cause::PreemptionNeedless { preemptor: self.preemptor.id().to_string() };
+            let cause = Cause::PreemptionNeedless { preemptor: self.preemptor.id.to_string() };
             let touches = |it: &&Charge| it.keys().any(|pool| victim.charge.contains_key(pool));
             let (touching, elsewhere) =
                 (Vec::from_iter(assignments.iter().filter(touches).cloned()), elsewhere.clone());
@@ -292,7 +286,7 @@ impl<'a> Case<'a> {
             };
             Some((
                 victim.id.clone(),
-                Suspicion::if_wrong(cause, self.preemptor.uid(), self.most.clone(), is_needless)?,
+                Suspicion::if_wrong(cause, self.preemptor, self.most.clone(), is_needless)?,
             ))
         })
     }

@@ -5,22 +5,17 @@ use std::collections::BTreeSet;
 use queueproof_model::{
     cause::{Cause, some_of},
     check::Check,
-    object::Object,
-    work,
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty},
-    findings::Findings,
-    ledger::Ledger,
-    moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Size},
-        entitlement::Preemptor,
-        policies,
+        entitlement::Claimant,
         turn::{self, Waiting},
     },
+    state::quota::Ledger,
+    view::{ConditionType::*, Workload},
 };
 
 #[derive(Default)]
@@ -33,6 +28,7 @@ impl Checker for PreemptsInTime {
     fn about(&self) -> About {
         About {
             check: Check::PreemptsInTime,
+            follows: &[Topic::WorkloadWritten, Topic::End],
             holds_when: "Within the bound, a Workload that would fit if it preempted what its policies \
                 allow has begun to: within its queue, to reclaim its nominal quota, while it \
                 borrows, or for its fair share. The time starts over while victims are \
@@ -45,49 +41,32 @@ impl Checker for PreemptsInTime {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let is_preempted =
-            write.became(|it| write.is_to("Workload") && policies::preemptor_uid(it).is_some());
-        if is_preempted.is_some() && now.has_real_scheduler() {
-            out.exercise(Check::PreemptsInTime);
-        }
-        let refused = write.became(|it| {
-            write.is_to("Workload")
-                && work::is_waiting(it)
-                && it.condition("QuotaReserved").is_some()
-        });
-        if let Some((workload, queue)) =
-            refused.and_then(|it| Some((it, now.cluster.queue_named_by(it)?)))
-            && policies::may_preempt(queue)
-            && Demand::of(now, workload, queue, Size::Least).is_some_and(|it| it.is_on_nodes)
-        {
-            self.on_nodes.insert(queue.name().into());
-        }
-    }
-
-    fn conclude(&mut self, _: Moment, out: &mut Findings) {
-        if !self.on_nodes.is_empty() {
-            out.remarks.push(format!(
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::WorkloadWritten(write) => self.on_workload(now, write, out),
+            Change::End if !self.on_nodes.is_empty() => out.remarks.push(format!(
                 "Not judged: whether a preemption was needed, or owed from another queue, in ClusterQueue {}, where work is placed in a topology.",
                 some_of(&Vec::from_iter(self.on_nodes.iter().cloned()))
-            ));
+            )),
+            _ => {}
         }
     }
 
-    fn owed_by_quota(&self, now: Moment, ledger: &Ledger, queue: &Value, duties: &mut Vec<Duty>) {
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        let Scope::Waiting(queue, ledger) = scope else { return };
         let waiting = Waiting::of(now, ledger, queue);
-        if !now.has_real_scheduler() || !policies::may_preempt(queue) || waiting.is_evicting() {
+        if !now.has_real_scheduler() || !queue.may_preempt() || waiting.is_evicting() {
             return;
         }
         for (alike, demand) in turn::candidates(now, queue) {
-            let is_due = !demand.fits(ledger) && !alike.oldest.has("spec.preemptionGates");
+            let is_due = !demand.fits(ledger) && alike.oldest.spec.preemption_gates.is_none();
             let Some(assignments) =
                 demand.undisputed().filter(|_| is_due).and_then(|it| it.assignments())
             else {
                 continue;
             };
             let right = |workload, ledger: &Ledger| {
-                let preemptor = Preemptor { now, workload, queue, is_known: &|_| true };
+                let preemptor = Claimant { now, workload, queue, is_known: &|_| true };
                 let lacking = assignments.iter().filter(|it| !ledger.has_room(queue.name(), it));
                 lacking.into_iter().find_map(|it| preemptor.right_to(it, ledger))
             };
@@ -95,12 +74,26 @@ impl Checker for PreemptsInTime {
             for workload in alike.front().take_while(|it| right(it, ledger).is_some()) {
                 if let Some(right) = waiting.ledger_for(workload).and_then(|it| right(workload, it))
                 {
-                    let said = work::why_waiting(workload).into();
-                    let cause =
-                        Cause::PreemptionOwed { queue: queue.id().to_string(), right, said };
+                    let said = workload.why_waiting().into();
+                    let cause = Cause::PreemptionOwed { queue: queue.id.to_string(), right, said };
                     duties.push(alike.duty(workload, queue, cause));
                 }
             }
+        }
+    }
+}
+
+impl PreemptsInTime {
+    fn on_workload(&mut self, now: Context, write: Write<Workload>, out: &mut Findings) {
+        if write.became(|it| it.preemptor_uid().is_some()).is_some() && now.has_real_scheduler() {
+            out.exercise(Check::PreemptsInTime);
+        }
+        if let Some(refused) =
+            write.became(|it| it.is_waiting() && it.condition(QuotaReserved).is_some())
+            && let Some(queue) = now.cluster.queue_named_by(refused).filter(|it| it.may_preempt())
+            && Demand::of(now, refused, queue, Size::Least).is_some_and(|it| it.is_on_nodes)
+        {
+            self.on_nodes.insert(queue.name().into());
         }
     }
 }

@@ -4,15 +4,11 @@ use queueproof_model::{
     cause::Cause,
     check::Check,
     history::{Event, Intent},
-    object::Object,
 };
 use wildmatch::WildMatch;
 
-use crate::{
-    checker::{About, Checker},
-    findings::Findings,
-    moment::{Moment, Write},
-};
+use super::checker::*;
+use crate::view::Crd;
 
 #[derive(Default)]
 pub(super) struct RefusalsHold {
@@ -24,6 +20,7 @@ impl Checker for RefusalsHold {
     fn about(&self) -> About {
         About {
             check: Check::RefusalsHold,
+            follows: &[Topic::Written, Topic::Event],
             holds_when: "What must be refused is refused in the given words, and meanwhile nothing \
                 changes in etcd but statuses, leases and events. A CRD's `storedVersions` counts \
                 as a change.",
@@ -35,19 +32,24 @@ impl Checker for RefusalsHold {
         }
     }
 
-    /// The one part of any status that a runbook writes.
-    fn on_write(&mut self, _: Moment, write: Write, _: &mut Findings) {
-        let Some(changed) =
-            self.attempt.as_mut().filter(|_| write.is_to("CustomResourceDefinition"))
-        else {
-            return;
-        };
-        let [old, new] =
-            [write.old, write.new].map(|it| it.map(|it| it.at("status.storedVersions")));
-        changed.extend((old != new).then(|| format!("the stored versions of {}", write.id.name)));
+    fn on(&mut self, _: Context, change: Change, out: &mut Findings) {
+        match (change, &mut self.attempt) {
+            // These are the one part of any status that a runbook writes.
+            (Change::Written(write), Some(changed)) if let Some(crd) = write.of::<Crd>() => {
+                let [old, new] =
+                    [crd.old, crd.new].map(|it| it.map(|it| &it.status.stored_versions));
+                changed.extend(
+                    (old != new).then(|| format!("the stored versions of {}", write.id.name)),
+                );
+            }
+            (Change::Event(event), _) => self.on_event(event, out),
+            _ => {}
+        }
     }
+}
 
-    fn on_event(&mut self, _: Moment, event: &Event, out: &mut Findings) {
+impl RefusalsHold {
+    fn on_event(&mut self, event: &Event, out: &mut Findings) {
         match (event, &mut self.attempt) {
             (Event::Touch(key), Some(changed)) => changed.push(key.clone()),
             (Event::Intent(Intent::Attempts), None) => self.attempt = Some(Vec::new()),

@@ -1,28 +1,29 @@
 //! Is quota freed only once the pods that it was for are gone?
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use hashbrown::HashMap;
 use queueproof_model::{
     cause::{Cause, Exemption, FreedBy, PodsLeft},
     check::Check,
     finding::{Finding, Milestone},
-    jobs::{BATCH_JOB, JobRef, POD_GROUP, Stage},
-    object::{Object, ObjectId},
-    work,
+    jobs::{BATCH_JOB, POD_GROUP, Stage},
 };
-use serde_json::Value;
 
-use crate::{
-    checker::{About, Checker, Duty},
-    findings::{Findings, note_if},
-    grace, milestones,
-    moment::{Moment, Write},
+use super::{
+    checker::*,
+    milestones,
     overlap::{OpenOverlap, RunningUse},
+};
+use crate::{
+    scheduler::grace,
+    state::cluster::JobRef,
+    view::{ConditionType::*, Id, Job, Name, Object, Phase, Pod, Workload},
 };
 
 /// A job's latest reservation.
 struct Reservation {
-    workload: ObjectId,
+    workload: Id,
     /// Whether a pod has been terminating, so that the order could have been wrong.
     had_chance: bool,
     /// The pods that were deleted with no grace period.
@@ -34,9 +35,11 @@ struct Reservation {
 #[derive(Default)]
 pub(super) struct ReleasedAfterPods {
     /// By the job's UID.
-    reservations: BTreeMap<String, Reservation>,
+    reservations: HashMap<Name, Reservation>,
+    /// By UID, the Workloads whose milestones are kept.
+    followed: HashMap<Name, Id>,
     /// The jobs among those with a pod that goes on, though the reservation is over.
-    with_pods_left: BTreeSet<String>,
+    with_pods_left: BTreeSet<Name>,
     overlaps: Vec<OpenOverlap>,
     running: RunningUse,
 }
@@ -45,6 +48,7 @@ impl Checker for ReleasedAfterPods {
     fn about(&self) -> About {
         About {
             check: Check::ReleasedAfterPods,
+            follows: &[Topic::Found, Topic::Written, Topic::Forgotten, Topic::End],
             holds_when: "At the revision at which a Workload frees its quota, no pod of its job is left; \
                 and pods that are left are told to stop within the bound.",
             what_to_do: "The next job is admitted while the last one's pods still hold the nodes. The \
@@ -56,92 +60,115 @@ impl Checker for ReleasedAfterPods {
         }
     }
 
-    /// Quota that was held before recording began must be freed in order too.
-    fn on_found(&mut self, now: Moment, found: &Value) {
-        if let Some(job) = now.cluster.job_ref(found).filter(|_| work::holds_quota(found)) {
-            self.reservations.insert(job.uid.clone(), Reservation::of(found.id()));
-            self.running.touch(now, &job.uid);
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            // Quota that was held before recording began must be freed in order too.
+            Change::Found(Object::Workload(found)) if found.holds_quota() => {
+                if let Some(job) = now.cluster.job_ref(found) {
+                    self.reserve(job, found);
+                    self.running.touch(now, &job.uid);
+                }
+            }
+            Change::Written(write) => self.on_write(now, write, out),
+            Change::Forgotten(uid) => {
+                self.reservations.remove(uid);
+                if let Some(workload) =
+                    self.followed.remove(uid).filter(|it| now.cluster.get(it).is_none())
+                {
+                    out.milestones.remove(&workload.to_string());
+                }
+            }
+            Change::End => {
+                self.overlaps.drain(..).for_each(|overlap| overlap.cut_short(now.ms, out))
+            }
+            _ => {}
         }
-    }
-
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let Some(job) = write.new.or(write.old).and_then(|it| now.cluster.job_ref(it)) else {
-            return;
-        };
-        self.running.touch(now, &job.uid);
-        if write
-            .new
-            .or(write.old)
-            .is_some_and(|it| now.cluster.belongs_to(it, |job| now.intents.tried.contains(job)))
-        {
-            return;
-        }
-        let (held, holds) = (write.former_holder.is_some(), write.holder.is_some());
-        if holds && !held {
-            out.milestones.remove(&write.id.to_string());
-            self.reservations.insert(job.uid.clone(), Reservation::of(write.id.clone()));
-        }
-        let text = milestones::describe(write, job);
-        let milestone = text.map(|text| Milestone { revision: out.revision, ms: now.ms, text });
-        if let Some(reservation) = self.reservations.get_mut(&job.uid) {
-            out.milestones
-                .entry(reservation.workload.to_string())
-                .or_default()
-                .extend(milestone.clone());
-            reservation.watch_pod(write);
-        }
-        for overlap in &self.overlaps {
-            overlap.add_milestone(now, job, milestone.as_ref(), out);
-        }
-        if let Some(old) = write.old.filter(|_| held && !holds) {
-            self.judge(now, job, old, write.new, out);
-        }
-        let is_over = self.reservations.get(&job.uid).is_some_and(|it| it.is_over);
-        match is_over && now.cluster.live_pods(&job.uid).any(work::pod_goes_on) {
-            true => self.with_pods_left.insert(job.uid.clone()),
-            false => self.with_pods_left.remove(&job.uid),
-        };
-        if matches!(write.id.kind.as_str(), "Pod" | "Workload") {
-            OpenOverlap::measure_all(&mut self.overlaps, &mut self.running, now, out);
-        }
-    }
-
-    fn conclude(&mut self, now: Moment, out: &mut Findings) {
-        self.overlaps.drain(..).for_each(|overlap| overlap.cut_short(now.ms, out));
     }
 
     /// Pods that outlive their quota for a moment are one fault. Never to stop them is another.
-    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        for (uid, reservation) in
-            self.with_pods_left.iter().filter_map(|it| self.reservations.get_key_value(it))
-        {
-            let pod = now.cluster.live_pods(uid).find(|it| work::pod_goes_on(it));
-            let cause = pod.and_then(|pod| {
-                let owner = now.cluster.job_ref(pod)?;
-                let (kind, job) = (owner.kind.title, Stage::of(now.cluster.job(owner)));
-                Some(Cause::PodsNotStopped { pod: pod.name().into(), kind, job })
-            });
-            duties.extend(cause.map(|it| Duty::new(reservation.workload.clone(), it)));
-        }
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        let Scope::Cluster = scope else { return };
+        duties.extend(self.with_pods_left.iter().filter_map(|uid| {
+            let pod = now.cluster.live_pods(uid).find(|it| it.goes_on())?;
+            let owner = now.cluster.job_ref(pod)?;
+            let (kind, job) =
+                (owner.kind.title, now.cluster.job(owner).map_or(Stage::Gone, Job::stage));
+            let cause = Cause::PodsNotStopped { pod: pod.name().into(), kind, job };
+            Some(Duty::new(&self.reservations.get(uid)?.workload, cause))
+        }));
     }
 }
 
 impl ReleasedAfterPods {
+    fn reserve(&mut self, job: &JobRef, workload: &Workload) {
+        self.followed.insert(workload.uid.clone(), workload.id.clone());
+        let (workload, forced) = (workload.id.clone(), Vec::new());
+        self.reservations.insert(
+            job.uid.clone(),
+            Reservation { workload, had_chance: false, forced, is_over: false },
+        );
+    }
+
+    fn on_write(&mut self, now: Context, write: Write<Object>, out: &mut Findings) {
+        let Some((object, job)) = write.last().and_then(|it| Some((it, now.cluster.job_ref(it)?)))
+        else {
+            return;
+        };
+        self.running.touch(now, &job.uid);
+        if !now.intents.tried.is_empty()
+            && now.cluster.belongs_to(object, |job| now.intents.tried.contains(job))
+        {
+            return;
+        }
+        let workload = write.of::<Workload>();
+        if let Some(holder) = workload.and_then(|it| it.became(Workload::holds_quota)) {
+            out.milestones.remove(&write.id.to_string());
+            self.reserve(job, holder);
+        }
+        let text = milestones::describe(write, job);
+        let milestone = text.map(|text| Milestone { revision: out.revision, ms: now.ms, text });
+        for overlap in &self.overlaps {
+            overlap.add_milestone(now, job, milestone.as_ref(), out);
+        }
+        if let Some(reservation) = self.reservations.get_mut(&job.uid) {
+            milestone.into_iter().for_each(|it| {
+                out.milestones.entry(reservation.workload.to_string()).or_default().push(it)
+            });
+            write.of().into_iter().for_each(|it| reservation.watch_pod(it));
+        }
+        if let Some(Write { old: Some(old), new, .. }) =
+            workload.filter(|it| it.ceased(Workload::holds_quota))
+        {
+            self.judge(now, job, old, new, out);
+        }
+        let (pods, is_over) = (
+            now.cluster.pod_totals(&job.uid),
+            self.reservations.get(&job.uid).is_some_and(|it| it.is_over),
+        );
+        match is_over && pods.going_on > pods.unadmitted {
+            true => self.with_pods_left.insert(job.uid.clone()),
+            false => self.with_pods_left.remove(&job.uid),
+        };
+        if matches!(object, Object::Pod(_) | Object::Workload(_)) {
+            OpenOverlap::measure_all(&mut self.overlaps, &mut self.running, now, out);
+        }
+    }
+
     fn judge(
         &mut self,
-        now: Moment,
+        now: Context,
         job: &JobRef,
-        old: &Value,
-        new: Option<&Value>,
+        old: &Workload,
+        new: Option<&Workload>,
         out: &mut Findings,
     ) {
         let Some(reservation) = self.reservations.get_mut(&job.uid) else { return };
         // A pod that is deleted before it has a node never gets one.
-        let never_runs = |it: &Value| {
-            it.is_terminating() && it.text("status.phase") == "Pending" && !it.has("spec.nodeName")
+        let never_runs = |it: &Pod| {
+            it.is_terminating() && it.is_in(Phase::Pending) && it.spec.node_name.is_none()
         };
         let pods = Vec::from_iter(now.cluster.live_pods(&job.uid).filter(|it| !never_runs(it)));
-        let has_other = now.cluster.parts(&job.uid, "Workload").any(work::holds_quota);
+        let has_other = now.cluster.workloads_of(&job.uid).any(Workload::holds_quota);
         if has_other {
             // An elastic job goes on under the Workload that replaces this one.
             return;
@@ -150,28 +177,27 @@ impl ReleasedAfterPods {
             out.exercise(Check::ReleasedAfterPods);
         }
         if !reservation.forced.is_empty() {
-            out.note(old.id(), Cause::PodsForceDeleted { pods: reservation.forced.clone() });
+            out.note(&old.id, Cause::PodsForceDeleted { pods: reservation.forced.clone() });
         }
         let owner = now.cluster.job(job);
-        let is_retained = new.is_some_and(|it| it.is("Finished"))
+        let is_retained = new.is_some_and(|it| it.is(Finished))
             && owner.is_some_and(|it| grace::retains(now, it));
         reservation.is_over = !is_retained;
         if pods.is_empty() {
             return;
         }
-        let level = if pods.iter().any(|it| work::pod_goes_on(it)) {
+        let level = if pods.iter().any(|it| it.goes_on()) {
             PodsLeft::Running
         } else {
             PodsLeft::Terminating
         };
         let deleted_ms = owner.and_then(|it| now.cluster.history_of(it)?.deletion_ms);
-        let on_takeover = new.is_some_and(|it| it.is("Finished"))
+        let on_takeover = new.is_some_and(|it| it.is(Finished))
             && deleted_ms
                 .zip(now.subjects.takeover_ms)
                 .is_some_and(|(deleted, takeover)| deleted < takeover);
-        let resized_ms = owner.and_then(|it| now.cluster.history_of(it)?.resized_ms);
-        let on_resize =
-            new.is_none() && resized_ms.is_some_and(|ms| now.ms <= ms + now.manifest.bounds.act_ms);
+        let resized_ms = owner.and_then(|it| now.cluster.resized_ms(it));
+        let on_resize = new.is_none() && resized_ms.is_some_and(|ms| now.is_within_bound(ms));
         let gives_up = owner.and_then(|it| grace::gives_up_ms(now, it, &pods));
         let exemption = if is_retained {
             Some(Exemption::Retained)
@@ -184,7 +210,7 @@ impl ReleasedAfterPods {
         let cause = Cause::EarlyRelease {
             pods: level,
             kind: job.kind.title,
-            job: Stage::of(owner),
+            job: owner.map_or(Stage::Gone, Job::stage),
             freed_by: freed_by(old, new),
             on_takeover,
             on_resize,
@@ -193,7 +219,7 @@ impl ReleasedAfterPods {
             overlap: None,
         };
         let finding =
-            out.add(severity, Finding::new(Check::ReleasedAfterPods, old.id().to_string(), cause));
+            out.add(severity, Finding::new(Check::ReleasedAfterPods, old.id.to_string(), cause));
         self.overlaps.push(OpenOverlap::begin(
             now,
             job,
@@ -206,42 +232,37 @@ impl ReleasedAfterPods {
 }
 
 impl Reservation {
-    fn of(workload: ObjectId) -> Self {
-        Self { workload, had_chance: false, forced: Vec::new(), is_over: false }
-    }
-
-    fn watch_pod(&mut self, write: Write) {
-        let is_dying =
-            |pod: &&Value| pod.kind() == "Pod" && pod.is_terminating() && !work::pod_has_ended(pod);
-        let Some(pod) = write.new.filter(is_dying) else { return };
-        if pod.at("metadata.deletionGracePeriodSeconds") != 0 {
+    fn watch_pod(&mut self, write: Write<Pod>) {
+        let Some(pod) = write.new.filter(|it| it.is_terminating() && !it.has_ended()) else {
+            return;
+        };
+        if pod.grace_seconds() != Some(0) {
             self.had_chance = true;
-        } else if write.old.is_some_and(work::pod_is_running) {
+        } else if write.old.is_some_and(Pod::is_running) {
             self.forced.push(pod.name().into());
         }
     }
 }
 
 /// Kueue takes a Job's word for how many pods it has, and counts only the running pods of a group.
-fn have_just_started(job: &JobRef, owner: Option<&Value>, pods: &[&Value]) -> bool {
+fn have_just_started(job: &JobRef, owner: Option<&Job>, pods: &[&Pod]) -> bool {
     if *job.kind == POD_GROUP {
-        return pods.iter().all(|it| it.text("status.phase") == "Pending");
+        return pods.iter().all(|it| it.is_in(Phase::Pending));
     }
     // Its controller has yet to write that it has resumed.
     owner.is_some_and(|it| {
-        BATCH_JOB.is_kind_of(it) && it.is("Suspended") && it.at("status.active").as_u64() < Some(1)
+        *it.row() == BATCH_JOB && it.is(Suspended) && it.status.batch.active < Some(1)
     })
 }
 
-fn freed_by(old: &Value, new: Option<&Value>) -> FreedBy {
-    let reason = |workload: &Value, name| work::reason(workload, name).map(str::to_owned);
+fn freed_by(old: &Workload, new: Option<&Workload>) -> FreedBy {
     let last = new.unwrap_or(old);
-    match (reason(last, "Finished"), reason(last, "Evicted")) {
+    match (last.reason(Finished).map(String::from), last.reason(Evicted).map(String::from)) {
         (Some(reason), _) => FreedBy::Finish { reason },
-        _ if !work::is_active(last) => FreedBy::Deactivation,
+        _ if !last.is_active() => FreedBy::Deactivation,
         _ if new.is_none() => FreedBy::Deletion,
         (_, Some(reason)) => FreedBy::Eviction { reason },
-        _ if work::is_on_hold(last) => FreedBy::Hold,
+        _ if last.is_on_hold() => FreedBy::Hold,
         _ => FreedBy::Unstated,
     }
 }

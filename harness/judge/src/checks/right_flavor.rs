@@ -3,31 +3,29 @@
 use queueproof_model::{
     cause::{Cause, Entitlement, Preference},
     check::Check,
-    config::blocks_admission,
-    object::Object,
-    work::{self, Charge},
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty, KUEUES_FAULT},
-    findings::Findings,
-    ledger::Ledger,
-    moment::{Moment, Write},
     scheduler::{
         demand::{Demand, Part, Size, sum},
-        entitlement::Preemptor,
+        entitlement::Claimant,
         suspicions::{Suspicion, Suspicions},
     },
+    state::quota::Ledger,
+    view::{Charge, ConditionType::*, Name, Queue, Workload},
 };
 
 #[derive(Default)]
-pub(super) struct RightFlavor(Suspicions);
+pub(super) struct RightFlavor {
+    suspicions: Suspicions,
+}
 
 impl Checker for RightFlavor {
     fn about(&self) -> About {
         About {
             check: Check::RightFlavor,
+            follows: &[Topic::Reserved],
             holds_when: "A pod set gets the first flavor that suits it and has room, unless \
                 `flavorFungibility` says to look further before borrowing, or to preempt \
                 first. One that is partly admitted gets its minimum, and as many pods as there \
@@ -39,29 +37,26 @@ impl Checker for RightFlavor {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        self.0.on_write(now, write);
-        let Some(workload) =
-            write.reserves().filter(|it| now.has_informed_scheduler() && !now.is_just_edited(it))
-        else {
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        let Change::Reserved(workload, before) = change else { return };
+        self.suspicions.on_reserved(now, workload);
+        let is_judged = now.has_informed_scheduler() && !now.is_just_edited(workload);
+        let Some(queue) = now.cluster.cluster_queue_of(workload).filter(|_| is_judged) else {
             return;
         };
-        let Some(queue) = now.cluster.cluster_queue_of(workload) else { return };
-        let has_choice =
-            queue.list("spec.resourceGroups").iter().any(|it| it.list("flavors").len() > 1)
-                || workload.list("spec.podSets").iter().any(|it| it.has("minCount"));
+        let has_choice = queue.chooses_flavors()
+            || workload.spec.pod_sets.iter().any(|it| it.min_count.is_some());
         // These are tied to a flavor, and a blocked scheduler may have chosen long ago.
-        let is_bound = work::replaced_slice(workload).is_some()
-            || queue.has("spec.concurrentAdmissionPolicy")
-            || blocks_admission(now.config())
-                && now.recent.usage.unblocked_ms.is_some_and(|ms| now.is_recent(ms));
+        let is_bound = workload.slice_to_replace().is_some()
+            || queue.spec.concurrent_admission_policy.is_some()
+            || now.was_blocked();
         // From 0.19, one that had to give way within a cycle goes on with the next flavor.
-        let gave_way = write.old.is_some_and(|it| work::why_waiting(it).contains("no longer fits"));
+        let gave_way = before.is_some_and(Workload::gave_way);
         if !has_choice || is_bound || gave_way {
             return;
         }
         // For several parts, the scheduler takes up its search where its last try ended.
-        let has_tried = write.old.is_some_and(|it| it.condition("QuotaReserved").is_some())
+        let has_tried = before.is_some_and(|it| it.condition(QuotaReserved).is_some())
             || now.cluster.history_of(workload).is_some_and(|it| !now.is_recent(it.first_ms));
         if Demand::of(now, workload, queue, Size::Full)
             .and_then(Demand::undisputed)
@@ -70,23 +65,25 @@ impl Checker for RightFlavor {
             return;
         }
         out.exercise(Check::RightFlavor);
-        let judge = |view: Moment, queue: &Value| {
+        let judge = |view: Context, queue: &Queue| {
             let choice = Choice::of(view, workload, queue)?;
             (0..choice.given.len())
                 .find_map(|it| choice.wrong_flavor(view, queue, it).or_else(|| choice.too_few(it)))
         };
         if let Some(suspicion) = now.suspect(queue.name(), judge) {
-            self.0.raise(now, write.id.clone(), suspicion);
+            self.suspicions.raise(now, &workload.id, suspicion);
         }
     }
 
-    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        self.0.owed(now, duties);
+    fn owed(&mut self, _: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        if let Scope::Cluster = scope {
+            duties.extend(self.suspicions.duties());
+        }
     }
 }
 
 struct Choice<'a> {
-    workload: &'a Value,
+    workload: &'a Workload,
     demand: Demand,
     /// Each part of the demand with the count that it got, and its flavor.
     given: Vec<(Part, &'a str)>,
@@ -96,16 +93,15 @@ struct Choice<'a> {
 }
 
 impl<'a> Choice<'a> {
-    fn of(now: Moment, workload: &'a Value, queue: &Value) -> Option<Self> {
+    fn of(now: Context, workload: &'a Workload, queue: &Queue) -> Option<Self> {
         let demand = Demand::of(now, workload, queue, Size::Full)?.undisputed()?;
-        let assignments = workload.list("status.admission.podSetAssignments");
         let given = |part: &Part| {
-            let assigned = assignments.iter().find(|it| it["name"] == part.pod_set)?;
-            let count = assigned["count"].as_i64().unwrap_or(part.count);
-            Some((part.with_count(count), assigned["flavors"][part.each.keys().next()?].as_str()?))
+            let assigned = workload.assignment(&part.pod_set)?;
+            let flavor = assigned.flavors.get(part.each.keys().next()?.as_str())?;
+            Some((part.with_count(assigned.count.unwrap_or(part.count)), flavor.as_str()))
         };
         let given = demand.parts.iter().map(given).collect::<Option<_>>()?;
-        let most = now.recent.usage.most(now.cluster.ledger_without(workload));
+        let most = now.recent.most(now.cluster.ledger_without(workload));
         Some(Self {
             workload,
             demand,
@@ -122,7 +118,7 @@ impl<'a> Choice<'a> {
         earlier
             .filter(|it| own.contains_key(&it.0))
             .map(|it| Charge::from([it]))
-            .fold(own.clone(), sum)
+            .fold(own.clone(), |all, it| sum(all, &it))
     }
 
     fn suspect(
@@ -133,19 +129,19 @@ impl<'a> Choice<'a> {
         may_borrow: bool,
     ) -> Option<Suspicion> {
         let queue = self.demand.queue.clone();
-        Suspicion::if_wrong(cause, self.workload.uid(), ledger, move |it| {
+        Suspicion::if_wrong(cause, self.workload, ledger, move |it| {
             it.has_room(&queue, &charge) && (may_borrow || !it.borrows_with(&queue, &charge))
         })
     }
 
-    fn wrong_flavor(&self, now: Moment, queue: &Value, index: usize) -> Option<Suspicion> {
+    fn wrong_flavor(&self, now: Context, queue: &Queue, index: usize) -> Option<Suspicion> {
         let ((part, flavor), name) = (&self.given[index], queue.name());
         let place = part.flavors.iter().position(|it| it == flavor)?;
-        let suspect = |wanted: &String, why, ledger, may_borrow| {
+        let suspect = |wanted: &Name, why, ledger, may_borrow| {
             let cause = Cause::WrongFlavor {
-                pod_set: part.pod_set.clone(),
+                pod_set: part.pod_set.to_string(),
                 flavor: (*flavor).into(),
-                wanted: wanted.clone(),
+                wanted: wanted.to_string(),
                 why,
             };
             self.suspect(cause, ledger, self.charge(index, part, wanted), may_borrow)
@@ -164,20 +160,17 @@ impl<'a> Choice<'a> {
                 .find_map(|it| suspect(it, Preference::NeedsNoBorrowing, self.most.clone(), false))
         };
         let by_preemption = || {
-            let preempts_first = matches!(
-                queue.text("spec.flavorFungibility.whenCanPreempt"),
-                "Preempt" | "MayStopSearch"
-            ) && now.gate("FlavorFungibility") != Some(false)
+            let preempts_first = queue.preempts_first()
+                && now.gate("FlavorFungibility") != Some(false)
                 && self.given.len() == 1
                 && part.count == self.demand.parts[0].count;
             preempts_first.then_some(())?;
-            let is_known = &|it: &Value| {
-                it.uid() != self.workload.uid() && now.stood_before(it, self.workload)
-            };
+            let is_known =
+                &|it: &Workload| it.uid != self.workload.uid && now.stood_before(it, self.workload);
             let (preemptor, mut freed) =
-                (Preemptor { now, workload: self.workload, queue, is_known }, self.most.clone());
+                (Claimant { now, workload: self.workload, queue, is_known }, self.most.clone());
             freed.give_back(name, &preemptor.own_victims(false));
-            let may = |it: &&String| {
+            let may = |it: &&Name| {
                 preemptor.right_to(&part.on(it), &self.most) == Some(Entitlement::WithinQueue)
             };
             earlier
@@ -190,12 +183,12 @@ impl<'a> Choice<'a> {
 
     fn too_few(&self, index: usize) -> Option<Suspicion> {
         let (part, flavor) = &self.given[index];
-        let set =
-            self.workload.list("spec.podSets").iter().find(|it| it["name"] == part.pod_set)?;
+        let set = self.workload.pod_set(&part.pod_set)?;
         let full = self.demand.parts[index].count;
-        let least = set["minCount"].as_i64().filter(|_| part.count < full)?.min(full);
+        let least = set.min_count.filter(|_| part.count < full)?.min(full);
         let wanted = least.max(part.count + 1);
-        let cause = Cause::TooFewPods { pod_set: part.pod_set.clone(), count: part.count, wanted };
+        let cause =
+            Cause::TooFewPods { pod_set: part.pod_set.to_string(), count: part.count, wanted };
         let charge = match part.count < least {
             true => Charge::new(),
             // Several parts shrink together.

@@ -5,25 +5,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_model::{
     cause::{Cause, Source},
     check::Check,
-    jobs::{BATCH_JOB, JobKind, ROLE_LABEL, is_spark, is_suspended, pods},
-    object::Object,
-    work,
+    jobs::{BATCH_JOB, ROLE_LABEL},
+    object::Object as _,
 };
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker},
-    findings::Findings,
-    moment::{Moment, Write},
     scheduler::domains,
+    view::{Flavor, Job, Labels, Name, Object, Plain, Pod, PodSpec, Toleration, Workload},
 };
 
-/// A role, and a key and a value of a node selector, or [`TOLERATION`] and one in words.
-type Selections = BTreeSet<(String, String, String)>;
-const TOLERATION: &str = "";
+/// What the owner of a job has asked of the nodes of one role's pods.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Wish {
+    Label(Name, Name),
+    /// In words.
+    Toleration(String),
+}
+
+/// Each with its role. That is empty for a batch Job.
+type Wishes = BTreeSet<(Name, Wish)>;
 
 struct Admission {
-    workload: Value,
+    workload: Workload,
     /// A flavor that is edited from this time on may have reached the pods in either form.
     doubtful_from_ms: u64,
 }
@@ -33,60 +39,51 @@ pub(super) struct RightNodes {
     /// When each flavor, by name, was last edited.
     edited_ms: BTreeMap<String, u64>,
     /// What the owner of each job, by UID, has written. Kueue adds to the same fields.
-    asked: BTreeMap<String, Selections>,
-    admissions: BTreeMap<String, Admission>,
+    asked: hashbrown::HashMap<Name, Wishes>,
+    admissions: hashbrown::HashMap<Name, Admission>,
 }
 
-fn tolerations(spec: &Value) -> impl Iterator<Item = String> {
-    spec.list("tolerations")
-        .iter()
-        .map(|it| format!("{}={}:{}", it.text("key"), it.text("value"), it.text("effect")))
+fn in_words(tolerations: &[Toleration]) -> impl Iterator<Item = String> {
+    tolerations.iter().map(|it| format!("{}={}:{}", it.key, it.value, it.effect))
 }
 
-fn selections(job: &Value) -> Selections {
-    let specs = [
-        ("", job.at("spec.template.spec")),
-        ("driver", job.at("spec.driver")),
-        ("executor", job.at("spec.executor")),
-    ];
-    let tolerated = specs.into_iter().flat_map(|(role, spec)| {
-        tolerations(spec).map(move |it| (role.into(), TOLERATION.into(), it))
-    });
-    selectors(job).into_iter().chain(tolerated).collect()
+fn wishes(role: &str, selector: &Labels, tolerations: &[Toleration]) -> Wishes {
+    let labels = selector.iter().map(|(key, value)| Wish::Label(key.into(), value.into()));
+    labels.chain(in_words(tolerations).map(Wish::Toleration)).map(|it| (role.into(), it)).collect()
 }
 
-fn selectors(job: &Value) -> Selections {
-    let of = |role: &str, selector: &Value| {
-        let entries = selector.as_object().into_iter().flatten();
-        Vec::from_iter(entries.map(|(key, it)| {
-            (role.to_owned(), key.clone(), it.as_str().unwrap_or_default().to_owned())
-        }))
-    };
-    if !is_spark(job) {
-        return of("", job.at("spec.template.spec.nodeSelector")).into_iter().collect();
+fn wishes_of_pods(role: &str, pod: &PodSpec) -> Wishes {
+    wishes(role, &pod.node_selector, &pod.tolerations)
+}
+
+fn wishes_of(job: &Job) -> Wishes {
+    if !job.row().is_spark {
+        return wishes_of_pods("", &job.spec.template.spec);
     }
+    let spec = &job.tree()["spec"];
     let of_role = |role: &str| {
         let in_conf = |prefix: String| -> Value {
-            job.entries("spec.sparkConf")
+            spec.entries("sparkConf")
                 .filter_map(|(key, it)| Some((key.strip_prefix(&prefix)?, it.clone())))
                 .collect()
         };
         // A later one wins.
         let sources = [
-            job["spec"][role].at("template.spec.nodeSelector"),
+            spec[role].at("template.spec.nodeSelector"),
             &in_conf("spark.kubernetes.node.selector.".into()),
-            job.at("spec.nodeSelector"),
+            &spec["nodeSelector"],
             &in_conf(format!("spark.kubernetes.{role}.node.selector.")),
-            &job["spec"][role]["nodeSelector"],
+            &spec[role]["nodeSelector"],
         ];
-        of(
+        let selector = sources
+            .iter()
+            .filter_map(|it| it.as_object())
+            .flatten()
+            .map(|(key, it)| (key, it.clone()));
+        wishes(
             role,
-            &sources
-                .iter()
-                .filter_map(|it| it.as_object())
-                .flatten()
-                .map(|(key, it)| (key, it.clone()))
-                .collect(),
+            &Labels(selector.collect()),
+            &Vec::deserialize(&spec[role]["tolerations"]).unwrap_or_default(),
         )
     };
     ["driver", "executor"].into_iter().flat_map(of_role).collect()
@@ -96,6 +93,14 @@ impl Checker for RightNodes {
     fn about(&self) -> About {
         About {
             check: Check::RightNodes,
+            follows: &[
+                Topic::Written,
+                Topic::QueueEdited,
+                Topic::JobWritten,
+                Topic::PodStarted,
+                Topic::Assigned,
+                Topic::Admitted,
+            ],
             holds_when: "The pods of a job that Kueue starts select and tolerate what its owner \
                 wrote and what their flavors demand, and select no label of another flavor. No \
                 topology domain is assigned more than its nodes have. Affinity is not followed.",
@@ -107,75 +112,41 @@ impl Checker for RightNodes {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let is_moved = |new: &&Value| {
-            write
-                .held_before()
-                .is_none_or(|old| old.at("status.admission") != new.at("status.admission"))
-        };
-        if let Some(workload) =
-            write.holder.filter(is_moved).filter(|it| domains::is_placed(it) && !now.is_early)
-        {
-            out.exercise(Check::RightNodes);
-            if let Some(cause) = now.in_every_view(|view| domains::overfull(view, workload)) {
-                out.violation(write.id, cause);
-            }
-        }
-        if write.id.kind == "ResourceFlavor"
-            && write.old.is_some_and(|old| write.new.is_none_or(|new| old["spec"] != new["spec"]))
-        {
-            self.edited_ms.insert(write.id.name.clone(), now.ms);
-        }
-        if let (Some(gone), None) = (write.old, write.new) {
-            self.admissions.remove(gone.uid());
-            self.asked.remove(gone.uid());
-        }
-        let Some((new, job)) = write.new.and_then(|it| Some((it, now.cluster.job_of(it)?))) else {
-            return;
-        };
-        if JobKind::of(job).is_none_or(JobKind::makes_own_workloads) {
-            return;
-        }
-        match new.kind() {
-            "Workload" if write.admits().is_some() => {
-                let doubtful_from_ms = now.ms.saturating_sub(now.manifest.bounds.stale_ms);
-                self.admissions.insert(
-                    job.uid().into(),
-                    Admission { workload: new.clone(), doubtful_from_ms },
-                );
-            }
-            "Pod"
-                if write.became(|it| !pods::is_gated(it)).is_some()
-                    && now.cluster.parts(job.uid(), "Workload").any(work::is_admitted) =>
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Assigned(workload, _)
+                if domains::sure_places(workload).next().is_some() && !now.is_early() =>
             {
-                let admission = self.admissions.get(job.uid());
-                let wishes = match is_read_itself(job) {
-                    true => {
-                        let role =
-                            new.label(ROLE_LABEL).filter(|_| is_spark(job)).unwrap_or_default();
-                        self.asked.get(job.uid()).map(|it| (role, it.clone()))
-                    }
-                    false => admission
-                        .and_then(|it| it.pod_set_of(new))
-                        .filter(|_| !now.parent_moves(new)),
-                };
-                if let Some(((role, asked), admission)) = wishes.zip(admission) {
-                    out.exercise(Check::RightNodes);
-                    let is_sure = |flavor: &&Value| {
-                        self.edited_ms
-                            .get(flavor.name())
-                            .is_none_or(|ms| *ms < admission.doubtful_from_ms)
-                    };
-                    let flavors = Vec::from_iter(now.cluster.all("ResourceFlavor").filter(is_sure));
-                    let class =
-                        now.cluster.find("RuntimeClass", "", new.text("spec.runtimeClassName"));
-                    for problem in admission.problems(&asked, &flavors, role, (new, class)) {
-                        out.violation(job.id(), problem);
-                    }
+                out.exercise(Check::RightNodes);
+                if let Some(cause) = now.in_every_view(|view| domains::overfull(view, workload)) {
+                    out.violation(&workload.id, cause);
                 }
             }
-            _ if new.uid() == job.uid() && is_read_itself(job) => {
-                self.follow_edit(now, write.old, job)
+            Change::QueueEdited(Write { old: Some(Object::Flavor(flavor)), .. }) => {
+                self.edited_ms.insert(flavor.name().into(), now.ms);
+            }
+            Change::Written(Write { old: Some(gone), new: None, .. }) => {
+                self.admissions.remove(&gone.uid);
+                self.asked.remove(&gone.uid);
+            }
+            Change::Admitted(workload)
+                if let Some(job) = started_by_kueue(now.cluster.job_of(workload)) =>
+            {
+                let doubtful_from_ms = now.ms.saturating_sub(now.manifest.bounds.stale_ms);
+                self.admissions.insert(
+                    job.uid.clone(),
+                    Admission { workload: workload.clone(), doubtful_from_ms },
+                );
+            }
+            Change::PodStarted(pod, _)
+                if let Some(job) = started_by_kueue(now.cluster.job_of(pod)) =>
+            {
+                self.judge(now, job, pod, out);
+            }
+            Change::JobWritten(Write { old, new, .. })
+                if let Some(job) = started_by_kueue(new).filter(|it| is_read_itself(it)) =>
+            {
+                self.follow_edit(now, old, job);
             }
             _ => {}
         }
@@ -183,19 +154,43 @@ impl Checker for RightNodes {
 }
 
 impl RightNodes {
-    fn follow_edit(&mut self, now: Moment, old: Option<&Value>, job: &Value) {
-        let is_placed =
-            now.cluster.parts(job.uid(), "Workload").any(|it| it.has("status.admission"));
-        match (old, self.asked.get_mut(job.uid())) {
+    fn judge(&self, now: Context, job: &Job, pod: &Pod, out: &mut Findings) {
+        let is_admitted = now.cluster.workloads_of(&job.uid).any(Workload::is_admitted);
+        let Some(admission) = self.admissions.get(&job.uid).filter(|_| is_admitted) else { return };
+        let asked = if is_read_itself(job) {
+            let role = pod.label(ROLE_LABEL).filter(|_| job.row().is_spark).unwrap_or_default();
+            self.asked.get(&job.uid).map(|it| (role, it.clone()))
+        } else {
+            let set = admission.workload.pod_set_of(pod).filter(|_| !now.parent_moves(pod));
+            set.map(|it| (it.name.as_str(), wishes_of_pods(&it.name, it.pod())))
+        };
+        let Some((role, asked)) = asked else { return };
+        out.exercise(Check::RightNodes);
+        let is_sure = |flavor: &&Flavor| {
+            self.edited_ms.get(flavor.name()).is_none_or(|ms| *ms < admission.doubtful_from_ms)
+        };
+        let flavors = Vec::from_iter(now.cluster.all("ResourceFlavor").filter(is_sure));
+        let class = now.cluster.runtime_class(&pod.spec.runtime_class_name);
+        for problem in admission.problems(&asked, &flavors, role, (&pod.spec, class)) {
+            out.violation(&job.id, problem);
+        }
+    }
+
+    fn follow_edit(&mut self, now: Context, old: Option<&Job>, job: &Job) {
+        let is_placed = now.cluster.workloads_of(&job.uid).any(|it| it.status.admission.is_some());
+        match (old, self.asked.get_mut(&job.uid)) {
             // Of a job that was already running, the owner's own words are not known.
-            (_, None) if is_suspended(job) && !is_placed => {
-                drop(self.asked.insert(job.uid().into(), selections(job)))
+            (_, None) if job.is_suspended() && !is_placed => {
+                drop(self.asked.insert(job.uid.clone(), wishes_of(job)))
             }
+            (Some(old), _)
+                if !job.row().is_spark && old.spec.template.spec == job.spec.template.spec => {}
             // Kueue edits these fields when it starts or stops a job, and while it holds its admission.
             (Some(old), Some(asked))
-                if is_suspended(old) == is_suspended(job) && !(is_suspended(job) && is_placed) =>
+                if old.is_suspended() == job.is_suspended()
+                    && !(job.is_suspended() && is_placed) =>
             {
-                let (before, after) = (selections(old), selections(job));
+                let (before, after) = (wishes_of(old), wishes_of(job));
                 asked.retain(|it| after.contains(it) || !before.contains(it));
                 asked.extend(after.difference(&before).cloned());
             }
@@ -206,98 +201,83 @@ impl RightNodes {
 
 /// Whether what a job's owner asked for is read from the job. For the other kinds, it is read from
 /// the Workload's pod sets.
-fn is_read_itself(job: &Value) -> bool {
-    is_spark(job) || BATCH_JOB.is_kind_of(job)
+fn is_read_itself(job: &Job) -> bool {
+    job.row().is_spark || *job.row() == BATCH_JOB
+}
+
+fn started_by_kueue(job: Option<&Job>) -> Option<&Job> {
+    job.filter(|it| !it.row().makes_own_workloads())
 }
 
 impl Admission {
-    /// The name of a pod's pod set and what that asks for, if it can be told.
-    fn pod_set_of(&self, pod: &Value) -> Option<(&str, Selections)> {
-        let set = work::pod_set_of(&self.workload, pod)?;
-        let (name, spec) = (set.text("name"), set.at("template.spec"));
-        let selectors = spec
-            .entries("nodeSelector")
-            .map(|(key, it)| (key.clone(), it.as_str().unwrap_or_default().to_owned()));
-        let tolerated = tolerations(spec).map(|it| (TOLERATION.to_owned(), it));
-        Some((name, selectors.chain(tolerated).map(|(key, it)| (name.into(), key, it)).collect()))
-    }
-
     fn problems(
         &self,
-        asked: &Selections,
-        flavors: &[&Value],
+        asked: &Wishes,
+        flavors: &[&Flavor],
         role: &str,
-        (pod, class): (&Value, Option<&Value>),
+        (pod, class): (&PodSpec, Option<&Plain>),
     ) -> Vec<Cause> {
-        let named_role = || (!role.is_empty()).then(|| role.to_owned());
-        let sets = self.workload.list("status.admission.podSetAssignments").iter();
-        let given = sets
-            .filter(|it| role.is_empty() || it["name"] == role)
-            .flat_map(|it| it.entries("flavors"));
-        let given = BTreeSet::from_iter(given.filter_map(|(_, it)| it.as_str()));
-        let (own, others): (Vec<_>, Vec<_>) =
-            flavors.iter().copied().partition(|it| given.contains(it.name()));
-        let labels = |flavor: &&Value| {
-            let label = |(key, value): (&String, &Value)| {
-                (
-                    key.clone(),
-                    value.as_str().unwrap_or_default().to_owned(),
-                    Source::Flavor { name: flavor.name().into() },
-                )
-            };
-            Vec::from_iter(flavor.entries("spec.nodeLabels").map(label))
+        let sets =
+            self.workload.assignments().iter().filter(|it| role.is_empty() || it.name == role);
+        let given = BTreeSet::from_iter(sets.flat_map(|it| it.flavors.values()).map(Name::as_str));
+        let (own, others): (Vec<&Flavor>, Vec<_>) =
+            flavors.iter().partition(|it| given.contains(it.name()));
+        let source = |flavor: Option<&Flavor>| {
+            flavor.map_or(Source::Job, |it| Source::Flavor { name: it.name().into() })
         };
-        let by_owner = asked
-            .iter()
-            .filter(|it| it.0 == role && it.1 != TOLERATION)
-            .map(|(_, key, value)| (key.clone(), value.clone(), Source::Job));
-        let wanted = Vec::from_iter(by_owner.chain(own.iter().flat_map(labels)));
-        let selects = |key: &str, value: &str| pod.at("spec.nodeSelector")[key] == value;
-        let mut problems = Vec::new();
-        for (key, value, source) in wanted.iter().filter(|(key, value, _)| !selects(key, value)) {
-            let (label, source) = (format!("{key}={value}"), source.clone());
-            problems.push(Cause::SelectorMissing { role: named_role(), label, source });
+        let (named_role, mut problems) =
+            (|| (!role.is_empty()).then(|| role.to_owned()), Vec::new());
+        let (mut labels, mut tolerations) = (Vec::new(), Vec::new());
+        for (_, wish) in asked.iter().filter(|(own, _)| own == role) {
+            match wish {
+                Wish::Label(key, value) => labels.push((key.as_str(), value.as_str(), None)),
+                Wish::Toleration(words) => tolerations.push((words.clone(), None)),
+            }
         }
-        let by_checks = self
-            .workload
-            .list("status.admissionChecks")
-            .iter()
-            .flat_map(|it| it.list("podSetUpdates"));
-        let by_checks =
-            Vec::from_iter(by_checks.flat_map(|it| it.entries("nodeSelector")).map(|(key, _)| key));
-        // A RuntimeClass adds to the selector too, and one that was not recorded may have added anything.
-        let is_by_class = |key: &str| {
-            pod.has("spec.runtimeClassName")
-                && class.is_none_or(|it| !it.at("scheduling.nodeSelector")[key].is_null())
+        for &flavor in &own {
+            labels.extend(
+                flavor.spec.node_labels.iter().map(|(key, value)| (key, value, Some(flavor))),
+            );
+            tolerations.extend(in_words(&flavor.spec.tolerations).map(|it| (it, Some(flavor))));
+        }
+        let selects = |key: &str, value: &str| pod.node_selector.get(key) == Some(value);
+        for &(key, value, flavor) in labels.iter().filter(|(key, value, _)| !selects(key, value)) {
+            let (role, label, source) = (named_role(), format!("{key}={value}"), source(flavor));
+            problems.push(Cause::SelectorMissing { role, label, source });
+        }
+        let is_explained = |key: &str| {
+            let mut updates = self
+                .workload
+                .status
+                .admission_checks
+                .iter()
+                .flat_map(|it| it.pod_set_updates.iter());
+            // A RuntimeClass adds to the selector too, and one that was not recorded may have added anything.
+            let by_class =
+                class.is_none_or(|it| it.status.scheduling.node_selector.get(key).is_some());
+            labels.iter().any(|(wanted, ..)| *wanted == key)
+                || updates.any(|it| it.node_selector.get(key).is_some())
+                || pod.runtime_class_name.is_some() && by_class
         };
-        for (key, value, source) in
-            others.iter().filter(|_| own.len() == given.len()).flat_map(labels)
-        {
-            if selects(&key, &value)
-                && !wanted.iter().any(|it| it.0 == key)
-                && !by_checks.contains(&&key)
-                && !is_by_class(&key)
+        for flavor in others.into_iter().filter(|_| own.len() == given.len()) {
+            for (key, value) in flavor
+                .spec
+                .node_labels
+                .iter()
+                .filter(|(key, value)| selects(key, value) && !is_explained(key))
             {
-                let label = format!("{key}={value}");
-                problems.push(Cause::ForeignSelector { role: named_role(), label, source });
+                let (role, label, source) =
+                    (named_role(), format!("{key}={value}"), source(Some(flavor)));
+                problems.push(Cause::ForeignSelector { role, label, source });
             }
         }
-        let by_owner = asked
-            .iter()
-            .filter(|it| it.0 == role && it.1 == TOLERATION)
-            .map(|it| (it.2.clone(), Source::Job));
-        let by_flavors = own.iter().flat_map(|flavor| {
-            tolerations(&flavor["spec"])
-                .map(|it| (it, Source::Flavor { name: flavor.name().into() }))
-        });
-        for (wanted, source) in by_owner.chain(by_flavors) {
-            if !tolerations(&pod["spec"]).any(|it| it == wanted) {
-                problems.push(Cause::TolerationMissing {
-                    role: named_role(),
-                    toleration: wanted,
-                    source,
-                });
-            }
+        tolerations.retain(|(wanted, _)| !in_words(&pod.tolerations).any(|it| it == *wanted));
+        for (toleration, flavor) in tolerations {
+            problems.push(Cause::TolerationMissing {
+                role: named_role(),
+                toleration,
+                source: source(flavor),
+            });
         }
         problems
     }

@@ -11,14 +11,12 @@ use queueproof_model::{
 };
 use wildmatch::WildMatch;
 
-use crate::{
-    checker::{About, Bound, Checker, Duty},
-    findings::Findings,
-    moment::{Moment, Write},
-};
+use super::checker::*;
+use crate::view::Id;
 
 pub(super) const ADMISSION: About = About {
     check: Check::AdmissionRules,
+    follows: &[Topic::Written, Topic::Event],
     holds_when: "What a scenario claims for a rule about admission comes true.",
     what_to_do: "The finding names the rule. The page of rules says what each demands, and which \
                 scenario tries it.",
@@ -40,7 +38,7 @@ struct Order {
 }
 
 struct Case {
-    rule: ObjectId,
+    rule: Id,
     check: Check,
     orders: Vec<Order>,
     forbidden: Vec<Predicate>,
@@ -72,15 +70,14 @@ impl Checker for Rules {
         self.about
     }
 
-    fn on_write(&mut self, now: Moment, _: Write, out: &mut Findings) {
-        self.own_case().into_iter().for_each(|it| it.look(now, out));
-    }
-
-    fn on_event(&mut self, now: Moment, event: &Event, out: &mut Findings) {
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        let Change::Event(event) = change else {
+            return self.own_case().into_iter().for_each(|it| it.look(now, out));
+        };
         match (event, self.case.is_some()) {
             (Event::Intent(Intent::Rule { name, check }), false) => {
                 self.case = Some(Case {
-                    rule: ObjectId::new("Rule", "", name),
+                    rule: ObjectId::new("Rule", "", name).into(),
                     check: *check,
                     orders: Vec::new(),
                     forbidden: Vec::new(),
@@ -108,10 +105,11 @@ impl Checker for Rules {
         }
     }
 
-    fn owed(&mut self, _: Moment, duties: &mut Vec<Duty>) {
+    fn owed(&mut self, _: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        let Scope::Cluster = scope else { return };
         duties.extend(self.own_case().and_then(|case| {
-            let duty = Duty::new(case.rule.clone(), case.awaited()?);
-            Some(Duty { check: case.check, needs_leader: false, round: case.progress, ..duty })
+            let duty = Duty::of_anyone(&case.rule, case.awaited()?);
+            Some(Duty { check: case.check, round: case.progress, ..duty })
         }));
     }
 }
@@ -121,7 +119,7 @@ impl Case {
         out.add_once(Severity::Violation, Finding::new(self.check, self.rule.to_string(), cause));
     }
 
-    fn claim(&mut self, now: Moment, claim: &Claim, out: &mut Findings) {
+    fn claim(&mut self, now: Context, claim: &Claim, out: &mut Findings) {
         out.exercise(self.check);
         match claim.clone() {
             Claim::InOrder(predicates) => {
@@ -144,7 +142,7 @@ impl Case {
         self.look(now, out);
     }
 
-    fn look(&mut self, now: Moment, out: &mut Findings) {
+    fn look(&mut self, now: Context, out: &mut Findings) {
         for predicate in self.forbidden.iter().filter(|it| now.cluster.matching(it).is_some()) {
             self.violation(Cause::ForbiddenState { state: predicate.to_string() }, out);
         }
@@ -183,7 +181,7 @@ impl Case {
 
 impl Order {
     /// Moves past the predicates that have just come true, and says if one came before its turn.
-    fn advance(&mut self, now: Moment) -> Option<Cause> {
+    fn advance(&mut self, now: Context) -> Option<Cause> {
         let are_true: Vec<_> =
             self.predicates.iter().map(|it| now.cluster.matching(it).is_some()).collect();
         let were_true = std::mem::replace(&mut self.were_true, are_true.clone());

@@ -2,11 +2,7 @@
 
 use queueproof_model::{cause::Cause, check::Check, history::Event};
 
-use crate::{
-    checker::{About, Bound, Checker, Hop},
-    findings::Findings,
-    moment::Moment,
-};
+use super::checker::*;
 
 #[derive(Default)]
 pub(super) struct RunbookCompletes {
@@ -18,6 +14,7 @@ impl Checker for RunbookCompletes {
     fn about(&self) -> About {
         About {
             check: Check::RunbookCompletes,
+            follows: &[Topic::Event, Topic::Checkpoint],
             holds_when: "No step fails that the scenario goes on from, and a rehearsed script ends with \
                 exit code 0. A step that stops the scenario makes it inconclusive.",
             what_to_do: "The finding quotes the error. A script's own output is in `logs/script.log` in \
@@ -28,7 +25,14 @@ impl Checker for RunbookCompletes {
         }
     }
 
-    fn on_event(&mut self, now: Moment, event: &Event, out: &mut Findings) {
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        let event = match change {
+            Change::Event(event) => event,
+            Change::Checkpoint(hop) if hop.before.is_some() => {
+                return out.exercise(Check::RunbookCompletes);
+            }
+            _ => return,
+        };
         match event {
             Event::Step(_) => self.stalled_ms = 0,
             Event::Stall(for_ms) => self.stalled_ms = self.stalled_ms.saturating_add(*for_ms),
@@ -45,12 +49,6 @@ impl Checker for RunbookCompletes {
                 out.violation(object, cause);
             }
             _ => {}
-        }
-    }
-
-    fn on_checkpoint(&mut self, _: Moment, hop: Hop, out: &mut Findings) {
-        if hop.before.is_some() {
-            out.exercise(Check::RunbookCompletes);
         }
     }
 }

@@ -5,23 +5,24 @@ use std::collections::BTreeMap;
 use queueproof_model::{
     cause::{Cause, Excuse},
     check::Check,
-    config::{TOPOLOGY_GATE, queues_jobs},
+    config::TOPOLOGY_GATE,
     difference::{Difference, differences},
     effective::{Effective, POD_OPTIONS},
-    finding::Finding,
-    history::{Event, HelmRelease, Intent},
+    history::HelmRelease,
+    jobs::{JOB_FRAMEWORK, SPARK_FRAMEWORK},
     object::{Object, pick, take},
     release::Subject,
 };
 use serde_json::{Value, json};
 
-use super::frameworks_kept::{FrameworksKept, MANAGER};
-use crate::{
-    checker::{About, Checker, Hop},
+use super::{
+    checker::*,
+    frameworks_kept::{FrameworksKept, MANAGER},
+};
+use crate::state::{
+    change::Hop,
     dump_pair::{DumpPair, manager_config, newest_version},
-    findings::{Findings, note_if},
     intents::Intents,
-    moment::{Moment, Write},
 };
 
 const CHOSEN: [&str; 5] = [
@@ -34,7 +35,7 @@ const CHOSEN: [&str; 5] = [
 /// What every upgrade sets anew.
 const IMAGE: &str = "controllerManager.manager.image";
 
-/// As they were at the last checkpoint.
+/// The settings as they were at the last checkpoint.
 #[derive(Default)]
 pub(super) struct SettingsKept {
     manager: Option<Settings>,
@@ -49,6 +50,13 @@ impl Checker for SettingsKept {
     fn about(&self) -> About {
         About {
             check: Check::SettingsKept,
+            follows: &[
+                Topic::Written,
+                Topic::NewLeader,
+                Topic::Event,
+                Topic::Checkpoint,
+                Topic::Dumps,
+            ],
             holds_when: "The manager's settings that the admission checks take on trust are unchanged: \
                 `resources`, which namespaces and jobs it manages, whether `waitForPodsReady` \
                 blocks admission, and that it still queues Jobs, Spark and each kind in use. It runs \
@@ -65,21 +73,17 @@ impl Checker for SettingsKept {
         }
     }
 
-    fn on_new_leader(&mut self, now: Moment, out: &mut Findings) {
-        self.frameworks.on_new_leader(now, out);
-    }
-
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        self.frameworks.on_write(now, write, out);
-    }
-
-    fn on_event(&mut self, _: Moment, event: &Event, _: &mut Findings) {
-        if let Event::Intent(Intent::Uses { job, framework }) = event {
-            self.frameworks.declare(job, framework);
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Checkpoint(hop) => self.on_checkpoint(now, hop, out),
+            Change::Dumps(dumps) => self.on_dumps(dumps, out),
+            _ => self.frameworks.on(now, change, out),
         }
     }
+}
 
-    fn on_checkpoint(&mut self, now: Moment, hop: Hop, out: &mut Findings) {
+impl SettingsKept {
+    fn on_checkpoint(&mut self, now: Context, hop: Hop, out: &mut Findings) {
         let (manager, helm) = (Settings::of(now, hop.subject), &hop.checkpoint.helm);
         let left = std::mem::replace(&mut self.release, hop.checkpoint.release.clone());
         if left != self.release {
@@ -92,7 +96,7 @@ impl Checker for SettingsKept {
         }
         if let Some((old, new)) = self.manager.as_ref().zip(manager.as_ref()) {
             out.exercise(Check::SettingsKept);
-            old.compare(new, now.intents, out);
+            report(old.changes(new, &now.intents), out);
             // Each chart has its own list, so this may be nobody's choice.
             let dropped = old.frameworks.iter().filter(|it| !new.frameworks.contains(it));
             let unused =
@@ -105,13 +109,13 @@ impl Checker for SettingsKept {
         // A script sets values on purpose. What that does to the manager is judged by itself.
         for name in self.helm.keys().filter(|name| !helm.contains_key(*name)) {
             out.say(
-                note_if(now.intents.are_unscripted),
+                note_if(!now.mode.is_scripted()),
                 format!("HelmRelease/{name}"),
                 Cause::HelmReleaseGone,
             );
         }
         for (name, new) in helm.iter().filter(|_| hop.before.is_some()) {
-            compare_release(name, self.helm.get(name), new, now.intents, out);
+            compare_release(name, self.helm.get(name), new, now, out);
         }
         (self.manager, self.helm) = (manager, helm.clone());
     }
@@ -125,15 +129,11 @@ impl Checker for SettingsKept {
             let effective = Effective::of(&config, BTreeMap::new(), &own_version);
             (Settings::with(&config, &effective), effective)
         });
-        let first = out.all.len();
-        old.0.compare(&new.0, &Intents::default(), out);
-        let changed = |it: &Finding| match &it.cause {
-            Cause::SettingChanged { field, .. } | Cause::SettingItemLost { field, .. } => {
-                Some(field.clone())
-            }
-            _ => None,
-        };
-        let reported = Vec::from_iter(out.all[first..].iter().filter_map(changed));
+        let lost = old.0.changes(&new.0, &Intents::default());
+        let reported = Vec::from_iter(
+            lost.iter().map(|(Loss::Value(field, ..) | Loss::Item(field, _))| field.clone()),
+        );
+        report(lost, out);
         let [old, new] = [old.1, new.1].map(|Effective { mut settings, gates }| {
             take(&mut settings, "integrations.frameworks");
             settings["featureGates"] = json!(gates);
@@ -150,7 +150,7 @@ impl Checker for SettingsKept {
 
 #[derive(Clone)]
 struct Settings {
-    /// Those that the admission checks take on trust. Were they to change unseen, they would excuse
+    /// The settings that the admission checks take on trust. Were they to change unseen, they would excuse
     /// the very damage that they do.
     trusted: Value,
     /// What no chart sets by itself, so that someone has chosen it.
@@ -162,15 +162,16 @@ struct Settings {
 
 impl Settings {
     /// There are none while no manager leads, which is a violation of its own.
-    fn of(now: Moment, subject: &Subject) -> Option<Self> {
+    fn of(now: Context, subject: &Subject) -> Option<Self> {
         now.leader()?;
-        let (config, flags) =
-            (now.config(), now.cluster.leaders(now.ms).flat_map(|it| it.entries("featureGates")));
-        let flags = flags.map(|(name, is_on)| (name.clone(), *is_on == true)).collect();
+        let (config, flags) = (
+            &now.config().whole,
+            now.cluster.leaders(now.ms).flat_map(|it| it.feature_gates().clone()).collect(),
+        );
         let mut own =
             Self::with(config, &Effective::of(config, flags, &subject.release.api.config));
-        own.trusted["queuesJobs"] = json!(queues_jobs(config));
-        own.trusted["queuesSpark"] = json!(now.queues_spark());
+        own.trusted["queuesJobs"] = json!(now.config().queues(JOB_FRAMEWORK));
+        own.trusted["queuesSpark"] = json!(now.subjects.queues(SPARK_FRAMEWORK));
         let is_topology_aware = now.is_topology_aware(subject);
         Some(Self { topology_gate: now.gate(TOPOLOGY_GATE), is_topology_aware, ..own })
     }
@@ -191,7 +192,7 @@ impl Settings {
         Self { trusted, chosen, frameworks, topology_gate: None, is_topology_aware: false }
     }
 
-    fn compare(&self, after: &Self, intents: &Intents, out: &mut Findings) {
+    fn changes(&self, after: &Self, intents: &Intents) -> Vec<Loss> {
         let [old, new] = [self, after].map(|settings| {
             let mut trusted = settings.trusted.clone();
             // To begin to queue a kind excuses nothing, and to cease would.
@@ -211,21 +212,22 @@ impl Settings {
             }
             trusted
         });
-        for Difference { path: field, before, after } in differences(&old, &new) {
-            out.violation(MANAGER, Cause::SettingChanged { field, before, after, excuse: None });
-        }
+        let changed =
+            differences(&old, &new).into_iter().map(|it| Loss::Value(it.path, it.before, it.after));
         // A chart may ignore a value that its release has kept.
-        for loss in losses("", &self.chosen, &after.chosen, &|_| false) {
-            out.violation(
-                MANAGER,
-                match loss {
-                    Loss::Value(field, before, after) => {
-                        Cause::SettingChanged { field, before, after, excuse: None }
-                    }
-                    Loss::Item(field, item) => Cause::SettingItemLost { field, item },
-                },
-            );
-        }
+        changed.chain(losses("", &self.chosen, &after.chosen, &|_| false)).collect()
+    }
+}
+
+fn report(lost: Vec<Loss>, out: &mut Findings) {
+    for loss in lost {
+        let cause = match loss {
+            Loss::Value(field, before, after) => {
+                Cause::SettingChanged { field, before, after, excuse: None }
+            }
+            Loss::Item(field, item) => Cause::SettingItemLost { field, item },
+        };
+        out.violation(MANAGER, cause);
     }
 }
 
@@ -233,10 +235,10 @@ fn compare_release(
     name: &str,
     old: Option<&HelmRelease>,
     new: &HelmRelease,
-    intents: &Intents,
+    now: Context,
     out: &mut Findings,
 ) {
-    let object = format!("HelmRelease/{name}");
+    let (object, intents) = (format!("HelmRelease/{name}"), &now.intents);
     // A release that was installed again has a new history.
     let known =
         old.filter(|it| new.versions.starts_with(&it.versions)).map_or(0, |it| it.versions.len());
@@ -267,7 +269,7 @@ fn compare_release(
             Loss::Value(field, before, after) => Cause::HelmValueChanged { field, before, after },
             Loss::Item(field, item) => Cause::HelmItemLost { field, item },
         };
-        out.say(note_if(intents.are_unscripted), &object, cause);
+        out.say(note_if(!now.mode.is_scripted()), &object, cause);
     }
 }
 

@@ -6,30 +6,27 @@ use queueproof_model::{
     cause::{Cause, Progress},
     check::Check,
     history::{Event, Intent},
-    jobs::{Stage, is_suspended},
-    object::{Object, ObjectId, QUEUE_LABEL},
-    work,
+    jobs::Stage,
+    object::QUEUE_LABEL,
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty},
-    cluster::is_gated_by_kueue,
-    findings::Findings,
-    moment::{Moment, Write, wants_to_run},
     scheduler::domains::{self, Place},
+    view::{ConditionType::*, Id, Job, Name, Phase, Workload},
 };
 
 #[derive(Default)]
 pub(super) struct StartedInTime {
     /// The jobs that the scenario says must start, and that have not.
-    must_start: BTreeSet<ObjectId>,
+    must_start: BTreeSet<Id>,
 }
 
 impl Checker for StartedInTime {
     fn about(&self) -> About {
         About {
             check: Check::StartedInTime,
+            follows: &[Topic::Written, Topic::Admitted, Topic::Event],
             holds_when: "Within the bound, an admitted job is resumed and its pods are ungated, and a job \
                 that the scenario says must start is admitted and runs a pod. No labelled job \
                 stays suspended in a namespace that Kueue leaves alone.",
@@ -41,91 +38,88 @@ impl Checker for StartedInTime {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        if write.admits().is_some_and(|it| now.cluster.job_ref(it).is_some()) {
-            out.exercise(Check::StartedInTime);
-        }
-    }
-
-    fn on_event(&mut self, now: Moment, event: &Event, out: &mut Findings) {
-        match event {
-            Event::Intent(Intent::MustStart(job)) => drop(self.must_start.insert(job.clone())),
-            Event::End if now.manifest.unscripted => {
-                let lacks_pods = |job: &&Value| {
-                    Stage::of(Some(job)) == Stage::Active
-                        && now.cluster.parts(job.uid(), "Workload").any(work::is_admitted)
-                        && now.cluster.parts(job.uid(), "Pod").next().is_none()
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Admitted(workload) if now.cluster.job_ref(workload).is_some() => {
+                out.exercise(Check::StartedInTime)
+            }
+            Change::Event(Event::Intent(Intent::MustStart(job))) => {
+                _ = self.must_start.insert(job.clone().into())
+            }
+            Change::Event(Event::End) if !now.mode.is_scripted() => {
+                let lacks_pods = |job: &&Job| {
+                    job.stage() == Stage::Active
+                        && now.cluster.workloads_of(&job.uid).any(Workload::is_admitted)
+                        && now.cluster.pods_of(&job.uid).next().is_none()
                 };
                 now.cluster
                     .open_jobs()
                     .filter(lacks_pods)
-                    .for_each(|it| out.note(it.id(), Cause::NoPodYet));
+                    .for_each(|it| out.note(&it.id, Cause::NoPodYet));
             }
             _ => {}
         }
     }
 
-    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        self.must_start.retain(|job| !has_started(now, job));
-        for job in &self.must_start {
-            let cause = Cause::NotStarted { progress: progress(now, job) };
-            duties.push(Duty { needs_leader: false, ..Duty::new(job.clone(), cause) });
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        match scope {
+            Scope::Cluster => self.must_start.retain(|id| {
+                let progress = progress(now, id)
+                    .map(|progress| Duty::of_anyone(id, Cause::NotStarted { progress }));
+                progress.map(|it| duties.push(it)).is_some()
+            }),
+            Scope::Job(job) if job.wants_to_run() => {
+                duties.extend(held_up(now, job).map(|it| Duty::new(&job.id, it)))
+            }
+            _ => {}
         }
-    }
-
-    fn owed_for(&self, now: Moment, job: &Value, duties: &mut Vec<Duty>) {
-        if job.kind() == "Workload" || !wants_to_run(job) {
-            return;
-        }
-        let workloads = || now.cluster.parts(job.uid(), "Workload");
-        let admitted = workloads()
-            .find(|it| work::is_admitted(it) && !it.is("Evicted") && !now.runs_elsewhere(it));
-        let is_ignored = || {
-            job.label(QUEUE_LABEL).is_some()
-                && workloads().next().is_none()
-                && now.config().has("managedJobsNamespaceSelector")
-                && !now.is_in_scope(job)
-        };
-        let cause = match admitted.filter(|_| now.is_queued(job)) {
-            Some(_) if is_suspended(job) => Some(Cause::StillSuspended),
-            Some(workload) => gated(now, job, workload),
-            None => (is_suspended(job) && is_ignored()).then_some(Cause::SuspendedOutsideScope),
-        };
-        duties.extend(cause.map(|it| Duty::new(job.id(), it)));
     }
 }
 
-fn has_started(now: Moment, job: &ObjectId) -> bool {
-    let ran = |pod: &Value| matches!(pod.text("status.phase"), "Running" | "Succeeded");
-    // Pods that run outside Kueue prove nothing about it.
-    now.cluster.get(job).is_some_and(|job| {
-        now.cluster.parts_below(job, "Pod").into_iter().any(ran)
-            && now.cluster.parts_below(job, "Workload").iter().any(|it| it.is("Admitted"))
-    })
+fn held_up(now: Context, job: &Job) -> Option<Cause> {
+    let workloads = || now.cluster.workloads_of(&job.uid);
+    let admitted = workloads().find(|it| it.may_run() && !now.runs_elsewhere(it));
+    let is_ignored = || {
+        job.label(QUEUE_LABEL).is_some()
+            && workloads().next().is_none()
+            && now.config().managed_jobs_namespace_selector.is_some()
+            && !now.is_in_scope(job)
+    };
+    match admitted.filter(|_| now.is_queued(job)) {
+        Some(_) if job.is_suspended() => Some(Cause::StillSuspended),
+        Some(workload) => gated(now, job, workload),
+        None => (job.is_suspended() && is_ignored()).then_some(Cause::SuspendedOutsideScope),
+    }
 }
 
 /// Kueue gates the pods of an elastic job, or of one with a topology, until it has placed them.
-fn gated(now: Moment, job: &Value, workload: &Value) -> Option<Cause> {
-    if now.cluster.pod_totals(job.uid()).gated == 0 {
+fn gated(now: Context, job: &Job, workload: &Workload) -> Option<Cause> {
+    if now.cluster.pod_totals(&job.uid).gated == 0 {
         return None;
     }
-    let pods = now.cluster.parts(job.uid(), "Pod").filter(|it| work::pod_goes_on(it));
-    let (gated, free): (Vec<_>, Vec<_>) = pods.partition(|it| is_gated_by_kueue(it));
-    let pod = gated.first().filter(|_| (free.len() as i64) < work::charged_pods(workload))?;
-    let is_ruled_out = |Place { domain, .. }: &Place| {
-        let selector = pod.at("spec.nodeSelector");
-        domains::is_above_hosts(domain)
-            && domain.iter().any(|(key, value)| !selector[key].is_null() && selector[key] != *value)
+    let pods = now.cluster.pods_of(&job.uid).filter(|it| it.goes_on());
+    let (gated, free): (Vec<_>, Vec<_>) = pods.partition(|it| it.has_gate_of_kueue());
+    let pod = gated.first().filter(|_| (free.len() as i64) < workload.charged_pods())?;
+    let is_ruled_out = |Place { domain, .. }: Place| {
+        let differs = |(key, value): &(_, _)| {
+            pod.spec.node_selector.get(Name::as_str(key)).is_some_and(|it| it != value)
+        };
+        domains::is_above_hosts(domain) && domain.iter().any(differs)
     };
-    let selects_other_domain = domains::places(workload).iter().any(is_ruled_out);
+    let selects_other_domain = domains::places(workload).any(is_ruled_out);
     Some(Cause::PodStillGated { pod: pod.name().into(), selects_other_domain })
 }
 
-fn progress(now: Moment, job: &ObjectId) -> Progress {
-    let Some(job) = now.cluster.get(job) else { return Progress::NoJob };
-    match now.cluster.parts_below(job, "Workload").first() {
-        None => Progress::NoWorkload,
-        Some(workload) if work::is_admitted(workload) => Progress::NoRunningPod,
-        Some(workload) => Progress::NotAdmitted { said: work::why_waiting(workload).into() },
+/// How far a job has come, unless it has started.
+fn progress(now: Context, job: &Id) -> Option<Progress> {
+    let Some(job) = now.cluster.get(job) else { return Some(Progress::NoJob) };
+    let (pods, workloads) = job.as_job().map(|it| now.cluster.parts_below(it)).unwrap_or_default();
+    let has_run = pods.iter().any(|it| it.is_in(Phase::Running) || it.is_in(Phase::Succeeded));
+    match workloads.first() {
+        // Pods that run outside Kueue prove nothing about it.
+        _ if has_run && workloads.iter().any(|it| it.is(Admitted)) => None,
+        None => Some(Progress::NoWorkload),
+        Some(workload) if workload.is_admitted() => Some(Progress::NoRunningPod),
+        Some(workload) => Some(Progress::NotAdmitted { said: workload.why_waiting().into() }),
     }
 }

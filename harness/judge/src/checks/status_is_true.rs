@@ -1,16 +1,11 @@
 //! Does a queue's status agree with its Workloads?
 
-use queueproof_model::{
-    cause::Cause, check::Check, object::Object, quantity::Quantity, queues::is_stopped,
-};
-use serde_json::Value;
+use queueproof_model::{cause::Cause, check::Check};
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty},
-    cluster::Counts,
-    findings::Findings,
-    ledger::Ledger,
-    moment::{Moment, Write},
+    state::{cluster::Counts, quota::Ledger},
+    view::{ConditionType::Active, Queue},
 };
 
 pub(super) struct StatusIsTrue;
@@ -19,6 +14,7 @@ impl Checker for StatusIsTrue {
     fn about(&self) -> About {
         About {
             check: Check::StatusIsTrue,
+            follows: &[Topic::Written],
             holds_when: "Within the bound, each queue's counts and a ClusterQueue's reserved totals agree \
                 with its Workloads, and one that is stopped or being deleted does not say that \
                 it is active. The count of pending ones may be lower.",
@@ -31,36 +27,39 @@ impl Checker for StatusIsTrue {
         }
     }
 
-    fn on_write(&mut self, _: Moment, write: Write, out: &mut Findings) {
-        let is_in_use = |it: &Value| it.at("status.reservingWorkloads").as_u64() > Some(0);
-        if write.is_to("ClusterQueue") && write.became(is_in_use).is_some() {
+    fn on(&mut self, _: Context, change: Change, out: &mut Findings) {
+        if let Change::Written(write) = change
+            && let Some(queue) = write.of::<Queue>().filter(|it| it.is_to("ClusterQueue"))
+            && queue.became(|it| it.status.reserving_workloads > 0).is_some()
+        {
             out.exercise(Check::StatusIsTrue);
         }
     }
 
-    fn owed_by_queue(&self, now: Moment, queue: &Value, duties: &mut Vec<Duty>) {
-        let (id, is_local) = (queue.id(), queue.kind() == "LocalQueue");
-        let problem = match queue.condition("Active") {
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        let Scope::Queue(queue) = scope else { return };
+        let is_local = queue.kind() == "LocalQueue";
+        let problem = match queue.condition(Active) {
             None => (!is_local).then_some(Cause::StatusMissing),
-            Some(_) => miscounted(queue, now.cluster.counts(&id))
+            Some(_) => miscounted(queue, now.cluster.counts(queue))
                 .or_else(|| if is_local { None } else { misreserved(&now.cluster.ledger(), queue) })
                 .or_else(|| wrongly_active(queue)),
         };
-        duties.extend(problem.map(|it| Duty::new(id, it)));
+        duties.extend(problem.map(|it| Duty::new(&queue.id, it)));
     }
 }
 
 fn miscounted(
-    queue: &Value,
+    queue: &Queue,
     Counts { reserving, admitted, waiting, deactivated }: Counts,
 ) -> Option<Cause> {
     let counts = [
-        ("status.reservingWorkloads", reserving),
-        ("status.admittedWorkloads", admitted),
-        ("status.pendingWorkloads", waiting),
+        ("status.reservingWorkloads", queue.status.reserving_workloads, reserving),
+        ("status.admittedWorkloads", queue.status.admitted_workloads, admitted),
+        ("status.pendingWorkloads", queue.status.pending_workloads, waiting),
     ];
-    counts.into_iter().find_map(|(field, actual)| {
-        let (claimed, actual) = (queue.at(field).as_u64().unwrap_or(0), actual.unsigned_abs());
+    counts.into_iter().find_map(|(field, claimed, actual)| {
+        let (claimed, actual) = (claimed.max(0).unsigned_abs(), actual.unsigned_abs());
         // Kueue leaves some waiting Workloads out of their count, so only too many is wrong there.
         let is_pending = field.ends_with("pendingWorkloads");
         let counts_deactivated = is_pending && claimed <= actual + deactivated.unsigned_abs();
@@ -73,27 +72,26 @@ fn miscounted(
     })
 }
 
-fn misreserved(ledger: &Ledger, queue: &Value) -> Option<Cause> {
+fn misreserved(ledger: &Ledger, queue: &Queue) -> Option<Cause> {
     ledger.usage(queue.name()).find_map(|((flavor, resource), actual)| {
-        let claims =
-            queue.list("status.flavorsReservation").iter().filter(|it| it["name"] == *flavor);
-        let claim = claims.flat_map(|it| it.list("resources")).find(|it| it["name"] == *resource);
-        let claimed = claim.and_then(|it| Quantity::of(&it["total"])).unwrap_or_default();
+        let claims = queue.status.flavors_reservation.iter().filter(|it| it.name == *flavor);
+        let claim = claims.flat_map(|it| it.resources.iter()).find(|it| it.name == *resource);
+        let claimed = claim.map(|it| it.total).unwrap_or_default();
         (claimed != actual).then(|| Cause::WrongReservation {
-            flavor: flavor.clone(),
-            resource: resource.clone(),
+            flavor: flavor.to_string(),
+            resource: resource.to_string(),
             claimed,
             actual,
         })
     })
 }
 
-fn wrongly_active(queue: &Value) -> Option<Cause> {
+fn wrongly_active(queue: &Queue) -> Option<Cause> {
     let cause = if queue.is_terminating() {
         Cause::ActiveThoughDeleted
     } else {
         Cause::ActiveThoughStopped
     };
-    let is_closed = is_stopped(queue) || queue.is_terminating() && queue.kind() == "ClusterQueue";
-    (is_closed && queue.is("Active")).then_some(cause)
+    let is_closed = queue.is_stopped() || queue.is_terminating() && queue.kind() == "ClusterQueue";
+    (is_closed && queue.is(Active)).then_some(cause)
 }

@@ -5,35 +5,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use queueproof_model::{
     cause::{Cause, Timer},
     check::Check,
-    config::blocks_admission,
-    jobs::{JOB_SET, JobKind, Stage},
-    object::{Object, ObjectId},
-    work::{self, REQUEUE_AT},
+    jobs::{JOB_SET, Stage},
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Duty},
-    findings::Findings,
-    moment::{Moment, Write},
-    scheduler::timers::{self, PodsReady, since},
+    scheduler::timers::{self, PodsReadyTimers, since},
+    view::{ConditionType::*, Id, Job, Object, Workload},
 };
 
 /// Timestamps are whole seconds, and two of them may each have been cut short.
 const SLACK: i64 = 2;
-const TARGET: &str = "DeactivationTarget";
 
 #[derive(Default)]
 pub(super) struct TimersFire {
     /// The timer of each Workload that is up first.
-    timers: BTreeMap<ObjectId, (Timer, i64)>,
-    by_time: BTreeSet<(i64, ObjectId)>,
+    timers: BTreeMap<Id, (Timer, i64)>,
+    by_time: BTreeSet<(i64, Id)>,
 }
 
 impl Checker for TimersFire {
     fn about(&self) -> About {
         About {
             check: Check::TimersFire,
+            follows: &[Topic::Found, Topic::WorkloadWritten, Topic::NewLeader],
             holds_when: "The timeouts of `waitForPodsReady` and a maximum execution time take effect \
                 within the bound once they are up, and not before. A backoff has the right \
                 length and is waited out, and `backoffLimitCount` and `blockAdmission` hold. \
@@ -46,127 +41,120 @@ impl Checker for TimersFire {
         }
     }
 
-    fn on_found(&mut self, now: Moment, found: &Value) {
-        if found.kind() == "Workload" {
-            self.set(now, &found.id(), Some(found));
-        }
-    }
-
-    fn on_new_leader(&mut self, now: Moment, _: &mut Findings) {
-        now.cluster.unfinished_workloads().for_each(|it| self.on_found(now, it));
-    }
-
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        if !write.is_to("Workload") {
-            return;
-        }
-        self.set(now, write.id, write.new);
-        let Some((old, new)) = write
-            .old
-            .zip(write.new)
-            .filter(|_| now.has_real_scheduler() && !now.config().is_null())
-        else {
-            return;
-        };
-        let settings = PodsReady::of(now);
-        let has_fired = |condition, reason| {
-            write.became(|it| work::reason(it, condition) == Some(reason)).is_some()
-        };
-        let mut causes = Vec::new();
-        if has_fired(TARGET, "MaximumExecutionTimeExceeded") {
-            causes.push(early(
-                timers::execution_ends(old).map(|it| (Timer::ExecutionTime, it)),
-                since(new, TARGET),
-            ));
-        }
-        if let Some(settings) = &settings {
-            let count = new.at("status.requeueState.count").as_i64().unwrap_or(0);
-            if has_fired("Evicted", "PodsReadyTimeout") {
-                causes.extend([
-                    early(settings.due(old), since(new, "Evicted")),
-                    wrong_backoff(settings, new, count),
-                ]);
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Found(Object::Workload(found)) => self.set(now, &found.id, Some(found)),
+            Change::NewLeader => {
+                now.cluster.unfinished_workloads().for_each(|it| self.set(now, &it.id, Some(it)))
             }
-            if has_fired(TARGET, "RequeuingLimitExceeded") {
-                let limit = settings.requeue_limit.filter(|it| count < *it);
-                causes.push(limit.map(|limit| Cause::WrongRequeueCount {
-                    count,
-                    limit,
-                    deactivated: true,
+            Change::WorkloadWritten(write) => {
+                self.set(now, write.id, write.new);
+                if now.has_real_scheduler() && !now.config().whole.is_null() {
+                    judge(now, write, out);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
+        match scope {
+            Scope::Cluster => {
+                let overdue = self
+                    .by_time
+                    .iter()
+                    .take_while(|(due, _)| ms_of(now, *due).is_some_and(|ms| ms <= now.ms));
+                duties.extend(overdue.map(|(_, id)| {
+                    Duty::new(id, Cause::TimerOverdue { timer: self.timers[id].0.clone() })
                 }));
-                causes.push(early(settings.due(old), since(new, TARGET)));
             }
-            if write.became(|it| it.is("PodsReady")).is_some() {
-                out.exercise(Check::TimersFire);
+            Scope::Workload(workload)
+                if workload.may_run()
+                    && now.has_real_scheduler()
+                    && !now.runs_elsewhere(workload) =>
+            {
+                let wrong =
+                    wrong_readiness(now, workload).filter(|_| PodsReadyTimers::of(now).is_some());
+                duties.extend(wrong.map(|it| Duty::new(&workload.id, it)));
             }
+            _ => {}
         }
-        if write.reserves().is_some() {
-            // A backoff that someone has just set may not have been seen.
-            let has_stood = now
-                .cluster
-                .history_of(new)
-                .is_some_and(|it| !now.is_recent(it.earlier_standing_ms));
-            let ends = timers::seconds(old.text(REQUEUE_AT))
-                .filter(|_| has_stood || work::reason(old, "Evicted") == Some("PodsReadyTimeout"));
-            causes.extend(
-                ends.map(|it| early(Some((Timer::Backoff, it)), since(new, "QuotaReserved"))),
-            );
-            causes.extend(blocks_admission(now.config()).then(|| while_blocked(now, new)));
-        }
-        if timers::execution_ends(old).is_some()
-            && !new.is("Admitted")
-            && work::is_active(new)
-            && !new.is(TARGET)
-        {
-            causes.push(miscounted(old, new));
-        }
-        if !causes.is_empty() {
-            out.exercise(Check::TimersFire);
-        }
-        causes.into_iter().flatten().for_each(|it| out.violation(write.id, it));
     }
 
-    fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        let is_up = |it: &&(i64, ObjectId)| ms_of(now, it.0).is_some_and(|ms| ms <= now.ms);
-        let overdue = |(_, id): &(_, ObjectId)| {
-            Duty::new(id.clone(), Cause::TimerOverdue { timer: self.timers[id].0.clone() })
-        };
-        duties.extend(self.by_time.iter().take_while(is_up).map(overdue));
-    }
-
-    fn next_due_ms(&self, now: Moment) -> Option<u64> {
-        self.by_time.iter().filter_map(|it| ms_of(now, it.0)).find(|ms| *ms > now.ms)
-    }
-
-    fn owed_for(&self, now: Moment, workload: &Value, duties: &mut Vec<Duty>) {
-        let is_timed =
-            workload.kind() == "Workload" && work::is_admitted(workload) && !workload.is("Evicted");
-        if is_timed
-            && now.has_real_scheduler()
-            && PodsReady::of(now).is_some()
-            && !now.runs_elsewhere(workload)
-        {
-            duties.extend(wrong_readiness(now, workload).map(|it| Duty::new(workload.id(), it)));
-        }
+    fn next_due_ms(&self, now: Context) -> Option<u64> {
+        self.by_time.iter().filter_map(|(due, _)| ms_of(now, *due)).find(|ms| *ms > now.ms)
     }
 }
 
+fn judge(now: Context, write: Write<Workload>, out: &mut Findings) {
+    let Some((old, new)) = write.old.zip(write.new) else { return };
+    let settings = PodsReadyTimers::of(now);
+    let has_fired =
+        |condition, reason| write.became(|it| it.reason(condition) == Some(reason)).is_some();
+    let mut causes = Vec::new();
+    if has_fired(DeactivationTarget, "MaximumExecutionTimeExceeded") {
+        causes.push(early(
+            timers::execution_ends(old).map(|it| (Timer::ExecutionTime, it)),
+            since(new, DeactivationTarget),
+        ));
+    }
+    if let Some(settings) = &settings {
+        let count = new.status.requeue_state.count;
+        if has_fired(Evicted, "PodsReadyTimeout") {
+            causes.extend([
+                early(settings.due(old), since(new, Evicted)),
+                wrong_backoff(settings, new, count),
+            ]);
+        }
+        if has_fired(DeactivationTarget, "RequeuingLimitExceeded") {
+            let limit = settings.requeue_limit.filter(|it| count < *it);
+            causes.push(limit.map(|limit| Cause::WrongRequeueCount {
+                count,
+                limit,
+                deactivated: true,
+            }));
+            causes.push(early(settings.due(old), since(new, DeactivationTarget)));
+        }
+        if write.became(|it| it.is(PodsReady)).is_some() {
+            out.exercise(Check::TimersFire);
+        }
+    }
+    if write.reserves().is_some() {
+        // A backoff that someone has just set may not have been seen.
+        let ends = timers::backoff_ends(old)
+            .filter(|_| now.had_stood(new) || old.reason(Evicted) == Some("PodsReadyTimeout"));
+        causes.extend(ends.map(|it| early(Some((Timer::Backoff, it)), since(new, QuotaReserved))));
+        causes.extend(now.config().blocks_admission.then(|| while_blocked(now, new)));
+    }
+    if timers::execution_ends(old).is_some()
+        && !new.is(Admitted)
+        && new.is_active()
+        && !new.is(DeactivationTarget)
+    {
+        causes.push(miscounted(old, new));
+    }
+    if !causes.is_empty() {
+        out.exercise(Check::TimersFire);
+    }
+    causes.into_iter().flatten().for_each(|it| out.violation(write.id, it));
+}
+
 impl TimersFire {
-    fn set(&mut self, now: Moment, id: &ObjectId, workload: Option<&Value>) {
+    fn set(&mut self, now: Context, id: &Id, workload: Option<&Workload>) {
         if let Some((_, due)) = self.timers.remove(id) {
             self.by_time.remove(&(due, id.clone()));
         }
-        let is_timed = |it: &&Value| {
+        let is_timed = |it: &&Workload| {
             // With concurrent admission, a variant is timed through the Workload that owns it.
-            let is_variant = it.controller().is_some_and(|it| it.kind() == "Workload");
-            work::is_admitted(it)
-                && !it.is("Evicted")
-                && !it.is(TARGET)
+            let is_variant = it.controller().is_some_and(|it| it.kind == "Workload");
+            it.is_admitted()
+                && !it.is(Evicted)
+                && !it.is(DeactivationTarget)
                 && !is_variant
                 && now.has_real_scheduler()
         };
         let Some(workload) = workload.filter(is_timed) else { return };
-        let of_pods = PodsReady::of(now).and_then(|it| it.due(workload));
+        let of_pods = PodsReadyTimers::of(now).and_then(|it| it.due(workload));
         let all = of_pods
             .into_iter()
             .chain(timers::execution_ends(workload).map(|it| (Timer::ExecutionTime, it)));
@@ -177,8 +165,8 @@ impl TimersFire {
     }
 }
 
-fn ms_of(now: Moment, seconds: i64) -> Option<u64> {
-    Some(now.cluster.ms_at_unix(seconds.saturating_mul(1000))?.max(0).unsigned_abs())
+fn ms_of(now: Context, seconds: i64) -> Option<u64> {
+    now.cluster.ms_from_start(seconds.saturating_mul(1000))
 }
 
 fn early(due: Option<(Timer, i64)>, fired: Option<i64>) -> Option<Cause> {
@@ -187,20 +175,19 @@ fn early(due: Option<(Timer, i64)>, fired: Option<i64>) -> Option<Cause> {
     (early_seconds > SLACK).then_some(Cause::TimerEarly { timer, early_seconds })
 }
 
-fn wrong_backoff(settings: &PodsReady, evicted: &Value, count: i64) -> Option<Cause> {
+fn wrong_backoff(settings: &PodsReadyTimers, evicted: &Workload, count: i64) -> Option<Cause> {
     if let Some(limit) = settings.requeue_limit.filter(|it| count > *it) {
         return Some(Cause::WrongRequeueCount { count: count - 1, limit, deactivated: false });
     }
-    let seconds =
-        timers::seconds(evicted.text(REQUEUE_AT))?.saturating_sub(since(evicted, "Evicted")?);
+    let seconds = timers::backoff_ends(evicted)?.saturating_sub(since(evicted, Evicted)?);
     let wanted_seconds = settings.backoff(count);
     // Kueue adds a little jitter.
     let is_wrong = seconds.abs_diff(wanted_seconds) > (SLACK + wanted_seconds / 100).unsigned_abs();
     is_wrong.then_some(Cause::WrongBackoff { count, seconds, wanted_seconds })
 }
 
-fn miscounted(old: &Value, new: &Value) -> Option<Cause> {
-    let attempt = since(new, "Admitted")?.saturating_sub(since(old, "Admitted")?);
+fn miscounted(old: &Workload, new: &Workload) -> Option<Cause> {
+    let attempt = since(new, Admitted)?.saturating_sub(since(old, Admitted)?);
     let (seconds, wanted_seconds) =
         (timers::past_execution(new), timers::past_execution(old).saturating_add(attempt));
     (seconds.abs_diff(wanted_seconds) > SLACK.unsigned_abs())
@@ -208,45 +195,41 @@ fn miscounted(old: &Value, new: &Value) -> Option<Cause> {
 }
 
 /// The scheduler knows of its own admissions at once, and may not yet know of pods that have failed.
-fn while_blocked(now: Moment, admitted: &Value) -> Option<Cause> {
-    let blocks = |it: &&Value| {
+fn while_blocked(now: Context, admitted: &Workload) -> Option<Cause> {
+    let blocks = |it: &&Workload| {
         let ready_ms = now.cluster.history_of(it).and_then(|it| it.ready_ms);
-        it.uid() != admitted.uid()
-            && work::is_admitted(it)
-            && !it.is("PodsReady")
+        it.uid != admitted.uid
+            && it.is_admitted()
+            && !it.is(PodsReady)
             && !ready_ms.is_some_and(|ms| now.is_recent(ms))
     };
     let unready =
         now.cluster.unready_holders().find(blocks).filter(|_| now.has_informed_scheduler())?;
-    Some(Cause::AdmittedWhileBlocked { unready: unready.id().to_string() })
+    Some(Cause::AdmittedWhileBlocked { unready: unready.id.to_string() })
 }
 
 /// For the other kinds, Kueue takes their operator's word.
-fn wrong_readiness(now: Moment, workload: &Value) -> Option<Cause> {
-    let is_by_pods =
-        |job: &&Value| JobKind::of(job).is_some_and(|it| !it.is_custom() || *it == JOB_SET);
+fn wrong_readiness(now: Context, workload: &Workload) -> Option<Cause> {
+    let is_by_pods = |job: &&Job| !job.row().is_custom() || *job.row() == JOB_SET;
     let job = now
         .cluster
         .job_of(workload)
         .filter(is_by_pods)
-        .filter(|it| Stage::of(Some(it)) == Stage::Active && now.is_queued(it))?;
-    let pods = now.cluster.pod_totals(job.uid());
-    let succeeded = pods.succeeded.max(job.at("status.succeeded").as_i64().unwrap_or(0));
+        .filter(|it| it.stage() == Stage::Active && now.is_queued(it))?;
+    let pods = now.cluster.pod_totals(&job.uid);
+    let succeeded = pods.succeeded.max(job.status.batch.succeeded.unwrap_or(0));
     let ready = pods.ready + succeeded;
     // An elastic job that has shrunk keeps the count of its admission.
-    let total = |path| {
-        workload
-            .list(path)
-            .iter()
-            .filter_map(|it| it["count"].as_i64())
-            .fold(0, i64::saturating_add)
-    };
-    let wanted = total("status.admission.podSetAssignments").min(total("spec.podSets"));
-    let (says, unready, leaving) = (workload.is("PodsReady"), pods.unready, pods.leaving);
+    let admitted =
+        workload.assignments().iter().filter_map(|it| it.count).fold(0, i64::saturating_add);
+    let wanted = admitted
+        .min(workload.spec.pod_sets.iter().filter_map(|it| it.count).fold(0, i64::saturating_add));
+    let (says, unready, leaving) =
+        (workload.is(PodsReady), pods.going_on - pods.ready, pods.leaving);
     // The pods of a JobSet's finished Jobs may have been cleared away.
-    let is_short = ready + leaving < wanted && (unready > 0 || !JOB_SET.is_kind_of(job));
+    let is_short = ready + leaving < wanted && (unready > 0 || *job.row() != JOB_SET);
     let is_wrong = if says { is_short } else { ready >= wanted.max(1) && unready == 0 };
-    let kind = JobKind::of(job)?.title;
+    let kind = job.row().title;
     is_wrong.then_some(Cause::PodsReadyWrong {
         says,
         ready,

@@ -2,12 +2,7 @@
 
 use queueproof_model::{cause::Cause, check::Check, health::Health, history::Event};
 
-use crate::{
-    checker::{About, Bound, Checker},
-    dump_pair::DumpPair,
-    findings::Findings,
-    moment::Moment,
-};
+use super::checker::*;
 
 pub(super) struct WebhooksReachable;
 
@@ -15,6 +10,7 @@ impl Checker for WebhooksReachable {
     fn about(&self) -> About {
         About {
             check: Check::WebhooksReachable,
+            follows: &[Topic::Event, Topic::Dumps],
             holds_when: "At the end of a rehearsal or a watch, and in a snapshot, Kueue has admission \
                 webhooks, and each Service of its webhooks selects a ready pod.",
             what_to_do: "Compare the Service's selector and ports with the manager's pod. A renamed Helm \
@@ -26,14 +22,12 @@ impl Checker for WebhooksReachable {
         }
     }
 
-    fn on_event(&mut self, _: Moment, event: &Event, out: &mut Findings) {
-        if let Event::Health(health) = event {
-            check_health(health, out);
+    fn on(&mut self, _: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Event(Event::Health(health)) => check_health(health, out),
+            Change::Dumps(dumps) => dumps.health().iter().for_each(|it| check_health(it, out)),
+            _ => {}
         }
-    }
-
-    fn on_dumps(&mut self, dumps: &DumpPair, out: &mut Findings) {
-        dumps.health().inspect(|it| check_health(it, out));
     }
 }
 

@@ -1,33 +1,31 @@
 //! Does each reservation fit?
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use queueproof_model::{
     cause::{Cause, Shortage},
     check::Check,
-    object::Object,
-    work::{self, Charge},
 };
-use serde_json::Value;
 
+use super::checker::*;
 use crate::{
-    checker::{About, Bound, Checker, Hop},
-    cluster::Cluster,
-    findings::Findings,
-    ledger::Fit,
-    moment::{Moment, Write},
+    state::{cluster::Cluster, recent::surplus},
+    view::{Charge, Id, Object, Workload},
 };
 
 #[derive(Default)]
 pub(super) struct WithinQuota {
     /// The ClusterQueues and Cohorts of the last checkpoint.
-    at_checkpoint: Vec<Arc<Value>>,
+    at_checkpoint: BTreeMap<Id, Object>,
+    /// The queues of that checkpoint whose spec is no longer the same.
+    changed: BTreeMap<Id, Object>,
 }
 
 impl Checker for WithinQuota {
     fn about(&self) -> About {
         About {
             check: Check::WithinQuota,
+            follows: &[Topic::QueueEdited, Topic::WorkloadWritten, Topic::Checkpoint],
             holds_when: "Each new or larger reservation fits the nominal quota and the borrowing and \
                 lending limits up the Cohort tree, by the harness's own arithmetic: both as they \
                 are, and as they were at the last checkpoint. Quota lowered under admitted work \
@@ -40,14 +38,36 @@ impl Checker for WithinQuota {
         }
     }
 
-    fn on_write(&mut self, now: Moment, write: Write, out: &mut Findings) {
-        let Some(workload) = write.holder.filter(|_| !now.is_early) else { return };
-        let (mut grown, held) =
-            (work::charge(workload), write.held_before().map(work::charge).unwrap_or_default());
-        grown.retain(|pool, amount| *amount > held.get(pool).copied().unwrap_or_default());
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::WorkloadWritten(write) if !now.is_early() => self.judge(now, write, out),
+            // With no scenario, an edit may be meant. The next checkpoint judges it.
+            Change::Checkpoint(_) if now.mode.is_scripted() => {
+                let queues = ["ClusterQueue", "Cohort"]
+                    .into_iter()
+                    .flat_map(|it| now.cluster.all::<Object>(it));
+                self.at_checkpoint = queues.map(|it| (it.id.clone(), it.clone())).collect();
+                self.changed.clear();
+            }
+            Change::QueueEdited(write) if let Some(old) = self.at_checkpoint.get(write.id) => {
+                match write.new.is_some_and(|it| it.has_spec_of(old)) {
+                    true => self.changed.remove(write.id),
+                    false => self.changed.insert(write.id.clone(), old.clone()),
+                };
+            }
+            _ => {}
+        }
+    }
+}
+
+impl WithinQuota {
+    fn judge(&self, now: Context, write: Write<Workload>, out: &mut Findings) {
+        let Some(workload) = write.holder() else { return };
+        let mut grown = surplus(workload, write.old);
         if grown.is_empty() {
             return;
         }
+        grown.iter_mut().for_each(|(pool, amount)| *amount = workload.charge()[pool]);
         out.exercise(Check::WithinQuota);
         let current = now.in_every_view(|view| shortage(view, workload, &grown));
         let at_checkpoint = current.is_none();
@@ -58,53 +78,34 @@ impl Checker for WithinQuota {
         }
     }
 
-    fn on_checkpoint(&mut self, now: Moment, _: Hop, _: &mut Findings) {
-        let queues = now.cluster.shared("ClusterQueue").chain(now.cluster.shared("Cohort"));
-        self.at_checkpoint = queues.cloned().collect();
-    }
-}
-
-impl WithinQuota {
     /// A limit that is lost for a while, and is back by the next checkpoint, shows only here.
     fn shortage_at_checkpoint(
         &self,
-        now: Moment,
-        workload: &Value,
+        now: Context,
+        workload: &Workload,
         grown: &Charge,
     ) -> Option<Shortage> {
-        let has_changed = |old: &&Arc<Value>| {
-            now.cluster.get(&old.id()).is_none_or(|it| it["spec"] != old["spec"])
-        };
-        let changed: Vec<_> = self.at_checkpoint.iter().filter(has_changed).collect();
-        // With no scenario, an edit may be meant. The next checkpoint judges it.
-        if changed.is_empty() || now.intents.are_unscripted {
-            return None;
-        }
+        self.changed.first_key_value()?;
         now.in_every_view(|view| {
             let mut view = view.clone();
-            for &queue in &changed {
-                view.set(&queue.id(), Some(queue.clone()), now.ms);
+            for (id, queue) in &self.changed {
+                view.set(id, Some(queue.clone()), now.ms);
             }
             shortage(&view, workload, grown)
         })
     }
 }
 
-fn shortage(view: &Cluster, workload: &Value, grown: &Charge) -> Option<Shortage> {
+fn shortage(view: &Cluster, workload: &Workload, grown: &Charge) -> Option<Shortage> {
     // An elastic job's new slice is admitted before the old one is finished, and takes its quota over.
     let mut ledger = view.ledger_without(workload);
-    let replaced = |new: &Value| {
-        let old = view.find("Workload", new.namespace(), work::replaced_slice(new)?)?;
-        let is_of_its_job = old.controller()?["uid"] == new.controller()?["uid"];
-        (is_of_its_job && old.uid() != workload.uid()).then_some((old.uid(), old))
+    let replaced = |new: &Workload| {
+        let old = view.workload(new.namespace(), new.slice_to_replace()?)?;
+        (old.controller()?.uid == new.controller()?.uid && old.uid != workload.uid)
+            .then_some((&old.uid, old))
     };
     for old in BTreeMap::from_iter(view.new_slices().filter_map(replaced)).into_values() {
-        ledger.give_back(work::cluster_queue(old), &work::charge(old));
+        ledger.give_back(old.cluster_queue(), old.charge());
     }
-    grown.iter().find_map(|(pool, amount)| {
-        match ledger.fits(work::cluster_queue(workload), pool, *amount) {
-            Fit::No(why) => Some(why),
-            Fit::Yes | Fit::Doubtful => None,
-        }
-    })
+    grown.iter().find_map(|(pool, amount)| ledger.shortage(workload.cluster_queue(), pool, *amount))
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use queueproof_model::{
     convert::is_same,
     object::{Object, ObjectId},
+    packed::Packed,
     yaml::aliases::Expansion,
 };
 use serde_json::Value;
@@ -15,7 +16,6 @@ use super::{
     objects::{self, Contents},
     other_data::is_other_data,
     outcome::{DumpError, Loaded, PassedOver},
-    packed::Packed,
     reader::{Origin, Source},
     text,
 };

@@ -11,7 +11,6 @@ mod objects;
 mod other_data;
 mod outcome;
 mod overlays;
-mod packed;
 mod reader;
 mod text;
 mod walk;
@@ -25,8 +24,7 @@ use std::{
 use collect::objects_in;
 pub use editable::{Change, Editable, load_editable, rewrite};
 pub use outcome::{DumpError, Loaded, MOST_BYTES, PassedOver, Renderer};
-pub use packed::Packed;
-pub(crate) use packed::of_kind;
+pub use queueproof_model::packed::Packed;
 use queueproof_model::{object::GROUP, yaml::aliases::Expansion};
 use reader::{Origin, Reader, Source};
 use serde_json::Value;

@@ -2,7 +2,9 @@
 
 use std::{fmt, path::Path};
 
+use queueproof_model::packed::Packed;
 use serde::Serialize;
+use serde_json::Value;
 
 /// Of one input, with all its files.
 pub const MOST_BYTES: u64 = 1 << 30;
@@ -38,6 +40,14 @@ pub struct Loaded<T> {
     /// that is whole. Of any other, only its name and its queue are kept.
     pub others: Vec<T>,
     pub passed_over: Vec<PassedOver>,
+}
+
+impl Loaded<Packed> {
+    pub fn open(self) -> Loaded<Value> {
+        let [objects, others] =
+            [self.objects, self.others].map(|it| it.into_iter().map(|it| it.open()).collect());
+        Loaded { objects, others, passed_over: self.passed_over }
+    }
 }
 
 /// An entry of a folder that was not used, although a user might think so.

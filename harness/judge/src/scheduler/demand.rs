@@ -1,19 +1,14 @@
 //! What a Workload asks of its ClusterQueue, and on which flavors it could have it.
 
-use queueproof_model::{
-    config::TOPOLOGY_GATE,
-    object::Object,
-    quantity::Quantity,
-    work::{self, Charge, Requests},
-};
-use serde_json::Value;
+use queueproof_model::{config::TOPOLOGY_GATE, object::Object, quantity::Quantity, work::Requests};
 
-use super::transformations::{self, Rounding};
+use super::{
+    limits, placement,
+    transformations::{self, Rounding},
+};
 use crate::{
-    ledger::Ledger,
-    limits,
-    moment::Moment,
-    placement::{self, AFFINITY_TERMS},
+    state::{context::Context, quota::Ledger},
+    view::{Charge, Flavor, Name, PodSet, PodSpec, Queue, ResourceGroup, Workload},
 };
 
 /// Past this many ways to choose flavors, nothing is said of preemption.
@@ -29,19 +24,19 @@ pub(crate) enum Size {
 /// What one pod set asks of one resource group. It gets one flavor for all of that.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Part {
-    pub(crate) pod_set: String,
+    pub(crate) pod_set: Name,
     pub(crate) each: Requests,
     pub(crate) count: i64,
-    /// Those that suit the pods, in the queue's order.
-    pub(crate) flavors: Vec<String>,
-    /// Those of them that lack a label which the pods select and another flavor of the group has.
+    /// The flavors that suit the pods, in the queue's order.
+    pub(crate) flavors: Vec<Name>,
+    /// The flavors that lack a label which the pods select and another flavor of the group has.
     /// Kueue before 0.18.2 passes them over.
-    disputed: Vec<String>,
+    disputed: Vec<Name>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Demand {
-    pub(crate) queue: String,
+    pub(crate) queue: Name,
     pub(crate) parts: Vec<Part>,
     /// Whether the queue looks for a flavor in which it need not borrow.
     pub(crate) avoids_borrowing: bool,
@@ -55,95 +50,83 @@ impl Part {
     }
 
     /// An elastic job stays on its flavor, and asks only for the pods that are not charged yet.
-    fn grow_from(&mut self, old_slice: &Value) {
-        let assignments = old_slice.list("status.admission.podSetAssignments");
-        if let Some(old) = assignments.iter().find(|it| it["name"] == self.pod_set) {
-            self.flavors.retain(|name| old.entries("flavors").any(|it| it.1 == name));
-            let (_, charged) = work::admitted_and_charged(old_slice, old);
+    fn grow_from(&mut self, old_slice: &Workload) {
+        if let Some(old) = old_slice.assignment(&self.pod_set) {
+            self.flavors.retain(|name| old.flavors.values().any(|it| it == name));
+            let (_, charged) = old_slice.admitted_and_charged(old);
             self.count = self.count.saturating_sub(charged).max(0);
         }
     }
 
     pub(crate) fn on(&self, flavor: &str) -> Charge {
         let total = |(resource, each): (&String, &Quantity)| {
-            ((flavor.into(), resource.clone()), each.scaled(self.count, 1))
+            ((flavor.into(), resource.into()), each.scaled(self.count, 1))
         };
         self.each.iter().map(total).collect()
     }
 }
 
-pub(crate) fn sum(mut charge: Charge, more: Charge) -> Charge {
-    more.into_iter().for_each(|(pool, amount)| *charge.entry(pool).or_default() += amount);
+pub(crate) fn sum(mut charge: Charge, more: &Charge) -> Charge {
+    more.iter().for_each(|(pool, amount)| *charge.entry(pool.clone()).or_default() += *amount);
     charge
 }
 
-fn flavors_in<'a>(now: Moment<'a>, group: &'a Value) -> impl Iterator<Item = &'a Value> {
-    group
-        .list("flavors")
-        .iter()
-        .filter_map(move |it| now.cluster.find("ResourceFlavor", "", it.text("name")))
+fn flavors_in<'a>(now: Context<'a>, group: &'a ResourceGroup) -> impl Iterator<Item = &'a Flavor> {
+    group.flavors.iter().filter_map(move |it| now.cluster.flavor(&it.name))
 }
 
-fn all_flavors<'a>(now: Moment<'a>, queue: &'a Value) -> impl Iterator<Item = &'a Value> {
-    queue.list("spec.resourceGroups").iter().flat_map(move |it| flavors_in(now, it))
+/// For each flavor of a queue, whether it has a topology.
+pub(crate) fn topologies<'a>(now: Context<'a>, queue: &'a Queue) -> impl Iterator<Item = bool> {
+    queue
+        .flavors()
+        .filter_map(move |it| Some(now.cluster.flavor(&it.name)?.spec.topology_name.is_some()))
 }
 
-fn has_topology(flavor: &Value) -> bool {
-    flavor.has("spec.topologyName")
+fn is_sliced(set: &PodSet) -> bool {
+    let request = &set.topology_request;
+    request
+        .pod_set_slice_required_topology
+        .or(request.podset_slice_required_topology_constraints)
+        .is_some()
 }
 
-/// The level that a pod set requires or prefers.
-pub(crate) fn level_of(set: &Value) -> Option<&str> {
-    set["topologyRequest"]["required"].as_str().or(set["topologyRequest"]["preferred"].as_str())
+fn asks_for_topology(set: &PodSet) -> bool {
+    set.level().is_some() || set.topology_request.unconstrained.is_some() || is_sliced(set)
 }
 
-fn asks_for_topology(set: &Value) -> bool {
-    let fields = [
-        "required",
-        "preferred",
-        "unconstrained",
-        "podSetSliceRequiredTopology",
-        "podsetSliceRequiredTopologyConstraints",
-    ];
-    fields.iter().any(|field| set["topologyRequest"].has(field))
-}
-
-fn is_topology_aware(now: Moment) -> Option<bool> {
+/// Whether the manager places work on nodes, or may do so.
+fn is_topology_aware(now: Context) -> bool {
     now.gate(TOPOLOGY_GATE).or(now.subjects.leader().map(|it| it.release.topology_aware))
+        != Some(false)
 }
 
-/// Whether a Workload is placed on nodes, or would be if the manager is aware of topologies.
-fn wants_nodes(now: Moment, workload: &Value, queue: &Value) -> bool {
-    workload.list("spec.podSets").iter().any(asks_for_topology)
-        || all_flavors(now, queue).next().is_some() && all_flavors(now, queue).all(has_topology)
+/// Whether a Workload is placed on the nodes of a topology.
+fn is_on_nodes(now: Context, workload: &Workload, queue: &Queue) -> bool {
+    let wants_nodes = workload.spec.pod_sets.iter().any(asks_for_topology)
+        || topologies(now, queue).reduce(|all, it| all && it) == Some(true);
+    wants_nodes && is_topology_aware(now)
 }
 
 /// Why the model cannot tell whether a Workload fits in its ClusterQueue, if it cannot.
-pub(crate) fn unmodelled(now: Moment, workload: &Value, queue: &Value) -> Option<&'static str> {
-    let (config, sets) = (now.config(), workload.list("spec.podSets"));
-    let has_devices = |set: &Value| {
-        let pod = set.at("template.spec");
-        !pod.list("resourceClaims").is_empty()
-            || config.has("resources.deviceClassMappings")
-                && work::pod_requests(pod).keys().any(|it| work::may_be_mapped(config, queue, it))
+pub(crate) fn unmodelled(now: Context, workload: &Workload, queue: &Queue) -> Option<&'static str> {
+    let (config, sets) = (now.config(), &workload.spec.pod_sets);
+    let has_devices = |set: &PodSet| {
+        !set.pod().resource_claims.is_empty()
+            || set.pod().requests().keys().any(|it| config.may_map(queue, it))
     };
-    let is_grouped = |set: &Value| set["topologyRequest"].has("podSetGroupName");
     // A pod set that asks for no topology goes to a flavor without one, if the queue has any.
-    let is_mixed =
-        || !sets.iter().all(asks_for_topology) && !all_flavors(now, queue).all(has_topology);
+    let is_mixed = || !sets.iter().all(asks_for_topology) && !topologies(now, queue).all(|it| it);
     let is_simple = || {
-        let is_sliced =
-            |set: &Value| set.entries("topologyRequest").any(|it| it.0.contains("Slice"));
-        !sets.iter().any(is_sliced)
+        !sets.iter().any(|it| is_sliced(it) || it.topology_request.pod_set_slice_size.is_some())
             && !is_mixed()
-            && (work::slice_to_replace(workload).is_none()
+            && (workload.slice_to_replace().is_none()
                 || now.gate("ElasticJobsViaWorkloadSlicesWithTAS") == Some(true))
-            && queue.list("spec.resourceGroups").len() == 1
-            && queueproof_model::queues::admission_checks(queue).next().is_none()
+            && queue.spec.resource_groups.len() == 1
+            && queue.admission_checks().next().is_none()
             && now.has_real_scheduler()
     };
-    let is_placed = is_topology_aware(now) != Some(false) && wants_nodes(now, workload, queue);
-    if is_placed && !is_simple() || sets.iter().any(is_grouped) {
+    let is_grouped = sets.iter().any(|it| it.topology_request.pod_set_group_name.is_some());
+    if is_grouped || is_on_nodes(now, workload, queue) && !is_simple() {
         Some(
             "work is placed in a topology in part, in slices or groups, over several resource groups or after a check",
         )
@@ -157,71 +140,80 @@ pub(crate) fn unmodelled(now: Moment, workload: &Value, queue: &Value) -> Option
 }
 
 /// Whether the pods select by a label that this flavor lacks and another of its group has.
-fn is_disputed(flavor: &Value, group: &[&Value], pod: &Value) -> bool {
-    let expressions = pod.list(AFFINITY_TERMS).iter().flat_map(|it| it.list("matchExpressions"));
-    let mut keys = pod
-        .entries("nodeSelector")
-        .map(|it| it.0.as_str())
-        .chain(expressions.map(|it| it.text("key")));
-    let declares = |flavor: &Value, key: &str| !flavor.at("spec.nodeLabels")[key].is_null();
+fn is_disputed(flavor: &Flavor, group: &[&Flavor], pod: &PodSpec) -> bool {
+    let expressions = pod.affinity_terms().iter().flat_map(|it| it.match_expressions.iter());
+    let mut keys =
+        pod.node_selector.iter().map(|(key, _)| key).chain(expressions.map(|it| it.text("key")));
+    let declares = |flavor: &Flavor, key: &str| flavor.spec.node_labels.get(key).is_some();
     keys.any(|key| !declares(flavor, key) && group.iter().any(|it| declares(it, key)))
+}
+
+/// What a queue is charged for each pod of a pod set, unless it can never admit such a pod.
+fn charged_for_each(
+    now: Context,
+    workload: &Workload,
+    queue: &Queue,
+    pod: &PodSpec,
+) -> Option<Requests> {
+    let adjusted = limits::adjusted(now.cluster, workload.namespace(), pod)?;
+    let mut requests =
+        transformations::charged(now.config(), queue, adjusted.requests(), Rounding::Up);
+    // A request of zero needs a flavor that suits the pods, like any other.
+    let resources = pod.all_containers().map(|it| &it.resources).chain([&pod.resources]);
+    for resource in resources.flat_map(|it| it.requests.keys().chain(it.limits.keys())) {
+        if !requests.contains_key(resource)
+            && queue.covers(resource)
+            && !now.config().is_uncounted(Some(queue), resource)
+        {
+            requests.insert(resource.clone(), Quantity::ZERO);
+        }
+    }
+    requests.extend(queue.covers("pods").then(|| ("pods".into(), Quantity::whole(1))));
+    requests.keys().all(|it| queue.covers(it)).then_some(requests)
 }
 
 impl Demand {
     /// There is none if the queue can never admit the Workload, or the model cannot tell.
-    pub(crate) fn of(now: Moment, workload: &Value, queue: &Value, size: Size) -> Option<Self> {
+    pub(crate) fn of(now: Context, workload: &Workload, queue: &Queue, size: Size) -> Option<Self> {
         if unmodelled(now, workload, queue).is_some()
             || !placement::takes_namespace(now.cluster, queue, workload.namespace())
         {
             return None;
         }
-        let (groups, is_aware) =
-            (queue.list("spec.resourceGroups"), is_topology_aware(now) != Some(false));
-        let is_covered = |resource: &str| groups.iter().any(|group| work::covers(group, resource));
-        let (is_on_nodes, mut parts) = (is_aware && wants_nodes(now, workload, queue), Vec::new());
-        for set in workload.list("spec.podSets") {
-            let full =
-                set["count"].as_i64().unwrap_or(1).saturating_sub(work::reclaimed(workload, set));
-            let least = set["minCount"].as_i64().filter(|_| {
+        let (is_aware, is_on_nodes, mut parts) =
+            (is_topology_aware(now), is_on_nodes(now, workload, queue), Vec::new());
+        for set in workload.spec.pod_sets.iter() {
+            let full = set.count.unwrap_or(1).saturating_sub(workload.reclaimed(&set.name));
+            let least = set.min_count.filter(|_| {
                 size == Size::Least
                     && now.has_real_scheduler()
                     && now.gate("PartialAdmission") != Some(false)
             });
-            let (count, pod) = (least.map_or(full, |it| it.min(full)), set.at("template.spec"));
-            let requests = limits::requests(now.cluster, workload.namespace(), pod)?;
-            let mut requests =
-                transformations::charged(now.config(), queue, &requests, Rounding::Up);
-            // A request of zero needs a flavor that suits the pods, like any other.
-            for resource in limits::named_resources(pod) {
-                if is_covered(&resource) && !work::is_uncounted(now.config(), queue, &resource) {
-                    requests.entry(resource).or_default();
-                }
-            }
-            if is_covered("pods") {
-                requests.insert("pods".into(), Quantity::whole(1));
-            }
-            if !requests.keys().all(|it| is_covered(it)) {
-                return None;
-            }
-            let has_level = |flavor: &Value| {
-                let topology = now.cluster.find("Topology", "", flavor.text("spec.topologyName"));
-                let levels = topology.map_or(&[][..], |it| it.list("spec.levels"));
-                level_of(set).is_none_or(|level| levels.iter().any(|it| it["nodeLabel"] == level))
+            let (count, pod) = (least.map_or(full, |it| it.min(full)), set.pod());
+            let mut requests = charged_for_each(now, workload, queue, pod)?;
+            let has_level = |flavor: &Flavor| {
+                let mut levels = now
+                    .cluster
+                    .topology_of(flavor)
+                    .into_iter()
+                    .flat_map(|it| it.spec.levels.iter());
+                set.level().is_none_or(|level| levels.any(|it| it.node_label == level))
             };
-            let suits = |flavor: &&&Value| {
+            let suits = |flavor: &&&Flavor| {
+                let has_topology = flavor.spec.topology_name.is_some();
                 placement::suits(flavor, pod)
                     && (!is_aware
-                        || has_topology(flavor) == is_on_nodes
-                            && (!is_on_nodes || has_level(flavor)))
+                        || has_topology == is_on_nodes && (!is_on_nodes || has_level(flavor)))
             };
-            for group in groups {
-                let mut each = requests.clone();
-                each.retain(|resource, _| work::covers(group, resource));
+            for group in queue.spec.resource_groups.iter() {
+                let each = Requests::from_iter(
+                    requests.extract_if(.., |resource, _| group.covers(resource)),
+                );
                 if !each.is_empty() {
                     let all = Vec::from_iter(flavors_in(now, group));
                     let disputed = all.iter().filter(|it| is_disputed(it, &all, pod));
                     parts.push(Part {
-                        pod_set: set.text("name").into(),
+                        pod_set: set.name.clone(),
                         each,
                         count,
                         flavors: all.iter().filter(suits).map(|it| it.name().into()).collect(),
@@ -230,18 +222,25 @@ impl Demand {
                 }
             }
         }
-        let old_slice = work::slice_to_replace(workload)
-            .and_then(|it| now.cluster.find("Workload", workload.namespace(), it));
-        if let Some(old_slice) = old_slice.filter(|it| work::holds_quota(it)) {
+        let old_slice = workload
+            .slice_to_replace()
+            .and_then(|it| now.cluster.workload(workload.namespace(), it));
+        if let Some(old_slice) = old_slice.filter(|it| it.holds_quota()) {
             parts.iter_mut().for_each(|it| it.grow_from(old_slice));
         }
-        let avoids_borrowing = queue.text("spec.flavorFungibility.whenCanBorrow")
-            == "TryNextFlavor"
+        let avoids_borrowing = queue.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"
             && now.gate("FlavorFungibility") != Some(false);
         Some(Self { queue: queue.name().into(), parts, avoids_borrowing, is_on_nodes })
     }
 
-    /// The same on the flavors of which all releases agree that they suit, if it needs only quota.
+    /// Whether some part is past the queue's own limits on every flavor.
+    pub(crate) fn exceeds_own_limit(&self, ledger: &Ledger) -> bool {
+        self.parts.iter().any(|part| {
+            part.flavors.iter().all(|it| ledger.exceeds_own_limit(&self.queue, &part.on(it)))
+        })
+    }
+
+    /// The demand on the flavors of which all releases agree that they suit, if it needs only quota.
     pub(crate) fn undisputed(mut self) -> Option<Self> {
         for Part { flavors, disputed, .. } in &mut self.parts {
             flavors.retain(|it| !disputed.contains(it));
@@ -252,7 +251,7 @@ impl Demand {
     /// What it takes if each part in turn gets the first flavor that will do, unless one finds none.
     pub(crate) fn choose(&self, ledger: &Ledger) -> Option<Charge> {
         self.parts.iter().try_fold(Charge::new(), |taken, part| {
-            let with_taken = |flavor: &String| {
+            let with_taken = |flavor: &Name| {
                 let mut own = part.on(flavor);
                 own.iter_mut()
                     .for_each(|(pool, it)| *it += taken.get(pool).copied().unwrap_or_default());
@@ -269,7 +268,7 @@ impl Demand {
         })
     }
 
-    /// The same with every part on one flavor.
+    /// The demand with every part on one flavor.
     pub(crate) fn only_on(&self, flavor: &str) -> Self {
         let mut narrow = self.clone();
         narrow.parts.iter_mut().for_each(|part| part.flavors.retain(|it| it == flavor));
@@ -285,7 +284,7 @@ impl Demand {
         self.parts.iter().try_fold(vec![Charge::new()], |so_far, part| {
             let longer = so_far
                 .iter()
-                .flat_map(|taken| part.flavors.iter().map(|it| sum(taken.clone(), part.on(it))));
+                .flat_map(|taken| part.flavors.iter().map(|it| sum(taken.clone(), &part.on(it))));
             (so_far.len() * part.flavors.len() <= MOST_ASSIGNMENTS).then(|| longer.collect())
         })
     }
@@ -295,6 +294,6 @@ impl Demand {
         self.parts
             .iter()
             .flat_map(|part| part.flavors.iter().map(|it| part.on(it)))
-            .fold(Charge::new(), sum)
+            .fold(Charge::new(), |all, it| sum(all, &it))
     }
 }

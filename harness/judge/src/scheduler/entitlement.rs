@@ -1,50 +1,45 @@
 //! Whether a Workload would surely fit if it preempted what its policies let it.
 
-use queueproof_model::{
-    cause::Entitlement,
-    object::Object,
-    quantity::Quantity,
-    work::{self, Charge},
-};
-use serde_json::Value;
+use queueproof_model::{cause::Entitlement, quantity::Quantity};
 
-use super::{
-    demand::sum,
-    policies::{self, RECLAIM, WITHIN_QUEUE, policy},
+use super::{demand::sum, policies};
+use crate::{
+    state::{context::Context, quota::Ledger},
+    view::{Charge, Queue, Workload},
 };
-use crate::{ledger::Ledger, moment::Moment};
 
-pub(crate) struct Preemptor<'a> {
-    pub(crate) now: Moment<'a>,
-    pub(crate) workload: &'a Value,
-    pub(crate) queue: &'a Value,
+/// A waiting Workload, as one that may preempt.
+pub(crate) struct Claimant<'a> {
+    pub(crate) now: Context<'a>,
+    pub(crate) workload: &'a Workload,
+    pub(crate) queue: &'a Queue,
     /// Whether a Workload that holds quota counts as a possible victim.
-    pub(crate) is_known: &'a dyn Fn(&Value) -> bool,
+    pub(crate) is_known: &'a dyn Fn(&Workload) -> bool,
 }
 
-impl Preemptor<'_> {
+impl Claimant<'_> {
     /// What the Workloads of its own queue hold that it surely may preempt, or with `may_be` also
     /// those of which that cannot be told.
     pub(crate) fn own_victims(&self, may_be: bool) -> Charge {
         let reach = if may_be {
             i64::MAX
         } else {
-            policies::reach(policy(self.queue, WITHIN_QUEUE), self.workload)
+            policies::reach(self.queue.within_queue(), self.workload)
         };
         let own =
             self.now.cluster.holders_in(self.queue.name(), reach).filter(|it| (self.is_known)(it));
-        let victims = own.filter(|it| self.allows(WITHIN_QUEUE, it).unwrap_or(may_be));
-        victims.map(work::charge).fold(Charge::new(), sum)
+        let victims = own.filter(|it| self.allows(self.queue.within_queue(), it).unwrap_or(may_be));
+        victims.map(Workload::charge).fold(Charge::new(), sum)
     }
 
-    fn allows(&self, field: &str, victim: &Value) -> Option<bool> {
-        policies::allows(self.now, policy(self.queue, field), self.workload, victim)
+    fn allows(&self, policy: &str, victim: &Workload) -> Option<bool> {
+        policies::allows(self.now, policy, self.workload, victim)
     }
 
-    /// Those that `reclaimWithinCohort` surely lets it preempt, in the other queues that borrow.
-    fn others(&self, ledger: &Ledger) -> impl Iterator<Item = &Value> {
+    /// The Workloads that `reclaimWithinCohort` surely lets it preempt, in the other queues that borrow.
+    fn others(&self, ledger: &Ledger) -> impl Iterator<Item = &Workload> {
         let (name, reach) =
-            (self.queue.name(), policies::reach(policy(self.queue, RECLAIM), self.workload));
+            (self.queue.name(), policies::reach(self.queue.reclaim(), self.workload));
         let borrows = |queue: &&str| {
             let mut holders = self.now.cluster.holders_in(queue, reach);
             *queue != name && holders.next().is_some() && ledger.borrows(queue)
@@ -56,12 +51,12 @@ impl Preemptor<'_> {
         let all = Vec::from_iter(queues.map(|it| self.now.cluster.holders_in(it, reach)))
             .into_iter()
             .flatten();
-        all.filter(|it| (self.is_known)(it) && self.allows(RECLAIM, it) == Some(true))
+        all.filter(|it| (self.is_known)(it) && self.allows(self.queue.reclaim(), it) == Some(true))
     }
 
     /// By which right it can have this charge, if by any.
     pub(crate) fn right_to(&self, wanted: &Charge, ledger: &Ledger) -> Option<Entitlement> {
-        let (name, is_fair) = (self.queue.name(), policies::shares_fairly(self.now.config()));
+        let (name, is_fair) = (self.queue.name(), self.now.config().shares_fairly());
         let mut without_own = ledger.clone();
         without_own.give_back(name, &self.own_victims(false));
         let is_within_nominal = !ledger.emptied().borrows_with(name, wanted);
@@ -70,7 +65,7 @@ impl Preemptor<'_> {
         }
         // In a deeper tree, the Cohorts in between have a say, unless any victim will do.
         let is_flat = ledger.is_in_flat_cohort(name);
-        if !is_flat && (is_fair || policy(self.queue, RECLAIM) != "Any") {
+        if !is_flat && (is_fair || self.queue.reclaim() != "Any") {
             return None;
         }
         // A queue that is at its nominal quota must make room at home before it reclaims.
@@ -88,11 +83,10 @@ impl Preemptor<'_> {
         if is_fair {
             return self.gets_fair_share(wanted, ledger).then_some(Entitlement::FairShare);
         }
-        let is_low = |it: &&Value| {
+        let is_low = |it: &&Workload| {
             policies::allows_while_borrowing(self.now, self.queue, self.workload, it) == Some(true)
         };
-        let may_borrow =
-            self.queue.text("spec.preemption.borrowWithinCohort.policy") == "LowerPriority";
+        let may_borrow = self.queue.while_borrowing() == "LowerPriority";
         (may_borrow
             && reclaimed(&without_own, self.others(&without_own).filter(is_low))
                 .has_room(name, wanted))
@@ -103,23 +97,21 @@ impl Preemptor<'_> {
     fn gets_fair_share(&self, wanted: &Charge, ledger: &Ledger) -> bool {
         let (name, pools) = (self.queue.name(), Vec::from_iter(wanted.keys().cloned()));
         let borrows = |ledger: &Ledger, queue| ledger.borrows_from(queue, name, &pools);
-        let victims = || self.others(ledger).filter(|it| borrows(ledger, work::cluster_queue(it)));
+        let victims = || self.others(ledger).filter(|it| borrows(ledger, it.cluster_queue()));
         let Some(first) = victims().next() else { return false };
-        let (other, charge) = (work::cluster_queue(first), &work::charge(first));
-        let are_alike =
-            || victims().all(|it| work::cluster_queue(it) == other && work::charge(it) == *charge);
+        let (other, charge) = (first.cluster_queue(), first.charge());
+        let are_alike = || victims().all(|it| it.cluster_queue() == other && it.charge() == charge);
         let Some(other_queue) = self.now.cluster.cluster_queue_of(first) else {
             return false;
         };
         let mut with_wanted = ledger.clone();
-        with_wanted.take(name, wanted.clone());
-        let own_share =
-            policies::weighted_share(&with_wanted, name, policies::weight(self.queue)).1;
+        with_wanted.take(name, wanted);
+        let own_share = policies::weighted_share(&with_wanted, name, self.queue.weight()).1;
         let mut ledger = ledger.clone();
         for _ in victims() {
             let was_borrowing = borrows(&ledger, other);
             ledger.give_back(other, charge);
-            let left = policies::weighted_share(&ledger, other, policies::weight(other_queue)).0;
+            let left = policies::weighted_share(&ledger, other, other_queue.weight()).0;
             if !was_borrowing || own_share >= left {
                 return false;
             }
@@ -133,10 +125,10 @@ impl Preemptor<'_> {
 
 /// The most that is left in use, in whichever order these victims are taken: a queue loses them only
 /// for as long as it borrows.
-fn reclaimed<'a>(ledger: &Ledger, victims: impl Iterator<Item = &'a Value>) -> Ledger {
+fn reclaimed<'a>(ledger: &Ledger, victims: impl Iterator<Item = &'a Workload>) -> Ledger {
     let mut ledger = ledger.clone();
     for victim in victims {
-        let (queue, charge) = (work::cluster_queue(victim), work::charge(victim));
+        let (queue, charge) = (victim.cluster_queue(), victim.charge());
         let borrowed = charge.iter().map(|(pool, amount)| {
             let (used, nominal) = ledger.standing(queue, pool);
             (pool.clone(), (used - nominal).clamp(Quantity::ZERO, (*amount).max(Quantity::ZERO)))

@@ -5,8 +5,11 @@
 pub(crate) mod demand;
 pub(crate) mod domains;
 pub(crate) mod entitlement;
+pub(crate) mod grace;
+pub(crate) mod limits;
 pub(crate) mod nodes;
 pub(crate) mod order;
+pub(crate) mod placement;
 pub(crate) mod policies;
 pub(crate) mod suspicions;
 pub(crate) mod timers;

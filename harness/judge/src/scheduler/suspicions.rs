@@ -3,16 +3,15 @@
 //! The scheduler counts a reservation before it has written it, and its writes land in any order. So
 //! a reservation that shows within the stale-view bound may be what explains an earlier decision.
 
-use queueproof_model::{
-    cause::Cause,
-    object::{Object, ObjectId},
-    work,
-};
+use queueproof_model::cause::Cause;
 
 use crate::{
-    checker::{Bound, Duty},
-    ledger::Ledger,
-    moment::{Moment, Write},
+    state::{
+        context::Context,
+        duty::{Bound, Duty},
+        quota::Ledger,
+    },
+    view::{Id, Name, Workload},
 };
 
 /// Whether a decision is wrong with this much in use. More use never makes it so.
@@ -23,15 +22,15 @@ pub(crate) struct Suspicion {
     ledger: Ledger,
     is_wrong: IsWrong,
     /// The UID of the Workload that was passed over. If it gets quota too, no harm is done.
-    passed: Option<String>,
-    /// That of the Workload for which the decision was made, whose reservation explains nothing.
-    winner: String,
+    passed: Option<Name>,
+    /// The UID of the Workload for which the decision was made, whose reservation explains nothing.
+    winner: Name,
 }
 
 impl Suspicion {
     pub(crate) fn if_wrong(
         cause: Cause,
-        winner: &str,
+        winner: &Workload,
         ledger: Ledger,
         is_wrong: impl Fn(&Ledger) -> bool + Send + 'static,
     ) -> Option<Self> {
@@ -40,45 +39,48 @@ impl Suspicion {
             ledger,
             is_wrong: Box::new(is_wrong),
             passed: None,
-            winner: winner.into(),
+            winner: winner.uid.clone(),
         })
     }
 
-    pub(crate) fn passing(self, uid: &str) -> Self {
-        Self { passed: Some(uid.into()), ..self }
+    pub(crate) fn passing(self, passed: &Workload) -> Self {
+        Self { passed: Some(passed.uid.clone()), ..self }
     }
 }
 
+struct Raised {
+    object: Id,
+    ms: u64,
+    suspicion: Suspicion,
+}
+
 #[derive(Default)]
-pub(crate) struct Suspicions(Vec<(ObjectId, u64, Suspicion)>);
+pub(crate) struct Suspicions(Vec<Raised>);
 
 impl Suspicions {
-    pub(crate) fn raise(&mut self, now: Moment, object: ObjectId, suspicion: Suspicion) {
-        if !self.0.iter().any(|it| it.0 == object && it.2.cause == suspicion.cause) {
-            self.0.push((object, now.ms, suspicion));
+    pub(crate) fn raise(&mut self, now: Context, object: &Id, suspicion: Suspicion) {
+        if !self.0.iter().any(|it| it.object == *object && it.suspicion.cause == suspicion.cause) {
+            self.0.push(Raised { object: object.clone(), ms: now.ms, suspicion });
         }
     }
 
-    pub(crate) fn on_write(&mut self, now: Moment, write: Write) {
-        let Some(workload) = write.reserves() else { return };
-        self.0.retain_mut(|(_, ms, it)| {
-            if !now.is_recent(*ms) || it.winner == workload.uid() {
+    /// Drops the suspicions that a new reservation explains.
+    pub(crate) fn on_reserved(&mut self, now: Context, workload: &Workload) {
+        // By then a suspicion has been reported, however starved the machine.
+        let bounds = now.manifest.bounds;
+        self.0.retain(|it| now.ms <= it.ms + 10 * bounds.stale_ms.max(bounds.act_ms));
+        self.0.retain_mut(|Raised { ms, suspicion: it, .. }| {
+            if !now.is_recent(*ms) || it.winner == workload.uid {
                 return true;
             }
-            it.ledger.take(work::cluster_queue(workload), work::charge(workload));
-            it.passed.as_deref() != Some(workload.uid()) && (it.is_wrong)(&it.ledger)
+            it.ledger.take(workload.cluster_queue(), workload.charge());
+            it.passed.as_ref() != Some(&workload.uid) && (it.is_wrong)(&it.ledger)
         });
     }
 
     /// Each is a violation once it has stood for the stale-view bound.
-    pub(crate) fn owed(&mut self, now: Moment, duties: &mut Vec<Duty>) {
-        // By then it has been reported, however starved the machine.
-        let bounds = now.manifest.bounds;
-        self.0.retain(|it| now.ms <= it.1 + 10 * bounds.stale_ms.max(bounds.act_ms));
-        duties.extend(self.0.iter().map(|(object, _, it)| Duty {
-            bound: Bound::StaleView,
-            needs_leader: false,
-            ..Duty::new(object.clone(), it.cause.clone())
-        }));
+    pub(crate) fn duties(&self) -> impl Iterator<Item = Duty> {
+        let duty = |it: &Raised| Duty::of_anyone(&it.object, it.suspicion.cause.clone());
+        self.0.iter().map(move |it| Duty { bound: Bound::StaleView, ..duty(it) })
     }
 }

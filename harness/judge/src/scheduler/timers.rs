@@ -2,13 +2,15 @@
 //! 1970 by the manager's own clock, as its conditions give them.
 
 use jiff::SignedDuration;
-use queueproof_model::{cause::Timer, object::Object, work};
-use serde_json::Value;
+use queueproof_model::cause::Timer;
 
-use crate::{cluster::unix_ms, moment::Moment};
+use crate::{
+    state::context::Context,
+    view::{ConditionType, ConditionType::*, Workload, unix_ms},
+};
 
 /// `waitForPodsReady`, with its defaults.
-pub(crate) struct PodsReady {
+pub(crate) struct PodsReadyTimers {
     pub(crate) timeout: SignedDuration,
     recovery: Option<SignedDuration>,
     backoff_base: i64,
@@ -16,29 +18,29 @@ pub(crate) struct PodsReady {
     pub(crate) requeue_limit: Option<i64>,
 }
 
-impl PodsReady {
-    /// That of the manager that leads, if it waits for pods.
-    pub(crate) fn of(now: Moment) -> Option<Self> {
+impl PodsReadyTimers {
+    /// The timers of the manager that leads, if it waits for pods.
+    pub(crate) fn of(now: Context) -> Option<Self> {
         let (config, is_default) = (now.config(), now.subjects.leader()?.release.waits_for_pods);
-        let own = config.at("waitForPodsReady");
-        let default_minutes = match config.version() {
+        let own = config.wait_for_pods_ready.as_ref();
+        let default_minutes = match config.is_v1beta1 {
             _ if is_default && now.gate("DisableWaitForPodsReady") == Some(true) => return None,
-            "v1beta1" => (own["enable"] == true).then_some(5),
-            _ => (is_default || !own.is_null()).then_some(30),
+            true => own?.enable.then_some(5),
+            false => (is_default || own.is_some()).then_some(30),
         }?;
-        let timeout =
-            own.text("timeout").parse().unwrap_or(SignedDuration::from_mins(default_minutes));
-        let recovery = match own["recoveryTimeout"].as_str() {
+        let timeout = own.and_then(|it| it.timeout.as_ref()?.parse().ok());
+        let timeout = timeout.unwrap_or(SignedDuration::from_mins(default_minutes));
+        let recovery = match own.and_then(|it| it.recovery_timeout.as_ref()) {
             Some(text) => text.parse().ok().filter(SignedDuration::is_positive),
-            None => (config.version() != "v1beta1").then_some(timeout),
+            None => (!config.is_v1beta1).then_some(timeout),
         };
-        let requeuing = |name: &str| own["requeuingStrategy"][name].as_i64();
+        let requeuing = config.requeuing();
         Some(Self {
             timeout,
             recovery,
-            backoff_base: requeuing("backoffBaseSeconds").unwrap_or(60),
-            backoff_most: requeuing("backoffMaxSeconds").unwrap_or(3600),
-            requeue_limit: requeuing("backoffLimitCount"),
+            backoff_base: requeuing.and_then(|it| it.backoff_base_seconds).unwrap_or(60),
+            backoff_most: requeuing.and_then(|it| it.backoff_max_seconds).unwrap_or(3600),
+            requeue_limit: requeuing.and_then(|it| it.backoff_limit_count),
         })
     }
 
@@ -49,44 +51,36 @@ impl PodsReady {
     }
 
     /// When an admitted Workload whose pods are not ready has waited long enough.
-    pub(crate) fn due(&self, workload: &Value) -> Option<(Timer, i64)> {
-        let ready = workload.condition("PodsReady");
-        if !work::is_admitted(workload) || workload.is("PodsReady") {
-            None
-        } else if ready.is_some_and(|it| it["reason"] == "WaitForRecovery") {
-            Some((
-                Timer::Recovery,
-                since(workload, "PodsReady")?.saturating_add(self.recovery?.as_secs()),
-            ))
-        } else {
-            Some((
-                Timer::PodsReady,
-                since(workload, "Admitted")?.saturating_add(self.timeout.as_secs()),
-            ))
+    pub(crate) fn due(&self, workload: &Workload) -> Option<(Timer, i64)> {
+        if !workload.is_admitted() || workload.is(PodsReady) {
+            return None;
         }
+        let (timer, from, length) = match workload.condition(PodsReady) {
+            Some(it) if it.reason == "WaitForRecovery" => {
+                (Timer::Recovery, PodsReady, self.recovery?)
+            }
+            _ => (Timer::PodsReady, Admitted, self.timeout),
+        };
+        Some((timer, since(workload, from)?.saturating_add(length.as_secs())))
     }
 }
 
-pub(crate) fn seconds(timestamp: &str) -> Option<i64> {
-    Some(unix_ms(timestamp)? / 1000)
+/// When a condition last changed.
+pub(crate) fn since(workload: &Workload, condition: ConditionType) -> Option<i64> {
+    Some(unix_ms(workload.condition(condition)?.since())? / 1000)
 }
 
-/// When a condition last changed.
-pub(crate) fn since(workload: &Value, condition: &str) -> Option<i64> {
-    seconds(workload.condition(condition)?.text("lastTransitionTime"))
+pub(crate) fn backoff_ends(workload: &Workload) -> Option<i64> {
+    Some(workload.requeue_unix_ms()? / 1000)
 }
 
 /// For how long a Workload was admitted in its earlier attempts.
-pub(crate) fn past_execution(workload: &Value) -> i64 {
-    let names = ["accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds"];
-    names.iter().find_map(|it| workload["status"][it].as_i64()).unwrap_or(0)
+pub(crate) fn past_execution(workload: &Workload) -> i64 {
+    workload.status.accumulated_past_execution_time_seconds
 }
 
 /// When an admitted Workload has used up its maximum execution time.
-pub(crate) fn execution_ends(workload: &Value) -> Option<i64> {
-    let most = workload
-        .at("spec.maximumExecutionTimeSeconds")
-        .as_i64()
-        .filter(|_| work::is_admitted(workload))?;
-    Some(since(workload, "Admitted")?.saturating_add(most).saturating_sub(past_execution(workload)))
+pub(crate) fn execution_ends(workload: &Workload) -> Option<i64> {
+    let most = workload.spec.maximum_execution_time_seconds.filter(|_| workload.is_admitted())?;
+    Some(since(workload, Admitted)?.saturating_add(most).saturating_sub(past_execution(workload)))
 }

@@ -1,11 +1,8 @@
 //! What the manager's `resources.transformations` make of one pod's requests.
 
-use queueproof_model::{
-    object::Object,
-    quantity::Quantity,
-    work::{self, Requests},
-};
-use serde_json::Value;
+use queueproof_model::{quantity::Quantity, work::Requests};
+
+use crate::view::{Config, Queue};
 
 /// Releases differ in whether they round an input up before they multiply it.
 #[derive(Clone, Copy, PartialEq)]
@@ -16,37 +13,27 @@ pub(crate) enum Rounding {
 
 /// What a ClusterQueue is charged for a pod with these requests.
 pub(crate) fn charged(
-    config: &Value,
-    queue: &Value,
+    config: &Config,
+    queue: &Queue,
     requests: &Requests,
     rounding: Rounding,
 ) -> Requests {
     let round = |it: Quantity| if rounding == Rounding::Up { it.rounded_up() } else { it };
-    let prefixes = config.list("resources.excludeResourcePrefixes");
-    let input = |name: &Value| {
-        let name = name.as_str().filter(|name| {
-            !prefixes.iter().filter_map(Value::as_str).any(|it| name.starts_with(it))
-        })?;
-        requests.get(name).copied().map(round)
-    };
+    let input =
+        |name: &str| requests.get(name).filter(|_| !config.excludes(name)).copied().map(round);
     let mut all = requests.clone();
-    all.retain(|resource, _| !work::is_uncounted(config, queue, resource));
-    let ignores_undeclared = config.text("resources.quotaCheckStrategy") == "IgnoreUndeclared";
-    for rule in config.list("resources.transformations") {
-        let Some(amount) = input(&rule["input"]) else { continue };
-        let amount = input(&rule["multiplyBy"]).map_or(amount, |it| amount.times(it));
-        for (output, factor) in work::amounts(rule, "outputs") {
-            if !ignores_undeclared
-                || queue.list("spec.resourceGroups").iter().any(|it| work::covers(it, &output))
-            {
-                // Kueue counts all but CPU in whole units.
-                let amount = if output == "cpu" {
-                    amount.times(factor)
-                } else {
-                    round(amount.times(factor))
-                };
-                *all.entry(output).or_default() += amount;
-            }
+    all.retain(|resource, _| !config.is_uncounted(Some(queue), resource));
+    for rule in config.transformations() {
+        let Some(amount) = input(&rule.input) else { continue };
+        let amount =
+            rule.multiply_by.as_deref().and_then(input).map_or(amount, |it| amount.times(it));
+        for (output, factor) in
+            rule.outputs.iter().filter(|(name, _)| !config.ignores(Some(queue), name))
+        {
+            // Kueue counts all but CPU in whole units.
+            let amount = amount.times(*factor);
+            *all.entry(output.clone()).or_default() +=
+                if output == "cpu" { amount } else { round(amount) };
         }
     }
     all.retain(|_, amount| *amount > Quantity::ZERO);
@@ -54,9 +41,6 @@ pub(crate) fn charged(
 }
 
 /// Whether a transformation takes one of these requests.
-pub(crate) fn applies(config: &Value, requests: &Requests) -> bool {
-    config
-        .list("resources.transformations")
-        .iter()
-        .any(|it| requests.contains_key(it.text("input")))
+pub(crate) fn applies(config: &Config, requests: &Requests) -> bool {
+    config.transformations().iter().any(|it| requests.contains_key(&*it.input))
 }

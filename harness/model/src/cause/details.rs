@@ -3,11 +3,9 @@
 use std::fmt;
 
 use serde::Serialize;
-use serde_json::Value;
 
 use super::table::detail;
 use crate::{
-    object::Object,
     quantity::Quantity,
     work::{Requests, in_words},
 };
@@ -72,14 +70,6 @@ detail! {
     Condition {
         Stated { reason: String, message: String } => ("{reason}, {message}");
         Unstated => ("no condition says why");
-    }
-}
-
-impl Condition {
-    pub fn of(workload: &Value, name: &str) -> Self {
-        workload.condition(name).filter(|_| workload.is(name)).map_or(Self::Unstated, |it| {
-            Self::Stated { reason: it.text("reason").into(), message: it.text("message").into() }
-        })
     }
 }
 

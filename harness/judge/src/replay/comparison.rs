@@ -1,0 +1,110 @@
+//! `diff`: the checks on two dumps, with no history.
+
+use std::{collections::BTreeMap, panic, thread};
+
+use queueproof_model::{
+    cause::{Cause, some_of},
+    intended::Intended,
+    manifest::{Manifest, Policy},
+    object::{GROUP, Object},
+    packed::Packed,
+};
+
+use super::{
+    dispatch::{Checks, pair_up},
+    verdict,
+};
+use crate::{
+    report::{Report, findings::Findings},
+    state::{
+        change::Change,
+        context::{Mode, State},
+        dump_pair::{DumpPair, Outcome, snapshot_status},
+    },
+    view::undecodable,
+};
+
+const PARTS: usize = 8;
+const LEAST_IN_A_PART: usize = 500;
+
+/// The objects of each side are in the order of their ids.
+pub fn compare(
+    before: &[Packed],
+    after: &[Packed],
+    intended: Vec<Intended>,
+    policy: &Policy,
+) -> Report {
+    let (dumps, mut checks, mut out) =
+        (DumpPair { before, after }, Checks::all(), Findings::new(Mode::Diff));
+    let (mut state, mut unexplained) = (State { mode: Mode::Diff, ..State::default() }, Vec::new());
+    for (Packed { id, uid, .. }, outcome) in dumps.workloads() {
+        match outcome {
+            Outcome::GoesOn { old, new, evictions } => {
+                checks.tell(state.now(), &[Change::Dumped(&old, &new, &evictions)], &mut out);
+                continue;
+            }
+            Outcome::Undecodable(error) => {
+                out.doubt(undecodable(id, &error));
+                continue;
+            }
+            Outcome::GoneUnexplained => unexplained.push(id.to_string()),
+            _ if uid.is_empty() => continue,
+            Outcome::GoneWithJob => out.note(id, Cause::GoneWithJob),
+            Outcome::Preempted => out.note(id, Cause::Preempted),
+        }
+        state.intents.stopped.insert(id.clone());
+    }
+    if !unexplained.is_empty() {
+        out.doubt(format!(
+            "the dumps do not show whether a Workload was lost or went with its job: {}",
+            some_of(&unexplained)
+        ));
+    }
+    checks.tell(state.now(), &[Change::Dumps(&dumps)], &mut out);
+    out.doubts.extend(checks.doubts());
+    let [before, after] =
+        dumps.both(|all| all.iter().filter(|it| it.id.group == GROUP).map(|it| (&it.id, it)));
+    let pairs = pair_up(before, after);
+    let compare_some = |pairs: &[[Option<&Packed>; 2]]| {
+        let (mut checks, mut out) = (Checks::all(), Findings::new(Mode::Diff));
+        for opened in pairs.iter().map(|pair| pair.map(|it| it.map(Packed::open))) {
+            checks.compare(state.now(), opened.each_ref().map(Option::as_ref), &mut out);
+        }
+        out.doubts.extend(checks.doubts());
+        out
+    };
+    // Objects are in the order of their kinds, which differ in size. So there are more parts than cores.
+    thread::scope(|threads| {
+        let parts = pairs.chunks(pairs.len().div_ceil(PARTS).max(LEAST_IN_A_PART));
+        for part in Vec::from_iter(parts.map(|it| threads.spawn(move || compare_some(it)))) {
+            out.take_in(part.join().unwrap_or_else(|it| panic::resume_unwind(it)));
+        }
+    });
+    let manifest = Manifest { scenario: "diff".into(), intended, ..Manifest::default() };
+    verdict::conclude(out, manifest, policy)
+}
+
+/// Says why `before` must be the later of the two, if the dumps show that it is.
+/// The wrong way round, every loss would look like a gain.
+pub fn wrong_order(before: &[Packed], after: &[Packed]) -> Option<String> {
+    let taken = |all| snapshot_status(all)?.text("takenAt").parse::<jiff::Timestamp>().ok();
+    if let Some((first, second)) = taken(before).zip(taken(after)) {
+        return (first > second)
+            .then(|| format!("the first was taken at {first:.0}, and the second at {second:.0}"));
+    }
+    let earlier = BTreeMap::from_iter(before.iter().filter_map(|it| Some((&it.uid, it.revision?))));
+    let mut gone_back = None;
+    for object in after.iter().filter(|it| !it.uid.is_empty()) {
+        match earlier.get(&object.uid).zip(object.revision) {
+            Some((first, second)) if *first < second => return None,
+            Some((first, second)) if *first > second => gone_back = Some((object, *first, second)),
+            _ => {}
+        }
+    }
+    gone_back.map(|(object, first, second)| {
+        format!(
+            "{} has resourceVersion {first} in the first, and {second} in the second",
+            object.id
+        )
+    })
+}

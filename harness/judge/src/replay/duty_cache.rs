@@ -1,0 +1,323 @@
+//! Works out again only those duties that a change can have altered.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashbrown::{HashMap, HashSet};
+use queueproof_model::check::Check;
+
+use super::dispatch::Checks;
+use crate::{
+    checks::checker::{Change, Context, Duty, Scope, Write},
+    scheduler::{order, turn},
+    state::{
+        cluster::{JobRef, line_of},
+        quota::Root,
+    },
+    view::{ConditionType::Evicted, Id, Name, Object, Queue, Workload},
+};
+
+/// With more, a debug build would fall behind a live cluster, and so tests only a sample of moments.
+const MOST_QUEUES_RECHECKED: usize = 12;
+
+/// What a duty was worked out from. Each stands for a [`Scope`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Source {
+    Cluster(Check),
+    /// The name of a ClusterQueue.
+    Waiting(Name),
+    /// A job, a Workload or a queue.
+    Object(Id),
+}
+
+#[derive(Default)]
+pub(super) struct DutyCache {
+    /// Its settings bear on all the rest.
+    leader: Option<Id>,
+    /// The Workloads whose backoff is over, which changes with time alone.
+    ended_backoffs: BTreeSet<Id>,
+    /// Only the sources that owe something are here.
+    open: HashMap<Source, Vec<Duty>>,
+    /// The ClusterQueues among them.
+    owing: BTreeSet<Name>,
+    /// By tree, the ClusterQueues to which something may be owed when another queue's use changes.
+    sharing: BTreeMap<Root, BTreeSet<Name>>,
+    /// The ClusterQueues that have preempted. What is owed to them depends on their victims' queues.
+    preempting: HashSet<Name>,
+    /// What has changed since the duties were worked out, if that is known.
+    changed: Option<Changed>,
+}
+
+#[derive(Default)]
+struct Changed {
+    objects: HashSet<Id>,
+    /// The ClusterQueues whose own waiting or admitted work has changed.
+    queues: BTreeSet<Name>,
+    /// The trees in which the use of quota or the claims on it have changed.
+    used_trees: BTreeSet<Root>,
+    /// The trees in which a queue has been edited.
+    edited_trees: BTreeSet<Root>,
+    /// The namespaces in which any job may be affected.
+    namespaces: BTreeSet<String>,
+    /// Something on which all waiting work depends, and something on which any job does.
+    has_all_quota: bool,
+    has_all_work: bool,
+    /// The manager's clock has been read, or a timer is up.
+    has_time: bool,
+}
+
+impl DutyCache {
+    pub(super) fn forget(&mut self) {
+        self.changed = None;
+    }
+
+    pub(super) fn pass_time(&mut self) {
+        self.changed.iter_mut().for_each(|it| it.has_time = true);
+    }
+
+    pub(super) fn follow(&mut self, now: Context, change: Change) {
+        if let Change::Evicted(victim, _) = change
+            && let Some(preemptor) =
+                victim.preemptor_uid().and_then(|it| now.cluster.workload_by_uid(it))
+            && let Some(queue) = now.cluster.queue_named_by(preemptor)
+        {
+            self.preempting.insert(queue.name().into());
+            self.changed.iter_mut().for_each(|it| _ = it.queues.insert(queue.name().into()));
+        }
+        match (change, &mut self.changed) {
+            (Change::Written(write), _) if self.leader.as_ref() == Some(write.id) => self.forget(),
+            (Change::Found(_), _) => self.forget(),
+            (Change::Written(write), Some(changed)) => changed.follow_write(now, write),
+            (Change::WorkloadWritten(write), Some(changed)) => changed.follow_workload(now, write),
+            _ => {}
+        }
+    }
+
+    /// Returns each source whose duties are no longer the same, with those that it has now.
+    pub(super) fn update(&mut self, now: Context, checks: &mut Checks) -> Vec<(Source, Vec<Duty>)> {
+        let news = self.work_out(now, checks);
+        // So each test of a check, and each recording, also tests what is remembered here.
+        if cfg!(debug_assertions)
+            && (now.cluster.all::<Queue>("ClusterQueue").nth(MOST_QUEUES_RECHECKED).is_none()
+                || now.ms.is_multiple_of(32))
+        {
+            assert_eq!(self.open, HashMap::from_iter(Self::default().work_out(now, checks)));
+        }
+        news
+    }
+
+    fn work_out(&mut self, now: Context, checks: &mut Checks) -> Vec<(Source, Vec<Duty>)> {
+        let (Changed { objects, queues, has_time, .. }, mut news) =
+            (self.take_changed(now), Vec::new());
+        let mut set = |source: Source, duties: Vec<Duty>| {
+            if self.open.get(&source).map_or(&[][..], Vec::as_slice) != duties {
+                match duties.is_empty() {
+                    true => self.open.remove(&source),
+                    false => self.open.insert(source.clone(), duties.clone()),
+                };
+                news.push((source, duties));
+            }
+        };
+        checks
+            .owed_by_cluster(now, !has_time)
+            .for_each(|(check, duties)| set(Source::Cluster(check), duties));
+        for id in objects {
+            let scope = match now.cluster.get(&id) {
+                Some(Object::Workload(workload)) => Some(Scope::Workload(workload)),
+                Some(Object::Queue(queue)) => Some(Scope::Queue(queue)),
+                other => other.and_then(Object::as_job).map(Scope::Job),
+            };
+            set(Source::Object(id), scope.map(|it| checks.owed(now, it)).unwrap_or_default());
+        }
+        let ledger = now.cluster.ledger();
+        for name in queues {
+            let queue = now.cluster.cluster_queue(&name).filter(|_| now.cluster.is_busy(&name));
+            let duties =
+                queue.map(|it| checks.owed(now, Scope::Waiting(it, &ledger))).unwrap_or_default();
+            if queue.is_some_and(|it| {
+                self.preempting.contains(&name) || turn::depends_on_tree(now, &ledger, it)
+            }) {
+                self.sharing.entry(ledger.root_of(&name)).or_default().insert(name.clone());
+            }
+            let _ = if duties.is_empty() {
+                self.owing.remove(&name)
+            } else {
+                self.owing.insert(name.clone())
+            };
+            set(Source::Waiting(name), duties);
+        }
+        news
+    }
+
+    /// What has changed, with all the objects and queues that it bears on.
+    fn take_changed(&mut self, now: Context) -> Changed {
+        let leader = now.leader().map(|it| it.id.clone());
+        let known = self.changed.replace(Changed::default()).filter(|_| leader == self.leader);
+        self.leader = leader;
+        let mut changed = known.unwrap_or_else(|| {
+            let in_use =
+                now.cluster.unfinished_workloads().flat_map(|it| now.cluster.queues_of(it));
+            let queues = now.cluster.queues_with_claims().chain(in_use).map(|it| &it.id);
+            let owing = self
+                .open
+                .keys()
+                .filter_map(|it| if let Source::Object(id) = it { Some(id) } else { None });
+            let objects = queues.chain(owing).cloned().collect();
+            Changed {
+                objects,
+                has_all_quota: true,
+                has_all_work: true,
+                has_time: true,
+                ..Changed::default()
+            }
+        });
+        let ended = now
+            .cluster
+            .backoffs()
+            .take_while(|(_, ms)| *ms <= now.ms)
+            .map(|(id, _)| id.clone())
+            .collect();
+        for id in std::mem::replace(&mut self.ended_backoffs, ended)
+            .symmetric_difference(&self.ended_backoffs)
+        {
+            changed.objects.insert(id.clone());
+            now.cluster
+                .get(id)
+                .and_then(Object::as_a)
+                .into_iter()
+                .for_each(|it| changed.touch_queues(now, it));
+        }
+        // The Apache operator's duties begin with time alone.
+        for job in now.cluster.timed_jobs().filter_map(|it| now.cluster.job_ref(it)) {
+            changed.touch(now, job);
+        }
+        let Changed {
+            objects,
+            queues,
+            used_trees,
+            edited_trees,
+            namespaces,
+            has_all_quota,
+            has_all_work,
+            ..
+        } = &mut changed;
+        if *has_all_work {
+            objects.extend(now.cluster.unfinished_workloads().map(|it| it.id.clone()));
+            objects.extend(now.cluster.open_jobs().map(|it| it.id.clone()));
+        }
+        for namespace in &*namespaces {
+            objects.extend(now.cluster.open_work_in(namespace).into_iter().cloned());
+            edited_trees
+                .extend(now.cluster.trees_of(now.cluster.in_namespace("LocalQueue", namespace)));
+        }
+        queues.extend(now.cluster.busy_queues().take_while(|_| *has_all_quota).map(Name::from));
+        queues.extend(
+            edited_trees.iter().flat_map(|it| now.cluster.busy_queues_under(*it)).map(Name::from),
+        );
+        queues.extend(used_trees.iter().filter_map(|it| self.sharing.remove(it)).flatten());
+        // Work that comes to wait may take from what is owed to the other queues, and adds nothing to it.
+        if *has_all_quota || !queues.is_empty() || !edited_trees.is_empty() {
+            queues.extend(self.owing.iter().cloned());
+        }
+        changed
+    }
+}
+
+impl Changed {
+    fn touch(&mut self, now: Context, job: &JobRef) {
+        self.objects.insert(job.id.clone());
+        self.objects.extend(now.cluster.workloads_of(&job.uid).map(|it| it.id.clone()));
+    }
+
+    fn touch_queues(&mut self, now: Context, workload: &Workload) {
+        for queue in now.cluster.queues_of(workload).filter(|it| it.kind() == "ClusterQueue") {
+            self.queues.insert(queue.name().into());
+            self.used_trees.insert(now.cluster.ledger().root_of(queue.name()));
+        }
+    }
+
+    fn follow_write(&mut self, now: Context, write: Write<Object>) {
+        let Some(object) = write.last() else { return };
+        let replaced = write.old.filter(|it| it.uid != object.uid);
+        let jobs = [replaced, Some(object)].map(|it| now.cluster.job_ref(it?));
+        jobs.into_iter().flatten().for_each(|it| self.touch(now, it));
+        let is_edited = || {
+            write.edits_spec()
+                || write.old.map(|it| it.is_terminating())
+                    != write.new.map(|it| it.is_terminating())
+        };
+        match (object, &*write.id.kind) {
+            (Object::Queue(_), kind) => {
+                self.objects.extend((kind != "Cohort").then(|| write.id.clone()));
+                write
+                    .of()
+                    .filter(|_| is_edited())
+                    .into_iter()
+                    .for_each(|it| self.follow_queue(now, it));
+            }
+            (Object::Lease(_), _) => self.has_time = true,
+            // Only `Scope::Cluster` reads these, if anything does.
+            (Object::Workload(_) | Object::Pod(_) | Object::Node(_) | Object::Crd(_), _) => {}
+            (_, "WorkloadPriorityClass" | "PriorityClass") => {}
+            // Only whether there is one matters, and its status changes with every pod.
+            (_, "ResourceQuota") if write.both().count() == 2 => {}
+            (_, "Namespace") => _ = self.namespaces.insert(write.id.name.clone()),
+            (_, "ResourceQuota" | "LimitRange") => {
+                _ = self.namespaces.insert(write.id.namespace.clone())
+            }
+            (Object::Flavor(_) | Object::Topology(_), _) => self.has_all_quota = true,
+            (Object::Job(job), _) if !job.row().has_workload() && is_edited() => {
+                self.namespaces.insert(write.id.namespace.clone());
+            }
+            _ if jobs.iter().any(Option::is_some) => {}
+            _ => (self.has_all_quota, self.has_all_work) = (true, true),
+        }
+    }
+
+    fn follow_workload(&mut self, now: Context, write: Write<Workload>) {
+        self.objects.insert(write.id.clone());
+        self.objects
+            .extend(write.both().flat_map(|it| now.cluster.queues_of(it)).map(|it| it.id.clone()));
+        // These are the fields of an admitted Workload that can change whether another one fits.
+        let [held, holds] = [write.former_holder(), write.holder()].map(|it| {
+            it.map(|it| {
+                (
+                    it.cluster_queue(),
+                    it.charge(),
+                    it.is(Evicted),
+                    it.priority(),
+                    it.is_boosted(),
+                    order::timestamps(now, it),
+                )
+            })
+        });
+        let [was_in_line, line] = [write.old, write.new].map(|it| line_of(it?));
+        if held != holds || was_in_line.is_some() && was_in_line != line {
+            write.both().for_each(|it| self.touch_queues(now, it));
+        }
+        // A Workload that comes, goes or is edited ends the stable window of `makes-progress`.
+        if line.is_some() || write.old.zip(write.new).is_none_or(|(old, new)| new.is_edit_of(old)) {
+            self.queues.extend(
+                write
+                    .last()
+                    .and_then(|it| now.cluster.queue_named_by(it))
+                    .map(|it| it.name().into()),
+            );
+        }
+        let [blocked, blocks] = [write.old, write.new].map(|it| it.is_some_and(Workload::blocks));
+        self.has_all_quota |= blocked != blocks && now.config().blocks_admission;
+    }
+
+    fn follow_queue(&mut self, now: Context, write: Write<Queue>) {
+        self.edited_trees.extend(now.cluster.trees_of(write.both()));
+        if write.is_to("LocalQueue") {
+            let queues =
+                write.both().filter_map(|it| now.cluster.cluster_queue(&it.spec.cluster_queue));
+            self.objects.extend(queues.map(|it| it.id.clone()));
+        } else if write.is_to("ClusterQueue") {
+            for holder in now.cluster.holders_in(&write.id.name, i64::MAX) {
+                self.objects.insert(holder.id.clone());
+                now.cluster.job_ref(holder).into_iter().for_each(|it| self.touch(now, it));
+            }
+        }
+    }
+}

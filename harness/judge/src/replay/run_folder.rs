@@ -1,0 +1,126 @@
+//! The run folder: its files, and reading it back.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+};
+
+use queueproof_model::{
+    format_1,
+    manifest::{FORMAT, HISTORY, INDEX, Index, MANIFEST, Manifest, Policy},
+    release::Program,
+    versioned,
+};
+
+pub use super::reading::MOST_LINE_BYTES;
+use super::{
+    judge::Judge,
+    reading::{self, Line},
+};
+use crate::{report::Report, view::Object};
+
+const PACKED_HISTORY: &str = "history.jsonl.gz";
+
+/// A folder that cannot be judged at all.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct FolderError {
+    path: PathBuf,
+    cause: String,
+}
+
+fn unusable(path: &Path, cause: impl ToString) -> FolderError {
+    FolderError { path: path.into(), cause: cause.to_string() }
+}
+
+/// Judges a run folder, or the folder of one scenario in it. `policy` adds to that of the run.
+///
+/// A history that is damaged or cut short is no error: its report is inconclusive.
+pub fn check(folder: &Path, policy: &Policy) -> Result<Vec<Report>, FolderError> {
+    fs::read_dir(folder).map_err(|error| unusable(folder, error))?;
+    if folder.join(MANIFEST).exists() {
+        return Ok(vec![check_scenario(folder, policy)?]);
+    }
+    let path = folder.join(INDEX);
+    if !path.exists() {
+        return Err(unusable(folder, format!("not a run folder: no {INDEX} or {MANIFEST}")));
+    }
+    let index: Index = versioned::read(&path, FORMAT, |_| {}).map_err(|it| unusable(&path, it))?;
+    if index.scenarios.is_empty() {
+        return Err(unusable(&path, "lists no scenario"));
+    }
+    let judge = |name: &String| {
+        if Path::new(name).file_name() != Some(name.as_ref()) {
+            return Err(unusable(&path, format!("{name:?} is not the name of a scenario")));
+        }
+        if folder.join(name).join(MANIFEST).exists() {
+            return check_scenario(&folder.join(name), policy);
+        }
+        let mut judge = Judge::new(Manifest { scenario: name.clone(), ..Manifest::default() });
+        judge.stop_judging(format!("the scenario left no {MANIFEST}"));
+        Ok(judge.conclude(policy))
+    };
+    index.scenarios.iter().map(judge).collect()
+}
+
+/// Judges the folder of one scenario.
+pub fn check_scenario(folder: &Path, policy: &Policy) -> Result<Report, FolderError> {
+    let manifest = read_manifest(&folder.join(MANIFEST))?;
+    Ok(judge_history(manifest, folder, policy))
+}
+
+/// Judges a scenario's history by this manifest, whose `format` must be that of the history.
+pub fn judge_history(manifest: Manifest, folder: &Path, policy: &Policy) -> Report {
+    let has_apache =
+        manifest.subjects.iter().any(|it| it.release.program == Program::ApacheOperator);
+    let owners = || {
+        let mut owners = BTreeMap::new();
+        // The replay that is judged reports any damage.
+        let _ = replay(folder, |line| {
+            if let Line::Put(_, Object::Workload(it)) | Line::Found(_, Object::Workload(it)) = line
+            {
+                owners.extend(
+                    it.owners().iter().map(|it| (it.kind.to_string(), it.id("").group.into())),
+                );
+            }
+        });
+        owners
+    };
+    let mut groups = (manifest.format == 1)
+        .then(|| format_1::Groups::new(has_apache && !manifest.is_watched(), owners));
+    let mut judge = Judge::new(manifest);
+    let observe = |mut line: Line| {
+        match (&mut groups, &mut line) {
+            (Some(groups), Line::Other(record)) => groups.migrate(&mut record.event),
+            (Some(groups), Line::Put(_, object) | Line::Found(_, object)) => {
+                groups.note(&object.id)
+            }
+            (None, _) => {}
+        }
+        judge.observe_line(line);
+    };
+    if let Err(cause) = replay(folder, observe) {
+        judge.stop_judging(cause);
+    }
+    judge.conclude(policy)
+}
+
+fn replay(folder: &Path, observe: impl FnMut(Line)) -> Result<(), String> {
+    reading::read(open_history(folder).map_err(|e| format!("cannot open {HISTORY}: {e}"))?, observe)
+}
+
+fn open_history(folder: &Path) -> io::Result<Box<dyn BufRead + Send>> {
+    match File::open(folder.join(HISTORY)) {
+        Ok(plain) => Ok(Box::new(BufReader::with_capacity(1 << 18, plain))),
+        Err(error) => {
+            let packed = File::open(folder.join(PACKED_HISTORY)).map_err(|_| error)?;
+            Ok(Box::new(BufReader::new(flate2::read::GzDecoder::new(packed))))
+        }
+    }
+}
+
+pub fn read_manifest(path: &Path) -> Result<Manifest, FolderError> {
+    versioned::read(path, FORMAT, format_1::migrate_manifest).map_err(|it| unusable(path, it))
+}

@@ -1,0 +1,130 @@
+//! The manager's configuration, as the recorder keeps it in place of its ConfigMap's data.
+
+use std::collections::BTreeMap;
+
+use queueproof_model::{config, object::Object, work::Requests};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    parts::{Name, Present, fields},
+    pod_spec::Named,
+    queue::Queue,
+};
+
+fields! {
+    struct Config {
+        integrations: Integrations,
+        feature_gates: BTreeMap<String, bool>,
+        manage_jobs_without_queue_name: bool,
+        managed_jobs_namespace_selector: Option<Value>,
+        resources: Resources,
+        wait_for_pods_ready: Option<WaitForPodsReady>,
+        fair_sharing: Option<FairSharing>,
+        /// All of it, for the check that compares every setting. It is null if there is none.
+        #[serde(skip)]
+        whole: Value,
+        /// The frameworks whose jobs the manager queues.
+        #[serde(skip)]
+        frameworks: Vec<Name>,
+        /// Whether Kueue admits nothing while an admitted Workload's pods are not ready.
+        #[serde(skip)]
+        blocks_admission: bool,
+        #[serde(skip)]
+        is_v1beta1: bool,
+    }
+
+    struct Integrations { frameworks: Vec<Name>, pod_options: Present }
+
+    struct Resources {
+        exclude_resource_prefixes: Vec<Name>,
+        transformations: Vec<Transformation>,
+        quota_check_strategy: Name,
+        device_class_mappings: Vec<Named>,
+    }
+
+    struct Transformation {
+        input: Name,
+        strategy: Name,
+        multiply_by: Option<Name>,
+        outputs: Requests,
+    }
+
+    struct WaitForPodsReady {
+        enable: bool,
+        timeout: Option<Name>,
+        recovery_timeout: Option<Name>,
+        requeuing_strategy: Option<Requeuing>,
+    }
+
+    struct Requeuing {
+        timestamp: Option<Name>,
+        backoff_base_seconds: Option<i64>,
+        backoff_max_seconds: Option<i64>,
+        backoff_limit_count: Option<i64>,
+    }
+
+    struct FairSharing { enable: bool, preemption_strategies: Vec<Name> }
+}
+
+impl Config {
+    pub(crate) fn of(whole: Value) -> serde_json::Result<Self> {
+        let written = Option::<Self>::deserialize(&whole)?.unwrap_or_default();
+        Ok(Self {
+            frameworks: config::frameworks(&whole).into_iter().map(Name::from).collect(),
+            blocks_admission: config::blocks_admission(&whole),
+            is_v1beta1: whole.version() == "v1beta1",
+            whole,
+            ..written
+        })
+    }
+
+    pub(crate) fn queues(&self, framework: &str) -> bool {
+        self.frameworks.iter().any(|it| it == framework)
+    }
+
+    pub(crate) fn requeuing(&self) -> Option<&Requeuing> {
+        self.wait_for_pods_ready.as_ref()?.requeuing_strategy.as_ref()
+    }
+
+    pub(crate) fn shares_fairly(&self) -> bool {
+        self.fair_sharing.as_ref().is_some_and(|it| !self.is_v1beta1 || it.enable)
+    }
+
+    /// Whether a share is compared with the victim's before the preemption, and not only after it.
+    pub(crate) fn compares_initial_share(&self) -> bool {
+        let strategies = self.fair_sharing.as_ref().map_or(&[][..], |it| &it.preemption_strategies);
+        strategies.is_empty() || strategies.iter().any(|it| it == "LessThanInitialShare")
+    }
+
+    pub(crate) fn transformations(&self) -> &[Transformation] {
+        &self.resources.transformations
+    }
+
+    pub(crate) fn excludes(&self, resource: &str) -> bool {
+        let mut prefixes = self.resources.exclude_resource_prefixes.iter();
+        prefixes.any(|it| resource.starts_with(&**it))
+    }
+
+    /// Whether a ClusterQueue passes over a resource because it has no quota for it.
+    pub(crate) fn ignores(&self, queue: Option<&Queue>, resource: &str) -> bool {
+        self.resources.quota_check_strategy == "IgnoreUndeclared"
+            && !queue.is_some_and(|it| it.covers(resource))
+    }
+
+    /// Whether a resource is left out of a ClusterQueue's quota, for any reason.
+    pub(crate) fn is_uncounted(&self, queue: Option<&Queue>, resource: &str) -> bool {
+        let replaces = |rule: &Transformation| rule.input == resource && rule.strategy == "Replace";
+        self.excludes(resource)
+            || self.transformations().iter().any(replaces)
+            || self.ignores(queue, resource)
+            || queue.is_some_and(|it| self.may_map(it, resource))
+    }
+
+    /// A device is charged under the name of its class's mapping. Which class a resource stands for
+    /// is in a DeviceClass, and those are not recorded.
+    pub(crate) fn may_map(&self, queue: &Queue, resource: &str) -> bool {
+        let mut mappings = self.resources.device_class_mappings.iter();
+        mappings.any(|it| it.name != resource && queue.covers(&it.name)) && resource.contains('/')
+    }
+}

@@ -1,0 +1,99 @@
+//! The one place that reads what Kueue writes in English. A few of its decisions show nowhere else.
+
+use queueproof_model::cause;
+
+use super::{
+    meta::{ConditionType, ConditionType::*, Meta},
+    workload::Workload,
+};
+
+/// For whom a Workload was preempted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Preemptor<'a> {
+    Uid(&'a str),
+    /// The message names none, or not in words that are known here.
+    Unnamed,
+}
+
+impl Meta {
+    /// A condition's message, to be quoted in a finding.
+    pub(crate) fn quote(&self, condition: ConditionType) -> Option<&str> {
+        Some(&self.condition(condition)?.message)
+    }
+
+    fn says(&self, condition: ConditionType, words: &str) -> bool {
+        self.quote(condition).is_some_and(|it| it.contains(words))
+    }
+
+    /// The reason and the message of a condition that is true, for a finding.
+    pub(crate) fn stated(&self, condition: ConditionType) -> cause::Condition {
+        let stated = self.reason(condition).zip(self.quote(condition));
+        stated.map_or(cause::Condition::Unstated, |(reason, message)| cause::Condition::Stated {
+            reason: reason.into(),
+            message: message.into(),
+        })
+    }
+}
+
+impl Workload {
+    /// There is none unless it is being preempted.
+    pub(crate) fn preemptor(&self) -> Option<Preemptor<'_>> {
+        let message = self.quote(Evicted).filter(|_| self.reason(Evicted) == Some("Preempted"))?;
+        let uid = message.split_once("(UID: ").and_then(|(_, rest)| rest.split([',', ')']).next());
+        Some(
+            uid.filter(|it| !["", "UNKNOWN"].contains(it))
+                .map_or(Preemptor::Unnamed, Preemptor::Uid),
+        )
+    }
+
+    pub(crate) fn preemptor_uid(&self) -> Option<&str> {
+        if let Preemptor::Uid(uid) = self.preemptor()? { Some(uid) } else { None }
+    }
+
+    /// Whether its last eviction, which is over, was a preemption.
+    pub(crate) fn was_preempted(&self) -> bool {
+        self.says(Evicted, "Preempted")
+    }
+
+    /// What the manager says of a Workload that has no quota.
+    pub(crate) fn why_waiting(&self) -> &str {
+        self.quote(QuotaReserved).unwrap_or("the manager has said nothing of it")
+    }
+
+    pub(crate) fn is_refused_by_limit_range(&self) -> bool {
+        self.says(QuotaReserved, "LimitRange")
+    }
+
+    /// Whether another Workload of the same cycle of the scheduler took the quota that it was to get.
+    pub(crate) fn gave_way(&self) -> bool {
+        self.says(QuotaReserved, "no longer fits")
+    }
+
+    /// Kueue passes on the Spark operator's words, which alone tell a failed submission from a failed run.
+    pub(crate) fn failed_in_submission(&self) -> bool {
+        self.says(Finished, "spark-submit")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::json;
+
+    use super::*;
+
+    fn with(condition: &str, reason: &str, message: &str) -> Workload {
+        let condition =
+            json!({"type": condition, "status": "True", "reason": reason, "message": message});
+        Workload::decode(&json!({"status": {"conditions": [condition]}}).to_string()).unwrap()
+    }
+
+    #[rstest]
+    #[case::reworded("Preempted for the workload with the UID 1-a")]
+    #[case::unknown("Preempted to accommodate a workload (UID: UNKNOWN, JobUID: UNKNOWN)")]
+    #[case::empty("")]
+    fn a_preemption_that_names_nobody_is_still_a_preemption(#[case] message: &str) {
+        assert_eq!(with("Evicted", "Preempted", message).preemptor(), Some(Preemptor::Unnamed));
+        assert_eq!(with("Evicted", "Deactivated", message).preemptor(), None);
+    }
+}

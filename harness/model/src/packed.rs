@@ -1,0 +1,45 @@
+//! Objects kept as JSON text, in which they take a tenth of the memory.
+
+use serde_json::Value;
+
+use crate::object::{Object, ObjectId};
+
+/// One object of a dump.
+#[derive(Clone, Debug)]
+pub struct Packed {
+    pub id: ObjectId,
+    pub uid: String,
+    pub revision: Option<u64>,
+    json: Box<str>,
+}
+
+impl From<&Value> for Packed {
+    fn from(object: &Value) -> Self {
+        Self {
+            id: object.id(),
+            uid: object.uid().into(),
+            revision: object.text("metadata.resourceVersion").parse().ok(),
+            // A copy has no spare room, and the string may have as much again.
+            json: serde_json::to_string(object).expect("a value can be written")[..].into(),
+        }
+    }
+}
+
+impl Packed {
+    /// Whether its JSON holds a word, which is far cheaper to learn than it is to open.
+    pub fn mentions(&self, word: &str) -> bool {
+        memchr::memmem::find(self.json.as_bytes(), word.as_bytes()).is_some()
+    }
+
+    pub fn text(&self) -> &str {
+        &self.json
+    }
+
+    pub fn open(&self) -> Value {
+        serde_json::from_str(&self.json).expect("what was within the limits can be read again")
+    }
+}
+
+pub fn of_kind<'a>(all: &'a [Packed], kind: &str) -> impl Iterator<Item = &'a Packed> {
+    all.iter().filter(move |it| it.id.kind == kind)
+}
