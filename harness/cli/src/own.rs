@@ -36,7 +36,11 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     }
     let kustomize = Kustomize::default();
     let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
-    let load = |path| dump::load_packed(&[path], &render, &|it| masker.object(it));
+    let prepare = |object: &mut _| {
+        comparison::trim(object);
+        masker.object(object);
+    };
+    let load = |path| dump::load_packed(&[path], &render, &prepare);
     let (before, after) = std::thread::scope(|threads| {
         let after = threads.spawn(|| load(after));
         (load(before), after.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

@@ -1,6 +1,11 @@
-//! Kubernetes objects, read untyped: a typed struct would drop the fields that an upgrade loses.
+//! Kubernetes objects with all their fields, for the code that edits or compares them.
 
-use std::{borrow::Cow, fmt};
+use std::{
+    borrow::Cow,
+    cmp::Ordering,
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -57,7 +62,7 @@ pub fn crd_name(kind: &str) -> Option<String> {
 }
 
 /// Names an object. It prints as `Kind/name` or `Kind/namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct ObjectId {
     pub kind: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -90,10 +95,83 @@ impl ObjectId {
         Self { kind: kind.into(), namespace: namespace.into(), name: name.into(), group }
     }
 
+    #[inline]
+    pub fn borrowed(&self) -> IdRef<'_> {
+        IdRef { kind: &self.kind, namespace: &self.namespace, name: &self.name, group: &self.group }
+    }
+
     /// From an object, or from a reference to one.
     fn of(typed: &(impl Object + ?Sized), namespace: &str, name: &str) -> Self {
         let (id, group) = (Self::new(typed.kind(), namespace, name), typed.group());
         if id.group == group { id } else { Self { group: group.to_owned().into(), ..id } }
+    }
+}
+
+/// The fields of an [`ObjectId`], which hash and compare as it does. It finds one with no allocation.
+#[derive(Clone, Copy, Eq)]
+pub struct IdRef<'a> {
+    pub kind: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub group: &'a str,
+}
+
+impl IdRef<'_> {
+    #[inline]
+    fn pairs<'a>(&'a self, other: &'a Self) -> [(&'a str, &'a str); 4] {
+        [
+            (self.kind, other.kind),
+            (self.namespace, other.namespace),
+            (self.name, other.name),
+            (self.group, other.group),
+        ]
+    }
+}
+
+/// An empty string points at no memory, and on some processors `memcmp` takes fifty times as long
+/// with such a pointer. Most ids have an empty namespace or group.
+#[inline]
+fn order((own, other): (&str, &str)) -> Ordering {
+    if own.is_empty() || other.is_empty() { own.len().cmp(&other.len()) } else { own.cmp(other) }
+}
+
+impl PartialEq for IdRef<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.pairs(other).into_iter().all(|pair| order(pair).is_eq())
+    }
+}
+
+impl Hash for IdRef<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        [self.kind, self.namespace, self.name].iter().for_each(|it| hasher.write(it.as_bytes()));
+    }
+}
+
+impl PartialEq for ObjectId {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.borrowed() == other.borrowed()
+    }
+}
+
+impl Hash for ObjectId {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.borrowed().hash(hasher);
+    }
+}
+
+impl Ord for ObjectId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let (own, other) = (self.borrowed(), other.borrowed());
+        own.pairs(&other).into_iter().map(order).find(|it| it.is_ne()).unwrap_or(Ordering::Equal)
+    }
+}
+
+impl PartialOrd for ObjectId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -50,13 +50,24 @@ pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
     let ours = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?;
     let jq = cost("jq", &["-c".as_ref(), ".".as_ref(), history.as_ref()]).await?.seconds;
     let size = fs::metadata(history)?.len() / 1_000_000;
+    fs::remove_dir_all(&folder)?;
+    // The judge of a `watch` is the same, and the cluster of this history keeps its size.
+    inputs::write_long_run(&folder, setup.arguments.events / 10)?;
+    let shorter = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?.megabytes;
     fs::remove_dir_all(folder)?;
-    Ok(vec![format!(
-        "check: {events} events ({size} MB) in {:.1} s, jq {jq:.1} s: {}; MB: {}",
-        ours.seconds,
-        against(ours.seconds / jq, 0.25),
-        against(ours.megabytes.round(), 500.0)
-    )])
+    let growth = format!(
+        "check: from a tenth of the events, in {shorter:.0} MB, memory grows by {}",
+        against(ours.megabytes / shorter, 1.5)
+    );
+    Ok(vec![
+        format!(
+            "check: {events} events ({size} MB) in {:.1} s, jq {jq:.1} s: {}; MB: {}",
+            ours.seconds,
+            against(ours.seconds / jq, 0.2),
+            against(ours.megabytes.round(), 500.0)
+        ),
+        growth,
+    ])
 }
 
 pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
@@ -105,10 +116,10 @@ pub(super) async fn diff(setup: &Setup) -> Result<Vec<String>> {
             .await?
             .seconds;
         lines.push(format!(
-            "diff: {objects} objects in {:.2} s and {:.0} MB, jq {jq:.2} s: {}",
+            "diff: {objects} objects in {:.2} s, jq {jq:.2} s: {}; MB: {}",
             ours.seconds,
-            ours.megabytes,
-            against(ours.seconds / jq, 0.2)
+            against(ours.seconds / jq, 0.2),
+            against(ours.megabytes.round(), 500.0)
         ));
         costs.push(ours);
     }

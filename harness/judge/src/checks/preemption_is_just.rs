@@ -15,7 +15,7 @@ use crate::{
         policies,
         suspicions::{Suspicion, Suspicions},
     },
-    state::quota::Ledger,
+    state::{cluster::Cluster, quota::Ledger},
     view::{Charge, Id, Name, Preemptor, Queue, Workload},
 };
 
@@ -67,6 +67,7 @@ impl Checker for PreemptionIsJust {
                     Some(Preemptor::Uid(uid)) if !now.recent.has_gone(uid) => {
                         self.judge(now, uid, victim, out)
                     }
+                    Some(Preemptor::Unnamed) => judge_unnamed(now, victim, out),
                     _ => {}
                 }
             }
@@ -125,6 +126,33 @@ impl PreemptionIsJust {
         if let Some((victim, suspicion)) = now.suspect(queue.name(), judged) {
             self.suspicions.raise(now, &victim, suspicion);
         }
+    }
+}
+
+/// With no preemptor to go by, a preemption is wrong only if nobody could have been one.
+fn judge_unnamed(now: Context, victim: &Workload, out: &mut Findings) {
+    let is_unexplained = |view: &Cluster| {
+        let (now, ledger) = (Context { cluster: view, ..now }, view.ledger());
+        let may_preempt = |queue: &Queue| {
+            let is_own = queue.name() == victim.cluster_queue();
+            let policy = if is_own { queue.within_queue() } else { queue.reclaim() };
+            let mut waiting = view
+                .lines_in(queue.name(), u64::MAX)
+                .filter_map(|(_, line)| view.get(&line.first()?.1)?.as_a());
+            policy != "Never"
+                && (now.recent.has_lost_waiting_work()
+                    || waiting.any(|it| policies::allows(now, policy, it, victim) != Some(false)))
+        };
+        let queues = ledger.queues_under(ledger.root_of(victim.cluster_queue()));
+        (!queues.filter_map(|it| view.cluster_queue(it)).any(may_preempt)).then_some(())
+    };
+    if now.in_every_view(is_unexplained).is_some() && !now.is_just_edited(victim) {
+        out.violation(&victim.id, Cause::PreemptedByNobody);
+    } else {
+        out.doubt(format!(
+            "{} was preempted with a message that names no preemptor in words that queueproof knows, so that preemption is not judged",
+            victim.id
+        ));
     }
 }
 

@@ -214,7 +214,7 @@ impl ReleasedAfterPods {
             freed_by: freed_by(old, new),
             on_takeover,
             on_resize,
-            just_started: have_just_started(job, owner, &pods),
+            just_started: have_just_started(now, job, old, &pods),
             exemption,
             overlap: None,
         };
@@ -245,13 +245,25 @@ impl Reservation {
 }
 
 /// Kueue takes a Job's word for how many pods it has, and counts only the running pods of a group.
-fn have_just_started(job: &JobRef, owner: Option<&Job>, pods: &[&Pod]) -> bool {
+fn have_just_started(now: Context, job: &JobRef, workload: &Workload, pods: &[&Pod]) -> bool {
     if *job.kind == POD_GROUP {
-        return pods.iter().all(|it| it.is_in(Phase::Pending));
+        let evicted_ms = now
+            .cluster
+            .history_of(workload)
+            .and_then(|it| it.evicted_ms)
+            .filter(|_| workload.is(Evicted));
+        let began_since = |pod| {
+            now.cluster.history_of(pod).is_some_and(|it| {
+                now.is_recent(it.state_ms) && evicted_ms.is_some_and(|ms| ms < it.state_ms)
+            })
+        };
+        return pods.iter().all(|it| it.is_in(Phase::Pending) || began_since(it));
     }
-    // Its controller has yet to write that it has resumed.
-    owner.is_some_and(|it| {
-        *it.row() == BATCH_JOB && it.is(Suspended) && it.status.batch.active < Some(1)
+    // Its controller has yet to write that it has resumed. If it first counts a pod after the Job was
+    // suspended again, Kueue may still go by the status from before.
+    now.cluster.job(job).filter(|it| *it.row() == BATCH_JOB && it.is(Suspended)).is_some_and(|it| {
+        let idle_ms = now.cluster.history_of(it).and_then(|it| it.idle_ms);
+        it.status.batch.active < Some(1) || idle_ms.is_some_and(|ms| now.is_recent(ms))
     })
 }
 

@@ -1,6 +1,6 @@
 //! Gathers the objects of all the files of an input, and refuses two that differ under one name.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{collections::BTreeMap, sync::Mutex};
 
 use queueproof_model::{
     convert::is_same,
@@ -8,6 +8,7 @@ use queueproof_model::{
     packed::Packed,
     yaml::aliases::Expansion,
 };
+use rayon::prelude::*;
 use serde_json::Value;
 
 use super::{
@@ -20,9 +21,18 @@ use super::{
     text,
 };
 
+/// So many documents are read at a time, on all cores.
+const BATCH: usize = 2048;
+
+/// Two inputs that are loaded side by side take turns at packing their objects. The text of one is
+/// then freed before the objects of the other are made.
+static PACKING: Mutex<()> = Mutex::new(());
+
+type Prepare<'a> = &'a (dyn Fn(&mut Value) + Sync);
+
 pub(super) fn objects_in(
     sources: &[Source],
-    prepare: impl Fn(&mut Value),
+    prepare: Prepare,
 ) -> Result<Loaded<Packed>, DumpError> {
     // All aliases are measured before any is expanded, so that a refusal comes at once.
     let (mut found, mut texts) = (Found::default(), Vec::new());
@@ -32,20 +42,79 @@ pub(super) fn objects_in(
         documents::measure_aliases(&text, &mut found.expansion).map_err(at)?;
         texts.push(text);
     }
-    for (source, text) in sources.iter().zip(&texts) {
-        found.add_file(source, text, &prepare)?;
+    let pieces = Vec::from_iter(texts.iter().map(|it| documents::pieces(it)));
+    let _turn = PACKING.lock();
+    for (source, pieces) in sources.iter().zip(pieces) {
+        found.add_file(source, &pieces, prepare)?;
     }
-    let objects = found.objects.into_values().map(|(object, _)| object).collect();
-    Ok(Loaded {
-        objects,
-        others: found.others.into_values().collect(),
-        passed_over: found.passed_over,
-    })
+    let Found { mut objects, others, passed_over, .. } = found;
+    objects.par_sort_by(|(left, _), (right, _)| left.id.cmp(&right.id));
+    objects.chunk_by(|(left, _), (right, _)| left.id == right.id).try_for_each(refuse_differing)?;
+    objects.dedup_by(|(left, _), (right, _)| left.id == right.id);
+    let objects = objects.into_iter().map(|(object, _)| object).collect();
+    Ok(Loaded { objects, others: others.into_values().collect(), passed_over })
+}
+
+fn refuse_differing(namesakes: &[(Packed, Place)]) -> Result<(), DumpError> {
+    let [(object, first), later @ ..] = namesakes else { return Ok(()) };
+    let Some((_, place)) = later.iter().find(|(it, _)| !is_same(&object.open(), &it.open())) else {
+        return Ok(());
+    };
+    let mut cause = format!(
+        "{} is also at {}, with different content",
+        object.id,
+        first.error(String::new()).place
+    );
+    if [first, place].iter().any(|it| it.source.origin == Origin::Rendered) {
+        cause += "; give only the folder that you apply";
+    }
+    Err(place.error(cause))
+}
+
+/// What one document holds.
+struct Unpacked<'a> {
+    /// Whether it may be a file of another kind that only lies in the same folder.
+    is_other: bool,
+    contents: Result<Packs<'a>, (Place<'a>, String)>,
+}
+
+#[derive(Default)]
+struct Packs<'a> {
+    objects: Vec<(Packed, Place<'a>)>,
+    others: Vec<Packed>,
+    /// The manager's ConfigMaps, as they were before they were prepared.
+    config_maps: Vec<(Value, Place<'a>)>,
+}
+
+fn unpack<'a>(
+    source: &'a Source,
+    document: Document<'a>,
+    value: Value,
+    prepare: Prepare,
+) -> Unpacked<'a> {
+    let place = |path| Place { source, document, path };
+    let is_other = source.origin == Origin::InFolder && !document.is_item && is_other_data(&value);
+    let pack = |Contents { objects, others }| {
+        let mut packs =
+            Packs { others: others.iter().map(Packed::from).collect(), ..Packs::default() };
+        for (path, mut object) in objects {
+            if object.kind() == "ConfigMap" {
+                packs.config_maps.push((object.clone(), place(path.clone())));
+            }
+            prepare(&mut object);
+            packs.objects.push((Packed::from(&object), place(path)));
+        }
+        packs
+    };
+    Unpacked {
+        is_other,
+        contents: objects::within(value).map(pack).map_err(|(path, cause)| (place(path), cause)),
+    }
 }
 
 #[derive(Default)]
 struct Found<'a> {
-    objects: BTreeMap<ObjectId, (Packed, Place<'a>)>,
+    objects: Vec<(Packed, Place<'a>)>,
     others: BTreeMap<ObjectId, Packed>,
     passed_over: Vec<PassedOver>,
     expansion: Expansion,
@@ -55,35 +124,44 @@ impl<'a> Found<'a> {
     fn add_file(
         &mut self,
         source: &'a Source,
-        text: &'a str,
-        prepare: impl Fn(&mut Value),
+        pieces: &[Document<'a>],
+        prepare: Prepare,
     ) -> Result<(), DumpError> {
         let in_folder = source.origin == Origin::InFolder;
         let (mut has_objects, mut has_wanted, mut other_data) = (false, false, None);
-        for documents in documents::stream(text) {
-            for (document, value) in documents.map_err(|it| DumpError::at(&source.name, it))? {
-                let place = |path| Place { source, document, path };
-                let is_other = in_folder && !document.is_item && is_other_data(&value);
+        let read = |piece: &Document<'a>| {
+            let documents =
+                documents::read(*piece).map_err(|it| DumpError::at(&source.name, it))?;
+            Ok(Vec::from_iter(
+                documents
+                    .into_iter()
+                    .map(|(document, value)| unpack(source, document, value, prepare)),
+            ))
+        };
+        for piece in pieces
+            .chunks(BATCH)
+            .flat_map(|it| it.par_iter().map(read).collect::<Vec<Result<_, DumpError>>>())
+        {
+            for Unpacked { is_other, contents } in piece? {
                 has_objects |= !is_other;
-                let Contents { objects, others } = match objects::within(value) {
-                    Ok(objects) => objects,
-                    Err((path, cause)) if is_other => {
-                        other_data.get_or_insert((place(path), cause));
+                let Packs { objects, others, config_maps } = match contents {
+                    Ok(packs) => packs,
+                    Err(problem) if is_other => {
+                        other_data.get_or_insert(problem);
                         continue;
                     }
-                    Err((path, cause)) => return Err(place(path).error(cause)),
+                    Err((place, cause)) => return Err(place.error(cause)),
                 };
-                self.others.extend(others.iter().map(|it| (it.id(), it.into())));
-                for (path, mut object) in objects {
-                    has_wanted = true;
-                    if object.kind() == "ConfigMap" {
-                        manager_config::check(&object, &mut self.expansion).map_err(
-                            |(inner, cause)| place([&path[..], &inner].concat()).error(cause),
-                        )?;
-                    }
-                    prepare(&mut object);
-                    self.add(&object, place(path))?;
+                for (map, place) in config_maps {
+                    manager_config::check(&map, &mut self.expansion).map_err(
+                        |(inner, cause)| {
+                            Place { path: [place.path, inner].concat(), ..place }.error(cause)
+                        },
+                    )?;
                 }
+                has_wanted |= !objects.is_empty();
+                self.objects.extend(objects);
+                self.others.extend(others.into_iter().map(|it| (it.id.clone(), it)));
             }
         }
         let reason = match other_data {
@@ -94,24 +172,6 @@ impl<'a> Found<'a> {
             _ => return Ok(()),
         };
         self.passed_over.push(PassedOver::new(&source.name, reason));
-        Ok(())
-    }
-
-    fn add(&mut self, object: &Value, place: Place<'a>) -> Result<(), DumpError> {
-        match self.objects.entry(object.id()) {
-            Entry::Vacant(entry) => drop(entry.insert((object.into(), place))),
-            Entry::Occupied(first) if is_same(&first.get().0.open(), object) => {}
-            Entry::Occupied(first) => {
-                let first = &first.get().1;
-                let other = first.error(String::new()).place;
-                let mut cause =
-                    format!("{} is also at {other}, with different content", object.id());
-                if [first, &place].iter().any(|it| it.source.origin == Origin::Rendered) {
-                    cause += "; give only the folder that you apply";
-                }
-                return Err(place.error(cause));
-            }
-        }
         Ok(())
     }
 }

@@ -53,12 +53,12 @@ pub(super) fn split(text: &str) -> Result<Documents<'_>, Problem> {
         .collect())
 }
 
-/// Reads the documents a few at a time, with each item of a `List` as a document of its own.
-pub(super) fn stream(text: &str) -> impl Iterator<Item = Result<Documents<'_>, Problem>> {
-    parts(text).into_iter().flat_map(|part| items_of_list(part).unwrap_or(vec![part])).map(read)
+/// The parts of a text that can be read apart, with each item of a `List` as one of its own.
+pub(super) fn pieces(text: &str) -> Vec<Document<'_>> {
+    parts(text).into_iter().flat_map(|part| items_of_list(part).unwrap_or(vec![part])).collect()
 }
 
-fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
+pub(super) fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
     let as_json = part.text.trim_start().starts_with(['{', '[']).then(|| json_stream(part));
     let mut documents = match as_json {
         Some(Ok(documents)) => documents,
@@ -108,12 +108,16 @@ fn depth(value: &Value) -> usize {
 /// As kubectl does, at each line that begins with three dashes.
 fn parts(text: &str) -> Vec<Document<'_>> {
     let (mut parts, mut start, mut first_line) = (Vec::new(), 0, 1);
-    let line_starts = memchr::memchr_iter(b'\n', text.as_bytes()).map(|it| it + 1);
-    for (number, at) in (1..).zip([0].into_iter().chain(line_starts)) {
+    let starts_of =
+        |mark: &'static str| memchr::memmem::find_iter(text.as_bytes(), mark).map(|it| it + 1);
+    let mut marked =
+        Vec::from_iter([0].into_iter().chain(starts_of("\n---")).chain(starts_of("\n...")));
+    marked.sort_unstable();
+    for at in marked {
         let rest = text[at..].strip_prefix("---").or(text[at..].strip_prefix("..."));
         if rest.is_some_and(|it| it.is_empty() || it.starts_with([' ', '\t', '\n', '#'])) {
             parts.push(Document { line: first_line, is_item: false, text: &text[start..at] });
-            (start, first_line) = (at + 3, number);
+            (start, first_line) = (at + 3, first_line + line_ends(&text[start..at]));
         }
     }
     parts.push(Document { line: first_line, is_item: false, text: &text[start..] });

@@ -98,7 +98,7 @@ impl Editable {
 pub fn rewrite(text: &str, change: &mut Change) -> Result<String, (usize, String)> {
     documents::measure_aliases(text, &mut Expansion::default())?;
     let (mut rewritten, mut done) = (String::new(), 0);
-    for documents in documents::stream(text) {
+    for documents in documents::pieces(text).into_iter().map(documents::read) {
         for (document, old) in documents? {
             let mut new = old.clone();
             change(&mut new, &|path| document.line_of(path))?;

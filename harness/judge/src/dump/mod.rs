@@ -15,11 +15,7 @@ mod reader;
 mod text;
 mod walk;
 
-use std::{
-    panic,
-    path::{Path, PathBuf},
-    thread,
-};
+use std::path::{Path, PathBuf};
 
 use collect::objects_in;
 pub use editable::{Change, Editable, load_editable, rewrite};
@@ -75,13 +71,15 @@ pub fn load_document(path: &Path) -> Result<Value, DumpError> {
 pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Value>, DumpError> {
     let source = |(name, bytes)| Source { name, bytes, origin: Origin::Named };
     let sources = Vec::from_iter(files.into_iter().map(source));
-    Ok(on_a_deep_stack(|| objects_in(&sources, |_| {}))?.objects.iter().map(Packed::open).collect())
+    Ok(on_a_deep_stack(|| objects_in(&sources, &|_| {}))?
+        .objects
+        .iter()
+        .map(Packed::open)
+        .collect())
 }
 
 /// The YAML reader needs more than a thread's usual stack to reach its limit on nesting.
 fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work);
-        thread.expect("a thread can start").join().unwrap_or_else(|it| panic::resume_unwind(it))
-    })
+    let threads = rayon::ThreadPoolBuilder::new().stack_size(64 << 20).build();
+    threads.expect("a thread can start").install(work)
 }

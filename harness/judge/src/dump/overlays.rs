@@ -82,7 +82,7 @@ fn first_disagreement<'a>(
     let mut related = Vec::<(&Rendered, Vec<Value>)>::new();
     for one in all.iter().filter(|it| all.iter().filter(|other| is_related(it, other)).count() > 1)
     {
-        let loaded = objects_in(std::slice::from_ref(&one.output), |_| {})?;
+        let loaded = objects_in(std::slice::from_ref(&one.output), &|_| {})?;
         let of_kueue = loaded.objects.iter().filter(|it| it.id.group == GROUP);
         let objects = Vec::from_iter(of_kueue.map(|it| it.open()));
         let agrees = |others: &[Value]| {

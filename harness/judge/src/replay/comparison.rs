@@ -1,14 +1,15 @@
 //! `diff`: the checks on two dumps, with no history.
 
-use std::{collections::BTreeMap, panic, thread};
-
+use hashbrown::HashMap;
 use queueproof_model::{
     cause::{Cause, some_of},
     intended::Intended,
     manifest::{Manifest, Policy},
-    object::{GROUP, Object},
+    object::{GROUP, Object, take},
     packed::Packed,
 };
+use rayon::prelude::*;
+use serde_json::Value;
 
 use super::{
     dispatch::{Checks, pair_up},
@@ -24,8 +25,18 @@ use crate::{
     view::undecodable,
 };
 
-const PARTS: usize = 8;
-const LEAST_IN_A_PART: usize = 500;
+/// So many objects are compared at a time on one core.
+const PART: usize = 1000;
+
+/// Drops the bulky fields of an object that no check of two dumps reads.
+pub fn trim(object: &mut Value) {
+    take(object, "metadata.managedFields");
+    if matches!(object.kind(), "ClusterQueue" | "LocalQueue")
+        && let Some(Value::Object(status)) = object.get_mut("status")
+    {
+        status.retain(|field, _| field == "conditions");
+    }
+}
 
 /// The objects of each side are in the order of their ids.
 pub fn compare(
@@ -73,13 +84,8 @@ pub fn compare(
         out.doubts.extend(checks.doubts());
         out
     };
-    // Objects are in the order of their kinds, which differ in size. So there are more parts than cores.
-    thread::scope(|threads| {
-        let parts = pairs.chunks(pairs.len().div_ceil(PARTS).max(LEAST_IN_A_PART));
-        for part in Vec::from_iter(parts.map(|it| threads.spawn(move || compare_some(it)))) {
-            out.take_in(part.join().unwrap_or_else(|it| panic::resume_unwind(it)));
-        }
-    });
+    let parts: Vec<_> = pairs.par_chunks(PART).map(compare_some).collect();
+    parts.into_iter().for_each(|it| out.take_in(it));
     let manifest = Manifest { scenario: "diff".into(), intended, ..Manifest::default() };
     verdict::conclude(out, manifest, policy)
 }
@@ -92,7 +98,8 @@ pub fn wrong_order(before: &[Packed], after: &[Packed]) -> Option<String> {
         return (first > second)
             .then(|| format!("the first was taken at {first:.0}, and the second at {second:.0}"));
     }
-    let earlier = BTreeMap::from_iter(before.iter().filter_map(|it| Some((&it.uid, it.revision?))));
+    let earlier =
+        HashMap::<_, _>::from_iter(before.iter().filter_map(|it| Some((&it.uid, it.revision?))));
     let mut gone_back = None;
     for object in after.iter().filter(|it| !it.uid.is_empty()) {
         match earlier.get(&object.uid).zip(object.revision) {

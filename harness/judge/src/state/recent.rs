@@ -29,6 +29,8 @@ pub(crate) struct RecentChanges {
     gone: VecDeque<(u64, Name)>,
     /// When a Workload last ceased to hold quota with pods that are not ready.
     pub(crate) unblocked_ms: Option<u64>,
+    /// When a Workload last ceased to wait as it did, if that was recently.
+    left_line_ms: Option<u64>,
     /// Who last held the lease. A manager whose container restarts holds it under a new name.
     holder: Name,
     /// When a manager last took over from another.
@@ -54,6 +56,7 @@ impl RecentChanges {
         for changes in [&mut self.freed, &mut self.taken] {
             while changes.pop_front_if(|it| it.ms < since_ms).is_some() {}
         }
+        self.left_line_ms.take_if(|ms| *ms < since_ms);
         let is_rule = match write.last() {
             Some(Object::Queue(_) | Object::Flavor(_) | Object::Topology(_)) => true,
             Some(Object::LimitRange(_) | Object::Node(_)) => true,
@@ -83,6 +86,11 @@ impl RecentChanges {
             let (queue, amounts) = (workload.cluster_queue().clone(), surplus(workload, other));
             changes.extend((!amounts.is_empty()).then_some(QuotaChange { ms, queue, amounts }));
         }
+        if old.is_some_and(|old| {
+            old.is_waiting() && new.is_none_or(|it| !it.is_waiting() || it.is_edit_of(old))
+        }) {
+            self.left_line_ms = Some(ms);
+        }
         if write.ceased(Workload::blocks) {
             self.unblocked_ms = Some(ms);
         }
@@ -106,6 +114,11 @@ impl RecentChanges {
     pub(crate) fn releases(&self, ledger: &Ledger, queue: &str) -> usize {
         let root = ledger.root_of(queue);
         self.freed.iter().filter(|it| ledger.root_of(&it.queue) == root).count()
+    }
+
+    /// Whether the scheduler may still see a waiting Workload that no longer waits as it did.
+    pub(crate) fn has_lost_waiting_work(&self) -> bool {
+        self.left_line_ms.is_some()
     }
 
     pub(crate) fn has_gone(&self, uid: &str) -> bool {

@@ -89,6 +89,40 @@ mod tests {
     }
 
     #[rstest]
+    #[case::kueue_0_12("due to prioritization in the ClusterQueue")]
+    #[case::kueue_0_18(
+        "due to reclamation within the cohort; preemptor path: /a/b; preemptee path: /a/c"
+    )]
+    #[case::kueue_0_19(
+        "due to Fair Sharing within the cohort; preemptor path: /a/b; preemptee path: /a/c"
+    )]
+    #[case::kueue_0_20(
+        "due to prioritization in the ClusterQueue; preemptor path: /b; preemptee path: /b"
+    )]
+    fn each_release_names_the_preemptor(#[case] why: &str) {
+        let message = format!("Preempted to accommodate a workload (UID: 1-a, JobUID: 2-b) {why}");
+        assert_eq!(with("Evicted", "Preempted", &message).preemptor_uid(), Some("1-a"));
+        assert!(
+            with("Evicted", "QuotaReserved", &format!("Previously: {message}")).was_preempted()
+        );
+    }
+
+    /// These words are the same from 0.12 on.
+    #[test]
+    fn the_reasons_for_waiting_are_told_apart() {
+        let read = |message| {
+            let workload = with("QuotaReserved", "Pending", message);
+            (workload.gave_way(), workload.is_refused_by_limit_range())
+        };
+        assert_eq!(
+            read("Workload no longer fits after processing another workload"),
+            (true, false)
+        );
+        assert_eq!(read("resources didn't satisfy LimitRange constraints: cpu"), (false, true));
+        assert_eq!(read("couldn't assign flavors to pod set main"), (false, false));
+    }
+
+    #[rstest]
     #[case::reworded("Preempted for the workload with the UID 1-a")]
     #[case::unknown("Preempted to accommodate a workload (UID: UNKNOWN, JobUID: UNKNOWN)")]
     #[case::empty("")]

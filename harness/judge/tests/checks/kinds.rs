@@ -163,6 +163,20 @@ fn kueue_waits_only_for_the_running_pods_of_a_group(#[case] phase: &str, #[case]
 }
 
 #[test]
+fn kueue_may_not_have_seen_a_pod_of_a_group_start_after_the_eviction() {
+    let left = |phase| {
+        pair().map(|it| {
+            terminating(it).with("spec.nodeName", json!("n")).with("status.phase", json!(phase))
+        })
+    };
+    let evicted = group_workload("g", &pair()).marked("Evicted");
+    let story = running_pair().judged_as("0.18.1").put([evicted.clone()]).put(left("Pending"));
+    let story =
+        story.wait(1).put(left("Running")).put([evicted.with("status.admission", Value::Null)]);
+    assert_eq!(story.findings(ReleasedAfterPods)[0].0, "release-on-eviction");
+}
+
+#[test]
 fn to_delete_the_workload_of_running_pods_disturbs_them() {
     let workload = terminating(group_workload("g", &pair()));
     let story = running_pair().unscripted();

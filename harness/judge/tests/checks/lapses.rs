@@ -18,6 +18,19 @@ fn a_lapse_is_never_a_pass() {
 }
 
 #[test]
+fn an_object_that_does_not_decode_is_named_and_the_rest_is_judged() {
+    let broken = admitted("a", "main", 3).with("spec.priority", json!("hunter2"));
+    let story = Story::busy().put([broken]);
+    let report = story.clone().judge();
+    assert_eq!(
+        report.doubts,
+        ["Workload/team/a cannot be judged: it has a field that should be i64, and is not"]
+    );
+    let mended = story.put([admitted("a", "main", 3), job("b"), pod("b", 1)]);
+    mended.fails(Check::AdmittedBeforePods, "Job/team/b", "no admitted Workload");
+}
+
+#[test]
 fn a_violation_stands_only_outside_the_lapse() {
     let story = Story::new().put([job("a"), admitted("a", "main", 3)]).put([job("b"), pod("b", 1)]);
     let end = story.records.len();

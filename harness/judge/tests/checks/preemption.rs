@@ -1,7 +1,7 @@
 //! Who is preempted, and who must be.
 
 use proptest::{collection::vec, prelude::*};
-use queueproof_judge::Check::*;
+use queueproof_judge::{Check::*, Verdict};
 use queueproof_model::object::Object;
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -53,6 +53,26 @@ fn a_preemption_must_be_allowed_and_needed(
     match words {
         Some(words) => story.fails(PreemptionIsJust, "Workload/team/h0", words),
         None => story.passes(),
+    }
+}
+
+#[rstest]
+#[case::no_policy(json!({}), Verdict::Fail)]
+#[case::nobody_ranks_higher(json!({"withinClusterQueue": "LowerPriority"}), Verdict::Fail)]
+#[case::somebody_may_have(any(), Verdict::Inconclusive)]
+fn a_preemption_that_names_no_preemptor_is_never_a_pass(
+    #[case] preemption: Value,
+    #[case] verdict: Verdict,
+) {
+    let (story, holders, _) = contest(Value::Null, preemption, 4, 2);
+    let story = story.put([holders[0].says("Evicted", true, "Preempted", 0)]).wait(A_VIEW);
+    let report = story.clone().judge();
+    assert_eq!(report.verdict, verdict);
+    match verdict {
+        Verdict::Fail => story.fails(PreemptionIsJust, "Workload/team/h0", "names no preemptor"),
+        _ => assert!(
+            report.doubts[0].starts_with("Workload/team/h0 was preempted with a message that")
+        ),
     }
 }
 

@@ -105,6 +105,35 @@ fn the_known_early_release_excuses_no_look_alike() {
     );
 }
 
+#[rstest]
+#[case::just_now(0, "release-on-eviction")]
+#[case::long_ago(6, "violation")]
+fn kueue_may_not_have_seen_a_pod_that_was_first_counted_after_the_suspension(
+    #[case] seconds: u64,
+    #[case] weight: &str,
+) {
+    let uncounted = job("a").with("spec.suspend", json!(true)).marked("Suspended");
+    let story = stopping().put([uncounted.clone(), uncounted.with("status.active", json!(1))]);
+    let findings =
+        story.wait(seconds).put([evicted()]).judged_as("0.18.1").findings(ReleasedAfterPods);
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| &it.0)), [weight]);
+}
+
+#[test]
+fn a_job_that_went_long_ago_is_not_forgotten_while_its_pod_runs() {
+    let story = Story::busy()
+        .delete(job("a"))
+        .wait(1000)
+        .put([lease("manager_1")])
+        .wait(1000)
+        .put([lease("manager_1")]);
+    story.delete(admitted("a", "main", 3)).fails(
+        ReleasedAfterPods,
+        "Workload/team/a",
+        "were running (Job is gone",
+    );
+}
+
 fn workload(kind: &str) -> Value {
     let role = if kind == CLUSTER { "master" } else { "driver" };
     let mut workload = owned_by(admitted("a", "main", 1), &apache(kind, ""));

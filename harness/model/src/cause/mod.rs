@@ -440,6 +440,8 @@ causes! {
     PreemptionIsJust {
         /// A Workload was preempted for one that did not exist, or was not waiting for quota.
         NoPreemptor { uid: String } => ("was preempted for the Workload with UID {uid}, which was not waiting");
+        /// A Workload was preempted with a message that names no preemptor, and no Workload that waited may preempt it.
+        PreemptedByNobody => ("was preempted, though Kueue names no preemptor and no waiting Workload may preempt it");
         /// The policies of the preemptor's ClusterQueue do not let it take this Workload's quota.
         PreemptionForbidden { preemptor: String, why: Injustice } => ("was preempted for {preemptor}, though {why}");
         /// The preemptor would have fitted without this Workload's quota.
@@ -540,8 +542,8 @@ causes! {
     }
     ReleasedAfterPods {
         /// Quota was freed while its pods were still there, so the next job may not find room on the
-        /// nodes. With `just_started`, their Job does not count them yet, or those of a group are all still
-        /// pending. With an `exemption` it is a note.
+        /// nodes. With `just_started`, their Job did not count them yet when it was suspended, or those of a
+        /// group were all still pending at the eviction. With an `exemption` it is a note.
         EarlyRelease { pods: PodsLeft, kind: &'static str, job: Stage, freed_by: FreedBy, on_takeover: bool, on_resize: bool, just_started: bool, exemption: Option<Exemption>, overlap: Option<Overlap> } => (
             "freed its quota while pods were {pods} ({kind} {job}; {freed_by}{}{}){}{}",
             when(on_takeover, ", as soon as a new manager led"),

@@ -58,10 +58,11 @@ pub(super) fn too_large() -> String {
 
 /// An alias begins with the same letter as its anchor. This spares most files a second reading.
 pub fn may_have_aliases(text: &str) -> bool {
-    let initials = |mark: char| {
-        let next = text.match_indices(mark).filter_map(|(at, _)| text.as_bytes().get(at + 1));
+    let initials = |mark: u8| {
+        let next =
+            memchr::memchr_iter(mark, text.as_bytes()).filter_map(|at| text.as_bytes().get(at + 1));
         next.filter(|it| !b" \t\n".contains(it))
     };
-    let of_anchors = BTreeSet::from_iter(initials('&'));
-    !of_anchors.is_empty() && initials('*').any(|it| of_anchors.contains(it))
+    let of_anchors = BTreeSet::from_iter(initials(b'&'));
+    !of_anchors.is_empty() && initials(b'*').any(|it| of_anchors.contains(it))
 }

@@ -1,6 +1,6 @@
 //! What the history has shown of an object, and the object itself may no longer say.
 
-use queueproof_model::jobs::JobKind;
+use queueproof_model::jobs::{JobKind, Stage};
 
 use crate::view::{ConditionType::*, ConfigMap, Id, Job, Name, Node, Object, Pod, Workload};
 
@@ -26,12 +26,16 @@ pub(super) struct Ownership {
 pub(crate) struct ObjectHistory {
     /// The garbage collector removes references to an owner that has gone.
     pub(super) ownership: Ownership,
-    /// When a job entered its state.
+    /// When a job entered its state, or a pod its phase.
     pub(crate) state_ms: u64,
     /// The object's `deletionTimestamp`.
     pub(crate) deletion_ms: Option<u64>,
     /// When a job's number of pods last changed, or the spec of a Deployment or the like.
     pub(crate) resized_ms: Option<u64>,
+    /// Until when a job that is still suspended last said that nothing of it runs.
+    pub(crate) idle_ms: Option<u64>,
+    /// When a Workload was last evicted.
+    pub(crate) evicted_ms: Option<u64>,
     /// How many Workloads a job has had.
     pub(crate) workloads: usize,
     /// When a pod was first seen on a node.
@@ -92,10 +96,16 @@ impl ObjectHistory {
         }
         self.edited_ms = is_edited.then_some(ms).or(self.edited_ms);
         self.ready_ms = old.filter(|it| it.is(PodsReady)).map(|_| ms).or(self.ready_ms);
+        if new.is(Evicted) && !old.is_some_and(|it| it.is(Evicted)) {
+            self.evicted_ms = Some(ms);
+        }
         self.inactive_ms = (!new.is_active()).then(|| self.inactive_ms.unwrap_or(ms));
     }
 
     fn follow_pod(&mut self, old: Option<&Pod>, new: &Pod, ms: u64) {
+        if old.is_some_and(|it| it.status.phase != new.status.phase) {
+            self.state_ms = ms;
+        }
         if new.spec.node_name.is_some() {
             self.bound_ms.get_or_insert(ms);
         }
@@ -108,6 +118,8 @@ impl ObjectHistory {
         if old.state() != new.state() {
             self.state_ms = ms;
         }
+        let was_idle = (old.stage() == Stage::Stopping).then_some(ms);
+        self.idle_ms = was_idle.or(self.idle_ms).filter(|_| new.is_suspended());
         let is_resized = match new.row().has_workload() {
             true => !new.row().is_spark && old.status.pod_count != new.status.pod_count,
             false => old.tree()["spec"] != new.tree()["spec"],

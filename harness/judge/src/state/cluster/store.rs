@@ -9,7 +9,7 @@ use hashbrown::{Equivalent, HashMap};
 use queueproof_model::{
     claim::Predicate,
     jobs::JOB_KINDS,
-    object::{GROUP, ObjectId, crd_name},
+    object::{GROUP, IdRef, ObjectId, crd_name},
 };
 
 use super::{
@@ -50,13 +50,12 @@ pub(crate) struct Cluster {
     pub(super) queued: Queued,
 }
 
-/// The fields of an [`ObjectId`] in their order, so that it hashes as one does.
 #[derive(Hash)]
-struct Borrowed<'a>(&'a str, &'a str, &'a str, &'a str);
+struct Wanted<'a>(IdRef<'a>);
 
-impl Equivalent<Id> for Borrowed<'_> {
+impl Equivalent<Id> for Wanted<'_> {
     fn equivalent(&self, id: &Id) -> bool {
-        (self.0, self.1, self.2, self.3) == (&id.kind, &id.namespace, &id.name, &id.group)
+        self.0 == id.borrowed()
     }
 }
 
@@ -73,7 +72,7 @@ impl Cluster {
         namespace: &str,
         name: &str,
     ) -> Option<&T> {
-        self.objects.get(&Borrowed(kind, namespace, name, group))?.as_a()
+        self.objects.get(&Wanted(IdRef { kind, namespace, name, group }))?.as_a()
     }
 
     pub(crate) fn workload(&self, namespace: &str, name: &str) -> Option<&Workload> {
