@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use queueproof_judge::{Policy, comparison::compare, dump};
+use queueproof_dump as dump;
+use queueproof_judge::{Policy, comparison::compare};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match dump::parse(vec![("input".into(), bytes.into())]) {

@@ -8,11 +8,9 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use queueproof_dump::{self as dump, Editable};
 use queueproof_host::private;
-use queueproof_judge::{
-    Verdict,
-    dump::{self, Editable},
-};
+use queueproof_judge::Verdict;
 use queueproof_model::{BadInput, cause::some_of};
 use queueproof_plan::{Conversion, Converter, Remark};
 use queueproof_store::{Sources, Store};

@@ -6,8 +6,9 @@ use std::{
 };
 
 use anyhow::Result;
+use queueproof_dump as dump;
 use queueproof_explore::{Exploration, Given, Replay};
-use queueproof_judge::{Verdict, dump};
+use queueproof_judge::Verdict;
 use queueproof_lab::Provider;
 use queueproof_model::{BadInput, object::Object};
 use queueproof_store::Store;

@@ -27,7 +27,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use arguments::{Arguments, Command};
 use clap::{CommandFactory, Parser};
-use queueproof_judge::{FolderError, Verdict, dump::DumpError};
+use queueproof_dump::DumpError;
+use queueproof_judge::{FolderError, Verdict};
 use queueproof_model::BadInput;
 use signals::interruptible;
 

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use queueproof_dump as dump;
 use queueproof_host::private;
-use queueproof_judge::{Policy, Verdict, comparison, dump};
+use queueproof_judge::{Policy, Verdict, comparison};
 use queueproof_live::Live;
 use queueproof_model::{BadInput, intended::Intended, object::Object};
 use queueproof_recorder::new_masker;

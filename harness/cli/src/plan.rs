@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{
-    Verdict,
-    dump::{self, Packed},
-};
+use queueproof_dump::{self as dump, Packed};
+use queueproof_judge::Verdict;
 use queueproof_live::{Live, NO_QUEUES};
 use queueproof_model::{installation::InstalledBy, object::GROUP};
 use queueproof_plan::{Cluster, Given, Plan, Route};

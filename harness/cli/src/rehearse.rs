@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use queueproof_judge::{Verdict, dump};
+use queueproof_dump as dump;
+use queueproof_judge::Verdict;
 use queueproof_model::BadInput;
 use queueproof_rehearsal::{NewFiles, Rehearsal};
 

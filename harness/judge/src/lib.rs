@@ -5,7 +5,6 @@
 //! this workspace, and may change in any release.
 
 mod checks;
-pub mod dump;
 pub mod forecast;
 mod replay;
 mod report;

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, path::PathBuf};
 
 use anyhow::{Result, ensure};
-use queueproof_judge::dump::Packed;
+use queueproof_dump::Packed;
 use queueproof_model::{
     BadInput,
     config::manager_settings,

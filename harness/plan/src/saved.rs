@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use queueproof_judge::dump::load_document;
+use queueproof_dump::load_document;
 use queueproof_model::{
     BadInput,
     installation::{Installation, InstalledBy},

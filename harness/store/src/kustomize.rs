@@ -38,7 +38,7 @@ pub struct Kustomize {
 }
 
 impl Kustomize {
-    /// A [`queueproof_judge::dump::Renderer`]. It blocks, so it brings a runtime of its own.
+    /// The renderer that the crate `dump` asks for. It blocks, so it brings a runtime of its own.
     pub fn render(&self, folder: &Path, most_bytes: u64) -> Result<Vec<u8>, String> {
         let render = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

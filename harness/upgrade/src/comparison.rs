@@ -1,9 +1,9 @@
 //! Compares the cluster with what it was, by the checks of `diff`.
 
 use anyhow::{Result, ensure};
-use queueproof_judge::{Check, Policy, Report, Severity, comparison::compare, dump::Packed};
+use queueproof_judge::{Check, Policy, Report, Severity, comparison::compare};
 use queueproof_live::Live;
-use queueproof_model::intended::Intended;
+use queueproof_model::{intended::Intended, packed::Packed};
 use serde_json::Value;
 
 use crate::{cluster::LEAST_WAIT, run::Run};

@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_judge::{Family, Finding, Report, Severity, dump::PassedOver};
+use queueproof_dump::PassedOver;
+use queueproof_judge::{Family, Finding, Report, Severity};
 use serde_json::json;
 
 use super::{FORMAT, value_in_words};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use queueproof_judge::dump::Editable;
+use queueproof_dump::Editable;
 use queueproof_model::{
     object::{Object, put, take},
     release::{Program, Release},

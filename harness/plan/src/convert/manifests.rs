@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use queueproof_judge::dump::{self, DumpError, Editable};
+use queueproof_dump::{self as dump, DumpError, Editable};
 use queueproof_model::{
     convert::{LAST_APPLIED, to_version},
     object::{GROUP, Object, put, take},

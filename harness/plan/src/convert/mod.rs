@@ -7,7 +7,7 @@ mod references;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use queueproof_judge::dump::Editable;
+use queueproof_dump::Editable;
 use queueproof_model::{BadInput, object::GROUP, release::Release};
 use queueproof_store::{Sources, Store};
 

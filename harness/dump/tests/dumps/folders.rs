@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use queueproof_judge::dump;
+use queueproof_dump as dump;
 use rstest::rstest;
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use queueproof_judge::dump;
+use queueproof_dump as dump;
 use queueproof_model::yaml;
 use rstest::rstest;
 use serde_json::{Value, json};

@@ -10,7 +10,8 @@ mod refusals;
 mod snapshots;
 mod versions;
 
-use queueproof_judge::{Policy, Report, comparison::compare, dump};
+use queueproof_dump as dump;
+use queueproof_judge::{Policy, Report, comparison::compare};
 use serde_json::Value;
 
 /// Four objects, as someone would write them.
