@@ -8,7 +8,7 @@ use queueproof_model::{
     manifest::Manifest,
     object::{Object, ObjectId, QUEUE_LABEL},
     queues::selects,
-    release::{Origin, Subject},
+    release::{Origin, Subject, Trait},
     work,
 };
 use serde_json::Value;
@@ -103,7 +103,7 @@ impl<'a> Moment<'a> {
     }
 
     pub(crate) fn is_topology_aware(self, subject: &Subject) -> bool {
-        self.gate(TOPOLOGY_GATE).unwrap_or(subject.release.topology_aware)
+        self.gate(TOPOLOGY_GATE).unwrap_or(subject.release.has(Trait::TopologyAware))
     }
 
     /// Whether the manager that last led is Kueue itself. A stand-in neither orders, preempts nor

@@ -13,7 +13,7 @@ use queueproof_model::{
     manifest::{Bounds, FORMAT, HISTORY, Manifest, WATCHED},
     masking::Masker,
     object::kueue_kinds,
-    release::{Origin, Program, Release, Subject, alias_of},
+    release::{Origin, Program, Release, Subject, alias_of, split_image},
 };
 use queueproof_recorder::{Recorder, Source, redact, save_manifest};
 use queueproof_store::{Store, Table};
@@ -139,7 +139,7 @@ fn seen(release: Release, image: &str) -> Subject {
 
 /// A manager whose tag is no version has only the deviations that every release has.
 fn subject_of(table: &Table, image: &str) -> Subject {
-    let tag = alias_of(image).split_once(':').map_or("unknown", |(_, tag)| tag);
+    let tag = split_image(image).1.unwrap_or("unknown");
     let (release, label) = match table.kueue(tag) {
         Ok(release) => {
             let label = release.assumed.as_ref().map(|_| "it is newer than the release table");

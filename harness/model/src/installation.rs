@@ -10,7 +10,7 @@ use crate::{
     gitops::{KUSTOMIZATION_LABEL, Reconciled},
     health::SNAPSHOT_GROUP,
     object::{GROUP, Object},
-    release::alias_of,
+    release::{ReleaseRef, split_image},
 };
 
 /// The field of a snapshot's status.
@@ -120,7 +120,7 @@ impl Installation {
         let deployment = objects.iter().find(|it| it.kind() == "Deployment" && is_manager(it))?;
         let crds = Vec::from_iter(objects.iter().filter(|it| it.text("spec.group") == GROUP));
         let image = image_of(deployment.at("spec.template"));
-        let tag = alias_of(image).split_once(':').map_or("", |it| it.1);
+        let tag = split_image(image).1.unwrap_or_default();
         let helm_release = deployment.annotation(HELM_RELEASE);
         let stored = |crd: &Value| {
             let versions = crd.list("status.storedVersions").iter().filter_map(Value::as_str);
@@ -130,7 +130,7 @@ impl Installation {
         let gates = feature_gates(deployment.at("spec.template")).into_iter();
         Some(Self {
             image: image.into(),
-            release: tag.trim_start_matches('v').into(),
+            release: ReleaseRef::parse(tag).name.into(),
             installed_by: match maker.map(|it| it.kind()) {
                 Some("Application") => InstalledBy::ArgoCd,
                 _ => installer_of(deployment),

@@ -10,7 +10,7 @@ use crate::{
     finding::Finding,
     masking::{Masker, are_masked_apart},
     quantity::Quantity,
-    release::Release,
+    release::{Release, Trait},
 };
 
 /// In `object` and `field`, `*` stands for any text.
@@ -68,7 +68,7 @@ impl Intended {
 
     /// Where a flavor's topology does nothing, it is right to drop it before a release in which it would.
     pub fn dormant_topology(from: &Release) -> Option<Self> {
-        (!from.topology_aware).then(|| Self {
+        (!from.has(Trait::TopologyAware)).then(|| Self {
             object: "ResourceFlavor/*".into(),
             field: Some("spec.topologyName".into()),
             to: Some(Value::Null),

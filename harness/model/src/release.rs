@@ -1,12 +1,21 @@
 //! A row of the release table, and the build that played it in a run.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use semver::Version;
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::{Value, from_value};
 
 pub use crate::program::Program;
-use crate::{gates::Gates, jobs::spark::SparkArithmetic, object::Object, pattern::CausePattern};
+use crate::{
+    gates::Gates,
+    jobs::spark::SparkArithmetic,
+    object::{Object, take},
+    pattern::CausePattern,
+};
 
 /// Everything that differs between releases.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,7 +25,7 @@ pub struct Release {
     #[serde(default)]
     pub program: Program,
     /// Orders releases, and is the tag of a local build's image.
-    pub version: semver::Version,
+    pub version: Version,
     /// The release that this unpublished build may replace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_place_of: Option<String>,
@@ -38,15 +47,8 @@ pub struct Release {
     /// How Kueue treats Kubeflow's applications, if it can queue them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spark: Option<SparkSupport>,
-    /// Whether Kueue evicts work whose pods do not get ready, without being told to.
     #[serde(default)]
-    pub waits_for_pods: bool,
-    /// Whether topology-aware scheduling is on, unless its gate says otherwise.
-    #[serde(default)]
-    pub topology_aware: bool,
-    /// What else it does that earlier releases do not.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub traits: Vec<Trait>,
+    pub traits: BTreeSet<Trait>,
     /// What a plan must tell those who move to a fork.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<String>,
@@ -65,9 +67,15 @@ pub struct Release {
     pub gates: Gates,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Something that only some releases of Kueue do. Plans and checks decide by these, and never by a
+/// known deviation, which a user may add or leave out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Trait {
+    /// `waitForPodsReady` is on by default.
+    WaitsForPods,
+    /// Topology-aware scheduling is on by default.
+    TopologyAware,
     ChargesRayAutoscaler,
     ChargesRaySubmitter,
     RefusesEmptySlices,
@@ -77,9 +85,39 @@ pub enum Trait {
     RefusesMappedPods,
     /// It puts its finalizer on the pods of a StatefulSet.
     HoldsStatefulPods,
+    /// It never removes the finalizer that an older release has put on the pods of a StatefulSet.
+    StrandsStatefulPods,
+    /// It frees the quota of a job as soon as the job is deleted, even if a finalizer keeps it.
+    FreesDeletedJobs,
 }
 
 impl Release {
+    /// Reads a row, whose `traits` add to the inherited ones and whose `without_traits` take some away.
+    /// Two traits may also be stated as fields of their own, as older tables and run folders do.
+    pub fn from_row(mut row: Value, mut traits: BTreeSet<Trait>) -> serde_json::Result<Self> {
+        let mut field = |name| take(&mut row, name).unwrap_or_default();
+        let mut lacks =
+            from_value::<Option<BTreeSet<_>>>(field("without_traits"))?.unwrap_or_default();
+        for (name, own) in
+            [("waits_for_pods", Trait::WaitsForPods), ("topology_aware", Trait::TopologyAware)]
+        {
+            if let Some(has_it) = from_value(field(name))? {
+                if has_it { &mut traits } else { &mut lacks }.insert(own);
+            }
+        }
+        let release: Self = from_value(row)?;
+        Ok(Self { traits: &(&release.traits | &traits) - &lacks, ..release })
+    }
+
+    pub fn has(&self, wanted: Trait) -> bool {
+        self.traits.contains(&wanted)
+    }
+
+    /// Whether this release has a trait that an earlier one lacks.
+    pub fn gains(&self, wanted: Trait, earlier: &Self) -> bool {
+        self.has(wanted) && !earlier.has(wanted)
+    }
+
     pub fn deviates_by(&self, id: &str) -> bool {
         self.known_deviations.iter().any(|it| it.id == id)
     }
@@ -118,7 +156,7 @@ pub struct Pin {
     /// Without one, the digest is locked on the first download.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
-    /// That of a chart's package, by which a copy in a Helm repository is known.
+    /// The digest of a chart's package, by which a copy in a Helm repository is recognized.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub package_digest: Option<String>,
 }
@@ -208,7 +246,38 @@ pub struct Subject {
     #[serde(default)]
     pub digests: BTreeMap<String, String>,
     /// The row by which the subject is judged.
+    #[serde(deserialize_with = "stored_row")]
     pub release: Release,
+}
+
+fn stored_row<'de, D: Deserializer<'de>>(row: D) -> Result<Release, D::Error> {
+    Release::from_row(Value::deserialize(row)?, BTreeSet::new()).map_err(D::Error::custom)
+}
+
+/// A release as a user or the tag of an image names it, such as `v0.18.1`, `0.20` or `our-fork`.
+pub struct ReleaseRef<'a> {
+    /// The text without its leading `v`.
+    pub name: &'a str,
+    /// Set if the name is a whole version.
+    pub version: Option<Version>,
+    /// The major and the minor version, if the name begins with them.
+    pub series: Option<(u64, u64)>,
+}
+
+impl<'a> ReleaseRef<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let name = text.strip_prefix(['v', 'V']).unwrap_or(text);
+        let mut numbers = name.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse().ok());
+        Self { name, version: name.parse().ok(), series: numbers.next().zip(numbers.next()) }
+    }
+}
+
+/// An image's repository, and its tag if it has one. A digest is dropped.
+pub fn split_image(image: &str) -> (&str, Option<&str>) {
+    let named = image.split('@').next().unwrap_or(image);
+    // The colon before a registry's port is followed by a path.
+    let tagged = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    tagged.map_or((named, None), |(repository, tag)| (repository, Some(tag)))
 }
 
 /// An image's name and tag, with no registry, path or digest.
@@ -218,7 +287,8 @@ pub fn alias_of(image: &str) -> &str {
 }
 
 impl Subject {
-    /// Whether neither the table nor a chart says what its API is.
+    /// Whether its API is unknown. That is so for a watched manager whose tag is not in the release
+    /// table, and its label then says why.
     pub fn is_unlisted(&self) -> bool {
         self.origin == Origin::Seen && self.label.is_some()
     }

@@ -24,7 +24,7 @@ pub use plan::Plan;
 pub use route::{Route, Stop};
 pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
 pub use settings::{Settings, flag_list, flag_values, merge_patch};
-pub use steps::{Hop, STUCK_PODS, Step, Steps};
+pub use steps::{Hop, Step, Steps};
 pub use warnings::{
     Answer, AnsweredNote, Level, Note, Rule, SPARK_RESTARTS, TOPOLOGY_NAME, Warning, WarningId,
     rules,

@@ -8,10 +8,10 @@ use std::{
 use queueproof_judge::dump::load_document;
 use queueproof_model::{
     BadInput,
-    installation::{Installation, InstalledBy},
+    installation::Installation,
     intended::Intended,
     object::kueue_kinds,
-    release::{Api, Release, alias_of},
+    release::{Api, Release, split_image},
     versioned,
 };
 use queueproof_store::plain_manifests::UPSTREAM_CHART;
@@ -124,15 +124,11 @@ impl SavedPlan {
 
     /// Whether the manager of a stop has this image.
     pub fn runs(&self, stop: usize, image: &str) -> bool {
-        let tag = |image| alias_of(image).split_once(':').map(|it| it.1);
+        let tag = |image| split_image(image).1;
         let seen = self.installation.image.as_str();
         // An image that is named by its digest alone has no tag to go by.
         let is_as_seen = image == seen || tag(image).is_some() && tag(image) == tag(seen);
         stop == 0 && is_as_seen || self.stops[stop].tags.iter().any(|it| tag(image) == Some(it))
-    }
-
-    pub fn is_by_commits(&self) -> bool {
-        matches!(self.installation.installed_by, InstalledBy::Flux | InstalledBy::ArgoCd)
     }
 
     /// The kinds that one stop has in a version which another lacks, each with that version.

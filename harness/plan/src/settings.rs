@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use queueproof_model::{
     config::{ADMISSION_SETTINGS, frameworks},
-    effective::{POD_OPTIONS, WAITING_OFF},
+    effective::{Effective, POD_OPTIONS, WAITING_OFF},
     gates::GateState,
     jobs::SPARK_FRAMEWORK,
     object::{Object, pick, put, take},
-    release::Release,
+    release::{Release, Trait},
     values::{SPARK_GATE, convert_config},
 };
 use serde_json::{Map, Value, json};
@@ -51,7 +51,7 @@ impl Settings {
         Self { config, flags: cluster.installation.gate_flags.clone() }
     }
 
-    /// Those that are set, in either place.
+    /// The gates that are set, in the configuration or among the flags.
     pub(crate) fn gates(&self) -> BTreeMap<String, bool> {
         let in_file =
             self.config.entries(GATES).map(|(name, is_on)| (name.clone(), *is_on == true));
@@ -72,11 +72,8 @@ impl Settings {
     }
 
     pub(crate) fn waits_for_pods(&self, release: &Release) -> bool {
-        let is_chosen = match self.config.version() {
-            "v1beta1" => self.config.at("waitForPodsReady.enable") == true,
-            _ => self.config.has("waitForPodsReady"),
-        };
-        (is_chosen || release.waits_for_pods) && !self.is_on(WAITING_OFF, release)
+        let is_chosen = Effective::as_written(&self.config).waits_for_pods();
+        (is_chosen || release.has(Trait::WaitsForPods)) && !self.is_on(WAITING_OFF, release)
     }
 
     /// The behaviour that these give on `from`, in the words of another release, as far as that has them.
@@ -106,7 +103,7 @@ impl Settings {
             choices.gates_kept_off.iter().filter(|it| can_be_set(it) && release.gates[**it].is_on);
         gates.extend(waking.map(|it| (it.to_string(), false)));
         let can_keep_off = release.gates.get(WAITING_OFF).is_some_and(|it| it.state.can_be_set());
-        if release.waits_for_pods && !self.waits_for_pods(from) && can_keep_off {
+        if release.has(Trait::WaitsForPods) && !self.waits_for_pods(from) && can_keep_off {
             gates.insert(WAITING_OFF.into(), true);
         }
         if choices.starts_to_queue_spark && is_last {

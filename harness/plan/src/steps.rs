@@ -1,15 +1,15 @@
 //! What an upgrade does in one hop, forwards or back, and what each of its steps writes.
 
-use queueproof_model::{config::TOPOLOGY_GATE, release::Release};
+use queueproof_model::{
+    config::TOPOLOGY_GATE,
+    release::{Release, Trait},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     route::{Route, alpha_kinds},
     settings::{Choices, Settings},
 };
-
-/// The known deviation of a release that never removes an old release's finalizer.
-pub const STUCK_PODS: &str = "statefulset-pods-stuck";
 
 /// A step looks at the cluster, and does only what is left to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,7 +152,7 @@ pub(crate) fn of(
             forward.before.push(Step::MoveOwnerReferences);
         }
         forward.before.extend(ending.iter().map(|it| rewrite(old, Some(it))));
-        if new.deviates_by(STUCK_PODS) && !old.deviates_by(STUCK_PODS) {
+        if new.gains(Trait::StrandsStatefulPods, old) {
             forward.before.push(Step::FreeStatefulPods);
         }
         if !alpha.is_empty() || !beginning.is_empty() {

@@ -7,7 +7,7 @@ use queueproof_lab::{Lab, Operator, hopsworks::Runbook};
 use queueproof_model::{
     config::frameworks,
     history::{Event, Intent},
-    release::Release,
+    release::{Release, Trait},
     trial::{Fate, Trial},
 };
 use queueproof_plan::Plan;
@@ -61,7 +61,7 @@ impl Story {
             from: from.name.clone(),
             bridge: hops.find(|it| it.api.stored != from.api.stored).map(|it| it.name.clone()),
             to: self.plan.route.to().name.clone(),
-            keeps_topologies: from.topology_aware || input.turns_topology_on,
+            keeps_topologies: from.has(Trait::TopologyAware) || input.turns_topology_on,
         }))
     }
 

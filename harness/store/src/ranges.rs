@@ -7,8 +7,8 @@ use queueproof_model::{
     BadInput,
     config::TOPOLOGY_GATE,
     gates::{Gate, GateState, Gates},
-    object::Object,
-    release::Release,
+    object::{Object, add_item},
+    release::{Release, Trait},
     yaml,
 };
 use semver::Version;
@@ -113,7 +113,9 @@ impl Ranges {
         let follows_topology = |gate: &Gate| {
             gate.state == GateState::DefaultOn && gate.needs.iter().any(|it| it == TOPOLOGY_GATE)
         };
-        row["topology_aware"] = json!(gates[TOPOLOGY_GATE].is_on);
+        if gates[TOPOLOGY_GATE].is_on {
+            add_item(&mut row, "traits", json!(Trait::TopologyAware));
+        }
         row["topology_gates"] =
             gates.iter().filter(|it| follows_topology(it.1)).map(|it| it.0.as_str()).collect();
         row

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path};
 use anyhow::{Result, ensure};
 use queueproof_model::{
     BadInput, format_1,
-    object::Object,
-    release::{Program, Release},
+    object::{Object, take},
+    release::{Program, Release, ReleaseRef},
     versioned, yaml,
 };
 use semver::Version;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::ranges::Ranges;
 
@@ -19,7 +19,7 @@ const BUILT_IN: &str = include_str!("../fixtures/releases.yaml");
 const FORMAT: u32 = 2;
 
 pub struct Table {
-    /// Those that have a name. Any other release of Kueue has a row by its version.
+    /// The rows that have a name. Any other release of Kueue has a row by its version.
     pub releases: Vec<Release>,
     platforms: BTreeMap<String, Option<String>>,
     kueue: Ranges,
@@ -83,35 +83,38 @@ impl Table {
         Ok(())
     }
 
-    /// A row of Kueue's that does not state its `api` has what it leaves out from its version.
+    /// A row of Kueue's inherits the gates and the traits of its version. Unless it states its `api`,
+    /// it also inherits each other field that it leaves out.
     fn complete(&self, mut row: Value) -> Result<Release> {
         let is_kueue = matches!(row.text("program"), "" | "kueue");
-        let version = row.text("version").parse::<Version>().ok().filter(|_| is_kueue);
-        if let Some(version) = version.as_ref().filter(|_| !row.has("api")) {
-            let mut whole = self.kueue.fields(version);
+        let Some(version) = row.text("version").parse::<Version>().ok().filter(|_| is_kueue) else {
+            return Ok(Release::from_row(row, Default::default())?);
+        };
+        let mut inherited = self.kueue.fields(&version);
+        let traits = serde_json::from_value(take(&mut inherited, "traits").unwrap_or(json!([])))?;
+        if !row.has("api") {
             if row["name"] == row["version"] {
-                json_patch::merge(&mut whole, &self.kueue.pins(version));
+                json_patch::merge(&mut inherited, &self.kueue.pins(&version));
             }
-            json_patch::merge(&mut whole, &row);
-            row = whole;
+            json_patch::merge(&mut inherited, &row);
+            row = inherited;
         }
-        let gates = version.map(|it| self.kueue.gates(&it)).unwrap_or_default();
-        Ok(Release { gates, ..serde_json::from_value(row)? })
+        Ok(Release { gates: self.kueue.gates(&version), ..Release::from_row(row, traits)? })
     }
 
-    /// By its name, or for Kueue by its version, with or without a `v`.
+    /// Finds a release by its name, or one of Kueue by its version, with or without a `v`.
     pub fn release(&self, name: &str) -> Result<Release, BadInput> {
-        let plain = name.strip_prefix(['v', 'V']).unwrap_or(name);
+        let wanted = ReleaseRef::parse(name);
         let named = |name| self.releases.iter().find(|row| row.name == name);
-        if let Some(row) = named(name).or(named(plain)) {
+        if let Some(row) = named(name).or(named(wanted.name)) {
             return Ok(row.clone());
         }
-        let Ok(version) = plain.parse::<Version>() else { return Err(self.unknown(name, plain)) };
+        let version = wanted.version.ok_or_else(|| self.unknown(name, wanted.series))?;
         self.kueue.check(&version)?;
         Ok(self.by_version(&version))
     }
 
-    /// The same, where only Kueue will do.
+    /// Finds a release as [`Self::release`] does, and refuses any program but Kueue.
     pub fn kueue(&self, name: &str) -> Result<Release, BadInput> {
         match self.release(name)? {
             row if row.program == Program::Kueue => Ok(row),
@@ -121,9 +124,8 @@ impl Table {
 
     /// A release of Kueue to upgrade to. A series such as `0.20` stands for its newest known patch.
     pub fn target(&self, name: &str) -> Result<Release, BadInput> {
-        let is_its = |it: &&Version| {
-            format!("{}.{}", it.major, it.minor) == name.trim_start_matches(['v', 'V'])
-        };
+        let wanted = ReleaseRef::parse(name).name;
+        let is_its = |it: &&Version| format!("{}.{}", it.major, it.minor) == wanted;
         match self.kueue.last_patches().find(is_its) {
             Some(newest) if self.release(name).is_err() => Ok(self.by_version(newest)),
             _ => self.kueue(name),
@@ -135,10 +137,7 @@ impl Table {
         self.releases.iter().find(is_its).cloned().unwrap_or_else(|| self.kueue.row(version))
     }
 
-    fn unknown(&self, name: &str, plain: &str) -> BadInput {
-        let mut numbers =
-            plain.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse().ok());
-        let series: Option<(u64, u64)> = numbers.next().zip(numbers.next());
+    fn unknown(&self, name: &str, series: Option<(u64, u64)>) -> BadInput {
         let named = self.releases.iter().filter(|it| it.program == Program::Kueue);
         let known = self.kueue.landmarks().chain(named.map(|it| &it.version));
         let earlier = known.filter(|it| series.is_none_or(|series| (it.major, it.minor) <= series));
@@ -157,7 +156,7 @@ impl Table {
         let (oldest, mut row) =
             (self.kueue.row(&self.kueue.first), self.kueue.row(&self.kueue.last));
         let is_common = |it: &_| {
-            let same = |other| serde_json::json!(other) == serde_json::json!(it);
+            let same = |other| json!(other) == json!(it);
             oldest.known_deviations.iter().any(same)
         };
         row.known_deviations.retain(is_common);
@@ -195,9 +194,35 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
+    use queueproof_model::release::Trait::{self, *};
     use rstest::rstest;
 
     use super::*;
+
+    #[rstest]
+    #[case::own_deviations(2, "known_deviations: []", &[], &[])]
+    #[case::own_traits(2, "traits: [holds-stateful-pods]", &[HoldsStatefulPods], &[])]
+    #[case::fewer_traits(2, "without_traits: [strands-stateful-pods]", &[], &[StrandsStatefulPods])]
+    #[case::whole_row(
+        1,
+        "app_version: a, entry_point: /a, api: {stored: v1, config: v1}, waits_for_pods: false, topology_aware: true",
+        &[],
+        &[WaitsForPods]
+    )]
+    fn a_users_row_has_the_traits_of_its_version_unless_it_says_otherwise(
+        #[case] format: u32,
+        #[case] fields: &str,
+        #[case] more: &[Trait],
+        #[case] fewer: &[Trait],
+    ) {
+        let (mut table, row) = (Table::built_in().unwrap(), "name: fork, version: 0.20.3");
+        table.add(&format!("{{format: {format}, releases: [{{{row}, {fields}}}]}}")).unwrap();
+        let [upstream, fork] = ["0.20.3", "fork"].map(|it| table.kueue(it).unwrap().traits);
+        assert!(
+            fork.difference(&upstream).eq(more) && upstream.difference(&fork).eq(fewer),
+            "{fork:?}"
+        );
+    }
 
     #[test]
     fn a_series_is_its_newest_patch_and_a_candidate_is_in_the_staging_registry() {

@@ -6,7 +6,7 @@ use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
     rules::{Case, QUEUE, RuleLab, URGENT},
 };
-use queueproof_model::object::QUEUE_LABEL;
+use queueproof_model::{object::QUEUE_LABEL, release::Trait};
 use serde_json::json;
 
 use crate::{releases::KUBEFLOW, spark_jobs::application};
@@ -90,7 +90,7 @@ async fn never_ready(case: &Case<'_>, kueue: &Kueue) -> Result<()> {
     case.submit(&job).await?;
     case.see(job.is("RUNNING")).await?;
     case.see(job.role("executor").with("status.phase", "Pending").exactly(2)).await?;
-    if !case.bench.release.waits_for_pods {
+    if !case.bench.release.has(Trait::WaitsForPods) {
         case.never([is_watched.clone(), timed_out]).await?;
         return case.watch_for(is_watched).await;
     }

@@ -4,6 +4,7 @@ use queueproof_model::{
     config::TOPOLOGY_GATE,
     object::Object,
     quantity::Quantity,
+    release::Trait,
     work::{self, Charge, Requests},
 };
 use serde_json::Value;
@@ -109,7 +110,7 @@ fn asks_for_topology(set: &Value) -> bool {
 }
 
 fn is_topology_aware(now: Moment) -> Option<bool> {
-    now.gate(TOPOLOGY_GATE).or(now.subjects.leader().map(|it| it.release.topology_aware))
+    now.gate(TOPOLOGY_GATE).or(now.subjects.leader().map(|it| it.release.has(Trait::TopologyAware)))
 }
 
 /// Whether a Workload is placed on nodes, or would be if the manager is aware of topologies.

@@ -2,7 +2,7 @@
 //! 1970 by the manager's own clock, as its conditions give them.
 
 use jiff::SignedDuration;
-use queueproof_model::{cause::Timer, object::Object, work};
+use queueproof_model::{cause::Timer, object::Object, release::Trait, work};
 use serde_json::Value;
 
 use crate::{cluster::unix_ms, moment::Moment};
@@ -19,7 +19,8 @@ pub(crate) struct PodsReady {
 impl PodsReady {
     /// That of the manager that leads, if it waits for pods.
     pub(crate) fn of(now: Moment) -> Option<Self> {
-        let (config, is_default) = (now.config(), now.subjects.leader()?.release.waits_for_pods);
+        let (config, is_default) =
+            (now.config(), now.subjects.leader()?.release.has(Trait::WaitsForPods));
         let own = config.at("waitForPodsReady");
         let default_minutes = match config.version() {
             _ if is_default && now.gate("DisableWaitForPodsReady") == Some(true) => return None,

@@ -1,7 +1,10 @@
 //! What the runbook refuses to start on.
 
 use anyhow::Result;
-use queueproof_model::{object::Object, release::Release};
+use queueproof_model::{
+    object::Object,
+    release::{Release, ReleaseRef, split_image},
+};
 use serde_json::Value;
 
 use crate::session::Refusal;
@@ -30,16 +33,12 @@ pub(super) fn refuse_admitted(workloads: &[Value]) -> Result<(), Refusal> {
 }
 
 pub(super) fn refuse_downgrade(running_image: &str, target: &Release) -> Result<(), Refusal> {
-    let tag =
-        running_image.split('@').next().and_then(|it| it.rsplit(':').next()).unwrap_or_default();
-    match tag.trim_start_matches('v').parse::<semver::Version>() {
-        Ok(running) if running <= target.version => Ok(()),
-        Ok(running) => {
+    match split_image(running_image).1.and_then(|tag| ReleaseRef::parse(tag).version) {
+        Some(running) if running <= target.version => Ok(()),
+        Some(running) => {
             Err(Refusal(format!("Kueue {running} runs, so {} would be a downgrade", target.name)))
         }
-        Err(_) => {
-            Err(Refusal(format!("the tag of {running_image} does not tell which Kueue runs")))
-        }
+        None => Err(Refusal(format!("the tag of {running_image} does not tell which Kueue runs"))),
     }
 }
 

@@ -9,9 +9,9 @@ use queueproof_model::{
     config::manager_settings,
     history::Intent,
     object::{Object, kueue_kinds, take},
-    release::Release,
+    release::{Release, Trait},
 };
-use queueproof_plan::STUCK_PODS;
+
 use queueproof_upgrade::{
     Cluster, as_manifest,
     steps::{crds, storage, work},
@@ -159,7 +159,7 @@ impl<'a> KueueSteps<'a> {
             self.delete_flavors_with_a_topology().await?;
         }
         // Before the CRDs change, since no webhook is there yet to convert a Workload.
-        if lab.releases.build(&self.bridge)?.subject.release.waits_for_pods {
+        if lab.releases.build(&self.bridge)?.subject.release.has(Trait::WaitsForPods) {
             work::mark_ready(&self.engine).await?;
         }
         if self.makes(Mistake::MergeCrds) {
@@ -261,10 +261,10 @@ impl<'a> KueueSteps<'a> {
     /// What must be done while the old manager still runs.
     async fn prepare_for(&self, target: &str) -> Result<()> {
         let release = &self.lab.releases.build(target)?.subject.release;
-        if release.waits_for_pods {
+        if release.has(Trait::WaitsForPods) {
             work::mark_ready(&self.engine).await?;
         }
-        if release.deviates_by(STUCK_PODS) && !self.makes(Mistake::KeepPodFinalizers) {
+        if release.has(Trait::StrandsStatefulPods) && !self.makes(Mistake::KeepPodFinalizers) {
             work::free_stateful_pods(&self.engine).await?;
         }
         // Only the old manager can still convert those entries.

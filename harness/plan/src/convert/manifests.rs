@@ -6,7 +6,7 @@ use queueproof_judge::dump::{self, DumpError, Editable};
 use queueproof_model::{
     convert::{LAST_APPLIED, to_version},
     object::{GROUP, Object, put, take},
-    release::Release,
+    release::{Release, Trait},
     values::{CONFIG, GATE_FLAGS},
     versions, yaml,
 };
@@ -170,7 +170,7 @@ impl<'a> Walk<'a> {
                 put(object, new, Value::Null);
             }
         }
-        if old.has("spec.topologyName") && self.to.topology_aware {
+        if old.has("spec.topologyName") && self.to.has(Trait::TopologyAware) {
             self.remark(Remark::Note(format!(
                 "A flavor's topologyName takes effect on {}. If topology-aware scheduling is off today, take the field out, as the plan's script does.",
                 self.to.title()

@@ -259,6 +259,15 @@ fn each_harm_is_told_only_where_the_upgrade_brings_it(
 }
 
 #[test]
+fn a_row_with_deviations_of_its_own_keeps_the_step_and_the_warning_for_stateful_pods() {
+    let without_deviations = |row| stop(Release { known_deviations: Vec::new(), ..row });
+    let set = "{apiVersion: apps/v1, kind: StatefulSet, LABELLED}}";
+    let plan = plan_among("0.12.2 0.20.3", set, Given::default(), without_deviations);
+    assert!(plan.hops[1].forward.before.contains(&Step::FreeStatefulPods));
+    assert!(plan.warnings.iter().any(|it| it.id.to_string() == "statefulset-pods-stuck"));
+}
+
+#[test]
 fn the_worst_comes_first_and_only_a_decision_is_exit_1() {
     let handled = plan_with("0.12.2 0.20.3", "", Given::default());
     assert!(!handled.warnings.is_empty() && !handled.needs_a_decision());

@@ -39,7 +39,7 @@ impl Upgrade<'_> {
 
     pub(super) fn is_new(&self, it: Trait) -> bool {
         let (from, to) = self.ends();
-        to.traits.contains(&it) && !from.traits.contains(&it)
+        to.gains(it, from)
     }
 
     pub(super) fn deployment_if(&self, is_so: bool) -> Vec<String> {

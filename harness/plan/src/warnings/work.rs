@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use queueproof_model::{
     jobs::{self, SPARK_FRAMEWORK, STATEFUL_SET, pods, spark},
     object::Object,
-    release::{Release, Trait},
+    release::Trait,
 };
 use semver::Version;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use super::{
     rule::{Found, Level, Note, Rule, WarningId, by_notes, objects_of, warn},
     upgrade::{Upgrade, among_the_queues, among_the_settings, among_the_work, ids, manager_if},
 };
-use crate::{cluster::holds, steps::STUCK_PODS};
+use crate::cluster::holds;
 
 const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
@@ -234,8 +234,7 @@ impl Upgrade<'_> {
     }
 
     fn jobs_being_deleted(&self) -> Vec<Found> {
-        let deviates = |it: &Release| it.deviates_by("release-while-job-is-deleted");
-        let first = self.route.legs().find(|(old, new)| deviates(new) && !deviates(old));
+        let first = self.route.legs().find(|(old, new)| new.gains(Trait::FreesDeletedJobs, old));
         let Some((_, first)) = first else { return Vec::new() };
         warn(
             Level::Decide,
@@ -277,13 +276,13 @@ impl Upgrade<'_> {
 
     fn stateful_pods(&self) -> Vec<Found> {
         let (from, to) = self.ends();
-        let holds_them = from.traits.contains(&Trait::HoldsStatefulPods);
+        let holds_them = from.has(Trait::HoldsStatefulPods);
         let is_affected = |it: &Value| {
             let is_its_pod = pods::has_finalizer(it)
                 && it.controller().is_some_and(|it| STATEFUL_SET.is_kind_of(it));
             is_its_pod || holds_them && STATEFUL_SET.is_kind_of(it)
         };
-        let is_new = to.deviates_by(STUCK_PODS) && !from.deviates_by(STUCK_PODS);
+        let is_new = self.is_new(Trait::StrandsStatefulPods);
         warn(
             Level::Handled,
             ids(self.cluster.jobs("StatefulSet").filter(is_affected).filter(|_| is_new)),

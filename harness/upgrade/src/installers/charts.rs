@@ -7,13 +7,14 @@ use queueproof_host::{private, process};
 use queueproof_model::{
     config::feature_gates,
     object::{MANAGER_CONFIG_KEY, Object, put},
+    release::split_image,
     values::{CONFIG, GATE_FLAGS, IMAGE_TAG},
 };
 use queueproof_plan::flag_values;
 use queueproof_store::files::unpack_chart;
 use serde_json::{Value, json};
 
-use super::{Found, repository_of};
+use super::Found;
 use crate::{
     prepared::{Chart, Prepared},
     run::Run,
@@ -95,8 +96,8 @@ pub(super) async fn render(run: &Run<'_>, release: &mut Prepared, name: &str) ->
 pub(super) fn keeping_edits(found: &Found, installed: &Prepared) -> Result<Value> {
     let (mut values, live) = (json!({}), &found.manager.deployment);
     found.edits.iter().for_each(|it| it.put_in_values(&mut values, live));
-    let repository = repository_of(found.manager.image());
-    if repository != repository_of(installed.image(live.name())?) {
+    let repository = split_image(found.manager.image()).0;
+    if repository != split_image(installed.image(live.name())?).0 {
         put(&mut values, REPOSITORY, repository.into());
     }
     Ok(values)
@@ -106,7 +107,7 @@ pub(super) fn keeping_edits(found: &Found, installed: &Prepared) -> Result<Value
 pub(super) fn as_it_runs(found: &Found, installed: &Prepared) -> Result<Value> {
     let (manager, mut values) = (found.manager, keeping_edits(found, installed)?);
     let (name, image) = (manager.deployment.name(), manager.image());
-    if let Some(tag) = image.strip_prefix(repository_of(image)).and_then(|it| it.strip_prefix(':'))
+    if let Some(tag) = image.strip_prefix(split_image(image).0).and_then(|it| it.strip_prefix(':'))
         && image != installed.image(name)?
     {
         put(&mut values, IMAGE_TAG, tag.into());

@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_model::{
     object::{MANAGER_CONFIG_KEY, Object},
+    release::split_image,
     yaml,
 };
 use queueproof_plan::flag_list;
@@ -17,7 +18,7 @@ use queueproof_store::{
 };
 use serde_json::{Value, json};
 
-use super::{Found, dropped, repository_of};
+use super::{Found, dropped};
 use crate::{
     cluster::Write,
     edits::{manager_container, set_gates},
@@ -104,7 +105,7 @@ pub(super) async fn prepare(
         } else {
             render(run, stop, release).await?;
             let upstreams = release.image(name)?;
-            [repository_of(running), &upstreams[repository_of(upstreams).len()..]].concat()
+            [split_image(running).0, &upstreams[split_image(upstreams).0.len()..]].concat()
         };
         found.edits.iter().for_each(|it| it.apply(&mut release.objects));
         let config_map = config_map_of(release.deployment(name)?).to_owned();

@@ -118,9 +118,3 @@ pub(crate) async fn install(
 fn dropped<'a>(release: &'a Prepared, other: &'a Prepared) -> impl Iterator<Item = &'a Value> {
     other.objects.iter().filter(|old| !release.objects.iter().any(|it| it.id() == old.id()))
 }
-
-/// An image without its tag or digest.
-fn repository_of(image: &str) -> &str {
-    let named = image.split('@').next().unwrap_or(image);
-    named.rsplit_once(':').filter(|it| !it.1.contains('/')).map_or(named, |it| it.0)
-}
