@@ -2,6 +2,7 @@
 
 mod cluster;
 mod collector;
+mod crds;
 mod proxy;
 mod stories;
 mod sweep;

@@ -106,6 +106,14 @@ pub(crate) async fn apply_one(cluster: &Cluster<'_>, wanted: &Value) -> Result<(
         Some(live) => {
             // A merge would keep a conversion webhook that the new release does not have.
             if has_webhook(&live) && !has_webhook(wanted) {
+                // The server refuses every write that leaves a stored version out of the spec, so the
+                // versions must come first if someone has put a new one into storedVersions by hand.
+                if stored(&live).iter().any(|name| version(&live, name).is_none()) {
+                    let mut with_webhook = crd.clone();
+                    with_webhook["spec"]["conversion"] =
+                        as_manifest(&live)["spec"]["conversion"].take();
+                    cluster.write(Write::Apply(APPLIER), &with_webhook).await?;
+                }
                 let patch = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}});
                 cluster.write(Write::Patch(&patch), wanted).await?;
             } else if is_within(&crd, &live) && has_same_schemas(&crd, &live) {
