@@ -1,4 +1,4 @@
-//! The stretches that the upgrade paths share.
+//! The steps that the upgrade paths share.
 
 use anyhow::Result;
 use queueproof_judge::Check::{self, *};
@@ -23,23 +23,15 @@ pub(crate) const MOVE: [Phase; 7] = [
     EnablePlatform,
 ];
 
-/// Those that an upgrade under the tenants' jobs gives a chance to.
+/// The checks that an upgrade under the tenants' jobs must exercise.
+#[rustfmt::skip]
 pub(crate) fn checks_of_a_busy_upgrade() -> Vec<Check> {
-    let elsewhere = [
-        RefusalsHold,
-        SparkArithmetic,
-        ReleasedAfterPods,
-        AdmissionRules,
-        ReleaseRules,
-        BehaviourKept,
-        WebhooksReachable,
-        NewJobRuns,
-    ];
-    Check::ALL
-        .iter()
-        .copied()
-        .filter(|it| !elsewhere.contains(it) && !it.is_of_the_scheduler())
-        .collect()
+    vec![
+        ObjectsKept, MeaningKept, QueuesStayActive, WorkUndisturbed, StoredVersions, ManagedFields,
+        ManagerLeads, SettingsKept, RunbookCompletes, AdmittedBeforePods, ChecksBeforeAdmission,
+        WithinQuota, RightQueue, RightNodes, HeldBack, ChargeCoversPods, AdmittedInTime,
+        StartedInTime, StatusIsTrue, QuotaReturned,
+    ]
 }
 
 pub(crate) async fn busy_platform<'a>(

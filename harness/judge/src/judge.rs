@@ -432,7 +432,7 @@ impl Judge {
         let duties = self
             .deadlines
             .undecided(lacks_manager)
-            .map(|(check, it)| (manifest.unawaited.contains(&check), it));
+            .map(|(check, it)| (!manifest.known_checks.contains(check), it));
         let undecided = duties.chain(self.out.undecided.drain(..).map(|it| (false, it)));
         for (is_unawaited, duty) in undecided.filter(|_| !self.aborted) {
             let doubt = format!("the history ends too soon to tell: {duty}");

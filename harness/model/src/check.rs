@@ -48,24 +48,6 @@ checks! {
     Release: QuotaReturned, ReleasedAfterPods, ReleaseRules;
 }
 
-impl Check {
-    /// Whether it judges a decision by the model of Kueue's scheduler.
-    pub fn is_of_the_scheduler(self) -> bool {
-        matches!(
-            self,
-            Self::AdmittedInOrder
-                | Self::PreemptionIsJust
-                | Self::PreemptsInTime
-                | Self::MakesProgress
-                | Self::RightFlavor
-                | Self::TopologyHolds
-                | Self::ChecksTakeEffect
-                | Self::TimersFire
-                | Self::DeactivationHolds
-        )
-    }
-}
-
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

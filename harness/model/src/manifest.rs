@@ -1,6 +1,6 @@
 //! The files of a run folder that say what ran, and what it demands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,9 +43,8 @@ pub struct Manifest {
     pub policy: Policy,
     /// Checks that the scenario exists for.
     pub requires: Vec<Check>,
-    /// Checks that were added after the run, which therefore did not wait for their deadlines.
-    #[serde(default = "checks_of_the_scheduler")]
-    pub unawaited: Vec<Check>,
+    #[serde(flatten)]
+    pub known_checks: KnownChecks,
     pub expects: Vec<Expectation>,
     /// What may follow from the expected violations. Without any of those it excuses nothing.
     #[serde(default)]
@@ -62,8 +61,50 @@ pub struct Manifest {
     pub intended: Vec<Intended>,
 }
 
-fn checks_of_the_scheduler() -> Vec<Check> {
-    Check::ALL.iter().copied().filter(|it| it.is_of_the_scheduler()).collect()
+/// The checks that queueproof had when it made a run. The run has not waited for the deadlines of
+/// any other check, so those may still be open when the history ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "StoredChecks")]
+pub struct KnownChecks {
+    known_checks: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+struct StoredChecks {
+    known_checks: Option<BTreeSet<String>>,
+    /// Older folders name the checks that they did not know. The oldest have neither field.
+    unawaited: Option<BTreeSet<String>>,
+}
+
+/// The checks that every run folder knows. A new check belongs in neither of these two lists.
+const FIRST_CHECKS: &str = "objects-kept meaning-kept queues-stay-active work-undisturbed \
+    stored-versions managed-fields manager-leads webhooks-reachable settings-kept runbook-completes \
+    refusals-hold admitted-before-pods checks-before-admission within-quota right-queue right-nodes \
+    held-back charge-covers-pods admitted-in-time started-in-time status-is-true spark-arithmetic \
+    admission-rules behaviour-kept new-job-runs quota-returned released-after-pods release-rules";
+/// The checks that were added together with the field `unawaited`.
+const SCHEDULER_CHECKS: &str = "admitted-in-order preemption-is-just preempts-in-time makes-progress \
+    right-flavor topology-holds checks-take-effect timers-fire deactivation-holds";
+
+impl From<StoredChecks> for KnownChecks {
+    fn from(StoredChecks { known_checks, unawaited }: StoredChecks) -> Self {
+        let names = |text: &str| BTreeSet::from_iter(text.split(' ').map(String::from));
+        let (first, later) = (names(FIRST_CHECKS), names(SCHEDULER_CHECKS));
+        let implied = &(&first | &later) - &unawaited.unwrap_or(later);
+        Self { known_checks: known_checks.unwrap_or(implied) }
+    }
+}
+
+impl Default for KnownChecks {
+    fn default() -> Self {
+        Self { known_checks: Check::ALL.iter().map(Check::to_string).collect() }
+    }
+}
+
+impl KnownChecks {
+    pub fn contains(&self, check: Check) -> bool {
+        self.known_checks.contains(&check.to_string())
+    }
 }
 
 impl Manifest {
@@ -118,5 +159,26 @@ impl Policy {
             deny: [&self.deny[..], &other.deny].concat(),
             require: [&self.require[..], &other.require].concat(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[rstest]
+    #[case::oldest(json!({}), 28)]
+    #[case::with_unawaited(json!({"unawaited": []}), 37)]
+    #[case::from_a_later_release(json!({"known_checks": ["held-back", "not-invented-yet"]}), 1)]
+    #[case::new(json!(Manifest::default()), Check::ALL.len())]
+    fn a_folder_knows_only_the_checks_of_its_time(#[case] fields: Value, #[case] count: usize) {
+        let mut stored = json!(Manifest::default());
+        stored["known_checks"] = Value::Null;
+        json_patch::merge(&mut stored, &fields);
+        let known = serde_json::from_value::<Manifest>(stored).unwrap().known_checks;
+        assert_eq!(Check::ALL.iter().filter(|it| known.contains(**it)).count(), count);
     }
 }
