@@ -25,17 +25,9 @@ struct Need {
     program: String,
     version_arguments: Vec<String>,
     accepts: VersionReq,
-    older: Option<OlderVersion>,
+
     conda: Option<String>,
     upstream: Option<Upstream>,
-}
-
-/// Versions that serve only where an accepted one cannot be installed.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct OlderVersion {
-    versions: VersionReq,
-    limit: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -96,18 +88,19 @@ impl Store {
         Tools(futures::future::join_all(searches).await.into_iter().collect())
     }
 
-    /// Finds the tools, and installs those that are missing or old unless the sources are offline.
+    /// Finds the tools, and installs those that are missing unless the sources are offline.
     pub async fn tools(&self, programs: &[&str], sources: &Sources) -> Result<Tools> {
         let needs = needs_of(programs)?;
         let mut tools = self.find_all(&needs).await;
         let missing = tools.missing().join(", ");
-        ensure!(
-            missing.is_empty() || !sources.offline,
-            "missing {missing}; `queueproof artifacts fetch tools` installs them, or put them on PATH"
-        );
-        if sources.offline || needs.iter().all(|it| it.is_met_by(&tools)) {
+        if missing.is_empty() {
             return Ok(tools);
         }
+        ensure!(
+            !sources.offline,
+            "missing {missing}; `queueproof artifacts fetch tools` installs them, or put them on PATH"
+        );
+
         let failures = self.install(&needs, &sources.mirrors).await?;
         let failures = String::from_iter(failures.iter().map(|it| format!("\n{it:#}")));
         tools = self.find_all(&needs).await;
@@ -116,9 +109,7 @@ impl Store {
             missing.is_empty(),
             "cannot install {missing}; put them on PATH (bwrap is in your distribution's bubblewrap package){failures}"
         );
-        if let Some(old) = needs.iter().find(|it| !it.is_met_by(&tools)) {
-            tracing::warn!("going on with an older {}{failures}", old.program);
-        }
+
         Ok(tools)
     }
 
@@ -128,7 +119,7 @@ impl Store {
             self.lock("another run to install the tools", &["tools".into()]).await?;
         let unmet = async || {
             let found = self.find_all(needs).await;
-            Vec::from_iter(needs.iter().filter(|it| !it.is_met_by(&found)))
+            Vec::from_iter(needs.iter().filter(|it| found.path(&it.program).is_err()))
         };
         let mut packages =
             Vec::from_iter(unmet().await.iter().filter_map(|it| it.conda.as_deref()));
@@ -176,13 +167,7 @@ impl Store {
 }
 
 impl Need {
-    fn is_met_by(&self, tools: &Tools) -> bool {
-        let tool = tools.0.get(&self.program).and_then(Option::as_ref);
-        tool.and_then(|it| it.version.parse().ok()).is_some_and(|it| self.accepts.matches(&it))
-    }
-
     async fn find(&self, folders: &[PathBuf]) -> Option<Tool> {
-        let mut fallback = None;
         for path in
             folders.iter().map(|folder| folder.join(&self.program)).filter(|it| it.is_file())
         {
@@ -192,13 +177,11 @@ impl Need {
             let said =
                 process::output(&mut command, Duration::from_secs(30)).await.unwrap_or_default();
             let mut numbers = said.split(|c: char| !c.is_ascii_digit() && c != '.');
-            match (numbers.find_map(|it| Version::parse(it).ok()), &self.older) {
-                (Some(version), _) if self.accepts.matches(&version) => {
+            match numbers.find_map(|it| Version::parse(it).ok()) {
+                Some(version) if self.accepts.matches(&version) => {
                     return Some(Tool { path, version: version.to_string() });
                 }
-                (Some(version), Some(older)) if older.versions.matches(&version) => {
-                    fallback.get_or_insert((Tool { path, version: version.to_string() }, older));
-                }
+
                 _ => tracing::warn!(
                     "passing over {}: its version is not {}",
                     path.display(),
@@ -206,9 +189,7 @@ impl Need {
                 ),
             }
         }
-        let (tool, OlderVersion { limit, .. }) = fallback?;
-        tracing::warn!("{} {} {limit}; that takes {}", self.program, tool.version, self.accepts);
-        Some(tool)
+        None
     }
 }
 
@@ -234,7 +215,6 @@ mod tests {
         let needs = Vec::from_iter(programs.iter().map(|name| {
             let need = json!({
                 "program": name, "version_arguments": [], "accepts": "2",
-                "older": {"versions": "1", "limit": "is slow"},
                 "upstream": {"url": format!("{}/{name}", server.url), "checksums": format!("{}/sums", server.url)},
             });
             serde_json::from_value::<Need>(need).unwrap()
@@ -253,13 +233,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_older_version_serves_only_where_no_newer_can_be_had() {
+    async fn a_version_that_is_too_old_is_replaced_or_missing() {
         let (home, programs) = (tempfile::tempdir().unwrap(), ["some-tool", "absent-tool"]);
         for program in programs.map(|it| home.path().join("tools/old/bin").join(it)) {
             files::write_file(&program, &b"#!/bin/sh\necho 1.0.0"[..]).unwrap();
             files::make_executable(&program).unwrap();
         }
         let found = installed(home.path(), &programs).await;
-        assert_eq!(found, [Some("2.0.0".into()), Some("1.0.0".into())]);
+        assert_eq!(found, [Some("2.0.0".into()), None]);
     }
 }

@@ -53,17 +53,10 @@ fn what_only_a_script_needs_is_a_note() {
 }
 
 #[rstest]
-#[case("0.26.0", "LACKS  kind", false)]
-#[case("0.31.0", "ok     kind", true)]
-#[case("0.32.0", "ok     kind", false)]
-fn a_kind_that_fits_only_older_node_images_says_so(
-    #[case] version: &str,
-    #[case] line: &str,
-    #[case] warns: bool,
-) {
+#[case("0.31.0", "LACKS  kind")]
+#[case("0.32.0", "ok     kind")]
+fn a_kind_that_is_too_old_counts_as_missing(#[case] version: &str, #[case] line: &str) {
     let user = User::new();
     user.write("bin/kind", format!("#!/bin/sh\necho kind v{version}"));
-    let printed = on_kind(&user);
-    assert_says(&printed, line);
-    assert_eq!(printed.contains("containerd 2.3"), warns, "{printed}");
+    assert_says(&on_kind(&user), line);
 }
