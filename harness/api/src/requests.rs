@@ -160,6 +160,16 @@ impl Api {
             .with_context(|| format!("there is no {} {name}", kind.name))
     }
 
+    /// The object of this kind, namespace and name as it is now, unless it is gone.
+    pub async fn find_again(&self, named: &Value) -> Result<Option<Value>> {
+        self.find(&Kind::of(named), named.namespace(), named.name()).await
+    }
+
+    /// The object of this kind, namespace and name as it is now.
+    pub async fn get_again(&self, named: &Value) -> Result<Value> {
+        self.get(&Kind::of(named), named.namespace(), named.name()).await
+    }
+
     pub async fn post(&self, object: &Value, query: &str) -> Result<Value> {
         let path =
             format!("{}?{WRITE}{query}", self.path(&Kind::of(object), object.namespace()).await?);

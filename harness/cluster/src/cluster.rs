@@ -58,10 +58,7 @@ pub trait Cluster {
     }
 
     async fn pod_log_tail(&self, api: &Api, namespace: &str, name: &str) -> String {
-        match api.last_log(namespace, name).await {
-            Ok(log) => process::last_lines(&log),
-            Err(error) => format!("(cannot read it: {error:#})"),
-        }
+        log_tail_from_api(api, namespace, name).await
     }
 
     /// Why the cluster is gone, if it is.
@@ -82,5 +79,12 @@ pub trait Cluster {
     /// Takes the cluster down, or takes out of it what the run has put in.
     async fn leave(self: Box<Self>) -> Result<()> {
         Ok(())
+    }
+}
+
+pub(crate) async fn log_tail_from_api(api: &Api, namespace: &str, name: &str) -> String {
+    match api.last_log(namespace, name).await {
+        Ok(log) => process::last_lines(&log),
+        Err(error) => format!("(cannot read it: {error:#})"),
     }
 }

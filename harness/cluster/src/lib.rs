@@ -11,6 +11,7 @@ mod kind_plan;
 mod limit;
 mod protocol;
 mod provider;
+mod proxying;
 mod role;
 pub mod script_sandbox;
 mod slots;

@@ -14,8 +14,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use queueproof_api::{Access, KUBECONFIG};
+use async_trait::async_trait;
+use queueproof_api::{Access, Api, KUBECONFIG};
 use queueproof_host::{owned_folder::OwnedFolder, process, socket::Socket, wait};
+use queueproof_recorder::{EtcdAddress, Source};
 use queueproof_store::Store;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -23,7 +25,8 @@ use tokio::{
 };
 
 use crate::{
-    docker,
+    cluster::{Cluster, log_tail_from_api},
+    docker, embedded, kind,
     limit::{cluster_limit, embedded_limit},
     protocol::{CONTROL_SOCKET, ClusterSpec, KEEP, Request, STOP_SOCKET},
     role, slots,
@@ -37,12 +40,14 @@ pub(crate) struct Supervised {
     supervisor: Option<Child>,
     folder: Option<PathBuf>,
     pub logs: PathBuf,
+    is_on_kind: bool,
     _slot: File,
 }
 
 impl Supervised {
     pub(crate) async fn start(store: &Store, cluster_spec: ClusterSpec) -> Result<Self> {
-        let most = if cluster_spec.kind.is_some() { cluster_limit()? } else { embedded_limit()? };
+        let is_on_kind = cluster_spec.kind.is_some();
+        let most = if is_on_kind { cluster_limit()? } else { embedded_limit()? };
         let slot = slots::take(store, cluster_limit()?, most).await?;
         queueproof_host::private::create_folder(&cluster_spec.logs)?;
         let log = cluster_spec.logs.join("supervisor.log");
@@ -63,6 +68,7 @@ impl Supervised {
             supervisor: Some(supervisor),
             folder: None,
             logs: cluster_spec.logs.clone(),
+            is_on_kind,
             _slot: slot,
         };
         cluster.tell(&serde_json::to_string(&cluster_spec)?)?;
@@ -80,8 +86,11 @@ impl Supervised {
         let input = self.supervisor.as_mut().and_then(|it| it.stdin.as_mut());
         Ok(writeln!(input.context("the supervisor has ended")?, "{line}")?)
     }
+}
 
-    pub(crate) async fn ask(&self, request: Request) -> Result<()> {
+#[async_trait(?Send)]
+impl Cluster for Supervised {
+    async fn ask(&self, request: Request) -> Result<()> {
         let exchange = async {
             let mut stream = Socket::new(self.folder(), CONTROL_SOCKET)?.connect().await?;
             stream.write_all(&serde_json::to_vec(&request)?).await?;
@@ -95,31 +104,54 @@ impl Supervised {
         answer.with_context(failed)?.with_context(failed)
     }
 
-    /// Private to the user, and removed with the cluster.
-    pub(crate) fn folder(&self) -> &Path {
+    fn folder(&self) -> &Path {
         self.folder.as_deref().expect("a cluster has its folder once it has started")
     }
 
-    pub(crate) fn process(&self) -> Option<u32> {
-        self.supervisor.as_ref().map(Child::id)
+    fn source(&self) -> Result<Source> {
+        let (etcd, processes) = match self.is_on_kind {
+            true => (kind::etcd_address(self.folder())?, kind::processes(self.folder())?),
+            false => (
+                EtcdAddress::Socket(Socket::new(self.folder(), embedded::ETCD_SOCKET)?),
+                self.supervisor.iter().map(Child::id).collect(),
+            ),
+        };
+        Ok(Source { etcd: Some(etcd), access: self.access(), processes })
     }
 
-    pub(crate) fn access(&self) -> Access {
+    fn has_kubelets(&self) -> bool {
+        self.is_on_kind
+    }
+
+    async fn tag_images(&self) -> Result<()> {
+        if self.is_on_kind { self.ask(Request::TagImages).await } else { Ok(()) }
+    }
+
+    async fn export_logs(&self, _: &Path) -> Result<()> {
+        if self.is_on_kind { self.ask(Request::ExportLogs).await } else { Ok(()) }
+    }
+
+    async fn pod_log_tail(&self, api: &Api, namespace: &str, name: &str) -> String {
+        match self.is_on_kind {
+            true => log_tail_from_api(api, namespace, name).await,
+            false => process::log_tail(&embedded::pod_log(&self.logs, namespace, name)),
+        }
+    }
+
+    fn access(&self) -> Access {
         Access::own(self.folder().join(KUBECONFIG))
     }
 
-    /// Why the cluster is gone, if it is.
-    pub(crate) fn exit_reason(&self) -> Option<String> {
+    fn exit_reason(&self) -> Option<String> {
         let log = self.logs.join("supervisor.log");
         (!OwnedFolder::is_owned(self.folder()))
             .then(|| format!("the cluster has died: {}", process::log_tail(&log)))
     }
 
-    /// Leaves the cluster running, and returns its kubeconfig.
-    pub(crate) fn keep(mut self) -> Result<PathBuf> {
+    fn keep(mut self: Box<Self>) -> Result<Option<PathBuf>> {
         self.tell(KEEP)?;
         self.supervisor = None;
-        Ok(self.access().kubeconfig)
+        Ok(Some(self.access().kubeconfig))
     }
 }
 

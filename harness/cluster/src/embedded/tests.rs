@@ -10,7 +10,9 @@ use queueproof_store::{Sources, Store};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Provider, images::Image, job_pod::EXIT_CODE, supervised::Supervised};
+use crate::{
+    Provider, cluster::Cluster as _, images::Image, job_pod::EXIT_CODE, supervised::Supervised,
+};
 
 /// Crashes once, then reports its volume until SIGTERM.
 const CONTROLLER: &str = r#"#!/bin/sh

@@ -1,9 +1,9 @@
 //! The program of a job's container on a real node. It reads its controls from its own pod.
 
-use std::{fs, sync::Arc};
+use std::fs;
 
 use anyhow::{Context, Result};
-use queueproof_api::{Api, Kind};
+use queueproof_api::Api;
 use queueproof_model::object::Object;
 use serde_json::{Value, json};
 use tokio::task::LocalSet;
@@ -38,8 +38,8 @@ pub async fn run_container() -> Result<i32> {
     let namespace = fs::read_to_string(NAMESPACE_FILE).context("the pod has no service account")?;
     let api = Api::inside_pod()?;
     let lifecycle = async {
-        let mut pods = Reflector::start(&api, &Kind::core("Pod"), &namespace, "");
-        let spec: Arc<Value> = loop {
+        let mut pods = Reflector::start(&api, "Pod", &namespace, "");
+        let spec = loop {
             match pods.all().into_iter().find(|it| it.uid() == uid) {
                 Some(own) => break own,
                 None => pods.changed().await,
@@ -53,10 +53,7 @@ pub async fn run_container() -> Result<i32> {
         let is_driver = spec.list("spec.containers").first().is_some_and(is_own)
             && !queueproof_stand_ins::Driver::config_maps(&spec).is_empty();
         let driver = match is_driver {
-            true => {
-                read_plan(&spec, Reflector::start(&api, &Kind::core("ConfigMap"), &namespace, ""))
-                    .await?
-            }
+            true => read_plan(&spec, Reflector::start(&api, "ConfigMap", &namespace, "")).await?,
             false => None,
         };
         Ok(PodLifecycle { pods, spec }.play(&api, driver).await.unwrap_or(KILLED_BY_SIGTERM))

@@ -4,16 +4,14 @@
 mod container;
 mod reflector;
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use queueproof_api::Api;
-use queueproof_model::object::Object;
+use queueproof_model::{object::Object, work::pod_has_ended};
 use queueproof_stand_ins::Driver;
 use serde_json::{Value, json};
 
 pub use container::{rbac_objects, run_container};
-pub use reflector::Reflector;
+pub use reflector::{Cached, Reflector};
 
 /// An annotation: end now, with this exit code.
 pub const EXIT_CODE: &str = "queueproof/exit-code";
@@ -25,10 +23,6 @@ pub const IMAGES: [&str; 2] = ["localhost/queueproof/job:1", "localhost/queuepro
 pub const NODE_SIZE: [(&str, &str); 4] =
     [("cpu", "256"), ("memory", "1Ti"), ("ephemeral-storage", "4Ti"), ("nvidia.com/gpu", "8")];
 const KILLED_BY_SIGTERM: i32 = 143;
-
-pub fn has_ended(pod: &Value) -> bool {
-    matches!(pod.text("status.phase"), "Succeeded" | "Failed")
-}
 
 fn exit_code(pod: &Value) -> Option<i32> {
     let annotations = pod.at("metadata.annotations");
@@ -48,7 +42,7 @@ pub async fn read_plan(pod: &Value, mut maps: Reflector) -> Result<Option<Driver
         let found: Option<Vec<_>> =
             names.iter().map(|name| maps.get(pod.namespace(), name)).collect();
         if let Some(found) = found {
-            return Driver::of(pod, &Vec::from_iter(found.iter().map(AsRef::as_ref))).map(Some);
+            return Driver::of(pod, &Vec::from_iter(found.iter().map(|it| &**it))).map(Some);
         }
         maps.changed().await;
     }
@@ -58,13 +52,13 @@ pub async fn read_plan(pod: &Value, mut maps: Reflector) -> Result<Option<Driver
 pub struct PodLifecycle {
     pub pods: Reflector,
     /// The pod as it was first seen.
-    pub spec: Arc<Value>,
+    pub spec: Cached,
 }
 
 impl PodLifecycle {
     /// Returns the exit code, unless the pod is gone or someone else has given it a final phase.
     pub async fn play(&self, api: &Api, driver: Option<Driver>) -> Option<i32> {
-        let is_over = |it: &Value| has_ended(it) || exit_code(it).is_some();
+        let is_over = |it: &Value| pod_has_ended(it) || exit_code(it).is_some();
         if let Some(Driver { executors, deletes_executors }) = driver {
             let is_stopping = |it: &Value| is_over(it) || it.is_terminating();
             for executor in &executors {
@@ -84,14 +78,14 @@ impl PodLifecycle {
     }
 
     /// The pod as it is now, unless it is gone.
-    pub fn current(&self) -> Option<Arc<Value>> {
+    pub fn current(&self) -> Option<Cached> {
         self.pods
             .get(self.spec.namespace(), self.spec.name())
             .filter(|it| it.uid() == self.spec.uid())
     }
 
     /// Waits until the pod satisfies `condition` or is gone. Like a kubelet, it has no deadline.
-    pub async fn until(&self, condition: impl Fn(&Value) -> bool) -> Option<Arc<Value>> {
+    pub async fn until(&self, condition: impl Fn(&Value) -> bool) -> Option<Cached> {
         let mut pods = self.pods.clone();
         loop {
             match self.current() {

@@ -1,74 +1,75 @@
-//! A copy of the objects of one kind, kept current by a watch.
+//! kube's cache of the objects of one kind, with a way to wait for its next change.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
 use futures::StreamExt;
 use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
-    runtime::{WatchStreamExt, watcher, watcher::Event},
+    runtime::{
+        WatchStreamExt,
+        reflector::{ObjectRef, Store, store::Writer},
+        watcher,
+    },
 };
-use queueproof_api::{Api, Kind};
-use queueproof_model::object::Object;
+use queueproof_api::Api;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-type Objects = BTreeMap<(String, String), Arc<Value>>;
-
 #[derive(Clone)]
-pub struct Reflector(watch::Receiver<Objects>);
+pub struct Reflector {
+    resource: ApiResource,
+    store: Store<DynamicObject>,
+    changes: watch::Receiver<()>,
+}
+
+/// An object of the cache, as JSON.
+#[derive(Clone)]
+pub struct Cached(Arc<DynamicObject>);
+
+impl Deref for Cached {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0.data
+    }
+}
 
 impl Reflector {
-    /// Mirrors a kind of the core group, narrowed by a namespace, unless that is empty, and a
-    /// field selector.
-    pub fn start(api: &Api, kind: &Kind, namespace: &str, fields: &str) -> Self {
-        let resource =
-            ApiResource::from_gvk(&GroupVersionKind::gvk("", &kind.api_version, &kind.name));
+    /// Caches a kind of the core group, narrowed by a field selector and by a namespace that is not empty.
+    pub fn start(api: &Api, kind: &str, namespace: &str, fields: &str) -> Self {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
         let objects = match namespace {
-            "" => kube::Api::<DynamicObject>::all_with(api.client.clone(), &resource),
+            "" => kube::Api::all_with(api.client.clone(), &resource),
             _ => kube::Api::namespaced_with(api.client.clone(), namespace, &resource),
         };
-        let mut events =
-            watcher(objects, watcher::Config::default().fields(fields)).default_backoff().boxed();
-        let (sender, receiver) = watch::channel(Objects::new());
-        let keyed = move |object: DynamicObject| {
-            let mut object = json!(object);
-            (object["apiVersion"], object["kind"]) =
-                (json!(resource.api_version), json!(resource.kind));
-            ((object.namespace().to_owned(), object.name().to_owned()), Arc::new(object))
+        let (writer, (changed, changes)) = (Writer::new(resource.clone()), watch::channel(()));
+        let (store, types) = (writer.as_reader(), json!({"apiVersion": "v1", "kind": kind}));
+        // Readers want the whole object, and the items of a list come without their kind.
+        let as_whole = move |object: &mut DynamicObject| {
+            object.data = json!(object);
+            json_patch::merge(&mut object.data, &types);
         };
-        tokio::task::spawn_local(async move {
-            let mut listed = Objects::new();
-            while let Some(event) = events.next().await {
-                match event {
-                    Ok(Event::Init) => listed.clear(),
-                    Ok(Event::InitApply(object)) => listed.extend([keyed(object)]),
-                    Ok(Event::InitDone) => {
-                        sender.send_modify(|all| *all = std::mem::take(&mut listed))
-                    }
-                    Ok(Event::Apply(object)) => {
-                        sender.send_modify(|all| all.extend([keyed(object)]))
-                    }
-                    Ok(Event::Delete(object)) => {
-                        sender.send_modify(|all| drop(all.remove(&keyed(object).0)))
-                    }
-                    Err(error) => eprintln!("watch: {error}"),
-                }
-            }
-        });
-        Self(receiver)
+        let events = watcher(objects, watcher::Config::default().fields(fields)).default_backoff();
+        tokio::task::spawn_local(events.modify(as_whole).reflect(writer).for_each(move |event| {
+            event.map_or_else(|error| eprintln!("watch: {error}"), |_| changed.send_replace(()));
+            async {}
+        }));
+        Self { resource, store, changes }
     }
 
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Value>> {
-        self.0.borrow().get(&(namespace.into(), name.into())).cloned()
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Cached> {
+        self.store
+            .get(&ObjectRef::new_with(name, self.resource.clone()).within(namespace))
+            .map(Cached)
     }
 
-    pub fn all(&self) -> Vec<Arc<Value>> {
-        self.0.borrow().values().cloned().collect()
+    pub fn all(&self) -> Vec<Cached> {
+        self.store.state().into_iter().map(Cached).collect()
     }
 
     /// Returns once something has changed since the last call.
     pub async fn changed(&mut self) {
-        if self.0.changed().await.is_err() {
+        if self.changes.changed().await.is_err() {
             std::future::pending().await
         }
     }

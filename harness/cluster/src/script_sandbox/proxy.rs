@@ -6,27 +6,23 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, Result, bail};
-use hyper::Uri;
+use anyhow::{Context, Result};
+use hyper::{StatusCode, header::PROXY_AUTHORIZATION};
 use hyper_util::client::proxy::matcher::Matcher;
 use tokio::{
-    io::{
-        AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt,
-        BufReader, copy_bidirectional,
-    },
+    io::copy_bidirectional,
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
     task::JoinSet,
 };
 
 use super::{
-    hosts::{AllowedHost, is_loopback, plain},
+    hosts::{AllowedHost, is_loopback},
     served::Site,
     server::Server,
 };
+use crate::proxying::Call;
 
-const LONGEST_HEAD: u64 = 64 << 10;
 const MOST_BLOCKED: usize = 20;
-const TUNNEL_STANDS: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 
 pub(super) struct Proxy {
     allowed: Vec<AllowedHost>,
@@ -74,138 +70,51 @@ impl Proxy {
     }
 
     async fn answer(self: Arc<Self>, caller: UnixStream) -> Result<()> {
-        let mut caller = BufReader::new(caller);
-        let request = Request::read(&mut caller).await?;
-        let (host, port) = (request.host.clone(), request.port);
-        let allowed = self.allowed.iter().find(|it| it.covers(&host, port));
-        let site = Site { host: host.clone(), port };
-        if let Some(server) = self.server.as_ref().filter(|it| request.is_tunnel() && it.has(&site))
-        {
-            caller.write_all(TUNNEL_STANDS).await?;
-            return server.serve(caller, &site, allowed.is_some()).await;
+        let mut call = Call::receive(caller).await?;
+        let site = Site::of(call.request.uri(), 80).context("the request names no host")?;
+        let allowed = self.allowed.iter().find(|it| it.covers(&site.host, site.port));
+        if let Some(server) = self.server.as_ref().filter(|it| call.is_tunnel() && it.has(&site)) {
+            return server.serve(call.open_tunnel().await?, &site, allowed.is_some()).await;
         }
         let Some(allowed) = allowed else {
-            let refusal = format!("queueproof blocks {host}; --allow-host {host} opens it");
+            let refusal = format!("queueproof blocks {0}; --allow-host {0} opens it", site.host);
             if let Some(mut blocked) = self.blocked.lock().ok().filter(|it| it.len() < MOST_BLOCKED)
             {
-                blocked.insert(host);
+                blocked.insert(site.host);
             }
-            return refuse(&mut caller, 403, &refusal).await;
+            return call.refuse(StatusCode::FORBIDDEN, refusal);
         };
 
-        let onward =
-            self.onward.intercept(&request.url).filter(|_| allowed.on_loopback().is_none());
-        let (address, opening) = match &onward {
-            Some(proxy) => {
-                let login = proxy.basic_auth().and_then(|it| it.to_str().ok());
-                let login =
-                    login.map(|it| format!("Proxy-Authorization: {it}\r\n")).unwrap_or_default();
-                let address = (
-                    plain(proxy.uri().host().unwrap_or_default()),
-                    proxy.uri().port_u16().unwrap_or(80),
-                );
-                (address, Some(request.for_proxy(&login)))
-            }
-            None => ((host, port), request.for_server()),
-        };
-        match TcpStream::connect(address).await {
-            Ok(server) => join(caller, server, opening).await,
-            Err(error) => refuse(&mut caller, 502, &error.to_string()).await,
+        let url = call.request.uri().clone();
+        let url = if call.is_tunnel() { format!("https://{url}").parse()? } else { url };
+        let onward = self.onward.intercept(&url).filter(|_| allowed.on_loopback().is_none());
+        if let Some(login) = onward.as_ref().and_then(|it| it.basic_auth()) {
+            call.request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+        }
+        let next = onward.as_ref().map_or(Some(site), |it| Site::of(it.uri(), 80));
+        let Site { host, port } = next.context("the user's proxy has no host")?;
+        match TcpStream::connect((host, port)).await {
+            Ok(proxy) if onward.is_some() => call.pass_to_proxy(proxy).await,
+            Ok(server) => call.pass_to_server(server).await,
+            Err(error) => call.refuse(StatusCode::BAD_GATEWAY, error.to_string()),
         }
     }
 }
 
-/// The proxy's end in the sandbox. It keeps there what is for a server of the script's own, such as
-/// `kubectl port-forward`.
+/// The proxy's end in the sandbox. A request for a server of the script's own, such as
+/// `kubectl port-forward`, stays inside.
 pub(super) async fn serve_inside(listener: TcpListener, way_out: PathBuf) {
     let answer = async |caller: TcpStream, way_out: PathBuf| {
         caller.set_nodelay(true)?;
-        let mut caller = BufReader::new(caller);
-        let request = Request::read(&mut caller).await?;
-        if is_loopback(&request.host)
-            && let Ok(server) = TcpStream::connect((&*request.host, request.port)).await
+        let call = Call::receive(caller).await?;
+        if let Some(site) = Site::of(call.request.uri(), 80).filter(|it| is_loopback(&it.host))
+            && let Ok(server) = TcpStream::connect((site.host, site.port)).await
         {
-            return join(caller, server, request.for_server()).await;
+            return call.pass_to_server(server).await;
         }
-        join(caller, UnixStream::connect(way_out).await?, Some(request.for_proxy(""))).await
+        call.pass_to_proxy(UnixStream::connect(way_out).await?).await
     };
     while let Ok((caller, _)) = listener.accept().await {
         tokio::spawn(answer(caller, way_out.clone()));
     }
-}
-
-/// With nothing to send first, the caller has asked for a tunnel and is told that it stands.
-async fn join(
-    mut caller: impl AsyncRead + AsyncWrite + Unpin,
-    mut server: impl AsyncRead + AsyncWrite + Unpin,
-    opening: Option<String>,
-) -> Result<()> {
-    match opening {
-        Some(opening) => server.write_all(opening.as_bytes()).await?,
-        None => caller.write_all(TUNNEL_STANDS).await?,
-    }
-    Ok(copy_bidirectional(&mut caller, &mut server).await.map(drop)?)
-}
-
-struct Request {
-    /// The method, the target and the version.
-    line: [String; 3],
-    headers: String,
-    url: Uri,
-    host: String,
-    port: u16,
-}
-
-impl Request {
-    async fn read(caller: &mut (impl AsyncBufRead + Unpin)) -> Result<Self> {
-        let (mut limited, mut head) = (caller.take(LONGEST_HEAD), String::new());
-        while !head.ends_with("\r\n\r\n") && limited.read_line(&mut head).await? > 0 {}
-        let (line, headers) = head.split_once("\r\n").context("no request")?;
-        let [method, target, version] = line.split(' ').collect::<Vec<_>>()[..] else {
-            bail!("no request")
-        };
-        let is_tunnel = method == "CONNECT";
-        let url: Uri =
-            if is_tunnel { format!("https://{target}").parse()? } else { target.parse()? };
-        Ok(Self {
-            line: [method, target, version].map(Into::into),
-            headers: with_connection_close(headers, is_tunnel),
-            host: plain(url.host().context("no host")?),
-            port: url.port_u16().unwrap_or(80),
-            url,
-        })
-    }
-
-    fn is_tunnel(&self) -> bool {
-        self.line[0] == "CONNECT"
-    }
-
-    fn for_proxy(&self, login: &str) -> String {
-        format!("{}\r\n{login}{}", self.line.join(" "), self.headers)
-    }
-
-    fn for_server(&self) -> Option<String> {
-        let ([method, _, version], path) = (&self.line, self.url.path_and_query());
-        let path = path.map_or("/", |it| it.as_str());
-        (!self.is_tunnel()).then(|| format!("{method} {path} {version}\r\n{}", self.headers))
-    }
-}
-
-/// A second plain request on the same connection could name another host.
-fn with_connection_close(headers: &str, is_tunnel: bool) -> String {
-    let is_kept = |line: &&str| {
-        let name = line.split(':').next().unwrap_or_default().to_lowercase();
-        !["connection", "proxy-connection"].contains(&&*name)
-    };
-    let own = if is_tunnel { "" } else { "Connection: close\r\n" };
-    [own].into_iter().chain(headers.split_inclusive("\r\n").filter(is_kept)).collect()
-}
-
-/// Go's clients show the words after the code, and curl shows the body.
-async fn refuse(caller: &mut BufReader<UnixStream>, code: u16, why: &str) -> Result<()> {
-    let length = why.len() + 1;
-    let answer = format!(
-        "HTTP/1.1 {code} {why}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{why}\n"
-    );
-    Ok(caller.write_all(answer.as_bytes()).await?)
 }

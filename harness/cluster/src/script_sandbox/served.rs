@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hyper::{Uri, body::Bytes};
 use queueproof_store::files::digest_of_bytes;
 use serde_json::{Value, json};
@@ -33,6 +33,12 @@ pub struct Served {
 pub(super) struct Site {
     pub(super) host: String,
     pub(super) port: u16,
+}
+
+impl Site {
+    pub(super) fn of(url: &Uri, default_port: u16) -> Option<Self> {
+        Some(Self { host: plain(url.host()?), port: url.port_u16().unwrap_or(default_port) })
+    }
 }
 
 impl std::fmt::Display for Site {
@@ -85,9 +91,8 @@ impl Documents {
 
     fn add(&mut self, url: &str, document: Document) -> Result<()> {
         let parsed: Uri = url.parse().with_context(|| format!("{url:?} is not a URL"))?;
-        ensure!(parsed.scheme_str() == Some("https"), "{url:?} is not an https URL");
-        let host = plain(parsed.host().unwrap_or_default());
-        let site = Site { host, port: parsed.port_u16().unwrap_or(443) };
+        let site = Site::of(&parsed, 443).filter(|_| parsed.scheme_str() == Some("https"));
+        let site = site.with_context(|| format!("{url:?} is not an https URL"))?;
         self.0.entry(site).or_default().insert(parsed.path().into(), document);
         Ok(())
     }

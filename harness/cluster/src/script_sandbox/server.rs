@@ -18,15 +18,13 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use reqwest::{Body, Certificate, Client, redirect::Policy};
 use rustls::RootCertStore;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::OnceCell,
-};
+use tokio::sync::OnceCell;
 
 use super::{
     served::{Documents, Served, Site, Wanted},
     trust::Trust,
 };
+use crate::proxying::Stream;
 
 const MOST_UNSERVED: usize = 20;
 
@@ -81,7 +79,7 @@ impl Server {
     /// Serves one tunnel. Only if the site `is_allowed` does any request go on to it.
     pub(super) async fn serve(
         &self,
-        caller: impl AsyncRead + AsyncWrite + Unpin,
+        caller: impl Stream,
         site: &Site,
         is_allowed: bool,
     ) -> Result<()> {

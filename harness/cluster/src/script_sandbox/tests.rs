@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use queueproof_host::test_server::reply;
 use queueproof_store::{Sources, Store};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -25,7 +26,7 @@ async fn server() -> (u16, mpsc::UnboundedReceiver<String>) {
             let (mut caller, mut request) = (listener.accept().await.unwrap().0, [0; 512]);
             let length = caller.read(&mut request).await.unwrap();
             heard.send(String::from_utf8_lossy(&request[..length]).into()).unwrap();
-            caller.write_all(b"served\n").await.unwrap();
+            caller.write_all(&reply("200 OK", b"served\n")).await.unwrap();
         }
     });
     (port, requests)
@@ -91,11 +92,25 @@ async fn an_allowed_host_is_reached_through_the_proxy_and_another_is_named() {
 }
 
 #[tokio::test]
+async fn a_second_request_on_one_connection_goes_nowhere() {
+    let (port, mut asked) = server().await;
+    let script = format!(
+        r"ask 'GET http://localhost:{port}/first HTTP/1.1\r\n\r\nGET http://other.invalid/second HTTP/1.1\r\n\r\n'"
+    );
+    let (_, log) = run(&script, &["localhost".into()]).await;
+    assert_eq!(
+        asked.try_recv().unwrap().to_lowercase(),
+        "get /first http/1.1\r\nconnection: close\r\n\r\n"
+    );
+    assert!(asked.try_recv().is_err(), "{log}");
+}
+
+#[tokio::test]
 async fn a_server_of_its_own_is_reached_by_a_client_that_uses_the_proxy() {
-    let script = r#"coproc perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:8001"); print "up\n"; $c = $s->accept; print $c "own ", scalar <$c>'
+    let script = r#"coproc perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:8001"); print "up\n"; $c = $s->accept; print $c "HTTP/1.1 200 OK\r\n\r\nown ", scalar <$c>; shutdown $c, 1; 1 while <$c>'
         read -r <&"${COPROC[0]}"; ask 'GET http://localhost:8001/metrics HTTP/1.1\r\n\r\n'"#;
     let (ending, log) = run(script, &[]).await;
-    assert!(log.starts_with("own GET /metrics") && ending.blocked.is_empty(), "{log}");
+    assert!(log.contains("own GET /metrics") && ending.blocked.is_empty(), "{log}");
 }
 
 #[tokio::test]

@@ -1,22 +1,23 @@
 //! A controller's pod, which really runs: started, probed, restarted and stopped.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, time::Duration};
 
 use anyhow::{Result, bail};
 use queueproof_model::object::Object;
 use queueproof_store::layers::unpack_layers;
 use tokio::time::timeout;
 
-use super::{Pod, network, probe::Probe, sandbox::Sandbox, status::State, volumes::Volumes};
+use super::{
+    Pod, network,
+    paths::{ROOT, SOCKETS, folder_of},
+    probe::Probe,
+    sandbox::Sandbox,
+    status::State,
+    volumes::Volumes,
+};
 use crate::images::Image;
 
-/// The folder, in a pod's own, that holds its whole image, if it has one.
-pub(super) const ROOT: &str = "root";
 const LONGEST_BACK_OFF_SECONDS: u64 = 10;
-
-pub(super) fn folder_of(uid: &str) -> PathBuf {
-    PathBuf::from("pods").join(uid)
-}
 
 pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
     let ([container], []) =
@@ -25,7 +26,7 @@ pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
         bail!("the node agent runs controllers with one container only");
     };
     let folder = folder_of(pod.spec.uid());
-    fs::create_dir_all(folder.join(network::SOCKETS))?;
+    fs::create_dir_all(folder.join(SOCKETS))?;
     if image.program.is_dir() {
         let (layers, root) = (image.program.clone(), folder.join(ROOT));
         tokio::task::spawn_blocking(move || unpack_layers(&layers, &root)).await??;

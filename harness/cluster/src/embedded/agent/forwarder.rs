@@ -15,7 +15,7 @@ use tokio::{
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
 };
 
-use super::network::{API_SOCKET, CALLS_SOCKET, PORTS_SOCKET};
+use super::paths::{API_SOCKET, CALLS_SOCKET, PORTS_SOCKET};
 
 /// Where the sandbox sees its sockets.
 pub(super) const MOUNT: &str = "/run/queueproof/sockets";

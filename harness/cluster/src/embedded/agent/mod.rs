@@ -1,9 +1,9 @@
-//! The node agent, which plays kubelet and kube-proxy. Its paths are relative to the cluster's
-//! folder.
+//! The node agent, which plays kubelet and kube-proxy.
 
 mod controller;
 mod forwarder;
 mod network;
+mod paths;
 mod probe;
 mod sandbox;
 mod simulated;
@@ -13,25 +13,24 @@ mod volumes;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
-    path::{Path, PathBuf},
+    path::PathBuf,
     rc::Rc,
-    sync::Arc,
 };
 
 use anyhow::Result;
-use queueproof_api::{Api, Kind, now};
+use queueproof_api::{Api, now};
 use queueproof_model::object::Object;
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
 use crate::{
     images::Image,
-    job_pod::{NODE_SIZE, PodLifecycle, Reflector},
+    job_pod::{Cached, NODE_SIZE, PodLifecycle, Reflector},
     protocol::ClusterSpec,
 };
 
 pub(crate) use forwarder::forward;
-pub(super) use network::EGRESS_SOCKET;
+pub(crate) use paths::{EGRESS_SOCKET, pod_log};
 pub(crate) use sandbox::NO_NAMESPACES;
 pub use sandbox::try_sandbox;
 
@@ -40,10 +39,6 @@ const NODES: [(&str, &str); 2] = [("node-1", "rack-1"), ("node-2", "rack-2")];
 /// Endpoints may not be on loopback, so pods get addresses of the benchmarking range. They are
 /// only names: nothing connects to them.
 const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-
-pub(crate) fn pod_log(logs: &Path, namespace: &str, name: &str) -> PathBuf {
-    logs.join("pods").join(format!("{namespace}_{name}.log"))
-}
 
 pub(super) struct Agent {
     api: Api,
@@ -67,11 +62,9 @@ impl Agent {
 
     pub(super) fn start(api: Api, api_port: u16, cluster_spec: &ClusterSpec) -> Result<Rc<Self>> {
         // An agent that was halted has left these.
-        let _ = (
-            std::fs::remove_file(EGRESS_SOCKET),
-            std::fs::remove_dir_all(controller::folder_of("")),
-        );
-        let reflector = |kind, fields| Reflector::start(&api, &Kind::core(kind), "", fields);
+        let _ =
+            (std::fs::remove_file(EGRESS_SOCKET), std::fs::remove_dir_all(paths::folder_of("")));
+        let reflector = |kind, fields| Reflector::start(&api, kind, "", fields);
         Ok(Rc::new(Self {
             pods: reflector("Pod", "spec.nodeName!="),
             services: reflector("Service", ""),
@@ -116,7 +109,7 @@ impl Agent {
 struct Pod {
     agent: Rc<Agent>,
     /// The pod as it was bound.
-    spec: Arc<Value>,
+    spec: Cached,
     lifecycle: PodLifecycle,
     address: Ipv4Addr,
     started: String,

@@ -3,26 +3,20 @@
 use std::{collections::BTreeMap, path::Path, rc::Rc};
 
 use anyhow::{Context, Result};
+use hyper::StatusCode;
 use queueproof_model::object::Object;
 use serde_json::Value;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
     net::{TcpStream, UnixListener, UnixStream},
     task::spawn_local,
 };
 
-use super::{Agent, controller::folder_of};
-
-/// The API server sends an HTTP CONNECT here for every Service that it calls.
-pub(crate) const EGRESS_SOCKET: &str = "egress.sock";
-/// The folder, in a pod's own, that its sandbox shares.
-pub(super) const SOCKETS: &str = "sockets";
-/// Leads out of a sandbox to the API server.
-pub(super) const API_SOCKET: &str = "api.sock";
-/// Leads out to a Service. The caller sends its port in two bytes.
-pub(super) const CALLS_SOCKET: &str = "calls.sock";
-/// Leads into a sandbox. The caller sends a port in two bytes, and gets one back if it is open.
-pub(super) const PORTS_SOCKET: &str = "ports.sock";
+use super::{
+    Agent,
+    paths::{API_SOCKET, CALLS_SOCKET, EGRESS_SOCKET, PORTS_SOCKET, SOCKETS, folder_of},
+};
+use crate::proxying::Call;
 
 pub(super) async fn connect(pod: &Value, port: u16) -> Result<UnixStream> {
     let mut stream =
@@ -85,18 +79,12 @@ pub(super) async fn serve_egress(agent: &Rc<Agent>) -> Result<()> {
 }
 
 async fn tunnel(agent: Rc<Agent>, caller: UnixStream) -> Result<()> {
-    let mut caller = BufReader::new(caller);
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") && caller.read_line(&mut head).await? > 0 {}
-    let (ip, port) = head.split(' ').nth(1).and_then(|it| it.rsplit_once(':')).unwrap_or_default();
-    match reach(&agent, |it| it.text("spec.clusterIP") == ip, port.parse().unwrap_or(0)).await {
-        Ok(mut pod) => {
-            caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-            copy_bidirectional(&mut caller, &mut pod).await?;
-        }
-        Err(error) => caller.write_all(format!("HTTP/1.1 503 {error}\r\n\r\n").as_bytes()).await?,
+    let call = Call::receive(caller).await?;
+    let (ip, port) = (call.request.uri().host(), call.request.uri().port_u16());
+    match reach(&agent, |it| Some(it.text("spec.clusterIP")) == ip, port.unwrap_or(0)).await {
+        Ok(pod) => call.pass_to_server(pod).await,
+        Err(error) => call.refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
     }
-    Ok(())
 }
 
 /// Only a Service of this cluster can be reached, so no webhook can lead traffic off the machine.

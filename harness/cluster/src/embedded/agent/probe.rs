@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use hyper::{Request, header::HOST};
 use queueproof_model::object::Object;
 use serde_json::Value;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    time::{Instant, Interval, MissedTickBehavior, interval_at, timeout},
-};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
 use super::{Pod, network};
+use crate::proxying;
 
 /// A kubelet too may probe a container that is not ready more often than its period says.
 const UNTIL_READY: Duration = Duration::from_millis(250);
@@ -56,19 +55,12 @@ impl<'a> Probe<'a> {
     }
 
     async fn ask(&self) -> Result<()> {
-        let mut stream = network::connect(self.pod, self.port).await?;
+        let stream = network::connect(self.pod, self.port).await?;
         let Some(get) = self.settings.get("httpGet") else { return Ok(()) };
-        let request = format!(
-            "GET {} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n",
-            get.text("path")
-        );
-        stream.write_all(request.as_bytes()).await?;
-        let mut status = String::new();
-        BufReader::new(stream).read_line(&mut status).await?;
-        ensure!(
-            status.split(' ').nth(1).is_some_and(|code| code.starts_with(['2', '3'])),
-            "{status}"
-        );
+        let request =
+            Request::get(get.text("path")).header(HOST, "localhost").body(Default::default())?;
+        let status = proxying::send(stream, request).await?.status();
+        ensure!(status.is_success() || status.is_redirection(), "{status}");
         Ok(())
     }
 }

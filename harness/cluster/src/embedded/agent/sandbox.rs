@@ -20,9 +20,9 @@ use tokio::{
 
 use super::{
     Pod,
-    controller::{ROOT, folder_of},
     forwarder::{self, Program},
-    network, pod_log,
+    network,
+    paths::{ROOT, SOCKETS, folder_of, pod_log},
     volumes::{self, Mount},
 };
 use crate::{
@@ -102,7 +102,7 @@ impl Sandbox {
     ) -> Result<Self> {
         let (spec, agent) = (&pod.spec, &pod.agent);
         let host_name: String = spec.name().chars().take(63).collect();
-        let sockets = std::path::absolute(folder_of(spec.uid()).join(network::SOCKETS))?;
+        let sockets = std::path::absolute(folder_of(spec.uid()).join(SOCKETS))?;
         let root =
             Some(std::path::absolute(folder_of(spec.uid()).join(ROOT))?).filter(|it| it.exists());
         let mut command = empty_sandbox(&agent.bubblewrap, root.as_deref());

@@ -1,11 +1,10 @@
 //! A pod's status, as a kubelet would write it.
 
 use queueproof_api::now;
-use queueproof_model::object::Object;
+use queueproof_model::{object::Object, work::pod_has_ended};
 use serde_json::{Value, json};
 
 use super::Pod;
-use crate::job_pod::has_ended;
 
 pub(super) enum State {
     Waiting { reason: &'static str, message: String },
@@ -19,14 +18,8 @@ impl Pod {
         self.lifecycle
             .retry_write(async || {
                 let api = &self.agent.api;
-                let found = api
-                    .find(
-                        &queueproof_api::Kind::of(&self.spec),
-                        self.spec.namespace(),
-                        self.spec.name(),
-                    )
-                    .await?;
-                match found.filter(|pod| pod.uid() == self.spec.uid() && !has_ended(pod)) {
+                let found = api.find_again(&self.spec).await?;
+                match found.filter(|pod| pod.uid() == self.spec.uid() && !pod_has_ended(pod)) {
                     Some(pod) => {
                         api.merge_status_if_unchanged(&pod, self.status(&pod, state, restarts))
                             .await

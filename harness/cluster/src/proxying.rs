@@ -1,0 +1,105 @@
+//! What the cluster's HTTP proxies share: taking one request from a connection, and passing it on.
+
+use anyhow::{Context, Result};
+use hyper::{
+    Method, Request, Response, StatusCode, Uri,
+    body::Incoming,
+    client,
+    ext::ReasonPhrase,
+    header::{CONNECTION, HeaderValue},
+    server,
+    service::service_fn,
+    upgrade::{self, Upgraded},
+};
+use hyper_util::rt::TokioIo;
+use reqwest::Body;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, copy_bidirectional},
+    sync::{mpsc, oneshot},
+};
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+/// A request that waits for its answer.
+pub(crate) struct Call {
+    pub(crate) request: Request<Incoming>,
+    answer: oneshot::Sender<Response<Body>>,
+}
+
+impl Call {
+    /// Reads a connection's first request. It serves no second one, which could name another host.
+    pub(crate) async fn receive(caller: impl Stream) -> Result<Self> {
+        let (calls, mut received) = mpsc::unbounded_channel();
+        let service = service_fn(move |request| {
+            let (answer, answered) = oneshot::channel();
+            let _ = calls.send(Self { request, answer });
+            answered
+        });
+        let mut http = server::conn::http1::Builder::new();
+        http.keep_alive(false).half_close(true).preserve_header_case(true);
+        tokio::spawn(http.serve_connection(TokioIo::new(caller), service).with_upgrades());
+        received.recv().await.context("no request came")
+    }
+
+    pub(crate) fn is_tunnel(&self) -> bool {
+        self.request.method() == Method::CONNECT
+    }
+
+    pub(crate) fn refuse(self, status: StatusCode, why: String) -> Result<()> {
+        // Go's clients show the words after the status code, and curl shows the body.
+        let reason = ReasonPhrase::try_from(why.clone())?;
+        let answer = Response::builder().status(status).extension(reason);
+        let _ = self.answer.send(answer.body((why + "\n").into())?);
+        Ok(())
+    }
+
+    /// Tells the caller that its tunnel stands, and returns the proxy's end of it.
+    pub(crate) async fn open_tunnel(self) -> Result<TokioIo<Upgraded>> {
+        let _ = self.answer.send(Response::default());
+        Ok(TokioIo::new(upgrade::on(self.request).await?))
+    }
+
+    /// Joins a tunnel to the server that the call names, or sends that server a plain request.
+    pub(crate) async fn pass_to_server(mut self, mut server: impl Stream) -> Result<()> {
+        if self.is_tunnel() {
+            return Ok(copy_bidirectional(&mut self.open_tunnel().await?, &mut server)
+                .await
+                .map(drop)?);
+        }
+        let path = self.request.uri().path_and_query().cloned();
+        *self.request.uri_mut() = path.map(Uri::from).unwrap_or_default();
+        self.pass_to_proxy(server).await
+    }
+
+    /// Sends the request on with its whole address, and joins the tunnel if the other side grants one.
+    pub(crate) async fn pass_to_proxy(mut self, proxy: impl Stream) -> Result<()> {
+        let tunnel = self.is_tunnel().then(|| upgrade::on(&mut self.request));
+        self.request.headers_mut().remove("proxy-connection");
+        if tunnel.is_none() {
+            self.request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        let mut answer = send(proxy, self.request.map(Body::wrap)).await?;
+        let tunnel = tunnel.filter(|_| answer.status().is_success());
+        let ends = tunnel.map(|near| (near, upgrade::on(&mut answer)));
+        let _ = self.answer.send(answer.map(Body::wrap));
+        if let Some((near, far)) = ends {
+            copy_bidirectional(&mut TokioIo::new(near.await?), &mut TokioIo::new(far.await?))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Makes one request on a connection that is open already.
+pub(crate) async fn send(
+    server: impl Stream,
+    request: Request<Body>,
+) -> Result<Response<Incoming>> {
+    let mut http = client::conn::http1::Builder::new();
+    let (mut sender, connection) =
+        http.preserve_header_case(true).handshake(TokioIo::new(server)).await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender.send_request(request).await?)
+}
