@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use queueproof_judge::{Verdict, dump};
-use queueproof_model::BadInput;
+use queueproof_lab::Scenario;
 use queueproof_rehearsal::{NewFiles, Rehearsal};
 
 use crate::{arguments::Rehearse, own::intended, plan, scenarios};
@@ -18,7 +18,7 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         passed_over.extend(new.passed_over);
         apply = Some(NewFiles { objects: new.objects, prunes: arguments.prune });
     }
-    let remarks = Vec::from_iter(passed_over.iter().map(|it| format!("Passed over: {it}.")));
+
     let rehearsal = Rehearsal {
         objects,
         others,
@@ -32,13 +32,12 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         platform: arguments.platform,
         intended: intended(&arguments.expect)?,
     };
-    let (scenario, refusals) = rehearsal.scenario(&settings).await?;
-    let scenario = remarks.iter().fold(scenario, |it, remark| it.remark(remark));
-    let outcome =
+    let record_and_judge = async |scenario: Scenario| {
+        let scenario = passed_over
+            .iter()
+            .fold(scenario, |it, file| it.remark(&format!("Passed over: {file}.")));
         scenarios::run_all(&[scenario], &settings, None, arguments.running.judged.recording.out)
-            .await;
-    if let Some(refusal) = refusals.take() {
-        bail!(BadInput(refusal));
-    }
-    outcome
+            .await
+    };
+    rehearsal.run(&settings, record_and_judge).await
 }

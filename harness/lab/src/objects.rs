@@ -77,7 +77,7 @@ impl Objects {
         let (object, status) = (self.manifest_of(name).await?, take(&mut patch, "status"));
         self.session
             .until(&format!("{name} to be edited"), async || {
-                self.session.api.get(&Kind::of(&object), object.namespace(), object.name()).await?;
+                self.session.api.get_again(&object).await?;
                 self.session.api.merge(&object, patch.clone()).await?;
                 match &status {
                     Some(status) => self.session.api.merge_status(&object, status.clone()).await,
@@ -104,11 +104,7 @@ impl Objects {
         self.session
             .until(&format!("{} to go", object.id()), async || {
                 self.session.api.merge(object, json!({"metadata": {"finalizers": null}})).await?;
-                let found = self
-                    .session
-                    .api
-                    .find(&Kind::of(object), object.namespace(), object.name())
-                    .await?;
+                let found = self.session.api.find_again(object).await?;
                 ensure!(found.is_none(), "it is terminating");
                 Ok(())
             })
@@ -176,12 +172,7 @@ impl Objects {
         self.session
             .until("the queues to be active", async || {
                 if let Some(it) = laggard.take() {
-                    laggard = self
-                        .session
-                        .api
-                        .find(&Kind::of(&it), it.namespace(), it.name())
-                        .await?
-                        .filter(lags);
+                    laggard = self.session.api.find_again(&it).await?.filter(lags);
                 }
                 if laggard.is_none() {
                     let queues =

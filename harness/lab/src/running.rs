@@ -124,11 +124,7 @@ impl Jobs {
         self.session
             .until(&format!("{} to complete", job.0.id()), async || {
                 self.let_succeed(job).await?;
-                let current = self
-                    .session
-                    .api
-                    .get(&Kind::of(&job.0), job.0.namespace(), job.0.name())
-                    .await?;
+                let current = self.session.api.get_again(&job.0).await?;
                 ensure!(jobs::has_ended(&current), "its status is {}", current["status"]);
                 Ok(())
             })

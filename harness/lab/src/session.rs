@@ -91,6 +91,11 @@ impl Session {
         self.recorder.append(Event::Step(name.into())).await
     }
 
+    /// Adds a sentence to the report.
+    pub async fn remark(&self, remark: impl Into<String>) -> Result<()> {
+        self.recorder.append(Event::Remark(remark.into())).await
+    }
+
     pub async fn intend(&self, intent: Intent) -> Result<()> {
         self.recorder.append(Event::Intent(intent)).await
     }

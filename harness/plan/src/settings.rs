@@ -52,7 +52,7 @@ impl Settings {
     }
 
     /// The gates that are set, in the configuration or among the flags.
-    pub(crate) fn gates(&self) -> BTreeMap<String, bool> {
+    pub fn gates(&self) -> BTreeMap<String, bool> {
         let in_file =
             self.config.entries(GATES).map(|(name, is_on)| (name.clone(), *is_on == true));
         in_file.chain(self.flags.clone()).collect()

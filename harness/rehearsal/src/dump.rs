@@ -67,7 +67,7 @@ impl<'a> Dump<'a> {
             POD.is_kind_of(job) && job.annotation(pods::PARENT_FRAMEWORK).is_some();
         if is_part && is_dumped {
             Some(Reason::Part)
-        } else if !self.is_meant_for_kueue(job) {
+        } else if !self.would_be_queued(job) {
             Some(Reason::NotQueued)
         } else {
             (is_part || is_of_a_server).then_some(Reason::OwnerMissing)
@@ -85,7 +85,7 @@ impl<'a> Dump<'a> {
         Some((kind, kind.id(job.namespace(), name)))
     }
 
-    fn is_meant_for_kueue(&self, job: &Value) -> bool {
+    fn would_be_queued(&self, job: &Value) -> bool {
         // What a live cluster's Kueue has taken in these ways bears its marks, or has a Workload.
         let is_caught = job.uid().is_empty()
             && (self.config["manageJobsWithoutQueueName"] == true
@@ -98,11 +98,11 @@ impl<'a> Dump<'a> {
         // Such a RayJob runs in a cluster that is there already.
         let is_guest = job.entries("spec.clusterSelector").next().is_some();
         self.owners.contains(&job.id())
-            || !is_guest && (is_handed || is_caught && self.is_in_scope(job))
+            || !is_guest && (is_handed || is_caught && self.is_in_managed_namespace(job))
     }
 
     /// Whether the manager looks at a job's namespace.
-    fn is_in_scope(&self, job: &Value) -> bool {
+    fn is_in_managed_namespace(&self, job: &Value) -> bool {
         let (selector, name) = (self.config.at("managedJobsNamespaceSelector"), job.namespace());
         if selector.is_null() {
             return !["kube-system", "kueue-system"].contains(&name);
@@ -121,8 +121,9 @@ impl<'a> Dump<'a> {
         let absent = self.owners.iter().filter(|it| !self.objects.contains_key(it));
         let absent =
             absent.filter_map(|it| Some((it.clone(), JobKind::named_in(it)?.integration?)));
-        let managed =
-            self.jobs().filter(|(_, job)| self.is_in_scope(job) || self.owners.contains(&job.id()));
+        let managed = self.jobs().filter(|(_, job)| {
+            self.is_in_managed_namespace(job) || self.owners.contains(&job.id())
+        });
         let present = managed.filter_map(|(_, job)| match self.why_no_job(job) {
             None => Some((id_of(job), framework_of(job)?)),
             Some(Reason::OwnerMissing) => match self.parent_of(job) {
@@ -136,7 +137,7 @@ impl<'a> Dump<'a> {
     }
 }
 
-/// That of a pod of a group is the group's.
+/// The id of a job. A pod of a group has the id of its group.
 pub(super) fn id_of(job: &Value) -> ObjectId {
     match pods::group_name(job).filter(|_| POD.is_kind_of(job)) {
         Some(group) => POD_GROUP.id(job.namespace(), group),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use queueproof_api::{self as api, Kind};
+use queueproof_api::{self as api};
 use queueproof_judge::Check;
 use queueproof_lab::Lab;
 use queueproof_model::{
@@ -137,7 +137,7 @@ async fn write(lab: &Lab, new: Value, old: Option<Value>) -> Result<Option<Strin
         old = to_version(old, new.version());
         new = to_version(new, old.version());
     }
-    let outcome = match lab.api.find(&Kind::of(&new), new.namespace(), new.name()).await? {
+    let outcome = match lab.api.find_again(&new).await? {
         Some(_) => lab.api.merge(&new, merge_patch(&old, &new)).await,
         None => lab.objects.create_all(&[new]).await,
     };

@@ -48,7 +48,7 @@ fn config(plan: &Plan, input: &Input, default: &Value) -> Result<Value> {
     Ok(config)
 }
 
-/// Those of Kueue's chart.
+/// The values of Kueue's chart with which the first release is installed.
 pub(super) fn values(plan: &Plan, input: &Input) -> Result<Value> {
     let (mut values, default) = (input.values.clone(), &plan.route.from.default_config);
     let (own, mut config) = (&plan.installation, config(plan, input, default)?);

@@ -1,18 +1,22 @@
-//! Tries a user's jobs of the kinds that are not Spark's.
+//! Submits each of a user's jobs, of any kind, and sees what becomes of it.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{self as api, Kind};
+use queueproof_host::wait;
+use queueproof_judge::forecast::{asked_by, charge_of};
 use queueproof_lab::Lab;
 use queueproof_model::{
+    history::Intent,
     jobs::{self, BATCH_JOB, Controller, POD_GROUP, RAY_CLUSTER},
     object::{Object, STANDS_FOR},
     trial::{Attempt, Fate, Trial},
 };
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::{attempt, trial_manifest::named, user_jobs::UserJob};
+use super::{trial_manifest::named, user_jobs::UserJob};
 
 /// After so many in a row the manager is jammed, and would cost the bound for each further job.
 const MOST_HANGS: usize = 3;
@@ -24,29 +28,38 @@ struct Try<'a> {
     name: String,
 }
 
-/// One at a time, so that each has its queue to itself.
+/// Tries one job at a time, so that each has its queue to itself.
 pub(super) async fn try_all(lab: &Lab, jobs: &[UserJob], round: &str) -> Result<Vec<Attempt>> {
-    let mut attempts = Vec::<Attempt>::new();
+    let (mut attempts, stale_view) = (Vec::<Attempt>::new(), lab.session.stale_view);
+    // This is less than the bound, so that a job which never started is no fault of the upgrade's.
+    let patience = lab.session.bound.saturating_sub(stale_view).max(stale_view);
     for (number, job) in jobs.iter().enumerate() {
         lab.step(&format!("try {}", job.id)).await?;
-        let hangs = attempts.iter().rev().take_while(|it| it.fate == Fate::Hangs).count();
-        let patience = match hangs < MOST_HANGS {
-            true => attempt::patience(lab),
-            false => attempt::patience(lab).min(lab.session.stale_view * 2),
-        };
+        let hangs =
+            attempts.iter().rev().take_while(|it| it.fate == Fate::Hangs && it.because.is_empty());
+        let patience =
+            if hangs.count() < MOST_HANGS { patience } else { patience.min(stale_view * 2) };
         attempts.push(Try { lab, job, name: format!("job-{number}-{round}") }.run(patience).await?);
     }
     Ok(attempts)
 }
 
 pub(super) fn pair(jobs: &[UserJob], before: Vec<Attempt>, after: Vec<Attempt>) -> Vec<Trial> {
-    let trial = |(job, (before, after)): (&UserJob, _)| Trial::Job {
-        object: job.id.to_string(),
-        alike: job.alike.iter().map(ToString::to_string).collect(),
-        is_suspendable: job.is_suspendable,
-        may_be_running: job.may_be_running,
-        before,
-        after,
+    let trial = |(job, (before, after)): (&UserJob, _)| {
+        let (object, may_be_running) = (job.id.to_string(), job.may_be_running);
+        if job.kind.is_spark {
+            let asks = asked_by(&job.manifests[0]);
+            return Trial::Spark { object, asks, may_be_running, before, after };
+        }
+        let alike = job.alike.iter().map(ToString::to_string).collect();
+        Trial::Job {
+            object,
+            alike,
+            is_suspendable: job.is_suspendable,
+            may_be_running,
+            before,
+            after,
+        }
     };
     jobs.iter().zip(before.into_iter().zip(after)).map(trial).collect()
 }
@@ -61,21 +74,53 @@ impl Try<'_> {
             true => POD_GROUP.id(&self.job.id.namespace, &self.name),
             false => objects[0].id(),
         };
-        let follow = || attempt::follow(lab, &self.job.id, patience, async || self.look().await);
-        let mut attempt = match attempt::submit(lab, id, &objects).await? {
-            Some(refused) => refused,
-            None => follow().await?,
+        // Kubeflow's operator never makes a driver for such an application.
+        let is_hopeless = objects[0].text("spec.sparkVersion").split('.').count() > 3;
+        let patience = if is_hopeless { lab.session.stale_view } else { patience };
+        let account = Kind::core("ServiceAccount").named(&id.namespace, "default");
+        lab.objects.create_all(&[account]).await?;
+        lab.session.intend(Intent::Tries(id)).await?;
+        let mut attempt = match lab.objects.create_all(&objects).await {
+            Ok(()) => self.follow(patience).await?,
+            Err(error) => {
+                let because = api::refusal(&error).map(String::from).ok_or(error)?;
+                Attempt { fate: Fate::Refused, charge: None, because }
+            }
         };
+        if is_hopeless && attempt.fate == Fate::Hangs {
+            attempt.because = "its sparkVersion has more than three parts".into();
+        }
         // A busy manager may not have come to it yet. The judge knows whether it is owed quota.
         if attempt.fate == Fate::DoesNotFit {
             lab.settle().await?;
             if self.look().await?.fate != Fate::DoesNotFit {
-                attempt = follow().await?;
+                attempt = self.follow(patience).await?;
             }
         }
         self.clear(&objects).await?;
         attempt.because = attempt.because.replace(&self.name, &self.job.id.name);
         Ok(attempt)
+    }
+
+    /// An outcome that may yet change counts once it has stood for as long as a view can be stale.
+    async fn follow(&self, patience: Duration) -> Result<Attempt> {
+        let (mut last, mut since, what) = (None, Instant::now(), self.job.id.to_string());
+        let is_settled = async || {
+            let seen = self.look().await?;
+            if last.as_ref() != Some(&seen) {
+                since = Instant::now();
+            }
+            let seen = last.insert(seen);
+            let may_change = matches!(seen.fate, Fate::DoesNotFit | Fate::AwaitsChecks)
+                && since.elapsed() <= self.lab.session.stale_view;
+            ensure!(!may_change && seen.fate != Fate::Hangs, "it {seen}");
+            Ok(())
+        };
+        let settled = wait::until(&what, patience, is_settled).await;
+        match last {
+            Some(attempt) => Ok(attempt),
+            None => settled.map(|()| None)?.with_context(|| format!("{what} was never seen")),
+        }
     }
 
     async fn parts(&self, kind: &Kind) -> Result<Vec<Value>> {
@@ -93,8 +138,19 @@ impl Try<'_> {
         let workloads = self.parts(&self.lab.api.preferred("Workload").await?).await?;
         let has_pod = pods.iter().any(|it| it.list("spec.schedulingGates").is_empty());
         let jobs = self.parts(&Kind::of(&self.job.manifests[0])).await?;
-        let failure = jobs.iter().find_map(failure);
-        Ok(attempt::seen(has_pod, failure, workloads.first()))
+        let workload = workloads.first();
+        let reservation = workload.and_then(|it| it.condition("QuotaReserved"));
+        let (fate, because) = match (jobs.iter().find_map(jobs::failure), reservation) {
+            _ if has_pod => (Fate::Starts, ""),
+            (Some(failure), _) => (Fate::Fails, failure),
+            (_, Some(it)) if it["status"] != "True" => (Fate::DoesNotFit, it.text("message")),
+            (_, Some(_)) if !workload.is_some_and(|it| it.is("Admitted")) => {
+                (Fate::AwaitsChecks, "")
+            }
+            _ => (Fate::Hangs, ""),
+        };
+        let because = because.split_whitespace().collect::<Vec<_>>().join(" ");
+        Ok(Attempt { fate, charge: workload.map(charge_of), because })
     }
 
     /// The garbage collector may not know the kinds yet, and the next job needs the quota.
@@ -125,12 +181,4 @@ impl Try<'_> {
         };
         self.lab.session.until(&format!("the try of {} to go", self.job.id), all_gone).await
     }
-}
-
-/// What its controller says, if it has given a job up.
-fn failure(job: &Value) -> Option<&str> {
-    if jobs::state(job).ends_with("Failed") {
-        return Some(job.text("status.message"));
-    }
-    job.condition("Failed").filter(|_| job.is("Failed")).map(|it| it.text("message"))
 }

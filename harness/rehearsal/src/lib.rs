@@ -1,9 +1,9 @@
 //! A user's own objects, taken through an upgrade by an installer or by their script, or through an
-//! edit of their queues.
+//! edit of their queues. `run.rs` shows the course of a rehearsal, and `stages.rs` its part on a cluster.
 
 mod addresses;
 mod after_upgrade;
-mod attempt;
+
 mod backlog;
 mod commits;
 mod dump;
@@ -14,6 +14,7 @@ mod installation;
 mod job_trials;
 mod left_out;
 mod limits;
+mod load;
 mod manifest;
 mod operators;
 mod own_helm;
@@ -23,12 +24,11 @@ mod planned;
 mod probe_kind;
 mod probes;
 mod request;
-mod scenario;
+mod run;
 mod script;
 mod seed;
 mod selectors;
-mod spark;
-mod story;
+mod stages;
 mod surroundings;
 mod trial_manifest;
 mod user_jobs;

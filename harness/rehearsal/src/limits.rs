@@ -2,7 +2,7 @@
 //! probe is made, which they would refuse or resize.
 
 use anyhow::{Result, ensure};
-use queueproof_api::{Kind, write_each};
+use queueproof_api::write_each;
 use queueproof_lab::Lab;
 use queueproof_model::object::Object;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ pub(super) fn is_limit(object: &Value) -> bool {
 pub(super) async fn until_in_force(lab: &Lab, limits: &[Value]) -> Result<()> {
     for quota in limits.iter().filter(|it| it.kind() == "ResourceQuota" && it.has("spec.hard")) {
         let is_counted = async || {
-            let now = lab.api.get(&Kind::of(quota), quota.namespace(), quota.name()).await?;
+            let now = lab.api.get_again(quota).await?;
             ensure!(now.at("status.hard") == now.at("spec.hard"), "it has no status");
             Ok(())
         };
@@ -33,8 +33,9 @@ pub(super) async fn lift(lab: &Lab, limits: &[Value]) -> Result<()> {
     if limits.is_empty() { Ok(()) } else { lab.outlast_stale_views().await }
 }
 
-/// For a job in a queue of its own, which a manager that names its namespaces forces into one of those.
-pub(super) async fn without_those_at_home<T>(
+/// Lifts the limits that would bear on a job of queueproof's own, while `work` runs. Such a job is in
+/// one of the user's namespaces if the manager's selector names that.
+pub(super) async fn lifted_for_own_job<T>(
     lab: &Lab,
     limits: &[Value],
     work: impl Future<Output = Result<T>>,

@@ -5,7 +5,6 @@ use std::{fs, time::Duration};
 use anyhow::Result;
 use queueproof_cluster::script_sandbox::ScriptSandbox;
 use queueproof_lab::Lab;
-use queueproof_model::history::Event;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -28,5 +27,5 @@ pub(super) async fn prefer(lab: &Lab, sandbox: &ScriptSandbox<'_>) -> Result<()>
         "The script's Helm is queueproof's own Helm 3, as none on your PATH runs in the sandbox."
             .into()
     };
-    lab.session.recorder.append(Event::Remark(remark)).await
+    lab.session.remark(remark).await
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use futures::TryFutureExt;
 use queueproof_api::Kind;
 use queueproof_cluster::job_pod::EXIT_CODE;
 use queueproof_host::wait::{self, Permanent};
@@ -11,7 +12,7 @@ use queueproof_lab::{Job, Lab};
 use queueproof_model::{
     history::{Event, Intent},
     jobs::{has_ended, is_suspended},
-    object::{Object, PROBE_LABEL, put},
+    object::Object,
 };
 use serde_json::{Value, json};
 
@@ -30,21 +31,11 @@ pub(super) struct IsolatedJob<'a> {
 /// The manager must take it, admit it, let it run and free its quota.
 pub(super) async fn try_a_new_job(lab: &Lab) -> Result<()> {
     lab.step("run a new job, in a queue of its own").await?;
-    let not_tried = async |why: &str| {
-        lab.session
-            .recorder
-            .append(Event::Remark(format!("No new job could be tried, as {why}.")))
-            .await
-    };
+    let not_tried = |why| lab.session.remark(format!("No new job could be tried, as {why}."));
     let Some(new) = IsolatedJob::prepare(lab, "queueproof-new-job").await? else {
         return not_tried("the manager queues neither batch Jobs nor plain pods").await;
     };
-    let failure = async {
-        new.start().await?;
-        new.release().await
-    }
-    .await
-    .err();
+    let failure = new.start().and_then(|()| new.release()).await.err();
     if failure.is_some() {
         // An API server that is down says nothing about Kueue.
         lab.api.is_ready().await?;
@@ -53,11 +44,8 @@ pub(super) async fn try_a_new_job(lab: &Lab) -> Result<()> {
             return new.clear().await;
         }
     }
-    let (object, has_failed) = (new.job.0.id(), failure.is_some());
-    lab.session
-        .recorder
-        .append(Event::NewJob { object, failure: failure.map(|it| format!("{it:#}")) })
-        .await?;
+    let (has_failed, failure) = (failure.is_some(), failure.map(|it| format!("{it:#}")));
+    lab.session.recorder.append(Event::NewJob { object: new.job.0.id(), failure }).await?;
     // One that failed stays for whoever keeps the cluster, and could hardly be removed.
     if has_failed { Ok(()) } else { new.clear().await }
 }
@@ -68,7 +56,7 @@ pub(super) async fn start_an_old_job(lab: &Lab) -> Result<Option<IsolatedJob<'_>
     if let Err(error) = old.start().await {
         let remark =
             format!("Not judged: whether old jobs are safe. One that was to be tried {error:#}.");
-        lab.session.recorder.append(Event::Remark(lab.session.masker.text(&remark))).await?;
+        lab.session.remark(lab.session.masker.text(&remark)).await?;
         return old.clear().await.map(|()| None);
     }
     lab.make_old(&old.job).await.map(|()| Some(old))
@@ -100,9 +88,7 @@ impl<'a> IsolatedJob<'a> {
             json!({"kind": "ClusterQueue", "metadata": {"name": name}, "spec": {"namespaceSelector": {}, "resourceGroups": [group]}}),
             json!({"kind": "LocalQueue", "metadata": {"namespace": home, "name": name}, "spec": {"clusterQueue": name}}),
         ];
-        let mut job = Job::new(home, name, name, "10m");
-        put(&mut job.0, "spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
-        let job = manager.as_probe(job);
+        let job = manager.as_probe(Job::new(home, name, name, "10m"));
         Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: manager.blocks_admission() }))
     }
 
@@ -135,7 +121,7 @@ impl<'a> IsolatedJob<'a> {
             for pod in lab.jobs.running_pods(job).await? {
                 lab.jobs.annotate(&pod, EXIT_CODE, Some("0")).await?;
             }
-            let current = lab.api.get(&Kind::of(&job.0), job.0.namespace(), job.0.name()).await?;
+            let current = lab.api.get_again(&job.0).await?;
             ensure!(has_ended(&current), "it has not ended");
             // A retention policy may delete a Workload as soon as it has finished.
             let workloads = lab.api.list_stored("Workload").await?;
@@ -143,8 +129,7 @@ impl<'a> IsolatedJob<'a> {
                 workloads.iter().filter(|it| job.controls(it)).all(|it| it.is("Finished")),
                 "its Workload is not finished"
             );
-            let queue =
-                lab.api.get(&Kind::of(&self.as_stored(queue).await?), "", queue.name()).await?;
+            let queue = lab.api.get_again(&self.as_stored(queue).await?).await?;
             ensure!(
                 queue.at("status.reservingWorkloads").as_u64().unwrap_or(0) == 0,
                 "its queue still counts it"

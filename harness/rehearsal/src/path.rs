@@ -1,19 +1,19 @@
-//! The releases of a rehearsal, and the plan for them.
+//! The user's installation and the target release, as far as a rehearsal can have them.
 
 use anyhow::{Result, ensure};
 use queueproof_cluster::Provider;
 use queueproof_lab::helm::KUEUE;
 use queueproof_model::{
     BadInput,
-    installation::InstalledBy,
+    installation::{Installation, InstalledBy},
     object::{Object, take},
-    release::{Program, Release},
+    release::Release,
 };
-use queueproof_plan::{Cluster, Route};
+use queueproof_plan::Cluster;
 use queueproof_store::Store;
 use serde_json::{Value, json};
 
-use super::{commits, request::Rehearsal};
+use super::{installation::readable_values, request::Rehearsal};
 
 const BUNDLED_VALUES: &str = "hw-kueue.kueue";
 
@@ -26,6 +26,12 @@ impl Rehearsal {
         let mut own = take(values, BUNDLED_VALUES).filter(Value::is_object).unwrap_or(json!({}));
         take(&mut own, "enabled");
         std::mem::replace(values, own)
+    }
+
+    /// The Helm values that a snapshot shows, unless they are those of a larger chart.
+    pub(super) fn values_in_snapshot(&self) -> Option<Value> {
+        let seen = Installation::among(&Vec::from_iter(self.objects.iter().chain(&self.others)));
+        seen.filter(|it| it.umbrella_chart().is_none())?.helm_values.map(readable_values)
     }
 
     /// The user's cluster as a rehearsal can have it, with a remark if that is not as they have it.
@@ -91,27 +97,5 @@ impl Rehearsal {
             ensure!(bundled == Some(&from.name), BadInput(problem));
         }
         Ok(to.unwrap_or(from.clone()))
-    }
-
-    /// All that the cluster can run. A script may pass through any release that the store has.
-    pub(super) fn releases(
-        &self,
-        route: &Route,
-        installer: InstalledBy,
-        store: &Store,
-    ) -> Result<Vec<String>> {
-        let mut releases = Vec::from_iter(route.stops().map(|it| it.release.name.clone()));
-        let mut rows = store.rows();
-        rows.retain(|it| {
-            self.script.is_some() && it.program == Program::Kueue && it.in_place_of.is_none()
-        });
-        for row in &rows {
-            let stored = store.best_entry(row)?.filter(|(own, _)| !releases.contains(&own.name));
-            releases.extend(stored.map(|_| row.name.clone()));
-        }
-        releases.extend(commits::releases_of(installer).iter().map(|it| it.to_string()));
-        releases.sort();
-        releases.dedup();
-        Ok(releases)
     }
 }

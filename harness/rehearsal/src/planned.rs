@@ -5,7 +5,6 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use queueproof_host::{private, process};
 use queueproof_lab::{Lab, upgrade::Upgrade};
-use queueproof_model::history::Event;
 use queueproof_plan::Plan;
 use queueproof_upgrade::Goal;
 
@@ -33,7 +32,7 @@ pub(super) async fn run(
         plan.write(&folder)?;
         if let Some((_, version)) = own_helm {
             let remark = format!("The script's Helm is the one on your PATH, {version}.");
-            lab.session.recorder.append(Event::Remark(remark)).await?;
+            lab.session.remark(remark).await?;
         }
         (Goal::Upgrade(upgrade.plan.hops.len()), "the plan's script")
     };

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::selectors::wanted_labels;
 
-/// The one that is installed now.
+/// The manager that is installed now.
 pub(super) struct Manager {
     pub(super) config: Value,
 }
@@ -40,26 +40,24 @@ impl Manager {
         JobKind::of(&probe.0).is_some_and(|it| self.queues_kind(it))
     }
 
-    /// Only these need no operator, and can be told to end.
+    /// Only Jobs and pods need no operator, and can be told to end.
     pub(super) fn probe_kind(&self) -> Option<&'static JobKind> {
         [&BATCH_JOB, &POD].into_iter().find(|it| self.queues_kind(it))
     }
 
-    /// A batch Job as it is, or its pod if the manager would not queue the Job.
-    pub(super) fn as_probe(&self, Job(job): Job) -> Job {
-        if self.queues_kind(&BATCH_JOB) {
-            return Job(job);
-        }
-        let mut metadata = job["metadata"].clone();
-        metadata["labels"][PROBE_LABEL] = json!("true");
+    /// Labels a batch Job as a probe, and makes it a plain pod if the manager would not queue the Job.
+    pub(super) fn as_probe(&self, job: Job) -> Job {
+        let job = job.with("spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
+        let Some(mut pod) = job.as_kind(&POD).filter(|_| !self.queues_kind(&BATCH_JOB)) else {
+            return job;
+        };
         for (key, value) in wanted_labels(self.config.at("integrations.podOptions.podSelector")) {
-            metadata["labels"][key] = value;
+            pod.0["metadata"]["labels"][key] = value;
         }
-        let spec = job.at("spec.template.spec");
-        Job(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+        pod
     }
 
-    /// Those of a namespace in which it queues probes.
+    /// The labels that a namespace needs for the manager to queue probes in it.
     pub(super) fn namespace_labels(&self) -> Value {
         let selectors =
             ["integrations.podOptions.namespaceSelector", "managedJobsNamespaceSelector"];

@@ -9,11 +9,7 @@ use queueproof_cluster::{
 };
 use queueproof_host::private;
 use queueproof_lab::{Lab, Settings, hopsworks::DISK};
-use queueproof_model::{
-    BadInput,
-    history::{Event, Intent},
-    object::Object,
-};
+use queueproof_model::{BadInput, history::Intent, object::Object};
 use queueproof_plan::Plan;
 use queueproof_store::{Store, Tools};
 use tokio::time::interval;
@@ -121,10 +117,7 @@ async fn outcome_of(
     let failure = match ending.status {
         Some(status) if status.success() => {
             if let Some(blockade) = blockade {
-                lab.session
-                    .recorder
-                    .append(Event::Remark(format!("The script went on, though {blockade}.")))
-                    .await?;
+                lab.session.remark(format!("The script went on, though {blockade}.")).await?;
             }
             return Ok(Ok(()));
         }

@@ -9,16 +9,16 @@ use serde_json::{Map, Value, json};
 
 use super::{input::Input, selectors::wanted_labels, trial_manifest::templates};
 
-/// Those of the input, and one for each that it only names, with the labels that its queues
-/// and the manager select.
+/// The input's namespaces, and one for each that it only names. That one has the labels that its
+/// queues and the manager select.
 pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     let of_kind = |kind| input.queue_objects.iter().filter(move |it| it.kind() == kind);
     let queues = BTreeMap::from_iter(of_kind("ClusterQueue").map(|it| (it.name(), it)));
     let mut labels = BTreeMap::<&str, Map<_, _>>::new();
-    let applications = input.applications.iter().map(|it| &it.run);
+
     let jobs = input.jobs.iter().flat_map(|it| &it.manifests);
     let backlog = input.backlog.iter().map(|it| &it.manifest);
-    for object in input.queue_objects.iter().chain(applications).chain(jobs).chain(backlog) {
+    for object in input.queue_objects.iter().chain(jobs).chain(backlog) {
         let selector =
             queues.get(object.text("spec.clusterQueue")).map(|it| it.at("spec.namespaceSelector"));
         let own = labels.entry(object.namespace()).or_default();
@@ -35,7 +35,7 @@ pub(super) fn namespaces(input: &Input) -> Vec<Value> {
     given.into_iter().chain(made).collect()
 }
 
-/// One for each flavor, with its labels and taints, a place in its topology, and room for any probe.
+/// A node for each flavor, with its labels and taints, a place in its topology, and room for any probe.
 /// Their names begin with `prefix`.
 pub(super) fn nodes(input: &Input, prefix: &str) -> Vec<Value> {
     let of_kind = |kind| input.queue_objects.iter().filter(move |it| it.kind() == kind);

@@ -4,7 +4,8 @@
 use queueproof_cluster::job_pod;
 use queueproof_model::{
     jobs::{
-        self, BATCH_JOB, CRON_JOB, DEPLOYMENT, Hold, JobKind, POD, RAY_JOB, STATEFUL_SET, pods,
+        self, BATCH_JOB, CRON_JOB, DEPLOYMENT, Hold, JobKind, KUBEFLOW_APPLICATION, POD, RAY_JOB,
+        STATEFUL_SET, pods,
     },
     masking::Masker,
     object::{GROUP, Object, PRIORITY_LABEL, QUEUE_LABEL, pick, put, take},
@@ -15,7 +16,7 @@ use super::{dump::Dump, manifest::manifest, selectors::wanted_labels};
 
 /// It stands for the labels of a selector, which are masked.
 const SELECTED_LABEL: &str = "queueproof/trial";
-/// Those of Kueue's labels and annotations that a controller writes, or that wait for one.
+/// Kueue's labels and annotations that a controller writes, or that make a job wait for one.
 const NOT_THE_USERS: [&str; 22] = [
     "admission-gated-by",
     "cluster-queue-name",
@@ -70,6 +71,25 @@ pub(super) fn trial_manifest(job: &Value, dump: &Dump, levels: &[&str], masker: 
     job
 }
 
+/// One run of a Kubeflow application or of a schedule, which hands its labels to each run.
+pub(super) fn spark_manifest(object: &Value, masker: &Masker) -> Value {
+    let (mut run, mut own) = (manifest(object, masker), &object["spec"]);
+    if !KUBEFLOW_APPLICATION.is_kind_of(object) {
+        run["spec"] = take(&mut run, "spec.template").unwrap_or_default();
+        (run["kind"], own) = (json!(KUBEFLOW_APPLICATION.kind), &own["template"]);
+    }
+    for field in ["spec.suspend", "spec.restartPolicy", "spec.timeToLiveSeconds"] {
+        take(&mut run, field);
+    }
+    // No pod of it really runs, but it cannot be submitted without these.
+    for (field, stand_in) in [("mainApplicationFile", "local:///masked"), ("mainClass", "Masked")] {
+        if own.has(field) {
+            put(&mut run, &format!("spec.{field}"), json!(stand_in));
+        }
+    }
+    run
+}
+
 /// The pod itself, or the templates of a job's pods.
 pub(super) fn templates(job: &Value) -> Vec<&Value> {
     match job {
@@ -80,7 +100,7 @@ pub(super) fn templates(job: &Value) -> Vec<&Value> {
     }
 }
 
-/// The names of all that is made for it then begin with `name`.
+/// Names the manifests of one try. The name of each object that is made for them then begins with `name`.
 pub(super) fn named(manifests: &[Value], name: &str) -> Vec<Value> {
     let name_one = |(number, manifest): (usize, &Value)| {
         let mut job = manifest.clone();
@@ -135,7 +155,8 @@ fn as_submitted(job: &Value) -> Value {
     run
 }
 
-/// Those of other tools are masked, and a mask may not be valid there.
+/// Keeps only the labels and annotations of Kueue's that a user writes. Other tools' are masked, and
+/// a mask may not be a valid value.
 fn keep_the_users_marks(part: &mut Value, is_whole_queued: bool, dump: &Dump) {
     let is_by_parent = is_whole_queued && part.annotation(pods::PARENT_FRAMEWORK).is_some();
     // Kueue cannot make the Workload of a job whose class is missing.

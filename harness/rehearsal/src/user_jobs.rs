@@ -1,9 +1,10 @@
-//! Chooses the jobs of the input that are tried, one of each shape and queue. Spark's are apart.
+//! Chooses the jobs of the input that are tried: each Spark application, and of the other kinds one
+//! job of each shape and queue.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use queueproof_model::{
-    jobs::{self, CRON_JOB, Hold, JobKind, POD_GROUP, pods},
+    jobs::{self, CRON_JOB, Hold, JobKind, KUBEFLOW_APPLICATION, POD_GROUP, pods},
     masking::Masker,
     object::{Object, ObjectId, QUEUE_LABEL},
 };
@@ -12,18 +13,18 @@ use serde_json::{Value, json};
 use super::{
     dump::{Dump, id_of, queued_template},
     left_out::{LeftOut, Reason},
-    trial_manifest::{templates, trial_manifest},
+    trial_manifest::{spark_manifest, templates, trial_manifest},
 };
 
-/// Each takes a few seconds, twice.
+/// The try of one shape takes a few seconds, and is made twice.
 const MOST_SHAPES: usize = 100;
 const LARGEST_GROUP: usize = 500;
 
 pub(super) struct UserJob {
-    /// As the user knows it.
+    /// The name by which the user knows it.
     pub(super) id: ObjectId,
     pub(super) kind: &'static JobKind,
-    /// One, or the pods of a group. They have no name yet.
+    /// Its manifest, or those of the pods of a group. Each try gives them a name of its own.
     pub(super) manifests: Vec<Value>,
     /// The others of its shape and queue.
     pub(super) alike: Vec<ObjectId>,
@@ -59,6 +60,18 @@ pub(super) fn choose(dump: &Dump, masker: &Masker, left_out: &mut LeftOut) -> Ve
     jobs
 }
 
+/// A Kubeflow application, or one run of a schedule.
+pub(super) fn spark_run(object: &Value, masker: &Masker) -> UserJob {
+    UserJob {
+        id: object.id(),
+        kind: &KUBEFLOW_APPLICATION,
+        manifests: vec![spark_manifest(object, masker)],
+        alike: Vec::new(),
+        is_suspendable: true,
+        may_be_running: !jobs::has_ended(object) && !jobs::is_suspended(object),
+    }
+}
+
 fn obstacle(job: &Value) -> Option<Reason> {
     let prebuilt = "kueue.x-k8s.io/prebuilt-workload-name";
     let pods = templates(job);
@@ -91,13 +104,13 @@ fn user_job(id: ObjectId, mut members: Vec<&Value>, manifest: impl Fn(&Value) ->
     UserJob { id, kind, manifests, alike: Vec::new(), is_suspendable, may_be_running: !is_at_rest }
 }
 
-/// Whether there is time for each job. The kinds take turns, and within a kind the queues.
+/// Whether there is time for each job. Spark's are all tried. The other kinds take turns, and within a kind the queues.
 pub(super) fn chosen_in_turn(jobs: &[UserJob]) -> Vec<bool> {
     fn turn<K: Ord>(taken: &mut BTreeMap<K, usize>, key: K) -> usize {
         *taken.entry(key).and_modify(|it| *it += 1).or_default()
     }
     let (mut by_queue, mut by_kind) = (BTreeMap::new(), BTreeMap::new());
-    let mut order = Vec::from_iter(0..jobs.len());
+    let mut order = Vec::from_iter((0..jobs.len()).filter(|it| !jobs[*it].kind.is_spark));
     let turns = Vec::from_iter(jobs.iter().map(|job| {
         let queue = jobs::part_with_queue(&job.manifests[0]).and_then(|it| it.label(QUEUE_LABEL));
         turn(&mut by_queue, (job.kind.title, &job.id.namespace, queue))
@@ -106,7 +119,7 @@ pub(super) fn chosen_in_turn(jobs: &[UserJob]) -> Vec<bool> {
     let mut order =
         Vec::from_iter(order.into_iter().map(|it| (turn(&mut by_kind, jobs[it].kind.title), it)));
     order.sort();
-    let mut chosen = vec![false; jobs.len()];
+    let mut chosen = Vec::from_iter(jobs.iter().map(|it| it.kind.is_spark));
     order.into_iter().take(MOST_SHAPES).for_each(|(_, it)| chosen[it] = true);
     chosen
 }

@@ -194,7 +194,7 @@ impl<'a> Cluster<'a> {
 
     /// The object as it is now, if there is one.
     pub async fn find(&self, named: &Value) -> Result<Option<Value>> {
-        let find = async || self.api.find(&Kind::of(named), named.namespace(), named.name()).await;
+        let find = async || self.api.find_again(named).await;
         self.retry(&format!("read {}", named.id()), find).await
     }
 

@@ -127,7 +127,7 @@ impl<'a> KueueSteps<'a> {
             }
             api.delete(object).await?;
             let gone = async || {
-                let found = api.find(&Kind::of(object), object.namespace(), object.name()).await?;
+                let found = api.find_again(object).await?;
                 ensure!(found.is_none_or(|it| it.uid() != object.uid()), "it is terminating");
                 Ok(())
             };

@@ -20,6 +20,7 @@ pub static BATCH_JOB: JobKind = JobKind {
     controller: Controller::Kubernetes,
     name_label: None,
     state_path: None,
+    failure_path: "status.message",
     is_spark: false,
     snapshot_fields: &["metadata.uid", "metadata.deletionTimestamp", "status.conditions"],
     has_ended: |job| job.is("Complete") || job.is("Failed"),

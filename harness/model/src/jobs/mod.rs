@@ -98,6 +98,14 @@ pub fn state(job: &Value) -> &str {
     JobKind::of(job).and_then(|it| it.state_path).map_or("", |path| job.text(path))
 }
 
+/// What a job's controller says, if it has given the job up.
+pub fn failure(job: &Value) -> Option<&str> {
+    match state(job).to_lowercase().ends_with("failed") {
+        true => Some(job.text(JobKind::of(job)?.failure_path)),
+        false => job.condition("Failed").filter(|_| job.is("Failed")).map(|it| it.text("message")),
+    }
+}
+
 pub fn is_spark(job: &Value) -> bool {
     JobKind::of(job).is_some_and(|it| it.is_spark)
 }

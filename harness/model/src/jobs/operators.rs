@@ -20,6 +20,7 @@ pub static JOB_SET: JobKind = JobKind {
     controller: Controller::Operator(Program::Jobset),
     name_label: None,
     state_path: None,
+    failure_path: "status.message",
     is_spark: false,
     snapshot_fields: WHOLE,
     has_ended: |set| set.is("Completed") || set.is("Failed"),

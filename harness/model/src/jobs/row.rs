@@ -25,6 +25,8 @@ pub struct JobKind {
     pub name_label: Option<&'static str>,
     /// Where it says how far it has come, unless it has only conditions.
     pub state_path: Option<&'static str>,
+    /// Where its operator says why it has failed, if its state tells of the failure.
+    pub failure_path: &'static str,
     /// Whether its pods are Spark's, and are sized by Spark's rules.
     pub is_spark: bool,
     /// What `diff` and `rehearse` read of it. A snapshot leaves out a kind that has none.

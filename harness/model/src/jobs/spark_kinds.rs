@@ -27,6 +27,7 @@ pub static KUBEFLOW_APPLICATION: JobKind = JobKind {
     controller: Controller::Operator(Program::KubeflowOperator),
     name_label: Some("sparkoperator.k8s.io/app-name"),
     state_path: Some(KUBEFLOW_STATE),
+    failure_path: "status.applicationState.errorMessage",
     is_spark: true,
     snapshot_fields: &["metadata", "spec", KUBEFLOW_STATE],
     has_ended: |job| match job.text(KUBEFLOW_STATE) {
@@ -47,6 +48,7 @@ pub static APACHE_APPLICATION: JobKind = JobKind {
     controller: Controller::Operator(Program::ApacheOperator),
     name_label: Some("spark.operator/spark-app-name"),
     state_path: Some(APACHE_STATE),
+    failure_path: "status.currentState.message",
     snapshot_fields: &[],
     has_ended: |job| APACHE_ENDINGS.contains(&job.text(APACHE_STATE)),
     says_it_runs: |_| true,

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use queueproof_api::{self as api, Kind, Method, WRITES_AT_ONCE, write_each};
+use queueproof_api::{self as api, Method, WRITES_AT_ONCE, write_each};
 use queueproof_host::wait;
 use queueproof_lab::Lab;
 use queueproof_model::{
@@ -93,7 +93,7 @@ impl Backlog {
         }
         let etcd = lab.session.cluster.source()?.etcd.context("its etcd cannot be reached")?;
         store_workloads(etcd, &self.workloads).await?;
-        lab.api.get(&Kind::of(last), last.namespace(), last.name()).await?;
+        lab.api.get_again(last).await?;
         self.come_to_rest(lab).await
     }
 
@@ -135,7 +135,7 @@ impl Backlog {
                 Ok(line) => seen.lines.push(line),
                 Err(_) => {
                     let remark = "Not judged: the order of your backlog, as Kueue's visibility API gave no answer.";
-                    lab.session.recorder.append(Event::Remark(remark.into())).await?;
+                    lab.session.remark(remark).await?;
                     break;
                 }
             }

@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use queueproof_model::{
     BadInput,
-    config::{TOPOLOGY_GATE, manager_settings},
+    config::manager_settings,
     health::{SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
-    jobs::{self, APACHE_GROUP, JobKind, KUBEFLOW_GROUP},
+    jobs::{APACHE_GROUP, JobKind, KUBEFLOW_GROUP},
     masking::Masker,
     object::{GROUP, KINDS, Object, ObjectId, QUEUE_LABEL, put, take},
-    release::Release,
     values::{CONFIG, GATE_FLAGS},
     yaml,
 };
@@ -40,18 +39,9 @@ const FOREIGN_VALUES: [&str; 8] = [
 const FOREIGN_SETTINGS: [&str; 3] =
     ["namespace", "internalCertManagement", "leaderElection.resourceName"];
 
-pub(super) struct Application {
-    /// As the user knows it.
-    pub(super) id: String,
-    /// One run of it, which is tried once.
-    pub(super) run: Value,
-    /// Whether the input leaves open that it runs during the real upgrade.
-    pub(super) may_be_running: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Input {
-    /// Kueue's, as manifests.
+    /// Kueue's objects, as manifests.
     pub(super) queue_objects: Vec<Value>,
     /// Namespaces, PriorityClasses and RuntimeClasses.
     pub(super) others: Vec<Value>,
@@ -64,13 +54,12 @@ pub(super) struct Input {
     pub(super) is_live: bool,
     /// The AdmissionChecks that the dump shows as not active.
     pub(super) inactive_checks: Vec<String>,
-    pub(super) applications: Vec<Application>,
-    /// Those of the other kinds that are to be tried.
+    /// The jobs that are to be tried.
     pub(super) jobs: Vec<UserJob>,
     /// Each job that is meant for Kueue, tried or not, with the framework that it needs.
     pub(super) uses: BTreeMap<ObjectId, String>,
     pub(super) left_out: LeftOut,
-    /// Of Kueue's chart.
+    /// The values of Kueue's chart.
     pub(super) values: Value,
     /// Each object whose `managedFields` name another version than its own, with that version.
     pub(super) stale: BTreeMap<ObjectId, String>,
@@ -78,12 +67,12 @@ pub(super) struct Input {
     pub(super) settings: Option<Value>,
     /// The manager's configuration, as far as the user has given it in any way.
     pub(super) config: Value,
-    pub(super) turns_topology_on: bool,
+
     pub(super) remarks: Vec<String>,
 }
 
 impl Input {
-    pub(super) fn of(wanted: &Rehearsal, from: &Release, masker: &Masker) -> Result<Self> {
+    pub(super) fn of(wanted: &Rehearsal, masker: &Masker) -> Result<Self> {
         let mut input = Self::default();
         let Rehearsal { objects, others, .. } = wanted;
         let (mut config_map, mut workloads) = (None, Vec::new());
@@ -103,7 +92,7 @@ impl Input {
             !input.queue_objects.is_empty(),
             BadInput("the input has only Workloads, and none of their queues".into())
         );
-        input.take_values(wanted, from)?;
+        input.take_values(wanted)?;
         let snapshot = objects.iter().find(|it| it.group() == SNAPSHOT_GROUP);
         let taken_at = snapshot.and_then(|it| it.text("status.takenAt").parse().ok());
         input.backlog = copy::choose(workloads, taken_at, &mut input.left_out);
@@ -119,12 +108,9 @@ impl Input {
         let all = Vec::from_iter(objects.iter().chain(others));
         let dump = Dump::new(&all, &input.config);
         input.uses = dump.uses();
-        input.jobs = user_jobs::choose(&dump, masker, &mut input.left_out);
+        input.jobs.extend(user_jobs::choose(&dump, masker, &mut input.left_out));
         if !wanted.compares_behaviour() {
             input.leave_out_jobs(|_| Some(Reason::NoTarget));
-            for application in &input.applications {
-                input.left_out.add(Reason::NoTarget, &application.id);
-            }
         }
         Ok(input)
     }
@@ -148,7 +134,7 @@ impl Input {
         self.stale.extend(old.map(|it| (object.id(), it.text("apiVersion").into())));
     }
 
-    /// Returns why an object is left out, if it is. Jobs but for Spark's are sorted later.
+    /// Returns why an object is left out, if it is. A job that may be part of another is sorted later.
     pub(super) fn sort(&mut self, object: &Value, masker: &Masker) -> Result<Option<Reason>> {
         let owners = object.list("metadata.ownerReferences");
         let is_scheduled = owners.iter().any(|it| it.kind() == "ScheduledSparkApplication");
@@ -158,7 +144,7 @@ impl Input {
             _ if object.is_terminating() => return Ok(Some(Reason::BeingDeleted)),
             (APACHE_GROUP, _) => return Ok(Some(Reason::Apache)),
             (KUBEFLOW_GROUP, _) if is_scheduled => return Ok(Some(Reason::Part)),
-            (KUBEFLOW_GROUP, _) => self.applications.push(application(object, masker)),
+            (KUBEFLOW_GROUP, _) => self.jobs.push(user_jobs::spark_run(object, masker)),
             (GROUP, kind) => {
                 ensure!(
                     KINDS.iter().any(|it| it.0 == kind),
@@ -199,7 +185,7 @@ impl Input {
         });
     }
 
-    fn take_values(&mut self, wanted: &Rehearsal, from: &Release) -> Result<()> {
+    fn take_values(&mut self, wanted: &Rehearsal) -> Result<()> {
         let mut values =
             wanted.given.values.clone().filter(|it| !it.is_null()).unwrap_or(json!({}));
         let whole = wanted.given.whole_config()?;
@@ -220,21 +206,11 @@ impl Input {
                 // Kueue does not start with gates in both places.
                 take(settings, "featureGates");
             }
-            let version = settings.version();
-            ensure!(
-                version <= from.api.config.as_str(),
-                BadInput(format!(
-                    "the input's manager configuration is {version}, which {} does not read",
-                    from.title()
-                ))
-            );
             own = settings.clone();
             self.remarks
                 .push("The manager had the settings that the input's ConfigMap holds.".into());
         }
-        let is_flagged = |it: &Value| it["name"] == TOPOLOGY_GATE && it["enabled"] == true;
-        self.turns_topology_on = own["featureGates"][TOPOLOGY_GATE] == true
-            || values.list(GATE_FLAGS).iter().any(is_flagged);
+
         if !dropped.is_empty() {
             self.remarks
                 .push(format!("Left out, as they need your own cluster: {}.", dropped.join(", ")));
@@ -252,27 +228,6 @@ fn unread_kinds(snapshot: &Value) -> Option<String> {
     let unread = Vec::from_iter(unread.map(|it| it.kind)).join(", ");
     (!unread.is_empty())
         .then(|| format!("Not tried, as the snapshot did not read them: jobs of kind {unread}."))
-}
-
-/// A scheduled one hands its labels to each run.
-fn application(object: &Value, masker: &Masker) -> Application {
-    let (mut run, mut own) = (manifest(object, masker), &object["spec"]);
-    if object.kind() == "ScheduledSparkApplication" {
-        (run["kind"], run["spec"]) =
-            (json!("SparkApplication"), take(&mut run, "spec.template").unwrap_or_default());
-        own = &own["template"];
-    }
-    for field in ["spec.suspend", "spec.restartPolicy", "spec.timeToLiveSeconds"] {
-        take(&mut run, field);
-    }
-    // No pod of it really runs, but it cannot be submitted without these.
-    for (field, stand_in) in [("mainApplicationFile", "local:///masked"), ("mainClass", "Masked")] {
-        if own.has(field) {
-            put(&mut run, &format!("spec.{field}"), json!(stand_in));
-        }
-    }
-    let may_be_running = !jobs::has_ended(object) && object.at("spec.suspend") != true;
-    Application { id: object.id().to_string(), run, may_be_running }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-use queueproof_store::Table;
+use queueproof_model::jobs;
 
 use super::*;
 use crate::{trial_manifest::named, user_jobs::chosen_in_turn};
@@ -20,8 +20,8 @@ fn sorted(objects: Vec<Value>, config: Option<Value>) -> Input {
         platform: None,
         intended: Vec::new(),
     };
-    let table = Table::built_in().unwrap();
-    Input::of(&wanted, &table.release("0.18.1").unwrap(), &Masker::new([1; 32])).unwrap()
+
+    Input::of(&wanted, &Masker::new([1; 32])).unwrap()
 }
 
 fn template(cpu: usize) -> Value {
@@ -168,6 +168,30 @@ fn many_shapes_do_not_crowd_out_another_kind_or_queue() {
     let chosen = chosen_in_turn(&sorted(objects, None).jobs);
     assert_eq!(chosen.iter().filter(|it| **it).count(), 100);
     assert_eq!(chosen[299..], [true, true]);
+}
+
+#[test]
+fn each_spark_application_is_tried_beside_the_most_shapes() {
+    let spark = |kind, name, spec| object("sparkoperator.k8s.io/v1beta2", kind, name, spec);
+    let mut objects = Vec::from_iter((1..200).map(|it| job(&format!("a-{it}"), it)));
+    objects.push(spark("SparkApplication", "paused", json!({"suspend": true})));
+    objects.push(spark(
+        "ScheduledSparkApplication",
+        "nightly",
+        json!({"template": {"mainClass": "A"}}),
+    ));
+    let input = sorted(objects, None);
+    assert_eq!(
+        tried(&input)[..2],
+        ["SparkApplication/team/paused", "ScheduledSparkApplication/team/nightly"]
+    );
+    assert_eq!([0, 1].map(|it| input.jobs[it].may_be_running), [false, true]);
+    let run = &named(&input.jobs[1].manifests, "try")[0];
+    assert_eq!(
+        (run.id().to_string(), &run["spec"]),
+        ("SparkApplication/team/try".into(), &json!({"mainClass": "Masked"}))
+    );
+    assert_eq!(chosen_in_turn(&input.jobs).iter().filter(|it| **it).count(), 102);
 }
 
 #[test]

@@ -5,14 +5,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use queueproof_api::{self as api, Kind, WRITES_AT_ONCE};
 use queueproof_host::wait;
 use queueproof_lab::{Job, Lab};
-use queueproof_model::{
-    history::{Event, Intent},
-    jobs::POD,
-    object::Object,
-};
+use queueproof_model::{history::Intent, jobs::POD, object::Object};
 use serde_json::{Value, json};
 
-use super::{Probe, Probes, read_queues, ways::Way};
+use super::{Probe, Probes, read_queues, routes::ProbeRoute};
 use crate::probe_kind::Manager;
 
 #[derive(Default)]
@@ -36,19 +32,20 @@ impl Probes {
         let Some(kind) = manager.probe_kind() else {
             let remark = "Not judged: whether the upgrade disturbs running, waiting or old work. The \
                 manager queues neither batch Jobs nor plain pods, so no probe job was in your queues.";
-            lab.session.recorder.append(Event::Remark(remark.into())).await?;
+            lab.session.remark(remark).await?;
             return Ok(ProbeJobs::default());
         };
         if *kind == POD {
             let remark =
                 "The probe jobs were plain pods, as the manager does not queue batch Jobs.";
-            lab.session.recorder.append(Event::Remark(remark.into())).await?;
+            lab.session.remark(remark).await?;
         }
         let as_probes = |jobs: Vec<Job>| jobs.into_iter().map(|it| manager.as_probe(it)).collect();
         let queues = read_queues(lab).await?;
         let has_room = |probe: &&Probe| {
-            let is_limited = |way: &Way| limits.iter().any(|it| it.namespace() == way.namespace);
-            !queues.has_work_in_tree(&probe.queue) && !probe.way.as_ref().is_some_and(is_limited)
+            let is_limited =
+                |route: &ProbeRoute| limits.iter().any(|it| it.namespace() == route.namespace);
+            !queues.has_work_in_tree(&probe.queue) && !probe.route.as_ref().is_some_and(is_limited)
         };
         let open = || {
             self.all

@@ -3,7 +3,7 @@
 mod jobs;
 mod offer;
 mod priorities;
-mod ways;
+mod routes;
 
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
@@ -23,8 +23,8 @@ pub(super) use {
 };
 
 use self::{
-    offer::{Answer, Offers, Wait},
-    ways::{Way, Ways},
+    offer::{Answer, ProbeWorkloads, Wait},
+    routes::{ProbeRoute, ProbeRoutes},
 };
 use super::probe_kind::Manager;
 
@@ -33,11 +33,12 @@ struct Probe {
     number: usize,
     queue: String,
     resource: String,
-    way: Option<Way>,
+    route: Option<ProbeRoute>,
     sizes: Sizes,
-    /// One resource of each group does, if a LocalQueue of the user's leads there.
+    /// Whether jobs of it wait through the upgrade. That is so for one resource of each resource group,
+    /// if a LocalQueue of the user's leads to the queue.
     holds_jobs: bool,
-    /// One of each queue does.
+    /// Whether it also tries to preempt. One probe of each queue does.
     tries_preemption: bool,
 }
 
@@ -51,7 +52,7 @@ struct Measure {
 
 pub(super) struct Probes {
     all: Vec<Probe>,
-    ways: Ways,
+    routes: ProbeRoutes,
     before: Vec<Measure>,
     order_before: Option<String>,
 }
@@ -79,11 +80,11 @@ impl Probes {
     pub(super) async fn measure(lab: &Lab, round: &str) -> Result<Self> {
         lab.step("find out what each queue admits").await?;
         lab.settle().await?;
-        let ways = Ways::find(lab, &read_queues(lab).await?).await?;
+        let routes = ProbeRoutes::find(lab, &read_queues(lab).await?).await?;
         let (queues, mut all) = (read_queues(lab).await?, Vec::new());
         for queue in queues.all("ClusterQueue") {
-            let (way, leading) =
-                (ways.leading_to(&queues, queue), Vec::from_iter(leading_resources(queue)));
+            let (route, leading) =
+                (routes.leading_to(&queues, queue), Vec::from_iter(leading_resources(queue)));
             let covered = Vec::from_iter(covered_resources(queue));
             for resource in if covered.is_empty() { vec!["cpu"] } else { covered } {
                 all.push(Probe {
@@ -92,13 +93,13 @@ impl Probes {
                     resource: resource.into(),
                     sizes: queues.sizes(queue.name(), resource),
                     holds_jobs: leading.contains(&resource)
-                        && way.as_ref().is_some_and(|it| !it.is_ours),
+                        && route.as_ref().is_some_and(|it| !it.is_ours),
                     tries_preemption: leading.first() == Some(&resource),
-                    way: way.clone(),
+                    route: route.clone(),
                 });
             }
         }
-        let mut probes = Self { all, ways, before: Vec::new(), order_before: None };
+        let mut probes = Self { all, routes, before: Vec::new(), order_before: None };
         (probes.before, probes.order_before) = probes.round(lab, round).await?;
         Ok(probes)
     }
@@ -157,7 +158,7 @@ impl Probes {
 
     /// A probe may take all that its Cohorts can lend, so those of one tree take turns.
     async fn round(&self, lab: &Lab, name: &str) -> Result<(Vec<Measure>, Option<String>)> {
-        self.ways.open(lab).await?;
+        self.routes.open(lab).await?;
         let (manager, round) = (Manager::read(lab).await?, Round::new(lab, name).await?);
         let mut trees = BTreeMap::<_, Vec<_>>::new();
         self.all
@@ -168,7 +169,7 @@ impl Probes {
             for (place, probe) in tree.iter().enumerate() {
                 let mut others = tree[place + 1..].iter().chain(&tree[..place]);
                 let lender = others.find(|it| {
-                    it.resource == probe.resource && it.way.is_some() && it.sizes.own.is_some()
+                    it.resource == probe.resource && it.route.is_some() && it.sizes.own.is_some()
                 });
                 results.push((probe.number, round.measure(probe, lender.copied()).await?));
             }
@@ -179,9 +180,9 @@ impl Probes {
             .buffer_unordered(WRITES_AT_ONCE)
             .try_collect()
             .await?;
-        self.ways.close(lab).await?;
+        self.routes.close(lab).await?;
         let namespace =
-            self.all.iter().find_map(|it| it.way.as_ref()).map(|it| it.namespace.as_str());
+            self.all.iter().find_map(|it| it.route.as_ref()).map(|it| it.namespace.as_str());
         let order = priorities::order(lab, &manager, namespace, name).await?;
         Ok((BTreeMap::from_iter(all.into_iter().flatten()).into_values().collect(), order))
     }
@@ -189,7 +190,7 @@ impl Probes {
 
 impl Probe {
     fn job(&self, purpose: &str, amount: &str) -> Option<Job> {
-        let Way { namespace, local_queue, .. } = self.way.as_ref()?;
+        let ProbeRoute { namespace, local_queue, .. } = self.route.as_ref()?;
         let mut job =
             Job::new(namespace, &format!("probe-{}-{purpose}", self.number), local_queue, "0").0;
         // Kueue counts pods itself.
@@ -227,7 +228,7 @@ pub(super) async fn offer_each(
         trees.entry(round.queues.root_for(workload)).or_default().push((number, workload));
     }
     let in_turn = async |tree: Vec<(usize, &Value)>| {
-        let (mut offers, mut attempts) = (Offers::new(&round), Vec::new());
+        let (mut offers, mut attempts) = (ProbeWorkloads::new(&round), Vec::new());
         for (number, it) in tree {
             let (fate, charge, because) = match offers
                 .submit_spec(it.namespace(), it["spec"].clone(), Wait::ForWord)
@@ -261,7 +262,7 @@ impl<'a> Round<'a> {
         if let Some(because) = self.why_closed(probe) {
             return Ok(Measure::closed(because));
         }
-        let mut offers = Offers::new(self);
+        let mut offers = ProbeWorkloads::new(self);
         let mut measure =
             Measure { admits: self.fill(probe, &mut offers).await?, ..Measure::default() };
         let is_full = measure.admits.amount.is_some() && measure.admits.amount == probe.sizes.most;
@@ -293,15 +294,15 @@ impl<'a> Round<'a> {
             return Some(format!("it is not active: {why}"));
         }
         probe
-            .way
+            .route
             .is_none()
             .then(|| "no active LocalQueue in a namespace that it selects leads to it".into())
     }
 
-    /// Offers what the arithmetic says is the most, borrowing too, for one flavor after another. The
+    /// ProbeWorkloads what the arithmetic says is the most, borrowing too, for one flavor after another. The
     /// largest comes first, so each fills the flavor that takes it. If that is refused, it offers a
     /// small amount.
-    async fn fill(&self, probe: &Probe, offers: &mut Offers<'_>) -> Result<ProbeResult> {
+    async fn fill(&self, probe: &Probe, offers: &mut ProbeWorkloads<'_>) -> Result<ProbeResult> {
         let Sizes { most, by_flavor, nominal, .. } =
             self.queues.sizes(&probe.queue, &probe.resource);
         let mut result = ProbeResult { nominal: Some(nominal), ..ProbeResult::default() };

@@ -1,7 +1,7 @@
 //! Workloads with no job, so that no pod of a probe's size is made.
 
 use anyhow::{Context, Result, bail};
-use queueproof_api::{self as api, Kind, now};
+use queueproof_api::{self as api, now};
 use queueproof_host::wait;
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{history::Intent, object::Object, work};
@@ -21,7 +21,7 @@ pub(super) enum Wait {
     ForQuota,
     /// For quota, or for Kueue's reason against it.
     ForWord,
-    /// For the same, if it comes at once.
+    /// For quota or Kueue's reason, but only as long as a view can be stale.
     Briefly,
 }
 
@@ -36,15 +36,15 @@ pub(super) enum Answer {
     Waits(String),
 }
 
-/// Those of one probe. Each that gets quota keeps it until they are withdrawn.
-pub(super) struct Offers<'a> {
+/// The Workloads of one probe. Each that gets quota keeps it until all are withdrawn.
+pub(super) struct ProbeWorkloads<'a> {
     round: &'a Round<'a>,
     held: Vec<Value>,
     /// Whether one of them has been preempted, and so is no fair victim for another contest.
     pub(super) has_victims: bool,
 }
 
-impl<'a> Offers<'a> {
+impl<'a> ProbeWorkloads<'a> {
     pub(super) fn new(round: &'a Round<'a>) -> Self {
         Self { round, held: Vec::new(), has_victims: false }
     }
@@ -94,11 +94,11 @@ impl<'a> Offers<'a> {
         priority: i64,
         should_fit: bool,
     ) -> Result<Answer> {
-        let (Job(job), way) =
-            probe.job("", amount).zip(probe.way.as_ref()).context("it has no LocalQueue")?;
+        let (Job(job), route) =
+            probe.job("", amount).zip(probe.route.as_ref()).context("it has no LocalQueue")?;
         let count = if probe.resource == "pods" { amount.parse().unwrap_or(1) } else { 1 };
         let pods = json!({"name": "main", "count": count, "template": job.at("spec.template")});
-        let spec = json!({"queueName": way.local_queue, "priority": priority, "podSets": [pods]});
+        let spec = json!({"queueName": route.local_queue, "priority": priority, "podSets": [pods]});
         // What cannot fit needs only Kueue's word for it. A contest must have that word.
         let wait = match priority {
             _ if should_fit => Wait::ForQuota,
@@ -159,8 +159,7 @@ pub(crate) fn ready() -> Value {
 /// A manager that waits for pods would evict it, and might admit no other until then.
 pub(crate) async fn mark_ready(lab: &Lab, workload: &Value) -> Result<()> {
     let mark = async || {
-        let current =
-            lab.api.get(&Kind::of(workload), workload.namespace(), workload.name()).await?;
+        let current = lab.api.get_again(workload).await?;
         let others =
             current.list("status.conditions").iter().filter(|it| it["type"] != "PodsReady");
         let conditions = Value::from_iter(others.cloned().chain([ready()]));

@@ -6,12 +6,7 @@ use anyhow::Result;
 use queueproof_api::{self as api, Kind};
 use queueproof_host::wait;
 use queueproof_lab::{Job, Lab};
-use queueproof_model::{
-    history::Intent,
-    object::{Object, PROBE_LABEL, put},
-    work::priority,
-};
-use serde_json::json;
+use queueproof_model::{history::Intent, object::Object, work::priority};
 
 use super::force_delete;
 use crate::probe_kind::Manager;
@@ -37,8 +32,8 @@ pub(super) async fn order(
     };
     let mut ranks = BTreeMap::<_, Vec<String>>::new();
     for (number, class) in [None].into_iter().chain(classes.iter().map(Some)).enumerate() {
-        let mut job = Job::new(namespace, &format!("probe-rank-{round}-{number}"), NOWHERE, "10m");
-        put(&mut job.0, "spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
+        let job = Job::new(namespace, &format!("probe-rank-{round}-{number}"), NOWHERE, "10m");
+
         let job = manager.as_probe(match class {
             Some(class) if class.kind() == "PriorityClass" => job.pod_priority(class.name()),
             Some(class) => job.workload_priority(class.name()),

@@ -33,9 +33,7 @@ pub(crate) async fn check(run: &Run<'_>, releases: &[&Prepared], running: &Value
         pod["metadata"] = json!({"namespace": run.namespace(), "name": format!("{UPGRADE}-image-{suffix}"), "labels": {IMAGE_TRIAL: "true"}});
         run.cluster.write(Write::Create, &pod).await?;
         let image = release.image(running.name())?;
-        let is_pulled = async || {
-            is_pulled(&run.cluster.api.get(&Kind::of(&pod), pod.namespace(), pod.name()).await?)
-        };
+        let is_pulled = async || is_pulled(&run.cluster.api.get_again(&pod).await?);
         run.cluster.until(&format!("a node to pull {image}"), is_pulled).await?;
         run.cluster.write(Write::Delete, &pod).await
     };

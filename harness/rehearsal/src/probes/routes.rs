@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use queueproof_api::{Kind, write_each};
+use queueproof_api::write_each;
 use queueproof_host::wait;
 use queueproof_judge::forecast::Queues;
 use queueproof_lab::Lab;
@@ -16,22 +16,22 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(super) struct Way {
+pub(super) struct ProbeRoute {
     pub(super) namespace: String,
     pub(super) local_queue: String,
-    /// One of ours is there only during a round, so that no script has to keep it.
+    /// Whether the rehearsal has made it. It is then there only during a round, so that no script has to keep it.
     pub(super) is_ours: bool,
 }
 
-/// Ours, for each ClusterQueue to which the user has none.
-pub(super) struct Ways(BTreeMap<String, Way>);
+/// The LocalQueues that a rehearsal makes, by the ClusterQueue to which none of the user's leads.
+pub(super) struct ProbeRoutes(BTreeMap<String, ProbeRoute>);
 
-impl Ways {
+impl ProbeRoutes {
     /// It makes a namespace where a queue selects none.
     pub(super) async fn find(lab: &Lab, queues: &Queues) -> Result<Self> {
         let reached =
             BTreeSet::from_iter(queues.all("LocalQueue").map(|it| it.text("spec.clusterQueue")));
-        let (mut ways, of_manager) =
+        let (mut routes, of_manager) =
             (BTreeMap::new(), Manager::read(lab).await?.namespace_labels());
         let mut made = BTreeMap::new();
         // With no selector, a queue takes no namespace.
@@ -47,21 +47,21 @@ impl Ways {
             let namespace = made.entry(labels.to_string()).or_insert_with(|| {
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
             });
-            let local_queue = format!("queueproof-probe-{}", ways.len());
-            ways.insert(
+            let local_queue = format!("queueproof-probe-{}", routes.len());
+            routes.insert(
                 queue.name().into(),
-                Way { namespace: namespace.name().into(), local_queue, is_ours: true },
+                ProbeRoute { namespace: namespace.name().into(), local_queue, is_ours: true },
             );
         }
         let known = BTreeSet::from_iter(queues.all("Namespace").map(Object::name));
         lab.objects
             .create_all(&Vec::from_iter(made.into_values().filter(|it| !known.contains(it.name()))))
             .await?;
-        Ok(Self(ways))
+        Ok(Self(routes))
     }
 
-    pub(super) fn leading_to(&self, queues: &Queues, queue: &Value) -> Option<Way> {
-        let own = |it: &Value| Way {
+    pub(super) fn leading_to(&self, queues: &Queues, queue: &Value) -> Option<ProbeRoute> {
+        let own = |it: &Value| ProbeRoute {
             namespace: it.namespace().into(),
             local_queue: it.name().into(),
             is_ours: false,
@@ -71,8 +71,8 @@ impl Ways {
 
     async fn manifests(&self, lab: &Lab) -> Result<Vec<Value>> {
         let kind = lab.api.preferred("LocalQueue").await?;
-        let manifest = |(queue, way): (&String, &Way)| {
-            let metadata = json!({"namespace": way.namespace, "name": way.local_queue});
+        let manifest = |(queue, route): (&String, &ProbeRoute)| {
+            let metadata = json!({"namespace": route.namespace, "name": route.local_queue});
             json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": {"clusterQueue": queue}})
         };
         Ok(self.0.iter().map(manifest).collect())
@@ -84,8 +84,7 @@ impl Ways {
             lab.objects.create_all(std::slice::from_ref(queue)).await?;
             // If it gets none, the probe says so.
             let has_status = wait::until("a LocalQueue", lab.session.stale_view, async || {
-                let current =
-                    lab.api.get(&Kind::of(queue), queue.namespace(), queue.name()).await?;
+                let current = lab.api.get_again(queue).await?;
                 ensure!(current.condition("Active").is_some(), "it has no status");
                 Ok(())
             });

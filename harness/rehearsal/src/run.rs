@@ -1,0 +1,52 @@
+//! The course of a rehearsal: load the input, make the plan, take the stages on a cluster, and judge.
+
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use queueproof_judge::{Check, Verdict};
+use queueproof_lab::{Needs, Scenario, Settings};
+use queueproof_model::BadInput;
+use queueproof_plan::{Plan, Route};
+use queueproof_store::Store;
+
+use crate::{load::Loaded, request::Rehearsal, stages::Stages};
+
+const NAME: &str = "rehearsal";
+const ABOUT: &str = "Your own objects go through the upgrade";
+
+impl Rehearsal {
+    /// `record_and_judge` runs a scenario on a new cluster, and returns its verdict.
+    pub async fn run(
+        self,
+        settings: &Settings,
+        record_and_judge: impl AsyncFnOnce(Scenario) -> Result<Verdict>,
+    ) -> Result<Verdict> {
+        let (store, sources) = (Store::open()?, settings.sources());
+        let loaded = Loaded::of(self, &store, settings).await?;
+        let route = Route::find(&store, &sources, loaded.from.clone(), loaded.to.clone()).await?;
+        let releases = loaded.releases(&route, &store)?;
+        let releases = Vec::from_iter(releases.iter().map(String::as_str));
+        if !route.missing.is_empty() {
+            // Its set-up fails, and leaves a report that says how to get the release.
+            let why = route.missing.join(" ");
+            let scenario = Scenario::new(NAME, ABOUT, &releases, async move |_| bail!("{why}"));
+            return record_and_judge(scenario.needs(Needs::RealSubjects)).await;
+        }
+        let plan = Plan::new(&loaded.cluster, route).await?;
+        if plan.kustomization.is_some() {
+            store.tools(&["kubectl"], &sources).await?;
+        }
+
+        let stages = Rc::new(Stages { loaded, plan, refusal: Default::default() });
+        let shared = stages.clone();
+        let scenario =
+            Scenario::new(NAME, ABOUT, &releases, async move |lab| shared.run(lab).await)
+                .rehearsing(stages.intended(), stages.loaded.masker.clone())
+                .needs(Needs::RealSubjects)
+                .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
+        let remarks = stages.loaded.input.remarks.iter();
+        let verdict =
+            record_and_judge(remarks.fold(scenario, |it, remark| it.remark(remark))).await;
+        stages.refusal.get().map_or(verdict, |refusal| bail!(BadInput(refusal.clone())))
+    }
+}
