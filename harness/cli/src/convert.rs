@@ -48,7 +48,7 @@ pub(crate) async fn convert(arguments: arguments::Convert) -> Result<Verdict> {
             if matches!(remark, Remark::Left(_)) { places.join(", ") } else { some_of(places) };
         lines.push(format!("{label}: {places}: {text}"));
     }
-    let names = some_of(&Vec::from_iter(changed.iter().map(|it| it.0.name.clone())));
+    let names = some_of(changed.iter().map(|it| &it.0.name));
     lines.push(match (changed.is_empty(), write) {
         (true, _) => format!("No file is changed for {title}."),
         (false, true) => format!("Rewritten for {title}: {names}."),

@@ -62,7 +62,7 @@ impl Edit {
         if files.prunes {
             old.retain(|id, _| id.group != GROUP);
         } else if !absent.is_empty() {
-            let names = some_of(&Vec::from_iter(absent.iter().map(ToString::to_string)));
+            let names = some_of(&absent);
             before
                 .remarks
                 .push(format!("Not in the new files, and kept as there is no --prune: {names}."));

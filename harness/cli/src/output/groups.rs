@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use queueproof_judge::{Check, Finding, Severity, explain};
+use queueproof_model::cause::first_of;
 
 /// The findings of one check that weigh the same.
 pub(super) struct Group<'a> {
@@ -49,11 +50,6 @@ impl Group<'_> {
 impl Row<'_> {
     /// More names would push the message off the line.
     pub(super) fn some_subjects(&self) -> String {
-        match &self.subjects[..] {
-            [first, second, rest @ ..] if rest.len() > 1 => {
-                format!("{first}, {second} and {} more", rest.len())
-            }
-            all => all.join(", "),
-        }
+        first_of(if self.subjects.len() > 3 { 2 } else { 3 }, &self.subjects)
     }
 }

@@ -15,6 +15,7 @@ use queueproof_host::{
 };
 use queueproof_model::{
     BadInput,
+    cause::some_of,
     object::{MADE, Object},
 };
 use queueproof_recorder::Source;
@@ -27,8 +28,6 @@ use crate::{
     images::{self, Image},
     job_pod,
 };
-
-const MOST_NAMED: usize = 5;
 
 pub(crate) struct Existing {
     pub api: Api,
@@ -51,13 +50,11 @@ async fn connect(wanted: &ExistingCluster) -> Result<(Api, Access)> {
     let (api, access) = reach(wanted).await?;
     let found = conflicts::all(&api).await?;
     if !found.is_empty() && !wanted.disposable {
-        let mut names = Vec::from_iter(found.iter().take(MOST_NAMED).map(|it| it.id().to_string()));
-        names.extend(found.get(MOST_NAMED).map(|_| format!("{} more", found.len() - MOST_NAMED)));
         bail!(BadInput(format!(
             "the cluster of context {:?} already has {}. Scenarios delete Kueue's CRDs, and with \
              them every queue, so nothing was changed. Give --disposable if all that may be deleted",
             wanted.context,
-            names.join(", ")
+            some_of(found.iter().map(Object::id))
         )));
     }
     Ok((api, access))
@@ -202,7 +199,7 @@ impl Cluster for Existing {
         api.merge(&namespace, json!({"metadata": {"labels": labels}})).await
     }
 
-    /// Those of the subjects' pods.
+    /// Saves the logs of the subjects' pods.
     async fn export_logs(&self, logs: &Path) -> Result<()> {
         queueproof_host::private::create_folder(&logs.join("pods"))?;
         for home in conflicts::RELEASE_NAMESPACES {

@@ -22,15 +22,17 @@ fn change(field: &str, before: &Value, after: &Value) -> String {
     format!("{field} was {} and is {}", show(before), show(after))
 }
 
-/// The first few of a list, and how many more there are.
-pub fn some_of(names: &[String]) -> String {
-    const MOST: usize = 5;
-    match names.split_at_checked(MOST) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{}, {} more", first.join(", "), rest.len())
-        }
-        _ => names.join(", "),
-    }
+/// The first five of a list, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    first_of(5, names)
+}
+
+/// The first `most` of a list, and how many more there are.
+pub fn first_of(most: usize, names: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut names = names.into_iter();
+    let mut shown = Vec::from_iter(names.by_ref().take(most).map(|it| it.to_string()));
+    shown.extend(Some(names.count()).filter(|rest| *rest > 0).map(|rest| format!("{rest} more")));
+    shown.join(", ")
 }
 
 fn threat(release: &str, timeout: &str) -> String {

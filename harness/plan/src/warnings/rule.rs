@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
+use queueproof_model::cause::first_of;
 use semver::Version;
 use serde::Serialize;
 
@@ -73,10 +74,10 @@ pub struct Warning {
     pub fix: String,
 }
 
-/// A warning, but for the id of its rule.
+/// A warning that does not have the id of its rule yet.
 pub(super) struct Found(Level, BTreeSet<String>, String, String);
 
-/// There is none if no object is affected.
+/// One warning, or none if no object is affected.
 pub(super) fn warn(
     level: Level,
     objects: impl IntoIterator<Item = impl ToString>,
@@ -142,18 +143,12 @@ impl fmt::Display for Level {
     }
 }
 
-fn some_of(objects: &BTreeSet<String>) -> String {
-    let named = Vec::from_iter(objects.iter().take(MOST_ON_A_LINE).map(String::as_str)).join(", ");
-    match objects.len().saturating_sub(MOST_ON_A_LINE) {
-        0 => named,
-        more => format!("{named} and {more} more"),
-    }
-}
-
 impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Affects { objects } => write!(f, "It affects {}.", some_of(objects)),
+            Self::Affects { objects } => {
+                write!(f, "It affects {}.", first_of(MOST_ON_A_LINE, objects))
+            }
             Self::CannotTell { command } => {
                 write!(f, "The input cannot tell. This would: {command}")
             }
@@ -164,7 +159,7 @@ impl fmt::Display for Answer {
 
 impl Warning {
     pub fn some_objects(&self) -> String {
-        some_of(&self.objects)
+        first_of(MOST_ON_A_LINE, &self.objects)
     }
 
     pub fn in_one_line(&self) -> String {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::Kind;
 use queueproof_model::{
+    cause::some_of,
     difference::differences,
     installation::manager_of,
     jobs::{self, KUBEFLOW_APPLICATION},
@@ -14,7 +15,6 @@ use queueproof_model::{
 use queueproof_plan::{REHEARSAL_OF, SETTINGS, flag_list};
 use serde_json::Value;
 
-use super::some_of;
 use crate::run::{Manager, Run};
 
 /// A cluster that does not answer at all is more likely misnamed than busy.
@@ -58,13 +58,12 @@ pub(crate) async fn may_go_forward(run: &Run<'_>, is_last_hop_ahead: bool) -> Re
     if run.state.borrow().releases.is_none() {
         let queues = run.cluster.list("ClusterQueue").await?;
         let names = std::collections::BTreeSet::from_iter(queues.iter().map(Object::name));
-        if let Some(missing) =
-            some_of(run.plan.cluster_queues.iter().filter(|it| !names.contains(it.as_str())))
-        {
-            bail!(
-                "there is no ClusterQueue {missing}, so this is not the cluster that the plan was made for"
-            );
-        }
+        let missing =
+            some_of(run.plan.cluster_queues.iter().filter(|it| !names.contains(it.as_str())));
+        ensure!(
+            missing.is_empty(),
+            "there is no ClusterQueue {missing}, so this is not the cluster that the plan was made for"
+        );
     }
     if run.plan.restarts_spark && is_last_hop_ahead {
         no_spark_runs(run).await?;
@@ -82,14 +81,12 @@ async fn no_spark_runs(run: &Run<'_>) -> Result<()> {
     let labelled =
         run.cluster.select(&Kind::of_jobs(&KUBEFLOW_APPLICATION), "", QUEUE_LABEL).await?;
     let runs = |it: &&Value| !["COMPLETED", "FAILED", "SUSPENDED"].contains(&jobs::state(it));
-    match some_of(labelled.iter().filter(runs).map(Object::id))
-        .filter(|_| !run.options.restarts_spark)
-    {
-        Some(running) => bail!(
-            "these Spark applications would restart. Let them end, or set KUEUE_RESTART_SPARK=yes: {running}"
-        ),
-        None => Ok(()),
-    }
+    let running = some_of(labelled.iter().filter(runs).map(Object::id));
+    ensure!(
+        running.is_empty() || run.options.restarts_spark,
+        "these Spark applications would restart. Let them end, or set KUEUE_RESTART_SPARK=yes: {running}"
+    );
+    Ok(())
 }
 
 pub(crate) fn has_the_plans_gates(run: &Run<'_>, manager: &Manager, stop: usize) -> Result<()> {
@@ -111,10 +108,10 @@ pub(crate) fn has_the_plans_settings(run: &Run<'_>, manager: &Manager, stop: usi
     let paths = Vec::from_iter(run.plan.guarded.iter().map(String::as_str));
     let own: Value = yaml::parse(manager.config()).context("the manager's configuration")?;
     let changed = differences(&pick(&planned, &paths), &pick(&own, &paths));
-    match some_of(changed.into_iter().map(|it| it.path)) {
-        Some(changed) => {
-            bail!("the manager's settings are not those of the plan, in {changed}. {AGAIN}")
-        }
-        None => Ok(()),
-    }
+    let paths = some_of(changed.iter().map(|it| &it.path));
+    ensure!(
+        changed.is_empty(),
+        "the manager's settings are not those of the plan, in {paths}. {AGAIN}"
+    );
+    Ok(())
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use queueproof_api::Kind;
 use queueproof_judge::Check;
 use queueproof_model::{
+    cause::some_of,
     config::frameworks,
     difference::differences,
     intended::Intended,
@@ -14,7 +15,6 @@ use queueproof_model::{
 use queueproof_plan::Step;
 use serde_json::Value;
 
-use super::some_of;
 use crate::{
     prepared::Prepared,
     run::Run,
@@ -41,7 +41,9 @@ pub(crate) async fn of_deletions(run: &Run<'_>, legs: &[(usize, usize)]) -> Resu
     for (kind, harm) in harms {
         let objects = run.cluster.list(kind).await?;
         let dying = some_of(objects.iter().filter(|it| it.is_terminating()).map(Object::id));
-        lost.extend(dying.map(|it| format!("{it}: these are being deleted, and {harm}")));
+        if !dying.is_empty() {
+            lost.push(format!("{dying}: these are being deleted, and {harm}"));
+        }
     }
     Ok(lost)
 }
@@ -62,16 +64,13 @@ pub(crate) async fn of_objects(run: &Run<'_>, path: &[(usize, &Prepared)]) -> Re
         let (objects, live) = (run.cluster.list(kind).await?, crds::live(run.cluster, kind).await?);
         for object in objects.iter().filter(|it| !it.is("Finished")) {
             for (stop, old) in &path[1..] {
-                let Some(fields) = some_of(older::losses(object, &live, old.crd(kind)?)) else {
-                    continue;
-                };
-                losses.in_words.push(format!(
-                    "{}: Kueue {} has no {fields}",
-                    object.id(),
-                    run.name(*stop)
-                ));
-                losses.intended.push(declare(object.id().to_string(), Check::MeaningKept));
-                break;
+                let fields = some_of(older::losses(object, &live, old.crd(kind)?));
+                if !fields.is_empty() {
+                    let (id, release) = (object.id().to_string(), run.name(*stop));
+                    losses.in_words.push(format!("{id}: Kueue {release} has no {fields}"));
+                    losses.intended.push(declare(id, Check::MeaningKept));
+                    break;
+                }
             }
         }
         workloads = objects;
@@ -80,9 +79,9 @@ pub(crate) async fn of_objects(run: &Run<'_>, path: &[(usize, &Prepared)]) -> Re
     for crd in new.crds.iter().filter(|own| !oldest.crds.iter().any(|it| it.name() == own.name())) {
         let kind = Kind::kueue(crds::storage(crd), crd.text("spec.names.kind"));
         if run.cluster.find(crd).await?.is_some()
-            && let Some(objects) =
-                some_of(run.cluster.select(&kind, "", "").await?.iter().map(Object::id))
+            && let objects @ [_, ..] = &run.cluster.select(&kind, "", "").await?[..]
         {
+            let objects = some_of(objects.iter().map(Object::id));
             losses.in_words.push(format!("{objects}: Kueue {} has no such kind", run.name(*stop)));
         }
     }
@@ -95,7 +94,8 @@ pub(crate) async fn of_objects(run: &Run<'_>, path: &[(usize, &Prepared)]) -> Re
             jobs::owners(workload).into_iter().filter_map(|it| JobKind::of(it)?.integration);
         !workload.is("Finished") && owners.any(|it| unqueued.contains(&it))
     };
-    if let Some(stranded) = some_of(workloads.iter().filter(is_stranded).map(Object::id)) {
+    let stranded = some_of(workloads.iter().filter(is_stranded).map(Object::id));
+    if !stranded.is_empty() {
         losses.in_words.push(format!(
             "{stranded}: Kueue {} does not queue their kind of job, so it would neither start them nor free their quota",
             run.name(*stop)
@@ -120,7 +120,8 @@ pub(crate) fn of_settings(installed: &Prepared, now: &Prepared) -> Option<String
             "Deployment": Value::from_iter(deployments.map(|it| (it.name(), it["spec"].clone()))),
         })
     };
-    let changed = differences(&parts(installed), &parts(now)).into_iter().map(|it| it.path);
-    some_of(changed)
-        .map(|it| format!("the manager's settings have been changed since the upgrade, in {it}"))
+    let changed = differences(&parts(installed), &parts(now));
+    let paths = some_of(changed.iter().map(|it| &it.path));
+    (!changed.is_empty())
+        .then(|| format!("the manager's settings have been changed since the upgrade, in {paths}"))
 }

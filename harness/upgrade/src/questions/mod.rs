@@ -77,10 +77,9 @@ pub(crate) async fn ask(run: &Run<'_>, position: &Position, saved: &[Prepared]) 
     }
     lost.iter().for_each(|it| run.cluster.say(format!("  would be lost: {it}")));
     if let Some(first) = lost.first().filter(|_| !run.options.accepts_loss) {
-        let more = if lost.len() > 1 {
-            format!(", and {} more losses", lost.len() - 1)
-        } else {
-            String::new()
+        let more = match lost.len() - 1 {
+            0 => String::new(),
+            more => format!(", and {more} more losses"),
         };
         bail!("{first}{more}. Mend that, or give --accept-loss");
     }
@@ -100,10 +99,4 @@ pub(crate) async fn ask(run: &Run<'_>, position: &Position, saved: &[Prepared]) 
     images::check(run, &Vec::from_iter(legs.iter().map(|it| &surveyed[it.1])), &manager.deployment)
         .await?;
     Ok(Answers { releases: surveyed, accepted_losses })
-}
-
-/// Names a few, and counts the rest.
-fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Option<String> {
-    let names = Vec::from_iter(names.into_iter().map(|it| it.to_string()));
-    (!names.is_empty()).then(|| queueproof_model::cause::some_of(&names))
 }

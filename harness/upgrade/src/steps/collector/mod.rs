@@ -65,7 +65,7 @@ pub(crate) async fn renew(
         }
     }
     if !spared.is_empty() {
-        let names = some_of(&Vec::from_iter(spared.values().cloned()));
+        let names = some_of(spared.values());
         cluster.say(format!(
             "  {names}: left to the garbage collector's next restart, as it owns others"
         ));
