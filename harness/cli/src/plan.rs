@@ -9,7 +9,7 @@ use queueproof_judge::{
 };
 use queueproof_live::{Live, NO_QUEUES};
 use queueproof_model::{installation::InstalledBy, object::GROUP};
-use queueproof_plan::{Cluster, Given, Plan, Route};
+use queueproof_plan::{ClusterDescription, Given, Plan, Route};
 use queueproof_store::{Sources, Store, kustomize::Kustomize};
 use serde_json::json;
 
@@ -63,7 +63,7 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
         let dump::Loaded { objects, others, .. } = load(&files)?;
         objects.into_iter().chain(others).collect()
     };
-    let cluster = Cluster::new(objects, given)?;
+    let cluster = ClusterDescription::new(objects, given)?;
     let route = Route::find(&store, &sources, cluster.release(&store.table)?, to).await?;
     let plan = Plan::new(&cluster, route).await?;
     let folder = folders::empty_folder(out)?;

@@ -15,7 +15,7 @@ use queueproof_host::process::child_command;
 use queueproof_judge::Verdict;
 use queueproof_model::{BadInput, installation::InstalledBy};
 use queueproof_plan::{PLAN_FILE, SavedPlan};
-use queueproof_upgrade::{Cluster, Committer, Goal, Options, Outcome, Pace, carry_out};
+use queueproof_upgrade::{Client, Committer, Goal, Options, Outcome, Pace, carry_out};
 use tokio::process::Command;
 
 use crate::{arguments::Change, output, signals::interruption};
@@ -155,7 +155,7 @@ pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> 
         true => say(line),
         false => say(&format!("[{:5.1} s] {line}", start.elapsed().as_secs_f64())),
     };
-    let mut cluster = Cluster::new(api, pace, timed);
+    let mut cluster = Client::new(api, pace, timed);
     cluster.is_dry = dry_run;
     let signal = interruption()?;
     let on_signal = async {

@@ -8,7 +8,7 @@ use sysinfo::System;
 /// An embedded cluster with real subjects, and some to spare.
 const BYTES_EACH: u64 = 3 << 30;
 
-/// For any provider.
+/// How many clusters of any provider may run at once.
 pub fn cluster_limit() -> Result<usize, BadInput> {
     Ok(chosen()?.unwrap_or_else(|| by_cores(cores())))
 }

@@ -39,7 +39,7 @@ pub enum Request {
     /// Stops everything but etcd.
     Halt,
     Resume,
-    /// Those of the archive in the cluster's folder.
+    /// Loads the images of the archive in the cluster's folder into the nodes.
     LoadImages,
     /// Gives a subject's image each other name under which a pod asks for it.
     TagImages,

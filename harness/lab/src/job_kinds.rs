@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::job::Job;
 
-/// By it, a Deployment or a StatefulSet selects its pods.
+/// The label by which a Deployment or a StatefulSet selects its pods.
 const APP_LABEL: &str = "app.kubernetes.io/instance";
 /// The mode in which KubeRay runs a RayJob's driver from a batch Job.
 const BY_SUBMITTER: &str = "K8sJobMode";
@@ -35,9 +35,9 @@ impl Job {
                 }
                 template["spec"].clone()
             }
-            "Deployment" => server(self.0.name(), template, count),
+            "Deployment" => serving_workload(self.0.name(), template, count),
             "StatefulSet" => {
-                let mut spec = server(self.0.name(), template, count);
+                let mut spec = serving_workload(self.0.name(), template, count);
                 spec["podManagementPolicy"] = json!("Parallel");
                 spec
             }
@@ -84,7 +84,7 @@ fn metadata_of(template: &Value) -> Value {
     template.get("metadata").cloned().unwrap_or(json!({}))
 }
 
-fn server(name: &str, template: &Value, count: usize) -> Value {
+fn serving_workload(name: &str, template: &Value, count: usize) -> Value {
     let mut template = template.clone();
     template["metadata"]["labels"][APP_LABEL] = json!(name);
     put(&mut template, "spec.restartPolicy", json!("Always"));

@@ -118,8 +118,8 @@ impl Session {
     }
 
     /// The cluster, for single steps of the upgrade engine.
-    pub(crate) fn engine(&self) -> queueproof_upgrade::Cluster<'static> {
-        queueproof_upgrade::Cluster::new(self.api.clone(), self.pace(), |line| {
+    pub(crate) fn engine(&self) -> queueproof_upgrade::Client<'static> {
+        queueproof_upgrade::Client::new(self.api.clone(), self.pace(), |line| {
             tracing::info!("{line}")
         })
     }

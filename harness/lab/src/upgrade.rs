@@ -13,7 +13,7 @@ use queueproof_live::Live;
 use queueproof_model::{
     history::Intent, installation::InstalledBy, object::kueue_kinds, release::Program,
 };
-use queueproof_plan::{Cluster, EXPECT, Given, Plan, Route, SavedPlan, Stop};
+use queueproof_plan::{ClusterDescription, EXPECT, Given, Plan, Route, SavedPlan, Stop};
 use queueproof_upgrade::{
     Goal, Options, Outcome, Pace, carry_out,
     steps::{storage, work},
@@ -64,7 +64,8 @@ impl Upgrade {
     pub async fn to(lab: &Lab, release: &str) -> Result<Self> {
         let objects =
             Live::of(lab.api.clone(), lab.releases.helm.access.clone()).await?.objects().await?;
-        let cluster = Cluster::new(objects.iter().map(Into::into).collect(), Given::default())?;
+        let cluster =
+            ClusterDescription::new(objects.iter().map(Into::into).collect(), Given::default())?;
         let (mut stops, mut from, table) = (Vec::new(), None, &lab.releases.store.table);
         for subject in lab.releases.builds.iter().map(|it| &it.subject) {
             if subject.release.program == Program::Kueue {
@@ -158,7 +159,7 @@ impl Upgrade {
             // The history is what is judged, and this only helps to read it.
             let _ = log.as_ref().map(|mut it| writeln!(it, "{line}"));
         };
-        let mut cluster = queueproof_upgrade::Cluster::new(api, self.pace, say);
+        let mut cluster = queueproof_upgrade::Client::new(api, self.pace, say);
         cluster.interrupted = self.interrupted.clone();
         match Box::pin(carry_out(&self.plan, &cluster, &options)).await? {
             Outcome::Changed(words) if !self.accepts_disorder => bail!(words),

@@ -29,23 +29,23 @@ pub struct Given {
     pub splits_crds: bool,
     pub kustomization: Option<PathBuf>,
     pub context: Option<String>,
-    /// Of Kueue's chart.
+    /// The values of Kueue's chart.
     pub values: Option<Value>,
-    /// The manager's, or its ConfigMap.
+    /// The manager's configuration, or its ConfigMap.
     pub config: Option<Value>,
 }
 
-pub struct Cluster {
+pub struct ClusterDescription {
     /// All but the work.
     objects: Vec<Value>,
     /// The Workloads and the jobs, of which there may be too many to hold them open.
     work: Vec<Packed>,
-    /// With the usual names where nothing gives others.
+    /// How Kueue is installed, with the usual names where nothing gives others.
     pub installation: Installation,
     pub kustomization: Option<PathBuf>,
-    /// The manager's, as far as it is known.
+    /// The manager's configuration, as far as it is known.
     pub(crate) config: Option<Value>,
-    /// Whether that has more than the settings that bear on admission.
+    /// Whether `config` has more than the settings that bear on admission.
     pub(crate) has_whole_config: bool,
     /// The user's own values of Kueue's chart, if they are known.
     pub(crate) values: Option<Value>,
@@ -54,7 +54,7 @@ pub struct Cluster {
     from: Option<String>,
 }
 
-impl Cluster {
+impl ClusterDescription {
     pub fn new(mut work: Vec<Packed>, given: Given) -> Result<Self> {
         let is_work = |Packed { id, .. }: &Packed| {
             id.kind == "Workload" || id.group == KUBEFLOW_GROUP || JobKind::named_in(id).is_some()
@@ -164,7 +164,7 @@ impl Cluster {
         }
     }
 
-    /// Of a kind that is neither a job nor a Workload.
+    /// The objects of a kind that is neither a job nor a Workload.
     pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
         self.objects.iter().filter(move |it| it.kind() == kind)
     }
@@ -183,7 +183,7 @@ impl Cluster {
         others.chain(self.opened(word, |it| it.group == GROUP).map(Cow::Owned))
     }
 
-    /// Those that are handed to Kueue, and have not ended.
+    /// The jobs that are handed to Kueue and have not ended.
     pub(crate) fn jobs(&self, word: &str) -> impl Iterator<Item = Value> {
         let is_queued = |it: &Value| jobs::is_job(it) && jobs::is_handed_to_kueue(it);
         self.opened(word, |it| it.group != GROUP)
@@ -255,7 +255,7 @@ impl Given {
     }
 }
 
-/// It has the name of its release. An Application heals and prunes.
+/// The HelmRelease or Application that is assumed if the input shows none.
 fn usual_reconciled(own: &Installation) -> Reconciled {
     let (name, is_flux) =
         (own.helm_release.clone().unwrap_or_default(), own.installed_by == InstalledBy::Flux);

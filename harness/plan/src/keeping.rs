@@ -13,10 +13,10 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::Cluster,
+    cluster::ClusterDescription,
     managers::Answer,
     route::{Route, Stop},
-    settings::Settings,
+    settings::ManagerSettings,
 };
 
 /// The parts of the configuration that bear on no job. One that is not known may.
@@ -68,32 +68,32 @@ pub(crate) struct Compared {
 /// The user's whole configuration, as far as it is known, with the settings of the first stop.
 struct Whole<'a> {
     config: Value,
-    start: &'a Settings,
+    start: &'a ManagerSettings,
 }
 
 impl Whole<'_> {
-    fn with(&self, settings: &Settings) -> Value {
+    fn with(&self, settings: &ManagerSettings) -> Value {
         let mut config = self.config.clone();
         json_patch::merge(&mut config, &self.start.patch_to(settings));
         config
     }
 
-    async fn ask(&self, stop: &Stop, settings: &Settings) -> Result<Answer> {
+    async fn ask(&self, stop: &Stop, settings: &ManagerSettings) -> Result<Answer> {
         stop.ask(&self.with(settings), &settings.flags).await
     }
 
     /// With no defaults, this shows only the settings that are dropped.
-    fn as_written(&self, stop: &Stop, settings: &Settings) -> Effective {
+    fn as_written(&self, stop: &Stop, settings: &ManagerSettings) -> Effective {
         Effective::of(&self.with(settings), settings.flags.clone(), &stop.release.api.config)
     }
 }
 
 /// Writes out, among each later stop's settings, what would otherwise change there.
 pub(crate) async fn compare(
-    cluster: &Cluster,
+    cluster: &ClusterDescription,
     route: &Route,
-    start: &Settings,
-    later: &mut [Settings],
+    start: &ManagerSettings,
+    later: &mut [ManagerSettings],
 ) -> Result<Compared> {
     let mut config = cluster.config.as_ref().unwrap_or(&route.from.default_config).clone();
     json_patch::merge(&mut config, &json!({"apiVersion": start.config["apiVersion"]}));
@@ -171,7 +171,7 @@ fn is_tuning(path: &str) -> bool {
 }
 
 /// The plan itself adds Spark to the frameworks, and says so.
-fn is_chosen(found: &Difference, start: &Settings, later: &Settings) -> bool {
+fn is_chosen(found: &Difference, start: &ManagerSettings, later: &ManagerSettings) -> bool {
     found.path == crate::settings::FRAMEWORKS
         && start.config.at(&found.path) != later.config.at(&found.path)
 }
@@ -201,7 +201,7 @@ async fn is_new(whole: &Whole<'_>, from: &Stop, found: &Difference) -> Result<bo
 /// Returns whether the manager then takes the setting as today's does.
 async fn write_out(
     whole: &Whole<'_>,
-    (stop, settings): (&Stop, &mut Settings),
+    (stop, settings): (&Stop, &mut ManagerSettings),
     today: &Effective,
     Difference { path, before, .. }: &Difference,
 ) -> Result<bool> {

@@ -18,12 +18,12 @@ mod tests;
 mod text;
 mod warnings;
 
-pub use cluster::{Cluster, Given, full_name};
+pub use cluster::{ClusterDescription, Given, full_name};
 pub use convert::{Conversion, Converter, Remark};
 pub use plan::Plan;
 pub use route::{Route, Stop};
 pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
-pub use settings::{Settings, flag_list, flag_values, merge_patch};
+pub use settings::{ManagerSettings, flag_list, flag_values, merge_patch};
 pub use steps::{Hop, Step, Steps};
 pub use warnings::{
     Answer, AnsweredNote, Level, Note, Rule, SPARK_RESTARTS, TOPOLOGY_NAME, Warning, WarningId,

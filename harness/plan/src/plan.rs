@@ -14,10 +14,10 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::Cluster,
+    cluster::ClusterDescription,
     keeping::Compared,
     route::Route,
-    settings::{Choices, REMOVED, Settings, flag_values},
+    settings::{Choices, ManagerSettings, REMOVED, flag_values},
     settled::Settled,
     steps::{self, Hop},
     warnings::{self, AnsweredNote, Level, Upgrade, Warning},
@@ -28,7 +28,7 @@ pub struct Plan {
     pub installation: Installation,
     pub kustomization: Option<PathBuf>,
     /// The settings of each stop, the first too.
-    pub settings: Vec<Settings>,
+    pub settings: Vec<ManagerSettings>,
     /// Worst first.
     pub warnings: Vec<Warning>,
     /// Upstream's upgrade notes that the route crosses, oldest first.
@@ -44,7 +44,7 @@ pub struct Plan {
 
 impl Plan {
     /// It runs the managers of the route for a moment each, with no cluster.
-    pub async fn new(cluster: &Cluster, mut route: Route) -> Result<Self> {
+    pub async fn new(cluster: &ClusterDescription, mut route: Route) -> Result<Self> {
         ensure!(route.missing.is_empty(), "{}", route.missing.join("\n"));
         let Settled { settings, choices, compared } = Settled::on(cluster, &mut route).await?;
         let (from, to) = (&route.from.release, route.to());
@@ -152,7 +152,7 @@ impl Plan {
 
     fn changed_settings<'a>(
         &self,
-        hops: impl Iterator<Item = (&'a Settings, &'a Settings)>,
+        hops: impl Iterator<Item = (&'a ManagerSettings, &'a ManagerSettings)>,
     ) -> Vec<Intended> {
         let (start, mut changed) = (&self.settings[0], Vec::new());
         for (old, new) in hops {
@@ -181,7 +181,7 @@ fn optional(object: &str, field: &str) -> Intended {
     }
 }
 
-fn assumptions(cluster: &Cluster, route: &Route, compared: &Compared) -> Vec<String> {
+fn assumptions(cluster: &ClusterDescription, route: &Route, compared: &Compared) -> Vec<String> {
     let mut all = Vec::from_iter(route.stops().filter_map(|it| it.release.assumed.clone()));
     all.extend(route.stops().filter_map(|it| {
         let (built, name) = (it.read_from.as_ref()?, &it.release.name);

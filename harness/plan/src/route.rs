@@ -19,7 +19,7 @@ const ALPHA: &str = "v1alpha1";
 
 #[derive(Clone)]
 pub struct Stop {
-    /// With the API that its chart has.
+    /// The release's row, with the API that its chart has.
     pub release: Release,
     /// The tags under which its manager may run.
     pub(crate) tags: Vec<String>,
@@ -39,12 +39,12 @@ pub struct Route {
     pub hops: Vec<Stop>,
     /// Why a release is not in the store, for each that is not. No plan can rest on such a route.
     pub missing: Vec<String>,
-    /// The target's, each with the first release that mends it.
+    /// The target's known deviations, each with the first release that mends it.
     pub(crate) faults: Vec<(Deviation, Option<Version>)>,
 }
 
 impl Route {
-    /// It downloads what the store lacks, if it may.
+    /// Finds the route between two releases, and downloads what the store lacks if it may.
     pub async fn find(
         store: &Store,
         sources: &Sources,
@@ -60,7 +60,7 @@ impl Route {
         Ok(route)
     }
 
-    /// With no release between the two, as a file needs none.
+    /// A route with no release between the two, which is enough to convert files.
     pub(crate) async fn direct(
         store: &Store,
         sources: &Sources,

@@ -34,7 +34,7 @@ pub struct SavedPlan {
     format: u32,
     pub installation: Installation,
     pub kustomization: Option<PathBuf>,
-    /// By which a cluster is known if the plan was made from manifests.
+    /// The ClusterQueues by which the cluster is recognized if the plan was made from manifests.
     pub cluster_queues: Vec<String>,
     /// Why the upgrade must not begin.
     pub blocks: Vec<String>,

@@ -13,7 +13,7 @@ use queueproof_model::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::{cluster::Cluster, route::Stop};
+use crate::{cluster::ClusterDescription, route::Stop};
 
 pub(crate) const FRAMEWORKS: &str = "integrations.frameworks";
 const GATES: &str = "featureGates";
@@ -21,7 +21,7 @@ const GATES: &str = "featureGates";
 pub(crate) const REMOVED: [&str; 2] = [POD_OPTIONS, "queueVisibility"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct ManagerSettings {
     /// The part of the configuration that bears on admission.
     pub config: Value,
     /// The gates among the manager's arguments.
@@ -38,8 +38,8 @@ pub(crate) struct Choices {
     pub(crate) starts_to_queue_spark: bool,
 }
 
-impl Settings {
-    pub(crate) fn of(cluster: &Cluster, from: &Stop) -> Self {
+impl ManagerSettings {
+    pub(crate) fn of(cluster: &ClusterDescription, from: &Stop) -> Self {
         let mut config =
             pick(cluster.config.as_ref().unwrap_or(&from.default_config), &ADMISSION_SETTINGS);
         if !config.has("apiVersion") {

@@ -4,27 +4,27 @@ use anyhow::{Result, ensure};
 use queueproof_model::{BadInput, object::Object};
 
 use crate::{
-    cluster::Cluster,
+    cluster::ClusterDescription,
     keeping::{Compared, compare},
     route::Route,
-    settings::{Choices, Settings},
+    settings::{Choices, ManagerSettings},
     warnings,
 };
 
 pub(crate) struct Settled {
     /// The settings of each stop, the first too.
-    pub(crate) settings: Vec<Settings>,
+    pub(crate) settings: Vec<ManagerSettings>,
     pub(crate) choices: Choices,
     pub(crate) compared: Compared,
 }
 
 impl Settled {
     /// It runs the managers of the route for a moment each, with no cluster.
-    pub(crate) async fn on(cluster: &Cluster, route: &mut Route) -> Result<Self> {
+    pub(crate) async fn on(cluster: &ClusterDescription, route: &mut Route) -> Result<Self> {
         for stop in [&mut route.from].into_iter().chain(&mut route.hops) {
             stop.learn_gates().await?;
         }
-        let (start, from) = (Settings::of(cluster, &route.from), &route.from.release);
+        let (start, from) = (ManagerSettings::of(cluster, &route.from), &route.from.release);
         let version = start.config.version();
         ensure!(
             version <= from.api.config.as_str(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     route::{Route, alpha_kinds},
-    settings::{Choices, Settings},
+    settings::{Choices, ManagerSettings},
 };
 
 /// A step looks at the cluster, and does only what is left to do.
@@ -91,7 +91,7 @@ impl Step {
         }
     }
 
-    /// For a person who reviews the plan. `installs` is what the installer writes.
+    /// What the step writes, for a person who reviews the plan. `installs` is what the installer writes.
     pub(crate) fn writes(&self, installs: &str) -> String {
         const COLLECTOR: &str = "Turns the version that ends off and on in Kueue's CRDs, makes and deletes a few ConfigMaps, \
             and patches each object of those kinds once. Patches the ownerReferences of what Workloads own twice.";
@@ -133,7 +133,7 @@ pub(crate) fn needs_downtime(old: &Release, new: &Release) -> bool {
 /// `settings` are those of each stop, the first too.
 pub(crate) fn of(
     route: &Route,
-    settings: &[Settings],
+    settings: &[ManagerSettings],
     choices: &Choices,
     by_commits: bool,
 ) -> Vec<Hop> {

@@ -141,7 +141,7 @@ impl Plan {
         ]
     }
 
-    /// It gives an all-clear only if nothing is left that it cannot tell.
+    /// Counts upstream's notes by their answers. It gives an all-clear only if none is open.
     fn tally(&self) -> String {
         let count =
             |is_so: fn(&Answer) -> bool| self.notes.iter().filter(|it| is_so(&it.answer)).count();

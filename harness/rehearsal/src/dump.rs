@@ -20,7 +20,7 @@ pub(super) struct Dump<'a> {
     objects: BTreeMap<ObjectId, &'a Value>,
     /// The owners of Workloads, of the kinds that have a row.
     owners: BTreeSet<ObjectId>,
-    /// As far as the user has given it.
+    /// The manager's configuration, as far as the user has given it.
     pub(super) config: &'a Value,
 }
 

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub(super) const CHARTS: &str = "QUEUEPROOF_CHARTS";
 
-/// For a shell, with a cluster that is kept.
+/// The variables as a shell script, with which a user can enter a cluster that is kept.
 pub(super) fn as_exports(variables: &[(String, PathBuf)]) -> String {
     let quoted = |value: &Path| value.to_string_lossy().replace('\'', r"'\''");
     variables.iter().map(|(name, value)| format!("export {name}='{}'\n", quoted(value))).collect()
@@ -54,7 +54,7 @@ fn tools_and_kubeconfig(
     Ok(variables)
 }
 
-/// With the charts of the platforms that bundle this release, or none, if one is given.
+/// A script's variables. If `bundled` names a release, the charts include those of the platforms.
 pub async fn environment(
     lab: &Lab,
     kubectl: &Path,

@@ -10,7 +10,7 @@ use queueproof_model::{
     object::{Object, ObjectId},
     release::{Program, Release},
 };
-use queueproof_plan::{Cluster, Route};
+use queueproof_plan::{ClusterDescription, Route};
 use queueproof_store::{Store, Tools};
 use serde_json::Value;
 
@@ -22,7 +22,7 @@ use super::{
 pub(super) struct Loaded {
     pub(super) wanted: Rehearsal,
     /// The user's cluster as the plan sees it.
-    pub(super) cluster: Cluster,
+    pub(super) cluster: ClusterDescription,
     pub(super) from: Release,
     pub(super) to: Release,
     pub(super) input: Input,

@@ -28,7 +28,7 @@ pub(super) struct IsolatedJob<'a> {
     may_be_blocked: bool,
 }
 
-/// The manager must take it, admit it, let it run and free its quota.
+/// Submits a new job. The manager must take it, admit it, let it run and free its quota.
 pub(super) async fn try_a_new_job(lab: &Lab) -> Result<()> {
     lab.step("run a new job, in a queue of its own").await?;
     let not_tried = |why| lab.session.remark(format!("No new job could be tried, as {why}."));
@@ -50,7 +50,7 @@ pub(super) async fn try_a_new_job(lab: &Lab) -> Result<()> {
     if has_failed { Ok(()) } else { new.clear().await }
 }
 
-/// There is none under a manager that queues no kind of probe, or that admits nothing.
+/// Starts a job and backdates it, unless the manager queues no kind of probe or admits nothing.
 pub(super) async fn start_an_old_job(lab: &Lab) -> Result<Option<IsolatedJob<'_>>> {
     let Some(old) = IsolatedJob::prepare(lab, "queueproof-old-job").await? else { return Ok(None) };
     if let Err(error) = old.start().await {

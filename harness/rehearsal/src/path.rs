@@ -9,7 +9,7 @@ use queueproof_model::{
     object::{Object, take},
     release::Release,
 };
-use queueproof_plan::Cluster;
+use queueproof_plan::ClusterDescription;
 use queueproof_store::Store;
 use serde_json::{Value, json};
 
@@ -35,9 +35,12 @@ impl Rehearsal {
     }
 
     /// The user's cluster as a rehearsal can have it, with a remark if that is not as they have it.
-    pub(super) fn cluster(&self, provider: &Provider) -> Result<(Cluster, Option<String>)> {
+    pub(super) fn cluster(
+        &self,
+        provider: &Provider,
+    ) -> Result<(ClusterDescription, Option<String>)> {
         let objects = self.objects.iter().chain(&self.others).map(Into::into).collect();
-        let mut cluster = Cluster::new(objects, self.given.clone())?;
+        let mut cluster = ClusterDescription::new(objects, self.given.clone())?;
         let (own, mut why) = (&mut cluster.installation, None);
         let usual_name = format!("{}-controller-manager", KUEUE.name);
         let is_moved = own.namespace != KUEUE.namespace || own.deployment != usual_name;

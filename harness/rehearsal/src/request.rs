@@ -8,7 +8,7 @@ use queueproof_plan::Given;
 use serde_json::Value;
 
 pub struct Rehearsal {
-    /// As the judge's loader returns them.
+    /// The objects that the checks read, as the loader returns them.
     pub objects: Vec<Value>,
     /// The rest of the input, which no check reads.
     pub others: Vec<Value>,

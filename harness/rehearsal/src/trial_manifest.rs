@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{dump::Dump, manifest::manifest, selectors::wanted_labels};
 
-/// It stands for the labels of a selector, which are masked.
+/// The label that takes the place of a selector's own labels, which are masked.
 const SELECTED_LABEL: &str = "queueproof/trial";
 /// Kueue's labels and annotations that a controller writes, or that make a job wait for one.
 const NOT_THE_USERS: [&str; 22] = [
@@ -45,7 +45,7 @@ const NOT_THE_USERS: [&str; 22] = [
 const OF_ITS_CLUSTER: [&str; 5] =
     ["nodeName", "priority", "preemptionPolicy", "schedulingGates", "overhead"];
 
-/// It has no name, so that those of one shape are equal. `levels` are the node labels of all topologies.
+/// A job's manifest with no name, so that jobs of one shape are equal. `levels` are the topologies' labels.
 pub(super) fn trial_manifest(job: &Value, dump: &Dump, levels: &[&str], masker: &Masker) -> Value {
     let is_live = !job.uid().is_empty();
     let mut job = manifest(&as_submitted(job), masker);

@@ -55,7 +55,7 @@ async fn follow(cluster: &Cluster, view: &View, job: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Those of the flavors that a Workload has been given.
+/// The node labels of the flavors that a Workload has been given.
 pub(crate) fn node_labels(view: &View, workload: &Value) -> Value {
     items(&workload["status"]["admission"]["podSetAssignments"])
         .flat_map(|assigned| entries(&assigned["flavors"]))

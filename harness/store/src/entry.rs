@@ -28,7 +28,7 @@ pub(super) const PACKAGE: &str = "package";
 pub(super) const RECORD: &str = "entry.json";
 
 pub const CRD_TEMPLATES: &str = "templates/crd";
-/// Of the store and of bundles.
+/// The format of the store and of bundles.
 pub(super) const FORMAT: u32 = 1;
 
 /// Digests, by what they are of.
@@ -79,9 +79,9 @@ pub struct Entry {
     format: u32,
     pub origin: Origin,
     pub label: Option<String>,
-    /// Of the stored files.
+    /// The digests of the stored files.
     pub digests: BTreeMap<String, String>,
-    /// Of the image and chart manifests that they came from.
+    /// The digests of the image and chart manifests that the files came from.
     pub pulled: BTreeMap<String, String>,
     #[serde(skip)]
     pub folder: PathBuf,

@@ -38,7 +38,7 @@ pub struct Sources {
     pub mirrors: Mirrors,
     pub offline: bool,
     pub subjects: Subjects,
-    /// That of the Apache operator's stand-in.
+    /// The seeded defect of the Apache operator's stand-in.
     pub defect: Option<String>,
 }
 

@@ -85,7 +85,7 @@ impl Store {
         self.lock_among(what, || names).await
     }
 
-    /// The same, where the choice changes during the wait.
+    /// Takes the first free lock among names that may change during the wait.
     pub async fn lock_among<'a>(
         &self,
         what: &str,

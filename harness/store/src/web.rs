@@ -37,7 +37,7 @@ impl Server {
         Ok(self.ask(address, accepted, log_in).await?.error_for_status()?)
     }
 
-    /// The same, where a refusal is an answer too.
+    /// Makes a request, and returns a refusal as an answer too.
     pub(super) async fn ask(
         &self,
         address: &str,

@@ -64,7 +64,7 @@ pub enum Write<'a> {
     Delete,
 }
 
-pub struct Cluster<'a> {
+pub struct Client<'a> {
     pub api: Api,
     pub(crate) pace: Pace,
     say: Box<dyn Fn(&str) + 'a>,
@@ -79,7 +79,7 @@ pub struct Cluster<'a> {
     next_report: Cell<Instant>,
 }
 
-impl<'a> Cluster<'a> {
+impl<'a> Client<'a> {
     /// `say` gets each line of progress.
     pub fn new(api: Api, pace: Pace, say: impl Fn(&str) + 'a) -> Self {
         Self {

@@ -7,7 +7,7 @@ use queueproof_plan::{EXPECT, EXPECT_BACK, SavedPlan};
 
 use crate::{
     backup,
-    cluster::{Cluster, Halt},
+    cluster::{Client, Halt},
     comparison,
     hop::Hops,
     journal::{Before, State},
@@ -34,7 +34,7 @@ pub enum Outcome {
 /// An error says which release serves, if any.
 pub async fn carry_out(
     plan: &SavedPlan,
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     options: &Options<'_>,
 ) -> Result<Outcome> {
     let run = Run {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::cluster::{Cluster, WRITER, Write};
+use crate::cluster::{Client, WRITER, Write};
 
 const FORMAT: u32 = 1;
 /// Its value is `STATE`, or for the part of a blob the key of its plan.
@@ -66,13 +66,13 @@ impl State {
 }
 
 pub(crate) struct Journal<'a> {
-    cluster: &'a Cluster<'a>,
+    cluster: &'a Client<'a>,
     namespace: &'a str,
     key: String,
 }
 
 impl<'a> Journal<'a> {
-    pub(crate) fn of(plan: &'a SavedPlan, cluster: &'a Cluster<'a>) -> Self {
+    pub(crate) fn of(plan: &'a SavedPlan, cluster: &'a Client<'a>) -> Self {
         let key = hex::encode(&Sha256::digest(plan.id())[..4]);
         Self { cluster, namespace: &plan.installation.namespace, key }
     }

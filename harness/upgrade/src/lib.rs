@@ -20,7 +20,7 @@ mod run;
 pub mod steps;
 
 pub use backup::as_manifest;
-pub use cluster::Cluster;
+pub use cluster::Client;
 pub use engine::{Outcome, carry_out};
 pub use options::{Committer, Goal, Options, Pace};
 pub use prepared::objects_in;

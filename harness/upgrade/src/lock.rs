@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::cluster::{Cluster, Halt, Held, Write};
+use crate::cluster::{Client, Halt, Held, Write};
 
 const HOLDER: &str = "spec.holderIdentity";
 const RENEWALS: u32 = 5;
@@ -31,7 +31,7 @@ fn now() -> Value {
 impl Lock {
     /// A lock is free once it has been seen to go unrenewed for its duration, so no two clocks are
     /// compared.
-    pub(crate) async fn take(cluster: &Cluster<'_>, namespace: &str) -> Result<Self> {
+    pub(crate) async fn take(cluster: &Client<'_>, namespace: &str) -> Result<Self> {
         let identity = hex::encode(&queueproof_host::random_secret()?[..8]);
         let mut lease = Kind::lease().named(namespace, UPGRADE);
         let seconds = cluster.pace.lock.as_secs();
@@ -82,7 +82,7 @@ impl Lock {
     }
 
     /// If that fails, the lock expires by itself.
-    pub(crate) async fn release(mut self, cluster: &Cluster<'_>) {
+    pub(crate) async fn release(mut self, cluster: &Client<'_>) {
         self.renewal.shutdown().await;
         let _ = cluster.write_once(Write::Delete, &self.lease).await;
         cluster.lock.take();

@@ -14,19 +14,19 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 use crate::{
-    cluster::Cluster,
+    cluster::Client,
     journal::{Journal, State},
     options::Options,
 };
 
 pub(crate) struct Run<'a> {
     pub(crate) plan: &'a SavedPlan,
-    pub(crate) cluster: &'a Cluster<'a>,
+    pub(crate) cluster: &'a Client<'a>,
     pub(crate) options: &'a Options<'a>,
     pub(crate) state: RefCell<State>,
     /// Whether a hop has failed, and all that is left is to have a manager serve.
     pub(crate) is_recovering: Cell<bool>,
-    /// For charts and values, which Helm reads from files.
+    /// A folder for charts and values, which Helm reads from files.
     pub(crate) scratch: TempDir,
 }
 

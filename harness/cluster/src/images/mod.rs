@@ -19,7 +19,7 @@ pub(crate) use container::build_all;
 
 /// Where a pod sees this program.
 pub(crate) const HARNESS: &str = "/run/queueproof/harness";
-/// That of the web server from which Flux and Argo CD get their files.
+/// The image of the web server from which Flux and Argo CD get their files.
 pub const REPOSITORY_IMAGE: &str = "localhost/queueproof/repository:1";
 /// The Spark setting that sends an application to Spark's own `spark-submit`.
 pub const REAL_SUBMIT: (&str, &str) = ("spark.queueproof.submit", "real");
@@ -34,7 +34,7 @@ pub(crate) struct Image {
     pub program: PathBuf,
     /// The folder of the layers that one program is put on, if not on an empty image.
     pub base: Option<PathBuf>,
-    /// Those of its subject.
+    /// The aliases of the subject that the image runs.
     pub aliases: Vec<String>,
     pub entry_point: String,
     pub environment: BTreeMap<String, String>,
@@ -45,7 +45,7 @@ pub(crate) struct Image {
     pub mounts: Vec<(PathBuf, PathBuf)>,
 }
 
-/// The image that a container's names, with its own name.
+/// The image that a container asks for under this name, together with its own name.
 pub(crate) fn named<'a>(
     images: &'a BTreeMap<String, Image>,
     name: &str,

@@ -11,7 +11,7 @@ pub struct AllowedHost {
     port: Option<u16>,
 }
 
-/// As a resolver takes it.
+/// A host's name or address in the form that a resolver takes.
 pub(super) fn plain(host: &str) -> String {
     host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase()
 }

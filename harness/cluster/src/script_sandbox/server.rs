@@ -32,7 +32,7 @@ pub(super) struct Server {
     documents: Documents,
     pub(super) trust: Trust,
     notes: Mutex<Notes>,
-    /// For the other paths of a host that the user has opened.
+    /// Fetches the paths that are not served, from a host that the user has opened.
     client: OnceCell<Client>,
 }
 

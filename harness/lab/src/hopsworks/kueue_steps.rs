@@ -13,7 +13,7 @@ use queueproof_model::{
 };
 
 use queueproof_upgrade::{
-    Cluster, as_manifest,
+    Client, as_manifest,
     steps::{crds, storage, work},
 };
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ use crate::{
 /// The objects that `install_bridge` restores.
 const REPLACED: &str = "replaced.json";
 const ALPHA_KINDS: [&str; 2] = ["Cohort", "Topology"];
-/// It did nothing under the old Kueue, and would take effect under the new one.
+/// This field did nothing under the old Kueue, and would take effect under the new one.
 const TOPOLOGY_NAME: &str = "spec.topologyName";
 const RESTORED: &str = "restored";
 
@@ -61,7 +61,7 @@ pub enum Mistake {
 
 pub(crate) struct KueueSteps<'a> {
     lab: &'a Lab,
-    engine: Cluster<'a>,
+    engine: Client<'a>,
     /// The release that serves both the old API and the new.
     pub(crate) bridge: String,
     pub(crate) mistake: Option<Mistake>,

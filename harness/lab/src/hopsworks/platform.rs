@@ -40,7 +40,7 @@ impl<'a> Platform<'a> {
         Self::install_with(lab, version, &json!({})).await
     }
 
-    /// The same, with some of the chart's values set.
+    /// Installs the platform with some of the chart's values set.
     pub async fn install_with(lab: &'a Lab, version: &str, own: &Value) -> Result<Self> {
         lab.step(&format!("install platform {version}")).await?;
         let platform = Self { lab };

@@ -18,9 +18,9 @@ use crate::{chart::KueueChart, helm, lab::Lab};
 /// The platform at a version that bundles Kueue, and the releases that its runbook leads to.
 pub struct Runbook {
     pub version: String,
-    /// Of the platform's chart.
+    /// The values of the platform's chart.
     pub values: Value,
-    /// Of Kueue's.
+    /// The values of Kueue's chart.
     pub kueue_values: Value,
     pub from: String,
     /// The release that reads the old API and stores the new, if the two ends differ in that.

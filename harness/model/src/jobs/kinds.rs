@@ -32,7 +32,7 @@ pub static JOB_KINDS: [&JobKind; 22] = [
 ];
 
 impl JobKind {
-    /// Of an object, or of a reference to one. [`super::is_job`] tells whether the object is a job.
+    /// The row of an object or of a reference to one. [`super::is_job`] tells whether the object is a job.
     pub fn of(job: &Value) -> Option<&'static Self> {
         let kind = job.kind();
         JOB_KINDS.iter().rev().find(|it| it.kind == kind && it.group == job.group()).copied()
@@ -42,7 +42,7 @@ impl JobKind {
         JOB_KINDS.iter().rev().find(|it| it.kind == id.kind && it.group == id.group).copied()
     }
 
-    /// Those that the API server has.
+    /// The kinds that the API server has, which are all but the pod group.
     pub fn served() -> impl Iterator<Item = &'static Self> {
         JOB_KINDS.into_iter().filter(|it| !it.plural.is_empty())
     }

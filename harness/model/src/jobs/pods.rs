@@ -10,7 +10,7 @@ use crate::{
 pub const GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
 pub const GROUP_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
 pub const MANAGED_LABEL: &str = "kueue.x-k8s.io/managed";
-/// It holds the framework of the Deployment, or the like, for which the pod is queued.
+/// The annotation that names the framework of the Deployment, or the like, for which the pod is queued.
 pub const PARENT_FRAMEWORK: &str = "kueue.x-k8s.io/pod-suspending-parent";
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 
@@ -35,7 +35,7 @@ pub fn group_name(pod: &Value) -> Option<&str> {
     pod.label(GROUP_NAME).or_else(|| pod.annotation(GROUP_NAME))
 }
 
-/// Of a group, or of one of its pods.
+/// The number of pods in a group, read from the group or from one of its pods.
 pub fn group_size(group: &Value) -> i64 {
     group.annotation(GROUP_SIZE).and_then(|it| it.parse().ok()).unwrap_or(1)
 }

@@ -50,7 +50,7 @@ pub fn own_container(pod_spec: &Value, role: &str) -> Requests {
 
 /// What Spark makes of a job, unless it is no Spark job or has a size that Spark cannot read.
 pub fn asked(job: &Value) -> Option<Vec<Role>> {
-    let settings = Settings(job);
+    let settings = SparkConf(job);
     match (job.group(), job.kind()) {
         (APACHE_GROUP, "SparkCluster") => cluster(job),
         (APACHE_GROUP | KUBEFLOW_GROUP, "SparkApplication") => Some(vec![
@@ -68,7 +68,7 @@ pub fn charged(job: &Value, arithmetic: Option<SparkArithmetic>) -> Option<Vec<R
     }
     let executors = job.at("spec.executor.instances").as_i64().unwrap_or(0);
     let one = |name, count| match arithmetic? {
-        SparkArithmetic::AsSparkAsks => Settings(job).role(name, count, false),
+        SparkArithmetic::AsSparkAsks => SparkConf(job).role(name, count, false),
         SparkArithmetic::AsWritten => as_written(&job["spec"][name], name, count),
     };
     Some(vec![one("driver", 1)?, one("executor", executors)?])
@@ -110,9 +110,9 @@ fn in_mebibytes(parts: &[i64]) -> Quantity {
 }
 
 /// An application's settings. Kubeflow passes its own fields after `sparkConf`, so they win.
-struct Settings<'a>(&'a Value);
+struct SparkConf<'a>(&'a Value);
 
-impl Settings<'_> {
+impl SparkConf<'_> {
     fn conf(&self, key: &str) -> Option<String> {
         self.0["spec"]["sparkConf"][key].as_str().map(str::to_owned)
     }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Converter, Remark};
 use crate::{
-    cluster::{Cluster, Given},
+    cluster::{ClusterDescription, Given},
     route::Route,
     settings::{REMOVED, flag_values},
     settled::Settled,
@@ -71,7 +71,7 @@ impl Converter<'_> {
         let mut values = json!({});
         put(&mut values, GATE_FLAGS, flags.clone().into());
         config["kind"] = json!("Configuration");
-        let cluster = Cluster::new(
+        let cluster = ClusterDescription::new(
             Vec::new(),
             Given { values: Some(values), config: Some(config), ..Given::default() },
         )?;

@@ -11,7 +11,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::{
-    Cluster, Given, Level, Plan, Route, SavedPlan, Step, Stop,
+    ClusterDescription, Given, Level, Plan, Route, SavedPlan, Step, Stop,
     route::{bridges, faults_of, refuse_downgrade},
     warnings::KNOWN_FAULT,
 };
@@ -50,7 +50,7 @@ fn plan_among(path: &str, objects: &str, given: Given, stop: impl Fn(Release) ->
     let hops = bridges(&from, &to, &[release("0.18.1")]).unwrap().into_iter().chain([to]);
     let route =
         Route { hops: hops.map(&stop).collect(), from: stop(from), missing: Vec::new(), faults };
-    let cluster = Cluster::new(objects.iter().map(Into::into).collect(), given).unwrap();
+    let cluster = ClusterDescription::new(objects.iter().map(Into::into).collect(), given).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(Plan::new(&cluster, route)).unwrap()
 }
 
@@ -410,7 +410,7 @@ fn queues_that_git_has_in_an_old_form_need_a_decision() {
 fn from_is_the_snapshots_and_may_not_contradict_it() {
     let objects: Vec<Value> = yaml::parse_all(&snapshot(json!({"release": "0.16.2"}), "")).unwrap();
     let from = |from: Option<&str>| {
-        let cluster = Cluster::new(
+        let cluster = ClusterDescription::new(
             objects.iter().map(Into::into).collect(),
             Given { from: from.map(Into::into), ..Given::default() },
         );

@@ -88,7 +88,7 @@ pub(super) fn warn(
     Vec::from_iter((!objects.is_empty()).then(|| Found(level, objects, harm.into(), fix.into())))
 }
 
-/// For a rule whose notes say all.
+/// The `find` of a rule whose notes give all its warnings.
 pub(super) fn by_notes(_: &Upgrade) -> Vec<Found> {
     Vec::new()
 }

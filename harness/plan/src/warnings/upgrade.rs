@@ -9,21 +9,21 @@ use queueproof_model::{
 use serde_json::Value;
 
 use crate::{
-    cluster::Cluster,
+    cluster::ClusterDescription,
     keeping::Compared,
     route::Route,
-    settings::{Choices, Settings},
+    settings::{Choices, ManagerSettings},
 };
 
-/// As findings name it.
+/// The name that findings give to the manager's configuration.
 pub(crate) const MANAGER: &str = "Configuration";
 const SNAPSHOT: &str = "queueproof snapshot --out before.json, and plan from that";
 
 pub(crate) struct Upgrade<'a> {
-    pub(crate) cluster: &'a Cluster,
+    pub(crate) cluster: &'a ClusterDescription,
     pub(crate) route: &'a Route,
     /// The settings of each stop, the first too.
-    pub(crate) settings: &'a [Settings],
+    pub(crate) settings: &'a [ManagerSettings],
     pub(crate) choices: &'a Choices,
     pub(crate) compared: &'a Compared,
 }
@@ -33,7 +33,7 @@ impl Upgrade<'_> {
         (&self.route.from.release, self.route.to())
     }
 
-    pub(super) fn last_settings(&self) -> &Settings {
+    pub(super) fn last_settings(&self) -> &ManagerSettings {
         &self.settings[self.settings.len() - 1]
     }
 
@@ -75,7 +75,7 @@ pub(super) fn ids(objects: impl Iterator<Item = impl Borrow<Value>>) -> Vec<Stri
     objects.map(|it| it.borrow().id().to_string()).collect()
 }
 
-/// For what no input shows.
+/// The `affects` of a note about something that no input shows.
 pub(super) fn nothing_known(_: &Upgrade) -> Vec<String> {
     Vec::new()
 }

@@ -8,9 +8,9 @@ use super::{
     upgrade::{MANAGER, Upgrade, among_the_queues, among_the_work, ids},
 };
 use crate::{
-    cluster::{Cluster, holds},
+    cluster::{ClusterDescription, holds},
     route::Route,
-    settings::{Choices, Settings},
+    settings::{Choices, ManagerSettings},
 };
 
 const DEFAULT_CLASS: WarningId = WarningId("default-priority-class");
@@ -67,7 +67,7 @@ struct WakeUp {
     id: WarningId,
     gate: &'static str,
     /// The objects that it affects, given the manager's configuration.
-    objects: fn(&Cluster, &Value) -> Vec<String>,
+    objects: fn(&ClusterDescription, &Value) -> Vec<String>,
     harm: &'static str,
 }
 
@@ -161,7 +161,7 @@ const WAKE_UPS: [WakeUp; 12] = [
     },
 ];
 
-fn kubeconfigs_elsewhere(cluster: &Cluster, _: &Value) -> Vec<String> {
+fn kubeconfigs_elsewhere(cluster: &ClusterDescription, _: &Value) -> Vec<String> {
     let is_elsewhere = |key: &str, it: &Value| {
         key == "kubeConfig"
             && it["locationType"] == "Path"
@@ -170,7 +170,7 @@ fn kubeconfigs_elsewhere(cluster: &Cluster, _: &Value) -> Vec<String> {
     ids(cluster.all("MultiKueueCluster").filter(|it| holds(it, &is_elsewhere)))
 }
 
-fn annotated(cluster: &Cluster, name: &str) -> Vec<String> {
+fn annotated(cluster: &ClusterDescription, name: &str) -> Vec<String> {
     cluster.work_with(name, |key, _| key == name)
 }
 
@@ -179,13 +179,13 @@ fn setting(config: &Value, path: &str) -> Vec<String> {
 }
 
 /// With the value 0 it ranks as no class does, unless pods have priorities of their own.
-fn default_class(cluster: &Cluster, _: &Value) -> Vec<String> {
+fn default_class(cluster: &ClusterDescription, _: &Value) -> Vec<String> {
     let pods_have_some = cluster.all("PriorityClass").any(|it| !it.name().starts_with("system-"));
     let classes = cluster.all("WorkloadPriorityClass");
     ids(classes.filter(|it| it.name() == "default" && (it["value"] != 0 || pods_have_some)))
 }
 
-fn outranked(cluster: &Cluster) -> String {
+fn outranked(cluster: &ClusterDescription) -> String {
     let value = |class: &Value| class["value"].as_i64().unwrap_or(0);
     let own =
         cluster.all("WorkloadPriorityClass").find(|it| it.name() == "default").map_or(0, value);
@@ -203,7 +203,7 @@ fn outranked(cluster: &Cluster) -> String {
     }
 }
 
-fn queues_out_of_scope(cluster: &Cluster, config: &Value) -> Vec<String> {
+fn queues_out_of_scope(cluster: &ClusterDescription, config: &Value) -> Vec<String> {
     let selector = config.at("managedJobsNamespaceSelector");
     let mut outside = std::collections::BTreeSet::new();
     if selector.is_null() {
@@ -217,7 +217,7 @@ fn queues_out_of_scope(cluster: &Cluster, config: &Value) -> Vec<String> {
     ids(cluster.all("LocalQueue").filter(|it| outside.contains(it.namespace())))
 }
 
-fn unknown_flavors(cluster: &Cluster, _: &Value) -> Vec<String> {
+fn unknown_flavors(cluster: &ClusterDescription, _: &Value) -> Vec<String> {
     let names_another = |queue: &&Value| {
         let own = queue.list("spec.resourceGroups").iter().flat_map(|it| it.list("flavors"));
         let own = Vec::from_iter(own.map(|it| &it["name"]));
@@ -227,7 +227,7 @@ fn unknown_flavors(cluster: &Cluster, _: &Value) -> Vec<String> {
     ids(cluster.all("ClusterQueue").filter(names_another))
 }
 
-fn ray_services(cluster: &Cluster, _: &Value) -> Vec<String> {
+fn ray_services(cluster: &ClusterDescription, _: &Value) -> Vec<String> {
     let is_refused = |it: &Value| {
         it.kind() == "RayService"
             && it.text("spec.upgradeStrategy.type") != "None"
@@ -238,8 +238,8 @@ fn ray_services(cluster: &Cluster, _: &Value) -> Vec<String> {
 
 /// Chooses how each field is kept asleep.
 pub(crate) fn keep_asleep(
-    cluster: &Cluster,
-    start: &Settings,
+    cluster: &ClusterDescription,
+    start: &ManagerSettings,
     route: &Route,
     choices: &mut Choices,
 ) {

@@ -28,7 +28,7 @@ use crate::{
 
 /// The copies that the starting release has taken.
 pub(super) struct Backlog {
-    /// As they were stored.
+    /// The copies as they are stored in etcd.
     workloads: Vec<Value>,
     /// What each gets when no other work is there.
     alone: Vec<Attempt>,

@@ -62,7 +62,7 @@ struct Round<'a> {
     lab: &'a Lab,
     name: &'a str,
     queues: Queues,
-    /// It shrinks once a queue has kept a probe waiting, or a jammed manager would cost the bound for each.
+    /// How long a probe may wait. It shrinks after one timeout, so that a jammed manager costs little.
     patience: Cell<Duration>,
     blocks_admission: bool,
     /// How many Workloads it has made.
@@ -111,7 +111,7 @@ impl Probes {
         Ok(self.compare(self.all.iter().zip(&after), order))
     }
 
-    /// For queues that have been edited, and so may have other resources and LocalQueues, or be new.
+    /// Makes new probes for queues that have been edited, and so may have other resources and LocalQueues, or be new.
     pub(super) async fn measure_anew(&self, lab: &Lab) -> Result<Vec<Trial>> {
         let later = Self::measure(lab, "after").await?;
         Ok(self.compare(later.all.iter().zip(&later.before), later.order_before.clone()))

@@ -168,7 +168,7 @@ pub(crate) async fn mark_ready(lab: &Lab, workload: &Value) -> Result<()> {
     lab.session.until(&format!("{} to be marked ready", workload.id()), mark).await
 }
 
-/// There is none until a Workload with quota is admitted, or says which checks it waits for.
+/// The answer for a Workload with quota, once it is admitted, or says which checks it waits for.
 fn reservation(workload: &Value) -> Option<Answer> {
     let checks =
         workload.list("status.admissionChecks").iter().map(|it| it.text("name").to_owned());

@@ -27,7 +27,7 @@ pub(super) struct ProbeRoute {
 pub(super) struct ProbeRoutes(BTreeMap<String, ProbeRoute>);
 
 impl ProbeRoutes {
-    /// It makes a namespace where a queue selects none.
+    /// Plans the missing LocalQueues, and makes a namespace for a queue that selects none yet.
     pub(super) async fn find(lab: &Lab, queues: &Queues) -> Result<Self> {
         let reached =
             BTreeSet::from_iter(queues.all("LocalQueue").map(|it| it.text("spec.clusterQueue")));

@@ -21,7 +21,7 @@ use crate::{
 pub(crate) struct Answers {
     /// One for each stop of the plan, as it would be installed now.
     pub(crate) releases: Vec<Prepared>,
-    /// As the comparison at the end will find them.
+    /// The accepted losses, as the comparison at the end will find them.
     pub(crate) accepted_losses: Vec<Intended>,
 }
 

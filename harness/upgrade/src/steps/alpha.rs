@@ -12,7 +12,7 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use super::{crds, exemption, storage};
-use crate::{cluster::Cluster, run::Run};
+use crate::{cluster::Client, run::Run};
 
 pub(crate) async fn convert(run: &Run<'_>, kind: &str, to: usize) -> Result<()> {
     let (cluster, api) = (run.cluster, &run.plan.stops[to].api);
@@ -54,7 +54,7 @@ pub(crate) fn with_both(live: &Value, version: &str) -> Value {
 /// Makes sure that each object means what it did, and hands the renamed fields back to their
 /// writers, from whom the patch has taken them.
 async fn read_back(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     version: &str,
     old: &[Value],

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    cluster::{Cluster, Write},
+    cluster::{Client, Write},
     edits::is_within,
 };
 
@@ -24,7 +24,7 @@ const VERSIONS: &str = "spec.versions";
 const STRATEGY: &str = "spec.conversion.strategy";
 const CLIENT: &str = "spec.conversion.webhook.clientConfig";
 
-pub async fn live(cluster: &Cluster<'_>, kind: &str) -> Result<Arc<Value>> {
+pub async fn live(cluster: &Client<'_>, kind: &str) -> Result<Arc<Value>> {
     let read = async || cluster.api.crd_of(kind).await;
     let crd = cluster.retry(&format!("read the CRD of {kind}"), read).await?;
     crd.with_context(|| format!("{kind} has no CRD"))
@@ -48,7 +48,7 @@ pub(crate) fn has_webhook(crd: &Value) -> bool {
 }
 
 /// Whether a release's manager can work with the CRDs that the cluster has.
-pub(crate) async fn suit(cluster: &Cluster<'_>, api: &Api) -> Result<bool> {
+pub(crate) async fn suit(cluster: &Client<'_>, api: &Api) -> Result<bool> {
     for kind in kueue_kinds() {
         let crd = live(cluster, kind).await?;
         let is_served =
@@ -86,7 +86,7 @@ pub(crate) fn versions_mut(crd: &mut Value) -> impl Iterator<Item = &mut Value> 
 }
 
 /// Makes the cluster's CRDs these, and waits until the API server serves them.
-pub async fn apply(cluster: &Cluster<'_>, crds: &[Value]) -> Result<()> {
+pub async fn apply(cluster: &Client<'_>, crds: &[Value]) -> Result<()> {
     cluster.each("CRDs", crds, async |crd| apply_one(cluster, crd).await).await.map(drop)
 }
 
@@ -98,7 +98,7 @@ pub(crate) fn over(live: Option<&Value>, wanted: &Value) -> Value {
     crd
 }
 
-pub(crate) async fn apply_one(cluster: &Cluster<'_>, wanted: &Value) -> Result<()> {
+pub(crate) async fn apply_one(cluster: &Client<'_>, wanted: &Value) -> Result<()> {
     let read = async || cluster.api.crd(wanted.name()).await;
     let live = cluster.retry(&format!("read {}", wanted.id()), read).await?;
     let mut crd = over(live.as_deref(), wanted);
@@ -134,7 +134,7 @@ fn has_same_schemas(left: &Value, right: &Value) -> bool {
 }
 
 /// Discovery follows the handler that stores objects, and names that one's version by a hash.
-async fn until_served(cluster: &Cluster<'_>, crd: &Value) -> Result<()> {
+async fn until_served(cluster: &Client<'_>, crd: &Value) -> Result<()> {
     let (group, kind) = (crd.text("spec.group"), crd.text("spec.names.kind"));
     let hash =
         BASE64_STANDARD.encode(&Sha256::digest(format!("{group}/{}/{kind}", storage(crd)))[..8]);
@@ -151,7 +151,7 @@ async fn until_served(cluster: &Cluster<'_>, crd: &Value) -> Result<()> {
 
 /// The hash of the storage version, if discovery has a CRD's kind in this version.
 async fn listed(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     group: &str,
     version: &str,
     crd: &Value,
@@ -166,7 +166,7 @@ async fn listed(
 
 /// Applies a change to the CRD that the cluster has.
 pub(crate) async fn change(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     change: impl FnOnce(&mut Value),
 ) -> Result<()> {
@@ -177,7 +177,7 @@ pub(crate) async fn change(
 
 /// Turns a version on or off. One that the CRD lacks is added, and converts nothing.
 pub(crate) async fn serve(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     name: &str,
     is_served: bool,
@@ -194,7 +194,7 @@ pub(crate) async fn serve(
     .await
 }
 
-pub(crate) async fn store_as(cluster: &Cluster<'_>, kind: &str, name: &str) -> Result<()> {
+pub(crate) async fn store_as(cluster: &Client<'_>, kind: &str, name: &str) -> Result<()> {
     change(cluster, kind, |crd| {
         versions_mut(crd).for_each(|it| it["storage"] = json!(it["name"] == name));
     })
@@ -202,7 +202,7 @@ pub(crate) async fn store_as(cluster: &Cluster<'_>, kind: &str, name: &str) -> R
 }
 
 /// Declares that etcd holds a kind in this version alone, which lets the others leave its CRD.
-pub async fn prune_stored(cluster: &Cluster<'_>, kind: &str, version: &str) -> Result<()> {
+pub async fn prune_stored(cluster: &Client<'_>, kind: &str, version: &str) -> Result<()> {
     let patch = |crd: &Value| {
         (stored(crd) != [version]).then(|| json!({"status": {"storedVersions": [version]}}))
     };

@@ -7,7 +7,7 @@ use queueproof_model::object::Object;
 use serde_json::{Value, json};
 
 use super::{crds, storage};
-use crate::{cluster::Cluster, run::Run};
+use crate::{cluster::Client, run::Run};
 
 const KIND: &str = "ResourceFlavor";
 const NAME: &str = "spec.topologyName";
@@ -35,7 +35,7 @@ pub(crate) async fn restore_names(run: &Run<'_>) -> Result<()> {
 
 /// A rule of the CRD's forbids the change, so the CRD is without its rules meanwhile.
 async fn edit(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     flavors: &[Value],
     change: impl Fn(&Value) -> Option<Value>,
 ) -> Result<()> {

@@ -12,7 +12,7 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use super::crds::api_version;
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 
 pub(crate) const OWNERS: &str = "metadata.ownerReferences";
 
@@ -30,7 +30,7 @@ pub(crate) fn with_owners(owners: impl IntoIterator<Item = Value>) -> Value {
 }
 
 pub(crate) async fn edit_all(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     dependents: &[Value],
     change: impl Fn(&Value) -> Option<Value>,
 ) -> Result<()> {
@@ -56,7 +56,7 @@ pub(crate) fn patch(object: &Value, api: &Api) -> Option<Value> {
 /// The collector no longer knows what an owner owns once it has dropped that. It takes a second
 /// reference to the same owner for a new one, so the object is never without its owner.
 pub(crate) async fn link_again(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     dependents: &[Value],
     api: &Api,
 ) -> Result<()> {
@@ -81,7 +81,7 @@ pub(crate) async fn link_again(
 }
 
 /// The objects, of all the kinds that the collector knows, that one of Kueue's owns.
-pub(crate) async fn dependents(cluster: &Cluster<'_>) -> Result<Vec<Value>> {
+pub(crate) async fn dependents(cluster: &Client<'_>) -> Result<Vec<Value>> {
     let of_kind = async |kind: Kind| {
         let is_wanted = |it: &Value| of_kueue(it).next().is_some();
         let read = async || {
@@ -110,7 +110,7 @@ pub(crate) async fn dependents(cluster: &Cluster<'_>) -> Result<Vec<Value>> {
     Ok(cluster.each("kinds", collectable_kinds(cluster).await?, of_kind).await?.concat())
 }
 
-async fn collectable_kinds(cluster: &Cluster<'_>) -> Result<Vec<Kind>> {
+async fn collectable_kinds(cluster: &Client<'_>) -> Result<Vec<Kind>> {
     let read = async |path: &str| {
         let get = async || match cluster.api.call(Method::GET, path, None).await {
             // The collector cannot see an API whose own server is down either.

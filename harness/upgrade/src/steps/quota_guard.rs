@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::manager::Election;
 use crate::{
-    cluster::{Cluster, WRITER, Write},
+    cluster::{Client, WRITER, Write},
     run::Run,
 };
 
@@ -24,7 +24,7 @@ const MARGIN_SECONDS: i64 = 2;
 
 /// A leader that knows no Cohort takes each for a root with no quota of its own. With parents it then
 /// lends twice, and with quota it preempts where it could borrow.
-pub(crate) async fn is_needed(cluster: &Cluster<'_>) -> Result<bool> {
+pub(crate) async fn is_needed(cluster: &Client<'_>) -> Result<bool> {
     let matters = |cohort: &Value| {
         ["parent", "parentName", "resourceGroups"].iter().any(|it| cohort["spec"].has(it))
     };
@@ -105,7 +105,7 @@ pub(crate) async fn lower(run: &Run<'_>, election: &Election) -> Result<()> {
     remove(run.cluster).await
 }
 
-pub(crate) async fn remove(cluster: &Cluster<'_>) -> Result<()> {
+pub(crate) async fn remove(cluster: &Client<'_>) -> Result<()> {
     for object in named().iter().rev() {
         cluster.remove(object).await?;
     }

@@ -11,13 +11,13 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use super::crds::{self, api_version};
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 
 const ENTRIES: &str = "metadata.managedFields";
 const MOST_PASSES: usize = 10;
 
 /// The metadata of a kind's objects, which is all that it takes to store them again.
-pub async fn metadata(cluster: &Cluster<'_>, kind: &str) -> Result<Vec<Value>> {
+pub async fn metadata(cluster: &Client<'_>, kind: &str) -> Result<Vec<Value>> {
     let list = async || match cluster.api.stored_kind(kind).await? {
         Some(kind) => cluster.api.metadata(&kind, |_| true).await,
         None => Ok(Vec::new()),
@@ -26,12 +26,12 @@ pub async fn metadata(cluster: &Cluster<'_>, kind: &str) -> Result<Vec<Value>> {
 }
 
 /// Whether etcd may hold objects of a kind in another version than this.
-pub(crate) async fn is_mixed(cluster: &Cluster<'_>, kind: &str, version: &str) -> Result<bool> {
+pub(crate) async fn is_mixed(cluster: &Client<'_>, kind: &str, version: &str) -> Result<bool> {
     Ok(crds::stored(&*crds::live(cluster, kind).await?) != [version])
 }
 
 /// Stores every object of a kind in the version that its CRD now stores, and then says so in that.
-pub async fn migrate(cluster: &Cluster<'_>, kind: &str, version: &str) -> Result<()> {
+pub async fn migrate(cluster: &Client<'_>, kind: &str, version: &str) -> Result<()> {
     if is_mixed(cluster, kind, version).await? {
         // An empty patch is enough: the server writes whatever it would now encode differently.
         patch_all(cluster, kind, &metadata(cluster, kind).await?, |_| Some(json!({}))).await?;
@@ -41,7 +41,7 @@ pub async fn migrate(cluster: &Cluster<'_>, kind: &str, version: &str) -> Result
 }
 
 pub async fn patch_all(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     objects: &[Value],
     change: impl Fn(&Value) -> Option<Value>,
@@ -53,7 +53,7 @@ pub async fn patch_all(
 /// Writes each object at most once, so that it is stored anew and no entry is at `retired`. It leaves
 /// out those whose UIDs are in `written`. Returns whether it has found nothing left to do.
 pub(crate) async fn rewrite(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     (retired, version): (&str, &str),
     written: &BTreeSet<String>,
@@ -69,7 +69,7 @@ pub(crate) async fn rewrite(
 
 /// Moves the entries at `retired`, also those that others write meanwhile, until none is left.
 pub async fn catch_up(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     retired: &str,
     version: &str,

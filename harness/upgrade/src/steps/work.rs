@@ -8,12 +8,12 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 
 /// A manager that begins to wait for pods times a Workload with no `PodsReady` condition from its
 /// admission, and may evict it before it has looked at its pods. With the condition it looks first,
 /// and gives pods that are not ready a whole timeout to recover.
-pub async fn mark_ready(cluster: &Cluster<'_>) -> Result<()> {
+pub async fn mark_ready(cluster: &Client<'_>) -> Result<()> {
     let mark = |workload: &Value| {
         let is_unmarked = workload.is("Admitted")
             && !workload.is("Finished")
@@ -30,7 +30,7 @@ pub async fn mark_ready(cluster: &Cluster<'_>) -> Result<()> {
 }
 
 /// Later releases no longer add Kueue's finalizer to the pods of a StatefulSet, nor remove it.
-pub async fn free_stateful_pods(cluster: &Cluster<'_>) -> Result<()> {
+pub async fn free_stateful_pods(cluster: &Client<'_>) -> Result<()> {
     let free = |pod: &Value| {
         let is_held = pods::has_finalizer(pod)
             && pod.annotation(pods::PARENT_FRAMEWORK).is_some()

@@ -27,7 +27,7 @@ pub(crate) use prompts::tidy;
 
 use super::{crds, owners, storage};
 use crate::{
-    cluster::{Cluster, LEAST_WAIT},
+    cluster::{Client, LEAST_WAIT},
     run::Run,
 };
 
@@ -100,7 +100,7 @@ fn spared(dependents: &[Value]) -> BTreeMap<String, String> {
 }
 
 async fn cached(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     is_wanted: impl Fn(&Value) -> bool,
 ) -> Result<(Kind, Listing)> {
