@@ -1,6 +1,9 @@
-//! What the cluster's HTTP proxies share: taking one request from a connection, and passing it on.
+//! What the cluster's proxies share: joining connections, and passing an HTTP request on.
+
+use std::io;
 
 use anyhow::{Context, Result};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use hyper::{
     Method, Request, Response, StatusCode, Uri,
     body::Incoming,
@@ -15,12 +18,41 @@ use hyper_util::rt::TokioIo;
 use reqwest::Body;
 use tokio::{
     io::{AsyncRead, AsyncWrite, copy_bidirectional},
+    net::{TcpStream, ToSocketAddrs},
     sync::{mpsc, oneshot},
 };
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+/// Serves all connections of a listener at once. They end when this future is dropped, and the
+/// failure of one is no failure of the others.
+pub(crate) async fn serve_each<Caller, Address, Accepted, Served>(
+    accept: impl Fn() -> Accepted,
+    serve: impl Fn(Caller) -> Served,
+) -> Result<()>
+where
+    Accepted: Future<Output = io::Result<(Caller, Address)>>,
+    Served: Future<Output = Result<()>>,
+{
+    let callers = stream::repeat(()).then(|()| accept());
+    Ok(callers.try_for_each_concurrent(None, |(caller, _)| serve(caller).map(|_| Ok(()))).await?)
+}
+
+/// Copies bytes both ways until both sides have ended.
+pub(crate) async fn join(mut near: impl Stream, mut far: impl Stream) -> Result<()> {
+    Ok(copy_bidirectional(&mut near, &mut far).await.map(drop)?)
+}
+
+/// Makes a connection send small writes at once, which a proxy would otherwise delay by 40 ms.
+pub(crate) fn undelayed(stream: TcpStream) -> io::Result<TcpStream> {
+    stream.set_nodelay(true).map(|()| stream)
+}
+
+pub(crate) async fn dial(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
+    undelayed(TcpStream::connect(address).await?)
+}
 
 /// A request that waits for its answer.
 pub(crate) struct Call {
@@ -62,11 +94,9 @@ impl Call {
     }
 
     /// Joins a tunnel to the server that the call names, or sends that server a plain request.
-    pub(crate) async fn pass_to_server(mut self, mut server: impl Stream) -> Result<()> {
+    pub(crate) async fn pass_to_server(mut self, server: impl Stream) -> Result<()> {
         if self.is_tunnel() {
-            return Ok(copy_bidirectional(&mut self.open_tunnel().await?, &mut server)
-                .await
-                .map(drop)?);
+            return join(self.open_tunnel().await?, server).await;
         }
         let path = self.request.uri().path_and_query().cloned();
         *self.request.uri_mut() = path.map(Uri::from).unwrap_or_default();
@@ -84,11 +114,8 @@ impl Call {
         let tunnel = tunnel.filter(|_| answer.status().is_success());
         let ends = tunnel.map(|near| (near, upgrade::on(&mut answer)));
         let _ = self.answer.send(answer.map(Body::wrap));
-        if let Some((near, far)) = ends {
-            copy_bidirectional(&mut TokioIo::new(near.await?), &mut TokioIo::new(far.await?))
-                .await?;
-        }
-        Ok(())
+        let Some((near, far)) = ends else { return Ok(()) };
+        join(TokioIo::new(near.await?), TokioIo::new(far.await?)).await
     }
 }
 

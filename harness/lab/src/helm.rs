@@ -14,6 +14,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use queueproof_api::{Access, Api, Kind, helm_record};
 use queueproof_host::{process, wait};
 use queueproof_model::{history::HelmRelease, masking::Masker, object::Object, yaml};
+pub(crate) use queueproof_store::chart_facts::default_values;
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -195,10 +196,6 @@ impl Helm {
         let releases: Vec<Value> = serde_json::from_str(&self.ask(it, &["list", "--all"]).await?)?;
         Ok(releases.into_iter().find(|release| release["name"] == it.name))
     }
-}
-
-pub fn default_values(chart: &Path) -> Result<Value> {
-    Ok(yaml::parse(&fs::read_to_string(chart.join("values.yaml"))?)?)
 }
 
 /// Puts these values among a chart's defaults.

@@ -234,7 +234,7 @@ impl Stages {
     }
 
     /// If the manager queues no kind of probe, one of the user's jobs shows that Kueue still works.
-    /// That is not enough for a script, since no job was in the queues to show what it does to running work.
+    /// A script gets no pass from it, since no job was in the queues to show what it does to running work.
     async fn count_an_attempt_as_new_job(&self, lab: &Lab, attempts: &[Attempt]) -> Result<()> {
         let mut tried = self.loaded.input.jobs.iter().zip(attempts);
         let admitted = tried

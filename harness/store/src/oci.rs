@@ -154,14 +154,13 @@ impl Remote {
     }
 }
 
-/// It goes into an address.
+/// A digest becomes part of an address, so it must be nothing but one.
 fn require_sha256(what: &str, digest: &str) -> Result<()> {
     let bytes = digest.strip_prefix("sha256:").and_then(|it| hex::decode(it).ok());
     ensure!(bytes.is_some_and(|it| it.len() == 32), "{what} has a digest that is not SHA-256");
     Ok(())
 }
 
-/// The HTTP status with which a server refused, as far as it is known.
 impl Mirrors {
     /// Returns the manifest's digest.
     pub async fn push(&self, reference: &str, image: &Built) -> Result<String> {

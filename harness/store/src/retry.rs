@@ -31,6 +31,7 @@ pub(super) async fn with_retries<T>(mut download: impl AsyncFnMut() -> Result<T>
     }
 }
 
+/// The HTTP status with which a server refused, as far as it is known.
 pub(super) fn status_of(error: &anyhow::Error) -> Option<u16> {
     match error.downcast_ref::<Refusal>() {
         Some(Refusal::ServerError { code, .. }) => Some(*code),

@@ -14,13 +14,13 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, UnixStream},
-};
+use tokio::net::{TcpListener, UnixStream};
 
 use super::{PROXY_SOCKET, SOCKETS, proxy};
-use crate::role;
+use crate::{
+    proxying::{join, serve_each, undelayed},
+    role,
+};
 
 /// The script and its arguments are this process's own. Returns its exit code.
 pub async fn run_script() -> Result<i32> {
@@ -69,12 +69,8 @@ fn only_internet_sockets() -> Result<BpfProgram> {
         .try_into()?)
 }
 
-async fn forward_to_socket(listener: TcpListener, socket: PathBuf) -> io::Result<()> {
-    loop {
-        let ((mut caller, _), socket) = (listener.accept().await?, socket.clone());
-        tokio::spawn(async move {
-            caller.set_nodelay(true)?;
-            copy_bidirectional(&mut caller, &mut UnixStream::connect(socket).await?).await
-        });
-    }
+async fn forward_to_socket(listener: TcpListener, socket: PathBuf) -> Result<()> {
+    let forward =
+        async |caller| join(undelayed(caller)?, UnixStream::connect(&socket).await?).await;
+    serve_each(|| listener.accept(), forward).await
 }

@@ -9,18 +9,14 @@ use std::{
 use anyhow::{Context, Result};
 use hyper::{StatusCode, header::PROXY_AUTHORIZATION};
 use hyper_util::client::proxy::matcher::Matcher;
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream, UnixListener, UnixStream},
-    task::JoinSet,
-};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 
 use super::{
     hosts::{AllowedHost, is_loopback},
     served::Site,
     server::Server,
 };
-use crate::proxying::Call;
+use crate::proxying::{Call, dial, join, serve_each, undelayed};
 
 const MOST_BLOCKED: usize = 20;
 
@@ -33,27 +29,9 @@ pub(super) struct Proxy {
 }
 
 /// Passes each connection on to one port.
-pub(super) async fn forward(listener: UnixListener, host: String, port: u16) {
-    serve_each(listener, move |mut caller| {
-        let host = host.clone();
-        async move {
-            let mut server = TcpStream::connect((host, port)).await?;
-            server.set_nodelay(true)?;
-            Ok(copy_bidirectional(&mut caller, &mut server).await.map(drop)?)
-        }
-    })
-    .await
-}
-
-async fn serve_each<Serving>(listener: UnixListener, serve: impl Fn(UnixStream) -> Serving)
-where
-    Serving: Future<Output = Result<()>> + Send + 'static,
-{
-    let mut connections = JoinSet::new();
-    while let Ok((caller, _)) = listener.accept().await {
-        connections.spawn(serve(caller));
-        while connections.try_join_next().is_some() {}
-    }
+pub(super) async fn forward(listener: UnixListener, host: String, port: u16) -> Result<()> {
+    serve_each(|| listener.accept(), async |caller| join(caller, dial((&*host, port)).await?).await)
+        .await
 }
 
 impl Proxy {
@@ -65,11 +43,11 @@ impl Proxy {
         self.blocked.lock().map(|it| it.iter().cloned().collect()).unwrap_or_default()
     }
 
-    pub(super) async fn serve(self: Arc<Self>, listener: UnixListener) {
-        serve_each(listener, |caller| self.clone().answer(caller)).await
+    pub(super) async fn serve(self: Arc<Self>, listener: UnixListener) -> Result<()> {
+        serve_each(|| listener.accept(), |caller| self.answer(caller)).await
     }
 
-    async fn answer(self: Arc<Self>, caller: UnixStream) -> Result<()> {
+    async fn answer(&self, caller: UnixStream) -> Result<()> {
         let mut call = Call::receive(caller).await?;
         let site = Site::of(call.request.uri(), 80).context("the request names no host")?;
         let allowed = self.allowed.iter().find(|it| it.covers(&site.host, site.port));
@@ -93,7 +71,7 @@ impl Proxy {
         }
         let next = onward.as_ref().map_or(Some(site), |it| Site::of(it.uri(), 80));
         let Site { host, port } = next.context("the user's proxy has no host")?;
-        match TcpStream::connect((host, port)).await {
+        match dial((host, port)).await {
             Ok(proxy) if onward.is_some() => call.pass_to_proxy(proxy).await,
             Ok(server) => call.pass_to_server(server).await,
             Err(error) => call.refuse(StatusCode::BAD_GATEWAY, error.to_string()),
@@ -103,18 +81,15 @@ impl Proxy {
 
 /// The proxy's end in the sandbox. A request for a server of the script's own, such as
 /// `kubectl port-forward`, stays inside.
-pub(super) async fn serve_inside(listener: TcpListener, way_out: PathBuf) {
-    let answer = async |caller: TcpStream, way_out: PathBuf| {
-        caller.set_nodelay(true)?;
-        let call = Call::receive(caller).await?;
+pub(super) async fn serve_inside(listener: TcpListener, way_out: PathBuf) -> Result<()> {
+    let answer = async |caller| {
+        let call = Call::receive(undelayed(caller)?).await?;
         if let Some(site) = Site::of(call.request.uri(), 80).filter(|it| is_loopback(&it.host))
-            && let Ok(server) = TcpStream::connect((site.host, site.port)).await
+            && let Ok(server) = dial((site.host, site.port)).await
         {
             return call.pass_to_server(server).await;
         }
-        call.pass_to_proxy(UnixStream::connect(way_out).await?).await
+        call.pass_to_proxy(UnixStream::connect(&way_out).await?).await
     };
-    while let Ok((caller, _)) = listener.accept().await {
-        tokio::spawn(answer(caller, way_out.clone()));
-    }
+    serve_each(|| listener.accept(), answer).await
 }

@@ -6,7 +6,7 @@ use queueproof_host::test_server::{self, reply};
 use queueproof_store::{Sources, Store, files::append_bytes};
 use rstest::rstest;
 
-use super::*;
+use super::{tests::run_in, *};
 
 const CHART: &str = "oci://registry.invalid/team/charts/tiny";
 const FILES: &str = "https://files.invalid/download";
@@ -52,26 +52,15 @@ impl Case {
 
     async fn run(mut self, script: &str) -> (Ending, String) {
         let (store, sources) = (Store::open().unwrap(), Sources::from_environment());
-        let tools = store.tools(&["bwrap", "helm", "kubectl"], &sources).await.unwrap();
+        let tools = store.tools(&["helm", "kubectl"], &sources).await.unwrap();
         let folders = ["helm", "kubectl"].map(|it| tools.path(it).unwrap().parent().unwrap());
         // So that these tests can be run with another Helm.
         let helm = queueproof_host::variable("TEST_HELM_FOLDER");
         let folders =
             helm.iter().map(Path::new).chain(folders).chain(["/usr/bin", "/bin"].map(Path::new));
         self.variables.push(("PATH".into(), env::join_paths(folders).unwrap().into()));
-        let scratch = tempfile::tempdir().unwrap();
-        let (file, log) = (scratch.path().join("script"), scratch.path().join("log"));
-        fs::write(&file, format!("set -e; cd\n{script}")).unwrap();
-        let sandbox = ScriptSandbox {
-            bubblewrap: tools.path("bwrap").unwrap(),
-            scratch: scratch.path(),
-            hidden: Vec::new(),
-            variables: self.variables,
-            allowed: self.allowed,
-            served: self.served,
-        };
-        let ending = sandbox.run(&file, &log, Duration::from_secs(120)).await.unwrap();
-        (ending, fs::read_to_string(log).unwrap())
+        run_in(&format!("set -e; cd\n{script}"), self.allowed, self.variables, self.served, 120)
+            .await
     }
 }
 

@@ -32,10 +32,11 @@ async fn server() -> (u16, mpsc::UnboundedReceiver<String>) {
     (port, requests)
 }
 
-async fn run_with(
+pub(super) async fn run_in(
     script: &str,
-    allowed: &[String],
+    allowed: Vec<AllowedHost>,
     variables: Vec<(String, PathBuf)>,
+    served: Served,
     seconds: u64,
 ) -> (Ending, String) {
     let tools =
@@ -48,15 +49,22 @@ async fn run_with(
         scratch: scratch.path(),
         hidden: Vec::new(),
         variables,
-        allowed: allowed.iter().map(|it| it.parse().unwrap()).collect(),
-        served: Served::default(),
+        allowed,
+        served,
     };
     let ending = sandbox.run(&file, &log, Duration::from_secs(seconds)).await.unwrap();
     (ending, fs::read_to_string(log).unwrap())
 }
 
 async fn run(script: &str, allowed: &[String]) -> (Ending, String) {
-    run_with(script, allowed, Vec::new(), 60).await
+    let allowed = allowed.iter().map(|it| it.parse().unwrap()).collect();
+    run_in(script, allowed, Vec::new(), Served::default(), 60).await
+}
+
+/// Returns the output of a script that has this folder on its `PATH`, and the system's.
+async fn run_with_path(script: &str, folder: &Path) -> String {
+    let path = env::join_paths([folder, "/usr/bin".as_ref(), "/bin".as_ref()]).unwrap();
+    run_in(script, Vec::new(), vec![("PATH".into(), path.into())], Served::default(), 60).await.1
 }
 
 #[tokio::test]
@@ -123,8 +131,7 @@ async fn a_socket_in_a_folder_that_it_sees_cannot_be_opened() {
         r#"test -S '{0}' && perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(Peer => q({0})) or die "refused: $!"'"#,
         socket.display()
     );
-    let path = env::join_paths([folder.path(), "/usr/bin".as_ref(), "/bin".as_ref()]).unwrap();
-    let (_, log) = run_with(&script, &[], vec![("PATH".into(), path.into())], 60).await;
+    let log = run_with_path(&script, folder.path()).await;
     assert!(log.contains("refused: Operation not permitted") && agent.accept().is_err(), "{log}");
 }
 
@@ -145,19 +152,15 @@ async fn it_finds_the_users_programs_and_not_the_files_beside_them() {
         "greet; cat '{0}/own/credentials' 2>/dev/null; touch '{0}/own/bin/new' 2>/dev/null; ls -A ~; test -w . && head -1 Cargo.toml",
         folder.path().display()
     );
-    let path = env::join_paths([at("own/bin"), "/usr/bin".into(), "/bin".into()]).unwrap();
-    let (_, log) = run_with(&script, &[], vec![("PATH".into(), path.into())], 60).await;
+    let log = run_with_path(&script, &at("own/bin")).await;
     assert_eq!(log, "hello\n[package]\n");
     assert!(!at("own/bin/new").exists());
 }
 
 #[tokio::test]
 async fn what_it_has_detached_ends_with_it() {
-    let (listener, port) = {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let port = listener.local_addr().unwrap().port();
-        (listener, port)
-    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
     let name = format!("detached-{port}");
     let script = format!(
         "setsid bash -c 'exec -a {name} sleep 600' & exec 3<>/dev/tcp/127.0.0.1/{port}; cat <&3; exit 7"
@@ -184,7 +187,7 @@ async fn what_it_has_detached_ends_with_it() {
 
 #[tokio::test]
 async fn it_is_killed_at_its_deadline() {
-    assert!(run_with("sleep 600", &[], Vec::new(), 1).await.0.status.is_none());
+    assert!(run_in("sleep 600", vec![], vec![], Served::default(), 1).await.0.status.is_none());
 }
 
 #[tokio::test]

@@ -5,7 +5,11 @@ use crate::{trial_manifest::named, user_jobs::chosen_in_turn};
 
 fn sorted(objects: Vec<Value>, config: Option<Value>) -> Input {
     let queue = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ClusterQueue", "metadata": {"name": "main"}});
-    let is_read = |it: &Value| jobs::is_job(it) || it.group() == GROUP || it.kind() == "Namespace";
+    let is_read = |it: &Value| {
+        jobs::is_job(it)
+            || [GROUP, KUBEFLOW_GROUP].contains(&it.group())
+            || it.kind() == "Namespace"
+    };
     let (objects, others) = objects.into_iter().chain([queue]).partition(is_read);
     let wanted = Rehearsal {
         and_back: false,

@@ -156,35 +156,24 @@ impl Probes {
         trials
     }
 
-    /// A probe may take all that its Cohorts can lend, so those of one tree take turns.
+    /// Returns what each probe finds, and the order of the priority classes.
     async fn round(&self, lab: &Lab, name: &str) -> Result<(Vec<Measure>, Option<String>)> {
         self.routes.open(lab).await?;
         let (manager, round) = (Manager::read(lab).await?, Round::new(lab, name).await?);
-        let mut trees = BTreeMap::<_, Vec<_>>::new();
-        self.all
-            .iter()
-            .for_each(|it| trees.entry(round.queues.root_of(&it.queue)).or_default().push(it));
-        let in_turn = async |tree: Vec<&Probe>| {
-            let mut results = Vec::new();
-            for (place, probe) in tree.iter().enumerate() {
-                let mut others = tree[place + 1..].iter().chain(&tree[..place]);
-                let lender = others.find(|it| {
-                    it.resource == probe.resource && it.route.is_some() && it.sizes.own.is_some()
-                });
-                results.push((probe.number, round.measure(probe, lender.copied()).await?));
-            }
-            anyhow::Ok(results)
+        let tree_of = |probe: &Probe| round.queues.root_of(&probe.queue);
+        let measure = async |tree: &[&Probe], place: usize| {
+            let (probe, mut others) = (tree[place], tree[place + 1..].iter().chain(&tree[..place]));
+            let lender = others.find(|it| {
+                it.resource == probe.resource && it.route.is_some() && it.sizes.own.is_some()
+            });
+            round.measure(probe, lender.copied()).await
         };
-        let all: Vec<_> = stream::iter(trees.into_values())
-            .map(in_turn)
-            .buffer_unordered(WRITES_AT_ONCE)
-            .try_collect()
-            .await?;
+        let measures = in_turns(self.all.iter().map(|it| (tree_of(it), it)), measure).await?;
         self.routes.close(lab).await?;
         let namespace =
             self.all.iter().find_map(|it| it.route.as_ref()).map(|it| it.namespace.as_str());
         let order = priorities::order(lab, &manager, namespace, name).await?;
-        Ok((BTreeMap::from_iter(all.into_iter().flatten()).into_values().collect(), order))
+        Ok((measures, order))
     }
 }
 
@@ -223,30 +212,37 @@ pub(super) async fn offer_each(
     workloads: Vec<&Value>,
 ) -> Result<Vec<Attempt>> {
     let name = format!("alone-{round}");
-    let (round, mut trees) = (Round::new(lab, &name).await?, BTreeMap::<_, Vec<_>>::new());
-    for (number, workload) in workloads.into_iter().enumerate() {
-        trees.entry(round.queues.root_for(workload)).or_default().push((number, workload));
-    }
-    let in_turn = async |tree: Vec<(usize, &Value)>| {
-        let (mut offers, mut attempts) = (ProbeWorkloads::new(&round), Vec::new());
-        for (number, it) in tree {
-            let (fate, charge, because) = match offers
-                .submit_spec(it.namespace(), it["spec"].clone(), Wait::ForWord)
-                .await?
-            {
-                Answer::Reserved { charge, checks, .. } => (
-                    if checks.is_empty() { Fate::Starts } else { Fate::AwaitsChecks },
-                    Some(charge),
-                    String::new(),
-                ),
-                Answer::Waits(because) => (Fate::DoesNotFit, None, because),
+    let round = Round::new(lab, &name).await?;
+    let offer = async |tree: &[&Value], place: usize| {
+        let (mut offers, it) = (ProbeWorkloads::new(&round), tree[place]);
+        let attempt =
+            match offers.submit_spec(it.namespace(), it["spec"].clone(), Wait::ForWord).await? {
+                Answer::Reserved { charge, checks, .. } => {
+                    let fate = if checks.is_empty() { Fate::Starts } else { Fate::AwaitsChecks };
+                    Attempt { fate, charge: Some(charge), because: String::new() }
+                }
+                Answer::Waits(because) => Attempt { fate: Fate::DoesNotFit, charge: None, because },
             };
-            attempts.push((number, Attempt { fate, charge, because }));
-            offers.withdraw().await?;
-        }
-        anyhow::Ok(attempts)
+        offers.withdraw().await.map(|()| attempt)
     };
-    let all = stream::iter(trees.into_values()).map(in_turn).buffer_unordered(WRITES_AT_ONCE);
+    in_turns(workloads.into_iter().map(|it| (round.queues.root_for(it), it)), offer).await
+}
+
+/// A probe may take all that its Cohorts can lend, so the items of one tree take turns. `work` gets
+/// the items of a tree and the place of one among them. The results are in the order of the items.
+async fn in_turns<Item, Found>(
+    items: impl Iterator<Item = (impl Ord, Item)>,
+    work: impl AsyncFn(&[Item], usize) -> Result<Found>,
+) -> Result<Vec<Found>> {
+    let mut trees = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+    for (number, (tree, item)) in items.enumerate() {
+        trees.entry(tree).or_default().extend([(number, item)]);
+    }
+    let one_tree = async |(numbers, tree): (Vec<usize>, Vec<Item>)| {
+        let found = stream::iter(0..tree.len()).then(|place| work(&tree, place));
+        anyhow::Ok(Vec::from_iter(numbers.into_iter().zip(found.try_collect::<Vec<_>>().await?)))
+    };
+    let all = stream::iter(trees.into_values()).map(one_tree).buffer_unordered(WRITES_AT_ONCE);
     Ok(BTreeMap::from_iter(all.try_concat().await?).into_values().collect())
 }
 

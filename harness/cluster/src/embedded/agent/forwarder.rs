@@ -11,11 +11,12 @@ use nix::{
 use queueproof_host::process;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional, stdin},
-    net::{TcpListener, TcpStream, UnixListener, UnixStream},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, stdin},
+    net::{TcpListener, UnixListener, UnixStream},
 };
 
 use super::paths::{API_SOCKET, CALLS_SOCKET, PORTS_SOCKET};
+use crate::proxying::{dial, join, serve_each, undelayed};
 
 /// Where the sandbox sees its sockets.
 pub(super) const MOUNT: &str = "/run/queueproof/sockets";
@@ -59,30 +60,25 @@ pub(crate) async fn forward() -> Result<i32> {
     Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
 }
 
-async fn inbound(listener: UnixListener) -> std::io::Result<()> {
-    loop {
-        let (mut caller, _) = listener.accept().await?;
-        tokio::spawn(async move {
-            let mut port = TcpStream::connect(("127.0.0.1", caller.read_u16().await?)).await?;
-            port.set_nodelay(true)?;
-            caller.write_u8(0).await?;
-            copy_bidirectional(&mut caller, &mut port).await
-        });
-    }
+/// Passes each connection from the agent to the port that it names.
+async fn inbound(listener: UnixListener) -> Result<()> {
+    let forward = async |mut caller: UnixStream| {
+        let port = dial(("127.0.0.1", caller.read_u16().await?)).await?;
+        caller.write_u8(0).await?;
+        join(caller, port).await
+    };
+    serve_each(|| listener.accept(), forward).await
 }
 
-/// To the Service with this port, or else to the API server.
-async fn outbound(listener: TcpListener, service: Option<u16>) -> std::io::Result<()> {
-    loop {
-        let (mut caller, _) = listener.accept().await?;
-        tokio::spawn(async move {
-            caller.set_nodelay(true)?;
-            let socket = if service.is_some() { CALLS_SOCKET } else { API_SOCKET };
-            let mut server = UnixStream::connect(Path::new(MOUNT).join(socket)).await?;
-            if let Some(port) = service {
-                server.write_u16(port).await?;
-            }
-            copy_bidirectional(&mut caller, &mut server).await
-        });
-    }
+/// Passes each connection to the Service with this port, or else to the API server.
+async fn outbound(listener: TcpListener, service: Option<u16>) -> Result<()> {
+    let socket = Path::new(MOUNT).join(if service.is_some() { CALLS_SOCKET } else { API_SOCKET });
+    let forward = async |caller| {
+        let mut server = UnixStream::connect(&socket).await?;
+        if let Some(port) = service {
+            server.write_u16(port).await?;
+        }
+        join(undelayed(caller)?, server).await
+    };
+    serve_each(|| listener.accept(), forward).await
 }

@@ -1,22 +1,21 @@
 //! Joins the API server and the sandboxes, which have no network, through Unix sockets.
 
-use std::{collections::BTreeMap, path::Path, rc::Rc};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use hyper::StatusCode;
 use queueproof_model::object::Object;
 use serde_json::Value;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
-    net::{TcpStream, UnixListener, UnixStream},
-    task::spawn_local,
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
 };
 
 use super::{
     Agent,
     paths::{API_SOCKET, CALLS_SOCKET, EGRESS_SOCKET, PORTS_SOCKET, SOCKETS, folder_of},
 };
-use crate::proxying::Call;
+use crate::proxying::{Call, dial, join, serve_each};
 
 pub(super) async fn connect(pod: &Value, port: u16) -> Result<UnixStream> {
     let mut stream =
@@ -36,14 +35,8 @@ pub(super) fn port_of(pod: &Value, port: &Value) -> Option<u16> {
 
 pub(super) async fn serve_api(pod_folder: &Path, api_port: u16) -> Result<()> {
     let listener = UnixListener::bind(pod_folder.join(SOCKETS).join(API_SOCKET))?;
-    loop {
-        let (mut inside, _) = listener.accept().await?;
-        spawn_local(async move {
-            let mut server = TcpStream::connect(("127.0.0.1", api_port)).await?;
-            server.set_nodelay(true)?;
-            copy_bidirectional(&mut inside, &mut server).await
-        });
-    }
+    let forward = async |inside| join(inside, dial(("127.0.0.1", api_port)).await?).await;
+    serve_each(|| listener.accept(), forward).await
 }
 
 /// The hosts and ports of the Services that a pod calls.
@@ -54,34 +47,26 @@ pub(super) fn calls(pod: &Value) -> impl Iterator<Item = (&str, u16)> {
         .filter_map(|(host, port)| Some((host, port.parse().ok()?)))
 }
 
-pub(super) async fn serve_calls(agent: &Rc<Agent>, pod: &Value) -> Result<()> {
+pub(super) async fn serve_calls(agent: &Agent, pod: &Value) -> Result<()> {
     let listener = UnixListener::bind(folder_of(pod.uid()).join(SOCKETS).join(CALLS_SOCKET))?;
-    let hosts =
-        Rc::new(BTreeMap::from_iter(calls(pod).map(|(host, port)| (port, host.to_owned()))));
-    loop {
-        let ((mut inside, _), agent, hosts) =
-            (listener.accept().await?, agent.clone(), hosts.clone());
-        spawn_local(async move {
-            let port = inside.read_u16().await?;
-            let host = hosts.get(&port).context("the pod calls no such port")?;
-            let is_named = |it: &Value| *host == format!("{}.{}.svc", it.name(), it.namespace());
-            copy_bidirectional(&mut inside, &mut reach(&agent, is_named, port).await?).await?;
-            anyhow::Ok(())
-        });
-    }
+    let forward = async |mut inside: UnixStream| {
+        let port = inside.read_u16().await?;
+        let (host, _) = calls(pod).find(|it| it.1 == port).context("the pod calls no such port")?;
+        let is_named = |it: &Value| host == format!("{}.{}.svc", it.name(), it.namespace());
+        join(inside, reach(agent, is_named, port).await?).await
+    };
+    serve_each(|| listener.accept(), forward).await
 }
 
-pub(super) async fn serve_egress(agent: &Rc<Agent>) -> Result<()> {
+pub(super) async fn serve_egress(agent: &Agent) -> Result<()> {
     let listener = UnixListener::bind(EGRESS_SOCKET)?;
-    loop {
-        spawn_local(tunnel(agent.clone(), listener.accept().await?.0));
-    }
+    serve_each(|| listener.accept(), |caller| tunnel(agent, caller)).await
 }
 
-async fn tunnel(agent: Rc<Agent>, caller: UnixStream) -> Result<()> {
+async fn tunnel(agent: &Agent, caller: UnixStream) -> Result<()> {
     let call = Call::receive(caller).await?;
     let (ip, port) = (call.request.uri().host(), call.request.uri().port_u16());
-    match reach(&agent, |it| Some(it.text("spec.clusterIP")) == ip, port.unwrap_or(0)).await {
+    match reach(agent, |it| Some(it.text("spec.clusterIP")) == ip, port.unwrap_or(0)).await {
         Ok(pod) => call.pass_to_server(pod).await,
         Err(error) => call.refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
     }
