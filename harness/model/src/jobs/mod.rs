@@ -175,3 +175,21 @@ impl fmt::Display for Stage {
         })
     }
 }
+
+#[test]
+fn a_failure_is_read_where_the_kind_explains_it() {
+    use serde_json::json;
+    let spark = |state| json!({"applicationState": {"state": state, "errorMessage": "why"}});
+    for (kind, status, reason) in [
+        (&KUBEFLOW_APPLICATION, spark("SUBMISSION_FAILED"), Some("why")),
+        (&KUBEFLOW_APPLICATION, spark("FAILING"), None),
+        (
+            &RAY_JOB,
+            json!({"jobDeploymentStatus": "ValidationFailed", "message": "why"}),
+            Some("why"),
+        ),
+    ] {
+        let job = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "status": status});
+        assert_eq!(failure(&job), reason, "{job}");
+    }
+}
