@@ -91,6 +91,11 @@ impl Session {
         self.recorder.append(Event::Step(name.into())).await
     }
 
+    /// Adds a sentence to the report.
+    pub async fn remark(&self, remark: impl Into<String>) -> Result<()> {
+        self.recorder.append(Event::Remark(remark.into())).await
+    }
+
     pub async fn intend(&self, intent: Intent) -> Result<()> {
         self.recorder.append(Event::Intent(intent)).await
     }
@@ -113,8 +118,8 @@ impl Session {
     }
 
     /// The cluster, for single steps of the upgrade engine.
-    pub(crate) fn engine(&self) -> queueproof_upgrade::Cluster<'static> {
-        queueproof_upgrade::Cluster::new(self.api.clone(), self.pace(), |line| {
+    pub(crate) fn engine(&self) -> queueproof_upgrade::Client<'static> {
+        queueproof_upgrade::Client::new(self.api.clone(), self.pace(), |line| {
             tracing::info!("{line}")
         })
     }

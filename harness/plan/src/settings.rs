@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use queueproof_model::{
     config::{ADMISSION_SETTINGS, frameworks},
-    effective::{POD_OPTIONS, WAITING_OFF},
+    effective::{Effective, POD_OPTIONS, WAITING_OFF},
     gates::GateState,
     jobs::SPARK_FRAMEWORK,
     object::{Object, pick, put, take},
-    release::Release,
+    release::{Release, Trait},
     values::{SPARK_GATE, convert_config},
 };
 use serde_json::{Map, Value, json};
 
-use crate::{cluster::Cluster, route::Stop};
+use crate::{cluster::ClusterDescription, route::Stop};
 
 pub(crate) const FRAMEWORKS: &str = "integrations.frameworks";
 const GATES: &str = "featureGates";
@@ -21,7 +21,7 @@ const GATES: &str = "featureGates";
 pub(crate) const REMOVED: [&str; 2] = [POD_OPTIONS, "queueVisibility"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct ManagerSettings {
     /// The part of the configuration that bears on admission.
     pub config: Value,
     /// The gates among the manager's arguments.
@@ -38,8 +38,8 @@ pub(crate) struct Choices {
     pub(crate) starts_to_queue_spark: bool,
 }
 
-impl Settings {
-    pub(crate) fn of(cluster: &Cluster, from: &Stop) -> Self {
+impl ManagerSettings {
+    pub(crate) fn of(cluster: &ClusterDescription, from: &Stop) -> Self {
         let mut config =
             pick(cluster.config.as_ref().unwrap_or(&from.default_config), &ADMISSION_SETTINGS);
         if !config.has("apiVersion") {
@@ -51,8 +51,8 @@ impl Settings {
         Self { config, flags: cluster.installation.gate_flags.clone() }
     }
 
-    /// Those that are set, in either place.
-    pub(crate) fn gates(&self) -> BTreeMap<String, bool> {
+    /// The gates that are set, in the configuration or among the flags.
+    pub fn gates(&self) -> BTreeMap<String, bool> {
         let in_file =
             self.config.entries(GATES).map(|(name, is_on)| (name.clone(), *is_on == true));
         in_file.chain(self.flags.clone()).collect()
@@ -72,11 +72,8 @@ impl Settings {
     }
 
     pub(crate) fn waits_for_pods(&self, release: &Release) -> bool {
-        let is_chosen = match self.config.version() {
-            "v1beta1" => self.config.at("waitForPodsReady.enable") == true,
-            _ => self.config.has("waitForPodsReady"),
-        };
-        (is_chosen || release.waits_for_pods) && !self.is_on(WAITING_OFF, release)
+        let is_chosen = Effective::as_written(&self.config).waits_for_pods();
+        (is_chosen || release.has(Trait::WaitsForPods)) && !self.is_on(WAITING_OFF, release)
     }
 
     /// The behaviour that these give on `from`, in the words of another release, as far as that has them.
@@ -106,7 +103,7 @@ impl Settings {
             choices.gates_kept_off.iter().filter(|it| can_be_set(it) && release.gates[**it].is_on);
         gates.extend(waking.map(|it| (it.to_string(), false)));
         let can_keep_off = release.gates.get(WAITING_OFF).is_some_and(|it| it.state.can_be_set());
-        if release.waits_for_pods && !self.waits_for_pods(from) && can_keep_off {
+        if release.has(Trait::WaitsForPods) && !self.waits_for_pods(from) && can_keep_off {
             gates.insert(WAITING_OFF.into(), true);
         }
         if choices.starts_to_queue_spark && is_last {

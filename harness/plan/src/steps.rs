@@ -1,15 +1,15 @@
 //! What an upgrade does in one hop, forwards or back, and what each of its steps writes.
 
-use queueproof_model::{config::TOPOLOGY_GATE, release::Release};
+use queueproof_model::{
+    config::TOPOLOGY_GATE,
+    release::{Release, Trait},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     route::{Route, alpha_kinds},
-    settings::{Choices, Settings},
+    settings::{Choices, ManagerSettings},
 };
-
-/// The known deviation of a release that never removes an old release's finalizer.
-pub const STUCK_PODS: &str = "statefulset-pods-stuck";
 
 /// A step looks at the cluster, and does only what is left to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl Step {
         }
     }
 
-    /// For a person who reviews the plan. `installs` is what the installer writes.
+    /// What the step writes, for a person who reviews the plan. `installs` is what the installer writes.
     pub(crate) fn writes(&self, installs: &str) -> String {
         const COLLECTOR: &str = "Turns the version that ends off and on in Kueue's CRDs, makes and deletes a few ConfigMaps, \
             and patches each object of those kinds once. Patches the ownerReferences of what Workloads own twice.";
@@ -133,7 +133,7 @@ pub(crate) fn needs_downtime(old: &Release, new: &Release) -> bool {
 /// `settings` are those of each stop, the first too.
 pub(crate) fn of(
     route: &Route,
-    settings: &[Settings],
+    settings: &[ManagerSettings],
     choices: &Choices,
     by_commits: bool,
 ) -> Vec<Hop> {
@@ -152,7 +152,7 @@ pub(crate) fn of(
             forward.before.push(Step::MoveOwnerReferences);
         }
         forward.before.extend(ending.iter().map(|it| rewrite(old, Some(it))));
-        if new.deviates_by(STUCK_PODS) && !old.deviates_by(STUCK_PODS) {
+        if new.gains(Trait::StrandsStatefulPods, old) {
             forward.before.push(Step::FreeStatefulPods);
         }
         if !alpha.is_empty() || !beginning.is_empty() {

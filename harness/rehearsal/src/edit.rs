@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use queueproof_api::{self as api, Kind};
+use queueproof_api::{self as api};
 use queueproof_judge::Check;
 use queueproof_lab::Lab;
 use queueproof_model::{
@@ -62,7 +62,7 @@ impl Edit {
         if files.prunes {
             old.retain(|id, _| id.group != GROUP);
         } else if !absent.is_empty() {
-            let names = some_of(&Vec::from_iter(absent.iter().map(ToString::to_string)));
+            let names = some_of(&absent);
             before
                 .remarks
                 .push(format!("Not in the new files, and kept as there is no --prune: {names}."));
@@ -137,7 +137,7 @@ async fn write(lab: &Lab, new: Value, old: Option<Value>) -> Result<Option<Strin
         old = to_version(old, new.version());
         new = to_version(new, old.version());
     }
-    let outcome = match lab.api.find(&Kind::of(&new), new.namespace(), new.name()).await? {
+    let outcome = match lab.api.find_again(&new).await? {
         Some(_) => lab.api.merge(&new, merge_patch(&old, &new)).await,
         None => lab.objects.create_all(&[new]).await,
     };

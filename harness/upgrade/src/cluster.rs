@@ -64,7 +64,7 @@ pub enum Write<'a> {
     Delete,
 }
 
-pub struct Cluster<'a> {
+pub struct Client<'a> {
     pub api: Api,
     pub(crate) pace: Pace,
     say: Box<dyn Fn(&str) + 'a>,
@@ -79,7 +79,7 @@ pub struct Cluster<'a> {
     next_report: Cell<Instant>,
 }
 
-impl<'a> Cluster<'a> {
+impl<'a> Client<'a> {
     /// `say` gets each line of progress.
     pub fn new(api: Api, pace: Pace, say: impl Fn(&str) + 'a) -> Self {
         Self {
@@ -194,7 +194,7 @@ impl<'a> Cluster<'a> {
 
     /// The object as it is now, if there is one.
     pub async fn find(&self, named: &Value) -> Result<Option<Value>> {
-        let find = async || self.api.find(&Kind::of(named), named.namespace(), named.name()).await;
+        let find = async || self.api.find_again(named).await;
         self.retry(&format!("read {}", named.id()), find).await
     }
 

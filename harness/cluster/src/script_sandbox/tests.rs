@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use queueproof_host::test_server::reply;
 use queueproof_store::{Sources, Store};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -25,16 +26,17 @@ async fn server() -> (u16, mpsc::UnboundedReceiver<String>) {
             let (mut caller, mut request) = (listener.accept().await.unwrap().0, [0; 512]);
             let length = caller.read(&mut request).await.unwrap();
             heard.send(String::from_utf8_lossy(&request[..length]).into()).unwrap();
-            caller.write_all(b"served\n").await.unwrap();
+            caller.write_all(&reply("200 OK", b"served\n")).await.unwrap();
         }
     });
     (port, requests)
 }
 
-async fn run_with(
+pub(super) async fn run_in(
     script: &str,
-    allowed: &[String],
+    allowed: Vec<AllowedHost>,
     variables: Vec<(String, PathBuf)>,
+    served: Served,
     seconds: u64,
 ) -> (Ending, String) {
     let tools =
@@ -47,15 +49,22 @@ async fn run_with(
         scratch: scratch.path(),
         hidden: Vec::new(),
         variables,
-        allowed: allowed.iter().map(|it| it.parse().unwrap()).collect(),
-        served: Served::default(),
+        allowed,
+        served,
     };
     let ending = sandbox.run(&file, &log, Duration::from_secs(seconds)).await.unwrap();
     (ending, fs::read_to_string(log).unwrap())
 }
 
 async fn run(script: &str, allowed: &[String]) -> (Ending, String) {
-    run_with(script, allowed, Vec::new(), 60).await
+    let allowed = allowed.iter().map(|it| it.parse().unwrap()).collect();
+    run_in(script, allowed, Vec::new(), Served::default(), 60).await
+}
+
+/// Returns the output of a script that has this folder on its `PATH`, and the system's.
+async fn run_with_path(script: &str, folder: &Path) -> String {
+    let path = env::join_paths([folder, "/usr/bin".as_ref(), "/bin".as_ref()]).unwrap();
+    run_in(script, Vec::new(), vec![("PATH".into(), path.into())], Served::default(), 60).await.1
 }
 
 #[tokio::test]
@@ -91,11 +100,25 @@ async fn an_allowed_host_is_reached_through_the_proxy_and_another_is_named() {
 }
 
 #[tokio::test]
+async fn a_second_request_on_one_connection_goes_nowhere() {
+    let (port, mut asked) = server().await;
+    let script = format!(
+        r"ask 'GET http://localhost:{port}/first HTTP/1.1\r\n\r\nGET http://other.invalid/second HTTP/1.1\r\n\r\n'"
+    );
+    let (_, log) = run(&script, &["localhost".into()]).await;
+    assert_eq!(
+        asked.try_recv().unwrap().to_lowercase(),
+        "get /first http/1.1\r\nconnection: close\r\n\r\n"
+    );
+    assert!(asked.try_recv().is_err(), "{log}");
+}
+
+#[tokio::test]
 async fn a_server_of_its_own_is_reached_by_a_client_that_uses_the_proxy() {
-    let script = r#"coproc perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:8001"); print "up\n"; $c = $s->accept; print $c "own ", scalar <$c>'
+    let script = r#"coproc perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:8001"); print "up\n"; $c = $s->accept; print $c "HTTP/1.1 200 OK\r\n\r\nown ", scalar <$c>; shutdown $c, 1; 1 while <$c>'
         read -r <&"${COPROC[0]}"; ask 'GET http://localhost:8001/metrics HTTP/1.1\r\n\r\n'"#;
     let (ending, log) = run(script, &[]).await;
-    assert!(log.starts_with("own GET /metrics") && ending.blocked.is_empty(), "{log}");
+    assert!(log.contains("own GET /metrics") && ending.blocked.is_empty(), "{log}");
 }
 
 #[tokio::test]
@@ -108,8 +131,7 @@ async fn a_socket_in_a_folder_that_it_sees_cannot_be_opened() {
         r#"test -S '{0}' && perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(Peer => q({0})) or die "refused: $!"'"#,
         socket.display()
     );
-    let path = env::join_paths([folder.path(), "/usr/bin".as_ref(), "/bin".as_ref()]).unwrap();
-    let (_, log) = run_with(&script, &[], vec![("PATH".into(), path.into())], 60).await;
+    let log = run_with_path(&script, folder.path()).await;
     assert!(log.contains("refused: Operation not permitted") && agent.accept().is_err(), "{log}");
 }
 
@@ -130,19 +152,15 @@ async fn it_finds_the_users_programs_and_not_the_files_beside_them() {
         "greet; cat '{0}/own/credentials' 2>/dev/null; touch '{0}/own/bin/new' 2>/dev/null; ls -A ~; test -w . && head -1 Cargo.toml",
         folder.path().display()
     );
-    let path = env::join_paths([at("own/bin"), "/usr/bin".into(), "/bin".into()]).unwrap();
-    let (_, log) = run_with(&script, &[], vec![("PATH".into(), path.into())], 60).await;
+    let log = run_with_path(&script, &at("own/bin")).await;
     assert_eq!(log, "hello\n[package]\n");
     assert!(!at("own/bin/new").exists());
 }
 
 #[tokio::test]
 async fn what_it_has_detached_ends_with_it() {
-    let (listener, port) = {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let port = listener.local_addr().unwrap().port();
-        (listener, port)
-    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
     let name = format!("detached-{port}");
     let script = format!(
         "setsid bash -c 'exec -a {name} sleep 600' & exec 3<>/dev/tcp/127.0.0.1/{port}; cat <&3; exit 7"
@@ -169,7 +187,7 @@ async fn what_it_has_detached_ends_with_it() {
 
 #[tokio::test]
 async fn it_is_killed_at_its_deadline() {
-    assert!(run_with("sleep 600", &[], Vec::new(), 1).await.0.status.is_none());
+    assert!(run_in("sleep 600", vec![], vec![], Served::default(), 1).await.0.status.is_none());
 }
 
 #[tokio::test]

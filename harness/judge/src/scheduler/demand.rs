@@ -1,6 +1,6 @@
 //! What a Workload asks of its ClusterQueue, and on which flavors it could have it.
 
-use queueproof_model::{config::TOPOLOGY_GATE, object::Object, quantity::Quantity, work::Requests};
+use queueproof_model::{config::TOPOLOGY_GATE, object::Object, quantity::Quantity, release::Trait, work::Requests};
 
 use super::{
     limits, placement,
@@ -96,7 +96,7 @@ fn asks_for_topology(set: &PodSet) -> bool {
 
 /// Whether the manager places work on nodes, or may do so.
 fn is_topology_aware(now: Context) -> bool {
-    now.gate(TOPOLOGY_GATE).or(now.subjects.leader().map(|it| it.release.topology_aware))
+    now.gate(TOPOLOGY_GATE).or(now.subjects.leader().map(|it| it.release.has(Trait::TopologyAware)))
         != Some(false)
 }
 

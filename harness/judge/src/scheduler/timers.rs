@@ -21,7 +21,7 @@ pub(crate) struct PodsReadyTimers {
 impl PodsReadyTimers {
     /// The timers of the manager that leads, if it waits for pods.
     pub(crate) fn of(now: Context) -> Option<Self> {
-        let (config, is_default) = (now.config(), now.subjects.leader()?.release.waits_for_pods);
+        let (config, is_default) = (now.config(), now.subjects.leader()?.release.has(Trait::WaitsForPods));
         let own = config.wait_for_pods_ready.as_ref();
         let default_minutes = match config.is_v1beta1 {
             _ if is_default && now.gate("DisableWaitForPodsReady") == Some(true) => return None,

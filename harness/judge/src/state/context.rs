@@ -126,7 +126,7 @@ impl<'a> Context<'a> {
     }
 
     pub(crate) fn is_topology_aware(self, subject: &Subject) -> bool {
-        self.gate(TOPOLOGY_GATE).unwrap_or(subject.release.topology_aware)
+        self.gate(TOPOLOGY_GATE).unwrap_or(subject.release.has(Trait::TopologyAware))
     }
 
     /// Whether the manager that last led is Kueue itself. A stand-in neither orders, preempts nor

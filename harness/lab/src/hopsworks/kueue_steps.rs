@@ -9,11 +9,11 @@ use queueproof_model::{
     config::manager_settings,
     history::Intent,
     object::{Object, kueue_kinds, take},
-    release::Release,
+    release::{Release, Trait},
 };
-use queueproof_plan::STUCK_PODS;
+
 use queueproof_upgrade::{
-    Cluster, as_manifest,
+    Client, as_manifest,
     steps::{crds, storage, work},
 };
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ use crate::{
 /// The objects that `install_bridge` restores.
 const REPLACED: &str = "replaced.json";
 const ALPHA_KINDS: [&str; 2] = ["Cohort", "Topology"];
-/// It did nothing under the old Kueue, and would take effect under the new one.
+/// This field did nothing under the old Kueue, and would take effect under the new one.
 const TOPOLOGY_NAME: &str = "spec.topologyName";
 const RESTORED: &str = "restored";
 
@@ -61,7 +61,7 @@ pub enum Mistake {
 
 pub(crate) struct KueueSteps<'a> {
     lab: &'a Lab,
-    engine: Cluster<'a>,
+    engine: Client<'a>,
     /// The release that serves both the old API and the new.
     pub(crate) bridge: String,
     pub(crate) mistake: Option<Mistake>,
@@ -127,7 +127,7 @@ impl<'a> KueueSteps<'a> {
             }
             api.delete(object).await?;
             let gone = async || {
-                let found = api.find(&Kind::of(object), object.namespace(), object.name()).await?;
+                let found = api.find_again(object).await?;
                 ensure!(found.is_none_or(|it| it.uid() != object.uid()), "it is terminating");
                 Ok(())
             };
@@ -159,7 +159,7 @@ impl<'a> KueueSteps<'a> {
             self.delete_flavors_with_a_topology().await?;
         }
         // Before the CRDs change, since no webhook is there yet to convert a Workload.
-        if lab.releases.build(&self.bridge)?.subject.release.waits_for_pods {
+        if lab.releases.build(&self.bridge)?.subject.release.has(Trait::WaitsForPods) {
             work::mark_ready(&self.engine).await?;
         }
         if self.makes(Mistake::MergeCrds) {
@@ -261,10 +261,10 @@ impl<'a> KueueSteps<'a> {
     /// What must be done while the old manager still runs.
     async fn prepare_for(&self, target: &str) -> Result<()> {
         let release = &self.lab.releases.build(target)?.subject.release;
-        if release.waits_for_pods {
+        if release.has(Trait::WaitsForPods) {
             work::mark_ready(&self.engine).await?;
         }
-        if release.deviates_by(STUCK_PODS) && !self.makes(Mistake::KeepPodFinalizers) {
+        if release.has(Trait::StrandsStatefulPods) && !self.makes(Mistake::KeepPodFinalizers) {
             work::free_stateful_pods(&self.engine).await?;
         }
         // Only the old manager can still convert those entries.

@@ -98,6 +98,14 @@ pub fn state(job: &Value) -> &str {
     JobKind::of(job).and_then(|it| it.state_path).map_or("", |path| job.text(path))
 }
 
+/// What a job's controller says, if it has given the job up.
+pub fn failure(job: &Value) -> Option<&str> {
+    match state(job).to_lowercase().ends_with("failed") {
+        true => Some(job.text(JobKind::of(job)?.failure_path)),
+        false => job.condition("Failed").filter(|_| job.is("Failed")).map(|it| it.text("message")),
+    }
+}
+
 pub fn is_spark(job: &Value) -> bool {
     JobKind::of(job).is_some_and(|it| it.is_spark)
 }
@@ -165,5 +173,23 @@ impl fmt::Display for Stage {
             Self::BeingDeleted => "is being deleted",
             Self::Gone => "is gone",
         })
+    }
+}
+
+#[test]
+fn a_failure_is_read_where_the_kind_explains_it() {
+    use serde_json::json;
+    let spark = |state| json!({"applicationState": {"state": state, "errorMessage": "why"}});
+    for (kind, status, reason) in [
+        (&KUBEFLOW_APPLICATION, spark("SUBMISSION_FAILED"), Some("why")),
+        (&KUBEFLOW_APPLICATION, spark("FAILING"), None),
+        (
+            &RAY_JOB,
+            json!({"jobDeploymentStatus": "ValidationFailed", "message": "why"}),
+            Some("why"),
+        ),
+    ] {
+        let job = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "status": status});
+        assert_eq!(failure(&job), reason, "{job}");
     }
 }

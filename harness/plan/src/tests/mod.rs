@@ -11,7 +11,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::{
-    Cluster, Given, Level, Plan, Route, SavedPlan, Step, Stop,
+    ClusterDescription, Given, Level, Plan, Route, SavedPlan, Step, Stop,
     route::{bridges, faults_of, refuse_downgrade},
     warnings::KNOWN_FAULT,
 };
@@ -50,7 +50,7 @@ fn plan_among(path: &str, objects: &str, given: Given, stop: impl Fn(Release) ->
     let hops = bridges(&from, &to, &[release("0.18.1")]).unwrap().into_iter().chain([to]);
     let route =
         Route { hops: hops.map(&stop).collect(), from: stop(from), missing: Vec::new(), faults };
-    let cluster = Cluster::new(objects.iter().map(Into::into).collect(), given).unwrap();
+    let cluster = ClusterDescription::new(objects.iter().map(Into::into).collect(), given).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(Plan::new(&cluster, route)).unwrap()
 }
 
@@ -259,6 +259,15 @@ fn each_harm_is_told_only_where_the_upgrade_brings_it(
 }
 
 #[test]
+fn a_row_with_deviations_of_its_own_keeps_the_step_and_the_warning_for_stateful_pods() {
+    let without_deviations = |row| stop(Release { known_deviations: Vec::new(), ..row });
+    let set = "{apiVersion: apps/v1, kind: StatefulSet, LABELLED}}";
+    let plan = plan_among("0.12.2 0.20.3", set, Given::default(), without_deviations);
+    assert!(plan.hops[1].forward.before.contains(&Step::FreeStatefulPods));
+    assert!(plan.warnings.iter().any(|it| it.id.to_string() == "statefulset-pods-stuck"));
+}
+
+#[test]
 fn the_worst_comes_first_and_only_a_decision_is_exit_1() {
     let handled = plan_with("0.12.2 0.20.3", "", Given::default());
     assert!(!handled.warnings.is_empty() && !handled.needs_a_decision());
@@ -401,7 +410,7 @@ fn queues_that_git_has_in_an_old_form_need_a_decision() {
 fn from_is_the_snapshots_and_may_not_contradict_it() {
     let objects: Vec<Value> = yaml::parse_all(&snapshot(json!({"release": "0.16.2"}), "")).unwrap();
     let from = |from: Option<&str>| {
-        let cluster = Cluster::new(
+        let cluster = ClusterDescription::new(
             objects.iter().map(Into::into).collect(),
             Given { from: from.map(Into::into), ..Given::default() },
         );

@@ -3,7 +3,7 @@
 mod jobs;
 mod offer;
 mod priorities;
-mod ways;
+mod routes;
 
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
@@ -23,8 +23,8 @@ pub(super) use {
 };
 
 use self::{
-    offer::{Answer, Offers, Wait},
-    ways::{Way, Ways},
+    offer::{Answer, ProbeWorkloads, Wait},
+    routes::{ProbeRoute, ProbeRoutes},
 };
 use super::probe_kind::Manager;
 
@@ -33,11 +33,12 @@ struct Probe {
     number: usize,
     queue: String,
     resource: String,
-    way: Option<Way>,
+    route: Option<ProbeRoute>,
     sizes: Sizes,
-    /// One resource of each group does, if a LocalQueue of the user's leads there.
+    /// Whether jobs of it wait through the upgrade. That is so for one resource of each resource group,
+    /// if a LocalQueue of the user's leads to the queue.
     holds_jobs: bool,
-    /// One of each queue does.
+    /// Whether it also tries to preempt. One probe of each queue does.
     tries_preemption: bool,
 }
 
@@ -51,7 +52,7 @@ struct Measure {
 
 pub(super) struct Probes {
     all: Vec<Probe>,
-    ways: Ways,
+    routes: ProbeRoutes,
     before: Vec<Measure>,
     order_before: Option<String>,
 }
@@ -61,7 +62,7 @@ struct Round<'a> {
     lab: &'a Lab,
     name: &'a str,
     queues: Queues,
-    /// It shrinks once a queue has kept a probe waiting, or a jammed manager would cost the bound for each.
+    /// How long a probe may wait. It shrinks after one timeout, so that a jammed manager costs little.
     patience: Cell<Duration>,
     blocks_admission: bool,
     /// How many Workloads it has made.
@@ -79,11 +80,11 @@ impl Probes {
     pub(super) async fn measure(lab: &Lab, round: &str) -> Result<Self> {
         lab.step("find out what each queue admits").await?;
         lab.settle().await?;
-        let ways = Ways::find(lab, &read_queues(lab).await?).await?;
+        let routes = ProbeRoutes::find(lab, &read_queues(lab).await?).await?;
         let (queues, mut all) = (read_queues(lab).await?, Vec::new());
         for queue in queues.all("ClusterQueue") {
-            let (way, leading) =
-                (ways.leading_to(&queues, queue), Vec::from_iter(leading_resources(queue)));
+            let (route, leading) =
+                (routes.leading_to(&queues, queue), Vec::from_iter(leading_resources(queue)));
             let covered = Vec::from_iter(covered_resources(queue));
             for resource in if covered.is_empty() { vec!["cpu"] } else { covered } {
                 all.push(Probe {
@@ -92,13 +93,13 @@ impl Probes {
                     resource: resource.into(),
                     sizes: queues.sizes(queue.name(), resource),
                     holds_jobs: leading.contains(&resource)
-                        && way.as_ref().is_some_and(|it| !it.is_ours),
+                        && route.as_ref().is_some_and(|it| !it.is_ours),
                     tries_preemption: leading.first() == Some(&resource),
-                    way: way.clone(),
+                    route: route.clone(),
                 });
             }
         }
-        let mut probes = Self { all, ways, before: Vec::new(), order_before: None };
+        let mut probes = Self { all, routes, before: Vec::new(), order_before: None };
         (probes.before, probes.order_before) = probes.round(lab, round).await?;
         Ok(probes)
     }
@@ -110,7 +111,7 @@ impl Probes {
         Ok(self.compare(self.all.iter().zip(&after), order))
     }
 
-    /// For queues that have been edited, and so may have other resources and LocalQueues, or be new.
+    /// Makes new probes for queues that have been edited, and so may have other resources and LocalQueues, or be new.
     pub(super) async fn measure_anew(&self, lab: &Lab) -> Result<Vec<Trial>> {
         let later = Self::measure(lab, "after").await?;
         Ok(self.compare(later.all.iter().zip(&later.before), later.order_before.clone()))
@@ -155,41 +156,30 @@ impl Probes {
         trials
     }
 
-    /// A probe may take all that its Cohorts can lend, so those of one tree take turns.
+    /// Returns what each probe finds, and the order of the priority classes.
     async fn round(&self, lab: &Lab, name: &str) -> Result<(Vec<Measure>, Option<String>)> {
-        self.ways.open(lab).await?;
+        self.routes.open(lab).await?;
         let (manager, round) = (Manager::read(lab).await?, Round::new(lab, name).await?);
-        let mut trees = BTreeMap::<_, Vec<_>>::new();
-        self.all
-            .iter()
-            .for_each(|it| trees.entry(round.queues.root_of(&it.queue)).or_default().push(it));
-        let in_turn = async |tree: Vec<&Probe>| {
-            let mut results = Vec::new();
-            for (place, probe) in tree.iter().enumerate() {
-                let mut others = tree[place + 1..].iter().chain(&tree[..place]);
-                let lender = others.find(|it| {
-                    it.resource == probe.resource && it.way.is_some() && it.sizes.own.is_some()
-                });
-                results.push((probe.number, round.measure(probe, lender.copied()).await?));
-            }
-            anyhow::Ok(results)
+        let tree_of = |probe: &Probe| round.queues.root_of(&probe.queue);
+        let measure = async |tree: &[&Probe], place: usize| {
+            let (probe, mut others) = (tree[place], tree[place + 1..].iter().chain(&tree[..place]));
+            let lender = others.find(|it| {
+                it.resource == probe.resource && it.route.is_some() && it.sizes.own.is_some()
+            });
+            round.measure(probe, lender.copied()).await
         };
-        let all: Vec<_> = stream::iter(trees.into_values())
-            .map(in_turn)
-            .buffer_unordered(WRITES_AT_ONCE)
-            .try_collect()
-            .await?;
-        self.ways.close(lab).await?;
+        let measures = in_turns(self.all.iter().map(|it| (tree_of(it), it)), measure).await?;
+        self.routes.close(lab).await?;
         let namespace =
-            self.all.iter().find_map(|it| it.way.as_ref()).map(|it| it.namespace.as_str());
+            self.all.iter().find_map(|it| it.route.as_ref()).map(|it| it.namespace.as_str());
         let order = priorities::order(lab, &manager, namespace, name).await?;
-        Ok((BTreeMap::from_iter(all.into_iter().flatten()).into_values().collect(), order))
+        Ok((measures, order))
     }
 }
 
 impl Probe {
     fn job(&self, purpose: &str, amount: &str) -> Option<Job> {
-        let Way { namespace, local_queue, .. } = self.way.as_ref()?;
+        let ProbeRoute { namespace, local_queue, .. } = self.route.as_ref()?;
         let mut job =
             Job::new(namespace, &format!("probe-{}-{purpose}", self.number), local_queue, "0").0;
         // Kueue counts pods itself.
@@ -222,30 +212,37 @@ pub(super) async fn offer_each(
     workloads: Vec<&Value>,
 ) -> Result<Vec<Attempt>> {
     let name = format!("alone-{round}");
-    let (round, mut trees) = (Round::new(lab, &name).await?, BTreeMap::<_, Vec<_>>::new());
-    for (number, workload) in workloads.into_iter().enumerate() {
-        trees.entry(round.queues.root_for(workload)).or_default().push((number, workload));
-    }
-    let in_turn = async |tree: Vec<(usize, &Value)>| {
-        let (mut offers, mut attempts) = (Offers::new(&round), Vec::new());
-        for (number, it) in tree {
-            let (fate, charge, because) = match offers
-                .submit_spec(it.namespace(), it["spec"].clone(), Wait::ForWord)
-                .await?
-            {
-                Answer::Reserved { charge, checks, .. } => (
-                    if checks.is_empty() { Fate::Starts } else { Fate::AwaitsChecks },
-                    Some(charge),
-                    String::new(),
-                ),
-                Answer::Waits(because) => (Fate::DoesNotFit, None, because),
+    let round = Round::new(lab, &name).await?;
+    let offer = async |tree: &[&Value], place: usize| {
+        let (mut offers, it) = (ProbeWorkloads::new(&round), tree[place]);
+        let attempt =
+            match offers.submit_spec(it.namespace(), it["spec"].clone(), Wait::ForWord).await? {
+                Answer::Reserved { charge, checks, .. } => {
+                    let fate = if checks.is_empty() { Fate::Starts } else { Fate::AwaitsChecks };
+                    Attempt { fate, charge: Some(charge), because: String::new() }
+                }
+                Answer::Waits(because) => Attempt { fate: Fate::DoesNotFit, charge: None, because },
             };
-            attempts.push((number, Attempt { fate, charge, because }));
-            offers.withdraw().await?;
-        }
-        anyhow::Ok(attempts)
+        offers.withdraw().await.map(|()| attempt)
     };
-    let all = stream::iter(trees.into_values()).map(in_turn).buffer_unordered(WRITES_AT_ONCE);
+    in_turns(workloads.into_iter().map(|it| (round.queues.root_for(it), it)), offer).await
+}
+
+/// A probe may take all that its Cohorts can lend, so the items of one tree take turns. `work` gets
+/// the items of a tree and the place of one among them. The results are in the order of the items.
+async fn in_turns<Item, Found>(
+    items: impl Iterator<Item = (impl Ord, Item)>,
+    work: impl AsyncFn(&[Item], usize) -> Result<Found>,
+) -> Result<Vec<Found>> {
+    let mut trees = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+    for (number, (tree, item)) in items.enumerate() {
+        trees.entry(tree).or_default().extend([(number, item)]);
+    }
+    let one_tree = async |(numbers, tree): (Vec<usize>, Vec<Item>)| {
+        let found = stream::iter(0..tree.len()).then(|place| work(&tree, place));
+        anyhow::Ok(Vec::from_iter(numbers.into_iter().zip(found.try_collect::<Vec<_>>().await?)))
+    };
+    let all = stream::iter(trees.into_values()).map(one_tree).buffer_unordered(WRITES_AT_ONCE);
     Ok(BTreeMap::from_iter(all.try_concat().await?).into_values().collect())
 }
 
@@ -261,7 +258,7 @@ impl<'a> Round<'a> {
         if let Some(because) = self.why_closed(probe) {
             return Ok(Measure::closed(because));
         }
-        let mut offers = Offers::new(self);
+        let mut offers = ProbeWorkloads::new(self);
         let mut measure =
             Measure { admits: self.fill(probe, &mut offers).await?, ..Measure::default() };
         let is_full = measure.admits.amount.is_some() && measure.admits.amount == probe.sizes.most;
@@ -293,15 +290,15 @@ impl<'a> Round<'a> {
             return Some(format!("it is not active: {why}"));
         }
         probe
-            .way
+            .route
             .is_none()
             .then(|| "no active LocalQueue in a namespace that it selects leads to it".into())
     }
 
-    /// Offers what the arithmetic says is the most, borrowing too, for one flavor after another. The
+    /// ProbeWorkloads what the arithmetic says is the most, borrowing too, for one flavor after another. The
     /// largest comes first, so each fills the flavor that takes it. If that is refused, it offers a
     /// small amount.
-    async fn fill(&self, probe: &Probe, offers: &mut Offers<'_>) -> Result<ProbeResult> {
+    async fn fill(&self, probe: &Probe, offers: &mut ProbeWorkloads<'_>) -> Result<ProbeResult> {
         let Sizes { most, by_flavor, nominal, .. } =
             self.queues.sizes(&probe.queue, &probe.resource);
         let mut result = ProbeResult { nominal: Some(nominal), ..ProbeResult::default() };

@@ -27,7 +27,7 @@ pub(crate) use prompts::tidy;
 
 use super::{crds, owners, storage};
 use crate::{
-    cluster::{Cluster, LEAST_WAIT},
+    cluster::{Client, LEAST_WAIT},
     run::Run,
 };
 
@@ -65,7 +65,7 @@ pub(crate) async fn renew(
         }
     }
     if !spared.is_empty() {
-        let names = some_of(&Vec::from_iter(spared.values().cloned()));
+        let names = some_of(spared.values());
         cluster.say(format!(
             "  {names}: left to the garbage collector's next restart, as it owns others"
         ));
@@ -100,7 +100,7 @@ fn spared(dependents: &[Value]) -> BTreeMap<String, String> {
 }
 
 async fn cached(
-    cluster: &Cluster<'_>,
+    cluster: &Client<'_>,
     kind: &str,
     is_wanted: impl Fn(&Value) -> bool,
 ) -> Result<(Kind, Listing)> {
