@@ -1,13 +1,11 @@
 //! The scenarios. One definition serves `cargo test` and `queueproof run`.
 
-mod acts;
 mod apache;
 pub mod bench;
 mod bugs;
 mod changes;
-mod decisions;
 mod faults;
-mod found;
+mod files;
 mod gitops;
 mod hops;
 mod installs;
@@ -29,7 +27,7 @@ mod upgrades;
 
 use queueproof_lab::Scenario;
 
-pub use found::found_like;
+pub use files::{found_like, from_files};
 
 /// Every scenario, in the order of `queueproof list`.
 pub fn all() -> Vec<Scenario> {
@@ -44,8 +42,7 @@ pub fn all() -> Vec<Scenario> {
         .chain(rollback::scenarios())
         .chain(faults::scenarios())
         .chain(bugs::scenarios())
-        .chain(found::scenarios())
-        .chain(decisions::scenarios())
+        .chain(from_files())
         .chain(ordering::scenarios())
         .chain(kinds::ordering::scenarios())
         .chain(kubeflow::scenarios())

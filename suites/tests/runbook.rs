@@ -105,14 +105,11 @@ async fn steps_that_were_generated_and_saved_are_replayed() {
         ),
         create("LocalQueue/team/main", json!({"spec": {"clusterQueue": "main"}})),
     ];
-    let [first, second] = ["first", "second"].map(|name| Job::new("team", name, "main", "2"));
-    steps.extend([
-        Step::StartRunning(first.clone()),
-        Step::StartWaiting(second.clone()),
-        checkpoint("before"),
-    ]);
+    let submit = |name| Step::Submit(Job::new("team", name, "main", "2"));
+    steps.extend([submit("first"), submit("second"), checkpoint("before")]);
     // The demand is wrong on purpose: the job gets quota as soon as the other has ended.
-    steps.extend([Step::MustWait(second), Step::End(first), checkpoint("after")]);
+    let end = Step::End { job: "Job/first".into(), pods: None };
+    steps.extend([Step::MustWait("Job/second".into()), end, checkpoint("after")]);
     let steps = serde_json::from_str(&json!(steps).to_string()).unwrap();
 
     let (mut settings, folder) = (Settings::default(), tempfile::tempdir().unwrap());

@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::Result;
-use queueproof_explore::{Exploration, Given, Replay};
+use queueproof_explore::{Exploration, Given};
 use queueproof_judge::{Verdict, dump};
-use queueproof_lab::Provider;
-use queueproof_model::{BadInput, object::Object};
+use queueproof_lab::{Needs, Provider, ScenarioFile};
+use queueproof_model::object::Object;
 use queueproof_store::Store;
 
 use crate::{arguments::Explore, folders, output, plan, scenarios, signals::interruption};
@@ -18,9 +18,9 @@ pub(crate) async fn explore(arguments: Explore) -> Result<Verdict> {
     let Explore { files, release, to, seed, duration, config, replay, judged } = arguments;
     let settings = judged.settings(Provider::Embedded)?;
     if let Some(file) = replay {
-        let bad = |cause| BadInput(format!("{}: {cause}", file.display()));
-        let replay = Replay::read(dump::load_document(&file)?).map_err(bad)?;
-        let scenario = replay.scenario_on("replay", (release, to), &settings).await?;
+        let adjust = |file: &mut ScenarioFile| file.replay_on(release, to);
+        let file = ScenarioFile::load(&file, &settings.sources(), adjust).await?;
+        let scenario = file.scenario("replay", &file.releases[0]).needs(Needs::RealSubjects);
         return scenarios::run_all(&[scenario], &settings, None, judged.recording.out).await;
     }
     let exploration = Exploration {

@@ -1,12 +1,16 @@
 //! `run` and `list`.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use queueproof_cluster as cluster;
 use queueproof_judge::Verdict;
-use queueproof_lab::{Provider, Scenario, Settings, Subjects};
+use queueproof_lab::{Provider, Scenario, ScenarioFile, Settings, Subjects};
 use queueproof_model::{BadInput, release::Program};
 use queueproof_store::Store;
 use serde_json::json;
@@ -23,7 +27,14 @@ use crate::{
 
 pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
     let mut settings = arguments.running.settings()?;
-    let scenarios = select(&arguments.patterns, arguments.shard, &settings.provider()?)?;
+    let (files, patterns): (Vec<_>, Vec<_>) =
+        arguments.patterns.iter().cloned().partition(|word| is_file(word));
+    let mut own = Vec::new();
+    for path in files.iter().map(Path::new) {
+        let file = ScenarioFile::load(path, &settings.sources(), |_| Ok(())).await?;
+        own.extend(file.scenarios(&path.file_stem().unwrap_or_default().to_string_lossy()));
+    }
+    let scenarios = select(&patterns, own, arguments.shard, &settings.provider()?)?;
     match arguments {
         Run { stand_ins: true, .. } => settings.subjects = Subjects::StandIns,
         Run { allow_stand_ins: true, .. } => settings.subjects = Subjects::RealOrStandIns,
@@ -35,6 +46,11 @@ pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
     }
     run_all(&scenarios, &settings, arguments.running.jobs, arguments.running.judged.recording.out)
         .await
+}
+
+/// The name of a built-in scenario has no slash, and no such ending.
+fn is_file(word: &str) -> bool {
+    word.contains('/') || [".yaml", ".yml", ".json"].iter().any(|ending| word.ends_with(ending))
 }
 
 pub(crate) async fn run_all(
@@ -65,26 +81,27 @@ pub(crate) async fn run_all(
     }
 }
 
-/// A pattern that selects nothing is an error, or a typo would pass for a green run.
+/// The built-in scenarios that match, and then the user's `own`. A pattern that selects nothing
+/// is an error, or a typo would pass for a green run.
 pub(crate) fn select(
     patterns: &[String],
+    own: Vec<Scenario>,
     shard: Option<Shard>,
     provider: &Provider,
 ) -> Result<Vec<Scenario>, BadInput> {
     let mut scenarios = queueproof_suites::all();
-    let matches =
-        |pattern: &str, scenario: &Scenario| WildMatch::new(pattern).matches(scenario.name());
-    if let Some(idle) =
-        patterns.iter().find(|pattern| !scenarios.iter().any(|it| matches(pattern, it)))
-    {
+    let mut idle = Vec::from_iter(patterns.iter().map(|pattern| WildMatch::new(pattern)));
+    let (all, is_default) = (idle.clone(), patterns.is_empty() && own.is_empty());
+    scenarios.retain_mut(|scenario| {
+        idle.retain(|pattern| !scenario.names().any(|name| pattern.matches(name)));
+        is_default && !scenario.is_nightly()
+            || scenario.select(|name| all.iter().any(|pattern| pattern.matches(name)))
+    });
+    if let Some(idle) = idle.first().map(ToString::to_string) {
         return Err(BadInput(format!(
             "no scenario matches {idle:?}; `queueproof list` shows them"
         )));
     }
-    scenarios.retain(|it| {
-        patterns.is_empty() && !it.is_nightly()
-            || patterns.iter().any(|pattern| matches(pattern, it))
-    });
     // One that is asked for by name runs, and says what it lacks.
     scenarios.retain(|it| {
         let stays = it.can_run_on(provider) || patterns.iter().any(|name| name == it.name());
@@ -97,6 +114,13 @@ pub(crate) fn select(
         }
         stays
     });
+    scenarios.extend(own);
+    let mut names = BTreeSet::new();
+    if let Some(twin) = scenarios.iter().map(Scenario::name).find(|name| !names.insert(*name)) {
+        return Err(BadInput(format!(
+            "two scenarios are called {twin}; give a file another `name`"
+        )));
+    }
     let Shard { number, of } = shard.unwrap_or(Shard { number: 1, of: 1 });
     let chosen = Vec::from_iter(scenarios.into_iter().skip(number - 1).step_by(of));
     if chosen.is_empty() {

@@ -3,13 +3,13 @@
 
 use futures::future::join_all;
 use queueproof_judge::Verdict;
+use queueproof_lab::steps::History;
 use queueproof_model::cause::CauseCode;
 
 use crate::{
     causes::first_violation,
-    history::History,
-    player::{Outcome, Purpose, play_all},
-    stage::Stage,
+    runner::{Outcome, Purpose, play_all},
+    shared_cluster::SharedCluster,
 };
 
 /// Into how many parts each round splits the histories. Each part needs a cluster.
@@ -23,18 +23,18 @@ fn may_be_of_a_breakdown(Outcome { report, .. }: &Outcome) -> bool {
         })
 }
 
-pub(crate) async fn explains(stage: &Stage<'_>, outcome: &Outcome) -> bool {
-    may_be_of_a_breakdown(outcome) && stage.breakdown().await.is_some()
+pub(crate) async fn explains(cluster: &SharedCluster<'_>, outcome: &Outcome) -> bool {
+    may_be_of_a_breakdown(outcome) && cluster.breakdown().await.is_some()
 }
 
 /// After a breakdown no history has an outcome, as any duty would seem never to be done.
 pub(crate) async fn play_unbroken<'a>(
-    stage: &'a Stage<'a>,
+    cluster: &'a SharedCluster<'a>,
     histories: &'a [History],
     purpose: Purpose,
 ) -> Vec<Option<Outcome>> {
-    let mut outcomes = play_all(stage, histories, purpose).await;
-    if outcomes.iter().flatten().any(may_be_of_a_breakdown) && stage.breakdown().await.is_some() {
+    let mut outcomes = play_all(cluster, histories, purpose).await;
+    if outcomes.iter().flatten().any(may_be_of_a_breakdown) && cluster.breakdown().await.is_some() {
         outcomes.fill_with(|| None);
     }
     outcomes

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use queueproof_judge::{Finding, Report, Severity};
+use queueproof_lab::steps::{History, Name, Step};
 use queueproof_model::{
     cause::Cause,
     history::{Event, Record},
@@ -10,8 +11,6 @@ use queueproof_model::{
     work,
 };
 use serde_json::{Map, Value, json};
-
-use crate::history::{Act, History, Name};
 
 /// The fields of causes that say what sort of thing went wrong, and not to which object or by how much.
 const SORTS: [&str; 15] = [
@@ -33,7 +32,7 @@ const SORTS: [&str; 15] = [
 ];
 
 /// A cause without its names and amounts, in the form of a pattern that matches it.
-pub(crate) fn sort_of(cause: &Cause) -> Map<String, Value> {
+pub fn sort_of(cause: &Cause) -> Map<String, Value> {
     let fields = json!(cause);
     let texts = ["code"]
         .iter()
@@ -64,7 +63,7 @@ pub(crate) struct Clues {
 impl Clues {
     pub(crate) fn of(finding: &Finding, history: &History, records: &[Record]) -> Self {
         let (mut now, mut since) = (BTreeSet::new(), BTreeSet::new());
-        let last = history.acts().last().map(Act::to_string);
+        let last = history.acts().last().map(Step::to_string);
         for record in records {
             match &record.event {
                 Event::Step(step) if Some(step) == last.as_ref() => since = now.clone(),
@@ -101,10 +100,10 @@ fn subject(finding: &Finding, history: &History) -> Option<Name> {
 pub(crate) fn trigger(finding: &Finding, played: &History) -> Option<String> {
     let act = played.acts().last().filter(|_| finding.overdue_after_ms.is_some())?;
     let of_queues =
-        act.target().filter(|it| it.job_kind().is_none() || matches!(act, Act::Edit { .. }));
+        act.target().filter(|it| it.job_kind().is_none() || matches!(act, Step::Edit { .. }));
     Some(match of_queues {
         Some(name) => format!("{}-{}", act.verb(), name.kind.to_lowercase()),
-        None => act.verb().into(),
+        None => act.verb(),
     })
 }
 

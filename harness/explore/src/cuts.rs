@@ -3,14 +3,17 @@
 
 use std::collections::BTreeSet;
 
+use queueproof_lab::{
+    Job,
+    steps::{
+        History, Name, Step,
+        references::{pointers, references, with_named},
+    },
+};
 use queueproof_model::object::Object;
 use serde_json::{Value, json};
 
-use crate::{
-    causes::Clues,
-    history::{Act, History, Name},
-    references::{pointers, references, with_named},
-};
+use crate::causes::Clues;
 
 /// The fields that an object or a job can do without. Those in one list go together.
 const OPTIONAL: [&[&str]; 24] = [
@@ -60,7 +63,7 @@ pub(crate) enum Cut {
     /// By their pointers.
     Fields(Place, Vec<String>),
     /// The step waits for the controllers.
-    Hurry(usize),
+    AtOnce(usize),
 }
 
 /// By their likelihood to go together: other steps, jobs, objects and fields.
@@ -80,17 +83,17 @@ pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
     }
     for (index, step) in history.steps.iter().enumerate() {
         let place = Place::Step(index);
-        match &step.act {
-            Act::Submit(job) => {
+        match &step.step {
+            Step::Submit(Job(job)) => {
                 jobs.push(Cut::Whole(place));
                 optional(place, job);
             }
-            Act::Fault(_) => {}
+            step if step.is_disruption() => {}
             _ => steps.push(Cut::Whole(place)),
         }
     }
     fields.extend(
-        history.steps.iter().enumerate().filter(|it| it.1.at_once).map(|it| Cut::Hurry(it.0)),
+        history.steps.iter().enumerate().filter(|it| it.1.at_once).map(|it| Cut::AtOnce(it.0)),
     );
     [steps, jobs, objects, fields]
 }
@@ -100,28 +103,28 @@ pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
 pub(crate) fn guesses(history: &History, Clues { subject, holders }: &Clues) -> [Vec<Vec<Cut>>; 2] {
     let last = history.acts().last();
     let over = BTreeSet::from_iter(history.acts().filter_map(|it| match it {
-        Act::End { job, pods: None } | Act::Delete(job) => Some(job.clone()),
+        Step::End { job, pods: None } | Step::Delete(job) => Some(job.clone()),
         _ => None,
     }));
     let is_in_subject = |job: &&Value| {
         let named = with_named(&history.objects, vec![job]);
         named.iter().any(|it| Some(Name::of(it)) == *subject) && !over.contains(&Name::of(job))
     };
-    let least = BTreeSet::from_iter(last.and_then(Act::target).into_iter().chain(subject.clone()));
+    let least = BTreeSet::from_iter(last.and_then(Step::target).into_iter().chain(subject.clone()));
     let near = &least | &history.submitted().filter(is_in_subject).map(Name::of).collect();
     let (rivals, alive) = (&least | holders, history.submitted().map(Name::of));
     let alive = &(&near | holders) | &alive.filter(|it| !over.contains(it)).collect();
 
     // Of the acts on what is kept, `is_bare` leaves only those that make it, and the last.
     let guess = |kept: &BTreeSet<Name>, is_bare: bool, with_queues: bool| {
-        let is_needless = |act: &Act| {
+        let is_needless = |act: &Step| {
             act.target().is_some_and(|it| match it.job_kind() {
                 None if with_queues => false,
-                _ if is_bare && Some(act) != last && !matches!(act, Act::Submit(_)) => true,
+                _ if is_bare && Some(act) != last && !matches!(act, Step::Submit(_)) => true,
                 _ => !kept.contains(&it),
             })
         };
-        let steps = history.steps.iter().enumerate().filter(|it| is_needless(&it.1.act));
+        let steps = history.steps.iter().enumerate().filter(|it| is_needless(&it.1.step));
         let all = history.objects.iter().chain(history.submitted());
         let named =
             with_named(&history.objects, all.filter(|it| kept.contains(&Name::of(it))).collect());
@@ -147,25 +150,25 @@ pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
     for cut in cuts {
         match cut {
             Cut::Whole(Place::Object(index)) => drop(gone.insert(Name::of(&objects[*index]))),
-            Cut::Whole(Place::Step(index)) => match &steps[*index].act {
-                Act::Submit(job) => drop(gone.insert(Name::of(job))),
+            Cut::Whole(Place::Step(index)) => match &steps[*index].step {
+                Step::Submit(Job(job)) => drop(gone.insert(Name::of(job))),
                 _ => drop(dropped.insert(*index)),
             },
             Cut::Fields(place, pointers) => {
                 let body = match place {
                     Place::Object(index) => &mut objects[*index],
-                    Place::Step(index) => steps[*index].act.body()?,
+                    Place::Step(index) => steps[*index].step.body()?,
                 };
                 pointers.iter().for_each(|it| strike(body, it));
             }
-            Cut::Hurry(index) => steps[*index].at_once = false,
+            Cut::AtOnce(index) => steps[*index].at_once = false,
         }
     }
     let mut steps = Vec::from_iter(
         steps.into_iter().enumerate().filter(|it| !dropped.contains(&it.0)).map(|it| it.1),
     );
     // A ClusterQueue takes its LocalQueue with it, and that its jobs.
-    for body in objects.iter_mut().chain(steps.iter_mut().filter_map(|it| it.act.body())) {
+    for body in objects.iter_mut().chain(steps.iter_mut().filter_map(|it| it.step.body())) {
         let needs = references(body).into_iter().filter(|it| gone.contains(&it.to));
         for pointer in Vec::from_iter(needs.filter_map(|it| it.dependent)) {
             match pointer.as_str() {
@@ -177,12 +180,12 @@ pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
         sweep(body);
     }
     steps.retain(|it| {
-        let is_empty = matches!(&it.act, Act::Edit { patch, .. } if *patch == json!({}));
-        !is_empty && it.act.target().is_none_or(|it| !gone.contains(&it))
+        let is_empty = matches!(&it.step, Step::Edit { patch, .. } if *patch == json!({}));
+        !is_empty && it.step.target().is_none_or(|it| !gone.contains(&it))
     });
-    let bodies = steps.iter_mut().filter_map(|it| it.act.body());
+    let bodies = steps.iter_mut().filter_map(|it| it.step.body());
     let mut used = BTreeSet::from_iter(bodies.flat_map(|it| references(it)).map(|it| it.to));
-    used.extend(steps.iter().filter_map(|it| it.act.target()));
+    used.extend(steps.iter().filter_map(|it| it.step.target()));
     objects.retain(|it| {
         !gone.contains(&Name::of(it)) && (it.kind() != "LocalQueue" || used.contains(&Name::of(it)))
     });

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use queueproof_host::private;
 use queueproof_judge::Verdict;
-use queueproof_lab::Settings;
+use queueproof_lab::{Settings, steps::install::bridge};
 use queueproof_model::BadInput;
 use queueproof_store::Store;
 use serde::Serialize;
@@ -23,12 +23,12 @@ use crate::{
     findings::{self, NewFinding},
     generate::{self, Batch},
     given::Given,
-    pace::{self, Pace},
-    player::{Outcome, Player, Purpose, play_all},
+    rate_limiter::{self, RateLimiter},
     reached::{Reached, is_long},
     reduction::{Example, Group, Reduction},
+    runner::{Outcome, Purpose, Runner, play_all},
     setup::{Setup, Upgrade},
-    stage::{Breakdown, Stage, on_new_cluster},
+    shared_cluster::{Breakdown, SharedCluster, on_new_cluster},
 };
 
 const PROGRESS: Duration = Duration::from_secs(15);
@@ -118,7 +118,7 @@ impl Seen {
 struct Search<'a> {
     exploration: &'a Exploration,
     upgrade: Option<Upgrade>,
-    pace: &'a Pace,
+    limiter: &'a RateLimiter,
     clusters: PathBuf,
     deadline: Instant,
     seen: &'a RefCell<Seen>,
@@ -129,11 +129,11 @@ struct Search<'a> {
 impl Exploration {
     /// Fills a folder. If `stop` comes first, that gets what has been found by then.
     pub async fn run(&self, folder: &Path, stop: impl Future<Output = ()>) -> Result<Summary> {
-        let (seen, pace, began) = (RefCell::default(), Pace::default(), Instant::now());
+        let (seen, limiter, began) = (RefCell::default(), RateLimiter::default(), Instant::now());
         let mut stop = std::pin::pin!(stop);
         let is_stopped = tokio::select! {
             () = &mut stop => true,
-            searched = self.search(folder, &pace, &seen) => searched.map(|()| false)?,
+            searched = self.search(folder, &limiter, &seen) => searched.map(|()| false)?,
         };
         let (search_seconds, Seen { mut reached, mut groups, has_broken_down, .. }) =
             (began.elapsed().as_secs_f64(), seen.take());
@@ -144,7 +144,7 @@ impl Exploration {
             let deadlines = [time, time * 4 / 3].map(|it| Instant::now() + it);
             let reduction = Reduction {
                 settings: &self.settings,
-                pace: &pace,
+                limiter: &limiter,
                 folder: &folder.join("clusters"),
                 deadlines,
             };
@@ -182,7 +182,7 @@ impl Exploration {
     /// Only searches, for `bench`.
     pub async fn reach(&self, folder: &Path) -> Result<Reached> {
         let seen = RefCell::default();
-        self.search(folder, &Pace::default(), &seen).await.map(|()| seen.take().reached)
+        self.search(folder, &RateLimiter::default(), &seen).await.map(|()| seen.take().reached)
     }
 
     /// The same with a cluster for each history, one after the other.
@@ -190,12 +190,13 @@ impl Exploration {
         let (mut reached, deadline) = (Reached::default(), Instant::now() + self.duration);
         for number in (0..).take_while(|_| Instant::now() < deadline) {
             let Batch { settings, histories } =
-                generate::batch(self.seed, number * 4, &self.given, false);
+                generate::batch(self.seed, number * 4, &self.given, None);
             let setup = Setup { release: self.release.clone(), upgrade: None, settings };
-            let plays =
-                async |stage: &Stage| play_all(stage, &histories[..1], Purpose::Search).await;
+            let plays = async |cluster: &SharedCluster| {
+                play_all(cluster, &histories[..1], Purpose::Search).await
+            };
             let place = (&self.settings, &*folder.join(format!("alone-{number}")));
-            let outcomes = on_new_cluster((&setup, &Pace::default()), place, plays).await?;
+            let outcomes = on_new_cluster((&setup, &RateLimiter::default()), place, plays).await?;
             outcomes.iter().flatten().for_each(|it| reached.add(it));
         }
         Ok(reached)
@@ -209,16 +210,22 @@ impl Exploration {
     async fn upgrade(&self) -> Result<Option<Upgrade>> {
         Store::open()?.table.kueue(&self.release)?;
         let Some(to) = &self.to else { return Ok(None) };
-        Upgrade::find(&self.release, to, &self.settings.sources()).await.map(Some)
+        let bridge = bridge(&self.release, to, &self.settings.sources()).await?;
+        Ok(Some(Upgrade { to: to.clone(), bridge }))
     }
 
-    async fn search(&self, folder: &Path, pace: &Pace, seen: &RefCell<Seen>) -> Result<()> {
+    async fn search(
+        &self,
+        folder: &Path,
+        limiter: &RateLimiter,
+        seen: &RefCell<Seen>,
+    ) -> Result<()> {
         let (began, upgrade) = (Instant::now(), self.upgrade().await?);
         let (clusters, deadline) = (folder.join("clusters"), began + self.duration);
         let search = Search {
             exploration: self,
             upgrade,
-            pace,
+            limiter,
             clusters,
             deadline,
             seen,
@@ -246,7 +253,7 @@ impl Exploration {
             }
         };
         tokio::select! {
-            searched = batches.buffer_unordered(pace::cores() + 1).try_collect() => searched,
+            searched = batches.buffer_unordered(rate_limiter::cores() + 1).try_collect() => searched,
             never = progress => never,
         }
     }
@@ -263,13 +270,13 @@ impl Search<'_> {
         if number > 0 && !self.has_time() {
             return Ok(());
         }
-        let batch = generate::batch(*seed, number, given, self.upgrade.is_some());
+        let batch = generate::batch(*seed, number, given, self.exploration.to.as_deref());
         let setup = Setup {
             release: release.clone(),
             upgrade: self.upgrade.clone(),
             settings: batch.settings,
         };
-        let plays = async |stage: &Stage| {
+        let plays = async |cluster: &SharedCluster| {
             // However short the duration, one history is played.
             let is_wanted = |index| {
                 number + index == 0
@@ -277,15 +284,15 @@ impl Search<'_> {
             };
             let unbegun = RefCell::new((batch.histories.len(), Some(lead)));
             let cut_short = RefCell::new(Vec::new());
-            let play = async |(index, (booking, history))| {
-                let player = Player::ready(stage, booking, history, || is_wanted(index)).await;
+            let play = async |(index, (slot, history))| {
+                let runner = Runner::ready(cluster, slot, history, || is_wanted(index)).await;
                 {
                     let (count, lead) = &mut *unbegun.borrow_mut();
                     *count -= 1;
                     lead.take_if(|_| *count == 0);
                 }
-                let outcome = player?.play(Purpose::Search).await;
-                if breakdown::explains(stage, &outcome).await {
+                let outcome = runner?.play(Purpose::Search).await;
+                if breakdown::explains(cluster, &outcome).await {
                     cut_short.borrow_mut().push(outcome);
                     return None;
                 }
@@ -299,24 +306,24 @@ impl Search<'_> {
                 seen.add(&setup, outcome);
                 passed
             };
-            let bookings = stage.book(batch.histories.len()).await;
+            let slots = cluster.reserve(batch.histories.len()).await;
             let passes =
-                join_all(bookings.into_iter().zip(&batch.histories).enumerate().map(play)).await;
+                join_all(slots.into_iter().zip(&batch.histories).enumerate().map(play)).await;
             if !cut_short.borrow().is_empty()
-                && let Some(how) = stage.breakdown().await
+                && let Some(how) = cluster.breakdown().await
             {
                 self.seen.borrow_mut().add_breakdown(&setup, how, cut_short.take());
             }
-            let (feed, passes) =
-                (stage.feed.borrow(), Vec::from_iter(passes.into_iter().flatten()));
-            if feed.starved_ms > feed.ms / 4 {
+            let (demux, passes) =
+                (cluster.demux.borrow(), Vec::from_iter(passes.into_iter().flatten()));
+            if demux.starved_ms > demux.ms / 4 {
                 let long = passes.iter().filter(|it| **it).count();
                 self.seen.borrow_mut().reached.starved(passes.len() as u64, long as u64);
             }
-            stage.has_failed()
+            cluster.has_failed()
         };
         let folder = self.clusters.join(format!("batch-{}", number + 1));
-        let outcome = on_new_cluster((&setup, self.pace), (settings, &folder), plays).await;
+        let outcome = on_new_cluster((&setup, self.limiter), (settings, &folder), plays).await;
         let mut seen = self.seen.borrow_mut();
         seen.reached.batches += 1;
         match outcome {

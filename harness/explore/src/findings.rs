@@ -4,13 +4,21 @@ use std::path::Path;
 
 use anyhow::Result;
 use queueproof_host::private;
-use queueproof_judge::Finding;
-use queueproof_model::manifest::{HISTORY, Manifest};
+use queueproof_judge::{Expectation, Finding};
+use queueproof_lab::ScenarioFile;
+use queueproof_model::{
+    manifest::{HISTORY, Manifest},
+    yaml,
+};
 use queueproof_recorder::save_manifest;
 use serde::Serialize;
 
 use crate::{
-    causes::trigger, player::Outcome, reduction::Group, replay::Replay, stage::Breakdown, write_up,
+    causes::trigger,
+    reduction::{Example, Group},
+    runner::Outcome,
+    shared_cluster::Breakdown,
+    write_up,
 };
 
 #[derive(Debug, Serialize)]
@@ -44,7 +52,22 @@ fn merged(mut groups: Vec<Group>) -> Vec<Group> {
     all
 }
 
-/// Each gets a replay file, a report, and the recording that shows it.
+/// The file expects the finding's cause, on an object of its kind whose name holds the same job or queue.
+fn scenario_file(group: &Group) -> Result<ScenarioFile> {
+    let Example { setup, outcome, finding } = &group.example;
+    let kind = finding.object.split('/').next().unwrap_or_default();
+    let subject = group.example.clues().subject.map(|subject| format!("/*{}", subject.name));
+    let object = format!("{kind}{}*", subject.unwrap_or_default());
+    let mut file = ScenarioFile::new(&setup.release, outcome.played.clone());
+    file.about = group.about();
+    file.expects =
+        vec![Expectation { object, cause: serde_json::from_value(group.sort.clone().into())? }];
+    file.is_a_race = group.shown.is_none_or(|(shown, of)| shown < of);
+    file.settings = setup.settings.as_object().cloned().unwrap_or_default();
+    Ok(file)
+}
+
+/// Each finding gets a scenario file, a report, and the recording that shows it.
 pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>> {
     let mut findings = Vec::<NewFinding>::new();
     for group in merged(groups) {
@@ -59,10 +82,10 @@ pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>
             .find(|name| findings.iter().all(|it| it.name != *name))
             .unwrap_or_default();
         let (replay, Outcome { played, recording: (manifest, records), .. }) =
-            (Replay::of(&group)?, &group.example.outcome);
+            (scenario_file(&group)?, &group.example.outcome);
         let run = folder.join(&name);
         private::create_folder(&run)?;
-        private::write(&run.with_extension("yaml"), replay.to_yaml()?)?;
+        private::write(&run.with_extension("yaml"), yaml::print(&replay)?)?;
         private::write(&run.with_extension("md"), write_up::markdown(&name, &group)?)?;
         save_manifest(&Manifest { scenario: name.clone(), ..manifest.clone() }, &run)?;
         let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));

@@ -2,6 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use queueproof_lab::steps::{
+    Name,
+    convert::NEWEST,
+    nodes::{ROOMY, node},
+    references::{PRIORITY, references, with_named},
+};
 use queueproof_model::{
     BadInput,
     config::manager_config_in,
@@ -10,13 +16,6 @@ use queueproof_model::{
     values::convert_config,
 };
 use serde_json::{Value, json};
-
-use crate::{
-    history::Name,
-    nodes::{ROOMY, node},
-    references::{PRIORITY, references, with_named},
-    spelling::NEWEST,
-};
 
 /// Of one tree with all that it names. Every history has a copy of its own.
 const MOST_OBJECTS: usize = 300;

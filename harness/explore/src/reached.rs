@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_judge::{Check, Severity, Verdict};
+use queueproof_lab::steps::History;
 use serde::Serialize;
 
-use crate::{
-    history::History,
-    player::{LONG, Outcome},
-};
+use crate::runner::{LONG, Outcome};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Reached {
@@ -20,7 +18,7 @@ pub struct Reached {
     /// Those that passed or failed, after 20 acts or more.
     pub long: u64,
     /// Only those that changed something.
-    pub acts: BTreeMap<&'static str, u64>,
+    pub acts: BTreeMap<String, u64>,
     pub refused_acts: u64,
     pub checks: BTreeMap<Check, u64>,
     pub decisions: BTreeMap<String, u64>,

@@ -8,7 +8,10 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use queueproof_judge::{Finding, Verdict};
-use queueproof_lab::Settings;
+use queueproof_lab::{
+    Settings,
+    steps::{History, Step},
+};
 use serde_json::{Map, Value, json};
 use tokio::sync::Notify;
 use tracing::Instrument;
@@ -16,15 +19,14 @@ use tracing::Instrument;
 use crate::{
     breakdown::{self, play_unbroken},
     causes::{Clues, sort_of, trigger},
-    history::{Fault, History},
-    pace::Pace,
-    player::{Outcome, Purpose, play_all},
+    rate_limiter::RateLimiter,
+    runner::{Outcome, Purpose, play_all},
     setup::Setup,
+    shared_cluster::{Breakdown, SharedCluster, on_new_cluster},
     shrinker::Shrinker,
-    stage::{Breakdown, Stage, on_new_cluster},
 };
 
-pub(crate) const REPLAYS: usize = 5;
+const REPLAYS: usize = 5;
 const COPIES_IN_A_RACE: usize = 3;
 const MOST_PROOFS: usize = 2;
 const CLUSTERS: usize = 4;
@@ -55,7 +57,7 @@ impl Example {
         Some(Self { setup: setup.clone(), finding: outcome.suspect()?, outcome })
     }
 
-    fn clues(&self) -> Clues {
+    pub(crate) fn clues(&self) -> Clues {
         Clues::of(&self.finding, &self.outcome.played, &self.outcome.recording.1)
     }
 
@@ -105,18 +107,18 @@ impl Group {
     /// From the plainest circumstances to those in which it was found.
     fn attempts(&self) -> Vec<Attempt> {
         let Example { setup, outcome: Outcome { played, .. }, .. } = &self.example;
-        let upgrade = setup.upgrade.clone().filter(|_| played.fault() == Some(Fault::Upgrade));
+        let upgrade = setup.upgrade.clone().filter(|_| played.has_upgrade());
         let release = upgrade.as_ref().map_or(&setup.release, |it| &it.to).clone();
         let own = Setup { release, upgrade: None, settings: setup.settings.clone() };
         let mut all = vec![
-            (Setup { settings: json!({}), ..own.clone() }, played.without_faults()),
-            (own, played.without_faults()),
+            (Setup { settings: json!({}), ..own.clone() }, played.without_disruptions()),
+            (own, played.without_disruptions()),
             (Setup { upgrade, ..setup.clone() }, played.clone()),
         ];
         all.dedup();
         let attempt = |(setup, history): (_, History)| Attempt {
             setup,
-            fault: history.fault(),
+            disruption: history.disruption().cloned(),
             has_nodes: history.has_nodes(),
             shrinker: Shrinker::new(history, self.example.clues()),
             copies: 1,
@@ -128,7 +130,7 @@ impl Group {
 
 struct Attempt {
     setup: Setup,
-    fault: Option<Fault>,
+    disruption: Option<Step>,
     has_nodes: bool,
     shrinker: Shrinker,
     /// Of each candidate. One may lose a race that another wins.
@@ -144,7 +146,7 @@ struct Work<'a> {
 
 pub(crate) struct Reduction<'a> {
     pub(crate) settings: &'a Settings,
-    pub(crate) pace: &'a Pace,
+    pub(crate) limiter: &'a RateLimiter,
     /// For the clusters' logs.
     pub(crate) folder: &'a Path,
     /// After the first, no history that shows its failure is made smaller. After the second, none
@@ -170,7 +172,10 @@ impl<'a, 'b> Backlog<'a, 'b> {
     /// The first, and all that can share its cluster.
     fn take(&self) -> Option<(Setup, Vec<&'a RefCell<Work<'b>>>)> {
         let needs = |work: &RefCell<Work>| {
-            work.borrow().attempts.last().map(|it| (it.setup.clone(), it.fault, it.has_nodes))
+            work.borrow()
+                .attempts
+                .last()
+                .map(|it| (it.setup.clone(), it.disruption.clone(), it.has_nodes))
         };
         let all = &mut *self.all.borrow_mut();
         let first = needs(all.first()?)?;
@@ -194,12 +199,12 @@ impl Reduction<'_> {
         let breaks = async |part: &[History]| {
             clusters.update(|it| it + 1);
             let name = format!("breakdown-{number}-{}", clusters.get());
-            let plays = async |stage: &Stage| {
-                let outcomes = play_all(stage, part, Purpose::Search).await;
-                stage.breakdown().await.map(|_| outcomes)
+            let plays = async |cluster: &SharedCluster| {
+                let outcomes = play_all(cluster, part, Purpose::Search).await;
+                cluster.breakdown().await.map(|_| outcomes)
             };
             let place = (self.settings, &*self.folder.join(&name));
-            let played = on_new_cluster((setup, self.pace), place, plays);
+            let played = on_new_cluster((setup, self.limiter), place, plays);
             played.instrument(tracing::info_span!("", message = %name)).await.ok().flatten()
         };
         let outcomes = breakdown::culprit(suspects, breaks).await;
@@ -252,33 +257,33 @@ impl Reduction<'_> {
         name: String,
     ) {
         tracing::info!("shrink {} findings", open.len());
-        let plays = async |stage: &Stage| {
+        let plays = async |cluster: &SharedCluster| {
             let shrink = async |work: &'a RefCell<Work<'b>>| {
-                let is_shrunk = self.shrink(stage, work).await;
-                if !is_shrunk && !stage.has_failed() {
+                let is_shrunk = self.shrink(cluster, work).await;
+                if !is_shrunk && !cluster.has_failed() {
                     backlog.add(work);
                 }
                 is_shrunk.then_some(work)
             };
-            while stage.is_as_set_up() && !open.is_empty() {
+            while cluster.is_as_set_up() && !open.is_empty() {
                 open = join_all(open.drain(..).map(&shrink)).await.into_iter().flatten().collect();
-                if stage.is_as_set_up() {
-                    join_all(open.iter().map(|it| self.prove(stage, it))).await;
+                if cluster.is_as_set_up() {
+                    join_all(open.iter().map(|it| self.prove(cluster, it))).await;
                 }
                 open.retain(|it| !it.borrow().attempts.is_empty());
             }
-            stage.has_failed()
+            cluster.has_failed()
         };
         let place = (self.settings, &*self.folder.join(name));
-        match on_new_cluster((&setup, self.pace), place, plays).await {
+        match on_new_cluster((&setup, self.limiter), place, plays).await {
             Ok(false) => open.into_iter().for_each(|it| backlog.add(it)),
             _ => tracing::warn!("  the cluster failed, so its findings stay as they were found"),
         }
     }
 
     /// Returns whether it has come to an end on this setup, with a history that shows the failure.
-    async fn shrink(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) -> bool {
-        while stage.is_as_set_up() && self.is_in_time(work.borrow().attempts.last()) {
+    async fn shrink(&self, cluster: &SharedCluster<'_>, work: &RefCell<Work<'_>>) -> bool {
+        while cluster.is_as_set_up() && self.is_in_time(work.borrow().attempts.last()) {
             let Some(mut attempt) = work.borrow_mut().attempts.pop() else { break };
             let goes_on = Instant::now() < self.deadlines[0] || attempt.shrinker.best.is_none();
             let candidates = if goes_on { attempt.shrinker.candidates() } else { Vec::new() };
@@ -288,8 +293,8 @@ impl Reduction<'_> {
             }
             let histories =
                 Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
-            let outcomes = play_unbroken(stage, &histories, Purpose::Candidate).await;
-            if stage.has_failed() {
+            let outcomes = play_unbroken(cluster, &histories, Purpose::Candidate).await;
+            if cluster.has_failed() {
                 break;
             }
             let Work { group, attempts } = &mut *work.borrow_mut();
@@ -306,14 +311,14 @@ impl Reduction<'_> {
         false
     }
 
-    async fn prove(&self, stage: &Stage<'_>, work: &RefCell<Work<'_>>) {
+    async fn prove(&self, cluster: &SharedCluster<'_>, work: &RefCell<Work<'_>>) {
         let attempt = std::mem::take(&mut work.borrow_mut().attempts).pop();
         let Some((best, mut attempt)) =
             attempt.and_then(|it| Some((it.shrinker.best.clone()?, it)))
         else {
             return;
         };
-        let outcomes = play_unbroken(stage, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
+        let outcomes = play_unbroken(cluster, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
         let work = &mut *work.borrow_mut();
         let (shown, judged) =
             work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use queueproof_lab::steps::{History, Name};
+
 use crate::{
     causes::Clues,
     cuts::{self, Cut},
-    history::{History, Name},
 };
 
 /// How many candidates a round has.
@@ -133,7 +134,8 @@ mod tests {
     use queueproof_model::object::Object;
 
     use super::*;
-    use crate::{generate, given::Given, history::Act};
+    use crate::{generate, given::Given};
+    use queueproof_lab::Step;
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(7), ..Default::default() })]
@@ -141,8 +143,8 @@ mod tests {
         /// The made-up fault needs one job to be submitted and then ended or deleted.
         #[test]
         fn only_what_the_failure_needs_is_left(seed: u64) {
-            let found = generate::batch(seed, 0, &Given::default(), false).histories.remove(0);
-            let ends = |it: &&Act| matches!(it, Act::End { .. } | Act::Delete(_)) && it.target().is_some_and(|it| it.job_kind().is_some());
+            let found = generate::batch(seed, 0, &Given::default(), None).histories.remove(0);
+            let ends = |it: &&Step| matches!(it, Step::End { .. } | Step::Delete(_)) && it.target().is_some_and(|it| it.job_kind().is_some());
             let end = found.acts().filter(ends).last().unwrap().clone();
             let fails = |it: &History| it.acts().any(|it| *it == end);
             let (mut shrinker, mut rounds) = (Shrinker::new(found, Clues { subject: end.target(), ..Clues::default() }), 0);
@@ -151,8 +153,8 @@ mod tests {
                 rounds += 1;
             }
             let best = shrinker.best.unwrap();
-            let verbs = Vec::from_iter(best.steps.iter().map(|it| it.act.verb()));
-            prop_assert_eq!(verbs, ["submit", end.verb()]);
+            let verbs = Vec::from_iter(best.steps.iter().map(|it| it.step.verb()));
+            prop_assert_eq!(verbs, ["submit".into(), end.verb()]);
             let kinds = Vec::from_iter(best.objects.iter().map(Object::kind));
             prop_assert_eq!(kinds, ["ResourceFlavor", "ClusterQueue", "LocalQueue"]);
             prop_assert!(rounds <= 14, "{rounds}");

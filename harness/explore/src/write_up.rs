@@ -3,6 +3,12 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
+use queueproof_lab::steps::{
+    Step,
+    install::configuration,
+    request::{Request, RequestBuilder, ToPod, ToWorkload},
+    scope::{Scope, owner},
+};
 use queueproof_model::{
     history::Event,
     object::{Object, kueue_kinds, take},
@@ -11,12 +17,9 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use crate::{
-    acts::{Request, Script, ToPod, ToWorkload},
     generate::JOB_LABEL,
-    history::{Act, Fault},
-    isolation::{Isolation, owner},
     reduction::{Example, Group},
-    stage::Breakdown,
+    shared_cluster::Breakdown,
 };
 
 /// It runs until a file tells it to end, as the harness's own pods do.
@@ -34,15 +37,10 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
         Event::Put(object) => owner(&object.id()),
         _ => None,
     });
-    let isolation = Isolation::new(own.unwrap_or(1), &outcome.played);
-    let container = json!({"image": "busybox", "command": ["sh", "-c", PROGRAM]});
-    let mut script = Script {
-        history: &outcome.played,
-        isolation: &isolation,
-        release: release(&setup.release)?,
-        container: &container,
-    };
-    let (config, gates) = setup.configuration(script.release);
+    let scope = Scope::numbered(own.unwrap_or(1), &outcome.played);
+    let mut requests = RequestBuilder::new(&outcome.played, &scope, release(&setup.release)?);
+    requests.container = json!({"image": "busybox", "command": ["sh", "-c", PROGRAM]});
+    let (config, gates) = configuration(requests.release, &setup.settings);
 
     let mut text = format!(
         "# {}\n\n## What happens\n\n",
@@ -115,22 +113,27 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
     if outcome.played.objects.iter().any(|it| it.kind() == "Node") {
         text += "The Nodes have no kubelet. Use KWOK to run their pods, or give their labels and sizes to real nodes.\n\n";
     }
-    let mut objects = script.objects();
+    let mut objects = requests.objects();
     objects.sort_by_key(|it| kueue_kinds().position(|kind| kind == it.kind()));
     let mut shell =
         format!("{}sleep {}\n", create(&objects)?, manifest.bounds.stale_ms.div_ceil(1000));
-    for (number, step) in (1..).zip(&outcome.played.steps) {
-        let pause = if step.at_once || number == 1 { "" } else { "sleep 3\n" };
-        write!(shell, "{pause}\n# {number}. {}\n{}", step.act, commands(&script, &step.act)?)?;
-        if let (Act::Fault(Fault::Upgrade), Some(upgrade)) = (&step.act, &setup.upgrade) {
-            script.release = release(&upgrade.to)?;
+    for (number, entry) in (1..).zip(&outcome.played.steps) {
+        let pause = if entry.at_once || number == 1 { "" } else { "sleep 3\n" };
+        write!(
+            shell,
+            "{pause}\n# {number}. {}\n{}",
+            entry.step,
+            commands(&requests, &entry.step)?
+        )?;
+        if let Step::Upgrade(to) = &entry.step {
+            requests.release = release(to)?;
         }
     }
     let wait = finding.overdue_after_ms.map_or(3, |it| it.div_ceil(1000));
     write!(
         shell,
         "\nsleep {wait}\nkubectl get --namespace {} --output yaml workloads,localqueues,clusterqueues,pods\n",
-        isolation.tag
+        scope.namespace()
     )?;
     writeln!(
         text,
@@ -190,15 +193,15 @@ fn create(objects: &[Value]) -> Result<String> {
     Ok(format!("kubectl create --filename - <<'END'\n{}END\n{statuses}", documents.join("---\n")))
 }
 
-fn commands(script: &Script, act: &Act) -> Result<String> {
-    let Some((request, job)) = script.request(act).zip(act.target()) else {
+fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
+    let Some((request, job)) = requests.of(act).zip(act.target()) else {
         return Ok(match act {
-            Act::Wait(seconds) => format!("sleep {seconds}\n"),
-            Act::Fault(Fault::Restart) => RESTART.into(),
+            Step::Wait(seconds) => format!("sleep {seconds}\n"),
+            Step::Fault(_) => RESTART.into(),
             _ => "read -r -p 'Upgrade Kueue, and press Enter. '\n".into(),
         });
     };
-    let kubectl = format!("kubectl --namespace {}", script.isolation.tag);
+    let kubectl = format!("kubectl --namespace {}", requests.scope.namespace());
     Ok(match request {
         Request::Create(objects) => create(&objects)?,
         Request::Patch(object, patch) => {

@@ -88,7 +88,7 @@ impl Job {
         self
     }
 
-    fn container(&mut self) -> &mut Value {
+    pub(crate) fn container(&mut self) -> &mut Value {
         &mut self.0["spec"]["template"]["spec"]["containers"][0]
     }
 

@@ -41,6 +41,11 @@ impl Kueue {
         }
     }
 
+    /// Its name in the release table.
+    pub fn release(&self) -> &str {
+        &self.release
+    }
+
     /// Turns on the integration for Kubeflow's Spark applications.
     pub fn queueing_spark(self) -> Self {
         Self { queues_spark: true, ..self }

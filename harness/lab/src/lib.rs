@@ -29,7 +29,7 @@ mod scenario;
 mod servers;
 pub mod session;
 mod settings;
-mod step;
+pub mod steps;
 pub mod upgrade;
 
 pub use argo::Argo;
@@ -45,4 +45,4 @@ pub use queueproof_stand_ins::Defect;
 pub use queueproof_store::{Mirrors, Needs, Subjects};
 pub use scenario::Scenario;
 pub use settings::Settings;
-pub use step::Step;
+pub use steps::{CheckState, Name, ScenarioFile, Step};

@@ -206,7 +206,8 @@ impl Objects {
 
     async fn create_with_status(&self, object: &Value) -> Result<()> {
         let mut object = object.clone();
-        let status = take(&mut object, "status");
+        // A node is made with its status.
+        let status = (object.kind() != "Node").then(|| take(&mut object, "status")).flatten();
         self.adapt_to_provider(&mut object).await?;
         self.session
             .until(&format!("{} to be created", object.id()), async || {

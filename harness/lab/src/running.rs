@@ -138,15 +138,18 @@ impl Jobs {
     pub async fn pass_checks(&self, job: &Job) -> Result<()> {
         self.session
             .until(&format!("the checks of {} to be passed", job.0.id()), async || {
-                let workload = self.workload_of(job).await?;
-                let mut checks = workload.list("status.admissionChecks").to_vec();
-                checks.iter_mut().for_each(|check| check["state"] = json!("Ready"));
-                self.session
-                    .api
-                    .merge_status_if_unchanged(&workload, json!({"admissionChecks": checks}))
-                    .await
+                self.answer(&self.workload_of(job).await?, json!("Ready")).await
             })
             .await
+    }
+
+    /// Sets the state of all a Workload's admission checks, unless it has changed since it was read.
+    pub(crate) async fn answer(&self, workload: &Value, state: Value) -> Result<()> {
+        let mut checks = workload.list("status.admissionChecks").to_vec();
+        let answer = json!({"state": state, "lastTransitionTime": queueproof_api::now()});
+        checks.iter_mut().for_each(|check| json_patch::merge(check, &answer));
+        let status = json!({"admissionChecks": checks});
+        self.session.api.merge_status_if_unchanged(workload, status).await
     }
 
     pub async fn annotate(&self, pod: &Value, key: &str, value: Option<&str>) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::{
     any::Any,
-    collections::BTreeSet,
     panic::AssertUnwindSafe,
     path::{Path, PathBuf},
     rc::Rc,
@@ -26,17 +25,19 @@ use queueproof_model::{
 use queueproof_recorder::save_manifest;
 use queueproof_store::{Build, Needs, Store};
 
-use crate::{Lab, Settings, releases::Releases, session::Session, step::Step};
+use crate::{Lab, Settings, releases::Releases, session::Session};
 
 type Story = Box<dyn for<'a> Fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>>;
 
 /// A story, with the releases that it needs and what it must show.
 pub struct Scenario {
     name: String,
+    alias: Option<String>,
     about: String,
     releases: Vec<String>,
     needs: Needs,
     needs_own_cluster: bool,
+    needs_simulated_nodes: bool,
     is_nightly: bool,
     is_generated: bool,
     denies: Vec<String>,
@@ -64,12 +65,20 @@ impl Scenario {
             let story = story.clone();
             async move { story(lab).await }.boxed_local()
         });
+        let is_first = |(index, release): &(usize, &&str)| !releases[..*index].contains(release);
         Self {
             name: name.into(),
+            alias: None,
             about: about.into(),
-            releases: releases.iter().map(|it| it.to_string()).collect(),
+            releases: releases
+                .iter()
+                .enumerate()
+                .filter(is_first)
+                .map(|it| it.1.to_string())
+                .collect(),
             needs: Needs::Nothing,
             needs_own_cluster: false,
+            needs_simulated_nodes: false,
             is_nightly: false,
             is_generated: false,
             denies: Vec::new(),
@@ -83,29 +92,12 @@ impl Scenario {
         }
     }
 
-    /// One whose story is these steps. It needs the releases that they name.
-    pub fn from_steps(name: &str, about: &str, steps: Vec<Step>) -> Self {
-        let releases =
-            BTreeSet::from_iter(steps.iter().filter_map(|it| it.release().map(String::from)));
-        Self::new(
-            name,
-            about,
-            &Vec::from_iter(releases.iter().map(String::as_str)),
-            async move |lab| {
-                for step in &steps {
-                    step.take(lab).await?;
-                }
-                Ok(())
-            },
-        )
-    }
-
     /// Makes it a rehearsal, in which nothing declares what is done on purpose but `intended`.
     pub fn rehearsing(self, intended: Vec<Intended>, masker: Masker) -> Self {
         Self { intended: Some(intended), masker: Some(masker), ..self }
     }
 
-    /// Makes it one of `explore`'s, which declares nothing and makes nodes that have no kubelet.
+    /// Makes it a list of steps, which does not declare whose pods it means to stop.
     pub fn generated(self) -> Self {
         Self { is_generated: true, ..self }
     }
@@ -119,6 +111,11 @@ impl Scenario {
     /// plane cannot be restarted.
     pub fn needs_own_cluster(self) -> Self {
         Self { needs_own_cluster: true, ..self }
+    }
+
+    /// Leaves it out on any cluster but the embedded one, as it makes nodes that have no kubelet.
+    pub fn needs_simulated_nodes(self) -> Self {
+        Self { needs_simulated_nodes: true, ..self }
     }
 
     /// The result is inconclusive unless each of these checks had its chance.
@@ -145,6 +142,36 @@ impl Scenario {
         self
     }
 
+    /// Turns a scenario that shows a bug into one for a release without it: nothing may be found,
+    /// and the check of the first expectation must have had its chance.
+    pub fn unaffected(mut self) -> Self {
+        self.requires.extend(self.expects.first().and_then(|first| first.cause.check()));
+        let about = format!("Not on this release: {}", self.about);
+        // A build that plays in a release's place may lack the fix.
+        let needs = Needs::TheVeryReleases;
+        Self { about, needs, expects: Vec::new(), allows: Vec::new(), ..self }
+    }
+
+    /// Gives it a second name by which it can be selected.
+    pub fn alias(self, alias: String) -> Self {
+        Self { alias: Some(alias), ..self }
+    }
+
+    /// Its name, and its second one if it has one.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        [self.name.as_str()].into_iter().chain(self.alias.as_deref())
+    }
+
+    /// Whether either of its names is wanted. If only the second is, it runs under that one.
+    pub fn select(&mut self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        if let Some(alias) =
+            self.alias.as_mut().filter(|it| is_wanted(it) && !is_wanted(&self.name))
+        {
+            std::mem::swap(alias, &mut self.name);
+        }
+        is_wanted(&self.name)
+    }
+
     /// Leaves it out of a run that names no scenario, because it takes long.
     pub fn nightly(self) -> Self {
         Self { is_nightly: true, ..self }
@@ -169,7 +196,9 @@ impl Scenario {
                 Some("a cluster of its own, as with `--provider embedded` or `kind`")
             }
             Provider::Embedded => None,
-            _ => self.is_generated.then_some("simulated nodes, as with `--provider embedded`"),
+            _ => self
+                .needs_simulated_nodes
+                .then_some("simulated nodes, as with `--provider embedded`"),
         }
     }
 

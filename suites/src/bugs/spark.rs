@@ -9,7 +9,7 @@ use queueproof_lab::{
 use queueproof_model::object::QUEUE_LABEL;
 use serde_json::json;
 
-use super::bug;
+use super::{bug, on};
 use crate::{
     queues::{RACK, ZONE, add_flavor, add_queue, quota},
     releases::*,
@@ -21,96 +21,95 @@ const WORKLOAD: &str = "Workload/team/sparkapplication-etl-*";
 
 pub(super) fn scenarios() -> Vec<Scenario> {
     [
-        bug("a3", "The queue label can be taken off a running application (#13293)", label_removed)
-            .with_spark()
-            .known_as("spark-label-removal")
-            .found_by(
+        on(&[BRIDGE], &[NEXT], |release| {
+            let about = "The queue label can be taken off a running application (#13293)";
+            spark_bug(("a3", about), release, label_removed).denies("spark-label-removal").expects(
                 Expectation::of(QuotaHeld, WORKLOAD)
                     .with("state", "ended")
                     .with("pods", "none-running")
                     .with("obstacle", "label-removed"),
             )
-            .on(&[BRIDGE], &[NEXT]),
-        bug(
-            "a8",
-            "The driver's and the executors' selectors overwrite each other (#12647)",
-            two_flavors,
-        )
-        .with_spark()
-        .found_by(Expectation::of(ForeignSelector, APPLICATION))
-        .on(&[BRIDGE], &[NEXT]),
-        bug("b1", "Spark is charged less than its pods ask for (#15833)", sized_by_cores)
-            .with_spark()
-            .known_as("spark-undercharge")
-            .found_by(
-                Expectation::of(SparkUndercharged, WORKLOAD)
-                    .with("resource", "cpu")
-                    .with("charged", "0")
-                    .with("asked", "3"),
+        }),
+        on(&[BRIDGE], &[NEXT], |release| {
+            let about = "The driver's and the executors' selectors overwrite each other (#12647)";
+            spark_bug(("a8", about), release, two_flavors)
+                .expects(Expectation::of(ForeignSelector, APPLICATION))
+        }),
+        on(&[BRIDGE, NEXT], &[TARGET], |release| {
+            let about = "Spark is charged less than its pods ask for (#15833)";
+            spark_bug(("b1", about), release, sized_by_cores)
+                .denies("spark-undercharge")
+                .expects(
+                    Expectation::of(SparkUndercharged, WORKLOAD)
+                        .with("resource", "cpu")
+                        .with("charged", "0")
+                        .with("asked", "3"),
+                )
+                .expects(
+                    Expectation::of(SparkUndercharged, WORKLOAD)
+                        .with("resource", "memory")
+                        .with("charged", "3Gi")
+                        .with("asked", "4224Mi"),
+                )
+        }),
+        on(&[BRIDGE, NEXT], &[TARGET], |release| {
+            let about = "The retry after a failed spark-submit runs outside quota (#16364)";
+            spark_bug(("b2", about), release, submitted_twice)
+                .denies("spark-retry-outside-quota")
+                .expects(
+                    Expectation::of(PodBeforeAdmission, APPLICATION)
+                        .with("circumstance", "failed-submission"),
+                )
+                .expects(
+                    Expectation::of(FinishedEarly, WORKLOAD).with("state", "SUBMISSION_FAILED"),
+                )
+        }),
+        on(&[BRIDGE, NEXT], &[TARGET], |release| {
+            let about = "An application loses its top-level node selector on eviction (#15649)";
+            spark_bug(("b5", about), release, readmitted).expects(
+                Expectation::of(SelectorMissing, APPLICATION)
+                    .with("label", "kubernetes.io/os=linux")
+                    .with("source.code", "job"),
             )
-            .found_by(
-                Expectation::of(SparkUndercharged, WORKLOAD)
-                    .with("resource", "memory")
-                    .with("charged", "3Gi")
-                    .with("asked", "4224Mi"),
-            )
-            .on(&[BRIDGE, NEXT], &[TARGET]),
-        bug(
-            "b2",
-            "The retry after a failed spark-submit runs outside quota (#16364)",
-            submitted_twice,
-        )
-        .with_spark()
-        .known_as("spark-retry-outside-quota")
-        .found_by(
-            Expectation::of(PodBeforeAdmission, APPLICATION)
-                .with("circumstance", "failed-submission"),
-        )
-        .found_by(Expectation::of(FinishedEarly, WORKLOAD).with("state", "SUBMISSION_FAILED"))
-        .on(&[BRIDGE, NEXT], &[TARGET]),
-        bug(
-            "b5",
-            "An application loses its top-level node selector on eviction (#15649)",
-            readmitted,
-        )
-        .with_spark()
-        .found_by(
-            Expectation::of(SelectorMissing, APPLICATION)
-                .with("label", "kubernetes.io/os=linux")
-                .with("source.code", "job"),
-        )
-        .on(&[BRIDGE, NEXT], &[TARGET]),
-        bug(
-            "d3",
-            "Turning the integration on restarts running applications (predicted)",
-            turned_on,
-        )
-        .with_spark()
-        .configured(|kueue| kueue)
-        .known_as("spark-restart-when-queued")
-        .found_by(Expectation::of(PodTakenOver, "Pod/team/etl-driver").with("how", "stopped"))
-        .on(&[BRIDGE], &[]),
-        bug("d4", "Executors that only sparkConf asks for are free (predicted)", counted_in_conf)
-            .with_spark()
-            .known_as("spark-executors-uncounted")
-            .found_by(
-                Expectation::of(SparkUndercharged, WORKLOAD)
-                    .with("resource", "cpu")
-                    .with("charged", "1")
-                    .with("asked", "6")
-                    .with("omission", "executors"),
-            )
-            .found_by(
-                Expectation::of(SparkUndercharged, WORKLOAD)
-                    .with("resource", "memory")
-                    .with("charged", "512Mi")
-                    .with("asked", "3Gi"),
-            )
-            .on(&[BRIDGE, NEXT], &[]),
+        }),
+        on(&[BRIDGE], &[], |release| {
+            let about = "Turning the integration on restarts running applications (predicted)";
+            bug(("d3", about), Kueue::new(release), Some(KUBEFLOW), turned_on)
+                .denies("spark-restart-when-queued")
+                .expects(
+                    Expectation::of(PodTakenOver, "Pod/team/etl-driver").with("how", "stopped"),
+                )
+        }),
+        on(&[BRIDGE, NEXT], &[], |release| {
+            let about = "Executors that only sparkConf asks for are free (predicted)";
+            spark_bug(("d4", about), release, counted_in_conf)
+                .denies("spark-executors-uncounted")
+                .expects(
+                    Expectation::of(SparkUndercharged, WORKLOAD)
+                        .with("resource", "cpu")
+                        .with("charged", "1")
+                        .with("asked", "6")
+                        .with("omission", "executors"),
+                )
+                .expects(
+                    Expectation::of(SparkUndercharged, WORKLOAD)
+                        .with("resource", "memory")
+                        .with("charged", "512Mi")
+                        .with("asked", "3Gi"),
+                )
+        }),
     ]
     .into_iter()
     .flatten()
     .collect()
+}
+
+fn spark_bug(
+    title: (&str, &str),
+    release: &str,
+    story: impl AsyncFn(&Case) -> Result<()> + 'static,
+) -> Scenario {
+    bug(title, Kueue::new(release).queueing_spark(), Some(KUBEFLOW), story)
 }
 
 async fn label_removed(case: &Case<'_>) -> Result<()> {

@@ -1,8 +1,9 @@
 //! Each scenario on a cluster. A test on real subjects has `real` in its name and never falls back.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
-use queueproof_lab::Subjects;
+use queueproof_lab::{ScenarioFile, Subjects};
+use queueproof_model::yaml;
 use rstest::rstest;
 
 use crate::{assert_passes, run};
@@ -71,42 +72,31 @@ set!(
 
 set!(
     BUGS = [
-        "bug-a1-0.12.2", "bug-a1-0.18.1", "bug-a9-0.12.2", "bug-a9-0.18.1", "bug-a9-0.19.2",
-        "bug-a10-0.12.2", "bug-a10-0.18.1", "bug-a10-0.19.2", "bug-a11-0.12.2", "bug-a11-0.18.1",
-        "bug-a11-0.19.2", "bug-a13-0.18.1", "bug-a13-0.19.2", "bug-a14-0.18.1", "bug-a14-0.19.2",
-        "bug-a15-0.12.2", "bug-a15-0.18.1", "bug-b3-0.18.1", "bug-b3-0.19.2", "bug-b3-0.12.2",
-        "bug-5629-0.12.2", "bug-5629-0.18.1", "bug-a5-0.18.1", "bug-a5-0.19.2", "bug-a6-0.18.1",
-        "bug-a6-0.19.2", "bug-a3-0.18.1", "bug-a3-0.19.2", "bug-a8-0.18.1", "bug-a8-0.19.2",
-        "bug-b1-0.18.1", "bug-b1-0.19.2", "bug-b2-0.18.1", "bug-b2-0.19.2", "bug-b5-0.18.1",
-        "bug-b5-0.19.2", "bug-d3-0.18.1", "bug-d4-0.18.1", "bug-d4-0.19.2", "bug-d1-0.19.2",
-        "bug-d1-remedy-0.19.2", "bug-7301-0.18.1", "bug-6925-0.12.2", "bug-6617-0.12.2",
-        "bug-13616-0.18.1", "bug-7899-0.12.2", "bug-7899-0.18.1", "bug-8709-0.18.1",
-        "bug-3543-0.12.2", "bug-4799-0.12.2", "bug-4799-0.18.1", "bug-11654-0.12.2",
-        "bug-flavor-release-0.18.1",
-        "bug-3141-0.12.2", "bug-3141-0.18.1", "bug-3141-0.20.3", "bug-13486-0.18.1",
-        "bug-12334-0.18.1", "bug-group-ready-0.18.1", "bug-8445-0.12.2",
-        "bug-16043-0.12.2", "bug-16043-0.18.1", "bug-16043-0.20.3",
+        "bug-a14-0.18.1", "bug-a14-0.19.2", "bug-flavor-release-0.18.1", "bug-a3-0.18.1",
+        "bug-a3-0.19.2", "bug-a8-0.18.1", "bug-a8-0.19.2", "bug-b1-0.18.1", "bug-b1-0.19.2",
+        "bug-b2-0.18.1", "bug-b2-0.19.2", "bug-b5-0.18.1", "bug-b5-0.19.2", "bug-d3-0.18.1",
+        "bug-d4-0.18.1", "bug-d4-0.19.2", "bug-d1-0.19.2", "bug-d1-remedy-0.19.2",
     ];
     #[ignore = "needs Kueue and Kubeflow's operator"] bugs_on_real_subjects on Real
 );
 
-set!(
-    FOUND = [
-        "found-drained-local-queue-0.18.1", "found-count-after-local-queue-0.18.1",
-        "found-partial-job-readmitted-0.18.1", "found-elastic-job-regrows-0.18.1",
-        "found-resized-below-minimum-0.18.1", "found-no-requests-no-check-0.18.1",
-        "found-late-retry-0.18.1", "found-only-pods-in-topology-0.18.1",
-        "found-flavors-share-nodes-0.18.1", "found-edited-deleted-flavor-0.18.1",
-        "found-parallelism-above-completions-0.18.1", "found-new-leader-overadmits-0.18.1",
-        "found-nodes-kept-for-other-queue-0.20.3", "found-empty-stateful-set-admitted-0.20.3",
-        "found-cohort-cycle-0.18.1", "found-deleted-cluster-queue-0.18.1",
-        "found-edited-flavor-0.18.1", "found-label-of-other-flavor-0.18.1",
-        "found-pod-level-limits-0.18.1", "found-flavor-passed-over-0.20.3",
-        "found-elastic-job-ends-growing-0.20.3", "found-partial-jobs-loop-0.20.3",
-        "found-transformed-resource-0.18.1", "found-failed-index-0.18.1",
-    ];
-    #[ignore = "needs Kueue"] findings_on_real_kueue on Real
-);
+#[rstest]
+#[tokio::test]
+#[ignore = "needs Kueue"]
+async fn files_on_real_kueue(
+    #[files("../fixtures/scenarios/*.yaml")]
+    #[files("../fixtures/findings/*.yaml")]
+    path: PathBuf,
+) {
+    let file = ScenarioFile::read(yaml::parse(&fs::read_to_string(&path).unwrap()).unwrap());
+    let stem = path.file_stem().unwrap().display();
+    let prefix = if path.parent().unwrap().ends_with("findings") { "found-" } else { "" };
+    for scenario in file.unwrap().scenarios(&format!("{prefix}{stem}")) {
+        if !TRUE_0_20.contains(&scenario.name()) {
+            assert_passes(&run(scenario.name(), Subjects::Real, |_| {}).await);
+        }
+    }
+}
 
 set!(
     RULES = [
@@ -116,7 +106,6 @@ set!(
         "spark-kubeflow-admission-0.20.3", "spark-kubeflow-mishaps-0.18.1",
         "spark-kubeflow-mishaps-0.19.2", "spark-kubeflow-mishaps-0.20.3",
         "spark-kubeflow-saved-jobs", "spark-kubeflow-submitters",
-        "scheduler-0.12.2", "scheduler-0.18.1", "scheduler-0.20.3",
     ];
     #[ignore = "needs Kueue, Kubeflow's operator and Spark"] rules_on_real_subjects on Real
 );
@@ -186,27 +175,10 @@ set!(
 
 #[test]
 fn every_scenario_has_its_tests() {
-    let (all, tested) = (
-        queueproof_suites::all(),
-        [
-            CORE,
-            PATHS,
-            RUNBOOKS,
-            BUGS,
-            FOUND,
-            RULES,
-            KINDS,
-            ARGO_CD,
-            FLUX,
-            NIGHTLY,
-            TRUE_0_20,
-            REAL_NODES,
-            APACHE,
-            APACHE_WITH_POD_INTEGRATION,
-        ],
-    );
-    assert_eq!(
-        BTreeSet::from_iter(all.iter().map(|it| it.name())),
-        BTreeSet::from_iter(tested.concat())
-    );
+    let sets = [CORE, PATHS, RUNBOOKS, BUGS, RULES, KINDS, ARGO_CD, FLUX, NIGHTLY, TRUE_0_20];
+    let listed = [&sets[..], &[REAL_NODES, APACHE, APACHE_WITH_POD_INTEGRATION]].concat().concat();
+    let files = Vec::from_iter(queueproof_suites::from_files());
+    let tested = files.iter().map(|scenario| scenario.name()).chain(listed);
+    let all = queueproof_suites::all();
+    assert_eq!(BTreeSet::from_iter(all.iter().map(|it| it.name())), BTreeSet::from_iter(tested));
 }

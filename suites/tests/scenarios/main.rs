@@ -17,7 +17,7 @@ use std::{
 };
 
 use queueproof_judge::{Policy, Report, Severity, Verdict};
-use queueproof_lab::{Settings, Subjects};
+use queueproof_lab::{ScenarioFile, Settings, Subjects};
 
 async fn run(name: &str, subjects: Subjects, adjust: impl FnOnce(&mut Settings)) -> Report {
     let _ = tracing_subscriber::fmt().with_test_writer().with_target(false).try_init();
@@ -92,6 +92,11 @@ fn without_spark(preserved: &str) -> String {
         !is_spark
     };
     preserved.split_inclusive('\n').filter(is_kept).collect()
+}
+
+#[test]
+fn the_schema_page_is_current() {
+    assert_page_is_current("scenario.schema.json", &format!("{:#}\n", ScenarioFile::schema()));
 }
 
 /// Compares a generated page with the one in `docs/`, or writes it there.

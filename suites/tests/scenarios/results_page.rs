@@ -70,8 +70,11 @@ fn the_page_is_current() {
 #[test]
 fn each_finding_has_its_row() {
     let page = include_str!("../../../docs/findings.md");
-    for scenario in crate::live::FOUND {
-        let name = scenario.trim_start_matches("found-").rsplit_once('-').unwrap().0;
-        assert!(page.contains(&format!("\n| `{name}` |")), "{name}");
+    for file in std::fs::read_dir("../fixtures/findings").unwrap() {
+        let path = file.unwrap().path();
+        assert!(
+            page.contains(&format!("\n| `{}` |", path.file_stem().unwrap().display())),
+            "{path:?}"
+        );
     }
 }

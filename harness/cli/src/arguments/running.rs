@@ -13,8 +13,8 @@ use super::{
 
 #[derive(Args)]
 pub(crate) struct Run {
-    /// Names of scenarios, in which * stands for any text [default: all but the nightly ones]
-    #[arg(value_name = "PATTERN")]
+    /// Scenario files, or names of built-in scenarios in which * stands for any text [default: all but the nightly ones]
+    #[arg(value_name = "PATTERN|FILE")]
     pub(crate) patterns: Vec<String>,
     /// Run only the K-th of N equal shares of the scenarios
     #[arg(long, value_name = "K/N")]

@@ -24,7 +24,7 @@ fn chosen(setup: &Setup, default: &[&str]) -> Result<Vec<Scenario>> {
         [] => default.iter().map(|it| it.to_string()).collect(),
         own => own.to_vec(),
     };
-    Ok(scenarios::select(&patterns, None, &Provider::Embedded)?)
+    Ok(scenarios::select(&patterns, Vec::new(), None, &Provider::Embedded)?)
 }
 
 async fn run_in(

@@ -17,7 +17,7 @@ const NO_STEPS: &str = "format: 1\nrelease: 0.18.1\nobjects: []\nsteps: []\n";
 #[case::no_time("--release 0.18.1 --duration 0", "--duration")]
 #[case::no_queues("--release 0.18.1 flavor.yaml", "no ClusterQueue")]
 #[case::no_configuration("--release 0.18.1 --config empty.yaml", "empty.yaml")]
-#[case::no_replay("--replay flavor.yaml", "flavor.yaml: it is no replay file")]
+#[case::no_replay("--replay flavor.yaml", "flavor.yaml: it is no scenario file")]
 #[case::a_seed_for_a_replay("--replay replay.yaml --seed 1", "cannot be used with")]
 #[case::no_upgrade_to_replay("--replay replay.yaml --to 0.19.2", "has no `upgrade` step")]
 fn bad_input_is_refused_before_anything_is_made(#[case] words: &str, #[case] said: &str) {

@@ -1,6 +1,12 @@
 //! Draws a job for a queue, of a size at which it has to compete.
 
-use queueproof_lab::Job;
+use queueproof_lab::{
+    Job,
+    steps::{
+        nodes::{OWN_ZONE, RACK, ZONE},
+        references::{PRIORITY, with_named},
+    },
+};
 use queueproof_model::{
     jobs,
     object::{Object, PRIORITY_LABEL, QUEUE_LABEL, put},
@@ -8,17 +14,13 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-use super::{Dice, Feature::*, queues::TAINT};
-use crate::{
-    nodes::{OWN_ZONE, RACK, ZONE},
-    references::{PRIORITY, with_named},
-};
+use super::{Feature::*, Rng, queues::TAINT};
 
 /// On each pod, with the name of its job.
 pub(crate) const JOB_LABEL: &str = "example.com/job";
 
-pub(super) fn draw(dice: &mut Dice, name: &str, local: &Value, objects: &[Value]) -> Value {
-    let kind = dice.weighted(&[
+pub(super) fn draw(rng: &mut Rng, name: &str, local: &Value, objects: &[Value]) -> Value {
+    let kind = rng.weighted(&[
         (None, 6, &jobs::BATCH_JOB),
         (Some(CronJobs), 1, &jobs::CRON_JOB),
         (Some(Pods), 2, &jobs::POD),
@@ -27,27 +29,27 @@ pub(super) fn draw(dice: &mut Dice, name: &str, local: &Value, objects: &[Value]
         (Some(Servers), 3, &jobs::STATEFUL_SET),
     ]);
     let named = with_named(objects, vec![local]);
-    let requests = requests(dice, &named, objects);
-    let count = dice.pick([1, 1, 1, 2, 2, 3]);
+    let requests = requests(rng, &named, objects);
+    let count = rng.pick([1, 1, 1, 2, 2, 3]);
     let mut job = json!({
         "kind": "Job",
         "apiVersion": "batch/v1",
         "metadata": {"name": name, "labels": {QUEUE_LABEL: local.name()}},
-        "spec": {"backoffLimit": dice.pick([0, 0, 2]), "template": template(dice, name, requests, &named)},
+        "spec": {"backoffLimit": rng.pick([0, 0, 2]), "template": template(rng, name, requests, &named)},
     });
     let classes = Vec::from_iter(objects.iter().filter(|it| it.kind() == PRIORITY));
-    if let Some(class) = dice.one_of(&classes).filter(|_| dice.chance(0.7)) {
+    if let Some(class) = rng.one_of(&classes).filter(|_| rng.chance(0.7)) {
         job["metadata"]["labels"][PRIORITY_LABEL] = json!(class.name());
     }
     let mut job = if count > 1 { Job(job).pods(count) } else { Job(job) };
     if *kind == jobs::BATCH_JOB {
-        job = as_batch(dice, job);
+        job = as_batch(rng, job);
     }
     job.as_kind(kind).unwrap_or(job).0
 }
 
 /// Some quarters of the largest quota that anyone in the tree has.
-fn requests(dice: &mut Dice, named: &[&Value], objects: &[Value]) -> Value {
+fn requests(rng: &mut Rng, named: &[&Value], objects: &[Value]) -> Value {
     let groups = named.iter().filter(|it| it.kind() == "ClusterQueue");
     let covered = groups
         .flat_map(|it| it.list("spec.resourceGroups"))
@@ -64,19 +66,19 @@ fn requests(dice: &mut Dice, named: &[&Value], objects: &[Value]) -> Value {
             .max();
         let quarter = Quantity::whole(most.unwrap_or_default().parts_of(Quantity::whole(4)).max(1));
         let amount = match resource {
-            "cpu" if dice.uses(OddTemplates, 0.2) => {
-                quarter.scaled(dice.pick([0, 1, 500, 1001]), 1000)
+            "cpu" if rng.uses(OddTemplates, 0.2) => {
+                quarter.scaled(rng.pick([0, 1, 500, 1001]), 1000)
             }
-            _ => quarter.scaled(dice.pick([1, 1, 1, 2, 2, 3]), 1),
+            _ => quarter.scaled(rng.pick([1, 1, 1, 2, 2, 3]), 1),
         };
-        if index == 0 || dice.chance(0.6) {
+        if index == 0 || rng.chance(0.6) {
             requests[resource] = json!(amount.to_string());
         }
     }
     requests
 }
 
-fn template(dice: &mut Dice, name: &str, requests: Value, named: &[&Value]) -> Value {
+fn template(rng: &mut Rng, name: &str, requests: Value, named: &[&Value]) -> Value {
     let mut container = json!({"name": "work", "resources": {"requests": requests}});
     // Kubernetes wants a limit for each extended resource.
     for (resource, amount) in
@@ -85,8 +87,8 @@ fn template(dice: &mut Dice, name: &str, requests: Value, named: &[&Value]) -> V
         container["resources"]["limits"][resource] = amount.clone();
     }
     let mut pod = json!({"restartPolicy": "Never"});
-    if dice.uses(OddTemplates, 0.25) {
-        match dice.number(0..=4) {
+    if rng.uses(OddTemplates, 0.25) {
+        match rng.number(0..=4) {
             0 => {
                 container["env"] =
                     json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}])
@@ -101,36 +103,36 @@ fn template(dice: &mut Dice, name: &str, requests: Value, named: &[&Value]) -> V
             }
             _ if requests.has("cpu") => {
                 pod["resources"] =
-                    json!({dice.pick(["limits", "requests"]): {"cpu": requests["cpu"]}});
+                    json!({rng.pick(["limits", "requests"]): {"cpu": requests["cpu"]}});
                 container["resources"] = json!({});
             }
             _ => {}
         }
     }
     pod["containers"] = json!([container]);
-    let rack = dice.pick(["rack-1", "rack-2"]);
-    if dice.uses(Labels, 0.3) {
-        pod["nodeSelector"] = dice.pick([
+    let rack = rng.pick(["rack-1", "rack-2"]);
+    if rng.uses(Labels, 0.3) {
+        pod["nodeSelector"] = rng.pick([
             json!({RACK: rack}),
             json!({ZONE: OWN_ZONE}),
             json!({RACK: rack, ZONE: OWN_ZONE}),
         ]);
-    } else if dice.uses(Labels, 0.2) {
+    } else if rng.uses(Labels, 0.2) {
         let expression =
-            json!({"key": RACK, "operator": dice.pick(["In", "NotIn"]), "values": [rack]});
+            json!({"key": RACK, "operator": rng.pick(["In", "NotIn"]), "values": [rack]});
         let path = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
         put(&mut pod, path, json!([{"matchExpressions": [expression]}]));
     }
     let taints = named.iter().flat_map(|it| it.list("spec.nodeTaints")).map(|it| it.text("key"));
-    if let Some(key) = dice.one_of(&Vec::from_iter(taints.chain(dice.has(Taints).then_some(TAINT))))
-        && dice.chance(0.4)
+    if let Some(key) = rng.one_of(&Vec::from_iter(taints.chain(rng.has(Taints).then_some(TAINT))))
+        && rng.chance(0.4)
     {
         pod["tolerations"] = json!([{"key": key, "operator": "Exists"}]);
     }
     let mut template = json!({"metadata": {"labels": {JOB_LABEL: name}}, "spec": pod});
     let levels = Vec::from_iter(named.iter().flat_map(|it| it.list("spec.levels")));
-    if let Some(level) = dice.one_of(&levels).filter(|_| dice.chance(0.75)) {
-        let (how, value) = match dice.pick(["required", "required", "preferred", "unconstrained"]) {
+    if let Some(level) = rng.one_of(&levels).filter(|_| rng.chance(0.75)) {
+        let (how, value) = match rng.pick(["required", "required", "preferred", "unconstrained"]) {
             how @ "unconstrained" => (how, "true"),
             how => (how, level.text("nodeLabel")),
         };
@@ -141,26 +143,26 @@ fn template(dice: &mut Dice, name: &str, requests: Value, named: &[&Value]) -> V
 }
 
 /// What only a batch Job can be.
-fn as_batch(dice: &mut Dice, mut job: Job) -> Job {
-    if dice.uses(PartialAdmission, 0.3) {
-        job = job.pods(dice.number(3..=4));
+fn as_batch(rng: &mut Rng, mut job: Job) -> Job {
+    if rng.uses(PartialAdmission, 0.3) {
+        job = job.pods(rng.number(3..=4));
         job.0["metadata"]["annotations"] =
-            json!({"kueue.x-k8s.io/job-min-parallelism": dice.pick(["1", "2"])});
-    } else if dice.uses(Elastic, 0.4) {
-        job = job.pods(dice.number(2..=4)).with("spec.completionMode", "Indexed");
+            json!({"kueue.x-k8s.io/job-min-parallelism": rng.pick(["1", "2"])});
+    } else if rng.uses(Elastic, 0.4) {
+        job = job.pods(rng.number(2..=4)).with("spec.completionMode", "Indexed");
         job.0["metadata"]["annotations"] = json!({"kueue.x-k8s.io/elastic-job": "true"});
-    } else if dice.uses(Indexed, 0.4) {
-        job = job.pods(dice.number(2..=3)).with("spec.completionMode", "Indexed");
-        if dice.chance(0.6) {
+    } else if rng.uses(Indexed, 0.4) {
+        job = job.pods(rng.number(2..=3)).with("spec.completionMode", "Indexed");
+        if rng.chance(0.6) {
             job = job.with("spec.backoffLimit", ()).with("spec.backoffLimitPerIndex", 0);
         }
-    } else if dice.chance(0.15) {
+    } else if rng.chance(0.15) {
         let count = jobs::pod_count(&job.0);
         job = job.with("spec.completions", count + 1);
     }
-    if dice.uses(ExecutionTime, 0.2) {
+    if rng.uses(ExecutionTime, 0.2) {
         job.0["metadata"]["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] =
-            json!(dice.pick(["5", "15"]));
+            json!(rng.pick(["5", "15"]));
     }
     job
 }

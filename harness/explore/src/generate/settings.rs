@@ -2,26 +2,26 @@
 
 use serde_json::{Value, json};
 
-use super::Dice;
+use super::Rng;
 
 /// `blockAdmission` is never drawn, as it would tie each history to all the others.
-pub(super) fn draw(dice: &mut Dice) -> Value {
+pub(super) fn draw(rng: &mut Rng) -> Value {
     let mut settings = json!({});
-    if dice.chance(0.4) {
+    if rng.chance(0.4) {
         let [last, first] = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"];
-        let strategies = dice.pick([vec![last, first], vec![last, first], vec![last], vec![first]]);
+        let strategies = rng.pick([vec![last, first], vec![last, first], vec![last], vec![first]]);
         settings["fairSharing"] = json!({"preemptionStrategies": strategies});
     }
-    if dice.chance(0.35) {
+    if rng.chance(0.35) {
         let requeuing = json!({
-            "timestamp": dice.pick(["Eviction", "Creation"]),
-            "backoffLimitCount": dice.number(0..=2),
-            "backoffBaseSeconds": dice.pick([2, 5]),
+            "timestamp": rng.pick(["Eviction", "Creation"]),
+            "backoffLimitCount": rng.number(0..=2),
+            "backoffBaseSeconds": rng.pick([2, 5]),
         });
         settings["waitForPodsReady"] = json!({"timeout": "20s", "requeuingStrategy": requeuing});
     }
-    if dice.chance(0.2) {
-        settings["resources"] = dice.pick([
+    if rng.chance(0.2) {
+        settings["resources"] = rng.pick([
             json!({"excludeResourcePrefixes": ["memory"]}),
             json!({"transformations": [{"input": "nvidia.com/gpu", "strategy": "Replace", "outputs": {"cpu": "500m"}}]}),
         ]);

@@ -76,13 +76,6 @@ impl Case<'_> {
         self.lab().jobs.delete(job).await
     }
 
-    pub async fn delete_pods(&self, job: &Job) -> Result<()> {
-        for pod in self.lab().jobs.running_pods(job).await? {
-            self.lab().api.delete_with(&pod, json!({})).await?;
-        }
-        Ok(())
-    }
-
     pub async fn edit(&self, job: &Job, patch: Value) -> Result<()> {
         let write = async || self.lab().api.merge(&job.0, patch.clone()).await;
         self.lab().session.until(&format!("{} to be edited", job.0.id()), write).await
@@ -96,19 +89,6 @@ impl Case<'_> {
     pub async fn set_active(&self, job: &Job, active: bool) -> Result<()> {
         let workload = self.lab().jobs.workload_of(job).await?;
         self.lab().api.merge(&workload, json!({"spec": {"active": active}})).await
-    }
-
-    /// Lets those of a Job's running pods succeed that `is_chosen` picks by their number.
-    pub async fn finish_pods(&self, job: &Job, is_chosen: impl Fn(u32) -> bool) -> Result<()> {
-        for (place, pod) in (0..).zip(self.lab().jobs.running_pods(job).await?) {
-            let index = pod
-                .label("batch.kubernetes.io/job-completion-index")
-                .and_then(|it| it.parse().ok());
-            if is_chosen(index.unwrap_or(place)) {
-                self.lab().jobs.annotate(&pod, EXIT_CODE, Some("0")).await?;
-            }
-        }
-        Ok(())
     }
 
     /// Makes a job's admission hours older, in place of waiting that long.

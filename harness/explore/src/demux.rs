@@ -1,0 +1,160 @@
+//! Splits one cluster's recording into its histories. Each is judged on its own objects and on what
+//! belongs to all, as if it were alone.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use queueproof_judge::judge::Judge;
+use queueproof_lab::steps::{activity::quiet_ms, scope::owner};
+use queueproof_model::{
+    history::{Checkpoint, Event, Intent, Record},
+    manifest::Manifest,
+    object::{Object, ObjectId},
+};
+use serde_json::Value;
+
+use crate::decisions::Decisions;
+
+#[derive(Default)]
+pub(crate) struct Demux {
+    /// What a history that begins now must know of the cluster.
+    shared: Vec<Record>,
+    pub(crate) parts: BTreeMap<u32, Part>,
+    pub(crate) ms: u64,
+    revision: i64,
+    pub(crate) starved_ms: u64,
+    /// The pods of managers that have ended by themselves.
+    pub(crate) crashed: BTreeSet<ObjectId>,
+}
+
+/// One history's part of the recording.
+pub(crate) struct Part {
+    pub(crate) judge: Judge,
+    pub(crate) records: Vec<Record>,
+    pub(crate) decisions: Decisions,
+    /// From when its objects count as left alone.
+    pub(crate) quiet_ms: u64,
+    pub(crate) acted_ms: u64,
+    allows_for_cpu: bool,
+}
+
+impl Part {
+    fn add(&mut self, record: &Record) {
+        let is_over = self.records.last().is_some_and(|it| matches!(it.event, Event::End));
+        if is_over || !self.allows_for_cpu && matches!(record.event, Event::CpuWait(_)) {
+            return;
+        }
+        let record = Record { seq: self.records.len() as u64, ..record.clone() };
+        self.judge.observe(&record);
+        self.records.push(record);
+    }
+}
+
+impl Demux {
+    pub(crate) fn begin(&mut self, number: u32, manifest: Manifest, allows_for_cpu: bool) {
+        let (judge, decisions) = (Judge::new(manifest), Decisions::default());
+        let mut part = Part {
+            judge,
+            records: Vec::new(),
+            decisions,
+            quiet_ms: 0,
+            acted_ms: 0,
+            allows_for_cpu,
+        };
+        self.shared.iter().for_each(|it| part.add(it));
+        self.parts.insert(number, part);
+    }
+
+    /// Adds an event to one history.
+    pub(crate) fn tell(&mut self, number: u32, event: Event) {
+        if let Some(part) = self.parts.get_mut(&number) {
+            part.add(&Record { seq: 0, ms: self.ms, rev: self.revision, event });
+        }
+    }
+
+    pub(crate) fn take(&mut self, record: Record) {
+        (self.ms, self.revision) = (self.ms.max(record.ms), record.rev);
+        let id = subject(&record.event);
+        if let Some((number, id)) = id.as_ref().and_then(|it| Some((owner(it)?, it))) {
+            if let Some(part) = self.parts.get_mut(&number) {
+                part.quiet_ms = part.quiet_ms.max(record.ms + quiet_ms(id));
+                part.decisions.follow(&record.event);
+                part.add(&record);
+            }
+            return;
+        }
+        match &record.event {
+            Event::Checkpoint(all) => {
+                for (number, part) in &mut self.parts {
+                    let is_own = |it: &&Arc<Value>| owner(&it.id()).is_none_or(|it| it == *number);
+                    let objects = all.objects.iter().filter(is_own).cloned().collect();
+                    let event = Event::Checkpoint(Checkpoint { objects, ..all.clone() });
+                    part.add(&Record { event, ..record });
+                }
+                return;
+            }
+            // The shared cluster says which history it is blamed on.
+            Event::Crash { .. } => return,
+            Event::CpuWait(wait) if wait.is_starvation() => self.starved_ms += wait.over_ms,
+            Event::Put(pod)
+                if pod
+                    .list("status.containerStatuses")
+                    .iter()
+                    .any(|it| it["restartCount"] != 0) =>
+            {
+                self.crashed.insert(pod.id());
+            }
+            _ => {}
+        }
+        self.parts.values_mut().for_each(|it| it.add(&record));
+        self.shared.push(record);
+    }
+}
+
+fn subject(event: &Event) -> Option<ObjectId> {
+    match event {
+        Event::Put(object) => Some(object.id()),
+        Event::Delete(id) | Event::Intent(Intent::Deletes(id) | Intent::Replaces(id)) => {
+            Some(id.clone())
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(kind: &str, namespace: &str, name: &str) -> Arc<Value> {
+        json!({"kind": kind, "metadata": {"namespace": namespace, "name": name, "uid": name}})
+            .into()
+    }
+
+    #[test]
+    fn a_history_has_what_belongs_to_all_and_nothing_of_another() {
+        let mut demux = Demux::default();
+        let take = |demux: &mut Demux, event| demux.take(Record { seq: 9, ms: 1, rev: 1, event });
+        take(&mut demux, Event::Put(object("Node", "", "node-1")));
+        [1, 12].into_iter().for_each(|it| demux.begin(it, Manifest::default(), true));
+        let objects = vec![object("ClusterQueue", "", "h1-a"), object("LocalQueue", "h12", "h1-b")];
+        objects.iter().for_each(|it| take(&mut demux, Event::Put(it.clone())));
+        take(&mut demux, Event::Checkpoint(Checkpoint { objects, ..Checkpoint::default() }));
+        let names = |number| {
+            let name = |it: &Record| match &it.event {
+                Event::Checkpoint(all) => format!(
+                    "{} {}",
+                    it.seq,
+                    Vec::from_iter(all.objects.iter().map(|it| it.name())).join("+")
+                ),
+                other => format!("{} {}", it.seq, subject(other).unwrap().name),
+            };
+            Vec::from_iter(demux.parts[&number].records.iter().map(name))
+        };
+        assert_eq!(names(1), ["0 node-1", "1 h1-a", "2 h1-a"]);
+        assert_eq!(names(12), ["0 node-1", "1 h1-b", "2 h1-b"]);
+    }
+}

@@ -1,0 +1,277 @@
+//! Plays one history on a shared cluster. A step that finds nothing to act on is passed over, so
+//! that any part of a history can be played.
+//!
+//! Between two steps it waits until the controllers have done what they owe, so
+//! that a duty which is never done is found at the step that brought it about.
+
+use std::{slice, time::Instant};
+
+use anyhow::{Result, bail};
+use queueproof_api as api;
+use queueproof_judge::{Finding, Report, Verdict, judge::Judge};
+use queueproof_lab::steps::{
+    Executor, History, Name, Step, activity::MOST_NOISE_MS, request::RequestBuilder, scope::Scope,
+};
+use queueproof_model::{
+    history::{Event, Record},
+    manifest::{Bounds, Manifest},
+    object::{Object, kueue_kinds},
+};
+
+use crate::{
+    causes::first_violation,
+    decisions::Decisions,
+    demux::Part,
+    shared_cluster::{SharedCluster, Slot},
+};
+
+/// The judge sees a deadline pass only with a record that comes after it.
+const MARGIN_MS: u64 = 200;
+
+const SHORT_BOUND_MS: u64 = 8_000;
+/// A search ends a history after so many acts that changed something.
+pub(crate) const LONG: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Search,
+    /// Of shrinking. It is judged quickly, with a short bound and no allowance for lost time, and
+    /// proves nothing.
+    Candidate,
+    /// On a calm cluster.
+    Proof,
+}
+
+pub(crate) struct Outcome {
+    /// With the steps that were taken and changed something.
+    pub(crate) played: History,
+    /// What the API server refused, each with its reason.
+    pub(crate) refused: Vec<(Step, String)>,
+    /// The same for one of its objects, with which it ended.
+    pub(crate) refused_object: Option<String>,
+    pub(crate) report: Report,
+    pub(crate) decisions: Decisions,
+    pub(crate) recording: (Manifest, Vec<Record>),
+}
+
+pub(crate) struct Runner<'a> {
+    cluster: &'a SharedCluster<'a>,
+    history: &'a History,
+    slot: Slot<'a>,
+    scope: Scope,
+    played: History,
+    refused: Vec<(Step, String)>,
+    refused_object: Option<String>,
+}
+
+impl Outcome {
+    /// Its first violation, or else the first that it would have if its cluster had lost no time. That
+    /// one proves nothing, and is worth a replay.
+    pub(crate) fn suspect(&self) -> Option<Finding> {
+        if self.report.verdict != Verdict::Inconclusive {
+            return first_violation(&self.report).cloned();
+        }
+        let (manifest, records) = &self.recording;
+        let mut judge = Judge::new(manifest.clone());
+        let unhurried = records.iter().filter(|it| !matches!(it.event, Event::CpuWait(_)));
+        (0..).zip(unhurried).for_each(|(seq, it)| judge.observe(&Record { seq, ..it.clone() }));
+        first_violation(&judge.conclude(&Default::default())).cloned()
+    }
+}
+
+impl<'a> Runner<'a> {
+    /// Waits for its turn. There is none if by then it is no longer wanted.
+    pub(crate) async fn ready(
+        cluster: &'a SharedCluster<'a>,
+        slot: Slot<'a>,
+        history: &'a History,
+        is_wanted: impl Fn() -> bool,
+    ) -> Option<Self> {
+        let mut has_begun = false;
+        let is_next = || {
+            has_begun = is_wanted() && cluster.may_begin(history);
+            has_begun || !is_wanted()
+        };
+        cluster.until(is_next).await.ok()?;
+        has_begun.then_some(())?;
+        Some(Self {
+            cluster,
+            history,
+            scope: Scope::numbered(slot.number, history),
+            slot,
+            played: History { objects: history.objects.clone(), steps: Vec::new() },
+            refused: Vec::new(),
+            refused_object: None,
+        })
+    }
+
+    /// It ends at the first violation, as what follows may only be its consequence.
+    pub(crate) async fn play(mut self, purpose: Purpose) -> Outcome {
+        let (cluster, number) = (self.cluster, self.slot.number);
+        let mut manifest = cluster.manifest.clone();
+        // A manager that has just started needs the whole bound.
+        if purpose == Purpose::Candidate && self.history.disruption().is_none() {
+            manifest.bounds.act_ms = manifest.bounds.act_ms.min(SHORT_BOUND_MS);
+        }
+        cluster.demux.borrow_mut().begin(number, manifest.clone(), purpose != Purpose::Candidate);
+        if let Err(error) =
+            self.take_steps(if purpose == Purpose::Search { LONG } else { usize::MAX }).await
+        {
+            let why = format!("the history was not played to its end: {error:#}");
+            self.tell(Event::Aborted(cluster.lab.session.masker.text(&why)));
+        }
+        self.tell(Event::End);
+        // If this fails, so will the next history.
+        let _ = self.retire().await;
+        let part = cluster.demux.borrow_mut().parts.remove(&number);
+        let Part { judge, records, decisions, .. } = part.expect("only its runner ends a part");
+        let Self { played, refused, refused_object, .. } = self;
+        let report = judge.conclude(&Default::default());
+        Outcome {
+            played,
+            refused,
+            refused_object,
+            report,
+            decisions,
+            recording: (manifest, records),
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        self.cluster.demux.borrow_mut().tell(self.slot.number, event);
+    }
+
+    fn part<T>(&self, read: impl FnOnce(&mut Part, u64) -> T) -> T {
+        let demux = &mut *self.cluster.demux.borrow_mut();
+        read(demux.parts.get_mut(&self.slot.number).expect("it has begun"), demux.ms)
+    }
+
+    fn requests(&self) -> Result<RequestBuilder<'_>> {
+        Ok(RequestBuilder::new(self.history, &self.scope, self.cluster.release()?))
+    }
+
+    async fn take_steps(&mut self, most_acts: usize) -> Result<()> {
+        let mut objects = self.requests()?.objects();
+        objects.sort_by_key(|object| kueue_kinds().position(|kind| kind == object.kind()));
+        for object in &objects {
+            if let Err(error) = self.cluster.lab.objects.create_all(slice::from_ref(object)).await {
+                self.refused_object =
+                    api::refusal(&error).map(|it| format!("{}: {it}", object.id()));
+                return Err(error);
+            }
+        }
+        self.cluster.until(|| self.part(|it, ms| !it.judge.may_be_stale(ms))).await?;
+        for entry in &self.history.steps {
+            if self.played.acts().count() >= most_acts
+                && self.played.disruption() == self.history.disruption()
+            {
+                break;
+            }
+            if !entry.at_once {
+                self.settle(0).await?;
+                self.cluster
+                    .until(|| self.is_over() || self.cluster.limiter.may_step(Instant::now()))
+                    .await?;
+            }
+            if self.is_over() {
+                return Ok(());
+            }
+            match self.take(&entry.step).await {
+                Ok(true) => self.played.steps.push(entry.clone()),
+                Ok(false) => {}
+                Err(error) => match api::refusal(&error) {
+                    Some(why) => self.refused.push((entry.step.clone(), why.into())),
+                    None => return Err(error),
+                },
+            }
+        }
+        // What the last step sets off need not be a duty, and may be slow to come.
+        self.settle(self.cluster.manifest.bounds.stale_ms).await
+    }
+
+    fn is_over(&self) -> bool {
+        self.part(|it, _| it.judge.has_failed_or_doubts())
+    }
+
+    /// The judge's deadlines end this wait, unless new duties keep coming.
+    async fn settle(&self, least_ms: u64) -> Result<()> {
+        let began_ms = self.part(|_, ms| ms);
+        let last_ms =
+            began_ms + self.cluster.manifest.bounds.act_ms * u64::from(Bounds::MOST_STRETCH + 1);
+        let is_settled = |part: &mut Part, ms: u64| {
+            let is_quiet =
+                ms >= part.quiet_ms.max(began_ms + least_ms) || ms >= began_ms + MOST_NOISE_MS;
+            part.judge.has_failed_or_doubts()
+                || is_quiet && part.judge.undecided(ms.saturating_sub(MARGIN_MS)).is_empty()
+        };
+        self.cluster.until(|| self.part(|it, ms| is_settled(it, ms) || ms > last_ms)).await?;
+        if self.part(|_, ms| ms > last_ms) {
+            bail!("the controllers never came to rest");
+        }
+        self.tell(Event::Step("at rest".into()));
+        Ok(())
+    }
+
+    /// Returns whether it found something to act on.
+    async fn take(&mut self, act: &Step) -> Result<bool> {
+        let cluster = self.cluster;
+        self.tell(Event::Step(act.to_string()));
+        match *act {
+            Step::Wait(seconds) => {
+                let until_ms = self.part(|_, ms| ms) + 1000 * u64::from(seconds);
+                cluster.until(|| self.part(|_, ms| ms >= until_ms)).await?;
+            }
+            _ if act.is_disruption() => cluster.undergo(act).await?,
+            _ => {
+                self.part(|it, ms| it.acted_ms = ms);
+                let has_acted = self.carry_out(act).await?;
+                // The next step, even one that comes at once, finds what this one has made.
+                cluster.until(|| true).await?;
+                return Ok(has_acted);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn carry_out(&self, act: &Step) -> Result<bool> {
+        let find =
+            async |wanted| Ok(self.part(|it, _| it.judge.matching(&wanted)).unwrap_or_default());
+        Executor { lab: self.cluster.lab, requests: self.requests()?, find }.take(act).await
+    }
+
+    /// Its queues are stopped, so that no loop goes on to take time from other histories. That costs
+    /// far less than deleting all, which only a topology needs: the scheduler copies it in each cycle.
+    async fn retire(&self) -> Result<()> {
+        let (History { objects, .. }, is_deleted) = (self.history, self.history.has_nodes());
+        let jobs =
+            self.played.submitted().filter(|_| is_deleted).map(|it| Step::Delete(Name::of(it)));
+        let last = objects.iter().rev().filter_map(|it| match it.kind() {
+            "ClusterQueue" | "ResourceFlavor" | "Topology" | "Node" if is_deleted => {
+                Some(Step::Delete(Name::of(it)))
+            }
+            "ClusterQueue" => Some(Step::Stop {
+                queue: Name::of(it),
+                drain: self.cluster.setup.blocks_admission(),
+            }),
+            _ => None,
+        });
+        for act in jobs.chain(last) {
+            self.carry_out(&act).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Plays histories side by side. Those that the cluster fails before have no outcome.
+pub(crate) async fn play_all<'a>(
+    cluster: &'a SharedCluster<'a>,
+    histories: &'a [History],
+    purpose: Purpose,
+) -> Vec<Option<Outcome>> {
+    let _calm = (purpose == Purpose::Proof).then(|| cluster.limiter.calm());
+    let play = async |(slot, history)| {
+        Some(Runner::ready(cluster, slot, history, || true).await?.play(purpose).await)
+    };
+    let slots = cluster.reserve(histories.len()).await;
+    futures::future::join_all(slots.into_iter().zip(histories).map(play)).await
+}

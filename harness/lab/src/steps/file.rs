@@ -1,0 +1,259 @@
+//! The scenario file. The doc comments of its fields are the descriptions in the JSON schema.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use anyhow::{Result, bail, ensure};
+use queueproof_judge::{Check, Expectation, dump};
+use queueproof_model::{
+    BadInput,
+    config::blocks_admission,
+    object::{Object, take},
+    yaml::users::{self, Outline},
+};
+use queueproof_store::{Needs, Sources, Store};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use serde_path_to_error::Segment;
+
+use super::{
+    history::{Entry, History},
+    install::bridge,
+    runner::Runner,
+    step::Step,
+    validate::{self, Mistake},
+};
+use crate::{Lab, Scenario};
+
+const FORMAT: u64 = 2;
+const COPIES_IN_A_RACE: u32 = 5;
+
+/// A scenario for `queueproof run`: some objects, the steps that act on them, and what must come of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ScenarioFile {
+    #[schemars(extend("const" = FORMAT))]
+    format: u64,
+    /// What the names of its scenarios begin with. The default is the name of the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// What it shows, in a line.
+    #[serde(default)]
+    pub about: String,
+    /// The releases of Kueue to start from. It runs once for each.
+    #[schemars(length(min = 1))]
+    pub releases: Vec<String>,
+    /// Further releases to start from, on which there must be no violation at all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unaffected: Vec<String>,
+    /// The violations that must be found. Any other fails the scenario.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<Violation>")]
+    pub expects: Vec<Expectation>,
+    /// Further violations that may follow from the expected ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<Violation>")]
+    pub allows: Vec<Expectation>,
+    /// The ids of known deviations that count as violations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    denies: Vec<String>,
+    /// The checks that must be exercised, or else the scenario is inconclusive.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>", extend("items" = {"enum": Check::ALL}))]
+    requires: Vec<Check>,
+    /// Plays five copies side by side, each with names of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_a_race: bool,
+    /// Fields of the manager's configuration, as in v1beta2.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub settings: Map<String, Value>,
+    /// The manifests of the objects that are there before the first step.
+    #[serde(default)]
+    objects: Vec<Value>,
+    steps: Vec<Entry>,
+    /// For each release to start from, the releases that its upgrades must pass through.
+    #[serde(skip)]
+    bridges: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes an `Expectation`")]
+struct Violation {
+    /// The object as reports name it. `*` stands for any text.
+    object: String,
+    /// The cause's `code`, and any of the fields that `queueproof explain CODE` lists.
+    #[schemars(extend("required" = ["code"]))]
+    cause: Map<String, Value>,
+}
+
+impl ScenarioFile {
+    /// A file with this history, for one release.
+    pub fn new(release: &str, History { objects, steps }: History) -> Self {
+        Self { format: FORMAT, releases: vec![release.into()], objects, steps, ..Self::default() }
+    }
+
+    /// Reads a user's file, and checks its releases against the release table. `adjust` may change
+    /// it in between. A mistake is reported with its line.
+    pub async fn load(
+        path: &Path,
+        sources: &Sources,
+        adjust: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
+        let read = async {
+            let mut file = Self::read(dump::load_document(path)?)?;
+            adjust(&mut file)?;
+            file.resolve(sources).await.map(|()| file)
+        };
+        read.await.or_else(|error| {
+            let mistake = error.downcast::<Mistake>()?;
+            // A pipe cannot be read again, and the mistake names its step or its key all the same.
+            let text = path.is_file().then(|| fs::read_to_string(path).ok()).flatten();
+            let outline = text.and_then(|text| users::parse::<Outline>(&text).ok());
+            let line = outline.and_then(|it| it.line_of(&mistake.path)).map(|it| format!(":{it}"));
+            bail!(BadInput(format!("{}{}: {mistake}", path.display(), line.unwrap_or_default())))
+        })
+    }
+
+    /// Reads a document of any format, and checks all that needs no release table.
+    pub fn read(mut document: Value) -> Result<Self> {
+        let bad = |path, cause: &str| Mistake::at(path, cause);
+        ensure!(document.has("format"), bad("", "it is no scenario file, as it has no `format`"));
+        match document["format"].as_u64() {
+            Some(1) => migrate_format_1(&mut document),
+            Some(FORMAT) => {}
+            _ => bail!(bad("format", "this queueproof reads 1 and 2, written with no quotes")),
+        }
+        let file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
+            let key = |segment: &Segment| match segment {
+                Segment::Seq { index } => index.to_string(),
+                other => other.to_string(),
+            };
+            Mistake {
+                path: error.path().iter().map(key).collect(),
+                cause: error.inner().to_string(),
+            }
+        })?;
+        ensure!(!file.releases.is_empty(), bad("releases", "it needs at least one release"));
+        let is_plain = file.name.as_deref().is_none_or(validate::is_plain);
+        ensure!(is_plain, bad("name", "a name has only letters, digits, `.` and `-`"));
+        let has_gates = file.settings.get("featureGates").is_none_or(|gates| {
+            gates.as_object().is_some_and(|gates| gates.values().all(Value::is_boolean))
+        });
+        ensure!(has_gates, bad("settings.featureGates", "each gate must be true or false"));
+        validate::check(&file.history(), file.is_a_race)?;
+        Ok(file)
+    }
+
+    /// Makes it a replay, which runs once and fails on any violation. `release` and `to` replace its
+    /// first release and the target of its upgrade.
+    pub fn replay_on(&mut self, release: Option<String>, to: Option<String>) -> Result<()> {
+        let (about, settings) = (self.about.clone(), self.settings.clone());
+        let plain = Self::new(release.as_ref().unwrap_or(&self.releases[0]), self.history());
+        *self = Self { about, settings, is_a_race: self.is_a_race, ..plain };
+        if let Some(to) = to {
+            let upgrade = self.steps.iter_mut().rfind(|it| matches!(it.step, Step::Upgrade(_)));
+            let none = || BadInput("--to: the replay has no `upgrade` step".into());
+            upgrade.ok_or_else(none)?.step = Step::Upgrade(to);
+        }
+        Ok(())
+    }
+
+    async fn resolve(&mut self, sources: &Sources) -> Result<()> {
+        let (table, mut deviations) = (Store::open()?.table, Vec::new());
+        let mut look_up = |path: &str, name: &str| {
+            let row = table.kueue(name).map_err(|error| Mistake::at(path, error))?;
+            deviations.extend(row.known_deviations.into_iter().map(|known| known.id));
+            anyhow::Ok(())
+        };
+        let lists = [("releases", &self.releases), ("unaffected", &self.unaffected)];
+        for (key, index, first) in lists.iter().flat_map(|(key, list)| {
+            list.iter().enumerate().map(move |(index, first)| (key, index, first))
+        }) {
+            let path = format!("{key}.{index}");
+            look_up(&path, first)?;
+            ensure!(
+                !self.bridges.contains_key(first),
+                Mistake::at(&path, "a release is listed twice")
+            );
+            let (bridges, mut from) = (self.bridges.entry(first.clone()).or_default(), &**first);
+            for (index, Entry { step, .. }) in self.steps.iter().enumerate() {
+                let (Some(to), path) = (step.release(), format!("steps.{index}")) else { continue };
+                ensure!(!to.is_empty(), Mistake::at(&path, "it names no release to upgrade to"));
+                look_up(&path, to)?;
+                if matches!(step, Step::Upgrade(_)) {
+                    bridges.extend(bridge(from, to, sources).await.or_else(|error| {
+                        bail!(Mistake::at(&path, error.downcast::<BadInput>()?))
+                    })?);
+                }
+                from = to;
+            }
+        }
+        match self.denies.iter().position(|id| !deviations.contains(id)) {
+            Some(index) => {
+                let cause =
+                    format!("none of its releases has the deviation {}", self.denies[index]);
+                bail!(Mistake::at(&format!("denies.{index}"), cause))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn history(&self) -> History {
+        History { objects: self.objects.clone(), steps: self.steps.clone() }
+    }
+
+    /// One scenario for each release, called `NAME-RELEASE`. `name` is for a file that gives none.
+    pub fn scenarios(&self, name: &str) -> Vec<Scenario> {
+        let name = self.name.as_deref().unwrap_or(name);
+        let on = |release: &String| self.scenario(&format!("{name}-{release}"), release);
+        let unaffected = self.unaffected.iter().map(|release| on(release).unaffected());
+        self.releases.iter().map(on).chain(unaffected).collect()
+    }
+
+    /// The scenario that starts from this release.
+    pub fn scenario(&self, name: &str, release: &str) -> Scenario {
+        let bridges = self.bridges.get(release).into_iter().flatten().map(String::as_str);
+        let later = self.steps.iter().filter_map(|entry| entry.step.release());
+        let releases = Vec::from_iter([release].into_iter().chain(bridges).chain(later));
+        let (first, history) = (release.to_owned(), self.history());
+        let (settings, has_nodes) = (Value::from(self.settings.clone()), history.has_nodes());
+        // With `blockAdmission`, the pods of one copy would hold back the work of all the others.
+        let copies =
+            if self.is_a_race && !blocks_admission(&settings) { COPIES_IN_A_RACE } else { 1 };
+        let story = async move |lab: &Lab| {
+            let mut runner = Runner::new(lab, &history, &settings, copies);
+            runner.set_up(&first).await?;
+            runner.run().await
+        };
+        let mut scenario =
+            Scenario::new(name, &self.about, &releases, story).generated().requires(&self.requires);
+        scenario = self.expects.iter().cloned().fold(scenario, Scenario::expects);
+        scenario = self.allows.iter().cloned().fold(scenario, Scenario::allows);
+        scenario = self.denies.iter().fold(scenario, |scenario, id| scenario.denies(id));
+        if !self.expects.is_empty() || !self.requires.is_empty() {
+            scenario = scenario.needs(Needs::RealSubjects);
+        }
+        if has_nodes { scenario.needs_simulated_nodes() } else { scenario }
+    }
+
+    /// The JSON schema of the file.
+    pub fn schema() -> Value {
+        schemars::schema_for!(Self).into()
+    }
+}
+
+/// Format 1 had one `release`, one `cause` on any object, and `fault: upgrade` with its release in `to`.
+fn migrate_format_1(document: &mut Value) {
+    document["format"] = json!(FORMAT);
+    if let Some(release) = take(document, "release") {
+        document["releases"] = json!([release]);
+    }
+    if let Some(cause) = take(document, "cause").filter(|cause| !cause.is_null()) {
+        document["expects"] = json!([{"object": "*", "cause": cause}]);
+    }
+    let to = take(document, "to").filter(|to| !to.is_null()).unwrap_or(json!(""));
+    let steps = document.get_mut("steps").and_then(Value::as_array_mut).into_iter().flatten();
+    for step in steps.filter(|step| step["fault"] == "upgrade") {
+        json_patch::merge(step, &json!({"fault": null, "upgrade": to}));
+    }
+}

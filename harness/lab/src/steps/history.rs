@@ -1,0 +1,78 @@
+//! A history as data: some queue objects, and the steps that act on them.
+
+use queueproof_model::object::Object;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::{Map, Value};
+
+use super::step::Step;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    pub objects: Vec<Value>,
+    pub steps: Vec<Entry>,
+}
+
+/// A step in a list.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(deny_unknown_fields)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub step: Step,
+    /// Takes the step without first waiting for the controllers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub at_once: bool,
+}
+
+/// The derived code would ignore a second step in one entry, and hide the name of a misspelt one.
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut fields = Map::deserialize(from)?;
+        let at_once = fields.remove("at-once").map_or(Some(false), |flag| flag.as_bool());
+        let at_once = at_once.ok_or_else(|| Error::custom("`at-once` must be true or false"))?;
+        if fields.len() != 1 {
+            let keys = Vec::from_iter(fields.keys());
+            return Err(Error::custom(format!("an entry has one step, and this has {keys:?}")));
+        }
+        Ok(Self { step: Step::deserialize(Value::Object(fields)).map_err(Error::custom)?, at_once })
+    }
+}
+
+impl From<Step> for Entry {
+    fn from(step: Step) -> Self {
+        Self { step, at_once: false }
+    }
+}
+
+impl History {
+    /// Its first restart or upgrade. A generated history has at most one.
+    pub fn disruption(&self) -> Option<&Step> {
+        self.acts().find(|step| step.is_disruption())
+    }
+
+    pub fn has_upgrade(&self) -> bool {
+        self.acts().any(|step| matches!(step, Step::Upgrade(_)))
+    }
+
+    pub fn has_nodes(&self) -> bool {
+        let creates = |step: &Step| step.target().is_some_and(|name| name.kind == "Node");
+        self.objects.iter().any(|object| object.kind() == "Node") || self.acts().any(creates)
+    }
+
+    pub fn without_disruptions(&self) -> Self {
+        let steps = self.steps.iter().filter(|entry| !entry.step.is_disruption());
+        Self { objects: self.objects.clone(), steps: steps.cloned().collect() }
+    }
+
+    pub fn submitted(&self) -> impl Iterator<Item = &Value> {
+        self.acts()
+            .filter_map(|step| if let Step::Submit(job) = step { Some(&job.0) } else { None })
+    }
+
+    /// The steps that are no waits.
+    pub fn acts(&self) -> impl Iterator<Item = &Step> {
+        let steps = self.steps.iter().map(|entry| &entry.step);
+        steps.filter(|step| !matches!(step, Step::Wait(_) | Step::WaitFor(_)))
+    }
+}

@@ -1,0 +1,23 @@
+//! Scenarios as data: the steps, the file that lists them, and the code that takes them.
+
+pub mod activity;
+pub mod convert;
+mod executor;
+mod file;
+mod history;
+pub mod install;
+mod name;
+pub mod nodes;
+pub mod references;
+pub mod request;
+mod runner;
+pub mod scope;
+mod short_job;
+mod step;
+mod validate;
+
+pub use executor::Executor;
+pub use file::ScenarioFile;
+pub use history::{Entry, History};
+pub use name::{JOB_KINDS, Name};
+pub use step::{CheckState, Fault, OwnedKind, Step, WaitFor};

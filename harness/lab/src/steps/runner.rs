@@ -1,0 +1,193 @@
+//! Takes the steps of a scenario in order. Between two steps it waits until the controllers owe
+//! nothing, so that what is never done is found at the step that brought it about.
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::join_all;
+use queueproof_api::manager;
+use queueproof_host::wait::{self, Permanent};
+use queueproof_model::{
+    claim::Predicate,
+    history::{Event, Intent},
+    manifest::Bounds,
+    object::Object,
+    release::{Release, Subject},
+};
+use queueproof_recorder::Following;
+use serde_json::{Value, json};
+
+use super::{
+    activity::{MOST_NOISE_MS, quiet_ms, record_crash},
+    executor::Executor,
+    history::{Entry, History},
+    install::{install, upgrade},
+    nodes::add_roomy_nodes,
+    request::RequestBuilder,
+    scope::Scope,
+    step::{Fault, Step, WaitFor},
+};
+use crate::{Job, Lab, Scenario};
+
+impl Step {
+    /// Takes this step in a story that is written in Rust. It fails if it finds nothing to act on.
+    pub async fn take(&self, lab: &Lab) -> Result<()> {
+        Runner::new(lab, &History::default(), &json!({}), 1).take(self).await
+    }
+}
+
+impl Scenario {
+    /// A scenario that takes these steps, from a cluster with no Kueue. It needs the releases that
+    /// they name.
+    pub fn from_steps(name: &str, about: &str, steps: Vec<Step>) -> Self {
+        let listed = steps.iter().cloned().map(Entry::from).collect();
+        let history = History { objects: Vec::new(), steps: listed };
+        let story = async move |lab: &Lab| Runner::new(lab, &history, &json!({}), 1).run().await;
+        Self::new(name, about, &Vec::from_iter(steps.iter().filter_map(Step::release)), story)
+            .generated()
+    }
+}
+
+pub(super) struct Runner<'a> {
+    lab: &'a Lab,
+    history: &'a History,
+    settings: &'a Value,
+    /// One for each copy of the history in which every step so far has found something to act on.
+    scopes: Vec<Scope>,
+}
+
+impl<'a> Runner<'a> {
+    /// Several copies take each step together, so that one of them may win a race.
+    pub(super) fn new(
+        lab: &'a Lab,
+        history: &'a History,
+        settings: &'a Value,
+        copies: u32,
+    ) -> Self {
+        let scopes = match copies {
+            1 => vec![Scope::Whole],
+            _ => (1..=copies).map(|number| Scope::numbered(number, history)).collect(),
+        };
+        Self { lab, history, settings, scopes }
+    }
+
+    /// Installs Kueue, and creates the history's objects.
+    pub(super) async fn set_up(&self, release: &str) -> Result<()> {
+        install(self.lab, release, self.settings).await?;
+        add_roomy_nodes(self.lab).await?;
+        self.lab.step("create the objects").await?;
+        let release = &self.installed().await?.release;
+        let of_copy = |scope| RequestBuilder::new(self.history, scope, release).objects();
+        self.lab.objects.create_all(&Vec::from_iter(self.scopes.iter().flat_map(of_copy))).await?;
+        self.lab.outlast_stale_views().await
+    }
+
+    pub(super) async fn run(&mut self) -> Result<()> {
+        let mut following = self.lab.session.recorder.follow(true).await?;
+        for (number, Entry { step, at_once }) in (1..).zip(&self.history.steps) {
+            if !at_once && !self.settle(&mut following, 0).await? {
+                return Ok(());
+            }
+            self.take(step).await.with_context(|| format!("step {number}"))?;
+        }
+        // What the last step sets off need not be owed, and may be slow to come.
+        let least_ms = following.manifest.bounds.stale_ms;
+        self.settle(&mut following, least_ms).await.map(drop)
+    }
+
+    /// Returns false if the manager has crashed. That is a violation, and ends the scenario.
+    async fn settle(&self, following: &mut Following, least_ms: u64) -> Result<bool> {
+        let session = &self.lab.session;
+        let began_ms = session.recorder.catch_up().await?;
+        let mut rest_ms = began_ms + least_ms;
+        let is_at_rest = async || {
+            let mut crashed = session.crashing_pods("", 1).await?.into_iter();
+            if let Some(pod) = crashed.find(manager::is_manager) {
+                return record_crash(session, pod.id()).await.map(|_| false);
+            }
+            let (owed, ms) =
+                (session.recorder.undecided().await?, session.recorder.catch_up().await?);
+            while let Ok(record) = following.records.try_recv() {
+                let written = match record.event {
+                    Event::Put(object) if object.kind() != "Lease" => object.id(),
+                    Event::Delete(id) => id,
+                    _ => continue,
+                };
+                rest_ms = rest_ms.max(record.ms + quiet_ms(&written));
+            }
+            ensure!(ms >= rest_ms.min(began_ms + MOST_NOISE_MS), "objects are still written to");
+            owed.into_iter().next().map_or(Ok(true), |duty| bail!(duty))
+        };
+        let deadline = session.pace().patience + session.bound * Bounds::MOST_STRETCH;
+        wait::until("the controllers", deadline, is_at_rest).await
+    }
+
+    async fn take(&mut self, step: &Step) -> Result<()> {
+        let (lab, recorder) = (self.lab, &self.lab.session.recorder);
+        match step {
+            Step::Install(release) => return install(lab, release, self.settings).await,
+            Step::Upgrade(to) => return upgrade(lab, &self.installed().await?.wanted, to).await,
+            Step::Checkpoint { name, release } => return lab.checkpoint(name, release).await,
+            _ => lab.step(&step.to_string()).await?,
+        }
+        let Subject { release, wanted, .. } = self.installed().await?;
+        match *step {
+            Step::Fault(Fault::Restart) => lab.restart_manager(wanted).await,
+            Step::Wait(seconds) => {
+                let span = std::time::Duration::from_secs(seconds.into());
+                let end_ms = recorder.catch_up().await? + span.as_millis() as u64;
+                wait::until("the time to pass", span + lab.session.bound, async || {
+                    ensure!(recorder.catch_up().await? >= end_ms, "it waits for {seconds} s");
+                    Ok(())
+                })
+                .await
+            }
+            _ => {
+                let copies = self.scopes.iter().map(|scope| self.take_in(scope, release, step));
+                let outcomes = join_all(copies).await;
+                let mut were_taken = outcomes.iter().map(Result::is_ok);
+                self.scopes.retain(|_| were_taken.next() == Some(true));
+                if self.scopes.is_empty() { outcomes.into_iter().collect() } else { Ok(()) }
+            }
+        }
+    }
+
+    async fn take_in(&self, scope: &Scope, release: &Release, step: &Step) -> Result<()> {
+        let (lab, session) = (self.lab, &self.lab.session);
+        let name = step.target().context("it names no object")?;
+        let id = scope.id(&name);
+        match step {
+            Step::MustStart(_) => return session.intend(Intent::MustStart(id)).await,
+            Step::MustWait(_) => return session.intend(Intent::MustWait(id)).await,
+            Step::MakeOld(_) => return lab.make_old(&Job(scope.handle(&name, release))).await,
+            Step::WaitFor(WaitFor { kind, condition, fields, count, .. }) => {
+                let kind = kind.map_or(name.kind, |kind| format!("{kind:?}"));
+                let any = Predicate { count: *count, ..Predicate::of(id, &kind) };
+                let marked = condition.iter().fold(any, |it, condition| it.marked(condition, "*"));
+                let wanted =
+                    fields.iter().fold(marked, |it, (path, value)| it.with(path, value.clone()));
+                let is_true = async || session.recorder.matching(&wanted).await;
+                return session.until("its condition", is_true).await.map(drop);
+            }
+            // Between two checkpoints, an object may come or go only on purpose.
+            Step::Create { .. } => session.intend(Intent::Adds(id)).await?,
+            Step::Delete(_) => session.intend(Intent::Deletes(id)).await?,
+            _ => {}
+        }
+        let find = async |predicate| match session.recorder.matching(&predicate).await {
+            Err(error) if !error.is::<Permanent>() => Ok(Vec::new()),
+            found => found,
+        };
+        let requests = RequestBuilder::new(self.history, scope, release);
+        ensure!(Executor { lab, requests, find }.take(step).await?, "it found nothing to act on");
+        Ok(())
+    }
+
+    /// The Kueue whose manager runs now.
+    async fn installed(&self) -> Result<&'a Subject> {
+        let pods = manager::pods(&self.lab.api, "").await?;
+        let pod =
+            pods.iter().find(|pod| !pod.is_terminating()).context("Kueue is not installed")?;
+        let mut subjects = self.lab.releases.builds.iter().map(|build| &build.subject);
+        let subject = subjects.find(|subject| subject.image == manager::image_of(pod));
+        subject.context("none of the scenario's releases is installed")
+    }
+}

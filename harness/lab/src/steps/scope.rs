@@ -1,0 +1,104 @@
+//! Gives the objects of a history their names in the cluster.
+
+use queueproof_api::Kind;
+use queueproof_model::{
+    object::{Object, ObjectId, add_item, crd_name, put},
+    release::Release,
+};
+use serde_json::{Value, json};
+
+use super::{convert::convert_to, history::History, name::Name, references::references};
+
+pub const HOST: &str = "kubernetes.io/hostname";
+/// The label and the taint of a history's nodes.
+const OWNER: &str = "example.com/owner";
+
+pub enum Scope {
+    /// The history has the cluster to itself. Its names are as written, and its namespace is `team`.
+    Whole,
+    /// The history shares the cluster, and has a namespace, names and nodes of its own.
+    Numbered {
+        /// The namespace, and what the names outside it begin with.
+        tag: String,
+        has_nodes: bool,
+    },
+}
+
+/// The number of the history to which an object belongs, in a cluster that several share.
+pub fn owner(id: &ObjectId) -> Option<u32> {
+    let name = if id.namespace.is_empty() { &id.name } else { &id.namespace };
+    name.strip_prefix('h')?.split('-').next()?.parse().ok()
+}
+
+impl Scope {
+    pub fn numbered(number: u32, history: &History) -> Self {
+        Self::Numbered { tag: format!("h{number}"), has_nodes: history.has_nodes() }
+    }
+
+    pub fn namespace(&self) -> &str {
+        if let Self::Numbered { tag, .. } = self { tag } else { "team" }
+    }
+
+    pub fn id(&self, name: &Name) -> ObjectId {
+        let Name { kind, namespace, name: own } = name;
+        let home = if namespace.is_empty() { self.namespace() } else { namespace };
+        match (name.job_kind(), self) {
+            (Some(job_kind), _) => job_kind.id(home, own),
+            _ if kind == "LocalQueue" => ObjectId::new(kind, home, own),
+            (_, Self::Numbered { tag, .. }) => ObjectId::new(kind, "", &format!("{tag}-{own}")),
+            (_, Self::Whole) => ObjectId::new(kind, namespace, own),
+        }
+    }
+
+    /// The least that names an object to a release.
+    pub fn handle(&self, name: &Name, release: &Release) -> Value {
+        let ObjectId { kind, namespace, name: own, .. } = self.id(name);
+        let version = match name.job_kind() {
+            Some(kind) => kind.api_version(),
+            None if crd_name(&kind).is_none() => "v1".into(),
+            None => Kind::kueue(release.api.stored_version(&kind), &kind).api_version,
+        };
+        let mut handle = json!({"apiVersion": version, "kind": kind, "metadata": {"name": own}});
+        if !namespace.is_empty() {
+            put(&mut handle, "metadata.namespace", json!(namespace));
+        }
+        handle
+    }
+
+    /// A patch to an object as a release takes it, with the names that this history has there.
+    pub fn patch(&self, name: &Name, patch: &Value, release: &Release) -> Value {
+        let mut patch = patch.clone();
+        for reference in references(&patch) {
+            if let Some(place) = patch.pointer_mut(&reference.pointer) {
+                *place = json!(self.id(&reference.to).name);
+            }
+        }
+        convert_to(release, &name.kind, &mut patch);
+        patch
+    }
+
+    pub fn object(&self, object: &Value, release: &Release) -> Value {
+        let name = Name::of(object);
+        let mut own = self.patch(&name, object, release);
+        json_patch::merge(&mut own, &self.handle(&name, release));
+        let Self::Numbered { tag, has_nodes } = self else { return own };
+        let taint = json!({"key": OWNER, "value": tag, "effect": "NoSchedule"});
+        match object.kind() {
+            "Node" => {
+                let labels = json!({"labels": {OWNER: tag, HOST: own.name()}});
+                json_patch::merge(&mut own["metadata"], &labels);
+                add_item(&mut own, "spec.taints", taint);
+            }
+            "ResourceFlavor" => {
+                if *has_nodes {
+                    add_item(&mut own, "spec.tolerations", taint);
+                }
+                if own.has("spec.topologyName") {
+                    json_patch::merge(&mut own["spec"], &json!({"nodeLabels": {OWNER: tag}}));
+                }
+            }
+            _ => {}
+        }
+        own
+    }
+}
