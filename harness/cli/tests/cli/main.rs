@@ -28,6 +28,7 @@ mod rehearse_edits;
 mod rehearse_kinds;
 mod rehearse_scripts;
 mod running;
+mod scenario_files;
 mod starvation;
 mod store;
 mod upgrade;
