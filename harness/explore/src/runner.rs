@@ -1,8 +1,8 @@
 //! Plays one history on a shared cluster. A step that finds nothing to act on is passed over, so
 //! that any part of a history can be played.
 //!
-//! Between two steps it waits until the controllers have done what they owe, so
-//! that a duty which is never done is found at the step that brought it about.
+//! Between two steps it waits until the controllers have done what they owe, so that a duty which
+//! is never done is found at the step that brought it about.
 
 use std::{slice, time::Instant};
 
@@ -47,7 +47,7 @@ pub(crate) struct Outcome {
     pub(crate) played: History,
     /// What the API server refused, each with its reason.
     pub(crate) refused: Vec<(Step, String)>,
-    /// The same for one of its objects, with which it ended.
+    /// The object whose refusal ended the history, with the reason.
     pub(crate) refused_object: Option<String>,
     pub(crate) report: Report,
     pub(crate) decisions: Decisions,

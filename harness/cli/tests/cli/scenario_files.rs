@@ -21,6 +21,11 @@ fn example(part: &str, other: &str) -> String {
 #[case("objects:", "expects:\n- {object: a, cause: {code: b}}\nobjects:", ":6: `expects`: a cause")]
 #[case("kind: ResourceFlavor", "kind: Secret", ":6: `objects`: the kind of Secret/plain must")]
 #[case("name: first,", "name: first, cpu: 1,", ":16: step 1: unknown field `cpu`")]
+#[case(
+    "name: first,",
+    "name: first, patch: {spec: {template: 3}},",
+    ":16: step 1: `spec.template`"
+)]
 #[case("make-old:", "make-odl:", ":18: step 3: unknown variant `make-odl`")]
 #[case("old: Job/first", "old: Job/frist", ":18: step 3: Job/frist is made by nothing before")]
 #[case("old: Job/first", "old: ClusterQueue/main", ":18: step 3: ClusterQueue/main is no job")]

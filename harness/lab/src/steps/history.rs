@@ -35,7 +35,10 @@ impl<'de> Deserialize<'de> for Entry {
             let keys = Vec::from_iter(fields.keys());
             return Err(Error::custom(format!("an entry has one step, and this has {keys:?}")));
         }
-        Ok(Self { step: Step::deserialize(Value::Object(fields)).map_err(Error::custom)?, at_once })
+        let step = Step::deserialize(Value::Object(fields));
+        let plainly =
+            |error: serde_json::Error| error.to_string().replace("struct variant", "a map");
+        Ok(Self { step: step.map_err(|error| Error::custom(plainly(error)))?, at_once })
     }
 }
 

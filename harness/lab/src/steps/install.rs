@@ -17,8 +17,8 @@ use crate::{Kueue, Lab, upgrade::Upgrade};
 /// These gates change nothing for a history that does not use their features.
 const NEEDED_GATES: [&str; 2] = [TOPOLOGY_GATE, "ElasticJobsViaWorkloadSlices"];
 
-/// All that differs from the chart's configuration, and the feature gates. `settings` are fields of
-/// the manager's configuration, as in v1beta2.
+/// Returns the fields that differ from the chart's configuration, and the feature gates. `settings`
+/// are fields of the manager's configuration, as in v1beta2.
 pub fn configuration(release: &Release, settings: &Value) -> (Value, Vec<(String, bool)>) {
     let system = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", "kueue-system"]});
     let mut config = json!({

@@ -1,6 +1,6 @@
 //! The short form of a job, for a scenario to which most of a manifest does not matter.
 
-use queueproof_model::object::{PRIORITY_LABEL, QUEUE_LABEL};
+use queueproof_model::object::{Object, PRIORITY_LABEL, QUEUE_LABEL};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value, json};
@@ -49,6 +49,18 @@ pub(super) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Job, D::Error> 
     let labels = json!({QUEUE_LABEL: short.queue, PRIORITY_LABEL: short.priority});
     json_patch::merge(&mut job.0["metadata"]["labels"], &labels);
     json_patch::merge(&mut job.0, &short.patch.into());
+    // A job of another kind is made by writing into these.
+    for path in [
+        "metadata",
+        "metadata.annotations",
+        "spec.template",
+        "spec.template.metadata",
+        "spec.template.metadata.labels",
+    ] {
+        if job.0.has(path) && !job.0.at(path).is_object() {
+            return Err(Error::custom(format!("`{path}` in the patch must be a map")));
+        }
+    }
     let kind = short.kind.as_deref().unwrap_or("Job");
     let converted = JOB_KINDS.iter().find(|it| it.kind == kind).and_then(|it| job.as_kind(it));
     converted.ok_or_else(|| Error::custom(format!("a job of kind {kind} cannot be submitted")))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use queueproof_model::object::kueue_kinds;
+use queueproof_model::{jobs::POD_GROUP, object::kueue_kinds};
 
 use super::{
     history::History,
@@ -61,6 +61,9 @@ pub(super) fn check(history: &History, is_a_race: bool) -> Result<(), Mistake> {
         let Some(name) = step.target() else { continue };
         let is_queue = ["ClusterQueue", "LocalQueue"].contains(&name.kind.as_str());
         let cause = match step {
+            Step::Submit(job) if name.kind == POD_GROUP.kind && job.pod_count() > MOST_PARTS => {
+                &format!("has more than the limit of {MOST_PARTS} pods")
+            }
             Step::Submit(_) | Step::Create { .. } => {
                 check_new(&name, matches!(step, Step::Submit(_)), is_a_race).map_err(at)?;
                 made.insert(Scope::Whole.id(&name));
