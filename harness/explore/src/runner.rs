@@ -97,7 +97,7 @@ impl<'a> Runner<'a> {
         Some(Self {
             cluster,
             history,
-            scope: Scope::numbered(slot.number, history),
+            scope: Scope::numbered(slot.number),
             slot,
             played: History { objects: history.objects.clone(), steps: Vec::new() },
             refused: Vec::new(),

@@ -37,7 +37,7 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
         Event::Put(object) => owner(&object.id()),
         _ => None,
     });
-    let scope = Scope::numbered(own.unwrap_or(1), &outcome.played);
+    let scope = Scope::numbered(own.unwrap_or(1));
     let mut requests = RequestBuilder::new(&outcome.played, &scope, release(&setup.release)?);
     requests.container = json!({"image": "busybox", "command": ["sh", "-c", PROGRAM]});
     let (config, gates) = configuration(requests.release, &setup.settings);

@@ -65,7 +65,7 @@ impl<'a> RequestBuilder<'a> {
     }
 
     fn manifests(&self, object: &Value) -> Vec<Value> {
-        let mut own = self.scope.object(object, self.release);
+        let mut own = self.scope.object(object, self.release, self.history.has_nodes());
         if own.kind() == "AdmissionCheck" {
             let active = json!({"type": "Active", "status": "True", "reason": "Active", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
             put(&mut own, "status.conditions", json!([active]));

@@ -64,7 +64,7 @@ impl<'a> Runner<'a> {
     ) -> Self {
         let scopes = match copies {
             1 => vec![Scope::Whole],
-            _ => (1..=copies).map(|number| Scope::numbered(number, history)).collect(),
+            _ => (1..=copies).map(Scope::numbered).collect(),
         };
         Self { lab, history, settings, scopes }
     }

@@ -7,7 +7,7 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-use super::{convert::convert_to, history::History, name::Name, references::references};
+use super::{convert::convert_to, name::Name, references::references};
 
 pub const HOST: &str = "kubernetes.io/hostname";
 /// The label and the taint of a history's nodes.
@@ -17,11 +17,8 @@ pub enum Scope {
     /// The history has the cluster to itself. Its names are as written, and its namespace is `team`.
     Whole,
     /// The history shares the cluster, and has a namespace, names and nodes of its own.
-    Numbered {
-        /// The namespace, and what the names outside it begin with.
-        tag: String,
-        has_nodes: bool,
-    },
+    /// It holds the namespace, with which the names outside it begin too.
+    Numbered(String),
 }
 
 /// The number of the history to which an object belongs, in a cluster that several share.
@@ -31,12 +28,12 @@ pub fn owner(id: &ObjectId) -> Option<u32> {
 }
 
 impl Scope {
-    pub fn numbered(number: u32, history: &History) -> Self {
-        Self::Numbered { tag: format!("h{number}"), has_nodes: history.has_nodes() }
+    pub fn numbered(number: u32) -> Self {
+        Self::Numbered(format!("h{number}"))
     }
 
     pub fn namespace(&self) -> &str {
-        if let Self::Numbered { tag, .. } = self { tag } else { "team" }
+        if let Self::Numbered(tag) = self { tag } else { "team" }
     }
 
     pub fn id(&self, name: &Name) -> ObjectId {
@@ -45,7 +42,7 @@ impl Scope {
         match (name.job_kind(), self) {
             (Some(job_kind), _) => job_kind.id(home, own),
             _ if kind == "LocalQueue" => ObjectId::new(kind, home, own),
-            (_, Self::Numbered { tag, .. }) => ObjectId::new(kind, "", &format!("{tag}-{own}")),
+            (_, Self::Numbered(tag)) => ObjectId::new(kind, "", &format!("{tag}-{own}")),
             (_, Self::Whole) => ObjectId::new(kind, namespace, own),
         }
     }
@@ -77,23 +74,28 @@ impl Scope {
         patch
     }
 
-    pub fn object(&self, object: &Value, release: &Release) -> Value {
-        let name = Name::of(object);
+    /// An object as it is to be created. If the history `has_nodes`, its topologies hold only those.
+    pub fn object(&self, object: &Value, release: &Release, has_nodes: bool) -> Value {
+        let (name, tag) = (Name::of(object), self.namespace());
         let mut own = self.patch(&name, object, release);
         json_patch::merge(&mut own, &self.handle(&name, release));
-        let Self::Numbered { tag, has_nodes } = self else { return own };
+        let is_shared = matches!(self, Self::Numbered(_));
         let taint = json!({"key": OWNER, "value": tag, "effect": "NoSchedule"});
         match object.kind() {
             "Node" => {
                 let labels = json!({"labels": {OWNER: tag, HOST: own.name()}});
                 json_patch::merge(&mut own["metadata"], &labels);
-                add_item(&mut own, "spec.taints", taint);
+                if is_shared {
+                    add_item(&mut own, "spec.taints", taint);
+                }
             }
             "ResourceFlavor" => {
-                if *has_nodes {
+                if is_shared && has_nodes {
                     add_item(&mut own, "spec.tolerations", taint);
                 }
-                if own.has("spec.topologyName") {
+                // Kueue refuses a topology flavor that has no label, and generated ones have none.
+                let is_confined = is_shared || has_nodes || !own.has("spec.nodeLabels");
+                if own.has("spec.topologyName") && is_confined {
                     json_patch::merge(&mut own["spec"], &json!({"nodeLabels": {OWNER: tag}}));
                 }
             }
