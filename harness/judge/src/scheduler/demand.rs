@@ -1,6 +1,8 @@
 //! What a Workload asks of its ClusterQueue, and on which flavors it could have it.
 
-use queueproof_model::{config::TOPOLOGY_GATE, object::Object, quantity::Quantity, release::Trait, work::Requests};
+use queueproof_model::{
+    config::TOPOLOGY_GATE, object::Object, quantity::Quantity, release::Trait, work::Requests,
+};
 
 use super::{
     limits, placement,

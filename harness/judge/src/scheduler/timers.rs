@@ -2,7 +2,7 @@
 //! 1970 by the manager's own clock, as its conditions give them.
 
 use jiff::SignedDuration;
-use queueproof_model::cause::Timer;
+use queueproof_model::{cause::Timer, release::Trait};
 
 use crate::{
     state::context::Context,
@@ -21,7 +21,8 @@ pub(crate) struct PodsReadyTimers {
 impl PodsReadyTimers {
     /// The timers of the manager that leads, if it waits for pods.
     pub(crate) fn of(now: Context) -> Option<Self> {
-        let (config, is_default) = (now.config(), now.subjects.leader()?.release.has(Trait::WaitsForPods));
+        let (config, is_default) =
+            (now.config(), now.subjects.leader()?.release.has(Trait::WaitsForPods));
         let own = config.wait_for_pods_ready.as_ref();
         let default_minutes = match config.is_v1beta1 {
             _ if is_default && now.gate("DisableWaitForPodsReady") == Some(true) => return None,

@@ -6,7 +6,7 @@ use queueproof_model::{
     manifest::Manifest,
     object::{Object, QUEUE_LABEL},
     queues::selects,
-    release::{Origin, Subject},
+    release::{Origin, Subject, Trait},
 };
 use serde_json::Value;
 
