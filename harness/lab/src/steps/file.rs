@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Result, bail, ensure};
-use queueproof_judge::{Check, Expectation, dump};
+use queueproof_dump as dump;
+use queueproof_judge::{Check, Expectation};
 use queueproof_model::{
     BadInput,
     config::blocks_admission,
