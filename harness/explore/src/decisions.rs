@@ -37,7 +37,7 @@ fn decisions(workload: &Value) -> BTreeSet<String> {
         ("admitted", work::is_admitted(workload)),
         ("admitted in part", holds && may_shrink && count(assigned) < count(sets)),
         ("placed in a topology", holds && assigned.iter().any(|it| it.has("topologyAssignment"))),
-        ("replaced a slice", work::replaced_slice(workload).is_some()),
+        ("replaced a slice", work::replaces_slice(workload)),
         ("reclaimed pods", holds && workload.has("status.reclaimablePods")),
         ("backed off", workload.has(work::REQUEUE_AT)),
     ];

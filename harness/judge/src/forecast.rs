@@ -11,6 +11,7 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
+pub use crate::view::tells_of_preemption;
 use crate::{
     state::{
         cluster::Cluster,
@@ -154,20 +155,26 @@ impl Queues {
     }
 }
 
+fn decode(workload: &Value) -> Option<Workload> {
+    Object::decode(&workload.to_string()).ok()?.as_a().cloned()
+}
+
 /// What all of a Workload's pod sets ask for, in words.
 pub fn charge_of(workload: &Value) -> String {
     let mut total = Requests::new();
-    let workload = Object::decode(&workload.to_string()).ok();
-    for set in
-        workload.iter().filter_map(Object::as_a::<Workload>).flat_map(|it| it.spec.pod_sets.iter())
-    {
-        let each = set.pod().requests().iter();
-        work::add(
-            &mut total,
-            each.map(|(name, it)| (name.clone(), it.scaled(set.count.unwrap_or(1), 1))).collect(),
-        );
+    for set in decode(workload).iter().flat_map(|it| it.spec.pod_sets.iter()) {
+        for (resource, each) in set.pod().requests() {
+            *total.entry(resource.clone()).or_default() += each.scaled(set.count.unwrap_or(1), 1);
+        }
     }
     work::in_words(&total)
+}
+
+/// The quota that a Workload holds in each flavor, in words.
+pub fn held_by(workload: &Value) -> String {
+    let charge = decode(workload).map(|it| it.charge().clone()).unwrap_or_default();
+    let each = charge.iter().map(|((flavor, resource), it)| format!("{it} {resource} in {flavor}"));
+    each.reduce(|all, it| format!("{all} and {it}")).unwrap_or("nothing".into())
 }
 
 /// The CPU and memory that a Spark application's pods ask for, unless Spark cannot read its sizes.

@@ -1,7 +1,9 @@
 //! The data that the other crates share. No network and no async.
 
 pub mod cause;
-pub mod check;
+pub mod check {
+    pub use crate::cause::{Check, Family};
+}
 pub mod claim;
 pub mod config;
 pub mod convert;

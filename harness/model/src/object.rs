@@ -267,28 +267,9 @@ pub trait Object {
 }
 
 impl Object for Value {
-    #[inline]
     fn at(&self, path: &str) -> &Value {
-        // The checks spend most of their time here, and `split` is slow on such short text.
-        let (mut value, mut rest) = (self, path);
-        while let Some(dot) = rest.bytes().position(|it| it == b'.') {
-            (value, rest) = (field(value, &rest[..dot]), &rest[dot + 1..]);
-        }
-        field(value, rest)
+        path.split('.').fold(self, |value, key| &value[key])
     }
-}
-
-/// Most maps are small, and most of their keys differ in length, which is told without reading them.
-/// The others are so short that a loop beats a call of `memcmp`.
-fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
-    let is_it = |key: &str| {
-        key.len() == name.len() && key.bytes().zip(name.bytes()).all(|(own, it)| own == it)
-    };
-    let found = match value {
-        Value::Object(map) if map.len() <= 16 => map.iter().find(|it| is_it(it.0)).map(|it| it.1),
-        other => other.get(name),
-    };
-    found.unwrap_or(&Value::Null)
 }
 
 /// Removes the value at a dotted path and returns it.

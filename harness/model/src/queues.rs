@@ -1,19 +1,8 @@
-//! What a queue's own spec says.
+//! The label selectors by which a queue takes namespaces, and a pod takes nodes.
 
 use serde_json::Value;
 
 use crate::object::Object;
-
-pub fn is_stopped(queue: &Value) -> bool {
-    !matches!(queue.text("spec.stopPolicy"), "" | "None")
-}
-
-/// A ClusterQueue's admission checks, each with the flavors that it is limited to.
-pub fn admission_checks(queue: &Value) -> impl Iterator<Item = (&str, &[Value])> {
-    let plain = queue.list("spec.admissionChecks").iter().filter_map(Value::as_str);
-    let ruled = queue.list("spec.admissionChecksStrategy.admissionChecks").iter();
-    plain.map(|name| (name, &[][..])).chain(ruled.map(|it| (it.text("name"), it.list("onFlavors"))))
-}
 
 /// Whether labels satisfy a label selector. One that is not set selects nothing.
 pub fn selects(selector: &Value, labels: &Value) -> bool {

@@ -14,6 +14,8 @@ pub(crate) enum Figure {
     Diff,
     /// `plan` with 50,000 Workloads, beside jq
     Plan,
+    /// The memory of a `watch`, beside one that is a tenth as long
+    Watch,
     /// `explore`, beside a cluster for each history
     Explore,
     /// upgrade-5.1 beside a script, and our share of its time
@@ -45,7 +47,7 @@ pub(crate) struct Bench {
     /// For growth: the smaller number
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = RangedU64ValueParser::<usize>::new().range(40..=1_000_000))]
     pub(crate) workloads: usize,
-    /// For explore, on each side
+    /// For the longer watch, and for each side of explore
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = RangedU64ValueParser::<u64>::new().range(1..=86_400))]
     pub(crate) duration: u64,
     /// For flakes

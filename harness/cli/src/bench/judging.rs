@@ -17,13 +17,13 @@ use super::{Setup, against, inputs, made_up};
 
 const SAMPLING: Duration = Duration::from_millis(10);
 
-struct Cost {
+pub(super) struct Cost {
     seconds: f64,
-    megabytes: f64,
+    pub(super) megabytes: f64,
 }
 
 /// The program must succeed, which for ours is a pass.
-async fn cost(program: impl AsRef<OsStr>, words: &[&OsStr]) -> Result<Cost> {
+pub(super) async fn cost(program: impl AsRef<OsStr>, words: &[&OsStr]) -> Result<Cost> {
     let (mut command, began, mut kilobytes) = (Command::new(&program), Instant::now(), 0.0);
     let child = command.args(words).stdout(Stdio::null()).kill_on_drop(true).spawn();
     let mut child = child.with_context(|| format!("cannot run {}", program.as_ref().display()))?;
@@ -51,7 +51,7 @@ pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
     let jq = cost("jq", &["-c".as_ref(), ".".as_ref(), history.as_ref()]).await?.seconds;
     let size = fs::metadata(history)?.len() / 1_000_000;
     fs::remove_dir_all(&folder)?;
-    // The judge of a `watch` is the same, and the cluster of this history keeps its size.
+    // The cluster of this history keeps its size.
     inputs::write_long_run(&folder, setup.arguments.events / 10)?;
     let shorter = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?.megabytes;
     fs::remove_dir_all(folder)?;
@@ -73,12 +73,15 @@ pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
 pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
     type Writer<'a> = &'a dyn Fn(&Path, usize) -> Result<()>;
     let (folder, all) = (setup.folder.join("made-up"), setup.arguments.workloads);
-    let axes: [(&str, usize, Writer); 7] = [
-        ("Workloads", all, &|folder, it| made_up::backlog(folder, it, 20, 20)),
-        ("queues", 20, &|folder, it| made_up::backlog(folder, all, it, 20)),
-        ("depth of Cohorts", 20, &|folder, it| made_up::backlog(folder, all, 20, it)),
+    let axes: [(&str, usize, Writer); 8] = [
+        ("Workloads", all, &|folder, it| made_up::backlog(folder, it, 20, 20, false)),
+        ("queues", 20, &|folder, it| made_up::backlog(folder, all, it, 20, false)),
+        ("depth of Cohorts", 20, &|folder, it| made_up::backlog(folder, all, 20, it, false)),
         ("busy queues of one Cohort", all / 20, &|folder, it| {
-            made_up::backlog(folder, 2 * it, it, 1)
+            made_up::backlog(folder, 2 * it, it, 1, false)
+        }),
+        ("busy queues that may borrow", all / 20, &|folder, it| {
+            made_up::backlog(folder, 2 * it, it, 1, true)
         }),
         ("pods of a job", all / 8, &made_up::large_job),
         ("nodes", (all / 8).max(16), &made_up::topology),

@@ -21,6 +21,7 @@ struct Story {
     lease: Value,
     renewed_ms: u64,
     quota: usize,
+    may_borrow: bool,
 }
 
 fn object(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
@@ -58,7 +59,7 @@ impl Story {
         for object in [&last(&|it| it.kind() == "ConfigMap")?, &pod, &lease, &namespace] {
             history.add(0, &json!({"put": object}).to_string())?;
         }
-        let mut story = Self { history, lease, renewed_ms: 0, quota };
+        let mut story = Self { history, lease, renewed_ms: 0, quota, may_borrow: false };
         story.put(&object("ResourceFlavor", "", "plain", json!({})))?;
         Ok(story)
     }
@@ -86,7 +87,8 @@ impl Story {
     }
 
     fn queue_with(&mut self, number: usize, running: usize, cpus: usize) -> Result<()> {
-        let cpu = json!({"name": "cpu", "nominalQuota": self.quota, "borrowingLimit": 0});
+        let limit = (!self.may_borrow).then_some(0);
+        let cpu = json!({"name": "cpu", "nominalQuota": self.quota, "borrowingLimit": limit});
         let spec = json!({
             "cohortName": "c0",
             "namespaceSelector": {},
@@ -137,9 +139,16 @@ fn time(seconds: usize) -> Value {
 }
 
 /// Queues under a chain of Cohorts fill up, as much again comes to wait, and all of it ends in order.
-pub(super) fn backlog(folder: &Path, workloads: usize, queues: usize, depth: usize) -> Result<()> {
+pub(super) fn backlog(
+    folder: &Path,
+    workloads: usize,
+    queues: usize,
+    depth: usize,
+    may_borrow: bool,
+) -> Result<()> {
     let quota = (workloads / 2).div_ceil(queues);
     let (mut story, half) = (Story::begin(folder, quota)?, quota * queues);
+    story.may_borrow = may_borrow;
     for number in (0..depth - 1).rev() {
         story.put(&object(
             "Cohort",
@@ -207,7 +216,8 @@ pub(super) fn large_job(folder: &Path, pods: usize) -> Result<()> {
     story.end()
 }
 
-/// Jobs of eight pods run on half of the nodes of a topology. Another hundred come, are placed and end.
+/// Jobs of eight pods run on half of the nodes of a topology. As many again come, are placed and end,
+/// while one that is too large for the queue waits.
 pub(super) fn topology(folder: &Path, nodes: usize) -> Result<()> {
     const HOST: &str = "kubernetes.io/hostname";
     const PODS: usize = 8;
@@ -237,8 +247,9 @@ pub(super) fn topology(folder: &Path, nodes: usize) -> Result<()> {
     };
     (0..old).try_for_each(|it| story.found(&placed(it, &RUNNING[..])))?;
     story.queue_with(0, old, old * PODS)?;
+    story.put(&workload(2 * old, 0, nodes + 1, &[]))?;
     story.history.ms += 10_000;
-    for number in old..old + 100 {
+    for number in old..2 * old {
         story.put(&workload(number, 0, PODS, &[]))?;
         story.put(&placed(number, &RUNNING))?;
         story.put(&placed(number, &FINISHED))?;

@@ -9,6 +9,7 @@ mod judging;
 mod made_up;
 mod running;
 mod share;
+mod watching;
 
 use std::path::PathBuf;
 
@@ -50,6 +51,7 @@ pub(crate) async fn run(arguments: Bench) -> Result<Verdict> {
             Figure::Suite => batches::suite(&setup, &mut verdict).await?,
             Figure::Check => judging::check(&setup).await?,
             Figure::Growth => judging::growth(&setup).await?,
+            Figure::Watch => watching::watch(&setup).await?,
             Figure::Explore => exploring::explore(&setup).await?,
             Figure::Diff => judging::diff(&setup).await?,
             Figure::Plan => judging::plan(&setup).await?,

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_model::{
-    cause::{Cause, Circumstance, some_of},
-    check::Check,
-};
+use queueproof_model::cause::{Circumstance, some_of};
 
 use super::checker::*;
 use crate::view::{ConditionType::*, Id, Name, Object, Pod, Workload};
@@ -21,7 +18,6 @@ pub(super) struct AdmittedBeforePods {
 impl Checker for AdmittedBeforePods {
     fn about(&self) -> About {
         About {
-            check: Check::AdmittedBeforePods,
             follows: &[
                 Topic::Found,
                 Topic::WorkloadWritten,

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use queueproof_model::{cause::Cause, check::Check};
-
 use super::checker::*;
 use crate::{
     scheduler::{
@@ -29,7 +27,6 @@ pub(super) struct AdmittedInOrder {
 impl Checker for AdmittedInOrder {
     fn about(&self) -> About {
         About {
-            check: Check::AdmittedInOrder,
             follows: &[Topic::WorkloadWritten, Topic::Evicted, Topic::Reserved, Topic::Forgotten],
             holds_when: "No Workload gets quota ahead of one that its ClusterQueue puts first, by \
                 priority and then by time, and that would have fitted. Under StrictFIFO none \

@@ -3,20 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    cause::{Cause, some_of},
-    check::Check,
+    cause::some_of,
     history::Event,
     jobs::{Hold, POD},
 };
 
 use super::checker::*;
 use crate::{
-    scheduler::{
-        demand, placement,
-        turn::{self, Waiting},
-    },
-    state::quota::Ledger,
-    view::{ConditionType::*, Job, Queue, Workload},
+    scheduler::{demand, placement, waiting::Waiting},
+    view::{ConditionType::*, Job, Workload},
 };
 
 #[derive(Default)]
@@ -28,7 +23,6 @@ pub(super) struct AdmittedInTime {
 impl Checker for AdmittedInTime {
     fn about(&self) -> About {
         About {
-            check: Check::AdmittedInTime,
             follows: &[Topic::WorkloadWritten, Topic::Reserved, Topic::Event, Topic::End],
             holds_when: "Within the bound, a queued job gets a Workload, a Workload that fits gets quota, \
                 and one with quota and no check to wait for is admitted.",
@@ -67,7 +61,7 @@ impl Checker for AdmittedInTime {
             Scope::Workload(workload) if awaits_admission(now, workload) => {
                 duties.push(Duty::new(&workload.id, Cause::ReservedNotAdmitted));
             }
-            Scope::Waiting(queue, ledger) => owed_to_waiting(now, ledger, queue, duties),
+            Scope::Waiting(waiting) => owed_to_waiting(waiting, duties),
             _ => {}
         }
     }
@@ -78,7 +72,7 @@ impl AdmittedInTime {
         for (why, queues) in &self.unmodelled {
             out.remarks.push(format!(
                 "Not judged: whether work is admitted in time, in order and on the right flavor in ClusterQueue {}, where {why}.",
-                some_of(&Vec::from_iter(queues.iter().cloned()))
+                some_of(queues)
             ));
         }
     }
@@ -115,12 +109,10 @@ fn awaits_admission(now: Context, workload: &Workload) -> bool {
     is_due && !awaits_nodes && placement::unready_check(now.cluster, workload).is_none()
 }
 
-fn owed_to_waiting(now: Context, ledger: &Ledger, queue: &Queue, duties: &mut Vec<Duty>) {
-    let waiting = Waiting::of(now, ledger, queue);
+fn owed_to_waiting(waiting: &Waiting, duties: &mut Vec<Duty>) {
+    let Waiting { queue, ledger, candidates, .. } = waiting;
     // What needs room on nodes as well is left to `topology-holds`.
-    for (alike, demand) in
-        turn::candidates(now, queue).filter(|(_, it)| !it.is_on_nodes && it.fits(ledger))
-    {
+    for (alike, demand) in candidates.iter().filter(|(_, it)| !it.is_on_nodes && it.fits(ledger)) {
         for workload in
             alike.front().filter(|it| waiting.ledger_for(it).is_some_and(|it| demand.fits(it)))
         {

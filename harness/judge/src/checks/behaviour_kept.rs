@@ -1,8 +1,6 @@
 //! Does each queue admit what it did, and does each of the user's jobs still start?
 
 use queueproof_model::{
-    cause::Cause,
-    check::Check,
     history::Event,
     quantity::Quantity,
     trial::{Effect, Fate, ProbeResult, Trial},
@@ -20,7 +18,6 @@ pub(super) struct BehaviourKept {
 impl Checker for BehaviourKept {
     fn about(&self) -> About {
         About {
-            check: Check::BehaviourKept,
             follows: &[Topic::Event, Topic::End],
             holds_when: "In a rehearsal, each queue admits as much as it did in each flavor, after the same \
                 admission checks, and preempts as it did. New jobs rank in the same order, and each of your jobs that started still starts. One that Kueue queued is still \

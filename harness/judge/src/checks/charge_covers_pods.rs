@@ -1,11 +1,6 @@
 //! Do pods take no more than their queue is charged?
 
-use queueproof_model::{
-    cause::{Cause, Omission},
-    check::Check,
-    jobs::spark,
-    quantity::Quantity,
-};
+use queueproof_model::{cause::Omission, jobs::spark, quantity::Quantity};
 
 use super::checker::*;
 use crate::{
@@ -16,12 +11,12 @@ use crate::{
     view::{Job, Workload},
 };
 
+#[derive(Default)]
 pub(super) struct ChargeCoversPods;
 
 impl Checker for ChargeCoversPods {
     fn about(&self) -> About {
         About {
-            check: Check::ChargeCoversPods,
             follows: &[Topic::WorkloadWritten, Topic::PodWritten],
             holds_when: "A job's running pods ask for no more than its Workload is charged, and any \
                 Workload is charged what its pod sets ask for, as the manager's configuration \

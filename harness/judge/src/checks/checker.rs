@@ -1,6 +1,6 @@
 //! What a check is.
 
-use queueproof_model::check::Check;
+pub(crate) use queueproof_model::{cause::Cause, check::Check};
 
 pub(crate) use crate::{
     report::findings::{Findings, note_if},
@@ -11,7 +11,7 @@ pub(crate) use crate::{
     },
 };
 use crate::{
-    state::quota::Ledger,
+    scheduler::waiting::Waiting,
     view::{Job, Queue, Workload},
 };
 
@@ -39,8 +39,9 @@ pub(crate) enum Scope<'a> {
     /// It is asked again when the job, a part of the job or a setting changes.
     Job(&'a Job),
     Workload(&'a Workload),
-    /// The Workloads that wait in a ClusterQueue. It is asked again when they or the quota change.
-    Waiting(&'a Queue, &'a Ledger),
+    /// The Workloads that wait in a ClusterQueue. It is asked again when they, the quota or the room on
+    /// the nodes change.
+    Waiting(&'a Waiting<'a>),
     /// It is asked again when the queue or its Workloads change.
     Queue(&'a Queue),
 }
@@ -51,7 +52,6 @@ pub(crate) const KUEUES_FAULT: &str = "Unless the upgrade changed the queues, th
 
 #[derive(Clone, Copy)]
 pub(crate) struct About {
-    pub(crate) check: Check,
     /// The changes that it is told of. Each makes the judge ask for [`Scope::Cluster`] again.
     pub(crate) follows: &'static [Topic],
     /// `explain` and the page of checks print these two.

@@ -1,16 +1,14 @@
 //! Does a Workload wait for its admission checks?
 
-use queueproof_model::{cause::Cause, check::Check};
-
 use super::checker::*;
 use crate::{scheduler::placement, state::cluster::Cluster};
 
+#[derive(Default)]
 pub(super) struct ChecksBeforeAdmission;
 
 impl Checker for ChecksBeforeAdmission {
     fn about(&self) -> About {
         About {
-            check: Check::ChecksBeforeAdmission,
             follows: &[Topic::Admitted],
             holds_when: "No Workload is admitted before the admission checks of its ClusterQueue are \
                 ready.",

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_model::{cause::Cause, check::Check};
-
 use super::checker::*;
 use crate::view::{CheckState, ConditionType::*, Id, Shared, Workload};
 
@@ -16,7 +14,6 @@ pub(super) struct ChecksTakeEffect {
 impl Checker for ChecksTakeEffect {
     fn about(&self) -> About {
         About {
-            check: Check::ChecksTakeEffect,
             follows: &[Topic::WorkloadWritten],
             holds_when: "Within the bound, a Workload with a check at `Retry` is evicted and the check \
                 is reset, and one with a check at `Rejected` is deactivated. No approval from \

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_model::{
-    cause::Cause,
-    check::Check,
-    jobs::{Hold, POD_GROUP},
-};
+use queueproof_model::jobs::{Hold, POD_GROUP};
 
 use super::checker::*;
 use crate::{
@@ -23,7 +19,6 @@ pub(super) struct DeactivationHolds {
 impl Checker for DeactivationHolds {
     fn about(&self) -> About {
         About {
-            check: Check::DeactivationHolds,
             follows: &[Topic::Found, Topic::WorkloadWritten, Topic::Forgotten],
             holds_when: "A job whose Workload is deactivated gets no quota under another Workload, \
                 until that one is activated or the owner is edited. Within the bound, a \

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    cause::Cause,
     config::frameworks,
     history::{Event, Intent},
     jobs::{self, Hold, JOB_FRAMEWORK, JOB_KINDS, JobKind, POD, POD_FRAMEWORK},

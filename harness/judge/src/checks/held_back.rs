@@ -1,15 +1,13 @@
 //! Does a job that must wait get no quota?
 
-use queueproof_model::{cause::Cause, check::Check};
-
 use super::checker::*;
 
+#[derive(Default)]
 pub(super) struct HeldBack;
 
 impl Checker for HeldBack {
     fn about(&self) -> About {
         About {
-            check: Check::HeldBack,
             follows: &[Topic::Reserved, Topic::Checkpoint],
             holds_when: "A Job that the scenario says must wait gets no quota. In a rehearsal, that is a \
                 probe which is larger than its queue.",

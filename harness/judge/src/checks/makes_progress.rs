@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use queueproof_model::{
-    cause::{Cause, Restart},
-    check::Check,
+    cause::Restart,
     jobs::{Hold, POD_GROUP},
 };
 
@@ -13,11 +12,11 @@ use crate::{
     scheduler::{
         demand::{Demand, Size},
         suspicions::{Suspicion, Suspicions},
-        turn::{self, Alike, Waiting},
+        waiting::Waiting,
     },
     state::{
         cluster::{JobRef, line_of},
-        quota::{Ledger, Root},
+        quota::Root,
     },
     view::{ConditionType::*, Id, Job, Meta, Name, Pod, Queue, Workload},
 };
@@ -60,7 +59,6 @@ pub(super) struct MakesProgress {
 impl Checker for MakesProgress {
     fn about(&self) -> About {
         About {
-            check: Check::MakesProgress,
             follows: &[
                 Topic::QueueEdited,
                 Topic::JobWritten,
@@ -117,11 +115,11 @@ impl Checker for MakesProgress {
     fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
         match scope {
             Scope::Cluster => duties.extend(self.suspicions.duties()),
-            Scope::Waiting(queue, ledger) if queue.may_preempt() => {
-                let window = self.windows.get(&ledger.root_of(queue.name()));
-                for (uid, last) in window.iter().flat_map(|it| &it.undone) {
+            Scope::Waiting(waiting) if waiting.queue.may_preempt() => {
+                for (uid, last) in self.windows.get(&waiting.root).iter().flat_map(|it| &it.undone)
+                {
                     if let Some((preemptor, victim)) = find(now, uid).zip(last.as_ref())
-                        && must_preempt_again(now, ledger, queue, preemptor)
+                        && must_preempt_again(waiting, preemptor)
                     {
                         let preemptor = preemptor.id.to_string();
                         duties.push(Duty::new(victim, Cause::PreemptorPassedOver { preemptor }));
@@ -202,12 +200,13 @@ impl MakesProgress {
     }
 }
 
-fn must_preempt_again(now: Context, ledger: &Ledger, queue: &Queue, preemptor: &Workload) -> bool {
-    let is_its = |(alike, _): &(Alike, Demand)| line_of(alike.oldest) == line_of(preemptor);
-    turn::candidates(now, queue).find(is_its).is_some_and(|(_, demand)| {
+fn must_preempt_again(waiting: &Waiting, preemptor: &Workload) -> bool {
+    let Waiting { candidates, ledger, .. } = waiting;
+    let own = candidates.iter().find(|(alike, _)| line_of(alike.oldest) == line_of(preemptor));
+    own.is_some_and(|(_, demand)| {
         !demand.fits(ledger)
-            && demand.undisputed().is_some_and(|it| it.fits(&ledger.emptied()))
-            && Waiting::of(now, ledger, queue).ledger_for(preemptor).is_some()
+            && demand.clone().undisputed().is_some_and(|it| it.fits(&ledger.emptied()))
+            && waiting.ledger_for(preemptor).is_some()
     })
 }
 

@@ -1,20 +1,16 @@
 //! Can the release that should run still write to every object?
 
-use queueproof_model::{
-    cause::Cause,
-    check::Check,
-    object::{KINDS, Object as _},
-};
+use queueproof_model::object::{KINDS, Object as _};
 
 use super::checker::*;
 use crate::{state::change::Hop, view::Object};
 
+#[derive(Default)]
 pub(super) struct ManagedFields;
 
 impl Checker for ManagedFields {
     fn about(&self) -> About {
         About {
-            check: Check::ManagedFields,
             follows: &[Topic::Checkpoint],
             holds_when: "No `managedFields` entry is at a version that the release cannot convert. Where \
                 no webhook is needed to convert it, that is a note.",

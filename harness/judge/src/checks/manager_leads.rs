@@ -1,8 +1,7 @@
 //! Does the right manager lead?
 
 use queueproof_model::{
-    cause::{Cause, CauseCode},
-    check::Check,
+    cause::CauseCode,
     health::{FailingManager, Health},
     history::Event,
     release::Subject,
@@ -16,12 +15,12 @@ use crate::{
 
 const RESTARTS_OF_A_CRASH_LOOP: u64 = 3;
 
+#[derive(Default)]
 pub(super) struct ManagerLeads;
 
 impl Checker for ManagerLeads {
     fn about(&self) -> About {
         About {
-            check: Check::ManagerLeads,
             follows: &[Topic::Event, Topic::Checkpoint, Topic::Dumps],
             holds_when: "One manager holds the lease. It runs the image of the release that should run, \
                 is ready, and has crashed fewer than three times. After a user's upgrade, no \

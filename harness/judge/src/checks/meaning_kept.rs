@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    cause::{Cause, Excuse},
-    check::Check,
+    cause::Excuse,
     convert::{Converted, Meaning},
     defaults,
     difference::{Difference, differences},
@@ -42,7 +41,6 @@ pub(super) struct MeaningKept {
 impl Checker for MeaningKept {
     fn about(&self) -> About {
         About {
-            check: Check::MeaningKept,
             follows: &[
                 Topic::Written,
                 Topic::Forgotten,

@@ -1,15 +1,15 @@
 //! Does Kueue still work at all?
 
-use queueproof_model::{cause::Cause, check::Check, history::Event};
+use queueproof_model::history::Event;
 
 use super::checker::*;
 
+#[derive(Default)]
 pub(super) struct NewJobRuns;
 
 impl Checker for NewJobRuns {
     fn about(&self) -> About {
         About {
-            check: Check::NewJobRuns,
             follows: &[Topic::Event],
             holds_when: "At the end of a rehearsal, a new Job in a queue of its own is suspended by the \
                 webhook, admitted, run and released. Under a manager that does not queue Jobs, it is a \

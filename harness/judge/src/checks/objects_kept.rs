@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    cause::{Cause, DeletedCrd, Removal},
-    check::Check,
+    cause::{DeletedCrd, Removal},
     jobs::{self, JobKind},
     object::{GROUP, KINDS, Object as _, ObjectId},
 };
@@ -28,7 +27,6 @@ pub(super) struct ObjectsKept {
 impl Checker for ObjectsKept {
     fn about(&self) -> About {
         About {
-            check: Check::ObjectsKept,
             follows: &[Topic::Written, Topic::Compared, Topic::Checkpoint, Topic::Dumps],
             holds_when: "Every Kueue object is still there, can be read and is not terminating. So are \
                 the PriorityClasses of a dump, and its jobs other than batch Jobs and pods. A re-created or new queue \

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_model::{
-    cause::{Cause, Injustice},
-    check::Check,
-};
+use queueproof_model::cause::Injustice;
 
 use super::checker::*;
 use crate::{
@@ -40,7 +37,6 @@ pub(super) struct PreemptionIsJust {
 impl Checker for PreemptionIsJust {
     fn about(&self) -> About {
         About {
-            check: Check::PreemptionIsJust,
             follows: &[Topic::Evicted, Topic::Reserved],
             holds_when: "Each preempted Workload made way for one that was waiting. That one's policies \
                 allow it: `withinClusterQueue`, `reclaimWithinCohort` from a queue that \

@@ -2,17 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use queueproof_model::{
-    cause::{Cause, some_of},
-    check::Check,
-};
+use queueproof_model::cause::some_of;
 
 use super::checker::*;
 use crate::{
     scheduler::{
         demand::{Demand, Size},
         entitlement::Claimant,
-        turn::{self, Waiting},
+        waiting::Waiting,
     },
     state::quota::Ledger,
     view::{ConditionType::*, Workload},
@@ -27,7 +24,6 @@ pub(super) struct PreemptsInTime {
 impl Checker for PreemptsInTime {
     fn about(&self) -> About {
         About {
-            check: Check::PreemptsInTime,
             follows: &[Topic::WorkloadWritten, Topic::End],
             holds_when: "Within the bound, a Workload that would fit if it preempted what its policies \
                 allow has begun to: within its queue, to reclaim its nominal quota, while it \
@@ -46,22 +42,21 @@ impl Checker for PreemptsInTime {
             Change::WorkloadWritten(write) => self.on_workload(now, write, out),
             Change::End if !self.on_nodes.is_empty() => out.remarks.push(format!(
                 "Not judged: whether a preemption was needed, or owed from another queue, in ClusterQueue {}, where work is placed in a topology.",
-                some_of(&Vec::from_iter(self.on_nodes.iter().cloned()))
+                some_of(&self.on_nodes)
             )),
             _ => {}
         }
     }
 
     fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
-        let Scope::Waiting(queue, ledger) = scope else { return };
-        let waiting = Waiting::of(now, ledger, queue);
-        if !now.has_real_scheduler() || !queue.may_preempt() || waiting.is_evicting() {
+        let Scope::Waiting(waiting @ &Waiting { queue, ledger, .. }) = scope else { return };
+        if !now.has_real_scheduler() || !queue.may_preempt() || waiting.is_evicting {
             return;
         }
-        for (alike, demand) in turn::candidates(now, queue) {
+        for (alike, demand) in &waiting.candidates {
             let is_due = !demand.fits(ledger) && alike.oldest.spec.preemption_gates.is_none();
             let Some(assignments) =
-                demand.undisputed().filter(|_| is_due).and_then(|it| it.assignments())
+                is_due.then(|| demand.clone().undisputed()?.assignments()).flatten()
             else {
                 continue;
             };

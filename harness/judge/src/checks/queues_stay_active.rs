@@ -1,10 +1,6 @@
 //! Does every queue still take work?
 
-use queueproof_model::{
-    cause::Cause,
-    check::Check,
-    object::{Object as _, ObjectId},
-};
+use queueproof_model::object::{Object as _, ObjectId};
 use serde_json::Value;
 
 use super::checker::*;
@@ -12,12 +8,12 @@ use crate::view::{ConditionType::Active, Flavor, Object, Queue};
 
 const NO_STATUS: &str = "it has no status";
 
+#[derive(Default)]
 pub(super) struct QueuesStayActive;
 
 impl Checker for QueuesStayActive {
     fn about(&self) -> About {
         About {
-            check: Check::QueuesStayActive,
             follows: &[Topic::QueueEdited, Topic::Compared, Topic::Checkpoint],
             holds_when: "A ClusterQueue or LocalQueue that was active is still active.",
             what_to_do: "The finding quotes Kueue's reason. Most often a ResourceFlavor, Topology or \

@@ -1,8 +1,7 @@
 //! Is quota held by work that has ended, has no owner, or cannot start?
 
 use queueproof_model::{
-    cause::{Cause, Holder, HolderPods, Obstacle},
-    check::Check,
+    cause::{Holder, HolderPods, Obstacle},
     jobs::{BATCH_JOB, Hold, KUBEFLOW_APPLICATION, POD, POD_GROUP, Stage, pods::MANAGED_LABEL},
     object::{Object as _, QUEUE_LABEL},
     work,
@@ -14,12 +13,12 @@ use crate::{
     view::{ConditionType::*, Job, Object, Workload, by_resource},
 };
 
+#[derive(Default)]
 pub(super) struct QuotaReturned;
 
 impl Checker for QuotaReturned {
     fn about(&self) -> About {
         About {
-            check: Check::QuotaReturned,
             follows: &[Topic::JobWritten, Topic::Released],
             holds_when: "Within the bound, no quota is held for a job that has ended, is gone or is \
                 evicted and has no pod left, or that is admitted and starts no pod; nor for more \

@@ -1,10 +1,6 @@
 //! Was what must be refused refused, and with no change?
 
-use queueproof_model::{
-    cause::Cause,
-    check::Check,
-    history::{Event, Intent},
-};
+use queueproof_model::history::{Event, Intent};
 use wildmatch::WildMatch;
 
 use super::checker::*;
@@ -19,7 +15,6 @@ pub(super) struct RefusalsHold {
 impl Checker for RefusalsHold {
     fn about(&self) -> About {
         About {
-            check: Check::RefusalsHold,
             follows: &[Topic::Written, Topic::Event],
             holds_when: "What must be refused is refused in the given words, and meanwhile nothing \
                 changes in etcd but statuses, leases and events. A CRD's `storedVersions` counts \

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use queueproof_model::{
-    cause::{Cause, Exemption, FreedBy, PodsLeft},
-    check::Check,
+    cause::{Exemption, FreedBy, PodsLeft},
     finding::{Finding, Milestone},
     jobs::{BATCH_JOB, POD_GROUP, Stage},
 };
@@ -47,7 +46,6 @@ pub(super) struct ReleasedAfterPods {
 impl Checker for ReleasedAfterPods {
     fn about(&self) -> About {
         About {
-            check: Check::ReleasedAfterPods,
             follows: &[Topic::Found, Topic::Written, Topic::Forgotten, Topic::End],
             holds_when: "At the revision at which a Workload frees its quota, no pod of its job is left; \
                 and pods that are left are told to stop within the bound.",

@@ -1,9 +1,6 @@
 //! Does a Workload get the flavors, and as many pods, as its queue's settings call for?
 
-use queueproof_model::{
-    cause::{Cause, Entitlement, Preference},
-    check::Check,
-};
+use queueproof_model::cause::{Entitlement, Preference};
 
 use super::checker::*;
 use crate::{
@@ -24,7 +21,6 @@ pub(super) struct RightFlavor {
 impl Checker for RightFlavor {
     fn about(&self) -> About {
         About {
-            check: Check::RightFlavor,
             follows: &[Topic::Reserved],
             holds_when: "A pod set gets the first flavor that suits it and has room, unless \
                 `flavorFungibility` says to look further before borrowing, or to preempt \

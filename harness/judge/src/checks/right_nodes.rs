@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    cause::{Cause, Source},
-    check::Check,
+    cause::Source,
     jobs::{BATCH_JOB, ROLE_LABEL},
     object::Object as _,
 };
@@ -92,7 +91,6 @@ fn wishes_of(job: &Job) -> Wishes {
 impl Checker for RightNodes {
     fn about(&self) -> About {
         About {
-            check: Check::RightNodes,
             follows: &[
                 Topic::Written,
                 Topic::QueueEdited,
@@ -115,7 +113,7 @@ impl Checker for RightNodes {
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Assigned(workload, _)
-                if domains::sure_places(workload).next().is_some() && !now.is_early() =>
+                if workload.places().any(|it| domains::is_sure(&it)) && !now.is_early() =>
             {
                 out.exercise(Check::RightNodes);
                 if let Some(cause) = now.in_every_view(|view| domains::overfull(view, workload)) {

@@ -1,9 +1,6 @@
 //! Does a Workload get its quota where it belongs?
 
-use queueproof_model::{
-    cause::{Cause, Misplacement},
-    check::Check,
-};
+use queueproof_model::cause::Misplacement;
 
 use super::checker::*;
 use crate::{
@@ -12,12 +9,12 @@ use crate::{
     view::{ConditionType::*, Name, Workload},
 };
 
+#[derive(Default)]
 pub(super) struct RightQueue;
 
 impl Checker for RightQueue {
     fn about(&self) -> About {
         About {
-            check: Check::RightQueue,
             follows: &[Topic::WorkloadWritten, Topic::Reserved],
             holds_when: "A new reservation is in the ClusterQueue that the Workload's LocalQueue leads \
                 to, neither is stopped, its namespace is selected, the flavors' taints and \

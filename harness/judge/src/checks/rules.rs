@@ -2,8 +2,6 @@
 //! their family.
 
 use queueproof_model::{
-    cause::Cause,
-    check::Check,
     claim::{Claim, Predicate},
     finding::{Finding, Severity},
     history::{Event, Intent},
@@ -14,22 +12,8 @@ use wildmatch::WildMatch;
 use super::checker::*;
 use crate::view::Id;
 
-pub(super) const ADMISSION: About = About {
-    check: Check::AdmissionRules,
-    follows: &[Topic::Written, Topic::Event],
-    holds_when: "What a scenario claims for a rule about admission comes true.",
-    what_to_do: "The finding names the rule. The page of rules says what each demands, and which \
-                scenario tries it.",
-    needs_every_write: true,
-    timed_by: Some(Bound::Act),
-    needs_manager: false,
-};
-
-pub(super) const RELEASE: About = About {
-    check: Check::ReleaseRules,
-    holds_when: "What a scenario claims for a rule about release comes true.",
-    ..ADMISSION
-};
+pub(super) type AdmissionRules = Rules<false>;
+pub(super) type ReleaseRules = Rules<true>;
 
 struct Order {
     predicates: Vec<Predicate>,
@@ -49,25 +33,33 @@ struct Case {
     progress: u64,
 }
 
-pub(super) struct Rules {
-    about: About,
+#[derive(Default)]
+pub(super) struct Rules<const IS_OF_RELEASE: bool> {
     /// One of either check, so that each knows where a case ends.
     case: Option<Case>,
 }
 
-impl Rules {
-    pub(super) fn new(about: About) -> Self {
-        Self { about, case: None }
-    }
-
+impl<const IS_OF_RELEASE: bool> Rules<IS_OF_RELEASE> {
     fn own_case(&mut self) -> Option<&mut Case> {
-        self.case.as_mut().filter(|it| it.check == self.about.check)
+        let own = if IS_OF_RELEASE { Check::ReleaseRules } else { Check::AdmissionRules };
+        self.case.as_mut().filter(|it| it.check == own)
     }
 }
 
-impl Checker for Rules {
+impl<const IS_OF_RELEASE: bool> Checker for Rules<IS_OF_RELEASE> {
     fn about(&self) -> About {
-        self.about
+        About {
+            follows: &[Topic::Written, Topic::Event],
+            holds_when: match IS_OF_RELEASE {
+                false => "What a scenario claims for a rule about admission comes true.",
+                true => "What a scenario claims for a rule about release comes true.",
+            },
+            what_to_do: "The finding names the rule. The page of rules says what each demands, and which \
+                scenario tries it.",
+            needs_every_write: true,
+            timed_by: Some(Bound::Act),
+            needs_manager: false,
+        }
     }
 
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {

@@ -1,6 +1,6 @@
 //! Did each step of the upgrade complete?
 
-use queueproof_model::{cause::Cause, check::Check, history::Event};
+use queueproof_model::history::Event;
 
 use super::checker::*;
 
@@ -13,7 +13,6 @@ pub(super) struct RunbookCompletes {
 impl Checker for RunbookCompletes {
     fn about(&self) -> About {
         About {
-            check: Check::RunbookCompletes,
             follows: &[Topic::Event, Topic::Checkpoint],
             holds_when: "No step fails that the scenario goes on from, and a rehearsed script ends with \
                 exit code 0. A step that stops the scenario makes it inconclusive.",

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use queueproof_model::{
-    cause::{Cause, Excuse},
-    check::Check,
+    cause::Excuse,
     config::TOPOLOGY_GATE,
     difference::{Difference, differences},
     effective::{Effective, POD_OPTIONS},
@@ -49,7 +48,6 @@ pub(super) struct SettingsKept {
 impl Checker for SettingsKept {
     fn about(&self) -> About {
         About {
-            check: Check::SettingsKept,
             follows: &[
                 Topic::Written,
                 Topic::NewLeader,

@@ -1,8 +1,6 @@
 //! Do a Spark job's Workload and pods come to what the harness's own arithmetic says?
 
 use queueproof_model::{
-    cause::Cause,
-    check::Check,
     jobs::{
         ROLE_LABEL,
         spark::{self, Role},
@@ -16,12 +14,12 @@ use crate::{
     view::{Job, Pod, Workload},
 };
 
+#[derive(Default)]
 pub(super) struct SparkArithmetic;
 
 impl Checker for SparkArithmetic {
     fn about(&self) -> About {
         About {
-            check: Check::SparkArithmetic,
             follows: &[Topic::PodWritten, Topic::WorkloadWritten],
             holds_when: "A Spark job's pods ask for what Spark's arithmetic gives, and its Workload is \
                 charged what the release's arithmetic gives.",

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use queueproof_model::{
-    cause::{Cause, Progress},
-    check::Check,
+    cause::Progress,
     history::{Event, Intent},
     jobs::Stage,
     object::QUEUE_LABEL,
@@ -12,8 +11,8 @@ use queueproof_model::{
 
 use super::checker::*;
 use crate::{
-    scheduler::domains::{self, Place},
-    view::{ConditionType::*, Id, Job, Name, Phase, Workload},
+    scheduler::domains,
+    view::{ConditionType::*, Id, Job, Name, Phase, Place, Workload},
 };
 
 #[derive(Default)]
@@ -25,7 +24,6 @@ pub(super) struct StartedInTime {
 impl Checker for StartedInTime {
     fn about(&self) -> About {
         About {
-            check: Check::StartedInTime,
             follows: &[Topic::Written, Topic::Admitted, Topic::Event],
             holds_when: "Within the bound, an admitted job is resumed and its pods are ungated, and a job \
                 that the scenario says must start is admitted and runs a pod. No labelled job \
@@ -106,7 +104,7 @@ fn gated(now: Context, job: &Job, workload: &Workload) -> Option<Cause> {
         };
         domains::is_above_hosts(domain) && domain.iter().any(differs)
     };
-    let selects_other_domain = domains::places(workload).any(is_ruled_out);
+    let selects_other_domain = workload.places().any(is_ruled_out);
     Some(Cause::PodStillGated { pod: pod.name().into(), selects_other_domain })
 }
 

@@ -1,19 +1,17 @@
 //! Does a queue's status agree with its Workloads?
 
-use queueproof_model::{cause::Cause, check::Check};
-
 use super::checker::*;
 use crate::{
     state::{cluster::Counts, quota::Ledger},
     view::{ConditionType::Active, Queue},
 };
 
+#[derive(Default)]
 pub(super) struct StatusIsTrue;
 
 impl Checker for StatusIsTrue {
     fn about(&self) -> About {
         About {
-            check: Check::StatusIsTrue,
             follows: &[Topic::Written],
             holds_when: "Within the bound, each queue's counts and a ClusterQueue's reserved totals agree \
                 with its Workloads, and one that is stopped or being deleted does not say that \

@@ -1,6 +1,6 @@
 //! Can the release that should run read what etcd holds?
 
-use queueproof_model::{cause::Cause, check::Check, object::KINDS, release::Subject};
+use queueproof_model::{object::KINDS, release::Subject};
 
 use super::checker::*;
 use crate::{
@@ -8,12 +8,12 @@ use crate::{
     view::{Crd, Name, Object},
 };
 
+#[derive(Default)]
 pub(super) struct StoredVersions;
 
 impl Checker for StoredVersions {
     fn about(&self) -> About {
         About {
-            check: Check::StoredVersions,
             follows: &[Topic::Checkpoint],
             holds_when: "Each CRD stores the release's version, serves none that its webhook cannot \
                 convert, and has no webhook that the release lacks. `status.storedVersions` and \

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    cause::{Cause, Timer},
-    check::Check,
+    cause::Timer,
     jobs::{JOB_SET, Stage},
 };
 
@@ -27,7 +26,6 @@ pub(super) struct TimersFire {
 impl Checker for TimersFire {
     fn about(&self) -> About {
         About {
-            check: Check::TimersFire,
             follows: &[Topic::Found, Topic::WorkloadWritten, Topic::NewLeader],
             holds_when: "The timeouts of `waitForPodsReady` and a maximum execution time take effect \
                 within the bound once they are up, and not before. A backoff has the right \

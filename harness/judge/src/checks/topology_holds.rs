@@ -1,27 +1,20 @@
 //! Is work placed where it can run, and admitted where there is room for it?
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use queueproof_model::{
-    cause::{Cause, Entitlement, Mismatch},
-    check::Check,
-};
+use queueproof_model::cause::{Entitlement, Mismatch};
 
 use super::checker::*;
 use crate::{
     scheduler::{
-        demand::{self, Demand},
-        domains::{self, Place},
-        limits,
-        nodes::{self, Load, Pods},
+        demand::Demand,
+        domains, limits,
+        nodes::{self, Pods},
         policies,
-        turn::{self, Waiting},
+        waiting::Waiting,
     },
     state::{cluster::Cluster, quota::Ledger},
-    view::{ConditionType::*, Id, Name, Node, Object, Pod, PodSet, Queue, Workload},
+    view::{ConditionType::*, Id, Name, Node, Object, Place, Pod, PodSet, Queue, Workload},
 };
 
 #[derive(Default)]
@@ -33,7 +26,6 @@ pub(super) struct TopologyHolds {
 impl Checker for TopologyHolds {
     fn about(&self) -> About {
         About {
-            check: Check::TopologyHolds,
             follows: &[Topic::Found, Topic::Written, Topic::Assigned],
             holds_when: "A topology assignment satisfies its pods' selectors, required affinity and \
                 tolerations, and the level that they require. Within the bound, a Workload of \
@@ -65,64 +57,53 @@ impl Checker for TopologyHolds {
     }
 
     fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
-        if !matches!(scope, Scope::Cluster)
-            || !now.has_real_scheduler()
-            || !now.cluster.has_any("Topology")
-        {
-            return;
-        }
-        duties.extend(self.unschedulable.values().filter_map(|it| pinned_in_vain(now, it)));
-        let busy = now.cluster.busy_queues().filter_map(|it| now.cluster.cluster_queue(it));
-        let (ledger, load) =
-            (now.cluster.ledger(), LazyCell::new(|| Load::at_most(now.cluster, |_| false)));
-        for queue in busy.filter(|it| demand::topologies(now, it).any(|it| it)) {
-            let waiting = Waiting::of(now, &ledger, queue);
-            for (alike, demand) in turn::candidates(now, queue).filter(|(_, it)| it.is_on_nodes) {
-                let owed = |workload: &Workload| {
-                    let ledger = waiting.ledger_for(workload)?;
-                    let (name, said) = (queue.id.to_string(), workload.why_waiting().into());
-                    let cause = match flavor_with_room(now, workload, &demand, ledger, &load) {
-                        Some(flavor) => Cause::FitsOnNodesAndWaits { queue: name, flavor, said },
-                        None if !waiting.is_evicting()
-                            && fits_by_preemption(
-                                now,
-                                workload,
-                                queue,
-                                &demand,
-                                ledger.clone(),
-                            ) =>
-                        {
-                            Cause::PreemptionOwed {
-                                queue: name,
-                                right: Entitlement::WithinQueue,
-                                said,
-                            }
-                        }
-                        None => return None,
-                    };
-                    Some(alike.duty(workload, queue, cause))
-                };
-                // Nothing is owed to a younger one that is not owed to an older.
-                duties.extend(alike.front().map_while(owed));
+        match scope {
+            _ if !now.has_real_scheduler() || !now.cluster.has_any("Topology") => {}
+            Scope::Cluster => {
+                duties.extend(self.unschedulable.values().filter_map(|it| pinned_in_vain(now, it)));
             }
+            Scope::Waiting(waiting) => {
+                for (alike, demand) in waiting.candidates.iter().filter(|(_, it)| it.is_on_nodes) {
+                    // Nothing is owed to a younger one that is not owed to an older.
+                    duties.extend(alike.front().map_while(|it| {
+                        Some(alike.duty(it, waiting.queue, owed_to(now, waiting, it, demand)?))
+                    }));
+                }
+            }
+            _ => {}
         }
     }
 }
 
-fn judge(now: Context, workload: &Workload, before: Option<&Workload>, out: &mut Findings) {
-    let earlier = Vec::from_iter(before.into_iter().flat_map(domains::places));
-    let (earlier, places) = (
-        BTreeSet::from_iter(earlier.iter().map(Place::key)),
-        Vec::from_iter(domains::places(workload)),
-    );
-    let new = Vec::from_iter(places.iter().filter(|it| !earlier.contains(&it.key())));
+fn owed_to(now: Context, waiting: &Waiting, workload: &Workload, demand: &Demand) -> Option<Cause> {
+    let ledger = waiting.ledger_for(workload)?;
+    let (queue, said) = (waiting.queue.id.to_string(), workload.why_waiting().into());
+    if let Some(flavor) = flavor_with_room(now, workload, demand, ledger, &|_| false) {
+        return Some(Cause::FitsOnNodesAndWaits { queue, flavor, said });
+    }
+    (!waiting.is_evicting
+        && fits_by_preemption(now, workload, waiting.queue, demand, ledger.clone()))
+    .then_some(Cause::PreemptionOwed { queue, right: Entitlement::WithinQueue, said })
+}
+
+fn judge<'a>(
+    now: Context,
+    workload: &'a Workload,
+    before: Option<&'a Workload>,
+    out: &mut Findings,
+) {
+    let key = |place: &Place<'a>| (&place.set.name, place.domain, place.count);
+    let earlier =
+        BTreeSet::from_iter(before.into_iter().flat_map(Workload::places).map(|it| key(&it)));
+    let places = Vec::from_iter(workload.places());
+    let new = Vec::from_iter(places.iter().filter(|it| !earlier.contains(&key(it))));
     if new.is_empty() {
         return;
     }
     out.exercise(Check::TopologyHolds);
     let wrong = |view: &Cluster| {
         // A view from before its nodes were there explains no placement on them.
-        if new.iter().any(|it| domains::nodes_in(view, it.domain).is_empty()) {
+        if new.iter().any(|it| domains::nodes_in(view, it.domain).next().is_none()) {
             return Some(None);
         }
         let misshapen =
@@ -140,7 +121,7 @@ fn flavor_with_room<'a>(
     workload: &'a Workload,
     demand: &Demand,
     ledger: &Ledger,
-    load: &Load,
+    is_to_go: &dyn Fn(&Workload) -> bool,
 ) -> Option<String> {
     let sized = |set: &'a PodSet| {
         let part = demand.parts.iter().find(|it| it.pod_set == set.name)?;
@@ -154,7 +135,7 @@ fn flavor_with_room<'a>(
         let sets = || workload.spec.pod_sets.iter().map(sized).collect::<Option<Vec<_>>>();
         let flavor = now.cluster.flavor(name).filter(|_| demand.only_on(name).fits(ledger));
         flavor.is_some_and(|flavor| {
-            sets().is_some_and(|sets| nodes::have_room(now.cluster, load, flavor, &sets))
+            sets().is_some_and(|sets| nodes::have_room(now.cluster, flavor, &sets, is_to_go))
         })
     };
     demand.parts.first()?.flavors.iter().find(has_room).map(Name::to_string)
@@ -183,9 +164,7 @@ fn fits_by_preemption(
             .filter(|it| is_entitled && is_victim(it)),
     );
     victims.iter().for_each(|it| ledger.give_back(queue.name(), it.charge()));
-    !victims.is_empty()
-        && flavor_with_room(now, workload, demand, &ledger, &Load::at_most(now.cluster, is_victim))
-            .is_some()
+    !victims.is_empty() && flavor_with_room(now, workload, demand, &ledger, &is_victim).is_some()
 }
 
 fn is_unschedulable(pod: &Pod) -> bool {
@@ -201,7 +180,7 @@ fn unsuitable(
     let updates = workload.status.admission_checks.iter().flat_map(|it| it.pod_set_updates.iter());
     let added = flavors.map(|it| &it.spec.tolerations).chain(updates.map(|it| &it.tolerations));
     let tolerations = Vec::from_iter(added.flat_map(|it| it.iter().cloned()));
-    let why = nodes::mismatch_of_all(&domains::nodes_in(view, domain), |it| {
+    let why = nodes::mismatch_of_all(domains::nodes_in(view, domain), |it| {
         nodes::mismatch(it, set.pod(), &tolerations)
     })?;
     let (pod_set, above_hosts) = (set.name.to_string(), domains::is_above_hosts(domain));
@@ -226,19 +205,17 @@ fn misshapen(view: &Cluster, workload: &Workload, set: &PodSet, places: &[Place]
 fn pinned_in_vain(now: Context, pod: &Pod) -> Option<Duty> {
     let cluster = now.cluster;
     let workload = cluster.workloads_of(&cluster.job_ref(pod)?.uid).find(|it| it.may_run())?;
-    let domain = domains::places(workload)
-        .find(|it| domains::is_inside(&pod.spec.node_selector, it.domain))?
-        .domain;
-    let nodes = domains::nodes_in(cluster, domain);
+    let mut places = domains::places_at(cluster, &pod.spec.node_selector);
+    let domain = places.find(|it| it.workload.id == workload.id)?.domain;
     let seen_by_ms =
         cluster.history_of(workload)?.standing_ms.saturating_sub(now.manifest.bounds.stale_ms);
-    let is_unchanged = |it: &&Node| {
+    let is_unchanged = |it: &Node| {
         cluster.history_of(it).is_some_and(|it| it.edited_ms.is_none_or(|ms| ms < seen_by_ms))
     };
     // Of a Workload that was placed before recording began, that cannot be told.
     let was_seen_placed =
         cluster.history_of(workload).is_some_and(|it| it.first_ms < it.standing_ms);
-    if !was_seen_placed || !nodes.iter().all(is_unchanged) {
+    if !was_seen_placed || !domains::nodes_in(cluster, domain).all(is_unchanged) {
         return None;
     }
     let was_known = |it: &&Pod| {
@@ -248,13 +225,13 @@ fn pinned_in_vain(now: Context, pod: &Pod) -> Option<Duty> {
                     .history_of(it)
                     .is_some_and(|it| it.bound_ms.is_some_and(|ms| ms < seen_by_ms)))
     };
-    let (load, each) =
-        (Load::of_pods(cluster.all("Pod").filter(was_known)), domains::footprint(&pod.spec));
+    let each = domains::footprint(&pod.spec, 1);
     let why_not = |node: &Node| {
-        nodes::mismatch(node, &pod.spec, &[])
-            .or((load.room(node, &each, 1) == 0).then_some(Mismatch::Room))
+        let loads = Vec::from_iter(cluster.pods_on(node).filter(was_known).map(nodes::load_of));
+        let is_full = nodes::room(node, &loads, &each, 1) == 0;
+        nodes::mismatch(node, &pod.spec, &[]).or(is_full.then_some(Mismatch::Room))
     };
-    let why = nodes::mismatch_of_all(&nodes, why_not)?;
+    let why = nodes::mismatch_of_all(domains::nodes_in(cluster, domain), why_not)?;
     let (pod, above_hosts) = (pod.name().into(), domains::is_above_hosts(domain));
     Some(Duty::new(&workload.id, Cause::PodPinnedInVain { pod, why, above_hosts }))
 }

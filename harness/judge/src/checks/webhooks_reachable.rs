@@ -1,15 +1,15 @@
 //! Can the API server call Kueue?
 
-use queueproof_model::{cause::Cause, check::Check, health::Health, history::Event};
+use queueproof_model::{health::Health, history::Event};
 
 use super::checker::*;
 
+#[derive(Default)]
 pub(super) struct WebhooksReachable;
 
 impl Checker for WebhooksReachable {
     fn about(&self) -> About {
         About {
-            check: Check::WebhooksReachable,
             follows: &[Topic::Event, Topic::Dumps],
             holds_when: "At the end of a rehearsal or a watch, and in a snapshot, Kueue has admission \
                 webhooks, and each Service of its webhooks selects a ready pod.",

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use queueproof_model::{
-    cause::{Cause, Shortage},
-    check::Check,
-};
+use queueproof_model::cause::Shortage;
 
 use super::checker::*;
 use crate::{
@@ -24,7 +21,6 @@ pub(super) struct WithinQuota {
 impl Checker for WithinQuota {
     fn about(&self) -> About {
         About {
-            check: Check::WithinQuota,
             follows: &[Topic::QueueEdited, Topic::WorkloadWritten, Topic::Checkpoint],
             holds_when: "Each new or larger reservation fits the nominal quota and the borrowing and \
                 lending limits up the Cohort tree, by the harness's own arithmetic: both as they \

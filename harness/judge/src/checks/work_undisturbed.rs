@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
-    cause::{Cause, Disruption},
-    check::Check,
+    cause::Disruption,
     jobs::{self, Hold, KUBEFLOW_APPLICATION, ROLE_LABEL, SPARK_FRAMEWORK},
     object::{IMAGE_TRIAL, MADE, Object as _, ObjectId, PROBE_LABEL, QUEUE_LABEL},
     packed::{Packed, of_kind},
@@ -49,7 +48,6 @@ pub(super) struct WorkUndisturbed {
 impl Checker for WorkUndisturbed {
     fn about(&self) -> About {
         About {
-            check: Check::WorkUndisturbed,
             follows: &[
                 Topic::Found,
                 Topic::PodWritten,

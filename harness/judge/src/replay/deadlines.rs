@@ -9,7 +9,7 @@ use queueproof_model::{
     manifest::Bounds,
 };
 
-use super::duty_cache::Source;
+use super::duty_cache::{News, Source};
 use crate::{report::findings::Findings, state::duty::Duty};
 
 /// How much time has counted since recording began.
@@ -26,6 +26,8 @@ struct Clock {
     began: Time,
     /// The part of its age in which the cluster's programs waited for a CPU. It does not count.
     waited_ms: u64,
+    /// For how long it may have been open before it `began`.
+    unseen_ms: u64,
     reported: bool,
 }
 
@@ -63,7 +65,7 @@ impl Deadlines {
 
     /// Of one source, these duties and no others are open now. Of several that one check has for one
     /// object, the first counts.
-    pub(super) fn set(&mut self, source: Source, duties: Vec<Duty>) {
+    pub(super) fn set(&mut self, News { source, duties, unseen_ms }: News, out: &mut Findings) {
         let earlier = self.clocks.remove(&source).unwrap_or_default();
         let by_object =
             BTreeMap::from_iter(earlier.iter().map(|it| (it.duty.check, &it.duty.object)).zip(0..));
@@ -74,18 +76,26 @@ impl Deadlines {
             let running = running.filter(|it| it.duty.round == duty.round);
             clocks.entry((duty.check, duty.object.clone())).or_insert_with(|| match running {
                 Some(running) => Clock { duty, ..*running },
-                None => self.start(&source, duty, &earlier),
+                None => self.start(&source, duty, unseen_ms, &earlier),
             });
+        }
+        for clock in earlier.iter().filter(|it| it.unseen_ms > 0 && !it.reported) {
+            let Duty { check, object, cause, .. } = &clock.duty;
+            let may_be_late = self.times[clock.time()].ms + clock.unseen_ms > clock.due_ms();
+            if may_be_late && !clocks.contains_key(&(*check, object.clone())) {
+                out.doubt(format!("{object}: {cause}. That lasted for about the bound, and among so many busy queues the judge cannot tell whether it was longer"));
+            }
         }
         if !clocks.is_empty() {
             self.clocks.insert(source, clocks.into_values().collect());
         }
     }
 
-    fn start(&mut self, source: &Source, duty: Duty, earlier: &[Clock]) -> Clock {
+    fn start(&mut self, source: &Source, duty: Duty, unseen_ms: u64, earlier: &[Clock]) -> Clock {
         let (bound_ms, now) =
             (duty.bound.ms(self.bounds), self.times[usize::from(duty.needs_leader)]);
-        let mut clock = Clock { duty, bound_ms, began: now, waited_ms: 0, reported: false };
+        let mut clock =
+            Clock { duty, bound_ms, began: now, waited_ms: 0, unseen_ms, reported: false };
         // One that moves up in a long line has been owed the same as those before it.
         if let Some((line, since_ms)) = clock.duty.line {
             let is_alike = |it: &&Clock| {
@@ -96,6 +106,7 @@ impl Deadlines {
                     first.began.ms.max(now.ms.saturating_sub(self.now_ms.saturating_sub(since_ms)));
                 (clock.began, clock.waited_ms) =
                     (Time { ms, ..first.began }, first.waited_ms.min(now.ms - ms));
+                clock.unseen_ms = first.unseen_ms;
             }
         }
         self.reminders[clock.time()].insert((clock.due_ms(), source.clone()));
@@ -106,7 +117,7 @@ impl Deadlines {
     pub(super) fn follow_outage(&mut self, is_down: bool) {
         self.is_paused = is_down;
         for clock in self.clocks.values_mut().flatten() {
-            (clock.began, clock.waited_ms) = (self.times[clock.time()], 0);
+            (clock.began, clock.waited_ms, clock.unseen_ms) = (self.times[clock.time()], 0, 0);
         }
     }
 

@@ -5,7 +5,6 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use queueproof_model::check::Check;
 use serde_json::Value;
 
 use crate::{
@@ -51,10 +50,9 @@ impl Checks {
         Self::of(checks::all())
     }
 
-    fn of(checkers: Vec<Box<dyn Checker>>) -> Self {
-        let entry = |checker: Box<dyn Checker>| {
-            let About { check, follows, .. } = checker.about();
-            let topics = follows.iter().fold(0, |all, it| all | bit(*it));
+    fn of(checkers: Vec<(Check, Box<dyn Checker>)>) -> Self {
+        let entry = |(check, checker): (_, Box<dyn Checker>)| {
+            let topics = checker.about().follows.iter().fold(0, |all, it| all | bit(*it));
             Entry { check, checker, topics, is_stale: true, panic: None }
         };
         Self(checkers.into_iter().map(entry).collect())
@@ -142,10 +140,8 @@ fn a_check_that_panics_is_named_and_the_others_go_on() {
         }
     }
 
-    let mut checks = Checks::of(vec![
-        Box::new(Counting(Check::HeldBack)),
-        Box::new(Counting(Check::RightQueue)),
-    ]);
+    let counting = |check| (check, Box::new(Counting(check)) as _);
+    let mut checks = Checks::of(vec![counting(Check::HeldBack), counting(Check::RightQueue)]);
     let (state, mut out) = (crate::state::context::State::default(), Findings::default());
     (0..2).for_each(|_| checks.tell(state.now(), &[Change::NewLeader, Change::End], &mut out));
     assert_eq!(out.exercised, [(Check::HeldBack, 1), (Check::RightQueue, 2)].into());

@@ -1,6 +1,6 @@
 //! Works out again only those duties that a change can have altered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use hashbrown::{HashMap, HashSet};
 use queueproof_model::check::Check;
@@ -8,16 +8,28 @@ use queueproof_model::check::Check;
 use super::dispatch::Checks;
 use crate::{
     checks::checker::{Change, Context, Duty, Scope, Write},
-    scheduler::{order, turn},
+    scheduler::{nodes, order, waiting::Round},
     state::{
         cluster::{JobRef, line_of},
         quota::Root,
     },
-    view::{ConditionType::Evicted, Id, Name, Object, Queue, Workload},
+    view::{ConditionType::Evicted, Id, Name, Object, Pod, Queue, Workload},
 };
 
 /// With more, a debug build would fall behind a live cluster, and so tests only a sample of moments.
 const MOST_QUEUES_RECHECKED: usize = 12;
+
+/// A release in a large Cohort can make something due in each of its queues, and the next admission
+/// ends all that again. So after a change elsewhere, only this many queues are looked at right away.
+const QUEUES_PER_BURST: usize = 64;
+
+/// The duties that one source has now.
+pub(super) struct News {
+    pub(super) source: Source,
+    pub(super) duties: Vec<Duty>,
+    /// For how long they may have been open unseen, while their queue was deferred.
+    pub(super) unseen_ms: u64,
+}
 
 /// What a duty was worked out from. Each stands for a [`Scope`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,6 +53,12 @@ pub(super) struct DutyCache {
     owing: BTreeSet<Name>,
     /// By tree, the ClusterQueues to which something may be owed when another queue's use changes.
     sharing: BTreeMap<Root, BTreeSet<Name>>,
+    /// The ClusterQueues in which work waits for room on the nodes of a topology.
+    on_nodes: BTreeSet<Name>,
+    /// The ClusterQueues that have yet to be looked at after a change elsewhere, each with its time.
+    /// They owe nothing so far, so to look late can miss the start of a duty and never its end.
+    deferred: VecDeque<(u64, Name)>,
+    unseen_since: HashMap<Name, u64>,
     /// The ClusterQueues that have preempted. What is owed to them depends on their victims' queues.
     preempting: HashSet<Name>,
     /// What has changed since the duties were worked out, if that is known.
@@ -61,6 +79,8 @@ struct Changed {
     /// Something on which all waiting work depends, and something on which any job does.
     has_all_quota: bool,
     has_all_work: bool,
+    /// The room on some node.
+    has_room: bool,
     /// The manager's clock has been read, or a timer is up.
     has_time: bool,
 }
@@ -72,6 +92,20 @@ impl DutyCache {
 
     pub(super) fn pass_time(&mut self) {
         self.changed.iter_mut().for_each(|it| it.has_time = true);
+    }
+
+    /// Has the next update look at every deferred queue. Returns whether there is any.
+    pub(super) fn catch_up(&mut self) -> bool {
+        let queues = std::mem::take(&mut self.deferred).into_iter().map(|(_, name)| name);
+        if let Some(changed) = &mut self.changed {
+            changed.queues.extend(queues);
+        }
+        !self.unseen_since.is_empty()
+    }
+
+    /// When the first of the deferred queues must be looked at.
+    pub(super) fn next_due_ms(&self, now: Context) -> Option<u64> {
+        Some(self.deferred.front()?.0.saturating_add(now.manifest.bounds.act_ms / 4))
     }
 
     pub(super) fn follow(&mut self, now: Context, change: Change) {
@@ -87,63 +121,65 @@ impl DutyCache {
             (Change::Written(write), _) if self.leader.as_ref() == Some(write.id) => self.forget(),
             (Change::Found(_), _) => self.forget(),
             (Change::Written(write), Some(changed)) => changed.follow_write(now, write),
+            (Change::PodWritten(write), Some(changed)) => changed.follow_pod(now, write),
             (Change::WorkloadWritten(write), Some(changed)) => changed.follow_workload(now, write),
             _ => {}
         }
     }
 
-    /// Returns each source whose duties are no longer the same, with those that it has now.
-    pub(super) fn update(&mut self, now: Context, checks: &mut Checks) -> Vec<(Source, Vec<Duty>)> {
+    /// Tells of each source whose duties are no longer the same.
+    pub(super) fn update(&mut self, now: Context, checks: &mut Checks) -> Vec<News> {
         let news = self.work_out(now, checks);
         // So each test of a check, and each recording, also tests what is remembered here.
         if cfg!(debug_assertions)
+            && self.deferred.is_empty()
             && (now.cluster.all::<Queue>("ClusterQueue").nth(MOST_QUEUES_RECHECKED).is_none()
                 || now.ms.is_multiple_of(32))
         {
-            assert_eq!(self.open, HashMap::from_iter(Self::default().work_out(now, checks)));
+            let afresh = Self::default().work_out(now, checks).into_iter();
+            assert_eq!(self.open, afresh.map(|it| (it.source, it.duties)).collect());
         }
         news
     }
 
-    fn work_out(&mut self, now: Context, checks: &mut Checks) -> Vec<(Source, Vec<Duty>)> {
+    fn work_out(&mut self, now: Context, checks: &mut Checks) -> Vec<News> {
         let (Changed { objects, queues, has_time, .. }, mut news) =
             (self.take_changed(now), Vec::new());
-        let mut set = |source: Source, duties: Vec<Duty>| {
+        let mut set = |source: Source, duties: Vec<Duty>, unseen_ms| {
             if self.open.get(&source).map_or(&[][..], Vec::as_slice) != duties {
                 match duties.is_empty() {
                     true => self.open.remove(&source),
                     false => self.open.insert(source.clone(), duties.clone()),
                 };
-                news.push((source, duties));
+                news.push(News { source, duties, unseen_ms });
             }
         };
         checks
             .owed_by_cluster(now, !has_time)
-            .for_each(|(check, duties)| set(Source::Cluster(check), duties));
+            .for_each(|(check, duties)| set(Source::Cluster(check), duties, 0));
         for id in objects {
             let scope = match now.cluster.get(&id) {
                 Some(Object::Workload(workload)) => Some(Scope::Workload(workload)),
                 Some(Object::Queue(queue)) => Some(Scope::Queue(queue)),
                 other => other.and_then(Object::as_job).map(Scope::Job),
             };
-            set(Source::Object(id), scope.map(|it| checks.owed(now, it)).unwrap_or_default());
+            set(Source::Object(id), scope.map(|it| checks.owed(now, it)).unwrap_or_default(), 0);
         }
-        let ledger = now.cluster.ledger();
+        let round = Round::new(now);
         for name in queues {
             let queue = now.cluster.cluster_queue(&name).filter(|_| now.cluster.is_busy(&name));
-            let duties =
-                queue.map(|it| checks.owed(now, Scope::Waiting(it, &ledger))).unwrap_or_default();
-            if queue.is_some_and(|it| {
-                self.preempting.contains(&name) || turn::depends_on_tree(now, &ledger, it)
-            }) {
-                self.sharing.entry(ledger.root_of(&name)).or_default().insert(name.clone());
+            let mut duties = Vec::new();
+            if let Some(waiting) = &queue.map(|it| round.waiting_in(it)) {
+                duties = checks.owed(now, Scope::Waiting(waiting));
+                if self.preempting.contains(&name) || waiting.depends_on_tree() {
+                    self.sharing.entry(waiting.root).or_default().insert(name.clone());
+                    let needs_room = waiting.candidates.iter().any(|(_, it)| it.is_on_nodes);
+                    self.on_nodes.extend(needs_room.then(|| name.clone()));
+                }
             }
-            let _ = if duties.is_empty() {
-                self.owing.remove(&name)
-            } else {
-                self.owing.insert(name.clone())
-            };
-            set(Source::Waiting(name), duties);
+            self.owing.extend((!duties.is_empty()).then(|| name.clone()));
+            let unseen_ms = self.unseen_since.remove(&name).map_or(0, |ms| now.ms - ms);
+            set(Source::Waiting(name), duties, unseen_ms);
         }
         news
     }
@@ -198,6 +234,7 @@ impl DutyCache {
             namespaces,
             has_all_quota,
             has_all_work,
+            has_room,
             ..
         } = &mut changed;
         if *has_all_work {
@@ -213,10 +250,23 @@ impl DutyCache {
         queues.extend(
             edited_trees.iter().flat_map(|it| now.cluster.busy_queues_under(*it)).map(Name::from),
         );
-        queues.extend(used_trees.iter().filter_map(|it| self.sharing.remove(it)).flatten());
+        let mut affected =
+            Vec::from_iter(used_trees.iter().filter_map(|it| self.sharing.remove(it)));
+        // A namespace's LimitRanges bear on how much its pods take.
+        if *has_room || !namespaces.is_empty() {
+            affected.push(std::mem::take(&mut self.on_nodes));
+        }
+        for name in affected.into_iter().flatten() {
+            self.unseen_since.entry(name.clone()).or_insert(now.ms);
+            self.deferred.push_back((now.ms, name));
+        }
+        let most = queues.len() + QUEUES_PER_BURST;
+        while self.next_due_ms(now).is_some_and(|ms| ms <= now.ms || queues.len() < most) {
+            queues.extend(self.deferred.pop_front().map(|(_, name)| name));
+        }
         // Work that comes to wait may take from what is owed to the other queues, and adds nothing to it.
         if *has_all_quota || !queues.is_empty() || !edited_trees.is_empty() {
-            queues.extend(self.owing.iter().cloned());
+            queues.append(&mut self.owing);
         }
         changed
     }
@@ -255,8 +305,13 @@ impl Changed {
                     .for_each(|it| self.follow_queue(now, it));
             }
             (Object::Lease(_), _) => self.has_time = true,
-            // Only `Scope::Cluster` reads these, if anything does.
-            (Object::Workload(_) | Object::Pod(_) | Object::Node(_) | Object::Crd(_), _) => {}
+            (Object::Node(node), _) => {
+                let edited_ms = now.cluster.history_of(node).and_then(|it| it.edited_ms);
+                self.has_room |=
+                    write.both().count() == 1 || replaced.is_some() || edited_ms == Some(now.ms);
+            }
+            // The first two are followed by themselves, and no duty reads a CRD.
+            (Object::Workload(_) | Object::Pod(_) | Object::Crd(_), _) => {}
             (_, "WorkloadPriorityClass" | "PriorityClass") => {}
             // Only whether there is one matters, and its status changes with every pod.
             (_, "ResourceQuota") if write.both().count() == 2 => {}
@@ -271,6 +326,12 @@ impl Changed {
             _ if jobs.iter().any(Option::is_some) => {}
             _ => (self.has_all_quota, self.has_all_work) = (true, true),
         }
+    }
+
+    /// A pod that is placed in a topology is counted through its Workload.
+    fn follow_pod(&mut self, now: Context, write: Write<Pod>) {
+        let [took, takes] = [write.old, write.new].map(|it| it?.node().and(Some(&it?.spec)));
+        self.has_room |= took != takes && write.both().any(|it| !nodes::is_placed(now.cluster, it));
     }
 
     fn follow_workload(&mut self, now: Context, write: Write<Workload>) {
@@ -290,6 +351,9 @@ impl Changed {
                 )
             })
         });
+        let [had_places, places] = [write.old, write.new]
+            .map(|it| it.filter(|it| it.is_placed()).map(|it| (&it.spec, &it.status.admission)));
+        self.has_room |= had_places != places;
         let [was_in_line, line] = [write.old, write.new].map(|it| line_of(it?));
         if held != holds || was_in_line.is_some() && was_in_line != line {
             write.both().for_each(|it| self.touch_queues(now, it));

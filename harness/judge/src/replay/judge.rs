@@ -238,6 +238,7 @@ impl Judge {
     /// What the controllers owed at `ms` and still had time for. A live run waits until this is
     /// empty, so that its history settles every duty one way or the other.
     pub fn undecided(&mut self, ms: u64) -> Vec<String> {
+        self.changed |= self.duties.catch_up();
         self.update_duties();
         self.deadlines.running_at(ms).collect()
     }
@@ -266,6 +267,7 @@ impl Judge {
 
     /// The cluster stayed as it was until `ms`, at which a write or this other event comes.
     fn pass_time(&mut self, ms: u64, event: Option<&Event>) {
+        self.changed |= matches!(event, Some(Event::End)) && self.duties.catch_up();
         if event.is_some() || ms - self.duties_ms >= BURST_MS {
             self.update_duties();
         }
@@ -301,11 +303,12 @@ impl Judge {
             return;
         }
         let now = self.state.now();
-        for (source, duties) in self.duties.update(now, &mut self.checks) {
-            self.deadlines.set(source, duties);
+        for news in self.duties.update(now, &mut self.checks) {
+            self.deadlines.set(news, &mut self.out);
         }
-        let due = self.checks.next_due_ms(now).into_iter();
-        (self.next_grace_ms, self.duties_ms) = (due.chain(grace::next_end_ms(now)).min(), now.ms);
+        let due =
+            [self.checks.next_due_ms(now), self.duties.next_due_ms(now), grace::next_end_ms(now)];
+        (self.next_grace_ms, self.duties_ms) = (due.into_iter().flatten().min(), now.ms);
     }
 
     fn follow_leader(&mut self) {

@@ -13,6 +13,7 @@ use queueproof_model::{
     release::Program,
     versioned,
 };
+use rayon::prelude::*;
 
 pub use super::reading::MOST_LINE_BYTES;
 use super::{
@@ -62,7 +63,8 @@ pub fn check(folder: &Path, policy: &Policy) -> Result<Vec<Report>, FolderError>
         judge.stop_judging(format!("the scenario left no {MANIFEST}"));
         Ok(judge.conclude(policy))
     };
-    index.scenarios.iter().map(judge).collect()
+    let reports: Vec<_> = index.scenarios.par_iter().map(judge).collect();
+    reports.into_iter().collect()
 }
 
 /// Judges the folder of one scenario.

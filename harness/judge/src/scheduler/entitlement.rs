@@ -37,20 +37,12 @@ impl Claimant<'_> {
     }
 
     /// The Workloads that `reclaimWithinCohort` surely lets it preempt, in the other queues that borrow.
-    fn others(&self, ledger: &Ledger) -> impl Iterator<Item = &Workload> {
+    fn others<'b>(&'b self, ledger: &'b Ledger) -> impl Iterator<Item = &'b Workload> {
         let (name, reach) =
             (self.queue.name(), policies::reach(self.queue.reclaim(), self.workload));
-        let borrows = |queue: &&str| {
-            let mut holders = self.now.cluster.holders_in(queue, reach);
-            *queue != name && holders.next().is_some() && ledger.borrows(queue)
-        };
-        let queues = ledger
-            .queues_under(ledger.root_of(name))
-            .take_while(move |_| reach > i64::MIN)
-            .filter(borrows);
-        let all = Vec::from_iter(queues.map(|it| self.now.cluster.holders_in(it, reach)))
-            .into_iter()
-            .flatten();
+        let root = ledger.root_of(name).filter(|_| reach > i64::MIN);
+        let queues = ledger.borrowers(root).filter(move |it| *it != name);
+        let all = queues.flat_map(move |it| self.now.cluster.holders_in(it, reach));
         all.filter(|it| (self.is_known)(it) && self.allows(self.queue.reclaim(), it) == Some(true))
     }
 

@@ -15,3 +15,4 @@ pub(crate) mod suspicions;
 pub(crate) mod timers;
 pub(crate) mod transformations;
 pub(crate) mod turn;
+pub(crate) mod waiting;

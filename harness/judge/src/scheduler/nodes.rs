@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use hashbrown::HashMap;
 use queueproof_model::{
     cause::Mismatch,
     quantity::Quantity,
@@ -17,7 +16,9 @@ use super::{
 };
 use crate::{
     state::cluster::Cluster,
-    view::{ConditionType::Ready, Flavor, Node, Pod, PodSet, PodSpec, Term, Toleration, Workload},
+    view::{
+        ConditionType::Ready, Flavor, Node, Place, Pod, PodSet, PodSpec, Term, Toleration, Workload,
+    },
 };
 
 /// Why a pod's spec, with these further tolerations, rules a node out, if it does.
@@ -43,77 +44,51 @@ pub(crate) fn mismatch(node: &Node, pod: &PodSpec, tolerations: &[Toleration]) -
 }
 
 /// Why none of these nodes will do, unless one does or there are none.
-pub(crate) fn mismatch_of_all(
-    nodes: &[&Node],
+pub(crate) fn mismatch_of_all<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
     why_not: impl Fn(&Node) -> Option<Mismatch>,
 ) -> Option<Mismatch> {
-    nodes.iter().map(|it| why_not(it)).collect::<Option<Vec<_>>>()?.into_iter().next()
+    nodes.map(why_not).collect::<Option<Vec<_>>>()?.into_iter().next()
 }
 
-/// What is taken of each resource of each node, by their names.
-#[derive(Default)]
-pub(crate) struct Load<'a>(HashMap<(&'a str, Cow<'a, str>), Quantity>);
+/// Pods of one size on a node, and their number.
+type Load<'a> = (Cow<'a, PodSpec>, i64);
 
-impl<'a> Load<'a> {
-    fn add(&mut self, node: &'a str, pod: &Cow<'a, PodSpec>, count: i64) {
-        let mut add = |resource, each: Quantity| {
-            *self.0.entry((node, resource)).or_default() += each.scaled(count, 1)
-        };
-        match pod {
-            Cow::Borrowed(pod) => {
-                pod.requests().iter().for_each(|(name, it)| add(name.into(), *it))
-            }
-            Cow::Owned(pod) => {
-                pod.requests().iter().for_each(|(name, it)| add(name.clone().into(), *it))
-            }
-        }
-        add("pods".into(), Quantity::whole(1));
-    }
+pub(crate) fn load_of(pod: &Pod) -> Load<'_> {
+    (Cow::Borrowed(&pod.spec), 1)
+}
 
-    pub(crate) fn of_pods(pods: impl Iterator<Item = &'a Pod>) -> Self {
-        let mut load = Self::default();
-        for pod in pods.filter(|it| !it.has_ended()) {
-            pod.spec.node_name.iter().for_each(|node| load.add(node, &Cow::Borrowed(&pod.spec), 1));
-        }
-        load
-    }
+/// How many more pods of this size fit on a node, up to `most`.
+pub(crate) fn room(node: &Node, loads: &[Load], each: &Requests, most: i64) -> i64 {
+    let fit = |(resource, each): (&String, &Quantity)| {
+        let taken = loads.iter().map(|(pod, count)| {
+            let itself = Quantity::whole((resource == "pods").into());
+            (pod.requests().get(resource).copied().unwrap_or_default() + itself).scaled(*count, 1)
+        });
+        (node.status.allocatable.get(resource).copied().unwrap_or_default() - taken.sum())
+            .parts_of(*each)
+    };
+    each.iter().map(fit).fold(most, i64::min)
+}
 
-    /// At least what Kueue counts: each placed Workload on every node of its domains, and all other pods.
-    /// It leaves out the Workloads that are to go.
-    pub(crate) fn at_most(cluster: &'a Cluster, is_to_go: impl Fn(&Workload) -> bool) -> Self {
-        let mut load = Self::of_pods(cluster.all("Pod").filter(|it| !is_placed(cluster, it)));
-        for workload in cluster.unfinished_workloads().filter(|it| !is_to_go(it)) {
-            for place in domains::places(workload) {
-                let template = place.set.pod();
-                let pod = limits::adjusted(cluster, workload.namespace(), template)
-                    .unwrap_or(Cow::Borrowed(template));
-                for node in domains::nodes_in(cluster, place.domain) {
-                    load.add(node.name(), &pod, place.count);
-                }
-            }
-        }
-        load
-    }
-
-    /// How many pods of this size fit on a node, up to `most`.
-    pub(crate) fn room(&self, node: &Node, each: &Requests, most: i64) -> i64 {
-        let fit = |(resource, each): (&String, &Quantity)| {
-            let all: &HashMap<(&str, Cow<str>), _> = &self.0;
-            let taken = all.get(&(node.name(), Cow::from(resource))).copied().unwrap_or_default();
-            (node.status.allocatable.get(resource).copied().unwrap_or_default() - taken)
-                .parts_of(*each)
-        };
-        each.iter().map(fit).fold(most, i64::min)
-    }
+/// At least what Kueue counts on a node: each Workload that is placed in a domain of it, unless that
+/// one is to go, and all other pods.
+fn most_load<'a>(
+    cluster: &'a Cluster,
+    node: &Node,
+    is_to_go: &dyn Fn(&Workload) -> bool,
+) -> Vec<Load<'a>> {
+    let places = domains::places_at(cluster, node.labels()).filter(|it| !is_to_go(it.workload));
+    let placed = places.map(|Place { workload, set, count, .. }| {
+        let adjusted = limits::adjusted(cluster, workload.namespace(), set.pod());
+        (adjusted.unwrap_or(Cow::Borrowed(set.pod())), count)
+    });
+    placed.chain(cluster.pods_on(node).filter(|it| !is_placed(cluster, it)).map(load_of)).collect()
 }
 
 /// Whether a pod's job has a Workload with a place in a topology.
 pub(crate) fn is_placed(cluster: &Cluster, pod: &Pod) -> bool {
-    let has_place = |workload: &Workload| {
-        workload.holds_quota()
-            && workload.assignments().iter().any(|it| it.topology_assignment.is_some())
-    };
-    cluster.job_ref(pod).is_some_and(|job| cluster.workloads_of(&job.uid).any(has_place))
+    cluster.job_ref(pod).is_some_and(|job| cluster.workloads_of(&job.uid).any(Workload::is_placed))
 }
 
 /// Some pods of a pod set, with the spec that Kueue takes them to have.
@@ -126,7 +101,12 @@ pub(crate) struct Pods<'a> {
 /// Whether the nodes of a flavor's topology plainly have room for these pod sets. Several are taken
 /// as one of their largest pods, on the nodes that suit them all and within the narrowest level that
 /// any requires, so that no order of placing them can fail.
-pub(crate) fn have_room(cluster: &Cluster, load: &Load, flavor: &Flavor, sets: &[Pods]) -> bool {
+pub(crate) fn have_room(
+    cluster: &Cluster,
+    flavor: &Flavor,
+    sets: &[Pods],
+    is_to_go: &dyn Fn(&Workload) -> bool,
+) -> bool {
     let Some(topology) = cluster.topology_of(flavor) else { return false };
     let levels = Vec::from_iter(topology.spec.levels.iter().map(|it| it.node_label.as_str()));
     let is_required = |level: &&str| {
@@ -139,14 +119,14 @@ pub(crate) fn have_room(cluster: &Cluster, load: &Load, flavor: &Flavor, sets: &
             && levels.iter().all(|it| node.label(it).is_some())
             && sets.iter().all(|it| mismatch(node, &it.spec, &flavor.spec.tolerations).is_none())
     };
-    let (mut each, mut room) = (Requests::new(), BTreeMap::<_, i64>::new());
-    sets.iter().for_each(|it| work::raise(&mut each, footprint(&it.spec)));
+    let (mut each, mut rooms) = (Requests::new(), BTreeMap::<_, i64>::new());
+    sets.iter().for_each(|it| work::raise(&mut each, footprint(&it.spec, 1)));
     let count = sets.iter().map(|it| it.count).fold(0, i64::saturating_add);
     cluster.all("Node").filter(is_usable).any(|node| {
-        let own = room
+        let own = rooms
             .entry(Vec::from_iter(levels[..depth].iter().map(|it| node.label(it))))
             .or_default();
-        *own = own.saturating_add(load.room(node, &each, count));
+        *own = own.saturating_add(room(node, &most_load(cluster, node, is_to_go), &each, count));
         *own >= count
     })
 }

@@ -1,21 +1,14 @@
 //! Whether it is a waiting Workload's turn. Whatever is in doubt counts as no, so that a missed
 //! deadline is never a false alarm.
 
-use std::cell::OnceCell;
-
 use queueproof_model::cause::Cause;
 
-use super::{
-    demand::{Demand, Size},
-    entitlement::Claimant,
-    order,
-};
+use super::demand::{Demand, Size};
 use crate::{
     state::{
         cluster::{Cluster, Line},
         context::Context,
         duty::Duty,
-        quota::Ledger,
     },
     view::{ConditionType::*, Name, Queue, Workload},
 };
@@ -68,6 +61,10 @@ impl<'a> Alike<'a> {
         })
     }
 
+    pub(crate) fn count(self) -> usize {
+        self.line.len()
+    }
+
     pub(crate) fn front(self) -> impl Iterator<Item = &'a Workload> {
         self.line.iter().take(FRONT).filter_map(move |(_, id)| self.now.cluster.get(id)?.as_a())
     }
@@ -101,116 +98,4 @@ pub(crate) fn candidates<'a>(
         .take_while(move |_| is_taken)
         .filter(|it| !it.oldest.is_held());
     free.filter_map(move |it| Some((it, Demand::of(now, it.oldest, queue, Size::Least)?)))
-}
-
-/// Whether the use of quota in other ClusterQueues can change what is owed to this one's waiting
-/// Workloads. It cannot while each is past the queue's own limits, even without its victims there.
-pub(crate) fn depends_on_tree(now: Context, ledger: &Ledger, queue: &Queue) -> bool {
-    candidates(now, queue).any(|(alike, demand)| {
-        // A younger one has no victim that an older one lacks.
-        let (claimant, mut freed) =
-            (Claimant { now, workload: alike.oldest, queue, is_known: &|_| true }, ledger.clone());
-        freed.give_back(queue.name(), &claimant.own_victims(false));
-        !demand.exceeds_own_limit(&freed)
-    })
-}
-
-/// What stands in the way of one ClusterQueue's Workloads, beside the quota.
-pub(crate) struct Waiting<'a> {
-    now: Context<'a>,
-    ledger: &'a Ledger,
-    queue: &'a Queue,
-    /// Under StrictFIFO, the Workloads that do not fit.
-    stuck: OnceCell<Vec<Alike<'a>>>,
-    claims: OnceCell<Claims<'a>>,
-}
-
-/// The scheduler may keep quota free for a head of a StrictFIFO queue, or for a preemptor, that does
-/// not fit now and would in an empty tree.
-struct Claims<'a> {
-    /// With what such Workloads of other queues may take.
-    ledger: Ledger,
-    /// The Workloads of this queue that may be waiting for their victims, at its head.
-    preempting: Vec<Alike<'a>>,
-}
-
-impl<'a> Waiting<'a> {
-    pub(crate) fn of(now: Context<'a>, ledger: &'a Ledger, queue: &'a Queue) -> Self {
-        Self { now, ledger, queue, stuck: OnceCell::new(), claims: OnceCell::new() }
-    }
-
-    /// Whether an evicted Workload still holds quota in the tree.
-    pub(crate) fn is_evicting(&self) -> bool {
-        let root_of = |queue: &str| self.ledger.root_of(queue);
-        self.now
-            .cluster
-            .evicted_holders()
-            .any(|it| root_of(it.cluster_queue()) == root_of(self.queue.name()))
-    }
-
-    /// Whether StrictFIFO may keep a Workload behind one that does not fit.
-    fn is_held_up(&self, workload: &Workload) -> bool {
-        let Self { now, queue, .. } = *self;
-        let fits = |it: &Alike| {
-            Demand::of(now, it.oldest, queue, Size::Least)
-                .is_some_and(|it| !it.is_on_nodes && it.fits(self.ledger))
-        };
-        let stuck = || Alike::all_in(now, queue.name()).filter(|it| !fits(it)).collect();
-        let may_be_first = |it: &Alike| {
-            let other = it.front().find(|it| it.uid != workload.uid);
-            other.is_some_and(|it| !order::is_ahead(now, queue, workload, it))
-        };
-        queue.is_strict() && self.stuck.get_or_init(stuck).iter().any(may_be_first)
-    }
-
-    /// The quota in use, with what the scheduler may keep free for others. There is none if the
-    /// scheduler need not come to this Workload at all.
-    pub(crate) fn ledger_for(&self, workload: &Workload) -> Option<&Ledger> {
-        if self.is_held_up(workload) {
-            return None;
-        }
-        let Claims { ledger, preempting } = self.claims.get_or_init(|| self.claims());
-        preempting
-            .iter()
-            .flat_map(|it| it.front())
-            .all(|it| it.uid == workload.uid)
-            .then_some(ledger)
-    }
-
-    fn claims(&self) -> Claims<'a> {
-        let (now, empty, is_evicting) = (self.now, self.ledger.emptied(), self.is_evicting());
-        let mut claims = Claims { ledger: self.ledger.clone(), preempting: Vec::new() };
-        let root = self.ledger.root_of(self.queue.name());
-        let queues = match is_evicting {
-            true => Vec::from_iter(
-                now.cluster
-                    .busy_queues_under(root)
-                    .into_iter()
-                    .filter_map(|it| now.cluster.cluster_queue(it)),
-            ),
-            false => now
-                .cluster
-                .strict_queues()
-                .filter(|it| self.ledger.root_of(it.name()) == root)
-                .collect(),
-        };
-        for queue in queues {
-            let is_preempting = is_evicting && queue.may_preempt();
-            if !is_preempting && !queue.is_strict() {
-                continue;
-            }
-            let claimants = candidates(now, queue)
-                .filter(|(_, it)| (it.is_on_nodes || !it.fits(self.ledger)) && it.fits(&empty));
-            for (alike, demand) in claimants {
-                if queue.name() != self.queue.name() {
-                    let mut all = demand.on_every_flavor();
-                    all.values_mut().for_each(|it| *it = it.scaled(alike.line.len() as i64, 1));
-                    claims.ledger.take(queue.name(), &all);
-                } else if is_preempting {
-                    claims.preempting.push(alike);
-                }
-            }
-        }
-        claims
-    }
 }

@@ -15,6 +15,11 @@ pub(crate) enum Preemptor<'a> {
     Unnamed,
 }
 
+/// Whether Kueue's reason why a Workload waits says that it has begun to preempt others.
+pub fn tells_of_preemption(why_waiting: &str) -> bool {
+    why_waiting.contains("Pending the preemption")
+}
+
 impl Meta {
     /// A condition's message, to be quoted in a finding.
     pub(crate) fn quote(&self, condition: ConditionType) -> Option<&str> {
@@ -120,6 +125,7 @@ mod tests {
         );
         assert_eq!(read("resources didn't satisfy LimitRange constraints: cpu"), (false, true));
         assert_eq!(read("couldn't assign flavors to pod set main"), (false, false));
+        assert!(tells_of_preemption("1 more needed. Pending the preemption of 2 workload(s)"));
     }
 
     #[rstest]

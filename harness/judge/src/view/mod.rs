@@ -10,6 +10,7 @@ mod meta;
 mod object;
 mod others;
 mod parts;
+mod place;
 mod pod;
 mod pod_spec;
 mod queue;
@@ -18,13 +19,15 @@ mod workload;
 pub(crate) use config::Config;
 pub(crate) use job::Job;
 pub(crate) use messages::Preemptor;
+pub use messages::tells_of_preemption;
 pub(crate) use meta::{Condition, ConditionType, Id, Meta, Owner, unix_ms};
 pub(crate) use object::{Kind, Object, undecodable};
 pub(crate) use others::*;
 pub(crate) use parts::{Labels, Name, Shared};
+pub(crate) use place::{Domain, Label, lowest_label};
 pub(crate) use pod::{Phase, Pod};
 pub(crate) use pod_spec::{Container, PodSpec, Term, Toleration};
 pub(crate) use queue::{Queue, ResourceGroup};
 pub(crate) use workload::{
-    Charge, CheckState, Domain, FlavorResource, PodSet, Workload, by_resource,
+    Charge, CheckState, FlavorResource, Place, PodSet, Workload, by_resource,
 };

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{
     job::Job,
     meta::{Condition, Fields, View},
-    parts::fields,
+    parts::{Name, fields},
     pod_spec::PodSpec,
 };
 
@@ -64,6 +64,11 @@ impl Pod {
 
     pub(crate) fn has_ended(&self) -> bool {
         self.is_in(Phase::Succeeded) || self.is_in(Phase::Failed)
+    }
+
+    /// The node on which it takes room.
+    pub(crate) fn node(&self) -> Option<&Name> {
+        self.spec.node_name.as_ref().filter(|_| !self.has_ended())
     }
 
     pub(crate) fn is_running(&self) -> bool {

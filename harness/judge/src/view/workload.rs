@@ -7,17 +7,15 @@ use std::{
 };
 
 use queueproof_model::{
-    convert,
-    object::Object,
     quantity::Quantity,
-    work::{POD_SET_LABELS, Requests},
+    work::{POD_SET_LABELS, Requests, SLICE_TO_REPLACE},
 };
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
+use serde::de::IgnoredAny;
 
 use super::{
     meta::{Condition, ConditionType::*, Fields, Meta, Owner, View, unix_ms},
     parts::{Labels, Name, Present, Shared, fields},
+    place::{Domain, Domains},
     pod_spec::{PodSpec, Template, Toleration},
 };
 
@@ -26,9 +24,6 @@ pub(crate) type Workload = View<WorkloadSpec, WorkloadStatus>;
 /// The names of a flavor and of a resource.
 pub(crate) type FlavorResource = (Name, Name);
 pub(crate) type Charge = BTreeMap<FlavorResource, Quantity>;
-
-/// The node labels that make up a domain of a topology, from its highest level down.
-pub(crate) type Domain = Vec<(Name, Name)>;
 
 fields! {
     struct WorkloadSpec {
@@ -108,23 +103,12 @@ pub(crate) struct Standing {
     requeue_unix_ms: Option<i64>,
 }
 
-/// The domains of a topology assignment in either of its encodings, each with its number of pods.
-#[derive(Deserialize)]
-#[serde(from = "Value")]
-pub(crate) struct Domains(pub(crate) Vec<(Domain, i64)>);
-
-impl From<Value> for Domains {
-    fn from(assignment: Value) -> Self {
-        let names =
-            |list: &[Value]| Vec::from_iter(list.iter().filter_map(Value::as_str).map(Name::from));
-        let levels = names(assignment.list("levels"));
-        let sliced = assignment.list("slices").iter().flat_map(convert::domains);
-        let each = assignment.list("domains").iter().cloned().chain(sliced).map(|it| {
-            let domain = levels.iter().cloned().zip(names(it.list("values"))).collect();
-            (domain, it["count"].as_i64().unwrap_or(0))
-        });
-        Self(each.collect())
-    }
+/// Some pods of one pod set, in one domain of a topology.
+pub(crate) struct Place<'a> {
+    pub(crate) workload: &'a Workload,
+    pub(crate) set: &'a PodSet,
+    pub(crate) domain: &'a Domain,
+    pub(crate) count: i64,
 }
 
 impl PodSet {
@@ -200,6 +184,29 @@ impl Workload {
         self.assignments().iter().find(|it| it.name == pod_set)
     }
 
+    /// The domains that it holds, each with its position among the assignments and within one.
+    pub(crate) fn domains(&self) -> impl Iterator<Item = ([usize; 2], &Domain)> {
+        let assignments = self.assignments().iter().filter(|_| self.holds_quota());
+        assignments.enumerate().flat_map(|(outer, assigned)| {
+            let domains = assigned.topology_assignment.iter().flat_map(|it| &it.0);
+            domains.enumerate().map(move |(inner, (domain, _))| ([outer, inner], domain))
+        })
+    }
+
+    pub(crate) fn place_at(&self, [outer, inner]: [usize; 2]) -> Option<Place<'_>> {
+        let assigned = self.assignments().get(outer)?;
+        let (domain, count) = assigned.topology_assignment.as_ref()?.0.get(inner)?;
+        Some(Place { workload: self, set: self.pod_set(&assigned.name)?, domain, count: *count })
+    }
+
+    pub(crate) fn places(&self) -> impl Iterator<Item = Place<'_>> {
+        self.domains().filter_map(|(position, _)| self.place_at(position))
+    }
+
+    pub(crate) fn is_placed(&self) -> bool {
+        self.holds_quota() && self.assignments().iter().any(|it| it.topology_assignment.is_some())
+    }
+
     pub(crate) fn priority(&self) -> i64 {
         self.spec.priority
     }
@@ -250,7 +257,7 @@ impl Workload {
 
     /// The name of the slice of the same elastic job that this one is to replace.
     pub(crate) fn slice_to_replace(&self) -> Option<&str> {
-        self.annotation("kueue.x-k8s.io/workload-slice-replacement-for")?.rsplit('/').next()
+        self.annotation(SLICE_TO_REPLACE)?.rsplit('/').next()
     }
 
     pub(crate) fn is_of_a_pod_group(&self) -> bool {

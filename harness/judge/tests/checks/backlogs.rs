@@ -1,6 +1,7 @@
 //! Long queues and deep trees, in which the judge looks at only a part after each write.
 
 use queueproof_judge::Check::*;
+use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::{objects::*, scheduling::*, story::Story};
@@ -46,4 +47,31 @@ fn quota_that_is_freed_at_the_far_end_of_a_chain_is_owed_to_the_other() {
         "Workload/team/late",
         "is not admitted",
     );
+}
+
+/// Two hundred queues have work that waits to borrow the quota of `main`, which is then freed.
+fn crowd() -> Story {
+    let names = Vec::from_iter((0..200).map(|it| format!("q{it:03}")));
+    let holder = task("holder", "main", 4, 0).running();
+    let story = Story::new().put(names.iter().flat_map(|it| member(it, 0, Value::Null)));
+    let story = story.put(member("main", 4, Value::Null)).put([holder.clone()]);
+    story.put(names.iter().map(|it| task(it, it, 1, 0))).wait(1).delete(holder)
+}
+
+#[test]
+fn each_queue_of_a_large_cohort_is_owed_the_quota_that_is_freed() {
+    assert_eq!(crowd().codes(AdmittedInTime, 2 * THE_BOUND).len(), 200);
+}
+
+#[rstest]
+#[case::in_time(29, 0, 0)]
+#[case::late(31, 64, 136)]
+fn a_deadline_that_the_judge_has_seen_late_is_never_passed_in_silence(
+    #[case] seconds: u64,
+    #[case] late: usize,
+    #[case] doubts: usize,
+) {
+    let report = crowd().wait(seconds).put([task("next", "main", 4, 0).running()]).judge();
+    assert_eq!(report.findings.iter().filter(|it| it.check == AdmittedInTime).count(), late);
+    assert_eq!(report.doubts.len(), doubts, "{:?}", report.doubts);
 }

@@ -209,3 +209,16 @@ fn a_limit_of_the_whole_pod_takes_room_on_its_node(#[case] limit: &str, #[case] 
     let story = with_nodes([node(0, 4)]).put([other, asking(1, 2, None, Value::Null)]).wait(31);
     assert_eq!(story.findings(TopologyHolds).len(), findings);
 }
+
+#[rstest]
+#[case::pod_ends(bystander(0, 4).with("status.phase", json!("Succeeded")))]
+#[case::node_comes(node(1, 4))]
+#[case::node_grows(node(0, 8))]
+fn room_that_comes_with_no_write_to_a_queue_is_owed(#[case] write: Value) {
+    let story = with_nodes([node(0, 4), bystander(0, 4)]).put([asking(1, 4, None, Value::Null)]);
+    assert!(story.clone().codes(TopologyHolds, THE_BOUND).is_empty());
+    assert_eq!(
+        story.wait(1).put_only(write).codes(TopologyHolds, THE_BOUND),
+        ["fits-on-nodes-and-waits"]
+    );
+}

@@ -1,18 +1,21 @@
-//! The causes of findings. A code and its fields are stable. A message may be reworded at will,
+//! The table of the checks, each with its family and the causes of its findings. Run folders and users'
+//! files hold these names, so a name and its fields are stable. A message may be reworded at will,
 //! since no decision reads it.
 
 mod details;
+mod family;
 mod table;
 
 use std::fmt;
 
 pub use details::*;
 use details::{optional, when};
+pub use family::Family;
 use serde::Serialize;
 use serde_json::Value;
 use table::causes;
 
-use crate::{check::Check, jobs::Stage, quantity::Quantity};
+use crate::{jobs::Stage, quantity::Quantity};
 
 const LIMIT_RANGE: &str =
     ", because Kueue charges a LimitRange's default request in place of a limit";
@@ -44,7 +47,7 @@ fn threat(release: &str, timeout: &str) -> String {
 }
 
 causes! {
-    ObjectsKept {
+    Preservation: ObjectsKept {
         /// An object that was there is gone. If its CRD was deleted, `crd` says so.
         Gone { crd: Option<DeletedCrd> } => ("is gone{}", optional(", because ", crd));
         /// An object has been deleted, and only a finalizer still keeps it. The deletion cannot be
@@ -76,7 +79,7 @@ causes! {
         /// A Workload was preempted between two dumps. This is a note.
         Preempted => ("has been preempted");
     }
-    MeaningKept {
+    Preservation: MeaningKept {
         /// A field has another value, and no conversion explains it. With an `excuse` it is a note.
         FieldChanged { field: String, before: Value, after: Value, excuse: Option<Excuse> }
             => ("{}{}", change(field, before, after), optional(", ", excuse));
@@ -95,7 +98,7 @@ causes! {
         /// A change that `--expect` declares did not happen. Mark it `optional` if it need not.
         DeclaredChangeMissing { change: String } => ("{change} was declared, and did not happen");
     }
-    QueuesStayActive {
+    Preservation: QueuesStayActive {
         /// A queue that was active is not, and admits nothing. `said` is Kueue's own reason.
         QueueInactive { said: String } => ("is no longer active: {said}");
         /// One of your ClusterQueues was not active when a rehearsal began. This is a note.
@@ -104,7 +107,7 @@ causes! {
         /// That queue admits nothing until the flavor is made again.
         FlavorReleasedInUse { queue: String } => ("was let go by a manager that had just started, though {queue} uses it");
     }
-    WorkUndisturbed {
+    Preservation: WorkUndisturbed {
         /// A Workload was deleted while its job still had work to do.
         WorkloadDeleted => ("was deleted before its work had ended");
         /// A Workload was marked as finished while its job went on, which then runs outside quota.
@@ -149,7 +152,7 @@ causes! {
             "WILL RESTART from its beginning if it runs during the upgrade, as its charge changes. Let it end first"
         );
     }
-    StoredVersions {
+    Preservation: StoredVersions {
         /// A CRD's storage version is not that of the release, so the CRD is another release's.
         WrongStorageVersion { version: String, release: String, wanted: String }
             => ("stores {version}, and {release} stores {wanted}");
@@ -170,7 +173,7 @@ causes! {
             "etcd holds it as {version}, which was pruned from its CRD's status.storedVersions before the rewrite"
         );
     }
-    ManagedFields {
+    Preservation: ManagedFields {
         /// A `managedFields` entry is at a version that the release cannot convert. The object looks
         /// fine, and Kueue can no longer write its status.
         StaleManagedFields { manager: String, version: String, release: String } => (
@@ -182,7 +185,7 @@ causes! {
             "the managedFields entry of {manager:?} is at {version}, which is harmless while its CRD names it"
         );
     }
-    ManagerLeads {
+    Preservation: ManagerLeads {
         /// No manager holds the lease, so nothing is admitted.
         NoLeader { release: String } => ("no manager leads, where {release} should");
         /// Two installs of Kueue run at once, and each admits work.
@@ -203,14 +206,14 @@ causes! {
         /// No pod of a manager is ready.
         ManagerGone => ("is gone: no manager of Kueue's is ready");
     }
-    WebhooksReachable {
+    Preservation: WebhooksReachable {
         /// The API server cannot call Kueue's webhooks, and so refuses new jobs and queues.
         NoWebhookEndpoint { problem: String }
             => ("serves Kueue's webhooks, and has no ready endpoint: {problem}");
         /// Kueue's webhook configurations are gone, so nothing suspends a new job.
         NoAdmissionWebhook => ("no admission webhook leads to it, so new jobs start outside quota");
     }
-    SettingsKept {
+    Preservation: SettingsKept {
         /// A setting of the manager has another value. With an `excuse` it is a note.
         SettingChanged { field: String, before: Value, after: Value, excuse: Option<Excuse> }
             => ("{}{}", change(field, before, after), optional(", ", excuse));
@@ -233,12 +236,12 @@ causes! {
         /// A list that was given to a Helm release has lost an item.
         HelmItemLost { field: String, item: Value } => ("its own value {field} has lost {item}");
     }
-    RunbookCompletes {
+    Preservation: RunbookCompletes {
         /// A step of the upgrade, or your script, failed. With `refused`, the API server rejected an
         /// object that the step was to create.
         StepFailed { error: String, refused: bool } => ("the runbook failed: {error}");
     }
-    RefusalsHold {
+    Preservation: RefusalsHold {
         /// A step that must be refused went through.
         NotRefused { wanted: String } => ("must be refused with {wanted:?}, and went through");
         /// A step was refused, but for another reason than the scenario is about.
@@ -250,17 +253,17 @@ causes! {
         /// A step was refused as it should be. This is a note.
         Refused { said: String } => ("changed nothing, and said: {said}");
     }
-    AdmittedBeforePods {
+    Admission: AdmittedBeforePods {
         /// A queued job made a pod without an admission, so the pod runs outside quota.
         PodBeforeAdmission { pod: String, circumstance: Option<Circumstance> }
             => ("has pod {pod} with no admitted Workload{}", optional(", ", circumstance));
     }
-    ChecksBeforeAdmission {
+    Admission: ChecksBeforeAdmission {
         /// A Workload was admitted while an admission check of its queue was not ready.
         AdmittedBeforeCheck { admission_check: String }
             => ("was admitted before its admission check {admission_check} was ready");
     }
-    WithinQuota {
+    Admission: WithinQuota {
         /// A Workload got more than its ClusterQueue and Cohorts allow. With `at_checkpoint`, it fits
         /// only because a limit has been lost since the last checkpoint.
         OverQuota { shortage: Shortage, at_checkpoint: bool } => (
@@ -268,13 +271,13 @@ causes! {
             when(at_checkpoint, "with the queues of the last checkpoint ")
         );
     }
-    RightQueue {
+    Admission: RightQueue {
         /// A Workload got quota in a ClusterQueue, or on a flavor, that should not have taken it.
         WrongQueue { queue: String, why: Misplacement } => ("got quota in ClusterQueue/{queue}, though {why}");
         /// A Workload with `spec.active: false` got quota.
         DeactivatedGotQuota => ("got quota, though it is deactivated");
     }
-    RightNodes {
+    Admission: RightNodes {
         /// Pods lack a node selector that their job or their flavor has.
         SelectorMissing { role: Option<String>, label: String, source: Source }
             => ("its{} pods do not select {label}, which {source} demands", optional(" ", role));
@@ -289,11 +292,11 @@ causes! {
             "was placed in domain {domain}, which then has {assigned} {resource} assigned, and {capacity} on its nodes"
         );
     }
-    HeldBack {
+    Admission: HeldBack {
         /// A job that cannot fit, and so must wait, got quota.
         NotHeldBack { queue: String } => ("must wait, and got quota in ClusterQueue/{queue}");
     }
-    ChargeCoversPods {
+    Admission: ChargeCoversPods {
         /// A job's running pods ask for more than its Workload is charged.
         PodsUndercharged { resource: String, charged: Quantity, asked: Quantity, by_limit_range: bool } => (
             "is charged {charged} {resource}, and its running pods ask for {asked}{}",
@@ -312,7 +315,7 @@ causes! {
             "is charged {charged} {resource}, and its pods ask for {asked}: {short} too little, because Kueue {omission}"
         );
     }
-    AdmittedInTime {
+    Admission: AdmittedInTime {
         /// A Workload fits in its queue and gets no quota. `said` is Kueue's own reason.
         FitsAndWaits { queue: String, said: String } => ("fits in {queue} and is not admitted ({said})");
         /// Kueue has made no Workload for a job that it should queue.
@@ -320,7 +323,7 @@ causes! {
         /// A Workload holds quota, has nothing left to wait for, and is not admitted.
         ReservedNotAdmitted => ("has quota and no admission check to wait for, and is not admitted");
     }
-    StartedInTime {
+    Admission: StartedInTime {
         /// Kueue has admitted a job and has not resumed it.
         StillSuspended => ("is admitted, and still suspended");
         /// Kueue has admitted a job and has not taken its scheduling gate off a pod. With
@@ -335,7 +338,7 @@ causes! {
         /// An admitted job has made no pod yet, which is not up to Kueue. This is a note.
         NoPodYet => ("is admitted and has made no pod, which is for its own controller to do");
     }
-    StatusIsTrue {
+    Admission: StatusIsTrue {
         /// The manager has written no status for a ClusterQueue.
         StatusMissing => ("has no status");
         /// A count in a queue's status disagrees with its Workloads.
@@ -351,7 +354,7 @@ causes! {
         /// A queue that is being deleted says that it is active.
         ActiveThoughDeleted => ("status says that it is active, and it is being deleted");
     }
-    SparkArithmetic {
+    Admission: SparkArithmetic {
         /// A Spark pod asks for other amounts than its job's settings come to.
         WrongPodSize { asks: String, wanted: String }
             => ("asks for {asks}, and by its job's settings Spark asks for {wanted}");
@@ -366,7 +369,7 @@ causes! {
         /// The harness cannot work out what a Spark job should be charged. This is a note.
         ChargeUnknown => ("has a charge that cannot be worked out, from its job's sizes or its release's row");
     }
-    AdmissionRules {
+    Admission: AdmissionRules {
         /// Something came true that the rule forbids.
         ForbiddenState { state: String } => ("{state}, which must never be so");
         /// Two things happened in the wrong order.
@@ -385,7 +388,7 @@ causes! {
         RequestRefusedOtherwise { request: String, wanted: String, said: String }
             => ("{request} must be refused with {wanted:?}, and was refused with: {said}");
     }
-    BehaviourKept {
+    Admission: BehaviourKept {
         /// A ClusterQueue admits more or less than before the upgrade, or after other checks.
         QueueAdmitsOtherwise { before: String, after: String, because: Option<String> }
             => ("admitted {before} before and {after} now{}", optional(", because ", because));
@@ -427,11 +430,11 @@ causes! {
         BacklogReordered { before: usize, after: usize }
             => ("would be admitted in another order: it goes from place {before} in its line to place {after}");
     }
-    NewJobRuns {
+    Admission: NewJobRuns {
         /// A new job that nothing should hold back got stuck. `failure` says where.
         NewJobStuck { failure: String } => ("is a new job in a queue of its own, and {failure}");
     }
-    AdmittedInOrder {
+    Admission: AdmittedInOrder {
         /// A Workload got quota ahead of one that its queue puts first. That one would have fitted, or
         /// with `strict` the queue is StrictFIFO and must wait for it.
         AdmittedOutOfTurn { queue: String, passed: String, strict: bool } => (
@@ -439,7 +442,7 @@ causes! {
             if *strict { "under StrictFIFO" } else { "and would have fitted" }
         );
     }
-    PreemptionIsJust {
+    Admission: PreemptionIsJust {
         /// A Workload was preempted for one that did not exist, or was not waiting for quota.
         NoPreemptor { uid: String } => ("was preempted for the Workload with UID {uid}, which was not waiting");
         /// A Workload was preempted with a message that names no preemptor, and no Workload that waited may preempt it.
@@ -449,12 +452,12 @@ causes! {
         /// The preemptor would have fitted without this Workload's quota.
         PreemptionNeedless { preemptor: String } => ("was preempted for {preemptor}, which did not need its quota");
     }
-    PreemptsInTime {
+    Admission: PreemptsInTime {
         /// A Workload would fit if it preempted what its policies let it, and it waits.
         PreemptionOwed { queue: String, right: Entitlement, said: String }
             => ("waits in {queue}, though it may {right} and would then fit ({said})");
     }
-    MakesProgress {
+    Admission: MakesProgress {
         /// A Workload is preempted for the same other one again and again, while no work comes or goes.
         PreemptionLoop { preemptor: String }
             => ("is preempted for {preemptor} again and again, while the demand stays the same");
@@ -463,7 +466,7 @@ causes! {
         /// A preempted Workload got its quota back, and the one for which it was preempted still waits.
         PreemptorPassedOver { preemptor: String } => ("got back the quota that was freed for {preemptor}, which still waits");
     }
-    RightFlavor {
+    Admission: RightFlavor {
         /// A pod set got another flavor than the order and `flavorFungibility` call for.
         WrongFlavor { pod_set: String, flavor: String, wanted: String, why: Preference }
             => ("got flavor {flavor} for pod set {pod_set}, though {wanted} {why}");
@@ -471,7 +474,7 @@ causes! {
         TooFewPods { pod_set: String, count: i64, wanted: i64 }
             => ("was admitted with {count} pods of pod set {pod_set}, where at least {wanted} were due");
     }
-    TopologyHolds {
+    Admission: TopologyHolds {
         /// A pod set was placed in a domain in which no node suits it. With `above_hosts`, the lowest
         /// level of its Topology is not `kubernetes.io/hostname`.
         UnsuitableDomain { pod_set: String, domain: String, why: Mismatch, above_hosts: bool }
@@ -489,7 +492,7 @@ causes! {
         PodPinnedInVain { pod: String, why: Mismatch, above_hosts: bool }
             => ("has pod {pod} unschedulable where Kueue put it: {why}");
     }
-    ChecksTakeEffect {
+    Admission: ChecksTakeEffect {
         /// An admission check asks for a retry, and the Workload keeps its quota.
         RetryIgnored { admission_check: String } => ("is not evicted, though admission check {admission_check} says Retry");
         /// An admission check has rejected a Workload, and it is not deactivated.
@@ -503,7 +506,7 @@ causes! {
         CheckCarriedOver { admission_check: String }
             => ("got quota again, with admission check {admission_check} still Ready from before its eviction");
     }
-    TimersFire {
+    Admission: TimersFire {
         /// A timer is up, and the Workload is neither evicted nor deactivated.
         TimerOverdue { timer: Timer } => ("goes on, though {timer} is up");
         /// A timer took effect before it was up.
@@ -525,13 +528,13 @@ causes! {
         /// A Workload got quota while `blockAdmission` should have held it back.
         AdmittedWhileBlocked { unready: String } => ("got quota, though the pods of {unready} are not ready and block admission");
     }
-    DeactivationHolds {
+    Admission: DeactivationHolds {
         /// A deactivated job got quota, under a new Workload or one that Kueue has written anew.
         DeactivationLost { job: String } => ("got quota for {job}, which was deactivated");
         /// Kueue has marked a Workload for deactivation, and has not deactivated it.
         DeactivationPending { reason: String } => ("is still active, though it is to be deactivated for {reason}");
     }
-    QuotaReturned {
+    Release: QuotaReturned {
         /// A Workload holds quota that its job cannot use.
         QuotaHeld { queue: String, kind: &'static str, job: String, state: Holder, pods: HolderPods, amount: String, obstacle: Option<Obstacle> } => (
             "holds quota in ClusterQueue/{queue}, though {kind} {job} {state} and {pods} ({amount}){}",
@@ -542,7 +545,7 @@ causes! {
         QuotaHeldForEndedPods { charged: i64, job: String, needed: i64, partly_admitted: bool }
             => ("holds quota for {charged} pods, and Job {job} has only {needed} left to run");
     }
-    ReleasedAfterPods {
+    Release: ReleasedAfterPods {
         /// Quota was freed while its pods were still there, so the next job may not find room on the
         /// nodes. With `just_started`, their Job did not count them yet when it was suspended, or those of a
         /// group were all still pending at the eviction. With an `exemption` it is a note.
@@ -561,6 +564,8 @@ causes! {
             pods.join(", ")
         );
     }
+    // It has the causes of `AdmissionRules`.
+    Release: ReleaseRules {}
 }
 
 impl Cause {
@@ -575,6 +580,12 @@ impl Cause {
 }
 
 impl fmt::Display for CauseCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

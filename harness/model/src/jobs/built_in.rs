@@ -53,7 +53,7 @@ pub static POD: JobKind = JobKind {
     ..BATCH_JOB
 };
 
-/// [`pods::group_of`] makes one out of its pods.
+/// No cluster holds such an object. The judge makes one out of the pods of a group.
 pub static POD_GROUP: JobKind = JobKind {
     title: "PodGroup",
     kind: "PodGroup",

@@ -24,31 +24,6 @@ use crate::object::{Object, ObjectId, QUEUE_LABEL};
 /// The label that tells a driver from an executor, and a master from a worker.
 pub const ROLE_LABEL: &str = "spark-role";
 
-/// One job, told by its UID from a later one of the same name. It stays valid when the job is gone.
-#[derive(Clone, Debug)]
-pub struct JobRef {
-    pub id: ObjectId,
-    pub uid: String,
-    pub kind: &'static JobKind,
-}
-
-impl JobRef {
-    /// From a job, or from an owner reference to one.
-    pub fn to(job: &Value, namespace: &str) -> Option<Self> {
-        let (kind, identity) = (JobKind::of(job)?, job.get("metadata").unwrap_or(job));
-        Some(Self {
-            id: kind.id(namespace, identity.text("name")),
-            uid: identity.text("uid").into(),
-            kind,
-        })
-    }
-
-    pub fn to_pod_group(namespace: &str, name: &str) -> Self {
-        let (id, uid) = (POD_GROUP.id(namespace, name), pods::group_uid(namespace, name));
-        Self { id, uid, kind: &POD_GROUP }
-    }
-}
-
 /// Whether an object is a job. Most Pods, Deployments, StatefulSets and CronJobs have nothing to do
 /// with Kueue, so those count only if they are handed to it.
 pub fn is_job(object: &Value) -> bool {
@@ -145,22 +120,6 @@ pub enum Stage {
     Ended,
     BeingDeleted,
     Gone,
-}
-
-impl Stage {
-    pub fn of(job: Option<&Value>) -> Self {
-        match job {
-            None => Self::Gone,
-            Some(job) if job.is_terminating() => Self::BeingDeleted,
-            Some(job) if has_ended(job) => Self::Ended,
-            Some(job) if state(job) == "Suspended" => Self::Stopping,
-            Some(job) if !is_suspended(job) => Self::Active,
-            Some(job) if JobKind::of(job).is_none_or(|it| (it.says_it_runs)(job)) => {
-                Self::Suspended
-            }
-            Some(_) => Self::Stopping,
-        }
-    }
 }
 
 impl fmt::Display for Stage {

@@ -1,11 +1,8 @@
 //! Pods that Kueue queues one by one or in groups, by the marks that it leaves on them.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{
-    object::{Object, pick},
-    work::{pod_goes_on, pod_has_ended},
-};
+use crate::object::Object;
 
 pub const GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
 pub const GROUP_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
@@ -42,40 +39,4 @@ pub fn group_size(group: &Value) -> i64 {
 
 pub fn is_group_workload(workload: &Value) -> bool {
     workload.annotation("kueue.x-k8s.io/is-group-workload") == Some("true")
-}
-
-/// Whether a group is a server's, which never ends.
-pub fn is_serving(group: &Value) -> bool {
-    group.annotation("kueue.x-k8s.io/pod-group-serving") == Some("true")
-}
-
-/// A group has no UID of its own, and Kueue too knows it by its name.
-pub fn group_uid(namespace: &str, name: &str) -> String {
-    format!("PodGroup/{namespace}/{name}")
-}
-
-/// The object that stands for the pods of one group, so that it can be read as any other job is.
-pub fn group_of(pods: &[&Value]) -> Option<Value> {
-    let first = *pods.first()?;
-    let (name, size) = (group_name(first)?, group_size(first));
-    let count = |is_so: fn(&Value) -> bool| pods.iter().filter(|it| is_so(it)).count() as i64;
-    let is_final =
-        |pod: &Value| pod.annotation("kueue.x-k8s.io/retriable-in-group") == Some("false");
-    let has_ended = count(|it| it.text("status.phase") == "Succeeded") >= size
-        || count(is_final) > 0 && pods.iter().all(|it| pod_has_ended(it));
-    let is_whole = count(|it| pod_goes_on(it) || it.text("status.phase") == "Succeeded") >= size
-        || first.annotation("kueue.x-k8s.io/pod-group-fast-admission") == Some("true");
-    let condition =
-        |name, is_so| json!({"type": name, "status": if is_so { "True" } else { "False" }});
-    let kept = ["metadata.namespace", "metadata.labels", "metadata.annotations"];
-    let mut group = pick(first, &kept);
-    (group["apiVersion"], group["kind"]) = (json!("v1"), json!("PodGroup"));
-    group["metadata"]["name"] = json!(name);
-    group["metadata"]["uid"] = json!(group_uid(first.namespace(), name));
-    group["spec"] = json!({"suspend": count(|it| pod_goes_on(it) && is_gated(it)) > 0});
-    group["status"]["conditions"] = json!([
-        condition("Complete", has_ended && !is_serving(first)),
-        condition("Whole", is_whole)
-    ]);
-    Some(group)
 }

@@ -3,15 +3,14 @@
 use anyhow::{Context, Result, bail};
 use queueproof_api::{self as api, now};
 use queueproof_host::wait;
+use queueproof_judge::forecast;
 use queueproof_lab::{Job, Lab};
-use queueproof_model::{history::Intent, object::Object, work};
+use queueproof_model::{history::Intent, object::Object};
 use serde_json::{Value, json};
 
 use super::{Probe, Round};
 
 const URGENT: i64 = 1000;
-/// Kueue's words, in every release.
-const PREEMPTS: &str = "Pending the preemption";
 
 /// The reason of a Workload at which the scheduler has yet to look.
 const NOT_YET_SEEN: &str = "PendingEvaluation";
@@ -66,7 +65,7 @@ impl<'a> ProbeWorkloads<'a> {
                 self.held.pop();
                 "fits"
             }
-            Answer::Waits(word) if word.contains(PREEMPTS) => {
+            Answer::Waits(word) if forecast::tells_of_preemption(&word) => {
                 self.has_victims = true;
                 "preempts"
             }
@@ -180,10 +179,7 @@ fn reservation(workload: &Value) -> Option<Answer> {
         .find(|it| it.0 != "pods")
         .or(assigned.entries("flavors").next());
     let flavor = flavor.and_then(|it| it.1.as_str()).unwrap_or_default().into();
-    let amounts = work::charge(workload).into_iter();
-    let amounts =
-        amounts.map(|((flavor, resource), amount)| format!("{amount} {resource} in {flavor}"));
-    let charge = amounts.reduce(|all, it| format!("{all} and {it}")).unwrap_or("nothing".into());
+    let charge = forecast::held_by(workload);
     (workload.is("QuotaReserved") && (workload.is("Admitted") || !checks.is_empty()))
         .then_some(Answer::Reserved { flavor, charge, checks })
 }

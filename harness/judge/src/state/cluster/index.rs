@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use queueproof_model::quantity::Quantity;
 
 use super::{object_history::ObjectHistory, pod_totals::PodTotals};
-use crate::view::{ConditionType::*, Id, Job, Name, Node, Object, Pod, Queue, Workload};
+use crate::view::{ConditionType::*, Id, Job, Name, Object, Pod, Queue, Workload};
 
 /// What belongs to one job.
 #[derive(Clone, Default)]
@@ -20,8 +20,6 @@ pub(super) struct Parts {
 pub(super) struct Index {
     /// By their job's UID.
     pub(super) parts: HashMap<Name, Parts>,
-    /// The nodes by each of their labels and its value.
-    pub(super) nodes: HashMap<(Name, Name), BTreeMap<Id, Node>>,
     /// The Workloads that are not finished.
     pub(super) workloads: BTreeMap<Id, Workload>,
     /// The unfinished Workloads that are in a backoff, or were, by its end in milliseconds since 1970.
@@ -48,7 +46,7 @@ fn file<T: Clone>(all: &mut BTreeMap<Id, T>, id: &Id, object: Option<&T>) {
 }
 
 impl Index {
-    /// Takes out what was filed of an object under its owner, its labels or its times.
+    /// Takes out what was filed of an object under its owner or its times.
     pub(super) fn remove(&mut self, object: &Object, history: Option<&ObjectHistory>) {
         if let Some(job) = history.and_then(|it| it.ownership.job.as_ref())
             && let Some(parts) = self.parts.get_mut(&job.uid)
@@ -61,20 +59,9 @@ impl Index {
                 _ => {}
             }
         }
-        match object {
-            Object::Workload(workload) => {
-                self.by_uid.remove(&workload.uid);
-                backoff(workload).map(|it| self.backoffs.remove(&it));
-            }
-            Object::Node(node) => {
-                for label in labels(node) {
-                    let nodes = self.nodes.get_mut(&label);
-                    if nodes.is_some_and(|it| it.remove(&node.id).is_some() && it.is_empty()) {
-                        self.nodes.remove(&label);
-                    }
-                }
-            }
-            _ => {}
+        if let Object::Workload(workload) = object {
+            self.by_uid.remove(&workload.uid);
+            backoff(workload).map(|it| self.backoffs.remove(&it));
         }
     }
 
@@ -92,11 +79,6 @@ impl Index {
                 });
                 self.by_uid.insert(workload.uid.clone(), workload.clone());
                 self.backoffs.extend(backoff(workload));
-            }
-            (Object::Node(node), _) => {
-                for label in labels(node) {
-                    self.nodes.entry(label).or_default().insert(node.id.clone(), node.clone());
-                }
             }
             _ => {}
         }
@@ -136,10 +118,6 @@ impl Index {
 
 fn backoff(workload: &Workload) -> Option<(i64, Id)> {
     Some((workload.requeue_unix_ms().filter(|_| !workload.is(Finished))?, workload.id.clone()))
-}
-
-fn labels(node: &Node) -> impl Iterator<Item = (Name, Name)> {
-    node.labels().iter().map(|(key, value)| (key.into(), value.into()))
 }
 
 fn is_at_rest(queue: &Queue) -> bool {

@@ -2,6 +2,7 @@
 
 mod index;
 mod object_history;
+mod on_nodes;
 mod ownership;
 mod pod_totals;
 mod queued;

@@ -15,12 +15,13 @@ use queueproof_model::{
 use super::{
     index::Index,
     object_history::{JobRef, ObjectHistory},
+    on_nodes::OnNodes,
     pod_totals::PodTotals,
     queued::Queued,
 };
 use crate::view::{
-    AdmissionCheck, Config, ConfigMap, Crd, Flavor, Id, Job, Kind, Meta, Name, Node, Object, Plain,
-    Pod, Topology, Workload,
+    AdmissionCheck, Config, ConfigMap, Crd, Flavor, Id, Job, Kind, Label, Meta, Name, Node, Object,
+    Place, Plain, Pod, Topology, Workload,
 };
 
 #[derive(Clone)]
@@ -47,6 +48,7 @@ pub(crate) struct Cluster {
     /// The UIDs of deleted objects, each with the time from which its history is kept for a while.
     pub(super) gone: VecDeque<(u64, Name)>,
     pub(super) index: Index,
+    pub(super) on_nodes: OnNodes,
     pub(super) queued: Queued,
 }
 
@@ -135,11 +137,6 @@ impl Cluster {
         self.all::<Object>(kind).next().is_some()
     }
 
-    /// The nodes that have a label with this value, in the order of their names.
-    pub(crate) fn nodes_with(&self, label: &(Name, Name)) -> impl Iterator<Item = &Node> + use<'_> {
-        self.index.nodes.get(label).into_iter().flat_map(BTreeMap::values)
-    }
-
     /// The objects that make a predicate true, if it is.
     pub(crate) fn matching(&self, predicate: &Predicate) -> Option<Vec<serde_json::Value>> {
         let belongs = |it: &&Object| match self.job_ref(it).or(self.parent_ref(it)) {
@@ -149,6 +146,30 @@ impl Cluster {
         let near = self.in_namespace(&predicate.kind, &predicate.job.namespace).filter(belongs);
         let found = Vec::from_iter(near.map(|it| it.json()).filter(|it| predicate.describes(it)));
         predicate.count.map_or(!found.is_empty(), |count| found.len() == count).then_some(found)
+    }
+}
+
+/// Nodes, and what is on them.
+impl Cluster {
+    /// The nodes that have a label, in the order of their names.
+    pub(crate) fn nodes_with(&self, label: &Label) -> impl Iterator<Item = &Node> + use<'_> {
+        self.on_nodes.nodes.get(label).into_iter().flatten().filter_map(|it| self.get(it)?.as_a())
+    }
+
+    pub(crate) fn pods_on(&self, node: &Node) -> impl Iterator<Item = &Pod> + use<'_> {
+        let ids = self.on_nodes.pods.get(node.name()).into_iter().flatten();
+        ids.filter_map(|it| self.get(it)?.as_a())
+    }
+
+    /// The keys of the labels by which places are filed.
+    pub(crate) fn lowest_levels(&self) -> impl Iterator<Item = &Name> {
+        self.on_nodes.levels.iter()
+    }
+
+    /// The places in the domains whose lowest label is this one.
+    pub(crate) fn places_in(&self, label: &Label) -> impl Iterator<Item = Place<'_>> + use<'_> {
+        let all = self.on_nodes.places.get(label).into_iter().flatten();
+        all.filter_map(|(id, position)| self.get(id)?.as_a::<Workload>()?.place_at(*position))
     }
 }
 
@@ -224,10 +245,7 @@ impl Cluster {
 
     /// The open jobs and the unfinished Workloads of one namespace.
     pub(crate) fn open_work_in(&self, namespace: &str) -> Vec<&Id> {
-        fn of_kind<'a, T>(
-            all: &'a BTreeMap<Id, T>,
-            first: ObjectId,
-        ) -> impl Iterator<Item = &'a Id> {
+        fn of_kind<T>(all: &BTreeMap<Id, T>, first: ObjectId) -> impl Iterator<Item = &Id> {
             let later = all.range::<ObjectId, _>(&first..).map(|(id, _)| id);
             later.take_while(move |it| it.kind == first.kind && it.namespace == first.namespace)
         }

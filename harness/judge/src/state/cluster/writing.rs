@@ -25,6 +25,7 @@ impl Cluster {
             self.file_name(id, new.is_some());
         }
         self.file_in_queues(id, old.as_ref(), new.as_ref());
+        self.on_nodes.set(old.as_ref(), new.as_ref());
         let is_same = |old: &&Object| new.as_ref().is_some_and(|it| it.uid == old.uid);
         if let Some(old) = &old {
             self.index.remove(old, self.histories.get(&old.uid));

@@ -41,11 +41,23 @@ pub(crate) struct Ledger {
     tree: Arc<QuotaTree>,
     is_emptied: bool,
     used: BTreeMap<usize, Charge>,
+    /// Older changes, which its copies share.
+    shared: Option<Arc<BTreeMap<usize, Charge>>>,
 }
 
 impl Ledger {
     pub(crate) fn new(tree: Arc<QuotaTree>) -> Self {
-        Self { tree, is_emptied: false, used: BTreeMap::new() }
+        Self { tree, is_emptied: false, used: BTreeMap::new(), shared: None }
+    }
+
+    /// The same ledger, which is now cheap to copy however many changes it holds.
+    pub(crate) fn into_shared(self) -> Self {
+        assert!(self.shared.is_none(), "a ledger is shared only once");
+        Self { shared: Some(self.used.into()), used: BTreeMap::new(), ..self }
+    }
+
+    fn changes(&self) -> impl Iterator<Item = &BTreeMap<usize, Charge>> {
+        [&self.used].into_iter().chain(self.shared.as_deref())
     }
 
     /// Adds to what a ClusterQueue uses.
@@ -86,7 +98,7 @@ impl Ledger {
     }
 
     fn used(&self, number: usize, pool: &FlavorResource) -> Quantity {
-        match self.used.get(&number).and_then(|it| it.get(pool)) {
+        match self.changes().find_map(|it| it.get(&number)?.get(pool)) {
             Some(own) => *own,
             None if self.is_emptied => Quantity::ZERO,
             None => amount(&self.node(number).used, pool),
@@ -106,27 +118,29 @@ impl Ledger {
 
     /// What a ClusterQueue uses of a pool, and its nominal quota.
     pub(crate) fn standing(&self, queue: &str, pool: &FlavorResource) -> (Quantity, Quantity) {
-        self.number(queue).map_or_else(Default::default, |it| {
-            (
-                self.used(it, pool),
-                self.node(it).quotas.get(pool).map(|it| it.nominal).unwrap_or_default(),
-            )
-        })
+        self.number(queue)
+            .map(|it| (self.used(it, pool), self.node(it).nominal(pool)))
+            .unwrap_or_default()
     }
 
     pub(crate) fn has_room(&self, queue: &str, charge: &Charge) -> bool {
         charge.iter().all(|(pool, amount)| self.lack(queue, pool, *amount).is_none())
     }
 
-    /// Whether a ClusterQueue is over its nominal quota in any pool.
-    pub(crate) fn borrows(&self, queue: &str) -> bool {
-        let Some(number) = self.number(queue) else { return false };
-        let mut pools = self
-            .node(number)
-            .used
-            .keys()
-            .chain(self.used.get(&number).into_iter().flat_map(Charge::keys));
-        pools.any(|it| matches!(self.standing(queue, it), (used, nominal) if used > nominal))
+    /// The ClusterQueues of a tree that are over their nominal quota in any pool.
+    pub(crate) fn borrowers(&self, root: Root) -> impl Iterator<Item = &str> {
+        let mut changed = BTreeSet::from_iter(self.changes().flat_map(BTreeMap::keys).copied());
+        changed.retain(|it| self.node(*it).id.kind != "Cohort" && Some(self.tree.top(*it)) == root);
+        let known =
+            root.into_iter().flat_map(|it| self.tree.cohorts_from(it)).flat_map(|it| &it.borrowers);
+        let unchanged = known.copied().filter(|it| !self.changes().any(|all| all.contains_key(it)));
+        let borrows = |number: &usize| {
+            let (node, changes) =
+                (self.node(*number), self.changes().filter_map(|it| it.get(number)));
+            let mut pools = changes.chain([&node.used]).flat_map(Charge::keys);
+            pools.any(|pool| self.used(*number, pool) > node.nominal(pool))
+        };
+        unchanged.chain(changed).filter(borrows).map(|it| &*self.node(it).id.name)
     }
 
     /// Whether a ClusterQueue would be over its nominal quota in a pool of this charge, once it had it.

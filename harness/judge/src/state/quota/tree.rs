@@ -10,7 +10,7 @@ use crate::view::{Charge, FlavorResource, Name, Queue};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Quota {
-    pub(super) nominal: Quantity,
+    nominal: Quantity,
     borrowing_limit: Option<Quantity>,
     lending_limit: Option<Quantity>,
 }
@@ -23,6 +23,8 @@ pub(super) struct Node {
     pub(super) parent: Option<usize>,
     pub(super) cohorts: BTreeSet<usize>,
     queues: BTreeSet<usize>,
+    /// The ClusterQueues right below it that are over their nominal quota.
+    pub(super) borrowers: BTreeSet<usize>,
     pub(super) quotas: BTreeMap<FlavorResource, Quota>,
     /// What its children lend to it.
     pub(super) lent: Charge,
@@ -42,6 +44,10 @@ fn add(to: &mut Charge, pool: &FlavorResource, more: Quantity) {
 }
 
 impl Node {
+    pub(super) fn nominal(&self, pool: &FlavorResource) -> Quantity {
+        self.quotas.get(pool).map_or(Quantity::ZERO, |it| it.nominal)
+    }
+
     /// Its share of a pool with what its children lend to it, and the part of that which a lending
     /// limit keeps from the parent.
     pub(super) fn quota_and_kept(&self, pool: &FlavorResource) -> (Quantity, Quantity) {
@@ -95,6 +101,7 @@ impl QuotaTree {
         let number = self.add_node(&id.kind, &id.name);
         self.in_cycles.remove(&number);
         if let Some(parent) = self.nodes[number].parent.take() {
+            self.nodes[parent].borrowers.remove(&number);
             self.link(number, parent, false);
         }
         self.nodes[number].quotas = object.map(quotas_of).unwrap_or_default();
@@ -109,6 +116,7 @@ impl QuotaTree {
                 self.link(child, parent, true);
             }
         }
+        self.note_borrowing(number);
     }
 
     /// Adds a Workload's charge to what a ClusterQueue uses, or with a factor of -1 takes it off.
@@ -117,14 +125,33 @@ impl QuotaTree {
         for (pool, amount) in charge {
             self.pass_up(number, pool, [Quantity::ZERO, amount.scaled(factor, 1)]);
         }
+        self.note_borrowing(number);
+    }
+
+    fn note_borrowing(&mut self, number: usize) {
+        let node = &self.nodes[number];
+        let Some(parent) = node.parent.filter(|_| node.id.kind != "Cohort") else { return };
+        match node.used.iter().any(|(pool, used)| *used > node.nominal(pool)) {
+            true => self.nodes[parent].borrowers.insert(number),
+            false => self.nodes[parent].borrowers.remove(&number),
+        };
     }
 
     fn add_node(&mut self, kind: &str, name: &str) -> usize {
         self.number(kind, name).unwrap_or_else(|| {
             let (id, [lent, used]) = (ObjectId::new(kind, "", name), Default::default());
-            let ([cohorts, queues], quotas) = Default::default();
+            let ([cohorts, queues, borrowers], quotas) = Default::default();
             self.numbers[usize::from(kind == "Cohort")].insert(name.into(), self.nodes.len());
-            self.nodes.push(Node { id, parent: None, cohorts, queues, quotas, lent, used });
+            self.nodes.push(Node {
+                id,
+                parent: None,
+                cohorts,
+                queues,
+                borrowers,
+                quotas,
+                lent,
+                used,
+            });
             self.nodes.len() - 1
         })
     }
@@ -180,14 +207,21 @@ impl QuotaTree {
         !self.in_cycles.is_empty() && self.in_cycles.contains_key(&self.top(number))
     }
 
-    /// Each node at or below one, with its name if it is a ClusterQueue.
-    pub(crate) fn below(&self, number: usize) -> impl Iterator<Item = Option<&str>> {
+    /// A node, and each Cohort below it.
+    pub(super) fn cohorts_from(&self, number: usize) -> impl Iterator<Item = &Node> {
         let mut cohorts = vec![number];
-        let next = std::iter::from_fn(move || {
+        std::iter::from_fn(move || {
             let node = &self.nodes[cohorts.pop()?];
             cohorts.extend(&node.cohorts);
-            Some([node].into_iter().chain(node.queues.iter().map(|it| &self.nodes[*it])))
+            Some(node)
+        })
+    }
+
+    /// Each node at or below one, with its name if it is a ClusterQueue.
+    pub(crate) fn below(&self, number: usize) -> impl Iterator<Item = Option<&str>> {
+        let nodes = self.cohorts_from(number).flat_map(|node| {
+            [node].into_iter().chain(node.queues.iter().map(|it| &self.nodes[*it]))
         });
-        next.flatten().map(|it| (it.id.kind != "Cohort").then_some(&*it.id.name))
+        nodes.map(|it| (it.id.kind != "Cohort").then_some(&*it.id.name))
     }
 }
