@@ -79,6 +79,12 @@ impl Call {
         self.request.method() == Method::CONNECT
     }
 
+    /// The address that is asked for. A tunnel names only a host and a port, and is taken for HTTPS.
+    pub(crate) fn url(&self) -> Result<Uri> {
+        let target = self.request.uri();
+        Ok(if self.is_tunnel() { format!("https://{target}").parse()? } else { target.clone() })
+    }
+
     pub(crate) fn refuse(self, status: StatusCode, why: String) -> Result<()> {
         // Go's clients show the words after the status code, and curl shows the body.
         let reason = ReasonPhrase::try_from(why.clone())?;

@@ -49,7 +49,8 @@ impl Proxy {
 
     async fn answer(&self, caller: UnixStream) -> Result<()> {
         let mut call = Call::receive(caller).await?;
-        let site = Site::of(call.request.uri(), 80).context("the request names no host")?;
+        let url = call.url()?;
+        let site = Site::of(&url, 80).context("the request names no host")?;
         let allowed = self.allowed.iter().find(|it| it.covers(&site.host, site.port));
         if let Some(server) = self.server.as_ref().filter(|it| call.is_tunnel() && it.has(&site)) {
             return server.serve(call.open_tunnel().await?, &site, allowed.is_some()).await;
@@ -63,8 +64,6 @@ impl Proxy {
             return call.refuse(StatusCode::FORBIDDEN, refusal);
         };
 
-        let url = call.request.uri().clone();
-        let url = if call.is_tunnel() { format!("https://{url}").parse()? } else { url };
         let onward = self.onward.intercept(&url).filter(|_| allowed.on_loopback().is_none());
         if let Some(login) = onward.as_ref().and_then(|it| it.basic_auth()) {
             call.request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
@@ -84,7 +83,7 @@ impl Proxy {
 pub(super) async fn serve_inside(listener: TcpListener, way_out: PathBuf) -> Result<()> {
     let answer = async |caller| {
         let call = Call::receive(undelayed(caller)?).await?;
-        if let Some(site) = Site::of(call.request.uri(), 80).filter(|it| is_loopback(&it.host))
+        if let Some(site) = Site::of(&call.url()?, 80).filter(|it| is_loopback(&it.host))
             && let Ok(server) = dial((site.host, site.port)).await
         {
             return call.pass_to_server(server).await;

@@ -114,6 +114,14 @@ async fn a_second_request_on_one_connection_goes_nowhere() {
 }
 
 #[tokio::test]
+async fn a_tunnel_to_a_url_and_not_to_a_host_is_refused() {
+    let (port, mut asked) = server().await;
+    let script = format!(r"ask 'CONNECT http://localhost:{port}/ HTTP/1.1\r\n\r\ninside'");
+    let (_, log) = run(&script, &["localhost".into()]).await;
+    assert!(asked.try_recv().is_err() && !log.contains("200 OK"), "{log}");
+}
+
+#[tokio::test]
 async fn a_server_of_its_own_is_reached_by_a_client_that_uses_the_proxy() {
     let script = r#"coproc perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:8001"); print "up\n"; $c = $s->accept; print $c "HTTP/1.1 200 OK\r\n\r\nown ", scalar <$c>; shutdown $c, 1; 1 while <$c>'
         read -r <&"${COPROC[0]}"; ask 'GET http://localhost:8001/metrics HTTP/1.1\r\n\r\n'"#;
