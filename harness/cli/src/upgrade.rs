@@ -13,7 +13,7 @@ use futures::future::LocalBoxFuture;
 use queueproof_api::{Access, Api};
 use queueproof_host::process::child_command;
 use queueproof_judge::Verdict;
-use queueproof_model::{BadInput, installation::InstalledBy};
+use queueproof_model::{BadInput, installation::InstalledBy, release::ReleaseRef};
 use queueproof_plan::{PLAN_FILE, SavedPlan};
 use queueproof_upgrade::{Client, Committer, Goal, Options, Outcome, Pace, carry_out};
 use tokio::process::Command;
@@ -43,14 +43,9 @@ pub(crate) fn plan_among(words: &[OsString]) -> Option<SavedPlan> {
 
 fn goal_of(plan: &SavedPlan, until: Option<&str>, is_back: bool) -> Result<Goal, BadInput> {
     let range = if is_back { 0..plan.hops.len() } else { 1..plan.stops.len() };
-    let stop = match until.map(|it| it.trim_start_matches('v')) {
-        None => {
-            if is_back {
-                range.start
-            } else {
-                range.end - 1
-            }
-        }
+    let stop = match until.map(|it| ReleaseRef::parse(it).name) {
+        None if is_back => range.start,
+        None => range.end - 1,
         Some(name) => range.clone().find(|it| plan.stops[*it].name == name).ok_or_else(|| {
             let names = Vec::from_iter(plan.stops[range].iter().map(|it| it.name.as_str()));
             BadInput(format!(

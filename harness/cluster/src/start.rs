@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::Result;
-
 use queueproof_host::private;
 use queueproof_store::{Build, Sources, Store, Tools, image::write_archive};
 

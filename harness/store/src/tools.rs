@@ -25,7 +25,6 @@ struct Need {
     program: String,
     version_arguments: Vec<String>,
     accepts: VersionReq,
-
     conda: Option<String>,
     upstream: Option<Upstream>,
 }
@@ -181,7 +180,6 @@ impl Need {
                 Some(version) if self.accepts.matches(&version) => {
                     return Some(Tool { path, version: version.to_string() });
                 }
-
                 _ => tracing::warn!(
                     "passing over {}: its version is not {}",
                     path.display(),

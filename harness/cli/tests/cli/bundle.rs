@@ -15,7 +15,7 @@ fn bundle() -> Vec<u8> {
     let user = User::new();
     user.write_build("#!/bin/sh\necho ours");
     user.run("artifacts add 0.12.2 --binary manager --chart chart --label mine", 0);
-    user.write("store/tools/any/bin/kind", "#!/bin/sh\necho kind v0.31.0");
+    user.write("store/tools/any/bin/kind", "#!/bin/sh\necho kind v0.32.0");
     user.write("store/releases.yaml", ROWS);
     // It asks `ldd` for the libraries of each tool.
     let printed = crate::user::expect(
