@@ -7,6 +7,24 @@ use queueproof_model::cause::{Circumstance, some_of};
 use super::checker::*;
 use crate::view::{ConditionType::*, Id, Name, Object, Pod, Workload};
 
+pub(super) const ABOUT: About = About {
+    follows: &[
+        Topic::Found,
+        Topic::WorkloadWritten,
+        Topic::PodStarted,
+        Topic::Forgotten,
+        Topic::End,
+    ],
+    holds_when: "No pod of a job with a queue label is made, or loses its gate, before its \
+        Workload is admitted.",
+    what_to_do: "Kueue's webhook suspends each new job, so a job that is submitted while Kueue is \
+        uninstalled starts outside quota. Stop submissions for that time, or keep the webhook in \
+        place.",
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct AdmittedBeforePods {
     /// When each job, by UID, last lost its admission.
@@ -16,25 +34,6 @@ pub(super) struct AdmittedBeforePods {
 }
 
 impl Checker for AdmittedBeforePods {
-    fn about(&self) -> About {
-        About {
-            follows: &[
-                Topic::Found,
-                Topic::WorkloadWritten,
-                Topic::PodStarted,
-                Topic::Forgotten,
-                Topic::End,
-            ],
-            holds_when: "No pod of a job with a queue label is made, or loses its gate, before its Workload is admitted.",
-            what_to_do: "Kueue's webhook suspends each new job, so a job that is submitted while Kueue is \
-                uninstalled starts outside quota. Stop submissions for that time, or keep the \
-                webhook in place.",
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Found(Object::Workload(found)) => self.look_for_job(now, found),

@@ -7,10 +7,21 @@ use crate::{
     scheduler::{
         demand::{self, Demand, Size},
         order, placement,
-        suspicions::{Suspicion, Suspicions},
+        suspicions::Suspicion,
         turn::{Alike, FRONT},
     },
     view::{Name, Queue, Workload},
+};
+
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::WorkloadWritten, Topic::Evicted, Topic::Reserved, Topic::Forgotten],
+    holds_when: "No Workload gets quota ahead of one that its ClusterQueue puts first, by priority \
+        and then by time, and that would have fitted. Under StrictFIFO none does, whether or not \
+        the first fits.",
+    what_to_do: KUEUES_FAULT,
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
 };
 
 /// The scheduler looks at one Workload of a queue at a time. In a longer queue than this, quota may
@@ -21,23 +32,9 @@ const SHORT_QUEUE: usize = FRONT - 1;
 pub(super) struct AdmittedInOrder {
     /// The UIDs of the waiting Workloads for which others have been preempted.
     preemptors: BTreeSet<Name>,
-    suspicions: Suspicions,
 }
 
 impl Checker for AdmittedInOrder {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::WorkloadWritten, Topic::Evicted, Topic::Reserved, Topic::Forgotten],
-            holds_when: "No Workload gets quota ahead of one that its ClusterQueue puts first, by \
-                priority and then by time, and that would have fitted. Under StrictFIFO none \
-                does, whether or not the first fits.",
-            what_to_do: KUEUES_FAULT,
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Evicted(victim, _) => {
@@ -49,17 +46,8 @@ impl Checker for AdmittedInOrder {
                 write.old.map(|it| self.preemptors.remove(&it.uid));
             }
             Change::Forgotten(uid) => drop(self.preemptors.remove(uid)),
-            Change::Reserved(admitted, before) => {
-                self.suspicions.on_reserved(now, admitted);
-                before.into_iter().for_each(|it| self.judge(now, it, admitted, out));
-            }
+            Change::Reserved(admitted, Some(before)) => self.judge(now, before, admitted, out),
             _ => {}
-        }
-    }
-
-    fn owed(&mut self, _: Context, scope: Scope, duties: &mut Vec<Duty>) {
-        if let Scope::Cluster = scope {
-            duties.extend(self.suspicions.duties());
         }
     }
 }
@@ -80,7 +68,7 @@ impl AdmittedInOrder {
         };
         now.suspect(name, judge)
             .into_iter()
-            .for_each(|it| self.suspicions.raise(now, &admitted.id, it));
+            .for_each(|it| out.suspicions.raise(now, &admitted.id, it));
     }
 }
 

@@ -14,6 +14,17 @@ use crate::{
     view::{ConditionType::*, Job, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::WorkloadWritten, Topic::Reserved, Topic::Event, Topic::End],
+    holds_when: "Within the bound, a queued job gets a Workload, a Workload that fits gets quota, \
+        and one with quota and no check to wait for is admitted.",
+    what_to_do: "Admission has stalled. The finding quotes Kueue's reason, if it gave one. If it \
+        gave none, look for `managed-fields` among the findings, and read the manager's log.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct AdmittedInTime {
     /// By reason, the ClusterQueues of which nothing was demanded for some Workload.
@@ -21,20 +32,6 @@ pub(super) struct AdmittedInTime {
 }
 
 impl Checker for AdmittedInTime {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::WorkloadWritten, Topic::Reserved, Topic::Event, Topic::End],
-            holds_when: "Within the bound, a queued job gets a Workload, a Workload that fits gets quota, \
-                and one with quota and no check to wait for is admitted.",
-            what_to_do: "Admission has stalled. The finding quotes Kueue's reason, if it gave one. If it \
-                gave none, look for `managed-fields` among the findings, and read the manager's \
-                log.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::WorkloadWritten(Write { new: Some(new), .. }) if new.is_waiting() => {

@@ -9,6 +9,20 @@ use serde_json::json;
 
 use super::checker::*;
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Event, Topic::End],
+    holds_when: "In a rehearsal, each queue admits as much as it did in each flavor, after the \
+        same admission checks, and preempts as it did. New jobs rank in the same order, and each \
+        of your jobs that started still starts. One that Kueue queued is still queued, and is \
+        charged the same. No Workload of your backlog is evicted, or ceases to fit. After an edit \
+        of the queues, a queue may admit more than it did.",
+    what_to_do: "Look for a changed field of the queue or its Cohorts, or a changed setting of the \
+        manager, and keep it as it was. Declare a change that you mean with `--expect`.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct BehaviourKept {
     /// Whether any queue took a probe, once one has been tried.
@@ -16,21 +30,6 @@ pub(super) struct BehaviourKept {
 }
 
 impl Checker for BehaviourKept {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Event, Topic::End],
-            holds_when: "In a rehearsal, each queue admits as much as it did in each flavor, after the same \
-                admission checks, and preempts as it did. New jobs rank in the same order, and each of your jobs that started still starts. One that Kueue queued is still \
-                queued, and is charged the same. No Workload of your backlog is evicted, or ceases to fit. After \
-                an edit of the queues, a queue may admit more than it did.",
-            what_to_do: "Look for a changed field of the queue or its Cohorts, or a changed setting of \
-                the manager, and keep it as it was. Declare a change that you mean with `--expect`.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Event(Event::Trial(trial)) => self.judge(now, trial, out),

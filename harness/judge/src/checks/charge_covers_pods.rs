@@ -11,25 +11,22 @@ use crate::{
     view::{Job, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::WorkloadWritten, Topic::PodWritten],
+    holds_when: "A job's running pods ask for no more than its Workload is charged, and any \
+        Workload is charged what its pod sets ask for, as the manager's configuration excludes and \
+        transforms that. A Job that is resized has the stale-view bound to come right.",
+    what_to_do: "The queue's quota no longer limits what runs. Write the requests out in the job's \
+        own template, and give a Spark application a fixed number of executors.",
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct ChargeCoversPods;
 
 impl Checker for ChargeCoversPods {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::WorkloadWritten, Topic::PodWritten],
-            holds_when: "A job's running pods ask for no more than its Workload is charged, and any \
-                Workload is charged what its pod sets ask for, as the manager's configuration \
-                excludes and transforms that. A Job that is resized has the stale-view bound to come \
-                right.",
-            what_to_do: "The queue's quota no longer limits what runs. Write the requests out in the \
-                job's own template, and give a Spark application a fixed number of executors.",
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let job = match change {
             Change::WorkloadWritten(write @ Write { new: Some(workload), .. }) => {

@@ -17,8 +17,6 @@ use crate::{
 
 #[allow(unused_variables)]
 pub(crate) trait Checker: Send {
-    fn about(&self) -> About;
-
     /// It is called for each change that [`About::follows`] names.
     fn on(&mut self, now: Context, change: Change, out: &mut Findings);
 

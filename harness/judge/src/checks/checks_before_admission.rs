@@ -3,22 +3,20 @@
 use super::checker::*;
 use crate::{scheduler::placement, state::cluster::Cluster};
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Admitted],
+    holds_when: "No Workload is admitted before the admission checks of its ClusterQueue are \
+        ready.",
+    what_to_do: KUEUES_FAULT,
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct ChecksBeforeAdmission;
 
 impl Checker for ChecksBeforeAdmission {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Admitted],
-            holds_when: "No Workload is admitted before the admission checks of its ClusterQueue are \
-                ready.",
-            what_to_do: KUEUES_FAULT,
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let Change::Admitted(workload) = change else { return };
         if !now.is_early() && placement::required_checks(now.cluster, workload).next().is_some() {

@@ -5,6 +5,19 @@ use std::collections::BTreeMap;
 use super::checker::*;
 use crate::view::{CheckState, ConditionType::*, Id, Shared, Workload};
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::WorkloadWritten],
+    holds_when: "Within the bound, a Workload with a check at `Retry` is evicted and the check is \
+        reset, and one with a check at `Rejected` is deactivated. No approval from before an \
+        eviction counts for the next attempt.",
+    what_to_do: "The Workload is stuck, or runs without its check's consent. Set the check's state \
+        to `Pending` to free it. This is a fault of Kueue's, unless the check's controller keeps \
+        writing the same state.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct ChecksTakeEffect {
     /// For each evicted Workload, the checks that were ready then and have not been written since.
@@ -12,21 +25,6 @@ pub(super) struct ChecksTakeEffect {
 }
 
 impl Checker for ChecksTakeEffect {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::WorkloadWritten],
-            holds_when: "Within the bound, a Workload with a check at `Retry` is evicted and the check \
-                is reset, and one with a check at `Rejected` is deactivated. No approval from \
-                before an eviction counts for the next attempt.",
-            what_to_do: "The Workload is stuck, or runs without its check's consent. Set the check's \
-                state to `Pending` to free it. This is a fault of Kueue's, unless the check's \
-                controller keeps writing the same state.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let (Change::WorkloadWritten(write), true) = (change, now.has_real_scheduler()) else {
             return;

@@ -10,6 +10,18 @@ use crate::{
     view::{ConditionType::*, Name, Object, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Found, Topic::WorkloadWritten, Topic::Forgotten],
+    holds_when: "A job whose Workload is deactivated gets no quota under another Workload, until \
+        that one is activated or the owner is edited. Within the bound, a Workload that Kueue \
+        marks for deactivation is deactivated.",
+    what_to_do: "A job that was stopped on purpose runs again. Scale it down or delete it. To \
+        resume a job, set `spec.active` on its Workload, and do not delete the Workload.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct DeactivationHolds {
     /// By the UIDs of the job and its owner, since when it has been deactivated.
@@ -17,21 +29,6 @@ pub(super) struct DeactivationHolds {
 }
 
 impl Checker for DeactivationHolds {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Found, Topic::WorkloadWritten, Topic::Forgotten],
-            holds_when: "A job whose Workload is deactivated gets no quota under another Workload, \
-                until that one is activated or the owner is edited. Within the bound, a \
-                Workload that Kueue marks for deactivation is deactivated.",
-            what_to_do: "A job that was stopped on purpose runs again. Scale it down or delete it. To \
-                resume a job, set `spec.active` on its Workload, and do not delete the \
-                Workload.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Found(Object::Workload(found)) if !found.is_active() => {

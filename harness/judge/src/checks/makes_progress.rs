@@ -11,7 +11,7 @@ use super::checker::*;
 use crate::{
     scheduler::{
         demand::{Demand, Size},
-        suspicions::{Suspicion, Suspicions},
+        suspicions::Suspicion,
         waiting::Waiting,
     },
     state::{
@@ -19,6 +19,19 @@ use crate::{
         quota::Root,
     },
     view::{ConditionType::*, Id, Job, Meta, Name, Pod, Queue, Workload},
+};
+
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::QueueEdited, Topic::JobWritten, Topic::PodWritten, Topic::WorkloadWritten],
+    holds_when: "While no work comes, goes or changes in a Cohort tree, no Workload is preempted \
+        three times for the same other one, no job starts over five times in a row, and no victim \
+        gets back the quota that its preemptor is waiting for.",
+    what_to_do: "Work loses its progress again and again. Deactivate one of the Workloads to end \
+        the loop. Unless another controller undoes what Kueue writes to the job, this is a fault \
+        of Kueue's.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: false,
 };
 
 /// A race can make a preemptor try twice.
@@ -53,34 +66,10 @@ pub(super) struct MakesProgress {
     /// By the root of their tree.
     windows: BTreeMap<Root, StableWindow>,
     rules_changed_ms: Option<u64>,
-    suspicions: Suspicions,
 }
 
 impl Checker for MakesProgress {
-    fn about(&self) -> About {
-        About {
-            follows: &[
-                Topic::QueueEdited,
-                Topic::JobWritten,
-                Topic::PodWritten,
-                Topic::WorkloadWritten,
-            ],
-            holds_when: "While no work comes, goes or changes in a Cohort tree, no Workload is \
-                preempted three times for the same other one, no job starts over five times in \
-                a row, and no victim gets back the quota that its preemptor is waiting for.",
-            what_to_do: "Work loses its progress again and again. Deactivate one of the Workloads to \
-                end the loop. Unless another controller undoes what Kueue writes to the job, \
-                this is a fault of Kueue's.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
-        if let Change::WorkloadWritten(write) = change {
-            write.reserves().into_iter().for_each(|it| self.suspicions.on_reserved(now, it));
-        }
         match change {
             _ if !now.has_real_scheduler() => {}
             Change::QueueEdited(write) => {
@@ -113,20 +102,15 @@ impl Checker for MakesProgress {
     }
 
     fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {
-        match scope {
-            Scope::Cluster => duties.extend(self.suspicions.duties()),
-            Scope::Waiting(waiting) if waiting.queue.may_preempt() => {
-                for (uid, last) in self.windows.get(&waiting.root).iter().flat_map(|it| &it.undone)
-                {
-                    if let Some((preemptor, victim)) = find(now, uid).zip(last.as_ref())
-                        && must_preempt_again(waiting, preemptor)
-                    {
-                        let preemptor = preemptor.id.to_string();
-                        duties.push(Duty::new(victim, Cause::PreemptorPassedOver { preemptor }));
-                    }
-                }
+        let Scope::Waiting(waiting) = scope else { return };
+        let window = self.windows.get(&waiting.root).filter(|_| waiting.queue.may_preempt());
+        for (uid, last) in window.iter().flat_map(|it| &it.undone) {
+            if let Some((preemptor, victim)) = find(now, uid).zip(last.as_ref())
+                && must_preempt_again(waiting, preemptor)
+            {
+                let preemptor = preemptor.id.to_string();
+                duties.push(Duty::new(victim, Cause::PreemptorPassedOver { preemptor }));
             }
-            _ => {}
         }
     }
 }
@@ -193,7 +177,7 @@ impl MakesProgress {
                 if let Some(suspicion) =
                     is_back.then(|| passed_over(now, find(now, uid)?, victim)).flatten()
                 {
-                    self.suspicions.raise(now, write.id, suspicion);
+                    out.suspicions.raise(now, write.id, suspicion);
                 }
             }
         }

@@ -5,25 +5,23 @@ use queueproof_model::object::{KINDS, Object as _};
 use super::checker::*;
 use crate::{state::change::Hop, view::Object};
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Checkpoint],
+    holds_when: "No `managedFields` entry is at a version that the release cannot convert. Where \
+        no webhook is needed to convert it, that is a note.",
+    what_to_do: "Before the upgrade, while the old manager can still convert them, change the \
+        `apiVersion` of those entries to the new version, as `queueproof upgrade` does. Do not \
+        remove them: nobody would then own a Workload's `status.admission`, and no eviction could \
+        clear it.",
+    needs_every_write: true,
+    timed_by: None,
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct ManagedFields;
 
 impl Checker for ManagedFields {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Checkpoint],
-            holds_when: "No `managedFields` entry is at a version that the release cannot convert. Where \
-                no webhook is needed to convert it, that is a note.",
-            what_to_do: "Before the upgrade, while the old manager can still convert them, change \
-                the `apiVersion` of those entries to the new version, as `queueproof upgrade` does. \
-                Do not remove them: nobody would then own a Workload's `status.admission`, and no \
-                eviction could clear it.",
-            needs_every_write: true,
-            timed_by: None,
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let Change::Checkpoint(Hop { subject, .. }) = change else { return };
         for (kind, _) in KINDS.into_iter().filter(|_| !subject.is_unlisted()) {

@@ -13,27 +13,25 @@ use crate::{
     view::ConditionType::Ready,
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Event, Topic::Checkpoint, Topic::Dumps],
+    holds_when: "One manager holds the lease. It runs the image of the release that should run, is \
+        ready, and has crashed fewer than three times. After a user's upgrade, no other manager \
+        keeps crashing or cannot start.",
+    what_to_do: "Read the manager's log, of which the report has the last lines. A setting or a \
+        feature gate that the new release does not know is the usual reason. If the old image \
+        still leads, your Helm values may pin it.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 const RESTARTS_OF_A_CRASH_LOOP: u64 = 3;
 
 #[derive(Default)]
 pub(super) struct ManagerLeads;
 
 impl Checker for ManagerLeads {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Event, Topic::Checkpoint, Topic::Dumps],
-            holds_when: "One manager holds the lease. It runs the image of the release that should run, \
-                is ready, and has crashed fewer than three times. After a user's upgrade, no \
-                other manager keeps crashing or cannot start.",
-            what_to_do: "Read the manager's log, of which the report has the last lines. A setting or a \
-                feature gate that the new release does not know is the usual reason. If the old \
-                image still leads, your Helm values may pin it.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Event(Event::Health(health)) => check_health(health, out),

@@ -26,6 +26,18 @@ use crate::{
     view::{Id, Queue},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Written, Topic::Forgotten, Topic::Compared, Topic::Checkpoint, Topic::Dumps],
+    holds_when: "Every field means the same after the conversions between API versions, and no \
+        `topologyName` that did nothing has come into effect. No namespace has lost the labels by \
+        which its ClusterQueue selects it.",
+    what_to_do: "The finding names the field, with its old and its new value. Mend the step that \
+        rewrites or restores the object, or declare the change with `--expect`.",
+    needs_every_write: false,
+    timed_by: None,
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct MeaningKept {
     /// The manager at the last checkpoint, if topologies did nothing under it.
@@ -39,26 +51,6 @@ pub(super) struct MeaningKept {
 }
 
 impl Checker for MeaningKept {
-    fn about(&self) -> About {
-        About {
-            follows: &[
-                Topic::Written,
-                Topic::Forgotten,
-                Topic::Compared,
-                Topic::Checkpoint,
-                Topic::Dumps,
-            ],
-            holds_when: "Every field means the same after the conversions between API versions, and no \
-                `topologyName` that did nothing has come into effect. No namespace has lost the \
-                labels by which its ClusterQueue selects it.",
-            what_to_do: "The finding names the field, with its old and its new value. Mend the step that \
-                rewrites or restores the object, or declare the change with `--expect`.",
-            needs_every_write: false,
-            timed_by: None,
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Written(Write { old: Some(old), new: Some(new), .. })

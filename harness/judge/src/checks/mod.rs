@@ -1,14 +1,10 @@
 //! The third stage: the checks. Each runs on every history.
 
-use std::collections::BTreeMap;
-
 use queueproof_model::check::Check;
 
-use self::{
-    checker::{About, Checker},
-    rules as admission_rules, rules as release_rules,
-};
+use self::checker::{About, Checker};
 
+mod admission_rules;
 mod admitted_before_pods;
 mod admitted_in_order;
 mod admitted_in_time;
@@ -33,11 +29,11 @@ mod preempts_in_time;
 mod queues_stay_active;
 mod quota_returned;
 mod refusals_hold;
+mod release_rules;
 mod released_after_pods;
 mod right_flavor;
 mod right_nodes;
 mod right_queue;
-mod rules;
 mod runbook_completes;
 mod settings_kept;
 mod spark_arithmetic;
@@ -50,17 +46,19 @@ mod webhooks_reachable;
 mod within_quota;
 mod work_undisturbed;
 
-/// The checker of `held-back` is the type `HeldBack` of the module `held_back`, and so on.
+/// The module `held_back` has the `ABOUT` of that check and its checker `HeldBack`, and so on.
 macro_rules! checkers {
     ($($check:ident)+) => {
-        pastey::paste! { vec![$((Check::$check, Box::<[<$check:snake>]::$check>::default())),+] }
+        pastey::paste! {
+            pub(crate) fn about(check: Check) -> About {
+                match check { $(Check::$check => [<$check:snake>]::ABOUT),+ }
+            }
+
+            pub(crate) fn checker(check: Check) -> Box<dyn Checker> {
+                match check { $(Check::$check => Box::<[<$check:snake>]::$check>::default()),+ }
+            }
+        }
     };
 }
 
-pub(crate) fn all() -> Vec<(Check, Box<dyn Checker>)> {
-    queueproof_model::with_every_check!(checkers)
-}
-
-pub(crate) fn descriptions() -> BTreeMap<Check, About> {
-    all().iter().map(|(check, checker)| (*check, checker.about())).collect()
-}
+queueproof_model::with_every_check!(checkers);

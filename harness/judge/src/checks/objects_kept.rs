@@ -18,6 +18,19 @@ use crate::{
     view::{Crd, Id, Object},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Written, Topic::Compared, Topic::Checkpoint, Topic::Dumps],
+    holds_when: "Every Kueue object is still there, can be read and is not terminating. So are the \
+        PriorityClasses of a dump, and its jobs other than batch Jobs and pods. A re-created or \
+        new queue object is a note, and a replaced Workload is a violation.",
+    what_to_do: "Find the step that deleted the object. It is often a Helm uninstall or a CRD \
+        replacement, which deletes all objects of that kind. Save the objects before that step and \
+        restore them after it, or declare the deletion with `--expect`.",
+    needs_every_write: false,
+    timed_by: None,
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct ObjectsKept {
     /// The objects that have gone with their CRD since the last checkpoint.
@@ -25,21 +38,6 @@ pub(super) struct ObjectsKept {
 }
 
 impl Checker for ObjectsKept {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Written, Topic::Compared, Topic::Checkpoint, Topic::Dumps],
-            holds_when: "Every Kueue object is still there, can be read and is not terminating. So are \
-                the PriorityClasses of a dump, and its jobs other than batch Jobs and pods. A re-created or new queue \
-                object is a note, and a replaced Workload is a violation.",
-            what_to_do: "Find the step that deleted the object. It is often a Helm uninstall or a CRD \
-                replacement, which deletes all objects of that kind. Save the objects before \
-                that step and restore them after it, or declare the deletion with `--expect`.",
-            needs_every_write: false,
-            timed_by: None,
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Written(write) if write.new.is_none_or(|it| it.is_terminating()) => {

@@ -10,10 +10,22 @@ use crate::{
         demand::{Demand, Size},
         entitlement::Claimant,
         policies,
-        suspicions::{Suspicion, Suspicions},
+        suspicions::Suspicion,
     },
     state::{cluster::Cluster, quota::Ledger},
     view::{Charge, Id, Name, Preemptor, Queue, Workload},
+};
+
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Evicted, Topic::Reserved],
+    holds_when: "Each preempted Workload made way for one that was waiting. That one's policies \
+        allow it: `withinClusterQueue`, `reclaimWithinCohort` from a queue that borrows, \
+        `borrowWithinCohort`, and the shares of fair sharing. And it would not have fitted without \
+        that quota.",
+    what_to_do: KUEUES_FAULT,
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
 };
 
 /// Past this many victims of one preemptor, each is judged by itself.
@@ -31,31 +43,13 @@ struct Victim {
 pub(super) struct PreemptionIsJust {
     /// By the preemptor's UID, the victims that it has chosen together.
     victims: BTreeMap<Name, Vec<Victim>>,
-    suspicions: Suspicions,
 }
 
 impl Checker for PreemptionIsJust {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Evicted, Topic::Reserved],
-            holds_when: "Each preempted Workload made way for one that was waiting. That one's policies \
-                allow it: `withinClusterQueue`, `reclaimWithinCohort` from a queue that \
-                borrows, `borrowWithinCohort`, and the shares of fair sharing. And it would \
-                not have fitted without that quota.",
-            what_to_do: KUEUES_FAULT,
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
-            Change::Reserved(workload, _) => {
-                self.suspicions.on_reserved(now, workload);
-                // Whoever is preempted from now on is chosen anew.
-                self.victims.clear();
-            }
+            // Whoever is preempted from now on is chosen anew.
+            Change::Reserved(..) => self.victims.clear(),
             Change::Evicted(evicted, Some(victim))
                 if victim.holds_quota() && now.has_real_scheduler() && !now.is_early() =>
             {
@@ -68,12 +62,6 @@ impl Checker for PreemptionIsJust {
                 }
             }
             _ => {}
-        }
-    }
-
-    fn owed(&mut self, _: Context, scope: Scope, duties: &mut Vec<Duty>) {
-        if let Scope::Cluster = scope {
-            duties.extend(self.suspicions.duties());
         }
     }
 }
@@ -120,7 +108,7 @@ impl PreemptionIsJust {
                 .or_else(|| is_informed.then(|| case.needless())?)
         };
         if let Some((victim, suspicion)) = now.suspect(queue.name(), judged) {
-            self.suspicions.raise(now, &victim, suspicion);
+            out.suspicions.raise(now, &victim, suspicion);
         }
     }
 }

@@ -15,6 +15,18 @@ use crate::{
     view::{ConditionType::*, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::WorkloadWritten, Topic::End],
+    holds_when: "Within the bound, a Workload that would fit if it preempted what its policies \
+        allow has begun to: within its queue, to reclaim its nominal quota, while it borrows, or \
+        for its fair share. The time starts over while victims are stopping.",
+    what_to_do: "A team does not get the quota that it was promised. The finding quotes Kueue's \
+        reason. Unless the upgrade changed the policies, this is a fault of Kueue's.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct PreemptsInTime {
     /// The ClusterQueues that may preempt, and in which work has waited for a place in a topology.
@@ -22,21 +34,6 @@ pub(super) struct PreemptsInTime {
 }
 
 impl Checker for PreemptsInTime {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::WorkloadWritten, Topic::End],
-            holds_when: "Within the bound, a Workload that would fit if it preempted what its policies \
-                allow has begun to: within its queue, to reclaim its nominal quota, while it \
-                borrows, or for its fair share. The time starts over while victims are \
-                stopping.",
-            what_to_do: "A team does not get the quota that it was promised. The finding quotes Kueue's \
-                reason. Unless the upgrade changed the policies, this is a fault of Kueue's.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::WorkloadWritten(write) => self.on_workload(now, write, out),

@@ -6,24 +6,22 @@ use serde_json::Value;
 use super::checker::*;
 use crate::view::{ConditionType::Active, Flavor, Object, Queue};
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::QueueEdited, Topic::Compared, Topic::Checkpoint],
+    holds_when: "A ClusterQueue or LocalQueue that was active is still active.",
+    what_to_do: "The finding quotes Kueue's reason. Most often a ResourceFlavor, Topology or \
+        AdmissionCheck that the queue names is missing or inactive.",
+    needs_every_write: false,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 const NO_STATUS: &str = "it has no status";
 
 #[derive(Default)]
 pub(super) struct QueuesStayActive;
 
 impl Checker for QueuesStayActive {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::QueueEdited, Topic::Compared, Topic::Checkpoint],
-            holds_when: "A ClusterQueue or LocalQueue that was active is still active.",
-            what_to_do: "The finding quotes Kueue's reason. Most often a ResourceFlavor, Topology or \
-                AdmissionCheck that the queue names is missing or inactive.",
-            needs_every_write: false,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::QueueEdited(Write { old: Some(Object::Flavor(flavor)), new: None, .. }) => {

@@ -13,25 +13,23 @@ use crate::{
     view::{ConditionType::*, Job, Object, Workload, by_resource},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::JobWritten, Topic::Released],
+    holds_when: "Within the bound, no quota is held for a job that has ended, is gone or is \
+        evicted and has no pod left, or that is admitted and starts no pod; nor for more pods than \
+        a Job has left to run.",
+    what_to_do: "Quota leaks, and the queue fills up with work that is over. Deleting the Workload \
+        frees it. Look for `managed-fields` among the findings, and check that the manager still \
+        queues the job's kind.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct QuotaReturned;
 
 impl Checker for QuotaReturned {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::JobWritten, Topic::Released],
-            holds_when: "Within the bound, no quota is held for a job that has ended, is gone or is \
-                evicted and has no pod left, or that is admitted and starts no pod; nor for more \
-                pods than a Job has left to run.",
-            what_to_do: "Quota leaks, and the queue fills up with work that is over. Deleting the \
-                Workload frees it. Look for `managed-fields` among the findings, and check that \
-                the manager still queues the job's kind.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     /// Counts the duties that a write shows to be done, however briefly they were open.
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let is_done = match change {

@@ -6,6 +6,17 @@ use wildmatch::WildMatch;
 use super::checker::*;
 use crate::view::Crd;
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Written, Topic::Event],
+    holds_when: "What must be refused is refused in the given words, and meanwhile nothing changes \
+        in etcd but statuses, leases and events. A CRD's `storedVersions` counts as a change.",
+    what_to_do: "Make the step check its conditions before its first write. The check cannot tell \
+        who wrote, so another controller's write during the attempt fails it too.",
+    needs_every_write: true,
+    timed_by: None,
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct RefusalsHold {
     /// What has changed in the attempt that is under way.
@@ -13,20 +24,6 @@ pub(super) struct RefusalsHold {
 }
 
 impl Checker for RefusalsHold {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Written, Topic::Event],
-            holds_when: "What must be refused is refused in the given words, and meanwhile nothing \
-                changes in etcd but statuses, leases and events. A CRD's `storedVersions` counts \
-                as a change.",
-            what_to_do: "Make the step check its conditions before its first write. The check cannot tell \
-                who wrote, so another controller's write during the attempt fails it too.",
-            needs_every_write: true,
-            timed_by: None,
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, _: Context, change: Change, out: &mut Findings) {
         match (change, &mut self.attempt) {
             // These are the one part of any status that a runbook writes.

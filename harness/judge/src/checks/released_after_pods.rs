@@ -20,6 +20,18 @@ use crate::{
     view::{ConditionType::*, Id, Job, Name, Object, Phase, Pod, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Found, Topic::Written, Topic::Forgotten, Topic::End],
+    holds_when: "At the revision at which a Workload frees its quota, no pod of its job is left; \
+        and pods that are left are told to stop within the bound.",
+    what_to_do: "The next job is admitted while the last one's pods still hold the nodes. The \
+        finding lists the writes in order, and how much ran over quota for how long. Do not delete \
+        or deactivate Workloads during an upgrade.",
+    needs_every_write: true,
+    timed_by: None,
+    needs_manager: false,
+};
+
 /// A job's latest reservation.
 struct Reservation {
     workload: Id,
@@ -44,20 +56,6 @@ pub(super) struct ReleasedAfterPods {
 }
 
 impl Checker for ReleasedAfterPods {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Found, Topic::Written, Topic::Forgotten, Topic::End],
-            holds_when: "At the revision at which a Workload frees its quota, no pod of its job is left; \
-                and pods that are left are told to stop within the bound.",
-            what_to_do: "The next job is admitted while the last one's pods still hold the nodes. The \
-                finding lists the writes in order, and how much ran over quota for how long. Do \
-                not delete or deactivate Workloads during an upgrade.",
-            needs_every_write: true,
-            timed_by: None,
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             // Quota that was held before recording began must be freed in order too.

@@ -7,35 +7,29 @@ use crate::{
     scheduler::{
         demand::{Demand, Part, Size, sum},
         entitlement::Claimant,
-        suspicions::{Suspicion, Suspicions},
+        suspicions::Suspicion,
     },
     state::quota::Ledger,
     view::{Charge, ConditionType::*, Name, Queue, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Reserved],
+    holds_when: "A pod set gets the first flavor that suits it and has room, unless \
+        `flavorFungibility` says to look further before borrowing, or to preempt first. One that \
+        is partly admitted gets its minimum, and as many pods as there is room for.",
+    what_to_do: KUEUES_FAULT,
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
+};
+
 #[derive(Default)]
-pub(super) struct RightFlavor {
-    suspicions: Suspicions,
-}
+pub(super) struct RightFlavor;
 
 impl Checker for RightFlavor {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Reserved],
-            holds_when: "A pod set gets the first flavor that suits it and has room, unless \
-                `flavorFungibility` says to look further before borrowing, or to preempt \
-                first. One that is partly admitted gets its minimum, and as many pods as there \
-                is room for.",
-            what_to_do: KUEUES_FAULT,
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let Change::Reserved(workload, before) = change else { return };
-        self.suspicions.on_reserved(now, workload);
         let is_judged = now.has_informed_scheduler() && !now.is_just_edited(workload);
         let Some(queue) = now.cluster.cluster_queue_of(workload).filter(|_| is_judged) else {
             return;
@@ -67,13 +61,7 @@ impl Checker for RightFlavor {
                 .find_map(|it| choice.wrong_flavor(view, queue, it).or_else(|| choice.too_few(it)))
         };
         if let Some(suspicion) = now.suspect(queue.name(), judge) {
-            self.suspicions.raise(now, &workload.id, suspicion);
-        }
-    }
-
-    fn owed(&mut self, _: Context, scope: Scope, duties: &mut Vec<Duty>) {
-        if let Scope::Cluster = scope {
-            duties.extend(self.suspicions.duties());
+            out.suspicions.raise(now, &workload.id, suspicion);
         }
     }
 }

@@ -16,6 +16,25 @@ use crate::{
     view::{Flavor, Job, Labels, Name, Object, Plain, Pod, PodSpec, Toleration, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[
+        Topic::Written,
+        Topic::QueueEdited,
+        Topic::JobWritten,
+        Topic::PodStarted,
+        Topic::Assigned,
+        Topic::Admitted,
+    ],
+    holds_when: "The pods of a job that Kueue starts select and tolerate what its owner wrote and \
+        what their flavors demand, and select no label of another flavor. No topology domain is \
+        assigned more than its nodes have. Affinity is not followed.",
+    what_to_do: "Pods would run on the wrong nodes, or on none. Unless another webhook edits them, \
+        this is a fault of Kueue's.",
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
+};
+
 /// What the owner of a job has asked of the nodes of one role's pods.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Wish {
@@ -89,27 +108,6 @@ fn wishes_of(job: &Job) -> Wishes {
 }
 
 impl Checker for RightNodes {
-    fn about(&self) -> About {
-        About {
-            follows: &[
-                Topic::Written,
-                Topic::QueueEdited,
-                Topic::JobWritten,
-                Topic::PodStarted,
-                Topic::Assigned,
-                Topic::Admitted,
-            ],
-            holds_when: "The pods of a job that Kueue starts select and tolerate what its owner \
-                wrote and what their flavors demand, and select no label of another flavor. No \
-                topology domain is assigned more than its nodes have. Affinity is not followed.",
-            what_to_do: "Pods would run on the wrong nodes, or on none. Unless another webhook edits \
-                them, this is a fault of Kueue's.",
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Assigned(workload, _)

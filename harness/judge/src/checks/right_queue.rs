@@ -9,23 +9,21 @@ use crate::{
     view::{ConditionType::*, Name, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::WorkloadWritten, Topic::Reserved],
+    holds_when: "A new reservation is in the ClusterQueue that the Workload's LocalQueue leads to, \
+        neither is stopped, its namespace is selected, the flavors' taints and labels suit its \
+        pods, and it is not deactivated.",
+    what_to_do: KUEUES_FAULT,
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct RightQueue;
 
 impl Checker for RightQueue {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::WorkloadWritten, Topic::Reserved],
-            holds_when: "A new reservation is in the ClusterQueue that the Workload's LocalQueue leads \
-                to, neither is stopped, its namespace is selected, the flavors' taints and \
-                labels suit its pods, and it is not deactivated.",
-            what_to_do: KUEUES_FAULT,
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::WorkloadWritten(write)

@@ -4,6 +4,17 @@ use queueproof_model::history::Event;
 
 use super::checker::*;
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Event, Topic::Checkpoint],
+    holds_when: "No step fails that the scenario goes on from, and a rehearsed script ends with \
+        exit code 0. A step that stops the scenario makes it inconclusive.",
+    what_to_do: "The finding quotes the error. A script's own output is in `logs/script.log` in \
+        the run folder.",
+    needs_every_write: false,
+    timed_by: Some(Bound::Act),
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct RunbookCompletes {
     /// For how long the machine has stalled in this step.
@@ -11,19 +22,6 @@ pub(super) struct RunbookCompletes {
 }
 
 impl Checker for RunbookCompletes {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Event, Topic::Checkpoint],
-            holds_when: "No step fails that the scenario goes on from, and a rehearsed script ends with \
-                exit code 0. A step that stops the scenario makes it inconclusive.",
-            what_to_do: "The finding quotes the error. A script's own output is in `logs/script.log` in \
-                the run folder.",
-            needs_every_write: false,
-            timed_by: Some(Bound::Act),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let event = match change {
             Change::Event(event) => event,

@@ -24,6 +24,23 @@ use crate::state::{
     intents::Intents,
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Written, Topic::NewLeader, Topic::Event, Topic::Checkpoint, Topic::Dumps],
+    holds_when: "The manager's settings that the admission checks take on trust are unchanged: \
+        `resources`, which namespaces and jobs it manages, whether `waitForPodsReady` blocks \
+        admission, and that it still queues Jobs, Spark and each kind in use. It runs with the \
+        gates that were set for it, and with its `waitForPodsReady`, fair sharing and retention \
+        settings; another framework that it no longer queues is a note. The Helm releases `kueue` \
+        and `hopsworks` are still there, have lost or changed none of their own values, and no \
+        revision is a downgrade.",
+    what_to_do: "Give the upgrade your old values, as `helm upgrade --reset-then-reuse-values` \
+        does, and convert the manager's configuration if its API version changes. Declare a change \
+        that you mean with `--expect`.",
+    needs_every_write: false,
+    timed_by: None,
+    needs_manager: false,
+};
+
 const CHOSEN: [&str; 5] = [
     POD_OPTIONS,
     "waitForPodsReady",
@@ -46,31 +63,6 @@ pub(super) struct SettingsKept {
 }
 
 impl Checker for SettingsKept {
-    fn about(&self) -> About {
-        About {
-            follows: &[
-                Topic::Written,
-                Topic::NewLeader,
-                Topic::Event,
-                Topic::Checkpoint,
-                Topic::Dumps,
-            ],
-            holds_when: "The manager's settings that the admission checks take on trust are unchanged: \
-                `resources`, which namespaces and jobs it manages, whether `waitForPodsReady` \
-                blocks admission, and that it still queues Jobs, Spark and each kind in use. It runs \
-                with the gates that were set for it, and with its `waitForPodsReady`, fair \
-                sharing and retention settings; another framework that it no longer queues is a \
-                note. The Helm releases `kueue` and `hopsworks` are still there, have lost or \
-                changed none of their own values, and no revision is a downgrade.",
-            what_to_do: "Give the upgrade your old values, as `helm upgrade --reset-then-reuse-values` \
-                does, and convert the manager's configuration if its API version changes. \
-                Declare a change that you mean with `--expect`.",
-            needs_every_write: false,
-            timed_by: None,
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Checkpoint(hop) => self.on_checkpoint(now, hop, out),

@@ -14,24 +14,21 @@ use crate::{
     view::{Job, Pod, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::PodWritten, Topic::WorkloadWritten],
+    holds_when: "A Spark job's pods ask for what Spark's arithmetic gives, and its Workload is \
+        charged what the release's arithmetic gives.",
+    what_to_do: "If you run a fork or a release of your own, check `spark.arithmetic` in its row \
+        of the release table. Otherwise the release charges Spark differently than is known.",
+    needs_every_write: true,
+    timed_by: None,
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct SparkArithmetic;
 
 impl Checker for SparkArithmetic {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::PodWritten, Topic::WorkloadWritten],
-            holds_when: "A Spark job's pods ask for what Spark's arithmetic gives, and its Workload is \
-                charged what the release's arithmetic gives.",
-            what_to_do: "If you run a fork or a release of your own, check `spark.arithmetic` in its row \
-                of the release table. Otherwise the release charges Spark differently than is \
-                known.",
-            needs_every_write: true,
-            timed_by: None,
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             // A cluster's pods need not ask for the defaults that their Workload is charged.

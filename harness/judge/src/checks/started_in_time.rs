@@ -15,6 +15,18 @@ use crate::{
     view::{ConditionType::*, Id, Job, Name, Phase, Place, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Written, Topic::Admitted, Topic::Event],
+    holds_when: "Within the bound, an admitted job is resumed and its pods are ungated, and a job \
+        that the scenario says must start is admitted and runs a pod. No labelled job stays \
+        suspended in a namespace that Kueue leaves alone.",
+    what_to_do: "The finding says how far the job came. Check that the manager still queues its \
+        kind and its namespace, and read the manager's log.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct StartedInTime {
     /// The jobs that the scenario says must start, and that have not.
@@ -22,20 +34,6 @@ pub(super) struct StartedInTime {
 }
 
 impl Checker for StartedInTime {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Written, Topic::Admitted, Topic::Event],
-            holds_when: "Within the bound, an admitted job is resumed and its pods are ungated, and a job \
-                that the scenario says must start is admitted and runs a pod. No labelled job \
-                stays suspended in a namespace that Kueue leaves alone.",
-            what_to_do: "The finding says how far the job came. Check that the manager still queues its \
-                kind and its namespace, and read the manager's log.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Admitted(workload) if now.cluster.job_ref(workload).is_some() => {

@@ -6,25 +6,23 @@ use crate::{
     view::{ConditionType::Active, Queue},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Written],
+    holds_when: "Within the bound, each queue's counts and a ClusterQueue's reserved totals agree \
+        with its Workloads, and one that is stopped or being deleted does not say that it is \
+        active. The count of pending ones may be lower.",
+    what_to_do: "Either the manager cannot write the status, or its cache is wrong and it admits \
+        by wrong figures. Read its log for failed writes. A restart of the manager rebuilds the \
+        cache.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct StatusIsTrue;
 
 impl Checker for StatusIsTrue {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Written],
-            holds_when: "Within the bound, each queue's counts and a ClusterQueue's reserved totals agree \
-                with its Workloads, and one that is stopped or being deleted does not say that \
-                it is active. The count of pending ones may be lower.",
-            what_to_do: "Either the manager cannot write the status, or its cache is wrong and it admits \
-                by wrong figures. Read its log for failed writes. A restart of the manager \
-                rebuilds the cache.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, _: Context, change: Change, out: &mut Findings) {
         if let Change::Written(write) = change
             && let Some(queue) = write.of::<Queue>().filter(|it| it.is_to("ClusterQueue"))

@@ -8,26 +8,23 @@ use crate::{
     view::{Crd, Name, Object},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Checkpoint],
+    holds_when: "Each CRD stores the release's version, serves none that its webhook cannot \
+        convert, and has no webhook that the release lacks. `status.storedVersions` and the bytes \
+        in etcd are at versions that the release reads, and the first lists the second.",
+    what_to_do: "While a release runs that serves both versions, rewrite every object with an \
+        empty patch. Only then take the old version out of `status.storedVersions`. Replace CRDs \
+        whole, because a merge keeps parts of the old ones.",
+    needs_every_write: false,
+    timed_by: None,
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct StoredVersions;
 
 impl Checker for StoredVersions {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Checkpoint],
-            holds_when: "Each CRD stores the release's version, serves none that its webhook cannot \
-                convert, and has no webhook that the release lacks. `status.storedVersions` and \
-                the bytes in etcd are at versions that the release reads, and the first lists \
-                the second.",
-            what_to_do: "While a release runs that serves both versions, rewrite every object with an \
-                empty patch. Only then take the old version out of `status.storedVersions`. \
-                Replace CRDs whole, because a merge keeps parts of the old ones.",
-            needs_every_write: false,
-            timed_by: None,
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let Change::Checkpoint(Hop { subject, .. }) = change else { return };
         for (kind, _) in KINDS.into_iter().filter(|_| !subject.is_unlisted()) {

@@ -13,6 +13,19 @@ use crate::{
     view::{ConditionType::*, Id, Job, Object, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Found, Topic::WorkloadWritten, Topic::NewLeader],
+    holds_when: "The timeouts of `waitForPodsReady` and a maximum execution time take effect \
+        within the bound once they are up, and not before. A backoff has the right length and is \
+        waited out, and `backoffLimitCount` and `blockAdmission` hold. For pods, Jobs and JobSets, \
+        `PodsReady` agrees with the pods within the bound.",
+    what_to_do: "Compare the manager's `waitForPodsReady` with the one that you meant it to have. \
+        If they agree, this is a fault of Kueue's.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 /// Timestamps are whole seconds, and two of them may each have been cut short.
 const SLACK: i64 = 2;
 
@@ -24,21 +37,6 @@ pub(super) struct TimersFire {
 }
 
 impl Checker for TimersFire {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Found, Topic::WorkloadWritten, Topic::NewLeader],
-            holds_when: "The timeouts of `waitForPodsReady` and a maximum execution time take effect \
-                within the bound once they are up, and not before. A backoff has the right \
-                length and is waited out, and `backoffLimitCount` and `blockAdmission` hold. \
-                For pods, Jobs and JobSets, `PodsReady` agrees with the pods within the bound.",
-            what_to_do: "Compare the manager's `waitForPodsReady` with the one that you meant it to \
-                have. If they agree, this is a fault of Kueue's.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Found(Object::Workload(found)) => self.set(now, &found.id, Some(found)),

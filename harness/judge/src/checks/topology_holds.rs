@@ -17,6 +17,20 @@ use crate::{
     view::{ConditionType::*, Id, Name, Node, Object, Place, Pod, PodSet, Queue, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Found, Topic::Written, Topic::Assigned],
+    holds_when: "A topology assignment satisfies its pods' selectors, required affinity and \
+        tolerations, and the level that they require. Within the bound, a Workload of one pod set \
+        that has room in its quota and on the nodes is admitted, and no admitted pod stays \
+        unschedulable because of where Kueue put it.",
+    what_to_do: "The job holds quota and cannot run, or waits beside free nodes. Check the labels \
+        of the nodes against the Topology and the flavor. If they are right, this is a fault of \
+        Kueue's.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
 #[derive(Default)]
 pub(super) struct TopologyHolds {
     /// The pods for which the scheduler of Kubernetes finds no node.
@@ -24,22 +38,6 @@ pub(super) struct TopologyHolds {
 }
 
 impl Checker for TopologyHolds {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Found, Topic::Written, Topic::Assigned],
-            holds_when: "A topology assignment satisfies its pods' selectors, required affinity and \
-                tolerations, and the level that they require. Within the bound, a Workload of \
-                one pod set that has room in its quota and on the nodes is admitted, and no \
-                admitted pod stays unschedulable because of where Kueue put it.",
-            what_to_do: "The job holds quota and cannot run, or waits beside free nodes. Check the \
-                labels of the nodes against the Topology and the flavor. If they are right, \
-                this is a fault of Kueue's.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: true,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::Found(Object::Pod(pod))

@@ -10,6 +10,18 @@ use crate::{
     view::{Charge, Id, Object, Workload},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::QueueEdited, Topic::WorkloadWritten, Topic::Checkpoint],
+    holds_when: "Each new or larger reservation fits the nominal quota and the borrowing and \
+        lending limits up the Cohort tree, by the harness's own arithmetic: both as they are, and \
+        as they were at the last checkpoint. Quota lowered under admitted work is no violation.",
+    what_to_do: "Look for a Cohort that was missing, or had lost its parent or its limits, at that \
+        moment. If there is none, this is a fault of Kueue's.",
+    needs_every_write: true,
+    timed_by: Some(Bound::StaleView),
+    needs_manager: false,
+};
+
 #[derive(Default)]
 pub(super) struct WithinQuota {
     /// The ClusterQueues and Cohorts of the last checkpoint.
@@ -19,21 +31,6 @@ pub(super) struct WithinQuota {
 }
 
 impl Checker for WithinQuota {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::QueueEdited, Topic::WorkloadWritten, Topic::Checkpoint],
-            holds_when: "Each new or larger reservation fits the nominal quota and the borrowing and \
-                lending limits up the Cohort tree, by the harness's own arithmetic: both as they \
-                are, and as they were at the last checkpoint. Quota lowered under admitted work \
-                is no violation.",
-            what_to_do: "Look for a Cohort that was missing, or had lost its parent or its limits, at \
-                that moment. If there is none, this is a fault of Kueue's.",
-            needs_every_write: true,
-            timed_by: Some(Bound::StaleView),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::WorkloadWritten(write) if !now.is_early() => self.judge(now, write, out),

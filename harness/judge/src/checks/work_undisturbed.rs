@@ -17,6 +17,30 @@ use crate::{
     view::{ConditionType::*, Id, Job, Meta, Name, Object, Owner, Phase, Pod, Workload, unix_ms},
 };
 
+pub(super) const ABOUT: About = About {
+    follows: &[
+        Topic::Found,
+        Topic::PodWritten,
+        Topic::WorkloadWritten,
+        Topic::NewLeader,
+        Topic::Forgotten,
+        Topic::Checkpoint,
+        Topic::Dumped,
+        Topic::Dumps,
+    ],
+    holds_when: "At no revision is a Workload deleted, finished or stripped of its quota before \
+        its work ends, or made to pass an admission check again. No running pod is stopped, \
+        restarted or fails. No manager begins to wait for pods under old jobs that it could evict; \
+        in `watch` that is a note. Pods of Deployments, DaemonSets and StatefulSets are exempt, \
+        unless they are queued or belong to a job.",
+    what_to_do: "Jobs would lose their progress. Look at the step in which it happened. Before a \
+        move to 0.19 or later, mark the admitted Workloads `PodsReady`. Let Spark applications end \
+        before Kueue begins to queue them.",
+    needs_every_write: true,
+    timed_by: None,
+    needs_manager: false,
+};
+
 /// The reasons for an eviction that follow from a policy or from someone's request.
 const BY_POLICY: [&str; 9] = [
     "Preempted",
@@ -46,32 +70,6 @@ pub(super) struct WorkUndisturbed {
 }
 
 impl Checker for WorkUndisturbed {
-    fn about(&self) -> About {
-        About {
-            follows: &[
-                Topic::Found,
-                Topic::PodWritten,
-                Topic::WorkloadWritten,
-                Topic::NewLeader,
-                Topic::Forgotten,
-                Topic::Checkpoint,
-                Topic::Dumped,
-                Topic::Dumps,
-            ],
-            holds_when: "At no revision is a Workload deleted, finished or stripped of its quota before \
-                its work ends, or made to pass an admission check again. No running pod is \
-                stopped, restarted or fails. No manager begins to wait for pods under old jobs \
-                that it could evict; in `watch` that is a note. Pods of Deployments, DaemonSets \
-                and StatefulSets are exempt, unless they are queued or belong to a job.",
-            what_to_do: "Jobs would lose their progress. Look at the step in which it happened. Before a \
-                move to 0.19 or later, mark the admitted Workloads `PodsReady`. Let Spark \
-                applications end before Kueue begins to queue them.",
-            needs_every_write: true,
-            timed_by: None,
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             // A pod that ran before recording began is unqueued if its application has no Workload.

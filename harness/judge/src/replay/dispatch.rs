@@ -47,15 +47,11 @@ fn bit(topic: Topic) -> u32 {
 
 impl Checks {
     pub(super) fn all() -> Self {
-        Self::of(checks::all())
-    }
-
-    fn of(checkers: Vec<(Check, Box<dyn Checker>)>) -> Self {
-        let entry = |(check, checker): (_, Box<dyn Checker>)| {
-            let topics = checker.about().follows.iter().fold(0, |all, it| all | bit(*it));
-            Entry { check, checker, topics, is_stale: true, panic: None }
+        let entry = |&check: &Check| {
+            let topics = checks::about(check).follows.iter().fold(0, |all, it| all | bit(*it));
+            Entry { check, checker: checks::checker(check), topics, is_stale: true, panic: None }
         };
-        Self(checkers.into_iter().map(entry).collect())
+        Self(Check::ALL.iter().map(entry).collect())
     }
 
     /// Tells each check of those changes that it follows.
@@ -130,18 +126,17 @@ fn a_check_that_panics_is_named_and_the_others_go_on() {
     struct Counting(Check);
 
     impl Checker for Counting {
-        fn about(&self) -> About {
-            About { follows: &[Topic::End], ..checks::descriptions()[&self.0] }
-        }
-
         fn on(&mut self, _: Context, _: Change, out: &mut Findings) {
             out.exercise(self.0);
             assert!(self.0 != Check::HeldBack, "out of range");
         }
     }
 
-    let counting = |check| (check, Box::new(Counting(check)) as _);
-    let mut checks = Checks::of(vec![counting(Check::HeldBack), counting(Check::RightQueue)]);
+    let mut checks = Checks::all();
+    checks.0.retain(|it| [Check::HeldBack, Check::RightQueue].contains(&it.check));
+    for entry in &mut checks.0 {
+        (entry.checker, entry.topics) = (Box::new(Counting(entry.check)), bit(Topic::End));
+    }
     let (state, mut out) = (crate::state::context::State::default(), Findings::default());
     (0..2).for_each(|_| checks.tell(state.now(), &[Change::NewLeader, Change::End], &mut out));
     assert_eq!(out.exercised, [(Check::HeldBack, 1), (Check::RightQueue, 2)].into());

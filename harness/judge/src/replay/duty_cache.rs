@@ -31,10 +31,11 @@ pub(super) struct News {
     pub(super) unseen_ms: u64,
 }
 
-/// What a duty was worked out from. Each stands for a [`Scope`].
+/// What a duty was worked out from: the suspicions, or else a [`Scope`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Source {
     Cluster(Check),
+    Suspicions,
     /// The name of a ClusterQueue.
     Waiting(Name),
     /// A job, a Workload or a queue.

@@ -11,7 +11,7 @@ pub struct Explanation {
 }
 
 pub fn check(check: Check) -> Explanation {
-    let about = checks::descriptions()[&check];
+    let about = checks::about(check);
     // The two checks of rules have the same causes.
     let owner = if check == Check::ReleaseRules { Check::AdmissionRules } else { check };
     let causes = CauseCode::ALL.iter().copied().filter(|it| it.check() == owner).collect();

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{
     deadlines::Deadlines,
     dispatch::{Checks, pair_up},
-    duty_cache::DutyCache,
+    duty_cache::{DutyCache, News, Source},
     lapses::Lapses,
     reading::{Line, Place},
     relevance,
@@ -302,8 +302,9 @@ impl Judge {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        let now = self.state.now();
-        for news in self.duties.update(now, &mut self.checks) {
+        let (now, duties) = (self.state.now(), self.out.suspicions.duties());
+        let suspicions = News { source: Source::Suspicions, duties, unseen_ms: 0 };
+        for news in self.duties.update(now, &mut self.checks).into_iter().chain([suspicions]) {
             self.deadlines.set(news, &mut self.out);
         }
         let due =
@@ -366,6 +367,7 @@ impl Judge {
 
     fn publish(&mut self, changes: &[Change]) {
         let now = self.state.now();
+        changes.iter().for_each(|it| self.out.suspicions.follow(now, *it));
         self.checks.tell(now, changes, &mut self.out);
         for change in changes {
             self.duties.follow(now, *change);

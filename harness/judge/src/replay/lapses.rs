@@ -36,10 +36,9 @@ impl Lapses {
 
     /// A write that was missed could explain what was found there.
     pub(crate) fn withdraw_findings(&self, out: &mut Findings) {
-        let checks = checks::descriptions();
         for finding in &mut out.all {
             if finding.severity != Severity::Note
-                && checks[&finding.check].needs_every_write
+                && checks::about(finding.check).needs_every_write
                 && (self.revisions.iter().any(|it| it.contains(&finding.revision))
                     || self.undecoded.values().any(|since| *since <= finding.revision))
             {

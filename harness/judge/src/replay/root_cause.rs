@@ -49,14 +49,13 @@ pub(crate) fn fold(findings: &mut [Finding]) -> Option<RootCause> {
     let violations = findings.iter().enumerate().filter(|it| it.1.severity == Severity::Violation);
     let failures = violations.rev().filter_map(|(index, it)| Some((index, failure(it)?)));
     let (own, (failure, summary)) = failures.max_by_key(|it| it.1.0)?;
-    let checks = checks::descriptions();
     // A script may fail after its upgrade, and then what is wrong is wrong by itself.
     for (index, finding) in findings.iter_mut().enumerate() {
         let is_of_a_crd = matches!(finding.cause, Cause::Unreadable { .. } | Cause::CrdGone);
         finding.consequence = failure != Failure::Step
             && index != own
             && finding.severity == Severity::Violation
-            && (checks[&finding.check].needs_manager
+            && (checks::about(finding.check).needs_manager
                 || finding.check == Check::RunbookCompletes && failure == Failure::Crash
                 || is_of_a_crd && failure != Failure::OtherRelease);
     }

@@ -23,11 +23,10 @@ impl Starvation {
 
     /// A violation that follows a quarter of its bound of starvation proves nothing.
     pub(crate) fn withdraw_findings(&self, bounds: Bounds, out: &mut Findings) {
-        let checks = checks::descriptions();
         for finding in out.all.iter_mut().filter(|it| it.severity == Severity::Violation) {
             let timed_by = match finding.cause {
                 Cause::EvictedThoughReady { lately: true } => Some(Bound::Act),
-                _ => checks[&finding.check].timed_by,
+                _ => checks::about(finding.check).timed_by,
             };
             let Some(bound) = timed_by.map(|it| it.ms(bounds)) else { continue };
             let starved = self.between(finding.ms.saturating_sub(bound), finding.ms);

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::{snapshot::Changes, summary::Conversion};
 use crate::{
+    scheduler::suspicions::Suspicions,
     state::{cluster::Cluster, context::Mode},
     view::Object,
 };
@@ -38,6 +39,7 @@ pub(crate) struct Findings {
     pub(crate) known_deviations: Vec<Deviation>,
     /// What has happened to each Workload, its job and its pods since it last got quota.
     pub(crate) milestones: hashbrown::HashMap<String, Vec<Milestone>>,
+    pub(crate) suspicions: Suspicions,
     pub(crate) mode: Mode,
     /// How many findings have been given the name of their job.
     named: usize,

@@ -7,6 +7,7 @@ use queueproof_model::cause::Cause;
 
 use crate::{
     state::{
+        change::Change,
         context::Context,
         duty::{Bound, Duty},
         quota::Ledger,
@@ -65,7 +66,8 @@ impl Suspicions {
     }
 
     /// Drops the suspicions that a new reservation explains.
-    pub(crate) fn on_reserved(&mut self, now: Context, workload: &Workload) {
+    pub(crate) fn follow(&mut self, now: Context, change: Change) {
+        let Change::Reserved(workload, _) = change else { return };
         // By then a suspicion has been reported, however starved the machine.
         let bounds = now.manifest.bounds;
         self.0.retain(|it| now.ms <= it.ms + 10 * bounds.stale_ms.max(bounds.act_ms));
@@ -79,8 +81,8 @@ impl Suspicions {
     }
 
     /// Each is a violation once it has stood for the stale-view bound.
-    pub(crate) fn duties(&self) -> impl Iterator<Item = Duty> {
+    pub(crate) fn duties(&self) -> Vec<Duty> {
         let duty = |it: &Raised| Duty::of_anyone(&it.object, it.suspicion.cause.clone());
-        self.0.iter().map(move |it| Duty { bound: Bound::StaleView, ..duty(it) })
+        self.0.iter().map(|it| Duty { bound: Bound::StaleView, ..duty(it) }).collect()
     }
 }

@@ -25,7 +25,7 @@ macro_rules! causes {
 
         /// Calls another macro with the name of every check.
         #[macro_export]
-        macro_rules! with_every_check { ($other:ident) => { $other!($($check)+) }; }
+        macro_rules! with_every_check { ($other:ident) => { $other! { $($check)+ } }; }
 
         /// Why a check made a finding. It prints as the finding's message.
         #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]

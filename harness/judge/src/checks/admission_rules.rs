@@ -1,5 +1,4 @@
-//! Does the history bear out what the scenario claims for a rule? The two checks differ only in
-//! their family.
+//! Does the history bear out what the scenario claims for a rule?
 
 use queueproof_model::{
     claim::{Claim, Predicate},
@@ -12,8 +11,17 @@ use wildmatch::WildMatch;
 use super::checker::*;
 use crate::view::Id;
 
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Written, Topic::Event],
+    holds_when: "What a scenario claims for a rule about admission comes true.",
+    what_to_do: "The finding names the rule. The page of rules says what each demands, and which \
+        scenario tries it.",
+    needs_every_write: true,
+    timed_by: Some(Bound::Act),
+    needs_manager: false,
+};
+
 pub(super) type AdmissionRules = Rules<false>;
-pub(super) type ReleaseRules = Rules<true>;
 
 struct Order {
     predicates: Vec<Predicate>,
@@ -47,21 +55,6 @@ impl<const IS_OF_RELEASE: bool> Rules<IS_OF_RELEASE> {
 }
 
 impl<const IS_OF_RELEASE: bool> Checker for Rules<IS_OF_RELEASE> {
-    fn about(&self) -> About {
-        About {
-            follows: &[Topic::Written, Topic::Event],
-            holds_when: match IS_OF_RELEASE {
-                false => "What a scenario claims for a rule about admission comes true.",
-                true => "What a scenario claims for a rule about release comes true.",
-            },
-            what_to_do: "The finding names the rule. The page of rules says what each demands, and which \
-                scenario tries it.",
-            needs_every_write: true,
-            timed_by: Some(Bound::Act),
-            needs_manager: false,
-        }
-    }
-
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         let Change::Event(event) = change else {
             return self.own_case().into_iter().for_each(|it| it.look(now, out));
