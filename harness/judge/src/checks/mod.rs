@@ -51,11 +51,11 @@ macro_rules! checkers {
     ($($check:ident)+) => {
         pastey::paste! {
             pub(crate) fn about(check: Check) -> About {
-                match check { $(Check::$check => [<$check:snake>]::ABOUT),+ }
+                [$([<$check:snake>]::ABOUT),+][check as usize]
             }
 
-            pub(crate) fn checker(check: Check) -> Box<dyn Checker> {
-                match check { $(Check::$check => Box::<[<$check:snake>]::$check>::default()),+ }
+            pub(crate) fn all() -> Vec<(Check, Box<dyn Checker>)> {
+                vec![$((Check::$check, Box::<[<$check:snake>]::$check>::default())),+]
             }
         }
     };

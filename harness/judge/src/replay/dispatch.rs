@@ -47,11 +47,11 @@ fn bit(topic: Topic) -> u32 {
 
 impl Checks {
     pub(super) fn all() -> Self {
-        let entry = |&check: &Check| {
+        let entry = |(check, checker)| {
             let topics = checks::about(check).follows.iter().fold(0, |all, it| all | bit(*it));
-            Entry { check, checker: checks::checker(check), topics, is_stale: true, panic: None }
+            Entry { check, checker, topics, is_stale: true, panic: None }
         };
-        Self(Check::ALL.iter().map(entry).collect())
+        Self(checks::all().into_iter().map(entry).collect())
     }
 
     /// Tells each check of those changes that it follows.
