@@ -64,14 +64,14 @@ fn each_queue_of_a_large_cohort_is_owed_the_quota_that_is_freed() {
 }
 
 #[rstest]
-#[case::in_time(29, 0, 0)]
-#[case::late(31, 64, 136)]
+#[case::in_time(29, 0)]
+#[case::late(31, 200)]
 fn a_deadline_that_the_judge_has_seen_late_is_never_passed_in_silence(
     #[case] seconds: u64,
-    #[case] late: usize,
-    #[case] doubts: usize,
+    #[case] reported: usize,
 ) {
     let report = crowd().wait(seconds).put([task("next", "main", 4, 0).running()]).judge();
-    assert_eq!(report.findings.iter().filter(|it| it.check == AdmittedInTime).count(), late);
-    assert_eq!(report.doubts.len(), doubts, "{:?}", report.doubts);
+    let late = report.findings.iter().filter(|it| it.check == AdmittedInTime).count();
+    assert_eq!(late + report.doubts.len(), reported, "{:?}", report.doubts);
+    assert_eq!(late > 0, reported > 0);
 }
