@@ -73,12 +73,9 @@ impl ClusterDescription {
             gates.retain(|name, _| !own.gate_flags.contains_key(name));
         }
         if let Some(values) = given.values.as_ref().filter(|it| it.has(GATE_FLAGS)) {
+            let is_on = |flag: &Value| flag["enabled"] == true || flag["enabled"] == "true";
             let flags = values.list(GATE_FLAGS).iter();
-            own.gate_flags = flags
-                .map(|it| {
-                    (it.text("name").into(), it["enabled"] == true || it["enabled"] == "true")
-                })
-                .collect();
+            own.gate_flags = flags.map(|it| (it.text("name").into(), is_on(it))).collect();
             // Kueue does not start with gates in both places.
             in_dump.iter_mut().for_each(|it| it["featureGates"] = Value::Null);
         }
@@ -137,36 +134,38 @@ impl ClusterDescription {
 
     /// The release that runs.
     pub fn release(&self, table: &Table) -> Result<Release, BadInput> {
-        let seen = table.kueue(&self.installation.release);
+        let (seen, image) = (table.kueue(&self.installation.release), &self.installation.image);
         let Some(from) = &self.from else {
-            return seen.map_err(|error| match self.was_seen {
-                true => BadInput(format!(
-                    "give --from, as the manager's image {} names no release: {error}",
-                    self.installation.image
-                )),
-                false => BadInput(
-                    "give --from, as the input does not say which release of Kueue runs".into(),
-                ),
+            return seen.map_err(|error| {
+                BadInput(match self.was_seen {
+                    true => format!(
+                        "give --from, as the manager's image {image} names no release: {error}"
+                    ),
+                    false => {
+                        "give --from, as the input does not say which release of Kueue runs".into()
+                    }
+                })
             });
         };
         let given = table.kueue(from)?;
-        match seen {
-            Ok(seen)
-                if seen.version != given.version
-                    && seen.in_place_of != Some(given.name.clone()) =>
-            {
-                Err(BadInput(format!(
-                    "--from is {from}, but the input shows {}; leave --from out",
-                    seen.title()
-                )))
-            }
-            _ => Ok(given),
-        }
+        let is_another = |it: &Release| {
+            it.version != given.version && it.in_place_of.as_ref() != Some(&given.name)
+        };
+        let Some(seen) = seen.ok().filter(is_another).map(|it| it.title()) else {
+            return Ok(given);
+        };
+        Err(BadInput(format!("--from is {from}, but the input shows {seen}; leave --from out")))
     }
 
     /// The objects of a kind that is neither a job nor a Workload.
     pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
         self.objects.iter().filter(move |it| it.kind() == kind)
+    }
+
+    /// The ClusterQueues that ask for admission fair sharing.
+    pub(crate) fn queues_ordered_by_usage(&self) -> impl Iterator<Item = &Value> {
+        let queues = self.all("ClusterQueue");
+        queues.filter(|it| it.text("spec.admissionScope.admissionMode").starts_with("Usage"))
     }
 
     /// Only the work that mentions `word` is opened, here and in the functions that call this one.
@@ -187,8 +186,7 @@ impl ClusterDescription {
     pub(crate) fn jobs(&self, word: &str) -> impl Iterator<Item = Value> {
         let is_queued = |it: &Value| jobs::is_job(it) && jobs::is_handed_to_kueue(it);
         self.opened(word, |it| it.group != GROUP)
-            .filter(is_queued)
-            .filter(|it| !jobs::has_ended(it))
+            .filter(move |it| is_queued(it) && !jobs::has_ended(it))
     }
 
     /// The Workloads that have not finished.
@@ -207,11 +205,8 @@ impl ClusterDescription {
         is_wanted: impl Fn(&str, &Value) -> bool,
     ) -> Vec<String> {
         let has_it = |it: &Value| holds(it, &|key, it| key.contains(word) && is_wanted(key, it));
-        self.jobs(word)
-            .chain(self.workloads(word))
-            .filter(has_it)
-            .map(|it| it.id().to_string())
-            .collect()
+        let work = self.jobs(word).chain(self.workloads(word));
+        work.filter(has_it).map(|it| it.id().to_string()).collect()
     }
 
     /// Kubeflow's applications and schedules that name a queue.
@@ -230,26 +225,20 @@ impl Given {
     /// The manager's configuration, if it is given by itself or among the values.
     pub fn whole_config(&self) -> Result<Option<Value>> {
         let values = self.values.as_ref().filter(|it| !it.is_null());
-        ensure!(
-            values.is_none_or(Value::is_object),
-            BadInput("--values: the file is not a map".into())
-        );
+        let is_map = values.is_none_or(Value::is_object);
+        ensure!(is_map, BadInput("--values: the file is not a map".into()));
         let in_values = values.and_then(|it| it.at(CONFIG).as_str()).map(yaml::parse::<Value>);
-        let in_values = in_values
-            .transpose()
-            .map_err(|_| BadInput(format!("--values: {CONFIG} is not valid YAML")))?;
+        let not_yaml = |_| BadInput(format!("--values: {CONFIG} is not valid YAML"));
+        let in_values = in_values.transpose().map_err(not_yaml)?;
         let own = self.config.as_ref().map(|it| match it["data"][MANAGER_CONFIG_KEY].as_str() {
             Some(text) => yaml::parse(text).unwrap_or_default(),
             None => it.clone(),
         });
         let config = own.or(in_values);
+        let group = format!("config.{GROUP}");
         ensure!(
-            config
-                .iter()
-                .all(|it| it.kind() == "Configuration" && it.group() == format!("config.{GROUP}")),
-            BadInput(format!(
-                "the manager's configuration must be a Configuration of config.{GROUP}"
-            ))
+            config.iter().all(|it| it.kind() == "Configuration" && it.group() == group),
+            BadInput(format!("the manager's configuration must be a Configuration of {group}"))
         );
         Ok(config)
     }

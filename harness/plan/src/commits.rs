@@ -16,25 +16,28 @@ use crate::{
     files::Document, plan::Plan, saved::PAUSE, settings::FRAMEWORKS, steps::needs_downtime,
 };
 
+/// The `apiVersion` and the kind of the object by which Flux or Argo CD manages Kueue.
+pub fn reconciler_kind(installer: InstalledBy) -> (&'static str, &'static str) {
+    match installer {
+        InstalledBy::Flux => (HELM_RELEASE, "HelmRelease"),
+        _ => (APPLICATION, "Application"),
+    }
+}
+
 impl Plan {
     fn is_by_flux(&self) -> bool {
         self.installation.installed_by == InstalledBy::Flux
     }
 
     fn patch_of(&self, own: &Reconciled, spec: Value) -> Value {
-        let (version, kind) = if self.is_by_flux() {
-            (HELM_RELEASE, "HelmRelease")
-        } else {
-            (APPLICATION, "Application")
-        };
+        let (version, kind) = reconciler_kind(self.installation.installed_by);
         json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": own.namespace, "name": own.name}, "spec": spec})
     }
 
     /// In the order in which they are to be made.
     pub(crate) fn commits(&self) -> Result<Vec<Document>> {
-        let (Some(own), mut commits) = (&self.installation.reconciled, Vec::new()) else {
-            return Ok(Vec::new());
-        };
+        let Some(own) = &self.installation.reconciled else { return Ok(Vec::new()) };
+        let mut commits = Vec::new();
         let mut config = self.route.from.default_config.clone();
         self.guarded().into_iter().for_each(|it| drop(take(&mut config, it)));
         json_patch::merge(&mut config, &self.guarded_settings());
@@ -42,17 +45,12 @@ impl Plan {
         for (index, (old, new)) in self.route.legs().enumerate() {
             let (version, is_paused) = (new.version.to_string(), needs_downtime(old, new));
             if is_paused {
-                let spec = if self.is_by_flux() {
-                    json!({"suspend": true})
-                } else {
-                    json!({"syncPolicy": {"automated": null}})
+                let spec = match self.is_by_flux() {
+                    true => json!({"suspend": true}),
+                    false => json!({"syncPolicy": {"automated": null}}),
                 };
-                let about = "Keeps it from undoing the next steps.".into();
-                commits.push(Document {
-                    name: PAUSE.into(),
-                    about,
-                    content: self.patch_of(own, spec),
-                });
+                let about = "Keeps it from undoing the next steps.";
+                commits.push(Document::new(PAUSE, about, self.patch_of(own, spec)));
             }
             let mut spec = json!({});
             match &own.chart_source {
@@ -68,10 +66,7 @@ impl Plan {
                 None => put(&mut spec, "source.targetRevision", json!(version)),
             }
             json_patch::merge(&mut spec, &self.safeguards(own, is_paused));
-            json_patch::merge(
-                &mut config,
-                &self.settings[index].patch_to(&self.settings[index + 1]),
-            );
+            json_patch::merge(&mut config, &self.config_patch(index));
             let (mut values, mut patch) = (self.values_of(index + 1), self.patch_of(own, spec));
             put(&mut values, IMAGE_TAG, Value::Null);
             put(&mut values, CONFIG, yaml::print(&config)?.into());
@@ -79,11 +74,7 @@ impl Plan {
             let about = format!(
                 "Moves to {version}. Commit the copy that the upgrade writes, which has the rest of your manager's configuration too."
             );
-            commits.push(Document {
-                name: format!("commit-{version}.yaml"),
-                about,
-                content: patch,
-            });
+            commits.push(Document::new(&format!("commit-{version}.yaml"), &about, patch));
         }
         Ok(commits)
     }

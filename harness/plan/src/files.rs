@@ -26,6 +26,12 @@ pub(crate) struct Document {
     pub(crate) content: Value,
 }
 
+impl Document {
+    pub(crate) fn new(name: &str, about: &str, content: Value) -> Self {
+        Self { name: name.into(), about: about.into(), content }
+    }
+}
+
 fn script(command: &str) -> String {
     format!(
         "#!/bin/sh\n\
@@ -59,23 +65,18 @@ impl Plan {
 
     pub(crate) fn documents(&self) -> Result<Vec<Document>> {
         let mut all = Vec::new();
-        let mut add = |name: &str, about: &str, content| {
-            all.push(Document { name: name.into(), about: about.into(), content })
-        };
+        let mut add =
+            |name: &str, about: &str, content| all.push(Document::new(name, about, content));
         let about = "The upgrade does not begin unless the manager has these settings.";
         add(SETTINGS, about, self.guarded_settings());
         let about = "What the upgrade changes on purpose, for `watch` and `diff`.";
         add(EXPECT, about, json!([self.intended(), self.accepted_losses()].concat()));
-        add(
-            EXPECT_BACK,
-            "What the way back is meant to change, for --expect.",
-            json!(self.intended_back()),
-        );
+        let about = "What the way back is meant to change, for --expect.";
+        add(EXPECT_BACK, about, json!(self.intended_back()));
         for (index, hop) in self.route.hops.iter().enumerate() {
-            let (version, patch) =
-                (&hop.release.version, self.settings[index].patch_to(&self.settings[index + 1]));
+            let version = &hop.release.version;
             let about = "Merged into the manager's configuration. A null removes a setting.";
-            add(&format!("config-{version}.yaml"), about, patch);
+            add(&format!("config-{version}.yaml"), about, self.config_patch(index));
             if self.installation.installed_by == InstalledBy::Helm {
                 let about = "Given after the release's own values.";
                 add(&format!("values-{version}.yaml"), about, self.values_of(index + 1));

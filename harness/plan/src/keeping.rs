@@ -128,13 +128,10 @@ pub(crate) async fn compare(
             (_, answer) => {
                 let is_silent = matches!(answer, Answer::Silent);
                 compared.unchecked.extend(is_silent.then(|| stop.release.name.clone()));
-                let written = changes(
-                    &whole.as_written(&route.from, whole.start),
-                    &whole.as_written(stop, settings),
-                );
-                for dropped in
-                    written.iter().filter(|it| it.after.is_null() && !is_tuning(&it.path))
-                {
+                let (old, new) =
+                    (whole.as_written(&route.from, start), whole.as_written(stop, settings));
+                let is_dropped = |it: &&Difference| it.after.is_null() && !is_tuning(&it.path);
+                for dropped in changes(&old, &new).iter().filter(is_dropped) {
                     compared.lost.entry(dropped.path.clone()).or_insert(change(dropped));
                 }
                 continue;

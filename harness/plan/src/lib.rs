@@ -4,7 +4,6 @@ mod cluster;
 mod commits;
 mod convert;
 mod files;
-mod guard;
 mod keeping;
 mod managers;
 mod plan;
@@ -19,8 +18,9 @@ mod text;
 mod warnings;
 
 pub use cluster::{ClusterDescription, Given, full_name};
+pub use commits::reconciler_kind;
 pub use convert::{Conversion, Converter, Remark};
-pub use plan::Plan;
+pub use plan::{Plan, may_change};
 pub use route::{Route, Stop};
 pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
 pub use settings::{ManagerSettings, flag_list, flag_values, merge_patch};

@@ -54,11 +54,8 @@ impl Stop {
     pub(crate) async fn learn_gates(&mut self) -> Result<()> {
         let plain =
             json!({"apiVersion": format!("config.kueue.x-k8s.io/{}", self.release.api.config)});
-        let Answer::Takes(Effective { gates: own, .. }) =
-            self.ask(&plain, &BTreeMap::new()).await?
-        else {
-            return Ok(());
-        };
+        let answer = self.ask(&plain, &BTreeMap::new()).await?;
+        let Answer::Takes(Effective { gates: own, .. }) = answer else { return Ok(()) };
         for (_, gate) in self.release.gates.iter_mut().filter(|it| !own.contains_key(it.0)) {
             gate.state = GateState::Absent;
         }

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use queueproof_model::{
-    config::TOPOLOGY_GATE,
+    config::{ADMISSION_SETTINGS, TOPOLOGY_GATE},
     installation::Installation,
     intended::Intended,
-    object::{Object, put},
+    masking::MASK,
+    object::{Object, pick, put},
     release::Release,
     values::{CONFIG, GATE_FLAGS},
 };
@@ -17,7 +18,7 @@ use crate::{
     cluster::ClusterDescription,
     keeping::Compared,
     route::Route,
-    settings::{Choices, ManagerSettings, REMOVED, flag_values},
+    settings::{Choices, FRAMEWORKS, ManagerSettings, REMOVED, flag_values},
     settled::Settled,
     steps::{self, Hop},
     warnings::{self, AnsweredNote, Level, Upgrade, Warning},
@@ -63,6 +64,7 @@ impl Plan {
         found.sort_by_key(|it| it.level);
         notes.sort_by_key(|it| semver::Version::parse(it.since).ok());
         let arithmetic = |it: &Release| it.spark.map(|it| it.arithmetic);
+        let queues = cluster.all("ClusterQueue").filter(|it| !it.is_terminating());
         Ok(Self {
             installation: cluster.installation.clone(),
             kustomization: cluster.kustomization.clone(),
@@ -72,11 +74,7 @@ impl Plan {
                 || cluster.spark().next().is_some()
                     && settings[0].queues_spark(from)
                     && arithmetic(from) != arithmetic(to),
-            cluster_queues: cluster
-                .all("ClusterQueue")
-                .filter(|it| !it.is_terminating())
-                .map(|it| it.name().into())
-                .collect(),
+            cluster_queues: queues.map(|it| it.name().into()).collect(),
             warnings: found,
             notes,
             compared,
@@ -87,7 +85,27 @@ impl Plan {
     }
 
     pub fn needs_a_decision(&self) -> bool {
-        self.warnings.iter().any(|it| it.level <= Level::Decide)
+        self.warnings.iter().any(|it| matches!(it.level, Level::Blocks | Level::Decide))
+    }
+
+    /// The settings that the plan rests on. The frameworks are carried over, whatever they are.
+    pub(crate) fn guarded(&self) -> Vec<&'static str> {
+        let start = &self.settings[0].config;
+        let keeps_frameworks =
+            self.settings.iter().all(|it| it.config.at(FRAMEWORKS) == start.at(FRAMEWORKS));
+        let is_left_out = |path: &str| {
+            path == FRAMEWORKS && keeps_frameworks || start.at(path).to_string().contains(MASK)
+        };
+        ADMISSION_SETTINGS.into_iter().filter(|it| !is_left_out(it)).collect()
+    }
+
+    pub(crate) fn guarded_settings(&self) -> Value {
+        pick(&self.settings[0].config, &self.guarded())
+    }
+
+    /// The merge patch that a hop applies to the manager's configuration.
+    pub(crate) fn config_patch(&self, hop: usize) -> Value {
+        self.settings[hop].patch_to(&self.settings[hop + 1])
     }
 
     /// What the plan sets among the values of a stop, beside the configuration.
@@ -101,21 +119,15 @@ impl Plan {
 
     /// The changes that the upgrade makes on purpose, and that a check would take for losses.
     pub fn intended(&self) -> Vec<Intended> {
-        let topology = self.dropped_topology().into_iter();
-        topology
-            .chain(self.changed_settings(self.settings.iter().zip(&self.settings[1..])))
-            .collect()
+        let settings = self.changed_settings(self.settings.iter().zip(&self.settings[1..]));
+        self.dropped_topology().into_iter().chain(settings).collect()
     }
 
     /// The changes that the way back is meant to make.
     pub fn intended_back(&self) -> Vec<Intended> {
         let topology = self.dropped_topology().map(|it| Intended { to: None, ..it });
-        let ends = [
-            (&self.settings[0], &self.route.from.release),
-            (&self.settings[self.hops.len()], self.route.to()),
-        ];
-        let loses_topologies =
-            ends.map(|(it, release)| it.is_on(TOPOLOGY_GATE, release)) == [false, true];
+        let loses_topologies = !self.settings[0].is_on(TOPOLOGY_GATE, &self.route.from.release)
+            && self.settings[self.hops.len()].is_on(TOPOLOGY_GATE, self.route.to());
         let lost = [
             ("queuesSpark", self.choices.starts_to_queue_spark),
             (TOPOLOGY_GATE, loses_topologies),
@@ -172,13 +184,13 @@ impl Plan {
     }
 }
 
+/// The base of a change to an object that is no violation, whether it happens or not.
+pub fn may_change(object: impl ToString) -> Intended {
+    Intended { object: object.to_string(), optional: true, ..Intended::default() }
+}
+
 fn optional(object: &str, field: &str) -> Intended {
-    Intended {
-        object: object.into(),
-        field: Some(field.into()),
-        optional: true,
-        ..Intended::default()
-    }
+    Intended { field: Some(field.into()), ..may_change(object) }
 }
 
 fn assumptions(cluster: &ClusterDescription, route: &Route, compared: &Compared) -> Vec<String> {

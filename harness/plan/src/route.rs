@@ -81,12 +81,8 @@ impl Route {
         let bridges = bridges(&from.release, &to.release, &candidates)?;
         let stops =
             bridges.iter().filter_map(|it| others.iter().find(|own| own.release.name == it.name));
-        Ok(Self {
-            from,
-            hops: stops.cloned().chain([to]).collect(),
-            missing: Vec::new(),
-            faults: Vec::new(),
-        })
+        let hops = stops.cloned().chain([to]).collect();
+        Ok(Self { from, hops, missing: Vec::new(), faults: Vec::new() })
     }
 
     pub fn to(&self) -> &Release {

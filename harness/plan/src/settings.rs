@@ -109,11 +109,8 @@ impl ManagerSettings {
         if choices.starts_to_queue_spark && is_last {
             gates.insert(SPARK_GATE.into(), true);
             if !self.queues(SPARK_FRAMEWORK) {
-                put(
-                    &mut config,
-                    FRAMEWORKS,
-                    json!([frameworks(&self.config), vec![SPARK_FRAMEWORK]].concat()),
-                );
+                let queued = [frameworks(&self.config), vec![SPARK_FRAMEWORK]].concat();
+                put(&mut config, FRAMEWORKS, json!(queued));
             }
         }
         turn_off_dependants(&mut gates, release);
@@ -166,10 +163,8 @@ pub fn merge_patch(old: &Value, new: &Value) -> Value {
     for (key, value) in old.iter().filter(|it| !new.contains_key(it.0)) {
         // Only some of the settings below it are known.
         let is_partial = key == "integrations";
-        patch.insert(
-            key.clone(),
-            if is_partial { merge_patch(value, &json!({})) } else { Value::Null },
-        );
+        let removal = if is_partial { merge_patch(value, &json!({})) } else { Value::Null };
+        patch.insert(key.clone(), removal);
     }
     for (key, value) in new.iter().filter(|it| old.get(it.0) != Some(it.1)) {
         patch.insert(key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value));

@@ -191,8 +191,8 @@ pub(crate) fn of(
         forward.after.extend((!alpha.is_empty()).then_some(Step::RefreshCollector));
         if old.api.stored != new.api.stored {
             let is_last = index + 1 == route.hops.len();
-            (if is_last { &mut forward.after } else { &mut forward.if_last })
-                .push(rewrite(new, None));
+            let steps = if is_last { &mut forward.after } else { &mut forward.if_last };
+            steps.push(rewrite(new, None));
         }
         hops.push(Hop { forward, back });
     }

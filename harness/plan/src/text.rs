@@ -4,6 +4,7 @@ use queueproof_model::{installation::InstalledBy, object::Object};
 use serde_json::{Value, json};
 
 use crate::{
+    commits::reconciler_kind,
     plan::Plan,
     steps::Step,
     warnings::{Answer, AnsweredNote, Warning},
@@ -31,12 +32,7 @@ impl Plan {
         let own = &self.installation;
         let what = match (&own.helm_release, &self.kustomization) {
             _ if let Some(it) = &own.reconciled => {
-                let kind = if own.installed_by == InstalledBy::Flux {
-                    "HelmRelease"
-                } else {
-                    "Application"
-                };
-                format!("{kind} {}/{}", it.namespace, it.name)
+                format!("{} {}/{}", reconciler_kind(own.installed_by).1, it.namespace, it.name)
             }
             (_, Some(folder)) => format!("The kustomization in {}", folder.display()),
             (Some(release), _) if own.installed_by != InstalledBy::Manifests => {
@@ -55,25 +51,23 @@ impl Plan {
 
     /// The steps with their titles, in the order in which they are taken.
     fn steps(&self, is_back: bool) -> Vec<(&Step, String)> {
-        let mut hops =
-            Vec::from_iter(self.hops.iter().zip(self.route.legs()).map(|(hop, (old, new))| {
-                if is_back { (&hop.back, new, old) } else { (&hop.forward, old, new) }
-            }));
+        let mut hops = Vec::from_iter(self.hops.iter().zip(self.route.legs()));
         if is_back {
             hops.reverse();
         }
-        let titled = hops.into_iter().flat_map(|(steps, from, to)| {
-            steps.all().map(|step| {
-                let title = step.title(&from.name, &to.name);
-                match step {
-                    Step::Start if self.installation.reconciled.is_some() => {
-                        (step, format!("commit kueue-{}.yaml, to {title}", to.version))
-                    }
-                    _ => (step, title),
+        let mut titled = Vec::new();
+        for (hop, (old, new)) in hops {
+            let (steps, from, to) =
+                if is_back { (&hop.back, new, old) } else { (&hop.forward, old, new) };
+            for step in steps.all() {
+                let mut title = step.title(&from.name, &to.name);
+                if *step == Step::Start && self.installation.reconciled.is_some() {
+                    title = format!("commit kueue-{}.yaml, to {title}", to.version);
                 }
-            })
-        });
-        titled.collect()
+                titled.push((step, title));
+            }
+        }
+        titled
     }
 
     fn steps_with_writes(&self, is_back: bool) -> String {
@@ -86,21 +80,18 @@ impl Plan {
             }
             _ => "Applies the CRDs, and runs helm upgrade.",
         };
-        let line = |(number, (step, title)): (u32, (&Step, String))| {
-            format!("{number}. **{}.** {}\n", escaped(&title), step.writes(installs))
-        };
-        let hops = self.hops.iter().zip(self.route.legs()).filter(|_| !is_back);
-        let if_last = hops.flat_map(|(hop, (old, new))| {
-            hop.forward.if_last.iter().map(|step| {
-                let (title, writes) = (step.title(&old.name, &new.name), step.writes(installs));
-                format!(
-                    "\nWith `--until {}` it also has to **{}.** {writes}\n",
-                    new.name,
-                    escaped(&title)
-                )
-            })
-        });
-        (1..).zip(self.steps(is_back)).map(line).chain(if_last).collect()
+        let mut text = String::new();
+        for (number, (step, title)) in (1..).zip(self.steps(is_back)) {
+            text += &format!("{number}. **{}.** {}\n", escaped(&title), step.writes(installs));
+        }
+        for (hop, (old, new)) in self.hops.iter().zip(self.route.legs()).filter(|_| !is_back) {
+            for step in &hop.forward.if_last {
+                let title = escaped(&step.title(&old.name, &new.name));
+                let (until, writes) = (&new.name, step.writes(installs));
+                text += &format!("\nWith `--until {until}` it also has to **{title}.** {writes}\n");
+            }
+        }
+        text
     }
 
     fn time_without_a_manager(&self) -> String {
@@ -109,10 +100,8 @@ impl Plan {
             numbered.filter(move |(_, (step, _))| **step == wanted).map(|it| it.0)
         };
         let outages = Vec::from_iter(position(Step::Stop).map(|stop| {
-            format!(
-                "steps {stop} to {}",
-                position(Step::Start).find(|it| *it > stop).unwrap_or(stop)
-            )
+            let start = position(Step::Start).find(|it| *it > stop).unwrap_or(stop);
+            format!("steps {stop} to {start}")
         }));
         let mut parts = Vec::from_iter((!outages.is_empty()).then(|| {
             format!(
@@ -145,18 +134,15 @@ impl Plan {
     fn tally(&self) -> String {
         let count =
             |is_so: fn(&Answer) -> bool| self.notes.iter().filter(|it| is_so(&it.answer)).count();
-        let (affect, open) = (
-            count(|it| matches!(it, Answer::Affects { .. })),
-            count(|it| matches!(it, Answer::CannotTell { .. })),
-        );
+        let affect = count(|it| matches!(it, Answer::Affects { .. }));
+        let open = count(|it| matches!(it, Answer::CannotTell { .. }));
         let is_clear = self.warnings.iter().all(|it| it.id == crate::warnings::KNOWN_FAULT)
             && open == 0
             && self.compared.unchecked.is_empty();
-        let mut text = String::from(if is_clear {
-            "Nothing that the input shows is affected.\n\n"
-        } else {
-            ""
-        });
+        let mut text = String::new();
+        if is_clear {
+            text += "Nothing that the input shows is affected.\n\n";
+        }
         if let all @ 1.. = self.notes.len() {
             text += &format!(
                 "Upstream's upgrade notes on this path: {all}. Those that affect you: {affect}; that do not: {}; that the input cannot tell: {open}.\n\n",
@@ -194,15 +180,9 @@ impl Plan {
 
     pub fn as_text(&self) -> String {
         let mut text = format!("{}\n{}\n\n", self.title(), self.place());
-        for it in &self.warnings {
-            text += &format!(
-                "{} {}: {}\n  {}\n  Fix: {}\n\n",
-                it.level,
-                it.id,
-                it.some_objects(),
-                it.harm,
-                it.fix
-            );
+        for warning @ Warning { level, id, harm, fix, .. } in &self.warnings {
+            let objects = warning.some_objects();
+            text += &format!("{level} {id}: {objects}\n  {harm}\n  Fix: {fix}\n\n");
         }
         let mut commands = Vec::new();
         for note in &self.notes {
@@ -239,15 +219,10 @@ impl Plan {
         text += &format!("\n{}", self.tally());
         if !self.notes.is_empty() {
             text += "## Upstream's upgrade notes\n\n";
-            let line = |it: &AnsweredNote| {
-                format!(
-                    "- **{}.** {} {}\n",
-                    it.since,
-                    escaped(it.says),
-                    escaped(&it.answer.to_string())
-                )
-            };
-            text.extend(self.notes.iter().map(line));
+            for AnsweredNote { since, says, answer, .. } in &self.notes {
+                let (says, answer) = (escaped(says), escaped(&answer.to_string()));
+                text += &format!("- **{since}.** {says} {answer}\n");
+            }
         }
         if !self.assumptions.is_empty() {
             text += "\n## Assumed\n\n";

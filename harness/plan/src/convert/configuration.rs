@@ -1,7 +1,5 @@
 //! Gives a manager's configuration the settings that a plan would give it.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use queueproof_dump::Editable;
 use queueproof_model::{
@@ -71,26 +69,18 @@ impl Converter<'_> {
         let mut values = json!({});
         put(&mut values, GATE_FLAGS, flags.clone().into());
         config["kind"] = json!("Configuration");
-        let cluster = ClusterDescription::new(
-            Vec::new(),
-            Given { values: Some(values), config: Some(config), ..Given::default() },
-        )?;
+        let given = Given { values: Some(values), config: Some(config), ..Given::default() };
+        let cluster = ClusterDescription::new(Vec::new(), given)?;
         let (mut answer, mut first_refusal) =
             (Answer { config: question.config.clone(), flags, remarks: Vec::new() }, None);
         for from in self.origins(&question.config) {
             let mut route = Route::direct(self.store, self.sources, from, self.to.clone()).await?;
             let settled = Settled::on(&cluster, &mut route).await?;
-            match settled.compared.refusals.first() {
-                None => {
-                    return Ok(self.answer(
-                        question,
-                        answer,
-                        (&route.from.release, &settled),
-                        other_gates,
-                    ));
-                }
-                Some(refusal) => first_refusal = first_refusal.or(Some(refusal.clone())),
-            }
+            let Some(refusal) = settled.compared.refusals.first() else {
+                let from = &route.from.release;
+                return Ok(self.answer(question, answer, (from, &settled), other_gates));
+            };
+            first_refusal.get_or_insert(refusal.clone());
         }
         answer.remarks.extend(first_refusal.map(|(release, words)| {
             Remark::Left(format!("{release} does not start with this configuration: {words}. Mend that, or give the release that reads it today with --from."))
@@ -138,10 +128,8 @@ impl Converter<'_> {
             take(&mut answer.config, "integrations");
         }
         let mut notes = Vec::from_iter(compared.kept.iter().map(|(path, change)| {
-            format!(
-                "By default, on {title} {}, so today's value is written out.",
-                change.in_words(path)
-            )
+            let change = change.in_words(path);
+            format!("By default, on {title} {change}, so today's value is written out.")
         }));
         let (old, new) = (start.gates(), end.gates());
         for (name, is_on) in new.iter().filter(|it| !old.contains_key(it.0)) {
@@ -155,21 +143,17 @@ impl Converter<'_> {
             }
         }
         let is_gone = |it: &&str| question.config.has(it) && !answer.config.has(it);
-        notes.extend(
-            REMOVED
-                .into_iter()
-                .filter(is_gone)
-                .map(|it| format!("{it} is taken out, as {title} has no such setting.")),
-        );
+        for setting in REMOVED.into_iter().filter(is_gone) {
+            notes.push(format!("{setting} is taken out, as {title} has no such setting."));
+        }
         for (name, is_on) in old.iter().filter(|it| !new.contains_key(it.0)) {
             notes.push(format!("The feature gate {name}={is_on} is taken out, as {title} refuses it. `queueproof plan` says what that changes."));
         }
         if question.flags.is_some() {
             answer.flags.retain(|it| end.flags.contains_key(it.text("name")));
             let added = end.flags.clone().into_iter().filter(|it| !start.flags.contains_key(&it.0));
-            answer.flags.extend(
-                flag_values(&BTreeMap::from_iter(added)).as_array().into_iter().flatten().cloned(),
-            );
+            let added = flag_values(&added.collect());
+            answer.flags.extend(added.as_array().into_iter().flatten().cloned());
         } else if !end.flags.is_empty() && other_gates.0.is_empty() {
             answer.config["featureGates"] = json!(end.flags);
             notes.push("The manager does not start with gates in both its file and its arguments. If it has --feature-gates, move those into this file.".into());

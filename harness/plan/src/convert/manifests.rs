@@ -122,10 +122,9 @@ impl<'a> Walk<'a> {
             return Err(cause);
         } else if old.version() > version && !self.to.api.reads(own_kind, old.version()) {
             self.path.push("apiVersion".into());
+            let (to, own) = (self.to.title(), old.version());
             return Err(format!(
-                "{} does not read {}, and nothing is converted to an older version",
-                self.to.title(),
-                old.version()
+                "{to} does not read {own}, and nothing is converted to an older version"
             ));
         } else if old.version() >= version {
             return Ok(());
@@ -215,11 +214,8 @@ impl<'a> Walk<'a> {
             config.clone_from(&answer.config);
             Ok(())
         });
-        put(
-            values,
-            CONFIG,
-            text.map_err(|it| format!("in the manager's configuration, {}", it.1))?.into(),
-        );
+        let text = text.map_err(|it| format!("in the manager's configuration, {}", it.1))?;
+        put(values, CONFIG, text.into());
         if answer.flags != old {
             put(values, GATE_FLAGS, answer.flags.into());
         }

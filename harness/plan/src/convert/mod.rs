@@ -50,13 +50,11 @@ impl Converter<'_> {
             // Reading needs a thread of its own, and asking a manager needs this one.
             if !walk.questions.is_empty() {
                 for question in std::mem::take(&mut walk.questions) {
-                    let answer =
-                        self.configuration(&question, &other_gates).await.map_err(|error| {
-                            match error.downcast::<BadInput>() {
-                                Ok(cause) => BadInput(format!("{}: {cause}", file.name)).into(),
-                                Err(error) => error,
-                            }
-                        })?;
+                    let answer = self.configuration(&question, &other_gates).await;
+                    let answer = answer.map_err(|error| match error.downcast::<BadInput>() {
+                        Ok(cause) => BadInput(format!("{}: {cause}", file.name)).into(),
+                        Err(error) => error,
+                    })?;
                     walk.answers.push((question, answer));
                 }
                 (text, remarks) = walk.file(&file)?;

@@ -68,13 +68,10 @@ fn patched(map: &Value) -> Vec<Value> {
     let pointers = pointers.iter().filter(|_| map.has("op")).filter_map(|it| it.strip_prefix('.'));
     let fields =
         map.list("fieldPaths").iter().chain(map.get("fieldPath")).filter_map(Value::as_str);
+    let value = map.get("value").filter(|it| !it.is_null()).unwrap_or(&Value::Bool(true));
     let written = |path| {
         let mut fields = json!({});
-        put(
-            &mut fields,
-            path,
-            map.get("value").filter(|it| !it.is_null()).cloned().unwrap_or(json!(true)),
-        );
+        put(&mut fields, path, value.clone());
         fields
     };
     pointers.chain(fields).filter(|it| it.starts_with("spec")).map(written).collect()

@@ -79,12 +79,9 @@ impl Upgrade<'_> {
 
     fn alpha_objects(&self) -> Vec<Found> {
         let kinds = self.alpha_kinds();
-        warn(
-            Level::Handled,
-            kinds.into_iter().flat_map(|it| self.all(it)),
-            "No release converts v1alpha1. The new CRD is refused, and deleting the old one deletes these objects.",
-            "The script converts them in place while no manager runs.",
-        )
+        let harm = "No release converts v1alpha1. The new CRD is refused, and deleting the old one deletes these objects.";
+        let fix = "The script converts them in place while no manager runs.";
+        warn(Level::Handled, kinds.into_iter().flat_map(|it| self.all(it)), harm, fix)
     }
 
     fn stored_versions(&self) -> Vec<Found> {
@@ -98,15 +95,13 @@ impl Upgrade<'_> {
             versions.extend(unread);
         }
         let versions = Vec::from_iter(versions).join(" and ");
-        warn(
-            Level::Handled,
-            kinds.iter().map(|it| format!("CustomResourceDefinition/{it}")),
-            format!(
-                "Objects may be stored as {versions}, which {} cannot read, so the API server refuses its CRDs.",
-                to.title()
-            ),
-            "The script writes every object again under a release that reads both versions, and only then edits storedVersions.",
-        )
+        let objects = kinds.iter().map(|it| format!("CustomResourceDefinition/{it}"));
+        let harm = format!(
+            "Objects may be stored as {versions}, which {} cannot read, so the API server refuses its CRDs.",
+            to.title()
+        );
+        let fix = "The script writes every object again under a release that reads both versions, and only then edits storedVersions.";
+        warn(Level::Handled, objects, harm, fix)
     }
 
     /// The entries of an object's `managedFields` whose version the target does not have.
@@ -120,18 +115,13 @@ impl Upgrade<'_> {
         let is_stale = |it: &Value| {
             !self.stale_entries(it).is_empty() || !to.api.reads(it.kind(), it.version())
         };
-        warn(
-            Level::Handled,
-            ids(self
-                .cluster
-                .of_kueue(GROUP)
-                .filter(|it| !alpha.contains(&it.kind()) && is_stale(it))),
-            format!(
-                "Their managedFields name a version that {} does not have. Server-side apply then fails on them, so a Workload never finishes.",
-                to.title()
-            ),
-            "The script moves those entries to the new version while the old one can still be converted.",
-        )
+        let converted = self.cluster.of_kueue(GROUP).filter(|it| !alpha.contains(&it.kind()));
+        let harm = format!(
+            "Their managedFields name a version that {} does not have. Server-side apply then fails on them, so a Workload never finishes.",
+            to.title()
+        );
+        let fix = "The script moves those entries to the new version while the old one can still be converted.";
+        warn(Level::Handled, ids(converted.filter(|it| is_stale(it))), harm, fix)
     }
 
     fn version_not_served(&self) -> Vec<Found> {
@@ -148,22 +138,18 @@ impl Upgrade<'_> {
                 || object.uid().is_empty() && !to.api.reads(object.kind(), object.version())
         });
         let objects = ids(objects);
-        let writers = if writers.is_empty() {
-            "their manifests".into()
-        } else {
-            Vec::from_iter(writers).join(", ")
+        let writers = match writers.is_empty() {
+            true => "their manifests".into(),
+            false => Vec::from_iter(writers).join(", "),
         };
-        warn(
-            Level::Note,
-            objects,
-            format!(
-                "They were written in a version that {} does not serve, by {writers}. Such writes will fail.",
-                to.title()
-            ),
-            format!(
-                "Move your clients to {}, and your manifests with `queueproof convert --to {}`.",
-                to.api.stored, to.name
-            ),
-        )
+        let harm = format!(
+            "They were written in a version that {} does not serve, by {writers}. Such writes will fail.",
+            to.title()
+        );
+        let fix = format!(
+            "Move your clients to {}, and your manifests with `queueproof convert --to {}`.",
+            to.api.stored, to.name
+        );
+        warn(Level::Note, objects, harm, fix)
     }
 }

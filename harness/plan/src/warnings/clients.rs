@@ -7,9 +7,6 @@ use super::{
     upgrade::{Upgrade, among_the_settings, among_the_values, nothing_known},
 };
 
-const MEND_QUERIES: Option<(Level, &str)> =
-    Some((Level::Note, "Mend the rules and dashboards that use these."));
-
 pub(super) const RULES: &[Rule] = &[
     Rule {
         id: WarningId("metrics-change"),
@@ -17,34 +14,22 @@ pub(super) const RULES: &[Rule] = &[
         handling: "Nothing.",
         find: by_notes,
         notes: &[
-            Note {
-                since: &["0.14.0"],
-                says: "The eviction metrics have the reason Deactivated with an underlying_cause, in place of reasons that begin with DeactivatedDueTo. Many metrics gain the label priority_class.",
-                affects: scraped,
-                unseen: among_the_queries,
-                advice: MEND_QUERIES,
-            },
-            Note {
-                since: &["0.16.0"],
-                says: "Nearly every metric gains the label replica_role, so a series ends when its pod begins or ceases to lead.",
-                affects: scraped,
-                unseen: among_the_queries,
-                advice: MEND_QUERIES,
-            },
-            Note {
-                since: &["0.18.0"],
-                says: "In the metric evicted_workloads_once_total, the label detailed_reason becomes underlying_cause.",
-                affects: scraped,
-                unseen: among_the_queries,
-                advice: MEND_QUERIES,
-            },
-            Note {
-                since: &["0.18.1"],
-                says: "The metrics of a borrowing or lending limit that is not set are +Inf, and no longer 0.",
-                affects: scraped,
-                unseen: among_the_queries,
-                advice: MEND_QUERIES,
-            },
+            on_metrics(
+                &["0.14.0"],
+                "The eviction metrics have the reason Deactivated with an underlying_cause, in place of reasons that begin with DeactivatedDueTo. Many metrics gain the label priority_class.",
+            ),
+            on_metrics(
+                &["0.16.0"],
+                "Nearly every metric gains the label replica_role, so a series ends when its pod begins or ceases to lead.",
+            ),
+            on_metrics(
+                &["0.18.0"],
+                "In the metric evicted_workloads_once_total, the label detailed_reason becomes underlying_cause.",
+            ),
+            on_metrics(
+                &["0.18.1"],
+                "The metrics of a borrowing or lending limit that is not set are +Inf, and no longer 0.",
+            ),
         ],
     },
     Rule {
@@ -53,20 +38,11 @@ pub(super) const RULES: &[Rule] = &[
         handling: "Nothing.",
         find: by_notes,
         notes: &[
-            Note {
-                since: &["0.15.0"],
-                says: "A LocalQueue's status.flavors is deprecated, and v1beta2 does not have it.",
-                affects: nothing_known,
-                unseen: among_the_scripts,
-                advice: None,
-            },
-            Note {
-                since: &["0.16.0"],
-                says: "The short name wl for Workloads is gone. The new one is kwl.",
-                affects: nothing_known,
-                unseen: among_the_scripts,
-                advice: None,
-            },
+            on_scripts(
+                &["0.15.0"],
+                "A LocalQueue's status.flavors is deprecated, and v1beta2 does not have it.",
+            ),
+            on_scripts(&["0.16.0"], "The short name wl for Workloads is gone. The new one is kwl."),
             in_house(
                 &["0.18.0"],
                 "Integrations that are built on Kueue's Go packages must pass a client to several functions, and get their event recorder in another way.",
@@ -79,13 +55,10 @@ pub(super) const RULES: &[Rule] = &[
                 &["0.20.0"],
                 "Integrations that implement ComposableJob must return a LoadResult from Load.",
             ),
-            Note {
-                since: &["0.20.0"],
-                says: "A waiting Workload's condition and Events have reasons such as WaitingForQuota in place of Pending.",
-                affects: nothing_known,
-                unseen: among_the_scripts,
-                advice: None,
-            },
+            on_scripts(
+                &["0.20.0"],
+                "A waiting Workload's condition and Events have reasons such as WaitingForQuota in place of Pending.",
+            ),
         ],
     },
     Rule {
@@ -124,12 +97,22 @@ fn among_the_queries(_: &Upgrade) -> Option<&'static str> {
     Some("kubectl get prometheusrules,configmaps --all-namespaces --output yaml | grep kueue_")
 }
 
+const fn on_metrics(since: &'static [&'static str], says: &'static str) -> Note {
+    Note {
+        since,
+        says,
+        affects: |it| it.deployment_if(it.turns_on("enablePrometheus")),
+        unseen: among_the_queries,
+        advice: Some((Level::Note, "Mend the rules and dashboards that use these.")),
+    }
+}
+
 fn among_the_scripts(_: &Upgrade) -> Option<&'static str> {
     Some("grep -rwE 'status.flavors|wl|QuotaReserved', where you keep your scripts")
 }
 
-fn scraped(upgrade: &Upgrade) -> Vec<String> {
-    upgrade.deployment_if(upgrade.turns_on("enablePrometheus"))
+const fn on_scripts(since: &'static [&'static str], says: &'static str) -> Note {
+    Note { since, says, affects: nothing_known, unseen: among_the_scripts, advice: None }
 }
 
 const fn in_house(since: &'static [&'static str], says: &'static str) -> Note {

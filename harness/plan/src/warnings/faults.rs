@@ -42,12 +42,9 @@ impl Upgrade<'_> {
             found.extend(warn(Level::Note, [MANAGER], harm, fix));
         }
         let ids = Vec::from_iter(unchanged).join(", ");
-        found.extend(warn(
-            Level::Note,
-            manager_if(!ids.is_empty()),
-            format!("{} has these faults, as {} does: {ids}.", to.title(), from.title()),
-            "No release is known to mend them. `queueproof explain` says what each is.",
-        ));
+        let harm = format!("{} has these faults, as {} does: {ids}.", to.title(), from.title());
+        let fix = "No release is known to mend them. `queueproof explain` says what each is.";
+        found.extend(warn(Level::Note, manager_if(!ids.is_empty()), harm, fix));
         found
     }
 

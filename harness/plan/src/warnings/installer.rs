@@ -26,21 +26,16 @@ pub(super) const RULES: &[Rule] = &[
         harm: "A later chart ignores one of your Helm values, or does not render with it.",
         handling: "It does not begin if a chart does not render.",
         find: |it| {
-            warn(
-                Level::Decide,
-                it.unknown_values(),
-                "A later chart of the route does not have these values, or has them in another form.",
-                "Set them as that chart does, in the plan's values-VERSION.yaml. A null there takes the old one away.",
-            )
+            let harm = "A later chart of the route does not have these values, or has them in another form.";
+            let fix = "Set them as that chart does, in the plan's values-VERSION.yaml. A null there takes the old one away.";
+            warn(Level::Decide, it.unknown_values(), harm, fix)
         },
         notes: &[Note {
             since: &["0.13.0"],
             says: "The images of KueueViz are each set by a repository and a tag.",
             affects: |it| {
-                it.unknown_values()
-                    .into_iter()
-                    .filter(|it| it.to_lowercase().starts_with("kueueviz"))
-                    .collect()
+                let values = it.unknown_values().into_iter();
+                values.filter(|it| it.to_lowercase().starts_with("kueueviz")).collect()
             },
             unseen: among_the_values,
             advice: None,
@@ -55,14 +50,8 @@ pub(super) const RULES: &[Rule] = &[
             since: &["0.18.0"],
             says: "The manager no longer has the flag --visibility-server-port.",
             affects: |it| {
-                it.deployment_if(
-                    it.cluster
-                        .installation
-                        .flags
-                        .iter()
-                        .flatten()
-                        .any(|it| it == "visibility-server-port"),
-                )
+                let mut flags = it.cluster.installation.flags.iter().flatten();
+                it.deployment_if(flags.any(|it| it == "visibility-server-port"))
             },
             unseen: |it| {
                 it.cluster.installation.flags.is_none().then_some("kubectl get deployments --all-namespaces --output yaml | grep visibility-server-port")
@@ -202,38 +191,28 @@ impl Upgrade<'_> {
             versions.any(|version| !to.api.reads(it.kind(), version))
                 || self.choices.drops_topology_names && it.has("spec.topologyName")
         };
-        warn(
-            Level::Decide,
-            marks
-                .map(|mark| {
-                    ids(self.cluster.of_kueue(mark).filter(|it| is_in_git(it) && is_outdated(it)))
-                })
-                .concat(),
-            "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script converts them.",
-            format!(
-                "Suspend what applies them, and resume it once `queueproof convert --to {}` has rewritten their files, and those have no topologyName that the script removes.",
-                to.name
-            ),
-        )
+        let marked = marks.into_iter().flat_map(|mark| self.cluster.of_kueue(mark));
+        let harm = "Git has them in a form that the upgrade ends. Their sync will fail, or bring back the old form while the script converts them.";
+        let fix = format!(
+            "Suspend what applies them, and resume it once `queueproof convert --to {}` has rewritten their files, and those have no topologyName that the script removes.",
+            to.name
+        );
+        warn(Level::Decide, ids(marked.filter(|it| is_in_git(it) && is_outdated(it))), harm, fix)
     }
 
     fn remediation(&self) -> Vec<Found> {
         let stops = self.route.legs().any(|(old, new)| needs_downtime(old, new));
-        warn(
-            Level::Handled,
-            self.reconciled_if("HelmRelease", |it| it.rolls_back && stops),
-            "If the upgrade is slow, Flux rolls back to a manager that can no longer read its objects.",
-            "The commit turns remediation off. Turn it on again afterwards.",
-        )
+        let objects = self.reconciled_if("HelmRelease", |it| it.rolls_back && stops);
+        let harm = "If the upgrade is slow, Flux rolls back to a manager that can no longer read its objects.";
+        let fix = "The commit turns remediation off. Turn it on again afterwards.";
+        warn(Level::Handled, objects, harm, fix)
     }
 
     fn resources_finalizer(&self) -> Vec<Found> {
-        warn(
-            Level::Note,
-            self.reconciled_if("Application", |it| it.has_resources_finalizer),
-            "Deleting it deletes the manager and its webhooks. The queues stay, but nothing is admitted and new jobs start outside quota.",
-            "Remove resources-finalizer.argocd.argoproj.io.",
-        )
+        let objects = self.reconciled_if("Application", |it| it.has_resources_finalizer);
+        let harm = "Deleting it deletes the manager and its webhooks. The queues stay, but nothing is admitted and new jobs start outside quota.";
+        let fix = "Remove resources-finalizer.argocd.argoproj.io.";
+        warn(Level::Note, objects, harm, fix)
     }
 
     /// The values of the user's that today's chart has, and that a later one lacks or has in another form.
@@ -250,28 +229,20 @@ impl Upgrade<'_> {
         let upstream = self.route.from.release.image.as_ref().map_or("", |it| &it.repository);
         let tags =
             Vec::from_iter(self.route.hops.iter().map(|it| it.tags[0].as_str())).join(" and ");
-        warn(
-            Level::Note,
-            self.deployment_if(!image.is_empty() && !image.starts_with(upstream)),
-            format!(
-                "It runs {image}, and the script keeps that repository. A manager whose tag is missing there does not start."
-            ),
-            format!("Copy {tags} there first."),
-        )
+        let objects = self.deployment_if(!image.is_empty() && !image.starts_with(upstream));
+        let harm = format!(
+            "It runs {image}, and the script keeps that repository. A manager whose tag is missing there does not start."
+        );
+        let fix = format!("Copy {tags} there first.");
+        warn(Level::Note, objects, harm, fix)
     }
 
     fn changes_of_forks(&self) -> Vec<Found> {
         let (from, to) = self.ends();
-        let new = Vec::from_iter(
-            to.changes.iter().filter(|it| !from.changes.contains(it)).map(String::as_str),
-        );
-        let objects = self.deployment_if(!new.is_empty());
-        warn(
-            Level::Note,
-            objects,
-            new.join(" "),
-            "This comes from your own row of the release table, so weigh it yourself.",
-        )
+        let new = to.changes.iter().filter(|it| !from.changes.contains(it));
+        let new = Vec::from_iter(new.map(String::as_str));
+        let fix = "This comes from your own row of the release table, so weigh it yourself.";
+        warn(Level::Note, self.deployment_if(!new.is_empty()), new.join(" "), fix)
     }
 }
 

@@ -122,12 +122,11 @@ fn crashes_without_dra(upgrade: &Upgrade) -> Vec<Found> {
         Some(false) => Level::Blocks,
         None => Level::Decide,
     };
-    warn(
-        level,
-        upgrade.deployment_if(crashes && upgrade.ends().0.version < upgrade.route.to().version),
-        "Kueue 0.19.0 crashes at its start unless resource.k8s.io/v1 is served, as it is from Kubernetes 1.34.",
-        "Go to 0.19.1 or later, which mends that.",
-    )
+    let objects =
+        upgrade.deployment_if(crashes && upgrade.ends().0.version < upgrade.route.to().version);
+    let harm = "Kueue 0.19.0 crashes at its start unless resource.k8s.io/v1 is served, as it is from Kubernetes 1.34.";
+    let fix = "Go to 0.19.1 or later, which mends that.";
+    warn(level, objects, harm, fix)
 }
 
 fn provisioning_checks(upgrade: &Upgrade) -> Vec<String> {
@@ -180,18 +179,16 @@ fn workers(upgrade: &Upgrade) -> Vec<Found> {
         (from.version.major, from.version.minor) < (0, minor)
             && (0, minor) <= (to.version.major, to.version.minor)
     };
-    let clusters = upgrade.all("MultiKueueCluster");
-    let mut found = warn(
-        Level::Decide,
-        clusters.iter().filter(|_| crosses(15)),
-        "From 0.15 the manager speaks v1beta2 to these workers, which need 0.15 or later for that. It also rejects the batch Jobs that it has dispatched before, while they run on.",
-        "Upgrade the workers to 0.17 first, and no further, as a worker from 0.18 on finishes this manager's jobs without running them. Then let the dispatched batch Jobs end.",
-    );
-    found.extend(warn(
-        Level::Decide,
-        clusters.iter().filter(|_| crosses(18)),
-        "A worker before 0.18 charges twice for each job of a manager from 0.18 on.",
-        "Take this manager to 0.17.4 or a later patch, then the workers to 0.18 or later, and only then this manager further.",
-    ));
+    let (clusters, mut found) = (upgrade.all("MultiKueueCluster"), Vec::new());
+    if crosses(15) {
+        let harm = "From 0.15 the manager speaks v1beta2 to these workers, which need 0.15 or later for that. It also rejects the batch Jobs that it has dispatched before, while they run on.";
+        let fix = "Upgrade the workers to 0.17 first, and no further, as a worker from 0.18 on finishes this manager's jobs without running them. Then let the dispatched batch Jobs end.";
+        found.extend(warn(Level::Decide, &clusters, harm, fix));
+    }
+    if crosses(18) {
+        let harm = "A worker before 0.18 charges twice for each job of a manager from 0.18 on.";
+        let fix = "Take this manager to 0.17.4 or a later patch, then the workers to 0.18 or later, and only then this manager further.";
+        found.extend(warn(Level::Decide, &clusters, harm, fix));
+    }
     found
 }

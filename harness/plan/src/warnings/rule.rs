@@ -13,6 +13,7 @@ const MOST_ON_A_LINE: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct WarningId(pub(super) &'static str);
 
+/// Warnings are listed in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Level {

@@ -1,6 +1,6 @@
 //! The gates and settings that a later release refuses or loses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use queueproof_model::{
     config::{TOPOLOGY_GATE, frameworks},
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     rule::{Found, Level, Note, Rule, WarningId, objects_of, warn},
-    upgrade::{MANAGER, Upgrade, among_the_settings, ids, manager_if},
+    upgrade::{MANAGER, Upgrade, among_the_queues, among_the_settings, ids, manager_if},
 };
 use crate::{cluster::holds, keeping::Change, settings::REMOVED};
 
@@ -35,11 +35,8 @@ pub(super) const RULES: &[Rule] = &[
                 since: &["0.20.0"],
                 says: "The manager does not start if the selector of its LocalQueue metrics is not valid.",
                 affects: |it| {
-                    manager_if(
-                        it.cluster.config.as_ref().is_some_and(|it| {
-                            it.has("metrics.localQueueMetrics.localQueueSelector")
-                        }),
-                    )
+                    let selector = "metrics.localQueueMetrics.localQueueSelector";
+                    manager_if(it.cluster.config.as_ref().is_some_and(|it| it.has(selector)))
                 },
                 unseen: |it| {
                     (!it.cluster.has_whole_config).then_some("kubectl get configmaps --all-namespaces --output yaml | grep localQueueSelector")
@@ -64,11 +61,8 @@ pub(super) const RULES: &[Rule] = &[
             since: &["0.19.0"],
             says: "waitForPodsReady is on by default.",
             affects: |it| {
-                [
-                    objects_of(it.waiting_kept_off()),
-                    manager_if(it.compared.lost.contains_key("waitForPodsReady")),
-                ]
-                .concat()
+                let lost = manager_if(it.compared.lost.contains_key("waitForPodsReady"));
+                [objects_of(it.waiting_kept_off()), lost].concat()
             },
             unseen: among_the_settings,
             advice: None,
@@ -82,13 +76,8 @@ pub(super) const RULES: &[Rule] = &[
         notes: &[Note {
             since: &["0.20.0"],
             says: "Admission fair sharing counts usage from the reservation of quota, and no longer from admission.",
-            affects: |it| {
-                ids(it
-                    .cluster
-                    .all("ClusterQueue")
-                    .filter(|it| it.text("spec.admissionScope.admissionMode").starts_with("Usage")))
-            },
-            unseen: |_| None,
+            affects: |it| ids(it.cluster.queues_ordered_by_usage()),
+            unseen: among_the_queues,
             advice: Some((
                 Level::Note,
                 "Expect another order where jobs wait long for their admission checks.",
@@ -165,21 +154,15 @@ impl Upgrade<'_> {
             };
             let renamed = release.gates.get(&name).and_then(|it| it.renamed.as_ref());
             let is_on = settings.is_on(renamed.unwrap_or(&name), release);
-            let (level, fix) = match renamed {
-                Some(new) if is_on == wanted => {
-                    (Level::Handled, format!("The script sets {new} in its place."))
-                }
-                _ if is_on == wanted => {
-                    (Level::Handled, "The script leaves it out, which changes nothing.".into())
-                }
-                _ => (
-                    Level::Decide,
-                    format!(
-                        "The script does not keep it, so the feature will be {}. Make sure that your queues can do with that.",
-                        if is_on { "on" } else { "off" }
-                    ),
+            let fix = match renamed {
+                _ if is_on != wanted => format!(
+                    "The script does not keep it, so the feature will be {}. Make sure that your queues can do with that.",
+                    if is_on { "on" } else { "off" }
                 ),
+                Some(new) => format!("The script sets {new} in its place."),
+                None => "The script leaves it out, which changes nothing.".into(),
             };
+            let level = if is_on == wanted { Level::Handled } else { Level::Decide };
             let harm = format!("{} refuses the feature gate {name}={wanted}.", release.title());
             found.extend(warn(level, [MANAGER], harm, fix));
         }
@@ -192,19 +175,15 @@ impl Upgrade<'_> {
             let needs = to.gates.get(name).map(|it| &it.needs[..]).unwrap_or_default();
             !is_on && !own.contains_key(name) && needs.iter().any(|it| own.get(it) == Some(&false))
         };
-        let added = Vec::from_iter(
-            self.last_settings().gates().into_iter().filter(is_added).map(|it| it.0),
+        let added = self.last_settings().gates().into_iter().filter(is_added);
+        let added = Vec::from_iter(added.map(|it| it.0));
+        let harm = format!(
+            "{} turns on {}, and does not start as you have turned off a gate that is needed for that.",
+            to.title(),
+            added.join(", ")
         );
-        warn(
-            Level::Handled,
-            added.first().map(|_| MANAGER),
-            format!(
-                "{} turns on {}, and does not start as you have turned off a gate that is needed for that.",
-                to.title(),
-                added.join(", ")
-            ),
-            "The script turns these off too.",
-        )
+        let fix = "The script turns these off too.";
+        warn(Level::Handled, added.first().map(|_| MANAGER), harm, fix)
     }
 
     fn converted_settings(&self) -> Vec<Found> {
@@ -212,12 +191,10 @@ impl Upgrade<'_> {
         let whole = self.cluster.config.as_ref().unwrap_or(start);
         let switched = ["waitForPodsReady.enable", "fairSharing.enable"];
         let old = Vec::from_iter(switched.into_iter().chain(REMOVED).filter(|it| whole.has(it)));
-        warn(
-            Level::Handled,
-            manager_if(start.version() != version && !old.is_empty()),
-            format!("The configuration becomes {version}, which has no {}.", old.join(" or ")),
-            "The script converts it, with the same features on.",
-        )
+        let harm =
+            format!("The configuration becomes {version}, which has no {}.", old.join(" or "));
+        let fix = "The script converts it, with the same features on.";
+        warn(Level::Handled, manager_if(start.version() != version && !old.is_empty()), harm, fix)
     }
 
     fn refused_settings(&self) -> Vec<Found> {
@@ -228,29 +205,20 @@ impl Upgrade<'_> {
         if refusals.is_empty() {
             let excludes = start.text("resources.quotaCheckStrategy") == "IgnoreUndeclared"
                 && !start.list("resources.excludeResourcePrefixes").is_empty();
-            let known = [
-                (
-                    Trait::RefusesNeedlessExclusions,
-                    excludes,
-                    "quotaCheckStrategy IgnoreUndeclared cannot go with excludeResourcePrefixes",
-                ),
-                (
-                    Trait::RefusesMappedPods,
-                    self.maps_pods(),
-                    "no transformation or device class mapping may name the resource pods",
-                ),
-            ];
-            let known = known.into_iter().filter(|(own, is_so, _)| *is_so && self.is_new(*own));
-            refusals.extend(known.map(|it| (to.title(), it.2.into())));
+            if excludes && self.is_new(Trait::RefusesNeedlessExclusions) {
+                let words =
+                    "quotaCheckStrategy IgnoreUndeclared cannot go with excludeResourcePrefixes";
+                refusals.push((to.title(), words.into()));
+            }
+            if self.maps_pods() && self.is_new(Trait::RefusesMappedPods) {
+                let words = "no transformation or device class mapping may name the resource pods";
+                refusals.push((to.title(), words.into()));
+            }
         }
         for (release, words) in refusals {
             let harm = format!("{release} does not start with this configuration: {words}.");
-            found.extend(warn(
-                Level::Blocks,
-                [MANAGER],
-                harm,
-                "Mend that in today's configuration.",
-            ));
+            let fix = "Mend that in today's configuration.";
+            found.extend(warn(Level::Blocks, [MANAGER], harm, fix));
         }
         let version = self.last_settings().config.version();
         let is_unconverted = version != to.api.config && from.api.config != to.api.config;
@@ -279,12 +247,8 @@ impl Upgrade<'_> {
             let fix = format!(
                 "{instead}The script cannot keep it, and does not begin unless you give it --accept {path}."
             );
-            warn(
-                Level::Decide,
-                [MANAGER],
-                format!("On {}, {}.", change.release, change.in_words(path)),
-                fix,
-            )
+            let harm = format!("On {}, {}.", change.release, change.in_words(path));
+            warn(Level::Decide, [MANAGER], harm, fix)
         };
         self.compared.lost.iter().flat_map(of_one).collect()
     }
@@ -292,12 +256,9 @@ impl Upgrade<'_> {
     fn kept_settings(&self) -> Vec<Found> {
         let of_one = |(path, change): (&String, &Change)| {
             let harm = format!("By default, on {} {}.", change.release, change.in_words(path));
-            warn(
-                Level::Handled,
-                [MANAGER],
-                harm,
-                "The script writes out what it is today. Keep that in your own configuration too.",
-            )
+            let fix =
+                "The script writes out what it is today. Keep that in your own configuration too.";
+            warn(Level::Handled, [MANAGER], harm, fix)
         };
         self.compared.kept.iter().flat_map(of_one).chain(self.waiting_kept_off()).collect()
     }
@@ -307,17 +268,15 @@ impl Upgrade<'_> {
             .map(|it| it.gates().contains_key(WAITING_OFF))
             == [false, true];
         let external = self.settings[0].config.list("integrations.externalFrameworks").iter();
-        warn(
-            Level::Handled,
-            external.filter_map(Value::as_str).chain([MANAGER]).filter(|_| is_added),
-            format!(
-                "By default {} has waitForPodsReady on. It evicts each job whose pods are not ready within 30 minutes, and so every long job of a framework that never reports them as ready.",
-                self.route.to().title()
-            ),
-            format!(
-                "The script sets the feature gate {WAITING_OFF}=true. Upstream means to remove that in 0.21, so configure waitForPodsReady before then."
-            ),
-        )
+        let objects = external.filter_map(Value::as_str).chain([MANAGER]).filter(|_| is_added);
+        let harm = format!(
+            "By default {} has waitForPodsReady on. It evicts each job whose pods are not ready within 30 minutes, and so every long job of a framework that never reports them as ready.",
+            self.route.to().title()
+        );
+        let fix = format!(
+            "The script sets the feature gate {WAITING_OFF}=true. Upstream means to remove that in 0.21, so configure waitForPodsReady before then."
+        );
+        warn(Level::Handled, objects, harm, fix)
     }
 
     fn tuned_settings(&self) -> Vec<Found> {
@@ -327,24 +286,18 @@ impl Upgrade<'_> {
             !start.gates().contains_key(*name) && start.is_on(name, from) != **is_on
         });
         let gates = gates.map(|(name, is_on)| format!("the feature gate {name} becomes {is_on}"));
-        let changes = Vec::from_iter(
-            self.compared.tuned.iter().map(|(path, it)| it.in_words(path)).chain(gates),
-        );
-        warn(
-            Level::Note,
-            manager_if(!changes.is_empty()),
-            format!("Unless you have set them, {}.", changes.join("; ")),
-            "Set those that you want to keep.",
-        )
+        let tuned = self.compared.tuned.iter().map(|(path, it)| it.in_words(path));
+        let changes = Vec::from_iter(tuned.chain(gates));
+        let harm = format!("Unless you have set them, {}.", changes.join("; "));
+        let fix = "Set those that you want to keep.";
+        warn(Level::Note, manager_if(!changes.is_empty()), harm, fix)
     }
 
     fn kinds_dropped(&self) -> Vec<Found> {
         let Some(target) = self.route.hops.last() else { return Vec::new() };
         let default = frameworks(&target.default_config);
-        let of_jobs = self
-            .cluster
-            .jobs("")
-            .filter_map(|it| Some((it.id(), jobs::framework_of(&it)?.to_owned())));
+        let with_framework = |job: Value| Some((job.id(), jobs::framework_of(&job)?.to_owned()));
+        let of_jobs = self.cluster.jobs("").filter_map(with_framework);
         let of_owners = self.cluster.workloads("ownerReferences").filter_map(|workload| {
             let owner = workload.controller()?;
             let kind = JobKind::of(owner)?;
@@ -359,18 +312,14 @@ impl Upgrade<'_> {
             return Vec::new();
         }
         let dropped = BTreeMap::from_iter(of_jobs.chain(of_owners).filter(|it| is_dropped(&it.1)));
-        let mut names = Vec::from_iter(dropped.values().cloned());
-        names.sort_unstable();
-        names.dedup();
-        warn(
-            Level::Handled,
-            dropped.keys(),
-            format!(
-                "By default {} no longer queues {}. Such jobs would start without quota, or stay suspended.",
-                target.release.title(),
-                names.join(", ")
-            ),
-            "The script keeps your integrations.frameworks. Keep that list in your own values too.",
-        )
+        let names = Vec::from_iter(BTreeSet::from_iter(dropped.values().cloned()));
+        let harm = format!(
+            "By default {} no longer queues {}. Such jobs would start without quota, or stay suspended.",
+            target.release.title(),
+            names.join(", ")
+        );
+        let fix =
+            "The script keeps your integrations.frameworks. Keep that list in your own values too.";
+        warn(Level::Handled, dropped.keys(), harm, fix)
     }
 }

@@ -56,9 +56,8 @@ impl Upgrade<'_> {
     }
 
     pub(super) fn sets_gate(&self, name: &str, is_on: Option<bool>) -> Vec<String> {
-        manager_if(
-            self.settings[0].gates().get(name).is_some_and(|it| is_on.is_none_or(|on| on == *it)),
-        )
+        let own = self.settings[0].gates().get(name).copied();
+        manager_if(own.is_some() && (is_on.is_none() || is_on == own))
     }
 
     /// Whether one of the Helm values may be true. A snapshot masks it.

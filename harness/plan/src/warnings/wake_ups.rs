@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     rule::{Found, Level, Note, Rule, WarningId, warn},
-    upgrade::{MANAGER, Upgrade, among_the_queues, among_the_work, ids},
+    upgrade::{Upgrade, among_the_queues, among_the_work, ids, manager_if},
 };
 use crate::{
     cluster::{ClusterDescription, holds},
@@ -13,23 +13,21 @@ use crate::{
     settings::{Choices, ManagerSettings},
 };
 
-const DEFAULT_CLASS: WarningId = WarningId("default-priority-class");
-const FIELD: WarningId = WarningId("field-wakes-up");
 pub const TOPOLOGY_NAME: WarningId = WarningId("topology-name");
 
 pub(super) const RULES: &[Rule] = &[
     Rule {
-        id: DEFAULT_CLASS,
+        id: WarningId("default-priority-class"),
         harm: "From 0.20, jobs with no priority class get the one named default.",
         handling: "It keeps that gate off.",
-        find: |it| woken(it, DEFAULT_CLASS),
+        find: |it| DEFAULT_CLASS.warning(it, &outranked(it.cluster)),
         notes: &[],
     },
     Rule {
-        id: FIELD,
+        id: WarningId("field-wakes-up"),
         harm: "A field, an annotation or a setting that does nothing today takes effect, because a later release turns its gate on.",
         handling: "It keeps that gate off, if the target still can.",
-        find: |it| woken(it, FIELD),
+        find: |it| FIELDS.iter().flat_map(|field| field.warning(it, "")).collect(),
         notes: &[
             Note {
                 since: &["0.19.0"],
@@ -64,22 +62,20 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 struct WakeUp {
-    id: WarningId,
     gate: &'static str,
     /// The objects that it affects, given the manager's configuration.
     objects: fn(&ClusterDescription, &Value) -> Vec<String>,
     harm: &'static str,
 }
 
-const WAKE_UPS: [WakeUp; 12] = [
+const DEFAULT_CLASS: WakeUp = WakeUp {
+    gate: "WorkloadPriorityClassDefaulting",
+    objects: default_class,
+    harm: "Each new job that has no class gets the one named default.",
+};
+
+const FIELDS: [WakeUp; 11] = [
     WakeUp {
-        id: DEFAULT_CLASS,
-        gate: "WorkloadPriorityClassDefaulting",
-        objects: default_class,
-        harm: "Each new job that has no class gets the one named default.",
-    },
-    WakeUp {
-        id: FIELD,
         gate: TOPOLOGY_GATE,
         objects: |cluster, _| {
             cluster.work_with("kueue.x-k8s.io/podset-", |key, it| {
@@ -89,42 +85,33 @@ const WAKE_UPS: [WakeUp; 12] = [
         harm: "Their topology annotations and each flavor's topologyName take effect, and a job whose flavor has no such topology is never admitted.",
     },
     WakeUp {
-        id: FIELD,
         gate: "ManagedJobsNamespaceSelectorAlwaysRespected",
         objects: queues_out_of_scope,
         harm: "Their namespaces are outside managedJobsNamespaceSelector, so their jobs will no longer be admitted.",
     },
     WakeUp {
-        id: FIELD,
         gate: "ObjectRetentionPolicies",
-        objects: |_, config| setting(config, "objectRetentionPolicies"),
+        objects: |_, config| manager_if(config.has("objectRetentionPolicies")),
         harm: "objectRetentionPolicies takes effect, and deletes finished Workloads and deactivated jobs.",
     },
     WakeUp {
-        id: FIELD,
         gate: "AdmissionFairSharing",
         objects: |cluster, config| {
-            let queues = cluster
-                .all("ClusterQueue")
-                .filter(|it| it.text("spec.admissionScope.admissionMode").starts_with("Usage"));
-            ids(queues.filter(|_| config.has("admissionFairSharing")))
+            ids(cluster.queues_ordered_by_usage().filter(|_| config.has("admissionFairSharing")))
         },
         harm: "Their admissionScope takes effect, so past usage and not priority decides which job is next.",
     },
     WakeUp {
-        id: FIELD,
         gate: "ElasticJobsViaWorkloadSlices",
         objects: |cluster, _| annotated(cluster, "kueue.x-k8s.io/elastic-job"),
         harm: "Their elastic-job annotation takes effect, so their pods are gated and a resize makes a new Workload.",
     },
     WakeUp {
-        id: FIELD,
         gate: "AdmissionGatedBy",
         objects: |cluster, _| annotated(cluster, "kueue.x-k8s.io/admission-gated-by"),
         harm: "Their admission-gated-by annotation takes effect, so they wait until something removes it.",
     },
     WakeUp {
-        id: FIELD,
         gate: "KueueDRAIntegration",
         objects: |cluster, config| {
             let is_mapped = config.has("resources.deviceClassMappings");
@@ -133,28 +120,23 @@ const WAKE_UPS: [WakeUp; 12] = [
         harm: "Their resourceClaims are counted, and a job whose device class is not mapped is never admitted.",
     },
     WakeUp {
-        id: FIELD,
         gate: "QuotaCheckStrategy",
-        objects: |_, config| match config.text("resources.quotaCheckStrategy") {
-            "IgnoreUndeclared" => vec![MANAGER.into()],
-            _ => Vec::new(),
+        objects: |_, config| {
+            manager_if(config.text("resources.quotaCheckStrategy") == "IgnoreUndeclared")
         },
         harm: "quotaCheckStrategy takes effect, so jobs are admitted that ask for what their queue does not cover.",
     },
     WakeUp {
-        id: FIELD,
         gate: "MultiKueueKubeConfigPathValidation",
         objects: kubeconfigs_elsewhere,
         harm: "A kubeconfig outside /etc/multikueue/kubeconfigs is refused, so these clusters get no more work.",
     },
     WakeUp {
-        id: FIELD,
         gate: "RejectUpdatesToCQWithInvalidOnFlavors",
         objects: unknown_flavors,
         harm: "Their onFlavors names a flavor that they lack, so they can no longer be updated.",
     },
     WakeUp {
-        id: FIELD,
         gate: "RayServiceValidateUpgradeStrategy",
         objects: ray_services,
         harm: "They are refused unless they are elastic, or have the upgradeStrategy None.",
@@ -172,10 +154,6 @@ fn kubeconfigs_elsewhere(cluster: &ClusterDescription, _: &Value) -> Vec<String>
 
 fn annotated(cluster: &ClusterDescription, name: &str) -> Vec<String> {
     cluster.work_with(name, |key, _| key == name)
-}
-
-fn setting(config: &Value, path: &str) -> Vec<String> {
-    Vec::from_iter(config.has(path).then(|| MANAGER.into()))
 }
 
 /// With the value 0 it ranks as no class does, unless pods have priorities of their own.
@@ -236,7 +214,7 @@ fn ray_services(cluster: &ClusterDescription, _: &Value) -> Vec<String> {
     ids(cluster.jobs("RayService").filter(is_refused))
 }
 
-/// Chooses how each field is kept asleep.
+/// Chooses the gates to keep off, so that fields which do nothing today go on doing nothing.
 pub(crate) fn keep_asleep(
     cluster: &ClusterDescription,
     start: &ManagerSettings,
@@ -246,9 +224,10 @@ pub(crate) fn keep_asleep(
     let (from, to) = (&route.from.release, route.to());
     let later = start.on(from, to, &Choices::default(), true);
     let wakes = |gate| !start.is_on(gate, from) && later.is_on(gate, to);
-    for WakeUp { gate, objects, .. } in WAKE_UPS.iter().filter(|it| wakes(it.gate)) {
+    let all = [DEFAULT_CLASS].into_iter().chain(FIELDS);
+    for WakeUp { gate, objects, .. } in all.filter(|it| wakes(it.gate)) {
         let objects = objects(cluster, &start.config);
-        let can_sleep = to.gates[*gate].state.can_be_set();
+        let can_sleep = to.gates[gate].state.can_be_set();
         choices.gates_kept_off.extend((can_sleep && !objects.is_empty()).then_some(gate));
         choices.woken.insert(gate, objects);
     }
@@ -257,36 +236,26 @@ pub(crate) fn keep_asleep(
         wakes(TOPOLOGY_GATE) && !choices.gates_kept_off.contains(&TOPOLOGY_GATE);
 }
 
-fn woken(upgrade: &Upgrade, id: WarningId) -> Vec<Found> {
-    let of_one = |WakeUp { gate, harm, .. }: &WakeUp| {
+impl WakeUp {
+    /// `more` is added to its harm.
+    fn warning(&self, upgrade: &Upgrade, more: &str) -> Vec<Found> {
+        let (Self { gate, harm, .. }, to) = (self, upgrade.route.to().title());
         let fix = match upgrade.choices.gates_kept_off.contains(gate) {
             true => format!(
                 "The script sets the feature gate {gate}=false, which keeps today's behaviour. If you want the new one, drop that gate afterwards."
             ),
-            false => format!(
-                "{} cannot turn that off, so change them first.",
-                upgrade.route.to().title()
-            ),
+            false => format!("{to} cannot turn that off, so change them first."),
         };
-        let more = if id == DEFAULT_CLASS { outranked(upgrade.cluster) } else { String::new() };
-        warn(
-            Level::Decide,
-            upgrade.choices.woken.get(gate).into_iter().flatten(),
-            format!("{harm}{more}"),
-            fix,
-        )
-    };
-    WAKE_UPS.iter().filter(|it| it.id == id).flat_map(of_one).collect()
+        let objects = upgrade.choices.woken.get(gate).into_iter().flatten();
+        warn(Level::Decide, objects, format!("{harm}{more}"), fix)
+    }
 }
 
 fn topology_names(upgrade: &Upgrade) -> Vec<Found> {
     let flavors = upgrade.cluster.all("ResourceFlavor").filter(|it| it.has("spec.topologyName"));
-    warn(
-        Level::Decide,
-        ids(flavors.filter(|_| upgrade.choices.drops_topology_names)),
-        "Its topologyName does nothing today and takes effect. Jobs that ask for no topology may then be unable to use the flavor.",
-        format!(
-            "The script takes topologyName off the flavor. Remove the field from your manifests too. To keep it, turn {TOPOLOGY_GATE} on first, and make a new plan."
-        ),
-    )
+    let harm = "Its topologyName does nothing today and takes effect. Jobs that ask for no topology may then be unable to use the flavor.";
+    let fix = format!(
+        "The script takes topologyName off the flavor. Remove the field from your manifests too. To keep it, turn {TOPOLOGY_GATE} on first, and make a new plan."
+    );
+    warn(Level::Decide, ids(flavors.filter(|_| upgrade.choices.drops_topology_names)), harm, fix)
 }

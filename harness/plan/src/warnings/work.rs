@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use queueproof_model::{
     jobs::{self, SPARK_FRAMEWORK, STATEFUL_SET, pods, spark},
     object::Object,
-    release::Trait,
+    release::{Release, Trait},
 };
 use semver::Version;
 use serde_json::{Value, json};
@@ -62,11 +62,9 @@ pub(super) const RULES: &[Rule] = &[
         notes: &[Note {
             since: &["0.17.0"],
             says: "Pods that were placed in a topology before 0.14 are no longer known as such. They may count twice on their nodes, or stay gated.",
-            affects: |it| {
-                it.placed_work()
-                    .into_iter()
-                    .filter(|_| it.ends().0.version < Version::new(0, 14, 0))
-                    .collect()
+            affects: |it| match it.ends().0.version < Version::new(0, 14, 0) {
+                true => it.placed_work(),
+                false => Vec::new(),
             },
             unseen: |it| match it.placed_work().is_empty() {
                 true => among_the_work(it),
@@ -225,29 +223,22 @@ impl Upgrade<'_> {
     }
 
     fn terminating_flavors(&self) -> Vec<Found> {
-        warn(
-            Level::Decide,
-            ids(self.cluster.all("ResourceFlavor").filter(|it| it.is_terminating())),
-            "A manager that starts may let a deleted flavor go before it has read the queues that use it, which then admit nothing.",
-            "Take it out of its queues, or make it again. The script does not begin while one is terminating.",
-        )
+        let objects = ids(self.cluster.all("ResourceFlavor").filter(|it| it.is_terminating()));
+        let harm = "A manager that starts may let a deleted flavor go before it has read the queues that use it, which then admit nothing.";
+        let fix = "Take it out of its queues, or make it again. The script does not begin while one is terminating.";
+        warn(Level::Decide, objects, harm, fix)
     }
 
     fn jobs_being_deleted(&self) -> Vec<Found> {
         let first = self.route.legs().find(|(old, new)| new.gains(Trait::FreesDeletedJobs, old));
         let Some((_, first)) = first else { return Vec::new() };
-        warn(
-            Level::Decide,
-            ids(self
-                .cluster
-                .jobs("deletionTimestamp")
-                .filter(|it| it.is_terminating() && it.kind() != "Pod")),
-            format!(
-                "A finalizer keeps them. {} hands out their quota at once, while their pods may still run.",
-                first.title()
-            ),
-            "Let them go before the upgrade.",
-        )
+        let dying = self.cluster.jobs("deletionTimestamp").filter(|it| it.is_terminating());
+        let harm = format!(
+            "A finalizer keeps them. {} hands out their quota at once, while their pods may still run.",
+            first.title()
+        );
+        let fix = "Let them go before the upgrade.";
+        warn(Level::Decide, ids(dying.filter(|it| it.kind() != "Pod")), harm, fix)
     }
 
     fn old_jobs(&self) -> Vec<Found> {
@@ -263,15 +254,12 @@ impl Upgrade<'_> {
                 it.condition("Admitted").and_then(|it| it.text("lastTransitionTime").parse().ok());
             old += usize::from(since.is_some_and(|it| now.duration_since(it) > DEFAULT_TIMEOUT));
         }));
-        warn(
-            Level::Handled,
-            running,
-            format!(
-                "{} evicts work whose pods are not ready within 30 minutes, and may evict healthy work that is older before it has looked. {old} of these are that old already.",
-                to.title()
-            ),
-            "The script first marks each admitted Workload as PodsReady.",
-        )
+        let harm = format!(
+            "{} evicts work whose pods are not ready within 30 minutes, and may evict healthy work that is older before it has looked. {old} of these are that old already.",
+            to.title()
+        );
+        let fix = "The script first marks each admitted Workload as PodsReady.";
+        warn(Level::Handled, running, harm, fix)
     }
 
     fn stateful_pods(&self) -> Vec<Found> {
@@ -283,24 +271,20 @@ impl Upgrade<'_> {
             is_its_pod || holds_them && STATEFUL_SET.is_kind_of(it)
         };
         let is_new = self.is_new(Trait::StrandsStatefulPods);
-        warn(
-            Level::Handled,
-            ids(self.cluster.jobs("StatefulSet").filter(is_affected).filter(|_| is_new)),
-            format!(
-                "Their pods have a finalizer that {} never removes. Once deleted they stay, and hold their quota.",
-                to.title()
-            ),
-            "The script takes the finalizer off.",
-        )
+        let objects = ids(self.cluster.jobs("StatefulSet").filter(is_affected).filter(|_| is_new));
+        let harm = format!(
+            "Their pods have a finalizer that {} never removes. Once deleted they stay, and hold their quota.",
+            to.title()
+        );
+        let fix = "The script takes the finalizer off.";
+        warn(Level::Handled, objects, harm, fix)
     }
 
     fn spark_restarts(&self) -> Vec<Found> {
-        warn(
-            Level::Decide,
-            ids(self.cluster.spark().filter(|_| self.choices.starts_to_queue_spark)),
-            "They have a queue label, so the script turns the Spark integration on. That restarts each one that runs then, from the beginning.",
-            "Let them end first: the script does not begin while one runs. To leave Spark unqueued, take the label off and make a new plan.",
-        )
+        let objects = ids(self.cluster.spark().filter(|_| self.choices.starts_to_queue_spark));
+        let harm = "They have a queue label, so the script turns the Spark integration on. That restarts each one that runs then, from the beginning.";
+        let fix = "Let them end first: the script does not begin while one runs. To leave Spark unqueued, take the label off and make a new plan.";
+        warn(Level::Decide, objects, harm, fix)
     }
 
     /// Each application, with what it is charged before and after.
@@ -312,11 +296,9 @@ impl Upgrade<'_> {
             let spec = it["spec"].get("template").unwrap_or(&it["spec"]);
             let run =
                 json!({"apiVersion": it["apiVersion"], "kind": "SparkApplication", "spec": spec});
-            (
-                it.id().to_string(),
-                [from, to]
-                    .map(|release| spark::charged(&run, release.spark.map(|it| it.arithmetic))),
-            )
+            let charge =
+                |release: &Release| spark::charged(&run, release.spark.map(|it| it.arithmetic));
+            (it.id().to_string(), [from, to].map(charge))
         })
     }
 
@@ -328,29 +310,21 @@ impl Upgrade<'_> {
             let (old, new) = old.zip(new).filter(|(old, new)| old != new)?;
             Some(format!("{id} ({} becomes {})", words(&old), words(&new)))
         });
-        warn(
-            Level::Decide,
-            dearer,
-            format!(
-                "{} charges Spark for its cores and its memory overhead. One that runs then is restarted, and may no longer fit its queue.",
-                self.route.to().title()
-            ),
-            "Raise the quotas, and let them end first: the script does not begin while one runs.",
-        )
+        let harm = format!(
+            "{} charges Spark for its cores and its memory overhead. One that runs then is restarted, and may no longer fit its queue.",
+            self.route.to().title()
+        );
+        let fix =
+            "Raise the quotas, and let them end first: the script does not begin while one runs.";
+        warn(Level::Decide, dearer, harm, fix)
     }
 
     fn spark_refused(&self) -> Vec<Found> {
-        warn(
-            Level::Decide,
-            self.spark_charges()
-                .filter(|(_, [old, new])| old.is_some() && new.is_none())
-                .map(|it| it.0),
-            format!(
-                "{} reads sizes as Spark does, and cannot read theirs.",
-                self.route.to().title()
-            ),
-            "Write memory as Spark does, such as 512m for 512Mi.",
-        )
+        let refused = self.spark_charges().filter(|(_, [old, new])| old.is_some() && new.is_none());
+        let to = self.route.to().title();
+        let harm = format!("{to} reads sizes as Spark does, and cannot read theirs.");
+        let fix = "Write memory as Spark does, such as 512m for 512Mi.";
+        warn(Level::Decide, refused.map(|it| it.0), harm, fix)
     }
 
     fn ray_costs_more(&self) -> Vec<Found> {
@@ -359,18 +333,13 @@ impl Upgrade<'_> {
             "submissionMode" => it == "SidecarMode" && self.is_new(Trait::ChargesRaySubmitter),
             _ => false,
         };
-        warn(
-            Level::Decide,
-            ids(self
-                .cluster
-                .jobs("ray.io")
-                .filter(|it| it.group() == "ray.io" && holds(it, &is_charged))),
-            format!(
-                "{} also charges Ray's autoscaler and submitter sidecars. One that runs then may be restarted, and may no longer fit its queue.",
-                self.route.to().title()
-            ),
-            "Raise the quotas, and let them end first.",
-        )
+        let jobs = self.cluster.jobs("ray.io").filter(|it| it.group() == "ray.io");
+        let harm = format!(
+            "{} also charges Ray's autoscaler and submitter sidecars. One that runs then may be restarted, and may no longer fit its queue.",
+            self.route.to().title()
+        );
+        let fix = "Raise the quotas, and let them end first.";
+        warn(Level::Decide, ids(jobs.filter(|it| holds(it, &is_charged))), harm, fix)
     }
 
     fn empty_slices(&self) -> Vec<Found> {
@@ -390,14 +359,11 @@ impl Upgrade<'_> {
             });
             owner.unwrap_or(it.id())
         });
-        warn(
-            Level::Decide,
-            named,
-            format!(
-                "{} refuses a slice size below 1, a size with no topology, and a topology with no size.",
-                self.route.to().title()
-            ),
-            "Mend their slices, or let them end first.",
-        )
+        let harm = format!(
+            "{} refuses a slice size below 1, a size with no topology, and a topology with no size.",
+            self.route.to().title()
+        );
+        let fix = "Mend their slices, or let them end first.";
+        warn(Level::Decide, named, harm, fix)
     }
 }
