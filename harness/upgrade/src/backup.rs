@@ -15,6 +15,9 @@ use crate::{
     run::{Manager, Run},
 };
 
+const SET_BY_THE_SERVER: [&str; 5] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
+
 pub(crate) async fn write(run: &Run<'_>, manager: &Manager, release: &Prepared) -> Result<PathBuf> {
     let (mut queues, mut workloads, parent) = (Vec::new(), Vec::new(), &run.options.backup);
     for kind in kueue_kinds() {
@@ -47,23 +50,15 @@ pub(crate) async fn write(run: &Run<'_>, manager: &Manager, release: &Prepared) 
 /// owners that would then have other UIDs, for whose sake it would be collected at once.
 pub fn as_manifest(object: &Value) -> Value {
     let mut manifest = object.clone();
-    for set in [
-        "uid",
-        "resourceVersion",
-        "generation",
-        "creationTimestamp",
-        "managedFields",
-        "ownerReferences",
-    ] {
+    for set in SET_BY_THE_SERVER.into_iter().chain(["ownerReferences"]) {
         take(&mut manifest["metadata"], set);
     }
     take(&mut manifest, "status");
     if let Some(Value::Object(annotations)) = manifest.pointer_mut("/metadata/annotations") {
         annotations.remove(LAST_APPLIED);
     }
-    let mut finalizers = take(&mut manifest, "metadata.finalizers")
-        .and_then(|it| it.as_array().cloned())
-        .unwrap_or_default();
+    take(&mut manifest, "metadata.finalizers");
+    let mut finalizers = object.list("metadata.finalizers").to_vec();
     finalizers.retain(|it| !it.as_str().is_some_and(|it| it.starts_with(GROUP)));
     if !finalizers.is_empty() {
         manifest["metadata"]["finalizers"] = finalizers.into();

@@ -1,6 +1,6 @@
 //! Compares the cluster with what it was, by the checks of `diff`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use queueproof_judge::{Check, Policy, Report, Severity, comparison::compare};
 use queueproof_live::Live;
 use queueproof_model::{intended::Intended, packed::Packed};
@@ -19,8 +19,10 @@ pub(crate) async fn snapshot(run: &Run<'_>) -> Result<Vec<Value>> {
     run.cluster.retry("take a snapshot", read).await
 }
 
-pub(crate) fn violations(report: &Report) -> impl Iterator<Item = &queueproof_judge::Finding> {
-    report.findings.iter().filter(|it| it.severity == Severity::Violation)
+/// Each violation, as its check and in words.
+pub(crate) fn violations(report: &Report) -> impl Iterator<Item = (Check, String)> {
+    let found = report.findings.iter().filter(|it| it.severity == Severity::Violation);
+    found.map(|it| (it.check, format!("{} {}", it.object, it.message)))
 }
 
 pub(crate) async fn with(run: &Run<'_>, before: &[Value], intended: &[Intended]) -> Result<Report> {
@@ -29,11 +31,9 @@ pub(crate) async fn with(run: &Run<'_>, before: &[Value], intended: &[Intended])
     let is_settled = async || {
         let report =
             compare(&before, &pack(&snapshot(run).await?), intended.to_vec(), &Policy::default());
-        let passing = violations(&report).find(|it| PASSING.contains(&it.check));
-        let passing = passing.map(|it| format!("{} {}", it.object, it.message));
+        let passing = violations(&report).find(|(check, _)| PASSING.contains(check));
         last = Some(report);
-        ensure!(passing.is_none(), "{}", passing.unwrap_or_default());
-        Ok(())
+        passing.map_or(Ok(()), |(_, words)| bail!("{words}"))
     };
     let outcome = run.cluster.persist(LEAST_WAIT, is_settled).await;
     last.ok_or_else(|| outcome.err().unwrap_or_else(|| anyhow::anyhow!("nothing was compared")))

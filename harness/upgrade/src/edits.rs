@@ -222,19 +222,15 @@ impl Edit {
     /// What it makes of the value that another release has there. Of a list, only the items count
     /// that were added or taken away.
     fn applied_to(&self, value: &Value) -> Value {
-        let (Some(is), was) =
-            (self.is.as_array(), self.was.as_array().map_or(&[][..], Vec::as_slice))
-        else {
-            return self.is.clone();
-        };
+        let Some(is) = self.is.as_array() else { return self.is.clone() };
+        let was = self.was.as_array().map_or(&[][..], Vec::as_slice);
         let is_among = |item: &Value, list: &[Value]| {
             list.iter().any(|it| is_within(item, it) || is_within(it, item))
         };
         let mut items = value.as_array().cloned().unwrap_or_default();
         items.retain(|it| !is_among(it, was) || is_among(it, is));
-        let added = Vec::from_iter(
-            is.iter().filter(|it| !is_among(it, was) && !is_among(it, &items)).cloned(),
-        );
+        let is_added = |it: &&Value| !is_among(it, was) && !is_among(it, &items);
+        let added = Vec::from_iter(is.iter().filter(is_added).cloned());
         [items, added].concat().into()
     }
 
@@ -326,10 +322,8 @@ mod tests {
     ) {
         let ((edits, live), mut values) = (edits_of(own), json!({}));
         let [edit] = &edits[..] else { panic!("{edits:?}") };
-        assert!(
-            edit.is_undone_by(&[manager(json!({}))])
-                && !edit.is_undone_by(std::slice::from_ref(&live))
-        );
+        assert!(edit.is_undone_by(&[manager(json!({}))]));
+        assert!(!edit.is_undone_by(std::slice::from_ref(&live)));
         edit.put_in_values(&mut values, &live);
         assert_eq!(values, json!({"controllerManager": {"manager": wanted}}));
     }
@@ -342,10 +336,8 @@ mod tests {
             edits[0].to_string(),
             "Deployment/m spec.template.spec.containers[manager].env[GOGC]"
         );
-        assert!(
-            !edits[0].is_undone_by(&[manager(json!({}))])
-                && edits[0].is_undone_by(&[manager(with("100"))])
-        );
+        assert!(!edits[0].is_undone_by(&[manager(json!({}))]));
+        assert!(edits[0].is_undone_by(&[manager(with("100"))]));
     }
 
     #[test]
@@ -363,16 +355,9 @@ mod tests {
         let role =
             |rules| json!({"kind": "ClusterRole", "metadata": {"name": "r"}, "rules": rules});
         let stated = role(json!([{"verbs": ["get"]}]));
-        assert!(
-            between(&stated, &stated, &role(json!([{"verbs": ["get"], "scope": "*"}])), false)
-                .is_empty()
-        );
-        let edits = between(
-            &stated,
-            &stated,
-            &role(json!([{"verbs": ["get"]}, {"verbs": ["list"]}])),
-            false,
-        );
-        assert!(edits[0].is_undone_by(&[stated]));
+        let edits = |rules| between(&stated, &stated, &role(rules), false);
+        assert!(edits(json!([{"verbs": ["get"], "scope": "*"}])).is_empty());
+        let added = edits(json!([{"verbs": ["get"]}, {"verbs": ["list"]}]));
+        assert!(added[0].is_undone_by(&[stated]));
     }
 }

@@ -114,11 +114,8 @@ async fn under_lock(run: &Run<'_>, lock: &Lock) -> Result<Outcome> {
     conclude(run, goal, &intended).await
 }
 
-async fn save(
-    run: &Run<'_>,
-    Position { stop, manager, .. }: &Position,
-    releases: &[Prepared],
-) -> Result<()> {
+async fn save(run: &Run<'_>, position: &Position, releases: &[Prepared]) -> Result<()> {
+    let Position { stop, manager, .. } = position;
     if !run.cluster.would(|| format!("write a backup in {}", run.options.backup.display())) {
         let folder = backup::write(run, manager, &releases[*stop]).await?;
         run.cluster.say(format!("The backup is in {}.", folder.display()));
@@ -126,10 +123,8 @@ async fn save(
     // One of another release has not been compared with the cluster yet.
     let mut before = run.state.borrow().before.clone().filter(|it| it.stop != *stop);
     if before.is_none() {
-        before = Some(Before {
-            stop: *stop,
-            snapshot: run.journal().save(&comparison::snapshot(run).await?).await?,
-        });
+        let snapshot = run.journal().save(&comparison::snapshot(run).await?).await?;
+        before = Some(Before { stop: *stop, snapshot });
     }
     let releases = Some(run.journal().save(&releases).await?);
     run.note(|state| {
@@ -167,9 +162,7 @@ async fn conclude(run: &Run<'_>, stop: usize, intended: &[Intended]) -> Result<O
     let report = compare.await.with_context(|| {
         format!("Kueue {name} serves, and has not been compared. Run this again")
     })?;
-    let violations = Vec::from_iter(
-        comparison::violations(&report).map(|it| format!("{} {}", it.object, it.message)),
-    );
+    let violations = Vec::from_iter(comparison::violations(&report).map(|(_, words)| words));
     violations.iter().for_each(|it| run.cluster.say(format!("  violation: {it}")));
     if let Some(first) = violations.first() {
         return Ok(Outcome::Changed(format!(

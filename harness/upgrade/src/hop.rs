@@ -135,10 +135,10 @@ impl Hops<'_> {
                     installers::pause(run).await
                 }
                 Step::Stop => manager::stop(run).await,
-                Step::ConvertAlpha { kinds } => cluster
-                    .each("kinds", kinds, async |it| alpha::convert(run, it, to).await)
-                    .await
-                    .map(drop),
+                Step::ConvertAlpha { kinds } => {
+                    let convert = async |kind: &String| alpha::convert(run, kind, to).await;
+                    cluster.each("kinds", kinds, convert).await.map(drop)
+                }
                 Step::RemoveVersion { version } => {
                     removal::remove_version(run, version, to, &self.releases[to]).await
                 }

@@ -86,9 +86,8 @@ impl<'a> Journal<'a> {
     }
 
     async fn labelled(&self, value: &str) -> Result<Vec<Value>> {
-        self.cluster
-            .select(&Kind::core("Secret"), self.namespace, &format!("{LABEL}%3D{value}"))
-            .await
+        let labels = format!("{LABEL}%3D{value}");
+        self.cluster.select(&Kind::core("Secret"), self.namespace, &labels).await
     }
 
     fn named(&self, name: &str) -> Value {
@@ -112,11 +111,8 @@ impl<'a> Journal<'a> {
             let state = serde_json::from_slice(&content(secret)?)?;
             versioned::parse(state, FORMAT, |_| {}).map_err(anyhow::Error::msg)
         };
-        let secrets = self.labelled(STATE).await?;
-        secrets
-            .iter()
-            .map(|it| open(it).with_context(|| format!("{} is no journal", it.id())))
-            .collect()
+        let read = |it: &Value| open(it).with_context(|| format!("{} is no journal", it.id()));
+        self.labelled(STATE).await?.iter().map(read).collect()
     }
 
     pub(crate) async fn save_state(&self, state: &State) -> Result<()> {
@@ -130,10 +126,8 @@ impl<'a> Journal<'a> {
     /// Returns only once it has been read back.
     pub(crate) async fn save(&self, content: &impl Serialize) -> Result<Blob> {
         let bytes = zstd::encode_all(&serde_json::to_vec(content)?[..], 0)?;
-        let blob = Blob {
-            digest: hex::encode(Sha256::digest(&bytes)),
-            parts: bytes.len().div_ceil(PART_BYTES),
-        };
+        let digest = hex::encode(Sha256::digest(&bytes));
+        let blob = Blob { digest, parts: bytes.len().div_ceil(PART_BYTES) };
         ensure!(
             blob.parts <= MOST_PARTS,
             "the copy of Kueue's objects would need {} Secrets, and the limit is {MOST_PARTS}. Delete finished Workloads",
@@ -155,10 +149,8 @@ impl<'a> Journal<'a> {
             bytes.extend(content(&part.context("the journal is not whole")?)?);
         }
         let first = self.names(blob).next().unwrap_or_default();
-        ensure!(
-            hex::encode(Sha256::digest(&bytes)) == blob.digest,
-            "the journal's {first} is damaged"
-        );
+        let is_intact = hex::encode(Sha256::digest(&bytes)) == blob.digest;
+        ensure!(is_intact, "the journal's {first} is damaged");
         Ok(bytes)
     }
 

@@ -63,15 +63,8 @@ impl Lock {
         let ((steps, announced), mut renewal) = (mpsc::unbounded_channel(), JoinSet::new());
         if !cluster.is_dry {
             cluster.lock.replace(Some(is_held));
-            let path = cluster.api.path_of(&lease).await?;
-            renewal.spawn(renew(
-                cluster.api.clone(),
-                path,
-                identity,
-                cluster.pace.lock,
-                announced,
-                held,
-            ));
+            let (api, path) = (cluster.api.clone(), cluster.api.path_of(&lease).await?);
+            renewal.spawn(renew(api, path, identity, cluster.pace.lock, announced, held));
         }
         Ok(Self { lease, steps, renewal })
     }

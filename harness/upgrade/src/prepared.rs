@@ -75,10 +75,8 @@ impl Chart {
     pub(crate) fn read(folder: &Path) -> Result<Self> {
         let read = |path: std::path::PathBuf| {
             let text = fs::read_to_string(folder.join(&path));
-            Ok((
-                path.display().to_string(),
-                text.with_context(|| format!("the chart's {}", path.display()))?,
-            ))
+            let name = path.display().to_string();
+            text.with_context(|| format!("the chart's {name}")).map(|text| (name, text))
         };
         Ok(Self(files::files_in(folder)?.into_iter().map(read).collect::<Result<_>>()?))
     }
@@ -92,10 +90,8 @@ impl Chart {
         ]);
         for file in chart.list("templates").iter().chain(chart.list("files")) {
             let text = String::from_utf8(BASE64_STANDARD.decode(file.text("data"))?);
-            all.insert(
-                file.text("name").into(),
-                text.with_context(|| format!("the chart's {}", file["name"]))?,
-            );
+            let text = text.with_context(|| format!("the chart's {}", file["name"]))?;
+            all.insert(file.text("name").into(), text);
         }
         Ok(Self(all))
     }

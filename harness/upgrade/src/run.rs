@@ -110,11 +110,8 @@ impl Run<'_> {
             Err(error) if has_code(&error, 404) => Err(Permanent(format!("{error:#}")).into()),
             answer => answer,
         };
-        match self
-            .cluster
-            .retry(&format!("find kind {} in {}", kind.name, kind.api_version), ask)
-            .await?
-        {
+        let what = format!("find kind {} in {}", kind.name, kind.api_version);
+        match self.cluster.retry(&what, ask).await? {
             true if object.namespace().is_empty() => {
                 put(&mut object, "metadata.namespace", self.namespace().into())
             }
@@ -126,12 +123,8 @@ impl Run<'_> {
 
     pub(crate) async fn manager(&self) -> Result<Manager> {
         let deployment = self.cluster.get(&self.deployment_name()).await?;
-        let name = config_map_of(&deployment);
-        ensure!(
-            !name.is_empty(),
-            "{} has no volume manager-config from a ConfigMap",
-            deployment.id()
-        );
+        let (id, name) = (deployment.id(), config_map_of(&deployment));
+        ensure!(!name.is_empty(), "{id} has no volume manager-config from a ConfigMap");
         let config_map =
             self.cluster.get(&Kind::core("ConfigMap").named(self.namespace(), name)).await?;
         Ok(Manager { deployment, config_map })

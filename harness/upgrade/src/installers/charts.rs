@@ -1,6 +1,6 @@
 //! Gets and renders Kueue's chart, with the values that keep the manager as the cluster has it.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use queueproof_host::{private, process};
@@ -35,10 +35,6 @@ pub(super) async fn helm(run: &Run<'_>, words: &[&str]) -> Result<String> {
     process::output(&mut command, DEADLINE).await
 }
 
-fn new_folder(run: &Run<'_>) -> Result<PathBuf> {
-    Ok(tempfile::tempdir_in(&run.scratch)?.keep())
-}
-
 /// Runs `helm VERB` on a release's chart and values.
 pub(super) async fn helm_on(
     run: &Run<'_>,
@@ -55,7 +51,7 @@ pub(super) async fn helm_on(
 }
 
 pub(super) async fn fetch(run: &Run<'_>, stop: usize) -> Result<Chart> {
-    let (stop, folder) = (&run.plan.stops[stop], new_folder(run)?);
+    let (stop, folder) = (&run.plan.stops[stop], tempfile::tempdir_in(&run.scratch)?.keep());
     if let Some(files) = &run.options.files {
         let package = files.join(format!("kueue-{}.tgz", stop.version));
         unpack_chart(&package, &folder)
@@ -63,16 +59,11 @@ pub(super) async fn fetch(run: &Run<'_>, stop: usize) -> Result<Chart> {
         return Chart::read(&folder);
     }
     let place = folder.to_string_lossy();
-    let words = ["pull", "--untar", "--untardir", &place]
-        .into_iter()
-        .chain(stop.chart.iter().map(String::as_str));
-    let pulled = helm(run, &Vec::from_iter(words)).await;
-    pulled.with_context(|| {
-        format!(
-            "cannot download the chart of Kueue {}; KUEUE_FILES can name a folder that has it",
-            stop.name
-        )
-    })?;
+    let mut words = vec!["pull", "--untar", "--untardir", &place];
+    words.extend(stop.chart.iter().map(String::as_str));
+    let advice = "KUEUE_FILES can name a folder that has it";
+    let failure = || format!("cannot download the chart of Kueue {}; {advice}", stop.name);
+    helm(run, &words).await.with_context(failure)?;
     let unpacked =
         folder.read_dir()?.flatten().map(|it| it.path()).find(|it| it.join("Chart.yaml").exists());
     Chart::read(&unpacked.ok_or_else(|| anyhow!("Helm has unpacked no chart"))?)

@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use queueproof_api::{Kind, helm_record};
 use queueproof_host::private;
 use queueproof_model::{
-    gitops::{APPLICATION, HELM_RELEASE, NEVER_PRUNE, Reconciled},
-    installation::InstalledBy,
+    gitops::{NEVER_PRUNE, Reconciled},
+    installation::{Installation, InstalledBy},
     object::{Object, pick, put, take},
     values::CONFIG,
     yaml,
 };
-use queueproof_plan::{PAUSE, Step};
+use queueproof_plan::{PAUSE, Step, reconciler_kind};
 use serde_json::{Value, json};
 
 use super::{Found, charts, helm};
@@ -24,17 +24,10 @@ fn is_by_flux(run: &Run<'_>) -> bool {
 
 /// The HelmRelease or the Application.
 async fn reconciled(run: &Run<'_>) -> Result<Value> {
-    let own = run
-        .plan
-        .installation
-        .reconciled
-        .as_ref()
-        .context("the plan names no HelmRelease or Application")?;
-    let kind = match is_by_flux(run) {
-        true => Kind::new(HELM_RELEASE, "HelmRelease"),
-        false => Kind::new(APPLICATION, "Application"),
-    };
-    run.cluster.get(&kind.named(&own.namespace, &own.name)).await
+    let Installation { reconciled, installed_by, .. } = &run.plan.installation;
+    let own = reconciled.as_ref().context("the plan names no HelmRelease or Application")?;
+    let (version, kind) = reconciler_kind(*installed_by);
+    run.cluster.get(&Kind::new(version, kind).named(&own.namespace, &own.name)).await
 }
 
 /// The object that a commit changes, in a version that the cluster serves.
@@ -57,9 +50,8 @@ pub(super) async fn installed(run: &Run<'_>, stop: usize) -> Result<Prepared> {
         let read =
             async || helm_record::deployed(&run.cluster.api, home, charts::release_name(run)).await;
         let record = run.cluster.retry("read Helm's records", read).await?;
-        return helm::of_record(
-            &record.with_context(|| format!("{} has no revision that is deployed", own.id()))?,
-        );
+        let missing = || format!("{} has no revision that is deployed", own.id());
+        return helm::of_record(&record.with_context(missing)?);
     }
     let mut values = take(&mut own, InstalledBy::ArgoCd.values_path()).unwrap_or(json!({}));
     for parameter in own.list("spec.source.helm.parameters") {
@@ -106,11 +98,8 @@ pub(super) async fn prepare(
             }
             if commit.has(path) {
                 json_patch::merge(&mut commit, &below(path, kept.clone()));
-                put(
-                    &mut commit,
-                    &format!("{path}.{CONFIG}"),
-                    releases[index].config.as_str().into(),
-                );
+                let config = releases[index].config.as_str();
+                put(&mut commit, &format!("{path}.{CONFIG}"), config.into());
                 json_patch::merge(&mut values, commit.at(path));
             }
             for object in in_git.iter_mut().filter(|it| it.id() == live.id()) {
@@ -246,12 +235,8 @@ pub(super) async fn install(
         ask_for(run, &stop.file(sort), std::slice::from_ref(commit), &what).await?;
     }
     let has_image = async || {
-        let manager = run.manager().await?;
-        ensure!(
-            run.plan.runs(to, manager.image()),
-            "the manager's Deployment has {}",
-            manager.image()
-        );
+        let image = run.manager().await?.image().to_owned();
+        ensure!(run.plan.runs(to, &image), "the manager's Deployment has {image}");
         Ok(())
     };
     until_committed(run, &format!("the commit of Kueue {} to take effect", stop.name), has_image)
@@ -291,10 +276,8 @@ mod tests {
         json_patch::merge(&mut live, &json!({"spec": {"suspend": true, "interval": "1h"}}));
         json_patch::merge(&mut live, &undoing(&commit, &before));
         let mut wanted = before;
-        json_patch::merge(
-            &mut wanted,
-            &json!({"spec": {"interval": "1h", "upgrade": {"retries": 0}}}),
-        );
+        let kept = json!({"spec": {"interval": "1h", "upgrade": {"retries": 0}}});
+        json_patch::merge(&mut wanted, &kept);
         assert_eq!(live, wanted);
     }
 }

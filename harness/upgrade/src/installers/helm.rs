@@ -51,10 +51,8 @@ pub(super) async fn installed(run: &Run<'_>, manager: &Manager) -> Result<Prepar
         manager.deployment.annotation(OWNER) == Some(name),
         "the manager is not part of the Helm release {name}"
     );
-    let last = records(run)
-        .await?
-        .pop()
-        .with_context(|| format!("Helm has no Secret of the release {name}"))?;
+    let last = records(run).await?.pop();
+    let last = last.with_context(|| format!("Helm has no Secret of the release {name}"))?;
     let status = last.label("status").unwrap_or_default();
     ensure!(status == "deployed", "the Helm release {name} is {status}");
     let own = of_record(&helm_record::open(&last)?)?;
@@ -128,9 +126,7 @@ async fn persist<T>(
 
 pub(super) async fn try_out(run: &Run<'_>, release: &Prepared, other: &Prepared) -> Result<()> {
     // Helm refuses even a dry run beside the revision of one that was killed.
-    let is_locked =
-        records(run).await?.last().and_then(|it| it.label("status")).is_some_and(is_pending);
-    if !is_locked {
+    if !records(run).await?.last().is_some_and(is_pending) {
         let ask = async || upgrade(run, release, &["--dry-run=server", "--output", "json"]).await;
         let record: Value = serde_json::from_str(&persist(run, release, ask).await?)?;
         let size = helm_record::size(&record)?;
@@ -149,22 +145,22 @@ pub(super) async fn try_out(run: &Run<'_>, release: &Prepared, other: &Prepared)
         };
         run.cluster.try_out(write, &object).await.map(drop)
     };
-    let all = release
-        .objects
-        .iter()
-        .map(|it| (it, true))
-        .chain(dropped(release, other).map(|it| (it, false)));
+    let staying = release.objects.iter().map(|it| (it, true));
+    let all = staying.chain(dropped(release, other).map(|it| (it, false)));
     run.cluster.each("objects", all, try_one).await.map(drop)
 }
 
-fn is_pending(status: &str) -> bool {
-    status.starts_with("pending-")
+fn is_pending(record: &Value) -> bool {
+    record.label("status").is_some_and(|it| it.starts_with("pending-"))
+}
+
+fn is_deployed(record: &Value) -> bool {
+    record.label("status") == Some("deployed")
 }
 
 pub(super) async fn install(run: &Run<'_>, release: &Prepared, other: &Prepared) -> Result<()> {
     super::apply_crds(run, release).await?;
     // A Helm that could not even record its revision has left nothing to undo.
-    let is_deployed = |record: &Value| record.label("status") == Some("deployed");
     if run.is_recovering.get()
         && records(run).await?.last().is_some_and(is_deployed)
         && run.manager().await?.image() == release.image(&run.plan.installation.deployment)?
@@ -190,20 +186,18 @@ pub(super) async fn install(run: &Run<'_>, release: &Prepared, other: &Prepared)
 /// Clears the way after a Helm that has failed or was killed.
 async fn unlock(run: &Run<'_>, release: &Prepared) -> Result<()> {
     let records = records(run).await?;
-    let Some(last) = records.last().filter(|it| it.label("status") != Some("deployed")) else {
-        return Ok(());
-    };
+    let Some(last) = records.last().filter(|it| !is_deployed(it)) else { return Ok(()) };
     let set_status = async |record: &Value, status| {
         run.cluster.write(Write::Patch(&helm_record::with_status(record, status)?), record).await
     };
-    if last.label("status").is_some_and(is_pending) {
+    if is_pending(last) {
         set_status(last, "failed").await?;
     }
     // Helm takes away only what the revision has that it starts from. That is the deployed one, or
     // else the last, of which another release must undo all.
     let chart: Value = yaml::parse(&release.chart.0["Chart.yaml"])?;
     if helm_record::open(last)?.at("chart.metadata.version") != &chart["version"] {
-        for deployed in records.iter().filter(|it| it.label("status") == Some("deployed")) {
+        for deployed in records.iter().filter(|it| is_deployed(it)) {
             set_status(deployed, "superseded").await?;
         }
     }

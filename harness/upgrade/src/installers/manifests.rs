@@ -121,11 +121,8 @@ pub(super) async fn prepare(
                 set_gates(container, &flag_list(&run.plan.stops[stop].gate_flags));
             }
         }
-        ensure!(
-            has_config,
-            "the manifests of Kueue {} have no ConfigMap {config_map}",
-            run.name(stop)
-        );
+        let kueue = run.name(stop);
+        ensure!(has_config, "the manifests of Kueue {kueue} have no ConfigMap {config_map}");
         let namespace = release.deployment(name)?.namespace();
         ensure!(
             namespace == run.namespace(),

@@ -22,7 +22,7 @@ use crate::{
     steps::crds,
 };
 
-/// The cluster's own way of having the release that it is on.
+/// The release that the cluster is on, with its manager and the edits that were made to it by hand.
 pub(crate) struct Found<'a> {
     pub(crate) stop: usize,
     pub(crate) manager: &'a Manager,
@@ -61,11 +61,8 @@ pub(crate) async fn survey(
         let mut config: Value =
             yaml::parse(&before.config).context("the manager's configuration")?;
         json_patch::merge(&mut config, run.plan.document(&run.plan.stops[next].file("config")));
-        releases.push(Prepared {
-            config: yaml::print(&config)?,
-            replicas: before.replicas,
-            ..Prepared::default()
-        });
+        let (config, replicas) = (yaml::print(&config)?, before.replicas);
+        releases.push(Prepared { config, replicas, ..Prepared::default() });
     }
     match installer {
         InstalledBy::Manifests => manifests::prepare(run, &found, &mut releases).await?,

@@ -72,12 +72,8 @@ fn trial_pod(new: &Value, running: &Value) -> Value {
 fn is_pulled(pod: &Value) -> Result<()> {
     let mut containers = pod.list("status.containerStatuses").iter();
     let Some(status) = containers.find(|it| it["name"] == "manager") else {
-        bail!(
-            "{}",
-            pod.condition("PodScheduled")
-                .and_then(|it| it["message"].as_str())
-                .unwrap_or("its pod has not started")
-        );
+        let why = pod.condition("PodScheduled").and_then(|it| it["message"].as_str());
+        bail!("{}", why.unwrap_or("its pod has not started"));
     };
     match status.text("state.waiting.reason") {
         reason if CANNOT_PULL.contains(&reason) => {
@@ -99,12 +95,9 @@ mod tests {
     #[test]
     fn a_container_that_has_run_was_pulled_and_one_that_backs_off_never_will_be() {
         let waiting = |reason| is_pulled(&pod(json!({"waiting": {"reason": reason}}))).unwrap_err();
-        assert!(
-            waiting("ImagePullBackOff").is::<Halt>() && !waiting("ContainerCreating").is::<Halt>()
-        );
-        assert!(
-            is_pulled(&json!({})).is_err()
-                && is_pulled(&pod(json!({"terminated": {"exitCode": 2}}))).is_ok()
-        );
+        assert!(waiting("ImagePullBackOff").is::<Halt>());
+        assert!(!waiting("ContainerCreating").is::<Halt>());
+        assert!(is_pulled(&json!({})).is_err());
+        assert!(is_pulled(&pod(json!({"terminated": {"exitCode": 2}}))).is_ok());
     }
 }

@@ -12,7 +12,7 @@ use queueproof_model::{
     object::{Object, kueue_kinds},
     yaml,
 };
-use queueproof_plan::Step;
+use queueproof_plan::{Step, may_change};
 use serde_json::Value;
 
 use crate::{
@@ -50,15 +50,9 @@ pub(crate) async fn of_deletions(run: &Run<'_>, legs: &[(usize, usize)]) -> Resu
 
 /// `path` is the releases from the one that is left to the oldest, each with its stop.
 pub(crate) async fn of_objects(run: &Run<'_>, path: &[(usize, &Prepared)]) -> Result<Losses> {
-    let ([(_, new), .., (stop, oldest)], mut losses) = (path, Losses::default()) else {
-        return Ok(Losses::default());
-    };
-    let declare = |object: String, check| Intended {
-        object,
-        check: Some(check),
-        optional: true,
-        ..Intended::default()
-    };
+    let mut losses = Losses::default();
+    let [(_, new), .., (stop, oldest)] = path else { return Ok(losses) };
+    let declare = |object: String, check| Intended { check: Some(check), ..may_change(object) };
     let mut workloads = Vec::new();
     for kind in kueue_kinds() {
         let (objects, live) = (run.cluster.list(kind).await?, crds::live(run.cluster, kind).await?);

@@ -53,9 +53,7 @@ pub(crate) async fn ask(run: &Run<'_>, position: &Position, saved: &[Prepared]) 
         let last = if is_forward { run.plan.hops.len() } else { stop };
         let installers::Survey { releases: mut found, undone } =
             installers::survey(run, manager, stop, last).await?;
-        lost.extend(
-            undone.into_iter().map(|it| format!("the new release would undo an edit of {it}")),
-        );
+        lost.extend(undone.iter().map(|it| format!("the new release would undo an edit of {it}")));
         if let Some(saved) = saved.get(stop) {
             lost.extend(losses::of_settings(saved, &found[0]).filter(|_| !is_forward));
             found[0].commits.clone_from(&saved.commits);
@@ -85,12 +83,7 @@ pub(crate) async fn ask(run: &Run<'_>, position: &Position, saved: &[Prepared]) 
     }
 
     for &(from, to) in &legs {
-        let tried = writes::try_out(
-            run,
-            (run.steps(from, to), to),
-            [&surveyed[from], &surveyed[to]],
-            is_serving,
-        );
+        let tried = writes::try_out(run, &surveyed, (from, to), is_serving);
         tried.await.with_context(|| format!("Kueue {} would be refused", run.name(to)))?;
     }
     if is_serving {

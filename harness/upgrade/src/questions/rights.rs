@@ -1,6 +1,6 @@
 //! May the user make the run's own writes? Those of the installer are tried one by one.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use queueproof_api::Kind;
 use queueproof_model::object::{GROUP, KINDS, Object};
 use queueproof_plan::Step;
@@ -45,8 +45,6 @@ pub(crate) async fn check(run: &Run<'_>) -> Result<()> {
     let mut lacking =
         Vec::from_iter(run.cluster.each("rights", each_verb, lacks).await?.into_iter().flatten());
     lacking.sort();
-    match lacking.is_empty() {
-        true => Ok(()),
-        false => bail!("you lack the right to {}", lacking.join(", ")),
-    }
+    ensure!(lacking.is_empty(), "you lack the right to {}", lacking.join(", "));
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use queueproof_model::object::{Object, add_item};
-use queueproof_plan::{Step, Steps};
+use queueproof_plan::Step;
 use serde_json::json;
 
 use crate::{
@@ -16,15 +16,16 @@ use crate::{
 /// `is_serving` says whether Kueue's webhooks answer, without which its objects cannot be tried.
 pub(crate) async fn try_out(
     run: &Run<'_>,
-    (steps, to): (&Steps, usize),
-    [other, release]: [&Prepared; 2],
+    releases: &[Prepared],
+    (from, to): (usize, usize),
     is_serving: bool,
 ) -> Result<()> {
+    let (steps, release) = (run.steps(from, to), &releases[to]);
     let (cluster, name) = (run.cluster, &run.plan.installation.deployment);
     let image = release.image(name)?;
     ensure!(to == 0 || run.plan.runs(to, image), "with your values, the manager would run {image}");
     try_crds(run, release).await?;
-    installers::try_out(run, release, other).await?;
+    installers::try_out(run, release, &releases[from]).await?;
     if steps.all().any(|it| matches!(it, Step::Stop | Step::Rewrite { retired: Some(_), .. })) {
         for configuration in exemption::configurations(run).await? {
             let patch =

@@ -22,9 +22,8 @@ pub(crate) async fn remove(run: &Run<'_>) -> Result<()> {
 pub(crate) async fn configurations(run: &Run<'_>) -> Result<Vec<Value>> {
     let mut all = Vec::new();
     for kind in CONFIGURATIONS {
-        all.extend(
-            run.cluster.select(&Kind::new("admissionregistration.k8s.io/v1", kind), "", "").await?,
-        );
+        let kind = Kind::new("admissionregistration.k8s.io/v1", kind);
+        all.extend(run.cluster.select(&kind, "", "").await?);
     }
     all.retain(|it| it.list("webhooks").iter().any(|it| guards_kueue(it, run.namespace())));
     Ok(all)

@@ -84,10 +84,8 @@ mod tests {
 
     fn old() -> Value {
         let policies = json!({"properties": {"whenCanBorrow": {"enum": ["Borrow"]}}});
-        crd(
-            "v1beta1",
-            json!({"cohort": {}, "mode": {"enum": ["A"]}, "flavorFungibility": policies}),
-        )
+        let fields = json!({"cohort": {}, "mode": {"enum": ["A"]}, "flavorFungibility": policies});
+        crd("v1beta1", fields)
     }
 
     fn queue(version: &str, spec: Value) -> Value {

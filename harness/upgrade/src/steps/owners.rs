@@ -29,15 +29,6 @@ pub(crate) fn with_owners(owners: impl IntoIterator<Item = Value>) -> Value {
     json!({"metadata": {"ownerReferences": Value::from_iter(owners)}})
 }
 
-pub(crate) async fn edit_all(
-    cluster: &Client<'_>,
-    dependents: &[Value],
-    change: impl Fn(&Value) -> Option<Value>,
-) -> Result<()> {
-    let edit = async |it| cluster.edit(it, &change).await;
-    cluster.each("owned objects", dependents, edit).await.map(drop)
-}
-
 /// Leaves one reference to each owner of Kueue's, in a version that `api` can follow.
 pub(crate) fn patch(object: &Value, api: &Api) -> Option<Value> {
     let mut owners: Vec<Value> = Vec::new();
@@ -103,9 +94,8 @@ pub(crate) async fn dependents(cluster: &Client<'_>) -> Result<Vec<Value>> {
             Err(error) if has_code(&error, 404) => Ok(Vec::new()),
             listed => listed,
         };
-        cluster
-            .retry(&format!("list kind {}, to see what Kueue's objects own", kind.name), list)
-            .await
+        let what = format!("list kind {}, to see what Kueue's objects own", kind.name);
+        cluster.retry(&what, list).await
     };
     Ok(cluster.each("kinds", collectable_kinds(cluster).await?, of_kind).await?.concat())
 }
@@ -128,9 +118,8 @@ async fn collectable_kinds(cluster: &Client<'_>) -> Result<Vec<Kind>> {
             group.list("versions").iter().map(|it| format!("/apis/{}", it.text("groupVersion")));
         paths.extend(others.filter(|it| !paths.contains(it)).collect::<Vec<_>>());
     }
-    let mut lists = cluster
-        .each("APIs", paths.iter().enumerate(), async |(at, it)| Ok((at, read(it).await?)))
-        .await?;
+    let numbered = async |(at, path): (usize, &String)| Ok((at, read(path).await?));
+    let mut lists = cluster.each("APIs", paths.iter().enumerate(), numbered).await?;
     lists.sort_by_key(|it| it.0);
     // A kind is taken in the first version that has it, which is the preferred one if that does.
     let mut kinds = std::collections::BTreeMap::new();

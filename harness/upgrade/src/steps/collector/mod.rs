@@ -43,7 +43,8 @@ pub(crate) async fn move_references(run: &Run<'_>, api: &Api) -> Result<Vec<Valu
         // An earlier hop may have told it that these owners are absent in the version that returns.
         prompts::clear_absent_owners(run).await?;
     }
-    owners::edit_all(run.cluster, &dependents, |it| owners::patch(it, api)).await?;
+    let edit = async |object| run.cluster.edit(object, |it| owners::patch(it, api)).await;
+    run.cluster.each("owned objects", &dependents, edit).await?;
     Ok(dependents)
 }
 

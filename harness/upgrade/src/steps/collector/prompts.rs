@@ -44,9 +44,8 @@ async fn dependent(run: &Run<'_>, role: &str, owners: Vec<Value>) -> Result<Valu
 /// A reference to an object that has never existed.
 fn absent(api_version: &str, kind: &str) -> Result<Value> {
     let uid = hex::encode(&queueproof_host::random_secret()?[..16]);
-    Ok(
-        json!({"apiVersion": api_version, "kind": kind, "name": format!("absent-{uid}"), "uid": uid}),
-    )
+    let name = format!("absent-{uid}");
+    Ok(json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid}))
 }
 
 async fn is_collected(run: &Run<'_>, orphan: &Value) -> Result<()> {
