@@ -46,13 +46,8 @@ pub(super) async fn install(
         // Where the user syncs by hand, each commit is synced once.
         let setting = |name: &str| reconciled.automated.as_ref().is_some_and(|it| it[name] == true);
         let automated = json!({"prune": setting("prune"), "selfHeal": setting("selfHeal")});
-        return lab
-            .api
-            .merge(
-                &argo.application(release).await?,
-                json!({"spec": {"syncPolicy": {"automated": automated}}}),
-            )
-            .await;
+        let patch = json!({"spec": {"syncPolicy": {"automated": automated}}});
+        return lab.api.merge(&argo.application(release).await?, patch).await;
     }
     let (flux, mut more) = (Flux::install(lab).await?, json!({"upgrade": {"disableWait": false}}));
     if reconciled.rolls_back {

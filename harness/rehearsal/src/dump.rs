@@ -87,13 +87,10 @@ impl<'a> Dump<'a> {
 
     fn would_be_queued(&self, job: &Value) -> bool {
         // What a live cluster's Kueue has taken in these ways bears its marks, or has a Workload.
+        let default_queue = ObjectId::new("LocalQueue", job.namespace(), "default");
         let is_caught = job.uid().is_empty()
             && (self.config["manageJobsWithoutQueueName"] == true
-                || self.objects.contains_key(&ObjectId::new(
-                    "LocalQueue",
-                    job.namespace(),
-                    "default",
-                )));
+                || self.objects.contains_key(&default_queue));
         let is_handed = jobs::is_handed_to_kueue(job) || jobs::part_with_queue(job).is_some();
         // Such a RayJob runs in a cluster that is there already.
         let is_guest = job.entries("spec.clusterSelector").next().is_some();

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use queueproof_api::{self as api};
 use queueproof_judge::Check;
 use queueproof_lab::Lab;
 use queueproof_model::{
@@ -16,10 +15,10 @@ use queueproof_model::{
     masking::Masker,
     object::{GROUP, Object, ObjectId, kueue_kinds, take},
 };
-use queueproof_plan::merge_patch;
+use queueproof_plan::{may_change, merge_patch};
 use serde_json::{Value, json};
 
-use crate::{input::Input, limits, request::NewFiles, seed, surroundings};
+use crate::{input::Input, limits, refusal::or_refusal, request::NewFiles, seed, surroundings};
 
 pub(super) struct Edit {
     /// The cluster as it is to be.
@@ -63,9 +62,8 @@ impl Edit {
             old.retain(|id, _| id.group != GROUP);
         } else if !absent.is_empty() {
             let names = some_of(&absent);
-            before
-                .remarks
-                .push(format!("Not in the new files, and kept as there is no --prune: {names}."));
+            let remark = format!("Not in the new files, and kept as there is no --prune: {names}.");
+            before.remarks.push(remark);
         }
         old.into_values().for_each(|it| after.add(it));
         after.inactive_checks.clone_from(&before.inactive_checks);
@@ -74,17 +72,14 @@ impl Edit {
 
     /// What the files say is meant. What follows from it is not, unless the user has declared the change.
     pub(super) fn intended(&self, declared: &[Intended]) -> Vec<Intended> {
-        let of = |object: String| Intended { object, optional: true, ..Intended::default() };
-        let changes = self
-            .applied
-            .iter()
-            .map(|it| Intended { field: Some("*".into()), ..of(it.0.id().to_string()) });
+        let ids = self.applied.iter().map(|(new, _)| new.id());
+        let changes = ids.map(|id| Intended { field: Some("*".into()), ..may_change(id) });
         // Nothing else would show that the jobs of a namespace have lost their way into a queue.
         let deletions = self.pruned.iter().filter(|it| it.kind != "LocalQueue");
-        let deletions = deletions.map(|it| Intended { deleted: true, ..of(it.to_string()) });
+        let deletions = deletions.map(|it| Intended { deleted: true, ..may_change(it) });
         let effects = declared.iter().filter(|it| it.check.is_none()).flat_map(|it| {
             [Check::BehaviourKept, Check::QueuesStayActive]
-                .map(|check| Intended { check: Some(check), ..of(it.object.clone()) })
+                .map(|check| Intended { check: Some(check), ..may_change(&it.object) })
         });
         changes.chain(deletions).chain(effects).collect()
     }
@@ -93,17 +88,13 @@ impl Edit {
     pub(super) async fn apply(&self, lab: &Lab) -> Result<()> {
         lab.step("apply the new files").await?;
         lab.session.intend(Intent::EditsQueues).await?;
-        let mut writes = self.applied.clone();
-        let made = surroundings::namespaces(&self.after).into_iter();
-        writes.extend(
-            made.filter(|it| !self.applied.iter().any(|own| own.0.id() == it.id()))
-                .map(|it| (it, None)),
-        );
+        let mut made = surroundings::namespaces(&self.after);
+        made.retain(|it| !self.applied.iter().any(|own| own.0.id() == it.id()));
         if !lab.session.cluster.has_kubelets() {
-            writes.extend(
-                surroundings::nodes(&self.after, "edited-flavor").into_iter().map(|it| (it, None)),
-            );
+            made.extend(surroundings::nodes(&self.after, "edited-flavor"));
         }
+        let mut writes = self.applied.clone();
+        writes.extend(made.into_iter().map(|it| (it, None)));
         writes.sort_by_key(|it| {
             (it.0.kind() != "Namespace", kueue_kinds().position(|kind| kind == it.0.kind()))
         });
@@ -141,8 +132,5 @@ async fn write(lab: &Lab, new: Value, old: Option<Value>) -> Result<Option<Strin
         Some(_) => lab.api.merge(&new, merge_patch(&old, &new)).await,
         None => lab.objects.create_all(&[new]).await,
     };
-    match outcome {
-        Ok(()) => Ok(None),
-        Err(error) => api::refusal(&error).map(|it| Some(it.into())).ok_or(error),
-    }
+    Ok(or_refusal(outcome)?.err())
 }

@@ -48,9 +48,8 @@ fn tools_and_kubeconfig(
         ("KUBE_CONTEXT".into(), kubeconfig.text("current-context").into()),
         ("KUBECACHEDIR".into(), home.join("cache")),
     ];
-    variables.extend(
-        ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), home.join("helm"))),
-    );
+    let of_helm = ["CACHE", "CONFIG", "DATA"].map(|it| format!("HELM_{it}_HOME"));
+    variables.extend(of_helm.map(|name| (name, home.join("helm"))));
     Ok(variables)
 }
 
@@ -88,11 +87,8 @@ pub(super) async fn in_context(
         let split = KueueChart::of(lab, release, lab.releases.kueue.get()).await?;
         fs::create_dir_all(&folder)?;
         fs::write(folder.join("crds.yaml"), &split.split_out.text)?;
-        for (name, chart) in
-            [("kueue", KueueChart::with_crds(lab, release)?), ("kueue-without-crds", split)]
-        {
-            fs::rename(&chart.folder, folder.join(name))?;
-        }
+        fs::rename(&KueueChart::with_crds(lab, release)?.folder, folder.join("kueue"))?;
+        fs::rename(&split.folder, folder.join("kueue-without-crds"))?;
     }
     let platforms = lab.releases.store.table.platforms();
     for (version, _) in

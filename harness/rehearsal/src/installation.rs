@@ -83,9 +83,8 @@ pub(super) async fn install(lab: &Lab, plan: &Plan, input: &Input) -> Result<()>
     lab.releases.until_serving(&own.namespace, from).await?;
     if let Some(cluster) = &own.cluster {
         let namespace = lab.api.get(&Kind::core("Namespace"), "", &own.namespace).await?;
-        lab.api
-            .merge(&namespace, json!({"metadata": {"annotations": {REHEARSAL_OF: cluster}}}))
-            .await?;
+        let patch = json!({"metadata": {"annotations": {REHEARSAL_OF: cluster}}});
+        lab.api.merge(&namespace, patch).await?;
     }
     Ok(())
 }
@@ -103,13 +102,13 @@ async fn install_chart(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
     if own.reconciled.is_some() {
         return commits::install(lab, own, from, &values(plan, input)?).await;
     }
-    let chart = match own.splits_crds {
-        true => KueueChart::of(lab, from, release).await?,
-        false => KueueChart::with_crds(lab, from)?,
-    };
-    if own.splits_crds {
+    let chart = if own.splits_crds {
+        let chart = KueueChart::of(lab, from, release).await?;
         lab.objects.apply_crds(&chart.crds()?).await?;
-    }
+        chart
+    } else {
+        KueueChart::with_crds(lab, from)?
+    };
     lab.releases.helm.upgrade(release, &chart.folder, &values(plan, input)?, &[]).await
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use queueproof_api::{self as api, Kind};
+use queueproof_api::{Kind, write_each};
 use queueproof_host::wait;
 use queueproof_judge::forecast::{asked_by, charge_of};
 use queueproof_lab::Lab;
@@ -16,7 +16,7 @@ use queueproof_model::{
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{trial_manifest::named, user_jobs::UserJob};
+use super::{refusal::or_refusal, trial_manifest::named, user_jobs::UserJob};
 
 /// After so many in a row the manager is jammed, and would cost the bound for each further job.
 const MOST_HANGS: usize = 3;
@@ -46,20 +46,14 @@ pub(super) async fn try_all(lab: &Lab, jobs: &[UserJob], round: &str) -> Result<
 
 pub(super) fn pair(jobs: &[UserJob], before: Vec<Attempt>, after: Vec<Attempt>) -> Vec<Trial> {
     let trial = |(job, (before, after)): (&UserJob, _)| {
-        let (object, may_be_running) = (job.id.to_string(), job.may_be_running);
+        let UserJob { is_suspendable, may_be_running, .. } = *job;
+        let object = job.id.to_string();
         if job.kind.is_spark {
             let asks = asked_by(&job.manifests[0]);
             return Trial::Spark { object, asks, may_be_running, before, after };
         }
         let alike = job.alike.iter().map(ToString::to_string).collect();
-        Trial::Job {
-            object,
-            alike,
-            is_suspendable: job.is_suspendable,
-            may_be_running,
-            before,
-            after,
-        }
+        Trial::Job { object, alike, is_suspendable, may_be_running, before, after }
     };
     jobs.iter().zip(before.into_iter().zip(after)).map(trial).collect()
 }
@@ -80,12 +74,9 @@ impl Try<'_> {
         let account = Kind::core("ServiceAccount").named(&id.namespace, "default");
         lab.objects.create_all(&[account]).await?;
         lab.session.intend(Intent::Tries(id)).await?;
-        let mut attempt = match lab.objects.create_all(&objects).await {
+        let mut attempt = match or_refusal(lab.objects.create_all(&objects).await)? {
             Ok(()) => self.follow(patience).await?,
-            Err(error) => {
-                let because = api::refusal(&error).map(String::from).ok_or(error)?;
-                Attempt { fate: Fate::Refused, charge: None, because }
-            }
+            Err(because) => Attempt { fate: Fate::Refused, charge: None, because },
         };
         if is_hopeless && attempt.fate == Fate::Hangs {
             attempt.because = "its sparkVersion has more than three parts".into();
@@ -174,7 +165,7 @@ impl Try<'_> {
             let mut left = None;
             for kind in &kinds {
                 let parts = self.parts(kind).await?;
-                api::write_each(&parts, remove).await?;
+                write_each(&parts, remove).await?;
                 left = left.or(parts.first().map(Object::id));
             }
             left.map_or(Ok(()), |it| bail!("{it} is still there"))

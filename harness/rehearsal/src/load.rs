@@ -64,9 +64,8 @@ impl Loaded {
             input.remarks.push("With no --to, no probe job was added to your queues, and what they admit is not judged.".into());
         }
         if wanted.platform.is_some() {
-            input
-                .remarks
-                .push("The platform chart is queueproof's own model of Hopsworks'.".into());
+            let remark = "The platform chart is queueproof's own model of Hopsworks'.";
+            input.remarks.push(remark.into());
         }
         Ok(Self {
             wanted,
@@ -118,10 +117,9 @@ fn name_what_is_left_out(input: &mut Input, provider: &Provider) {
         input.left_out.add(Reason::Alike, alike);
     }
     let seeded = BTreeSet::from_iter(surroundings::namespaces(input).iter().map(Object::id));
-    for unused in
-        input.others.iter().filter(|it| it.kind() == "Namespace" && !seeded.contains(&it.id()))
-    {
-        input.left_out.add(Reason::EmptyNamespace, unused.id());
+    let given = input.others.iter().filter(|it| it.kind() == "Namespace").map(Object::id);
+    for unused in given.filter(|id| !seeded.contains(id)) {
+        input.left_out.add(Reason::EmptyNamespace, unused);
     }
     let is_unused =
         |it: &mut Value| !seeded.contains(&ObjectId::new("Namespace", "", it.namespace()));

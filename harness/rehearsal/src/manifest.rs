@@ -1,6 +1,7 @@
 //! An object of the input, as it can be created in the rehearsal's cluster.
 
 use queueproof_model::{
+    convert::LAST_APPLIED,
     masking::{Masker, is_mask},
     object::pick,
 };
@@ -27,7 +28,7 @@ const MANIFEST: [&str; 14] = [
 pub(super) fn manifest(object: &Value, masker: &Masker) -> Value {
     let mut manifest = pick(object, &MANIFEST);
     if let Some(Value::Object(notes)) = manifest.pointer_mut("/metadata/annotations") {
-        notes.remove("kubectl.kubernetes.io/last-applied-configuration");
+        notes.remove(LAST_APPLIED);
     }
     masker.manifest(&mut manifest);
     make_labels_valid(&mut manifest);

@@ -125,15 +125,11 @@ impl<'a> IsolatedJob<'a> {
             ensure!(has_ended(&current), "it has not ended");
             // A retention policy may delete a Workload as soon as it has finished.
             let workloads = lab.api.list_stored("Workload").await?;
-            ensure!(
-                workloads.iter().filter(|it| job.controls(it)).all(|it| it.is("Finished")),
-                "its Workload is not finished"
-            );
+            let mut own = workloads.iter().filter(|it| job.controls(it));
+            ensure!(own.all(|it| it.is("Finished")), "its Workload is not finished");
             let queue = lab.api.get_again(&self.as_stored(queue).await?).await?;
-            ensure!(
-                queue.at("status.reservingWorkloads").as_u64().unwrap_or(0) == 0,
-                "its queue still counts it"
-            );
+            let counted = queue.at("status.reservingWorkloads").as_u64().unwrap_or(0);
+            ensure!(counted == 0, "its queue still counts it");
             Ok(())
         })
         .await

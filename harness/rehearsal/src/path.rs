@@ -92,12 +92,9 @@ impl Rehearsal {
         let to = self.to.as_deref().map(|it| store.table.target(it)).transpose()?;
         if let Some(platform) = &self.platform {
             let bundled = store.table.bundled_by(platform)?;
-            let problem = format!(
-                "platform {platform} bundles Kueue {}, and not {}",
-                bundled.unwrap_or("at no release"),
-                from.name
-            );
-            ensure!(bundled == Some(&from.name), BadInput(problem));
+            let (own, name) = (bundled.unwrap_or("at no release"), &from.name);
+            let problem = format!("platform {platform} bundles Kueue {own}, and not {name}");
+            ensure!(bundled == Some(name), BadInput(problem));
         }
         Ok(to.unwrap_or(from.clone()))
     }

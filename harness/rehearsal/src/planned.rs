@@ -8,9 +8,7 @@ use queueproof_lab::{Lab, upgrade::Upgrade};
 use queueproof_plan::Plan;
 use queueproof_upgrade::Goal;
 
-use super::script::keep_tagging;
-
-const HELM_DEADLINE: Duration = Duration::from_secs(60);
+use super::script::{HELM_DEADLINE, keep_tagging, remark_on_own_helm};
 
 /// The inner error is the upgrade's own failure. The outer one is not its fault.
 pub(super) async fn run(
@@ -31,8 +29,7 @@ pub(super) async fn run(
         private::create_folder(&folder)?;
         plan.write(&folder)?;
         if let Some((_, version)) = own_helm {
-            let remark = format!("The script's Helm is the one on your PATH, {version}.");
-            lab.session.remark(remark).await?;
+            remark_on_own_helm(lab, &version).await?;
         }
         (Goal::Upgrade(upgrade.plan.hops.len()), "the plan's script")
     };

@@ -7,6 +7,7 @@ use queueproof_model::intended::Intended;
 use queueproof_plan::Given;
 use serde_json::Value;
 
+#[derive(Default)]
 pub struct Rehearsal {
     /// The objects that the checks read, as the loader returns them.
     pub objects: Vec<Value>,

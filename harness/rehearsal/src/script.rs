@@ -1,11 +1,11 @@
 //! Runs a user's script in place of the plan's.
 
-use std::{fs, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use queueproof_cluster::{
     Provider,
-    script_sandbox::{self, Ending, ScriptSandbox, Served},
+    script_sandbox::{self, ScriptSandbox},
 };
 use queueproof_host::private;
 use queueproof_lab::{Lab, Settings, hopsworks::DISK};
@@ -17,18 +17,15 @@ use tokio::time::interval;
 use super::{
     addresses, commits,
     environment::{CHARTS, as_exports, in_context},
-    own_helm,
     request::Rehearsal,
 };
 
 const TAGGING: Duration = Duration::from_secs(2);
+/// For Helm to print its version.
+pub(super) const HELM_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Returns the tools that a script needs, if it can be contained.
-pub(super) async fn prepare(
-    script: &std::path::Path,
-    store: &Store,
-    settings: &Settings,
-) -> Result<Tools> {
+pub(super) async fn prepare(script: &Path, store: &Store, settings: &Settings) -> Result<Tools> {
     ensure!(script.is_file(), BadInput(format!("the script {} is not a file", script.display())));
     ensure!(
         !matches!(settings.provider()?, Provider::Existing(_)),
@@ -45,7 +42,7 @@ pub(super) async fn run(
     lab: &Lab,
     wanted: &Rehearsal,
     plan: &Plan,
-    script: &std::path::Path,
+    script: &Path,
     tools: &Tools,
 ) -> Result<Result<()>> {
     let (from, context) = (&plan.route.from.release.name, plan.installation.context.as_deref());
@@ -54,9 +51,8 @@ pub(super) async fn run(
     let charts =
         variables.iter().find(|it| it.0 == CHARTS).context("there are no charts")?.1.clone();
     for (end, release) in [("FROM", Some(from)), ("TO", wanted.to.as_ref())] {
-        variables.extend(
-            release.map(|it| (format!("QUEUEPROOF_{end}_CHART"), charts.join(it).join("kueue"))),
-        );
+        let chart = release.map(|it| charts.join(it).join("kueue"));
+        variables.extend(chart.map(|it| (format!("QUEUEPROOF_{end}_CHART"), it)));
     }
     let logs = lab.releases.helm.log.parent().context("the log has no folder")?;
     let files = charts.with_file_name("files");
@@ -65,11 +61,8 @@ pub(super) async fn run(
     let outside = [&variables[..], &[("KUEUE_FILES".into(), files)]].concat();
     private::write(&logs.join("environment.sh"), as_exports(&outside))?;
     let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
-    let mut covered = queues
-        .iter()
-        .flat_map(|it| it.list("spec.resourceGroups"))
-        .flat_map(|it| it.list("coveredResources"));
-    if !covered.any(|it| it == DISK) {
+    let groups = queues.iter().flat_map(|it| it.list("spec.resourceGroups"));
+    if !groups.flat_map(|it| it.list("coveredResources")).any(|it| it == DISK) {
         // The runbook does this, and it bypasses no budget.
         lab.session.intend(Intent::Excludes(DISK.into())).await?;
     }
@@ -84,36 +77,24 @@ pub(super) async fn run(
     let kubeconfig: serde_json::Value = serde_json::from_str(&kubeconfig)?;
     let server = kubeconfig["clusters"][0].text("cluster.server").trim_start_matches("https://");
     let server = server.parse().map_err(|_| anyhow!("the cluster's server is no host and port"))?;
+    let hidden = [lab.session.cluster.folder()].into_iter().chain(logs.parent());
     let sandbox = ScriptSandbox {
         bubblewrap: tools.path("bwrap")?,
         scratch,
-        hidden: [Some(lab.session.cluster.folder()), logs.parent()]
-            .into_iter()
-            .flatten()
-            .map(Into::into)
-            .collect(),
+        hidden: hidden.map(Into::into).collect(),
         variables,
         allowed: wanted.allowed_hosts.iter().cloned().chain([server]).collect(),
         served,
     };
-    own_helm::prefer(lab, &sandbox).await?;
+    prefer_own_helm(lab, &sandbox).await?;
     let log = logs.join("script.log");
     let ending = tokio::select! {
         ending = sandbox.run(script, &log, wanted.timeout) => ending?,
         failure = commits::serve(lab, scratch) => return failure.map(Ok),
         failure = keep_tagging(lab) => return failure.map(Ok),
     };
-    outcome_of(lab, ending, &sandbox.served, wanted.timeout).await
-}
-
-/// Its output is not masked, and so stays out of the reports.
-async fn outcome_of(
-    lab: &Lab,
-    ending: Ending,
-    served: &Served,
-    timeout: Duration,
-) -> Result<Result<()>> {
-    let blockade = addresses::blockade(&ending, served);
+    // The script's output is not masked, and so stays out of the reports.
+    let blockade = addresses::blockade(&ending, &sandbox.served);
     let failure = match ending.status {
         Some(status) if status.success() => {
             if let Some(blockade) = blockade {
@@ -122,7 +103,7 @@ async fn outcome_of(
             return Ok(Ok(()));
         }
         Some(status) => format!("ended with {status}"),
-        None => format!("did not end in {} s, and was killed", timeout.as_secs()),
+        None => format!("did not end in {} s, and was killed", wanted.timeout.as_secs()),
     };
     if let Some(blockade) = blockade {
         bail!("the script {failure}, and {blockade}. Its output is in logs/script.log");
@@ -131,6 +112,28 @@ async fn outcome_of(
         "the script {failure}; its output is in logs/script.log. It can reach only the cluster, \
          the stored releases of Kueue, and what --allow-host opens"
     )))
+}
+
+/// Helm 3 and 4 apply and wait in different ways. So this takes the store's Helm off the script's
+/// `PATH` if the user's own runs in the sandbox, which a snap, for one, does not.
+async fn prefer_own_helm(lab: &Lab, sandbox: &ScriptSandbox<'_>) -> Result<()> {
+    let [link, aside, question, answer] =
+        ["bin/helm", "stored-helm", "helm-version.sh", "helm-version.log"]
+            .map(|it| sandbox.scratch.join(it));
+    fs::rename(&link, &aside)?;
+    fs::write(&question, "helm version --template '{{.Version}}' 2>/dev/null")?;
+    let ending = sandbox.run(&question, &answer, HELM_DEADLINE).await?;
+    if ending.status.is_some_and(|it| it.success()) {
+        return remark_on_own_helm(lab, fs::read_to_string(answer)?.trim()).await;
+    }
+    fs::rename(aside, link)?;
+    let remark =
+        "The script's Helm is queueproof's own Helm 3, as none on your PATH runs in the sandbox.";
+    lab.session.remark(remark).await
+}
+
+pub(super) async fn remark_on_own_helm(lab: &Lab, version: &str) -> Result<()> {
+    lab.session.remark(format!("The script's Helm is the one on your PATH, {version}.")).await
 }
 
 pub(super) async fn keep_tagging(lab: &Lab) -> Result<()> {

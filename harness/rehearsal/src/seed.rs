@@ -12,7 +12,7 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-use super::{input::Input, surroundings};
+use super::{input::Input, refusal::or_refusal, surroundings};
 
 /// The API of an owner that the rehearsal lacks. The garbage collector deletes what an absent owner
 /// owns, unless it does not know the owner's API.
@@ -27,9 +27,8 @@ pub(super) async fn seed(lab: &Lab, input: &Input) -> Result<Vec<String>> {
         if lab.api.find(&Kind::of(namespace), "", namespace.name()).await?.is_some()
             && !lab.api.labels_its_own
         {
-            lab.api
-                .merge(namespace, json!({"metadata": {"labels": namespace.at("metadata.labels")}}))
-                .await?;
+            let patch = json!({"metadata": {"labels": namespace.at("metadata.labels")}});
+            lab.api.merge(namespace, patch).await?;
         }
     }
     others.retain(|it| it.name() != "default" && !it.name().starts_with("kube-"));
@@ -112,16 +111,10 @@ async fn tie(lab: &Lab, input: &Input) -> Result<()> {
 
 /// Returns each that is refused, with the reason.
 pub(super) async fn create(lab: &Lab, objects: &[Value]) -> Result<Vec<String>> {
-    let create =
-        async |object: &Value| match lab.objects.create_all(std::slice::from_ref(object)).await {
-            Err(error) => match api::refusal(&error) {
-                Some(reason) => {
-                    Ok(Some(format!("{}: {}", object.id(), lab.session.masker.text(reason))))
-                }
-                None => Err(error),
-            },
-            Ok(()) => Ok(None),
-        };
+    let create = async |object: &Value| {
+        let refusal = or_refusal(lab.objects.create_all(std::slice::from_ref(object)).await)?.err();
+        anyhow::Ok(refusal.map(|why| format!("{}: {}", object.id(), lab.session.masker.text(&why))))
+    };
     let answers = stream::iter(objects).map(create).buffered(WRITES_AT_ONCE);
     Ok(answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
@@ -141,14 +134,13 @@ pub(super) async fn activate_checks(lab: &Lab, input: &Input) -> Result<()> {
 /// A queue is inactive for a moment if the manager sees it before its flavor or its check.
 async fn until_queues_are_settled(lab: &Lab) -> Result<()> {
     let queues = async || lab.api.list_kinds(["ClusterQueue", "LocalQueue"]).await;
-    lab.session
-        .until("the queues to have a status", async || {
-            for queue in queues().await? {
-                ensure!(queue.condition("Active").is_some(), "{} has none", queue.id());
-            }
-            Ok(())
-        })
-        .await?;
+    let have_a_status = async || {
+        for queue in queues().await? {
+            ensure!(queue.condition("Active").is_some(), "{} has none", queue.id());
+        }
+        Ok(())
+    };
+    lab.session.until("the queues to have a status", have_a_status).await?;
     if !queues().await?.iter().all(|it| it.is("Active")) {
         lab.outlast_stale_views().await?;
     }

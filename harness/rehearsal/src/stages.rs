@@ -194,19 +194,17 @@ impl Stages {
 
     /// Takes the way back under running work, and asks the queues the same questions once more.
     async fn go_back(&self, lab: &Lab, probes: &Probes) -> Result<()> {
+        let Loaded { wanted, from, .. } = &self.loaded;
         let probe_jobs = probes.start_jobs(lab, "stays", &[]).await?;
         lab.checkpoint("before-rollback", &self.plan.route.to().name).await?;
         lab.session.intend(Intent::RollsBack).await?;
-        let outcome = planned::run(lab, &self.plan, true, self.loaded.wanted.timeout).await?;
-        if !self
-            .record_arrival(lab, outcome, ROLLED_BACK, Some(self.loaded.from.name.clone()))
-            .await?
-        {
+        let outcome = planned::run(lab, &self.plan, true, wanted.timeout).await?;
+        if !self.record_arrival(lab, outcome, ROLLED_BACK, Some(from.name.clone())).await? {
             return Ok(());
         }
         probe_jobs.end_jobs(lab).await?;
         record(lab, probes.measure_again(lab).await?).await?;
-        lab.checkpoint("back", &self.loaded.from.name).await
+        lab.checkpoint("back", &from.name).await
     }
 
     /// Records what a change of release has left, and returns whether all of it went through.
@@ -243,9 +241,8 @@ impl Stages {
         if self.loaded.wanted.script.is_some() || Manager::read(lab).await?.probe_kind().is_some() {
             return Ok(());
         }
-        lab.session
-            .remark(format!("{} stood for the new job: it was admitted and started.", job.id))
-            .await?;
+        let remark = format!("{} stood for the new job: it was admitted and started.", job.id);
+        lab.session.remark(remark).await?;
         lab.session.recorder.append(Event::NewJob { object: job.id.clone(), failure: None }).await
     }
 

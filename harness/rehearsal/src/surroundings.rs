@@ -109,9 +109,7 @@ mod tests {
         };
         let [first, second] = &namespaces(&input)[..] else { panic!() };
         assert_eq!(*first, given);
-        assert_eq!(
-            second["metadata"],
-            json!({"name": "named", "labels": {"team": "a", "tier": "gold"}})
-        );
+        let labels = json!({"team": "a", "tier": "gold"});
+        assert_eq!(second["metadata"], json!({"name": "named", "labels": labels}));
     }
 }

@@ -83,10 +83,9 @@ pub(crate) fn choose(
     let mut copies = Vec::from_iter(turns.into_iter().map(|(.., it)| WorkloadCopy {
         manifest: manifest(it),
         created: shifted(created(it)),
-        status: if runs(it) {
-            status(it, |it| shifted(it.parse().unwrap_or(now)))
-        } else {
-            Value::Null
+        status: match runs(it) {
+            true => status(it, |it| shifted(it.parse().unwrap_or(now))),
+            false => Value::Null,
         },
     }));
     break_ties(&mut copies);
@@ -172,11 +171,8 @@ fn status(workload: &Value, shifted: impl Fn(&str) -> Timestamp) -> Value {
         add_item(&mut status, "admission.podSetAssignments", set);
     }
     for check in workload.list("status.admissionChecks") {
-        add_item(
-            &mut status,
-            "admissionChecks",
-            timed(pick(check, &["name", "state", "lastTransitionTime"])),
-        );
+        let check = pick(check, &["name", "state", "lastTransitionTime"]);
+        add_item(&mut status, "admissionChecks", timed(check));
     }
     for name in ["QuotaReserved", "Admitted", "PodsReady"] {
         let own = workload.condition(name).filter(|_| workload.is(name));

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use queueproof_api::{self as api, Method, WRITES_AT_ONCE, write_each};
+use queueproof_api::{Method, WRITES_AT_ONCE, write_each};
 use queueproof_host::wait;
 use queueproof_lab::Lab;
 use queueproof_model::{
@@ -24,6 +24,7 @@ use crate::{
     left_out::{LeftOut, Reason},
     probe_kind::Manager,
     probes::{self, mark_ready, ready},
+    refusal::or_refusal,
 };
 
 /// The copies that the starting release has taken.
@@ -52,12 +53,9 @@ impl Backlog {
             versions::prune("Workload", version, &mut manifest);
             manifest["apiVersion"] = json!(kind.api_version);
             // This gives it its defaults and a UID, and keeps out of etcd what Kueue could not read.
-            let mut workload = match lab.api.dry_run(&manifest).await {
+            let mut workload = match or_refusal(lab.api.dry_run(&manifest).await)? {
                 Ok(workload) => workload,
-                Err(error) => {
-                    let Some(why) = api::refusal(&error) else { return Err(error) };
-                    return Ok(Err((lab.session.masker.text(why), manifest.id())));
-                }
+                Err(why) => return anyhow::Ok(Err((lab.session.masker.text(&why), manifest.id()))),
             };
             workload["metadata"]["creationTimestamp"] = format!("{:.0}", copy.created).into();
             if !copy.status.is_null() {
@@ -100,9 +98,8 @@ impl Backlog {
     /// Does what a job's controller would for those that Kueue admits.
     async fn come_to_rest(&self, lab: &Lab) -> Result<()> {
         let waits_for_pods = Manager::read(lab).await?.waits_for_pods();
-        let waited = BTreeSet::from_iter(
-            self.workloads.iter().filter(|it| !it.is("Admitted")).map(Object::id),
-        );
+        let waited = self.workloads.iter().filter(|it| !it.is("Admitted"));
+        let waited = BTreeSet::from_iter(waited.map(Object::id));
         loop {
             lab.settle().await?;
             let mut new = lab.api.list_stored("Workload").await?;
@@ -129,16 +126,13 @@ impl Backlog {
         queues.retain(|it| it.at("status.pendingWorkloads").as_u64() > Some(1));
         for queue in &queues {
             // The API server needs a moment to find the API of a new manager.
-            match wait::until("its line", lab.session.bound, async || line_of(lab, queue).await)
-                .await
-            {
-                Ok(line) => seen.lines.push(line),
-                Err(_) => {
-                    let remark = "Not judged: the order of your backlog, as Kueue's visibility API gave no answer.";
-                    lab.session.remark(remark).await?;
-                    break;
-                }
-            }
+            let read = async || line_of(lab, queue).await;
+            let Ok(line) = wait::until("its line", lab.session.bound, read).await else {
+                let remark = "Not judged: the order of your backlog, as Kueue's visibility API gave no answer.";
+                lab.session.remark(remark).await?;
+                break;
+            };
+            seen.lines.push(line);
         }
         Ok(seen)
     }
@@ -184,24 +178,18 @@ impl Seen {
     /// A Workload that leaves a line moves the others up, and that is no change of their order.
     fn places(&self, other: &Self) -> BTreeMap<&ObjectId, usize> {
         let there = BTreeSet::from_iter(other.lines.iter().flatten());
-        self.lines
-            .iter()
-            .flat_map(|line| line.iter().filter(|it| there.contains(it)).zip(1..))
-            .collect()
+        let lines = self.lines.iter().map(|line| line.iter().filter(|it| there.contains(it)));
+        lines.flat_map(|line| line.zip(1..)).collect()
     }
 }
 
-/// Kueue's own word on who is next. The order of real admissions would be partly chance.
+/// The waiting Workloads of a queue, in the order that Kueue reports. The order of real admissions would be partly chance.
 async fn line_of(lab: &Lab, queue: &Value) -> Result<Vec<ObjectId>> {
-    let path = format!(
-        "/apis/visibility.{GROUP}/{}/clusterqueues/{}/pendingworkloads",
-        queue.version(),
-        queue.name()
-    );
+    let (version, name) = (queue.version(), queue.name());
+    let path = format!("/apis/visibility.{GROUP}/{version}/clusterqueues/{name}/pendingworkloads");
     let line = lab.api.call(Method::GET, &path, None).await?;
-    let ids = Vec::from_iter(
-        line.list("items").iter().map(|it| ObjectId::new("Workload", it.namespace(), it.name())),
-    );
+    let id_of = |it: &Value| ObjectId::new("Workload", it.namespace(), it.name());
+    let ids = Vec::from_iter(line.list("items").iter().map(id_of));
     // The one that the scheduler is looking at may be there twice.
     ensure!(BTreeSet::from_iter(&ids).len() == ids.len(), "it is being sorted");
     Ok(ids)

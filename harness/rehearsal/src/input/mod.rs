@@ -101,9 +101,8 @@ impl Input {
         }
         for other in others.iter().filter(|it| JobKind::of(it).is_none()) {
             let is_queued = other.label(QUEUE_LABEL).is_some();
-            input
-                .left_out
-                .add(if is_queued { Reason::NoRow } else { Reason::Unrelated }, other.id());
+            let reason = if is_queued { Reason::NoRow } else { Reason::Unrelated };
+            input.left_out.add(reason, other.id());
         }
         let all = Vec::from_iter(objects.iter().chain(others));
         let dump = Dump::new(&all, &input.config);
@@ -157,10 +156,8 @@ impl Input {
                     object.list("metadata.finalizers").iter().filter_map(Value::as_str);
                 let finalizers = Vec::from_iter(finalizers.filter(|it| !it.starts_with(GROUP)));
                 if !owners.is_empty() || !finalizers.is_empty() {
-                    self.ties.insert(
-                        object.id(),
-                        json!({"ownerReferences": owners, "finalizers": finalizers}),
-                    );
+                    let ties = json!({"ownerReferences": owners, "finalizers": finalizers});
+                    self.ties.insert(object.id(), ties);
                 }
                 self.is_live |= !object.uid().is_empty();
                 self.note_stale_entries(object);
@@ -189,11 +186,8 @@ impl Input {
         let mut values =
             wanted.given.values.clone().filter(|it| !it.is_null()).unwrap_or(json!({}));
         let whole = wanted.given.whole_config()?;
-        let mut dropped = Vec::from_iter(
-            FOREIGN_VALUES
-                .into_iter()
-                .filter(|it| take(&mut values, it).is_some_and(|it| it != false)),
-        );
+        let mut dropped = FOREIGN_VALUES.to_vec();
+        dropped.retain(|path| take(&mut values, path).is_some_and(|it| it != false));
         let mut own = Value::Null;
         if let Some(mut config) = whole {
             dropped

@@ -11,19 +11,9 @@ fn sorted(objects: Vec<Value>, config: Option<Value>) -> Input {
             || it.kind() == "Namespace"
     };
     let (objects, others) = objects.into_iter().chain([queue]).partition(is_read);
-    let wanted = Rehearsal {
-        and_back: false,
-        objects,
-        others,
-        given: queueproof_plan::Given { config, ..Default::default() },
-        to: Some("0.18.1".into()),
-        script: None,
-        apply: None,
-        timeout: Default::default(),
-        allowed_hosts: Vec::new(),
-        platform: None,
-        intended: Vec::new(),
-    };
+    let given = queueproof_plan::Given { config, ..Default::default() };
+    let wanted =
+        Rehearsal { objects, others, given, to: Some("0.18.1".into()), ..Default::default() };
 
     Input::of(&wanted, &Masker::new([1; 32])).unwrap()
 }
@@ -78,19 +68,15 @@ fn a_job_is_tried_and_its_parts_are_not() {
     let replica = |name, set| {
         with(with(pod(name), of_server.clone()), owned_by("apps/v1", "ReplicaSet", set))
     };
-    let input = sorted(
-        vec![
-            object("apps/v1", "Deployment", "web", json!({"replicas": 9, "template": template(1)})),
-            replica("web-5d-a", "web-5d"),
-            replica("lost-5d-a", "lost-5d"),
-            object("ray.io/v1", "RayJob", "tune", json!({})),
-            with(
-                object("ray.io/v1", "RayCluster", "tune-x", json!({})),
-                owned_by("ray.io/v1", "RayJob", "tune"),
-            ),
-        ],
-        None,
-    );
+    let cluster = object("ray.io/v1", "RayCluster", "tune-x", json!({}));
+    let objects = vec![
+        object("apps/v1", "Deployment", "web", json!({"replicas": 9, "template": template(1)})),
+        replica("web-5d-a", "web-5d"),
+        replica("lost-5d-a", "lost-5d"),
+        object("ray.io/v1", "RayJob", "tune", json!({})),
+        with(cluster, owned_by("ray.io/v1", "RayJob", "tune")),
+    ];
+    let input = sorted(objects, None);
     assert_eq!(tried(&input), ["Deployment/team/web", "RayJob/team/tune"]);
     assert_eq!(left_out(&input, Reason::Part), ["Pod/team/web-5d-a", "RayCluster/team/tune-x"]);
     assert_eq!(left_out(&input, Reason::OwnerMissing), ["Pod/team/lost-5d-a"]);
@@ -108,17 +94,15 @@ fn a_job_is_tried_and_its_parts_are_not() {
 fn what_cannot_be_tried_is_named_and_still_needs_its_framework() {
     let workload =
         |name, owner| with(object("kueue.x-k8s.io/v1beta2", "Workload", name, json!({})), owner);
-    let input = sorted(
-        vec![
-            workload("a", owned_by("kubeflow.org/v1", "TFJob", "absent")),
-            workload("b", owned_by("batch/v1", "Job", "bare")),
-            unlabelled(object("batch/v1", "Job", "bare", Value::Null)),
-            unlabelled(job("free", 1)),
-            object("own.example/v1", "Flow", "etl", json!({})),
-            unlabelled(object("v1", "Service", "web", json!({}))),
-        ],
-        None,
-    );
+    let objects = vec![
+        workload("a", owned_by("kubeflow.org/v1", "TFJob", "absent")),
+        workload("b", owned_by("batch/v1", "Job", "bare")),
+        unlabelled(object("batch/v1", "Job", "bare", Value::Null)),
+        unlabelled(job("free", 1)),
+        object("own.example/v1", "Flow", "etl", json!({})),
+        unlabelled(object("v1", "Service", "web", json!({}))),
+    ];
+    let input = sorted(objects, None);
     assert!(input.jobs.is_empty());
     assert_eq!(uses(&input), ["Job/team/bare batch/job", "TFJob/team/absent kubeflow.org/tfjob"]);
     assert_eq!(left_out(&input, Reason::NotQueued), ["Job/team/free"]);
@@ -179,11 +163,8 @@ fn each_spark_application_is_tried_beside_the_most_shapes() {
     let spark = |kind, name, spec| object("sparkoperator.k8s.io/v1beta2", kind, name, spec);
     let mut objects = Vec::from_iter((1..200).map(|it| job(&format!("a-{it}"), it)));
     objects.push(spark("SparkApplication", "paused", json!({"suspend": true})));
-    objects.push(spark(
-        "ScheduledSparkApplication",
-        "nightly",
-        json!({"template": {"mainClass": "A"}}),
-    ));
+    let schedule = json!({"template": {"mainClass": "A"}});
+    objects.push(spark("ScheduledSparkApplication", "nightly", schedule));
     let input = sorted(objects, None);
     assert_eq!(
         tried(&input)[..2],
@@ -191,10 +172,8 @@ fn each_spark_application_is_tried_beside_the_most_shapes() {
     );
     assert_eq!([0, 1].map(|it| input.jobs[it].may_be_running), [false, true]);
     let run = &named(&input.jobs[1].manifests, "try")[0];
-    assert_eq!(
-        (run.id().to_string(), &run["spec"]),
-        ("SparkApplication/team/try".into(), &json!({"mainClass": "Masked"}))
-    );
+    assert_eq!(run.id().to_string(), "SparkApplication/team/try");
+    assert_eq!(run["spec"], json!({"mainClass": "Masked"}));
     assert_eq!(chosen_in_turn(&input.jobs).iter().filter(|it| **it).count(), 102);
 }
 

@@ -9,7 +9,7 @@ use queueproof_model::{history::Intent, jobs::POD, object::Object};
 use serde_json::{Value, json};
 
 use super::{Probe, Probes, read_queues, routes::ProbeRoute};
-use crate::probe_kind::Manager;
+use crate::{probe_kind::Manager, refusal::or_refusal};
 
 #[derive(Default)]
 pub(crate) struct ProbeJobs {
@@ -47,17 +47,11 @@ impl Probes {
                 |route: &ProbeRoute| limits.iter().any(|it| it.namespace() == route.namespace);
             !queues.has_work_in_tree(&probe.queue) && !probe.route.as_ref().is_some_and(is_limited)
         };
-        let open = || {
-            self.all
-                .iter()
-                .zip(&self.before)
-                .filter(|(it, before)| it.holds_jobs && before.admits.amount.is_some())
-                .map(|it| it.0)
-                .filter(has_room)
-        };
-        let small = Vec::from_iter(open().filter_map(|it| it.job(name, &it.sizes.small)));
+        let admitting = self.all.iter().zip(&self.before).filter(|it| it.1.admits.amount.is_some());
+        let open = admitting.map(|it| it.0).filter(|it| it.holds_jobs).filter(has_room);
+        let small = Vec::from_iter(open.clone().filter_map(|it| it.job(name, &it.sizes.small)));
         let large =
-            Vec::from_iter(open().filter_map(|it| it.job("waits", it.sizes.too_much.as_ref()?)));
+            Vec::from_iter(open.filter_map(|it| it.job("waits", it.sizes.too_much.as_ref()?)));
         let mut probe_jobs = ProbeJobs::default();
         for job in submit_all(lab, as_probes(small)).await? {
             let is_admitted = lab.jobs.workload_of(&job).await.is_ok_and(|it| it.is("Admitted"));
@@ -66,10 +60,9 @@ impl Probes {
                 ensure!(!lab.jobs.running_pods(&job).await?.is_empty(), "no pod of it runs");
                 Ok(())
             };
-            let patience = if lab.session.cluster.has_kubelets() {
-                lab.session.stale_view
-            } else {
-                lab.session.bound
+            let patience = match lab.session.cluster.has_kubelets() {
+                true => lab.session.stale_view,
+                false => lab.session.bound,
             };
             let is_running =
                 is_admitted && wait::until("a probe job", patience, runs).await.is_ok();
@@ -89,10 +82,7 @@ impl Probes {
 
 /// Returns those that are taken, once Kueue has done what it owes them.
 async fn submit_all(lab: &Lab, jobs: Vec<Job>) -> Result<Vec<Job>> {
-    let submit = async |job| match lab.submit(job).await {
-        Err(error) if api::refusal(&error).is_some() => Ok(None),
-        outcome => outcome.map(Some),
-    };
+    let submit = async |job| or_refusal(lab.submit(job).await);
     let taken: Vec<_> =
         stream::iter(jobs).map(submit).buffered(WRITES_AT_ONCE).try_collect().await?;
     lab.settle().await?;
@@ -146,16 +136,15 @@ impl ProbeJobs {
 pub(crate) async fn force_delete(lab: &Lab, job: &Job) -> Result<()> {
     lab.session.intend(Intent::Tries(job.0.id())).await?;
     lab.api.delete_with(&job.0, json!({"propagationPolicy": "Background"})).await?;
-    lab.session
-        .until(&format!("{} to go", job.0.id()), async || {
-            let mut parts = lab.api.list(&Kind::core("Pod"), job.0.namespace()).await?;
-            parts.retain(|it| job.controls(it));
-            parts.extend(lab.jobs.workload_of(job).await.ok());
-            for part in &parts {
-                lab.api.merge(part, json!({"metadata": {"finalizers": null}})).await?;
-                lab.api.delete(part).await?;
-            }
-            parts.first().map_or(Ok(()), |it| bail!("{} is still there", it.id()))
-        })
-        .await
+    let is_gone = async || {
+        let mut parts = lab.api.list(&Kind::core("Pod"), job.0.namespace()).await?;
+        parts.retain(|it| job.controls(it));
+        parts.extend(lab.jobs.workload_of(job).await.ok());
+        for part in &parts {
+            lab.api.merge(part, json!({"metadata": {"finalizers": null}})).await?;
+            lab.api.delete(part).await?;
+        }
+        parts.first().map_or(Ok(()), |it| bail!("{} is still there", it.id()))
+    };
+    lab.session.until(&format!("{} to go", job.0.id()), is_gone).await
 }

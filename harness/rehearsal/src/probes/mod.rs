@@ -104,7 +104,7 @@ impl Probes {
         Ok(probes)
     }
 
-    /// Asks the same questions in the same ways.
+    /// Repeats the same probes, through the same LocalQueues.
     pub(super) async fn measure_again(&self, lab: &Lab) -> Result<Vec<Trial>> {
         lab.step("find out what each queue admits now").await?;
         let (after, order) = self.round(lab, "after").await?;
@@ -186,11 +186,8 @@ impl Probe {
         let asked =
             if self.resource == "pods" { json!({}) } else { json!({&self.resource: amount}) };
         // An extended resource needs a limit, and a limit on CPU would starve a real container.
-        let limits = if self.resource == "cpu" || self.resource == "memory" {
-            json!({})
-        } else {
-            asked.clone()
-        };
+        let is_extended = !["cpu", "memory"].contains(&self.resource.as_str());
+        let limits = if is_extended { asked.clone() } else { json!({}) };
         job["spec"]["template"]["spec"]["containers"][0]["resources"] =
             json!({"requests": asked, "limits": limits});
         put(&mut job, "spec.template.spec.tolerations", json!([{"operator": "Exists"}]));
@@ -271,10 +268,8 @@ impl<'a> Round<'a> {
                     offers.withdraw().await?;
                     self.fill(probe, &mut offers).await?;
                 }
-                let what = format!(
-                    "a job of {} that wants back what this queue has borrowed",
-                    lender.queue
-                );
+                let name = &lender.queue;
+                let what = format!("a job of {name} that wants back what this queue has borrowed");
                 measure.contests.insert(what, offers.contest(lender, own).await?);
             }
         }
@@ -289,32 +284,27 @@ impl<'a> Round<'a> {
             let why = queue.condition("Active").map_or("it has no status", |it| it.text("message"));
             return Some(format!("it is not active: {why}"));
         }
-        probe
-            .route
-            .is_none()
-            .then(|| "no active LocalQueue in a namespace that it selects leads to it".into())
+        let why = "no active LocalQueue in a namespace that it selects leads to it";
+        probe.route.is_none().then(|| why.into())
     }
 
-    /// ProbeWorkloads what the arithmetic says is the most, borrowing too, for one flavor after another. The
-    /// largest comes first, so each fills the flavor that takes it. If that is refused, it offers a
-    /// small amount.
+    /// Submits the most that each flavor's quota allows, with borrowing. The largest amount comes first,
+    /// so each fills the flavor that takes it. If the first is refused, it submits a small amount.
     async fn fill(&self, probe: &Probe, offers: &mut ProbeWorkloads<'_>) -> Result<ProbeResult> {
         let Sizes { most, by_flavor, nominal, .. } =
             self.queues.sizes(&probe.queue, &probe.resource);
         let mut result = ProbeResult { nominal: Some(nominal), ..ProbeResult::default() };
         if most != probe.sizes.most || most.is_none() {
-            result.because = format!(
-                "its own quota and what its Cohorts lend leave {}",
-                most.as_deref().unwrap_or("none")
-            );
+            let left = most.as_deref().unwrap_or("none");
+            result.because = format!("its own quota and what its Cohorts lend leave {left}");
         }
         for (turn, amount) in by_flavor.iter().enumerate() {
-            match offers.offer(probe, amount, true).await? {
+            match offers.submit(probe, amount, 0, Wait::ForQuota).await? {
                 Answer::Reserved { flavor, checks, .. } => {
                     let checked = String::from_iter(checks.iter().map(|it| format!(" after {it}")));
-                    result.flavors.extend(
-                        (by_flavor.len() > 1).then(|| (flavor, format!("{amount}{checked}"))),
-                    );
+                    if by_flavor.len() > 1 {
+                        result.flavors.insert(flavor, format!("{amount}{checked}"));
+                    }
                     if turn == 0 {
                         (result.amount, result.checks) = (Some(amount.clone()), checks);
                     }
@@ -326,7 +316,9 @@ impl<'a> Round<'a> {
             }
         }
         if result.amount.is_none() {
-            match offers.offer(probe, &probe.sizes.small, most.is_some()).await? {
+            // For what cannot fit, Kueue's reason is enough.
+            let wait = if most.is_some() { Wait::ForQuota } else { Wait::Briefly };
+            match offers.submit(probe, &probe.sizes.small, 0, wait).await? {
                 Answer::Reserved { checks, .. } => {
                     (result.amount, result.checks) = (Some(probe.sizes.small.clone()), checks)
                 }

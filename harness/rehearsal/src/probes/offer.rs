@@ -1,7 +1,7 @@
 //! Workloads with no job, so that no pod of a probe's size is made.
 
 use anyhow::{Context, Result, bail};
-use queueproof_api::{self as api, now};
+use queueproof_api::now;
 use queueproof_host::wait;
 use queueproof_judge::forecast;
 use queueproof_lab::{Job, Lab};
@@ -9,6 +9,7 @@ use queueproof_model::{history::Intent, object::Object};
 use serde_json::{Value, json};
 
 use super::{Probe, Round};
+use crate::refusal::or_refusal;
 
 const URGENT: i64 = 1000;
 
@@ -48,18 +49,9 @@ impl<'a> ProbeWorkloads<'a> {
         Self { round, held: Vec::new(), has_victims: false }
     }
 
-    pub(super) async fn offer(
-        &mut self,
-        probe: &Probe,
-        amount: &str,
-        should_fit: bool,
-    ) -> Result<Answer> {
-        self.submit(probe, amount, 0, should_fit).await
-    }
-
     /// What becomes of a Workload that outranks those which hold quota, in words.
     pub(super) async fn contest(&mut self, rival: &Probe, amount: &str) -> Result<String> {
-        Ok(match self.submit(rival, amount, URGENT, false).await? {
+        Ok(match self.submit(rival, amount, URGENT, Wait::ForWord).await? {
             Answer::Reserved { .. } => {
                 self.delete(&self.held[self.held.len() - 1]).await?;
                 self.held.pop();
@@ -86,24 +78,18 @@ impl<'a> ProbeWorkloads<'a> {
         self.round.lab.api.delete_with(workload, json!({})).await
     }
 
-    async fn submit(
+    pub(super) async fn submit(
         &mut self,
         probe: &Probe,
         amount: &str,
         priority: i64,
-        should_fit: bool,
+        wait: Wait,
     ) -> Result<Answer> {
         let (Job(job), route) =
             probe.job("", amount).zip(probe.route.as_ref()).context("it has no LocalQueue")?;
         let count = if probe.resource == "pods" { amount.parse().unwrap_or(1) } else { 1 };
         let pods = json!({"name": "main", "count": count, "template": job.at("spec.template")});
         let spec = json!({"queueName": route.local_queue, "priority": priority, "podSets": [pods]});
-        // What cannot fit needs only Kueue's word for it. A contest must have that word.
-        let wait = match priority {
-            _ if should_fit => Wait::ForQuota,
-            URGENT => Wait::ForWord,
-            _ => Wait::Briefly,
-        };
         self.submit_spec(job.namespace(), spec, wait).await
     }
 
@@ -119,8 +105,9 @@ impl<'a> ProbeWorkloads<'a> {
         let metadata = json!({"namespace": namespace, "name": name});
         let workload = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec});
         lab.session.intend(Intent::Deletes(workload.id())).await?;
-        if let Err(error) = lab.objects.create_all(std::slice::from_ref(&workload)).await {
-            return api::refusal(&error).map(|it| Answer::Waits(it.into())).ok_or(error);
+        if let Err(why) = or_refusal(lab.objects.create_all(std::slice::from_ref(&workload)).await)?
+        {
+            return Ok(Answer::Waits(why));
         }
         let time = if wait == Wait::Briefly { lab.session.stale_view } else { patience.get() };
         let mut word = "nothing".to_owned();
@@ -174,10 +161,8 @@ fn reservation(workload: &Value) -> Option<Answer> {
     let mut checks = Vec::from_iter(checks.filter(|_| !workload.is("Admitted")));
     checks.sort();
     let assigned = workload.list("status.admission.podSetAssignments").first()?;
-    let flavor = assigned
-        .entries("flavors")
-        .find(|it| it.0 != "pods")
-        .or(assigned.entries("flavors").next());
+    let flavors = || assigned.entries("flavors");
+    let flavor = flavors().find(|it| it.0 != "pods").or(flavors().next());
     let flavor = flavor.and_then(|it| it.1.as_str()).unwrap_or_default().into();
     let charge = forecast::held_by(workload);
     (workload.is("QuotaReserved") && (workload.is("Admitted") || !checks.is_empty()))

@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
-use queueproof_api::{self as api, Kind};
+use queueproof_api::Kind;
 use queueproof_host::wait;
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{history::Intent, object::Object, work::priority};
 
 use super::force_delete;
-use crate::probe_kind::Manager;
+use crate::{probe_kind::Manager, refusal::or_refusal};
 
 /// No LocalQueue has this name, so the jobs get a Workload and never run.
 const NOWHERE: &str = "queueproof-nowhere";
@@ -25,11 +25,8 @@ pub(super) async fn order(
     let mut classes = lab.api.list_stored("WorkloadPriorityClass").await?;
     classes.extend(lab.api.list(&Kind::new("scheduling.k8s.io/v1", "PriorityClass"), "").await?);
     classes.retain(|it| it.kind() != "PriorityClass" || !it.name().starts_with("system-"));
-    let Some(namespace) =
-        namespace.filter(|_| !classes.is_empty() && manager.probe_kind().is_some())
-    else {
-        return Ok(None);
-    };
+    let can_rank = !classes.is_empty() && manager.probe_kind().is_some();
+    let Some(namespace) = namespace.filter(|_| can_rank) else { return Ok(None) };
     let mut ranks = BTreeMap::<_, Vec<String>>::new();
     for (number, class) in [None].into_iter().chain(classes.iter().map(Some)).enumerate() {
         let job = Job::new(namespace, &format!("probe-rank-{round}-{number}"), NOWHERE, "10m");
@@ -40,14 +37,9 @@ pub(super) async fn order(
             None => job,
         });
         lab.session.intend(Intent::Tries(job.0.id())).await?;
-        let job = match lab.submit(job).await {
-            Err(error) if api::refusal(&error).is_some() => return Ok(None),
-            job => job?,
-        };
-        let workload = wait::until("a probe's Workload", lab.session.bound, async || {
-            lab.jobs.workload_of(&job).await
-        })
-        .await;
+        let Ok(job) = or_refusal(lab.submit(job).await)? else { return Ok(None) };
+        let find = async || lab.jobs.workload_of(&job).await;
+        let workload = wait::until("a probe's Workload", lab.session.bound, find).await;
         force_delete(lab, &job).await?;
         let Ok(workload) = workload else { return Ok(None) };
         let name = class.map_or("no class".into(), |it| it.id().to_string());

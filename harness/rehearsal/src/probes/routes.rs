@@ -35,10 +35,8 @@ impl ProbeRoutes {
             (BTreeMap::new(), Manager::read(lab).await?.namespace_labels());
         let mut made = BTreeMap::new();
         // With no selector, a queue takes no namespace.
-        let lonely = queues
-            .all("ClusterQueue")
-            .filter(|it| !reached.contains(it.name()) && it.has("spec.namespaceSelector"));
-        for queue in lonely {
+        let selecting = queues.all("ClusterQueue").filter(|it| it.has("spec.namespaceSelector"));
+        for queue in selecting.filter(|it| !reached.contains(it.name())) {
             let mut labels = of_manager.clone();
             wanted_labels(queue.at("spec.namespaceSelector"))
                 .for_each(|(key, it)| labels[key] = it);
@@ -48,15 +46,13 @@ impl ProbeRoutes {
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
             });
             let local_queue = format!("queueproof-probe-{}", routes.len());
-            routes.insert(
-                queue.name().into(),
-                ProbeRoute { namespace: namespace.name().into(), local_queue, is_ours: true },
-            );
+            let route =
+                ProbeRoute { namespace: namespace.name().into(), local_queue, is_ours: true };
+            routes.insert(queue.name().into(), route);
         }
         let known = BTreeSet::from_iter(queues.all("Namespace").map(Object::name));
-        lab.objects
-            .create_all(&Vec::from_iter(made.into_values().filter(|it| !known.contains(it.name()))))
-            .await?;
+        let new = made.into_values().filter(|it| !known.contains(it.name()));
+        lab.objects.create_all(&Vec::from_iter(new)).await?;
         Ok(Self(routes))
     }
 
