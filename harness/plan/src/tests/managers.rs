@@ -12,10 +12,8 @@ fn asking(path: &str, settings: &str, managers: [&str; 2]) -> Plan {
     let folder = tempfile::tempdir().unwrap();
     plan_among(path, "", configured(path, settings), |release| {
         let manager = folder.path().join(&release.name);
-        let gates = release
-            .gates
-            .iter()
-            .filter(|it| it.1.state.can_be_set() && it.0 != "DisableWaitForPodsReady");
+        let gates = release.gates.iter().filter(|it| it.1.state.can_be_set());
+        let gates = gates.filter(|it| it.0 != "DisableWaitForPodsReady");
         let gates =
             Vec::from_iter(gates.map(|(name, it)| format!("\"{name}\": {}", it.is_on))).join(", ");
         let script = format!(

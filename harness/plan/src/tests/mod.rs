@@ -62,6 +62,20 @@ fn configured(path: &str, settings: &str) -> Given {
     Given { config: Some(config), ..Given::default() }
 }
 
+/// A job of this kind that names a queue.
+fn job(version: &str, kind: &str) -> String {
+    format!("{{apiVersion: {version}, kind: {kind}, LABELLED}}}}")
+}
+
+fn workload_asking(topology_request: &str) -> String {
+    let spec = format!("{{podSets: [{{topologyRequest: {{{topology_request}}}}}]}}");
+    format!("{{KUEUE, kind: Workload, LABELLED}}, spec: {spec}}}")
+}
+
+fn document(plan: &Plan, name: &str) -> Value {
+    yaml::parse(&file(plan, name)).unwrap()
+}
+
 fn file(plan: &Plan, name: &str) -> String {
     plan.files().unwrap().into_iter().find(|it| it.0 == name).unwrap().1
 }
@@ -95,14 +109,13 @@ fn nothing_is_said_of_what_a_cluster_does_not_have() {
     let plan = plan_with("0.16.2 0.17.3", "", Given::default());
     assert!(plan.warnings.iter().all(|it| it.id == KNOWN_FAULT) && !plan.needs_a_decision());
     let text = plan.as_text();
-    assert!(
-        text.contains("Time without a manager: None") && text.contains("Point of no return: None"),
-        "{text}"
-    );
+    assert!(text.contains("Time without a manager: None"), "{text}");
+    assert!(text.contains("Point of no return: None"), "{text}");
 }
 
 const KUEUE: &str = "apiVersion: kueue.x-k8s.io/VERSION";
 const SPARK: &str = "{apiVersion: sparkoperator.k8s.io/v1beta2, kind: SparkApplication, LABELLED}, spec: {driver: {cores: 1, memory: 512m}, executor: {instances: 1, cores: 1, memory: 512m}}}";
+const STALE_FLAVOR: &str = "{KUEUE, kind: ResourceFlavor, metadata: {name: f, uid: u, managedFields: [{manager: flux, apiVersion: kueue.x-k8s.io/v1beta1}]}}";
 const QUEUES_SPARK: &str = "{featureGates: {SparkApplicationIntegration: true}, integrations: {frameworks: [sparkoperator.k8s.io/sparkapplication]}}";
 
 #[rstest]
@@ -118,18 +131,8 @@ const QUEUES_SPARK: &str = "{featureGates: {SparkApplicationIntegration: true}, 
     "{}",
     "HANDLED stored-version: CustomResourceDefinition/admissionchecks"
 )]
-#[case(
-    "0.18.1 0.20.3",
-    "{KUEUE, kind: ResourceFlavor, metadata: {name: f, uid: u, managedFields: [{manager: flux, apiVersion: kueue.x-k8s.io/v1beta1}]}}",
-    "{}",
-    "HANDLED stale-managed-fields: ResourceFlavor/f"
-)]
-#[case(
-    "0.18.1 0.20.3",
-    "{KUEUE, kind: ResourceFlavor, metadata: {name: f, uid: u, managedFields: [{manager: flux, apiVersion: kueue.x-k8s.io/v1beta1}]}}",
-    "{}",
-    "does not serve, by flux"
-)]
+#[case("0.18.1 0.20.3", STALE_FLAVOR, "{}", "HANDLED stale-managed-fields: ResourceFlavor/f")]
+#[case("0.18.1 0.20.3", STALE_FLAVOR, "{}", "does not serve, by flux")]
 #[case(
     "0.13.2 0.14.4",
     "{KUEUE, kind: ResourceFlavor, metadata: {name: f}, spec: {topologyName: t}}",
@@ -144,7 +147,7 @@ const QUEUES_SPARK: &str = "{featureGates: {SparkApplicationIntegration: true}, 
 )]
 #[case(
     "0.18.1 0.19.2",
-    "{apiVersion: kubeflow.org/v1, kind: PyTorchJob, LABELLED}}",
+    &job("kubeflow.org/v1", "PyTorchJob"),
     "{integrations: {frameworks: [kubeflow.org/pytorchjob]}}",
     "HANDLED kind-not-queued: PyTorchJob/a/j"
 )]
@@ -168,15 +171,10 @@ const QUEUES_SPARK: &str = "{featureGates: {SparkApplicationIntegration: true}, 
     "{}",
     "DECIDE ray-costs-more: RayCluster/a/j"
 )]
-#[case(
-    "0.18.1 0.19.2",
-    "{KUEUE, kind: Workload, LABELLED}, spec: {podSets: [{topologyRequest: {podSetSliceSize: 0}}]}}",
-    "{}",
-    "DECIDE slice-size-refused"
-)]
+#[case("0.18.1 0.19.2", &workload_asking("podSetSliceSize: 0"), "{}", "DECIDE slice-size-refused")]
 #[case(
     "0.12.2 0.20.3",
-    "{apiVersion: apps/v1, kind: StatefulSet, LABELLED}}",
+    &job("apps/v1", "StatefulSet"),
     "{}",
     "HANDLED statefulset-pods-stuck: StatefulSet/a/j"
 )]
@@ -261,7 +259,7 @@ fn each_harm_is_told_only_where_the_upgrade_brings_it(
 #[test]
 fn a_row_with_deviations_of_its_own_keeps_the_step_and_the_warning_for_stateful_pods() {
     let without_deviations = |row| stop(Release { known_deviations: Vec::new(), ..row });
-    let set = "{apiVersion: apps/v1, kind: StatefulSet, LABELLED}}";
+    let set = &job("apps/v1", "StatefulSet");
     let plan = plan_among("0.12.2 0.20.3", set, Given::default(), without_deviations);
     assert!(plan.hops[1].forward.before.contains(&Step::FreeStatefulPods));
     assert!(plan.warnings.iter().any(|it| it.id.to_string() == "statefulset-pods-stuck"));
@@ -283,16 +281,11 @@ fn the_patches_turn_the_running_configuration_into_one_that_behaves_alike() {
     let given = configured(path, settings);
     let (mut config, plan) = (given.config.clone().unwrap(), plan_with(path, "", given));
     for hop in ["0.18.1", "0.20.3"] {
-        json_patch::merge(
-            &mut config,
-            &yaml::parse(&file(&plan, &format!("config-{hop}.yaml"))).unwrap(),
-        );
+        json_patch::merge(&mut config, &document(&plan, &format!("config-{hop}.yaml")));
     }
     let gates = config.as_object_mut().unwrap().remove("featureGates").unwrap();
-    assert!(
-        gates["TASProfileMixed"] == false && !gates.has("ExposeFlavorsInLocalQueue"),
-        "{gates}"
-    );
+    assert_eq!(gates["TASProfileMixed"], false);
+    assert!(!gates.has("ExposeFlavorsInLocalQueue"), "{gates}");
     let wanted = json!({
         "apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "clientConnection": {"qps": 7},
         "waitForPodsReady": {"timeout": "5m", "blockAdmission": true}, "integrations": {"frameworks": ["pod"], "labelKeysToCopy": ["a"]},
@@ -305,10 +298,9 @@ fn the_patches_turn_the_running_configuration_into_one_that_behaves_alike() {
 fn snapshot(installation: Value, settings: &str) -> String {
     let snapshot = json!({"apiVersion": "queueproof.dev/v1", "kind": "Snapshot", "status": {"installation": installation}});
     let settings = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\n{settings}");
-    format!(
-        "{snapshot}\n---\n{}",
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {MANAGER_CONFIG_KEY: settings}})
-    )
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {MANAGER_CONFIG_KEY: settings}});
+    format!("{snapshot}\n---\n{map}")
 }
 
 #[test]
@@ -341,10 +333,8 @@ fn the_plan_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_users(
 #[case(json!({"installedBy": "manifests", "namespace": "own"}))]
 fn the_upgrade_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {
     let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, ""), Given::default());
-    assert_eq!(
-        (&*plan.warnings[0].id.to_string(), plan.warnings[0].level),
-        ("other-installer", Level::Blocks)
-    );
+    assert_eq!(plan.warnings[0].id.to_string(), "other-installer");
+    assert_eq!(plan.warnings[0].level, Level::Blocks);
     assert_eq!(plan.saved().unwrap().blocks.len(), 1);
 }
 
@@ -357,8 +347,8 @@ fn under_flux_the_plan_is_commits_that_pause_and_never_roll_back() {
     let switches = Vec::from_iter(plan.hops.iter().map(|it| &it.forward.switch[..]));
     assert_eq!(switches, [&[Step::Pause, Step::Stop, Step::Start][..], &[Step::Start]]);
     assert!(plan.as_text().contains("rollback-past-no-return"));
-    let [pause, bridge] = ["pause", "0.18.1"]
-        .map(|it| yaml::parse::<Value>(&file(&plan, &format!("commit-{it}.yaml"))).unwrap());
+    let [pause, bridge] =
+        ["pause", "0.18.1"].map(|it| document(&plan, &format!("commit-{it}.yaml")));
     assert_eq!(pause.id().to_string(), "HelmRelease/flux-system/queue");
 
     let pinned =
@@ -368,11 +358,9 @@ fn under_flux_the_plan_is_commits_that_pause_and_never_roll_back() {
     assert_eq!(own["spec"]["suspend"], true);
     json_patch::merge(&mut own, &bridge);
     let spec = &own["spec"];
-    assert!(
-        spec["suspend"] == false
-            && spec.at("upgrade.remediation.retries") == 0
-            && spec.has("postRenderers")
-    );
+    assert_eq!(spec["suspend"], false);
+    assert_eq!(spec.at("upgrade.remediation.retries"), 0);
+    assert!(spec.has("postRenderers"));
     assert_eq!(
         spec.at("values.controllerManager"),
         &json!({"featureGates": [], "replicas": 2, "manager": {"image": {}}})
@@ -385,11 +373,9 @@ fn a_chart_from_an_oci_repository_is_moved_in_the_version_that_flux_serves() {
     let reconciled = json!({"namespace": "a", "name": "b", "chartSource": ["a", "chart"]});
     let objects = snapshot(json!({"installedBy": "flux", "reconciled": reconciled}), "");
     let plan = plan_with("0.18.1 0.20.3", &objects, Given::default());
-    let commit: Value = yaml::parse(&file(&plan, "commit-0.20.3-source.yaml")).unwrap();
-    assert_eq!(
-        [commit.version(), commit.name(), commit.text("spec.ref.tag")],
-        ["v1", "chart", "0.20.3"]
-    );
+    let commit = document(&plan, "commit-0.20.3-source.yaml");
+    assert_eq!([commit.version(), commit.name()], ["v1", "chart"]);
+    assert_eq!(commit.text("spec.ref.tag"), "0.20.3");
 }
 
 #[test]
@@ -410,10 +396,8 @@ fn queues_that_git_has_in_an_old_form_need_a_decision() {
 fn from_is_the_snapshots_and_may_not_contradict_it() {
     let objects: Vec<Value> = yaml::parse_all(&snapshot(json!({"release": "0.16.2"}), "")).unwrap();
     let from = |from: Option<&str>| {
-        let cluster = ClusterDescription::new(
-            objects.iter().map(Into::into).collect(),
-            Given { from: from.map(Into::into), ..Given::default() },
-        );
+        let given = Given { from: from.map(Into::into), ..Given::default() };
+        let cluster = ClusterDescription::new(objects.iter().map(Into::into).collect(), given);
         cluster.unwrap().release(&Table::built_in().unwrap()).map(|it| it.name).map_err(|it| it.0)
     };
     assert_eq!([from(None), from(Some("v0.16.2"))], [Ok("0.16.2".into()), Ok("0.16.2".into())]);

@@ -4,6 +4,7 @@ use super::*;
 use crate::{Answer, rules};
 
 const CHECK: &str = "{KUEUE, kind: AdmissionCheck, metadata: {name: c}, spec: {controllerName: kueue.x-k8s.io/provisioning-request}}";
+const LIMIT_RANGE: &str = "{apiVersion: v1, kind: LimitRange}";
 const WORKER: &str = "{KUEUE, kind: MultiKueueCluster, metadata: {name: east}}";
 
 /// A snapshot of a Helm release in a cluster that has all that a release may need, but for `changes`.
@@ -63,36 +64,12 @@ fn seen(path: &str, changes: &str, objects: &str) -> Plan {
     "{KUEUE, kind: Workload, LABELLED}, status: {admission: {podSetAssignments: [{topologyAssignment: {}}]}}}",
     "DECIDE old-topology-work"
 )]
-#[case(
-    "{}",
-    "{KUEUE, kind: Workload, LABELLED}, spec: {podSets: [{topologyRequest: {podSetGroupName: '7'}}]}}",
-    "DECIDE job-refused"
-)]
-#[case(
-    "{}",
-    "{KUEUE, kind: Workload, LABELLED}, spec: {podSets: [{topologyRequest: {subGroupCount: -1}}]}}",
-    "DECIDE job-refused"
-)]
-#[case(
-    "{}",
-    "{KUEUE, kind: Workload, LABELLED}, spec: {podSets: [{topologyRequest: {podSetSliceRequiredTopology: a}}]}}",
-    "DECIDE slice-size-refused"
-)]
-#[case(
-    "{}",
-    "{apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, LABELLED}}",
-    "NOTE job-refused"
-)]
-#[case(
-    "{}",
-    "{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, LABELLED}}",
-    "Kubeflow Trainer 2.3"
-)]
-#[case(
-    "{}",
-    "{apiVersion: ray.io/v1, kind: RayService, LABELLED}}",
-    "RayServiceValidateUpgradeStrategy=false"
-)]
+#[case("{}", &workload_asking("podSetGroupName: '7'"), "DECIDE job-refused")]
+#[case("{}", &workload_asking("subGroupCount: -1"), "DECIDE job-refused")]
+#[case("{}", &workload_asking("podSetSliceRequiredTopology: a"), "DECIDE slice-size-refused")]
+#[case("{}", &job("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet"), "NOTE job-refused")]
+#[case("{}", &job("trainer.kubeflow.org/v1alpha1", "TrainJob"), "Kubeflow Trainer 2.3")]
+#[case("{}", &job("ray.io/v1", "RayService"), "RayServiceValidateUpgradeStrategy=false")]
 #[case(
     "{}",
     "{KUEUE, kind: ClusterQueue, metadata: {name: q}, spec: {admissionChecksStrategy: {admissionChecks: [{onFlavors: [a]}]}}}",
@@ -106,10 +83,8 @@ fn a_note_warns_only_the_cluster_that_it_affects(
     let text = seen("0.12.2 0.20.3", changes, objects).as_text();
     assert!(text.contains(words), "{text}");
     assert!(!seen("0.12.2 0.20.3", "{}", "").as_text().contains(words));
-    assert!(
-        !seen("0.12.2 0.12.3", changes, objects).as_text().contains(words)
-            || words.contains("managed by")
-    );
+    let of_a_patch = seen("0.12.2 0.12.3", changes, objects).as_text();
+    assert!(!of_a_patch.contains(words) || words.contains("managed by"));
 }
 
 #[test]
@@ -153,29 +128,14 @@ fn a_value_that_a_later_chart_lacks_or_has_reshaped_is_named() {
         Stop { default_values, ..stop(release) }
     };
     let values = Some(json!({"viz": {"image": "b"}, "gone": 2, "labels": {"own": "c"}}));
-    let plan = plan_among("0.12.2 0.14.4", "", Given { values, ..Given::default() }, with_values);
-    assert!(
-        plan.as_text().contains("DECIDE values-unknown: gone, viz.image\n"),
-        "{}",
-        plan.as_text()
-    );
+    let given = Given { values, ..Given::default() };
+    let text = plan_among("0.12.2 0.14.4", "", given, with_values).as_text();
+    assert!(text.contains("DECIDE values-unknown: gone, viz.image\n"), "{text}");
 }
 
 #[rstest]
-#[case(
-    "0.18.1 0.19.2",
-    "{}",
-    "{apiVersion: v1, kind: LimitRange}",
-    "limit-range-undercharge",
-    "Kueue 0.19.3 mends it."
-)]
-#[case(
-    "0.17.3 0.18.1",
-    "{}",
-    "{apiVersion: v1, kind: LimitRange}",
-    "limit-range-undercharge",
-    "Kueue 0.18.7 mends it."
-)]
+#[case("0.18.1 0.19.2", "{}", LIMIT_RANGE, "limit-range-undercharge", "Kueue 0.19.3 mends it.")]
+#[case("0.17.3 0.18.1", "{}", LIMIT_RANGE, "limit-range-undercharge", "Kueue 0.18.7 mends it.")]
 #[case("0.17.3 0.18.1", &format!("{{config: {QUEUES_SPARK}}}"), "", "spark-label-removal", "Kueue 0.18.6 mends it.")]
 #[case(
     "0.18.1 0.20.3",
