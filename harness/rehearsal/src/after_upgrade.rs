@@ -1,17 +1,17 @@
 //! What an upgrade has left: which release leads, and whether its manager stays up.
 
 use anyhow::{Context, Result, bail, ensure};
-use queueproof_api::{health, manager};
+use queueproof_api::{Kind, health, manager};
 use queueproof_host::wait;
 use queueproof_lab::Lab;
 use queueproof_model::{history::Event, object::Object};
+use serde_json::Value;
 
 /// Gives a rollout that the script has not waited for the time to end. Returns the release that then
 /// leads, if any.
 pub(super) async fn leading_release(lab: &Lab) -> Result<Option<String>> {
-    let release_of = |pod: &serde_json::Value| {
-        lab.releases.builds.iter().map(|it| &it.subject).find(|it| it.runs_in(pod))
-    };
+    let release_of =
+        |pod: &Value| lab.releases.builds.iter().map(|it| &it.subject).find(|it| it.runs_in(pod));
     let mut leading = None;
     let _ = wait::until("one release's manager to lead", lab.session.bound * 2, async || {
         lab.session.cluster.tag_images().await?;
@@ -24,25 +24,19 @@ pub(super) async fn leading_release(lab: &Lab) -> Result<Option<String>> {
             wait::Permanent("an image is unknown".into())
         );
         let leader = leader.context("none leads")?;
-        let is_peer =
-            |it: &serde_json::Value| it.controller() == leader.controller() && it.is("Ready");
+        let is_peer = |it: &Value| it.controller() == leader.controller() && it.is("Ready");
         ensure!(pods.iter().all(is_peer), "a rollout goes on");
-        let deployments =
-            lab.api.list(&queueproof_api::Kind::deployment(), leader.namespace()).await?;
-        let is_seen = |it: &serde_json::Value| {
-            it.at("status.observedGeneration") == it.at("metadata.generation")
-        };
+        let deployments = lab.api.list(&Kind::deployment(), leader.namespace()).await?;
+        let is_seen =
+            |it: &Value| it.at("status.observedGeneration") == it.at("metadata.generation");
         ensure!(deployments.iter().all(is_seen), "a rollout is yet to begin");
         Ok(())
     })
     .await;
     // Its pod would only be simulated, and nothing that followed would be about Kueue.
-    if let Some(pod) = manager::pods(&lab.api, "").await?.iter().find(|it| release_of(it).is_none())
-    {
-        bail!(
-            "the script runs the image {}, which is no release in the store",
-            manager::image_of(pod)
-        );
+    let pods = manager::pods(&lab.api, "").await?;
+    if let Some(image) = pods.iter().find(|it| release_of(it).is_none()).map(manager::image_of) {
+        bail!("the script runs the image {image}, which is no release in the store");
     }
     Ok(leading)
 }

@@ -11,7 +11,6 @@ use queueproof_lab::{
 use queueproof_model::{
     config::{ADMISSION_SETTINGS, manager_config_in},
     installation::{InstalledBy, is_manager},
-    masking::MASK,
     object::{MANAGER_CONFIG_KEY, Object, add_item, kueue_kinds, put, take},
     values::{CONFIG, GATE_FLAGS},
     yaml,
@@ -21,24 +20,6 @@ use queueproof_upgrade::installers::manifests::kustomized;
 use serde_json::{Value, json};
 
 use super::{commits, input::Input};
-
-/// The values of a snapshot that are not masked, and that need nothing of the user's cluster.
-pub(super) fn readable_values(mut values: Value) -> Value {
-    fn prune(value: &mut Value) -> bool {
-        match value {
-            Value::Object(fields) => {
-                fields.retain(|_, it| prune(it));
-                !fields.is_empty()
-            }
-            other => !other.to_string().contains(MASK),
-        }
-    }
-    // The snapshot has these as the manager runs with them.
-    take(&mut values, "managerConfig");
-    take(&mut values, GATE_FLAGS);
-    prune(&mut values);
-    values
-}
 
 /// The whole configuration: the user's own or the default, with the settings that the plan rests on.
 fn config(plan: &Plan, input: &Input, default: &Value) -> Result<Value> {
@@ -157,18 +138,4 @@ pub(super) async fn add_leftovers(lab: &Lab, plan: &Plan, input: &Input) -> Resu
         .await?;
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn masked_values_are_left_out_with_the_lists_that_hold_them() {
-        let values = json!({
-            "controllerManager": {"replicas": 2, "tolerations": [{"key": "masked:0000.0"}], "manager": {"podAnnotations": {"a": "masked:0000.0"}}},
-            "managerConfig": {"controllerManagerConfigYaml": {"kind": "Configuration"}},
-        });
-        assert_eq!(readable_values(values), json!({"controllerManager": {"replicas": 2}}));
-    }
 }

@@ -18,7 +18,6 @@ mod load;
 mod manifest;
 mod operators;
 mod own_queue;
-mod path;
 mod planned;
 mod probe_kind;
 mod probes;

@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 
 use crate::{probe_kind::Manager, selectors::NAME_LABEL};
 
-const KINDS: [&str; 2] = ["LimitRange", "ResourceQuota"];
-
 pub(super) fn is_limit(object: &Value) -> bool {
-    KINDS.contains(&object.kind())
+    ["LimitRange", "ResourceQuota"].contains(&object.kind())
 }
 
 /// Waits until Kueue and the API server go by them.

@@ -334,7 +334,7 @@ fn the_plan_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_users(
 fn the_upgrade_does_not_begin_under_an_installer_that_it_would_fight(#[case] installation: Value) {
     let plan = plan_with("0.18.1 0.19.2", &snapshot(installation, ""), Given::default());
     assert_eq!(plan.warnings[0].id.to_string(), "other-installer");
-    assert_eq!(plan.warnings[0].level, Level::Blocks);
+    assert!(plan.warnings[0].level == Level::Blocks && plan.needs_a_decision());
     assert_eq!(plan.saved().unwrap().blocks.len(), 1);
 }
 

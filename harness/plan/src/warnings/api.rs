@@ -16,7 +16,12 @@ pub(super) const RULES: &[Rule] = &[
         id: WarningId("alpha-objects"),
         harm: "Cohorts and Topologies at v1alpha1 are lost with their CRDs.",
         handling: "It converts them in place.",
-        find: |it| it.alpha_objects(),
+        find: |upgrade| {
+            let kinds = upgrade.alpha_kinds();
+            let harm = "No release converts v1alpha1. The new CRD is refused, and deleting the old one deletes these objects.";
+            let fix = "The script converts them in place while no manager runs.";
+            warn(Level::Handled, kinds.into_iter().flat_map(|it| upgrade.all(it)), harm, fix)
+        },
         notes: &[
             Note {
                 since: &["0.13.0"],
@@ -75,13 +80,6 @@ impl Upgrade<'_> {
     fn alpha_kinds(&self) -> Vec<&'static str> {
         let (from, to) = self.ends();
         alpha_kinds(from, to)
-    }
-
-    fn alpha_objects(&self) -> Vec<Found> {
-        let kinds = self.alpha_kinds();
-        let harm = "No release converts v1alpha1. The new CRD is refused, and deleting the old one deletes these objects.";
-        let fix = "The script converts them in place while no manager runs.";
-        warn(Level::Handled, kinds.into_iter().flat_map(|it| self.all(it)), harm, fix)
     }
 
     fn stored_versions(&self) -> Vec<Found> {

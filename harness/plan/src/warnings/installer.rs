@@ -99,14 +99,25 @@ pub(super) const RULES: &[Rule] = &[
         id: WarningId("rollback-past-no-return"),
         harm: "Flux rolls back to a manager that can no longer read its objects.",
         handling: "Its commit turns remediation off.",
-        find: |it| it.remediation(),
+        find: |upgrade| {
+            let stops = upgrade.route.legs().any(|(old, new)| needs_downtime(old, new));
+            let objects = upgrade.reconciled_if("HelmRelease", |it| it.rolls_back && stops);
+            let harm = "If the upgrade is slow, Flux rolls back to a manager that can no longer read its objects.";
+            let fix = "The commit turns remediation off. Turn it on again afterwards.";
+            warn(Level::Handled, objects, harm, fix)
+        },
         notes: &[],
     },
     Rule {
         id: WarningId("resources-finalizer"),
         harm: "Deleting Argo CD's Application deletes the manager.",
         handling: "Nothing.",
-        find: |it| it.resources_finalizer(),
+        find: |upgrade| {
+            let objects = upgrade.reconciled_if("Application", |it| it.has_resources_finalizer);
+            let harm = "Deleting it deletes the manager and its webhooks. The queues stay, but nothing is admitted and new jobs start outside quota.";
+            let fix = "Remove resources-finalizer.argocd.argoproj.io.";
+            warn(Level::Note, objects, harm, fix)
+        },
         notes: &[],
     },
     Rule {
@@ -120,7 +131,13 @@ pub(super) const RULES: &[Rule] = &[
         id: WarningId("own-row"),
         harm: "Your own row of the release table lists `changes`.",
         handling: "Nothing.",
-        find: |it| it.changes_of_forks(),
+        find: |upgrade| {
+            let (from, to) = upgrade.ends();
+            let new = to.changes.iter().filter(|it| !from.changes.contains(it));
+            let new = Vec::from_iter(new.map(String::as_str));
+            let fix = "This comes from your own row of the release table, so weigh it yourself.";
+            warn(Level::Note, upgrade.deployment_if(!new.is_empty()), new.join(" "), fix)
+        },
         notes: &[],
     },
 ];
@@ -200,21 +217,6 @@ impl Upgrade<'_> {
         warn(Level::Decide, ids(marked.filter(|it| is_in_git(it) && is_outdated(it))), harm, fix)
     }
 
-    fn remediation(&self) -> Vec<Found> {
-        let stops = self.route.legs().any(|(old, new)| needs_downtime(old, new));
-        let objects = self.reconciled_if("HelmRelease", |it| it.rolls_back && stops);
-        let harm = "If the upgrade is slow, Flux rolls back to a manager that can no longer read its objects.";
-        let fix = "The commit turns remediation off. Turn it on again afterwards.";
-        warn(Level::Handled, objects, harm, fix)
-    }
-
-    fn resources_finalizer(&self) -> Vec<Found> {
-        let objects = self.reconciled_if("Application", |it| it.has_resources_finalizer);
-        let harm = "Deleting it deletes the manager and its webhooks. The queues stay, but nothing is admitted and new jobs start outside quota.";
-        let fix = "Remove resources-finalizer.argocd.argoproj.io.";
-        warn(Level::Note, objects, harm, fix)
-    }
-
     /// The values of the user's that today's chart has, and that a later one lacks or has in another form.
     fn unknown_values(&self) -> Vec<String> {
         let (own, old) = (self.cluster.values.as_ref(), &self.route.from.default_values);
@@ -235,14 +237,6 @@ impl Upgrade<'_> {
         );
         let fix = format!("Copy {tags} there first.");
         warn(Level::Note, objects, harm, fix)
-    }
-
-    fn changes_of_forks(&self) -> Vec<Found> {
-        let (from, to) = self.ends();
-        let new = to.changes.iter().filter(|it| !from.changes.contains(it));
-        let new = Vec::from_iter(new.map(String::as_str));
-        let fix = "This comes from your own row of the release table, so weigh it yourself.";
-        warn(Level::Note, self.deployment_if(!new.is_empty()), new.join(" "), fix)
     }
 }
 

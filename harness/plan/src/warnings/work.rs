@@ -24,7 +24,13 @@ pub(super) const RULES: &[Rule] = &[
         id: WarningId("flavor-terminating"),
         harm: "A new manager lets a deleted flavor go that is in use.",
         handling: "It does not begin while there is one.",
-        find: |it| it.terminating_flavors(),
+        find: |upgrade| {
+            let objects =
+                ids(upgrade.cluster.all("ResourceFlavor").filter(|it| it.is_terminating()));
+            let harm = "A manager that starts may let a deleted flavor go before it has read the queues that use it, which then admit nothing.";
+            let fix = "Take it out of its queues, or make it again. The script does not begin while one is terminating.";
+            warn(Level::Decide, objects, harm, fix)
+        },
         notes: &[],
     },
     Rule {
@@ -79,7 +85,13 @@ pub(super) const RULES: &[Rule] = &[
         id: SPARK_RESTARTS,
         harm: "Labelled Spark applications get queued, and those that run restart.",
         handling: "It turns the integration on, but does not begin while one runs.",
-        find: |it| it.spark_restarts(),
+        find: |upgrade| {
+            let objects =
+                ids(upgrade.cluster.spark().filter(|_| upgrade.choices.starts_to_queue_spark));
+            let harm = "They have a queue label, so the script turns the Spark integration on. That restarts each one that runs then, from the beginning.";
+            let fix = "Let them end first: the script does not begin while one runs. To leave Spark unqueued, take the label off and make a new plan.";
+            warn(Level::Decide, objects, harm, fix)
+        },
         notes: &[],
     },
     Rule {
@@ -222,13 +234,6 @@ impl Upgrade<'_> {
         self.cluster.work_with("topologyAssignment", |_, _| true)
     }
 
-    fn terminating_flavors(&self) -> Vec<Found> {
-        let objects = ids(self.cluster.all("ResourceFlavor").filter(|it| it.is_terminating()));
-        let harm = "A manager that starts may let a deleted flavor go before it has read the queues that use it, which then admit nothing.";
-        let fix = "Take it out of its queues, or make it again. The script does not begin while one is terminating.";
-        warn(Level::Decide, objects, harm, fix)
-    }
-
     fn jobs_being_deleted(&self) -> Vec<Found> {
         let first = self.route.legs().find(|(old, new)| new.gains(Trait::FreesDeletedJobs, old));
         let Some((_, first)) = first else { return Vec::new() };
@@ -278,13 +283,6 @@ impl Upgrade<'_> {
         );
         let fix = "The script takes the finalizer off.";
         warn(Level::Handled, objects, harm, fix)
-    }
-
-    fn spark_restarts(&self) -> Vec<Found> {
-        let objects = ids(self.cluster.spark().filter(|_| self.choices.starts_to_queue_spark));
-        let harm = "They have a queue label, so the script turns the Spark integration on. That restarts each one that runs then, from the beginning.";
-        let fix = "Let them end first: the script does not begin while one runs. To leave Spark unqueued, take the label off and make a new plan.";
-        warn(Level::Decide, objects, harm, fix)
     }
 
     /// Each application, with what it is charged before and after.

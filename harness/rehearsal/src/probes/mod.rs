@@ -213,7 +213,7 @@ pub(super) async fn offer_each(
     let offer = async |tree: &[&Value], place: usize| {
         let (mut offers, it) = (ProbeWorkloads::new(&round), tree[place]);
         let attempt =
-            match offers.submit_spec(it.namespace(), it["spec"].clone(), Wait::ForWord).await? {
+            match offers.submit_spec(it.namespace(), it["spec"].clone(), Wait::ForReason).await? {
                 Answer::Reserved { charge, checks, .. } => {
                     let fate = if checks.is_empty() { Fate::Starts } else { Fate::AwaitsChecks };
                     Attempt { fate, charge: Some(charge), because: String::new() }

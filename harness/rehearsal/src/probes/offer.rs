@@ -20,7 +20,7 @@ const NOT_YET_SEEN: &str = "PendingEvaluation";
 pub(super) enum Wait {
     ForQuota,
     /// For quota, or for Kueue's reason against it.
-    ForWord,
+    ForReason,
     /// For quota or Kueue's reason, but only as long as a view can be stale.
     Briefly,
 }
@@ -51,7 +51,7 @@ impl<'a> ProbeWorkloads<'a> {
 
     /// What becomes of a Workload that outranks those which hold quota, in words.
     pub(super) async fn contest(&mut self, rival: &Probe, amount: &str) -> Result<String> {
-        Ok(match self.submit(rival, amount, URGENT, Wait::ForWord).await? {
+        Ok(match self.submit(rival, amount, URGENT, Wait::ForReason).await? {
             Answer::Reserved { .. } => {
                 self.delete(&self.held[self.held.len() - 1]).await?;
                 self.held.pop();
