@@ -11,7 +11,6 @@ use queueproof_lab::{
 use queueproof_model::{
     config::{ADMISSION_SETTINGS, manager_config_in},
     installation::{InstalledBy, is_manager},
-    masking::MASK,
     object::{MANAGER_CONFIG_KEY, Object, add_item, kueue_kinds, put, take},
     values::{CONFIG, GATE_FLAGS},
     yaml,
@@ -21,24 +20,6 @@ use queueproof_upgrade::installers::manifests::kustomized;
 use serde_json::{Value, json};
 
 use super::{commits, input::Input};
-
-/// The values of a snapshot that are not masked, and that need nothing of the user's cluster.
-pub(super) fn readable_values(mut values: Value) -> Value {
-    fn prune(value: &mut Value) -> bool {
-        match value {
-            Value::Object(fields) => {
-                fields.retain(|_, it| prune(it));
-                !fields.is_empty()
-            }
-            other => !other.to_string().contains(MASK),
-        }
-    }
-    // The snapshot has these as the manager runs with them.
-    take(&mut values, "managerConfig");
-    take(&mut values, GATE_FLAGS);
-    prune(&mut values);
-    values
-}
 
 /// The whole configuration: the user's own or the default, with the settings that the plan rests on.
 fn config(plan: &Plan, input: &Input, default: &Value) -> Result<Value> {
@@ -83,9 +64,8 @@ pub(super) async fn install(lab: &Lab, plan: &Plan, input: &Input) -> Result<()>
     lab.releases.until_serving(&own.namespace, from).await?;
     if let Some(cluster) = &own.cluster {
         let namespace = lab.api.get(&Kind::core("Namespace"), "", &own.namespace).await?;
-        lab.api
-            .merge(&namespace, json!({"metadata": {"annotations": {REHEARSAL_OF: cluster}}}))
-            .await?;
+        let patch = json!({"metadata": {"annotations": {REHEARSAL_OF: cluster}}});
+        lab.api.merge(&namespace, patch).await?;
     }
     Ok(())
 }
@@ -103,13 +83,13 @@ async fn install_chart(lab: &Lab, plan: &Plan, input: &Input) -> Result<()> {
     if own.reconciled.is_some() {
         return commits::install(lab, own, from, &values(plan, input)?).await;
     }
-    let chart = match own.splits_crds {
-        true => KueueChart::of(lab, from, release).await?,
-        false => KueueChart::with_crds(lab, from)?,
-    };
-    if own.splits_crds {
+    let chart = if own.splits_crds {
+        let chart = KueueChart::of(lab, from, release).await?;
         lab.objects.apply_crds(&chart.crds()?).await?;
-    }
+        chart
+    } else {
+        KueueChart::with_crds(lab, from)?
+    };
     lab.releases.helm.upgrade(release, &chart.folder, &values(plan, input)?, &[]).await
 }
 
@@ -158,18 +138,4 @@ pub(super) async fn add_leftovers(lab: &Lab, plan: &Plan, input: &Input) -> Resu
         .await?;
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn masked_values_are_left_out_with_the_lists_that_hold_them() {
-        let values = json!({
-            "controllerManager": {"replicas": 2, "tolerations": [{"key": "masked:0000.0"}], "manager": {"podAnnotations": {"a": "masked:0000.0"}}},
-            "managerConfig": {"controllerManagerConfigYaml": {"kind": "Configuration"}},
-        });
-        assert_eq!(readable_values(values), json!({"controllerManager": {"replicas": 2}}));
-    }
 }
