@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::{FutureExt, StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::try_join_all, stream::select_all};
 use kube::{
     Api, Client, Config,
     api::{
@@ -13,9 +13,9 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::generation::{GROUP, Generation, plural};
+use crate::generation::{GROUP, Generation};
 
-pub(crate) const KUBEFLOW: &str = "sparkoperator.k8s.io/v1beta2";
+const KUBEFLOW: &str = "sparkoperator.k8s.io/v1beta2";
 pub(crate) const APACHE: &str = "spark.apache.org/v1";
 
 pub(crate) fn text(value: &Value) -> &str {
@@ -40,6 +40,10 @@ pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> 
 
 pub(crate) fn label<'a>(object: &'a Value, key: &str) -> &'a str {
     text(&object["metadata"]["labels"][key])
+}
+
+pub(crate) fn is_suspended(object: &Value) -> bool {
+    object["spec"]["suspend"] == true
 }
 
 pub(crate) fn is_terminating(object: &Value) -> bool {
@@ -79,10 +83,9 @@ pub(crate) fn now() -> String {
 pub(crate) fn set_condition(status: &mut Value, name: &str, holds: bool, message: &str) {
     let state = if holds { "True" } else { "False" };
     let mut conditions: Vec<_> = items(&status["conditions"]).cloned().collect();
-    if !conditions
-        .iter()
-        .any(|it| it["type"] == name && it["status"] == state && it["message"] == message)
-    {
+    let is_it =
+        |it: &Value| it["type"] == name && it["status"] == state && it["message"] == message;
+    if !conditions.iter().any(is_it) {
         conditions.retain(|it| it["type"] != name);
         conditions.push(json!({"type": name, "status": state, "reason": "StandIn", "message": message, "lastTransitionTime": now()}));
         status["conditions"] = conditions.into();
@@ -97,45 +100,27 @@ impl View {
         self.0.iter().filter(move |it| it["kind"] == kind)
     }
 
-    pub(crate) fn find(
-        &self,
-        kind: &'static str,
-        in_namespace: &str,
-        named: &Value,
-    ) -> Option<&Value> {
-        self.all(kind).find(|it| *named == name(it) && namespace(it) == in_namespace)
-    }
-}
-
-/// Tells when another pass is worth while.
-pub(crate) struct Changes(BoxStream<'static, ()>);
-
-impl Changes {
-    /// A failed write is tried again after a second, even if nothing changes.
-    pub(crate) async fn next(&mut self) {
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.0.next()).await;
-        while self.0.next().now_or_never().is_some() {}
+    pub(crate) fn find(&self, kind: &str, in_namespace: &str, named: &Value) -> Option<&Value> {
+        let is_it = |it: &&Value| *named == name(it) && namespace(it) == in_namespace;
+        self.0.iter().filter(|it| it["kind"] == kind).find(is_it)
     }
 }
 
 pub(crate) struct Cluster {
-    client: Client,
+    pub(crate) client: Client,
     pub(crate) generation: Generation,
     /// The namespace of the stand-in's own pod.
     pub(crate) home: String,
     /// Whose SparkApplications are meant.
-    spark_api: &'static str,
+    pub(crate) spark_api: &'static str,
 }
 
 impl Cluster {
-    pub(crate) fn connect(generation: Generation, spark_api: &'static str) -> Result<Self> {
-        let config = Config::incluster_env()?;
-        Ok(Self {
-            home: config.default_namespace.clone(),
-            client: config.try_into()?,
-            generation,
-            spark_api,
-        })
+    /// With Kueue's newest API, and Kubeflow's SparkApplications.
+    pub(crate) fn connect() -> Result<Self> {
+        let client = Client::try_from(Config::incluster_env()?)?;
+        let home = client.default_namespace().into();
+        Ok(Self { client, generation: Generation::New, home, spark_api: KUBEFLOW })
     }
 
     fn resource(&self, kind: &str) -> ApiResource {
@@ -152,12 +137,12 @@ impl Cluster {
             "PriorityClass" => ("scheduling.k8s.io", "v1"),
             "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
             "MutatingWebhookConfiguration" => ("admissionregistration.k8s.io", "v1"),
+            "HelmChart" | "HelmRepository" => ("source.toolkit.fluxcd.io", "v1"),
+            "OCIRepository" => ("source.toolkit.fluxcd.io", "v1beta2"),
+            "Kustomization" => ("kustomize.toolkit.fluxcd.io", "v1"),
             _ => (GROUP, self.generation.stored(kind)),
         };
-        ApiResource::from_gvk_with_plural(
-            &GroupVersionKind::gvk(group, version, kind),
-            &plural(kind),
-        )
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
     }
 
     fn api(&self, kind: &str, namespace: &str) -> Api<DynamicObject> {
@@ -171,13 +156,6 @@ impl Cluster {
         self.api(text(&object["kind"]), namespace(object))
     }
 
-    pub(crate) fn changes(&self, kinds: &[&str]) -> Changes {
-        let watch = |kind: &&str| {
-            watcher(self.api(kind, ""), Default::default()).default_backoff().map(drop).boxed()
-        };
-        Changes(futures::stream::select_all(kinds.iter().map(watch)).boxed())
-    }
-
     pub(crate) async fn read(&self, kinds: &[&str]) -> Result<View> {
         let list = async |kind: &str| {
             let listed = self.api(kind, "").list(&Default::default()).await?;
@@ -189,7 +167,7 @@ impl Cluster {
             };
             anyhow::Ok(listed.items.into_iter().map(with_kind).collect::<Vec<_>>())
         };
-        Ok(View(futures::future::try_join_all(kinds.iter().map(|it| list(it))).await?.concat()))
+        Ok(View(try_join_all(kinds.iter().map(|it| list(it))).await?.concat()))
     }
 
     pub(crate) async fn get(
@@ -207,13 +185,16 @@ impl Cluster {
         kinds: &[&str],
         mut pass: impl AsyncFnMut(View),
     ) -> Result<()> {
-        let mut changes = self.changes(kinds);
+        let watch = |kind: &&str| watcher(self.api(kind, ""), Default::default()).default_backoff();
+        let mut changes = select_all(kinds.iter().map(|kind| watch(kind).map(drop).boxed()));
         loop {
             match self.read(kinds).await {
                 Ok(view) => pass(view).await,
                 Err(error) => eprintln!("{error:#}"),
             }
-            changes.next().await;
+            // A failed write is tried again after a second, even if nothing changes.
+            let _ = tokio::time::timeout(Duration::from_secs(1), changes.next()).await;
+            while changes.next().now_or_never().is_some() {}
         }
     }
 
@@ -241,9 +222,8 @@ impl Cluster {
     /// Fails if the object has changed since it was read.
     pub(crate) async fn patch(&self, object: &Value, mut patch: Value) -> Result<()> {
         patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
-        self.api_of(object)
-            .patch(name(object), &PatchParams::apply("kueue"), &Patch::Merge(patch))
-            .await?;
+        let params = PatchParams::apply("kueue");
+        self.api_of(object).patch(name(object), &params, &Patch::Merge(patch)).await?;
         Ok(())
     }
 
@@ -253,9 +233,8 @@ impl Cluster {
     }
 
     pub(crate) async fn patch_status(&self, object: &Value, patch: Value) -> Result<()> {
-        self.api_of(object)
-            .patch_status(name(object), &Default::default(), &Patch::Merge(patch))
-            .await?;
+        let patch = Patch::Merge(patch);
+        self.api_of(object).patch_status(name(object), &Default::default(), &patch).await?;
         Ok(())
     }
 

@@ -8,7 +8,8 @@ use crate::{
     quota,
 };
 
-const PRIORITY_SOURCES: [(&str, &str, &str); 2] = [
+/// Each with the group and the kind of its classes. A job that names both gets the first.
+pub(crate) const PRIORITY_SOURCES: [(&str, &str, &str); 2] = [
     ("kueue.x-k8s.io/workloadpriorityclass", "kueue.x-k8s.io", "WorkloadPriorityClass"),
     ("scheduling.k8s.io/priorityclass", "scheduling.k8s.io", "PriorityClass"),
 ];
@@ -68,11 +69,9 @@ fn workload(workload: &mut Value, up: bool) {
             spec["priorityClassSource"] = json!(source);
         }
     }
-    let assignments =
-        workload.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
-    for placed in
-        assignments.into_iter().flatten().filter_map(|it| it.get_mut("topologyAssignment"))
-    {
+    let sets = workload.pointer_mut("/status/admission/podSetAssignments");
+    let sets = sets.and_then(Value::as_array_mut).into_iter().flatten();
+    for placed in sets.filter_map(|it| it.get_mut("topologyAssignment")) {
         // One slice for each domain is the simplest encoding, and the only one that it reads back.
         if up {
             let slice = |domain: &Value| {

@@ -1,6 +1,7 @@
 //! The three generations of Kueue's API.
 
 use anyhow::{Result, bail};
+use kube::api::{ApiResource, GroupVersionKind};
 
 pub(crate) const GROUP: &str = "kueue.x-k8s.io";
 pub(crate) const OLD: &str = "v1beta1";
@@ -44,9 +45,5 @@ impl Generation {
 }
 
 pub(crate) fn plural(kind: &str) -> String {
-    match kind.to_lowercase() {
-        name if name.ends_with('s') => name + "es",
-        name if name.ends_with('y') => format!("{}ies", name.trim_end_matches('y')),
-        name => name + "s",
-    }
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, NEW, kind)).plural
 }

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{
-        Cluster, View, entries, is, is_owned_by, items, label, name, namespace, reference_to,
-        set_condition, text,
+        Cluster, View, entries, is, is_owned_by, is_suspended, items, label, name, namespace,
+        reference_to, set_condition, text,
     },
-    convert::convert,
+    convert::{PRIORITY_SOURCES, convert},
     generation::{GROUP, Generation, NEW, OLD},
     kubeflow, spark,
 };
@@ -28,7 +28,8 @@ async fn follow(cluster: &Cluster, view: &View, job: &Value) -> Result<()> {
     let state = kubeflow::state(job);
     let ended =
         is(job, "Complete") || is(job, "Failed") || ["COMPLETED", "FAILED"].contains(&state);
-    let suspended = job["spec"]["suspend"] == true;
+    let suspended = is_suspended(job);
+    let may_resume = suspended && ["", "SUSPENDED"].contains(&state);
     match view.all("Workload").find(|it| is_owned_by(it, job)) {
         None if ended => {}
         None if !suspended => cluster.patch(job, json!({"spec": {"suspend": true}})).await?,
@@ -40,9 +41,7 @@ async fn follow(cluster: &Cluster, view: &View, job: &Value) -> Result<()> {
             set_condition(&mut status, "Finished", true, "the job has ended");
             cluster.write_status(workload, status).await;
         }
-        Some(workload)
-            if is(workload, "Admitted") && suspended && ["", "SUSPENDED"].contains(&state) =>
-        {
+        Some(workload) if is(workload, "Admitted") && may_resume => {
             let labels = node_labels(view, workload);
             let spec = match text(&job["kind"]) {
                 "Job" => json!({"suspend": false, "template": {"spec": {"nodeSelector": labels}}}),
@@ -67,10 +66,8 @@ pub(crate) fn node_labels(view: &View, workload: &Value) -> Value {
 
 fn pod_sets(generation: Generation, job: &Value) -> Result<Value> {
     if job["kind"] == "Job" {
-        let pod = &job["spec"]["template"]["spec"];
-        return Ok(
-            json!([{"count": job["spec"]["parallelism"], "template": {"metadata": {}, "spec": pod}}]),
-        );
+        let template = json!({"metadata": {}, "spec": job["spec"]["template"]["spec"]});
+        return Ok(json!([{"count": job["spec"]["parallelism"], "template": template}]));
     }
     let set = |role: &str, count: &Value| {
         let fields = &job["spec"][role];
@@ -104,19 +101,11 @@ fn workload_for(generation: Generation, view: &View, job: &Value) -> Result<Valu
             "podSets": pod_sets(generation, job)?,
         },
     });
-    let classes = [
-        (
-            "kueue.x-k8s.io/workloadpriorityclass",
-            view.find("WorkloadPriorityClass", "", &labels["kueue.x-k8s.io/priority-class"]),
-        ),
-        (
-            "scheduling.k8s.io/priorityclass",
-            view.find("PriorityClass", "", &pod["priorityClassName"]),
-        ),
-    ];
-    if let Some((source, class)) =
-        classes.into_iter().find_map(|(source, class)| Some((source, class?)))
-    {
+    let names = [&labels["kueue.x-k8s.io/priority-class"], &pod["priorityClassName"]];
+    let mut sources = PRIORITY_SOURCES.into_iter().zip(names);
+    let class =
+        sources.find_map(|((source, _, kind), it)| Some((source, view.find(kind, "", it)?)));
+    if let Some((source, class)) = class {
         workload["spec"]["priority"] = class["value"].clone();
         workload["spec"]["priorityClassName"] = json!(name(class));
         workload["spec"]["priorityClassSource"] = json!(source);

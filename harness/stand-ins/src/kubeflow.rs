@@ -5,14 +5,13 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Cluster, KUBEFLOW, View, entries, name, namespace, reference_to, text},
-    generation::Generation,
-    spark::{self, Conf, Launch},
+    cluster::{Cluster, View, entries, is_suspended, name, namespace, reference_to, text},
+    spark::{self, Conf},
 };
 
 /// Runs the operator, inside its pod.
 pub async fn run_kubeflow_operator() -> Result<()> {
-    let cluster = Cluster::connect(Generation::New, KUBEFLOW)?;
+    let cluster = Cluster::connect()?;
     let pass = async |view: View| {
         for application in view.all("SparkApplication") {
             if let Err(error) = follow(&cluster, application).await {
@@ -35,7 +34,7 @@ async fn follow(cluster: &Cluster, application: &Value) -> Result<()> {
     let (home, driver_name) = (namespace(application), driver_name(application));
     let driver = cluster.get("Pod", home, &driver_name).await?;
     let phase = driver.as_ref().map(|it| text(&it["status"]["phase"]));
-    let next = match (state(application), application["spec"]["suspend"] == true, phase) {
+    let next = match (state(application), is_suspended(application), phase) {
         ("SUSPENDING", ..) => {
             cluster.delete("Pod", home, &driver_name, Default::default()).await?;
             "SUSPENDED"
@@ -45,12 +44,7 @@ async fn follow(cluster: &Cluster, application: &Value) -> Result<()> {
         ("" | "SUBMITTED" | "RUNNING", true, _) => "SUSPENDING",
         ("" | "SUSPENDED", false, None) => {
             let owned = |controller| json!({"metadata": {"ownerReferences": [reference_to(application, controller)]}});
-            let launch = Launch {
-                conf: conf(application),
-                driver_template: owned(true),
-                executor_template: owned(false),
-            };
-            spark::launch(cluster, launch).await?;
+            spark::launch(cluster, conf(application), owned(true), owned(false)).await?;
             "SUBMITTED"
         }
         ("" | "SUBMITTED", _, Some("Running")) => "RUNNING",
@@ -74,10 +68,8 @@ pub(crate) fn conf(application: &Value) -> Conf {
     pass("spark.kubernetes.driver.pod.name".into(), &json!(driver_name(application)));
     pass("spark.kubernetes.container.image".into(), &spec["image"]);
     pass("spark.kubernetes.memoryOverheadFactor".into(), &spec["memoryOverheadFactor"]);
-    pass(
-        "spark.kubernetes.resource.type".into(),
-        &json!(text(&spec["type"]).to_lowercase().replace("scala", "java")),
-    );
+    let language = text(&spec["type"]).to_lowercase().replace("scala", "java");
+    pass("spark.kubernetes.resource.type".into(), &json!(language));
     for role in ["driver", "executor"] {
         for field in ["instances", "cores", "memory", "memoryOverhead"] {
             pass(format!("spark.{role}.{field}"), &spec[role][field]);
@@ -87,10 +79,8 @@ pub(crate) fn conf(application: &Value) -> Conf {
         for (key, value) in entries(&spec[role]["nodeSelector"]) {
             pass(format!("spark.kubernetes.{role}.node.selector.{key}"), value);
         }
-        pass(
-            format!("spark.kubernetes.{role}.label.sparkoperator.k8s.io/app-name"),
-            &json!(name(application)),
-        );
+        let label = format!("spark.kubernetes.{role}.label.sparkoperator.k8s.io/app-name");
+        pass(label, &json!(name(application)));
     }
     for (key, value) in entries(&spec["dynamicAllocation"]) {
         pass(format!("spark.dynamicAllocation.{key}"), value);

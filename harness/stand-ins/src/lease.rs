@@ -30,17 +30,12 @@ async fn write(cluster: &Cluster, holder: &str, seconds: u64) -> Result<()> {
     let now = format!("{:.6}", jiff::Timestamp::now());
     let mut spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "acquireTime": now, "renewTime": now});
     let Some(lease) = cluster.get("Lease", &cluster.home, NAME).await? else {
-        let metadata = json!({"namespace": cluster.home, "name": NAME});
-        return cluster
-            .create(json!({"kind": "Lease", "metadata": metadata, "spec": spec}))
-            .await
-            .map(drop);
+        let lease = json!({"kind": "Lease", "metadata": {"namespace": cluster.home, "name": NAME}, "spec": spec});
+        return cluster.create(lease).await.map(drop);
     };
-    ensure!(
-        lease["spec"]["holderIdentity"] == identity() || is_free(&lease["spec"]),
-        "another manager leads"
-    );
-    if lease["spec"]["holderIdentity"] == holder {
+    let leader = &lease["spec"]["holderIdentity"];
+    ensure!(*leader == identity() || is_free(&lease["spec"]), "another manager leads");
+    if leader == holder {
         spec["acquireTime"] = lease["spec"]["acquireTime"].clone();
     }
     cluster.patch(&lease, json!({"spec": spec})).await

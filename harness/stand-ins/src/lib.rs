@@ -20,11 +20,8 @@ mod schema;
 mod spark;
 mod webhook;
 
-pub use apache::Defect;
-pub use {
-    apache::run_apache_operator,
-    flux::{run_kustomize_controller, run_source_controller},
-    kubeflow::run_kubeflow_operator,
-    manager::{generated_chart_files, manage_queues},
-    spark::{Driver, submit},
-};
+pub use apache::{Defect, run_apache_operator};
+pub use flux::{run_kustomize_controller, run_source_controller};
+pub use kubeflow::run_kubeflow_operator;
+pub use manager::{generated_chart_files, manage_queues};
+pub use spark::{Driver, submit};

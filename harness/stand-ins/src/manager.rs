@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    cluster::{Cluster, KUBEFLOW, View, items, text},
+    cluster::{Cluster, View, items, text},
     generation::Generation,
     jobs, lease, queues, schema, webhook,
 };
 
+const SPARK_CRD: &str = "sparkapplications.sparkoperator.k8s.io";
 const READ: [&str; 10] = [
     "Job",
     "Workload",
@@ -26,16 +27,14 @@ const READ: [&str; 10] = [
 /// Runs the queue manager, inside its pod, until SIGTERM.
 pub async fn manage_queues(generation: u8) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let cluster = Cluster::connect(Generation::numbered(generation)?, KUBEFLOW)?;
+    let cluster = Cluster { generation: Generation::numbered(generation)?, ..Cluster::connect()? };
     // Like Kueue, it reads its configuration only when it starts.
     let config =
         cluster.get("ConfigMap", &cluster.home, "kueue-manager-config").await?.unwrap_or_default();
     let config: Value =
         serde_saphyr::from_str(text(&config["data"]["controller_manager_config.yaml"]))?;
     let mut frameworks = items(&config["integrations"]["frameworks"]);
-    let spark_crd = cluster
-        .get("CustomResourceDefinition", "", "sparkapplications.sparkoperator.k8s.io")
-        .await?;
+    let spark_crd = cluster.get("CustomResourceDefinition", "", SPARK_CRD).await?;
     let queues_spark =
         frameworks.any(|it| it == "sparkoperator.k8s.io/sparkapplication") && spark_crd.is_some();
     let kinds = Vec::from_iter(READ.into_iter().chain(queues_spark.then_some("SparkApplication")));
@@ -63,10 +62,8 @@ pub async fn manage_queues(generation: u8) -> Result<()> {
 /// The files of the chart that differ by generation, as paths and contents.
 pub fn generated_chart_files(generation: u8) -> Result<Vec<(String, String)>> {
     let generation = Generation::numbered(generation)?;
-    let config = format!(
-        "apiVersion: config.kueue.x-k8s.io/{}\nkind: Configuration\n",
-        generation.version()
-    );
+    let version = generation.version();
+    let config = format!("apiVersion: config.kueue.x-k8s.io/{version}\nkind: Configuration\n");
     let values = json!({
         "controllerManager": {"manager": {"image": {}}},
         "managerConfig": {"controllerManagerConfigYaml": config},

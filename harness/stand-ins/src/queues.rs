@@ -19,10 +19,7 @@ pub(crate) async fn admit(cluster: &Cluster, config: &Value, view: &mut View) {
     let mut order: Vec<_> = (0..view.0.len()).filter(|&index| is_live(&view.0[index])).collect();
     order.sort_by_key(|&index| {
         let workload = &view.0[index];
-        (
-            -workload["spec"]["priority"].as_i64().unwrap_or(0),
-            text(&workload["metadata"]["creationTimestamp"]).to_owned(),
-        )
+        (-priority(workload), text(&workload["metadata"]["creationTimestamp"]).to_owned())
     });
     for index in order {
         let workload = &view.0[index];
@@ -47,12 +44,22 @@ pub(crate) async fn admit(cluster: &Cluster, config: &Value, view: &mut View) {
     }
 }
 
+fn priority(workload: &Value) -> i64 {
+    workload["spec"]["priority"].as_i64().unwrap_or(0)
+}
+
+fn local_queue<'a>(view: &'a View, workload: &Value) -> Option<&'a Value> {
+    view.find("LocalQueue", namespace(workload), &workload["spec"]["queueName"])
+}
+
+fn cluster_queue<'a>(view: &'a View, local_queue: &Value) -> Option<&'a Value> {
+    view.find("ClusterQueue", "", &local_queue["spec"]["clusterQueue"])
+}
+
 async fn preempt_for(cluster: &Cluster, view: &View, workload: &Value) {
-    let priority = |it: &Value| it["spec"]["priority"].as_i64().unwrap_or(0);
-    let queue = view
-        .find("LocalQueue", namespace(workload), &workload["spec"]["queueName"])
-        .and_then(|local| view.find("ClusterQueue", "", &local["spec"]["clusterQueue"]))
-        .filter(|it| it["spec"]["preemption"]["withinClusterQueue"] == "LowerPriority");
+    let queue = local_queue(view, workload).and_then(|local| cluster_queue(view, local));
+    let queue =
+        queue.filter(|it| it["spec"]["preemption"]["withinClusterQueue"] == "LowerPriority");
     for victim in queue.into_iter().flat_map(|queue| quota::holders(view, queue)) {
         if priority(victim) < priority(workload)
             && victim["metadata"]["ownerReferences"][0]["apiVersion"] == APACHE
@@ -71,45 +78,37 @@ fn admission_checks(queue: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn is_open(view: &View, queue: &Value) -> bool {
-    queue["spec"]["stopPolicy"] == "None"
-        && match text(&queue["kind"]) {
-            "LocalQueue" => view
-                .find("ClusterQueue", "", &queue["spec"]["clusterQueue"])
-                .is_some_and(|it| is_open(view, it)),
-            _ => {
-                quota::declared(queue).all(|((flavor, _), _)| {
-                    view.find("ResourceFlavor", "", &json!(flavor)).is_some()
-                }) && admission_checks(queue).all(|it| {
-                    view.find("AdmissionCheck", "", it).is_some_and(|it| is(it, "Active"))
-                })
-            }
+    let exists = |flavor| view.find("ResourceFlavor", "", &json!(flavor)).is_some();
+    let is_active =
+        |check| view.find("AdmissionCheck", "", check).is_some_and(|it| is(it, "Active"));
+    let is_whole = match text(&queue["kind"]) {
+        "LocalQueue" => cluster_queue(view, queue).is_some_and(|it| is_open(view, it)),
+        _ => {
+            quota::declared(queue).all(|((flavor, _), _)| exists(flavor))
+                && admission_checks(queue).all(is_active)
         }
+    };
+    is_whole && queue["spec"]["stopPolicy"] == "None"
 }
 
 fn takes_namespace(view: &View, queue: &Value, namespace: &str) -> bool {
     let selector = &queue["spec"]["namespaceSelector"];
-    let labels = view
-        .find("Namespace", "", &json!(namespace))
-        .map_or(&Value::Null, |it| &it["metadata"]["labels"]);
+    let labels =
+        &view.find("Namespace", "", &json!(namespace)).unwrap_or_default()["metadata"]["labels"];
     let holds = |rule: &Value| {
         items(&rule["values"]).any(|it| *it == labels[text(&rule["key"])])
             == (rule["operator"] == "In")
     };
     !selector.is_null()
-        && selector["matchLabels"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(key, value)| labels[key] == *value)
+        && entries(&selector["matchLabels"]).all(|(key, value)| labels[key] == *value)
         && items(&selector["matchExpressions"]).all(holds)
 }
 
 /// The `admission` and `admissionChecks` of a Workload that fits, or why it does not.
 fn reservation(view: &View, config: &Value, workload: &Value) -> Result<(Value, Value), String> {
-    let local = view.find("LocalQueue", namespace(workload), &workload["spec"]["queueName"]);
-    let queue = local
+    let queue = local_queue(view, workload)
         .filter(|local| is_open(view, local))
-        .and_then(|local| view.find("ClusterQueue", "", &local["spec"]["clusterQueue"]))
+        .and_then(|local| cluster_queue(view, local))
         .filter(|queue| takes_namespace(view, queue, namespace(workload)))
         .ok_or("its queue does not take it")?;
     let pod_sets = || items(&workload["spec"]["podSets"]);
@@ -157,19 +156,14 @@ pub(crate) async fn report(cluster: &Cluster, view: &View) {
     for queue in view.all("ClusterQueue").chain(view.all("LocalQueue")) {
         let mut status = queue["status"].clone();
         let open = is_open(view, queue);
-        set_condition(
-            &mut status,
-            "Active",
-            open,
-            if open { "it admits" } else { "it is stopped, or lacks something" },
-        );
+        let message = if open { "it admits" } else { "it is stopped, or lacks something" };
+        set_condition(&mut status, "Active", open, message);
         status["reservingWorkloads"] = json!(quota::holders(view, queue).count());
         status["admittedWorkloads"] =
             json!(quota::holders(view, queue).filter(|it| is(it, "Admitted")).count());
         if queue["kind"] == "ClusterQueue" {
-            let flavors =
-                items(&queue["spec"]["resourceGroups"]).flat_map(|it| items(&it["flavors"]));
-            status["flavorsReservation"] = flavors.map(|it| reserved(view, queue, it)).collect();
+            status["flavorsReservation"] =
+                quota::flavors(queue).map(|it| reserved(view, queue, it)).collect();
         }
         cluster.write_status(queue, status).await;
     }

@@ -61,23 +61,23 @@ pub(crate) fn reserved(view: &View, queue: &Value, (flavor, resource): Pool) -> 
 }
 
 pub(crate) fn parent(node: &Value) -> Option<&str> {
-    ["cohort", "cohortName", "parent", "parentName"]
-        .iter()
-        .find_map(|field| node["spec"][field].as_str())
+    ["cohort", "cohortName", "parent", "parentName"].iter().find_map(|it| node["spec"][it].as_str())
+}
+
+pub(crate) fn flavors(node: &Value) -> impl Iterator<Item = &Value> {
+    items(&node["spec"]["resourceGroups"]).flat_map(|group| items(&group["flavors"]))
 }
 
 /// The quotas that a ClusterQueue or Cohort declares.
 pub(crate) fn declared(node: &Value) -> impl Iterator<Item = (Pool<'_>, &Value)> {
-    let flavors = items(&node["spec"]["resourceGroups"]).flat_map(|group| items(&group["flavors"]));
-    flavors.flat_map(|flavor| {
+    flavors(node).flat_map(|flavor| {
         items(&flavor["resources"]).map(move |it| ((text(&flavor["name"]), text(&it["name"])), it))
     })
 }
 
 fn setting(node: &Value, pool: Pool, field: &str) -> Option<i128> {
-    declared(node)
-        .find(|(declared, _)| *declared == pool)
-        .and_then(|(_, quota)| amount(&quota[field]))
+    let (_, quota) = declared(node).find(|(declared, _)| *declared == pool)?;
+    amount(&quota[field])
 }
 
 /// What a node and everything below it has left, which is negative when it borrows.
@@ -86,10 +86,8 @@ fn surplus(view: &View, node: &Value, pool: Pool) -> i128 {
     if node["kind"] == "ClusterQueue" {
         return nominal - reserved(view, node, pool);
     }
-    let children = view
-        .all("ClusterQueue")
-        .chain(view.all("Cohort"))
-        .filter(|it| parent(it) == Some(name(node)));
+    let nodes = view.all("ClusterQueue").chain(view.all("Cohort"));
+    let children = nodes.filter(|it| parent(it) == Some(name(node)));
     nominal + children.map(|child| offered(view, child, pool)).sum::<i128>()
 }
 

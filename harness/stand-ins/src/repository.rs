@@ -3,12 +3,7 @@
 
 use anyhow::Result;
 use http_body_util::Full;
-use hyper::{
-    Request, Response,
-    body::{Bytes, Incoming},
-    server::conn::http1,
-    service::service_fn,
-};
+use hyper::{Response, body::Bytes, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, Config};
@@ -31,17 +26,14 @@ pub async fn serve() -> Result<()> {
     loop {
         let (stream, files) = (listener.accept().await?.0, files.clone());
         tokio::spawn(async move {
-            let service = service_fn(|request| answer(&files, request));
+            let service = service_fn(|request| answer(&files, name_of(request.uri().path())));
             http1::Builder::new().serve_connection(TokioIo::new(stream), service).await
         });
     }
 }
 
-async fn answer(
-    files: &Api<ConfigMap>,
-    request: Request<Incoming>,
-) -> Result<Response<Full<Bytes>>> {
-    let Some(file) = files.get_opt(&name_of(request.uri().path())).await? else {
+async fn answer(files: &Api<ConfigMap>, name: String) -> Result<Response<Full<Bytes>>> {
+    let Some(file) = files.get_opt(&name).await? else {
         return Ok(Response::builder().status(404).body(Full::default())?);
     };
     let headers = file.data.into_iter().flatten();

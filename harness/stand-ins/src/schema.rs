@@ -6,13 +6,11 @@ use serde_json::{Map, Value, json};
 use crate::generation::{CONVERTED, GROUP, Generation, NEW, OLD, plural};
 
 /// Each kind's CRD, as a Helm template.
-pub(crate) fn definitions(generation: Generation) -> Result<Vec<(String, Value)>> {
+pub(crate) fn definitions(generation: Generation) -> Result<Map<String, Value>> {
     let mut kinds: Map<String, Value> = serde_saphyr::from_str(include_str!("schemas.yaml"))?;
     kinds.remove("shapes");
-    Ok(kinds
-        .iter()
-        .map(|(kind, shape)| (kind.clone(), definition(generation, kind, shape)))
-        .collect())
+    kinds.iter_mut().for_each(|(kind, shape)| *shape = definition(generation, kind, shape));
+    Ok(kinds)
 }
 
 fn definition(generation: Generation, kind: &str, shape: &Value) -> Value {
@@ -36,10 +34,9 @@ fn definition(generation: Generation, kind: &str, shape: &Value) -> Value {
         _ => vec![version(OLD, generation == Generation::Bridge), version(NEW, true)],
     };
     let service = json!({"name": "kueue-webhook-service", "namespace": "{{ .Release.Namespace }}", "path": "/convert"});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}});
     let conversion = match generation == Generation::Old || CONVERTED.contains(&kind) {
-        true => {
-            json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}})
-        }
+        true => json!({"strategy": "Webhook", "webhook": webhook}),
         false => json!({"strategy": "None"}),
     };
     json!({

@@ -50,11 +50,8 @@ pub(crate) async fn serve(cluster: &Cluster, queues_spark: bool) -> Result<()> {
         let handshake = tls.accept(stream);
         tokio::spawn(async move {
             let service = service_fn(|request| answer(generation, queues_spark, request));
-            anyhow::Ok(
-                http1::Builder::new()
-                    .serve_connection(TokioIo::new(handshake.await?), service)
-                    .await?,
-            )
+            let stream = TokioIo::new(handshake.await?);
+            anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
         });
     }
 }
@@ -66,10 +63,8 @@ async fn certificate(cluster: &Cluster) -> Result<Value> {
     if !secret["data"]["tls.crt"].is_null() {
         return Ok(secret["data"].clone());
     }
-    let made = rcgen::generate_simple_self_signed([format!(
-        "kueue-webhook-service.{}.svc",
-        cluster.home
-    )])?;
+    let host = format!("kueue-webhook-service.{}.svc", cluster.home);
+    let made = rcgen::generate_simple_self_signed([host])?;
     let certificate = ByteString(made.cert.pem().into());
     let data = json!({"ca.crt": certificate, "tls.crt": certificate, "tls.key": ByteString(made.signing_key.serialize_pem().into())});
     cluster.patch(&secret, json!({"data": data})).await?;
@@ -77,16 +72,14 @@ async fn certificate(cluster: &Cluster) -> Result<Value> {
 }
 
 async fn trust(cluster: &Cluster, authority: &Value) -> Result<()> {
-    let hooks = cluster
-        .get("MutatingWebhookConfiguration", "", "kueue-mutating-webhook-configuration")
-        .await?;
+    let name = "kueue-mutating-webhook-configuration";
+    let hooks = cluster.get("MutatingWebhookConfiguration", "", name).await?;
     let mut hooks = hooks.context("the chart's webhook configuration is missing")?;
     hooks["webhooks"][0]["clientConfig"]["caBundle"] = authority.clone();
     cluster.patch(&hooks, json!({"webhooks": hooks["webhooks"]})).await?;
     for kind in CONVERTED {
-        let crd = cluster
-            .get("CustomResourceDefinition", "", &format!("{}.{GROUP}", plural(kind)))
-            .await?;
+        let name = format!("{}.{GROUP}", plural(kind));
+        let crd = cluster.get("CustomResourceDefinition", "", &name).await?;
         let patch =
             json!({"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": authority}}}}});
         cluster.patch(&crd.context("a CRD is missing")?, patch).await?;

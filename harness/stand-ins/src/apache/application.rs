@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use super::{Defect, Reconcile, has_passed, time};
 use crate::{
     cluster::{
-        entries, is, is_terminating, items, label, name, namespace, reference_to, refusal, text,
+        entries, is, is_suspended, is_terminating, items, label, name, namespace, reference_to,
+        text,
     },
-    spark::{self, Conf, Launch},
+    spark::{self, Conf},
 };
 
 const FINALIZER: &str = "sparkapplications.spark.apache.org/finalizer";
@@ -22,19 +23,16 @@ impl Reconcile<'_> {
         let set_finalizers = |list: Vec<&str>| {
             self.cluster.patch(self.job, json!({"metadata": {"finalizers": list}}))
         };
-        match (is_terminating(self.job), finalizers().any(|it| it == FINALIZER)) {
-            (false, false) => {
-                return set_finalizers(finalizers().chain([FINALIZER]).collect()).await;
+        let has_finalizer = finalizers().any(|it| it == FINALIZER);
+        if is_terminating(self.job) {
+            let deleted = time(&self.job["metadata"]["deletionTimestamp"]);
+            if has_finalizer && self.clean_up(deleted, false).await? {
+                set_finalizers(finalizers().filter(|it| *it != FINALIZER).collect()).await?;
             }
-            (true, true)
-                if self
-                    .clean_up(time(&self.job["metadata"]["deletionTimestamp"]), false)
-                    .await? =>
-            {
-                return set_finalizers(finalizers().filter(|it| *it != FINALIZER).collect()).await;
-            }
-            (true, _) => return Ok(()),
-            (false, true) => {}
+            return Ok(());
+        }
+        if !has_finalizer {
+            return set_finalizers(finalizers().chain([FINALIZER]).collect()).await;
         }
         let backoff = self.millis("restartConfig", "restartBackoffMillis", 30_000);
         match self.state() {
@@ -86,9 +84,7 @@ impl Reconcile<'_> {
             conf.set("spark.kubernetes.resource.type", "python");
         }
         // Executors are left to the garbage collector, unless the application says otherwise.
-        conf.0
-            .entry("spark.kubernetes.executor.deleteOnTermination".into())
-            .or_insert("false".into());
+        conf.0.entry(spark::DELETES_EXECUTORS.into()).or_insert("false".into());
         for role in ["driver", "executor"] {
             for (key, value) in entries(&self.labels()) {
                 conf.set(format!("spark.kubernetes.{role}.label.{key}"), text(value));
@@ -108,9 +104,7 @@ impl Reconcile<'_> {
         if conf.is_on("spark.dynamicAllocation.enabled") && !reserves {
             return Some("an application with dynamic allocation cannot be queued");
         }
-        ["driver", "executor"]
-            .into_iter()
-            .any(only_as_file)
+        (only_as_file("driver") || only_as_file("executor"))
             .then_some("a podTemplateFile cannot be queued")
     }
 
@@ -127,35 +121,27 @@ impl Reconcile<'_> {
         for (key, value) in entries(&node_labels) {
             conf.set(format!("spark.kubernetes.node.selector.{key}"), text(value));
         }
-        match self.request_driver(conf).await {
-            Err(error) if matches!(refusal(&error), Some(403 | 422)) => {
-                self.fail_to_schedule(&format!("{error:#}")).await
-            }
-            Err(error) if refusal(&error) != Some(409) => Err(error),
-            _ => self.enter("DriverRequested", "").await,
+        if self.may_go_on(self.request_driver(conf).await).await? {
+            self.enter("DriverRequested", "").await?;
         }
+        Ok(())
     }
 
-    async fn request_driver(&self, conf: Conf) -> Result<()> {
+    async fn request_driver(&self, conf: Conf) -> Result<Value> {
         let metadata = |name: &str, owner| json!({"namespace": namespace(self.job), "name": name, "ownerReferences": [reference_to(owner, false)]});
         for map in items(&self.job["spec"]["configMapSpecs"]) {
-            let metadata = metadata(text(&map["name"]), self.job);
-            self.cluster
-                .create(json!({"kind": "ConfigMap", "metadata": metadata, "data": map["data"]}))
-                .await?;
+            let map = json!({"kind": "ConfigMap", "metadata": metadata(text(&map["name"]), self.job), "data": map["data"]});
+            self.cluster.create(map).await?;
         }
         let mut driver_template = self.template("driver").clone();
         driver_template["metadata"]["ownerReferences"] = json!([reference_to(self.job, false)]);
         let executor_template =
             Some(self.template("executor").clone()).filter(|it| !it.is_null()).unwrap_or(json!({}));
-        let driver =
-            spark::launch(self.cluster, Launch { conf, driver_template, executor_template })
-                .await?;
+        let driver = spark::launch(self.cluster, conf, driver_template, executor_template).await?;
         let metadata = metadata(&format!("{}-svc", name(&driver)), &driver);
-        self.cluster
-            .create(json!({"kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}}))
-            .await
-            .map(drop)
+        let service =
+            json!({"kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}});
+        self.cluster.create(service).await
     }
 
     async fn watch_attempt(&self) -> Result<()> {
@@ -169,17 +155,14 @@ impl Reconcile<'_> {
         };
         let is_executor = |pod: &&Value| label(pod, "spark-role") == "executor" && is(pod, "Ready");
         let executors = self.own_pods().into_iter().flatten().filter(is_executor).count() as i64;
+        let has_enough = executors >= self.millis("instanceConfig", "initExecutors", 0);
         let next = match (self.state(), text(&driver["status"]["phase"])) {
             (_, "Succeeded") => "Succeeded",
             (_, "Failed") if driver["status"]["reason"] == "Evicted" => "DriverEvicted",
             (_, "Failed") => "Failed",
             ("DriverRequested", _) if is(&driver, "Ready") => "DriverReady",
             ("DriverRequested", _) if is_late("driverStartTimeoutMillis") => "DriverStartTimedOut",
-            ("DriverReady", _)
-                if executors >= self.millis("instanceConfig", "initExecutors", 0) =>
-            {
-                "RunningHealthy"
-            }
+            ("DriverReady", _) if has_enough => "RunningHealthy",
             ("DriverReady", _) if is_late("executorStartTimeoutMillis") => "ExecutorsStartTimedOut",
             _ => return Ok(()),
         };
@@ -192,11 +175,7 @@ impl Reconcile<'_> {
             return Ok(());
         }
         self.release().await?;
-        if self.job["spec"]["suspend"] == true {
-            Ok(())
-        } else {
-            self.next_attempt("Submitted", 0).await
-        }
+        if is_suspended(self.job) { Ok(()) } else { self.next_attempt("Submitted", 0).await }
     }
 
     async fn end_attempt(&self) -> Result<()> {
@@ -223,12 +202,9 @@ impl Reconcile<'_> {
     }
 
     async fn let_retention_expire(&self) -> Result<()> {
-        let lasts =
-            self.tolerations()["resourceRetainDurationMillis"].as_i64().filter(|it| *it >= 0);
-        let expiry = self
-            .state_time()
-            .zip(lasts)
-            .map(|(from, lasts)| from + SignedDuration::from_millis(lasts));
+        let lasts = self.tolerations()["resourceRetainDurationMillis"].as_i64();
+        let lasts = lasts.filter(|it| *it >= 0).map(SignedDuration::from_millis);
+        let expiry = self.state_time().zip(lasts).map(|(from, lasts)| from + lasts);
         if has_passed(expiry, 0) && self.clean_up(expiry, false).await? {
             self.enter("ResourceReleased", "the retention has expired").await?;
         }
@@ -265,10 +241,8 @@ impl Reconcile<'_> {
     }
 
     async fn delete_driver(&self, by_force: bool) -> Result<()> {
-        let how = DeleteParams {
-            grace_period_seconds: by_force.then_some(0),
-            ..DeleteParams::foreground()
-        };
+        let grace_period_seconds = by_force.then_some(0);
+        let how = DeleteParams { grace_period_seconds, ..DeleteParams::foreground() };
         self.cluster.delete("Pod", namespace(self.job), &self.driver_name(), how).await
     }
 }

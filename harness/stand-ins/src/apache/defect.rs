@@ -1,8 +1,6 @@
 //! Faults that can be switched on, to prove that the rules find them.
 
-use std::{fmt, str::FromStr};
-
-use serde::{Deserialize, Serialize, de::IntoDeserializer};
+use serde::{Deserialize, Serialize};
 
 /// A way in which the stand-in for the Apache operator breaks its contract.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,16 +23,5 @@ pub enum Defect {
     KeepsFailedCluster,
 }
 
-impl fmt::Display for Defect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl FromStr for Defect {
-    type Err = serde::de::value::Error;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(name.into_deserializer())
-    }
-}
+serde_plain::derive_display_from_serialize!(Defect);
+serde_plain::derive_fromstr_from_deserialize!(Defect);

@@ -12,14 +12,14 @@ pub use defect::Defect;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{
-    cluster::{APACHE, Cluster, View, entries, label, name, namespace, text},
-    generation::Generation,
-};
+use crate::cluster::{APACHE, Cluster, View, entries, label, name, namespace, refusal, text};
+
+const READ: [&str; 5] =
+    ["SparkApplication", "SparkCluster", "Workload", "ResourceFlavor", "WorkloadPriorityClass"];
 
 /// Runs the operator, inside its pod.
 pub async fn run_apache_operator(defect: Option<Defect>) -> Result<()> {
-    let cluster = Cluster::connect(Generation::New, APACHE)?;
+    let cluster = Cluster { spark_api: APACHE, ..Cluster::connect()? };
     let uses_kueue = std::env::var("KUEUE_ENABLED").is_ok_and(|it| it == "true");
     let told = RefCell::default();
     let pass = async |view: View| {
@@ -43,18 +43,7 @@ pub async fn run_apache_operator(defect: Option<Defect>) -> Result<()> {
             }
         }
     };
-    cluster
-        .reconcile(
-            &[
-                "SparkApplication",
-                "SparkCluster",
-                "Workload",
-                "ResourceFlavor",
-                "WorkloadPriorityClass",
-            ],
-            pass,
-        )
-        .await
+    cluster.reconcile(&READ, pass).await
 }
 
 /// One look at one application or cluster.
@@ -121,11 +110,9 @@ impl Reconcile<'_> {
     }
 
     async fn enter(&self, state: &str, message: &str) -> Result<()> {
-        self.enter_with(
-            json!({"currentStateSummary": state, "message": message, "suspendReason": null}),
-            json!({}),
-        )
-        .await
+        let state =
+            json!({"currentStateSummary": state, "message": message, "suspendReason": null});
+        self.enter_with(state, json!({})).await
     }
 
     /// `status` holds other fields that change with the state.
@@ -140,6 +127,17 @@ impl Reconcile<'_> {
     async fn fail_to_schedule(&self, cause: &str) -> Result<()> {
         self.enter("SchedulingFailure", cause).await?;
         self.tell("Warning", "SchedulingFailure").await
+    }
+
+    /// Whether a job may go on after one of its objects was made. It may if that was there already,
+    /// and it fails for good if the API server has refused it.
+    async fn may_go_on<T>(&self, made: Result<T>) -> Result<bool> {
+        let Err(error) = made else { return Ok(true) };
+        match refusal(&error) {
+            Some(409) => Ok(true),
+            Some(403 | 422) => self.fail_to_schedule(&format!("{error:#}")).await.map(|()| false),
+            _ => Err(error),
+        }
     }
 
     /// Publishes an Event, once.

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use super::{Defect, Reconcile};
 use crate::{
-    cluster::{is, is_owned_by, items, label, name, namespace, reference_to, set_condition, text},
+    cluster::{
+        is, is_owned_by, is_suspended, items, label, name, namespace, reference_to, set_condition,
+        text,
+    },
     generation::GROUP,
     jobs::{QUEUE_LABEL, node_labels},
 };
@@ -16,9 +19,8 @@ impl Reconcile<'_> {
     }
 
     pub(super) fn workload(&self) -> Option<&Value> {
-        self.view
-            .all("Workload")
-            .find(|it| it["metadata"]["name"] == self.workload_name() && is_owned_by(it, self.job))
+        let named = self.view.find("Workload", namespace(self.job), &self.workload_name().into());
+        named.filter(|it| is_owned_by(it, self.job))
     }
 
     fn workload_name(&self) -> String {
@@ -27,7 +29,7 @@ impl Reconcile<'_> {
 
     /// Asks for quota. Once the job may start, returns the node labels that its pods must select.
     pub(super) async fn admission(&self, pod_sets: Value) -> Result<Option<Value>> {
-        if self.job["spec"]["suspend"] == true {
+        if is_suspended(self.job) {
             self.tell("Normal", "SuspendHeld").await?;
             return self.release().await.map(|()| None);
         }
@@ -53,9 +55,8 @@ impl Reconcile<'_> {
         labels[self.name_label()] = json!(name(self.job));
         let mut spec =
             json!({"queueName": labels[QUEUE_LABEL], "podSets": pod_sets, "priority": 0});
-        if let Some(class) =
-            self.view.find("WorkloadPriorityClass", "", &labels["kueue.x-k8s.io/priority-class"])
-        {
+        let class = &labels["kueue.x-k8s.io/priority-class"];
+        if let Some(class) = self.view.find("WorkloadPriorityClass", "", class) {
             spec["priority"] = class["value"].clone();
             spec["priorityClassRef"] =
                 json!({"group": GROUP, "kind": class["kind"], "name": name(class)});
@@ -78,16 +79,15 @@ impl Reconcile<'_> {
     /// Suspends a running job that is evicted or told to, or else reports that its pods are ready.
     pub(super) async fn follow_workload(&self) -> Result<bool> {
         let is_evicted = self.workload().is_some_and(|it| is(it, "Evicted"));
-        if is_evicted || self.job["spec"]["suspend"] == true {
+        if is_evicted || is_suspended(self.job) {
             let reason = if is_evicted { "KueueEviction" } else { "SpecSuspend" };
             let state = json!({"currentStateSummary": "Suspended", "suspendReason": reason, "message": reason});
             return self.enter_with(state, json!({})).await.map(|()| true);
         }
         let sets = self.workload().into_iter().flat_map(|it| items(&it["spec"]["podSets"]));
         let wanted: u64 = sets.filter_map(|it| it["count"].as_u64()).sum();
-        if self.own_pods().into_iter().flatten().filter(|it| is(it, "Ready")).count() as u64
-            >= wanted
-        {
+        let ready = self.own_pods().into_iter().flatten().filter(|it| is(it, "Ready"));
+        if ready.count() as u64 >= wanted {
             self.mark("PodsReady", "PodsReady").await?;
         }
         Ok(false)

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Defect, Reconcile};
-use crate::cluster::{is_terminating, name, namespace, reference_to, refusal};
+use crate::cluster::{is_suspended, is_terminating, name, namespace, reference_to, refusal};
 
 const GRACE_MILLIS: i64 = 300_000;
 const ROLES: [&str; 2] = ["master", "worker"];
@@ -23,7 +23,7 @@ impl Reconcile<'_> {
             "" | "Submitted" => self.start_cluster().await,
             "RunningHealthy" => self.follow_workload().await.map(drop),
             "Suspended" => match self.stop_pods_and_release().await? {
-                true if self.job["spec"]["suspend"] != true => self.enter("Submitted", "").await,
+                true if !is_suspended(self.job) => self.enter("Submitted", "").await,
                 _ => Ok(()),
             },
             "SchedulingFailure" if !self.has(Defect::KeepsFailedCluster) => {
@@ -70,10 +70,8 @@ impl Reconcile<'_> {
         let mut template = self.pod_template(role);
         let resources = &mut template["spec"]["containers"][0]["resources"];
         for (resource, default) in [("cpu", "1"), ("memory", "1408Mi")] {
-            let stated = ["requests", "limits"]
-                .into_iter()
-                .find_map(|it| resources[it].get(resource).cloned());
-            resources["requests"][resource] = stated.unwrap_or(json!(default));
+            let stated = resources["requests"].get(resource).or(resources["limits"].get(resource));
+            resources["requests"][resource] = stated.cloned().unwrap_or(json!(default));
         }
         json!({"name": role, "count": self.replicas(role), "template": {"spec": template["spec"]}})
     }
@@ -85,12 +83,8 @@ impl Reconcile<'_> {
         let sets = ROLES.map(|role| self.cluster_pod_set(role));
         let Some(node_labels) = self.admission(json!(sets)).await? else { return Ok(()) };
         for object in self.cluster_objects(&node_labels) {
-            match self.cluster.create(object).await {
-                Err(error) if matches!(refusal(&error), Some(403 | 422)) => {
-                    return self.fail_to_schedule(&format!("{error:#}")).await;
-                }
-                Err(error) if refusal(&error) != Some(409) => return Err(error),
-                _ => {}
+            if !self.may_go_on(self.cluster.create(object).await).await? {
+                return Ok(());
             }
         }
         self.enter("RunningHealthy", "").await
@@ -124,15 +118,10 @@ impl Reconcile<'_> {
     async fn stop_pods_and_release(&self) -> Result<bool> {
         // The pods were listed before this, so only a pass that finds no StatefulSet can trust that list.
         let mut had_sets = false;
-        for role in ROLES {
-            if self
-                .cluster
-                .get("StatefulSet", namespace(self.job), &self.part(role))
-                .await?
-                .is_some()
-            {
+        for set in ROLES.map(|role| self.part(role)) {
+            if self.cluster.get("StatefulSet", namespace(self.job), &set).await?.is_some() {
                 had_sets = true;
-                self.delete("StatefulSet", &self.part(role)).await?;
+                self.delete("StatefulSet", &set).await?;
             }
         }
         if had_sets || !self.pods_are_gone_or_overdue(GRACE_MILLIS) {
@@ -148,10 +137,7 @@ impl Reconcile<'_> {
         for (kind, end) in FITTINGS {
             self.delete(kind, &self.part(end)).await?;
         }
-        self.enter(
-            "ResourceReleased",
-            "see the SchedulingFailure entry of the history for the cause",
-        )
-        .await
+        let message = "see the SchedulingFailure entry of the history for the cause";
+        self.enter("ResourceReleased", message).await
     }
 }

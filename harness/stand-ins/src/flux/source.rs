@@ -3,21 +3,17 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Flux, OCI_REPOSITORY, download, named};
-use crate::cluster::{items, text};
-
-const HELM_REPOSITORY: [&str; 4] =
-    ["source.toolkit.fluxcd.io", "v1", "HelmRepository", "helmrepositories"];
-const HELM_CHART: [&str; 4] = ["source.toolkit.fluxcd.io", "v1", "HelmChart", "helmcharts"];
+use super::{download, named, repeat, report};
+use crate::cluster::{View, items, text};
 
 pub async fn run_source_controller() -> Result<()> {
-    Flux::run(async |flux| {
-        for source in flux.list(OCI_REPOSITORY).await? {
-            flux.report(OCI_REPOSITORY, &source, layer(&source).await).await?;
+    repeat(async |cluster| {
+        for source in cluster.read(&["OCIRepository"]).await?.0 {
+            report(cluster, &source, layer(&source).await).await?;
         }
-        let repositories = flux.list(HELM_REPOSITORY).await?;
-        for chart in flux.list(HELM_CHART).await? {
-            flux.report(HELM_CHART, &chart, package(&chart, &repositories).await).await?;
+        let view = cluster.read(&["HelmRepository", "HelmChart"]).await?;
+        for chart in view.all("HelmChart") {
+            report(cluster, chart, package(chart, &view).await).await?;
         }
         Ok(())
     })
@@ -38,26 +34,18 @@ async fn layer(source: &Value) -> Result<Value> {
         headers.get("docker-content-digest").context("the manifest has no digest")?.to_str()?;
     let manifest: Value = serde_json::from_slice(&manifest)?;
     let digest = text(&manifest["layers"][0]["digest"]);
-    Ok(artifact(
-        source,
-        &format!("http://{host}/v2/{path}/blobs/{digest}"),
-        &format!("{tag}@{revision}"),
-        digest,
-    ))
+    let url = format!("http://{host}/v2/{path}/blobs/{digest}");
+    Ok(artifact(source, &url, &format!("{tag}@{revision}"), digest))
 }
 
-async fn package(chart: &Value, repositories: &[Value]) -> Result<Value> {
+async fn package(chart: &Value, view: &View) -> Result<Value> {
     let (name, version) = (text(&chart["spec"]["chart"]), text(&chart["spec"]["version"]));
-    let repository = named(repositories, chart, &chart["spec"]["sourceRef"])
+    let repository = named(view, "HelmRepository", chart, &chart["spec"]["sourceRef"])
         .context("its HelmRepository is missing")?;
     let index = download(&format!("{}/index.yaml", text(&repository["spec"]["url"]))).await?.1;
     let index: Value = serde_json::from_slice(&index)?;
     let entry = items(&index["entries"][name]).find(|it| it["version"] == version);
     let entry = entry.with_context(|| format!("the repository has no {name} {version}"))?;
-    Ok(artifact(
-        chart,
-        text(&entry["urls"][0]),
-        version,
-        &format!("sha256:{}", text(&entry["digest"])),
-    ))
+    let digest = format!("sha256:{}", text(&entry["digest"]));
+    Ok(artifact(chart, text(&entry["urls"][0]), version, &digest))
 }

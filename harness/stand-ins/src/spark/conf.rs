@@ -76,10 +76,8 @@ impl Conf {
     }
 
     fn under(&self, prefix: &str) -> Value {
-        self.0
-            .iter()
-            .filter_map(|(key, it)| Some((key.strip_prefix(prefix)?, it.as_str())))
-            .collect()
+        let settings = self.0.iter();
+        settings.filter_map(|(key, it)| Some((key.strip_prefix(prefix)?, it.as_str()))).collect()
     }
 
     /// A pod of a role: its template, with these settings over it.

@@ -7,8 +7,10 @@ mod submit;
 pub(crate) use conf::{Conf, mebibytes};
 pub use driver::Driver;
 use serde_json::{Value, json};
+pub(crate) use submit::launch;
 pub use submit::submit;
-pub(crate) use submit::{Launch, launch};
+
+pub(crate) const DELETES_EXECUTORS: &str = "spark.kubernetes.executor.deleteOnTermination";
 
 /// The volumes through which a driver gets its settings and its executors' template, as in Spark.
 const CONF_VOLUME: &str = "spark-conf-volume-driver";

@@ -4,17 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{CONF_KEY, CONF_VOLUME, Conf, TEMPLATE_KEY, TEMPLATE_VOLUME};
-use crate::{
-    cluster::{Cluster, KUBEFLOW, items, namespace, reference_to},
-    generation::Generation,
-};
-
-/// What a driver is made from.
-pub(crate) struct Launch {
-    pub(crate) conf: Conf,
-    pub(crate) driver_template: Value,
-    pub(crate) executor_template: Value,
-}
+use crate::cluster::{Cluster, items, namespace, reference_to};
 
 /// Takes the arguments that the Kubeflow operator gives, and returns once the driver pod exists.
 pub async fn submit(arguments: &[String]) -> Result<()> {
@@ -26,8 +16,7 @@ pub async fn submit(arguments: &[String]) -> Result<()> {
         Ok(serde_saphyr::from_str(&std::fs::read_to_string(file).context(file.to_owned())?)?)
     };
     let (driver_template, executor_template) = (template("driver")?, template("executor")?);
-    let cluster = Cluster::connect(Generation::New, KUBEFLOW)?;
-    launch(&cluster, Launch { conf, driver_template, executor_template }).await.map(drop)
+    launch(&Cluster::connect()?, conf, driver_template, executor_template).await.map(drop)
 }
 
 /// The first word that is no option's value names the application's file, and so its language.
@@ -53,8 +42,12 @@ fn parse(arguments: &[String]) -> Conf {
 }
 
 /// Makes the driver pod, and then the ConfigMaps that it owns.
-pub(crate) async fn launch(cluster: &Cluster, launch: Launch) -> Result<Value> {
-    let Launch { mut conf, driver_template, executor_template } = launch;
+pub(crate) async fn launch(
+    cluster: &Cluster,
+    mut conf: Conf,
+    driver_template: Value,
+    executor_template: Value,
+) -> Result<Value> {
     let name =
         conf.get("spark.kubernetes.driver.pod.name").context("the driver has no name")?.to_owned();
     let id = format!("{:x}", jiff::Timestamp::now().as_microsecond());
@@ -74,9 +67,8 @@ pub(crate) async fn launch(cluster: &Cluster, launch: Launch) -> Result<Value> {
     let driver = cluster.create(pod).await?;
     for (volume, key, content) in &files {
         let metadata = json!({"namespace": namespace(&driver), "name": map_name(volume), "ownerReferences": [reference_to(&driver, true)]});
-        cluster
-            .create(json!({"kind": "ConfigMap", "metadata": metadata, "data": {*key: content}}))
-            .await?;
+        let map = json!({"kind": "ConfigMap", "metadata": metadata, "data": {*key: content}});
+        cluster.create(map).await?;
     }
     Ok(driver)
 }
