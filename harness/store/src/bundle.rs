@@ -115,17 +115,14 @@ impl Store {
                 ours.display()
             );
         }
-        let unpacked = Self {
-            table: Table::load(if theirs.exists() { &theirs } else { &ours })?,
-            home: root.into(),
-        };
+        let table = Table::load(if theirs.exists() { &theirs } else { &ours })?;
+        let unpacked = Self { table, home: root.into() };
         let mut entries = Vec::new();
-        for (shelf, folder) in SHELVES.into_iter().zip(["subjects/pinned", "subjects/local"]) {
-            for place in fs::read_dir(root.join(folder)).into_iter().flatten() {
+        for shelf in SHELVES {
+            for place in fs::read_dir(unpacked.shelf(shelf)).into_iter().flatten() {
                 let release = &unpacked.table.release(&place?.file_name().to_string_lossy())?;
-                let entry = unpacked
-                    .entry(release, shelf)?
-                    .with_context(|| format!("it lacks {RECORD}"))?;
+                let entry = unpacked.entry(release, shelf)?;
+                let entry = entry.with_context(|| format!("it lacks {RECORD}"))?;
                 entry.verify(release)?;
                 entries.push((release.clone(), shelf, entry));
             }

@@ -32,8 +32,8 @@ impl Conda {
         command.args(["--channel", "conda-forge", "--prefix"]).arg(prefix).args(packages);
         if mirrors.ca_file.is_some() {
             // The client trusts this file in place of the system's authorities.
-            let (file, system) =
-                (prefix.with_extension("pem"), rustls_native_certs::load_native_certs());
+            let file = prefix.with_extension("pem");
+            let system = rustls_native_certs::load_native_certs();
             let all = system.certs.into_iter().chain(mirrors.authorities()?);
             let all = Vec::from_iter(all.map(|it| pem::Pem::new("CERTIFICATE", it.to_vec())));
             fs::write(&file, pem::encode_many(&all))?;

@@ -89,19 +89,8 @@ pub struct Entry {
 
 impl Entry {
     /// [`Store::publish`] adds the rest.
-    pub(super) fn new(
-        origin: Origin,
-        label: Option<String>,
-        pulled: BTreeMap<String, String>,
-    ) -> Self {
-        Self {
-            format: FORMAT,
-            origin,
-            label,
-            digests: BTreeMap::new(),
-            pulled,
-            folder: PathBuf::new(),
-        }
+    pub(super) fn new(origin: Origin, label: Option<String>, pulled: Digests) -> Self {
+        Self { format: FORMAT, origin, label, digests: Digests::new(), pulled, folder: "".into() }
     }
 
     /// Kueue's plain manifests, if they were stored.
@@ -114,22 +103,16 @@ impl Entry {
         for &part in parts_of(release).iter().chain(self.manifests().map(|_| &MANIFESTS)) {
             let path = self.folder.join(part);
             let recorded = self.digests.get(part).map_or("none", String::as_str);
-            files::require_digest(
-                &path.display().to_string(),
-                recorded,
-                &files::digest_of(&path)?,
-            )?;
+            let actual = files::digest_of(&path)?;
+            files::require_digest(&path.display().to_string(), recorded, &actual)?;
         }
         for (part, pin) in [(IMAGE, &release.image), (CHART, &release.chart)] {
             let pin = pin.as_ref().filter(|it| part == IMAGE || !matches_pin(it, &self.pulled));
             let pinned = pin.and_then(|pin| pin.digest.as_ref().or(pin.package_digest.as_ref()));
             if let Some(pinned) = pinned.filter(|_| self.origin == Origin::Pinned) {
                 let pulled = self.pulled.get(part).map_or("none", String::as_str);
-                files::require_digest(
-                    &format!("the stored {part} of {}", release.name),
-                    pinned,
-                    pulled,
-                )?;
+                let what = format!("the stored {part} of {}", release.name);
+                files::require_digest(&what, pinned, pulled)?;
             }
         }
         Ok(())
@@ -137,21 +120,19 @@ impl Entry {
 }
 
 impl Store {
-    pub(super) fn place(&self, release: &Release, origin: Origin) -> PathBuf {
-        let shelf = if origin == Origin::Pinned { "pinned" } else { "local" };
-        self.home.join("subjects").join(shelf).join(&release.name)
+    /// The folder that has an entry for each release.
+    pub(super) fn shelf(&self, origin: Origin) -> PathBuf {
+        self.home.join("subjects").join(if origin == Origin::Pinned { "pinned" } else { "local" })
     }
 
     pub fn entry(&self, release: &Release, origin: Origin) -> Result<Option<Entry>> {
-        let folder = self.place(release, origin);
+        let folder = self.shelf(origin).join(&release.name);
         if !folder.exists() {
             return Ok(None);
         }
         let entry = read_record(&folder.join(RECORD));
-        Ok(Some(Entry {
-            folder,
-            ..entry.context("the store is damaged; add or fetch the release again")?
-        }))
+        let entry = entry.context("the store is damaged; add or fetch the release again")?;
+        Ok(Some(Entry { folder, ..entry }))
     }
 
     /// Stores a local build, in place of an earlier local build of the release.
@@ -219,8 +200,7 @@ impl Store {
         );
         ensure!(
             release.program != Program::Kueue || chart.join(CRD_TEMPLATES).is_dir(),
-            "the chart has no {}",
-            CRD_TEMPLATES
+            "the chart has no {CRD_TEMPLATES}"
         );
         Ok(())
     }
@@ -233,14 +213,14 @@ impl Store {
         entry: Entry,
         staged: &Path,
     ) -> Result<Entry> {
-        let (content, folder) = (staged.join("entry"), self.place(release, shelf));
+        let (content, folder) = (staged.join("entry"), self.shelf(shelf).join(&release.name));
         let digest = |&part: &&str| Ok((part.to_owned(), files::digest_of(&content.join(part))?));
         let manifests = content.join(MANIFESTS).exists().then_some(&MANIFESTS);
         let digests =
             parts_of(release).iter().chain(manifests).map(digest).collect::<Result<_>>()?;
         let entry = Entry { digests, folder, ..entry };
         fs::write(content.join(RECORD), serde_json::to_vec_pretty(&entry)?)?;
-        fs::create_dir_all(entry.folder.parent().context("the store has no parent")?)?;
+        fs::create_dir_all(self.shelf(shelf))?;
         // Another harness may be storing the same release.
         let turn = File::create(self.folder("locks")?.join("publish"))?;
         turn.lock()?;

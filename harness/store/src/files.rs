@@ -5,11 +5,9 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::{Stream, StreamExt};
 use sha2::{Digest, Sha256};
 use tokio::{io::AsyncWriteExt, time::Instant};
 use walkdir::WalkDir;
@@ -46,15 +44,13 @@ pub fn digest_of_stream(mut stream: impl Read) -> io::Result<String> {
 
 /// The digest of a file's bytes, or of the names and digests of a folder's files.
 pub fn digest_of(path: &Path) -> Result<String> {
+    if !path.is_dir() {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        return Ok(digest_of_stream(file)?);
+    }
     let mut hasher = Sha256::new();
-    if path.is_dir() {
-        for file in files_in(path)? {
-            hasher.update(format!("{} {}\n", digest_of(&path.join(&file))?, file.display()));
-        }
-    } else {
-        let mut file =
-            File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        io::copy(&mut file, &mut hasher)?;
+    for file in files_in(path)? {
+        hasher.update(format!("{} {}\n", digest_of(&path.join(&file))?, file.display()));
     }
     Ok(finish(hasher))
 }
@@ -95,21 +91,16 @@ pub fn make_executable(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o755))
 }
 
-pub(super) fn http_client() -> reqwest::ClientBuilder {
-    queueproof_host::use_ring();
-    let builder = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
-    builder.read_timeout(Duration::from_secs(60))
-}
-
 /// A download that ended early.
 #[derive(Debug, thiserror::Error)]
 #[error("the download of {0} was cut")]
 pub(super) struct Truncated(String);
 
 /// Writes a download to a file, with progress, and checks its digest.
-pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
+pub(super) async fn save(
     what: &str,
-    (mut body, size): (impl Stream<Item = Result<B, E>> + Unpin, Option<u64>),
+    size: Option<u64>,
+    mut body: reqwest::Response,
     digest: &str,
     to: &Path,
 ) -> Result<()> {
@@ -118,15 +109,12 @@ pub(super) async fn save<B: AsRef<[u8]>, E: Into<anyhow::Error>>(
     let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
     let total = size.map_or("an unknown size".into(), megabytes);
     tracing::info!("  downloading {what} ({total})");
-    while let Some(chunk) = body.next().await {
-        let chunk = chunk.map_err(|error| error.into().context(Truncated(what.into())))?;
+    while let Some(chunk) = body.chunk().await.with_context(|| Truncated(what.into()))? {
         hasher.update(&chunk);
-        file.write_all(chunk.as_ref()).await?;
-        received += chunk.as_ref().len() as u64;
-        ensure!(
-            size.is_none_or(|it| received <= it),
-            "{what} is longer than the {total} that it must be"
-        );
+        file.write_all(&chunk).await?;
+        received += chunk.len() as u64;
+        let fits = size.is_none_or(|it| received <= it);
+        ensure!(fits, "{what} is longer than the {total} that it must be");
         if reported.elapsed().as_secs() >= 2 {
             reported = Instant::now();
             tracing::info!("  {what}: {} of {total}", megabytes(received));

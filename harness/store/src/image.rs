@@ -71,14 +71,11 @@ impl Built {
             };
             describe(media_type, layer.size, &layer.digest)
         });
+        let size = self.config.len() as u64;
         let manifest = ImageManifestBuilder::default()
             .schema_version(SCHEMA_VERSION)
             .media_type(MediaType::ImageManifest)
-            .config(describe(
-                MediaType::ImageConfig,
-                self.config.len() as u64,
-                &self.config_digest(),
-            )?)
+            .config(describe(MediaType::ImageConfig, size, &self.config_digest())?)
             .layers(layers.collect::<Result<Vec<_>>>()?);
         Ok(manifest.build()?.to_string()?)
     }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::files::{below_root, hidden_by, open_archive};
 
@@ -24,13 +24,10 @@ pub(super) fn refuse_escapes(layer: &Path) -> Result<()> {
         let path = entry.path()?;
         ensure!(below_root(&path).is_some(), "{path:?} leaves the image's root");
         ensure!(!path.ends_with(".wh."), "{path:?} is a whiteout of nothing");
-        if let Some(target) =
-            entry.link_name()?.filter(|_| entry.header().entry_type().is_hard_link())
-        {
-            ensure!(
-                below_root(&target).is_some(),
-                "{path:?} is a link to {target:?}, which leaves the image's root"
-            );
+        let is_hard_link = entry.header().entry_type().is_hard_link();
+        let target = entry.link_name()?.filter(|it| is_hard_link && below_root(it).is_none());
+        if let Some(target) = target {
+            bail!("{path:?} is a link to {target:?}, which leaves the image's root");
         }
     }
     Ok(())
@@ -101,6 +98,8 @@ fn remove_within(root: &Path, hidden: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
+
     use super::*;
 
     /// Each layer is a list of files, and of links as `name -> target`.
@@ -124,25 +123,14 @@ mod tests {
         unpack_layers(home, &home.join("root"))
     }
 
-    #[test]
-    fn a_layer_adds_to_those_below_and_its_whiteouts_take_from_them() {
+    #[rstest]
+    #[case::whiteouts(&[&["kept", "gone", "d/old"][..], &[".wh.gone", "d/new", "d/.wh..wh..opq"]], "kept d/new", "gone d/old .wh.gone")]
+    #[case::opaque_root_and_another_type(&[&["old"][..], &["lib/a", "usr/b", ".wh..wh..opq"], &["lib -> usr"]], "lib/b", "old lib/a")]
+    fn layers_add_and_take(#[case] layers: &[&[&str]], #[case] there: &str, #[case] gone: &str) {
         let home = tempfile::tempdir().unwrap();
-        let layers: [&[&str]; 2] =
-            [&["kept", "gone", "d/old"], &[".wh.gone", "d/new", "d/.wh..wh..opq"]];
-        unpack(&layers, home.path()).unwrap();
-        let is_there = ["kept", "gone", "d/old", "d/new", ".wh.gone"]
-            .map(|it| home.path().join("root").join(it).exists());
-        assert_eq!(is_there, [true, false, false, true, false]);
-    }
-
-    #[test]
-    fn an_entry_replaces_one_of_another_type_and_the_root_can_be_opaque() {
-        let home = tempfile::tempdir().unwrap();
-        unpack(&[&["old"], &["lib/a", "usr/b", ".wh..wh..opq"], &["lib -> usr"]], home.path())
-            .unwrap();
-        let is_there =
-            ["old", "lib/a", "lib/b"].map(|it| home.path().join("root").join(it).exists());
-        assert_eq!(is_there, [false, false, true]);
+        unpack(layers, home.path()).unwrap();
+        let exists = |file| home.path().join("root").join(file).exists();
+        assert!(there.split(' ').all(exists) && !gone.split(' ').any(exists));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use docker_credential::{CredentialRetrievalError as Missing, DockerCredential};
+use oci_client::secrets::RegistryAuth;
 use queueproof_host::variable;
 use queueproof_model::BadInput;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -84,16 +85,12 @@ impl Mirrors {
                 false => ChartSource::Registry(vec![repository.into()]),
             };
         };
-        match mirror.strip_prefix("oci://") {
-            None => ChartSource::Repository(format!("{mirror}/{name}")),
-            Some(mirror) => {
-                let whole =
-                    (!is_web).then(|| without_registry(repository)).filter(|it| *it != name);
-                ChartSource::Registry(
-                    whole.into_iter().chain([name]).map(|it| format!("{mirror}/{it}")).collect(),
-                )
-            }
-        }
+        let Some(registry) = mirror.strip_prefix("oci://") else {
+            return ChartSource::Repository(format!("{mirror}/{name}"));
+        };
+        let whole = (!is_web).then(|| without_registry(repository)).filter(|it| *it != name);
+        let paths = whole.into_iter().chain([name]);
+        ChartSource::Registry(paths.map(|it| format!("{registry}/{it}")).collect())
     }
 
     pub(super) fn authorities(&self) -> Result<Vec<CertificateDer<'static>>> {
@@ -107,28 +104,22 @@ impl Mirrors {
 }
 
 /// The user name and password that Docker has for a host, in its configuration or in a helper.
-pub(super) fn docker_login(host: &str) -> Result<Option<(String, String)>> {
+pub(super) fn docker_login(host: &str) -> Result<RegistryAuth> {
     let host = if host == "docker.io" { "https://index.docker.io/v1/" } else { host };
     match docker_credential::get_credential(host) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(Some((user, password))),
-        Ok(DockerCredential::IdentityToken(_)) => {
-            bail!(
-                "Docker has only an identity token for {host}; log in with a password or an access token"
-            )
+        Ok(DockerCredential::UsernamePassword(user, password)) => {
+            return Ok(RegistryAuth::Basic(user, password));
         }
+        Ok(DockerCredential::IdentityToken(_)) => bail!(
+            "Docker has only an identity token for {host}; log in with a password or an access token"
+        ),
         // A helper fails when it has nothing for the host. What it said may hold a secret.
-        Err(
-            Missing::ConfigNotFound
-            | Missing::NoCredentialConfigured
-            | Missing::HelperFailure { .. },
-        ) => Ok(None),
+        Err(Missing::NoCredentialConfigured | Missing::HelperFailure { .. }) => {}
         // Most often there is no such file. A refusal that follows names `docker login`.
-        Err(Missing::ConfigReadError) => Ok(None),
-        Err(error) => {
-            tracing::warn!("going on without Docker's credentials for {host}: {error}");
-            Ok(None)
-        }
+        Err(Missing::ConfigNotFound | Missing::ConfigReadError) => {}
+        Err(error) => tracing::warn!("going on without Docker's credentials for {host}: {error}"),
     }
+    Ok(RegistryAuth::Anonymous)
 }
 
 #[cfg(test)]
@@ -147,12 +138,8 @@ mod tests {
         #[case] charts: Option<&str>,
         #[case] words: &str,
     ) {
-        let mirrors = Mirrors {
-            images: images.map(Into::into),
-            charts: charts.map(Into::into),
-            ca_file: None,
-        };
-        let error = mirrors.check().unwrap_err();
+        let [images, charts] = [images, charts].map(|it| it.map(String::from));
+        let error = Mirrors { images, charts, ca_file: None }.check().unwrap_err();
         assert!(error.is::<BadInput>() && error.to_string().starts_with(words), "{error}");
     }
 }

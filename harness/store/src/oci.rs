@@ -1,6 +1,6 @@
 //! Speaks to an OCI registry.
 
-use std::{collections::VecDeque, fs, net::IpAddr, path::Path, time::Duration};
+use std::{collections::VecDeque, fs, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use oci_client::{
@@ -12,14 +12,14 @@ use oci_client::{
     secrets::RegistryAuth,
 };
 use queueproof_host::wait;
-use reqwest::{RequestBuilder, Response};
+use reqwest::Response;
 
 use super::{
     Mirrors, files,
     mirrors::docker_login,
     retry::{status_of, with_retries},
     token,
-    web::Server,
+    web::{CONNECT_TIMEOUT, READ_TIMEOUT, Server},
 };
 use crate::image::Built;
 
@@ -42,37 +42,28 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) fn new(reference: &str, mirrors: &Mirrors) -> Result<Self> {
-        queueproof_host::use_ring();
         let reference: Reference = reference.parse().with_context(|| format!("{reference:?}"))?;
         let registry = reference.registry();
         let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
         let is_local =
             host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-        let authority =
-            |it: &[u8]| Certificate { encoding: CertificateEncoding::Der, data: it.into() };
         let (protocol, scheme) = match is_local && mirrors.ca_file.is_none() {
             true => (ClientProtocol::Http, "http"),
             false => (ClientProtocol::Https, "https"),
         };
         let home =
             format!("{scheme}://{}/v2/{}/", reference.resolve_registry(), reference.repository());
-        let server = Server::new(home.parse()?, mirrors)?;
+        let server = Server::new(&home, mirrors)?;
+        let authorities = mirrors.authorities()?.into_iter().map(|it| it.to_vec());
+        let der = |data| Certificate { encoding: CertificateEncoding::Der, data };
         let client = Client::try_from(ClientConfig {
             protocol,
-            extra_root_certificates: mirrors
-                .authorities()?
-                .iter()
-                .map(|it| authority(it))
-                .collect(),
-            connect_timeout: Some(Duration::from_secs(10)),
-            read_timeout: Some(Duration::from_secs(60)),
+            extra_root_certificates: authorities.map(der).collect(),
+            connect_timeout: Some(CONNECT_TIMEOUT),
+            read_timeout: Some(READ_TIMEOUT),
             ..ClientConfig::default()
         })?;
-        let login = docker_login(registry)?;
-        let login = login.map_or(RegistryAuth::Anonymous, |(user, password)| {
-            RegistryAuth::Basic(user, password)
-        });
-        Ok(Self { client, server, login, reference })
+        Ok(Self { client, server, login: docker_login(registry)?, reference })
     }
 
     /// The image for this machine, and the digest of what the tag names, which may be an index. It
@@ -121,24 +112,20 @@ impl Remote {
         with_retries(async || {
             // By digest alone: the other addresses that a layer may name would lead past a mirror.
             let blob = self.get(&what, &format!("blobs/{}", layer.digest), "*/*").await?;
-            files::save(&what, (blob.bytes_stream(), Some(size)), &layer.digest, to).await
+            files::save(&what, Some(size), blob, &layer.digest, to).await
         })
         .await
     }
 
     async fn get(&self, what: &str, path: &str, accepted: &str) -> Result<Response> {
         let get = async {
-            let token = self.token("pull").await?;
-            let log_in = |request: RequestBuilder| match &token {
-                Some(token) => request.bearer_auth(token),
-                None => token::with_password(request, &self.login),
-            };
-            self.server.get(path, accepted, log_in).await
+            let server = self.server.logged_in_at(&self.server.home, self.token("pull").await?);
+            Ok(server.ask(path, accepted).await?.error_for_status()?)
         };
         get.await.map_err(|error| self.explain(&format!("pull {what}"), error))
     }
 
-    async fn token(&self, actions: &str) -> Result<Option<String>> {
+    async fn token(&self, actions: &str) -> Result<RegistryAuth> {
         let scope = format!("repository:{}:{actions}", self.reference.repository());
         token::get(&self.server, &self.login, &scope).await
     }
@@ -176,14 +163,9 @@ impl Mirrors {
                     client.push_blob(reference, fs::read(&layer.path)?, &layer.digest).await?;
                 }
             }
-            client
-                .push_blob(reference, image.config.clone().into_bytes(), &image.config_digest())
-                .await?;
-            let media_type =
-                hyper::header::HeaderValue::from_static(manifest::OCI_IMAGE_MEDIA_TYPE);
-            Ok(client
-                .push_manifest_raw(reference, manifest.clone().into_bytes(), media_type)
-                .await?)
+            client.push_blob(reference, image.config.clone(), &image.config_digest()).await?;
+            let media_type = manifest::OCI_IMAGE_MEDIA_TYPE.parse()?;
+            Ok(client.push_manifest_raw(reference, manifest.clone(), media_type).await?)
         });
         let what = format!("push {reference}");
         wait::with_progress(&what, pushing).await.map_err(|error| remote.explain(&what, error))?;

@@ -68,6 +68,10 @@ impl TryFrom<String> for Span {
     }
 }
 
+fn series(version: &Version) -> (u64, u64) {
+    (version.major, version.minor)
+}
+
 impl Span {
     fn holds(&self, version: &Version) -> bool {
         self.0.iter().all(|it| it <= version) && self.1.iter().all(|it| version < it)
@@ -138,8 +142,7 @@ impl Ranges {
         let own =
             json!({"name": version, "version": version, "app_version": format!("v{version}")});
         json_patch::merge(&mut row, &own);
-        let is_its = |it: &&Version| (it.major, it.minor) == (plain.major, plain.minor);
-        let last = self.read.iter().find(is_its).unwrap_or(&self.last);
+        let last = self.read.iter().find(|it| series(it) == series(version)).unwrap_or(&self.last);
         let assumed = (plain > *last).then(|| {
             format!(
                 "Kueue {version} is newer than the release table, and is assumed to have the \
@@ -152,21 +155,16 @@ impl Ranges {
 
     /// Refuses a version that upstream has not released, or that is too old.
     pub(super) fn check(&self, version: &Version) -> Result<(), BadInput> {
-        let is_past = |last: &&Version| {
-            (last.major, last.minor) == (version.major, version.minor) && last.patch < version.patch
-        };
-        if (version.major, version.minor) < (self.first.major, self.first.minor) {
-            let first = &self.first;
+        let is_past =
+            |last: &&Version| series(last) == series(version) && last.patch < version.patch;
+        let first = &self.first;
+        if series(version) < series(first) {
             return Err(BadInput(format!(
                 "Kueue {version} is too old; the nearest that queueproof knows is {first}"
             )));
         }
-        match self.ended.iter().find(is_past) {
-            Some(last) => {
-                Err(BadInput(format!("there is no Kueue {version}; the nearest is {last}")))
-            }
-            None => Ok(()),
-        }
+        let Some(last) = self.ended.iter().find(is_past) else { return Ok(()) };
+        Err(BadInput(format!("there is no Kueue {version}; the nearest is {last}")))
     }
 
     /// The newest patch that is known, of each series.

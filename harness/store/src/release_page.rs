@@ -23,9 +23,9 @@ pub(crate) fn address_of(release: &Release, mirrors: &Mirrors) -> Option<String>
 
 /// One file of a release's page.
 pub async fn download(url: &str, mirrors: &Mirrors) -> Result<Vec<u8>> {
-    let server = Server::new(url.parse()?, mirrors)?;
+    let server = Server::new(url, mirrors)?;
     with_retries(async || {
-        let (mut answer, mut bytes) = (server.get(url, "*/*", |it| it).await?, Vec::new());
+        let (mut answer, mut bytes) = (server.get(url).await?, Vec::new());
         while let Some(chunk) = answer.chunk().await? {
             bytes.extend_from_slice(&chunk);
             ensure!(bytes.len() as u64 <= MOST_BYTES, "it is larger than 64 MiB");

@@ -41,11 +41,7 @@ impl Store {
     pub fn rows(&self) -> Vec<Release> {
         let shelves = fs::read_dir(self.home.join("subjects")).into_iter().flatten().flatten();
         let places = shelves.flat_map(|it| fs::read_dir(it.path())).flatten().flatten();
-        let mut rows = self.table.releases.clone();
-        rows.extend(places.flat_map(|it| self.table.release(&it.file_name().to_string_lossy())));
-        rows.sort_by_key(|row| (row.program, row.version.clone(), row.name.clone()));
-        rows.dedup_by_key(|row| row.name.clone());
-        rows
+        self.table.with(places.flat_map(|it| self.table.release(&it.file_name().to_string_lossy())))
     }
 
     /// Lets a build run under its own name and that of the release it plays, from any registry.
@@ -71,14 +67,14 @@ impl Store {
             ensure!(may_stand_in, "{title} has no stand-in that can play this scenario");
             return stand_in(release, defect.map(|it| format!("with the defect {it}")));
         }
+        let must_be_pinned = sources.subjects == Subjects::Pinned;
+        let is_allowed = |entry: &Entry| entry.origin == Origin::Pinned || !must_be_pinned;
         let mut why_absent = "is not in the store".to_owned();
         match self.best_entry(release)? {
             Some((row, _)) if needs == Needs::TheVeryReleases && row.name != release.name => {
                 why_absent = format!("is needed itself, and the store has only {}", row.name);
             }
-            Some((row, entry))
-                if entry.origin == Origin::Pinned || sources.subjects != Subjects::Pinned =>
-            {
+            Some((row, entry)) if is_allowed(&entry) => {
                 let advice =
                     || format!("the stored {} is not intact; add or fetch it again", row.title());
                 let own_row = row.clone();
@@ -94,35 +90,25 @@ impl Store {
         }
         if !sources.offline && release.image.is_some() {
             match self.fetch(release, &sources.mirrors).await {
-                Ok(entry)
-                    if entry.origin != Origin::Pinned && sources.subjects == Subjects::Pinned =>
-                {
-                    bail!(
-                        "{title} must be pinned, and its chart comes from a Helm repository; give its `package_digest` in the release table"
-                    )
-                }
-                Ok(entry) => return real(wanted, release, entry, sources),
+                Ok(entry) if is_allowed(&entry) => return real(wanted, release, entry, sources),
+                Ok(_) => bail!(
+                    "{title} must be pinned, and its chart comes from a Helm repository; give its `package_digest` in the release table"
+                ),
                 Err(error) if error.is::<WrongDigest>() => return Err(error),
                 Err(error) => why_absent += &format!(", and the download failed ({error:#})"),
             }
         }
-        let only_delivers = release.program.only_delivers() && sources.subjects != Subjects::Pinned;
+        let only_delivers = release.program.only_delivers() && !must_be_pinned;
         if sources.subjects == Subjects::RealOrStandIns && may_stand_in || only_delivers {
             tracing::warn!("{title} {why_absent}, so a stand-in takes its place");
             return stand_in(release, None);
         }
-        let mut ways = Vec::from_iter(
-            release
-                .image
-                .as_ref()
-                .map(|_| format!("Download it with `queueproof artifacts fetch {wanted}`")),
-        );
-        if sources.subjects != Subjects::Pinned || ways.is_empty() {
+        let download = format!("Download it with `queueproof artifacts fetch {wanted}`");
+        let mut ways = Vec::from_iter(release.image.is_some().then_some(download));
+        if !must_be_pinned || ways.is_empty() {
             let add = if ways.is_empty() { "Add" } else { "add" };
-            let mut way = format!(
-                "{add} a build with `queueproof artifacts add {wanted} {}`",
-                add_flags(release)
-            );
+            let flags = add_flags(release);
+            let mut way = format!("{add} a build with `queueproof artifacts add {wanted} {flags}`");
             for row in self.table.substitutes(wanted).filter(|_| needs != Needs::TheVeryReleases) {
                 way += &format!(" (a build added as {} can take its place)", row.name);
             }
@@ -147,20 +133,10 @@ fn real(wanted: &str, release: &Release, entry: Entry, sources: &Sources) -> Res
         let api = api.with_context(|| format!("the chart of {}", release.title()))?;
         release.api = api.unwrap_or(release.api);
     }
-    Ok(Build {
-        subject: Subject {
-            wanted: wanted.into(),
-            origin,
-            label,
-            image,
-            aliases: Vec::new(),
-            digests,
-            release,
-        },
-        manager: folder.join(MANAGER),
-        chart: Some(folder.join(CHART)).filter(|it| it.exists()),
-        manifests,
-    })
+    let wanted = wanted.into();
+    let subject = Subject { wanted, origin, label, image, aliases: Vec::new(), digests, release };
+    let chart = Some(folder.join(CHART)).filter(|it| it.exists());
+    Ok(Build { subject, manager: folder.join(MANAGER), chart, manifests })
 }
 
 fn local_image(release: &Release, suffix: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::{error::Error, io, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use oci_client::errors::OciDistributionError as Refusal;
 
 use super::files::Truncated;
@@ -16,18 +16,15 @@ const PAUSES_MS: [u64; 3] = [500, 1500, 4000];
 
 /// Tries again after a busy or failing server, a failed connection or a cut download.
 pub(super) async fn with_retries<T>(mut download: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    for pause in PAUSES_MS.map(Duration::from_millis) {
-        match download().await {
-            Err(error) if is_passing(&error) => {
-                tracing::warn!("  {error:#}; trying again in {pause:?}");
-                tokio::time::sleep(pause).await;
-            }
+    let mut pauses = PAUSES_MS.map(Duration::from_millis).into_iter();
+    loop {
+        let error = match download().await {
+            Err(error) if is_passing(&error) => error,
             outcome => return outcome,
-        }
-    }
-    match download().await {
-        Err(error) if is_passing(&error) => Err(error).context("gave up after 4 tries"),
-        outcome => outcome,
+        };
+        let Some(pause) = pauses.next() else { return Err(error.context("gave up after 4 tries")) };
+        tracing::warn!("  {error:#}; trying again in {pause:?}");
+        tokio::time::sleep(pause).await;
     }
 }
 

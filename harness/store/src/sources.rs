@@ -45,11 +45,7 @@ pub struct Sources {
 impl Sources {
     pub fn from_environment() -> Self {
         let offline = queueproof_host::variable("OFFLINE").is_some_and(|it| it != "0");
-        Self {
-            mirrors: Mirrors::from_environment(),
-            offline,
-            subjects: Subjects::default(),
-            defect: None,
-        }
+        let mirrors = Mirrors::from_environment();
+        Self { mirrors, offline, subjects: Subjects::default(), defect: None }
     }
 }

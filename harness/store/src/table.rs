@@ -70,10 +70,8 @@ impl Table {
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
             ensure!(is_word, "the name {name:?} may hold only letters, digits, '.', '-' and '_'");
             ensure!(rows.iter().all(|it| it.name != *name), "{name} is listed twice");
-            ensure!(
-                entry_point.starts_with('/'),
-                "the entry_point of {name} is not an absolute path"
-            );
+            let is_absolute = entry_point.starts_with('/');
+            ensure!(is_absolute, "the entry_point of {name} is not an absolute path");
             rows.push(row);
         }
         self.releases.retain(|row| rows.iter().all(|it| it.name != row.name));
@@ -155,11 +153,8 @@ impl Table {
     pub fn any_kueue(&self) -> Release {
         let (oldest, mut row) =
             (self.kueue.row(&self.kueue.first), self.kueue.row(&self.kueue.last));
-        let is_common = |it: &_| {
-            let same = |other| json!(other) == json!(it);
-            oldest.known_deviations.iter().any(same)
-        };
-        row.known_deviations.retain(is_common);
+        let common = Vec::from_iter(oldest.known_deviations.iter().map(|it| json!(it)));
+        row.known_deviations.retain(|it| common.contains(&json!(it)));
         row
     }
 
@@ -170,8 +165,12 @@ impl Table {
 
     /// The named rows, and one of Kueue's for each version at which something changes.
     pub fn samples(&self) -> Vec<Release> {
-        let mut rows = self.releases.clone();
-        rows.extend(self.kueue.landmarks().map(|it| self.by_version(it)));
+        self.with(self.kueue.landmarks().map(|it| self.by_version(it)))
+    }
+
+    /// The named rows and some others, in order and each once.
+    pub(super) fn with(&self, others: impl Iterator<Item = Release>) -> Vec<Release> {
+        let mut rows = Vec::from_iter(self.releases.iter().cloned().chain(others));
         rows.sort_by_key(|row| (row.program, row.version.clone(), row.name.clone()));
         rows.dedup_by_key(|row| row.name.clone());
         rows

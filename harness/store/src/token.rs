@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use http_auth::ChallengeParser;
 use oci_client::secrets::RegistryAuth;
-use reqwest::{RequestBuilder, Response, StatusCode, Url, header::WWW_AUTHENTICATE};
+use reqwest::{Response, StatusCode, Url, header::WWW_AUTHENTICATE};
 use serde_json::Value;
 
 use super::{
@@ -11,29 +11,18 @@ use super::{
     web::Server,
 };
 
-pub(super) fn with_password(request: RequestBuilder, login: &RegistryAuth) -> RequestBuilder {
-    match login {
-        RegistryAuth::Basic(user, password) => request.basic_auth(user, Some(password)),
-        _ => request,
-    }
-}
-
-/// Nothing, if the registry asks for no token.
-pub(super) async fn get(
-    registry: &Server,
-    login: &RegistryAuth,
-    scope: &str,
-) -> Result<Option<String>> {
-    let greeting = registry.ask("/v2/", "*/*", |it| it).await?;
+/// What the registry takes for a scope: a token if it asks for one, and else the login itself.
+pub(super) async fn get(host: &Server, login: &RegistryAuth, scope: &str) -> Result<RegistryAuth> {
+    let greeting = host.ask("/v2/", "*/*").await?;
     if is_busy(greeting.status().as_u16()) {
         greeting.error_for_status_ref()?;
     }
-    let Some((realm, service)) = bearer_challenge(&greeting) else { return Ok(None) };
+    let Some((realm, service)) = bearer_challenge(&greeting) else { return Ok(login.clone()) };
     let mut url = Url::parse(&realm).context("the registry names no valid token server")?;
     url.query_pairs_mut()
         .append_pair("scope", scope)
         .extend_pairs(service.map(|it| ("service", it)));
-    let answer = registry.other(url).ask("", "*/*", |it| with_password(it, login)).await?;
+    let answer = host.logged_in_at(&url, login.clone()).ask("", "*/*").await?;
     let answer = match answer.status() {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             answer.error_for_status().context(LoginRefused)?
@@ -42,7 +31,7 @@ pub(super) async fn get(
     };
     let body: Value = serde_json::from_slice(&answer.bytes().await?).unwrap_or_default();
     let token = body["token"].as_str().or(body["access_token"].as_str());
-    Ok(Some(token.context("the registry's token server sent no token")?.into()))
+    Ok(RegistryAuth::Bearer(token.context("the registry's token server sent no token")?.into()))
 }
 
 /// Its realm, and its service if it has one.

@@ -50,10 +50,8 @@ impl Tools {
     }
 
     pub fn versions(&self) -> BTreeMap<String, String> {
-        self.0
-            .iter()
-            .filter_map(|(name, tool)| Some((name.clone(), tool.as_ref()?.version.clone())))
-            .collect()
+        let found = self.0.iter().filter_map(|(name, tool)| Some((name, tool.as_ref()?)));
+        found.map(|(name, tool)| (name.clone(), tool.version.clone())).collect()
     }
 }
 
@@ -78,10 +76,8 @@ impl Store {
         let installs = fs::read_dir(self.home.join("tools")).into_iter().flatten().flatten();
         let mut folders: Vec<_> = installs.map(|install| install.path().join("bin")).collect();
         folders.sort();
-        folders.extend(
-            env::split_paths(&env::var_os("PATH").unwrap_or_default())
-                .filter(|it| it.is_absolute()),
-        );
+        let path = env::var_os("PATH").unwrap_or_default();
+        folders.extend(env::split_paths(&path).filter(|it| it.is_absolute()));
         let searches =
             needs.iter().map(async |need| (need.program.clone(), need.find(&folders).await));
         Tools(futures::future::join_all(searches).await.into_iter().collect())
@@ -167,9 +163,8 @@ impl Store {
 
 impl Need {
     async fn find(&self, folders: &[PathBuf]) -> Option<Tool> {
-        for path in
-            folders.iter().map(|folder| folder.join(&self.program)).filter(|it| it.is_file())
-        {
+        let Self { program, accepts, .. } = self;
+        for path in folders.iter().map(|folder| folder.join(program)).filter(|it| it.is_file()) {
             let mut command = process::child_command(&path);
             // Helm would otherwise look for plugins in the user's own folders.
             command.args(&self.version_arguments).env_clear().env("HOME", "/nonexistent");
@@ -177,14 +172,12 @@ impl Need {
                 process::output(&mut command, Duration::from_secs(30)).await.unwrap_or_default();
             let mut numbers = said.split(|c: char| !c.is_ascii_digit() && c != '.');
             match numbers.find_map(|it| Version::parse(it).ok()) {
-                Some(version) if self.accepts.matches(&version) => {
+                Some(version) if accepts.matches(&version) => {
                     return Some(Tool { path, version: version.to_string() });
                 }
-                _ => tracing::warn!(
-                    "passing over {}: its version is not {}",
-                    path.display(),
-                    self.accepts
-                ),
+                _ => {
+                    tracing::warn!("passing over {}: its version is not {accepts}", path.display())
+                }
             }
         }
         None

@@ -7,11 +7,9 @@ use serde::Deserialize;
 
 use super::{
     Mirrors,
-    files::{self, Member},
-    retry::with_retries,
+    files::{self, Member, architecture},
     web::Server,
 };
-use crate::files::architecture;
 
 /// `{arch}` stands for the machine's architecture, as Go names it.
 #[derive(Deserialize)]
@@ -40,14 +38,9 @@ impl Upstream {
     ) -> Result<()> {
         let url = for_this_machine(&self.url);
         let file = url.rsplit('/').next().unwrap_or_default();
-        let server = Server::new(url.parse()?, mirrors)?;
+        let server = Server::new(&url, mirrors)?;
         let digest = format!("sha256:{}", self.hash(&server, file).await?);
-        with_retries(async || {
-            let response = server.get(&url, "*/*", |it| it).await?;
-            let size = response.content_length();
-            files::save(file, (response.bytes_stream(), size), &digest, scratch).await
-        })
-        .await?;
+        server.save(&url, file, &digest, scratch).await?;
         match self.member.as_deref().map(for_this_machine) {
             Some(member) => ensure!(
                 files::extract(scratch, &member, to)? == Member::Extracted,
@@ -62,14 +55,10 @@ impl Upstream {
         if let Some(pinned) = self.sha256.get(architecture()) {
             return Ok(pinned.clone());
         }
-        let url = for_this_machine(&self.checksums);
-        let checksums =
-            with_retries(async || Ok(server.get(&url, "*/*", |it| it).await?.text().await?))
-                .await?;
+        let checksums = server.text(&for_this_machine(&self.checksums)).await?;
         // A line is a digest and a file name, or the digest alone.
-        let line = checksums
-            .lines()
-            .find(|line| line.trim().ends_with(file) || !line.trim().contains(' '));
+        let mut lines = checksums.lines().map(str::trim);
+        let line = lines.find(|line| line.ends_with(file) || !line.contains(' '));
         let hash = line.and_then(|line| line.split_whitespace().next());
         Ok(hash.with_context(|| format!("upstream lists no checksum of {file}"))?.into())
     }

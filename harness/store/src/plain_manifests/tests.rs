@@ -74,9 +74,8 @@ async fn changed_or_lost_manifests_make_the_entry_unusable() {
     tree.write("own", TEXT);
     let stored = tree.add(Some("own")).unwrap().manifests().unwrap();
     fs::write(&stored, "changed").unwrap();
-    assert!(
-        format!("{:#}", tree.resolved().await.unwrap_err()).contains("manifests.yaml has digest")
-    );
+    let error = format!("{:#}", tree.resolved().await.unwrap_err());
+    assert!(error.contains("manifests.yaml has digest"), "{error}");
     fs::remove_file(stored).unwrap();
     assert!(tree.resolved().await.unwrap_err().to_string().contains("is not intact"));
 }
