@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use crate::object::{Object, ObjectId, put};
+use crate::object::{ObjectId, add_item, put};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -70,14 +70,10 @@ impl Predicate {
 
     /// With a condition that is true, for a reason in which `*` stands for any text.
     pub fn marked(mut self, condition: &str, reason: &str) -> Self {
-        self.facts.push(if reason == "*" {
-            condition.into()
-        } else {
-            format!("{condition} ({reason})")
-        });
+        let because = if reason == "*" { String::new() } else { format!(" ({reason})") };
+        self.facts.push(format!("{condition}{because}"));
         let wanted = json!({"type": condition, "status": "True", "reason": reason});
-        let all = [self.like.list("status.conditions"), &[wanted]].concat();
-        put(&mut self.like, "status.conditions", all.into());
+        add_item(&mut self.like, "status.conditions", wanted);
         self
     }
 

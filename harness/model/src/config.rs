@@ -38,16 +38,16 @@ pub fn manager_settings(map: &Value) -> Option<Value> {
     Some(pick(&manager_config_in(map)?, &ADMISSION_SETTINGS))
 }
 
+/// The arguments of all the containers of a pod.
+pub(crate) fn arguments(pod: &Value) -> impl Iterator<Item = &str> {
+    pod.list("spec.containers").iter().flat_map(|it| it.list("args")).filter_map(Value::as_str)
+}
+
 /// The feature gates among a pod's arguments.
 pub fn feature_gates(pod: &Value) -> Map<String, Value> {
-    let words =
-        pod.list("spec.containers").iter().flat_map(|it| it.list("args")).filter_map(Value::as_str);
-    let gates =
-        words.filter_map(|it| it.strip_prefix("--feature-gates=")).flat_map(|it| it.split(','));
-    gates
-        .filter_map(|it| it.split_once('='))
-        .map(|(name, on)| (name.trim().into(), json!(on.trim() == "true")))
-        .collect()
+    let lists = arguments(pod).filter_map(|it| it.strip_prefix("--feature-gates="));
+    let gates = lists.flat_map(|it| it.split(',')).filter_map(|it| it.split_once('='));
+    gates.map(|(name, on)| (name.trim().into(), json!(on.trim() == "true"))).collect()
 }
 
 /// The frameworks whose jobs the manager queues. With no list, those are batch Jobs.

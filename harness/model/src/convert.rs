@@ -7,7 +7,7 @@ use crate::{
     defaults,
     difference::{Difference, differences},
     object::{GROUP, Object, pick, put, take},
-    versions,
+    versions::{self, SECONDS_RUN, SECONDS_RUN_MISSPELT},
 };
 
 const NEWEST: &str = "v1beta2";
@@ -26,8 +26,8 @@ const ALSO_MEANINGFUL: [&str; 6] = [
     "metadata.annotations",
     "metadata.ownerReferences",
     "status.admission",
-    "status.accumulatedPastExexcutionTimeSeconds",
-    "status.accumulatedPastExecutionTimeSeconds",
+    SECONDS_RUN_MISSPELT,
+    SECONDS_RUN,
 ];
 
 /// Kinds, with a path before v1beta2 and the same path in it.
@@ -36,11 +36,7 @@ pub const RENAMED: [(&str, &str, &str); 5] = [
     ("Cohort", "spec.parent", "spec.parentName"),
     ("MultiKueueCluster", "spec.kubeConfig", "spec.clusterSource.kubeConfig"),
     ("MultiKueueCluster", "spec.clusterProfileRef", "spec.clusterSource.clusterProfileRef"),
-    (
-        "Workload",
-        "status.accumulatedPastExexcutionTimeSeconds",
-        "status.accumulatedPastExecutionTimeSeconds",
-    ),
+    ("Workload", SECONDS_RUN_MISSPELT, SECONDS_RUN),
 ];
 
 /// What an object means, whatever version it was read at.
@@ -55,6 +51,12 @@ pub struct Meaning {
 pub struct Converted {
     pub text: String,
     pub change: Difference,
+}
+
+impl Converted {
+    fn new(path: &str, before: Value, after: Value, text: &str) -> Self {
+        Self { text: text.into(), change: Difference { path: path.into(), before, after } }
+    }
 }
 
 impl Meaning {
@@ -93,7 +95,7 @@ impl Meaning {
         }
         for (_, old, new) in RENAMED.iter().filter(|(renamed, ..)| *renamed == kind) {
             if let Some(value) = take(&mut self.fields, old).filter(|value| value != "") {
-                self.set((old, value.clone()), (new, value), format!("{old} becomes {new}"));
+                self.rename((old, value.clone()), (new, value), "");
             }
         }
         match kind {
@@ -102,21 +104,19 @@ impl Meaning {
             "AdmissionCheck" => {
                 let path = "spec.retryDelayMinutes";
                 if let Some(old) = take(&mut self.fields, path) {
-                    self.note(path, old, Value::Null, format!("{path}, which had no effect, goes"));
+                    let text = format!("{path}, which had no effect, goes");
+                    self.conversions.push(Converted::new(path, old, Value::Null, &text));
                 }
             }
             _ => {}
         }
     }
 
-    fn set(&mut self, (from, old): (&str, Value), (to, new): (&str, Value), text: String) {
+    /// Sets the field that takes the place of another. `detail` ends the conversion's text.
+    fn rename(&mut self, (from, old): (&str, Value), (to, new): (&str, Value), detail: &str) {
         put(&mut self.fields, to, new.clone());
-        self.note(&if from == to { to.into() } else { format!("{from} -> {to}") }, old, new, text);
-    }
-
-    fn note(&mut self, path: &str, before: Value, after: Value, text: String) {
-        self.conversions
-            .push(Converted { text, change: Difference { path: path.into(), before, after } });
+        let text = format!("{from} becomes {to}{detail}");
+        self.conversions.push(Converted::new(&format!("{from} -> {to}"), old, new, &text));
     }
 
     fn convert_cluster_queue(&mut self) {
@@ -125,48 +125,32 @@ impl Meaning {
         {
             let rules = names.iter().map(|name| json!({"name": name})).collect();
             let path = "spec.admissionChecksStrategy.admissionChecks";
-            self.set(
-                ("spec.admissionChecks", names.into()),
-                (path, rules),
-                format!("spec.admissionChecks becomes {path}"),
-            );
+            self.rename(("spec.admissionChecks", names.into()), (path, rules), "");
         }
         for (path, old) in versions::RENAMED_POLICIES {
             if self.fields.text(path) == old {
-                self.set(
-                    (path, json!(old)),
-                    (path, json!("MayStopSearch")),
-                    format!("{path} {old} becomes MayStopSearch"),
-                );
+                let new = json!("MayStopSearch");
+                let text = format!("{path} {old} becomes MayStopSearch");
+                put(&mut self.fields, path, new.clone());
+                self.conversions.push(Converted::new(path, json!(old), new, &text));
             }
         }
     }
 
     fn convert_priority_class(&mut self) {
         let source = take(&mut self.fields, "spec.priorityClassSource").unwrap_or_default();
-        let Some(name) = take(&mut self.fields, "spec.priorityClassName") else { return };
+        let path = "spec.priorityClassName";
+        let Some(name) = take(&mut self.fields, path) else { return };
         let (group, kind) = match source.as_str() {
-            Some("kueue.x-k8s.io/workloadpriorityclass") => {
-                ("kueue.x-k8s.io", "WorkloadPriorityClass")
-            }
+            Some("kueue.x-k8s.io/workloadpriorityclass") => (GROUP, "WorkloadPriorityClass"),
             Some("scheduling.k8s.io/priorityclass") => ("scheduling.k8s.io", "PriorityClass"),
             _ => {
-                return self.note(
-                    "spec.priorityClassName",
-                    name,
-                    Value::Null,
-                    "spec.priorityClassName with no source is discarded".into(),
-                );
+                let text = format!("{path} with no source is discarded");
+                return self.conversions.push(Converted::new(path, name, Value::Null, &text));
             }
         };
-        let conversion =
-            format!("spec.priorityClassName becomes spec.priorityClassRef to a {kind}");
         let reference = json!({"group": group, "kind": kind, "name": name});
-        self.set(
-            ("spec.priorityClassName", name),
-            ("spec.priorityClassRef", reference),
-            conversion,
-        );
+        self.rename((path, name), ("spec.priorityClassRef", reference), &format!(" to a {kind}"));
     }
 
     /// One assignment has many encodings as slices, so the plain list of domains is compared.
@@ -174,15 +158,9 @@ impl Meaning {
         let sets = self.fields.pointer_mut("/status/admission/podSetAssignments");
         for set in sets.and_then(Value::as_array_mut).into_iter().flatten() {
             if set.has("topologyAssignment.domains") {
-                let change = Difference {
-                    path: "topologyAssignment".into(),
-                    before: json!("domains"),
-                    after: json!("slices"),
-                };
-                self.conversions.push(Converted {
-                    text: "topologyAssignment.domains is encoded as slices".into(),
-                    change,
-                });
+                let text = "topologyAssignment.domains is encoded as slices";
+                let (before, after) = (json!("domains"), json!("slices"));
+                self.conversions.push(Converted::new("topologyAssignment", before, after, text));
             } else if let Some(Value::Array(slices)) = take(set, "topologyAssignment.slices") {
                 put(set, "topologyAssignment.domains", slices.iter().flat_map(domains).collect());
             }

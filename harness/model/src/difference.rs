@@ -54,10 +54,8 @@ struct Place {
 impl Place {
     fn field(&self, key: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
-        Self {
-            path: format!("{}{dot}{key}", self.path),
-            shape: format!("{}{dot}{key}", self.shape),
-        }
+        let [path, shape] = [&self.path, &self.shape].map(|it| format!("{it}{dot}{key}"));
+        Self { path, shape }
     }
 
     fn item(&self, key: &str) -> Self {
@@ -101,11 +99,8 @@ fn compare(place: &Place, before: &Value, after: &Value, found: &mut Vec<Differe
             && Quantity::of(before).is_some_and(|it| Quantity::of(after) == Some(it))
     };
     if !same {
-        found.push(Difference {
-            path: place.path.clone(),
-            before: before.clone(),
-            after: after.clone(),
-        });
+        let path = place.path.clone();
+        found.push(Difference { path, before: before.clone(), after: after.clone() });
     }
 }
 

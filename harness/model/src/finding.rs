@@ -1,14 +1,9 @@
 //! What a check has found.
 
-use std::fmt;
-
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    cause::Cause,
-    check::{Check, Family},
-};
+use crate::cause::{Cause, Check, Family};
 
 /// How much a finding weighs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -22,11 +17,7 @@ pub enum Severity {
     Note,
 }
 
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+serde_plain::derive_display_from_serialize!(Severity);
 
 /// One thing that a check found.
 #[derive(Clone, Debug, PartialEq, Serialize)]

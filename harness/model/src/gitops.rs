@@ -49,44 +49,37 @@ pub struct Reconciled {
     pub obstacle: Option<String>,
 }
 
+fn obstacle_in(spec: &Value) -> Option<&'static str> {
+    let chart = [spec.text("chart.spec.chart"), spec.text("source.chart")].concat();
+    let source = spec.at("chart.spec.sourceRef.kind").as_str();
+    let is_elsewhere = source.is_some_and(|it| it != "HelmRepository");
+    let sets = |list, path| spec.list(list).iter().any(|it| overrides_a_commit(it.text(path)));
+    Some(if spec.has("sources") {
+        "it has several sources"
+    } else if !chart.is_empty() && chart.rsplit('/').next() != Some("kueue") {
+        "its chart is not Kueue's own"
+    } else if is_elsewhere || chart.is_empty() && spec.at("chartRef.kind") != "OCIRepository" {
+        "its chart is not from a Helm repository"
+    } else if !spec.text("source.helm.values").is_empty() {
+        "its values are text, which valuesObject would override whole; move them there"
+    } else if sets("source.helm.parameters", "name") {
+        "its parameters set the gates, the configuration or the image's tag; move those to valuesObject"
+    } else if sets("valuesFrom", "targetPath") {
+        "a targetPath of its valuesFrom sets the gates, the configuration or the image's tag, and wins over its values; move those to values"
+    } else if spec["suspend"] == true {
+        "it is suspended"
+    } else {
+        return None;
+    })
+}
+
 impl Reconciled {
     pub fn of(object: &Value) -> Self {
         let (spec, remediation) = (&object["spec"], object.at("spec.upgrade.remediation"));
         let retries = remediation["retries"].as_i64().unwrap_or(0);
         let source = &spec["chartRef"];
-        let chart = [spec.text("chart.spec.chart"), spec.text("source.chart")].concat();
-        let sets = |list, path| spec.list(list).iter().any(|it| overrides_a_commit(it.text(path)));
-        let obstacle = [
-            (spec.has("sources"), "it has several sources"),
-            (
-                chart.is_empty() && source["kind"] != "OCIRepository",
-                "its chart is not from a Helm repository",
-            ),
-            (
-                !chart.is_empty() && chart.rsplit('/').next() != Some("kueue"),
-                "its chart is not Kueue's own",
-            ),
-            (
-                spec.at("chart.spec.sourceRef.kind")
-                    .as_str()
-                    .is_some_and(|it| it != "HelmRepository"),
-                "its chart is not from a Helm repository",
-            ),
-            (
-                !spec.text("source.helm.values").is_empty(),
-                "its values are text, which valuesObject would override whole; move them there",
-            ),
-            (
-                sets("source.helm.parameters", "name"),
-                "its parameters set the gates, the configuration or the image's tag; move those to valuesObject",
-            ),
-            (
-                sets("valuesFrom", "targetPath"),
-                "a targetPath of its valuesFrom sets the gates, the configuration or the image's tag, and wins over its values; move those to values",
-            ),
-            (spec["suspend"] == true, "it is suspended"),
-        ];
-        let finalizers = object.list("metadata.finalizers").iter().filter_map(Value::as_str);
+        let automated = spec.at("syncPolicy.automated");
+        let mut finalizers = object.list("metadata.finalizers").iter().filter_map(Value::as_str);
         Self {
             namespace: object.namespace().into(),
             name: object.name().into(),
@@ -96,21 +89,17 @@ impl Reconciled {
             has_post_renderers: !spec.list("postRenderers").is_empty(),
             rolls_back: retries != 0 || remediation["remediateLastFailure"] == true,
             corrects_drift: spec.at("driftDetection.mode") == "enabled",
-            automated: spec
-                .get("syncPolicy")
-                .and_then(|it| it.get("automated"))
-                .filter(|it| it.is_object() && it["enabled"] != false)
-                .cloned(),
-            has_resources_finalizer: finalizers
-                .into_iter()
-                .any(|it| it.starts_with(RESOURCES_FINALIZER)),
-            obstacle: obstacle.into_iter().find(|it| it.0).map(|it| it.1.into()),
+            automated: (automated.is_object() && automated["enabled"] != false)
+                .then(|| automated.clone()),
+            has_resources_finalizer: finalizers.any(|it| it.starts_with(RESOURCES_FINALIZER)),
+            obstacle: obstacle_in(spec).map(Into::into),
         }
     }
 
     /// Whether a HelmRelease or an Application has made this Deployment.
     pub fn has_made(object: &Value, deployment: &Value) -> bool {
-        let label = |key: &str| deployment.label(&format!("helm.toolkit.fluxcd.io/{key}"));
+        let is_labelled =
+            |key, value| deployment.label(&format!("helm.toolkit.fluxcd.io/{key}")) == Some(value);
         let is_it = |it: &Value| {
             it["kind"] == "Deployment"
                 && it["name"] == deployment.name()
@@ -118,8 +107,7 @@ impl Reconciled {
         };
         match object.kind() {
             "HelmRelease" => {
-                [label("namespace"), label("name")]
-                    == [Some(object.namespace()), Some(object.name())]
+                is_labelled("namespace", object.namespace()) && is_labelled("name", object.name())
             }
             "Application" => object.list("status.resources").iter().any(is_it),
             _ => false,
@@ -134,12 +122,8 @@ mod tests {
     #[test]
     fn only_a_chart_from_a_repository_with_patchable_values_has_no_obstacle() {
         let obstacle = |spec: Value| Reconciled::of(&json!({"spec": spec})).obstacle;
-        assert_eq!(
-            obstacle(
-                json!({"source": {"chart": "kueue/charts/kueue", "helm": {"valuesObject": {}}}})
-            ),
-            None
-        );
+        let source = json!({"chart": "kueue/charts/kueue", "helm": {"valuesObject": {}}});
+        assert_eq!(obstacle(json!({"source": source})), None);
         assert_eq!(obstacle(json!({"chartRef": {"kind": "OCIRepository", "name": "kueue"}})), None);
         let from = |path| json!({"chartRef": {"kind": "OCIRepository"}, "valuesFrom": [{"targetPath": path}]});
         assert_eq!(obstacle(from("controllerManager.replicas")), None);

@@ -115,10 +115,7 @@ pub struct Lapse {
 #[serde(rename_all = "kebab-case")]
 pub enum Intent {
     /// By the next checkpoint, no object of the kind has the field.
-    Drops {
-        kind: String,
-        field: String,
-    },
+    Drops { kind: String, field: String },
     /// The object goes, with all that it owns.
     Deletes(ObjectId),
     /// The object is deleted and will be made again, so a story that stops may leave it missing.
@@ -136,10 +133,7 @@ pub enum Intent {
     /// The job is only tried, and is then cleared away with no regard to order.
     Tries(ObjectId),
     /// The user's own cluster has this job, which Kueue queues under this framework.
-    Uses {
-        job: ObjectId,
-        framework: String,
-    },
+    Uses { job: ObjectId, framework: String },
     /// The next write of this Workload copies it from the user's cluster, so no controller decided on it.
     Restores(ObjectId),
     /// What a rehearsal tries is an edit of the queues, and no upgrade. Only a loss is then a fault.
@@ -147,10 +141,7 @@ pub enum Intent {
     /// The object is made by the scenario.
     Adds(ObjectId),
     /// By the next checkpoint, a Helm release's values may differ at and below this dotted path.
-    Sets {
-        release: String,
-        path: String,
-    },
+    Sets { release: String, path: String },
     /// By the next checkpoint, queue objects may get the labels of a Kustomization of Flux.
     PutsInGit,
     /// A rehearsal has no old job of its own, and the user's cluster is taken to have some.
@@ -160,16 +151,12 @@ pub enum Intent {
     /// Something begins that must be refused, and must change nothing.
     Attempts,
     /// The attempt is over. No `refusal` means that it went through.
-    Attempted {
-        refusal: Option<String>,
-        wanted: String,
-    },
+    Attempted { refusal: Option<String>, wanted: String },
     /// A case of a rule begins. A claim that fails is a violation of `check`.
-    Rule {
-        name: String,
-        check: Check,
-    },
+    Rule { name: String, check: Check },
+    /// The case that has begun demands this.
     Claims(Claim),
+    /// The case is over, and its claims with it.
     RuleEnds,
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    config::feature_gates,
+    config::{arguments, feature_gates},
     gitops::{KUSTOMIZATION_LABEL, Reconciled},
     health::SNAPSHOT_GROUP,
     object::{GROUP, Object},
@@ -104,9 +104,8 @@ impl Installation {
     /// The chart that has Kueue's as a part, if the release is of such a one.
     pub fn umbrella_chart(&self) -> Option<&str> {
         let is_kueues = |chart: &str| {
-            chart.strip_prefix("kueue-").is_some_and(|it| {
-                it.trim_start_matches('v').starts_with(|it: char| it.is_ascii_digit())
-            })
+            let version = chart.strip_prefix("kueue-").unwrap_or_default().trim_start_matches('v');
+            version.starts_with(|it: char| it.is_ascii_digit())
         };
         self.chart.as_deref().filter(|it| !is_kueues(it))
     }
@@ -157,20 +156,21 @@ impl Installation {
 }
 
 fn flags_of(deployment: &Value) -> Vec<String> {
-    let containers = deployment.list("spec.template.spec.containers").iter();
-    let words = containers.flat_map(|it| it.list("args")).filter_map(Value::as_str);
+    let words = arguments(deployment.at("spec.template"));
     words.filter_map(|it| it.strip_prefix("--")?.split('=').next().map(Into::into)).collect()
+}
+
+fn is_written_by(object: &Value, manager: &str) -> bool {
+    object.list("metadata.managedFields").iter().any(|it| it["manager"] == manager)
 }
 
 /// What would undo another's upgrade of a Deployment.
 pub fn manager_of(deployment: &Value) -> Option<String> {
     let owner = deployment.list("metadata.ownerReferences").first();
-    let is_eks = deployment
-        .label("app.kubernetes.io/managed-by")
-        .is_some_and(|it| it.eq_ignore_ascii_case("eks"))
-        || deployment.list("metadata.managedFields").iter().any(|it| it["manager"] == "eks");
-    let is_add_on =
-        is_eks || deployment.label("addonmanager.kubernetes.io/mode") == Some("Reconcile");
+    let label = |key| deployment.label(key).unwrap_or_default();
+    let is_add_on = label("app.kubernetes.io/managed-by").eq_ignore_ascii_case("eks")
+        || is_written_by(deployment, "eks")
+        || label("addonmanager.kubernetes.io/mode") == "Reconcile";
     let owner = owner.map(|it| format!("the operator of {}/{}", it.kind(), it.text("name")));
     owner.or(is_add_on.then(|| "your cloud, as an add-on".into()))
 }
@@ -180,12 +180,9 @@ fn installer_of(deployment: &Value) -> InstalledBy {
         let marks = deployment.entries("metadata.labels");
         marks.chain(deployment.entries("metadata.annotations")).any(|it| it.0.contains(domain))
     };
-    let is_written_by = |manager: &str| {
-        deployment.list("metadata.managedFields").iter().any(|it| it["manager"] == manager)
-    };
     if is_marked("toolkit.fluxcd.io/") {
         InstalledBy::Flux
-    } else if is_marked("argocd.argoproj.io/") || is_written_by("argocd-controller") {
+    } else if is_marked("argocd.argoproj.io/") || is_written_by(deployment, "argocd-controller") {
         InstalledBy::ArgoCd
     } else if is_marked(HELM_RELEASE) {
         InstalledBy::Helm
@@ -199,9 +196,8 @@ fn installer_of(deployment: &Value) -> InstalledBy {
 impl RunningWork {
     /// The kind of an admitted Workload's job, and the time of its admission.
     pub fn of(workload: &Value) -> Option<(String, String)> {
-        let admitted = workload
-            .condition("Admitted")
-            .filter(|_| workload.is("Admitted") && !workload.is("Finished"))?;
+        let runs = workload.is("Admitted") && !workload.is("Finished");
+        let admitted = workload.condition("Admitted").filter(|_| runs)?;
         let kind = crate::jobs::owners(workload).first().map_or("Workload", |it| it.kind());
         Some((kind.into(), admitted.text("lastTransitionTime").into()))
     }
@@ -256,10 +252,8 @@ mod tests {
         assert_eq!(managed_by(&own), None);
         own["metadata"]["ownerReferences"] = json!([{"kind": "Kueue", "name": "cluster"}]);
         assert_eq!(managed_by(&own).unwrap(), "the operator of Kueue/cluster");
-        assert!(
-            managed_by(&deployment(json!({"app.kubernetes.io/managed-by": "EKS"}), json!({})))
-                .is_some()
-        );
+        let add_on = deployment(json!({"app.kubernetes.io/managed-by": "EKS"}), json!({}));
+        assert!(managed_by(&add_on).is_some());
     }
 
     #[test]
@@ -268,17 +262,12 @@ mod tests {
         let admitted = |at| json!({"kind": "Workload", "status": {"conditions": [{"type": "Admitted", "status": "True", "lastTransitionTime": at}]}});
         let manager = deployment(json!({}), json!({HELM_RELEASE: "q"}));
         let found = Installation::among(&[&manager, &crd]).unwrap();
-        assert_eq!(
-            (&*found.release, found.helm_release.as_deref(), found.splits_crds),
-            ("0.16.2", Some("q"), true)
-        );
+        assert_eq!((&*found.release, found.helm_release.as_deref()), ("0.16.2", Some("q")));
+        assert!(found.splits_crds);
         assert_eq!(json!(found.gate_flags), json!({"A": true, "B": false}));
         assert_eq!(found.stored_versions["Workload"], ["v1beta1", "v1beta2"]);
-        assert_eq!(
-            RunningWork::by_kind(
-                ["2026", "2025"].iter().filter_map(|it| RunningWork::of(&admitted(it)))
-            )["Workload"],
-            RunningWork { workloads: 2, since: "2025".into() }
-        );
+        let work = ["2026", "2025"].iter().filter_map(|it| RunningWork::of(&admitted(it)));
+        let oldest = RunningWork { workloads: 2, since: "2025".into() };
+        assert_eq!(RunningWork::by_kind(work)["Workload"], oldest);
     }
 }

@@ -5,8 +5,7 @@ use serde_json::Value;
 use wildmatch::WildMatch;
 
 use crate::{
-    cause::Cause,
-    check::Check,
+    cause::{Cause, CauseCode, Check},
     finding::Finding,
     masking::{Masker, are_masked_apart},
     quantity::Quantity,
@@ -94,13 +93,9 @@ impl Intended {
                 && ["", ".*", "[*"].iter().any(|below| matches(&format!("{field}{below}"), path))
                 && self.to.as_ref().is_none_or(is_wanted)
         };
-        let is_deletion = matches!(
-            finding.cause,
-            Cause::Gone { .. }
-                | Cause::Terminating { .. }
-                | Cause::CrdGone
-                | Cause::PriorityClassGone
-        );
+        use CauseCode::{CrdGone, Gone, PriorityClassGone, Terminating};
+        let is_deletion =
+            matches!(finding.cause.code(), Gone | Terminating | CrdGone | PriorityClassGone);
         finding.job.iter().chain([&finding.object]).any(|it| matches(&self.object, it))
             && (self.field.as_ref().is_some_and(of_field)
                 || self.deleted && is_deletion

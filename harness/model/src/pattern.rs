@@ -49,11 +49,9 @@ impl CausePattern {
 
     /// The titles of the kinds of job that it names.
     pub fn kinds(&self) -> Vec<&str> {
-        let named = self
-            .0
-            .get("kind")
-            .map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
-        named.into_iter().flatten().filter_map(Value::as_str).collect()
+        let Some(named) = self.0.get("kind") else { return Vec::new() };
+        let named = named.as_array().map_or(std::slice::from_ref(named), Vec::as_slice);
+        named.iter().filter_map(Value::as_str).collect()
     }
 
     pub fn check(&self) -> Option<Check> {

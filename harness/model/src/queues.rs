@@ -13,18 +13,15 @@ pub fn selects(selector: &Value, labels: &Value) -> bool {
 
 pub fn satisfies(labels: &Value, expression: &Value) -> bool {
     let value = &labels[expression.text("key")];
+    let number = |it: &Value| it.as_str()?.parse::<i64>().ok();
+    let with_limit = || number(value).zip(number(&expression["values"][0]));
     match expression.text("operator") {
         "In" => expression.list("values").contains(value),
         "NotIn" => !expression.list("values").contains(value),
         "Exists" => !value.is_null(),
         "DoesNotExist" => value.is_null(),
-        operator @ ("Gt" | "Lt") => {
-            let [own, limit] =
-                [value, &expression["values"][0]].map(|it| it.as_str()?.parse::<i64>().ok());
-            own.zip(limit).is_some_and(
-                |(own, limit)| if operator == "Gt" { own > limit } else { own < limit },
-            )
-        }
+        "Gt" => with_limit().is_some_and(|(own, limit)| own > limit),
+        "Lt" => with_limit().is_some_and(|(own, limit)| own < limit),
         _ => false,
     }
 }

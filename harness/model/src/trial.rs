@@ -172,12 +172,10 @@ impl ProbeResult {
     }
 
     fn in_words(&self, resource: &str) -> String {
-        let most = match (&self.amount, self.checks.join(" and ")) {
+        let most = match (&self.amount, self.checks.join(" and ").as_str()) {
             (None, _) => format!("no {resource}"),
-            (Some(amount), checks) if checks.is_empty() => format!("{amount} {resource}"),
-            (Some(amount), checks) => {
-                format!("{amount} {resource} after the admission check {checks}")
-            }
+            (Some(most), "") => format!("{most} {resource}"),
+            (Some(most), checks) => format!("{most} {resource} after the admission check {checks}"),
         };
         let flavors =
             Vec::from_iter(self.flavors.iter().map(|(name, took)| format!("{name}: {took}")));

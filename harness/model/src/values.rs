@@ -80,9 +80,7 @@ mod tests {
         let mut config = json!({"waitForPodsReady": {"enable": true, "timeout": "1m"}, "fairSharing": {"enable": false}, "queueVisibility": {}});
         convert_config(&mut config, "v1beta2");
         let waits = json!({"timeout": "1m", "blockAdmission": true});
-        assert_eq!(
-            config,
-            json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "waitForPodsReady": waits})
-        );
+        let version = "config.kueue.x-k8s.io/v1beta2";
+        assert_eq!(config, json!({"apiVersion": version, "waitForPodsReady": waits}));
     }
 }

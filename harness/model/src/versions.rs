@@ -53,8 +53,8 @@ const MISSING_FIELDS: [(&str, &str, &str, Option<&str>); 21] = [
     ("Workload", BETA_2, SECONDS_RUN_MISSPELT, Some(SECONDS_RUN)),
     ("Workload", BETA_2, DOMAINS, Some(SLICES)),
 ];
-const SECONDS_RUN: &str = "status.accumulatedPastExecutionTimeSeconds";
-const SECONDS_RUN_MISSPELT: &str = "status.accumulatedPastExexcutionTimeSeconds";
+pub(crate) const SECONDS_RUN: &str = "status.accumulatedPastExecutionTimeSeconds";
+pub(crate) const SECONDS_RUN_MISSPELT: &str = "status.accumulatedPastExexcutionTimeSeconds";
 const DOMAINS: &str = "status.admission.podSetAssignments.*.topologyAssignment.domains";
 const SLICES: &str = "status.admission.podSetAssignments.*.topologyAssignment.slices";
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::table::detail;
+use super::table::details;
 use crate::{
     quantity::Quantity,
     work::{Requests, in_words},
@@ -55,60 +55,46 @@ impl fmt::Display for Overlap {
         if self.excess.is_empty() {
             return f.write_str("stayed within its quota");
         }
-        write!(
-            f,
-            "ran up to {} over its quota for {}",
-            in_words(&self.excess),
-            seconds(self.excess_ms)
-        )
+        let (amount, time) = (in_words(&self.excess), seconds(self.excess_ms));
+        write!(f, "ran up to {amount} over its quota for {time}")
     }
 }
 
-detail! {
+details! {
     /// What a condition of a Workload says.
     #[serde(tag = "code")]
     Condition {
         Stated { reason: String, message: String } => ("{reason}, {message}");
         Unstated => ("no condition says why");
     }
-}
 
-detail! {
     /// Why a difference is only a note.
     Excuse {
         MaskedApart => ("and these were masked apart, so they cannot be compared");
         DeploymentTool => ("which is a deployment tool's own");
         MayBeMeant => ("which may be meant");
     }
-}
 
-detail! {
     /// Why a run of a job may be gone.
     Removal {
         HadEnded => ("and had ended");
         Expires => ("as it would be once it had ended");
         GeneratedName => ("or runs under a generated name");
     }
-}
 
-detail! {
     /// What happened to a running pod.
     Disruption {
         Stopped => ("was stopped while it ran");
         Failed => ("failed while it ran");
         Restarted => ("was restarted");
     }
-}
 
-detail! {
     /// How a pod came to be made with no admission.
     Circumstance {
         NoLeader => ("while no manager led");
         FailedSubmission => ("after a failed submission had finished the one that it had");
     }
-}
 
-detail! {
     /// Why a ClusterQueue has no room.
     #[serde(tag = "code")]
     Shortage {
@@ -118,9 +104,7 @@ detail! {
         OverLimit { node: String, flavor: String, resource: String, used: Quantity, limit: Quantity }
             => ("{node} would use {used} {resource} of flavor {flavor}, and may use {limit}");
     }
-}
 
-detail! {
     /// Why a Workload does not belong where it got quota.
     #[serde(tag = "code")]
     Misplacement {
@@ -132,26 +116,20 @@ detail! {
         FlavorUnfit { flavor: String, pod_set: String }
             => ("flavor {flavor} is missing, or its taints or labels rule out pod set {pod_set}");
     }
-}
 
-detail! {
     /// Who wants a selector or a toleration on a pod.
     #[serde(tag = "code")]
     Source {
         Job => ("the job as it was written");
         Flavor { name: String } => ("flavor {name}");
     }
-}
 
-detail! {
     /// What Kueue leaves out when it charges a Spark application.
     Omission {
         Executors => ("counts only the executors in spec.executor.instances");
         CoresAndOverhead => ("leaves out Spark's cores and memory overhead");
     }
-}
 
-detail! {
     /// How far a job that must start has come.
     #[serde(tag = "code")]
     Progress {
@@ -160,9 +138,7 @@ detail! {
         NotAdmitted { said: String } => ("its Workload is not admitted ({said})");
         NoRunningPod => ("no pod of it runs");
     }
-}
 
-detail! {
     /// The state of a job that holds quota in vain.
     Holder {
         Admitted => ("is admitted");
@@ -172,9 +148,7 @@ detail! {
         BeingDeleted => ("is being deleted");
         Gone => ("is gone");
     }
-}
 
-detail! {
     /// The state of its pods.
     HolderPods {
         NoneStarted => ("has started no pod");
@@ -182,9 +156,7 @@ detail! {
         NotStopped => ("its pods have not been told to stop");
         Overdue => ("the time to wait for its pods is up");
     }
-}
 
-detail! {
     /// What is known to make Kueue lose its hold on a job.
     Obstacle {
         LabelRemoved => ("it has lost its queue label");
@@ -192,17 +164,26 @@ detail! {
         InstancesUnset => ("its spec.executor.instances is unset");
         PodFinalizer => ("its deleted pods still have Kueue's finalizer");
     }
-}
 
-detail! {
     /// The state of the pods that outlive their quota.
     PodsLeft {
         Running => ("running");
         Terminating => ("terminating");
     }
-}
 
-detail! {
+    /// How far a job has come.
+    #[derive(Copy)]
+    Stage {
+        Active => ("is active");
+        /// Suspended, though its own status still says that it runs.
+        Suspended => ("is suspended");
+        /// Suspended, and its own status agrees.
+        Stopping => ("is stopping");
+        Ended => ("has ended");
+        BeingDeleted => ("is being deleted");
+        Gone => ("is gone");
+    }
+
     /// What freed a Workload's quota.
     #[serde(tag = "code")]
     FreedBy {
@@ -213,17 +194,13 @@ detail! {
         Hold => ("put on hold");
         Unstated => ("no condition says why");
     }
-}
 
-detail! {
     /// Why an operator may free quota under pods.
     Exemption {
         Retained => ("its resources are retained on purpose");
         GracePeriodOver => ("the time to wait for them is up");
     }
-}
 
-detail! {
     /// Why a preemption was not allowed.
     #[serde(tag = "code")]
     Injustice {
@@ -233,9 +210,7 @@ detail! {
         WhileBorrowing => ("that one has to borrow, and borrowWithinCohort spares it");
         FairShare => ("that one's queue would then have the larger share");
     }
-}
 
-detail! {
     /// By which policy a Workload may preempt.
     Entitlement {
         WithinQueue => ("preempt within its queue");
@@ -243,27 +218,21 @@ detail! {
         WhileBorrowing => ("preempt in its Cohort while it borrows");
         FairShare => ("preempt for its fair share");
     }
-}
 
-detail! {
     /// How a job starts over.
     Restart {
         WorkloadRemade => ("gets a new Workload");
         Suspended => ("is suspended and resumed");
         PodsRemade => ("has its pods stopped and made anew");
     }
-}
 
-detail! {
     /// Why a flavor should have been chosen.
     Preference {
         ComesFirst => ("comes first and had room");
         NeedsNoBorrowing => ("had room without borrowing, and whenCanBorrow says to look for that");
         ByPreemption => ("comes first, and whenCanPreempt says to preempt in it");
     }
-}
 
-detail! {
     /// Why a pod cannot run on a node.
     Mismatch {
         Selector => ("no node has the labels that it selects");
@@ -272,9 +241,7 @@ detail! {
         Cordon => ("the nodes are cordoned");
         Room => ("no node has room for it");
     }
-}
 
-detail! {
     /// A limit on time.
     Timer {
         PodsReady => ("the timeout of waitForPodsReady");

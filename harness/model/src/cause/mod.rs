@@ -3,19 +3,28 @@
 //! since no decision reads it.
 
 mod details;
-mod family;
 mod table;
-
-use std::fmt;
 
 pub use details::*;
 use details::{optional, when};
-pub use family::Family;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use table::causes;
 
-use crate::{jobs::Stage, quantity::Quantity};
+use crate::quantity::Quantity;
+
+/// A group of checks that answers one question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Family {
+    /// Are the queues and the running work kept?
+    Preservation,
+    /// Is the right work admitted?
+    Admission,
+    /// Is quota given back at the right time?
+    Release,
+}
 
 const LIMIT_RANGE: &str =
     ", because Kueue charges a LimitRange's default request in place of a limit";
@@ -579,14 +588,7 @@ impl Cause {
     }
 }
 
-impl fmt::Display for CauseCode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+serde_plain::derive_display_from_serialize!(CauseCode);
+serde_plain::derive_display_from_serialize!(Check);
+serde_plain::derive_display_from_serialize!(Family);
+serde_plain::derive_fromstr_from_deserialize!(Family);

@@ -69,22 +69,22 @@ macro_rules! causes {
     };
 }
 
-/// Declares an enum that is a field of a cause, and prints as a part of its message.
-macro_rules! detail {
-    ($(#[$attribute:meta])* $enum:ident {
-        $($name:ident $({ $($field:ident: $type:ty),* })? => ($($message:tt)+);)+
-    }) => {
+/// Declares the enums that are fields of causes. Each prints as a part of its cause's message.
+macro_rules! details {
+    ($($(#[$attribute:meta])* $enum:ident {
+        $($(#[$doc:meta])* $name:ident $({ $($field:ident: $type:ty),* })? => ($($message:tt)+);)+
+    })+) => {$(
         #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
         #[serde(rename_all = "kebab-case")]
         $(#[$attribute])*
-        pub enum $enum { $($name $({ $($field: $type),* })?,)+ }
+        pub enum $enum { $($(#[$doc])* $name $({ $($field: $type),* })?,)+ }
 
         impl std::fmt::Display for $enum {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 match self { $(Self::$name $({ $($field),* })? => write!(f, $($message)+),)+ }
             }
         }
-    };
+    )+};
 }
 
-pub(super) use {causes, detail};
+pub(super) use {causes, details};

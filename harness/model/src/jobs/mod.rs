@@ -8,17 +8,15 @@ mod row;
 pub mod spark;
 mod spark_kinds;
 
-use std::fmt;
-
 pub use built_in::*;
 pub use kinds::JOB_KINDS;
 pub use operators::*;
 pub use row::{Controller, Hold, JobKind};
-use serde::Serialize;
 use serde_json::Value;
 pub use spark::{APACHE_GROUP, KUBEFLOW_GROUP};
 pub use spark_kinds::*;
 
+pub use crate::cause::Stage;
 use crate::object::{Object, ObjectId, QUEUE_LABEL};
 
 /// The label that tells a driver from an executor, and a master from a worker.
@@ -108,45 +106,15 @@ pub fn pod_count(job: &Value) -> usize {
     JobKind::of(job).map_or(1, |it| (it.pod_count)(job)).try_into().unwrap_or(0)
 }
 
-/// How far a job has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Stage {
-    Active,
-    /// Suspended, though its own status still says that it runs.
-    Suspended,
-    /// Suspended, and its own status agrees.
-    Stopping,
-    Ended,
-    BeingDeleted,
-    Gone,
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Active => "is active",
-            Self::Suspended => "is suspended",
-            Self::Stopping => "is stopping",
-            Self::Ended => "has ended",
-            Self::BeingDeleted => "is being deleted",
-            Self::Gone => "is gone",
-        })
-    }
-}
-
 #[test]
 fn a_failure_is_read_where_the_kind_explains_it() {
     use serde_json::json;
     let spark = |state| json!({"applicationState": {"state": state, "errorMessage": "why"}});
+    let ray = json!({"jobDeploymentStatus": "ValidationFailed", "message": "why"});
     for (kind, status, reason) in [
         (&KUBEFLOW_APPLICATION, spark("SUBMISSION_FAILED"), Some("why")),
         (&KUBEFLOW_APPLICATION, spark("FAILING"), None),
-        (
-            &RAY_JOB,
-            json!({"jobDeploymentStatus": "ValidationFailed", "message": "why"}),
-            Some("why"),
-        ),
+        (&RAY_JOB, ray, Some("why")),
     ] {
         let job = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "status": status});
         assert_eq!(failure(&job), reason, "{job}");

@@ -86,46 +86,20 @@ pub static PYTORCH_JOB: JobKind = JobKind {
     ..JOB_SET
 };
 
-pub static TF_JOB: JobKind = JobKind {
-    title: "TFJob",
-    kind: "TFJob",
-    plural: "tfjobs",
-    integration: Some("kubeflow.org/tfjob"),
-    ..PYTORCH_JOB
-};
+pub static TF_JOB: JobKind = training("TFJob", "tfjobs", "kubeflow.org/tfjob");
+pub static XGBOOST_JOB: JobKind = training("XGBoostJob", "xgboostjobs", "kubeflow.org/xgboostjob");
+pub static PADDLE_JOB: JobKind = training("PaddleJob", "paddlejobs", "kubeflow.org/paddlejob");
+pub static JAX_JOB: JobKind = training("JAXJob", "jaxjobs", "kubeflow.org/jaxjob");
 
-pub static XGBOOST_JOB: JobKind = JobKind {
-    title: "XGBoostJob",
-    kind: "XGBoostJob",
-    plural: "xgboostjobs",
-    integration: Some("kubeflow.org/xgboostjob"),
-    ..PYTORCH_JOB
-};
-
-pub static PADDLE_JOB: JobKind = JobKind {
-    title: "PaddleJob",
-    kind: "PaddleJob",
-    plural: "paddlejobs",
-    integration: Some("kubeflow.org/paddlejob"),
-    ..PYTORCH_JOB
-};
-
-pub static JAX_JOB: JobKind = JobKind {
-    title: "JAXJob",
-    kind: "JAXJob",
-    plural: "jaxjobs",
-    integration: Some("kubeflow.org/jaxjob"),
-    ..PYTORCH_JOB
-};
+/// A kind of Kubeflow's that differs from PyTorchJob only in its names.
+const fn training(kind: &'static str, plural: &'static str, framework: &'static str) -> JobKind {
+    JobKind { title: kind, kind, plural, integration: Some(framework), ..PYTORCH_JOB }
+}
 
 pub static MPI_JOB: JobKind = JobKind {
-    title: "MPIJob",
     version: "v2beta1",
-    kind: "MPIJob",
-    plural: "mpijobs",
-    integration: Some("kubeflow.org/mpijob"),
     controller: Controller::Unavailable,
-    ..PYTORCH_JOB
+    ..training("MPIJob", "mpijobs", "kubeflow.org/mpijob")
 };
 
 pub static TRAIN_JOB: JobKind = JobKind {

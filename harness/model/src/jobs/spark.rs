@@ -77,11 +77,8 @@ pub fn charged(job: &Value, arithmetic: Option<SparkArithmetic>) -> Option<Vec<R
 fn as_written(fields: &Value, name: &'static str, count: i64) -> Option<Role> {
     let first = |names: [&str; 2]| names.iter().find_map(|it| fields[it].as_str()).unwrap_or("0");
     let memory = first(["memory", "memoryLimit"]);
-    let memory = memory
-        .parse()
-        .ok()
-        .filter(|_| memory.ends_with('i'))
-        .or_else(|| bytes(memory, 1).map(Quantity::whole))?;
+    let as_quantity = memory.parse().ok().filter(|_| memory.ends_with('i'));
+    let memory = as_quantity.or_else(|| bytes(memory, 1).map(Quantity::whole))?;
     Some(role(name, count, first(["coreRequest", "coreLimit"]).parse().ok()?, memory))
 }
 
@@ -183,9 +180,8 @@ fn cluster(job: &Value) -> Option<Vec<Role>> {
         let is_tuned = variables.any(|it| it.text("name").starts_with("SPARK_"));
         let stated = own_container(pod, name);
         let or = |resource: &str, default| {
-            Some(stated[resource])
-                .filter(|it| *it > Quantity::ZERO)
-                .or((!is_tuned).then_some(default))
+            let own = Some(stated[resource]).filter(|it| *it > Quantity::ZERO);
+            own.or((!is_tuned).then_some(default))
         };
         let daemon = in_mebibytes(&[1024, LEAST_OVERHEAD]);
         Some(role(name, count, or("cpu", Quantity::whole(1))?, or("memory", daemon)?))
@@ -256,19 +252,12 @@ mod tests {
         assert_eq!(totals(asked(&job)), as_spark_asks);
     }
 
-    #[test]
-    fn executors_that_only_spark_conf_counts_are_not_charged() {
-        let job = kubeflow(json!({"sparkConf": {"spark.executor.instances": "3"}}));
-        assert_eq!(totals(asked(&job)), "4 5632Mi");
-        assert_eq!(totals(charged(&job, Some(SparkArithmetic::AsSparkAsks))), "1 1408Mi");
-    }
-
-    #[test]
-    fn kueue_does_not_charge_a_least_overhead_that_a_job_sets() {
-        let job = kubeflow(
-            json!({"sparkConf": {"spark.driver.minMemoryOverhead": "1g", "spark.executor.instances": "0"}}),
-        );
-        assert_eq!(totals(asked(&job)), "1 2Gi");
+    #[rstest]
+    #[case::executors(json!({"spark.executor.instances": "3"}), "4 5632Mi")]
+    #[case::least_overhead(json!({"spark.driver.minMemoryOverhead": "1g", "spark.executor.instances": "0"}), "1 2Gi")]
+    fn kueue_does_not_charge_what_only_spark_conf_sets(#[case] conf: Value, #[case] asks: &str) {
+        let job = kubeflow(json!({"sparkConf": conf}));
+        assert_eq!(totals(asked(&job)), asks);
         assert_eq!(totals(charged(&job, Some(SparkArithmetic::AsSparkAsks))), "1 1408Mi");
     }
 

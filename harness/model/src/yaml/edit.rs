@@ -1,6 +1,9 @@
 //! Changes a user's document in its text, so that its comments, order and style stay.
 
-use std::ops::Range;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use serde_json::{Value, json};
 use serde_saphyr::granit_parser::ScalarStyle;
@@ -50,10 +53,7 @@ struct Pass<'a> {
 /// The entries of a map by their keys, and the items of a list by their names or else their places.
 fn by_name<'v>(value: &'v Value, other: &Value) -> Vec<(String, &'v Value)> {
     let are_named = [value, other].iter().flat_map(|it| it.as_array()).all(|items| {
-        let names = std::collections::BTreeSet::from_iter(
-            items.iter().filter_map(|it| it["name"].as_str()),
-        );
-        names.len() == items.len()
+        BTreeSet::from_iter(items.iter().filter_map(|it| it["name"].as_str())).len() == items.len()
     });
     let name = |(at, it): (usize, &'v Value)| match it["name"].as_str().filter(|_| are_named) {
         Some(name) => (name.to_owned(), it),
@@ -130,8 +130,8 @@ impl Pass<'_> {
 
     fn change_parts(&mut self, parts: &[Part], old: &Value, new: &Value, style: Style) {
         let (olds, news) = (by_name(old, new), by_name(new, old));
-        let [had, has] = [&olds, &news]
-            .map(|it| std::collections::BTreeMap::from_iter(it.iter().map(|it| (&it.0, it.1))));
+        let [had, has] =
+            [&olds, &news].map(|it| BTreeMap::from_iter(it.iter().map(|it| (&it.0, it.1))));
         let mut added = Vec::from_iter(news.iter().filter(|it| !had.contains_key(&it.0)));
         let (mut gone, mut own) = (Vec::new(), Vec::new());
         for (at, part) in parts.iter().enumerate() {
