@@ -1,19 +1,11 @@
 //! What differs between two dumps, and what a user may declare.
 
-use queueproof_judge::{Policy, Report, Verdict, comparison::compare};
+use queueproof_judge::{Policy, Verdict, comparison::compare};
 use queueproof_model::{intended::Intended, yaml};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::{clean, diff, edited, read};
-
-fn lines(report: &Report) -> Vec<String> {
-    report
-        .findings
-        .iter()
-        .map(|it| format!("{} {} {}", it.severity, it.object, it.message))
-        .collect()
-}
+use crate::{CLEAN, clean, config_map, diff, edited, lines, packed, read};
 
 #[test]
 fn a_move_to_v1beta2_is_only_conversions() {
@@ -67,10 +59,8 @@ fn a_workload_may_go_only_if_the_dump_shows_why(
     #[case] job_has: Option<&str>,
     #[case] outcome: Verdict,
 ) {
-    assert_eq!(
-        diff(with_work(Some("Suspended"), true), with_work(job_has, false)).outcome,
-        outcome
-    );
+    let report = diff(with_work(Some("Suspended"), true), with_work(job_has, false));
+    assert_eq!(report.outcome, outcome);
 }
 
 #[rstest]
@@ -89,10 +79,8 @@ fn a_workload_that_keeps_its_admission_may_still_be_disturbed(
         all[4]["status"] = json!({"admission": {}, "conditions": conditions, "admissionChecks": [{"name": "budget", "state": check}]});
         all
     };
-    let report = diff(
-        with(json!([{"type": "Admitted", "status": "True"}]), "Ready"),
-        with(conditions, check),
-    );
+    let admitted = with(json!([{"type": "Admitted", "status": "True"}]), "Ready");
+    let report = diff(admitted, with(conditions, check));
     let found = Vec::from_iter(lines(&report).into_iter().map(|it| it.contains(words.unwrap())));
     assert_eq!(found, Vec::from_iter(words.map(|_| true)), "{:?}", lines(&report));
 }
@@ -104,20 +92,15 @@ fn the_rest_of_a_snapshot_is_compared_too() {
         let others = json!([
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team", "labels": labels}},
             {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": value},
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": {"controller_manager_config.yaml": config}},
+            config_map(config),
         ]);
-        read(format!(
-            "{}---\n{others}",
-            edited("Selector: {}", "Selector: {matchLabels: {tier: gold}}")
-        ))
-        .unwrap()
+        let queues = edited("Selector: {}", "Selector: {matchLabels: {tier: gold}}");
+        read(format!("{queues}---\n{others}")).unwrap()
     };
     let config = "{fairSharing: {enable: true}, integrations: {frameworks: [batch/job, pod]}}";
+    let after = snapshot("tin", 1, "{integrations: {frameworks: [deployment]}}");
     assert_eq!(
-        lines(&diff(
-            snapshot("gold", 100, config),
-            snapshot("tin", 1, "{integrations: {frameworks: [deployment]}}")
-        )),
+        lines(&diff(snapshot("gold", 100, config), after)),
         [
             "violation Namespace/team has lost the labels by which ClusterQueue/main selects it",
             "violation Configuration no longer queues batch/job",
@@ -145,16 +128,12 @@ fn the_rest_of_a_snapshot_is_compared_too() {
 #[case("2", "2, featureGates: {A: true}", "note")]
 fn a_setting_is_lost_by_what_it_means(#[case] old: &str, #[case] new: &str, #[case] worst: &str) {
     let dump = |settings: &str| {
-        let data = json!({"controller_manager_config.yaml": format!("{{apiVersion: config.kueue.x-k8s.io/v1beta{settings}}}")});
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": data});
-        read(format!("{}---\n{map}", edited("Selector: {}", "Selector: {}"))).unwrap()
+        let map = config_map(&format!("{{apiVersion: config.kueue.x-k8s.io/v1beta{settings}}}"));
+        read(format!("{CLEAN}---\n{map}")).unwrap()
     };
     let found = lines(&diff(dump(old), dump(new)));
-    assert_eq!(
-        found.first().and_then(|it| it.split(' ').next()).unwrap_or_default(),
-        worst,
-        "{found:?}"
-    );
+    let severity = found.first().and_then(|it| it.split(' ').next());
+    assert_eq!(severity.unwrap_or_default(), worst, "{found:?}");
 }
 
 #[rstest]
@@ -197,14 +176,9 @@ fn a_number_or_a_boolean_in_quotes_is_refused_by_name(#[case] fields: &str, #[ca
 fn a_declared_change_is_excused_and_must_happen(#[case] declared: &str, #[case] violations: usize) {
     let intended = Intended::all_in(yaml::parse(declared).unwrap()).unwrap();
     let after = read(edited("'1000'", "2000").replace("spare", "main")).unwrap();
-    let report =
-        compare(&crate::packed(&clean()), &crate::packed(&after), intended, &Policy::default());
-    let found = lines(&report);
-    assert_eq!(
-        found.iter().filter(|it| it.starts_with("violation")).count(),
-        violations,
-        "{found:#?}"
-    );
+    let found = lines(&compare(&packed(&clean()), &packed(&after), intended, &Policy::default()));
+    let count = found.iter().filter(|it| it.starts_with("violation")).count();
+    assert_eq!(count, violations, "{found:#?}");
 }
 
 #[rstest]

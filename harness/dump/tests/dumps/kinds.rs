@@ -4,11 +4,11 @@ use queueproof_judge::Verdict;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::{CLEAN, diff, read};
+use crate::{CLEAN, diff, read, settings};
 
 fn dump(frameworks: &[&str], objects: &[Value]) -> Vec<Value> {
-    let config = json!({"integrations": {"frameworks": frameworks}}).to_string();
-    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config", "uid": "config"}, "data": {"controller_manager_config.yaml": config}});
+    let mut map = settings(frameworks);
+    map["metadata"]["uid"] = json!("config");
     read(format!("{CLEAN}---\n{}", json!([&[map], objects].concat()))).unwrap()
 }
 
@@ -56,23 +56,18 @@ fn a_framework_that_is_in_use_must_be_kept(
     let with = |frameworks: &[&str]| dump(frameworks, std::slice::from_ref(&object));
     let report = diff(with(&["batch/job", framework]), with(&["batch/job"]));
     assert_eq!(report.outcome, Verdict::Fail);
-    assert_eq!(
-        report.findings[0].message,
-        format!("integrations.frameworks has lost {framework}, so Kueue no longer queues {job}")
-    );
-    assert_eq!(
-        diff(with(&["kubeflow.org/tfjob", framework]), with(&[framework])).outcome,
-        Verdict::Pass
-    );
+    let lost =
+        format!("integrations.frameworks has lost {framework}, so Kueue no longer queues {job}");
+    assert_eq!(report.findings[0].message, lost);
+    let report = diff(with(&["kubeflow.org/tfjob", framework]), with(&[framework]));
+    assert_eq!(report.outcome, Verdict::Pass);
 }
 
 #[test]
 fn a_pod_that_is_not_in_the_dumps_may_be_a_deployments() {
     let with = |frameworks: &[&str]| dump(frameworks, &[workload_of(&pod(""))]);
-    assert_eq!(
-        diff(with(&["pod", "deployment"]), with(&["deployment"])).outcome,
-        Verdict::Inconclusive
-    );
+    let report = diff(with(&["pod", "deployment"]), with(&["deployment"]));
+    assert_eq!(report.outcome, Verdict::Inconclusive);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use queueproof_model::yaml;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::{CLEAN, read};
+use crate::{CLEAN, config_map, read};
 
 const REFUSAL: &str = "its aliases expand past the limit of 64 MiB";
 
@@ -38,10 +38,6 @@ fn of_small_values_over_many_documents() {
     let [list, aliases] = ["0", "*list"].map(|it| vec![it; 300].join(","));
     let one = format!("apiVersion: v1\nkind: Secret\na: &list [{list}]\nb: [{aliases}]\n---\n");
     assert!(read(one.repeat(30)).unwrap_err().ends_with(REFUSAL));
-}
-
-fn config_map(text: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "manager"}, "data": {"controller_manager_config.yaml": text}})
 }
 
 #[test]

@@ -12,7 +12,7 @@ mod versions;
 
 use queueproof_dump as dump;
 use queueproof_judge::{Policy, Report, comparison::compare};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Four objects, as someone would write them.
 const CLEAN: &str = "\
@@ -71,6 +71,22 @@ fn edited(from: &str, to: &str) -> String {
 
 fn diff(before: Vec<Value>, after: Vec<Value>) -> Report {
     compare(&packed(&before), &packed(&after), Vec::new(), &Policy::default())
+}
+
+/// Each finding's severity, object and message.
+fn lines(report: &Report) -> Vec<String> {
+    let findings = report.findings.iter();
+    findings.map(|it| format!("{} {} {}", it.severity, it.object, it.message)).collect()
+}
+
+/// The manager's ConfigMap.
+fn config_map(text: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": {"controller_manager_config.yaml": text}})
+}
+
+/// The ConfigMap of a manager that queues these frameworks.
+fn settings(frameworks: &[&str]) -> Value {
+    config_map(&json!({"integrations": {"frameworks": frameworks}}).to_string())
 }
 
 fn packed(objects: &[Value]) -> Vec<dump::Packed> {

@@ -5,7 +5,7 @@ use queueproof_model::{jobs::SPARK_FRAMEWORK, masking::Masker, object::put};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::{clean, diff, packed};
+use crate::{clean, config_map, diff, lines, packed, settings};
 
 fn live(api_version: &str, kind: &str, name: &str) -> Value {
     let metadata = json!({"namespace": "team", "name": name, "uid": name, "resourceVersion": "5"});
@@ -28,31 +28,18 @@ fn snapshot(others: &[Value]) -> Vec<Value> {
     [&clean(), &[system, live("kueue.x-k8s.io/v1beta2", "Topology", "racks")][..], others].concat()
 }
 
-fn settings(frameworks: &[&str]) -> Value {
-    let text = json!({"integrations": {"frameworks": frameworks}}).to_string();
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"controller_manager_config.yaml": text}})
-}
-
 fn found(before: &[Value], after: &[Value]) -> Vec<String> {
-    let report = diff(snapshot(before), snapshot(after));
-    report
-        .findings
-        .iter()
-        .map(|it| format!("{} {} {}", it.severity, it.object, it.message))
-        .collect()
+    lines(&diff(snapshot(before), snapshot(after)))
 }
 
 #[test]
 fn a_setting_that_is_still_there_and_is_now_ignored_is_lost() {
     let config = "{apiVersion: config.kueue.x-k8s.io/v1beta1, integrations: {podOptions: {podSelector: {matchLabels: {a: b}}}}}";
-    let map = with(settings(&[]), "data", json!({"controller_manager_config.yaml": config}));
-    let [old, new] = ["v1beta1", "v1beta2"]
-        .map(|it| vec![map.clone(), live(&format!("kueue.x-k8s.io/{it}"), "ClusterQueue", "q")]);
+    let queue = |version| live(&format!("kueue.x-k8s.io/{version}"), "ClusterQueue", "q");
+    let [old, new] = ["v1beta1", "v1beta2"].map(|it| vec![config_map(config), queue(it)]);
     let lost = |before: &[Value], after: &[Value]| {
-        diff(before.to_vec(), after.to_vec())
-            .findings
-            .iter()
-            .any(|it| it.message.starts_with("integrations.podOptions"))
+        let report = diff(before.to_vec(), after.to_vec());
+        report.findings.iter().any(|it| it.message.starts_with("integrations.podOptions"))
     };
     assert_eq!([lost(&old, &new), lost(&old, &old), lost(&new, &new)], [true, false, false]);
     assert_eq!(diff(old, new).outcome, Verdict::Fail);
@@ -60,12 +47,9 @@ fn a_setting_that_is_still_there_and_is_now_ignored_is_lost() {
 
 #[test]
 fn a_manager_that_is_gone_or_cannot_be_called_fails() {
-    let healthy = json!({"readyManagers": ["Pod/a"], "webhookServices": [{"object": "Service/a"}]});
-    let dead = with(
-        healthy.clone(),
-        "webhookServices",
-        json!([{"object": "Service/a", "problem": "none"}]),
-    );
+    let with_service = |it| json!({"readyManagers": ["Pod/a"], "webhookServices": [it]});
+    let healthy = with_service(json!({"object": "Service/a"}));
+    let dead = with_service(json!({"object": "Service/a", "problem": "none"}));
     assert_eq!(found(&[], &[own(healthy)]), [""; 0]);
     assert!(found(&[], &[own(dead)])[0].starts_with("violation Service/a serves Kueue's webhooks"));
     assert!(found(&[], &[own(json!({}))])[0].starts_with("violation Manager is gone"));
@@ -85,10 +69,8 @@ fn manifests_cannot_show_the_manager_and_that_is_said() {
 #[case("sparkoperator.k8s.io/v1beta2", "SparkApplication")]
 fn a_deleted_class_or_application_fails(#[case] version: &str, #[case] kind: &str) {
     let object = live(version, kind, "a");
-    assert!(
-        found(std::slice::from_ref(&object), &[])[0]
-            .starts_with(&format!("violation {kind}/team/a is gone"))
-    );
+    let found = found(std::slice::from_ref(&object), &[]);
+    assert!(found[0].starts_with(&format!("violation {kind}/team/a is gone")));
     // A dump of Kueue's objects alone does not show it.
     let only_kueues = [clean(), vec![live("kueue.x-k8s.io/v1beta2", "Topology", "racks")]].concat();
     let report = diff(snapshot(std::slice::from_ref(&object)), only_kueues.clone());
@@ -170,44 +152,27 @@ fn turning_spark_on_under_a_running_application_fails(
             with(application, "metadata.labels", json!({"kueue.x-k8s.io/queue-name": "main"}));
         with(labelled, "status.applicationState.state", json!(state))
     };
-    let found = found(
-        &[application(before), settings(&[])],
-        &[application(after), settings(&[SPARK_FRAMEWORK])],
-    );
-    assert_eq!(
-        found.iter().filter(|it| it.starts_with("violation SparkApplication")).count(),
-        restarts,
-        "{found:?}"
-    );
+    let before = [application(before), settings(&[])];
+    let found = found(&before, &[application(after), settings(&[SPARK_FRAMEWORK])]);
+    let count = found.iter().filter(|it| it.starts_with("violation SparkApplication")).count();
+    assert_eq!(count, restarts, "{found:?}");
 }
 
-#[test]
-fn dumps_in_the_wrong_order_are_told_by_their_time_or_their_versions() {
-    let is_wrong =
-        |before: &[Value], after: &[Value]| wrong_order(&packed(before), &packed(after)).is_some();
-    let [early, late] =
-        ["01", "02"].map(|day| [own(json!({"takenAt": format!("2026-01-{day}T00:00:00Z")}))]);
-    assert_eq!(
-        [is_wrong(&early, &late), is_wrong(&late, &early), is_wrong(&late, &late)],
-        [false, true, false]
-    );
-    let [early, late] =
-        ["9", "10"].map(|it| [with(live("v1", "Job", "a"), "metadata.resourceVersion", json!(it))]);
-    assert_eq!(
-        [is_wrong(&early, &late), is_wrong(&late, &early), is_wrong(&late, &late)],
-        [false, true, false]
-    );
+#[rstest]
+#[case::time(["01", "02"].map(|day| own(json!({"takenAt": format!("2026-01-{day}T00:00:00Z")}))))]
+#[case::versions(["9", "10"].map(|it| with(live("v1", "Job", "a"), "metadata.resourceVersion", json!(it))))]
+fn dumps_in_the_wrong_order_are_told_by_their_time_or_their_versions(#[case] both: [Value; 2]) {
+    let [early, late] = both.map(|it| packed(&[it]));
+    assert!(wrong_order(&late, &early).is_some());
+    assert!(wrong_order(&early, &late).is_none() && wrong_order(&late, &late).is_none());
 }
 
 #[test]
 fn what_was_masked_apart_is_no_violation_and_a_change_under_one_salt_is() {
     let masked = |salt, word: &str| {
         let pod = json!({"spec": {"volumes": [{"name": word}]}});
-        let mut workload = with(
-            live("kueue.x-k8s.io/v1beta2", "Workload", "w"),
-            "spec.podSets",
-            json!([{"template": pod}]),
-        );
+        let mut workload = live("kueue.x-k8s.io/v1beta2", "Workload", "w");
+        put(&mut workload, "spec.podSets", json!([{"template": pod}]));
         Masker::new([salt; 32]).object(&mut workload);
         [workload]
     };
