@@ -17,8 +17,6 @@ pub enum Severity {
     Note,
 }
 
-serde_plain::derive_display_from_serialize!(Severity);
-
 /// One thing that a check found.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]

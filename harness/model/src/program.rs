@@ -1,27 +1,37 @@
 //! The programs that can be under test.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 /// What a row is a release of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Program {
     #[default]
     Kueue,
+    #[strum(to_string = "Kubeflow Spark Operator")]
     KubeflowOperator,
+    #[strum(to_string = "Apache Spark Operator")]
     ApacheOperator,
     /// A distribution of Spark, for its `spark-submit`.
     Spark,
+    #[strum(to_string = "JobSet")]
     Jobset,
+    #[strum(to_string = "KubeRay")]
     Kuberay,
+    #[strum(to_string = "Kubeflow Training Operator")]
     TrainingOperator,
+    #[strum(to_string = "Argo CD")]
     ArgoCd,
     /// For Argo CD.
     Redis,
+    #[strum(to_string = "Flux helm-controller")]
     HelmController,
+    #[strum(to_string = "Flux source-controller")]
     SourceController,
+    #[strum(to_string = "Flux kustomize-controller")]
     KustomizeController,
 }
 
@@ -49,24 +59,5 @@ impl Program {
             Some((_, version)) => format!("{self} {version}"),
             None => format!("{self} {name}"),
         }
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Kueue => "Kueue",
-            Self::KubeflowOperator => "Kubeflow Spark Operator",
-            Self::ApacheOperator => "Apache Spark Operator",
-            Self::Spark => "Spark",
-            Self::Jobset => "JobSet",
-            Self::Kuberay => "KubeRay",
-            Self::TrainingOperator => "Kubeflow Training Operator",
-            Self::ArgoCd => "Argo CD",
-            Self::Redis => "Redis",
-            Self::HelmController => "Flux helm-controller",
-            Self::SourceController => "Flux source-controller",
-            Self::KustomizeController => "Flux kustomize-controller",
-        })
     }
 }

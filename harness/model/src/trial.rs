@@ -60,12 +60,17 @@ pub enum State {
 }
 
 /// What an upgrade, or an edit of the queues, does to a Workload of the backlog.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Effect {
+    #[strum(to_string = "would be evicted")]
     Evicted,
+    #[strum(to_string = "would no longer fit its queue")]
     NoLongerFits,
+    #[strum(to_string = "would be charged differently")]
     Recharged,
+    #[strum(to_string = "would be admitted in another order")]
     Reordered,
+    #[strum(to_string = "would be admitted at once")]
     Admitted,
 }
 
@@ -192,18 +197,6 @@ impl fmt::Display for Standing {
             (State::Stopped, _) => write!(f, "is stopped ({})", self.because),
         }?;
         write!(f, "; alone it {}", self.alone)
-    }
-}
-
-impl fmt::Display for Effect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Evicted => "would be evicted",
-            Self::NoLongerFits => "would no longer fit its queue",
-            Self::Recharged => "would be charged differently",
-            Self::Reordered => "would be admitted in another order",
-            Self::Admitted => "would be admitted at once",
-        })
     }
 }
 

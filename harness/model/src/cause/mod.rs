@@ -9,7 +9,7 @@ pub use details::*;
 use details::{optional, when};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use table::causes;
+use table::{causes, print_as_serialized};
 
 use crate::quantity::Quantity;
 
@@ -588,7 +588,5 @@ impl Cause {
     }
 }
 
-serde_plain::derive_display_from_serialize!(CauseCode);
-serde_plain::derive_display_from_serialize!(Check);
-serde_plain::derive_display_from_serialize!(Family);
+print_as_serialized!(CauseCode, Check, Family, crate::finding::Severity);
 serde_plain::derive_fromstr_from_deserialize!(Family);

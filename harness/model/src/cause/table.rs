@@ -87,4 +87,15 @@ macro_rules! details {
     )+};
 }
 
-pub(super) use {causes, details};
+/// Lets enums print under the names that files have for them.
+macro_rules! print_as_serialized {
+    ($($enum:ty),+) => {$(
+        impl std::fmt::Display for $enum {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )+};
+}
+
+pub(super) use {causes, details, print_as_serialized};

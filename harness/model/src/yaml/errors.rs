@@ -27,8 +27,7 @@ fn cause(error: &Error) -> String {
         Error::ExternalMessage { msg, .. } if msg.starts_with("unexpected character") => {
             "text that begins with `, @ or % must be in quotes".into()
         }
-        Error::ExternalMessage { msg, .. } => msg.clone(),
-        Error::Message { msg, .. } => msg.clone(),
+        Error::ExternalMessage { msg, .. } | Error::Message { msg, .. } => msg.clone(),
         Error::Eof { .. } => "it is cut short".into(),
         Error::UnknownAnchor { .. } => "an alias has no anchor".into(),
         Error::RecursiveReferencesRequireWeakTypes { .. } => "an alias is in its own anchor".into(),
