@@ -8,9 +8,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use flate2::bufread::MultiGzDecoder;
+use oci_spec::image::MediaType::{self, ImageLayer, ImageLayerGzip, ImageLayerZstd};
 use sha2::{Digest, Sha256};
 use tokio::{io::AsyncWriteExt, time::Instant};
 use walkdir::WalkDir;
+use zstd::Decoder;
 
 /// A download whose bytes are not those that were promised.
 #[derive(Debug, thiserror::Error)]
@@ -126,22 +129,13 @@ pub(super) async fn save(
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-pub enum Packing {
-    Plain,
-    Gzip,
-    Zstd,
-}
-
-/// A file's bytes, without the compression that its first ones show.
-pub fn unpacked(path: &Path) -> Result<(Packing, Box<dyn Read>)> {
+/// A file's type as a layer, which its first bytes show, and its bytes without that compression.
+pub fn unpacked(path: &Path) -> Result<(MediaType, Box<dyn Read>)> {
     let mut file = BufReader::new(File::open(path)?);
     Ok(match file.fill_buf()? {
-        [0x1f, 0x8b, ..] => (Packing::Gzip, Box::new(flate2::bufread::MultiGzDecoder::new(file))),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            (Packing::Zstd, Box::new(zstd::Decoder::with_buffer(file)?))
-        }
-        _ => (Packing::Plain, Box::new(file)),
+        [0x1f, 0x8b, ..] => (ImageLayerGzip, Box::new(MultiGzDecoder::new(file))),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => (ImageLayerZstd, Box::new(Decoder::with_buffer(file)?)),
+        _ => (ImageLayer, Box::new(file)),
     })
 }
 

@@ -14,7 +14,7 @@ use oci_spec::image::{
 };
 use serde_json::json;
 
-use crate::files::{self, Packing};
+use crate::files;
 
 #[derive(Clone)]
 pub struct Layer {
@@ -22,18 +22,19 @@ pub struct Layer {
     pub digest: String,
     /// The digest of its unpacked bytes.
     diff_id: String,
-    packing: Packing,
+    media_type: MediaType,
     size: u64,
 }
 
 impl Layer {
     pub fn of(path: PathBuf) -> Result<Self> {
-        let (digest, (packing, plain)) = (files::digest_of(&path)?, files::unpacked(&path)?);
-        let diff_id = match packing {
-            Packing::Plain => digest.clone(),
+        let digest = files::digest_of(&path)?;
+        let (media_type, plain) = files::unpacked(&path)?;
+        let diff_id = match media_type {
+            MediaType::ImageLayer => digest.clone(),
             _ => files::digest_of_stream(plain)?,
         };
-        Ok(Self { size: path.metadata()?.len(), path, digest, diff_id, packing })
+        Ok(Self { size: path.metadata()?.len(), path, digest, diff_id, media_type })
     }
 }
 
@@ -63,14 +64,8 @@ impl Built {
         let describe = |media_type, size, digest: &str| {
             anyhow::Ok(Descriptor::new(media_type, size, digest.parse::<Digest>()?))
         };
-        let layers = self.layers.iter().map(|layer| {
-            let media_type = match layer.packing {
-                Packing::Plain => MediaType::ImageLayer,
-                Packing::Gzip => MediaType::ImageLayerGzip,
-                Packing::Zstd => MediaType::ImageLayerZstd,
-            };
-            describe(media_type, layer.size, &layer.digest)
-        });
+        let layers =
+            self.layers.iter().map(|it| describe(it.media_type.clone(), it.size, &it.digest));
         let size = self.config.len() as u64;
         let manifest = ImageManifestBuilder::default()
             .schema_version(SCHEMA_VERSION)

@@ -92,16 +92,14 @@ impl Store {
         mut names: impl FnMut() -> &'a [String],
     ) -> Result<File> {
         let folder = self.folder("locks")?;
+        let permanent = |error: io::Error| wait::Permanent(error.to_string());
         wait::until(what, Duration::from_secs(3600), async || {
             for name in names() {
-                let file =
-                    File::create(folder.join(name)).map_err(|e| wait::Permanent(e.to_string()))?;
+                let file = File::create(folder.join(name)).map_err(permanent)?;
                 match file.try_lock() {
                     Ok(()) => return Ok(file),
                     Err(TryLockError::WouldBlock) => {}
-                    Err(TryLockError::Error(error)) => {
-                        return Err(wait::Permanent(error.to_string()).into());
-                    }
+                    Err(TryLockError::Error(error)) => return Err(permanent(error).into()),
                 }
             }
             Err(anyhow!("held by another run"))

@@ -13,7 +13,7 @@ use queueproof_model::yaml;
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
-use super::{Mirrors, Store, conda::Conda, upstream::Upstream};
+use super::{Mirrors, Store, conda, upstream::Upstream};
 use crate::Sources;
 
 const BUILT_IN: &str = include_str!("../fixtures/tools.yaml");
@@ -134,13 +134,13 @@ impl Store {
 
     /// Together if that works, which is quickest, and else one by one.
     async fn install_packages(&self, packages: &[&str], mirrors: &Mirrors) -> Vec<anyhow::Error> {
-        let conda = match Conda::find() {
+        let client = match conda::find() {
             _ if packages.is_empty() => return Vec::new(),
-            Ok(conda) => conda,
+            Ok(client) => client,
             Err(error) => return vec![error],
         };
         let install = async |packages: &[&str]| {
-            self.add_tools(async |prefix| conda.install(packages, mirrors, prefix).await).await
+            self.add_tools(async |to| conda::install(&client, packages, mirrors, to).await).await
         };
         let mut failures = Vec::new();
         if packages.len() == 1 || install(packages).await.is_err() {

@@ -23,5 +23,10 @@ pub enum Defect {
     KeepsFailedCluster,
 }
 
-serde_plain::derive_display_from_serialize!(Defect);
+impl std::fmt::Display for Defect {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 serde_plain::derive_fromstr_from_deserialize!(Defect);

@@ -19,21 +19,14 @@ const READ: [&str; 5] =
 
 /// Runs the operator, inside its pod.
 pub async fn run_apache_operator(defect: Option<Defect>) -> Result<()> {
-    let cluster = Cluster { spark_api: APACHE, ..Cluster::connect()? };
+    let cluster = &Cluster { spark_api: APACHE, ..Cluster::connect()? };
     let uses_kueue = std::env::var("KUEUE_ENABLED").is_ok_and(|it| it == "true");
-    let told = RefCell::default();
+    let told = &RefCell::default();
     let pass = async |view: View| {
         let pods = cluster.read(&["Pod"]).await.inspect_err(|error| eprintln!("{error:#}")).ok();
+        let pods = pods.as_ref();
         for job in view.all("SparkApplication").chain(view.all("SparkCluster")) {
-            let pass = Reconcile {
-                cluster: &cluster,
-                view: &view,
-                pods: pods.as_ref(),
-                job,
-                defect,
-                uses_kueue,
-                told: &told,
-            };
+            let pass = Reconcile { cluster, view: &view, pods, job, defect, uses_kueue, told };
             let outcome = match text(&job["kind"]) {
                 "SparkCluster" => pass.follow_cluster().await,
                 _ => pass.follow_application().await,
