@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::cause::{Cause, Check, Family};
+use crate::cause::{Cause, Check, Family, print_as_serialized};
 
 /// How much a finding weighs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -16,6 +16,8 @@ pub enum Severity {
     /// Worth knowing, and no fault.
     Note,
 }
+
+print_as_serialized!(Severity);
 
 /// One thing that a check found.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -9,7 +9,8 @@ pub use details::*;
 use details::{optional, when};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use table::{causes, print_as_serialized};
+use table::causes;
+pub(crate) use table::print_as_serialized;
 
 use crate::quantity::Quantity;
 
@@ -588,5 +589,5 @@ impl Cause {
     }
 }
 
-print_as_serialized!(CauseCode, Check, Family, crate::finding::Severity);
+print_as_serialized!(CauseCode, Check, Family);
 serde_plain::derive_fromstr_from_deserialize!(Family);

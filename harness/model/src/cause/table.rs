@@ -98,4 +98,4 @@ macro_rules! print_as_serialized {
     )+};
 }
 
-pub(super) use {causes, details, print_as_serialized};
+pub(crate) use {causes, details, print_as_serialized};
