@@ -60,12 +60,17 @@ pub enum State {
 }
 
 /// What an upgrade, or an edit of the queues, does to a Workload of the backlog.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Effect {
+    #[strum(to_string = "would be evicted")]
     Evicted,
+    #[strum(to_string = "would no longer fit its queue")]
     NoLongerFits,
+    #[strum(to_string = "would be charged differently")]
     Recharged,
+    #[strum(to_string = "would be admitted in another order")]
     Reordered,
+    #[strum(to_string = "would be admitted at once")]
     Admitted,
 }
 
@@ -172,12 +177,10 @@ impl ProbeResult {
     }
 
     fn in_words(&self, resource: &str) -> String {
-        let most = match (&self.amount, self.checks.join(" and ")) {
+        let most = match (&self.amount, self.checks.join(" and ").as_str()) {
             (None, _) => format!("no {resource}"),
-            (Some(amount), checks) if checks.is_empty() => format!("{amount} {resource}"),
-            (Some(amount), checks) => {
-                format!("{amount} {resource} after the admission check {checks}")
-            }
+            (Some(most), "") => format!("{most} {resource}"),
+            (Some(most), checks) => format!("{most} {resource} after the admission check {checks}"),
         };
         let flavors =
             Vec::from_iter(self.flavors.iter().map(|(name, took)| format!("{name}: {took}")));
@@ -194,18 +197,6 @@ impl fmt::Display for Standing {
             (State::Stopped, _) => write!(f, "is stopped ({})", self.because),
         }?;
         write!(f, "; alone it {}", self.alone)
-    }
-}
-
-impl fmt::Display for Effect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Evicted => "would be evicted",
-            Self::NoLongerFits => "would no longer fit its queue",
-            Self::Recharged => "would be charged differently",
-            Self::Reordered => "would be admitted in another order",
-            Self::Admitted => "would be admitted at once",
-        })
     }
 }
 

@@ -13,7 +13,7 @@ use queueproof_model::yaml;
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
-use super::{Mirrors, Store, conda::Conda, upstream::Upstream};
+use super::{Mirrors, Store, conda, upstream::Upstream};
 use crate::Sources;
 
 const BUILT_IN: &str = include_str!("../fixtures/tools.yaml");
@@ -50,10 +50,8 @@ impl Tools {
     }
 
     pub fn versions(&self) -> BTreeMap<String, String> {
-        self.0
-            .iter()
-            .filter_map(|(name, tool)| Some((name.clone(), tool.as_ref()?.version.clone())))
-            .collect()
+        let found = self.0.iter().filter_map(|(name, tool)| Some((name, tool.as_ref()?)));
+        found.map(|(name, tool)| (name.clone(), tool.version.clone())).collect()
     }
 }
 
@@ -78,10 +76,8 @@ impl Store {
         let installs = fs::read_dir(self.home.join("tools")).into_iter().flatten().flatten();
         let mut folders: Vec<_> = installs.map(|install| install.path().join("bin")).collect();
         folders.sort();
-        folders.extend(
-            env::split_paths(&env::var_os("PATH").unwrap_or_default())
-                .filter(|it| it.is_absolute()),
-        );
+        let path = env::var_os("PATH").unwrap_or_default();
+        folders.extend(env::split_paths(&path).filter(|it| it.is_absolute()));
         let searches =
             needs.iter().map(async |need| (need.program.clone(), need.find(&folders).await));
         Tools(futures::future::join_all(searches).await.into_iter().collect())
@@ -138,13 +134,13 @@ impl Store {
 
     /// Together if that works, which is quickest, and else one by one.
     async fn install_packages(&self, packages: &[&str], mirrors: &Mirrors) -> Vec<anyhow::Error> {
-        let conda = match Conda::find() {
+        let client = match conda::find() {
             _ if packages.is_empty() => return Vec::new(),
-            Ok(conda) => conda,
+            Ok(client) => client,
             Err(error) => return vec![error],
         };
         let install = async |packages: &[&str]| {
-            self.add_tools(async |prefix| conda.install(packages, mirrors, prefix).await).await
+            self.add_tools(async |to| conda::install(&client, packages, mirrors, to).await).await
         };
         let mut failures = Vec::new();
         if packages.len() == 1 || install(packages).await.is_err() {
@@ -167,9 +163,8 @@ impl Store {
 
 impl Need {
     async fn find(&self, folders: &[PathBuf]) -> Option<Tool> {
-        for path in
-            folders.iter().map(|folder| folder.join(&self.program)).filter(|it| it.is_file())
-        {
+        let Self { program, accepts, .. } = self;
+        for path in folders.iter().map(|folder| folder.join(program)).filter(|it| it.is_file()) {
             let mut command = process::child_command(&path);
             // Helm would otherwise look for plugins in the user's own folders.
             command.args(&self.version_arguments).env_clear().env("HOME", "/nonexistent");
@@ -177,14 +172,12 @@ impl Need {
                 process::output(&mut command, Duration::from_secs(30)).await.unwrap_or_default();
             let mut numbers = said.split(|c: char| !c.is_ascii_digit() && c != '.');
             match numbers.find_map(|it| Version::parse(it).ok()) {
-                Some(version) if self.accepts.matches(&version) => {
+                Some(version) if accepts.matches(&version) => {
                     return Some(Tool { path, version: version.to_string() });
                 }
-                _ => tracing::warn!(
-                    "passing over {}: its version is not {}",
-                    path.display(),
-                    self.accepts
-                ),
+                _ => {
+                    tracing::warn!("passing over {}: its version is not {accepts}", path.display())
+                }
             }
         }
         None
