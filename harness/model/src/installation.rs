@@ -88,7 +88,7 @@ pub fn is_manager(object: &Value) -> bool {
     is_manager_by(|key| object.label(key))
 }
 
-/// The same for an object of which only the labels are at hand.
+/// Whether an object is a manager's, if only its labels are at hand.
 pub fn is_manager_by<'a>(label: impl Fn(&str) -> Option<&'a str>) -> bool {
     label("control-plane") == Some("controller-manager")
         && label("app.kubernetes.io/name") == Some("kueue")

@@ -99,7 +99,7 @@ pub struct ProbeResult {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
-    pub fate: Fate,
+    pub fate: JobOutcome,
     /// What its Workload asks of its queue, if it has one.
     pub charge: Option<String>,
     pub because: String,
@@ -107,7 +107,7 @@ pub struct Attempt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Fate {
+pub enum JobOutcome {
     /// Its first pod is made, and has no gate.
     Starts,
     /// It has quota, and waits for an admission check.
@@ -123,7 +123,7 @@ pub enum Fate {
 
 impl Attempt {
     pub fn has_started(&self) -> bool {
-        matches!(self.fate, Fate::Starts | Fate::AwaitsChecks)
+        matches!(self.fate, JobOutcome::Starts | JobOutcome::AwaitsChecks)
     }
 }
 
@@ -153,7 +153,7 @@ impl Trial {
     /// Kueue stops a running job whose Workload is missing, or is not the one that it would make.
     pub fn restarts(&self) -> bool {
         matches!(self, Self::Spark { before, after, .. } | Self::Job { before, after, is_suspendable: true, .. }
-            if before.fate == Fate::Starts && after.charge.is_some() && before.charge != after.charge)
+            if before.fate == JobOutcome::Starts && after.charge.is_some() && before.charge != after.charge)
     }
 
     /// Before and after, in words.
@@ -203,16 +203,16 @@ impl fmt::Display for Standing {
 impl fmt::Display for Attempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.fate {
-            Fate::Starts => "starts",
-            Fate::AwaitsChecks => "waits for an admission check",
-            Fate::DoesNotFit => "does not fit",
-            Fate::Refused => "is refused",
-            Fate::Fails => "fails",
-            Fate::Hangs => "never starts",
+            JobOutcome::Starts => "starts",
+            JobOutcome::AwaitsChecks => "waits for an admission check",
+            JobOutcome::DoesNotFit => "does not fit",
+            JobOutcome::Refused => "is refused",
+            JobOutcome::Fails => "fails",
+            JobOutcome::Hangs => "never starts",
         })?;
         match &self.charge {
             Some(charge) => write!(f, ", charged {charge}")?,
-            None if self.fate == Fate::Starts => f.write_str(", outside quota")?,
+            None if self.fate == JobOutcome::Starts => f.write_str(", outside quota")?,
             None => {}
         }
         if self.because.is_empty() { Ok(()) } else { write!(f, " ({})", self.because) }

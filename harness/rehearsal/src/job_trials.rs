@@ -11,7 +11,7 @@ use queueproof_model::{
     history::Intent,
     jobs::{self, BATCH_JOB, Controller, POD_GROUP, RAY_CLUSTER},
     object::{Object, STANDS_FOR},
-    trial::{Attempt, Fate, Trial},
+    trial::{Attempt, JobOutcome, Trial},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -35,8 +35,10 @@ pub(super) async fn try_all(lab: &Lab, jobs: &[UserJob], round: &str) -> Result<
     let patience = lab.session.bound.saturating_sub(stale_view).max(stale_view);
     for (number, job) in jobs.iter().enumerate() {
         lab.step(&format!("try {}", job.id)).await?;
-        let hangs =
-            attempts.iter().rev().take_while(|it| it.fate == Fate::Hangs && it.because.is_empty());
+        let hangs = attempts
+            .iter()
+            .rev()
+            .take_while(|it| it.fate == JobOutcome::Hangs && it.because.is_empty());
         let patience =
             if hangs.count() < MOST_HANGS { patience } else { patience.min(stale_view * 2) };
         attempts.push(Try { lab, job, name: format!("job-{number}-{round}") }.run(patience).await?);
@@ -76,15 +78,15 @@ impl Try<'_> {
         lab.session.intend(Intent::Tries(id)).await?;
         let mut attempt = match or_refusal(lab.objects.create_all(&objects).await)? {
             Ok(()) => self.follow(patience).await?,
-            Err(because) => Attempt { fate: Fate::Refused, charge: None, because },
+            Err(because) => Attempt { fate: JobOutcome::Refused, charge: None, because },
         };
-        if is_hopeless && attempt.fate == Fate::Hangs {
+        if is_hopeless && attempt.fate == JobOutcome::Hangs {
             attempt.because = "its sparkVersion has more than three parts".into();
         }
         // A busy manager may not have come to it yet. The judge knows whether it is owed quota.
-        if attempt.fate == Fate::DoesNotFit {
+        if attempt.fate == JobOutcome::DoesNotFit {
             lab.settle().await?;
-            if self.look().await?.fate != Fate::DoesNotFit {
+            if self.look().await?.fate != JobOutcome::DoesNotFit {
                 attempt = self.follow(patience).await?;
             }
         }
@@ -102,9 +104,9 @@ impl Try<'_> {
                 since = Instant::now();
             }
             let seen = last.insert(seen);
-            let may_change = matches!(seen.fate, Fate::DoesNotFit | Fate::AwaitsChecks)
+            let may_change = matches!(seen.fate, JobOutcome::DoesNotFit | JobOutcome::AwaitsChecks)
                 && since.elapsed() <= self.lab.session.stale_view;
-            ensure!(!may_change && seen.fate != Fate::Hangs, "it {seen}");
+            ensure!(!may_change && seen.fate != JobOutcome::Hangs, "it {seen}");
             Ok(())
         };
         let settled = wait::until(&what, patience, is_settled).await;
@@ -132,13 +134,13 @@ impl Try<'_> {
         let workload = workloads.first();
         let reservation = workload.and_then(|it| it.condition("QuotaReserved"));
         let (fate, because) = match (jobs.iter().find_map(jobs::failure), reservation) {
-            _ if has_pod => (Fate::Starts, ""),
-            (Some(failure), _) => (Fate::Fails, failure),
-            (_, Some(it)) if it["status"] != "True" => (Fate::DoesNotFit, it.text("message")),
+            _ if has_pod => (JobOutcome::Starts, ""),
+            (Some(failure), _) => (JobOutcome::Fails, failure),
+            (_, Some(it)) if it["status"] != "True" => (JobOutcome::DoesNotFit, it.text("message")),
             (_, Some(_)) if !workload.is_some_and(|it| it.is("Admitted")) => {
-                (Fate::AwaitsChecks, "")
+                (JobOutcome::AwaitsChecks, "")
             }
-            _ => (Fate::Hangs, ""),
+            _ => (JobOutcome::Hangs, ""),
         };
         let because = because.split_whitespace().collect::<Vec<_>>().join(" ");
         Ok(Attempt { fate, charge: workload.map(charge_of), because })

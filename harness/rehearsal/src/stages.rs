@@ -9,7 +9,7 @@ use queueproof_model::{
     history::{Event, Intent},
     intended::Intended,
     release::Trait,
-    trial::{Attempt, Fate, Trial},
+    trial::{Attempt, JobOutcome, Trial},
 };
 use queueproof_plan::{Plan, SPARK_RESTARTS, TOPOLOGY_NAME};
 use serde_json::Value;
@@ -235,8 +235,9 @@ impl Stages {
     /// A script gets no pass from it, since no job was in the queues to show what it does to running work.
     async fn count_an_attempt_as_new_job(&self, lab: &Lab, attempts: &[Attempt]) -> Result<()> {
         let mut tried = self.loaded.input.jobs.iter().zip(attempts);
-        let admitted = tried
-            .find(|(job, it)| !job.kind.is_spark && it.fate == Fate::Starts && it.charge.is_some());
+        let admitted = tried.find(|(job, it)| {
+            !job.kind.is_spark && it.fate == JobOutcome::Starts && it.charge.is_some()
+        });
         let Some((job, _)) = admitted else { return Ok(()) };
         if self.loaded.wanted.script.is_some() || Manager::read(lab).await?.probe_kind().is_some() {
             return Ok(());

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use queueproof_judge::Policy;
-use queueproof_model::trial::{Attempt, Fate, ProbeResult, Standing, State};
+use queueproof_model::trial::{Attempt, JobOutcome, ProbeResult, Standing, State};
 use serde_json::Value;
 
 use super::*;
@@ -25,7 +25,7 @@ fn results() -> Results {
     report.remarks.push(text());
     let (intake, attempt) = (
         ProbeResult { because: text(), nominal: Some(text()), ..ProbeResult::default() },
-        Attempt { fate: Fate::Refused, charge: None, because: text() },
+        Attempt { fate: JobOutcome::Refused, charge: None, because: text() },
     );
     let standing =
         |state| Standing { state, because: text(), place: Some(1), alone: attempt.clone() };

@@ -3,7 +3,7 @@
 use queueproof_model::{
     history::Event,
     quantity::Quantity,
-    trial::{Effect, Fate, ProbeResult, Trial},
+    trial::{Effect, JobOutcome, ProbeResult, Trial},
 };
 use serde_json::json;
 
@@ -105,7 +105,7 @@ impl BehaviourKept {
                 } else if !after.has_started() {
                     out.note(object, Cause::JobNeverStarted { after: is });
                 } else if before.charge.is_some()
-                    && (after.fate, &after.charge) == (Fate::Starts, &None)
+                    && (after.fate, &after.charge) == (JobOutcome::Starts, &None)
                 {
                     out.violation(object, Cause::JobLeavesQuota { before: was });
                 } else if trial.restarts() {

@@ -1,4 +1,4 @@
-//! The same question as that of `admission-rules`, in the family of release.
+//! Does the history bear out what the scenario claims for a rule about release?
 
 use super::{admission_rules, checker::About};
 

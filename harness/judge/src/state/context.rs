@@ -58,7 +58,7 @@ impl Mode {
     }
 }
 
-/// All that a check may read.
+/// The cluster and the facts about the run that a check may read.
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) manifest: Manifest,

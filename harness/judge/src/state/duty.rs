@@ -39,7 +39,7 @@ impl Duty {
         Self { check, object, cause, bound: Bound::Act, needs_leader: true, round: 0, line: None }
     }
 
-    /// The same, for a duty whose time runs whether or not a manager leads.
+    /// A duty whose time runs whether or not a manager leads.
     pub(crate) fn of_anyone(object: &Id, cause: Cause) -> Self {
         Self { needs_leader: false, ..Self::new(object, cause) }
     }

@@ -4,7 +4,7 @@ use queueproof_judge::{Check, Verdict, forecast::Queues};
 use queueproof_model::{
     history::{Event, Intent},
     object::PROBE_LABEL,
-    trial::{Attempt, Fate, ProbeResult, Standing, State, Trial},
+    trial::{Attempt, JobOutcome, ProbeResult, Standing, State, Trial},
 };
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -64,8 +64,11 @@ fn a_rehearsal_in_which_no_queue_took_a_probe_is_inconclusive() {
 }
 
 fn backlog(change: fn(&mut Standing)) -> Story {
-    let alone =
-        Attempt { fate: Fate::Starts, charge: Some("2 cpu".into()), because: "too large".into() };
+    let alone = Attempt {
+        fate: JobOutcome::Starts,
+        charge: Some("2 cpu".into()),
+        because: "too large".into(),
+    };
     let before = Standing { state: State::Waits, because: "drained".into(), place: Some(1), alone };
     let (object, workload, mut after) =
         ("Flow/team/etl".into(), "Workload/team/a".into(), before.clone());
@@ -128,14 +131,14 @@ fn a_queue_that_admitted_nothing_before_is_a_note_and_exercises_nothing() {
 }
 
 #[rstest]
-#[case((Fate::Starts, None), (Fate::DoesNotFit, Some("9 cpu")), &["violation", "note"])]
-#[case((Fate::Starts, None), (Fate::Refused, None), &["violation"])]
-#[case((Fate::Starts, None), (Fate::Starts, Some("3 cpu")), &["note"])]
-#[case((Fate::Starts, Some("3 cpu")), (Fate::Starts, Some("3 cpu")), &[])]
-#[case((Fate::Fails, None), (Fate::Fails, None), &["note"])]
+#[case((JobOutcome::Starts, None), (JobOutcome::DoesNotFit, Some("9 cpu")), &["violation", "note"])]
+#[case((JobOutcome::Starts, None), (JobOutcome::Refused, None), &["violation"])]
+#[case((JobOutcome::Starts, None), (JobOutcome::Starts, Some("3 cpu")), &["note"])]
+#[case((JobOutcome::Starts, Some("3 cpu")), (JobOutcome::Starts, Some("3 cpu")), &[])]
+#[case((JobOutcome::Fails, None), (JobOutcome::Fails, None), &["note"])]
 fn an_application_that_started_must_start(
-    #[case] before: (Fate, Option<&str>),
-    #[case] after: (Fate, Option<&str>),
+    #[case] before: (JobOutcome, Option<&str>),
+    #[case] after: (JobOutcome, Option<&str>),
     #[case] weights: &[&str],
 ) {
     let [before, after] = [before, after].map(|(fate, charge)| Attempt {
@@ -155,21 +158,19 @@ fn an_application_that_started_must_start(
 }
 
 #[rstest]
-#[case::the_same((Fate::Starts, Some("3 cpu")), true, &[])]
-#[case::no_longer_fits((Fate::DoesNotFit, Some("3 cpu")), true, &["violation"])]
-#[case::refused((Fate::Refused, None), false, &["violation"])]
-#[case::outside_quota((Fate::Starts, None), false, &["violation"])]
-#[case::restarted_for_its_charge((Fate::Starts, Some("4 cpu")), true, &["violation"])]
-#[case::gated_pods_are_not_restarted((Fate::Starts, Some("4 cpu")), false, &[])]
+#[case::the_same((JobOutcome::Starts, Some("3 cpu")), true, &[])]
+#[case::no_longer_fits((JobOutcome::DoesNotFit, Some("3 cpu")), true, &["violation"])]
+#[case::refused((JobOutcome::Refused, None), false, &["violation"])]
+#[case::outside_quota((JobOutcome::Starts, None), false, &["violation"])]
+#[case::restarted_for_its_charge((JobOutcome::Starts, Some("4 cpu")), true, &["violation"])]
+#[case::gated_pods_are_not_restarted((JobOutcome::Starts, Some("4 cpu")), false, &[])]
 fn a_job_that_was_admitted_must_be_so_again(
-    #[case] after: (Fate, Option<&str>),
+    #[case] after: (JobOutcome, Option<&str>),
     #[case] is_suspendable: bool,
     #[case] weights: &[&str],
 ) {
-    let [before, after] = [(Fate::Starts, Some("3 cpu")), after].map(|(fate, charge)| Attempt {
-        fate,
-        charge: charge.map(Into::into),
-        because: String::new(),
+    let [before, after] = [(JobOutcome::Starts, Some("3 cpu")), after].map(|(fate, charge)| {
+        Attempt { fate, charge: charge.map(Into::into), because: String::new() }
     });
     let (object, alike) = ("RayJob/team/tune".into(), Vec::new());
     let trial = Trial::Job { object, alike, is_suspendable, may_be_running: true, before, after };

@@ -6,7 +6,7 @@ use queueproof_model::{
     history::Event,
     jobs::SPARK_FRAMEWORK,
     object::{Object, ObjectId},
-    trial::{Attempt, Fate, Trial},
+    trial::{Attempt, JobOutcome, Trial},
 };
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -141,7 +141,7 @@ fn a_job_that_was_being_deleted_loses_its_quota_by_the_upgrade(
 #[test]
 fn an_application_that_may_be_running_and_will_restart_fails_a_rehearsal() {
     let attempt = |charge: Option<&str>| Attempt {
-        fate: Fate::Starts,
+        fate: JobOutcome::Starts,
         charge: charge.map(Into::into),
         because: String::new(),
     };

@@ -14,7 +14,7 @@ use queueproof_judge::forecast::{Queues, Sizes, covered_resources, leading_resou
 use queueproof_lab::{Job, Lab};
 use queueproof_model::{
     object::{Object, PROBE_LABEL, put},
-    trial::{Attempt, Fate, ProbeResult, Trial},
+    trial::{Attempt, JobOutcome, ProbeResult, Trial},
 };
 use serde_json::{Value, json};
 pub(super) use {
@@ -212,14 +212,19 @@ pub(super) async fn offer_each(
     let round = Round::new(lab, &name).await?;
     let offer = async |tree: &[&Value], place: usize| {
         let (mut offers, it) = (ProbeWorkloads::new(&round), tree[place]);
-        let attempt =
-            match offers.submit_spec(it.namespace(), it["spec"].clone(), Wait::ForReason).await? {
-                Answer::Reserved { charge, checks, .. } => {
-                    let fate = if checks.is_empty() { Fate::Starts } else { Fate::AwaitsChecks };
-                    Attempt { fate, charge: Some(charge), because: String::new() }
-                }
-                Answer::Waits(because) => Attempt { fate: Fate::DoesNotFit, charge: None, because },
-            };
+        let attempt = match offers
+            .submit_spec(it.namespace(), it["spec"].clone(), Wait::ForReason)
+            .await?
+        {
+            Answer::Reserved { charge, checks, .. } => {
+                let fate =
+                    if checks.is_empty() { JobOutcome::Starts } else { JobOutcome::AwaitsChecks };
+                Attempt { fate, charge: Some(charge), because: String::new() }
+            }
+            Answer::Waits(because) => {
+                Attempt { fate: JobOutcome::DoesNotFit, charge: None, because }
+            }
+        };
         offers.withdraw().await.map(|()| attempt)
     };
     in_turns(workloads.into_iter().map(|it| (round.queues.root_for(it), it)), offer).await

@@ -58,7 +58,7 @@ pub(super) struct InClusterQueue {
     pub(super) holders: BTreeSet<(i64, Id)>,
 }
 
-/// All that a Workload is filed by.
+/// The fields of a Workload by which it is filed.
 #[derive(PartialEq)]
 struct Entry<'a> {
     id: &'a Id,

@@ -307,7 +307,7 @@ impl Cluster {
         Some(unix_ms.saturating_sub(self.epoch_ms?))
     }
 
-    /// The same, where a time before recording began counts as its start.
+    /// A time of the manager's by the recorder's clock, or 0 if it is from before recording began.
     pub(crate) fn ms_from_start(&self, unix_ms: i64) -> Option<u64> {
         Some(self.ms_at(unix_ms)?.max(0).unsigned_abs())
     }

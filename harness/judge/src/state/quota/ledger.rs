@@ -50,7 +50,7 @@ impl Ledger {
         Self { tree, is_emptied: false, used: BTreeMap::new(), shared: None }
     }
 
-    /// The same ledger, which is now cheap to copy however many changes it holds.
+    /// Makes the ledger cheap to copy, however many changes it holds.
     pub(crate) fn into_shared(self) -> Self {
         assert!(self.shared.is_none(), "a ledger is shared only once");
         Self { shared: Some(self.used.into()), used: BTreeMap::new(), ..self }
