@@ -29,26 +29,15 @@ pub(crate) fn scenario() -> Scenario {
 
 async fn cases(bench: &RuleLab<'_>, is_upgraded: bool) -> Result<()> {
     let when = if is_upgraded { "after the upgrade" } else { "before the upgrade" };
-    bench
-        .case("C1", &format!("work that is not ready, {when}"), async |case| {
-            unready(case, is_upgraded).await
-        })
-        .await?;
-    bench
-        .case("C2", &format!("Ray's submitter sidecar, {when}"), async |case| {
-            ray(case, is_upgraded).await
-        })
-        .await?;
-    bench
-        .case("C3", &format!("a job with no priority class, {when}"), async |case| {
-            priority(case, is_upgraded).await
-        })
-        .await?;
-    bench
-        .case("C4", &format!("a v1beta1 manifest, {when}"), async |case| {
-            old_manifest(case, is_upgraded).await
-        })
-        .await
+    let about = |what| format!("{what}, {when}");
+    let unready = async |case: &Case| unready(case, is_upgraded).await;
+    bench.case("C1", &about("work that is not ready"), unready).await?;
+    let ray = async |case: &Case| ray(case, is_upgraded).await;
+    bench.case("C2", &about("Ray's submitter sidecar"), ray).await?;
+    let priority = async |case: &Case| priority(case, is_upgraded).await;
+    bench.case("C3", &about("a job with no priority class"), priority).await?;
+    let old_manifest = async |case: &Case| old_manifest(case, is_upgraded).await;
+    bench.case("C4", &about("a v1beta1 manifest"), old_manifest).await
 }
 
 async fn unready(case: &Case<'_>, is_upgraded: bool) -> Result<()> {
@@ -58,7 +47,7 @@ async fn unready(case: &Case<'_>, is_upgraded: bool) -> Result<()> {
     case.submit(&job).await?;
     case.see(job.pod()).await?;
     case.will_stop(&job).await?;
-    case.backdate(&job).await?;
+    case.lab().jobs.backdate(&job).await?;
     if is_upgraded {
         case.see(evicted).await?;
     } else {

@@ -8,7 +8,12 @@ use queueproof_lab::{
     Platform,
 };
 
-use crate::{releases::*, seed::copies_of_the_seed, tenants::Tenants};
+use crate::{
+    queues::{add_defaults, one_busy_project},
+    releases::*,
+    seed::copies_of_the_seed,
+    tenants::Tenants,
+};
 
 pub(crate) const OWN_PLATFORM: &str = "The platform chart and the phases are queueproof's own, written from Hopsworks' public runbook.";
 
@@ -34,11 +39,22 @@ pub(crate) fn checks_of_a_busy_upgrade() -> Vec<Check> {
     ]
 }
 
-pub(crate) async fn busy_platform<'a>(
-    lab: &'a Lab,
-    version: &str,
-) -> Result<(Platform<'a>, Tenants)> {
-    crowded_platform(lab, version, 1).await
+/// A platform with one running Job.
+pub(crate) async fn small_platform<'a>(lab: &'a Lab, version: &str) -> Result<Platform<'a>> {
+    let platform = Platform::install(lab, version).await?;
+    one_busy_project(lab).await?;
+    lab.checkpoint("bundled", BUNDLED).await.map(|()| platform)
+}
+
+/// A Kueue that is installed gets the default queues and one running Job, and then a checkpoint.
+pub(crate) async fn make_busy(lab: &Lab, release: &str) -> Result<()> {
+    add_defaults(lab).await?;
+    one_busy_project(lab).await?;
+    lab.checkpoint("before", release).await
+}
+
+pub(crate) async fn busy_platform(lab: &Lab) -> Result<(Platform<'_>, Tenants)> {
+    crowded_platform(lab, "5.1", 1).await
 }
 
 pub(crate) async fn crowded_platform<'a>(

@@ -18,7 +18,7 @@ pub(crate) const CHECKS: &[Check] = &[
 ];
 
 pub(crate) fn scenarios() -> [Scenario; 3] {
-    [by_helm(), rendered(), exported()]
+    [by_helm(), rendered(), exported()].map(|it| it.needs(Needs::RealSubjects).remark(OWN_PLATFORM))
 }
 
 pub(crate) fn kueue() -> Kueue {
@@ -34,6 +34,12 @@ pub(crate) async fn platform_with_projects(lab: &Lab) -> Result<Platform<'_>> {
     lab.start_running(job("etl")).await?;
     lab.checkpoint("installed", TARGET).await?;
     Ok(platform)
+}
+
+pub(crate) async fn end_with_spark_jobs(operator: &Operator<'_>) -> Result<()> {
+    operator.until_serving().await?;
+    SparkUsers::run_all_queued(operator.lab).await?;
+    operator.lab.checkpoint("end", TARGET).await
 }
 
 fn by_helm() -> Scenario {
@@ -52,13 +58,9 @@ fn by_helm() -> Scenario {
         kueue().install(lab).await?;
         lab.checkpoint("reinstalled", TARGET).await?;
 
-        operator.until_serving().await?;
-        SparkUsers::run_all_queued(lab).await?;
-        lab.checkpoint("end", TARGET).await
+        end_with_spark_jobs(&operator).await
     })
-    .needs(Needs::RealSubjects)
     .requires(CHECKS)
-    .remark(OWN_PLATFORM)
 }
 
 fn rendered() -> Scenario {
@@ -70,13 +72,9 @@ fn rendered() -> Scenario {
 
         lab.step("sync again").await?;
         kueue().install_rendered(lab).await?;
-        operator.until_serving().await?;
-        SparkUsers::run_all_queued(lab).await?;
-        lab.checkpoint("end", TARGET).await
+        end_with_spark_jobs(&operator).await
     })
-    .needs(Needs::RealSubjects)
     .requires(CHECKS)
-    .remark(OWN_PLATFORM)
 }
 
 fn exported() -> Scenario {
@@ -104,7 +102,5 @@ fn exported() -> Scenario {
             .await?;
         lab.probe(&[job("after-rebuild")]).await
     })
-    .needs(Needs::RealSubjects)
     .requires(&[ObjectsKept, MeaningKept, QueuesStayActive, WithinQuota])
-    .remark(OWN_PLATFORM)
 }

@@ -3,7 +3,9 @@
 mod apache;
 pub mod bench;
 mod bugs;
+mod cases;
 mod changes;
+mod expected;
 mod faults;
 mod files;
 mod gitops;

@@ -1,12 +1,11 @@
 //! Queues to start from, on any release.
 
 use anyhow::Result;
+pub(crate) use queueproof_lab::steps::nodes::{RACK, ZONE};
 use queueproof_lab::{Job, Lab};
 use serde_json::{Value, json};
 
 pub(crate) const REGION: &str = "cloud.provider.com/region";
-pub(crate) const ZONE: &str = "cloud.provider.com/zone";
-pub(crate) const RACK: &str = "cloud.provider.com/rack";
 /// The name of the platform's default ClusterQueue, and of each project's LocalQueue for it.
 pub(crate) const OTHER: &str = "other";
 pub(crate) const PROJECTS: [&str; 6] =
@@ -22,28 +21,34 @@ pub(crate) async fn add_flavor(lab: &Lab, name: &str, spec: Value) -> Result<()>
     lab.create(&format!("ResourceFlavor/{name}"), json!({"spec": spec})).await
 }
 
-/// A ClusterQueue for every namespace, and a LocalQueue of the same name in one.
+/// A ClusterQueue for every namespace, with this much CPU in each flavor, and a LocalQueue of the
+/// same name in one.
 pub(crate) async fn add_queue(
     lab: &Lab,
-    namespace: &str,
+    home: &str,
+    name: &str,
+    cpu: &[(&str, &str)],
+) -> Result<()> {
+    add_queue_with(lab, home, name, json!({"resourceGroups": quota(cpu)})).await
+}
+
+pub(crate) async fn add_queue_with(
+    lab: &Lab,
+    home: &str,
     name: &str,
     mut spec: Value,
 ) -> Result<()> {
     spec["namespaceSelector"] = json!({});
     lab.create(&format!("ClusterQueue/{name}"), json!({"spec": spec})).await?;
-    lab.create(&format!("LocalQueue/{namespace}/{name}"), json!({"spec": {"clusterQueue": name}}))
-        .await
+    lab.create(&format!("LocalQueue/{home}/{name}"), json!({"spec": {"clusterQueue": name}})).await
 }
 
 /// What the platform would make, for a cluster that has none: all the quota is the Cohort's.
 pub(crate) async fn add_defaults(lab: &Lab) -> Result<()> {
     lab.step("make the default queues").await?;
     add_flavor(lab, "default-flavor", json!({"nodeLabels": {REGION: "europe"}})).await?;
-    lab.create(
-        "Cohort/cluster",
-        json!({"spec": {"resourceGroups": quota(&[("default-flavor", "8")])}}),
-    )
-    .await?;
+    let spec = json!({"resourceGroups": quota(&[("default-flavor", "8")])});
+    lab.create("Cohort/cluster", json!({"spec": spec})).await?;
     let spec = json!({"cohortName": "cluster", "namespaceSelector": {}, "resourceGroups": quota(&[("default-flavor", "0")])});
     lab.create("ClusterQueue/other", json!({"spec": spec})).await
 }
@@ -79,7 +84,7 @@ pub(crate) async fn add_checked_queue(lab: &Lab) -> Result<()> {
     activate_check(lab, "budget").await?;
     let spec =
         json!({"admissionChecks": ["budget"], "resourceGroups": quota(&[("default-flavor", "4")])});
-    add_queue(lab, "analytics", "invoicing", spec).await
+    add_queue_with(lab, "analytics", "invoicing", spec).await
 }
 
 /// A Workload with no job, in a queue that does not exist.

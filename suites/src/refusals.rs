@@ -16,33 +16,19 @@ use crate::{hops::*, queues::*, releases::*, settings::on_external_kueue};
 const SETTINGS: &str = "ConfigMap/hopsworks/platform-settings";
 
 pub(crate) fn scenarios() -> [Scenario; 5] {
-    let all = [BUNDLED, BRIDGE, TARGET];
+    let [to_bridge, all, from_bridge]: [&[&str]; 3] =
+        [&[BUNDLED, BRIDGE], &[BUNDLED, BRIDGE, TARGET], &[BRIDGE, TARGET]];
+    let unfinished = "upgrade-kueue refuses a migration that is not finished";
+    let unsafe_start =
+        "upgrade-kueue refuses a failed release, an old configuration and a downgrade";
+    let uncovered = "upgrade-kueue refuses a disk budget that some queues do not cover";
+    let render = "When platform 5.3 refuses to render";
     [
-        Scenario::new("refuse-preflight", "What preflight refuses", &[BUNDLED, BRIDGE], preflight),
-        Scenario::new(
-            "refuse-platform-chart",
-            "When platform 5.3 refuses to render",
-            &[BUNDLED, BRIDGE],
-            platform_chart,
-        ),
-        Scenario::new(
-            "refuse-upgrade-too-early",
-            "upgrade-kueue refuses a migration that is not finished",
-            &all,
-            too_early,
-        ),
-        Scenario::new(
-            "refuse-upgrade-kueue",
-            "upgrade-kueue refuses a failed release, an old configuration and a downgrade",
-            &all[1..],
-            upgrade_kueue,
-        ),
-        Scenario::new(
-            "refuse-disk-policy",
-            "upgrade-kueue refuses a disk budget that some queues do not cover",
-            &all[1..],
-            disk_policy,
-        ),
+        Scenario::new("refuse-preflight", "What preflight refuses", to_bridge, preflight),
+        Scenario::new("refuse-platform-chart", render, to_bridge, platform_chart),
+        Scenario::new("refuse-upgrade-too-early", unfinished, all, too_early),
+        Scenario::new("refuse-upgrade-kueue", unsafe_start, from_bridge, upgrade_kueue),
+        Scenario::new("refuse-disk-policy", uncovered, from_bridge, disk_policy),
     ]
     .map(|it| it.needs(Needs::RealSubjects).requires(&[RefusalsHold]).remark(OWN_PLATFORM))
 }
@@ -53,25 +39,16 @@ async fn refuses(lab: &Lab, migration: &Migration<'_>, phase: Phase, words: &str
 
 /// Leaves the platform's release in the state `failed`.
 async fn fail_an_upgrade(platform: &Platform<'_>, version: &str) -> Result<()> {
-    ensure!(
-        platform.set(version, "labels", json!({"not a key": ""})).await.is_err(),
-        "the upgrade did not fail"
-    );
+    let outcome = platform.set(version, "labels", json!({"not a key": ""})).await;
+    ensure!(outcome.is_err(), "the upgrade did not fail");
     Ok(())
 }
 
 async fn preflight(lab: &Lab) -> Result<()> {
-    let platform = Platform::install(lab, "5.1").await?;
-    one_busy_project(lab).await?;
-    lab.checkpoint("bundled", BUNDLED).await?;
+    let platform = small_platform(lab, "5.1").await?;
     let strict = Migration::new(&platform, BRIDGE, TARGET)?;
-    refuses(
-        lab,
-        &strict,
-        Preflight,
-        "admitted work has not finished: Workload/analytics/job-etl-*",
-    )
-    .await?;
+    let words = "admitted work has not finished: Workload/analytics/job-etl-*";
+    refuses(lab, &strict, Preflight, words).await?;
 
     let migration = runbook(&platform)?;
     for (tool, map, key) in [
@@ -92,9 +69,7 @@ async fn preflight(lab: &Lab) -> Result<()> {
 
 async fn platform_chart(lab: &Lab) -> Result<()> {
     lab.refuses("no Kueue serves kueue.x-k8s.io/v1beta2*", Platform::install(lab, "5.3")).await?;
-    let platform = Platform::install(lab, "5.1").await?;
-    one_busy_project(lab).await?;
-    lab.checkpoint("bundled", BUNDLED).await?;
+    let platform = small_platform(lab, "5.1").await?;
     lab.refuses("the bundled Kueue still runs*", platform.upgrade("5.3")).await?;
 
     let migration = runbook(&platform)?.enabling("5.3");
@@ -105,17 +80,12 @@ async fn platform_chart(lab: &Lab) -> Result<()> {
     migration.run(&MOVE[4..]).await?;
     until_topologies_are_held(&lab.session).await?;
     lab.checkpoint("external", BRIDGE).await?;
-    lab.refuses(
-        "this version bundles no Kueue*",
-        platform.set("5.3", "hw-kueue.kueue.enabled", true),
-    )
-    .await
+    let bundle = platform.set("5.3", "hw-kueue.kueue.enabled", true);
+    lab.refuses("this version bundles no Kueue*", bundle).await
 }
 
 async fn too_early(lab: &Lab) -> Result<()> {
-    let platform = Platform::install(lab, "5.1").await?;
-    one_busy_project(lab).await?;
-    lab.checkpoint("bundled", BUNDLED).await?;
+    let platform = small_platform(lab, "5.1").await?;
     let migration = runbook(&platform)?.enabling("5.3");
     refuses(lab, &migration, UpgradeKueue, "platform 5.1 still bundles Kueue 0.12.2*").await?;
 
@@ -136,13 +106,8 @@ async fn upgrade_kueue(lab: &Lab) -> Result<()> {
     let platform = on_external_kueue(lab, &kueue, json!({})).await?;
     until_topologies_are_held(&lab.session).await?;
     let migration = runbook(&platform)?;
-    refuses(
-        lab,
-        &migration,
-        UpgradeKueue,
-        "the manager's configuration is *v1beta1*, and must be v1beta2",
-    )
-    .await?;
+    let words = "the manager's configuration is *v1beta1*, and must be v1beta2";
+    refuses(lab, &migration, UpgradeKueue, words).await?;
 
     Kueue::new(BRIDGE).replacing_config().install(lab).await?;
     fail_an_upgrade(&platform, "5.3").await?;
@@ -151,26 +116,15 @@ async fn upgrade_kueue(lab: &Lab) -> Result<()> {
     platform.upgrade("5.3").await?;
     migration.run(&[UpgradeKueue]).await?;
     lab.checkpoint("upgraded", TARGET).await?;
-    refuses(
-        lab,
-        &Migration::new(&platform, BRIDGE, BRIDGE)?,
-        UpgradeKueue,
-        "Kueue 0.20.* runs, so 0.18.1 would be a downgrade",
-    )
-    .await
+    let back = Migration::new(&platform, BRIDGE, BRIDGE)?;
+    refuses(lab, &back, UpgradeKueue, "Kueue 0.20.* runs, so 0.18.1 would be a downgrade").await
 }
 
 async fn disk_policy(lab: &Lab) -> Result<()> {
     let platform =
         on_external_kueue(lab, &Kueue::new(BRIDGE), json!({"ephemeral-storage": "100Gi"})).await?;
     for name in ["first", "second"] {
-        add_queue(
-            lab,
-            "analytics",
-            name,
-            json!({"resourceGroups": quota(&[("default-flavor", "1")])}),
-        )
-        .await?;
+        add_queue(lab, "analytics", name, &[("default-flavor", "1")]).await?;
     }
     until_topologies_are_held(&lab.session).await?;
     lab.checkpoint("mixed", BRIDGE).await?;

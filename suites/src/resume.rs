@@ -1,6 +1,7 @@
 //! The migration is stopped or hit, and run again. Each story must end as `upgrade-5.1` does.
 
 use anyhow::Result;
+use itertools::Itertools;
 use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Fault, Lab, Migration, Needs,
@@ -12,34 +13,21 @@ use crate::{hops::*, queues::*, releases::*};
 
 pub(crate) fn scenarios() -> [Scenario; 7] {
     let sweep = |name: &str, phases: &'static [Phase]| {
-        let about = format!(
-            "Stopped after each write of {}",
-            Vec::from_iter(phases.iter().map(Phase::to_string)).join(", ")
-        );
+        let about = format!("Stopped after each write of {}", phases.iter().join(", "));
         let run = async move |migration: &Migration<'_>, phase| match phases.contains(&phase) {
             true => migration.stop_after_each_write(phase).await,
             false => migration.run(&[phase]).await,
         };
         interrupted(&format!("sweep-{name}"), &about, run).needs(Needs::RealSubjects).nightly()
     };
+    let stops = "Seven phases are stopped once each, and the runbook is run again";
+    let kills = "The manager is killed in the middle of two phases";
+    let restarts = "The API server is restarted in the middle of three phases";
     [
-        interrupted(
-            "sample",
-            "Seven phases are stopped once each, and the runbook is run again",
-            stopped_once,
-        ),
-        interrupted(
-            "manager-killed",
-            "The manager is killed in the middle of two phases",
-            manager_killed,
-        )
-        .needs(Needs::RealSubjects),
-        interrupted(
-            "api-server-restarted",
-            "The API server is restarted in the middle of three phases",
-            api_server_restarted,
-        )
-        .needs(Needs::RealSubjects),
+        interrupted("sample", stops, stopped_once),
+        interrupted("manager-killed", kills, manager_killed).needs(Needs::RealSubjects),
+        interrupted("api-server-restarted", restarts, api_server_restarted)
+            .needs(Needs::RealSubjects),
         job_in_the_gap(),
         sweep(
             "move",
@@ -57,7 +45,7 @@ fn interrupted(
     run: impl AsyncFn(&Migration, Phase) -> Result<()> + Copy + 'static,
 ) -> Scenario {
     Scenario::new(&format!("resume-{name}"), about, &[BUNDLED, BRIDGE, TARGET], async move |lab| {
-        let (platform, tenants) = busy_platform(lab, "5.1").await?;
+        let (platform, tenants) = busy_platform(lab).await?;
         let migration = runbook(&platform)?;
         move_to_external_kueue(lab, &tenants, async |phase| run(&migration, phase).await).await?;
         run(&migration, ExportQueues).await?;
@@ -120,9 +108,7 @@ fn job_in_the_gap() -> Scenario {
 }
 
 async fn in_the_gap(lab: &Lab) -> Result<()> {
-    let platform = Platform::install(lab, "5.1").await?;
-    one_busy_project(lab).await?;
-    lab.checkpoint("bundled", BUNDLED).await?;
+    let platform = small_platform(lab, "5.1").await?;
     let migration = runbook(&platform)?;
     migration.run(&MOVE[..3]).await?;
     lab.step("submit a job while no Kueue runs").await?;

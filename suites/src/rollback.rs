@@ -11,31 +11,21 @@ use crate::{hops::*, releases::*};
 /// From here on Helm cannot go back, because the bundled Kueue's Cohorts and Topologies are gone.
 const POINT_OF_NO_RETURN: Phase = ReplaceAlphaCrds;
 
-fn all_phases() -> Vec<Phase> {
-    [&MOVE[..], &[Verify, ExportQueues, UpgradeKueue]].concat()
-}
-
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
-    (0..all_phases().len()).map(after)
+    let all = [&MOVE[..], &[Verify, ExportQueues, UpgradeKueue]].concat();
+    (0..all.len()).map(move |last| after(all[..=last].to_vec()))
 }
 
-fn after(last: usize) -> Scenario {
-    let phases = all_phases();
-    let by_helm = !phases[..=last].contains(&POINT_OF_NO_RETURN);
-    let about = format!(
-        "Given up after {}, {}",
-        phases[last],
-        if by_helm { "by helm rollback" } else { "from a snapshot of etcd" }
-    );
-    let releases = if phases[last] == UpgradeKueue {
-        &[BUNDLED, BRIDGE, TARGET][..]
-    } else {
-        &[BUNDLED, BRIDGE]
-    };
-    Scenario::new(&format!("rollback-{}", phases[last]), &about, releases, async move |lab| {
-        let (platform, tenants) = busy_platform(lab, "5.1").await?;
+fn after(phases: Vec<Phase>) -> Scenario {
+    let (last, by_helm) = (phases[phases.len() - 1], !phases.contains(&POINT_OF_NO_RETURN));
+    let how = if by_helm { "by helm rollback" } else { "from a snapshot of etcd" };
+    let about = format!("Given up after {last}, {how}");
+    let releases: &[_] =
+        if last == UpgradeKueue { &[BUNDLED, BRIDGE, TARGET] } else { &[BUNDLED, BRIDGE] };
+    Scenario::new(&format!("rollback-{last}"), &about, releases, async move |lab| {
+        let (platform, tenants) = busy_platform(lab).await?;
         let (migration, snapshot) = (runbook(&platform)?, lab.snapshot(BUNDLED).await?);
-        for &phase in &all_phases()[..=last] {
+        for &phase in &phases {
             if phase == UpgradeKueue {
                 platform.upgrade("5.3").await?;
             }

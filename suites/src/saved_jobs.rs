@@ -65,10 +65,8 @@ impl SavedJob {
     /// One run of the job, as a platform that has these rules submits it.
     pub(crate) fn submitted(&self, run: &str, rules: &[Rule], project_queue: &str) -> Result<Job> {
         let has = |rule| rules.contains(&rule);
-        let is_dynamic = self
-            .properties
-            .get(DYNAMIC_ALLOCATION)
-            .is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        let own_property = self.properties.get(DYNAMIC_ALLOCATION);
+        let is_dynamic = own_property.is_some_and(|it| it.eq_ignore_ascii_case("true"));
         ensure!(
             !(is_dynamic && has(Rule::NoDynamicProperty)),
             "error 130082: {} sets {DYNAMIC_ALLOCATION}, and a queued job has a fixed number of executors",
@@ -85,10 +83,9 @@ impl SavedJob {
                 job.with("spec.executor.instances", least.max(1))
             }
             Executors::Between(least, most) => {
-                job.with("spec.executor.instances", least.max(1)).with(
-                    "spec.dynamicAllocation",
-                    json!({"enabled": true, "minExecutors": least, "maxExecutors": most}),
-                )
+                let dynamic = json!({"enabled": true, "minExecutors": least, "maxExecutors": most});
+                job.with("spec.executor.instances", least.max(1))
+                    .with("spec.dynamicAllocation", dynamic)
             }
         };
         let job = self.properties.iter().fold(job, |job, (key, value)| job.conf(key, value));

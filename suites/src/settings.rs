@@ -8,45 +8,21 @@ use serde_json::{Value, json};
 use crate::{hops::*, queues::*, releases::*};
 
 pub(crate) fn scenarios() -> [Scenario; 5] {
-    let releases = [BRIDGE, TARGET];
+    let own = "The release's own values and configuration are kept";
+    let topology = "Topology-aware scheduling stays off, with the gates that depend on it";
+    let excluded = "Disk that no queue budgets is left out of quota";
+    let ignored = "Under IgnoreUndeclared nothing is excluded, or Kueue would not start";
+    let (budgeted, releases) = ("A budget for disk stays in force", &[BRIDGE, TARGET]);
     [
-        Scenario::new(
-            "settings-own-values",
-            "The release's own values and configuration are kept",
-            &releases,
-            own_values,
-        ),
-        Scenario::new(
-            "settings-topology-off",
-            "Topology-aware scheduling stays off, with the gates that depend on it",
-            &releases,
-            topology_off,
-        ),
-        Scenario::new(
-            "settings-disk-excluded",
-            "Disk that no queue budgets is left out of quota",
-            &releases,
-            disk_excluded,
-        ),
-        Scenario::new(
-            "settings-disk-budgeted",
-            "A budget for disk stays in force",
-            &releases,
-            disk_budgeted,
-        )
-        .requires(&[HeldBack]),
-        Scenario::new(
-            "settings-disk-ignored",
-            "Under IgnoreUndeclared nothing is excluded, or Kueue would not start",
-            &releases,
-            disk_ignored,
-        ),
+        Scenario::new("settings-own-values", own, releases, own_values),
+        Scenario::new("settings-topology-off", topology, releases, topology_off),
+        Scenario::new("settings-disk-excluded", excluded, releases, disk_excluded),
+        Scenario::new("settings-disk-budgeted", budgeted, releases, disk_budgeted)
+            .requires(&[HeldBack]),
+        Scenario::new("settings-disk-ignored", ignored, releases, disk_ignored),
     ]
-    .map(|it| {
-        it.needs(Needs::RealSubjects)
-            .requires(&[SettingsKept, WorkUndisturbed, StartedInTime])
-            .remark(OWN_PLATFORM)
-    })
+    .map(|it| it.needs(Needs::RealSubjects).remark(OWN_PLATFORM))
+    .map(|it| it.requires(&[SettingsKept, WorkUndisturbed, StartedInTime]))
 }
 
 /// Platform 5.3 on this Kueue, with one running Job. `more_quota` is added to the default Cohort's.
@@ -56,12 +32,8 @@ pub(crate) async fn on_external_kueue<'a>(
     more_quota: Value,
 ) -> Result<Platform<'a>> {
     kueue.install(lab).await?;
-    let platform = Platform::install_with(
-        lab,
-        "5.3",
-        &json!({"hw-kueue": {"defaults": {"quota": more_quota}}}),
-    )
-    .await?;
+    let values = json!({"hw-kueue": {"defaults": {"quota": more_quota}}});
+    let platform = Platform::install_with(lab, "5.3", &values).await?;
     one_busy_project(lab).await?;
     lab.checkpoint("external", BRIDGE).await?;
     Ok(platform)
@@ -88,17 +60,12 @@ async fn own_values(lab: &Lab) -> Result<()> {
 }
 
 async fn topology_off(lab: &Lab) -> Result<()> {
-    let platform = on_external_kueue(
-        lab,
-        &Kueue::new(BRIDGE).gate("TopologyAwareScheduling", false),
-        json!({}),
-    )
-    .await?;
+    let kueue = Kueue::new(BRIDGE).gate("TopologyAwareScheduling", false);
+    let platform = on_external_kueue(lab, &kueue, json!({})).await?;
     // With the feature on, this queue would be inactive for want of its Topology.
     add_flavor(lab, "racks", json!({"nodeLabels": {REGION: "europe"}, "topologyName": "absent"}))
         .await?;
-    add_queue(lab, "analytics", "racks", json!({"resourceGroups": quota(&[("racks", "1")])}))
-        .await?;
+    add_queue(lab, "analytics", "racks", &[("racks", "1")]).await?;
     lab.probe(&[job("before").queue("racks")]).await?;
     lab.checkpoint("before", BRIDGE).await?;
     upgrade_and_run(lab, &platform, job("after").queue("racks")).await

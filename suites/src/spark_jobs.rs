@@ -1,8 +1,9 @@
 //! Spark jobs to start from. Each has a driver and two executors, or a master and two workers.
 
+use queueproof_api::Kind;
 use queueproof_lab::{
     Job,
-    rules::{Case, QUEUE},
+    rules::{Case, Predicate, QUEUE},
 };
 use serde_json::{Value, json};
 
@@ -10,10 +11,7 @@ const IMAGE: &str = "localhost/queueproof/spark:1";
 const JAR: &str = "local:///opt/spark/job.jar";
 
 fn manifest(api_version: &str, kind: &str, namespace: &str, name: &str, spec: Value) -> Job {
-    let metadata = json!({"namespace": namespace, "name": name});
-    Job::from_manifest(
-        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}),
-    )
+    Job(Kind::new(api_version, kind).named(namespace, name)).with("spec", spec)
 }
 
 /// For Kubeflow's operator, with no queue. Each pod has 1 core and a heap of 512m.
@@ -46,6 +44,16 @@ pub(crate) fn for_both(job: Job, field: &str, value: impl Into<Value> + Copy) ->
 pub(crate) fn application(case: &Case, name: &str) -> Job {
     let job = kubeflow(&case.namespace, name).queue(QUEUE);
     for_both(for_both(job, "coreRequest", "1"), "memoryOverhead", "0")
+}
+
+/// Its retry after a failed spark-submit comes later than any controller may act on a stale view.
+pub(crate) fn resubmitted(case: &Case, name: &str) -> Job {
+    let policy = json!({"type": "OnFailure", "onFailureRetries": 1, "onSubmissionFailureRetries": 3, "onSubmissionFailureRetryInterval": 10});
+    application(case, name).with("spec.restartPolicy", policy)
+}
+
+pub(crate) fn is_charged_for_executors(job: &Job, count: usize) -> Predicate {
+    job.is_admitted().with("spec.podSets", json!([{"name": "executor", "count": count}]))
 }
 
 /// For the Apache operator, queued, of 3 CPU.

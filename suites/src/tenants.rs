@@ -31,11 +31,10 @@ impl Tenants {
             lab.start_running(Job::new("search", "reindex", "other", "1")),
             lab.start_running(borrower),
         )?;
+        let invoices = Job::new("billing", "invoices", "invoicing", "1").pod_priority("month-end");
         let (waiting, gated, over_borrowing, over_lending, ()) = futures::try_join!(
             lab.start_waiting(Job::new("analytics", "report", "other", "4")),
-            lab.start_waiting(
-                Job::new("billing", "invoices", "invoicing", "1").pod_priority("month-end")
-            ),
+            lab.start_waiting(invoices),
             lab.start_waiting(Job::new("vision", "over-borrowing-limit", "training", "3")),
             lab.start_waiting(Job::new("sandbox", "over-lending-limit", "guest", "4")),
             lab.end(&finished),
@@ -56,11 +55,9 @@ impl Tenants {
         shape: fn(Job) -> Job,
     ) -> Result<()> {
         lab.step("run new jobs").await?;
-        lab.probe(
-            &[Job::new("speech", name, "other", "1"), Job::new("search", name, "ranking", "1")]
-                .map(shape),
-        )
-        .await
+        let jobs =
+            [Job::new("speech", name, "other", "1"), Job::new("search", name, "ranking", "1")];
+        lab.probe(&jobs.map(shape)).await
     }
 
     /// What the last release owes those who have waited through the upgrade.

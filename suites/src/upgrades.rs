@@ -11,13 +11,18 @@ use queueproof_lab::{
 };
 use serde_json::json;
 
-use crate::{hops::*, queues::*, releases::*, spark_users::SparkUsers, tenants::Tenants};
+use crate::{
+    expected::{failure, lost_field},
+    hops::*,
+    queues::*,
+    releases::*,
+    spark_users::SparkUsers,
+    tenants::Tenants,
+};
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
-    ["5.1", "5.2.0", "5.2.1"]
-        .map(|it| from_bundled(it, 1))
-        .into_iter()
-        .chain([direct(), hyperpod()])
+    let from_platforms = ["5.1", "5.2.0", "5.2.1"].map(|version| from_bundled(version, 1));
+    from_platforms.into_iter().chain([direct(), hyperpod()])
 }
 
 /// With this many copies of the seed.
@@ -26,10 +31,8 @@ pub(crate) fn from_bundled(version: &'static str, copies: usize) -> Scenario {
         "Platform {version} moves from its bundled Kueue to 0.20, under live queues and jobs"
     );
     platform_upgrade(&format!("upgrade-{version}"), &about, &[], async move |lab| {
-        upgrade_platform(lab, version, copies, async |migration, phase| {
-            migration.run(&[phase]).await
-        })
-        .await
+        let run = async |migration: &Migration, phase| migration.run(&[phase]).await;
+        upgrade_platform(lab, version, copies, run).await
     })
 }
 
@@ -106,11 +109,8 @@ fn direct() -> Scenario {
         tenants.serve_those_who_wait(lab).await?;
         tenants.submit_new_work(lab, "after-upgrade", |job| job).await?;
         lab.step("propose a Workload with a slice size of 0").await?;
-        lab.refuses(
-            "*podSetSliceSize*greater than 0*",
-            lab.propose("Workload/sandbox/sliced", empty_slices),
-        )
-        .await?;
+        let proposal = lab.propose("Workload/sandbox/sliced", empty_slices);
+        lab.refuses("*podSetSliceSize*greater than 0*", proposal).await?;
         lab.checkpoint("end", NEXT).await
     })
     .needs(Needs::RealSubjects)
@@ -133,7 +133,7 @@ fn hyperpod() -> Scenario {
             "flavorFungibility": {"whenCanBorrow": "TryNextFlavor"},
             "resourceGroups": quota(&[("default-flavor", "4")]),
         });
-        add_queue(lab, "analytics", "audited", spec).await?;
+        add_queue_with(lab, "analytics", "audited", spec).await?;
         lab.create("Cohort/team", json!({"spec": {"parent": "cluster"}})).await?;
         lab.create("Topology/zones", json!({"spec": {"levels": [{"nodeLabel": ZONE}]}})).await?;
         lab.checkpoint("before", BUNDLED).await?;
@@ -142,29 +142,21 @@ fn hyperpod() -> Scenario {
         lab.checkpoint("restored", BRIDGE).await
     })
     .needs(Needs::RealSubjects)
-    .expects(Expectation::of(StepFailed, "ClusterQueue/invoicing").with("error", refused))
-    .expects(Expectation::of(StepFailed, "ClusterQueue/other").with("error", refused))
+    .expects(failure("ClusterQueue/invoicing", refused))
+    .expects(failure("ClusterQueue/other", refused))
     .expects(Expectation::of(Gone, "ClusterQueue/invoicing"))
     .expects(Expectation::of(Gone, "ClusterQueue/other"))
-    .expects(
-        Expectation::of(FieldChanged, "ClusterQueue/audited")
-            .with("field", "spec.admissionChecksStrategy.admissionChecks[budget]")
-            .with("after", ()),
-    )
+    .expects(lost_field(
+        "ClusterQueue/audited",
+        "spec.admissionChecksStrategy.admissionChecks[budget]",
+    ))
     .expects(Expectation::of(QueueInactive, "LocalQueue/analytics/invoicing"))
     .expects(Expectation::of(QueueInactive, "LocalQueue/analytics/other"))
     .expects(Expectation::of(PodDisrupted, "Pod/analytics/etl-*").with("how", "stopped"))
     .expects(Expectation::of(WorkloadDeleted, workload))
-    .expects(
-        Expectation::of(StepFailed, workload)
-            .with("error", "*unknown field \"spec.priorityClassSource\""),
-    )
+    .expects(failure(workload, "*unknown field \"spec.priorityClassSource\""))
     .expects(Expectation::of(WorkloadReplaced, workload))
-    .expects(
-        Expectation::of(FieldChanged, workload)
-            .with("field", "status.admission.*")
-            .with("after", ()),
-    )
+    .expects(lost_field(workload, "status.admission.*"))
     // Whether the Workload or the pod goes first is a race.
     .allows(
         Expectation::of(EarlyRelease, workload)

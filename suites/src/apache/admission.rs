@@ -12,25 +12,22 @@ use serde_json::json;
 use super::{attempts::attempt_ends, on_plain_kueue};
 use crate::{
     releases::{APACHE, TARGET},
-    spark_jobs::{apache_application, apache_cluster},
+    spark_jobs::{apache_application, apache_cluster, is_charged_for_executors},
 };
 
 pub(super) fn scenario() -> Scenario {
     let about =
         "Apache applications and clusters wait for admission, or fail if they cannot be queued";
-    on_plain_kueue("spark-apache-admission", about, AdmissionRules, async |bench| {
-        bench.case("B1", "an application starts only once admitted", application_waits).await?;
-        bench
-            .case("B1", "so does a cluster", async |case| {
-                waits(case, apache_cluster(case, "pool")).await
-            })
-            .await?;
-        bench.case("B15", "only the Workload is controlled by its owner", owners).await?;
-        bench.case("B19", "a queued cluster is changed to one that scales", scales).await?;
-        bench.case("B23", "an application of unknown size is not queued", unknown_size).await?;
-        bench.case("B7", "with no label there is no Workload, and no waiting", unlabelled).await?;
-        bench.case("B7", "nor with the integration off", integration_off).await
-    })
+    on_plain_kueue(AdmissionRules)
+        .case("B1", "an application starts only once admitted", application_waits)
+        .case("B1", "so does a cluster", async |it| waits(it, apache_cluster(it, "pool")).await)
+        .case("B15", "only the Workload is controlled by its owner", owners)
+        .case("B19", "a queued cluster is changed to one that scales", scales)
+        .case("B23", "an application of unknown size is not queued", unknown_size)
+        .case("B7", "with no label there is no Workload, and no waiting", unlabelled)
+        .case("B7", "nor with the integration off", integration_off)
+        .scenario("spark-apache-admission", about)
+        .requires(&[AdmissionRules, SparkArithmetic])
 }
 
 pub(super) fn under_pod_integration() -> Scenario {
@@ -38,13 +35,10 @@ pub(super) fn under_pod_integration() -> Scenario {
     Scenario::new("spark-apache-registered", about, &[TARGET, APACHE], async |lab| {
         let bench = RuleLab::new(lab, &Kueue::new(TARGET), Some(APACHE), AdmissionRules).await?;
         let cases = async |how: &str| {
-            bench
-                .case("B14", &format!("admission, with the kinds {how}"), application_waits)
-                .await?;
-            bench.case("B14", &format!("release, with the kinds {how}"), attempt_ends).await?;
-            bench
-                .case("B16", &format!("a default queue, with the kinds {how}"), default_queue)
-                .await
+            let about = |what| format!("{what}, with the kinds {how}");
+            bench.case("B14", &about("admission"), application_waits).await?;
+            bench.case("B14", &about("release"), attempt_ends).await?;
+            bench.case("B16", &about("a default queue"), default_queue).await
         };
         cases("not registered").await?;
         lab.step("register the kinds as external frameworks").await?;
@@ -106,11 +100,8 @@ async fn scales(case: &Case<'_>) -> Result<()> {
         cluster.is("ResourceReleased"),
     ])
     .await?;
-    case.edit(
-        &cluster,
-        json!({"spec": {"clusterTolerations": {"instanceConfig": {"maxWorkers": 3}}}}),
-    )
-    .await
+    let scaling = json!({"spec": {"clusterTolerations": {"instanceConfig": {"maxWorkers": 3}}}});
+    case.edit(&cluster, scaling).await
 }
 
 async fn unknown_size(case: &Case<'_>) -> Result<()> {
@@ -125,16 +116,9 @@ async fn unknown_size(case: &Case<'_>) -> Result<()> {
         case.expect([job.is("SchedulingFailure")]).await?;
         case.submit(&job).await?;
     }
-    let reserving = dynamic("reserving").with(
-        "metadata.annotations",
-        json!({"spark.operator/kueue-reserve-max-executors": "true"}),
-    );
-    let reserving = case.run(reserving).await?;
-    case.see(
-        reserving.is_admitted().with("spec.podSets", json!([{"name": "executor", "count": 3}])),
-    )
-    .await
-    .map(drop)
+    let reserves = json!({"spark.operator/kueue-reserve-max-executors": "true"});
+    let reserving = case.run(dynamic("reserving").with("metadata.annotations", reserves)).await?;
+    case.see(is_charged_for_executors(&reserving, 3)).await.map(drop)
 }
 
 async fn ends_without_waiting(case: &Case<'_>, job: Job) -> Result<()> {
@@ -167,10 +151,8 @@ async fn default_queue(case: &Case<'_>) -> Result<()> {
     case.add_local_queue("default").await?;
     let job = apache_application(case, "caught");
     let caught = job.role("driver").labelled(QUEUE_LABEL, "default");
-    case.expect([
-        caught.with("spec.schedulingGates", json!([{"name": "kueue.x-k8s.io/admission"}]))
-    ])
-    .await?;
+    let gates = json!([{"name": "kueue.x-k8s.io/admission"}]);
+    case.expect([caught.with("spec.schedulingGates", gates)]).await?;
     let job = case.run(job).await?;
     let driver = case.see(job.role("driver")).await?;
     let of_driver = json!([{"kind": "Pod", "uid": driver["metadata"]["uid"]}]);

@@ -3,20 +3,21 @@
 use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{Scenario, rules::Case};
-use queueproof_model::object::QUEUE_LABEL;
+use queueproof_model::object::{Object, QUEUE_LABEL};
 use serde_json::json;
 
-use super::{after_pods, on_plain_kueue, stop_with_a_pod_held};
+use super::{RELEASE_CHECKS, after_pods, on_plain_kueue, stop_with_a_pod_held};
 use crate::spark_jobs::apache_application;
 
 pub(super) fn scenario() -> Scenario {
     let about = "An Apache application that ends, restarts or is deleted keeps its quota until its pods are gone";
-    on_plain_kueue("release-apache-attempts", about, ReleaseRules, async |bench| {
-        bench.case("B2", "the attempt ends", attempt_ends).await?;
-        bench.case("B3", "the attempt fails, and the next is queued anew", restarts).await?;
-        bench.case("B4", "the application is deleted", deleted).await?;
-        bench.case("B8", "it has lost its queue label", label_removed).await
-    })
+    on_plain_kueue(ReleaseRules)
+        .case("B2", "the attempt ends", attempt_ends)
+        .case("B3", "the attempt fails, and the next is queued anew", restarts)
+        .case("B4", "the application is deleted", deleted)
+        .case("B8", "it has lost its queue label", label_removed)
+        .scenario("release-apache-attempts", about)
+        .requires(RELEASE_CHECKS)
 }
 
 pub(super) async fn attempt_ends(case: &Case<'_>) -> Result<()> {
@@ -26,7 +27,7 @@ pub(super) async fn attempt_ends(case: &Case<'_>) -> Result<()> {
     case.never([job.workload().exactly(2)]).await?;
     case.expect(after_pods(&job, job.is("Succeeded"), job.is("ResourceReleased"))).await?;
     case.expect([job.role("driver").none(), job.pod().none(), competing_job.is_admitted()]).await?;
-    stop_with_a_pod_held(case, &job, "executor", async || case.exit(&job, 0).await).await?;
+    stop_with_a_pod_held(case, &job, "executor", case.exit(&job, 0)).await?;
     case.see_running(&competing_job).await
 }
 
@@ -35,17 +36,12 @@ async fn restarts(case: &Case<'_>) -> Result<()> {
     let job = apache_application(case, "retried")
         .with("spec.applicationTolerations.restartConfig", policy);
     let job = case.run(job).await?;
-    let first = case.see(job.workload()).await?;
-    let second = job.is_admitted().without("metadata.uid", first["metadata"]["uid"].clone());
+    let second = job.is_admitted().without("metadata.uid", case.see(job.workload()).await?.uid());
+    let next_driver = job.pod().with("metadata.name", "retried-1-driver");
     case.expect(after_pods(&job, job.is("Failed"), job.is("ScheduledToRestart"))).await?;
-    case.expect([
-        job.is("ScheduledToRestart"),
-        second,
-        job.pod().with("metadata.name", "retried-1-driver"),
-    ])
-    .await?;
-    stop_with_a_pod_held(case, &job, "executor", async || case.exit(&job, 1).await).await?;
-    case.see(job.pod().with("metadata.name", "retried-1-driver")).await?;
+    case.expect([job.is("ScheduledToRestart"), second, next_driver.clone()]).await?;
+    stop_with_a_pod_held(case, &job, "executor", case.exit(&job, 1)).await?;
+    case.see(next_driver).await?;
     case.see_running(&job).await
 }
 
@@ -53,12 +49,12 @@ async fn deleted(case: &Case<'_>) -> Result<()> {
     let job = case.run(apache_application(case, "doomed")).await?;
     let is_deleted = job.itself().without("metadata.deletionTimestamp", ());
     case.expect(after_pods(&job, is_deleted, job.itself().none())).await?;
-    stop_with_a_pod_held(case, &job, "executor", async || case.delete(&job).await).await
+    stop_with_a_pod_held(case, &job, "executor", case.delete(&job)).await
 }
 
 async fn label_removed(case: &Case<'_>) -> Result<()> {
     let job = case.run(apache_application(case, "slippery")).await?;
     case.edit_past_policies(&job, json!({"metadata": {"labels": {QUEUE_LABEL: null}}})).await?;
     case.expect(after_pods(&job, job.is("Succeeded"), job.is("ResourceReleased"))).await?;
-    stop_with_a_pod_held(case, &job, "executor", async || case.exit(&job, 0).await).await
+    stop_with_a_pod_held(case, &job, "executor", case.exit(&job, 0)).await
 }

@@ -5,7 +5,7 @@ use queueproof_judge::Check::*;
 use queueproof_lab::{Job, Scenario, rules::Case};
 use serde_json::json;
 
-use super::on_plain_kueue;
+use super::{RELEASE_CHECKS, on_plain_kueue};
 use crate::spark_jobs::apache_cluster;
 
 const SETS: &str = "statefulsets.apps";
@@ -13,18 +13,15 @@ const BUDGETS: &str = "poddisruptionbudgets.policy";
 
 pub(super) fn scenario() -> Scenario {
     let about = "An Apache cluster that fails to schedule gives its quota back, after its pods";
-    on_plain_kueue("release-apache-clusters", about, ReleaseRules, async |bench| {
-        bench
-            .case("B17", "the workers' StatefulSet is rejected", async |case| {
-                rejected(case).await.map(drop)
-            })
-            .await?;
-        bench
-            .case("B18", "the PodDisruptionBudget is rejected, and a worker lingers", lingers)
-            .await?;
-        bench.case("B20", "a delete fails during the clean-up", delete_fails).await?;
-        bench.case("B22", "a released cluster is edited", edited).await
-    })
+    on_plain_kueue(ReleaseRules)
+        .case("B17", "the workers' StatefulSet is rejected", async |it| {
+            rejected(it).await.map(drop)
+        })
+        .case("B18", "the PodDisruptionBudget is rejected, and a worker lingers", lingers)
+        .case("B20", "a delete fails during the clean-up", delete_fails)
+        .case("B22", "a released cluster is edited", edited)
+        .scenario("release-apache-clusters", about)
+        .requires(RELEASE_CHECKS)
 }
 
 /// Submits a cluster that is to fail, and claims the order of its clean-up.
@@ -47,11 +44,9 @@ async fn submit_failing(case: &Case<'_>, cause: &str) -> Result<Job> {
 
 async fn see_released(case: &Case<'_>, cluster: &Job) -> Result<()> {
     case.see(cluster.is("ResourceReleased")).await?;
-    case.never(
-        ["Pod", "Workload", "StatefulSet", "Service", "NetworkPolicy", "PodDisruptionBudget"]
-            .map(|kind| cluster.owns(kind)),
-    )
-    .await
+    let kinds =
+        ["Pod", "Workload", "StatefulSet", "Service", "NetworkPolicy", "PodDisruptionBudget"];
+    case.never(kinds.map(|kind| cluster.owns(kind))).await
 }
 
 async fn rejected(case: &Case<'_>) -> Result<Job> {

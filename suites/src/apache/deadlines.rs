@@ -7,40 +7,34 @@ use queueproof_judge::Check::*;
 use queueproof_lab::{Job, Scenario, rules::Case};
 use serde_json::json;
 
-use super::{GRACE, after_pods, on_plain_kueue};
+use super::{GRACE, RELEASE_CHECKS, after_pods, on_plain_kueue};
 use crate::spark_jobs::apache_application;
 
+const RETAIN_POLICY: &str = "spec.applicationTolerations.resourceRetainPolicy";
 const RETAINED: &str = "TerminatedWithoutReleaseResources";
 
 pub(super) fn scenario() -> Scenario {
     let about = "The Apache operator waits for pods up to its grace period, and not for those that it retains";
-    on_plain_kueue("release-apache-deadlines", about, ReleaseRules, async |bench| {
-        bench.case("B5", "a pod outlasts the grace period", outlasts).await?;
-        bench
-            .case("B6", "an application that has run for longer than that is deleted", forced)
-            .await?;
-        bench.case("B12", "resources are retained after an end", retained).await?;
-        bench
-            .case("B12", "resources are retained after a timeout, and keep their quota", timed_out)
-            .await?;
-        bench.case("B4", "the retention expires", expires).await
-    })
+    on_plain_kueue(ReleaseRules)
+        .case("B5", "a pod outlasts the grace period", outlasts)
+        .case("B6", "an application that has run for longer than that is deleted", forced)
+        .case("B12", "resources are retained after an end", retained)
+        .case("B12", "resources are retained after a timeout, and keep their quota", timed_out)
+        .case("B4", "the retention expires", expires)
+        .scenario("release-apache-deadlines", about)
+        .requires(RELEASE_CHECKS)
 }
 
 /// That the release comes no earlier than the grace period is for `released-after-pods` to judge.
 async fn outlasts(case: &Case<'_>) -> Result<()> {
     let job = case.run(apache_application(case, "stubborn").with(GRACE, 6000)).await?;
     let gate = case.hold_one(&job, "executor").await?;
-    case.expect([
-        job.is("Succeeded"),
-        job.workload().none(),
-        job.is("ResourceReleased"),
-        job.pod().none(),
-    ])
-    .await?;
+    let released = job.is("ResourceReleased");
+    case.expect([job.is("Succeeded"), job.workload().none(), released.clone(), job.pod().none()])
+        .await?;
     case.exit(&job, 0).await?;
     gate.until_it_holds().await?;
-    case.see(job.is("ResourceReleased")).await?;
+    case.see(released).await?;
     gate.open().await
 }
 
@@ -67,14 +61,9 @@ async fn forced(case: &Case<'_>) -> Result<()> {
     case.delete(&alone).await
 }
 
-fn retaining(case: &Case, name: &str) -> Job {
-    apache_application(case, name)
-        .with("spec.applicationTolerations.resourceRetainPolicy", "Always")
-}
-
 async fn retained(case: &Case<'_>) -> Result<()> {
     for (name, code, state) in [("good", 0, "Succeeded"), ("bad", 1, "Failed")] {
-        let job = case.run(retaining(case, name)).await?;
+        let job = case.run(apache_application(case, name).with(RETAIN_POLICY, "Always")).await?;
         case.never([job.workload().none(), job.role("driver").none()]).await?;
         case.expect([job.is(state), job.workload().marked("Finished", state), job.is(RETAINED)])
             .await?;
@@ -86,15 +75,12 @@ async fn retained(case: &Case<'_>) -> Result<()> {
 
 /// It waits for more executors than it asks for, so its start times out with every pod running.
 fn short_of_executors(case: &Case) -> Job {
-    retaining(case, "short")
-        .with(
-            "spec.applicationTolerations.instanceConfig",
-            json!({"minExecutors": 3, "initExecutors": 3, "maxExecutors": 3}),
-        )
-        .with(
-            "spec.applicationTolerations.applicationTimeoutConfig.executorStartTimeoutMillis",
-            2000,
-        )
+    let tolerations = json!({
+        "resourceRetainPolicy": "Always",
+        "instanceConfig": {"minExecutors": 3, "initExecutors": 3, "maxExecutors": 3},
+        "applicationTimeoutConfig": {"executorStartTimeoutMillis": 2000},
+    });
+    apache_application(case, "short").with("spec.applicationTolerations", tolerations)
 }
 
 async fn timed_out(case: &Case<'_>) -> Result<()> {
@@ -102,12 +88,8 @@ async fn timed_out(case: &Case<'_>) -> Result<()> {
     case.expect([job.is("ExecutorsStartTimedOut"), job.is(RETAINED)]).await?;
     case.submit(&job).await?;
     case.see(job.is(RETAINED)).await?;
-    case.never([
-        job.is_admitted().none(),
-        job.workload().marked("Finished", "*"),
-        competing_job.is_admitted(),
-    ])
-    .await?;
+    let finished = job.workload().marked("Finished", "*");
+    case.never([job.is_admitted().none(), finished, competing_job.is_admitted()]).await?;
     case.submit(&competing_job).await?;
     case.watch_for(competing_job.is_admitted()).await
 }

@@ -14,12 +14,17 @@ use queueproof_lab::{
     rules::{Case, Predicate, RuleLab},
 };
 
-use crate::releases::{APACHE, TARGET};
+use crate::{
+    cases::Cases,
+    releases::{APACHE, TARGET},
+};
+
+const RELEASE_CHECKS: &[Check] = &[ReleaseRules, ReleasedAfterPods];
 
 const GRACE: &str =
     "spec.applicationTolerations.applicationTimeoutConfig.forceTerminationGracePeriodMillis";
 
-pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
+pub(crate) fn scenarios() -> [Scenario; 7] {
     [
         admission::scenario(),
         admission::under_pod_integration(),
@@ -29,24 +34,11 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         suspension::scenario(),
         clusters::scenario(),
     ]
-    .into_iter()
 }
 
-/// A scenario on Kueue's chart as it comes: the operator needs no setting there.
-fn on_plain_kueue(
-    name: &str,
-    about: &str,
-    check: Check,
-    cases: impl AsyncFn(&RuleLab) -> Result<()> + Copy + 'static,
-) -> Scenario {
-    Scenario::new(name, about, &[TARGET, APACHE], async move |lab| {
-        cases(&RuleLab::new(lab, &Kueue::new(TARGET), Some(APACHE), check).await?).await
-    })
-    .requires(if check == ReleaseRules {
-        &[ReleaseRules, ReleasedAfterPods]
-    } else {
-        &[AdmissionRules, SparkArithmetic]
-    })
+/// Cases on Kueue's chart as it comes: the operator needs no setting there.
+fn on_plain_kueue(check: Check) -> Cases {
+    Cases::new(Kueue::new(TARGET), Some(APACHE), check)
 }
 
 /// The promise: after `first`, every pod goes, then the Workload, and only then comes `last`.
@@ -59,9 +51,9 @@ async fn stop_with_a_pod_held(
     case: &Case<'_>,
     job: &Job,
     role: &str,
-    stop: impl AsyncFnOnce() -> Result<()>,
+    stop: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let gate = case.hold_one(job, role).await?;
-    stop().await?;
+    stop.await?;
     gate.open_after(job.workload().none()).await
 }

@@ -5,19 +5,18 @@ use queueproof_judge::Check::*;
 use queueproof_lab::{Scenario, rules::Case};
 use serde_json::json;
 
-use super::{after_pods, on_plain_kueue, stop_with_a_pod_held};
+use super::{RELEASE_CHECKS, after_pods, on_plain_kueue, stop_with_a_pod_held};
 use crate::spark_jobs::apache_application;
 
 pub(super) fn scenario() -> Scenario {
     let about =
         "A refused delete or list makes the Apache operator neither leak quota nor free it early";
-    on_plain_kueue("release-apache-refusals", about, ReleaseRules, async |bench| {
-        bench
-            .case("B9", "ConfigMaps cannot be deleted after a SchedulingFailure", config_maps)
-            .await?;
-        bench.case("B10", "the Workload cannot be deleted for a while", workloads).await?;
-        bench.case("B11", "pods cannot be listed for a while", pod_lists).await
-    })
+    on_plain_kueue(ReleaseRules)
+        .case("B9", "ConfigMaps cannot be deleted after a SchedulingFailure", config_maps)
+        .case("B10", "the Workload cannot be deleted for a while", workloads)
+        .case("B11", "pods cannot be listed for a while", pod_lists)
+        .scenario("release-apache-refusals", about)
+        .requires(RELEASE_CHECKS)
 }
 
 async fn config_maps(case: &Case<'_>) -> Result<()> {
@@ -50,6 +49,6 @@ async fn pod_lists(case: &Case<'_>) -> Result<()> {
     let job = case.run(apache_application(case, "unseen")).await?;
     let ban = case.revoke("list", "pods").await?;
     case.expect(after_pods(&job, job.is("Succeeded"), job.is("ResourceReleased"))).await?;
-    stop_with_a_pod_held(case, &job, "executor", async || case.exit(&job, 0).await).await?;
+    stop_with_a_pod_held(case, &job, "executor", case.exit(&job, 0)).await?;
     ban.lift().await
 }

@@ -8,29 +8,24 @@ use queueproof_lab::{
 };
 use serde_json::json;
 
-use super::{after_pods, on_plain_kueue, stop_with_a_pod_held};
+use super::{RELEASE_CHECKS, after_pods, on_plain_kueue, stop_with_a_pod_held};
 use crate::spark_jobs::{apache_application, apache_cluster};
+
+/// What makes a job of one kind, and the role of the pod that is held.
+type Subject = (fn(&Case, &str) -> Job, &'static str);
+
+const APPLICATION: Subject = (apache_application, "executor");
+const CLUSTER: Subject = (apache_cluster, "worker");
 
 pub(super) fn scenario() -> Scenario {
     let about = "An Apache application or cluster that is suspended or preempted keeps its quota until its pods are gone";
-    on_plain_kueue("release-apache-suspension", about, ReleaseRules, async |bench| {
-        let application: fn(&Case, &str) -> Job = apache_application;
-        for (kind, make, role) in
-            [("an application", application, "executor"), ("a cluster", apache_cluster, "worker")]
-        {
-            bench
-                .case("B13", &format!("{kind} is suspended"), async |case| {
-                    suspended(case, make(case, "etl"), role).await
-                })
-                .await?;
-            bench
-                .case("B13", &format!("{kind} is preempted"), async |case| {
-                    preempted(case, make(case, "etl"), role).await
-                })
-                .await?;
-        }
-        Ok(())
-    })
+    on_plain_kueue(ReleaseRules)
+        .case("B13", "an application is suspended", async |it| suspended(it, APPLICATION).await)
+        .case("B13", "an application is preempted", async |it| preempted(it, APPLICATION).await)
+        .case("B13", "a cluster is suspended", async |it| suspended(it, CLUSTER).await)
+        .case("B13", "a cluster is preempted", async |it| preempted(it, CLUSTER).await)
+        .scenario("release-apache-suspension", about)
+        .requires(RELEASE_CHECKS)
 }
 
 /// Starts a job, and claims that it is suspended for a reason and then queued anew, with no restart
@@ -47,22 +42,20 @@ async fn start(case: &Case<'_>, job: Job, reason: &str) -> Result<Job> {
     Ok(job)
 }
 
-async fn suspended(case: &Case<'_>, job: Job, role: &str) -> Result<()> {
-    let job = start(case, job, "SpecSuspend").await?;
-    stop_with_a_pod_held(case, &job, role, async || {
-        case.edit(&job, json!({"spec": {"suspend": true}})).await
-    })
-    .await?;
+async fn suspended(case: &Case<'_>, (make, role): Subject) -> Result<()> {
+    let job = start(case, make(case, "etl"), "SpecSuspend").await?;
+    let suspend = case.edit(&job, json!({"spec": {"suspend": true}}));
+    stop_with_a_pod_held(case, &job, role, suspend).await?;
     case.see(job.workload().none()).await?;
     case.edit(&job, json!({"spec": {"suspend": false}})).await?;
     case.see_running(&job).await
 }
 
-async fn preempted(case: &Case<'_>, job: Job, role: &str) -> Result<()> {
-    let (job, urgent) =
-        (start(case, job, "KueueEviction").await?, case.competing_job().workload_priority(URGENT));
+async fn preempted(case: &Case<'_>, (make, role): Subject) -> Result<()> {
+    let job = start(case, make(case, "etl"), "KueueEviction").await?;
+    let urgent = case.urgent_job();
     case.expect([job.pod().none(), urgent.is_admitted()]).await?;
-    stop_with_a_pod_held(case, &job, role, async || case.submit(&urgent).await).await?;
+    stop_with_a_pod_held(case, &job, role, case.submit(&urgent)).await?;
     case.see_running(&urgent).await?;
     case.exit(&urgent, 0).await?;
     case.see_running(&job).await

@@ -51,11 +51,8 @@ async fn flavors_let_go(case: &Case<'_>) -> Result<()> {
     let flavor = |name| Predicate::of(ObjectId::new("ResourceFlavor", "", name), "ResourceFlavor");
     for name in &names {
         add_flavor(lab, name, json!({})).await?;
-        lab.create(
-            &format!("ClusterQueue/{name}"),
-            json!({"spec": {"resourceGroups": quota(&[(name, "1")])}}),
-        )
-        .await?;
+        let spec = json!({"resourceGroups": quota(&[(name, "1")])});
+        lab.create(&format!("ClusterQueue/{name}"), json!({"spec": spec})).await?;
     }
     lab.settle().await?;
     for name in &names {
@@ -68,16 +65,8 @@ async fn flavors_let_go(case: &Case<'_>) -> Result<()> {
     Kueue::free_lease(lab).await?;
     Kueue::new(&case.bench.release.name).install(lab).await?;
     lab.outlast_stale_views().await?;
-    let left = lab
-        .api
-        .list_stored("ResourceFlavor")
-        .await?
-        .iter()
-        .filter(|it| it.is_terminating())
-        .count();
-    ensure!(
-        left < DELETED_FLAVORS,
-        "the manager won the race, and read every queue before its flavor"
-    );
+    let flavors = lab.api.list_stored("ResourceFlavor").await?;
+    let has_let_go = flavors.iter().filter(|it| it.is_terminating()).count() < DELETED_FLAVORS;
+    ensure!(has_let_go, "the manager won the race, and read every queue before its flavor");
     Ok(())
 }

@@ -13,7 +13,8 @@ use queueproof_lab::{
 };
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
-    [installation::scenarios(), spark::scenarios(), upgrade::scenarios()].into_iter().flatten()
+    let of_spark = spark::scenarios().into_iter().flatten();
+    installation::scenarios().into_iter().chain(of_spark).chain(upgrade::scenarios())
 }
 
 /// The story gets the namespace `team`, whose queue has 4 CPU and preempts.

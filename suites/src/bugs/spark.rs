@@ -13,13 +13,13 @@ use super::{bug, on};
 use crate::{
     queues::{RACK, ZONE, add_flavor, add_queue, quota},
     releases::*,
-    spark_jobs::{application, for_both, kubeflow},
+    spark_jobs::{application, for_both, kubeflow, resubmitted},
 };
 
 const APPLICATION: &str = "SparkApplication/team/etl";
 const WORKLOAD: &str = "Workload/team/sparkapplication-etl-*";
 
-pub(super) fn scenarios() -> Vec<Scenario> {
+pub(super) fn scenarios() -> [Vec<Scenario>; 7] {
     [
         on(&[BRIDGE], &[NEXT], |release| {
             let about = "The queue label can be taken off a running application (#13293)";
@@ -39,18 +39,8 @@ pub(super) fn scenarios() -> Vec<Scenario> {
             let about = "Spark is charged less than its pods ask for (#15833)";
             spark_bug(("b1", about), release, sized_by_cores)
                 .denies("spark-undercharge")
-                .expects(
-                    Expectation::of(SparkUndercharged, WORKLOAD)
-                        .with("resource", "cpu")
-                        .with("charged", "0")
-                        .with("asked", "3"),
-                )
-                .expects(
-                    Expectation::of(SparkUndercharged, WORKLOAD)
-                        .with("resource", "memory")
-                        .with("charged", "3Gi")
-                        .with("asked", "4224Mi"),
-                )
+                .expects(undercharged("cpu", "0", "3"))
+                .expects(undercharged("memory", "3Gi", "4224Mi"))
         }),
         on(&[BRIDGE, NEXT], &[TARGET], |release| {
             let about = "The retry after a failed spark-submit runs outside quota (#16364)";
@@ -84,24 +74,15 @@ pub(super) fn scenarios() -> Vec<Scenario> {
             let about = "Executors that only sparkConf asks for are free (predicted)";
             spark_bug(("d4", about), release, counted_in_conf)
                 .denies("spark-executors-uncounted")
-                .expects(
-                    Expectation::of(SparkUndercharged, WORKLOAD)
-                        .with("resource", "cpu")
-                        .with("charged", "1")
-                        .with("asked", "6")
-                        .with("omission", "executors"),
-                )
-                .expects(
-                    Expectation::of(SparkUndercharged, WORKLOAD)
-                        .with("resource", "memory")
-                        .with("charged", "512Mi")
-                        .with("asked", "3Gi"),
-                )
+                .expects(undercharged("cpu", "1", "6").with("omission", "executors"))
+                .expects(undercharged("memory", "512Mi", "3Gi"))
         }),
     ]
-    .into_iter()
-    .flatten()
-    .collect()
+}
+
+fn undercharged(resource: &str, charged: &str, asked: &str) -> Expectation {
+    let of_resource = Expectation::of(SparkUndercharged, WORKLOAD).with("resource", resource);
+    of_resource.with("charged", charged).with("asked", asked)
 }
 
 fn spark_bug(
@@ -123,13 +104,7 @@ async fn two_flavors(case: &Case<'_>) -> Result<()> {
     let lab = case.lab();
     add_flavor(lab, "small", json!({"nodeLabels": {RACK: "rack-1"}})).await?;
     add_flavor(lab, "large", json!({"nodeLabels": {ZONE: "europe-1"}})).await?;
-    add_queue(
-        lab,
-        "team",
-        "two",
-        json!({"resourceGroups": quota(&[("small", "1"), ("large", "4")])}),
-    )
-    .await?;
+    add_queue(lab, "team", "two", &[("small", "1"), ("large", "4")]).await?;
     let job = application(case, "etl")
         .queue("two")
         .with("spec.nodeSelector", json!({"kubernetes.io/os": "linux"}));
@@ -137,16 +112,12 @@ async fn two_flavors(case: &Case<'_>) -> Result<()> {
 }
 
 async fn sized_by_cores(case: &Case<'_>) -> Result<()> {
-    case.lab()
-        .start_running(for_both(kubeflow("team", "etl"), "memory", "1g").queue(QUEUE))
-        .await
-        .map(drop)
+    let job = for_both(kubeflow("team", "etl"), "memory", "1g").queue(QUEUE);
+    case.lab().start_running(job).await.map(drop)
 }
 
 async fn submitted_twice(case: &Case<'_>) -> Result<()> {
-    // The retry comes later than any controller may act on a stale view.
-    let policy = json!({"type": "OnFailure", "onFailureRetries": 1, "onSubmissionFailureRetries": 3, "onSubmissionFailureRetryInterval": 10});
-    let job = application(case, "etl").with("spec.restartPolicy", policy);
+    let job = resubmitted(case, "etl");
     let ban = case.forbid("CREATE", "pods").await?;
     case.submit(&job).await?;
     case.wait_for(&job.is("SUBMISSION_FAILED")).await?;

@@ -6,9 +6,10 @@ use queueproof_lab::{
     Job, Kueue, Lab, Needs, Scenario,
     rules::{QUEUE, RuleLab},
 };
+use queueproof_model::object::Object;
 use serde_json::json;
 
-use crate::releases::*;
+use crate::{expected::lost_field, releases::*};
 
 /// The eviction races the first report that the pods are ready, so one job would prove little.
 const JOBS: u32 = 25;
@@ -27,11 +28,7 @@ pub(super) fn scenarios() -> Vec<Scenario> {
     .expects(Expectation::of(OldWorkExposed, "Workload/team/*"))
     .expects(Expectation::of(PodDisrupted, "Pod/team/old-*").with("how", "stopped"))
     // Those that have not been admitted again by the checkpoint.
-    .allows(
-        Expectation::of(FieldChanged, "Workload/team/*")
-            .with("field", "status.admission.*")
-            .with("after", ()),
-    );
+    .allows(lost_field("Workload/team/*", "status.admission.*"));
     let about = "With the gate DisableWaitForPodsReady, the upgrade evicts no old job";
     let remedy = Scenario::new("bug-d1-remedy-0.19.2", about, &[BRIDGE, NEXT], async |lab| {
         upgrade(lab, Kueue::new(NEXT).gate("DisableWaitForPodsReady", true)).await.map(drop)
@@ -44,15 +41,14 @@ async fn upgrade(lab: &Lab, to: Kueue) -> Result<usize> {
     let bench = RuleLab::new(lab, &Kueue::new(BRIDGE), None, AdmissionRules).await?;
     let new_case = bench.new_case("team").await?;
     lab.step("start jobs, and make them hours old").await?;
-    let jobs = Vec::from_iter(
-        (0..JOBS).map(|number| Job::new("team", &format!("old-{number}"), QUEUE, "100m")),
-    );
+    let old_job = |number| Job::new("team", &format!("old-{number}"), QUEUE, "100m");
+    let jobs = Vec::from_iter((0..JOBS).map(old_job));
     for job in &jobs {
         new_case.submit(job).await?;
     }
     for job in &jobs {
         new_case.wait_for(&job.runs_all_pods()).await?;
-        new_case.backdate(job).await?;
+        lab.jobs.backdate(job).await?;
     }
     lab.checkpoint("before", BRIDGE).await?;
     lab.step("upgrade Kueue").await?;
@@ -66,7 +62,8 @@ async fn upgrade(lab: &Lab, to: Kueue) -> Result<usize> {
     lab.checkpoint("upgraded", NEXT).await?;
     let mut evicted = 0;
     for job in &jobs {
-        evicted += usize::from(new_case.was_evicted(job).await?);
+        // The condition stays, even if the job has been admitted again.
+        evicted += usize::from(lab.jobs.workload_of(job).await?.condition("Evicted").is_some());
     }
     Ok(evicted)
 }

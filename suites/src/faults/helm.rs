@@ -5,8 +5,9 @@ use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{Kueue, Mistake, Needs, Phase, Scenario};
 use serde_json::json;
 
-use super::{FLAVOR, nothing, small_platform};
+use super::FLAVOR;
 use crate::{
+    expected::failure,
     hops::*,
     queues::*,
     releases::*,
@@ -33,9 +34,7 @@ fn plain_helm_upgrade() -> Scenario {
     let scenario =
         Scenario::new("fault-plain-helm-upgrade", about, &[BUNDLED, BRIDGE], async |lab| {
             Kueue::new(BUNDLED).install_with_crds(lab).await?;
-            add_defaults(lab).await?;
-            one_busy_project(lab).await?;
-            lab.checkpoint("before", BUNDLED).await?;
+            make_busy(lab, BUNDLED).await?;
             lab.step("helm upgrade").await?;
             lab.carry_on(Kueue::new(BRIDGE).install_with_crds(lab)).await?;
             lab.checkpoint("upgraded", BRIDGE).await
@@ -45,23 +44,19 @@ fn plain_helm_upgrade() -> Scenario {
 
 /// What follows when a step applies the chart of 0.18.1 over that of 0.12.2.
 pub(crate) fn with_alpha_crds_refused(scenario: Scenario, step: &str) -> Scenario {
+    let alpha = |cause, object| Expectation::of(cause, object).with("version", "v1alpha1");
     scenario
-        .expects(
-            Expectation::of(StepFailed, step)
-                .with("error", "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*"),
-        )
-        .expects(Expectation::of(WrongStorageVersion, COHORTS).with("version", "v1alpha1"))
-        .expects(Expectation::of(StoredVersionUnknown, COHORTS).with("version", "v1alpha1"))
-        .expects(Expectation::of(ServedVersionUnknown, COHORTS).with("version", "v1alpha1"))
-        .expects(Expectation::of(WrongStorageVersion, TOPOLOGIES).with("version", "v1alpha1"))
-        .expects(Expectation::of(StoredVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
-        .expects(Expectation::of(ServedVersionUnknown, TOPOLOGIES).with("version", "v1alpha1"))
+        .expects(failure(step, "*cohorts*status.storedVersions[0]: Invalid value: \"v1alpha1\"*"))
+        .expects(alpha(WrongStorageVersion, COHORTS))
+        .expects(alpha(StoredVersionUnknown, COHORTS))
+        .expects(alpha(ServedVersionUnknown, COHORTS))
+        .expects(alpha(WrongStorageVersion, TOPOLOGIES))
+        .expects(alpha(StoredVersionUnknown, TOPOLOGIES))
+        .expects(alpha(ServedVersionUnknown, TOPOLOGIES))
         .expects(Expectation::of(Unreadable, COHORTS))
         .expects(Expectation::of(Unreadable, TOPOLOGIES))
-        .expects(
-            Expectation::of(StoredAtUnknownVersion, "Cohort/cluster").with("version", "v1alpha1"),
-        )
-        .expects(Expectation::of(StaleManagedFields, "Cohort/cluster").with("version", "v1alpha1"))
+        .expects(alpha(StoredAtUnknownVersion, "Cohort/cluster"))
+        .expects(alpha(StaleManagedFields, "Cohort/cluster"))
         // The new manager may or may not have taken over by then.
         .allows(Expectation::of(NoLeader, "Lease"))
         .allows(Expectation::of(WrongLeader, "Pod/kueue-system/*").with("image", "*0.12.2*"))
@@ -71,6 +66,7 @@ pub(crate) fn with_alpha_crds_refused(scenario: Scenario, step: &str) -> Scenari
 fn leftover_roles() -> Scenario {
     let about =
         "ClusterRoles come back while Kueue is uninstalled, and the next install fails on them";
+    let error = "*ClusterRole \"kueue-batch-*-role\"*invalid ownership metadata*";
     Scenario::new("fault-leftover-roles", about, &[BUNDLED], async |lab| {
         Kueue::new(BUNDLED).install(lab).await?;
         add_defaults(lab).await?;
@@ -86,10 +82,7 @@ fn leftover_roles() -> Scenario {
         }
         bail!("no role came back")
     })
-    .expects(
-        Expectation::of(StepFailed, "Step/install Kueue again")
-            .with("error", "*ClusterRole \"kueue-batch-*-role\"*invalid ownership metadata*"),
-    )
+    .expects(failure("Step/install Kueue again", error))
     .expects(Expectation::of(HelmReleaseGone, "HelmRelease/kueue"))
     .expects(Expectation::of(NoLeader, "Lease"))
 }
@@ -105,8 +98,8 @@ fn crds_in_release() -> Scenario {
         Kueue::uninstall(lab).await?;
         lab.checkpoint("uninstalled", BRIDGE).await
     })
-    .expects(Expectation::of(Gone, "Cohort/cluster").with("crd.helm_release", "kueue"))
-    .expects(Expectation::of(Gone, "LocalQueue/analytics/other").with("crd.helm_release", "kueue"))
+    .expects(with_crd(Gone, "Cohort/cluster"))
+    .expects(with_crd(Gone, "LocalQueue/analytics/other"))
     // Those with a finalizer go only if the manager outlives them.
     .expects(with_crd(Gone, "ClusterQueue/other").or(Terminating))
     .expects(with_crd(Gone, FLAVOR).or(Terminating))
@@ -122,6 +115,9 @@ fn reset_values() -> Scenario {
     let lost =
         |cause, field: &str| Expectation::of(cause, "HelmRelease/kueue").with("field", field);
     let unset = |field| lost(HelmValueChanged, field).with("after", ());
+    let dropped = |field: &str| {
+        Expectation::of(SettingChanged, "Configuration").with("field", field).with("after", ())
+    };
     Scenario::new("fault-reset-values", about, &[BRIDGE, TARGET], async |lab| {
         let platform = on_external_kueue(lab, &tuned_kueue(), json!({})).await?;
         runbook(&platform)?.with(Mistake::ResetValues).run(&[Phase::UpgradeKueue]).await?;
@@ -134,18 +130,8 @@ fn reset_values() -> Scenario {
     .expects(unset("controllerManager.manager.resources.limits.memory").with("before", "1Gi"))
     .expects(lost(HelmValueChanged, "managerConfig.*.clientConnection.qps").with("before", 75))
     .expects(unset("managerConfig.*.waitForPodsReady.timeout"))
-    .expects(
-        Expectation::of(SettingChanged, "Configuration")
-            .with("field", "featureGates.PartialAdmission")
-            .with("before", false)
-            .with("after", ()),
-    )
-    .expects(
-        Expectation::of(SettingChanged, "Configuration")
-            .with("field", "waitForPodsReady.timeout")
-            .with("before", "10m")
-            .with("after", ()),
-    )
+    .expects(dropped("featureGates.PartialAdmission").with("before", false))
+    .expects(dropped("waitForPodsReady.timeout").with("before", "10m"))
     // The rest of the configuration was a copy of the old chart's.
     .expects(lost(HelmValueChanged, "managerConfig.*.clientConnection.burst"))
     .expects(lost(HelmValueChanged, "managerConfig.*.controller.groupKindConcurrency.*"))
@@ -156,7 +142,7 @@ fn reset_values() -> Scenario {
 fn downgraded_platform() -> Scenario {
     let about = "On 5.2.1, enable-platform with the chart that ships the migration is a downgrade";
     Scenario::new("fault-downgraded-platform", about, &[BUNDLED, BRIDGE], async |lab| {
-        let platform = small_platform(lab, "5.2.1", nothing).await?;
+        let platform = small_platform(lab, "5.2.1").await?;
         runbook(&platform)?.enabling("5.1").run(&MOVE).await?;
         lab.checkpoint("external", BRIDGE).await
     })
@@ -172,7 +158,7 @@ fn late_helm_rollback() -> Scenario {
     let about =
         "After replace-alpha-crds, helm rollback brings back a Kueue that has lost its Cohorts";
     Scenario::new("fault-late-helm-rollback", about, &[BUNDLED, BRIDGE], async |lab| {
-        let platform = small_platform(lab, "5.1", nothing).await?;
+        let platform = small_platform(lab, "5.1").await?;
         runbook(&platform)?.run(&MOVE[..4]).await?;
         lab.carry_on(platform.roll_back()).await?;
         lab.checkpoint("rolled-back", BUNDLED).await

@@ -2,11 +2,16 @@
 
 use anyhow::Result;
 use queueproof_judge::{CauseCode::*, Expectation};
-use queueproof_lab::{Lab, Mistake, Needs, Phase, Scenario};
+use queueproof_lab::{Lab, Mistake, Needs, Phase, Platform, Scenario};
 use serde_json::json;
 
-use super::{FLAVOR, nothing, small_platform};
-use crate::{hops::*, queues::*, releases::*};
+use super::FLAVOR;
+use crate::{
+    expected::{failure, lost_field},
+    hops::*,
+    queues::*,
+    releases::*,
+};
 
 pub(super) fn scenarios() -> impl Iterator<Item = Scenario> {
     let on_real_kueue = [
@@ -25,7 +30,7 @@ fn stale_managed_fields() -> Scenario {
     let about = "Without the managedFields clean-up, every object looks fine and admission jams";
     let running = "Workload/analytics/job-nightly-etl-*";
     Scenario::new("fault-stale-managed-fields", about, &[BUNDLED, BRIDGE, TARGET], async |lab| {
-        let (platform, tenants) = busy_platform(lab, "5.1").await?;
+        let (platform, tenants) = busy_platform(lab).await?;
         let migration = runbook(&platform)?.with(Mistake::KeepManagedFields);
 
         move_to_external_kueue(lab, &tenants, async |phase| migration.run(&[phase]).await).await?;
@@ -48,19 +53,16 @@ fn stale_managed_fields() -> Scenario {
 fn flattened_cohorts() -> Scenario {
     let about = "A restore that forgets Cohort parents cuts queues off from their quota";
     let orphan = |cohort: &str, parent: &str| {
-        Expectation::of(FieldChanged, &format!("Cohort/{cohort}"))
-            .with("field", "spec.parentName")
-            .with("before", parent)
-            .with("after", ())
+        lost_field(&format!("Cohort/{cohort}"), "spec.parentName").with("before", parent)
     };
     Scenario::new("fault-flattened-cohorts", about, &[BUNDLED, BRIDGE], async |lab| {
-        let (platform, tenants) = busy_platform(lab, "5.1").await?;
+        let (platform, tenants) = busy_platform(lab).await?;
         let migration = runbook(&platform)?.with(Mistake::ForgetCohortParents);
         move_to_external_kueue(lab, &tenants, async |phase| migration.run(&[phase]).await).await
     })
     // Kueue refuses a Cohort that has limits and no parent.
-    .expects(Expectation::of(StepFailed, "Cohort/research").with("error", "*parent*"))
-    .expects(Expectation::of(StepFailed, "Cohort/production").with("error", "*parent*"))
+    .expects(failure("Cohort/research", "*parent*"))
+    .expects(failure("Cohort/production", "*parent*"))
     .expects(Expectation::of(Gone, "Cohort/research"))
     .expects(Expectation::of(Gone, "Cohort/production"))
     .expects(orphan("perception", "research"))
@@ -68,6 +70,16 @@ fn flattened_cohorts() -> Scenario {
     .expects(orphan("reporting", "production"))
     .expects(Expectation::of(NotStarted, "Job/search/after-move"))
     .remark(OWN_PLATFORM)
+}
+
+async fn nothing(_: &Lab) -> Result<()> {
+    Ok(())
+}
+
+fn topology_takes_effect() -> Expectation {
+    Expectation::of(TopologyTakesEffect, FLAVOR)
+        .with("from", "Kueue 0.12.2")
+        .with("to", "Kueue 0.18.1")
 }
 
 /// The move to the external Kueue with one mistake, and with `then` before its checkpoint.
@@ -79,7 +91,10 @@ fn mistaken(
     then: impl AsyncFn(&Lab) -> Result<()> + Copy + 'static,
 ) -> Scenario {
     Scenario::new(&format!("fault-{name}"), about, &[BUNDLED, BRIDGE], async move |lab| {
-        let platform = small_platform(lab, "5.1", set_up).await?;
+        let platform = Platform::install(lab, "5.1").await?;
+        one_busy_project(lab).await?;
+        set_up(lab).await?;
+        lab.checkpoint("bundled", BUNDLED).await?;
         lab.carry_on(runbook(&platform)?.with(mistake).run(&MOVE)).await?;
         then(lab).await?;
         lab.checkpoint("external", BRIDGE).await
@@ -89,30 +104,20 @@ fn mistaken(
 
 fn early_pruning() -> Scenario {
     let about = "storedVersions says v1beta2 while etcd still holds v1beta1";
+    let pruned = |object| Expectation::of(PrunedBeforeRewrite, object).with("version", "v1beta1");
     mistaken("early-pruning", about, Mistake::PruneBeforeRewrite, nothing, nothing)
-        .expects(
-            Expectation::of(PrunedBeforeRewrite, "Workload/analytics/job-etl-*")
-                .with("version", "v1beta1"),
-        )
+        .expects(pruned("Workload/analytics/job-etl-*"))
         // Which others are left depends on which the new manager happened to rewrite.
-        .allows(Expectation::of(PrunedBeforeRewrite, "*").with("version", "v1beta1"))
+        .allows(pruned("*"))
 }
 
 fn dropped_admission_checks() -> Scenario {
     let about = "A rewrite that drops admission checks lets work in unchecked";
     let unchecked = async |lab: &Lab| lab.probe(&[job("unchecked").queue("invoicing")]).await;
-    mistaken(
-        "dropped-admission-checks",
-        about,
-        Mistake::DropAdmissionChecks,
-        add_checked_queue,
-        unchecked,
-    )
-    .expects(
-        Expectation::of(FieldChanged, "ClusterQueue/invoicing")
-            .with("field", "spec.admissionChecksStrategy.admissionChecks[budget]")
-            .with("after", ()),
-    )
+    let mistake = Mistake::DropAdmissionChecks;
+    let check = "spec.admissionChecksStrategy.admissionChecks[budget]";
+    mistaken("dropped-admission-checks", about, mistake, add_checked_queue, unchecked)
+        .expects(lost_field("ClusterQueue/invoicing", check))
 }
 
 fn kept_topology_name() -> Scenario {
@@ -120,22 +125,12 @@ fn kept_topology_name() -> Scenario {
         "A topologyName that did nothing takes effect, and shuts plain jobs out of its flavor";
     let mixed_queue = async |lab: &Lab| {
         add_flavor(lab, "plain", json!({})).await?;
-        add_queue(
-            lab,
-            "analytics",
-            "mixed",
-            json!({"resourceGroups": quota(&[("default-flavor", "4"), ("plain", "0")])}),
-        )
-        .await?;
+        add_queue(lab, "analytics", "mixed", &[("default-flavor", "4"), ("plain", "0")]).await?;
         lab.probe(&[job("before").queue("mixed")]).await
     };
     let same_job = async |lab: &Lab| lab.probe(&[job("after").queue("mixed")]).await;
     mistaken("kept-topology-name", about, Mistake::KeepTopologyName, mixed_queue, same_job)
-        .expects(
-            Expectation::of(TopologyTakesEffect, FLAVOR)
-                .with("from", "Kueue 0.12.2")
-                .with("to", "Kueue 0.18.1"),
-        )
+        .expects(topology_takes_effect())
         .expects(
             Expectation::of(NotStarted, "Job/analytics/after")
                 .with("progress.said", "*supports only TopologyAwareScheduling*"),
@@ -153,11 +148,7 @@ fn restore_over_terminating() -> Scenario {
     mistaken("restore-over-terminating", about, Mistake::RestoreOverTerminating, hold, nothing)
         .expects(Expectation::of(Terminating, FLAVOR))
         .expects(Expectation::of(FieldNotDropped, FLAVOR).with("field", "spec.topologyName"))
-        .expects(
-            Expectation::of(TopologyTakesEffect, FLAVOR)
-                .with("from", "Kueue 0.12.2")
-                .with("to", "Kueue 0.18.1"),
-        )
+        .expects(topology_takes_effect())
 }
 
 fn leftover_conversion() -> Scenario {
@@ -172,10 +163,7 @@ fn leftover_conversion() -> Scenario {
         )
         // The new manager cannot read them either, so the runbook never comes to its restore.
         .expects(Expectation::of(NoLeader, "Lease"))
-        .expects(
-            Expectation::of(StepFailed, "Step/install-kueue")
-                .with("error", "* for Kueue 0.18.1 to serve*"),
-        )
+        .expects(failure("Step/install-kueue", "* for Kueue 0.18.1 to serve*"))
         .expects(Expectation::of(Gone, "Topology/default"))
         .expects(Expectation::of(Gone, FLAVOR))
         .expects(Expectation::of(Gone, "Cohort/cluster"))

@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 use crate::{
     faults::with_alpha_crds_refused,
     hops::*,
-    installs::{CHECKS, kueue, platform_with_projects},
+    installs::{CHECKS, end_with_spark_jobs, kueue, platform_with_projects},
     queues::*,
     releases::*,
-    spark_users::SparkUsers,
     tenants::Tenants,
 };
 
@@ -48,9 +47,7 @@ fn fresh_install() -> Scenario {
         argo.delete(KUEUE).await?;
         lab.outlast_stale_views().await?;
         lab.checkpoint("without-application", TARGET).await?;
-        operator.until_serving().await?;
-        SparkUsers::run_all_queued(lab).await?;
-        lab.checkpoint("end", TARGET).await
+        end_with_spark_jobs(&operator).await
     })
     .requires(CHECKS)
     .remark(OWN_PLATFORM)
@@ -64,11 +61,9 @@ async fn certificates(lab: &Lab) -> Result<Vec<Value>> {
     }
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
         let all = lab.api.list(&Kind::new("admissionregistration.k8s.io/v1", kind), "").await?;
-        found.extend(
-            all.iter()
-                .flat_map(|it| it.list("webhooks"))
-                .map(|it| it.at("clientConfig.caBundle").clone()),
-        );
+        for webhook in all.iter().flat_map(|it| it.list("webhooks")) {
+            found.push(webhook.at("clientConfig.caBundle").clone());
+        }
     }
     found.retain(Value::is_string);
     Ok(found)
@@ -83,19 +78,15 @@ async fn leave_the_certificates_alone(lab: &Lab, argo: &Argo<'_>) -> Result<()> 
     let differing = last.list("status.resources").iter().filter(|it| it["status"] != "Synced");
     let differing = Vec::from_iter(differing.map(|it| it.text("name")));
     ensure!(differing.is_empty(), "Argo CD wants to change {differing:?}");
-    ensure!(
-        first.at("status.operationState.startedAt") == last.at("status.operationState.startedAt"),
-        "Argo CD synced again"
-    );
-    ensure!(
-        !written.is_empty() && certificates(lab).await? == written,
-        "the certificates have changed"
-    );
+    let started = "status.operationState.startedAt";
+    ensure!(first.at(started) == last.at(started), "Argo CD synced again");
+    let are_kept = !written.is_empty() && certificates(lab).await? == written;
+    ensure!(are_kept, "the certificates have changed");
     let remark = format!(
         "Argo CD left alone the {} certificates that Kueue had written, and stayed in sync.",
         written.len()
     );
-    lab.session.recorder.append(Event::Remark(remark)).await
+    lab.session.remark(remark).await
 }
 
 fn upgrade() -> Scenario {
@@ -118,11 +109,8 @@ fn upgrade() -> Scenario {
 fn resources_finalizer() -> Scenario {
     let about = "Deleting an Application that has the resources finalizer takes the manager, though not the CRDs";
     scenario("fault-argocd-finalizer", about, &[TARGET], async |lab, argo| {
-        argo.sync_kueue(
-            &Kueue::new(TARGET),
-            &json!({"metadata": {"finalizers": [RESOURCES_FINALIZER]}}),
-        )
-        .await?;
+        let finalizer = json!({"metadata": {"finalizers": [RESOURCES_FINALIZER]}});
+        argo.sync_kueue(&Kueue::new(TARGET), &finalizer).await?;
         add_defaults(lab).await?;
         add_project(lab, "analytics").await?;
         lab.checkpoint("before", TARGET).await?;
@@ -137,9 +125,7 @@ fn straight_bump() -> Scenario {
     let about = "An Application that goes from 0.12.2 straight to 0.18.1 is refused for two CRDs";
     scenario("fault-argocd-straight-bump", about, &[BUNDLED, BRIDGE], async |lab, argo| {
         argo.sync_kueue(&Kueue::new(BUNDLED), &json!({})).await?;
-        add_defaults(lab).await?;
-        one_busy_project(lab).await?;
-        lab.checkpoint("before", BUNDLED).await?;
+        make_busy(lab, BUNDLED).await?;
         lab.step("change the Application's version").await?;
         lab.carry_on(argo.sync_kueue(&Kueue::new(BRIDGE), &json!({}))).await?;
         lab.checkpoint("upgraded", BRIDGE).await

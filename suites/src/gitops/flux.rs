@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use queueproof_api::Kind;
 use queueproof_judge::{CauseCode::*, Check::RefusalsHold, Expectation};
 use queueproof_lab::{
     Flux, Kueue, Lab, Migration, Operator,
@@ -16,15 +17,16 @@ use queueproof_model::object::Object;
 use serde_json::json;
 
 use crate::{
+    expected::failure,
     hops::*,
-    installs::{CHECKS, kueue, platform_with_projects},
+    installs::{CHECKS, end_with_spark_jobs, kueue, platform_with_projects},
     queues::*,
     releases::*,
-    spark_users::SparkUsers,
     upgrades::{platform_upgrade, upgrade_platform},
 };
 
 const CRDS: &str = "CustomResourceDefinition/*";
+const COMMIT: &str = "Step/commit the new version";
 const IMPATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) fn scenarios() -> [Scenario; 8] {
@@ -79,19 +81,15 @@ fn upgrade(version: &'static str) -> Scenario {
     let about = format!(
         "Under Flux, platform {version} moves from its bundled Kueue to 0.20 by commits{how}"
     );
-    platform_upgrade(
-        &format!("upgrade-{version}-flux"),
-        &about,
-        &Flux::RELEASES,
-        async move |lab| {
-            let flux = Flux::install(lab).await?;
-            upgrade_platform(lab, version, 1, async |migration, phase| match is_late {
-                true => with_a_late_commit(lab, &flux, migration, phase).await,
-                false => migration.run(&[phase]).await,
-            })
-            .await
-        },
-    )
+    let name = format!("upgrade-{version}-flux");
+    platform_upgrade(&name, &about, &Flux::RELEASES, async move |lab| {
+        let flux = Flux::install(lab).await?;
+        upgrade_platform(lab, version, 1, async |migration, phase| match is_late {
+            true => with_a_late_commit(lab, &flux, migration, phase).await,
+            false => migration.run(&[phase]).await,
+        })
+        .await
+    })
 }
 
 fn fresh_install() -> Scenario {
@@ -108,54 +106,44 @@ fn fresh_install() -> Scenario {
 
         lab.step("take Kueue and its CRDs out of Git").await?;
         // Its namespace stays, as Helm's records are in it.
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KUEUE.namespace}});
-        flux.write("cluster/kueue.yaml", vec![namespace]);
+        flux.write("cluster/kueue.yaml", vec![Kind::core("Namespace").named("", KUEUE.namespace)]);
         flux.write_crds(Vec::new(), false);
         flux.commit().await?;
         lab.releases.until_gone(KUEUE.namespace).await?;
-        let is_uninstalled = async || {
-            ensure!(lab.releases.helm.find(KUEUE).await?.is_none(), "its release is still there");
-            Ok(())
-        };
-        lab.session.until("Flux to uninstall Kueue", is_uninstalled).await?;
+        let is_gone = async || Ok(lab.releases.helm.find(KUEUE).await?.is_none());
+        lab.session
+            .until_true("Flux to uninstall Kueue", "its release is still there", is_gone)
+            .await?;
         lab.releases.remove_leftover_roles().await?;
         kueue().install(lab).await?;
         lab.checkpoint("reinstalled", TARGET).await?;
 
-        operator.until_serving().await?;
-        SparkUsers::run_all_queued(lab).await?;
-        lab.checkpoint("end", TARGET).await
+        end_with_spark_jobs(&operator).await
     })
     .requires(CHECKS)
     .requires(&[RefusalsHold])
     .remark(OWN_PLATFORM)
 }
 
-async fn busy_kueue(lab: &Lab, release: &str) -> Result<()> {
-    Kueue::new(release).install(lab).await?;
-    add_defaults(lab).await?;
-    one_busy_project(lab).await?;
-    lab.checkpoint("before", release).await
+/// Waits until Flux has put Kueue back to a release, with which this field of Helm's list then ends.
+async fn until_reverted(lab: &Lab, what: &str, field: &str, release: &str) -> Result<()> {
+    let is_reverted = async || {
+        let found = lab.releases.helm.find(KUEUE).await?.unwrap_or_default();
+        Ok(found.text(field).ends_with(release) && found["status"] == "deployed")
+    };
+    lab.session.until_true(what, "it has not", is_reverted).await
 }
 
 fn by_hand() -> Scenario {
     let about = "Flux reverts a helm upgrade that is made by hand";
     scenario("fault-flux-helm-by-hand", about, &[BRIDGE, TARGET], async |lab, _| {
-        busy_kueue(lab, BRIDGE).await?;
+        Kueue::new(BRIDGE).install(lab).await?;
+        make_busy(lab, BRIDGE).await?;
         prepare_for(lab, TARGET).await?;
         lab.step("helm upgrade by hand").await?;
         let chart = KueueChart::of(lab, TARGET, KUEUE).await?;
         lab.releases.helm.upgrade(KUEUE, &chart.folder, &json!({}), &[]).await?;
-        let is_reverted = async || {
-            let release = lab.releases.helm.find(KUEUE).await?.unwrap_or_default();
-            ensure!(
-                release.text("chart").ends_with(BRIDGE) && release["status"] == "deployed",
-                "it has not"
-            );
-            Ok(())
-        };
-        lab.session.until("Flux to act", is_reverted).await?;
+        until_reverted(lab, "Flux to act", "chart", BRIDGE).await?;
         lab.releases.until_serving(KUEUE.namespace, BRIDGE).await?;
         lab.checkpoint("upgraded", TARGET).await
     })
@@ -167,7 +155,8 @@ fn by_hand() -> Scenario {
 fn crds_only_skipped() -> Scenario {
     let about = "With crds: Skip and no post-render patch, Helm trips over the CRDs among the chart's templates";
     scenario("fault-flux-crds-only-skipped", about, &[BRIDGE, TARGET], async |lab, flux| {
-        busy_kueue(lab, BRIDGE).await?;
+        Kueue::new(BRIDGE).install(lab).await?;
+        make_busy(lab, BRIDGE).await?;
         prepare_for(lab, TARGET).await?;
         lab.step("commit the new version").await?;
         let (chart, only_skips) =
@@ -175,10 +164,7 @@ fn crds_only_skipped() -> Scenario {
         lab.carry_on(flux.release(KUEUE, &chart.folder, &json!({}), &only_skips)).await?;
         lab.checkpoint("upgraded", TARGET).await
     })
-    .expects(
-        Expectation::of(StepFailed, "Step/commit the new version")
-            .with("error", "*CustomResourceDefinition*invalid ownership metadata*"),
-    )
+    .expects(failure(COMMIT, "*CustomResourceDefinition*invalid ownership metadata*"))
     .expects(Expectation::of(WrongLeader, "Pod/kueue-system/*").with("image", "*0.18.1*"))
     .expects(Expectation::of(ServedVersionUnknown, CRDS).with("version", "v1beta1"))
 }
@@ -212,23 +198,13 @@ fn crds_pruned() -> Scenario {
 fn too_early() -> Scenario {
     let about = "Kueue's HelmRelease is committed before its phase asks for it, while the bundled Kueue still runs";
     scenario("fault-flux-too-early", about, &[BUNDLED, BRIDGE], async |lab, flux| {
-        Platform::install(lab, "5.1").await?;
-        one_busy_project(lab).await?;
-        lab.checkpoint("bundled", BUNDLED).await?;
+        small_platform(lab, "5.1").await?;
         lab.step("commit kueue.yaml").await?;
-        lab.carry_on(flux.release(
-            KUEUE,
-            &KueueChart::of(lab, BRIDGE, KUEUE).await?.folder,
-            &json!({}),
-            &json!({}),
-        ))
-        .await?;
+        let chart = KueueChart::of(lab, BRIDGE, KUEUE).await?;
+        lab.carry_on(flux.release(KUEUE, &chart.folder, &json!({}), &json!({}))).await?;
         lab.checkpoint("committed", BUNDLED).await
     })
-    .expects(
-        Expectation::of(StepFailed, "Step/commit kueue.yaml")
-            .with("error", "*ClusterRole*invalid ownership metadata*"),
-    )
+    .expects(failure("Step/commit kueue.yaml", "*ClusterRole*invalid ownership metadata*"))
     .remark(OWN_PLATFORM)
 }
 
@@ -240,9 +216,7 @@ fn rolled_back() -> Scenario {
         lab.objects.apply_crds(&old.crds()?).await?;
         flux.release(KUEUE, &old.folder, &json!({}), &json!({})).await?;
         lab.releases.until_serving(KUEUE.namespace, BUNDLED).await?;
-        add_defaults(lab).await?;
-        one_busy_project(lab).await?;
-        lab.checkpoint("before", BUNDLED).await?;
+        make_busy(lab, BUNDLED).await?;
 
         lab.step("stop the manager by a commit").await?;
         flux.edit_release(KUEUE, &json!({"values": {"controllerManager": {"replicas": 0}}}))?;
@@ -259,21 +233,10 @@ fn rolled_back() -> Scenario {
         let more =
             json!({"upgrade": {"disableWait": false, "timeout": "5s", "remediation": remediation}});
         lab.carry_on(flux.release(KUEUE, &new.folder, &slow, &more)).await?;
-        let is_back = async || {
-            let release = lab.releases.helm.find(KUEUE).await?.unwrap_or_default();
-            ensure!(
-                release.text("app_version").ends_with(BUNDLED) && release["status"] == "deployed",
-                "it has not"
-            );
-            Ok(())
-        };
-        lab.session.until("Flux to roll back", is_back).await?;
+        until_reverted(lab, "Flux to roll back", "app_version", BUNDLED).await?;
         lab.checkpoint("rolled-back", BRIDGE).await
     })
-    .expects(
-        Expectation::of(StepFailed, "Step/commit the new version")
-            .with("error", "*Helm upgrade failed*"),
-    )
+    .expects(failure(COMMIT, "*Helm upgrade failed*"))
     .expects(Expectation::of(Downgraded, "HelmRelease/kueue").with("to", "v0.12.2"))
     .expects(Expectation::of(NoLeader, "Lease"))
     .expects(Expectation::of(Unreadable, CRDS).with("error", "conversion webhook*"))

@@ -6,8 +6,6 @@ mod flux;
 use queueproof_lab::{Needs, Scenario};
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
-    argo::scenarios()
-        .into_iter()
-        .chain(flux::scenarios())
-        .map(|it| it.needs(Needs::RealSubjects).needs_own_cluster())
+    let all = argo::scenarios().into_iter().chain(flux::scenarios());
+    all.map(|it| it.needs(Needs::RealSubjects).needs_own_cluster())
 }

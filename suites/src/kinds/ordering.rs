@@ -16,7 +16,10 @@ use queueproof_model::{
 use serde_json::json;
 
 use super::{install_operators, job_of, queueing_all, runnable, with_operators};
-use crate::releases::*;
+use crate::{
+    ordering::{self, DEACTIVATED, DELETED, FAILED, KEPT, PREEMPTED},
+    releases::*,
+};
 
 /// More would make the controllers of a small machine miss their bounds.
 const KINDS_AT_ONCE: usize = 5;
@@ -31,16 +34,15 @@ fn scenario(release: &'static str) -> Scenario {
         install_operators(lab).await?;
         let bench = &RuleLab::new(lab, &queueing_all(release), None, ReleaseRules).await?;
         let all = |_: &JobKind| true;
-        for_each(bench, ("R1", "the job is preempted"), all, preempted).await?;
-        for_each(bench, ("R2", "its Workload is deactivated"), all, deactivated).await?;
-        for_each(bench, ("R3", "the job is deleted"), all, deleted).await?;
+        for_each(bench, ("R1", PREEMPTED), all, preempted).await?;
+        for_each(bench, ("R2", DEACTIVATED), all, ordering::deactivated).await?;
+        for_each(bench, ("R3", DELETED), all, ordering::deleted).await?;
         // A pod that is deleted is stopped, whatever finalizers it has.
         let outlives_deletion = |it: &JobKind| it.hold != Hold::Gate;
-        let rule = ("R4", "the job is deleted, and a finalizer keeps it");
-        for_each(bench, rule, outlives_deletion, kept).await?;
+        for_each(bench, ("R4", KEPT), outlives_deletion, ordering::kept).await?;
         // The other kinds replace a pod that fails, or have only the one.
         let fails = |it: &JobKind| [&CRON_JOB, &JOB_SET, &RAY_JOB].contains(&it) || trains(it);
-        for_each(bench, ("R5", "one pod fails, and the others are stopped"), fails, failed).await?;
+        for_each(bench, ("R5", FAILED), fails, failed).await?;
         let rule = ("R5", "one pod fails, and by default the others are left running");
         for_each(bench, rule, trains, failed_and_left).await
     })
@@ -77,63 +79,10 @@ async fn for_each(
     bench.case(rule, about, all).await
 }
 
-/// Starts the job and holds its pods. Returns a rival that waits for its quota.
-async fn start<'a>(case: &'a Case<'a>, job: &Job) -> Result<(PodHold<'a>, Job)> {
-    let rival = case.competing_job();
-    case.run(job.clone()).await?;
-    case.submit(&rival).await?;
-    let waiting = case.see(rival.workload()).await?;
-    // Kueue orders by whole seconds, and the rival must be ahead of a pod that is made again.
-    let made: Timestamp = waiting.text("metadata.creationTimestamp").parse()?;
-    let is_older = async || {
-        ensure!(made + SignedDuration::from_secs(1) < Timestamp::now(), "it dates from {made}");
-        Ok(())
-    };
-    case.lab().session.until("the rival to be a second old", is_older).await?;
-    Ok((case.hold(job).await?, rival))
-}
-
-/// Gives Kueue its chance to start the rival too early, and then lets the job's pods end.
-async fn hand_over(case: &Case<'_>, gate: PodHold<'_>, job: &Job, rival: &Job) -> Result<()> {
-    gate.open_after(rival.runs_all_pods()).await?;
-    case.see(job.pod().with("status.phase", "Running").none()).await?;
-    case.see_running(rival).await
-}
-
 async fn preempted(case: &Case<'_>, job: Job) -> Result<()> {
-    let (job, urgent) = (case.run(job).await?, case.competing_job().workload_priority(URGENT));
-    let gate = case.hold(&job).await?;
-    case.will_stop(&job).await?;
-    case.shows("release-on-eviction").await?;
-    case.expect([job.workload().marked("Evicted", "Preempted"), urgent.is_admitted()]).await?;
-    case.submit(&urgent).await?;
-    hand_over(case, gate, &job, &urgent).await?;
+    ordering::preempted(case, job.clone()).await?;
     // It would wait through all the other cases, and slow them down.
     case.delete(&job).await
-}
-
-async fn deactivated(case: &Case<'_>, job: Job) -> Result<()> {
-    let (gate, rival) = start(case, &job).await?;
-    case.shows("release-on-deactivation").await?;
-    case.deactivate(&job).await?;
-    hand_over(case, gate, &job, &rival).await
-}
-
-async fn deleted(case: &Case<'_>, job: Job) -> Result<()> {
-    let (gate, rival) = start(case, &job).await?;
-    case.shows("release-on-deletion").await?;
-    case.delete(&job).await?;
-    hand_over(case, gate, &job, &rival).await
-}
-
-async fn kept(case: &Case<'_>, job: Job) -> Result<()> {
-    let job = job.with("metadata.finalizers", json!(["example.com/audit"]));
-    let (gate, rival) = start(case, &job).await?;
-    case.shows("release-while-job-is-deleted").await?;
-    case.delete(&job).await?;
-    case.watch_for(rival.runs_all_pods()).await?;
-    case.edit(&job, json!({"metadata": {"finalizers": null}})).await?;
-    hand_over(case, gate, &job, &rival).await
 }
 
 async fn failed(case: &Case<'_>, job: Job) -> Result<()> {
@@ -141,16 +90,12 @@ async fn failed(case: &Case<'_>, job: Job) -> Result<()> {
         true => job.with("spec.runPolicy.cleanPodPolicy", "Running"),
         false => job,
     };
-    let (gate, rival) = start(case, &job).await?;
-    case.shows("release-on-end").await?;
-    case.expect([job.workload().marked("Finished", "Failed"), rival.is_admitted()]).await?;
-    case.exit(&job, 1).await?;
-    hand_over(case, gate, &job, &rival).await
+    ordering::failed(case, job).await
 }
 
 /// The case ends only once the judge has waited its bound for someone to stop those pods.
 async fn failed_and_left(case: &Case<'_>, job: Job) -> Result<()> {
-    let (gate, rival) = start(case, &job).await?;
+    let (gate, rival) = ordering::start(case, &job).await?;
     gate.open().await?;
     case.shows("training-pods-left-running").await?;
     case.exit(&job, 1).await?;

@@ -43,15 +43,8 @@ fn all_kinds() -> Scenario {
         try_join_all(teams.iter().map(|it| it.submit_one_too_many(lab))).await?;
         lab.checkpoint("end", TARGET).await
     })
-    .requires(&[
-        WorkUndisturbed,
-        SettingsKept,
-        AdmittedBeforePods,
-        WithinQuota,
-        StartedInTime,
-        HeldBack,
-        QuotaReturned,
-    ])
+    .requires(&[WorkUndisturbed, SettingsKept, AdmittedBeforePods, WithinQuota])
+    .requires(&[StartedInTime, HeldBack, QuotaReturned])
 }
 
 fn stuck_pods() -> Scenario {
@@ -89,7 +82,7 @@ impl Team {
     async fn start(lab: &Lab, kind: &'static JobKind) -> Result<Self> {
         let name = &kind.title.to_lowercase();
         lab.create(&format!("Namespace/{name}"), json!({})).await?;
-        add_queue(lab, name, name, json!({"resourceGroups": quota(&[(FLAVOR, "4")])})).await?;
+        add_queue(lab, name, name, &[(FLAVOR, "4")]).await?;
         let running = lab.start_running(job(kind, "running")).await?;
         Ok(Self { kind, running, waiting: lab.start_waiting(job(kind, "waiting")).await? })
     }

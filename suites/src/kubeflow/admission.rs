@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::changeover::runs_unqueued;
 use crate::{
+    cases::Cases,
     releases::KUBEFLOW,
     spark_jobs::{application, in_python, kubeflow},
 };
@@ -18,37 +19,19 @@ use crate::{
 pub(super) fn scenario(release: &'static str) -> Scenario {
     let about =
         "A Kubeflow application is held, charged, admitted, refused and finished as the rules say";
-    Scenario::new(
-        &format!("spark-kubeflow-admission-{release}"),
-        about,
-        &[release, KUBEFLOW],
-        async move |lab| {
-            let kueue =
-                Kueue::new(release).queueing_spark().gate("ElasticJobsViaWorkloadSlices", true);
-            let bench = RuleLab::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
-            bench
-                .case(
-                    "A2",
-                    "with no label it runs unqueued, unless there is a default queue",
-                    unlabelled,
-                )
-                .await?;
-            bench.case("A3", "one that fits is admitted, and only then started", fits).await?;
-            bench.case("A4", "one that does not fit waits with no pods", waits).await?;
-            bench.case("A5", "the charge is what the release's arithmetic says", charged).await?;
-            bench.case("A6", "dynamic allocation and client mode are refused", refused).await?;
-            bench.case("A7", "dynamic allocation in an elastic job", elastic).await?;
-            bench.case("A10", "its Workload finishes after it, and not before a retry", ends).await
-        },
-    )
-    .needs(Needs::RealSubjects)
-    .requires(&[
-        AdmissionRules,
-        SparkArithmetic,
-        AdmittedBeforePods,
-        ChargeCoversPods,
-        QuotaReturned,
-    ])
+    let kueue = Kueue::new(release).queueing_spark().gate("ElasticJobsViaWorkloadSlices", true);
+    Cases::new(kueue, Some(KUBEFLOW), AdmissionRules)
+        .case("A2", "with no label it runs unqueued, unless there is a default queue", unlabelled)
+        .case("A3", "one that fits is admitted, and only then started", fits)
+        .case("A4", "one that does not fit waits with no pods", waits)
+        .case("A5", "the charge is what the release's arithmetic says", charged)
+        .case("A6", "dynamic allocation and client mode are refused", refused)
+        .case("A7", "dynamic allocation in an elastic job", elastic)
+        .case("A10", "its Workload finishes after it, and not before a retry", ends)
+        .scenario(&format!("spark-kubeflow-admission-{release}"), about)
+        .needs(Needs::RealSubjects)
+        .requires(&[AdmissionRules, SparkArithmetic])
+        .requires(&[AdmittedBeforePods, ChargeCoversPods, QuotaReturned])
 }
 
 async fn unlabelled(case: &Case<'_>) -> Result<()> {
@@ -80,20 +63,12 @@ async fn starts_in_order(case: &Case<'_>, job: Job) -> Result<()> {
 async fn waits(case: &Case<'_>) -> Result<()> {
     let (competing_job, job) =
         (case.run(case.competing_job()).await?, application(case, "patient"));
-    case.expect([
-        job.is("SUSPENDED"),
-        competing_job.workload().marked("Finished", "*"),
-        job.is_admitted(),
-        job.pod(),
-    ])
-    .await?;
+    let rival_ends = competing_job.workload().marked("Finished", "*");
+    case.expect([job.is("SUSPENDED"), rival_ends, job.is_admitted(), job.pod()]).await?;
     case.submit(&job).await?;
     case.see(job.is("SUSPENDED")).await?;
-    case.see(
-        job.workload()
-            .with("status.conditions", json!([{"type": "QuotaReserved", "status": "False"}])),
-    )
-    .await?;
+    let no_quota = json!([{"type": "QuotaReserved", "status": "False"}]);
+    case.see(job.workload().with("status.conditions", no_quota)).await?;
     case.exit(&competing_job, 0).await?;
     case.see_running(&job).await
 }
@@ -101,21 +76,18 @@ async fn waits(case: &Case<'_>) -> Result<()> {
 /// Three sizes that between them use every term of Spark's arithmetic.
 pub(super) fn examples(namespace: &str) -> [Job; 3] {
     let cores_only = kubeflow(namespace, "cores-only");
+    let executors = json!({"instances": 3, "cores": 2, "coreRequest": "1500m", "memory": "4g"});
     let python = in_python(kubeflow(namespace, "python"))
         .with("spec.driver", json!({"coreRequest": "500m", "memory": "2g"}))
-        .with(
-            "spec.executor",
-            json!({"instances": 3, "cores": 2, "coreRequest": "1500m", "memory": "4g"}),
-        )
+        .with("spec.executor", executors)
         .conf("spark.executor.pyspark.memory", "512m")
         .conf("spark.memory.offHeap.enabled", "true")
         .conf("spark.memory.offHeap.size", "1g");
+    let driver =
+        json!({"cores": 1, "coreLimit": "1200m", "memory": "1g", "memoryOverhead": "512m"});
     let factor = kubeflow(namespace, "factor")
         .with("spec.memoryOverheadFactor", "0.2")
-        .with(
-            "spec.driver",
-            json!({"cores": 1, "coreLimit": "1200m", "memory": "1g", "memoryOverhead": "512m"}),
-        )
+        .with("spec.driver", driver)
         .with("spec.executor", json!({"instances": 4, "cores": 2, "memory": "8g"}));
     [cores_only, python, factor].map(|job| job.queue(QUEUE))
 }
@@ -130,10 +102,8 @@ async fn charged(case: &Case<'_>) -> Result<()> {
 }
 
 fn dynamic(case: &Case) -> Job {
-    application(case, "dynamic").with(
-        "spec.dynamicAllocation",
-        json!({"enabled": true, "minExecutors": 2, "maxExecutors": 2}),
-    )
+    let allocation = json!({"enabled": true, "minExecutors": 2, "maxExecutors": 2});
+    application(case, "dynamic").with("spec.dynamicAllocation", allocation)
 }
 
 async fn refused(case: &Case<'_>) -> Result<()> {

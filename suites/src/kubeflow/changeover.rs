@@ -6,9 +6,11 @@ use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
     rules::{Case, QUEUE, RuleLab},
 };
-use serde_json::Value;
+use queueproof_model::object::Object;
 
+use super::queueing_spark;
 use crate::{
+    cases::Cases,
     releases::*,
     spark_jobs::{application, for_both, kubeflow},
 };
@@ -24,54 +26,40 @@ async fn label_is_ignored(case: &Case<'_>) -> Result<()> {
     runs_unqueued(case, application(case, "labelled")).await
 }
 
-fn uid(object: &Value) -> Value {
-    object["metadata"]["uid"].clone()
-}
-
 pub(super) fn unqueued() -> Scenario {
     let about = "A Kueue with no Spark integration leaves a labelled application alone";
-    Scenario::new("spark-kubeflow-unqueued", about, &[BUNDLED, KUBEFLOW], async |lab| {
-        let bench = RuleLab::new(lab, &Kueue::new(BUNDLED), Some(KUBEFLOW), AdmissionRules).await?;
-        bench.case("A1", "this Kueue has no Spark integration", label_is_ignored).await
-    })
-    .requires(&[AdmissionRules])
+    Cases::new(Kueue::new(BUNDLED), Some(KUBEFLOW), AdmissionRules)
+        .case("A1", "this Kueue has no Spark integration", label_is_ignored)
+        .scenario("spark-kubeflow-unqueued", about)
+        .requires(&[AdmissionRules])
 }
 
 pub(super) fn turned_on() -> Scenario {
     let about = "Turning the Spark integration on restarts a running, labelled application";
-    Scenario::new("spark-kubeflow-turned-on", about, &[BRIDGE, KUBEFLOW], async |lab| {
-        let bench = RuleLab::new(lab, &Kueue::new(BRIDGE), Some(KUBEFLOW), AdmissionRules).await?;
-        bench.case("A1", "the integration is off", label_is_ignored).await?;
-        bench
-            .case("A1", "the integration is turned on", async |case| {
-                let job = case.run(application(case, "labelled")).await?;
-                let bystander = case.run(kubeflow(&case.namespace, "unlabelled")).await?;
-                let driver = case.see(job.role("driver")).await?;
-                case.shows("spark-restart-when-queued").await?;
-                case.never([bystander.workload(), bystander.role("driver").none()]).await?;
-                Kueue::new(BRIDGE).queueing_spark().install(lab).await?;
-                case.see(job.role("driver").without("metadata.uid", uid(&driver))).await?;
-                case.see(job.is_admitted()).await?;
-                case.see_running(&job).await
-            })
-            .await
-    })
-    .requires(&[AdmissionRules, AdmittedBeforePods, SparkArithmetic])
+    Cases::new(Kueue::new(BRIDGE), Some(KUBEFLOW), AdmissionRules)
+        .case("A1", "the integration is off", label_is_ignored)
+        .case("A1", "the integration is turned on", restarted)
+        .scenario("spark-kubeflow-turned-on", about)
+        .requires(&[AdmissionRules, AdmittedBeforePods, SparkArithmetic])
+}
+
+async fn restarted(case: &Case<'_>) -> Result<()> {
+    let job = case.run(application(case, "labelled")).await?;
+    let bystander = case.run(kubeflow(&case.namespace, "unlabelled")).await?;
+    let driver = case.see(job.role("driver")).await?;
+    case.shows("spark-restart-when-queued").await?;
+    case.never([bystander.workload(), bystander.role("driver").none()]).await?;
+    Kueue::new(BRIDGE).queueing_spark().install(case.lab()).await?;
+    case.see(job.role("driver").without("metadata.uid", driver.uid())).await?;
+    case.see(job.is_admitted()).await?;
+    case.see_running(&job).await
 }
 
 pub(super) fn recharged() -> Scenario {
     let about = "The arithmetic of 0.20 replaces the Workloads of 0.18.1. No earlier build can stand for 0.20.3";
     Scenario::new("spark-kubeflow-recharged", about, &[BRIDGE, TARGET, KUBEFLOW], async |lab| {
-        let bench =
-            RuleLab::new(lab, &Kueue::new(BRIDGE).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
-                .await?;
-        bench
-            .case(
-                "A14",
-                "Kueue is upgraded under running, pending and finished applications",
-                upgraded,
-            )
-            .await
+        let about = "Kueue is upgraded under running, pending and finished applications";
+        queueing_spark(lab, BRIDGE).await?.case("A14", about, upgraded).await
     })
     .needs(Needs::TheVeryReleases)
     .requires(&[AdmissionRules, SparkArithmetic])
@@ -89,7 +77,7 @@ async fn upgraded(case: &Case<'_>) -> Result<()> {
     case.submit(&pending).await?;
     for kept in [&exact, &pending] {
         let workload = case.see(kept.workload()).await?;
-        case.never([kept.workload().with("metadata.uid", uid(&workload)).none()]).await?;
+        case.never([kept.workload().with("metadata.uid", workload.uid()).none()]).await?;
     }
     let (workload, driver) =
         (case.see(running.workload()).await?, case.see(running.role("driver")).await?);
@@ -97,10 +85,9 @@ async fn upgraded(case: &Case<'_>) -> Result<()> {
 
     Kueue::new(TARGET).queueing_spark().install(case.bench.lab).await?;
 
-    let successor =
-        running.is_admitted().with("metadata.name", workload["metadata"]["name"].clone());
-    case.see(successor.without("metadata.uid", uid(&workload))).await?;
-    case.see(running.role("driver").without("metadata.uid", uid(&driver))).await?;
+    let successor = running.is_admitted().with("metadata.name", workload.name());
+    case.see(successor.without("metadata.uid", workload.uid())).await?;
+    case.see(running.role("driver").without("metadata.uid", driver.uid())).await?;
     case.see(running.event("Stopped")).await?;
     case.see(running.event("DeletedWorkload")).await?;
     case.see(pending.event("UpdatedWorkload")).await?;

@@ -9,38 +9,27 @@ use queueproof_lab::{
 use queueproof_model::{object::QUEUE_LABEL, release::Trait};
 use serde_json::json;
 
-use crate::{releases::KUBEFLOW, spark_jobs::application};
+use crate::{
+    cases::Cases,
+    releases::KUBEFLOW,
+    spark_jobs::{application, resubmitted},
+};
 
 pub(super) fn scenario(release: &'static str) -> Scenario {
     let about =
         "A failed spark-submit, a lost label, uncounted executors, and executors that never start";
-    Scenario::new(
-        &format!("spark-kubeflow-mishaps-{release}"),
-        about,
-        &[release, KUBEFLOW],
-        async move |lab| {
-            let kueue = Kueue::new(release).queueing_spark();
-            let bench = RuleLab::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
-            bench.case("A12", "spark-submit fails once", submission_fails).await?;
-            bench.case("A15", "the queue label is taken off while it runs", label_removed).await?;
-            bench
-                .case("A16", "one with no spec.executor.instances is evicted", instances_unset)
-                .await?;
-            bench
-                .case("A13", "its executors never start", async |case| {
-                    never_ready(case, &kueue).await
-                })
-                .await
-        },
-    )
-    .needs(Needs::RealSubjects)
-    .requires(&[AdmissionRules, QuotaReturned])
+    Cases::new(Kueue::new(release).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
+        .case("A12", "spark-submit fails once", submission_fails)
+        .case("A15", "the queue label is taken off while it runs", label_removed)
+        .case("A16", "one with no spec.executor.instances is evicted", instances_unset)
+        .case("A13", "its executors never start", async move |it| never_ready(it, release).await)
+        .scenario(&format!("spark-kubeflow-mishaps-{release}"), about)
+        .needs(Needs::RealSubjects)
+        .requires(&[AdmissionRules, QuotaReturned])
 }
 
 async fn submission_fails(case: &Case<'_>) -> Result<()> {
-    // The retry comes later than any controller may act on a stale view.
-    let policy = json!({"type": "OnFailure", "onFailureRetries": 1, "onSubmissionFailureRetries": 3, "onSubmissionFailureRetryInterval": 10});
-    let job = application(case, "retried").with("spec.restartPolicy", policy);
+    let job = resubmitted(case, "retried");
     case.shows("spark-retry-outside-quota").await?;
     let ban = case.forbid("CREATE", "pods").await?;
     case.submit(&job).await?;
@@ -65,10 +54,8 @@ async fn instances_unset(case: &Case<'_>) -> Result<()> {
     let job = application(case, "uncounted")
         .with("spec.executor.instances", ())
         .conf("spark.executor.instances", "2");
-    let (urgent, deviation) = (
-        Job::new(&case.namespace, "urgent", QUEUE, "4").workload_priority(URGENT),
-        "spark-eviction-stalls",
-    );
+    let urgent = Job::new(&case.namespace, "urgent", QUEUE, "4").workload_priority(URGENT);
+    let deviation = "spark-eviction-stalls";
     case.shows("spark-executors-uncounted").await?;
     case.shows(deviation).await?;
     let job = case.run(job).await?;
@@ -81,7 +68,7 @@ async fn instances_unset(case: &Case<'_>) -> Result<()> {
     case.see_running(&urgent).await
 }
 
-async fn never_ready(case: &Case<'_>, kueue: &Kueue) -> Result<()> {
+async fn never_ready(case: &Case<'_>, release: &str) -> Result<()> {
     let job = application(case, "unplaced")
         .with("spec.executor.nodeSelector", json!({"hardware": "absent"}));
     let is_watched =
@@ -97,7 +84,8 @@ async fn never_ready(case: &Case<'_>, kueue: &Kueue) -> Result<()> {
     // It is watched by default. Its 30 minutes are cut short.
     case.see(is_watched).await?;
     case.will_stop(&job).await?;
-    kueue.clone().setting("waitForPodsReady.timeout", "5s").install(case.bench.lab).await?;
+    let impatient = Kueue::new(release).queueing_spark().setting("waitForPodsReady.timeout", "5s");
+    impatient.install(case.lab()).await?;
     case.see(timed_out).await?;
     case.see(job.pod().none()).await.map(drop)
 }

@@ -7,9 +7,11 @@ mod pi;
 mod platform;
 mod submitters;
 
-use queueproof_lab::Scenario;
+use anyhow::Result;
+use queueproof_judge::Check::AdmissionRules;
+use queueproof_lab::{Kueue, Lab, Scenario, rules::RuleLab};
 
-use crate::releases::WITH_SPARK;
+use crate::releases::{KUBEFLOW, WITH_SPARK};
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
     let by_release =
@@ -23,4 +25,9 @@ pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
         pi::scenario(),
     ];
     by_release.chain(others)
+}
+
+/// Installs the operator, and a Kueue that queues its applications.
+async fn queueing_spark<'a>(lab: &'a Lab, release: &str) -> Result<RuleLab<'a>> {
+    RuleLab::new(lab, &Kueue::new(release).queueing_spark(), Some(KUBEFLOW), AdmissionRules).await
 }

@@ -6,6 +6,7 @@ use queueproof_lab::{
     rules::{QUEUE, RuleLab},
 };
 
+use super::queueing_spark;
 use crate::{
     releases::*,
     spark_jobs::{for_both, kubeflow},
@@ -14,8 +15,7 @@ use crate::{
 pub(super) fn scenario() -> Scenario {
     let about = "SparkPi with one executor is admitted and runs to its end, on real nodes";
     Scenario::new("spark-pi", about, &[TARGET, KUBEFLOW, SPARK_IMAGE], async |lab| {
-        let kueue = Kueue::new(TARGET).queueing_spark();
-        let bench = RuleLab::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
+        let bench = queueing_spark(lab, TARGET).await?;
         let case = bench.new_case("pi").await?;
         let pi = kubeflow(&case.namespace, "pi")
             .queue(QUEUE)
@@ -31,11 +31,6 @@ pub(super) fn scenario() -> Scenario {
     })
     .needs(Needs::RealNodes)
     .nightly()
-    .requires(&[
-        AdmittedBeforePods,
-        WithinQuota,
-        SparkArithmetic,
-        ChargeCoversPods,
-        QuotaReturned,
-    ])
+    .requires(&[AdmittedBeforePods, WithinQuota, SparkArithmetic])
+    .requires(&[ChargeCoversPods, QuotaReturned])
 }

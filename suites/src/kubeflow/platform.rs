@@ -10,9 +10,11 @@ use serde_json::json;
 
 use super::changeover::runs_unqueued;
 use crate::{
+    cases::Cases,
     hops::OWN_PLATFORM,
     releases::*,
     saved_jobs::{DYNAMIC_ALLOCATION, Executors, Rule, SavedJob},
+    spark_jobs::is_charged_for_executors,
 };
 
 pub(super) fn scenario() -> Scenario {
@@ -20,43 +22,28 @@ pub(super) fn scenario() -> Scenario {
         "Saved jobs run under the platform's four rules, and go wrong without any one of them";
     let (stranded, unbounded) =
         ("*/a9-*/*four-parts-1*", "Workload/a8-*/sparkapplication-unbounded-1-*");
-    Scenario::new("spark-kubeflow-saved-jobs", about, &[TARGET, KUBEFLOW], async |lab| {
-        let bench =
-            RuleLab::new(lab, &Kueue::new(TARGET).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
-                .await?;
-        bench
-            .case("A8", "dynamic allocation becomes its minimum, and at least one", all_rules)
-            .await?;
-        bench
-            .case("A8", "without the default queue, a job runs outside quota", no_default_queue)
-            .await?;
-        bench.case("A8", "without static executors, a job is refused", no_static_executors).await?;
-        bench
-            .case(
-                "A8",
-                "without the refusal, a job's own property adds uncharged executors",
-                own_property,
-            )
-            .await?;
-        bench
-            .case(
-                "A9",
-                "without a three-part version, a job holds quota and never starts",
-                four_parts,
-            )
-            .await
-    })
-    .needs(Needs::RealSubjects)
-    .requires(&[AdmissionRules, SparkArithmetic])
-    .expects(Expectation::of(PodsUndercharged, unbounded).with("resource", "cpu"))
-    .expects(Expectation::of(PodsUndercharged, unbounded).with("resource", "memory"))
-    .expects(Expectation::of(StillSuspended, stranded))
-    .expects(
-        Expectation::of(QuotaHeld, stranded)
-            .with("pods", "none-started")
-            .with("obstacle", "spark-version"),
-    )
-    .remark(OWN_PLATFORM)
+    Cases::new(Kueue::new(TARGET).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
+        .case("A8", "dynamic allocation becomes its minimum, and at least one", all_rules)
+        .case("A8", "without the default queue, a job runs outside quota", no_default_queue)
+        .case("A8", "without static executors, a job is refused", no_static_executors)
+        .case(
+            "A8",
+            "without the refusal, a job's own property adds uncharged executors",
+            own_property,
+        )
+        .case("A9", "without a three-part version, a job holds quota and never starts", four_parts)
+        .scenario("spark-kubeflow-saved-jobs", about)
+        .needs(Needs::RealSubjects)
+        .requires(&[AdmissionRules, SparkArithmetic])
+        .expects(Expectation::of(PodsUndercharged, unbounded).with("resource", "cpu"))
+        .expects(Expectation::of(PodsUndercharged, unbounded).with("resource", "memory"))
+        .expects(Expectation::of(StillSuspended, stranded))
+        .expects(
+            Expectation::of(QuotaHeld, stranded)
+                .with("pods", "none-started")
+                .with("obstacle", "spark-version"),
+        )
+        .remark(OWN_PLATFORM)
 }
 
 /// With no queue and a four-part version, as most are saved.
@@ -79,11 +66,7 @@ fn without(rule: Rule, job: &SavedJob) -> Result<Job> {
 async fn all_rules(case: &Case<'_>) -> Result<()> {
     for (name, least, executors) in [("from-none", 0, 1), ("from-three", 3, 3)] {
         let job = case.run(saved(case, name, least).submitted("1", Rule::ALL, QUEUE)?).await?;
-        case.see(
-            job.is_admitted()
-                .with("spec.podSets", json!([{"name": "executor", "count": executors}])),
-        )
-        .await?;
+        case.see(is_charged_for_executors(&job, executors)).await?;
         case.never([job.role("executor").exactly(executors + 1)]).await?;
         case.see(job.role("executor").exactly(executors)).await?;
     }
@@ -118,10 +101,6 @@ async fn four_parts(case: &Case<'_>) -> Result<()> {
     // Kueue's own patch leaves no trace when it is refused, so the same is asked again here.
     let template = json!({"spec": {"containers": [{"name": "spark-kubernetes-driver"}]}});
     let resume = json!({"spec": {"suspend": false, "driver": {"template": template}}});
-    case.try_to_edit(
-        &job,
-        resume,
-        Some("*pod template feature requires Spark version 3.0.0 or higher*"),
-    )
-    .await
+    let refusal = "*pod template feature requires Spark version 3.0.0 or higher*";
+    case.try_to_edit(&job, resume, Some(refusal)).await
 }

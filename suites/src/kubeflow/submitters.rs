@@ -3,13 +3,13 @@
 use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{
-    Kueue, Needs, Scenario,
+    Job, Needs, Scenario,
     rules::{Case, REAL_SUBMIT, RuleLab},
 };
 use queueproof_model::object::{Object, pick};
 use serde_json::{Value, json};
 
-use super::admission::examples;
+use super::{admission::examples, queueing_spark};
 use crate::releases::*;
 
 /// Their values name one application or one submission, so only that they are set must agree.
@@ -20,9 +20,7 @@ const QUICK: &str = "queueproof/quick-submit";
 pub(super) fn scenario() -> Scenario {
     let about = "Spark's spark-submit makes the same driver pod as the harness's quick one";
     Scenario::new("spark-kubeflow-submitters", about, &[BRIDGE, KUBEFLOW, SPARK], async |lab| {
-        let bench =
-            RuleLab::new(lab, &Kueue::new(BRIDGE).queueing_spark(), Some(KUBEFLOW), AdmissionRules)
-                .await?;
+        let bench = queueing_spark(lab, BRIDGE).await?;
         bench.case("A5", "the pods are those that Spark itself makes", twins).await
     })
     .needs(Needs::RealSubjects)
@@ -37,12 +35,11 @@ async fn twins(case: &Case<'_>) -> Result<()> {
             .with("metadata.name", format!("real-{number}"))
             .conf(REAL_SUBMIT.0, REAL_SUBMIT.1);
         let (quick, real) = (case.run(quick).await?, case.run(real).await?);
-        let model = case
-            .see(quick.role("driver").with("metadata.annotations", json!({QUICK: "true"})))
-            .await?;
-        let twin = case
-            .see(real.role("driver").with("metadata.annotations", json!({QUICK: null})))
-            .await?;
+        let driver = |job: &Job, is_quick: Option<&str>| {
+            job.role("driver").with("metadata.annotations", json!({QUICK: is_quick}))
+        };
+        let model = case.see(driver(&quick, Some("true"))).await?;
+        let twin = case.see(driver(&real, None)).await?;
         // A pattern allows extra fields, so each must be like the other.
         for (job, other) in [(&real, &model), (&quick, &twin)] {
             for (path, pattern) in judged_fields(other) {
@@ -67,15 +64,10 @@ fn judged_fields(pod: &Value) -> Vec<(&'static str, Value)> {
     let labels = labels.map(|(key, value)| {
         (key, if OWN_LABELS.contains(&key.as_str()) { json!("*") } else { value.clone() })
     });
+    let of_owner = ["apiVersion", "kind", "controller", "blockOwnerDeletion"];
     let mut fields = vec![
         ("metadata.labels", labels.collect()),
-        (
-            "metadata.ownerReferences",
-            each(
-                "metadata.ownerReferences",
-                &["apiVersion", "kind", "controller", "blockOwnerDeletion"],
-            ),
-        ),
+        ("metadata.ownerReferences", each("metadata.ownerReferences", &of_owner)),
         ("spec.containers", each("spec.containers", &["name", "image", "resources"])),
     ];
     let whole = [
