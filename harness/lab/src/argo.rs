@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use queueproof_api::Kind;
 use queueproof_host::wait::Permanent;
@@ -150,19 +150,12 @@ impl<'a> Argo<'a> {
             let said = own.list("status.conditions").first().unwrap_or(operation).text("message");
             let is_current = operation.at("syncResult.revision") == version;
             // One attempt may fail on a webhook that is not there yet.
-            if is_current
-                && (operation["retryCount"].as_u64() > Some(1) || operation["phase"] == "Failed")
-            {
-                bail!(Permanent(said.into()));
-            }
-            let is_done = is_current
-                && operation["phase"] == "Succeeded"
-                && own.at("status.sync.status") == "Synced";
-            ensure!(
-                is_done && own.annotation(REFRESH).is_none(),
-                "it is {}: {said}",
-                own.text("status.sync.status")
-            );
+            let has_failed =
+                operation["retryCount"].as_u64() > Some(1) || operation["phase"] == "Failed";
+            ensure!(!(is_current && has_failed), Permanent(said.into()));
+            let status = own.text("status.sync.status");
+            let is_done = is_current && operation["phase"] == "Succeeded" && status == "Synced";
+            ensure!(is_done && own.annotation(REFRESH).is_none(), "it is {status}: {said}");
             Ok(())
         };
         self.lab.session.until(&format!("Argo CD to sync {}", of.name), is_synced).await
@@ -170,13 +163,8 @@ impl<'a> Argo<'a> {
 
     /// Has an Application compared with the cluster anew, and returns it then.
     pub async fn refresh(&self, of: Installation) -> Result<Value> {
-        self.lab
-            .api
-            .merge(
-                &self.application(of).await?,
-                json!({"metadata": {"annotations": {REFRESH: "hard"}}}),
-            )
-            .await?;
+        let ask = json!({"metadata": {"annotations": {REFRESH: "hard"}}});
+        self.lab.api.merge(&self.application(of).await?, ask).await?;
         let is_done = async || {
             let own = self.application(of).await?;
             ensure!(own.annotation(REFRESH).is_none(), "it is being compared");

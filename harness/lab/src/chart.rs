@@ -50,16 +50,9 @@ impl KueueChart {
             Some(crds) => crds,
             None => {
                 let only_crds = ["--show-only", &format!("{CRD_TEMPLATES}/*")];
-                let text = lab
-                    .releases
-                    .helm
-                    .render(
-                        installation,
-                        &whole.folder,
-                        &json!({"fullnameOverride": lab.releases.full_name.get()}),
-                        &only_crds,
-                    )
-                    .await?;
+                let values = json!({"fullnameOverride": lab.releases.full_name.get()});
+                let helm = &lab.releases.helm;
+                let text = helm.render(installation, &whole.folder, &values, &only_crds).await?;
                 Rc::new(RenderedCrds { text, parsed: OnceCell::new() })
             }
         };
@@ -97,10 +90,8 @@ impl KueueChart {
         }
         let crds: Vec<Value> = yaml::parse_all(&self.split_out.text).context("the chart's CRDs")?;
         for (kind, _) in KINDS {
-            ensure!(
-                crds.iter().any(|crd| crd.text("spec.names.kind") == kind),
-                "the chart has no CRD of {kind}"
-            );
+            let is_there = crds.iter().any(|crd| crd.text("spec.names.kind") == kind);
+            ensure!(is_there, "the chart has no CRD of {kind}");
         }
         Ok(self.split_out.parsed.get_or_init(|| crds).clone())
     }

@@ -6,7 +6,7 @@ use queueproof_cluster::Request;
 use queueproof_model::{history::Intent, object::Object};
 use queueproof_recorder::{Contents, EtcdAddress};
 
-use crate::{releases::Releases, session::Session};
+use crate::lab::Lab;
 
 /// All that etcd held at one revision.
 pub struct Snapshot {
@@ -21,85 +21,68 @@ struct Leader {
     identity: String,
 }
 
-fn etcd(session: &Session) -> Result<EtcdAddress> {
-    session
-        .cluster
-        .source()?
-        .etcd
-        .context("it needs etcd, which the existing provider cannot reach")
-}
-
-pub(crate) async fn snapshot(session: &Session, release: &str) -> Result<Snapshot> {
-    session.step("take a snapshot of etcd").await?;
-    let leader = leader(session).await?;
-    Ok(Snapshot {
-        contents: Contents::read(etcd(session)?).await?,
-        leader,
-        release: release.into(),
-    })
-}
-
-pub(crate) async fn restore(
-    session: &Session,
-    releases: &Releases,
-    snapshot: &Snapshot,
-) -> Result<()> {
-    session.step("restore the snapshot of etcd").await?;
-    session.intend(Intent::RollsBack).await?;
-    session
-        .fault("the cluster is stopped, and started again from a snapshot of etcd".into())
-        .await?;
-    session
-        .during_outage(async {
-            session.cluster.ask(Request::Halt).await?;
-            snapshot.contents.write_back(etcd(session)?).await?;
-            session.cluster.ask(Request::Resume).await
-        })
-        .await?;
-    until_succeeded(session, releases, &snapshot.leader, &snapshot.release).await
-}
-
-pub(crate) async fn restart_manager(
-    session: &Session,
-    releases: &Releases,
-    release: &str,
-) -> Result<()> {
-    let leader = leader(session).await?;
-    kill_manager(session, "while it leads").await?;
-    until_succeeded(session, releases, &leader, release).await
-}
-
-pub(crate) async fn kill_manager(session: &Session, when: &str) -> Result<()> {
-    let pods = manager::pods(&session.api, "").await?;
-    ensure!(!pods.is_empty(), "there is no manager to kill {when}");
-    session.fault(format!("the manager is killed {when}")).await?;
-    for pod in &pods {
-        // With no grace period, that is SIGKILL.
-        session.api.delete(pod).await?;
+impl Lab {
+    fn etcd(&self) -> Result<EtcdAddress> {
+        let etcd = self.session.cluster.source()?.etcd;
+        etcd.context("it needs etcd, which the existing provider cannot reach")
     }
-    Ok(())
-}
 
-async fn leader(session: &Session) -> Result<Leader> {
-    let pods = manager::pods(&session.api, "").await?;
-    let namespace = pods.first().context("no manager runs")?.namespace().to_owned();
-    Ok(Leader { identity: manager::lease_holder(&session.api, &namespace).await?, namespace })
-}
+    /// Copies all that etcd holds, while the manager of `release` leads.
+    pub async fn snapshot(&self, release: &str) -> Result<Snapshot> {
+        self.step("take a snapshot of etcd").await?;
+        let leader = self.leader().await?;
+        let contents = Contents::read(self.etcd()?).await?;
+        Ok(Snapshot { contents, leader, release: release.into() })
+    }
 
-async fn until_succeeded(
-    session: &Session,
-    releases: &Releases,
-    Leader { namespace, identity }: &Leader,
-    release: &str,
-) -> Result<()> {
-    session
-        .until("the old manager's lease to expire", async || {
-            ensure!(
-                manager::lease_holder(&session.api, namespace).await? != *identity,
-                "{identity} holds it"
-            );
-            Ok(())
-        })
-        .await?;
-    releases.until_serving(namespace, release).await
+    /// Stops the control plane and the nodes, puts the snapshot back and starts them again.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        let session = &self.session;
+        session.step("restore the snapshot of etcd").await?;
+        session.intend(Intent::RollsBack).await?;
+        let fault = "the cluster is stopped, and started again from a snapshot of etcd";
+        session.fault(fault.into()).await?;
+        let outage = async {
+            session.cluster.ask(Request::Halt).await?;
+            snapshot.contents.write_back(self.etcd()?).await?;
+            session.cluster.ask(Request::Resume).await
+        };
+        session.during_outage(outage).await?;
+        self.until_replaced(&snapshot.leader, &snapshot.release).await
+    }
+
+    /// Kills the manager of `release`, and waits until the next one leads.
+    pub async fn restart_manager(&self, release: &str) -> Result<()> {
+        let leader = self.leader().await?;
+        self.kill_manager("while it leads").await?;
+        self.until_replaced(&leader, release).await
+    }
+
+    pub(crate) async fn kill_manager(&self, when: &str) -> Result<()> {
+        let pods = manager::pods(&self.api, "").await?;
+        ensure!(!pods.is_empty(), "there is no manager to kill {when}");
+        self.session.fault(format!("the manager is killed {when}")).await?;
+        for pod in &pods {
+            // With no grace period, that is SIGKILL.
+            self.api.delete(pod).await?;
+        }
+        Ok(())
+    }
+
+    async fn leader(&self) -> Result<Leader> {
+        let pods = manager::pods(&self.api, "").await?;
+        let namespace = pods.first().context("no manager runs")?.namespace().to_owned();
+        Ok(Leader { identity: manager::lease_holder(&self.api, &namespace).await?, namespace })
+    }
+
+    async fn until_replaced(&self, old: &Leader, release: &str) -> Result<()> {
+        let Leader { namespace, identity } = old;
+        let has_expired =
+            async || Ok(manager::lease_holder(&self.api, namespace).await? != *identity);
+        let otherwise = format!("{identity} holds it");
+        self.session
+            .until_true("the old manager's lease to expire", &otherwise, has_expired)
+            .await?;
+        self.releases.until_serving(namespace, release).await
+    }
 }

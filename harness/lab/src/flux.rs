@@ -75,32 +75,20 @@ impl<'a> Flux<'a> {
         flux.repository().start(InstalledBy::Flux).await?;
         let server = |name, program, arguments| {
             let (environment, calls) = (&[("RUNTIME_NAMESPACE", HOME)], &[ADDRESS, SOURCES]);
-            anyhow::Ok(Server {
-                name,
-                image: lab.releases.image_of(program)?,
-                arguments,
-                environment,
-                calls,
-                port: None,
-            })
+            let image = lab.releases.image_of(program)?;
+            anyhow::Ok(Server { name, image, arguments, environment, calls, port: None })
         };
         let storage = ["--storage-path=/tmp", "--storage-adv-addr", SOURCES];
-        let source = Server {
-            calls: &[ADDRESS],
-            ..server("source-controller", Program::SourceController, &storage[..])?
-        };
+        let source = server("source-controller", Program::SourceController, &storage[..])?;
         let address = json!({"namespace": HOME, "name": source.name});
         let service = json!({"selector": {"app": source.name}, "ports": [{"port": 9090, "targetPort": 9090}]});
         let service =
             json!({"apiVersion": "v1", "kind": "Service", "metadata": address, "spec": service});
+        let hurry = ["--requeue-dependency=1s"];
         let servers = [
-            source,
+            Server { calls: &[ADDRESS], ..source },
             server("helm-controller", Program::HelmController, &[])?,
-            server(
-                "kustomize-controller",
-                Program::KustomizeController,
-                &["--requeue-dependency=1s"],
-            )?,
+            server("kustomize-controller", Program::KustomizeController, &hurry)?,
         ];
         servers::start(&lab.session, HOME, &[crds(), vec![service]].concat(), &servers).await?;
         let spec = json!({
@@ -140,11 +128,8 @@ impl<'a> Flux<'a> {
         let is_applied = async || {
             for own in self.lab.api.list(&Kind::new(KUSTOMIZE, "Kustomization"), HOME).await? {
                 let word = own.condition("Ready").map_or("nothing", |it| it.text("message"));
-                ensure!(
-                    own.text("status.lastAppliedRevision").ends_with(&revision),
-                    "{} says: {word}",
-                    own.id()
-                );
+                let applied = own.text("status.lastAppliedRevision");
+                ensure!(applied.ends_with(&revision), "{} says: {word}", own.id());
             }
             Ok(())
         };
@@ -190,11 +175,8 @@ impl<'a> Flux<'a> {
     /// Writes a change to a release's HelmRelease, as a merge patch of its spec.
     pub fn edit_release(&self, release: Installation, change: &Value) -> Result<()> {
         let mut files = self.repository().files.borrow_mut();
-        let own = files
-            .get_mut(&file_of(release))
-            .and_then(|it| it.last_mut())
-            .context("it has no file")?;
-        json_patch::merge(&mut own["spec"], change);
+        let own = files.get_mut(&file_of(release)).and_then(|it| it.last_mut());
+        json_patch::merge(&mut own.context("it has no file")?["spec"], change);
         Ok(())
     }
 
@@ -239,26 +221,16 @@ impl<'a> Flux<'a> {
         let wanted = self.written(release).context("it has no file")?;
         let what = format!("Flux to deploy {}", file_of(release));
         let is_deployed = async || {
-            let live =
-                self.lab.api.get(&Kind::of(&wanted), release.namespace, release.name).await?;
-            let is_same = |path: &&str| live.at(path) == wanted.at(path);
-            ensure!(
-                ["spec.chart.spec.version", "spec.values", "spec.postRenderers"]
-                    .iter()
-                    .all(is_same),
-                "it is not committed"
-            );
+            let live = self.lab.api.get_again(&wanted).await?;
+            let fields = ["spec.chart.spec.version", "spec.values", "spec.postRenderers"];
+            ensure!(fields.iter().all(|it| live.at(it) == wanted.at(it)), "it is not committed");
             let is_current =
                 |it: &&Value| it["observedGeneration"] == *live.at("metadata.generation");
-            if let Some(failure) =
-                live.condition("Released").filter(is_current).filter(|it| it["status"] == "False")
-            {
+            let current = |condition| live.condition(condition).filter(is_current);
+            if let Some(failure) = current("Released").filter(|it| it["status"] == "False") {
                 bail!(Permanent(failure.text("message").into()));
             }
-            let ready = live
-                .condition("Ready")
-                .filter(is_current)
-                .context("helm-controller has not seen it")?;
+            let ready = current("Ready").context("helm-controller has not seen it")?;
             ensure!(ready["status"] == "True", "{}", ready.text("message"));
             Ok(())
         };

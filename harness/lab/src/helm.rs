@@ -51,9 +51,8 @@ impl Helm {
         if own.is_some() || access.context.is_some() {
             let is_helms = |name: &OsStr| name.as_encoded_bytes().starts_with(b"HELM_");
             command.envs(std::env::vars_os().filter(|(name, _)| !is_helms(name)));
-            command.envs(
-                ["CACHE", "CONFIG", "DATA"].map(|it| (format!("HELM_{it}_HOME"), &self.home)),
-            );
+            let homes = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"];
+            command.envs(homes.map(|name| (name, &self.home)));
             command.envs(access.context.iter().map(|it| ("HELM_KUBECONTEXT", it)));
         }
         command.arg("--kubeconfig").arg(&access.kubeconfig).envs(process::LAZY_GO_COLLECTOR);
@@ -149,12 +148,8 @@ impl Helm {
     }
 
     pub async fn roll_back(&self, it: Installation, revision: &str) -> Result<()> {
-        self.run(
-            &["rollback", it.name, revision, "--namespace", it.namespace, "--history-max=0"],
-            &[],
-        )
-        .await
-        .map(drop)
+        let words = ["rollback", it.name, revision, "--namespace", it.namespace, "--history-max=0"];
+        self.run(&words, &[]).await.map(drop)
     }
 
     pub async fn uninstall(&self, it: Installation) -> Result<()> {
@@ -169,10 +164,8 @@ impl Helm {
             answers => answers?,
         };
         let revisions: Vec<Value> = serde_json::from_str(&history)?;
-        Ok(Some(HelmRelease {
-            versions: revisions.iter().map(|it| it.text("app_version").into()).collect(),
-            values,
-        }))
+        let versions = revisions.iter().map(|it| it.text("app_version").into()).collect();
+        Ok(Some(HelmRelease { versions, values }))
     }
 
     pub async fn render(

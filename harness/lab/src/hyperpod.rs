@@ -9,7 +9,7 @@ use crate::{kueue::Kueue, lab::Lab, objects::from_alpha};
 /// Saves and deletes every object, upgrades to `release`, and restores them as v1beta2. It was
 /// written for HyperPod's own build of Kueue, and loses data on upstream's.
 pub async fn migrate_as_hyperpod_does(lab: &Lab, release: &str) -> Result<()> {
-    let (api, version) = (&lab.api, &lab.releases.build(release)?.subject.release.api.stored);
+    let (api, version) = (&lab.api, &lab.releases.row(release)?.api.stored);
     lab.step("save every object, and delete them without waiting").await?;
     let saved = api.list_kinds(kueue_kinds()).await?;
     for object in saved.iter().rev() {
@@ -24,24 +24,15 @@ pub async fn migrate_as_hyperpod_does(lab: &Lab, release: &str) -> Result<()> {
     }
     Kueue::new(release).install(lab).await?;
     lab.step(&format!("restore as {version}")).await?;
-    lab.objects
-        .create_what_is_accepted(&Vec::from_iter(saved.iter().map(|it| transformed(it, version))))
-        .await
+    let restored = Vec::from_iter(saved.iter().map(|it| transformed(it, version)));
+    lab.objects.create_what_is_accepted(&restored).await
 }
 
 fn transformed(saved: &Value, version: &str) -> Value {
-    let kept = [
-        "kind",
-        "metadata.namespace",
-        "metadata.name",
-        "metadata.labels",
-        "metadata.annotations",
-        "metadata.ownerReferences",
-        "spec",
-        "value",
-        "description",
-    ];
-    let mut object = from_alpha(pick(saved, &kept), version);
+    let mut object = pick(saved, &["kind", "spec", "value", "description"]);
+    let kept = ["namespace", "name", "labels", "annotations", "ownerReferences"];
+    object["metadata"] = pick(&saved["metadata"], &kept);
+    let mut object = from_alpha(object, version);
     if let Some(cohort) =
         take(&mut object, "spec.cohort").filter(|_| saved.kind() == "ClusterQueue")
     {

@@ -3,7 +3,7 @@
 use queueproof_cluster::job_pod;
 use queueproof_model::{
     jobs,
-    object::{Object, QUEUE_LABEL, put, take},
+    object::{Object, PRIORITY_LABEL, QUEUE_LABEL, add_item, put, take},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -56,10 +56,8 @@ impl Job {
     }
 
     /// Runs this many pods at once.
-    pub fn pods(mut self, count: u32) -> Self {
-        put(&mut self.0, "spec.parallelism", json!(count));
-        put(&mut self.0, "spec.completions", json!(count));
-        self
+    pub fn pods(self, count: u32) -> Self {
+        self.with("spec.parallelism", count).with("spec.completions", count)
     }
 
     /// Makes each pod ask for ephemeral storage too.
@@ -70,21 +68,18 @@ impl Job {
 
     /// Names a WorkloadPriorityClass.
     pub fn workload_priority(mut self, class: &str) -> Self {
-        self.0["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] = json!(class);
+        self.0["metadata"]["labels"][PRIORITY_LABEL] = json!(class);
         self
     }
 
     /// Names a PriorityClass.
-    pub fn pod_priority(mut self, class: &str) -> Self {
-        put(&mut self.0, "spec.template.spec.priorityClassName", json!(class));
-        self
+    pub fn pod_priority(self, class: &str) -> Self {
+        self.with("spec.template.spec.priorityClassName", class)
     }
 
     /// Gives the pods an environment variable.
     pub fn env(mut self, name: &str, value: &str) -> Self {
-        let container = self.container();
-        container["env"] =
-            [container.list("env"), &[json!({"name": name, "value": value})]].concat().into();
+        add_item(self.container(), "env", json!({"name": name, "value": value}));
         self
     }
 

@@ -98,13 +98,10 @@ impl Kueue {
     /// Renders that chart and applies the result, as Argo CD does. There is no Helm release.
     pub async fn install_rendered(&self, lab: &Lab) -> Result<()> {
         let chart = KueueChart::with_crds(lab, &self.release)?;
-        let rendered = lab
-            .releases
-            .helm
-            .render(KUEUE, &chart.folder, &self.values_for(lab, &chart)?, &["--no-hooks"])
-            .await?;
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KUEUE.namespace}});
+        let values = self.values_for(lab, &chart)?;
+        let rendered =
+            lab.releases.helm.render(KUEUE, &chart.folder, &values, &["--no-hooks"]).await?;
+        let namespace = Kind::core("Namespace").named("", KUEUE.namespace);
         for object in [namespace].iter().chain(&yaml::parse_all::<Value>(&rendered)?) {
             lab.session.apply(object, KUEUE.namespace, "argocd-controller").await?;
         }
@@ -127,9 +124,7 @@ impl Kueue {
 
     /// Removes the lease of a manager that has gone, as if it had expired long ago.
     pub async fn free_lease(lab: &Lab) -> Result<()> {
-        for lease in
-            lab.api.list(&Kind::new("coordination.k8s.io/v1", "Lease"), KUEUE.namespace).await?
-        {
+        for lease in lab.api.list(&Kind::lease(), KUEUE.namespace).await? {
             lab.api.delete(&lease).await?;
         }
         Ok(())
@@ -139,28 +134,23 @@ impl Kueue {
     /// two. The chart sends only those that the manager is to manage.
     pub async fn widen_job_webhook(lab: &Lab) -> Result<()> {
         let kind = Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
-        lab.session
-            .until("the webhook to be edited", async || {
-                let mut hooks =
-                    lab.api.get(&kind, "", "kueue-mutating-webhook-configuration").await?;
-                let all = hooks["webhooks"].as_array_mut().into_iter().flatten();
-                all.filter(|it| it["name"] == "mjob.kb.io")
-                    .for_each(|it| it["namespaceSelector"] = json!({}));
-                lab.api.replace(&hooks).await
-            })
-            .await
+        let edit = async || {
+            let mut hooks = lab.api.get(&kind, "", "kueue-mutating-webhook-configuration").await?;
+            let all = hooks["webhooks"].as_array_mut().into_iter().flatten();
+            all.filter(|it| it["name"] == "mjob.kb.io")
+                .for_each(|it| it["namespaceSelector"] = json!({}));
+            lab.api.replace(&hooks).await
+        };
+        lab.session.until("the webhook to be edited", edit).await
     }
 
     async fn deploy(&self, lab: &Lab, chart: &KueueChart) -> Result<()> {
         if self.drops_config {
-            lab.session
-                .intend(Intent::Sets { release: KUEUE.name.into(), path: CONFIG.into() })
-                .await?;
+            let intent = Intent::Sets { release: KUEUE.name.into(), path: CONFIG.into() };
+            lab.session.intend(intent).await?;
         }
-        lab.releases
-            .helm
-            .upgrade(KUEUE, &chart.folder, &self.values_for(lab, chart)?, &["--reset-values"])
-            .await?;
+        let values = self.values_for(lab, chart)?;
+        lab.releases.helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-values"]).await?;
         lab.releases.until_serving(KUEUE.namespace, &self.release).await
     }
 
@@ -176,11 +166,7 @@ impl Kueue {
         for (gate, enabled) in &self.gates {
             values::set_gate(&mut values, &mut config, gate, *enabled);
         }
-        values::keep_topology_off(
-            &mut values,
-            &mut config,
-            &lab.releases.build(&self.release)?.subject.release,
-        );
+        values::keep_topology_off(&mut values, &mut config, lab.releases.row(&self.release)?);
         if config != defaults {
             put(&mut values, CONFIG, json!(yaml::print(&config)?));
         }

@@ -1,17 +1,17 @@
-//! What a story can do. Each part of the lab owns what it needs for its share of that.
+//! What a story can do with jobs. Objects, checkpoints, faults and upgrades have their own modules.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use anyhow::{Result, ensure};
 use queueproof_api::{self as api, Api};
 use queueproof_host::wait;
-use queueproof_model::{history::Intent, object::Object};
+use queueproof_model::{
+    history::Intent,
+    object::{Object, ObjectId},
+};
 use queueproof_plan::SavedPlan;
-use serde_json::Value;
 
 use crate::{
-    checkpoints::Checkpoints,
-    faults::{self, Snapshot},
     job::Job,
     objects::Objects,
     owed_writes,
@@ -27,7 +27,8 @@ pub struct Lab {
     pub objects: Objects,
     pub jobs: Jobs,
     pub releases: Releases,
-    checkpoints: Checkpoints,
+    /// The objects that were active at the last checkpoint.
+    pub(crate) active: RefCell<BTreeSet<ObjectId>>,
     /// The plan of the last upgrade, for the way back.
     pub(crate) last_plan: RefCell<Option<SavedPlan>>,
     pub session: Rc<Session>,
@@ -41,7 +42,7 @@ impl Lab {
             objects,
             jobs,
             releases,
-            checkpoints: Checkpoints::default(),
+            active: RefCell::default(),
             last_plan: RefCell::default(),
             session,
         }
@@ -58,71 +59,19 @@ impl Lab {
         self.session.step(name).await
     }
 
-    /// Declares that the cluster should now be whole and on `release`. The judge compares each
-    /// checkpoint with the one before it.
-    pub async fn checkpoint(&self, name: &str, release: &str) -> Result<()> {
-        self.checkpoints.take(&self.session, &self.releases, name, release).await
-    }
-
     /// Waits until the controllers have done all that they owe, or are late with it.
     pub async fn settle(&self) -> Result<()> {
         self.session.settle().await
     }
 
-    /// Creates the items of a YAML `List`, each kind after those that it can refer to. An item's
-    /// `status` is written too, in place of the controller that would own it. Alpha Cohorts and
-    /// Topologies are converted where the release no longer has them.
-    pub async fn seed(&self, list: &str) -> Result<()> {
-        self.objects.seed(list).await
-    }
-
-    /// Creates an object with these fields. A ClusterQueue names its Cohort in `spec.cohortName` on
-    /// every release.
-    pub async fn create(&self, name: &str, fields: Value) -> Result<()> {
-        self.objects.create(name, fields).await
-    }
-
-    /// Asks once, with no wait, whether the API server would take an object. It stores nothing.
-    pub async fn propose(&self, name: &str, fields: Value) -> Result<()> {
-        self.objects.propose(name, fields).await
-    }
-
-    /// Merges a patch into an object. Its `status` is written in place of the controller that owns it.
-    pub async fn edit(&self, name: &str, patch: Value) -> Result<()> {
-        self.objects.edit(name, patch).await
-    }
-
-    /// Deletes an object, and does not wait for its finalizers.
-    pub async fn delete(&self, name: &str) -> Result<()> {
-        self.objects.delete(name).await
-    }
-
-    /// Deletes an object past its finalizers, and waits until it is gone. If the last checkpoint
-    /// had it, it must be back by the next.
-    pub async fn lose(&self, name: &str) -> Result<()> {
-        self.objects.lose(name).await
-    }
-
-    /// Leaves a cluster whose Kueue is uninstalled as if it had never had one: with no object and
-    /// no CRD. Only the LocalQueues and Workloads are meant to stay away.
-    pub async fn erase_kueue(&self) -> Result<()> {
-        self.objects.erase_kueue().await
-    }
-
     /// Waits until no controller has the excuse of not having seen the last change to the queues.
     pub async fn outlast_stale_views(&self) -> Result<()> {
-        wait::until(
-            "the last change to be old",
-            self.session.bound + self.session.stale_view,
-            async || {
-                ensure!(
-                    !self.session.recorder.may_be_stale().await?,
-                    "a controller may not have seen it"
-                );
-                Ok(())
-            },
-        )
-        .await
+        let Session { recorder, bound, stale_view, .. } = &*self.session;
+        let is_old = async || {
+            ensure!(!recorder.may_be_stale().await?, "a controller may not have seen it");
+            Ok(())
+        };
+        wait::until("the last change to be old", *bound + *stale_view, is_old).await
     }
 
     /// Submits a Job that is part of the set-up, and waits until all its pods run.
@@ -215,26 +164,21 @@ impl Lab {
 
     /// Marks all the admission checks of a Job's Workload as ready, as their controllers would.
     pub async fn pass_checks(&self, job: &Job) -> Result<()> {
-        self.jobs.pass_checks(job).await
+        let pass =
+            async || self.jobs.answer(&self.jobs.workload_of(job).await?, "Ready".into()).await;
+        self.session.until(&format!("the checks of {} to be passed", job.0.id()), pass).await
     }
 
     /// Makes the admission of a job that runs three hours old, in place of waiting that long.
     pub async fn make_old(&self, job: &Job) -> Result<()> {
-        self.jobs.make_old(job).await
-    }
-
-    /// Copies all that etcd holds, while the manager of `release` leads.
-    pub async fn snapshot(&self, release: &str) -> Result<Snapshot> {
-        faults::snapshot(&self.session, release).await
-    }
-
-    /// Stops the control plane and the nodes, puts the snapshot back and starts them again.
-    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
-        faults::restore(&self.session, &self.releases, snapshot).await
-    }
-
-    /// Kills the manager of `release`, and waits until the next one leads.
-    pub async fn restart_manager(&self, release: &str) -> Result<()> {
-        faults::restart_manager(&self.session, &self.releases, release).await
+        // A manager that still waits for its pods would evict it at once.
+        let is_ready = async || {
+            let workload = self.jobs.workload_of(job).await?;
+            Ok(workload.condition("PodsReady").is_none() || workload.is("PodsReady"))
+        };
+        self.session
+            .until_true(&format!("{} to be ready", job.0.id()), "it is not", is_ready)
+            .await?;
+        self.jobs.backdate(job).await
     }
 }

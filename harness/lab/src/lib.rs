@@ -7,6 +7,7 @@ mod argo;
 pub mod chart;
 mod checkpoints;
 pub mod commits;
+mod edits;
 mod faults;
 mod flux;
 pub mod helm;

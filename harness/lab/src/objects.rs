@@ -1,5 +1,4 @@
-//! Makes, edits and deletes objects. They are named as in reports: `ClusterQueue/main`, or
-//! `LocalQueue/team/main`.
+//! Creates objects from their manifests, in the order and the form that the cluster needs.
 
 use std::{
     cell::RefCell,
@@ -7,21 +6,17 @@ use std::{
     rc::Rc,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::Result;
 use queueproof_api::{self as api, Kind, write_each};
 use queueproof_cluster::job_pod;
 use queueproof_model::{
-    history::Intent,
     jobs::JobKind,
-    object::{GROUP, Object, crd_name, kueue_kinds, put, take},
-    yaml,
+    object::{Object, kueue_kinds, put, take},
 };
 use queueproof_upgrade::steps::crds;
 use serde_json::{Value, json};
 
 use crate::session::Session;
-
-const ALPHA: &str = "v1alpha1";
 
 pub struct Objects {
     session: Rc<Session>,
@@ -34,153 +29,13 @@ impl Objects {
         Self { session, prepared: RefCell::default() }
     }
 
-    /// The least that names an object: Kueue's at the version that is stored, or a core one.
-    async fn manifest_of(&self, name: &str) -> Result<Value> {
-        let (kind, namespace, name) = match name.split('/').collect::<Vec<_>>()[..] {
-            [kind, name] => (kind, "", name),
-            [kind, namespace, name] => (kind, namespace, name),
-            _ => bail!("{name:?} is neither Kind/name nor Kind/namespace/name"),
-        };
-        let kind = match crd_name(kind) {
-            Some(_) => self
-                .session
-                .api
-                .stored_kind(kind)
-                .await?
-                .with_context(|| format!("{kind} has no CRD"))?,
-            None => Kind::core(kind),
-        };
-        Ok(
-            json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"namespace": namespace, "name": name}}),
-        )
-    }
-
-    pub async fn create(&self, name: &str, fields: Value) -> Result<()> {
-        let mut object = self.manifest_of(name).await?;
-        json_patch::merge(&mut object, &fields);
-        if object.version() == "v1beta1"
-            && let Some(cohort) = take(&mut object, "spec.cohortName")
-        {
-            put(&mut object, "spec.cohort", cohort);
-        }
-        self.session.intend(Intent::Adds(object.id())).await?;
-        self.create_all(&[object]).await
-    }
-
-    pub async fn propose(&self, name: &str, fields: Value) -> Result<()> {
-        let mut object = self.manifest_of(name).await?;
-        json_patch::merge(&mut object, &fields);
-        self.session.api.dry_run(&object).await.map(drop)
-    }
-
-    pub async fn edit(&self, name: &str, mut patch: Value) -> Result<()> {
-        let (object, status) = (self.manifest_of(name).await?, take(&mut patch, "status"));
-        self.session
-            .until(&format!("{name} to be edited"), async || {
-                self.session.api.get_again(&object).await?;
-                self.session.api.merge(&object, patch.clone()).await?;
-                match &status {
-                    Some(status) => self.session.api.merge_status(&object, status.clone()).await,
-                    None => Ok(()),
-                }
-            })
-            .await
-    }
-
-    pub async fn delete(&self, name: &str) -> Result<()> {
-        let object = self.manifest_of(name).await?;
-        self.session.intend(Intent::Deletes(object.id())).await?;
-        self.session.api.delete_with(&object, json!({})).await
-    }
-
-    pub async fn lose(&self, name: &str) -> Result<()> {
-        let object = self.manifest_of(name).await?;
-        self.session.intend(Intent::Replaces(object.id())).await?;
-        self.session.api.delete_with(&object, json!({})).await?;
-        self.until_stripped(&object).await
-    }
-
     pub async fn until_stripped(&self, object: &Value) -> Result<()> {
+        let is_gone = async || {
+            self.session.api.merge(object, json!({"metadata": {"finalizers": null}})).await?;
+            Ok(self.session.api.find_again(object).await?.is_none())
+        };
         self.session
-            .until(&format!("{} to go", object.id()), async || {
-                self.session.api.merge(object, json!({"metadata": {"finalizers": null}})).await?;
-                let found = self.session.api.find_again(object).await?;
-                ensure!(found.is_none(), "it is terminating");
-                Ok(())
-            })
-            .await
-    }
-
-    pub async fn erase_kueue(&self) -> Result<()> {
-        self.session.step("delete every queue object and CRD").await?;
-        for kind in kueue_kinds() {
-            for object in self.session.api.list_stored(kind).await? {
-                let id = object.id();
-                self.session
-                    .intend(if id.namespace.is_empty() {
-                        Intent::Replaces(id)
-                    } else {
-                        Intent::Deletes(id)
-                    })
-                    .await?;
-                self.session.api.delete(&object).await?;
-                self.until_stripped(&object).await?;
-            }
-            let crd = self.session.api.crd_of(kind).await?.context("a CRD is gone")?;
-            self.session.api.delete(&crd).await?;
-        }
-        self.session
-            .until("the CRDs to go", async || {
-                for kind in kueue_kinds() {
-                    ensure!(
-                        self.session.api.crd_of(kind).await?.is_none(),
-                        "that of {kind} is still there"
-                    );
-                }
-                Ok(())
-            })
-            .await
-    }
-
-    pub async fn seed(&self, list: &str) -> Result<()> {
-        let list: Value = yaml::parse(list)?;
-        let mut objects = list.list("items").to_vec();
-        if let Some(cohorts) = self
-            .session
-            .api
-            .stored_kind("Cohort")
-            .await?
-            .filter(|it| !it.api_version.ends_with(ALPHA))
-        {
-            let version = cohorts.api_version.rsplit('/').next().unwrap_or_default();
-            objects
-                .iter_mut()
-                .filter(|it| it.version() == ALPHA)
-                .for_each(|it| *it = from_alpha(it.take(), version));
-        }
-        ensure!(!objects.is_empty(), "the seed has no items");
-        let queue_objects = objects.iter().filter(|it| it.text("apiVersion").starts_with(GROUP));
-        self.session.step(&format!("seed {} queue objects", queue_objects.count())).await?;
-        self.create_all(&objects).await?;
-        self.until_queues_have_a_status().await
-    }
-
-    /// Listing thousands takes the server from the manager, so one that lags is asked for first.
-    async fn until_queues_have_a_status(&self) -> Result<()> {
-        let lags = |queue: &Value| queue.condition("Active").is_none();
-        let mut laggard: Option<Value> = None;
-        self.session
-            .until("the queues to be active", async || {
-                if let Some(it) = laggard.take() {
-                    laggard = self.session.api.find_again(&it).await?.filter(lags);
-                }
-                if laggard.is_none() {
-                    let queues =
-                        self.session.api.list_kinds(["ClusterQueue", "LocalQueue"]).await?;
-                    laggard = queues.into_iter().rfind(lags);
-                }
-                laggard.as_ref().map_or(Ok(()), |it| Err(anyhow!("{} has no status", it.id())))
-            })
+            .until_true(&format!("{} to go", object.id()), "it is terminating", is_gone)
             .await
     }
 
@@ -200,15 +55,12 @@ impl Objects {
         // A node is made with its status.
         let status = (object.kind() != "Node").then(|| take(&mut object, "status")).flatten();
         self.adapt_to_provider(&mut object).await?;
-        self.session
-            .until(&format!("{} to be created", object.id()), async || {
-                self.session.api.create(&object).await?;
-                match &status {
-                    Some(status) => self.session.api.merge_status(&object, status.clone()).await,
-                    None => Ok(()),
-                }
-            })
-            .await?;
+        let create = async || {
+            self.session.api.create(&object).await?;
+            let Some(status) = &status else { return Ok(()) };
+            self.session.api.merge_status(&object, status.clone()).await
+        };
+        self.session.until(&format!("{} to be created", object.id()), create).await?;
         match object.kind() {
             "Namespace" => self.prepare_namespace(object.name()).await,
             _ => Ok(()),
@@ -246,9 +98,8 @@ impl Objects {
                 Err(error) if api::refusal(&error).is_some() => Ok(Some(error)),
                 outcome => outcome.map(|()| None),
             };
-            if let Some(refusal) =
-                self.session.until(&format!("{} to be created", object.id()), create).await?
-            {
+            let what = format!("{} to be created", object.id());
+            if let Some(refusal) = self.session.until(&what, create).await? {
                 self.session.setback(Some(object.id()), &refusal).await?;
             }
         }

@@ -91,11 +91,8 @@ impl<'a> Operator<'a> {
                 json_patch::merge(&mut values, layer);
             }
         }
-        self.lab
-            .releases
-            .helm
-            .upgrade(self.installation(), &self.chart()?, &values, &["--reset-values"])
-            .await
+        let helm = &self.lab.releases.helm;
+        helm.upgrade(self.installation(), &self.chart()?, &values, &["--reset-values"]).await
     }
 
     fn chart(&self) -> Result<PathBuf> {
@@ -120,16 +117,16 @@ impl<'a> Operator<'a> {
     pub fn image_values(&self) -> Result<Value> {
         let (repository, tag) =
             self.build.subject.image.rsplit_once(':').context("the image has no tag")?;
-        let (&JobKind { group, version, .. }, kinds) =
-            (self.jobs()[0], Vec::from_iter(self.jobs().iter().map(|it| it.kind)));
+        let kinds = Vec::from_iter(self.jobs().iter().map(|it| it.kind));
+        let &JobKind { group, version, .. } = self.jobs()[0];
+        let api = json!({"group": group, "version": version, "kinds": kinds});
+        let image = json!({"repository": repository, "tag": tag});
         Ok(match (&self.build.chart, repository.split_once('/')) {
-            (None, _) => {
-                json!({"image": {"repository": repository, "tag": tag}, "api": {"group": group, "version": version, "kinds": kinds}})
-            }
+            (None, _) => json!({"image": image, "api": api}),
             (_, Some((registry, repository))) if group == KUBEFLOW_GROUP => {
                 json!({"image": {"registry": registry, "repository": repository, "tag": tag}})
             }
-            _ => json!({"image": {"repository": repository, "tag": tag}}),
+            _ => json!({"image": image}),
         })
     }
 
@@ -140,22 +137,21 @@ impl<'a> Operator<'a> {
             Some(objects) => manifests::namespace(objects)?,
             None => self.installation().namespace,
         };
-        lab.session
-            .until(&format!("{} to serve", self.build.subject.short_name()), async || {
-                lab.session.give_up_on_crash_loop(home).await?;
-                for deployment in lab.api.list(&Kind::deployment(), home).await? {
-                    let wanted = deployment.at("spec.replicas");
-                    let is_seen = deployment.at("status.observedGeneration")
-                        == deployment.at("metadata.generation");
-                    let counts = ["replicas", "updatedReplicas", "readyReplicas"];
-                    let is_whole = counts.iter().all(|it| deployment["status"][it] == *wanted);
-                    ensure!(is_seen && is_whole, "{} is not ready", deployment.name());
-                }
-                let pods = lab.api.list(&Kind::core("Pod"), home).await?;
-                ensure!(!pods.iter().any(Object::is_terminating), "an old pod is still there");
-                Ok(())
-            })
-            .await
+        let serves = async || {
+            lab.session.give_up_on_crash_loop(home).await?;
+            for deployment in lab.api.list(&Kind::deployment(), home).await? {
+                let wanted = deployment.at("spec.replicas");
+                let is_seen = deployment.at("status.observedGeneration")
+                    == deployment.at("metadata.generation");
+                let counts = ["replicas", "updatedReplicas", "readyReplicas"];
+                let is_whole = counts.iter().all(|it| deployment["status"][it] == *wanted);
+                ensure!(is_seen && is_whole, "{} is not ready", deployment.name());
+            }
+            let pods = lab.api.list(&Kind::core("Pod"), home).await?;
+            ensure!(!pods.iter().any(Object::is_terminating), "an old pod is still there");
+            Ok(())
+        };
+        lab.session.until(&format!("{} to serve", self.build.subject.short_name()), serves).await
     }
 }
 

@@ -15,50 +15,46 @@ pub(crate) async fn until_kubernetes_has_caught_up(session: &Session) -> Result<
     if !session.cluster.owns_control_plane() {
         return Ok(());
     }
-    session
-        .until("the controller manager to catch up", async || {
-            let namespaces = session.api.list(&Kind::core("Namespace"), "").await?;
-            for namespace in namespaces.iter().filter(|it| !it.is_terminating()) {
-                session.api.get(&Kind::core("ServiceAccount"), namespace.name(), "default").await?;
-                session
-                    .api
-                    .get(&Kind::core("ConfigMap"), namespace.name(), "kube-root-ca.crt")
-                    .await?;
-            }
-            for node in session.api.list(&Kind::core("Node"), "").await? {
-                let has_ttl = node.at("metadata.annotations").get(NODE_TTL).is_some();
-                ensure!(has_ttl, "{} lacks {NODE_TTL}", node.id());
-            }
-            let roles = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
-            let roles = session.api.list(&roles, "").await?;
-            for role in &roles {
-                ensure!(is_aggregated(role, &roles), "{} lacks some of its rules", role.id());
-            }
-            Ok(())
-        })
-        .await
+    let api = &session.api;
+    let has_caught_up = async || {
+        let namespaces = api.list(&Kind::core("Namespace"), "").await?;
+        for namespace in namespaces.iter().filter(|it| !it.is_terminating()) {
+            api.get(&Kind::core("ServiceAccount"), namespace.name(), "default").await?;
+            api.get(&Kind::core("ConfigMap"), namespace.name(), "kube-root-ca.crt").await?;
+        }
+        for node in api.list(&Kind::core("Node"), "").await? {
+            let has_ttl = node.at("metadata.annotations").get(NODE_TTL).is_some();
+            ensure!(has_ttl, "{} lacks {NODE_TTL}", node.id());
+        }
+        let roles = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
+        let roles = api.list(&roles, "").await?;
+        for role in &roles {
+            ensure!(is_aggregated(role, &roles), "{} lacks some of its rules", role.id());
+        }
+        Ok(())
+    };
+    session.until("the controller manager to catch up", has_caught_up).await
 }
 
 /// Waits until Kueue has put its finalizer on every Topology, which no webhook does for it. Where
 /// topology-aware scheduling is off, it never will.
 pub async fn until_topologies_are_held(session: &Session) -> Result<()> {
-    session
-        .until("Kueue to catch up with the Topologies", async || {
-            for topology in session.api.list_stored("Topology").await? {
-                let is_held = !topology.list("metadata.finalizers").is_empty();
-                ensure!(is_held, "{} has no finalizer", topology.id());
-            }
-            Ok(())
-        })
-        .await
+    let are_held = async || {
+        for topology in session.api.list_stored("Topology").await? {
+            let is_held = !topology.list("metadata.finalizers").is_empty();
+            ensure!(is_held, "{} has no finalizer", topology.id());
+        }
+        Ok(())
+    };
+    session.until("Kueue to catch up with the Topologies", are_held).await
 }
 
 /// Whether a role has the rules of all those that it selects by their labels.
 fn is_aggregated(role: &Value, all: &[Value]) -> bool {
     let selectors = role.list("aggregationRule.clusterRoleSelectors");
-    let parts = all
-        .iter()
-        .filter(|other| selectors.iter().any(|it| selects(it, other.at("metadata.labels"))));
+    let is_part =
+        |other: &&Value| selectors.iter().any(|it| selects(it, other.at("metadata.labels")));
+    let parts = all.iter().filter(is_part);
     parts.flat_map(|it| it.list("rules")).all(|rule| role.list("rules").contains(rule))
 }
 

@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use queueproof_api::{Kind, manager};
-use queueproof_model::{object::Object, release::Program};
+use queueproof_model::{
+    object::Object,
+    release::{Program, Release},
+};
 use queueproof_store::{Build, Store, Tools};
 use serde_json::Value;
 
@@ -57,22 +60,19 @@ impl Releases {
             answers: RefCell::default(),
         };
         let repository = Repository::new(session.clone());
-        let (kueue, full_name) = (KUEUE.into(), KUEUE.name.into());
-        Ok(Self {
-            session,
-            helm,
-            repository,
-            store,
-            builds,
-            kueue,
-            full_name,
-            rendered_crds: RefCell::default(),
-        })
+        let (kueue, full_name, rendered_crds) =
+            (KUEUE.into(), KUEUE.name.into(), RefCell::default());
+        Ok(Self { session, helm, repository, store, builds, kueue, full_name, rendered_crds })
     }
 
     pub fn build(&self, release: &str) -> Result<&Build> {
         let build = self.builds.iter().find(|build| build.subject.wanted == release);
         build.with_context(|| format!("the scenario does not list release {release}"))
+    }
+
+    /// The row of the release table by which a release's build is judged.
+    pub(crate) fn row(&self, release: &str) -> Result<&Release> {
+        Ok(&self.build(release)?.subject.release)
     }
 
     /// The scenario's build of a program of which it has one.
@@ -85,16 +85,15 @@ impl Releases {
     pub async fn until_serving(&self, namespace: &str, release: &str) -> Result<()> {
         let subject = &self.build(release)?.subject;
         let api = &self.session.api;
-        self.session
-            .until(&format!("{} to serve", subject.short_name()), async || {
-                self.session.give_up_on_crash_loop(namespace).await?;
-                let deployment =
-                    manager::deployment(api, namespace).await?.context("it has no Deployment")?;
-                let pods = manager::rolled_out(api, &deployment, |it| subject.runs_in(it)).await?;
-                manager::lease_of(api, namespace, &pods).await?;
-                manager::answers(api, subject.release.api.stored_version("ResourceFlavor")).await
-            })
-            .await
+        let serves = async || {
+            self.session.give_up_on_crash_loop(namespace).await?;
+            let deployment =
+                manager::deployment(api, namespace).await?.context("it has no Deployment")?;
+            let pods = manager::rolled_out(api, &deployment, |it| subject.runs_in(it)).await?;
+            manager::lease_of(api, namespace, &pods).await?;
+            manager::answers(api, subject.release.api.stored_version("ResourceFlavor")).await
+        };
+        self.session.until(&format!("{} to serve", subject.short_name()), serves).await
     }
 
     pub async fn until_gone(&self, namespace: &str) -> Result<()> {
@@ -111,13 +110,8 @@ impl Releases {
         let (kind, mut leftovers) =
             (Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole"), Vec::new());
         for name in manager::AGGREGATED_ROLES {
-            leftovers.extend(
-                self.session
-                    .api
-                    .find(&kind, "", name)
-                    .await?
-                    .filter(|it| !it.has("aggregationRule")),
-            );
+            let role = self.session.api.find(&kind, "", name).await?;
+            leftovers.extend(role.filter(|it| !it.has("aggregationRule")));
         }
         Ok(leftovers)
     }

@@ -65,13 +65,8 @@ pub(crate) fn package(name: &str, chart: &Path) -> Result<Vec<u8>> {
 impl Repository {
     pub(crate) fn new(session: Rc<Session>) -> Self {
         let index = json!({"apiVersion": "v1", "entries": {}}).into();
-        Self {
-            session,
-            index,
-            reader: Cell::default(),
-            files: RefCell::default(),
-            patience: Cell::default(),
-        }
+        let (reader, files, patience) = Default::default();
+        Self { session, index, reader, files, patience }
     }
 
     pub(crate) async fn start(&self, reader: InstalledBy) -> Result<()> {
@@ -131,12 +126,8 @@ impl Repository {
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": parts[0], "layers": [parts[1]]}).to_string();
         let digest = digest_of(manifest.as_bytes());
         for name in [&digest, "latest"] {
-            self.serve(
-                &format!("/v2/{ARTIFACT}/manifests/{name}"),
-                MANIFEST_TYPE,
-                manifest.as_bytes(),
-            )
-            .await?;
+            let path = format!("/v2/{ARTIFACT}/manifests/{name}");
+            self.serve(&path, MANIFEST_TYPE, manifest.as_bytes()).await?;
         }
         Ok(digest)
     }

@@ -32,41 +32,36 @@ pub struct Jobs {
 
 impl Jobs {
     pub async fn until_waiting(&self, job: &Job) -> Result<()> {
-        self.session
-            .until(&format!("{} to be held back", job.0.id()), async || {
-                let workloads = self.workloads_of(job).await?;
-                ensure!(!workloads.is_empty(), "it has no Workload");
-                for workload in workloads {
-                    // Kueue's word is lost for good if it conflicts with a pod that joins the group.
-                    let made: Timestamp = workload.text("metadata.creationTimestamp").parse()?;
-                    let is_past = pods::is_group_workload(&workload)
-                        && made + self.session.stale_view * 2 < Timestamp::now();
-                    ensure!(
-                        is_past || workload.condition("QuotaReserved").is_some(),
-                        "Kueue has not considered it"
-                    );
-                    ensure!(!workload.is("Admitted"), Permanent("it was admitted".into()));
-                }
-                Ok(())
-            })
-            .await
+        let is_held_back = async || {
+            let workloads = self.workloads_of(job).await?;
+            ensure!(!workloads.is_empty(), "it has no Workload");
+            for workload in workloads {
+                // Kueue's word is lost for good if it conflicts with a pod that joins the group.
+                let made: Timestamp = workload.text("metadata.creationTimestamp").parse()?;
+                let is_past = pods::is_group_workload(&workload)
+                    && made + self.session.stale_view * 2 < Timestamp::now();
+                let is_considered = is_past || workload.condition("QuotaReserved").is_some();
+                ensure!(is_considered, "Kueue has not considered it");
+                ensure!(!workload.is("Admitted"), Permanent("it was admitted".into()));
+            }
+            Ok(())
+        };
+        self.session.until(&format!("{} to be held back", job.0.id()), is_held_back).await
     }
 
     pub async fn until_running(&self, job: &Job) -> Result<()> {
         let wanted = job.pod_count();
-        self.session
-            .until(&format!("{} to run", job.0.id()), async || {
-                let running = self.running_pods(job).await?.len();
-                if running < wanted {
-                    let workload = self.workload_of(job).await.unwrap_or_default();
-                    let word = workload
-                        .condition("QuotaReserved")
-                        .map_or("nothing", |it| it.text("message"));
-                    anyhow::bail!("{running} of {wanted} pods run, and Kueue says: {word}");
-                }
-                Ok(())
-            })
-            .await
+        let runs = async || {
+            let running = self.running_pods(job).await?.len();
+            if running < wanted {
+                let workload = self.workload_of(job).await.unwrap_or_default();
+                let word =
+                    workload.condition("QuotaReserved").map_or("nothing", |it| it.text("message"));
+                anyhow::bail!("{running} of {wanted} pods run, and Kueue says: {word}");
+            }
+            Ok(())
+        };
+        self.session.until(&format!("{} to run", job.0.id()), runs).await
     }
 
     pub async fn end(&self, job: &Job) -> Result<()> {
@@ -82,13 +77,16 @@ impl Jobs {
             Some(kind) if *kind == RAY_JOB => {
                 // KubeRay learns of a success only from Ray's dashboard, which no pod of ours serves.
                 self.let_succeed(job).await?;
-                let deadline = json!({"spec": {"activeDeadlineSeconds": 1}});
-                let edit = async || self.session.api.merge(&job.0, deadline.clone()).await;
-                self.session.until(&format!("{} to be edited", job.0.id()), edit).await?;
+                self.edit(job, json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
                 self.until_ended(job).await
             }
             _ => self.until_ended(job).await,
         }
+    }
+
+    pub(crate) async fn edit(&self, job: &Job, patch: Value) -> Result<()> {
+        let edit = async || self.session.api.merge(&job.0, patch.clone()).await;
+        self.session.until(&format!("{} to be edited", job.0.id()), edit).await
     }
 
     /// Deletes a job, and leaves what it owns to the garbage collector.
@@ -111,32 +109,22 @@ impl Jobs {
     }
 
     async fn until_none_runs(&self, job: &Job, act: impl AsyncFn() -> Result<()>) -> Result<()> {
-        self.session
-            .until(&format!("the pods of {} to end", job.0.id()), async || {
-                act().await?;
-                ensure!(self.running_pods(job).await?.is_empty(), "one still runs");
-                Ok(())
-            })
-            .await
+        let none_runs = async || {
+            act().await?;
+            Ok(self.running_pods(job).await?.is_empty())
+        };
+        let what = format!("the pods of {} to end", job.0.id());
+        self.session.until_true(&what, "one still runs", none_runs).await
     }
 
     async fn until_ended(&self, job: &Job) -> Result<()> {
-        self.session
-            .until(&format!("{} to complete", job.0.id()), async || {
-                self.let_succeed(job).await?;
-                let current = self.session.api.get_again(&job.0).await?;
-                ensure!(jobs::has_ended(&current), "its status is {}", current["status"]);
-                Ok(())
-            })
-            .await
-    }
-
-    pub async fn pass_checks(&self, job: &Job) -> Result<()> {
-        self.session
-            .until(&format!("the checks of {} to be passed", job.0.id()), async || {
-                self.answer(&self.workload_of(job).await?, json!("Ready")).await
-            })
-            .await
+        let has_ended = async || {
+            self.let_succeed(job).await?;
+            let current = self.session.api.get_again(&job.0).await?;
+            ensure!(jobs::has_ended(&current), "its status is {}", current["status"]);
+            Ok(())
+        };
+        self.session.until(&format!("{} to complete", job.0.id()), has_ended).await
     }
 
     /// Sets the state of all a Workload's admission checks, unless it has changed since it was read.
@@ -174,41 +162,23 @@ impl Jobs {
 
     /// A Deployment has one for each pod, and a CronJob one for each Job.
     pub async fn workloads_of(&self, job: &Job) -> Result<Vec<Value>> {
-        let workloads = self
-            .session
-            .api
-            .list(&self.session.api.preferred("Workload").await?, job.0.namespace())
-            .await?;
-        descendants(&self.session.api, job, workloads).await
+        let api = &self.session.api;
+        let workloads = api.list(&api.preferred("Workload").await?, job.0.namespace()).await?;
+        descendants(api, job, workloads).await
     }
 
-    pub async fn make_old(&self, job: &Job) -> Result<()> {
-        self.session
-            .until(&format!("{} to be ready", job.0.id()), async || {
-                // A manager that still waits for its pods would evict it at once.
-                let workload = self.workload_of(job).await?;
-                ensure!(
-                    workload.condition("PodsReady").is_none() || workload.is("PodsReady"),
-                    "it is not"
-                );
-                Ok(())
-            })
-            .await?;
-        self.backdate(job).await
-    }
-
+    /// Makes a job's admission hours older, in place of waiting that long.
     pub async fn backdate(&self, job: &Job) -> Result<()> {
         let then = format!("{:.0}", Timestamp::now() - AGE);
+        let backdate = async || {
+            let workload = self.workload_of(job).await?;
+            let mut conditions = workload.list("status.conditions").to_vec();
+            conditions.iter_mut().for_each(|it| it["lastTransitionTime"] = json!(then));
+            let status = json!({"conditions": conditions});
+            self.session.api.merge_status_if_unchanged(&workload, status).await
+        };
         self.session
-            .until(&format!("the admission of {} to be backdated", job.0.id()), async || {
-                let workload = self.workload_of(job).await?;
-                let mut conditions = workload.list("status.conditions").to_vec();
-                conditions.iter_mut().for_each(|it| it["lastTransitionTime"] = json!(then));
-                self.session
-                    .api
-                    .merge_status_if_unchanged(&workload, json!({"conditions": conditions}))
-                    .await
-            })
+            .until(&format!("the admission of {} to be backdated", job.0.id()), backdate)
             .await
     }
 }

@@ -12,6 +12,7 @@ use futures::{
     FutureExt,
     future::{LocalBoxFuture, join_all},
 };
+use itertools::Itertools;
 use queueproof_cluster::{Cluster, Provider};
 use queueproof_host::private;
 use queueproof_judge::{Check, Expectation, Policy, Report, Verdict, run_folder};
@@ -19,7 +20,7 @@ use queueproof_model::{
     BadInput,
     history::{Event, Record},
     intended::Intended,
-    manifest::{HISTORY, MANIFEST, Manifest},
+    manifest::{FORMAT, HISTORY, MANIFEST, Manifest},
     masking::Masker,
 };
 use queueproof_recorder::save_manifest;
@@ -39,15 +40,9 @@ pub struct Scenario {
     needs_own_cluster: bool,
     needs_simulated_nodes: bool,
     is_nightly: bool,
-    is_generated: bool,
-    denies: Vec<String>,
-    remarks: Vec<String>,
-    requires: Vec<Check>,
-    expects: Vec<Expectation>,
-    allows: Vec<Expectation>,
-    /// A rehearsal has these, and its subjects may run under a mirror's name.
-    intended: Option<Vec<Intended>>,
-    /// A rehearsal has one that knows the user's values.
+    /// The part of the run's manifest that no setting and no cluster changes.
+    demands: Manifest,
+    /// Only a rehearsal has one, which knows the user's values.
     masker: Option<Masker>,
     story: Story,
 }
@@ -65,28 +60,16 @@ impl Scenario {
             let story = story.clone();
             async move { story(lab).await }.boxed_local()
         });
-        let is_first = |(index, release): &(usize, &&str)| !releases[..*index].contains(release);
         Self {
             name: name.into(),
             alias: None,
             about: about.into(),
-            releases: releases
-                .iter()
-                .enumerate()
-                .filter(is_first)
-                .map(|it| it.1.to_string())
-                .collect(),
+            releases: releases.iter().unique().map(|it| it.to_string()).collect(),
             needs: Needs::Nothing,
             needs_own_cluster: false,
             needs_simulated_nodes: false,
             is_nightly: false,
-            is_generated: false,
-            denies: Vec::new(),
-            remarks: Vec::new(),
-            requires: Vec::new(),
-            expects: Vec::new(),
-            allows: Vec::new(),
-            intended: None,
+            demands: Manifest { format: FORMAT, ..Manifest::default() },
             masker: None,
             story,
         }
@@ -94,12 +77,13 @@ impl Scenario {
 
     /// Makes it a rehearsal, in which nothing declares what is done on purpose but `intended`.
     pub fn rehearsing(self, intended: Vec<Intended>, masker: Masker) -> Self {
-        Self { intended: Some(intended), masker: Some(masker), ..self }
+        let demands = Manifest { unscripted: true, intended, ..self.demands };
+        Self { demands, masker: Some(masker), ..self }
     }
 
     /// Makes it a list of steps, which does not declare whose pods it means to stop.
     pub fn generated(self) -> Self {
-        Self { is_generated: true, ..self }
+        Self { demands: Manifest { unscripted: true, generated: true, ..self.demands }, ..self }
     }
 
     /// The result is inconclusive on lesser subjects.
@@ -120,36 +104,37 @@ impl Scenario {
 
     /// The result is inconclusive unless each of these checks had its chance.
     pub fn requires(mut self, checks: &[Check]) -> Self {
-        self.requires.extend(checks);
+        self.demands.requires.extend(checks);
         self
     }
 
     /// The scenario passes only if each expectation is met and there is no other violation.
     pub fn expects(mut self, expectation: Expectation) -> Self {
-        self.expects.push(expectation);
+        self.demands.expects.push(expectation);
         self
     }
 
     /// In a scenario that expects a failure, a further violation which a race may or may not bring.
     pub fn allows(mut self, consequence: Expectation) -> Self {
-        self.allows.push(consequence);
+        self.demands.allows.push(consequence);
         self
     }
 
     /// Treats a known deviation as a violation, which the scenario can then expect.
     pub fn denies(mut self, deviation: &str) -> Self {
-        self.denies.push(deviation.into());
+        self.demands.policy.deny.extend([deviation.to_owned()]);
         self
     }
 
     /// Turns a scenario that shows a bug into one for a release without it: nothing may be found,
     /// and the check of the first expectation must have had its chance.
     pub fn unaffected(mut self) -> Self {
-        self.requires.extend(self.expects.first().and_then(|first| first.cause.check()));
+        let expected = std::mem::take(&mut self.demands.expects);
+        self.demands.requires.extend(expected.first().and_then(|first| first.cause.check()));
+        self.demands.allows.clear();
         let about = format!("Not on this release: {}", self.about);
         // A build that plays in a release's place may lack the fix.
-        let needs = Needs::TheVeryReleases;
-        Self { about, needs, expects: Vec::new(), allows: Vec::new(), ..self }
+        Self { about, needs: Needs::TheVeryReleases, ..self }
     }
 
     /// Gives it a second name by which it can be selected.
@@ -204,7 +189,7 @@ impl Scenario {
 
     /// Adds a sentence to every report.
     pub fn remark(mut self, remark: &str) -> Self {
-        self.remarks.push(remark.into());
+        self.demands.remarks.push(remark.into());
         self
     }
 
@@ -228,10 +213,8 @@ impl Scenario {
     /// A failed set-up or step is no error: the report is inconclusive and says why.
     pub async fn run(&self, settings: &Settings, folder: &Path) -> Result<Report> {
         let (folder, mut manifest, masker) = self.prepare(settings, folder)?;
-        let cluster = match self
-            .set_up(Store::open()?, settings, (&mut manifest, &masker), &folder)
-            .await
-        {
+        let lab = self.set_up(Store::open()?, settings, &mut manifest, &masker, &folder).await;
+        let cluster = match lab {
             Ok(lab) => {
                 let story = AssertUnwindSafe((self.story)(&lab)).catch_unwind().await;
                 let story = story.unwrap_or_else(|panic| Err(panic_error(&*panic)));
@@ -269,7 +252,7 @@ impl Scenario {
         work: impl AsyncFnOnce(&Lab) -> Result<T>,
     ) -> Result<T> {
         let (folder, mut manifest, masker) = self.prepare(settings, folder)?;
-        let lab = self.set_up(Store::open()?, settings, (&mut manifest, &masker), &folder).await?;
+        let lab = self.set_up(Store::open()?, settings, &mut manifest, &masker, &folder).await?;
         let outcome = work(&lab).await;
         let (cluster, _) = lab.into_session().finish(Ok(())).await;
         release_cluster(cluster, Verdict::Pass, false, &folder.join("logs")).await?;
@@ -279,12 +262,9 @@ impl Scenario {
 
     fn prepare(&self, settings: &Settings, folder: &Path) -> Result<(PathBuf, Manifest, Masker)> {
         let (provider, folder) = (settings.provider()?, std::path::absolute(folder)?);
-        ensure!(
-            !folder.join(MANIFEST).exists(),
-            BadInput(format!("{} already holds a run", folder.display()))
-        );
-        private::create_folder(&folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
+        let shown = folder.display();
+        ensure!(!folder.join(MANIFEST).exists(), BadInput(format!("{shown} already holds a run")));
+        private::create_folder(&folder).with_context(|| format!("cannot make {shown}"))?;
         let manifest = Manifest { provider: provider.name().into(), ..self.manifest(settings) };
         let masker =
             self.masker.clone().unwrap_or(queueproof_recorder::new_masker()?.keeping_messages());
@@ -294,26 +274,17 @@ impl Scenario {
     /// What it demands, as its run folder will say.
     pub fn manifest(&self, settings: &Settings) -> Manifest {
         let mut policy = settings.policy.clone();
-        policy.deny.extend(self.denies.clone());
-        Manifest {
-            scenario: self.name.clone(),
-            remarks: self.remarks.clone(),
-            policy,
-            requires: self.requires.clone(),
-            expects: self.expects.clone(),
-            allows: self.allows.clone(),
-            unscripted: self.intended.is_some() || self.is_generated,
-            generated: self.is_generated,
-            intended: self.intended.clone().unwrap_or_default(),
-            ..settings.manifest()
-        }
+        policy.deny.extend(self.demands.policy.deny.clone());
+        let (scenario, bounds) = (self.name.clone(), settings.bounds());
+        Manifest { scenario, bounds, policy, ..self.demands.clone() }
     }
 
     async fn set_up(
         &self,
         store: Store,
         settings: &Settings,
-        (manifest, masker): (&mut Manifest, &Masker),
+        manifest: &mut Manifest,
+        masker: &Masker,
         folder: &Path,
     ) -> Result<Lab> {
         let provider = &settings.provider()?;
@@ -322,16 +293,12 @@ impl Scenario {
         }
         let sources = settings.sources();
         queueproof_cluster::check(provider, &sources).await?;
-        let (mut builds, mut problems) = (Vec::new(), Vec::new());
         let resolving = self.releases.iter().map(|it| store.resolve(it, &sources, self.needs));
-        for resolved in join_all(resolving).await {
-            match resolved {
-                Ok(build) => builds.push(build),
-                Err(error) => problems.push(format!("{error:#}")),
-            }
-        }
-        ensure!(problems.is_empty(), "{}", problems.join("\n"));
-        if self.intended.is_some() {
+        let (mut builds, problems): (Vec<_>, Vec<_>) =
+            join_all(resolving).await.into_iter().partition_result();
+        ensure!(problems.is_empty(), "{:#}", problems.iter().format("\n"));
+        // A rehearsal's subjects may run under a mirror's name.
+        if self.masker.is_some() {
             builds.iter_mut().for_each(|it| store.add_aliases(&mut it.subject));
         }
         let tools = store.tools(provider.programs(), &sources).await?;
@@ -345,15 +312,9 @@ impl Scenario {
             tracing::info!("using {subject}");
         }
         tracing::info!("start the cluster");
-        let logs = folder.join("logs");
-        let cluster = queueproof_cluster::start(
-            provider,
-            (&store, tools.clone()),
-            &mut builds,
-            &sources,
-            &logs,
-        )
-        .await?;
+        let (logs, stored) = (folder.join("logs"), (&store, tools.clone()));
+        let cluster =
+            queueproof_cluster::start(provider, stored, &mut builds, &sources, &logs).await?;
         manifest.through_api = !cluster.owns_control_plane();
         describe(manifest, &builds)?;
         let session = Rc::new(Session::start(cluster, manifest, masker.clone(), folder).await?);
@@ -377,20 +338,16 @@ async fn release_cluster(
         if let Err(error) = cluster.leave().await {
             tracing::warn!("the cluster still holds some of what the run made: {error:#}");
         }
-    } else if let Some(kubeconfig) = cluster.keep()? {
-        tracing::warn!(
-            "the cluster is kept until `queueproof clean --kept`: KUBECONFIG={}",
-            kubeconfig.display()
-        );
+    } else if let Some(file) = cluster.keep()? {
+        let file = file.display();
+        tracing::warn!("the cluster is kept until `queueproof clean --kept`: KUBECONFIG={file}");
     }
     Ok(())
 }
 
 fn panic_error(panic: &(dyn Any + Send)) -> anyhow::Error {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied());
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let text = formatted.or(panic.downcast_ref::<&str>().copied());
     anyhow!("panicked: {}", text.unwrap_or("with no message"))
 }
 

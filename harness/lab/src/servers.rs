@@ -89,11 +89,8 @@ pub(crate) async fn start(
     let are_ready = async || {
         session.give_up_on_crash_loop(namespace).await?;
         for deployment in session.api.list(&Kind::deployment(), namespace).await? {
-            ensure!(
-                deployment.at("status.readyReplicas") == 1,
-                "{} is not ready",
-                deployment.name()
-            );
+            let is_ready = deployment.at("status.readyReplicas") == 1;
+            ensure!(is_ready, "{} is not ready", deployment.name());
         }
         Ok(())
     };

@@ -18,7 +18,7 @@ use queueproof_model::{
     object::{Object, ObjectId},
 };
 use queueproof_recorder::Recorder;
-use queueproof_upgrade::Pace;
+use queueproof_upgrade::{Client, Pace};
 use serde_json::{Value, json};
 
 /// For set-up and for the phases. What the checks demand has its own, tighter bound.
@@ -64,12 +64,9 @@ impl Session {
             failed => failed,
         };
         if let Err(error) = outcome {
-            let exit_reason =
-                self.cluster.exit_reason().map(|it| format!("\n{it}")).unwrap_or_default();
-            let why = format!(
-                "the scenario stopped in step {:?}: {error:#}{exit_reason}",
-                self.step.borrow()
-            );
+            let exit = self.cluster.exit_reason().map(|it| format!("\n{it}")).unwrap_or_default();
+            let step = self.step.take();
+            let why = format!("the scenario stopped in step {step:?}: {error:#}{exit}");
             if self.recorder.append(Event::Aborted(why.clone())).await.is_err() {
                 tracing::error!("{}", self.masker.text(&why));
             }
@@ -79,9 +76,9 @@ impl Session {
             return (self.cluster, None);
         }
         let exit_reason = async || self.cluster.exit_reason().context("it lives");
+        let patience = Duration::from_secs(5);
         let exit_reason =
-            wait::until("the reason of the cluster's end", Duration::from_secs(5), exit_reason)
-                .await;
+            wait::until("the reason of the cluster's end", patience, exit_reason).await;
         (self.cluster, exit_reason.ok())
     }
 
@@ -102,12 +99,8 @@ impl Session {
 
     pub async fn settle(&self) -> Result<()> {
         wait::until("the controllers", DEADLINE + self.bound * Bounds::MOST_STRETCH, async || {
-            self.recorder
-                .undecided()
-                .await?
-                .into_iter()
-                .next()
-                .map_or(Ok(()), |duty| Err(anyhow!(duty)))
+            let owed = self.recorder.undecided().await?;
+            owed.into_iter().next().map_or(Ok(()), |duty| Err(anyhow!(duty)))
         })
         .await
     }
@@ -118,10 +111,8 @@ impl Session {
     }
 
     /// The cluster, for single steps of the upgrade engine.
-    pub(crate) fn engine(&self) -> queueproof_upgrade::Client<'static> {
-        queueproof_upgrade::Client::new(self.api.clone(), self.pace(), |line| {
-            tracing::info!("{line}")
-        })
+    pub(crate) fn engine(&self) -> Client<'static> {
+        Client::new(self.api.clone(), self.pace(), |line| tracing::info!("{line}"))
     }
 
     /// Waits for a condition. On failure it adds the logs of the pods that crash.
@@ -138,6 +129,17 @@ impl Session {
             other => other,
         });
         self.with_crash_logs(outcome.await).await
+    }
+
+    /// The same for a condition that is true or false. `otherwise` says what it means if it is false.
+    pub async fn until_true(
+        &self,
+        what: &str,
+        otherwise: &str,
+        is_true: impl AsyncFn() -> Result<bool>,
+    ) -> Result<()> {
+        self.until(what, async || is_true().await?.then_some(()).context(otherwise.to_owned()))
+            .await
     }
 
     /// Applies an object on the server, as soon as that takes it. `home` is for one with no namespace.
@@ -188,15 +190,11 @@ impl Session {
             let owner = json!({"apiVersion": kind.api_version, "kind": kind.name, "name": "absent", "uid": "absent"});
             let metadata =
                 json!({"namespace": "default", "name": "orphan", "ownerReferences": [owner]});
-            self.api
-                .create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
-                .await?;
-            self.until(&format!("the garbage collector to know {}", kind.name), async || {
-                let orphan = self.api.find(&Kind::core("ConfigMap"), "default", "orphan").await?;
-                ensure!(orphan.is_none(), "it has not collected an orphan");
-                Ok(())
-            })
-            .await?;
+            let orphan = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+            self.api.create(&orphan).await?;
+            let is_gone = async || Ok(self.api.find_again(&orphan).await?.is_none());
+            let what = format!("the garbage collector to know {}", kind.name);
+            self.until_true(&what, "it has not collected an orphan", is_gone).await?;
         }
         Ok(())
     }

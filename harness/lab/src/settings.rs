@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use queueproof_cluster::Provider;
 use queueproof_judge::Policy;
-use queueproof_model::{
-    BadInput,
-    manifest::{Bounds, FORMAT, Manifest},
-};
+use queueproof_model::{BadInput, manifest::Bounds};
 use queueproof_stand_ins::Defect;
 use queueproof_store::{Mirrors, Sources, Subjects};
 
@@ -54,13 +51,9 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// One that holds only what these settings say.
-    pub(crate) fn manifest(&self) -> Manifest {
-        let bounds = Bounds {
-            act_ms: self.bound.as_millis() as u64,
-            stale_ms: self.stale_view.as_millis() as u64,
-        };
-        Manifest { format: FORMAT, bounds, policy: self.policy.clone(), ..Manifest::default() }
+    pub(crate) fn bounds(&self) -> Bounds {
+        let [act_ms, stale_ms] = [self.bound, self.stale_view].map(|it| it.as_millis() as u64);
+        Bounds { act_ms, stale_ms }
     }
 
     /// The part that the store and the providers read.

@@ -25,10 +25,15 @@ impl Lab {
     /// Plans the upgrade of the Kueue that is installed, and carries it out as `queueproof upgrade`
     /// does. If the two releases need one between them, the scenario must list that too.
     pub async fn upgrade(&self, release: &str) -> Result<()> {
+        self.begin_upgrade(release).await?.forward(self).await
+    }
+
+    /// Plans an upgrade, and keeps the plan for `roll_back`.
+    pub(crate) async fn begin_upgrade(&self, release: &str) -> Result<Upgrade> {
         self.step(&format!("upgrade Kueue to {release}")).await?;
         let upgrade = Upgrade::to(self, release).await?;
         self.last_plan.replace(Some(upgrade.plan.clone()));
-        upgrade.forward(self).await
+        Ok(upgrade)
     }
 
     /// Undoes the last upgrade, as `queueproof rollback` does.
@@ -70,24 +75,21 @@ impl Upgrade {
         for subject in lab.releases.builds.iter().map(|it| &it.subject) {
             if subject.release.program == Program::Kueue {
                 let chart = KueueChart::with_crds(lab, &subject.wanted)?.folder;
-                stops.push(Stop::played_by(
+                let stop = Stop::played_by(
                     table.release(&subject.wanted)?,
                     &subject.release,
                     Some(&chart),
-                )?);
-                from = from.or(stops
-                    .last()
-                    .filter(|_| subject.image == cluster.installation.image)
-                    .cloned());
+                )?;
+                if subject.image == cluster.installation.image {
+                    from.get_or_insert_with(|| stop.clone());
+                }
+                stops.push(stop);
             }
         }
         let to = stops.iter().find(|it| it.release.name == release).cloned();
         let to = to.with_context(|| format!("the scenario does not list release {release}"))?;
-        let route = Route::among(
-            from.context("none of the scenario's releases is installed")?,
-            to,
-            &stops,
-        )?;
+        let from = from.context("none of the scenario's releases is installed")?;
+        let route = Route::among(from, to, &stops)?;
         Self::of(lab, Plan::new(&cluster, route).await?.saved()?).await
     }
 
@@ -172,7 +174,7 @@ impl Upgrade {
 /// The engine's steps for running work, ahead of a change of version that a scenario makes by hand.
 pub async fn prepare_for(lab: &Lab, target: &str) -> Result<()> {
     lab.step("prepare the running work").await?;
-    let (cluster, api) = (lab.session.engine(), &lab.releases.build(target)?.subject.release.api);
+    let (cluster, api) = (lab.session.engine(), &lab.releases.row(target)?.api);
     for kind in kueue_kinds() {
         storage::catch_up(&cluster, kind, "v1beta1", &api.stored).await?;
     }

@@ -4,7 +4,8 @@ use std::{fs, io::Write, path::PathBuf};
 
 use anyhow::{Context, Result};
 use queueproof_api::Api;
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::session::Session;
 
@@ -20,8 +21,12 @@ impl Backup {
     }
 
     /// A phase that runs again must not replace a good copy with one of a half-migrated cluster.
-    pub(crate) async fn save_once(&self, name: &str, content: &Value) -> Result<()> {
-        if self.is_saved(name) { Ok(()) } else { self.save(name, &content.to_string()).await }
+    pub(crate) async fn save_once(&self, name: &str, content: impl Serialize) -> Result<()> {
+        if self.is_saved(name) {
+            Ok(())
+        } else {
+            self.save(name, &json!(content).to_string()).await
+        }
     }
 
     pub(crate) async fn save(&self, name: &str, content: &str) -> Result<()> {

@@ -8,10 +8,7 @@ use queueproof_cluster::Request;
 use tokio::sync::oneshot;
 
 use super::migration::{Migration, Phase};
-use crate::{
-    faults,
-    helm::{KUEUE, PLATFORM},
-};
+use crate::helm::{KUEUE, PLATFORM};
 
 /// Something that happens to the cluster while a phase runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +48,8 @@ impl Migration<'_> {
         skipped: usize,
     ) -> Result<Option<BTreeSet<String>>> {
         let (lab, (hit, last_write)) = (self.lab, oneshot::channel());
-        lab.api
-            .write_hook
-            .set(Some(Breakpoint { made, skipped, halts: true, hit: Some(hit) }))
-            .await;
+        let trap = Breakpoint { made, skipped, halts: true, hit: Some(hit) };
+        lab.api.write_hook.set(Some(trap)).await;
         let stopped = tokio::select! {
             ended = self.run_phase(phase) => ended.map(|()| None),
             write = last_write => Ok(write.ok()),
@@ -71,12 +66,8 @@ impl Migration<'_> {
     pub async fn run_under(&self, fault: Fault, phase: Phase, write: usize) -> Result<()> {
         let (lab, (hit, last_write)) = (self.lab, oneshot::channel());
         lab.step(&format!("{phase}, under a fault")).await?;
-        let trap = Breakpoint {
-            made: BTreeSet::new(),
-            skipped: write.saturating_sub(1),
-            halts: false,
-            hit: Some(hit),
-        };
+        let skipped = write.saturating_sub(1);
+        let trap = Breakpoint { made: BTreeSet::new(), skipped, halts: false, hit: Some(hit) };
         lab.api.write_hook.set(Some(trap)).await;
         let run = async {
             let outcome = self.run_phase(phase).await;
@@ -84,9 +75,8 @@ impl Migration<'_> {
             outcome
         };
         let strike = async {
-            let write = last_write
-                .await
-                .with_context(|| format!("{phase} made fewer than {write} writes"))?;
+            let too_few = format!("{phase} made fewer than {write} writes");
+            let write = last_write.await.context(too_few)?;
             self.inject(fault, &format!("in {phase}, after {write}")).await
         };
         let (outcome, struck) = tokio::join!(run, strike);
@@ -105,14 +95,11 @@ impl Migration<'_> {
     }
 
     async fn inject(&self, fault: Fault, when: &str) -> Result<()> {
-        let lab = self.lab;
-        if fault == Fault::RestartApiServer {
-            lab.session.fault(format!("the API server is restarted {when}")).await?;
-            return lab
-                .session
-                .during_outage(lab.session.cluster.ask(Request::RestartApiServer))
-                .await;
+        let session = &self.lab.session;
+        if fault == Fault::KillManager {
+            return self.lab.kill_manager(when).await;
         }
-        faults::kill_manager(&lab.session, when).await
+        session.fault(format!("the API server is restarted {when}")).await?;
+        session.during_outage(session.cluster.ask(Request::RestartApiServer)).await
     }
 }

@@ -2,7 +2,7 @@
 //! runbook deletes and restores what the engine converts in place, and drops the managedFields
 //! entries that the engine moves.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use queueproof_api::{Kind, manager, write_each};
 use queueproof_model::{
@@ -91,18 +91,14 @@ impl<'a> KueueSteps<'a> {
 
     /// The version at which the bridge, and every release after it, stores objects.
     pub(crate) fn new_version(&self) -> Result<&str> {
-        Ok(&self.lab.releases.build(&self.bridge).context("the bridge")?.subject.release.api.stored)
+        Ok(&self.lab.releases.row(&self.bridge).context("the bridge")?.api.stored)
     }
 
     pub(crate) async fn replace_alpha_crds(&self) -> Result<()> {
         let (api, new_version) = (&self.lab.api, self.new_version()?);
         if !self.backup.is_saved(REPLACED) {
-            self.backup
-                .save_once(
-                    REPLACED,
-                    &json!(api.list_kinds(["Topology", "ResourceFlavor", "Cohort"]).await?),
-                )
-                .await?;
+            let replaced = api.list_kinds(["Topology", "ResourceFlavor", "Cohort"]).await?;
+            self.backup.save_once(REPLACED, replaced).await?;
         }
         for kind in ALPHA_KINDS {
             let is_old =
@@ -126,12 +122,11 @@ impl<'a> KueueSteps<'a> {
                 api.merge(object, json!({"metadata": {"finalizers": null}})).await?;
             }
             api.delete(object).await?;
-            let gone = async || {
-                let found = api.find_again(object).await?;
-                ensure!(found.is_none_or(|it| it.uid() != object.uid()), "it is terminating");
-                Ok(())
+            let is_gone = async || {
+                Ok(api.find_again(object).await?.is_none_or(|it| it.uid() != object.uid()))
             };
-            self.lab.session.until(&format!("{} to go", object.id()), gone).await
+            let what = format!("{} to go", object.id());
+            self.lab.session.until_true(&what, "it is terminating", is_gone).await
         };
         write_each(objects, delete).await
     }
@@ -155,11 +150,12 @@ impl<'a> KueueSteps<'a> {
     pub(crate) async fn install_bridge(&self) -> Result<()> {
         let (lab, replaced) = (self.lab, self.backup.saved(REPLACED)?);
         let chart = KueueChart::of(lab, &self.bridge, KUEUE).await?;
-        if lab.releases.helm.find(KUEUE).await?.is_none() && self.drops_topologies() {
+        let (helm, bridge) = (&lab.releases.helm, lab.releases.row(&self.bridge)?);
+        if helm.find(KUEUE).await?.is_none() && self.drops_topologies() {
             self.delete_flavors_with_a_topology().await?;
         }
         // Before the CRDs change, since no webhook is there yet to convert a Workload.
-        if lab.releases.build(&self.bridge)?.subject.release.has(Trait::WaitsForPods) {
+        if bridge.has(Trait::WaitsForPods) {
             work::mark_ready(&self.engine).await?;
         }
         if self.makes(Mistake::MergeCrds) {
@@ -171,23 +167,19 @@ impl<'a> KueueSteps<'a> {
         }
         lab.releases.remove_leftover_roles().await?;
         if let Some(flux) = Flux::of(lab) {
-            let chart = chart.with_version(
-                &lab.releases.build(&self.bridge)?.subject.release.version.to_string(),
-            )?;
+            let chart = chart.with_version(&bridge.version.to_string())?;
             let skips_crds = json!({"install": {"crds": "Skip"}, "upgrade": {"crds": "Skip"}});
             flux.release(KUEUE, &chart.folder, &self.carried_values, &skips_crds).await?;
         } else {
-            lab.releases
-                .helm
-                .upgrade(KUEUE, &chart.folder, &self.carried_values, &["--reset-then-reuse-values"])
-                .await?;
+            let flags = ["--reset-then-reuse-values"];
+            helm.upgrade(KUEUE, &chart.folder, &self.carried_values, &flags).await?;
         }
         lab.releases.until_serving(KUEUE.namespace, &self.bridge).await?;
         // Only once: a later run must not bring back what has been deleted since.
         if !self.backup.is_saved(RESTORED) {
             self.restore(&replaced).await?;
         }
-        self.backup.save_once(RESTORED, &json!(true)).await
+        self.backup.save_once(RESTORED, true).await
     }
 
     fn drops_topologies(&self) -> bool {
@@ -233,9 +225,9 @@ impl<'a> KueueSteps<'a> {
         target: &str,
         make_values: impl AsyncFnOnce(Value, &Value) -> Result<Value>,
     ) -> Result<()> {
-        let lab = self.lab;
+        let (lab, helm) = (self.lab, &self.lab.releases.helm);
         let chart = KueueChart::of(lab, target, KUEUE).await?;
-        let own = Some(lab.releases.helm.own_values(KUEUE).await?)
+        let own = Some(helm.own_values(KUEUE).await?)
             .filter(|it| it.is_object() && !self.makes(Mistake::ResetValues));
         let (mut own, defaults) = (own.unwrap_or(json!({})), helm::default_values(&chart.folder)?);
         let old_config = manager::config_map(&lab.api).await?.as_ref().and_then(manager_settings);
@@ -248,19 +240,14 @@ impl<'a> KueueSteps<'a> {
         lab.objects.apply_crds(&crds).await?;
         match Flux::of(lab) {
             Some(flux) => flux.release_kueue(target, &values).await?,
-            None => {
-                lab.releases
-                    .helm
-                    .upgrade(KUEUE, &chart.folder, &values, &["--reset-values"])
-                    .await?
-            }
+            None => helm.upgrade(KUEUE, &chart.folder, &values, &["--reset-values"]).await?,
         }
         lab.releases.until_serving(KUEUE.namespace, target).await
     }
 
     /// What must be done while the old manager still runs.
     async fn prepare_for(&self, target: &str) -> Result<()> {
-        let release = &self.lab.releases.build(target)?.subject.release;
+        let release = self.lab.releases.row(target)?;
         if release.has(Trait::WaitsForPods) {
             work::mark_ready(&self.engine).await?;
         }

@@ -1,8 +1,9 @@
 //! The phases that move a platform from its bundled Kueue to an external one, and upgrade that.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::try_join_all;
 use queueproof_api::{Kind, manager};
 use queueproof_model::{
     history::Intent,
@@ -163,15 +164,14 @@ impl<'a> Migration<'a> {
     }
 
     async fn back_up(&self) -> Result<()> {
-        let api = &self.lab.api;
-        let crds =
-            futures::future::try_join_all(kueue_kinds().map(|kind| api.crd_of(kind))).await?;
-        self.steps.backup.save_once("crds.json", &json!(crds)).await?;
-        self.steps
-            .backup
-            .save_once("values.json", &self.lab.releases.helm.own_values(PLATFORM).await?)
-            .await?;
-        self.steps.backup.save_once(OBJECTS, &json!(api.list_kinds(kueue_kinds()).await?)).await
+        let (lab, backup) = (self.lab, &self.steps.backup);
+        backup.save_once("crds.json", self.crds().await?).await?;
+        backup.save_once("values.json", lab.releases.helm.own_values(PLATFORM).await?).await?;
+        backup.save_once(OBJECTS, lab.api.list_kinds(kueue_kinds()).await?).await
+    }
+
+    async fn crds(&self) -> Result<Vec<Option<Arc<Value>>>> {
+        try_join_all(kueue_kinds().map(|kind| self.lab.api.crd_of(kind))).await
     }
 
     async fn remove_bundled(&self) -> Result<()> {
@@ -200,53 +200,39 @@ impl<'a> Migration<'a> {
         let mut managers = api.list(&Kind::deployment(), "").await?;
         managers.retain(manager::is_manager);
         let homes: Vec<_> = managers.iter().map(Object::namespace).collect();
-        ensure!(
-            homes == [KUEUE.namespace],
-            "there must be one manager, in {}; found {homes:?}",
-            KUEUE.namespace
-        );
+        let home = KUEUE.namespace;
+        ensure!(homes == [home], "there must be one manager, in {home}; found {homes:?}");
         if let Some(problem) = self.unmigrated_crd().await? {
-            anyhow::bail!(problem);
+            bail!(problem);
         }
         let live = api.list_kinds(kueue_kinds()).await?;
         let live: BTreeSet<_> =
             live.iter().filter(|it| !it.is_terminating()).map(Object::id).collect();
         // Workloads come and go with their jobs.
         for saved in self.steps.backup.saved(OBJECTS)?.iter().filter(|it| it.kind() != "Workload") {
-            ensure!(
-                live.contains(&saved.id()),
-                "{} was saved, and is gone or terminating",
-                saved.id()
-            );
+            let id = saved.id();
+            ensure!(live.contains(&id), "{id} was saved, and is gone or terminating");
         }
-        let values = self.lab.releases.helm.own_values(PLATFORM).await?;
-        ensure!(
-            self.is_on_external_kueue(&values).await?,
-            "the platform's values do not choose the external Kueue"
-        );
+        let is_external = self.is_on_external_kueue().await?;
+        ensure!(is_external, "the platform's values do not choose the external Kueue");
         Ok(())
     }
 
     /// Describes the first CRD that stores anything but the new version.
     async fn unmigrated_crd(&self) -> Result<Option<String>> {
         let version = self.steps.new_version()?;
-        let crds =
-            futures::future::try_join_all(kueue_kinds().map(|kind| self.lab.api.crd_of(kind)))
-                .await?;
-        for (kind, crd) in kueue_kinds().zip(crds) {
+        for (kind, crd) in kueue_kinds().zip(self.crds().await?) {
             let crd = crd.with_context(|| format!("{kind} has no CRD"))?;
-            let stored = crd.at("status.storedVersions");
+            let (name, stored) = (crd.name(), crd.at("status.storedVersions"));
             if *stored != json!([version]) {
-                return Ok(Some(format!(
-                    "{} stores {stored}, and must store only {version}",
-                    crd.name()
-                )));
+                return Ok(Some(format!("{name} stores {stored}, and must store only {version}")));
             }
         }
         Ok(None)
     }
 
-    async fn is_on_external_kueue(&self, values: &Value) -> Result<bool> {
+    async fn is_on_external_kueue(&self) -> Result<bool> {
+        let values = self.lab.releases.helm.own_values(PLATFORM).await?;
         let bundles =
             self.lab.releases.store.table.bundled_by(&self.platform.version().await?)?.is_some();
         Ok(values.at(KUEUE_ON) == true && !values.at(BUNDLED).as_bool().unwrap_or(bundles))
@@ -275,7 +261,7 @@ impl<'a> Migration<'a> {
     }
 
     async fn upgrade_kueue(&self) -> Result<()> {
-        let (lab, release) = (self.lab, &self.lab.releases.build(&self.target)?.subject.release);
+        let (lab, release) = (self.lab, self.lab.releases.row(&self.target)?);
         self.refuse_unready_cluster(release).await?;
         let queues = lab.api.list_kinds(["ClusterQueue", "Cohort"]).await?;
         let with_spark_and_no_disk = async |own, defaults: &Value| {
@@ -288,12 +274,10 @@ impl<'a> Migration<'a> {
     async fn refuse_unready_cluster(&self, target: &Release) -> Result<()> {
         let version = self.require_deployed_platform().await?;
         if let Some(bundled) = self.lab.releases.store.table.bundled_by(&version)? {
-            bail!(Refusal(format!(
-                "platform {version} still bundles Kueue {bundled}; upgrade it first"
-            )));
+            let why = format!("platform {version} still bundles Kueue {bundled}; upgrade it first");
+            bail!(Refusal(why));
         }
-        let is_external =
-            self.is_on_external_kueue(&self.lab.releases.helm.own_values(PLATFORM).await?).await?;
+        let is_external = self.is_on_external_kueue().await?;
         ensure!(is_external, Refusal("the platform does not use the external Kueue".into()));
         let status = self.lab.releases.helm.find(KUEUE).await?;
         ensure!(status.is_some(), Refusal(format!("there is no Helm release {}", KUEUE.name)));
@@ -302,9 +286,7 @@ impl<'a> Migration<'a> {
         }
         let deployment =
             self.lab.api.get(&Kind::deployment(), KUEUE.namespace, manager::DEPLOYMENT).await?;
-        Ok(refuse_downgrade(
-            deployment.at("spec.template.spec.containers")[0].text("image"),
-            target,
-        )?)
+        let image = deployment.at("spec.template.spec.containers")[0].text("image");
+        Ok(refuse_downgrade(image, target)?)
     }
 }

@@ -47,9 +47,10 @@ impl<'a> Platform<'a> {
         let (chart, mut values) = (platform.assemble(version).await?, json!({}));
         put(&mut values, KUEUE_ON, json!(true));
         json_patch::merge(&mut values, own);
+        let bundled = lab.releases.store.table.bundled_by(version)?;
         if let Some(flux) = Flux::of(lab) {
             flux.release(PLATFORM, &chart, &values, &json!({})).await?;
-            if let Some(release) = lab.releases.store.table.bundled_by(version)? {
+            if let Some(release) = bundled {
                 lab.releases.until_serving(PLATFORM.namespace, release).await?;
             }
             return Ok(platform);
@@ -58,29 +59,21 @@ impl<'a> Platform<'a> {
             return argo.sync(PLATFORM, &chart, &values, &json!({})).await.map(|()| platform);
         }
         // The default queues are made by hooks, which need Kueue's webhooks, so Helm has to wait.
-        let install = async || {
-            lab.releases
-                .helm
-                .upgrade(PLATFORM, &chart, &values, &["--wait", "--timeout=120s"])
-                .await
+        let flags = ["--wait", "--timeout=120s"];
+        let install = async || lab.releases.helm.upgrade(PLATFORM, &chart, &values, &flags).await;
+        let Some(release) = bundled else {
+            return install().await.map(|()| platform).map_err(as_refusal);
         };
-        match lab.releases.store.table.bundled_by(version)? {
-            Some(release) => {
-                let serving = lab.releases.until_serving(PLATFORM.namespace, release);
-                // Helm waits for the pod, and not for kube-proxy to send the Service's traffic to it.
-                let came_too_soon = async {
-                    match install().await {
-                        Err(error) if format!("{error:#}").contains("failed to call webhook") => {
-                            Ok(true)
-                        }
-                        outcome => outcome.map(|()| false),
-                    }
-                };
-                if tokio::try_join!(came_too_soon, serving)?.0 {
-                    install().await?;
-                }
+        let serving = lab.releases.until_serving(PLATFORM.namespace, release);
+        // Helm waits for the pod, and not for kube-proxy to send the Service's traffic to it.
+        let came_too_soon = async {
+            match install().await {
+                Err(error) if format!("{error:#}").contains("failed to call webhook") => Ok(true),
+                outcome => outcome.map(|()| false),
             }
-            None => install().await.map_err(as_refusal)?,
+        };
+        if tokio::try_join!(came_too_soon, serving)?.0 {
+            install().await?;
         }
         Ok(platform)
     }
@@ -94,10 +87,8 @@ impl<'a> Platform<'a> {
     /// Upgrades to a version, or to the same one, with one value changed.
     pub async fn set(&self, version: &str, path: &str, value: impl Into<Value>) -> Result<()> {
         self.lab.step(&format!("set {path} of platform {version}")).await?;
-        self.lab
-            .session
-            .intend(Intent::Sets { release: PLATFORM.name.into(), path: path.into() })
-            .await?;
+        let intent = Intent::Sets { release: PLATFORM.name.into(), path: path.into() };
+        self.lab.session.intend(intent).await?;
         self.apply(version, &[(path, value.into())]).await
     }
 
@@ -107,10 +98,8 @@ impl<'a> Platform<'a> {
         self.lab.session.intend(Intent::RollsBack).await?;
         self.lab.releases.helm.roll_back(PLATFORM, "1").await?;
         let bundled = self.lab.releases.store.table.bundled_by(&self.version().await?)?;
-        self.lab
-            .releases
-            .until_serving(PLATFORM.namespace, bundled.context("it bundles no Kueue")?)
-            .await
+        let bundled = bundled.context("it bundles no Kueue")?;
+        self.lab.releases.until_serving(PLATFORM.namespace, bundled).await
     }
 
     pub(crate) async fn apply(&self, version: &str, changes: &[(&str, Value)]) -> Result<()> {
@@ -124,12 +113,8 @@ impl<'a> Platform<'a> {
         if let Some(flux) = flux {
             return flux.release(PLATFORM, &chart, &values, &json!({})).await.map_err(as_refusal);
         }
-        self.lab
-            .releases
-            .helm
-            .upgrade(PLATFORM, &chart, &values, &["--reset-then-reuse-values"])
-            .await
-            .map_err(as_refusal)
+        let flags = ["--reset-then-reuse-values"];
+        self.lab.releases.helm.upgrade(PLATFORM, &chart, &values, &flags).await.map_err(as_refusal)
     }
 
     /// The version that the release is on, and its Helm status.
@@ -147,17 +132,12 @@ impl<'a> Platform<'a> {
         let bundled = self.lab.releases.store.table.bundled_by(version)?;
         let chart = self.lab.session.scratch_folder()?;
         for layer in ["common", if bundled.is_some() { "bundling" } else { "external" }] {
-            write_layer(
-                CHART.get_dir(layer).context("the platform chart lacks a layer")?,
-                layer,
-                &chart,
-            )?;
+            let folder = CHART.get_dir(layer).context("the platform chart lacks a layer")?;
+            write_layer(folder, layer, &chart)?;
         }
         let description = fs::read_to_string(chart.join("Chart.yaml"))?;
-        fs::write(
-            chart.join("Chart.yaml"),
-            format!("{description}version: {0}\nappVersion: {0}\n", json!(version)),
-        )?;
+        let versions = format!("version: {0}\nappVersion: {0}\n", json!(version));
+        fs::write(chart.join("Chart.yaml"), description + &versions)?;
         let Some(release) = bundled else { return Ok(chart) };
 
         // In `crds/`, Helm installs them once, and no release owns them.
@@ -180,13 +160,12 @@ fn as_refusal(error: anyhow::Error) -> anyhow::Error {
 }
 
 fn write_layer(folder: &Dir, layer: &str, chart: &Path) -> Result<()> {
-    fs::create_dir_all(chart.join(folder.path().strip_prefix(layer)?))?;
+    let target = |path: &Path| path.strip_prefix(layer).map(|rest| chart.join(rest));
+    fs::create_dir_all(target(folder.path())?)?;
     for entry in folder.entries() {
         match entry {
             DirEntry::Dir(inner) => write_layer(inner, layer, chart)?,
-            DirEntry::File(file) => {
-                fs::write(chart.join(file.path().strip_prefix(layer)?), file.contents())?
-            }
+            DirEntry::File(file) => fs::write(target(file.path())?, file.contents())?,
         }
     }
     Ok(())

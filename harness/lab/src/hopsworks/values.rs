@@ -1,6 +1,7 @@
 //! The values of Kueue's chart: a release's own, with as little added as the runbook needs.
 
 use anyhow::Result;
+use itertools::Itertools;
 use queueproof_model::{
     config::frameworks,
     object::{Object, put},
@@ -28,9 +29,8 @@ pub(crate) fn for_upgrade(
     let mut config: Value = yaml::parse(text).map_err(unreadable)?;
     if config.version() != target.api.config {
         let (found, wanted) = (config.text("apiVersion"), &target.api.config);
-        return Err(Refusal(format!(
-            "the manager's configuration is {found:?}, and must be {wanted}"
-        )));
+        let why = format!("the manager's configuration is {found:?}, and must be {wanted}");
+        return Err(Refusal(why));
     }
     queue_spark(&mut values, &mut config);
     keep_topology_off(&mut values, &mut config, target);
@@ -40,11 +40,7 @@ pub(crate) fn for_upgrade(
 }
 
 /// The release's own values, with its configuration in the form that the target reads.
-pub(crate) fn carried_over(
-    mut values: Value,
-    defaults: &Value,
-    target: &Release,
-) -> anyhow::Result<Value> {
+pub(crate) fn carried_over(mut values: Value, defaults: &Value, target: &Release) -> Result<Value> {
     let own = values.at(CONFIG).as_str();
     let (is_own, mut config) =
         (own.is_some(), yaml::parse::<Value>(own.unwrap_or(defaults.text(CONFIG)))?);
@@ -61,15 +57,10 @@ pub(crate) fn carried_over(
 
 /// Adds the frameworks of the old manager's configuration to the new chart's. A release that has a
 /// configuration of its own carries that over, and its list with it.
-pub(crate) fn keep_frameworks(
-    values: &mut Value,
-    old_config: &Value,
-    defaults: &Value,
-) -> Result<()> {
+pub(crate) fn keep_frameworks(values: &mut Value, old: &Value, defaults: &Value) -> Result<()> {
     let mut config: Value = yaml::parse(defaults.text(CONFIG))?;
-    let lost = Vec::from_iter(
-        frameworks(old_config).into_iter().filter(|it| !frameworks(&config).contains(it)),
-    );
+    let mut lost = frameworks(old);
+    lost.retain(|it| !frameworks(&config).contains(it));
     if !values.has(CONFIG) && !lost.is_empty() {
         lost.iter().for_each(|it| add_to_list(&mut config, "integrations.frameworks", it));
         put(values, CONFIG, json!(yaml::print(&config)?));
@@ -84,22 +75,17 @@ fn apply_disk_policy(config: &mut Value, queues: &[Value]) -> Result<(), Refusal
         return Ok(());
     }
     let covers_disk = |queue: &Value| {
-        queue
-            .list("spec.resourceGroups")
-            .iter()
-            .any(|it| it.list("coveredResources").contains(&json!(DISK)))
+        let groups = queue.list("spec.resourceGroups");
+        groups.iter().any(|it| it.list("coveredResources").contains(&json!(DISK)))
     };
     if !queues.iter().any(covers_disk) {
         add_to_list(config, EXCLUDED, DISK);
         return Ok(());
     }
     let uncovered = queues.iter().filter(|it| it.kind() == "ClusterQueue" && !covers_disk(it));
-    match Vec::from_iter(uncovered.map(Object::name)).join(", ") {
-        names if names.is_empty() => Ok(()),
-        names => Err(Refusal(format!(
-            "{DISK} has a budget, and these ClusterQueues do not cover it: {names}"
-        ))),
-    }
+    let names = uncovered.map(Object::name).join(", ");
+    let why = format!("{DISK} has a budget, and these ClusterQueues do not cover it: {names}");
+    if names.is_empty() { Ok(()) } else { Err(Refusal(why)) }
 }
 
 #[cfg(test)]
@@ -176,10 +162,8 @@ mod tests {
 
     #[test]
     fn frameworks_are_added_to_the_charts_unless_the_list_is_the_releases_own() {
-        let (old, chart) = (
-            json!({"integrations": {"frameworks": ["a"]}}),
-            with_config("integrations: {frameworks: [pod]}"),
-        );
+        let old = json!({"integrations": {"frameworks": ["a"]}});
+        let chart = with_config("integrations: {frameworks: [pod]}");
         let (mut plain, mut own) = (json!({}), with_config(""));
         for values in [&mut plain, &mut own] {
             keep_frameworks(values, &old, &chart).unwrap();

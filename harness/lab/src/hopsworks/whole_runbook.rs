@@ -49,21 +49,15 @@ impl Runbook {
             let defaults =
                 |release| helm::default_values(&KueueChart::with_crds(lab, release)?.folder);
             let (mut own, new) = (self.kueue_values.clone(), defaults(bridge)?);
-            values::keep_frameworks(
-                &mut own,
-                &yaml::parse(defaults(&self.from)?.text(CONFIG))?,
-                &new,
-            )?;
-            let release = &lab.releases.build(bridge)?.subject.release;
+            let old_config = yaml::parse(defaults(&self.from)?.text(CONFIG))?;
+            values::keep_frameworks(&mut own, &old_config, &new)?;
+            let release = lab.releases.row(bridge)?;
             migration.steps.carried_values = values::carried_over(own, &new, release)?;
             migration.steps.keeps_topologies = self.keeps_topologies;
             migration.run(&[Preflight, Backup, RemoveBundled, ReplaceAlphaCrds]).await?;
             migration.run(&[InstallKueue, MigrateStorage, EnablePlatform]).await?;
         }
-        if self.bridge.as_ref() == Some(&self.to) {
-            Ok(())
-        } else {
-            migration.run(&[UpgradeKueue]).await
-        }
+        let is_there = self.bridge.as_ref() == Some(&self.to);
+        if is_there { Ok(()) } else { migration.run(&[UpgradeKueue]).await }
     }
 }

@@ -3,15 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use queueproof_api::Kind;
 use queueproof_cluster::job_pod::EXIT_CODE;
 use queueproof_host::wait::{self, Permanent};
-use queueproof_model::{
-    claim::Claim,
-    history::Intent,
-    jobs,
-    object::{Object, ObjectId},
-};
+use queueproof_model::{claim::Claim, history::Intent, jobs, object::Object};
 use serde_json::{Value, json};
 
 use super::Case;
@@ -60,9 +54,8 @@ impl Case<'_> {
 
     /// Waits until a Kubeflow application that does real work ends by itself, and fails unless it has succeeded.
     pub async fn await_success(&self, job: &Job) -> Result<()> {
-        let (api, id) = (&self.lab().api, job.0.id());
-        wait::until(&format!("{id} to end"), Duration::from_secs(600), async || {
-            let current = api.get(&Kind::of(&job.0), &id.namespace, &id.name).await?;
+        wait::until(&format!("{} to end", job.0.id()), Duration::from_secs(600), async || {
+            let current = self.lab().api.get_again(&job.0).await?;
             let state = current.at("status.applicationState");
             ensure!(jobs::has_ended(&current), "its state is {state}");
             ensure!(state["state"] == "COMPLETED", Permanent(format!("its state is {state}")));
@@ -77,8 +70,7 @@ impl Case<'_> {
     }
 
     pub async fn edit(&self, job: &Job, patch: Value) -> Result<()> {
-        let write = async || self.lab().api.merge(&job.0, patch.clone()).await;
-        self.lab().session.until(&format!("{} to be edited", job.0.id()), write).await
+        self.lab().jobs.edit(job, patch).await
     }
 
     pub async fn deactivate(&self, job: &Job) -> Result<()> {
@@ -89,16 +81,6 @@ impl Case<'_> {
     pub async fn set_active(&self, job: &Job, active: bool) -> Result<()> {
         let workload = self.lab().jobs.workload_of(job).await?;
         self.lab().api.merge(&workload, json!({"spec": {"active": active}})).await
-    }
-
-    /// Makes a job's admission hours older, in place of waiting that long.
-    pub async fn backdate(&self, job: &Job) -> Result<()> {
-        self.lab().jobs.backdate(job).await
-    }
-
-    /// Whether it was at any time, even if it has been admitted again.
-    pub async fn was_evicted(&self, job: &Job) -> Result<bool> {
-        Ok(self.lab().jobs.workload_of(job).await?.condition("Evicted").is_some())
     }
 
     /// Edits a job if that is allowed. A refusal is for the checks to weigh by what follows from it.
@@ -113,26 +95,23 @@ impl Case<'_> {
     /// Claims that a job is refused in these words, in which `*` stands for any text, or with none
     /// that it is accepted.
     pub async fn try_to_submit(&self, job: &Job, refusal: Option<&str>) -> Result<()> {
-        self.ask("creating", job.0.id(), refusal, async || self.lab().api.create(&job.0).await)
-            .await
+        self.ask("creating", job, refusal, async || self.lab().api.create(&job.0).await).await
     }
 
     /// The same for an edit.
     pub async fn try_to_edit(&self, job: &Job, patch: Value, refusal: Option<&str>) -> Result<()> {
-        self.ask("editing", job.0.id(), refusal, async || {
-            self.lab().api.merge(&job.0, patch.clone()).await
-        })
-        .await
+        let edit = async || self.lab().api.merge(&job.0, patch.clone()).await;
+        self.ask("editing", job, refusal, edit).await
     }
 
     async fn ask(
         &self,
         verb: &str,
-        job: ObjectId,
+        job: &Job,
         wanted: Option<&str>,
         write: impl AsyncFn() -> Result<()>,
     ) -> Result<()> {
-        let request = format!("{verb} {job}");
+        let request = format!("{verb} {}", job.0.id());
         let answer = async || match write().await {
             Err(error) if error.is::<Permanent>() => Ok(Some(error.to_string())),
             other => other.map(|()| None),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use queueproof_host::wait::{self, Permanent};
 use queueproof_model::{
     claim::{Claim, Predicate},
@@ -52,11 +53,8 @@ impl Case<'_> {
 
     /// Gives the subject its chance: waits until the predicate is true, or else for a few seconds.
     pub async fn watch_for(&self, predicate: Predicate) -> Result<()> {
-        match wait::until("the subject's chance to pass", CHANCE, async || {
-            self.lab().session.recorder.matching(&predicate).await
-        })
-        .await
-        {
+        let is_true = async || self.lab().session.recorder.matching(&predicate).await;
+        match wait::until("the subject's chance to pass", CHANCE, is_true).await {
             Err(error) if error.is::<Permanent>() => Err(error),
             _ => Ok(()),
         }
@@ -64,16 +62,15 @@ impl Case<'_> {
 
     /// Waits until an Apache job has been in its state for longer than `age`.
     pub async fn until_state_is_older(&self, job: &Job, age: Duration) -> Result<()> {
-        self.lab()
-            .session
-            .until(&format!("the state of {} to be old", job.0.id()), async || {
-                let found = self.lab().session.recorder.matching(&job.itself()).await?;
-                let since: jiff::Timestamp =
-                    found[0].text("status.currentState.lastTransitionTime").parse()?;
-                ensure!(since + age < jiff::Timestamp::now(), "it dates from {since}");
-                Ok(())
-            })
-            .await
+        let session = &self.lab().session;
+        let is_older = async || {
+            let found = session.recorder.matching(&job.itself()).await?;
+            let since: Timestamp =
+                found[0].text("status.currentState.lastTransitionTime").parse()?;
+            ensure!(since + age < Timestamp::now(), "it dates from {since}");
+            Ok(())
+        };
+        session.until(&format!("the state of {} to be old", job.0.id()), is_older).await
     }
 
     /// Claims that a known deviation shows in this case, if the release declares it.

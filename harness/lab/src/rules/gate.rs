@@ -40,11 +40,7 @@ impl Case<'_> {
 impl PodHold<'_> {
     /// Waits until a held pod is terminating. If none ever is, the case stops, and proves nothing.
     pub async fn until_it_holds(&self) -> Result<()> {
-        let mut held = self
-            .job
-            .pod()
-            .with("status.phase", "Running")
-            .without("metadata.deletionTimestamp", Value::Null);
+        let mut held = self.job.running_pod().without("metadata.deletionTimestamp", Value::Null);
         held.like["metadata"]["annotations"][HOLD] = "true".into();
         self.case.wait_for(&held).await.context("no pod was ever terminating").map(drop)
     }

@@ -9,7 +9,7 @@ mod refusals;
 
 use std::cell::Cell;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use queueproof_api::Kind;
 use queueproof_judge::Check;
 use queueproof_model::{
@@ -54,7 +54,7 @@ impl<'a> RuleLab<'a> {
     ) -> Result<Self> {
         // Kueue looks for Kubeflow's CRDs when it starts, and the Apache operator for Kueue's.
         let install = async |program| match operator {
-            Some(release) if lab.releases.build(release)?.subject.release.program == program => {
+            Some(release) if lab.releases.row(release)?.program == program => {
                 Operator::install(lab, release).await.map(Some)
             }
             _ => Ok(None),
@@ -72,14 +72,10 @@ impl<'a> RuleLab<'a> {
         }
         lab.session.until_collectable(&owners).await?;
         let labels = json!({"cloud.provider.com/region": "europe"});
-        let mut urgent = bench.object("WorkloadPriorityClass", "", URGENT, Value::Null);
+        let flavor = bench.object("ResourceFlavor", "", FLAVOR, json!({"nodeLabels": labels}));
+        let mut urgent = bench.kind("WorkloadPriorityClass").named("", URGENT);
         urgent["value"] = json!(1000);
-        lab.objects
-            .create_all(&[
-                bench.object("ResourceFlavor", "", FLAVOR, json!({"nodeLabels": labels})),
-                urgent,
-            ])
-            .await?;
+        lab.objects.create_all(&[flavor, urgent]).await?;
         lab.checkpoint("installed", &kueue.release).await?;
         Ok(bench)
     }
@@ -89,9 +85,9 @@ impl<'a> RuleLab<'a> {
     }
 
     fn object(&self, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
-        let metadata = json!({"namespace": namespace, "name": name});
-        let object = json!({"apiVersion": self.kind(kind).api_version, "kind": kind, "metadata": metadata, "spec": spec});
-        queueproof_model::object::pick(&object, &["apiVersion", "kind", "metadata", "spec"])
+        let mut object = self.kind(kind).named(namespace, name);
+        object["spec"] = spec;
+        object
     }
 
     /// A case's namespace and queue, for a story that claims nothing.
@@ -109,12 +105,8 @@ impl<'a> RuleLab<'a> {
         story: impl AsyncFnOnce(&Case) -> Result<()>,
     ) -> Result<()> {
         self.cases.set(self.cases.get() + 1);
-        let case = Case {
-            bench: self,
-            namespace: format!("{}-{}", rule.to_lowercase(), self.cases.get()),
-        };
         self.lab.step(&format!("{rule}: {about}")).await?;
-        case.set_up().await?;
+        let case = self.new_case(&format!("{}-{}", rule.to_lowercase(), self.cases.get())).await?;
         self.lab.session.intend(Intent::Rule { name: rule.into(), check: self.check }).await?;
         let outcome = story(&case).await;
         // Even a case that has stopped may have left a duty, which tells why.
@@ -144,11 +136,9 @@ impl Case<'_> {
     async fn set_up(&self) -> Result<()> {
         let (lab, queue) = (self.lab(), self.cluster_queue("4"));
         lab.session.intend(Intent::Adds(queue.id())).await?;
-        lab.objects.create_all(&[
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}),
-            queue,
-        ])
-        .await?;
+        lab.objects
+            .create_all(&[Kind::core("Namespace").named("", &self.namespace), queue])
+            .await?;
         self.add_local_queue(QUEUE).await?;
         let has_account =
             async || lab.api.get(&Kind::core("ServiceAccount"), &self.namespace, "default").await;
@@ -160,14 +150,9 @@ impl Case<'_> {
         let queue = self.bench.object("LocalQueue", &self.namespace, name, spec);
         lab.session.intend(Intent::Adds(queue.id())).await?;
         lab.objects.create_all(std::slice::from_ref(&queue)).await?;
+        let is_active = async || Ok(lab.api.get_again(&queue).await?.is("Active"));
         lab.session
-            .until(&format!("{} to be active", queue.id()), async || {
-                ensure!(
-                    lab.api.get(&Kind::of(&queue), &self.namespace, name).await?.is("Active"),
-                    "it is not"
-                );
-                Ok(())
-            })
+            .until_true(&format!("{} to be active", queue.id()), "it is not", is_active)
             .await
     }
 
@@ -179,5 +164,10 @@ impl Case<'_> {
     /// A Job of 3 CPU, which does not fit beside another of that size.
     pub fn competing_job(&self) -> Job {
         Job::new(&self.namespace, "rival", QUEUE, "3")
+    }
+
+    /// The same with the priority that preempts.
+    pub fn urgent_job(&self) -> Job {
+        self.competing_job().workload_priority(URGENT)
     }
 }

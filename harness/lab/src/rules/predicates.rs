@@ -37,6 +37,10 @@ impl Job {
         self.owns("Pod")
     }
 
+    pub fn running_pod(&self) -> Predicate {
+        self.pod().with("status.phase", "Running")
+    }
+
     pub fn role(&self, role: &str) -> Predicate {
         self.pod().labelled(ROLE_LABEL, role)
     }
@@ -46,11 +50,7 @@ impl Job {
     }
 
     pub fn runs_all_pods(&self) -> Predicate {
-        let running = self
-            .pod()
-            .with("status.phase", "Running")
-            .with("metadata.deletionTimestamp", Value::Null);
-        running.exactly(self.pod_count())
+        self.running_pod().with("metadata.deletionTimestamp", ()).exactly(self.pod_count())
     }
 
     /// For the kinds by whose status Kueue or an operator tells whether the pods are gone.

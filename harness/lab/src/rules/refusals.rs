@@ -1,6 +1,6 @@
 //! Faults, made as refusals by the API server. The operator is told nothing.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use queueproof_api::Kind;
 use queueproof_host::wait::Permanent;
 use queueproof_model::object::Object;
@@ -35,17 +35,13 @@ impl Case<'_> {
             (&self.lab().api, resource.split_once('.').unwrap_or((resource, "")));
         let mut roles =
             api.list(&Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole"), "").await?;
-        roles.retain(|it| {
-            it["metadata"]["annotations"]["meta.helm.sh/release-name"] == OPERATOR.name
-        });
+        roles.retain(is_the_operators);
         for role in &roles {
             let rules = role.list("rules").iter().flat_map(|rule| without(rule, verb, resource));
             api.merge(role, json!({"rules": Value::from_iter(rules)})).await?;
         }
         let request = json!({"verb": verb, "group": group, "resource": resource, "namespace": self.namespace});
-        let ban = Denial { case: self, means: DeniedBy::Roles(roles, request) };
-        ban.until_in_force(true).await?;
-        Ok(ban)
+        Denial { case: self, means: DeniedBy::Roles(roles, request) }.until_in_force(true).await
     }
 
     /// Makes an admission policy forbid the operator an operation, such as `CREATE`, in the case's
@@ -71,23 +67,18 @@ impl Case<'_> {
         let spec = json!({"policyName": name, "validationActions": ["Deny"]});
         let binding = json!({"apiVersion": POLICIES, "kind": BINDING, "metadata": {"name": name}, "spec": spec});
         self.lab().objects.create_all(&[policy, binding.clone()]).await?;
-        let ban = Denial { case: self, means: DeniedBy::Policy(binding) };
-        ban.until_in_force(true).await?;
-        Ok(ban)
+        Denial { case: self, means: DeniedBy::Policy(binding) }.until_in_force(true).await
     }
 
     /// Makes a ResourceQuota that allows only so many objects of a resource.
     pub async fn limit_objects(&self, resource: &str, count: u32) -> Result<()> {
-        let (lab, metadata) = (self.lab(), json!({"namespace": self.namespace, "name": "ration"}));
-        let spec = json!({"hard": {format!("count/{resource}"): count.to_string()}});
-        lab.objects.create_all(&[json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})]).await?;
+        let (lab, mut quota) =
+            (self.lab(), Kind::core("ResourceQuota").named(&self.namespace, "ration"));
+        quota["spec"] = json!({"hard": {format!("count/{resource}"): count.to_string()}});
+        lab.objects.create_all(std::slice::from_ref(&quota)).await?;
+        let is_used = async || Ok(lab.api.get_again(&quota).await?.has("status.used"));
         lab.session
-            .until("the ResourceQuota to be in force", async || {
-                let quota =
-                    lab.api.get(&Kind::core("ResourceQuota"), &self.namespace, "ration").await?;
-                ensure!(quota.has("status.used"), "it has no status");
-                Ok(())
-            })
+            .until_true("the ResourceQuota to be in force", "it has no status", is_used)
             .await
     }
 
@@ -96,7 +87,7 @@ impl Case<'_> {
     pub async fn edit_past_policies(&self, job: &crate::Job, patch: Value) -> Result<()> {
         let api = &self.lab().api;
         for binding in api.list(&Kind::new(POLICIES, BINDING), "").await? {
-            if binding["metadata"]["annotations"]["meta.helm.sh/release-name"] == OPERATOR.name {
+            if is_the_operators(&binding) {
                 api.delete(&binding).await?;
             }
         }
@@ -105,6 +96,10 @@ impl Case<'_> {
             async || api.merge(&job.0, patch.clone()).await.map_err(|it| anyhow::anyhow!("{it:#}"));
         self.lab().session.until(&format!("{} to be edited", job.0.id()), write).await
     }
+}
+
+fn is_the_operators(object: &Value) -> bool {
+    object.annotation("meta.helm.sh/release-name") == Some(OPERATOR.name)
 }
 
 /// An RBAC rule, split so that one resource loses one verb.
@@ -120,10 +115,9 @@ fn without(rule: &Value, verb: &str, resource: &str) -> Vec<Value> {
     let (mut rest, mut narrowed) = (rule.clone(), rule.clone());
     rest["resources"] = json!(others);
     (narrowed["resources"], narrowed["verbs"]) = (json!(own), json!(verbs));
-    [rest, narrowed]
-        .into_iter()
-        .filter(|it| !it.list("resources").is_empty() && !it.list("verbs").is_empty())
-        .collect()
+    let allows =
+        |rule: &Value| !rule.list("resources").is_empty() && !rule.list("verbs").is_empty();
+    [rest, narrowed].into_iter().filter(allows).collect()
 }
 
 impl Denial<'_> {
@@ -137,42 +131,30 @@ impl Denial<'_> {
                 }
             }
         }
-        self.until_in_force(false).await
+        self.until_in_force(false).await.map(drop)
     }
 
-    async fn until_in_force(&self, wanted: bool) -> Result<()> {
+    async fn until_in_force(self, wanted: bool) -> Result<Self> {
         let what = if wanted { "a refusal to be in force" } else { "a refusal to be lifted" };
-        self.case
-            .lab()
-            .session
-            .until(what, async || {
-                ensure!(self.is_in_force().await? == wanted, "it is not");
-                Ok(())
-            })
-            .await
+        let is_as_wanted = async || Ok(self.is_in_force().await? == wanted);
+        self.case.lab().session.until_true(what, "it is not", is_as_wanted).await?;
+        Ok(self)
     }
 
     async fn is_in_force(&self) -> Result<bool> {
         let api = &self.case.lab().api;
         match &self.means {
             DeniedBy::Policy(binding) => {
-                let metadata = json!({"namespace": self.case.namespace, "name": binding.name()});
-                match api
-                    .dry_run(
-                        &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}),
-                    )
-                    .await
-                {
+                let probe = Kind::core("ConfigMap").named(&self.case.namespace, binding.name());
+                match api.dry_run(&probe).await {
                     Err(error) if error.is::<Permanent>() => Ok(true),
                     other => other.map(|_| false),
                 }
             }
             DeniedBy::Roles(_, request) => {
                 let pods = api.list(&Kind::core("Pod"), OPERATOR.namespace).await?;
-                let account = pods
-                    .first()
-                    .context("the operator has no pod")?
-                    .text("spec.serviceAccountName");
+                let pod = pods.first().context("the operator has no pod")?;
+                let account = pod.text("spec.serviceAccountName");
                 let spec = json!({"user": format!("system:serviceaccount:{}:{account}", OPERATOR.namespace), "resourceAttributes": request});
                 let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
                 Ok(api.post(&review, "").await?.at("status.allowed") != true)

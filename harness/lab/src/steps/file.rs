@@ -129,10 +129,8 @@ impl ScenarioFile {
                 Segment::Seq { index } => index.to_string(),
                 other => other.to_string(),
             };
-            Mistake {
-                path: error.path().iter().map(key).collect(),
-                cause: error.inner().to_string(),
-            }
+            let path = error.path().iter().map(key).collect();
+            Mistake { path, cause: error.inner().to_string() }
         })?;
         ensure!(!file.releases.is_empty(), bad("releases", "it needs at least one release"));
         let is_plain = file.name.as_deref().is_none_or(validate::is_plain);
@@ -166,16 +164,13 @@ impl ScenarioFile {
             deviations.extend(row.known_deviations.into_iter().map(|known| known.id));
             anyhow::Ok(())
         };
-        let lists = [("releases", &self.releases), ("unaffected", &self.unaffected)];
-        for (key, index, first) in lists.iter().flat_map(|(key, list)| {
-            list.iter().enumerate().map(move |(index, first)| (key, index, first))
-        }) {
-            let path = format!("{key}.{index}");
+        let listed = |key| move |(index, first): (usize, _)| (format!("{key}.{index}"), first);
+        let releases = self.releases.iter().enumerate().map(listed("releases"));
+        let unaffected = self.unaffected.iter().enumerate().map(listed("unaffected"));
+        for (path, first) in releases.chain(unaffected) {
             look_up(&path, first)?;
-            ensure!(
-                !self.bridges.contains_key(first),
-                Mistake::at(&path, "a release is listed twice")
-            );
+            let is_new = !self.bridges.contains_key(first);
+            ensure!(is_new, Mistake::at(&path, "a release is listed twice"));
             let (bridges, mut from) = (self.bridges.entry(first.clone()).or_default(), &**first);
             for (index, Entry { step, .. }) in self.steps.iter().enumerate() {
                 let (Some(to), path) = (step.release(), format!("steps.{index}")) else { continue };
@@ -189,14 +184,11 @@ impl ScenarioFile {
                 from = to;
             }
         }
-        match self.denies.iter().position(|id| !deviations.contains(id)) {
-            Some(index) => {
-                let cause =
-                    format!("none of its releases has the deviation {}", self.denies[index]);
-                bail!(Mistake::at(&format!("denies.{index}"), cause))
-            }
-            None => Ok(()),
+        for (index, id) in self.denies.iter().enumerate() {
+            let cause = format!("none of its releases has the deviation {id}");
+            ensure!(deviations.contains(id), Mistake::at(&format!("denies.{index}"), cause));
         }
+        Ok(())
     }
 
     pub fn history(&self) -> History {

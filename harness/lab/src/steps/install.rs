@@ -12,7 +12,7 @@ use queueproof_store::{Sources, Store};
 use serde_json::{Value, json};
 
 use super::convert::{self, NEWEST};
-use crate::{Kueue, Lab, upgrade::Upgrade};
+use crate::{Kueue, Lab};
 
 /// These gates change nothing for a history that does not use their features.
 const NEEDED_GATES: [&str; 2] = [TOPOLOGY_GATE, "ElasticJobsViaWorkloadSlices"];
@@ -52,8 +52,7 @@ pub async fn install(lab: &Lab, name: &str, settings: &Value) -> Result<()> {
 /// No loss stops this upgrade: the judge says what has changed between its two checkpoints.
 pub async fn upgrade(lab: &Lab, from: &str, to: &str) -> Result<()> {
     lab.checkpoint("before", from).await?;
-    lab.step(&format!("upgrade Kueue to {to}")).await?;
-    let mut upgrade = Upgrade::to(lab, to).await?;
+    let mut upgrade = lab.begin_upgrade(to).await?;
     upgrade.accepts_disorder = true;
     upgrade.forward(lab).await?;
     lab.checkpoint("after", to).await

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use queueproof_model::{
     jobs::{self, JobKind},
     object::Object,
@@ -66,7 +67,7 @@ impl From<Name> for String {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [&self.kind, &self.namespace, &self.name].map(String::as_str);
-        f.write_str(&Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/"))
+        let parts = [&self.kind, &self.namespace, &self.name];
+        write!(f, "{}", parts.iter().filter(|it| !it.is_empty()).format("/"))
     }
 }

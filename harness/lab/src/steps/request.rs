@@ -1,10 +1,11 @@
 //! What a step asks of the API server. The executor sends these requests, and the write-up of a
 //! finding turns them into kubectl commands.
 
+use itertools::Itertools;
 use queueproof_cluster::job_pod::IMAGES;
 use queueproof_model::{
     jobs::POD_GROUP,
-    object::{Object, put},
+    object::{Object, kueue_kinds, put},
     release::Release,
 };
 use serde_json::{Value, json};
@@ -56,12 +57,13 @@ impl<'a> RequestBuilder<'a> {
         Self { history, scope, release, container: json!({"image": IMAGES[0]}) }
     }
 
-    /// The history's objects and its namespace, as they are to be created.
+    /// The history's objects and its namespace, as they are to be created and in that order.
     pub fn objects(&self) -> Vec<Value> {
         let (own, home) = (&self.history.objects, Name::new("Namespace", self.scope.namespace()));
         let is_listed = own.iter().any(|object| Name::of(object) == home);
         let home = (!is_listed).then(|| Scope::Whole.handle(&home, self.release));
-        home.into_iter().chain(own.iter().flat_map(|object| self.manifests(object))).collect()
+        let all = home.into_iter().chain(own.iter().flat_map(|object| self.manifests(object)));
+        all.sorted_by_key(|it| kueue_kinds().position(|kind| kind == it.kind())).collect()
     }
 
     fn manifests(&self, object: &Value) -> Vec<Value> {
@@ -70,15 +72,8 @@ impl<'a> RequestBuilder<'a> {
             let active = json!({"type": "Active", "status": "True", "reason": "Active", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
             put(&mut own, "status.conditions", json!([active]));
         }
-        for pod in ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"] {
-            for list in ["containers", "initContainers"] {
-                let containers =
-                    own.pointer_mut(&format!("{pod}/{list}")).and_then(Value::as_array_mut);
-                containers
-                    .into_iter()
-                    .flatten()
-                    .for_each(|it| json_patch::merge(it, &self.container));
-            }
+        for list in ["containers", "initContainers"] {
+            edit_containers(&mut own, list, |it| json_patch::merge(it, &self.container));
         }
         Job(own).objects()
     }
@@ -127,5 +122,13 @@ impl<'a> RequestBuilder<'a> {
             _ => json!({"parallelism": pods}),
         };
         json!({"spec": spec})
+    }
+}
+
+/// Edits each of a job's `containers` or `initContainers`.
+pub fn edit_containers(job: &mut Value, list: &str, edit: impl Fn(&mut Value)) {
+    for pod in ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"] {
+        let containers = job.pointer_mut(&format!("{pod}/{list}")).and_then(Value::as_array_mut);
+        containers.into_iter().flatten().for_each(&edit);
     }
 }

@@ -6,7 +6,6 @@ use futures::future::join_all;
 use queueproof_api::manager;
 use queueproof_host::wait::{self, Permanent};
 use queueproof_model::{
-    claim::Predicate,
     history::{Event, Intent},
     manifest::Bounds,
     object::Object,
@@ -23,7 +22,7 @@ use super::{
     nodes::add_roomy_nodes,
     request::RequestBuilder,
     scope::Scope,
-    step::{Fault, Step, WaitFor},
+    step::{Fault, Step},
 };
 use crate::{Job, Lab, Scenario};
 
@@ -158,12 +157,8 @@ impl<'a> Runner<'a> {
             Step::MustStart(_) => return session.intend(Intent::MustStart(id)).await,
             Step::MustWait(_) => return session.intend(Intent::MustWait(id)).await,
             Step::MakeOld(_) => return lab.make_old(&Job(scope.handle(&name, release))).await,
-            Step::WaitFor(WaitFor { kind, condition, fields, count, .. }) => {
-                let kind = kind.map_or(name.kind, |kind| format!("{kind:?}"));
-                let any = Predicate { count: *count, ..Predicate::of(id, &kind) };
-                let marked = condition.iter().fold(any, |it, condition| it.marked(condition, "*"));
-                let wanted =
-                    fields.iter().fold(marked, |it, (path, value)| it.with(path, value.clone()));
+            Step::WaitFor(awaited) => {
+                let wanted = awaited.predicate(id);
                 let is_true = async || session.recorder.matching(&wanted).await;
                 return session.until("its condition", is_true).await.map(drop);
             }

@@ -2,7 +2,7 @@
 
 use queueproof_api::Kind;
 use queueproof_model::{
-    object::{Object, ObjectId, add_item, crd_name, put},
+    object::{Object, ObjectId, add_item, crd_name},
     release::Release,
 };
 use serde_json::{Value, json};
@@ -50,16 +50,12 @@ impl Scope {
     /// The least that names an object to a release.
     pub fn handle(&self, name: &Name, release: &Release) -> Value {
         let ObjectId { kind, namespace, name: own, .. } = self.id(name);
-        let version = match name.job_kind() {
-            Some(kind) => kind.api_version(),
-            None if crd_name(&kind).is_none() => "v1".into(),
-            None => Kind::kueue(release.api.stored_version(&kind), &kind).api_version,
+        let kind = match name.job_kind() {
+            Some(kind) => Kind::of_jobs(kind),
+            None if crd_name(&kind).is_none() => Kind::core(&kind),
+            None => Kind::kueue(release.api.stored_version(&kind), &kind),
         };
-        let mut handle = json!({"apiVersion": version, "kind": kind, "metadata": {"name": own}});
-        if !namespace.is_empty() {
-            put(&mut handle, "metadata.namespace", json!(namespace));
-        }
-        handle
+        kind.named(&namespace, &own)
     }
 
     /// A patch to an object as a release takes it, with the names that this history has there.

@@ -50,13 +50,9 @@ pub(super) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Job, D::Error> 
     json_patch::merge(&mut job.0["metadata"]["labels"], &labels);
     json_patch::merge(&mut job.0, &short.patch.into());
     // A job of another kind is made by writing into these.
-    for path in [
-        "metadata",
-        "metadata.annotations",
-        "spec.template",
-        "spec.template.metadata",
-        "spec.template.metadata.labels",
-    ] {
+    let own = ["metadata", "metadata.annotations", "metadata.labels"];
+    let of_pods = ["spec.template", "spec.template.metadata", "spec.template.metadata.labels"];
+    for path in own.into_iter().chain(of_pods) {
         if job.0.has(path) && !job.0.at(path).is_object() {
             return Err(Error::custom(format!("`{path}` in the patch must be a map")));
         }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use queueproof_model::{claim::Predicate, object::ObjectId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
@@ -106,6 +107,17 @@ pub struct WaitFor {
     pub count: Option<usize>,
 }
 
+impl WaitFor {
+    /// `id` is that of `object` in the cluster.
+    pub(super) fn predicate(&self, id: ObjectId) -> Predicate {
+        let kind = self.kind.map_or(self.object.kind.clone(), |kind| format!("{kind:?}"));
+        let any = Predicate { count: self.count, ..Predicate::of(id, &kind) };
+        let like = self.fields.iter().fold(any, |it, (path, value)| it.with(path, value.clone()));
+        // The condition comes last, as a field `status.conditions` would replace it.
+        self.condition.iter().fold(like, |it, condition| it.marked(condition, "*"))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OwnedKind {
     Workload,
@@ -200,4 +212,12 @@ impl fmt::Display for Step {
         f.write_str(&self.verb())?;
         self.target().map_or(Ok(()), |name| write!(f, " {name}"))
     }
+}
+
+#[test]
+fn a_wait_needs_its_condition_beside_those_among_its_fields() {
+    let evicted = serde_json::json!({"status": {"conditions": [{"type": "Evicted"}]}});
+    let wait = serde_json::json!({"object": "Job/a", "condition": "Failed", "fields": evicted});
+    let wanted = WaitFor::deserialize(wait).unwrap().predicate(ObjectId::new("Job", "team", "a"));
+    assert!(!wanted.describes(&evicted));
 }

@@ -72,6 +72,7 @@ pub(super) fn check(history: &History, is_a_race: bool) -> Result<(), Mistake> {
             _ if name.kind.is_empty() => "is not of the form Kind/name",
             _ if !made.contains(&Scope::Whole.id(&name)) => "is made by nothing before this step",
             Step::Edit { patch, .. } if !patch.is_object() => "needs a map as its `patch`",
+            Step::End { pods: Some(0), .. } => "needs at least 1 as its `pods`",
             Step::Stop { .. } | Step::Resume(_) if !is_queue => "is no queue",
             Step::Edit { .. } | Step::Delete(_) | Step::WaitFor(_) => continue,
             Step::Stop { .. } | Step::Resume(_) => continue,
