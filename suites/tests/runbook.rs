@@ -11,10 +11,13 @@ use serde_json::json;
 const RELEASES: [&str; 3] = ["0.12.2", "0.18.1", "0.20.3"];
 
 async fn run(subjects: Subjects, story: impl AsyncFn(&Lab) -> Result<()> + 'static) -> Report {
-    let mut settings = Settings::default();
+    run_scenario(subjects, Scenario::new("story", "", &RELEASES, story)).await
+}
+
+async fn run_scenario(subjects: Subjects, scenario: Scenario) -> Report {
+    let (mut settings, folder) = (Settings::default(), tempfile::tempdir().unwrap());
     settings.subjects = subjects;
-    let folder = tempfile::tempdir().unwrap();
-    Scenario::new("story", "", &RELEASES, story).run(&settings, folder.path()).await.unwrap()
+    scenario.run(&settings, folder.path()).await.unwrap()
 }
 
 fn refused(outcome: Result<()>, words: &str) -> Result<()> {
@@ -36,10 +39,8 @@ async fn each_phase_can_run_twice_and_steps_out_of_order_are_refused(#[case] sub
         lab.checkpoint("before", "0.12.2").await?;
 
         let migration = Migration::new(&platform, "0.18.1", "0.20.3")?;
-        refused(
-            migration.run(&[Preflight]).await,
-            "admitted work has not finished: Workload/analytics/job-etl",
-        )?;
+        let admitted = "admitted work has not finished: Workload/analytics/job-etl";
+        refused(migration.run(&[Preflight]).await, admitted)?;
         refused(migration.run(&[ReplaceAlphaCrds]).await, "the bundled Kueue still runs")?;
         refused(migration.run(&[UpgradeKueue]).await, "still bundles Kueue 0.12.2")?;
         refused(migration.run(&[Verify]).await, "there must be one manager, in kueue-system")?;
@@ -95,14 +96,12 @@ async fn steps_that_were_generated_and_saved_are_replayed() {
     let quotas =
         json!([{"name": "cpu", "nominalQuota": 2}, {"name": "memory", "nominalQuota": "4Gi"}]);
     let group = json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": "plain", "resources": quotas}]});
+    let queue = json!({"spec": {"namespaceSelector": {}, "resourceGroups": [group]}});
     let mut steps = vec![
         Step::Install("0.18.1".into()),
         create("Namespace/team", json!({})),
         create("ResourceFlavor/plain", json!({})),
-        create(
-            "ClusterQueue/main",
-            json!({"spec": {"namespaceSelector": {}, "resourceGroups": [group]}}),
-        ),
+        create("ClusterQueue/main", queue),
         create("LocalQueue/team/main", json!({"spec": {"clusterQueue": "main"}})),
     ];
     let submit = |name| Step::Submit(Job::new("team", name, "main", "2"));
@@ -112,10 +111,8 @@ async fn steps_that_were_generated_and_saved_are_replayed() {
     steps.extend([Step::MustWait("Job/second".into()), end, checkpoint("after")]);
     let steps = serde_json::from_str(&json!(steps).to_string()).unwrap();
 
-    let (mut settings, folder) = (Settings::default(), tempfile::tempdir().unwrap());
-    settings.subjects = Subjects::StandIns;
     let scenario = Scenario::from_steps("replayed", "", steps)
         .expects(Expectation::of(CauseCode::NotHeldBack, "Workload/team/job-second-*"));
-    let report = scenario.run(&settings, folder.path()).await.unwrap();
+    let report = run_scenario(Subjects::StandIns, scenario).await;
     assert_eq!((report.outcome, report.verdict), (Verdict::Pass, Verdict::Fail), "{report:#?}");
 }

@@ -13,7 +13,8 @@ use queueproof_model::{
 use serde_json::{Map, Value, json};
 
 /// The fields of causes that say what sort of thing went wrong, and not to which object or by how much.
-const SORTS: [&str; 15] = [
+const SORTS: [&str; 16] = [
+    "code",
     "kind",
     "pods",
     "state",
@@ -34,16 +35,10 @@ const SORTS: [&str; 15] = [
 /// A cause without its names and amounts, in the form of a pattern that matches it.
 pub fn sort_of(cause: &Cause) -> Map<String, Value> {
     let fields = json!(cause);
-    let texts = ["code"]
-        .iter()
-        .chain(&SORTS)
-        .map(|it| (it.to_string(), fields.at(it)))
-        .filter(|it| it.1.is_string());
-    let flags = fields.as_object().into_iter().flatten().filter(|it| it.1.is_boolean());
-    texts
-        .chain(flags.map(|(name, it)| (name.clone(), it)))
-        .map(|(name, it)| (name, it.clone()))
-        .collect()
+    let texts = SORTS.map(|path| (path, fields.at(path))).into_iter().filter(|it| it.1.is_string());
+    let all = fields.as_object().into_iter().flatten().map(|(name, it)| (name.as_str(), it));
+    let flags = all.filter(|it| it.1.is_boolean());
+    texts.chain(flags).map(|(name, it)| (name.into(), it.clone())).collect()
 }
 
 /// The one with which a history ended.

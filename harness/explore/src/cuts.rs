@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use queueproof_lab::{
     Job,
     steps::{
@@ -92,9 +93,7 @@ pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
             _ => steps.push(Cut::Whole(place)),
         }
     }
-    fields.extend(
-        history.steps.iter().enumerate().filter(|it| it.1.at_once).map(|it| Cut::AtOnce(it.0)),
-    );
+    fields.extend(history.steps.iter().positions(|it| it.at_once).map(Cut::AtOnce));
     [steps, jobs, objects, fields]
 }
 
@@ -124,16 +123,15 @@ pub(crate) fn guesses(history: &History, Clues { subject, holders }: &Clues) -> 
                 _ => !kept.contains(&it),
             })
         };
-        let steps = history.steps.iter().enumerate().filter(|it| is_needless(&it.1.step));
+        let steps = history.steps.iter().positions(|it| is_needless(&it.step)).map(Place::Step);
         let all = history.objects.iter().chain(history.submitted());
         let named =
             with_named(&history.objects, all.filter(|it| kept.contains(&Name::of(it))).collect());
         let is_spare = |it: &Value| {
             !with_queues && !["Node", "LocalQueue"].contains(&it.kind()) && !named.contains(&it)
         };
-        let objects = history.objects.iter().enumerate().filter(|it| is_spare(it.1));
-        let places = steps.map(|it| Place::Step(it.0)).chain(objects.map(|it| Place::Object(it.0)));
-        Vec::from_iter(places.map(Cut::Whole))
+        let objects = history.objects.iter().positions(is_spare).map(Place::Object);
+        Vec::from_iter(steps.chain(objects).map(Cut::Whole))
     };
     let mut seen = BTreeSet::new();
     [
@@ -164,9 +162,8 @@ pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
             Cut::AtOnce(index) => steps[*index].at_once = false,
         }
     }
-    let mut steps = Vec::from_iter(
-        steps.into_iter().enumerate().filter(|it| !dropped.contains(&it.0)).map(|it| it.1),
-    );
+    // From the last to the first, so that the others keep their indexes.
+    dropped.into_iter().rev().for_each(|index| drop(steps.remove(index)));
     // A ClusterQueue takes its LocalQueue with it, and that its jobs.
     for body in objects.iter_mut().chain(steps.iter_mut().filter_map(|it| it.step.body())) {
         let needs = references(body).into_iter().filter(|it| gone.contains(&it.to));

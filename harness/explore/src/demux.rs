@@ -54,15 +54,8 @@ impl Part {
 
 impl Demux {
     pub(crate) fn begin(&mut self, number: u32, manifest: Manifest, allows_for_cpu: bool) {
-        let (judge, decisions) = (Judge::new(manifest), Decisions::default());
-        let mut part = Part {
-            judge,
-            records: Vec::new(),
-            decisions,
-            quiet_ms: 0,
-            acted_ms: 0,
-            allows_for_cpu,
-        };
+        let (judge, records, decisions) = (Judge::new(manifest), Vec::new(), Decisions::default());
+        let mut part = Part { judge, records, decisions, quiet_ms: 0, acted_ms: 0, allows_for_cpu };
         self.shared.iter().for_each(|it| part.add(it));
         self.parts.insert(number, part);
     }
@@ -98,19 +91,16 @@ impl Demux {
             // The shared cluster says which history it is blamed on.
             Event::Crash { .. } => return,
             Event::CpuWait(wait) if wait.is_starvation() => self.starved_ms += wait.over_ms,
-            Event::Put(pod)
-                if pod
-                    .list("status.containerStatuses")
-                    .iter()
-                    .any(|it| it["restartCount"] != 0) =>
-            {
-                self.crashed.insert(pod.id());
-            }
+            Event::Put(pod) if has_restarted(pod) => drop(self.crashed.insert(pod.id())),
             _ => {}
         }
         self.parts.values_mut().for_each(|it| it.add(&record));
         self.shared.push(record);
     }
+}
+
+fn has_restarted(pod: &Value) -> bool {
+    pod.list("status.containerStatuses").iter().any(|it| it["restartCount"] != 0)
 }
 
 fn subject(event: &Event) -> Option<ObjectId> {
@@ -125,6 +115,7 @@ fn subject(event: &Event) -> Option<ObjectId> {
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
     use serde_json::json;
 
     use super::*;
@@ -145,11 +136,9 @@ mod tests {
         take(&mut demux, Event::Checkpoint(Checkpoint { objects, ..Checkpoint::default() }));
         let names = |number| {
             let name = |it: &Record| match &it.event {
-                Event::Checkpoint(all) => format!(
-                    "{} {}",
-                    it.seq,
-                    Vec::from_iter(all.objects.iter().map(|it| it.name())).join("+")
-                ),
+                Event::Checkpoint(all) => {
+                    format!("{} {}", it.seq, all.objects.iter().map(|it| it.name()).join("+"))
+                }
                 other => format!("{} {}", it.seq, subject(other).unwrap().name),
             };
             Vec::from_iter(demux.parts[&number].records.iter().map(name))

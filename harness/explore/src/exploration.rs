@@ -142,12 +142,8 @@ impl Exploration {
         } else {
             let time = self.duration.clamp(SHRINKING.0, SHRINKING.1);
             let deadlines = [time, time * 4 / 3].map(|it| Instant::now() + it);
-            let reduction = Reduction {
-                settings: &self.settings,
-                limiter: &limiter,
-                folder: &folder.join("clusters"),
-                deadlines,
-            };
+            let (settings, folder) = (&self.settings, &folder.join("clusters"));
+            let reduction = Reduction { settings, limiter: &limiter, folder, deadlines };
             tokio::select! {
                 () = stop => {}
                 () = reduction.run(&mut groups) => {}
@@ -161,20 +157,11 @@ impl Exploration {
             || has_broken_down
             || reached.passed <= reached.inconclusive
             || !suspects.is_empty();
-        let outcome = match () {
-            () if !findings.is_empty() => Verdict::Fail,
-            () if is_in_doubt => Verdict::Inconclusive,
-            () => Verdict::Pass,
-        };
-        let summary = Summary {
-            format: 1,
-            outcome,
-            seed: self.seed,
-            search_seconds,
-            reached,
-            findings,
-            suspects,
-        };
+        let otherwise = if is_in_doubt { Verdict::Inconclusive } else { Verdict::Pass };
+        let outcome = if findings.is_empty() { otherwise } else { Verdict::Fail };
+        let seed = self.seed;
+        let summary =
+            Summary { format: 1, outcome, seed, search_seconds, reached, findings, suspects };
         private::write(&folder.join("summary.json"), serde_json::to_vec_pretty(&summary)?)?;
         Ok(summary)
     }
@@ -222,20 +209,12 @@ impl Exploration {
     ) -> Result<()> {
         let (began, upgrade) = (Instant::now(), self.upgrade().await?);
         let (clusters, deadline) = (folder.join("clusters"), began + self.duration);
-        let search = Search {
-            exploration: self,
-            upgrade,
-            limiter,
-            clusters,
-            deadline,
-            seen,
-            lead: Mutex::new(()),
-        };
+        let lead = Mutex::new(());
+        let search = Search { exploration: self, upgrade, limiter, clusters, deadline, seen, lead };
         let numbers = (0..).take_while(|it| *it == 0 || search.has_time());
         let batches = stream::iter(numbers).map(|number| {
-            search
-                .batch(number)
-                .instrument(tracing::info_span!("", message = %format!("batch-{}", number + 1)))
+            let name = format!("batch-{}", number + 1);
+            search.batch(number).instrument(tracing::info_span!("", message = %name))
         });
         let progress = async {
             let mut ticks = tokio::time::interval_at((began + PROGRESS).into(), PROGRESS);
@@ -271,11 +250,8 @@ impl Search<'_> {
             return Ok(());
         }
         let batch = generate::batch(*seed, number, given, self.exploration.to.as_deref());
-        let setup = Setup {
-            release: release.clone(),
-            upgrade: self.upgrade.clone(),
-            settings: batch.settings,
-        };
+        let upgrade = self.upgrade.clone();
+        let setup = Setup { release: release.clone(), upgrade, settings: batch.settings };
         let plays = async |cluster: &SharedCluster| {
             // However short the duration, one history is played.
             let is_wanted = |index| {
@@ -299,10 +275,9 @@ impl Search<'_> {
                 let passed = (outcome.report.verdict == Verdict::Pass)
                     .then(|| is_long(&outcome.played, Verdict::Pass));
                 let mut seen = self.seen.borrow_mut();
-                seen.refusal = seen
-                    .refusal
-                    .take()
-                    .or(outcome.refused_object.clone().filter(|_| !given.trees.is_empty()));
+                if seen.refusal.is_none() && !given.trees.is_empty() {
+                    seen.refusal = outcome.refused_object.clone();
+                }
                 seen.add(&setup, outcome);
                 passed
             };

@@ -76,11 +76,9 @@ pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>
             Some(Breakdown::Hang) => "manager-hangs".into(),
             _ => format!("{}{after}", group.example.finding.cause.code()),
         };
-        let names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
-        let name = names
-            .into_iter()
-            .find(|name| findings.iter().all(|it| it.name != *name))
-            .unwrap_or_default();
+        let mut names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
+        let name =
+            names.find(|name| findings.iter().all(|it| it.name != *name)).unwrap_or_default();
         let (replay, Outcome { played, recording: (manifest, records), .. }) =
             (scenario_file(&group)?, &group.example.outcome);
         let run = folder.join(&name);
@@ -90,16 +88,9 @@ pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>
         save_manifest(&Manifest { scenario: name.clone(), ..manifest.clone() }, &run)?;
         let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));
         private::write(&run.join(HISTORY), lines.collect::<Result<String>>()?)?;
-        let (objects, steps) = (played.objects.len(), played.steps.len());
-        findings.push(NewFinding {
-            name,
-            about: replay.about,
-            histories: group.histories,
-            objects,
-            steps,
-            shown: group.shown,
-            finding: group.example.finding,
-        });
+        let (objects, steps, about) = (played.objects.len(), played.steps.len(), replay.about);
+        let Group { histories, shown, example: Example { finding, .. }, .. } = group;
+        findings.push(NewFinding { name, about, histories, objects, steps, shown, finding });
     }
     Ok(findings)
 }

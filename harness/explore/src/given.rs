@@ -68,10 +68,8 @@ fn settings(mut config: Value) -> Value {
 /// What bears on admission, with no label or annotation, which may be private.
 fn plain(object: &Value) -> Value {
     let mut plain = pick(&Meaning::of(object).fields, &["spec", "value"]);
-    json_patch::merge(
-        &mut plain,
-        &json!({"kind": object.kind(), "metadata": {"name": object.name()}}),
-    );
+    plain["kind"] = json!(object.kind());
+    plain["metadata"] = json!({"name": object.name()});
     match object.kind() {
         // A history has one namespace, and answers its own checks.
         "ClusterQueue" => put(&mut plain, "spec.namespaceSelector", json!({})),
@@ -91,37 +89,27 @@ fn trees(objects: &[Value]) -> Result<Vec<Vec<Value>>, BadInput> {
         let (mut root, mut seen) = (Name::of(object), BTreeSet::new());
         while let Some(parent) = parents.get(&root) {
             if !seen.insert(parent) || seen.len() > MOST_OBJECTS {
-                return Err(BadInput(format!(
-                    "the Cohorts above {} have no root within {MOST_OBJECTS} steps",
-                    Name::of(object)
-                )));
+                let above = format!("the Cohorts above {}", Name::of(object));
+                return Err(BadInput(format!("{above} have no root within {MOST_OBJECTS} steps")));
             }
             root = parent.clone();
         }
         members.entry(root).or_default().push(object);
     }
     members.retain(|_, it| it.iter().any(|it| it.kind() == "ClusterQueue"));
-    let (leaves, priorities): (Vec<_>, Vec<_>) = objects
-        .iter()
-        .filter(|it| !["ClusterQueue", "Cohort"].contains(&it.kind()))
-        .cloned()
-        .partition(|it| it.kind() != PRIORITY);
+    let others = objects.iter().filter(|it| !["ClusterQueue", "Cohort"].contains(&it.kind()));
+    let (leaves, priorities): (Vec<_>, _) = others.cloned().partition(|it| it.kind() != PRIORITY);
     let tree = |(root, members): (Name, Vec<&Value>)| {
-        let too_large = || {
-            BadInput(format!(
-                "the tree of {root} has more than the limit of {MOST_OBJECTS} objects"
-            ))
-        };
+        let too_large =
+            format!("the tree of {root} has more than the limit of {MOST_OBJECTS} objects");
         if members.len() > MOST_OBJECTS {
-            return Err(too_large());
+            return Err(BadInput(too_large));
         }
         let mut all =
             Vec::from_iter(with_named(&leaves, members).into_iter().chain(&priorities).cloned());
-        let made = Vec::from_iter(
-            all.iter().enumerate().filter_map(|(number, it)| companion(number, it, &all)),
-        );
-        all.extend(made);
-        if all.len() > MOST_OBJECTS { Err(too_large()) } else { Ok(all) }
+        let made = all.iter().enumerate().filter_map(|(number, it)| companion(number, it, &all));
+        all.extend(Vec::from_iter(made));
+        if all.len() > MOST_OBJECTS { Err(BadInput(too_large)) } else { Ok(all) }
     };
     members.into_iter().map(tree).collect()
 }
@@ -147,14 +135,12 @@ fn companion(number: usize, object: &Value, tree: &[Value]) -> Option<Value> {
             }
             let mut size = take(&mut node, "status.allocatable")?;
             let groups = tree.iter().flat_map(|it| it.list("spec.resourceGroups"));
-            for resource in
-                groups.flat_map(|it| it.list("coveredResources")).filter_map(Value::as_str)
-            {
+            let covered = groups.flat_map(|it| it.list("coveredResources"));
+            for resource in covered.filter_map(Value::as_str) {
                 size[resource] = json!(if resource == "pods" { "10k" } else { "1P" });
             }
-            for field in ["capacity", "allocatable"] {
-                node["status"][field] = size.clone();
-            }
+            node["status"]["capacity"] = size.clone();
+            node["status"]["allocatable"] = size;
             Some(node)
         }
         _ => None,
@@ -213,9 +199,7 @@ mod tests {
             "fairSharing": {"enable": false},
         });
         let settings = Given::new(&[config]).unwrap().settings.unwrap();
-        assert_eq!(
-            settings,
-            json!({"waitForPodsReady": {"timeout": "5m", "blockAdmission": true}})
-        );
+        let wanted = json!({"waitForPodsReady": {"timeout": "5m", "blockAdmission": true}});
+        assert_eq!(settings, wanted);
     }
 }

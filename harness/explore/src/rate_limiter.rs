@@ -113,16 +113,11 @@ mod tests {
         limiter.0.borrow_mut().rate = 6.0;
         let _calm = is_calm.then(|| limiter.calm());
         for second in 0..60 {
-            limiter.note(&CpuWait {
-                over_ms: 1000,
-                lost_ms: (steps * lost_ms_each).min(1000),
-                waited_ms: 0,
-                ran_ms: 0,
-            });
+            let lost_ms = (steps * lost_ms_each).min(1000);
+            limiter.note(&CpuWait { over_ms: 1000, lost_ms, waited_ms: 0, ran_ms: 0 });
             let at = |tenth: u32| start + PERIOD * second + PERIOD * tenth / 10;
-            steps = (0..10)
-                .map(|it| (0..100).filter(|_| limiter.may_step(at(it))).count() as u64)
-                .sum();
+            let tries = (0..1000).map(|number| at(number / 100));
+            steps = tries.filter(|now| limiter.may_step(*now)).count() as u64;
         }
         steps
     }

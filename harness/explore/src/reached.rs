@@ -53,14 +53,12 @@ impl Reached {
         self.long += u64::from(is_long(played, report.verdict));
         played.acts().for_each(|it| *self.acts.entry(it.verb()).or_default() += 1);
         self.refused_acts += refused.len() as u64;
-        report
-            .checks
-            .iter()
-            .for_each(|it| *self.checks.entry(it.check).or_default() += it.exercised);
-        decisions
-            .counts
-            .iter()
-            .for_each(|(name, it)| *self.decisions.entry(name.clone()).or_default() += it);
+        for check in &report.checks {
+            *self.checks.entry(check.check).or_default() += check.exercised;
+        }
+        for (name, count) in &decisions.counts {
+            *self.decisions.entry(name.clone()).or_default() += count;
+        }
         let known = report.findings.iter().filter(|it| it.severity == Severity::Deviation);
         let known = known.filter_map(|it| it.deviation.clone().zip(it.known_as.clone()));
         for (id, about) in BTreeMap::from_iter(known) {

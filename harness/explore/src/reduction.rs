@@ -8,10 +8,7 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use queueproof_judge::{Finding, Verdict};
-use queueproof_lab::{
-    Settings,
-    steps::{History, Step},
-};
+use queueproof_lab::{Settings, Step, steps::History};
 use serde_json::{Map, Value, json};
 use tokio::sync::Notify;
 use tracing::Instrument;
@@ -71,15 +68,8 @@ impl Group {
     pub(crate) fn of(example: Example) -> Self {
         let Example { finding, outcome, .. } = &example;
         let (sort, trigger) = (sort_of(&finding.cause), trigger(finding, &outcome.played));
-        Self {
-            sort,
-            trigger,
-            histories: 1,
-            example,
-            shown: None,
-            is_cleared: false,
-            breakdown: None,
-        }
+        let (shown, breakdown) = (None, None);
+        Self { sort, trigger, histories: 1, example, shown, is_cleared: false, breakdown }
     }
 
     pub(crate) fn broke_by(&self) -> Option<Breakdown> {
@@ -172,10 +162,8 @@ impl<'a, 'b> Backlog<'a, 'b> {
     /// The first, and all that can share its cluster.
     fn take(&self) -> Option<(Setup, Vec<&'a RefCell<Work<'b>>>)> {
         let needs = |work: &RefCell<Work>| {
-            work.borrow()
-                .attempts
-                .last()
-                .map(|it| (it.setup.clone(), it.disruption.clone(), it.has_nodes))
+            let of = |it: &Attempt| (it.setup.clone(), it.disruption.clone(), it.has_nodes);
+            work.borrow().attempts.last().map(of)
         };
         let all = &mut *self.all.borrow_mut();
         let first = needs(all.first()?)?;
@@ -215,11 +203,8 @@ impl Reduction<'_> {
     }
 
     async fn shrink_all(&self, groups: Vec<&mut Group>) {
-        let all = Vec::from_iter(
-            groups
-                .into_iter()
-                .map(|group| RefCell::new(Work { attempts: group.attempts(), group })),
-        );
+        let works = groups.into_iter().map(|group| Work { attempts: group.attempts(), group });
+        let all = Vec::from_iter(works.map(RefCell::new));
         let (backlog, mut number) = (Backlog::default(), 0);
         all.iter().for_each(|it| backlog.add(it));
         let mut clusters = FuturesUnordered::new();
@@ -312,12 +297,10 @@ impl Reduction<'_> {
     }
 
     async fn prove(&self, cluster: &SharedCluster<'_>, work: &RefCell<Work<'_>>) {
-        let attempt = std::mem::take(&mut work.borrow_mut().attempts).pop();
-        let Some((best, mut attempt)) =
-            attempt.and_then(|it| Some((it.shrinker.best.clone()?, it)))
-        else {
+        let Some(mut attempt) = std::mem::take(&mut work.borrow_mut().attempts).pop() else {
             return;
         };
+        let Some(best) = attempt.shrinker.best.clone() else { return };
         let outcomes = play_unbroken(cluster, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
         let work = &mut *work.borrow_mut();
         let (shown, judged) =

@@ -15,7 +15,7 @@ use queueproof_lab::steps::{
 use queueproof_model::{
     history::{Event, Record},
     manifest::{Bounds, Manifest},
-    object::{Object, kueue_kinds},
+    object::Object,
 };
 
 use crate::{
@@ -114,9 +114,8 @@ impl<'a> Runner<'a> {
             manifest.bounds.act_ms = manifest.bounds.act_ms.min(SHORT_BOUND_MS);
         }
         cluster.demux.borrow_mut().begin(number, manifest.clone(), purpose != Purpose::Candidate);
-        if let Err(error) =
-            self.take_steps(if purpose == Purpose::Search { LONG } else { usize::MAX }).await
-        {
+        let most_acts = if purpose == Purpose::Search { LONG } else { usize::MAX };
+        if let Err(error) = self.take_steps(most_acts).await {
             let why = format!("the history was not played to its end: {error:#}");
             self.tell(Event::Aborted(cluster.lab.session.masker.text(&why)));
         }
@@ -127,14 +126,8 @@ impl<'a> Runner<'a> {
         let Part { judge, records, decisions, .. } = part.expect("only its runner ends a part");
         let Self { played, refused, refused_object, .. } = self;
         let report = judge.conclude(&Default::default());
-        Outcome {
-            played,
-            refused,
-            refused_object,
-            report,
-            decisions,
-            recording: (manifest, records),
-        }
+        let recording = (manifest, records);
+        Outcome { played, refused, refused_object, report, decisions, recording }
     }
 
     fn tell(&self, event: Event) {
@@ -151,9 +144,7 @@ impl<'a> Runner<'a> {
     }
 
     async fn take_steps(&mut self, most_acts: usize) -> Result<()> {
-        let mut objects = self.requests()?.objects();
-        objects.sort_by_key(|object| kueue_kinds().position(|kind| kind == object.kind()));
-        for object in &objects {
+        for object in &self.requests()?.objects() {
             if let Err(error) = self.cluster.lab.objects.create_all(slice::from_ref(object)).await {
                 self.refused_object =
                     api::refusal(&error).map(|it| format!("{}: {it}", object.id()));
@@ -169,9 +160,8 @@ impl<'a> Runner<'a> {
             }
             if !entry.at_once {
                 self.settle(0).await?;
-                self.cluster
-                    .until(|| self.is_over() || self.cluster.limiter.may_step(Instant::now()))
-                    .await?;
+                let may_step = || self.cluster.limiter.may_step(Instant::now());
+                self.cluster.until(|| self.is_over() || may_step()).await?;
             }
             if self.is_over() {
                 return Ok(());
@@ -245,14 +235,12 @@ impl<'a> Runner<'a> {
         let (History { objects, .. }, is_deleted) = (self.history, self.history.has_nodes());
         let jobs =
             self.played.submitted().filter(|_| is_deleted).map(|it| Step::Delete(Name::of(it)));
+        let drain = self.cluster.setup.blocks_admission();
         let last = objects.iter().rev().filter_map(|it| match it.kind() {
             "ClusterQueue" | "ResourceFlavor" | "Topology" | "Node" if is_deleted => {
                 Some(Step::Delete(Name::of(it)))
             }
-            "ClusterQueue" => Some(Step::Stop {
-                queue: Name::of(it),
-                drain: self.cluster.setup.blocks_admission(),
-            }),
+            "ClusterQueue" => Some(Step::Stop { queue: Name::of(it), drain }),
             _ => None,
         });
         for act in jobs.chain(last) {

@@ -70,13 +70,9 @@ pub(crate) async fn on_new_cluster<T>(
     (settings, folder): (&Settings, &Path),
     plays: impl AsyncFnOnce(&SharedCluster) -> T,
 ) -> Result<T> {
-    Scenario::new("explore", "", &setup.releases(), async |_| Ok(()))
-        .needs(Needs::RealSubjects)
-        .generated()
-        .with_lab(settings, folder, async |lab| {
-            SharedCluster::run(lab, setup, limiter, plays).await
-        })
-        .await
+    let scenario = Scenario::new("explore", "", &setup.releases(), async |_| Ok(()));
+    let run = async |lab: &Lab| SharedCluster::run(lab, setup, limiter, plays).await;
+    scenario.needs(Needs::RealSubjects).generated().with_lab(settings, folder, run).await
 }
 
 impl<'a> SharedCluster<'a> {
@@ -109,9 +105,8 @@ impl<'a> SharedCluster<'a> {
                 it = cluster.follow(following) => it,
                 it = cluster.bring_about_faults() => it,
             };
-            cluster
-                .failure
-                .replace(failure.err().map(|it| lab.session.masker.text(&format!("{it:#}"))));
+            let why = failure.err().map(|it| lab.session.masker.text(&format!("{it:#}")));
+            cluster.failure.replace(why);
             cluster.ticked.notify_waiters();
             std::future::pending().await
         };

@@ -16,6 +16,7 @@ use crate::{
 const WIDTH: usize = 8;
 const WHOLE_TRIES: usize = 2;
 
+#[derive(Default)]
 pub(crate) struct Shrinker {
     found: History,
     /// What the finding is about, which no candidate can do without.
@@ -47,23 +48,15 @@ impl Shrinker {
         let guesses =
             cuts::guesses(&found, &clues).into_iter().chain([vec![Vec::new(); WHOLE_TRIES]]);
         let (guesses, subject) = (guesses.collect(), clues.subject);
-        Self {
-            best: None,
-            larger: Vec::new(),
-            found,
-            subject,
-            guesses,
-            made: BTreeSet::new(),
-            untried,
-            on_trial: Vec::new(),
-        }
+        Self { found, subject, guesses, untried, ..Self::default() }
     }
 
     fn with(&self, group: &[Cut]) -> Option<History> {
         let history = cuts::make(&self.found, &self.made.iter().chain(group).cloned().collect())?;
-        let mut all = history.objects.iter().chain(history.submitted()).map(Name::of);
-        let has_subject = self.subject.as_ref().is_none_or(|subject| all.any(|it| it == *subject));
-        drop(all);
+        let has = |name: &Name| {
+            history.objects.iter().chain(history.submitted()).any(|it| Name::of(it) == *name)
+        };
+        let has_subject = self.subject.as_ref().is_none_or(has);
         (has_subject && !history.objects.is_empty()).then_some(history)
     }
 
@@ -108,9 +101,8 @@ impl Shrinker {
     /// Takes, for each candidate, whether it showed the failure. Returns whether there is hope that one will.
     pub(crate) fn learn(&mut self, showed: impl IntoIterator<Item = bool>) -> bool {
         let (mut good, is_first) = (Vec::new(), self.best.is_none());
-        for ((group, candidate), showed) in
-            std::mem::take(&mut self.on_trial).into_iter().zip(showed)
-        {
+        let on_trial = std::mem::take(&mut self.on_trial);
+        for ((group, candidate), showed) in on_trial.into_iter().zip(showed) {
             match showed {
                 true => good.push((group, candidate)),
                 false if is_first => {}

@@ -3,15 +3,16 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use queueproof_lab::steps::{
-    Step,
+    Entry, Step,
     install::configuration,
-    request::{Request, RequestBuilder, ToPod, ToWorkload},
+    request::{Request, RequestBuilder, ToPod, ToWorkload, edit_containers},
     scope::{Scope, owner},
 };
 use queueproof_model::{
     history::Event,
-    object::{Object, kueue_kinds, take},
+    object::{Object, take},
     yaml,
 };
 use serde_json::{Value, json};
@@ -25,6 +26,9 @@ use crate::{
 /// It runs until a file tells it to end, as the harness's own pods do.
 const PROGRAM: &str = "trap 'while [ -e /tmp/hold ]; do sleep 1; done; exit 143' TERM; \
     until [ -s /tmp/exit ]; do sleep 1; done; exit $(cat /tmp/exit)";
+const AMONG_OTHERS: &str = "It happened while the steps below were taken. Other steps in the same cluster may have caused it.";
+const NOT_REPLAYED: &str =
+    "The steps below showed it once. No smaller history did, and they were not replayed.";
 
 pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
     let Example { setup, outcome, finding } = &group.example;
@@ -42,27 +46,12 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
     requests.container = json!({"image": "busybox", "command": ["sh", "-c", PROGRAM]});
     let (config, gates) = configuration(requests.release, &setup.settings);
 
-    let mut text = format!(
-        "# {}\n\n## What happens\n\n",
-        finding
-            .cause
-            .code()
-            .meaning()
-            .split_inclusive(". ")
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches(['.', ' '])
-    );
-    let moment = if outcome.played.steps.is_empty() {
-        "Once the objects are there"
-    } else {
-        "After the last step below"
-    };
-    writeln!(
-        text,
-        "{moment}:\n\n{}",
-        fenced("text", &format!("{}: {}", finding.object, finding.message))
-    )?;
+    let meaning = finding.cause.code().meaning().split(". ").next().unwrap_or_default();
+    let mut text = format!("# {}\n\n## What happens\n\n", meaning.trim_end_matches(['.', ' ']));
+    let has_steps = !outcome.played.steps.is_empty();
+    let moment = if has_steps { "After the last step below" } else { "Once the objects are there" };
+    let found = fenced("text", &format!("{}: {}", finding.object, finding.message));
+    writeln!(text, "{moment}:\n\n{found}")?;
     if group.broke_by() == Some(Breakdown::Hang) {
         text += "The manager hangs. From then on it serves no queue, not even a new one.\n\n";
     }
@@ -71,75 +60,42 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
             finding.events.iter().map(|it| format!("revision {}: {}\n", it.revision, it.text));
         writeln!(text, "{}", fenced("text", &String::from_iter(events)))?;
     }
-    writeln!(
-        text,
-        "## What should happen\n\n{}\n",
-        queueproof_judge::explain::check(finding.check).holds_when
-    )?;
+    let holds_when = queueproof_judge::explain::check(finding.check).holds_when;
+    writeln!(text, "## What should happen\n\n{holds_when}\n")?;
     let shown = match group.shown {
-        Some((shown, of)) => format!("The steps below showed it in {shown} of {of} replays."),
-        None if group.breakdown.is_some() => {
-            "It happened while the steps below were taken. Other steps in the same cluster may have caused it."
-                .into()
-        }
-        None => {
-            "The steps below showed it once. No smaller history did, and they were not replayed."
-                .into()
-        }
+        Some((shown, of)) => &format!("The steps below showed it in {shown} of {of} replays."),
+        None if group.breakdown.is_some() => AMONG_OTHERS,
+        None => NOT_REPLAYED,
     };
-    writeln!(
-        text,
-        "## How often\n\n{shown} It ended {} of the generated histories.\n",
-        group.histories
-    )?;
-    let tools =
-        Vec::from_iter(manifest.tools.iter().map(|(name, version)| format!("{name} {version}")));
-    writeln!(
-        text,
-        "## Environment\n\n{}, with {}.",
-        outcome.report.subjects.join(", then "),
-        tools.join(", ")
-    )?;
-    writeln!(
-        text,
-        "The pods were simulated. The manager had its chart's configuration, with:\n\n{}",
-        fenced("yaml", &yaml::print(&config)?)
-    )?;
+    let ended = group.histories;
+    writeln!(text, "## How often\n\n{shown} It ended {ended} of the generated histories.\n")?;
+    let subjects = outcome.report.subjects.join(", then ");
+    let tools = manifest.tools.iter().map(|(name, version)| format!("{name} {version}")).join(", ");
+    writeln!(text, "## Environment\n\n{subjects}, with {tools}.")?;
+    text += "The pods were simulated. The manager had its chart's configuration, with:\n\n";
+    writeln!(text, "{}", fenced("yaml", &yaml::print(&config)?))?;
     if !gates.is_empty() {
-        let gates = Vec::from_iter(gates.iter().map(|(name, is_on)| format!("{name}={is_on}")));
-        writeln!(text, "{}", fenced("text", &format!("--feature-gates={}", gates.join(","))))?;
+        let gates = gates.iter().map(|(name, is_on)| format!("{name}={is_on}")).join(",");
+        writeln!(text, "{}", fenced("text", &format!("--feature-gates={gates}")))?;
     }
     text += "## How to reproduce it\n\n";
     if outcome.played.objects.iter().any(|it| it.kind() == "Node") {
         text += "The Nodes have no kubelet. Use KWOK to run their pods, or give their labels and sizes to real nodes.\n\n";
     }
-    let mut objects = requests.objects();
-    objects.sort_by_key(|it| kueue_kinds().position(|kind| kind == it.kind()));
-    let mut shell =
-        format!("{}sleep {}\n", create(&objects)?, manifest.bounds.stale_ms.div_ceil(1000));
-    for (number, entry) in (1..).zip(&outcome.played.steps) {
-        let pause = if entry.at_once || number == 1 { "" } else { "sleep 3\n" };
-        write!(
-            shell,
-            "{pause}\n# {number}. {}\n{}",
-            entry.step,
-            commands(&requests, &entry.step)?
-        )?;
-        if let Step::Upgrade(to) = &entry.step {
+    let mut shell = create(&requests.objects())?;
+    writeln!(shell, "sleep {}", manifest.bounds.stale_ms.div_ceil(1000))?;
+    for (number, Entry { step, at_once }) in (1..).zip(&outcome.played.steps) {
+        let pause = if *at_once || number == 1 { "" } else { "sleep 3\n" };
+        write!(shell, "{pause}\n# {number}. {step}\n{}", commands(&requests, step)?)?;
+        if let Step::Upgrade(to) = step {
             requests.release = release(to)?;
         }
     }
-    let wait = finding.overdue_after_ms.map_or(3, |it| it.div_ceil(1000));
-    write!(
-        shell,
-        "\nsleep {wait}\nkubectl get --namespace {} --output yaml workloads,localqueues,clusterqueues,pods\n",
-        scope.namespace()
-    )?;
-    writeln!(
-        text,
-        "{}\nWith queueproof: `queueproof explore --replay {name}.yaml`.",
-        fenced("sh", &shell)
-    )?;
+    writeln!(shell, "\nsleep {}", finding.overdue_after_ms.map_or(3, |it| it.div_ceil(1000)))?;
+    let kinds = "workloads,localqueues,clusterqueues,pods";
+    writeln!(shell, "kubectl get --namespace {} --output yaml {kinds}", scope.namespace())?;
+    text += &fenced("sh", &shell);
+    writeln!(text, "\nWith queueproof: `queueproof explore --replay {name}.yaml`.")?;
     Ok(text)
 }
 
@@ -167,26 +123,20 @@ fn words(object: &Value) -> Result<String> {
 fn create(objects: &[Value]) -> Result<String> {
     let (mut documents, mut statuses) = (Vec::new(), String::new());
     for mut object in objects.iter().cloned() {
-        if let Some(status) =
-            (object.kind() != "Node").then(|| take(&mut object, "status")).flatten()
+        if object.kind() != "Node"
+            && let Some(status) = take(&mut object, "status")
         {
-            let patch = quoted(&json!({"status": status}).to_string())?;
-            writeln!(
-                statuses,
-                "kubectl patch {} --subresource status --type merge --patch {patch}",
-                words(&object)?
-            )?;
+            let (named, patch) = (words(&object)?, quoted(&json!({"status": status}).to_string())?);
+            statuses += &format!(
+                "kubectl patch {named} --subresource status --type merge --patch {patch}\n"
+            );
         }
         // An init container that is no sidecar must end.
-        for pod in ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"] {
-            let inits =
-                object.pointer_mut(&format!("{pod}/initContainers")).and_then(Value::as_array_mut);
-            inits
-                .into_iter()
-                .flatten()
-                .filter(|it| !it.has("restartPolicy"))
-                .for_each(|it| it["command"] = json!(["true"]));
-        }
+        edit_containers(&mut object, "initContainers", |container| {
+            if !container.has("restartPolicy") {
+                container["command"] = json!(["true"]);
+            }
+        });
         documents.push(yaml::print(&object)?);
     }
     // Each line of a document has a key or is indented, so none can end the text.
@@ -202,14 +152,12 @@ fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
         });
     };
     let kubectl = format!("kubectl --namespace {}", requests.scope.namespace());
+    let for_each = format!("\n  xargs -I {{}} {kubectl}");
     Ok(match request {
         Request::Create(objects) => create(&objects)?,
         Request::Patch(object, patch) => {
-            format!(
-                "kubectl patch {} --type merge --patch {}\n",
-                words(&object)?,
-                quoted(&patch.to_string())?
-            )
+            let (named, patch) = (words(&object)?, quoted(&patch.to_string())?);
+            format!("kubectl patch {named} --type merge --patch {patch}\n")
         }
         Request::Delete(object) => format!("kubectl delete {} --wait=false\n", words(&object)?),
         Request::ToPods(most, what) => {
@@ -220,14 +168,10 @@ fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
                 ToPod::LetGo => inside("rm -f /tmp/hold".into()),
                 ToPod::Delete => "delete {} --wait=false".into(),
             };
-            let (selector, last) = (
-                quoted(&format!("{JOB_LABEL}={}", job.name))?,
-                most.map(|it| format!(" tail -n {it} |")),
-            );
-            format!(
-                "{kubectl} get pods --selector {selector} --field-selector status.phase=Running --output name |{}\n  xargs -I {{}} {kubectl} {command}\n",
-                last.unwrap_or_default()
-            )
+            let selector = quoted(&format!("{JOB_LABEL}={}", job.name))?;
+            let running = format!("--selector {selector} --field-selector status.phase=Running");
+            let last = most.map(|it| format!(" tail -n {it} |")).unwrap_or_default();
+            format!("{kubectl} get pods {running} --output name |{last}{for_each} {command}\n")
         }
         Request::ToWorkloads(what) => {
             let command = match what {
@@ -236,16 +180,14 @@ fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
                 ),
                 ToWorkload::Answer(state) => {
                     let patch = json!([{"op": "replace", "path": "/status/admissionChecks/0/state", "value": state}]);
-                    format!(
-                        "patch {{}} --subresource status --type json --patch {}",
-                        quoted(&patch.to_string())?
-                    )
+                    let patch = quoted(&patch.to_string())?;
+                    format!("patch {{}} --subresource status --type json --patch {patch}")
                 }
                 ToWorkload::Delete => "delete {} --wait=false".into(),
             };
             let pattern = quoted(&format!("[/-]{}(-|$)", job.name))?;
             format!(
-                "{kubectl} get workloads --output name | grep -E {pattern} |\n  xargs -I {{}} {kubectl} {command}\n"
+                "{kubectl} get workloads --output name | grep -E {pattern} |{for_each} {command}\n"
             )
         }
     })

@@ -144,14 +144,11 @@ impl Lab {
         self.session.intend(Intent::Attempts).await?;
         let refusal = match step.await {
             Ok(_) => None,
-            Err(error) => match error
-                .downcast_ref::<Refusal>()
-                .map(|it| it.0.as_str())
-                .or(api::refusal(&error))
-            {
-                Some(reason) => Some(reason.to_owned()),
-                None => return Err(error),
-            },
+            Err(error) => {
+                let own = error.downcast_ref::<Refusal>().map(|it| it.0.as_str());
+                let Some(reason) = own.or(api::refusal(&error)) else { return Err(error) };
+                Some(reason.to_owned())
+            }
         };
         self.session.intend(Intent::Attempted { refusal, wanted: words.into() }).await
     }

@@ -14,6 +14,7 @@ use crate::{judge_recording, run};
 /// Its scenario and rule, and what must be found there.
 fn trap(defect: Defect) -> (&'static str, &'static str, Expectation) {
     let (early, held) = (Expectation::of(EarlyRelease, "*"), Expectation::of(QuotaHeld, "*"));
+    let ended = held.clone().with("state", "ended");
     let reused = Expectation::of(OutOfOrder, "Rule/B3")
         .with("early", "*ScheduledToRestart*")
         .with("awaited", "*/retried has no Workload");
@@ -22,27 +23,19 @@ fn trap(defect: Defect) -> (&'static str, &'static str, Expectation) {
         IgnoresExecutors => ("release-apache-attempts", "B2", early),
         ReusesAdmission => ("release-apache-attempts", "B3", reused),
         StopsAtForbidden => ("release-apache-refusals", "B9", held.with("pods", "not-stopped")),
-        NeverRetriesRelease => (
-            "release-apache-refusals",
-            "B10",
-            held.with("state", "ended").with("pods", "none-running"),
-        ),
-        WaitsForEver => ("release-apache-deadlines", "B5", held.with("pods", "overdue")),
-        KeepsFailedCluster => {
-            ("release-apache-clusters", "B17", held.with("job", "pool").with("state", "ended"))
+        NeverRetriesRelease => {
+            ("release-apache-refusals", "B10", ended.with("pods", "none-running"))
         }
+        WaitsForEver => ("release-apache-deadlines", "B5", held.with("pods", "overdue")),
+        KeepsFailedCluster => ("release-apache-clusters", "B17", ended.with("job", "pool")),
         other => panic!("{other} has no rule"),
     }
 }
 
 fn assert_caught(defect: Defect, report: &Report) {
     let (scenario, rule, expected) = trap(defect);
-    assert_eq!(
-        (report.scenario.as_str(), report.outcome),
-        (scenario, Verdict::Fail),
-        "{:?}",
-        report.doubts
-    );
+    assert_eq!(report.scenario, scenario);
+    assert_eq!(report.outcome, Verdict::Fail, "{:?}", report.doubts);
     let violations =
         Vec::from_iter(report.findings.iter().filter(|it| it.severity == Severity::Violation));
     let first_step = &violations[0].step;

@@ -1,6 +1,9 @@
 //! The whole report of each recording is frozen, so that the judge can be rebuilt without changing one.
 
-use std::{fs, io::Write};
+use std::{
+    fs,
+    io::{BufReader, Write},
+};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use queueproof_model::{difference::differences, object::Object};
@@ -19,12 +22,8 @@ fn each_report_is_its_golden_file() {
         (Vec::new(), std::env::var_os("QUEUEPROOF_WRITE_GOLDEN").is_some());
     for (mut report, name) in ALL.iter().map(|it| (json!(it), it.scenario.clone())).chain(defects) {
         let file = recording(&name).join("report.json.gz");
-        let read = |it| {
-            serde_json::from_slice::<Value>(
-                std::io::read_to_string(GzDecoder::new(it)).unwrap().as_bytes(),
-            )
-            .unwrap()
-        };
+        let read =
+            |it| serde_json::from_reader::<_, Value>(BufReader::new(GzDecoder::new(it))).unwrap();
         let golden = fs::File::open(&file).map(read).unwrap_or_default();
         // A check that is newer than the file may count what it has exercised. Its findings are compared.
         if let Some(checks) = report["checks"].as_array_mut().filter(|_| !rewrites) {
@@ -35,12 +34,8 @@ fn each_report_is_its_golden_file() {
         }
         let found = differences(&golden, &report).into_iter().take(MOST_SHOWN);
         let shown = found.map(|it| {
-            format!(
-                "\n  {}: {:.200} -> {:.200}",
-                it.path,
-                it.before.to_string(),
-                it.after.to_string()
-            )
+            let (before, after) = (it.before.to_string(), it.after.to_string());
+            format!("\n  {}: {before:.200} -> {after:.200}", it.path)
         });
         changes.push(name + &String::from_iter(shown));
         if rewrites {
@@ -50,8 +45,6 @@ fn each_report_is_its_golden_file() {
         }
     }
     println!("{}", changes.join("\n"));
-    assert!(
-        changes.is_empty() || rewrites,
-        "if that is meant, run this again with QUEUEPROOF_WRITE_GOLDEN=1"
-    );
+    let is_meant = changes.is_empty() || rewrites;
+    assert!(is_meant, "if that is meant, run this again with QUEUEPROOF_WRITE_GOLDEN=1");
 }

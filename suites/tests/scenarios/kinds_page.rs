@@ -1,8 +1,9 @@
 //! Makes `docs/kinds.md` from the table of kinds and the recordings, so that it cannot claim a run
 //! that there was not.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::fmt::Write;
 
+use itertools::Itertools;
 use queueproof_judge::{CauseCode, Finding, Report};
 use queueproof_model::{
     history::{Event, Intent, Record},
@@ -10,7 +11,7 @@ use queueproof_model::{
     object::ObjectId,
 };
 
-use crate::{assert_page_is_current, recordings};
+use crate::{assert_page_is_current, kueues_in, recordings};
 
 const HEAD: &str = "# Kinds of job
 
@@ -69,10 +70,6 @@ impl Run {
         self.jobs.iter().filter(move |it| has_controller && it.kind == kind.kind)
     }
 
-    fn kueues(&self) -> impl Iterator<Item = &str> {
-        self.report.subjects.iter().filter_map(|it| it.strip_prefix("Kueue ")?.split(' ').next())
-    }
-
     fn freed_early_in(&self, namespace: &str) -> bool {
         let workloads = format!("Workload/{namespace}/");
         // R4 ends as R3 does, once the finalizer is removed.
@@ -88,7 +85,7 @@ impl Run {
 }
 
 fn kueues<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
-    Vec::from_iter(BTreeSet::from_iter(runs.into_iter().flat_map(Run::kueues))).join(", ")
+    runs.into_iter().flat_map(|run| kueues_in(run.report)).sorted().dedup().join(", ")
 }
 
 fn row(kind: &JobKind, runs: &[Run]) -> String {

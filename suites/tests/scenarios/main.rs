@@ -45,16 +45,17 @@ fn judge_recording(name: &str) -> Report {
     queueproof_judge::check(&recording(name), &Policy::default()).unwrap().remove(0)
 }
 
+/// The versions of Kueue that led in a run.
+fn kueues_in(report: &Report) -> impl DoubleEndedIterator<Item = &str> {
+    report.subjects.iter().filter_map(|it| it.strip_prefix("Kueue ")?.split(' ').next())
+}
+
 fn assert_passes(report: &Report) {
     let surprises =
         report.findings.iter().filter(|it| it.severity == Severity::Violation && !it.expected);
     let (surprises, Report { scenario, doubts, unmet, .. }) = (Vec::from_iter(surprises), report);
-    assert_eq!(
-        report.outcome,
-        Verdict::Pass,
-        "{scenario}: {surprises:#?}\n{}\nnot found: {unmet:#?}",
-        doubts.join("\n")
-    );
+    let why = format!("{surprises:#?}\n{}\nnot found: {unmet:#?}", doubts.join("\n"));
+    assert_eq!(report.outcome, Verdict::Pass, "{scenario}: {why}");
     match scenario.split('-').next().unwrap() {
         // The Workloads of Deployments and CronJobs have other names in every run.
         "upgrade" if scenario == "upgrade-all-kinds" => {}
@@ -77,10 +78,8 @@ fn assert_snapshots(report: &Report) {
     let objects = if is_from_bundled { "upgrade-5.1" } else { scenario.trim_end_matches("-flux") };
     insta::assert_snapshot!(format!("{objects}-preserved"), report.snapshots.preserved);
     insta::assert_snapshot!(format!("{scenario}-changes"), report.snapshots.changes);
-    let restarted = report
-        .findings
-        .iter()
-        .filter(|it| it.deviation.as_deref() == Some("spark-restart-when-queued"));
+    let deviation = Some("spark-restart-when-queued");
+    let restarted = report.findings.iter().filter(|it| it.deviation.as_deref() == deviation);
     let expected = is_from_bundled.then_some("Pod/billing/rate-calls-early-driver");
     assert_eq!(Vec::from_iter(restarted.map(|it| it.object.as_str())), expected.as_slice());
 }
@@ -105,9 +104,6 @@ fn assert_page_is_current(name: &str, page: &str) {
     if std::env::var_os("QUEUEPROOF_WRITE_DOCS").is_some() {
         fs::write(&path, page).unwrap();
     }
-    assert_eq!(
-        fs::read_to_string(path).unwrap(),
-        page,
-        "run this again with QUEUEPROOF_WRITE_DOCS=1"
-    );
+    let written = fs::read_to_string(path).unwrap();
+    assert_eq!(written, page, "run this again with QUEUEPROOF_WRITE_DOCS=1");
 }

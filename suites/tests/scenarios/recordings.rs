@@ -64,17 +64,11 @@ fn the_undercharge_is_reported_with_its_size() {
 #[test]
 fn they_hold_no_schema_chart_text_or_password() {
     assert!(history("upgrade-5.1").contains("DB_PASSWORD"));
+    let bulk = ["openAPIV3Schema", "controller_manager_config"];
+    let private = ["\"Secret\",\"metadata\"", "hunter2", "BEGIN ", "/root/", "/home/"];
     for scenario in queueproof_suites::all().iter().filter(|it| !TRUE_0_20.contains(&it.name())) {
         let (name, history) = (scenario.name(), history(scenario.name()));
-        for text in [
-            "openAPIV3Schema",
-            "controller_manager_config",
-            "\"Secret\",\"metadata\"",
-            "hunter2",
-            "BEGIN ",
-            "/root/",
-            "/home/",
-        ] {
+        for text in bulk.iter().chain(&private) {
             assert!(!history.contains(text), "{name} holds {text}");
         }
     }
@@ -98,11 +92,8 @@ fn todays_scenarios_and_table_say_the_same_of_them() {
             scenario.manifest(&Settings::default());
         let mut manifest =
             Manifest { expects, allows, ..read_manifest(&folder.join(MANIFEST)).unwrap() };
-        assert_eq!(
-            (&manifest.requires, &manifest.policy.deny),
-            (&requires, &policy.deny),
-            "{name}"
-        );
+        assert_eq!(manifest.requires, requires, "{name}");
+        assert_eq!(manifest.policy.deny, policy.deny, "{name}");
         for release in manifest.subjects.iter_mut().map(|it| &mut it.release) {
             release.known_deviations =
                 table.release(&release.name).unwrap().known_deviations.clone();

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use queueproof_judge::{Report, Verdict};
 
-use crate::{assert_page_is_current, recordings};
+use crate::{assert_page_is_current, kueues_in, recordings};
 
 const RELEASES: [&str; 5] = ["0.12.2", "0.18.1", "0.19.2", "0.20-pre", "0.20.3"];
 const HEAD: &str = "# Results
@@ -49,17 +49,13 @@ fn the_page_is_current() {
             cells.insert("0.20.3", "not run");
             continue;
         };
-        let led =
-            report.subjects.iter().filter_map(|it| it.strip_prefix("Kueue ")?.split(' ').next());
         // A scenario of one release may only start from another.
-        let judged = led.rev().take(if own_release.is_some() { 1 } else { usize::MAX });
+        let judged =
+            kueues_in(report).rev().take(if own_release.is_some() { 1 } else { usize::MAX });
         cells.extend(judged.map(|it| (it, cell(report))));
     }
-    let mut page = format!(
-        "{HEAD}| Scenario | {} | Shows |\n{}|\n",
-        RELEASES.join(" | "),
-        "|---".repeat(RELEASES.len() + 2)
-    );
+    let (columns, rule) = (RELEASES.join(" | "), "|---".repeat(RELEASES.len() + 2));
+    let mut page = format!("{HEAD}| Scenario | {columns} | Shows |\n{rule}|\n");
     for (name, Row { about, cells }) in rows {
         let cells = RELEASES.map(|it| cells.get(it).copied().unwrap_or_default());
         writeln!(page, "| `{name}` | {} | {about} |", cells.join(" | ")).unwrap();
@@ -72,9 +68,7 @@ fn each_finding_has_its_row() {
     let page = include_str!("../../../docs/findings.md");
     for file in std::fs::read_dir("../fixtures/findings").unwrap() {
         let path = file.unwrap().path();
-        assert!(
-            page.contains(&format!("\n| `{}` |", path.file_stem().unwrap().display())),
-            "{path:?}"
-        );
+        let row = format!("\n| `{}` |", path.file_stem().unwrap().display());
+        assert!(page.contains(&row), "{path:?}");
     }
 }

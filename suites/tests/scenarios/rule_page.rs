@@ -1,13 +1,14 @@
 //! Makes `docs/rules.md` from the list of rules and the recordings, so that it cannot claim a run
 //! that there was not.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::fmt::Write;
 
+use itertools::Itertools;
 use queueproof_judge::Report;
 use queueproof_model::yaml;
 use serde::Deserialize;
 
-use crate::{assert_page_is_current, live::TRUE_0_20, recordings};
+use crate::{assert_page_is_current, kueues_in, live::TRUE_0_20, recordings};
 
 const HEAD: &str = "# Rules
 
@@ -42,25 +43,14 @@ fn family(scenario: &str) -> String {
     }
 }
 
-fn joined(words: impl Iterator<Item = String>) -> String {
-    Vec::from_iter(BTreeSet::from_iter(words)).join(", ")
-}
-
 fn row(rule: &Rule, reports: &[Report]) -> String {
     let runs = Vec::from_iter(reports.iter().filter(|it| it.rules.contains(&rule.id)));
-    assert_eq!(
-        runs.is_empty(),
-        rule.not_run.is_some(),
-        "{} needs a recording or a reason",
-        rule.id
-    );
+    let id = &rule.id;
+    assert_eq!(runs.is_empty(), rule.not_run.is_some(), "{id} needs a recording or a reason");
     assert!(rule.scenario.as_deref().is_none_or(|it| TRUE_0_20.contains(&it)));
-    let scenarios =
-        joined(runs.iter().map(|it| &it.scenario).chain(&rule.scenario).map(|it| family(it)));
-    let subjects = runs.iter().flat_map(|it| &it.subjects);
-    let kueues = joined(
-        subjects.filter_map(|it| Some(it.strip_prefix("Kueue ")?.split(' ').next()?.into())),
-    );
+    let scenarios = runs.iter().map(|it| &it.scenario).chain(&rule.scenario);
+    let scenarios = scenarios.map(|it| family(it)).sorted().dedup().join(", ");
+    let kueues = runs.iter().flat_map(|it| kueues_in(it)).sorted().dedup().join(", ");
     let ran = match &rule.not_run {
         Some(why) => format!("**Not run.** {why}"),
         None if runs.iter().all(|it| it.stand_ins) => {

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use queueproof_api::Kind;
 use queueproof_judge::{Report, Severity, Verdict};
 use queueproof_lab::{Job, Kueue, Lab, Scenario, Settings, Subjects};
 use queueproof_model::{
@@ -76,7 +75,7 @@ pub(crate) async fn delete_with_dependents(
     lab.api.delete_with(owner, json!({"propagationPolicy": policy})).await?;
     let are_gone = async || {
         for it in &all {
-            let left = lab.api.find(&Kind::of(it), it.namespace(), it.name()).await?;
+            let left = lab.api.find_again(it).await?;
             ensure!(left.is_none(), "{} is still there", it.id());
         }
         Ok(())

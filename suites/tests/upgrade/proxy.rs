@@ -180,18 +180,14 @@ impl Seen {
         let numbered = format!("{}{name} #{repeats}", if is_helms { "Helm's " } else { "" });
         self.writes.push(numbered.clone());
         let is_new = !is_helms && self.made.insert(numbered.clone());
+        let is_first = self.hit.is_empty();
+        let is_due = |every| is_new && self.made.len().is_multiple_of(every);
         let effect = match self.fault {
-            Some(Fault::At(at, effect)) if at == numbered && self.hit.is_empty() => effect,
-            Some(Fault::AtHelms(words))
-                if is_helms && name.contains(words) && self.hit.is_empty() =>
-            {
+            Some(Fault::At(at, effect)) if is_first && at == numbered => effect,
+            Some(Fault::AtHelms(part)) if is_first && is_helms && name.contains(part) => {
                 Effect::Refused
             }
-            Some(Fault::AtEach(every, effect))
-                if is_new && self.made.len().is_multiple_of(every) =>
-            {
-                effect
-            }
+            Some(Fault::AtEach(every, effect)) if is_due(every) => effect,
             _ => {
                 *repeats += 1;
                 return None;

@@ -110,12 +110,9 @@ async fn whatever_can_refuse_does_so_before_a_change(#[case] subjects: Subjects)
 }
 
 async fn until_at(lab: &Lab, step: &str) -> Result<()> {
-    let is_at = async || {
-        let lock = lab.api.get(&Kind::lease(), HOME, UPGRADE).await?;
-        ensure!(lock.annotation(UPGRADE_STEP) == Some(step), "it is at another");
-        Ok(())
-    };
-    lab.session.until(step, is_at).await
+    let lock = async || lab.api.get(&Kind::lease(), HOME, UPGRADE).await;
+    let is_at = async || Ok(lock().await?.annotation(UPGRADE_STEP) == Some(step));
+    lab.session.until_true(step, "it is at another", is_at).await
 }
 
 /// As a kubelet leaves one that it has evicted.

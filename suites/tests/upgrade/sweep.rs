@@ -6,11 +6,13 @@
 use std::{
     fs,
     hash::{DefaultHasher, Hash, Hasher},
+    iter,
     path::Path,
     sync::Mutex,
     thread,
 };
 
+use itertools::Itertools;
 use queueproof_lab::Subjects;
 use rstest::rstest;
 
@@ -70,25 +72,20 @@ fn sweep(subjects: Subjects, pick: impl FnOnce(Vec<Trial>) -> Vec<Trial>) {
     let all = all_trials(&first, &then);
     let (total, trials) = (all.len(), pick(all));
     println!("{} of {total} trials, for {} and {} writes", trials.len(), first.len(), then.len());
-    let (left, failures) = (Mutex::new(trials.iter()), Mutex::new(Vec::new()));
+    let left = Mutex::new(trials.iter());
     let next = || left.lock().unwrap().next().copied();
-    let hits = thread::scope(|scope| {
-        let work = || {
-            let mut hits = 0;
-            while let Some(trial) = next() {
-                let outcome = run(trial, subjects).map(|it| it.hit);
-                println!("{trial:?}: {outcome:?}");
-                match outcome {
-                    Ok(hit) => hits += hit.len(),
-                    Err(error) => failures.lock().unwrap().push(format!("{trial:?}: {error}")),
-                }
-            }
-            hits
-        };
+    let try_one = |trial: Trial| {
+        let outcome = run(trial, subjects).map(|it| it.hit);
+        println!("{trial:?}: {outcome:?}");
+        outcome.map_err(|error| format!("{trial:?}: {error}"))
+    };
+    let (hits, failures): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+        let work = || Vec::from_iter(iter::from_fn(next).map(try_one));
         let workers = Vec::from_iter((0..at_once()).map(|_| scope.spawn(work)));
-        workers.into_iter().map(|it| it.join().unwrap()).sum::<usize>()
+        workers.into_iter().flat_map(|it| it.join().unwrap()).partition_result()
     });
-    assert_eq!(failures.into_inner().unwrap().join("\n"), "");
+    assert_eq!(failures.join("\n"), "");
+    let hits = hits.concat().len();
     // A run may have a few writes fewer than the one that was counted.
     assert!(hits * 2 > trials.len(), "only {hits} faults have hit a write");
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, path::Path, rc::Rc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use queueproof_api::{Api, Kind, manager};
 use queueproof_judge::Check;
 use queueproof_lab::{Job, Lab, Scenario, Subjects, upgrade::Upgrade};
@@ -78,9 +78,7 @@ impl Trial {
         match (outcome, self.fault) {
             (Some(Err(error)), Some(Fault::At(_, Effect::Refused) | Fault::AtHelms(..))) => {
                 lab.session.intend(Intent::RollsBack).await?;
-                serves(&lab.api)
-                    .await
-                    .with_context(|| format!("it has left Kueue down: {error:#}"))?;
+                serves(&lab.api).await.context(format!("it has left Kueue down: {error:#}"))?;
             }
             (outcome, _) => outcome.unwrap_or(Ok(()))?,
         }
@@ -133,11 +131,13 @@ async fn nothing_is_left(api: &Api, way: Way) -> Result<()> {
     kinds.extend((way == Way::Back).then(|| Kind::core("Secret")));
     for kind in kinds {
         for object in api.list(&kind, "").await?.iter().filter(|it| !it.is_terminating()) {
-            if object.name().starts_with(UPGRADE)
-                || object["webhooks"].to_string().contains(UPGRADE)
-            {
-                bail!("the upgrade has left {} behind, or changed", object.id());
-            }
+            let is_own = object.name().starts_with(UPGRADE);
+            let is_changed = object["webhooks"].to_string().contains(UPGRADE);
+            ensure!(
+                !is_own && !is_changed,
+                "the upgrade has left {} behind, or changed",
+                object.id()
+            );
         }
     }
     Ok(())

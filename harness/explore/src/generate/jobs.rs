@@ -51,19 +51,14 @@ pub(super) fn draw(rng: &mut Rng, name: &str, local: &Value, objects: &[Value]) 
 /// Some quarters of the largest quota that anyone in the tree has.
 fn requests(rng: &mut Rng, named: &[&Value], objects: &[Value]) -> Value {
     let groups = named.iter().filter(|it| it.kind() == "ClusterQueue");
-    let covered = groups
-        .flat_map(|it| it.list("spec.resourceGroups"))
-        .flat_map(|it| it.list("coveredResources"));
+    let groups = groups.flat_map(|it| it.list("spec.resourceGroups"));
+    let covered = groups.flat_map(|it| it.list("coveredResources")).filter_map(Value::as_str);
     let mut requests = json!({});
-    for (index, resource) in
-        covered.filter_map(Value::as_str).filter(|it| *it != "pods").enumerate()
-    {
+    for (index, resource) in covered.filter(|it| *it != "pods").enumerate() {
         let quotas = objects.iter().flat_map(|it| it.list("spec.resourceGroups"));
         let quotas = quotas.flat_map(|it| it.list("flavors")).flat_map(|it| it.list("resources"));
-        let most = quotas
-            .filter(|it| it["name"] == resource)
-            .filter_map(|it| Quantity::of(&it["nominalQuota"]))
-            .max();
+        let quotas = quotas.filter(|it| it["name"] == resource);
+        let most = quotas.filter_map(|it| Quantity::of(&it["nominalQuota"])).max();
         let quarter = Quantity::whole(most.unwrap_or_default().parts_of(Quantity::whole(4)).max(1));
         let amount = match resource {
             "cpu" if rng.uses(OddTemplates, 0.2) => {
@@ -81,26 +76,20 @@ fn requests(rng: &mut Rng, named: &[&Value], objects: &[Value]) -> Value {
 fn template(rng: &mut Rng, name: &str, requests: Value, named: &[&Value]) -> Value {
     let mut container = json!({"name": "work", "resources": {"requests": requests}});
     // Kubernetes wants a limit for each extended resource.
-    for (resource, amount) in
-        requests.as_object().into_iter().flatten().filter(|it| it.0.contains('/'))
-    {
+    let amounts = requests.as_object().into_iter().flatten();
+    for (resource, amount) in amounts.filter(|it| it.0.contains('/')) {
         container["resources"]["limits"][resource] = amount.clone();
     }
     let mut pod = json!({"restartPolicy": "Never"});
     if rng.uses(OddTemplates, 0.25) {
+        let twice = json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}]);
+        let init = json!({"name": "init", "resources": {"requests": {"cpu": "2"}}});
+        let sidecar = json!({"name": "side", "restartPolicy": "Always", "resources": {"requests": {"cpu": "1"}}});
         match rng.number(0..=4) {
-            0 => {
-                container["env"] =
-                    json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}])
-            }
+            0 => container["env"] = twice,
             1 => container["resources"] = json!({"limits": requests}),
-            2 => {
-                pod["initContainers"] =
-                    json!([{"name": "init", "resources": {"requests": {"cpu": "2"}}}])
-            }
-            3 => {
-                pod["initContainers"] = json!([{"name": "side", "restartPolicy": "Always", "resources": {"requests": {"cpu": "1"}}}])
-            }
+            2 => pod["initContainers"] = json!([init]),
+            3 => pod["initContainers"] = json!([sidecar]),
             _ if requests.has("cpu") => {
                 pod["resources"] =
                     json!({rng.pick(["limits", "requests"]): {"cpu": requests["cpu"]}});
@@ -112,11 +101,8 @@ fn template(rng: &mut Rng, name: &str, requests: Value, named: &[&Value]) -> Val
     pod["containers"] = json!([container]);
     let rack = rng.pick(["rack-1", "rack-2"]);
     if rng.uses(Labels, 0.3) {
-        pod["nodeSelector"] = rng.pick([
-            json!({RACK: rack}),
-            json!({ZONE: OWN_ZONE}),
-            json!({RACK: rack, ZONE: OWN_ZONE}),
-        ]);
+        let both = json!({RACK: rack, ZONE: OWN_ZONE});
+        pod["nodeSelector"] = rng.pick([json!({RACK: rack}), json!({ZONE: OWN_ZONE}), both]);
     } else if rng.uses(Labels, 0.2) {
         let expression =
             json!({"key": RACK, "operator": rng.pick(["In", "NotIn"]), "values": [rack]});

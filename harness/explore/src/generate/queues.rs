@@ -5,10 +5,7 @@ use queueproof_lab::steps::{
     references::PRIORITY,
     scope::HOST,
 };
-use queueproof_model::{
-    object::{Object, put},
-    quantity::Quantity,
-};
+use queueproof_model::{object::Object, quantity::Quantity};
 use serde_json::{Value, json};
 
 use super::{Feature::*, Rng};
@@ -47,11 +44,8 @@ pub(super) fn draw(rng: &mut Rng, is_placed: bool) -> Vec<Value> {
     }
     let has_check = rng.uses(Checks, 0.7);
     if has_check {
-        all.push(object(
-            "AdmissionCheck",
-            "budget",
-            json!({"controllerName": "example.com/budget"}),
-        ));
+        let spec = json!({"controllerName": "example.com/budget"});
+        all.push(object("AdmissionCheck", "budget", spec));
     }
     let resources = match rng.has(MoreResources) {
         true => vec!["cpu", rng.pick(["memory", "pods", "nvidia.com/gpu"])],
@@ -124,10 +118,9 @@ fn quota(rng: &mut Rng, resource: &str, has_parent: bool) -> Value {
         "memory" => format!("{count}Gi"),
         _ => count.to_string(),
     };
-    let nominal = if resource == "cpu" {
-        rng.pick([0, 1, 2, 2, 3, 4, 4, 6])
-    } else {
-        rng.pick([0, 2, 4, 6, 8])
+    let nominal = match resource {
+        "cpu" => rng.pick([0, 1, 2, 2, 3, 4, 4, 6]),
+        _ => rng.pick([0, 2, 4, 6, 8]),
     };
     let mut quota = json!({"name": resource, "nominalQuota": amount(nominal)});
     if has_parent && rng.uses(Limits, 0.4) {
@@ -234,15 +227,11 @@ fn requoted(rng: &mut Rng, groups: &Value) -> Option<Value> {
 
 /// A patch to a flavor. Kueue takes none for one with a topology.
 pub(super) fn flavor_edit(rng: &mut Rng, flavor: &Value) -> Option<Value> {
-    let mut patch = json!({});
-    if flavor.has("spec.topologyName") {
-        return None;
-    } else if flavor.has("spec.nodeTaints") {
-        put(&mut patch, "spec.nodeTaints", Value::Null);
-    } else if rng.chance(0.5) {
-        put(&mut patch, "spec.nodeTaints", taints());
-    } else {
-        put(&mut patch, "spec.nodeLabels", node_labels(rng));
-    }
-    Some(patch)
+    let spec = match () {
+        () if flavor.has("spec.topologyName") => return None,
+        () if flavor.has("spec.nodeTaints") => json!({"nodeTaints": null}),
+        () if rng.chance(0.5) => json!({"nodeTaints": taints()}),
+        () => json!({"nodeLabels": node_labels(rng)}),
+    };
+    Some(json!({"spec": spec}))
 }

@@ -175,10 +175,8 @@ impl Draft<'_> {
         let object = self.job(|it| it.kind() == "Job" || is_server(it))?;
         let other = self.object(&["LocalQueue", PRIORITY])?;
         let label = if other.kind() == PRIORITY { PRIORITY_LABEL } else { QUEUE_LABEL };
-        self.add(Step::Edit {
-            object,
-            patch: json!({"metadata": {"labels": {label: other.name()}}}),
-        })
+        let patch = json!({"metadata": {"labels": {label: other.name()}}});
+        self.add(Step::Edit { object, patch })
     }
 
     fn edit(&mut self, object: &Value, patch: Value) -> Option<()> {

@@ -250,3 +250,13 @@ fn migrate_format_1(document: &mut Value) {
         json_patch::merge(step, &json!({"fault": null, "upgrade": to}));
     }
 }
+
+#[cfg(test)]
+#[rstest::rstest]
+#[case(json!({"end": {"job": "Job/a", "pods": 0}}), "step 2: Job/a needs at least 1 as its `pods`")]
+#[case(json!({"submit": {"name": "b", "patch": {"metadata": {"labels": 3}}}}), "must be a map")]
+fn a_step_that_cannot_be_taken_is_refused(#[case] step: Value, #[case] words: &str) {
+    let file =
+        json!({"format": 2, "releases": ["0.18.1"], "steps": [{"submit": {"name": "a"}}, step]});
+    assert!(ScenarioFile::read(file).unwrap_err().to_string().ends_with(words));
+}
