@@ -16,8 +16,8 @@ use crate::{hops::*, queues::*, releases::*, settings::on_external_kueue};
 const SETTINGS: &str = "ConfigMap/hopsworks/platform-settings";
 
 pub(crate) fn scenarios() -> [Scenario; 5] {
-    let [to_bridge, all, from_bridge]: [&[&str]; 3] =
-        [&[BUNDLED, BRIDGE], &[BUNDLED, BRIDGE, TARGET], &[BRIDGE, TARGET]];
+    let all = &[BUNDLED, BRIDGE, TARGET];
+    let (to_bridge, from_bridge) = (&all[..2], &all[1..]);
     let unfinished = "upgrade-kueue refuses a migration that is not finished";
     let unsafe_start =
         "upgrade-kueue refuses a failed release, an old configuration and a downgrade";

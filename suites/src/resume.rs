@@ -6,7 +6,7 @@ use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{
     Fault, Lab, Migration, Needs,
     Phase::{self, *},
-    Platform, Scenario,
+    Scenario,
 };
 
 use crate::{hops::*, queues::*, releases::*};

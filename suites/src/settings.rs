@@ -12,7 +12,8 @@ pub(crate) fn scenarios() -> [Scenario; 5] {
     let topology = "Topology-aware scheduling stays off, with the gates that depend on it";
     let excluded = "Disk that no queue budgets is left out of quota";
     let ignored = "Under IgnoreUndeclared nothing is excluded, or Kueue would not start";
-    let (budgeted, releases) = ("A budget for disk stays in force", &[BRIDGE, TARGET]);
+    let budgeted = "A budget for disk stays in force";
+    let releases = &[BRIDGE, TARGET];
     [
         Scenario::new("settings-own-values", own, releases, own_values),
         Scenario::new("settings-topology-off", topology, releases, topology_off),

@@ -68,8 +68,15 @@ impl Group {
     pub(crate) fn of(example: Example) -> Self {
         let Example { finding, outcome, .. } = &example;
         let (sort, trigger) = (sort_of(&finding.cause), trigger(finding, &outcome.played));
-        let (shown, breakdown) = (None, None);
-        Self { sort, trigger, histories: 1, example, shown, is_cleared: false, breakdown }
+        Self {
+            sort,
+            trigger,
+            histories: 1,
+            example,
+            shown: None,
+            is_cleared: false,
+            breakdown: None,
+        }
     }
 
     pub(crate) fn broke_by(&self) -> Option<Breakdown> {

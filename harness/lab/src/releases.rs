@@ -60,8 +60,8 @@ impl Releases {
             answers: RefCell::default(),
         };
         let repository = Repository::new(session.clone());
-        let (kueue, full_name, rendered_crds) =
-            (KUEUE.into(), KUEUE.name.into(), RefCell::default());
+        let (kueue, full_name) = (KUEUE.into(), KUEUE.name.into());
+        let rendered_crds = RefCell::default();
         Ok(Self { session, helm, repository, store, builds, kueue, full_name, rendered_crds })
     }
 

@@ -65,8 +65,13 @@ pub(crate) fn package(name: &str, chart: &Path) -> Result<Vec<u8>> {
 impl Repository {
     pub(crate) fn new(session: Rc<Session>) -> Self {
         let index = json!({"apiVersion": "v1", "entries": {}}).into();
-        let (reader, files, patience) = Default::default();
-        Self { session, index, reader, files, patience }
+        Self {
+            session,
+            index,
+            reader: Cell::default(),
+            files: RefCell::default(),
+            patience: Cell::default(),
+        }
     }
 
     pub(crate) async fn start(&self, reader: InstalledBy) -> Result<()> {

@@ -122,7 +122,7 @@ impl Scenario {
 
     /// Treats a known deviation as a violation, which the scenario can then expect.
     pub fn denies(mut self, deviation: &str) -> Self {
-        self.demands.policy.deny.extend([deviation.to_owned()]);
+        self.demands.policy.deny.push(deviation.into());
         self
     }
 
@@ -312,7 +312,8 @@ impl Scenario {
             tracing::info!("using {subject}");
         }
         tracing::info!("start the cluster");
-        let (logs, stored) = (folder.join("logs"), (&store, tools.clone()));
+        let logs = folder.join("logs");
+        let stored = (&store, tools.clone());
         let cluster =
             queueproof_cluster::start(provider, stored, &mut builds, &sources, &logs).await?;
         manifest.through_api = !cluster.owns_control_plane();

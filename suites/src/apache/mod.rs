@@ -11,7 +11,7 @@ use anyhow::Result;
 use queueproof_judge::Check::{self, *};
 use queueproof_lab::{
     Job, Kueue, Scenario,
-    rules::{Case, Predicate, RuleLab},
+    rules::{Case, Predicate},
 };
 
 use crate::{

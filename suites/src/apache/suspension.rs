@@ -2,10 +2,7 @@
 
 use anyhow::Result;
 use queueproof_judge::Check::*;
-use queueproof_lab::{
-    Job, Scenario,
-    rules::{Case, URGENT},
-};
+use queueproof_lab::{Job, Scenario, rules::Case};
 use serde_json::json;
 
 use super::{RELEASE_CHECKS, after_pods, on_plain_kueue, stop_with_a_pod_held};

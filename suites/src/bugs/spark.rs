@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{bug, on};
 use crate::{
-    queues::{RACK, ZONE, add_flavor, add_queue, quota},
+    queues::{RACK, ZONE, add_flavor, add_queue},
     releases::*,
     spark_jobs::{application, for_both, kubeflow, resubmitted},
 };

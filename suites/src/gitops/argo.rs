@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use queueproof_api::Kind;
 use queueproof_judge::{CauseCode::*, Expectation};
 use queueproof_lab::{Argo, Kueue, Lab, Operator, Scenario, helm::KUEUE};
-use queueproof_model::{gitops::RESOURCES_FINALIZER, history::Event, object::Object};
+use queueproof_model::{gitops::RESOURCES_FINALIZER, object::Object};
 use serde_json::{Value, json};
 
 use crate::{

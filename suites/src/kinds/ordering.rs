@@ -1,17 +1,15 @@
 //! Is quota freed after the pods, or before? The cases of batch Jobs, for every other kind. Each
 //! case runs for all kinds side by side, each in a namespace and a queue of its own.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use jiff::{SignedDuration, Timestamp};
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Scenario,
-    rules::{Case, PodHold, QUEUE, RuleLab, URGENT},
+    rules::{Case, QUEUE, RuleLab},
 };
-use queueproof_model::{
-    jobs::{BATCH_JOB, CRON_JOB, DEPLOYMENT, Hold, JOB_SET, JobKind, PYTORCH_JOB, RAY_JOB},
-    object::Object,
+use queueproof_model::jobs::{
+    BATCH_JOB, CRON_JOB, DEPLOYMENT, Hold, JOB_SET, JobKind, PYTORCH_JOB, RAY_JOB,
 };
 use serde_json::json;
 

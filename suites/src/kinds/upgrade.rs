@@ -43,8 +43,15 @@ fn all_kinds() -> Scenario {
         try_join_all(teams.iter().map(|it| it.submit_one_too_many(lab))).await?;
         lab.checkpoint("end", TARGET).await
     })
-    .requires(&[WorkUndisturbed, SettingsKept, AdmittedBeforePods, WithinQuota])
-    .requires(&[StartedInTime, HeldBack, QuotaReturned])
+    .requires(&[
+        WorkUndisturbed,
+        SettingsKept,
+        AdmittedBeforePods,
+        WithinQuota,
+        StartedInTime,
+        HeldBack,
+        QuotaReturned,
+    ])
 }
 
 fn stuck_pods() -> Scenario {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Case, QUEUE, RuleLab},
+    rules::{Case, QUEUE},
 };
 use queueproof_model::object::QUEUE_LABEL;
 use serde_json::json;
@@ -30,8 +30,13 @@ pub(super) fn scenario(release: &'static str) -> Scenario {
         .case("A10", "its Workload finishes after it, and not before a retry", ends)
         .scenario(&format!("spark-kubeflow-admission-{release}"), about)
         .needs(Needs::RealSubjects)
-        .requires(&[AdmissionRules, SparkArithmetic])
-        .requires(&[AdmittedBeforePods, ChargeCoversPods, QuotaReturned])
+        .requires(&[
+            AdmissionRules,
+            SparkArithmetic,
+            AdmittedBeforePods,
+            ChargeCoversPods,
+            QuotaReturned,
+        ])
 }
 
 async fn unlabelled(case: &Case<'_>) -> Result<()> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Case, QUEUE, RuleLab},
+    rules::{Case, QUEUE},
 };
 use queueproof_model::object::Object;
 

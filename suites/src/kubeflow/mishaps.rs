@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Case, QUEUE, RuleLab, URGENT},
+    rules::{Case, QUEUE, URGENT},
 };
 use queueproof_model::{object::QUEUE_LABEL, release::Trait};
 use serde_json::json;

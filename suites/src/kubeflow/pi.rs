@@ -1,10 +1,7 @@
 //! The one scenario in which Spark really computes.
 
 use queueproof_judge::Check::*;
-use queueproof_lab::{
-    Kueue, Needs, Scenario,
-    rules::{QUEUE, RuleLab},
-};
+use queueproof_lab::{Needs, Scenario, rules::QUEUE};
 
 use super::queueing_spark;
 use crate::{
@@ -31,6 +28,11 @@ pub(super) fn scenario() -> Scenario {
     })
     .needs(Needs::RealNodes)
     .nightly()
-    .requires(&[AdmittedBeforePods, WithinQuota, SparkArithmetic])
-    .requires(&[ChargeCoversPods, QuotaReturned])
+    .requires(&[
+        AdmittedBeforePods,
+        WithinQuota,
+        SparkArithmetic,
+        ChargeCoversPods,
+        QuotaReturned,
+    ])
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::{CauseCode::*, Check::*, Expectation};
 use queueproof_lab::{
     Job, Kueue, Needs, Scenario,
-    rules::{Case, QUEUE, RuleLab},
+    rules::{Case, QUEUE},
 };
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use queueproof_judge::Check::*;
 use queueproof_lab::{
     Job, Needs, Scenario,
-    rules::{Case, REAL_SUBMIT, RuleLab},
+    rules::{Case, REAL_SUBMIT},
 };
 use queueproof_model::object::{Object, pick};
 use serde_json::{Value, json};

@@ -72,8 +72,8 @@ impl Case<'_> {
 
     /// Makes a ResourceQuota that allows only so many objects of a resource.
     pub async fn limit_objects(&self, resource: &str, count: u32) -> Result<()> {
-        let (lab, mut quota) =
-            (self.lab(), Kind::core("ResourceQuota").named(&self.namespace, "ration"));
+        let lab = self.lab();
+        let mut quota = Kind::core("ResourceQuota").named(&self.namespace, "ration");
         quota["spec"] = json!({"hard": {format!("count/{resource}"): count.to_string()}});
         lab.objects.create_all(std::slice::from_ref(&quota)).await?;
         let is_used = async || Ok(lab.api.get_again(&quota).await?.has("status.used"));
