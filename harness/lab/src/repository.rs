@@ -131,12 +131,8 @@ impl Repository {
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": parts[0], "layers": [parts[1]]}).to_string();
         let digest = digest_of(manifest.as_bytes());
         for name in [&digest, "latest"] {
-            self.serve(
-                &format!("/v2/{ARTIFACT}/manifests/{name}"),
-                MANIFEST_TYPE,
-                manifest.as_bytes(),
-            )
-            .await?;
+            let path = format!("/v2/{ARTIFACT}/manifests/{name}");
+            self.serve(&path, MANIFEST_TYPE, manifest.as_bytes()).await?;
         }
         Ok(digest)
     }

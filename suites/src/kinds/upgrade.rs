@@ -89,7 +89,7 @@ impl Team {
     async fn start(lab: &Lab, kind: &'static JobKind) -> Result<Self> {
         let name = &kind.title.to_lowercase();
         lab.create(&format!("Namespace/{name}"), json!({})).await?;
-        add_queue(lab, name, name, json!({"resourceGroups": quota(&[(FLAVOR, "4")])})).await?;
+        add_queue(lab, name, name, &[(FLAVOR, "4")]).await?;
         let running = lab.start_running(job(kind, "running")).await?;
         Ok(Self { kind, running, waiting: lab.start_waiting(job(kind, "waiting")).await? })
     }

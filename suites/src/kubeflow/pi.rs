@@ -1,11 +1,9 @@
 //! The one scenario in which Spark really computes.
 
 use queueproof_judge::Check::*;
-use queueproof_lab::{
-    Kueue, Needs, Scenario,
-    rules::{QUEUE, RuleLab},
-};
+use queueproof_lab::{Needs, Scenario, rules::QUEUE};
 
+use super::queueing_spark;
 use crate::{
     releases::*,
     spark_jobs::{for_both, kubeflow},
@@ -14,8 +12,7 @@ use crate::{
 pub(super) fn scenario() -> Scenario {
     let about = "SparkPi with one executor is admitted and runs to its end, on real nodes";
     Scenario::new("spark-pi", about, &[TARGET, KUBEFLOW, SPARK_IMAGE], async |lab| {
-        let kueue = Kueue::new(TARGET).queueing_spark();
-        let bench = RuleLab::new(lab, &kueue, Some(KUBEFLOW), AdmissionRules).await?;
+        let bench = queueing_spark(lab, TARGET).await?;
         let case = bench.new_case("pi").await?;
         let pi = kubeflow(&case.namespace, "pi")
             .queue(QUEUE)
