@@ -1,76 +1,117 @@
-//! A small HTTP server on loopback, for tests.
+//! Small servers on loopback, for tests. They write raw bytes, so that an answer can be faulty.
 
 use std::{
-    io::{self, BufRead, BufReader, Read, Write},
-    net::TcpListener,
+    io::{self, Read, Write},
+    net::{SocketAddr, TcpListener},
     sync::{Arc, Mutex},
     thread,
 };
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-type Requests = Arc<Mutex<Vec<String>>>;
+pub trait Stream: Read + Write {}
+impl<T: Read + Write> Stream for T {}
 
+/// An HTTP server that remembers the paths that were asked for.
 pub struct Server {
     pub url: String,
-    requests: Requests,
+    requests: Arc<Mutex<Vec<String>>>,
 }
 
 impl Server {
     /// `answer` gets the number of earlier requests, and the path.
     pub fn start(answer: impl Fn(usize, &str) -> Vec<u8> + Send + 'static) -> Self {
-        Self::listen(None, answer)
+        Self::with(None, answer)
     }
 
     /// Also returns the certificate to trust, in PEM.
     pub fn start_tls(answer: impl Fn(usize, &str) -> Vec<u8> + Send + 'static) -> (Self, String) {
-        let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = own.signing_key.serialize_der().try_into().unwrap();
-        let config = ServerConfig::builder_with_provider(crate::use_ring());
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let config = config.with_single_cert(vec![own.cert.der().clone()], key).unwrap();
-        (Self::listen(Some(Arc::new(config)), answer), own.cert.pem())
+        let (tls, certificate) = self_signed();
+        (Self::with(Some(tls), answer), certificate)
     }
 
-    fn listen(
+    fn with(
         tls: Option<Arc<ServerConfig>>,
         answer: impl Fn(usize, &str) -> Vec<u8> + Send + 'static,
     ) -> Self {
-        let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Requests::default());
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let (url, seen) =
-            (format!("{scheme}://{}", listener.local_addr().unwrap()), requests.clone());
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let _ = match tls.clone().map(|it| ServerConnection::new(it).unwrap()) {
-                    Some(tls) => serve(StreamOwned::new(tls, client), &seen, &answer),
-                    None => serve(client, &seen, &answer),
-                };
-            }
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let seen = requests.clone();
+        let address = serve(tls, move |request| {
+            let (mut seen, path) = (seen.lock().unwrap(), path_of(request));
+            seen.push(path.to_owned());
+            answer(seen.len() - 1, path)
         });
-        Self { url, requests }
+        Self { url: format!("{scheme}://{address}"), requests }
     }
 
-    /// The paths that were asked for.
     pub fn requests(&self) -> Vec<String> {
         self.requests.lock().unwrap().clone()
     }
 }
 
-fn serve(
-    client: impl Read + Write,
-    seen: &Requests,
-    answer: impl Fn(usize, &str) -> Vec<u8>,
-) -> io::Result<()> {
-    let (mut client, mut head) = (BufReader::new(client), String::new());
-    while !head.ends_with("\r\n\r\n") && client.read_line(&mut head)? > 0 {}
-    let Some(path) = head.split(' ').nth(1) else { return Ok(()) };
-    let length = head.lines().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
-    client.read_exact(&mut vec![0; length.unwrap_or(0)])?;
-    let mut seen = seen.lock().unwrap();
-    let bytes = answer(seen.len(), path);
-    seen.push(path.into());
-    client.get_mut().write_all(&bytes)
+/// The TLS settings of a server at 127.0.0.1, and the certificate to trust, in PEM.
+pub fn self_signed() -> (Arc<ServerConfig>, String) {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = own.signing_key.serialize_der().try_into().unwrap();
+    let config = ServerConfig::builder_with_provider(crate::use_ring());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    (config.with_single_cert(vec![own.cert.der().clone()], key).unwrap().into(), own.cert.pem())
+}
+
+/// Gives each connection to `talk`, in a thread of its own.
+pub fn listen(
+    tls: Option<Arc<ServerConfig>>,
+    talk: impl Fn(&mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
+) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, talk) = (listener.local_addr().unwrap(), Arc::new(talk));
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let (tls, talk) = (tls.clone(), talk.clone());
+            thread::spawn(move || match tls.map(|it| ServerConnection::new(it).unwrap()) {
+                Some(tls) => talk(&mut StreamOwned::new(tls, client)),
+                None => talk(&mut client),
+            });
+        }
+    });
+    address
+}
+
+/// Gives one HTTP request at a time to `answer`.
+pub fn serve(
+    tls: Option<Arc<ServerConfig>>,
+    answer: impl FnMut(&str) -> Vec<u8> + Send + 'static,
+) -> SocketAddr {
+    let answer = Mutex::new(answer);
+    listen(tls, move |client| {
+        let request = read_request(client)?;
+        let bytes = answer.lock().unwrap()(&request);
+        client.write_all(&bytes)
+    })
+}
+
+pub fn read_bytes(client: &mut dyn Stream, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    client.read_exact(&mut bytes).map(|()| bytes)
+}
+
+/// Returns its head and its body.
+pub fn read_request(client: &mut dyn Stream) -> io::Result<String> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        head.push(read_bytes(client, 1)?[0].into());
+    }
+    let length = header_of(&head, "content-length").map_or(0, |it| it.parse().unwrap());
+    Ok(head + &String::from_utf8_lossy(&read_bytes(client, length)?))
+}
+
+pub fn path_of(request: &str) -> &str {
+    request.split(' ').nth(1).unwrap_or_default()
+}
+
+pub fn header_of<'a>(request: &'a str, name: &str) -> Option<&'a str> {
+    request.lines().find_map(|it| it.strip_prefix(name)?.strip_prefix(": "))
 }
 
 /// `status` may go on with headers.

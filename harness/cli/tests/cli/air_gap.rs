@@ -1,6 +1,6 @@
 //! A mirror as a company runs it: a real registry in a container, with a private CA and tokens.
 
-use std::{fs, process::Command};
+use std::{fs, net::SocketAddr, process::Command};
 
 use base64::{
     Engine,
@@ -10,6 +10,7 @@ use oci_client::{
     client::{Certificate, CertificateEncoding, ClientConfig},
     secrets::RegistryAuth,
 };
+use queueproof_host::test_server::{reply, serve};
 use queueproof_store::Store;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
@@ -24,7 +25,7 @@ use tokio::runtime::Runtime;
 
 use crate::{
     oci::*,
-    user::{User, assert_says},
+    user::{User, assert_says, expect},
 };
 
 const LOGIN: (&str, &str) = ("operator", "correct-horse");
@@ -43,13 +44,13 @@ impl Drop for Mirror {
 }
 
 /// Grants whatever is asked to the one who knows the password.
-fn token_server(key: &KeyPair, certificate: &[u8]) -> String {
+fn token_server(key: &KeyPair, certificate: &[u8]) -> SocketAddr {
     let random = ring::rand::SystemRandom::new();
     let key =
         EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &key.serialize_der(), &random)
             .unwrap();
     let header = json!({"alg": "ES256", "typ": "JWT", "x5c": [STANDARD.encode(certificate)]});
-    serve(move |head| {
+    serve(None, move |head| {
         if !head.contains(&STANDARD.encode(format!("{}:{}", LOGIN.0, LOGIN.1))) {
             return reply("401 Unauthorized", b"");
         }
@@ -72,10 +73,8 @@ impl Mirror {
         let authority =
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-        let own = CertificateParams::new(["127.0.0.1".to_owned()])
-            .unwrap()
-            .signed_by(&key, &authority)
-            .unwrap();
+        let own = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let own = own.signed_by(&key, &authority).unwrap();
         user.write("ca.pem", authority.pem());
         let realm = format!("http://{}/token", token_server(&key, own.der()));
         let config = json!({
@@ -87,13 +86,7 @@ impl Mirror {
 
         let image = std::env::var("QUEUEPROOF_TEST_REGISTRY").unwrap_or("registry:2".into());
         // testcontainers would pull it.
-        let is_there = Command::new("docker")
-            .args(["image", "inspect", &image])
-            .output()
-            .unwrap()
-            .status
-            .success();
-        assert!(is_there, "Docker does not have {image}");
+        expect(Command::new("docker").args(["image", "inspect", &image]), 0);
         let (name, tag) = image.rsplit_once(':').unwrap();
         let on_loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
         let request = GenericImage::new(name, tag)
@@ -166,7 +159,7 @@ fn row(name: &str) -> Value {
 fn docker_mirror_needs_its_ca_and_dockers_credentials() {
     let mirror = Mirror::start(User::new());
     let (user, rows) = (&mirror.user, [mirror.hold(row("0.12.2"), b"program", kueue_chart())]);
-    user.write("store/releases.yaml", json!({"format": 1, "releases": rows}).to_string());
+    write_releases(user, &rows);
     let fetch = format!("artifacts fetch 0.12.2 {}", mirror.flags());
 
     assert_says(&user.run(&fetch, 3), "without `docker login 127.0.0.1:");
@@ -179,7 +172,7 @@ fn docker_mirror_needs_its_ca_and_dockers_credentials() {
     assert_says(&user.run(&fetch.replace("ca.pem", "other.pem"), 3), "invalid peer certificate");
 
     assert_says(&user.run(&fetch, 0), "0.12.2: pinned");
-    assert_eq!(fs::read(user.file("store/subjects/pinned/0.12.2/manager")).unwrap(), b"program");
+    assert_eq!(user.read("store/subjects/pinned/0.12.2/manager"), "program");
 }
 
 /// The builds of this machine's store are published there, and the user's own store is empty.
@@ -193,7 +186,7 @@ fn a_path_runs_on_real_subjects_from_the_mirror_alone() {
         mirror.hold(row(name), &fs::read(entry.folder.join("manager")).unwrap(), chart)
     };
     let rows = ["0.18.1", "0.19.2"].map(hold);
-    mirror.user.write("store/releases.yaml", json!({"format": 1, "releases": rows}).to_string());
+    write_releases(&mirror.user, &rows);
     mirror.log_in(LOGIN.1);
 
     let run = format!("run upgrade-direct-0.19 --require-pinned {}", mirror.flags());

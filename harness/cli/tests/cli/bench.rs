@@ -1,15 +1,13 @@
 //! `bench`. No test is timed.
 
-use crate::user::{User, assert_says};
+use crate::user::{User, assert_says, expect};
 
 #[test]
 fn each_figure_stands_beside_that_of_another_program() {
     let user = User::new();
     user.write("bin/jq", "#!/bin/sh\ntest -s \"$3\"");
-    let mut bench = user.command(
-        "bench check diff growth --events 1000 --objects 1000 --workloads 40 --out figures",
-    );
-    let printed = crate::user::expect(bench.env("PATH", user.file("bin")).output().unwrap(), 0);
+    let line = "bench check diff growth --events 1000 --objects 1000 --workloads 40 --out figures";
+    let printed = expect(user.command(line).env("PATH", user.file("bin")), 0);
     for words in [
         "\ncheck: ",
         "\ndiff: 100 objects in ",
@@ -27,10 +25,7 @@ fn runs_that_end_early_are_named_and_do_not_pass_for_quick() {
     let user = User::new();
     for figure in ["suite", "flakes"] {
         let mut bench = user.command(&format!("bench {figure} --scenario upgrade-5.1 --rounds 2"));
-        let output = bench.env("QUEUEPROOF_OFFLINE", "1").output().unwrap();
-        assert_says(
-            &crate::user::expect(output, 3),
-            &format!("{figure}: upgrade-5.1: inconclusive, and the same in all 2 rounds"),
-        );
+        let words = format!("{figure}: upgrade-5.1: inconclusive, and the same in all 2 rounds");
+        assert_says(&expect(bench.env("QUEUEPROOF_OFFLINE", "1"), 3), &words);
     }
 }

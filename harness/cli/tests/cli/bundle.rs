@@ -1,12 +1,12 @@
 //! `artifacts export` and `import`.
 
-use std::{fs, io::Read};
+use std::{fs, io::Read, os::unix::fs::symlink, process::Command};
 
 use rstest::rstest;
 
 use crate::{
     oci::{archive, digest},
-    user::{User, assert_says, entries},
+    user::{User, assert_says, entries, expect},
 };
 
 const ROWS: &str = "{format: 1, platforms: {ours: null}}";
@@ -18,21 +18,15 @@ fn bundle() -> Vec<u8> {
     user.write("store/tools/any/bin/kind", "#!/bin/sh\necho kind v0.32.0");
     user.write("store/releases.yaml", ROWS);
     // It asks `ldd` for the libraries of each tool.
-    let printed = crate::user::expect(
-        user.command("artifacts export all.bundle").env("PATH", ldd_alone(&user)).output().unwrap(),
-        0,
-    );
+    fs::create_dir(user.file("bin")).unwrap();
+    symlink("/usr/bin/ldd", user.file("bin/ldd")).unwrap();
+    let mut export = user.command("artifacts export all.bundle");
+    let printed = expect(export.env("PATH", user.file("bin")), 0);
     let bundle = fs::read(user.file("all.bundle")).unwrap();
     assert_says(&printed, &format!("exported 0.12.2, kind\n{}  all.bundle", digest(&bundle)));
     assert_says(&user.run("artifacts export all.bundle 0.12.2", 2), "it exists");
     assert_says(&user.run("artifacts export other.bundle 0.18.1", 2), "0.18.1 is not in the store");
     bundle
-}
-
-fn ldd_alone(user: &User) -> std::path::PathBuf {
-    fs::create_dir(user.file("bin")).unwrap();
-    std::os::unix::fs::symlink("/usr/bin/ldd", user.file("bin/ldd")).unwrap();
-    user.file("bin")
 }
 
 fn repacked(edit: impl FnOnce(&mut Vec<(String, Vec<u8>)>)) -> Vec<u8> {
@@ -56,12 +50,10 @@ fn a_bundle_takes_builds_tools_and_rows_to_another_store() {
     }
     let doctor = user.run("doctor", 3);
     assert_says(&doctor, "ok     Kueue 0.12.2: local build (mine)");
-    assert_eq!(fs::read_to_string(user.file("store/releases.yaml")).unwrap(), ROWS);
+    assert_eq!(user.read("store/releases.yaml"), ROWS);
     let tools = entries(&user.file("store/tools"));
     assert_eq!(tools.len(), 1);
-    assert!(
-        std::process::Command::new(tools[0].join("bin/kind")).output().unwrap().status.success()
-    );
+    expect(&mut Command::new(tools[0].join("bin/kind")), 0);
 }
 
 #[rstest]
@@ -92,5 +84,5 @@ fn rows_of_ones_own_are_not_overwritten() {
     user.write("all.bundle", bundle());
     user.write("store/releases.yaml", "format: 1");
     assert_says(&user.run("artifacts import all.bundle", 2), "its releases.yaml differs");
-    assert_eq!(fs::read_to_string(user.file("store/releases.yaml")).unwrap(), "format: 1");
+    assert_eq!(user.read("store/releases.yaml"), "format: 1");
 }

@@ -5,27 +5,29 @@ use std::fs;
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::user::{User, assert_says, in_repository};
+use crate::user::{User, assert_says, expect, in_repository};
 
 /// Copies a recording to `run`, with its history edited.
 fn recorded(name: &str, edit: impl FnOnce(String) -> String) -> User {
     let recording = in_repository("fixtures/recordings").join(name);
     let packed = fs::File::open(recording.join("history.jsonl.gz")).unwrap();
+    let history = std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap();
     let user = User::new();
     user.write("run/scenario.json", fs::read(recording.join("scenario.json")).unwrap());
-    user.write(
-        "run/history.jsonl",
-        edit(std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap()),
-    );
+    user.write("run/history.jsonl", edit(history));
     user
 }
 
-/// Edits the history from its second checkpoint on, as if the upgrade had made the change.
-fn after_the_first_hop(history: String, from: &str, to: &str) -> String {
-    let (before, after) =
-        history.split_at(history.find(r#"{"checkpoint":{"name":"external""#).unwrap());
-    assert!(after.contains(from));
-    [before, &after.replace(from, to)].concat()
+/// Edits a good history from its second checkpoint on, as if the upgrade had made the change, and
+/// returns what `check` prints as it fails.
+fn changed_by_the_first_hop(from: &str, to: &str) -> String {
+    let edit = |history: String| {
+        let hop = history.find(r#"{"checkpoint":{"name":"external""#).unwrap();
+        let (before, after) = history.split_at(hop);
+        assert!(after.contains(from));
+        [before, &after.replace(from, to)].concat()
+    };
+    recorded("upgrade-5.1", edit).run("check run", 1)
 }
 
 #[test]
@@ -63,12 +65,8 @@ fn an_expected_failure_shows_both_the_verdict_and_the_outcome() {
     let printed = recorded("fault-flattened-cohorts", |it| it).run("check run --json", 0);
     let scenario = &serde_json::from_str::<Value>(&printed).unwrap()["scenarios"][0];
     assert_eq!([&scenario["outcome"], &scenario["verdict"]], ["pass", "fail"]);
-    let finding = scenario["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|it| it["object"] == "Cohort/language")
-        .unwrap();
+    let findings = scenario["findings"].as_array().unwrap();
+    let finding = findings.iter().find(|it| it["object"] == "Cohort/language").unwrap();
     assert_eq!([&finding["family"], &finding["severity"]], ["preservation", "violation"]);
     assert_eq!(finding["message"], "spec.parentName was \"research\" and is unset");
 }
@@ -84,8 +82,7 @@ fn an_expected_failure_shows_both_the_verdict_and_the_outcome() {
 )]
 fn a_mistake_that_nobody_expects_is_exit_1(#[case] name: &str, #[case] words: &str) {
     let user = recorded(name, |it| it);
-    let mut manifest: Value =
-        serde_json::from_slice(&fs::read(user.file("run/scenario.json")).unwrap()).unwrap();
+    let mut manifest = user.read_json("run/scenario.json");
     manifest["expects"] = Value::Array(Vec::new());
     user.write("run/scenario.json", manifest.to_string());
     assert_says(&user.run("check run", 1), words);
@@ -93,22 +90,18 @@ fn a_mistake_that_nobody_expects_is_exit_1(#[case] name: &str, #[case] words: &s
 
 #[test]
 fn one_changed_limit_in_a_good_run_fails() {
-    let user = recorded("upgrade-5.1", |it| {
-        after_the_first_hop(it, r#""borrowingLimit":"1500m""#, r#""borrowingLimit":"1501m""#)
-    });
+    let printed =
+        changed_by_the_first_hop(r#""borrowingLimit":"1500m""#, r#""borrowingLimit":"1501m""#);
     let path = "spec.resourceGroups[0].flavors[standard].resources[cpu].borrowingLimit";
     assert_says(
-        &user.run("check run", 1),
-        &format!("ClusterQueue/dashboards: {path} was \"1500m\" and is \"1501m\""),
+        &printed,
+        &format!(r#"ClusterQueue/dashboards: {path} was "1500m" and is "1501m""#),
     );
 }
 
 #[test]
 fn text_from_a_cluster_cannot_drive_the_terminal() {
-    let user = recorded("upgrade-5.1", |it| {
-        after_the_first_hop(it, r#""example.com/pager""#, r#""\u001b[2J""#)
-    });
-    let printed = user.run("check run", 1);
+    let printed = changed_by_the_first_hop(r#""example.com/pager""#, r#""\u001b[2J""#);
     assert_says(&printed, r"\u001b[2J");
     assert!(!printed.contains('\u{1b}'));
 }
@@ -148,10 +141,8 @@ fn a_run_that_lacks_one_of_its_scenarios_is_inconclusive() {
 fn a_folder_of_a_later_format_is_refused() {
     let user = User::new();
     user.write("run/scenario.json", r#"{"format": 3}"#);
-    assert_says(
-        &user.run("check run", 2),
-        "has format 3, and this queueproof reads up to format 2",
-    );
+    let printed = user.run("check run", 2);
+    assert_says(&printed, "has format 3, and this queueproof reads up to format 2");
 }
 
 #[rstest]
@@ -182,6 +173,5 @@ fn list_says_what_each_scenario_needs() {
 fn completions_name_the_commands_and_their_flags() {
     let script = User::new().run("completions bash", 0);
     assert_says(&script, "--require-pinned");
-    let mut bash = std::process::Command::new("bash");
-    assert!(bash.args(["-n", "-c", &script]).status().unwrap().success());
+    expect(std::process::Command::new("bash").args(["-n", "-c", &script]), 0);
 }

@@ -2,14 +2,14 @@
 
 use std::{
     fs,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, symlink},
 };
 
 use queueproof_model::{object::Object, yaml};
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::user::{Kept, User, assert_says, in_repository};
+use crate::user::{Kept, User, assert_says};
 
 const CONVERT: &str = "convert --offline --to 0.20";
 const OLD: &str = "apiVersion: kueue.x-k8s.io/v1beta1 # é\nkind: ClusterQueue\nmetadata: {name: a}\nspec:\n  cohort: all\n";
@@ -28,10 +28,7 @@ managerConfig:
     fairSharing: {enable: false}
 ";
 
-fn every_renamed_field() -> String {
-    fs::read_to_string(in_repository("harness/cli/tests/cli/inputs/every-renamed-field.yaml"))
-        .unwrap()
-}
+const EVERY_RENAMED_FIELD: &str = include_str!("inputs/every-renamed-field.yaml");
 
 /// Returns the file afterwards, and what was printed.
 #[track_caller]
@@ -39,30 +36,28 @@ fn written(text: &str, flags: &str, code: i32) -> (String, String) {
     let user = User::new();
     user.write("own.yaml", text);
     let printed = user.run(&format!("{CONVERT} own.yaml --write{flags}"), code);
-    (fs::read_to_string(user.file("own.yaml")).unwrap(), printed)
+    (user.read("own.yaml"), printed)
 }
 
 #[test]
 fn the_diff_is_what_write_does_and_a_second_run_changes_nothing() {
-    let (user, old) = (User::new(), every_renamed_field());
-    user.write("own.yaml", &old);
+    let (user, old) = (User::new(), EVERY_RENAMED_FIELD);
+    user.write("own.yaml", old);
     let printed = user.run(&format!("{CONVERT} own.yaml"), 0);
     assert_says(&printed, "-  cohort: lab # not the company\n");
     assert_says(
         &printed,
         "+  cohortName: lab # not the company\n+  admissionChecksStrategy:\n+    admissionChecks:\n+    - name: budget # first\n",
     );
-    assert_eq!(fs::read_to_string(user.file("own.yaml")).unwrap(), old);
+    assert_eq!(user.read("own.yaml"), old);
 
-    let (new, _) = written(&old, "", 0);
-    let added = printed.lines().filter_map(|it| it.strip_prefix('+')).skip(1);
-    assert!(
-        added.clone().count() > 10 && added.into_iter().all(|it| new.lines().any(|own| own == it))
-    );
+    let (new, _) = written(old, "", 0);
+    let added = Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix('+')).skip(1));
+    assert!(added.len() > 10 && added.iter().all(|it| new.lines().any(|own| own == *it)));
     let comments = |text: &str| {
         Vec::from_iter(text.lines().filter_map(|it| Some(it.split_once('#')?.1.to_owned())))
     };
-    assert_eq!(comments(&new), comments(&old));
+    assert_eq!(comments(&new), comments(old));
     assert_says(&new, "data: {cohort: stays}");
     let (again, printed) = written(&new, "", 0);
     assert_eq!(again, new);
@@ -81,10 +76,7 @@ fn a_file_keeps_its_form_its_mode_and_its_link(#[case] saved: fn(&str) -> Vec<u8
     symlink("real/own.yaml", user.file("link.yaml")).unwrap();
     user.run(&format!("{CONVERT} link.yaml real --write"), 0);
     assert_eq!(fs::read(user.file("real/own.yaml")).unwrap(), saved(NEW));
-    assert_eq!(
-        fs::metadata(user.file("real/own.yaml")).unwrap().permissions().mode() & 0o777,
-        0o755
-    );
+    assert_eq!(user.file("real/own.yaml").metadata().unwrap().mode() & 0o777, 0o755);
     assert!(user.file("link.yaml").is_symlink());
 }
 
@@ -100,7 +92,7 @@ fn bad_input_changes_no_file(#[case] text: String, #[case] to: &str, #[case] wor
     user.write("a.yaml", alpha);
     user.write("b.yaml", text);
     assert_says(&user.run(&format!("convert --offline --to {to} a.yaml b.yaml --write"), 2), words);
-    assert_eq!(fs::read_to_string(user.file("a.yaml")).unwrap(), alpha);
+    assert_eq!(user.read("a.yaml"), alpha);
 }
 
 #[test]
@@ -207,12 +199,9 @@ fn a_configuration_keeps_its_behaviour_on_real_kueue() {
     user.write("off.yaml", VALUES.replace("enable: true", "enable: false"));
     let convert = "queueproof convert on.yaml off.yaml --to 0.20 --write";
     user.run_shell(convert, 0);
-    let read = |name| fs::read_to_string(user.file(name)).unwrap();
-    assert_says(&read("on.yaml"), "recoveryTimeout: 0s");
-    assert_says(
-        &read("off.yaml"),
-        "# ours\n    - enabled: true\n      name: DisableWaitForPodsReady\n",
-    );
+    assert_says(&user.read("on.yaml"), "recoveryTimeout: 0s");
+    let gate = "# ours\n    - enabled: true\n      name: DisableWaitForPodsReady\n";
+    assert_says(&user.read("off.yaml"), gate);
     assert_says(&user.run_shell(convert, 0), "No file is changed");
 }
 
@@ -221,7 +210,7 @@ fn a_configuration_keeps_its_behaviour_on_real_kueue() {
 #[ignore = "needs Kueue"]
 fn objects_are_converted_as_the_webhook_does_on_real_kueue() {
     let Kept(user) = &Kept(User::new());
-    user.write("own.yaml", every_renamed_field());
+    user.write("own.yaml", EVERY_RENAMED_FIELD);
     let lines = r#"
 cp examples/queues.yaml queues.yaml
 queueproof convert queues.yaml --to 0.18.1 --write
@@ -239,10 +228,8 @@ queueproof convert v1beta1.yaml own.yaml --to 0.18.1 --write
 kubectl apply -f own.yaml --dry-run=server --validate=strict
 "#;
     user.run_shell(lines, 0);
-    let [converted, served] = ["v1beta1.yaml", "v1beta2.yaml"].map(|name| {
-        let list: Value = yaml::parse(&fs::read_to_string(user.file(name)).unwrap()).unwrap();
-        list.list("items").to_vec()
-    });
+    let items = |name| yaml::parse::<Value>(&user.read(name)).unwrap().list("items").to_vec();
+    let [converted, served] = ["v1beta1.yaml", "v1beta2.yaml"].map(items);
     assert_eq!((converted.len(), served.len()), (13, 13));
     for (own, webhooks) in converted.iter().zip(&served) {
         assert_eq!(own, webhooks, "{}", own.id());

@@ -1,23 +1,20 @@
 //! `diff`. The judge's own tests have the forms of a file.
 
-use std::fs::{self, File};
+use std::fs::File;
 
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::user::{User, assert_says, expect, in_repository};
+use crate::user::{User, assert_says, expect, from_repository};
 
 /// With the example's queues as `before.yaml`, and a careless upgrade of them as `after.yaml`.
 fn user() -> User {
-    let (user, before) =
-        (User::new(), fs::read_to_string(in_repository("examples/queues.yaml")).unwrap());
+    let (user, before) = (User::new(), from_repository("examples/queues.yaml"));
     let after = before.replace("v1alpha1", "v1beta2").replace("v1beta1", "v1beta2");
     let new = "---\n{apiVersion: kueue.x-k8s.io/v1beta2, kind: Cohort, metadata: {name: new}}";
+    let after = after.replace("cohort:", "cohortName:").replace("{parent: company}", "{}");
     user.write("before.yaml", before);
-    user.write(
-        "after.yaml",
-        after.replace("cohort:", "cohortName:").replace("{parent: company}", "{}") + new,
-    );
+    user.write("after.yaml", after + new);
     user
 }
 
@@ -67,7 +64,7 @@ fn a_declared_change_passes() {
 #[test]
 fn a_folder_and_standard_input_equal_the_file() {
     let user = user();
-    let whole = fs::read_to_string(user.file("before.yaml")).unwrap();
+    let whole = user.read("before.yaml");
     for (number, document) in whole.split("---\n").enumerate() {
         user.write(&format!("folder/{}/{number}.YML", number % 2), document);
     }
@@ -75,8 +72,7 @@ fn a_folder_and_standard_input_equal_the_file() {
     user.write("folder/.git/config.yaml", "[");
     user.write("folder/.hidden.yaml", "[");
     let mut diff = user.command("diff folder -");
-    let printed =
-        expect(diff.stdin(File::open(user.file("before.yaml")).unwrap()).output().unwrap(), 0);
+    let printed = expect(diff.stdin(File::open(user.file("before.yaml")).unwrap()), 0);
     assert_eq!(printed, format!("PASS: 7 objects compared\n{NO_MANAGER}\n"));
 }
 
@@ -128,15 +124,11 @@ fn snapshots_in_the_wrong_order_are_refused() {
 
     // The right way round, a masked value's change shows and can be declared.
     let printed = user.run("diff 01 02", 1);
-    assert!(
-        printed.contains("annotations.owner: \"masked:") && !printed.contains("hunter"),
-        "{printed}"
-    );
+    assert_says(&printed, "annotations.owner: \"masked:");
+    assert!(!printed.contains("hunter"), "{printed}");
     for (value, code) in [("hunter02", 0), ("hunter03", 1)] {
-        user.write(
-            "meant",
-            format!("[{{object: '*', field: metadata.annotations.owner, to: {value}}}]"),
-        );
+        let meant = format!("[{{object: '*', field: metadata.annotations.owner, to: {value}}}]");
+        user.write("meant", meant);
         assert!(!user.run("diff 01 02 --expect meant", code).contains("hunter"));
     }
 }
@@ -144,22 +136,17 @@ fn snapshots_in_the_wrong_order_are_refused() {
 #[test]
 fn other_yaml_in_a_folder_is_named() {
     let user = user();
-    user.write("repo/queues.yaml", fs::read(user.file("before.yaml")).unwrap());
+    user.write("repo/queues.yaml", user.read("before.yaml"));
     user.write("repo/values.yaml", "replicas: 2");
-    assert_eq!(
-        user.run("diff repo before.yaml", 0),
-        format!(
-            "PASS: 7 objects compared\n{NO_MANAGER}\n\npassed over (1)\n  repo/values.yaml holds no Kubernetes object\n"
-        )
-    );
+    let rest = "passed over (1)\n  repo/values.yaml holds no Kubernetes object\n";
+    let printed = user.run("diff repo before.yaml", 0);
+    assert_eq!(printed, format!("PASS: 7 objects compared\n{NO_MANAGER}\n\n{rest}"));
     let printed: Value =
         serde_json::from_str(&user.run("diff before.yaml repo --json", 0)).unwrap();
-    assert_eq!(
-        printed["passed_over"],
-        json!([{"path": "repo/values.yaml", "reason": "holds no Kubernetes object"}])
-    );
+    let values = json!({"path": "repo/values.yaml", "reason": "holds no Kubernetes object"});
+    assert_eq!(printed["passed_over"], json!([values]));
     // With no tools, it ends before a cluster starts.
     user.run("rehearse repo --from 0.12.2 --to 0.18.1 --offline --out run", 3);
-    let manifest = fs::read_to_string(user.file("run/rehearsal/scenario.json")).unwrap();
+    let manifest = user.read("run/rehearsal/scenario.json");
     assert_says(&manifest, "Passed over: repo/values.yaml holds no Kubernetes object.");
 }

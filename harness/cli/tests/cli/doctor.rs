@@ -23,8 +23,8 @@ fn a_store_that_cannot_be_written_is_a_lack(#[case] damage: &str, #[case] cause:
 fn a_file_in_the_stores_way_is_named(#[values("file", "file/store")] home: &str) {
     let user = User::new();
     user.write("file", "");
-    let output = user.command("doctor").env("QUEUEPROOF_HOME", home).output().unwrap();
-    assert_says(&expect(output, 2), "/file is a file");
+    let printed = expect(user.command("doctor").env("QUEUEPROOF_HOME", home), 2);
+    assert_says(&printed, "/file is a file");
 }
 
 #[test]
@@ -37,8 +37,7 @@ fn a_store_that_is_yet_to_be_made_is_sound_and_is_not_made() {
 /// With a `docker` that agrees to everything.
 fn on_kind(user: &User) -> String {
     user.write("bin/docker", "#!/bin/sh");
-    let mut doctor = user.command("doctor --provider kind");
-    expect(doctor.env("PATH", user.file("bin")).output().unwrap(), 3)
+    expect(user.command("doctor --provider kind").env("PATH", user.file("bin")), 3)
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! `artifacts fetch` under faults, against a small registry and a stand-in for conda.
 
-use std::fs;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
+use queueproof_host::test_server::{header_of, path_of, reply, serve};
 use rstest::rstest;
 use serde_json::json;
 
 use crate::{
-    oci::{CHART, LAYER, archive, digest, kueue_chart, log_in, reply, serve},
+    oci::{CHART, LAYER, archive, descriptor, kueue_chart, log_in, row_at, write_releases},
     user::{User, assert_says, expect},
 };
 
@@ -17,15 +16,15 @@ const FETCH: &str = "artifacts fetch 0.12.2";
 /// with `path` get `fault`.
 fn with_registry(path: &'static str, fault: Vec<u8>, times: usize) -> User {
     let mut faults = 0..times;
-    let address = serve(move |head| {
-        let asked = head.split(' ').nth(1).unwrap();
+    let address = serve(None, move |head| {
+        let asked = path_of(head);
         let (media_type, blob) = match asked.contains("/chart/") {
             true => (CHART, kueue_chart()),
             false => (LAYER, archive(&[("manager", b"program")])),
         };
-        let layer = json!({"mediaType": media_type, "digest": digest(&blob), "size": blob.len()});
+        let layer = descriptor(media_type, &blob);
         let manifest = json!({"schemaVersion": 2, "config": layer, "layers": [layer]});
-        let host = head.lines().find_map(|it| it.strip_prefix("host: ")).unwrap();
+        let host = header_of(head, "host").unwrap();
         if asked.starts_with(path) && faults.next().is_some() {
             fault.clone()
         } else if asked.starts_with("/token?scope=repository%3A")
@@ -42,14 +41,8 @@ fn with_registry(path: &'static str, fault: Vec<u8>, times: usize) -> User {
             reply("200 OK", &blob)
         }
     });
-    let row = json!({
-        "name": "0.12.2", "version": "0.12.2", "app_version": "v0.12.2", "entry_point": "/manager",
-        "api": {"stored": "v1beta1", "config": "v1beta1"},
-        "image": {"repository": format!("{address}/image"), "tag": "v1"},
-        "chart": {"repository": format!("{address}/chart"), "tag": "v1"},
-    });
-    let user = User::new();
-    user.write("store/releases.yaml", json!({"format": 1, "releases": [row]}).to_string());
+    let (user, address) = (User::new(), address.to_string());
+    write_releases(&user, &[row_at(&address)]);
     log_in(&user, &address, "me:secret");
     user
 }
@@ -98,11 +91,10 @@ fn conda_trusts_the_ca_file_and_a_package_that_it_lacks_costs_no_other() {
     let mut fetch = user.command("artifacts fetch helm bwrap --ca-file ca.pem");
     fetch.env("PATH", user.file("bin")).env("SSL_CERT_FILE", "system.pem");
     // Nothing may leave the machine if it turns to upstream.
-    fetch.env("HTTPS_PROXY", serve(|_| reply("403 Forbidden", b"")));
-    let printed = expect(fetch.output().unwrap(), 3);
+    fetch.env("HTTPS_PROXY", serve(None, |_| reply("403 Forbidden", b"")).to_string());
+    let printed = expect(&mut fetch, 3);
     assert_says(&printed, "cannot install bwrap;");
     assert_says(&printed, "no such package");
     assert_says(&user.run("doctor", 3), "ok     helm 3.19.0");
-    let trusted = fs::read_to_string(user.file("trusted.pem")).unwrap();
-    assert_eq!(trusted.replace('\r', ""), systems + "\n" + &ours);
+    assert_eq!(user.read("trusted.pem").replace('\r', ""), systems + "\n" + &ours);
 }

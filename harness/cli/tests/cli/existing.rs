@@ -32,7 +32,7 @@ fn the_cluster_must_be_named_in_full(#[case] flags: &str, #[case] code: i32, #[c
     user.write("config", CONFIG);
     user.write("damaged", CONFIG.replace("}}]\ncontexts", "\ncontexts"));
     let mut run = user.command(&format!("run upgrade-5.1 --provider existing{flags}"));
-    let printed = expect(run.env("KUBECONFIG", user.file("config")).output().unwrap(), code);
+    let printed = expect(run.env("KUBECONFIG", user.file("config")), code);
     assert_says(&printed, words);
     assert!(!printed.contains("hunter2"), "{printed}");
 }
@@ -48,7 +48,7 @@ fn slow_a_cluster_with_kueue_is_refused_unless_disposable_and_is_left_empty() {
     let run = |flags: &str, code| {
         let mut run =
             user.command(&format!("{RUN} --provider existing --context queueproof{flags}"));
-        expect(run.args(["--kubeconfig", kubeconfig]).output().unwrap(), code)
+        expect(run.args(["--kubeconfig", kubeconfig]), code)
     };
 
     let refusal = run("", 2);
@@ -59,8 +59,6 @@ fn slow_a_cluster_with_kueue_is_refused_unless_disposable_and_is_left_empty() {
     assert_says(&printed, "PASS spark-kubeflow-unqueued");
     assert_says(&printed, "provider: existing");
     let mut doctor = user.command("doctor --provider existing --context queueproof --kubeconfig");
-    assert_says(
-        &expect(doctor.arg(kubeconfig).output().unwrap(), 3),
-        "ok     the existing provider can give a cluster",
-    );
+    let printed = expect(doctor.arg(kubeconfig), 3);
+    assert_says(&printed, "ok     the existing provider can give a cluster");
 }

@@ -1,12 +1,9 @@
 //! `explore`.
 
-use std::fs;
-
 use queueproof_model::object::Object;
 use rstest::rstest;
-use serde_json::Value;
 
-use crate::user::{User, assert_hides, assert_private, assert_says, entries, expect};
+use crate::user::{User, assert_hides, assert_private, assert_says, entries, from_repository};
 
 const NO_STEPS: &str = "format: 1\nrelease: 0.18.1\nobjects: []\nsteps: []\n";
 
@@ -22,10 +19,8 @@ const NO_STEPS: &str = "format: 1\nrelease: 0.18.1\nobjects: []\nsteps: []\n";
 #[case::no_upgrade_to_replay("--replay replay.yaml --to 0.19.2", "has no `upgrade` step")]
 fn bad_input_is_refused_before_anything_is_made(#[case] words: &str, #[case] said: &str) {
     let user = User::new();
-    user.write(
-        "flavor.yaml",
-        "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {name: f}}",
-    );
+    let flavor = "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {name: f}}";
+    user.write("flavor.yaml", flavor);
     user.write("empty.yaml", "");
     user.write("replay.yaml", NO_STEPS);
     assert_says(&user.run(format!("explore --offline --out found {words}").trim(), 2), said);
@@ -47,22 +42,19 @@ fn without_the_release_nothing_passes() {
 #[ignore = "needs Kueue, and takes long"]
 fn on_real_kueue_a_bug_is_found_in_a_users_queues_and_shrunk_and_replayed() {
     let user = User::new();
-    let queues = fs::read_to_string(crate::user::in_repository("examples/queues.yaml")).unwrap();
+    let queues = from_repository("examples/queues.yaml");
     let secret = "\n---\n{apiVersion: kueue.x-k8s.io/v1beta1, kind: WorkloadPriorityClass, metadata: {name: own, annotations: {note: hunter2}}, value: 7}";
     user.write("queues.yaml", queues + secret);
-    let printed = user.run_shell(
-        "queueproof explore queues.yaml --release 0.12.2 --seed 1 --duration 40 --out found",
-        1,
-    );
-    let summary: Value =
-        serde_json::from_slice(&fs::read(user.file("found/summary.json")).unwrap()).unwrap();
+    let line = "queueproof explore queues.yaml --release 0.12.2 --seed 1 --duration 40 --out found";
+    let printed = user.run_shell(line, 1);
+    let summary = user.read_json("found/summary.json");
     let finding = &summary["findings"][0];
     assert!(finding["steps"].as_u64().unwrap() <= 10, "{printed}");
     assert_eq!(entries(&user.file("found/findings")).len(), 3 * summary.list("findings").len());
     assert_hides("hunter2", &user.file("found"), &printed);
     assert_private(&user.file("found"));
     let name = format!("found/findings/{}", finding.text("name"));
-    assert_says(&fs::read_to_string(user.file(&format!("{name}.md"))).unwrap(), "kubectl create");
+    assert_says(&user.read(&format!("{name}.md")), "kubectl create");
     user.run(&format!("check {name}"), 1);
-    expect(user.shell(&format!("queueproof explore --replay {name}.yaml")).output().unwrap(), 1);
+    user.run_shell(&format!("queueproof explore --replay {name}.yaml"), 1);
 }

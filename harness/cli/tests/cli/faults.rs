@@ -1,14 +1,12 @@
 //! The harness under faults: a clear message or a right verdict, and nothing left behind.
 
-use std::{fs, net::TcpListener, path::PathBuf, process::Stdio, thread};
+use std::{fs, net::TcpListener, process::Stdio, thread};
 
 use nix::sys::signal::Signal;
-use queueproof_lab::Settings;
-use queueproof_store::Store;
 
 use crate::{
-    running::{Run, signal},
-    user::{User, assert_says, entries, expect, until},
+    running::Run,
+    user::{User, assert_empty, assert_says, expect_exit, signal, tools, until},
 };
 
 const SHORT: &str = "run fault-flattened-cohorts --stand-ins --offline";
@@ -16,12 +14,7 @@ const SHORT: &str = "run fault-flattened-cohorts --stand-ins --offline";
 #[test]
 fn a_slow_api_server_is_a_stall_and_a_dead_etcd_is_inconclusive() {
     let run = Run::start();
-    let stalls = || {
-        fs::read_to_string(run.user.file("run/upgrade-5.1/history.jsonl"))
-            .unwrap()
-            .matches(r#"{"stall":"#)
-            .count()
-    };
+    let stalls = || run.user.read("run/upgrade-5.1/history.jsonl").matches(r#"{"stall":"#).count();
     let earlier = stalls();
     signal(run.process("--etcd-servers"), Signal::SIGSTOP);
     until("a stall", || stalls() > earlier + 1);
@@ -42,15 +35,9 @@ fn a_dead_api_server_is_inconclusive() {
 
 #[test]
 fn a_port_that_is_taken_at_the_last_moment_is_given_up_for_another() {
-    let (user, runtime) = (User::with_tools(), tokio::runtime::Runtime::new().unwrap());
-    let tools = runtime.block_on(
-        Store::open().unwrap().tools(&["kube-apiserver"], &Settings::default().sources()),
-    );
-    let [real, asked, taken] = [
-        tools.unwrap().path("kube-apiserver").unwrap().into(),
-        user.file("asked"),
-        user.file("taken"),
-    ];
+    let user = User::with_tools();
+    let real = tools(&["kube-apiserver"]).path("kube-apiserver").unwrap().to_owned();
+    let [asked, taken] = ["asked", "taken"].map(|it| user.file(it));
     user.write("store/tools/slow/bin/kube-apiserver", format!(r#"#!/bin/sh
 for flag; do case $flag in --secure-port=*) echo "${{flag#*=}}" >>{asked:?}; until [ -e {taken:?} ]; do :; done;; esac; done
 exec {real:?} "$@""#));
@@ -97,21 +84,15 @@ fn slow_two_harnesses_on_one_store_take_turns() {
     let user = User::with_tools();
     let start = |line: &str| {
         let mut command = user.command(line);
-        command
-            .env("QUEUEPROOF_CLUSTERS", "1")
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap()
+        command.env("QUEUEPROOF_CLUSTERS", "1");
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
     user.write_build("#!/bin/sh");
     let add = "artifacts add 0.12.2 --binary manager --chart chart";
     let all = [SHORT, SHORT, add, add, add, add].map(start);
-    let printed = all.map(|it| expect(it.wait_with_output().unwrap(), 0)).concat();
+    let printed = all.map(|it| expect_exit(it.wait_with_output().unwrap(), 0)).concat();
     assert_says(&printed, "for a free cluster slot");
     assert_says(&user.run("doctor", 3), "ok     Kueue 0.12.2: local build");
-    assert_eq!(
-        [entries(&user.temporary()), entries(&user.file("store/staging"))].concat(),
-        Vec::<PathBuf>::new()
-    );
+    assert_empty(&user.temporary());
+    assert_empty(&user.file("store/staging"));
 }

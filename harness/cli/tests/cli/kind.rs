@@ -5,15 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
 use rstest::rstest;
 
 use crate::{
-    running::children_of,
-    user::{User, assert_says, expect, until},
+    running::{children_of, kill_both},
+    user::{User, assert_says, expect, signal, tools, until},
 };
 
 #[rstest]
@@ -29,7 +26,7 @@ fn without_docker_it_says_so_at_once(
     command.env("PATH", user.file("bin")).env("QUEUEPROOF_PROVIDER", "kind");
     let cause =
         if has_client { "its daemon does not answer" } else { "there is no `docker` on PATH" };
-    assert_says(&expect(command.output().unwrap(), 3), &format!("needs Docker, and {cause}"));
+    assert_says(&expect(&mut command, 3), &format!("needs Docker, and {cause}"));
     // Other tests share the machine.
     assert!(start.elapsed() < Duration::from_secs(5));
 }
@@ -48,7 +45,7 @@ fn a_run_that_would_not_do_what_was_asked_is_refused(#[case] line: &str, #[case]
 }
 
 fn docker(words: &[&str]) -> String {
-    expect(Command::new("docker").args(words).output().unwrap(), 0)
+    expect(Command::new("docker").args(words), 0)
 }
 
 /// The kind nodes that mount a folder of this user's.
@@ -60,14 +57,7 @@ fn nodes_of(user: &User) -> Vec<String> {
 
 fn with_docker(user: &User, line: &str) -> Command {
     let mut command = user.command(line);
-    let helm = User::with_tools()
-        .command("")
-        .get_envs()
-        .find(|it| it.0 == "PATH")
-        .unwrap()
-        .1
-        .unwrap()
-        .to_owned();
+    let helm = tools(&["helm"]).path("helm").unwrap().parent().unwrap().into();
     let path = [std::env::var_os("PATH").unwrap(), helm].join(":".as_ref());
     let is_handed_on = |name: &str| name.starts_with("DOCKER_") || name == "QUEUEPROOF_NODE_IMAGE";
     command.envs(std::env::vars().filter(|it| is_handed_on(&it.0))).env("PATH", path);
@@ -86,11 +76,11 @@ fn start(user: &User) -> Child {
 #[rstest]
 #[ignore = "needs Docker, kind and a node image"]
 fn on_kind_a_run_that_is_stopped_leaves_no_node(
-    #[values(Signal::SIGINT, Signal::SIGKILL)] signal: Signal,
+    #[values(Signal::SIGINT, Signal::SIGKILL)] by: Signal,
 ) {
     let user = User::new();
     let mut run = start(&user);
-    kill(Pid::from_raw(run.id() as i32), signal).unwrap();
+    signal(run.id(), by);
     run.wait().unwrap();
     until("the node to go", || nodes_of(&user).is_empty());
 }
@@ -100,28 +90,16 @@ fn on_kind_a_run_that_is_stopped_leaves_no_node(
 fn on_kind_clean_removes_the_node_of_a_killed_supervisor_and_no_other() {
     let user = User::new();
     let mut run = start(&user);
-    let (node, clean) =
-        (nodes_of(&user).remove(0), || expect(with_docker(&user, "clean").output().unwrap(), 0));
+    let node = nodes_of(&user).remove(0);
+    let clean = || expect(&mut with_docker(&user, "clean"), 0);
     // It has a name and a label like ours, and not our mark.
-    let (other, image) =
-        (format!("{node}-other"), docker(&["inspect", "--format", "{{.Image}}", &node]));
-    docker(&[
-        "create",
-        "--name",
-        &other,
-        "--label",
-        "io.x-k8s.kind.cluster=queueproof-other",
-        image.trim(),
-    ]);
+    let (other, label) = (format!("{node}-other"), "io.x-k8s.kind.cluster=queueproof-other");
+    let image = docker(&["inspect", "--format", "{{.Image}}", &node]);
+    docker(&["create", "--name", &other, "--label", label, image.trim()]);
     let while_it_runs = clean();
 
     let supervisor = children_of(run.id())[0];
-    for pid in [run.id(), supervisor] {
-        kill(Pid::from_raw(pid as i32), Signal::SIGSTOP).unwrap();
-    }
-    for pid in [supervisor, run.id()] {
-        kill(Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
-    }
+    kill_both(run.id(), supervisor);
     run.wait().unwrap();
     until("clean to remove the node", || {
         clean().contains(&format!("removed the kind node {node}\n"))

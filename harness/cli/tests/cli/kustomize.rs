@@ -1,10 +1,8 @@
 //! Folders with a kustomization, rendered by the real kubectl.
 
-use std::fs;
-
 use rstest::rstest;
 
-use crate::user::{User, assert_says, in_repository};
+use crate::user::{User, assert_says, from_repository};
 
 const NO_COHORT: &str = "
 patches:
@@ -14,7 +12,7 @@ patches:
 
 /// The example's queues are `plain.yaml`, and the base of `tree/prod`.
 fn with_tree(user: User, overlay: &str) -> User {
-    let queues = fs::read(in_repository("examples/queues.yaml")).unwrap();
+    let queues = from_repository("examples/queues.yaml");
     user.write("plain.yaml", &queues);
     user.write("tree/base/queues.yaml", &queues);
     user.write("tree/base/Kustomization", "resources: [queues.yaml]");

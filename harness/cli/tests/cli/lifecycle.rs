@@ -1,10 +1,6 @@
 //! What a run starts, what it touches, and that nothing is left however it ends.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use nix::{
     sys::signal::{Signal, killpg},
@@ -12,8 +8,8 @@ use nix::{
 };
 
 use crate::{
-    running::{Run, signal},
-    user::{User, assert_says, entries, until},
+    running::{Run, kill_both},
+    user::{User, assert_empty, assert_hides, assert_says, entries, from_repository, until},
 };
 
 #[test]
@@ -34,17 +30,8 @@ fn a_cluster_is_private_and_ctrl_c_leaves_nothing() {
     assert_eq!(entries(&user.file("home")), [user.file("home/.kube")]);
     assert_eq!(entries(&user.file("home/.kube")), [user.file("home/.kube/config")]);
     let token = kubeconfig["users"][0]["user"]["token"].as_str().unwrap();
-    for file in walkdir::WalkDir::new(user.file("run"))
-        .into_iter()
-        .flatten()
-        .filter(|it| it.file_type().is_file())
-    {
-        let text = fs::read_to_string(file.path()).unwrap();
-        assert!(
-            !text.contains(token) && !text.contains("PRIVATE KEY"),
-            "{}",
-            file.path().display()
-        );
+    for secret in [token, "PRIVATE KEY"] {
+        assert_hides(secret, &user.file("run"), &printed);
     }
 }
 
@@ -54,18 +41,14 @@ fn after_kill_9_the_cluster_takes_itself_down() {
     run.child.kill().unwrap();
     run.child.wait().unwrap();
     until("the children to die", || Run::survivors(&run.descendants).is_empty());
-    assert_eq!(entries(&run.user.temporary()), Vec::<PathBuf>::new());
+    assert_empty(&run.user.temporary());
     assert_says(&run.user.run("check run", 3), "cut short");
 }
 
 #[test]
 fn after_kill_9_of_the_supervisor_too_clean_removes_only_what_it_left() {
     let mut run = Run::start();
-    // Stopped first, so that neither can clean up after the other.
-    for action in [Signal::SIGSTOP, Signal::SIGKILL] {
-        signal(run.descendants[0], action);
-        signal(run.child.id(), action);
-    }
+    kill_both(run.child.id(), run.descendants[0]);
     run.child.wait().unwrap();
     until("the children to die", || Run::survivors(&run.descendants).is_empty());
     let bystander = run.user.temporary().join("queueproof-notes");
@@ -78,9 +61,8 @@ fn after_kill_9_of_the_supervisor_too_clean_removes_only_what_it_left() {
 fn with_crashing_manager() -> User {
     let user = User::with_tools();
     user.write_build("#!/bin/sh\necho '<b>cannot</b> load the configuration'; exit 1\n");
-    let template = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../../fixtures/stand-in/templates/manager.yaml");
-    user.write("chart/templates/manager.yaml", fs::read(template).unwrap());
+    let template = from_repository("fixtures/stand-in/templates/manager.yaml");
+    user.write("chart/templates/manager.yaml", template);
     for (name, content) in queueproof_stand_ins::generated_chart_files(1).unwrap() {
         user.write(&format!("chart/{name}"), content);
     }
@@ -98,12 +80,9 @@ fn a_crashing_manager_is_shown_with_its_log_and_can_be_kept() {
     assert_says(&printed, "Kueue 0.18.1 is not in the store, so a stand-in takes its place");
     assert_says(&printed, "gave up on Kueue 0.12.2 to serve");
     assert_says(&printed, "<b>cannot</b> load the configuration");
-    assert_says(
-        &fs::read_to_string(user.file("run/report.html")).unwrap(),
-        "&lt;b&gt;cannot&lt;/b&gt;",
-    );
+    assert_says(&user.read("run/report.html"), "&lt;b&gt;cannot&lt;/b&gt;");
     assert_says(&printed, &format!("KUBECONFIG={}", kept[0].join("kubeconfig").display()));
     assert_says(&left, "left the kept cluster");
     assert_says(&stopped, "stopped the cluster");
-    assert_eq!(entries(&user.temporary()), Vec::<PathBuf>::new());
+    assert_empty(&user.temporary());
 }

@@ -5,11 +5,14 @@ use std::{fs, io::Write};
 use flate2::{Compression, write::GzEncoder};
 use queueproof_judge::run_folder::MOST_LINE_BYTES;
 
-use crate::user::{User, assert_says, in_repository};
+use crate::user::{User, assert_says, from_repository};
 
 fn with_manifest() -> User {
-    let (user, manifest) = (User::new(), "fixtures/recordings/upgrade-5.1/scenario.json");
-    user.write("run/scenario.json", fs::read(in_repository(manifest)).unwrap());
+    let user = User::new();
+    user.write(
+        "run/scenario.json",
+        from_repository("fixtures/recordings/upgrade-5.1/scenario.json"),
+    );
     user
 }
 
@@ -26,7 +29,7 @@ fn a_line_past_the_limit_is_a_damaged_history() {
 }
 
 #[test]
-fn so_it_is_when_it_is_packed() {
+fn a_line_past_the_limit_is_a_damaged_history_when_packed_too() {
     let (user, mut packed) = (with_manifest(), GzEncoder::new(Vec::new(), Compression::fast()));
     packed.write_all(&vec![b' '; MOST_LINE_BYTES + 1]).unwrap();
     user.write("run/history.jsonl.gz", packed.finish().unwrap());

@@ -1,17 +1,14 @@
 //! `snapshot` and `watch`, under the read-only role, on a cluster that an earlier run has kept.
 
-use std::{
-    fs::{self, File},
-    process::Child,
-};
+use std::process::Child;
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
-use serde_json::{Value, json};
+use nix::sys::signal::Signal;
+use queueproof_model::object::Object;
+use serde_json::json;
 
-use crate::user::{Kept, User, assert_hides, assert_private, assert_says, until};
+use crate::user::{
+    Kept, User, assert_hides, assert_private, assert_says, expect_exit, signal, until,
+};
 
 /// Leaves the kubeconfigs `admin` and `reader`.
 const SET_UP: &str = r#"
@@ -52,29 +49,15 @@ fn write_objects(user: &User) {
 }
 
 fn start_watch(user: &User, folder: &str) -> Child {
-    let log = user.file(&format!("{folder}.log"));
-    let (mut watch, file) = (
-        user.command(&format!("watch --kubeconfig reader --out {folder}")),
-        File::create(&log).unwrap(),
-    );
-    let mut watch = watch.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
-    until("it to record", || {
-        let printed = fs::read_to_string(&log).unwrap();
-        assert!(watch.try_wait().unwrap().is_none(), "{printed}");
-        printed.contains("Ctrl-C ends it")
-    });
-    watch
+    let mut watch = user.command(&format!("watch --kubeconfig reader --out {folder}"));
+    user.start(&mut watch, "Ctrl-C ends it")
 }
 
-fn signal(watch: &Child, signal: Signal) {
-    kill(Pid::from_raw(watch.id() as i32), signal).unwrap();
-}
-
-fn interrupt(user: &User, folder: &str, (mut watch, by): (Child, Signal), code: i32) -> String {
-    signal(&watch, by);
-    let (status, printed) = (watch.wait().unwrap(), user.file(&format!("{folder}.log")));
-    let printed = fs::read_to_string(printed).unwrap();
-    assert_eq!(status.code(), Some(code), "{printed}");
+fn interrupt(user: &User, folder: &str, watch: Child, by: Signal, code: i32) -> String {
+    signal(watch.id(), by);
+    let mut output = watch.wait_with_output().unwrap();
+    output.stderr = user.read("progress").into();
+    let printed = expect_exit(output, code);
     assert_hides("hunter2", &user.file(folder), &printed);
     printed
 }
@@ -88,15 +71,13 @@ fn slow_a_reader_can_dump_a_cluster_and_watch_it() {
 
     let printed = user.run("snapshot --kubeconfig reader --out before.json", 0);
     assert_hides("hunter2", &user.file("before.json"), &printed);
-    let dump: Value = serde_json::from_slice(&fs::read(user.file("before.json")).unwrap()).unwrap();
-    let names =
-        dump["items"].as_array().unwrap().iter().map(|it| it["metadata"]["name"].to_string());
-    assert_eq!(names.filter(|it| it.contains("many-")).count(), 520);
+    let dump = user.read_json("before.json");
+    assert_eq!(dump.list("items").iter().filter(|it| it.name().contains("many-")).count(), 520);
     assert_says(&user.run("snapshot --kubeconfig reader --out before.json", 2), "it exists");
 
     // It never saw the running jobs get their quota.
     let watch = start_watch(user, "quiet");
-    assert_says(&interrupt(user, "quiet", (watch, Signal::SIGTERM), 0), "PASS watch");
+    assert_says(&interrupt(user, "quiet", watch, Signal::SIGTERM, 0), "PASS watch");
     assert_private(&user.file("quiet"));
     assert_private(&user.file("before.json"));
     let seeds = "kubectl --kubeconfig admin get namespace/kube-system service/kubernetes -o jsonpath={..uid}";
@@ -106,19 +87,17 @@ fn slow_a_reader_can_dump_a_cluster_and_watch_it() {
     }
 
     let watch = start_watch(user, "loss");
-    signal(&watch, Signal::SIGSTOP);
+    signal(watch.id(), Signal::SIGSTOP);
     let expired = user.shell(EXPIRE).output().unwrap();
-    signal(&watch, Signal::SIGCONT);
-    crate::user::expect(expired, 0);
+    signal(watch.id(), Signal::SIGCONT);
+    expect_exit(expired, 0);
     user.run_shell("kubectl --kubeconfig admin delete localqueue spare", 0);
     until("the deletion to be recorded", || {
-        let history = fs::read_to_string(user.file("loss/watch/history.jsonl")).unwrap();
+        let history = user.read("loss/watch/history.jsonl");
         history.lines().any(|it| it.contains(r#"{"delete":"#) && it.contains("spare"))
     });
-    assert_says(
-        &interrupt(user, "loss", (watch, Signal::SIGINT), 1),
-        "LocalQueue/default/spare: is gone",
-    );
+    let printed = interrupt(user, "loss", watch, Signal::SIGINT, 1);
+    assert_says(&printed, "LocalQueue/default/spare: is gone");
 
     user.run("snapshot --kubeconfig reader --out after.json", 0);
     let printed = user.run("diff before.json after.json", 1);
@@ -126,17 +105,11 @@ fn slow_a_reader_can_dump_a_cluster_and_watch_it() {
     assert_says(&user.run("diff after.json before.json", 2), "wrong order");
 
     let kubectl = "kubectl --kubeconfig admin --namespace kueue-system";
+    let unselect = r#"patch service kueue-webhook-service -p '{"spec": {"selector": {"a": "b"}}}'"#;
+    let delete = "delete deployment kueue-controller-manager --cascade=foreground";
     for (name, change, words) in [
-        (
-            "dead",
-            r#"patch service kueue-webhook-service -p '{"spec": {"selector": {"a": "b"}}}'"#,
-            "it selects no pod",
-        ),
-        (
-            "gone",
-            "delete deployment kueue-controller-manager --cascade=foreground",
-            "no manager of Kueue's is ready",
-        ),
+        ("dead", unselect, "it selects no pod"),
+        ("gone", delete, "no manager of Kueue's is ready"),
     ] {
         user.run_shell(&format!("{kubectl} {change}"), 0);
         user.run(&format!("snapshot --kubeconfig reader --out {name}.json"), 0);
@@ -151,11 +124,9 @@ fn slow_a_watch_ends_in_order_when_its_terminal_hangs_up_and_needs_no_newer_role
     let Kept(user) = &Kept(User::with(&["kubectl"]));
     write_objects(user);
     let older_role = "-f <(grep -v 'limitranges\\|runtimeclasses\\|webhookconfigurations' examples/read-only-role.yaml)";
-    user.run_shell(
-        &SET_UP.replace("-f examples/read-only-role.yaml", older_role).replace("-f many.json", ""),
-        0,
-    );
+    let set_up = SET_UP.replace("-f examples/read-only-role.yaml", older_role);
+    user.run_shell(&set_up.replace("-f many.json", ""), 0);
     user.run("snapshot --kubeconfig reader --out before.json", 0);
     let watch = start_watch(user, "hangup");
-    assert_says(&interrupt(user, "hangup", (watch, Signal::SIGHUP), 0), "PASS watch");
+    assert_says(&interrupt(user, "hangup", watch, Signal::SIGHUP, 0), "PASS watch");
 }

@@ -1,21 +1,17 @@
-//! Makes images and charts, publishes them, and serves small answers on loopback.
-
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    thread,
-};
+//! Makes images and charts, and publishes them.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{Compression, write::GzEncoder};
 use oci_client::{
     Client, Reference, RegistryOperation,
     client::{ClientConfig, ClientProtocol},
     secrets::RegistryAuth,
 };
+use queueproof_host::test_server::{path_of, reply, serve};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::user::User;
+use crate::user::{User, block_on};
 
 pub(crate) const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub(crate) const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
@@ -25,11 +21,8 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
-pub(crate) fn packed(
-    fill: impl FnOnce(&mut tar::Builder<flate2::write::GzEncoder<Vec<u8>>>),
-) -> Vec<u8> {
-    let mut archive =
-        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+pub(crate) fn packed(fill: impl FnOnce(&mut tar::Builder<GzEncoder<Vec<u8>>>)) -> Vec<u8> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
     fill(&mut archive);
     archive.into_inner().unwrap().finish().unwrap()
 }
@@ -59,6 +52,33 @@ pub(crate) fn kueue_chart() -> Vec<u8> {
     archive(&[("kueue/Chart.yaml", b"appVersion: v0.12.2"), ("kueue/templates/crd/a.yaml", b"")])
 }
 
+pub(crate) fn descriptor(media_type: &str, blob: &[u8]) -> Value {
+    json!({"mediaType": media_type, "digest": digest(blob), "size": blob.len()})
+}
+
+pub(crate) fn image_manifest(layers: Vec<Value>) -> Value {
+    json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.manifest.v1+json",
+        "config": descriptor("application/vnd.oci.image.config.v1+json", b"{}"),
+        "layers": layers,
+    })
+}
+
+/// The release table's row for a 0.12.2 whose image and chart are in this registry.
+pub(crate) fn row_at(registry: &str) -> Value {
+    json!({
+        "name": "0.12.2", "version": "0.12.2", "app_version": "v0.12.2", "entry_point": "/manager",
+        "api": {"stored": "v1beta1", "config": "v1beta1"}, "stand_in": 1,
+        "image": {"repository": format!("{registry}/image"), "tag": "v1"},
+        "chart": {"repository": format!("{registry}/chart"), "tag": "v1"},
+    })
+}
+
+pub(crate) fn write_releases(user: &User, rows: &[Value]) {
+    user.write("store/releases.yaml", json!({"format": 1, "releases": rows}).to_string());
+}
+
 pub(crate) struct Publisher {
     pub(crate) address: String,
     pub(crate) config: Box<dyn Fn() -> ClientConfig>,
@@ -72,60 +92,27 @@ impl Publisher {
     }
 
     pub(crate) fn push(&self, name: &str, media_type: &str, layers: &[Vec<u8>]) -> Value {
-        let describe = |media_type: &str, blob: &[u8]| json!({"mediaType": media_type, "digest": digest(blob), "size": blob.len()});
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": "application/vnd.oci.image.manifest.v1+json",
-            "config": describe("application/vnd.oci.image.config.v1+json", b"{}"),
-            "layers": layers.iter().map(|layer| describe(media_type, layer)).collect::<Value>(),
-        });
+        let manifest = image_manifest(layers.iter().map(|it| descriptor(media_type, it)).collect());
         self.tag(name, &manifest, &[layers, &[b"{}".to_vec()]].concat())
     }
 
     /// Pushes blobs and a manifest, and returns the manifest's descriptor.
     pub(crate) fn tag(&self, name: &str, manifest: &Value, blobs: &[Vec<u8>]) -> Value {
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        queueproof_host::use_ring();
         let client = Client::new(ClientConfig { use_monolithic_push: true, ..(self.config)() });
         let reference: Reference = format!("{}/{name}", self.address).parse().unwrap();
         let (bytes, media_type) =
             (manifest.to_string().into_bytes(), manifest["mediaType"].as_str().unwrap());
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
+        block_on(async {
             client.auth(&reference, &self.login, RegistryOperation::Push).await.unwrap();
             for blob in blobs {
                 client.push_blob(&reference, blob.clone(), &digest(blob)).await.unwrap();
             }
-            client
-                .push_manifest_raw(&reference, bytes.clone(), media_type.parse().unwrap())
-                .await
-                .unwrap();
+            let header = media_type.parse().unwrap();
+            client.push_manifest_raw(&reference, bytes.clone(), header).await.unwrap();
         });
-        json!({"mediaType": media_type, "digest": digest(&bytes), "size": bytes.len()})
+        descriptor(media_type, &bytes)
     }
-}
-
-/// Answers each request by its head, and returns the server's address.
-pub(crate) fn serve(mut answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let (mut head, mut lines) = (String::new(), BufReader::new(&client));
-            while !head.ends_with("\r\n\r\n") && lines.read_line(&mut head).is_ok_and(|it| it > 0) {
-            }
-            if head.ends_with("\r\n\r\n") {
-                let _ = client.write_all(&answer(&head));
-            }
-        }
-    });
-    address
-}
-
-/// `status` may go on with headers.
-pub(crate) fn reply(status: &str, body: &[u8]) -> Vec<u8> {
-    let head =
-        format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
-    [head.as_bytes(), body].concat()
 }
 
 /// Serves a Helm repository that holds one chart, and returns its address.
@@ -138,9 +125,9 @@ pub(crate) fn chart_repository(
     let entry = json!({"version": version, "urls": ["chart.tgz"], "digest": listed_digest.replace("sha256:", "")});
     let index = json!({"entries": {name: [entry]}}).to_string().into_bytes();
     let answer = move |head: &str| {
-        reply("200 OK", if head.starts_with("GET /charts/index.yaml ") { &index } else { &package })
+        reply("200 OK", if path_of(head) == "/charts/index.yaml" { &index } else { &package })
     };
-    format!("http://{}/charts", serve(answer))
+    format!("http://{}/charts", serve(None, answer))
 }
 
 /// As `docker login` does. `login` is `user:password`.

@@ -1,7 +1,5 @@
 //! `plan`, and its rehearsal on real Kueue.
 
-use std::fs;
-
 use queueproof_model::{
     config::ADMISSION_SETTINGS, difference::differences, effective::Effective, object::Object, yaml,
 };
@@ -9,12 +7,11 @@ use queueproof_store::{Needs, Sources, Store};
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::user::{Kept, User, assert_says, in_repository};
+use crate::user::{Kept, User, assert_says, block_on, from_repository};
 
 /// One with `queues.yaml`, in the API of the release that they are on.
 pub(crate) fn user_on(release: &str) -> User {
-    let (user, mut text) =
-        (User::new(), fs::read_to_string(in_repository("fixtures/queues/planned.yaml")).unwrap());
+    let (user, mut text) = (User::new(), from_repository("fixtures/queues/planned.yaml"));
     if release >= "0.14" {
         text = text.replace("v1alpha1", "v1beta1").replace("{parent:", "{parentName:");
     }
@@ -48,10 +45,9 @@ pub(crate) fn with_two_releases() -> User {
     let user = user_on("0.12.2");
     for (release, config) in [("0.12.2", "v1beta1"), ("0.16.2", "v1beta2")] {
         user.write_build("#!/bin/sh\n");
-        user.write(
-            "chart/Chart.yaml",
-            format!("{{apiVersion: v2, name: kueue, version: 0.1.0, appVersion: v{release}}}"),
-        );
+        let chart =
+            format!("{{apiVersion: v2, name: kueue, version: 0.1.0, appVersion: v{release}}}");
+        user.write("chart/Chart.yaml", chart);
         user.write("chart/values.yaml", format!("managerConfig: {{controllerManagerConfigYaml: 'apiVersion: config.kueue.x-k8s.io/{config}'}}"));
         user.run(&format!("artifacts add {release} --binary manager --chart chart"), 0);
     }
@@ -63,11 +59,9 @@ fn a_plan_is_written_once_and_says_whether_to_decide() {
     let user = with_two_releases();
     let line = "plan queues.yaml --offline --from 0.12.2 --to 0.16.2 --out plan --json";
     let report: Value = serde_json::from_str(&user.run(line, 1)).unwrap();
-    assert_eq!(
-        [report["warnings"][0].text("id"), report.text("folder")],
-        ["topology-name", "plan"]
-    );
-    assert_says(&fs::read_to_string(user.file("plan/plan.md")).unwrap(), "- ResourceFlavor/racked");
+    assert_eq!(report["warnings"][0]["id"], "topology-name");
+    assert_eq!(report["folder"], "plan");
+    assert_says(&user.read("plan/plan.md"), "- ResourceFlavor/racked");
     assert_says(&user.run(line, 2), "it is not empty");
     user.run("plan queues.yaml --offline --from 0.12.2 --to 0.12.2", 0);
     // What it declares is what `--expect` reads.
@@ -97,10 +91,8 @@ fn a_plan_passes_its_own_rehearsal_there_and_back_on_real_kueue(
     let address = format!(
         "https://github.com/kubernetes-sigs/kueue/releases/download/v{from}/manifests.yaml"
     );
-    user.write(
-        "own/kustomization.yaml",
-        format!("resources:\n  - {address}\ncommonAnnotations: {{team: platform}}\n"),
-    );
+    let own = format!("resources:\n  - {address}\ncommonAnnotations: {{team: platform}}\n");
+    user.write("own/kustomization.yaml", own);
     let printed = user
         .run_shell(&format!("queueproof rehearse queues.yaml --from {from} {flags} --and-back"), 0);
     assert_says(&printed, "Not probed, so what they admit is not judged: ClusterQueue/retired.");
@@ -209,28 +201,22 @@ const PARTS: [[&str; 2]; 7] = [
 
 /// What a manager of the store logs as its settings, with its gates.
 fn logged(user: &User, release: &str, config: &Value, gates: &Value) -> Effective {
-    let (store, runtime) = (Store::open().unwrap(), tokio::runtime::Runtime::new().unwrap());
-    let sources = Sources::from_environment();
-    let build = runtime.block_on(store.resolve(release, &sources, Needs::RealSubjects)).unwrap();
+    let (store, sources) = (Store::open().unwrap(), Sources::from_environment());
+    let build = block_on(store.resolve(release, &sources, Needs::RealSubjects)).unwrap();
     user.write("asked.json", config.to_string());
     let flags =
         Vec::from_iter(gates.as_object().unwrap().iter().map(|(name, it)| format!("{name}={it}")));
     let mut manager = std::process::Command::new(build.manager);
-    manager
-        .env_clear()
-        .args(["--zap-log-level=2", "--kubeconfig=absent", "--config"])
-        .arg(user.file("asked.json"));
+    manager.env_clear().args(["--zap-log-level=2", "--kubeconfig=absent"]);
+    manager.arg("--config").arg(user.file("asked.json"));
     let log = manager.arg(format!("--feature-gates={}", flags.join(","))).output().unwrap().stderr;
     let lines =
         Vec::from_iter(serde_json::Deserializer::from_slice(&log).into_iter::<Value>().flatten());
     let field =
         |name| lines.iter().find_map(|it| it.get(name)).unwrap_or_else(|| panic!("{lines:#?}"));
     let config: Value = yaml::parse(field("config").as_str().unwrap()).unwrap();
-    Effective::of(
-        &config,
-        serde_json::from_value(field("featureGates").clone()).unwrap(),
-        config.version(),
-    )
+    let gates = serde_json::from_value(field("featureGates").clone()).unwrap();
+    Effective::of(&config, gates, config.version())
 }
 
 #[rstest]
@@ -248,11 +234,8 @@ fn a_plan_changes_no_setting_that_it_does_not_name_on_real_kueue(
     for bits in (0..1 << PARTS.len()).step_by(21) {
         let parts =
             PARTS.iter().enumerate().filter(|it| bits >> it.0 & 1 == 1).map(|it| it.1[version]);
-        let head = format!(
-            "apiVersion: config.kueue.x-k8s.io/v1beta{}\nkind: Configuration\n",
-            version + 1
-        );
-        let text = head + &Vec::from_iter(parts).join("\n");
+        let head = format!("apiVersion: config.kueue.x-k8s.io/v1beta{}", version + 1);
+        let text = format!("{head}\nkind: Configuration\n{}", Vec::from_iter(parts).join("\n"));
         user.write("config.yaml", &text);
         let line = format!(
             "queueproof plan queues.yaml --config config.yaml --from {from} --to {to} --out {bits} || [ $? = 1 ]"
@@ -262,32 +245,21 @@ fn a_plan_changes_no_setting_that_it_does_not_name_on_real_kueue(
             !printed.contains("BLOCKS") && !printed.contains("not checked"),
             "{text}\n{printed}"
         );
-        let read = |name: &str| -> Value {
-            yaml::parse(&fs::read_to_string(user.file(&format!("{bits}/{name}"))).unwrap()).unwrap()
-        };
+        let read =
+            |name: &str| -> Value { yaml::parse(&user.read(&format!("{bits}/{name}"))).unwrap() };
         let (mut config, plan) = (yaml::parse::<Value>(&text).unwrap(), read("plan.json"));
         let before = logged(&user, from, &config, &plan["stops"][0]["gateFlags"]);
         for stop in &plan.list("stops")[1..] {
             json_patch::merge(&mut config, &read(&format!("config-{}.yaml", stop.text("version"))));
             let after = logged(&user, stop.text("name"), &config, &stop["gateFlags"]);
             for change in differences(&before.settings, &after.settings) {
-                let is_new_tuning = ["metrics.", "webhook.", "visibilityServer."]
-                    .iter()
-                    .any(|it| change.path.starts_with(it));
-                let part = change
-                    .path
-                    .split('.')
-                    .next()
-                    .filter(|it| !after.settings.has(it))
-                    .unwrap_or(&change.path);
-                assert!(
-                    is_new_tuning || printed.contains(&format!("{part} goes from")),
-                    "{change:?}\n{printed}"
-                );
-                assert!(
-                    !ADMISSION_SETTINGS.iter().any(|it| change.path.starts_with(it)),
-                    "{change:?}\n{text}"
-                );
+                let is_under = |all: &[&str]| all.iter().any(|it| change.path.starts_with(it));
+                let is_new_tuning = is_under(&["metrics.", "webhook.", "visibilityServer."]);
+                let section = change.path.split('.').next().filter(|it| !after.settings.has(it));
+                let is_named =
+                    printed.contains(&format!("{} goes from", section.unwrap_or(&change.path)));
+                assert!(is_new_tuning || is_named, "{change:?}\n{printed}");
+                assert!(!is_under(&ADMISSION_SETTINGS), "{change:?}\n{text}");
             }
         }
     }

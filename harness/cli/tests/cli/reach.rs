@@ -2,77 +2,38 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
-    io::{self, Read, Write},
-    net::TcpListener,
+    fs::File,
+    io,
+    net::SocketAddr,
     process::{Command, Stdio},
     sync::{Arc, Mutex},
-    thread,
 };
 
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
+use queueproof_host::test_server::{self, Stream, header_of, read_bytes, read_request, reply};
 use rstest::rstest;
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
-use crate::{
-    oci::reply,
-    user::{User, assert_says, expect, until},
-};
+use crate::user::{User, assert_says, expect, until};
 
 /// What `snapshot` says once it has read the whole of an empty cluster.
 const WAS_READ: &str = "the cluster has no object of Kueue's";
 
-trait Stream: Read + Write {}
-impl<T: Read + Write> Stream for T {}
-
-fn read_bytes(client: &mut dyn Stream, count: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; count];
-    client.read_exact(&mut bytes).map(|()| bytes)
-}
-
-/// Its head and its body.
-fn read_request(client: &mut dyn Stream) -> io::Result<String> {
-    let mut text = String::new();
-    while !text.ends_with("\r\n\r\n") {
-        text.push(read_bytes(client, 1)?[0].into());
-    }
-    let length = text.lines().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
-    Ok(text + &String::from_utf8_lossy(&read_bytes(client, length.unwrap_or(0))?))
-}
-
-/// Gives each connection to `talk`, and returns the address. With `https`, its certificate is
-/// written to the user's `ca.pem`.
+/// With `https`, the server's certificate is written to the user's `ca.pem`.
 fn listen(
     user: &User,
     scheme: &str,
-    talk: impl Fn(&mut dyn Stream) -> io::Result<()> + Clone + Send + 'static,
-) -> String {
-    #[allow(deprecated)]
-    let ring = rustls::crypto::ring::default_provider();
+    talk: impl Fn(&mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
+) -> SocketAddr {
     let tls = (scheme == "https").then(|| {
-        let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        user.write("ca.pem", own.cert.pem());
-        let key = own.signing_key.serialize_der().try_into().unwrap();
-        let config = ServerConfig::builder_with_provider(ring.into());
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        Arc::new(config.with_single_cert(vec![own.cert.der().clone()], key).unwrap())
+        let (tls, certificate) = test_server::self_signed();
+        user.write("ca.pem", certificate);
+        tls
     });
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let (tls, talk) = (tls.clone(), talk.clone());
-            thread::spawn(move || match tls.map(|it| ServerConnection::new(it).unwrap()) {
-                Some(tls) => talk(&mut StreamOwned::new(tls, client)),
-                None => talk(&mut client),
-            });
-        }
-    });
-    address
+    test_server::listen(tls, talk)
 }
 
 /// Answers as a cluster with nothing in it. A watch stays open until the client leaves.
@@ -143,10 +104,7 @@ fn proxy_url_is_used_with_its_login(#[values("http", "https", "socks5")] scheme:
     if scheme == "https" {
         cluster["certificate-authority"] = json!("ca.pem");
     }
-    assert_says(
-        &expect(snapshot(&user, cluster).env("NO_PROXY", "*").output().unwrap(), 3),
-        WAS_READ,
-    );
+    assert_says(&expect(snapshot(&user, cluster).env("NO_PROXY", "*"), 3), WAS_READ);
 }
 
 #[test]
@@ -154,7 +112,7 @@ fn the_environments_proxy_is_used() {
     let user = User::new();
     let mut command = snapshot(&user, json!({"server": "http://api.invalid"}));
     command.env("http_proxy", proxy(&user, "http")).env("NO_PROXY", "other.invalid,");
-    assert_says(&expect(command.output().unwrap(), 3), WAS_READ);
+    assert_says(&expect(&mut command, 3), WAS_READ);
 }
 
 #[test]
@@ -165,7 +123,7 @@ fn the_environments_proxy_is_not_even_read_for_loopback() {
     });
     let mut command = snapshot(&user, json!({"server": format!("http://{server}")}));
     command.env("HTTP_PROXY", "no address").env("HTTPS_PROXY", "no address").env("NO_PROXY", ",");
-    assert_says(&expect(command.output().unwrap(), 3), WAS_READ);
+    assert_says(&expect(&mut command, 3), WAS_READ);
 }
 
 #[rstest]
@@ -186,10 +144,9 @@ fn no_error_shows_the_password_of_an_address(
     #[case] words: &str,
 ) {
     let user = User::new();
-    let host = listen(&user, "http", |_| Ok(()));
+    let host = listen(&user, "http", |_| Ok(())).to_string();
     let [server, proxy] = [server, proxy].map(|it| it.replace("HOST", &host));
-    let output = snapshot(&user, json!({"server": server, "proxy-url": proxy})).output().unwrap();
-    let printed = expect(output, code);
+    let printed = expect(&mut snapshot(&user, json!({"server": server, "proxy-url": proxy})), code);
     assert_says(&printed, words);
     assert!(!printed.contains("hunter2"), "{printed}");
 }
@@ -217,7 +174,7 @@ fn progress_of(user: &User, command: &mut Command) -> String {
     let mut child = command.stdout(Stdio::null()).stderr(log).spawn().unwrap();
     until("the command's end", || child.try_wait().unwrap().is_some());
     child.wait().unwrap();
-    fs::read_to_string(user.file("log")).unwrap()
+    user.read("log")
 }
 
 fn id_token(expiry: i64) -> String {
@@ -231,7 +188,7 @@ fn an_expired_oidc_token_is_refreshed_once() {
     let (fresh, count) = (id_token(jiff::Timestamp::now().as_second() + 3600), refreshes.clone());
     let address = listen(&user, "https", move |client| {
         let request = read_request(client)?;
-        let host = request.lines().find_map(|it| it.strip_prefix("host: ")).unwrap();
+        let host = header_of(&request, "host").unwrap();
         let answer = |body: Value| reply("200 OK", body.to_string().as_bytes());
         client.write_all(&if request.contains("/.well-known/openid-configuration") {
             answer(json!({"token_endpoint": format!("https://{host}/token")}))

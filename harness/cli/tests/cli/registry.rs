@@ -10,10 +10,8 @@ use std::{
     thread,
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
+use queueproof_host::test_server::{path_of, reply, serve};
 use rstest::rstest;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -21,7 +19,7 @@ use tar::EntryType;
 
 use crate::{
     oci::*,
-    user::{User, assert_says, entries, until},
+    user::{User, assert_empty, assert_says, entries, signal, until},
 };
 
 const FETCH: &str = "artifacts fetch 0.12.2";
@@ -31,6 +29,15 @@ const STORED: &str = "store/subjects/pinned/0.12.2";
 /// Large enough to be cut in the middle.
 fn manager() -> Vec<u8> {
     (0u32..20_000).flat_map(|count| Sha256::digest(count.to_be_bytes())).collect()
+}
+
+fn manager_layer(content: &[u8]) -> Vec<u8> {
+    archive(&[("manager", content)])
+}
+
+fn on(architecture: &str, mut image: Value) -> Value {
+    image["platform"] = json!({"os": "linux", "architecture": architecture});
+    image
 }
 
 struct Registry {
@@ -51,54 +58,40 @@ impl Registry {
         let user = User::new();
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let storage = json!({"filesystem": {"rootdirectory": user.file("registry")}});
-        user.write(
-            "registry.yml",
-            json!({"version": "0.1", "storage": storage, "http": {"addr": address}}).to_string(),
-        );
+        let config = json!({"version": "0.1", "storage": storage, "http": {"addr": address}});
+        user.write("registry.yml", config.to_string());
         let mut command = Command::new("docker-registry");
-        command
-            .arg("serve")
-            .arg(user.file("registry.yml"))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let registry = Self {
-            process: command.spawn().expect("docker-registry must be on PATH"),
-            user,
-            address,
-        };
+        command.arg("serve").arg(user.file("registry.yml"));
+        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let process = process.expect("docker-registry must be on PATH");
+        let registry = Self { user, process, address };
         until("the registry", || TcpStream::connect(&registry.address).is_ok());
 
         registry.push("chart", CHART, &[kueue_chart()]);
-        let on = |architecture: &str, mut image: Value| {
-            image["platform"] = json!({"os": "linux", "architecture": architecture});
-            image
-        };
-        let (other, ours) = (
-            registry.push("image", LAYER, &[archive(&[("manager", b"other")])]),
-            registry.push("image", LAYER, layers),
-        );
-        let images = [on("s390x", other), on("amd64", ours.clone()), on("arm64", ours)];
-        let index = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": images});
-        let digest = registry.tag("image", &index, &[])["digest"].as_str().unwrap().to_owned();
+        let other = on("s390x", registry.push_manager(b"other"));
+        let ours = registry.push("image", LAYER, layers);
+        let index = registry.push_index(&[other, on("amd64", ours.clone()), on("arm64", ours)]);
+        let digest = index["digest"].as_str().unwrap().to_owned();
         registry.pin(&registry.address, Some(&digest));
         (registry, digest)
     }
 
     fn with_manager() -> (Self, String) {
-        let layers = [
-            archive(&[("manager", b"old")]),
-            archive(&[("./manager", &manager())]),
-            archive(&[("etc/passwd", b"")]),
-        ];
-        Self::with_image(&layers)
+        let newer = archive(&[("./manager", &manager())]);
+        Self::with_image(&[manager_layer(b"old"), newer, archive(&[("etc/passwd", b"")])])
     }
 
     fn push(&self, repository: &str, media_type: &str, layers: &[Vec<u8>]) -> Value {
         Publisher::plain(&self.address).push(&format!("{repository}:v1"), media_type, layers)
     }
 
-    fn tag(&self, repository: &str, manifest: &Value, blobs: &[Vec<u8>]) -> Value {
-        Publisher::plain(&self.address).tag(&format!("{repository}:v1"), manifest, blobs)
+    fn push_manager(&self, content: &[u8]) -> Value {
+        self.push("image", LAYER, &[manager_layer(content)])
+    }
+
+    fn push_index(&self, manifests: &[Value]) -> Value {
+        let index = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests});
+        Publisher::plain(&self.address).tag("image:v1", &index, &[])
     }
 
     /// Leads to the registry, but for the requests to which `answer` gives a status and headers.
@@ -109,9 +102,8 @@ impl Registry {
     ) -> Arc<Mutex<Vec<String>>> {
         let (registry, heads) = (self.address.clone(), Arc::<Mutex<Vec<String>>>::default());
         let seen = heads.clone();
-        let front = serve(move |head| {
-            let mut seen = seen.lock().unwrap();
-            seen.push(head.into());
+        let front = serve(None, move |head| {
+            seen.lock().unwrap().push(head.into());
             answer(head).map(|it| reply(&it, b"")).unwrap_or_else(|| {
                 let (mut onward, mut bytes) = (TcpStream::connect(&registry).unwrap(), Vec::new());
                 write!(onward, "{}connection: close\r\n\r\n", head.strip_suffix("\r\n").unwrap())
@@ -120,23 +112,24 @@ impl Registry {
                 bytes
             })
         });
-        self.pin(&front, None);
+        self.pin(&front.to_string(), None);
         heads
     }
 
+    /// Makes the release table name the image by its tag alone.
+    fn unpin(&self) {
+        self.pin(&self.address, None);
+    }
+
     fn pin(&self, address: &str, image_digest: Option<&str>) {
-        let row = json!({
-            "name": "0.12.2", "version": "0.12.2", "app_version": "v0.12.2", "entry_point": "/manager",
-            "api": {"stored": "v1beta1", "config": "v1beta1"}, "stand_in": 1,
-            "image": {"repository": format!("{address}/image"), "tag": "v1", "digest": image_digest},
-            "chart": {"repository": format!("{address}/chart"), "tag": "v1"},
-        });
+        let mut row = row_at(address);
+        row["image"]["digest"] = json!(image_digest);
         // With no image, the other release of the scenario is not looked for anywhere.
         let unpublished = json!({
             "name": "0.18.1", "version": "0.18.1", "app_version": "v0.18.1", "entry_point": "/manager",
             "api": {"stored": "v1beta2", "config": "v1beta2"}, "stand_in": 2,
         });
-        self.user.write(TABLE, json!({"format": 1, "releases": [row, unpublished]}).to_string());
+        write_releases(&self.user, &[row, unpublished]);
     }
 
     /// Leads to the registry, and after 300 kB of one connection's answers hangs up or falls silent.
@@ -161,15 +154,27 @@ impl Registry {
     }
 
     fn pinned_address(&self) -> String {
-        let table: Value =
-            serde_json::from_slice(&fs::read(self.user.file(TABLE)).unwrap()).unwrap();
+        let table = self.user.read_json(TABLE);
         table["releases"][0]["image"]["repository"].as_str().unwrap().replace("/image", "")
+    }
+
+    /// Fetches the release, and returns the manager that is then stored.
+    #[track_caller]
+    fn fetched(&self) -> String {
+        self.user.run(FETCH, 0);
+        self.user.read(&format!("{STORED}/manager"))
+    }
+
+    #[track_caller]
+    fn assert_refused(&self, words: &str) {
+        assert_says(&self.user.run(FETCH, 3), words);
+        self.assert_store_is_empty();
     }
 
     #[track_caller]
     fn assert_store_is_empty(&self) {
         assert!(!self.user.file(STORED).exists());
-        assert_eq!(entries(&self.user.file("store/staging")), Vec::<PathBuf>::new());
+        assert_empty(&self.user.file("store/staging"));
     }
 }
 
@@ -189,9 +194,8 @@ fn fetch_takes_this_machines_manager_from_the_topmost_layer_that_has_it() {
 #[ignore = "needs docker-registry"]
 fn a_manager_that_a_later_layer_deletes_is_not_taken() {
     let (registry, _) =
-        Registry::with_image(&[archive(&[("manager", b"old")]), archive(&[(".wh.manager", b"")])]);
-    assert_says(&registry.user.run(FETCH, 3), "has no /manager");
-    registry.assert_store_is_empty();
+        Registry::with_image(&[manager_layer(b"old"), archive(&[(".wh.manager", b"")])]);
+    registry.assert_refused("has no /manager");
 }
 
 #[test]
@@ -213,21 +217,18 @@ fn a_layer_that_the_registry_has_damaged_is_refused() {
     let mut layer = archive(&[("./manager", &manager())]);
     let hex = digest(&layer).replace("sha256:", "");
     layer[1000] ^= 1;
-    registry.user.write(
-        &format!("registry/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]),
-        layer,
-    );
-    assert_says(&registry.user.run(FETCH, 3), &format!("must have sha256:{hex}"));
-    registry.assert_store_is_empty();
+    let blob = format!("registry/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]);
+    registry.user.write(&blob, layer);
+    registry.assert_refused(&format!("must have sha256:{hex}"));
 }
 
 #[test]
 #[ignore = "needs docker-registry"]
 fn a_tag_with_no_digest_is_locked_by_the_first_download() {
     let (registry, first) = Registry::with_manager();
-    registry.pin(&registry.address, None);
+    registry.unpin();
     registry.user.run(FETCH, 0);
-    registry.push("image", LAYER, &[archive(&[("manager", b"moved")])]);
+    registry.push_manager(b"moved");
     registry.user.write(&format!("{STORED}/manager"), "damaged");
     assert_says(&registry.user.run(FETCH, 3), &format!("must have {first}"));
 }
@@ -237,30 +238,27 @@ fn a_tag_with_no_digest_is_locked_by_the_first_download() {
 fn a_cut_download_leaves_nothing_and_counts_as_a_missing_subject() {
     let (registry, _) = Registry::with_manager();
     registry.behind_bad_line(true);
-    assert_says(&registry.user.run(FETCH, 3), "was cut");
-    registry.assert_store_is_empty();
+    registry.assert_refused("was cut");
     let printed = registry.user.run("run fault-flattened-cohorts", 3);
     assert_says(&printed, "Kueue 0.12.2 is not in the store, and the download failed");
 }
 
 #[rstest]
 #[ignore = "needs docker-registry"]
-fn an_interrupted_download_leaves_no_entry(
-    #[values(Signal::SIGINT, Signal::SIGKILL)] signal: Signal,
-) {
+fn an_interrupted_download_leaves_no_entry(#[values(Signal::SIGINT, Signal::SIGKILL)] by: Signal) {
     let (registry, _) = Registry::with_manager();
     registry.behind_bad_line(false);
     let mut fetch = registry.user.command(FETCH).stderr(Stdio::null()).spawn().unwrap();
     let is_halfway =
         |staged: &PathBuf| fs::metadata(staged.join("blob")).is_ok_and(|it| it.len() > 100_000);
     until("the download", || entries(&registry.user.file("store/staging")).iter().any(is_halfway));
-    kill(Pid::from_raw(fetch.id() as i32), signal).unwrap();
+    signal(fetch.id(), by);
     assert!(!fetch.wait().unwrap().success());
 
-    let left = if signal == Signal::SIGKILL { "removed" } else { "nothing to remove" };
+    let left = if by == Signal::SIGKILL { "removed" } else { "nothing to remove" };
     assert_says(&registry.user.run("clean", 0), left);
     registry.assert_store_is_empty();
-    registry.pin(&registry.address, None);
+    registry.unpin();
     registry.user.run(FETCH, 0);
 }
 
@@ -277,13 +275,12 @@ fn a_whole_image_comes_with_a_chart_from_a_helm_repository(#[values(true, false)
         "image": {"repository": format!("{}/image", registry.address), "tag": "v1"},
         "chart": {"repository": format!("{}/operator", chart_repository("operator", "1.9.0", package, &listed)), "tag": "1.9.0"},
     });
-    registry.user.write(TABLE, json!({"format": 1, "releases": [row]}).to_string());
+    write_releases(&registry.user, &[row]);
     let printed = registry.user.run("artifacts fetch apache-1.1.0", if is_intact { 0 } else { 3 });
     let stored = registry.user.file("store/subjects/pinned/apache-1.1.0");
     if is_intact {
-        assert!(
-            ["0000", "0001"].map(|it| fs::read(stored.join("manager").join(it)).unwrap()) == layers
-        );
+        let layer = |name| fs::read(stored.join("manager").join(name)).unwrap();
+        assert!(["0000", "0001"].map(layer) == layers);
         assert!(stored.join("chart/Chart.yaml").exists());
     } else {
         assert_says(&printed, &format!("must have {listed}"));
@@ -311,12 +308,9 @@ fn a_registry_that_stays_down_is_given_up_on_and_a_missing_tag_is_asked_for_once
     for (status, tries) in [("502 Bad Gateway", 4), ("404 Not Found", 1)] {
         let heads =
             registry.behind(move |head| head.contains("/manifests/").then(|| status.into()));
-        assert_says(&registry.user.run(FETCH, 3), &status[..3]);
-        assert_eq!(
-            heads.lock().unwrap().iter().filter(|it| it.contains("/manifests/")).count(),
-            tries
-        );
-        registry.assert_store_is_empty();
+        registry.assert_refused(&status[..3]);
+        let heads = heads.lock().unwrap();
+        assert_eq!(heads.iter().filter(|it| it.contains("/manifests/")).count(), tries);
     }
 }
 
@@ -325,11 +319,11 @@ fn a_registry_that_stays_down_is_given_up_on_and_a_missing_tag_is_asked_for_once
 fn a_redirect_to_a_blob_store_is_followed_without_the_password() {
     let (registry, _) = Registry::with_manager();
     let at_store = registry.behind(|head| {
-        let path = head.split(' ').nth(1).unwrap().strip_prefix("/first")?;
+        let path = path_of(head).strip_prefix("/first")?;
         Some(format!("307 Again\r\nlocation: {path}"))
     });
     let store = registry.pinned_address();
-    let at_front = registry.behind(move |head| match head.split(' ').nth(1).unwrap() {
+    let at_front = registry.behind(move |head| match path_of(head) {
         "/v2/" => Some("401 Unauthorized\r\nwww-authenticate: Basic realm=\"test\"".into()),
         path if path.contains("/blobs/") => {
             Some(format!("307 Elsewhere\r\nlocation: http://{store}/first{path}"))
@@ -351,42 +345,27 @@ fn a_redirect_to_a_blob_store_is_followed_without_the_password() {
 fn an_index_within_an_index_and_a_zstd_layer_are_read() {
     let (registry, _) = Registry::with_manager();
     let mut plain = Vec::new();
-    flate2::read::GzDecoder::new(&archive(&[("manager", b"packed")])[..])
-        .read_to_end(&mut plain)
-        .unwrap();
+    flate2::read::GzDecoder::new(&manager_layer(b"packed")[..]).read_to_end(&mut plain).unwrap();
     let layer = zstd::encode_all(&plain[..], 1).unwrap();
     let mut inner = registry.push("image", "application/vnd.oci.image.layer.v1.tar+zstd", &[layer]);
     for _ in 0..2 {
-        inner = registry.tag(
-            "image",
-            &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": [inner]}),
-            &[],
-        );
+        inner = registry.push_index(&[inner]);
     }
     registry.pin(&registry.address, inner["digest"].as_str());
-    registry.user.run(FETCH, 0);
-    assert_eq!(fs::read(registry.user.file(STORED).join("manager")).unwrap(), b"packed");
+    assert_eq!(registry.fetched(), "packed");
 }
 
 #[test]
 #[ignore = "needs docker-registry"]
 fn an_unknown_type_and_an_index_for_other_machines_are_passed_over() {
     let (registry, _) = Registry::with_manager();
-    let index = |manifests: Value| {
-        registry.tag(
-            "image",
-            &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests}),
-            &[],
-        )
-    };
-    let image = |content: &[u8]| registry.push("image", LAYER, &[archive(&[("manager", content)])]);
-    let (mut unknown, mut other) = (image(b"unknown"), image(b"other"));
+    let mut unknown = registry.push_manager(b"unknown");
     unknown["mediaType"] = json!("application/xml");
-    other["platform"] = json!({"os": "linux", "architecture": "s390x"});
-    index(json!([unknown, index(json!([other])), index(json!([image(b"ours")]))]));
-    registry.pin(&registry.address, None);
-    registry.user.run(FETCH, 0);
-    assert_eq!(fs::read(registry.user.file(STORED).join("manager")).unwrap(), b"ours");
+    let others = registry.push_index(&[on("s390x", registry.push_manager(b"other"))]);
+    let ours = registry.push_index(&[registry.push_manager(b"ours")]);
+    registry.push_index(&[unknown, others, ours]);
+    registry.unpin();
+    assert_eq!(registry.fetched(), "ours");
 }
 
 #[rstest]
@@ -396,14 +375,12 @@ fn an_unknown_type_and_an_index_for_other_machines_are_passed_over() {
 #[ignore = "needs docker-registry"]
 fn a_layer_of_another_size_than_stated_is_refused(#[case] size: i64, #[case] words: &str) {
     let (registry, _) = Registry::with_manager();
-    let layer = archive(&[("manager", b"ours")]);
-    let config = json!({"mediaType": "application/vnd.oci.image.config.v1+json", "digest": digest(b"{}"), "size": 2});
-    let layers = [json!({"mediaType": LAYER, "digest": digest(&layer), "size": size})];
-    let manifest = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json", "config": config, "layers": layers});
-    registry.tag("image", &manifest, &[b"{}".into(), layer]);
-    registry.pin(&registry.address, None);
-    assert_says(&registry.user.run(FETCH, 3), words);
-    registry.assert_store_is_empty();
+    let layer = manager_layer(b"ours");
+    let mut manifest = image_manifest(vec![descriptor(LAYER, &layer)]);
+    manifest["layers"][0]["size"] = json!(size);
+    Publisher::plain(&registry.address).tag("image:v1", &manifest, &[b"{}".into(), layer]);
+    registry.unpin();
+    registry.assert_refused(words);
 }
 
 #[test]
@@ -415,10 +392,8 @@ fn a_pinned_build_is_still_pinned_only_if_its_bundles_digest_is_given() {
     let (user, bundle) = (User::new(), fs::read(registry.user.file("all.bundle")).unwrap());
     user.write("all.bundle", &bundle);
     user.run("artifacts import all.bundle", 0);
-    assert_says(
-        &user.run("doctor", 3),
-        "0.12.2: local build (from a bundle that was imported without",
-    );
+    let printed = user.run("doctor", 3);
+    assert_says(&printed, "0.12.2: local build (from a bundle that was imported without");
     user.run(&format!("artifacts import all.bundle --digest {}", digest(&bundle)), 0);
     assert_says(&user.run("doctor", 3), "0.12.2: pinned");
 }
@@ -427,14 +402,8 @@ fn a_pinned_build_is_still_pinned_only_if_its_bundles_digest_is_given() {
 #[ignore = "needs docker-registry"]
 fn an_index_with_no_image_for_this_machine_is_refused() {
     let (registry, _) = Registry::with_manager();
-    let mut image = registry.push("image", LAYER, &[archive(&[("manager", b"other")])]);
-    image["platform"] = json!({"os": "linux", "architecture": "s390x"});
-    registry.tag(
-        "image",
-        &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": [image]}),
-        &[],
-    );
-    registry.pin(&registry.address, None);
+    registry.push_index(&[on("s390x", registry.push_manager(b"other"))]);
+    registry.unpin();
     assert_says(&registry.user.run(FETCH, 3), "has no image for this machine");
 }
 
@@ -451,8 +420,7 @@ fn a_layer_that_points_outside_its_root_is_refused(
 ) {
     let (registry, _) = Registry::with_image(&[raw_entry(kind, path, target)]);
     registry.user.write("home/mine", "private");
-    assert_says(&registry.user.run(FETCH, 3), words);
-    registry.assert_store_is_empty();
+    registry.assert_refused(words);
     assert!(!registry.user.file("planted").exists());
 }
 
@@ -463,20 +431,15 @@ fn a_chart_from_a_helm_repository_is_pinned_only_by_its_packages_digest() {
     let package = digest(&kueue_chart());
     let mirror = chart_repository("chart", "v1", kueue_chart(), &package);
     let fetch_with = |field: &str, pinned: &str, code| {
-        let mut table: Value =
-            serde_json::from_slice(&fs::read(registry.user.file(TABLE)).unwrap()).unwrap();
+        let mut table = registry.user.read_json(TABLE);
         table["releases"][0]["chart"][field] = json!(pinned);
         registry.user.write(TABLE, table.to_string());
         registry.user.run(&format!("{FETCH} --chart-mirror {mirror}"), code)
     };
-    assert_says(
-        &fetch_with("digest", &digest(b"a manifest"), 0),
-        "that no pinned digest vouches for",
-    );
-    assert_says(
-        &registry.user.run("run fault-flattened-cohorts --require-pinned --offline", 3),
-        "0.12.2 must be pinned",
-    );
+    let printed = fetch_with("digest", &digest(b"a manifest"), 0);
+    assert_says(&printed, "that no pinned digest vouches for");
+    let printed = registry.user.run("run fault-flattened-cohorts --require-pinned --offline", 3);
+    assert_says(&printed, "0.12.2 must be pinned");
     assert_says(&fetch_with("package_digest", &digest(b"another package"), 3), "and must have");
     assert_says(&fetch_with("package_digest", &package, 0), "0.12.2: pinned");
 }

@@ -1,11 +1,10 @@
 //! `rehearse`. It never uses stand-ins, so all but the refusals of its arguments need Kueue.
 
-use std::fs;
-
+use queueproof_model::object::{Object, put};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::user::{Kept, User, assert_hides, assert_says, in_repository};
+use crate::user::{Kept, User, assert_hides, assert_says, from_repository};
 
 #[rstest]
 #[case("--from 0.12.2", 2, "--to")]
@@ -30,7 +29,7 @@ fn what_cannot_be_rehearsed_is_no_pass(
     #[case] words: &str,
 ) {
     let user = User::new();
-    user.write("queues.yaml", fs::read(in_repository("examples/queues.yaml")).unwrap());
+    user.write("queues.yaml", from_repository("examples/queues.yaml"));
     user.write("list", "[]");
     assert_says(&user.run(&format!("rehearse queues.yaml --offline {flags}"), code), words);
 }
@@ -38,7 +37,7 @@ fn what_cannot_be_rehearsed_is_no_pass(
 #[test]
 #[ignore = "needs Kueue"]
 fn the_readmes_walk_through_works_on_real_kueue() {
-    let readme = fs::read_to_string(in_repository("README.md")).unwrap();
+    let readme = from_repository("README.md");
     let section = readme.split("\n## ").find(|it| it.starts_with("Rehearse")).unwrap();
     let blocks = section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap());
     let Kept(user) = &Kept(User::new());
@@ -82,10 +81,7 @@ fn a_script_that_fails_is_no_pass_on_real_kueue(#[case] last: &str, #[case] word
     user.write("own.sh", format!("helm list --namespace hopsworks\n{last}"));
     let flags = "--from 0.12.2 --platform 5.1 --script own.sh --timeout 5";
     assert_says(&user.run_shell(&format!("{REHEARSE} {flags}"), 1), words);
-    assert_says(
-        &fs::read_to_string(user.file("run/rehearsal/logs/script.log")).unwrap(),
-        "deployed",
-    );
+    assert_says(&user.read("run/rehearsal/logs/script.log"), "deployed");
 }
 
 #[test]
@@ -120,7 +116,7 @@ fn application(name: &str, changes: Value) -> Value {
     });
     spec["executor"]["instances"] = json!(1);
     for (path, value) in changes.as_object().unwrap() {
-        queueproof_model::object::put(&mut spec, path, value.clone());
+        put(&mut spec, path, value.clone());
     }
     let metadata = json!({"namespace": "reports", "name": name, "labels": {"kueue.x-k8s.io/queue-name": "main"}});
     json!({"apiVersion": "sparkoperator.k8s.io/v1beta2", "kind": "SparkApplication", "metadata": metadata, "spec": spec})
@@ -141,10 +137,9 @@ fn each_spark_application_is_told_its_fate_on_real_kueue() {
         application("elastic", json!({"dynamicAllocation": {"enabled": true, "maxExecutors": 2}})),
     ]);
     user.write("spark.json", applications.to_string());
-    user.write(
-        "values.yaml",
-        "hw-kueue: {kueue: {controllerManager: {replicas: 1, nodeSelector: {pool: system}}}}",
-    );
+    let values =
+        "hw-kueue: {kueue: {controllerManager: {replicas: 1, nodeSelector: {pool: system}}}}";
+    user.write("values.yaml", values);
     user.write("config.yaml", "{apiVersion: config.kueue.x-k8s.io/v1beta1, kind: Configuration, health: {healthProbeBindAddress: ':8081'}, leaderElection: {leaderElect: true}, integrations: {frameworks: [batch/job]}, fairSharing: {enable: true}}");
     let flags = "spark.json --from 0.12.2 --to 0.20.3 --platform 5.1 --values values.yaml --config config.yaml";
     let printed = user.run_shell(&format!("{REHEARSE} {flags}"), 1);
@@ -154,13 +149,8 @@ fn each_spark_application_is_told_its_fate_on_real_kueue() {
         "Left out, as they need your own cluster: controllerManager.nodeSelector",
     );
 
-    let report: Value =
-        serde_json::from_slice(&fs::read(user.file("run/report.json")).unwrap()).unwrap();
-    let trials = report["scenarios"][0]["trials"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|it| it["of"] == "spark");
+    let report = user.read_json("run/report.json");
+    let trials = report["scenarios"][0].list("trials").iter().filter(|it| it["of"] == "spark");
     let fates = trials.map(|it| json!([it["object"], it["before"]["fate"], it["after"]["fate"]]));
     assert_eq!(
         Value::from_iter(fates),

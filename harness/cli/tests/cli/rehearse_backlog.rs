@@ -1,10 +1,8 @@
 //! `rehearse` on the snapshot of a busy cluster.
 
-use std::fs;
+use queueproof_model::object::Object;
 
-use serde_json::Value;
-
-use crate::user::{Kept, User, assert_hides, assert_says, in_repository};
+use crate::user::{Kept, User, assert_hides, assert_says};
 
 /// Leaves `before.json`, in which a Cohort owns a ClusterQueue and an absent object owns a LocalQueue.
 const SET_UP: &str = r#"
@@ -31,31 +29,22 @@ last=$(kubectl get workloads -n vision --sort-by .metadata.creationTimestamp -o 
 kubectl patch "$last" -n vision --type merge -p 'spec: {priority: 7}'
 "#;
 
-fn snapshot_of_a_busy_cluster() -> Kept {
-    let kept = Kept(User::new());
-    let busy = in_repository("harness/cli/tests/cli/inputs/busy.yaml");
-    kept.0.write("busy.yaml", fs::read(busy).unwrap());
-    kept.0.run_shell(SET_UP, 0);
-    kept
-}
-
 #[test]
 #[ignore = "needs Kueue"]
 fn a_snapshots_backlog_goes_through_an_upgrade_a_script_and_an_edit_on_real_kueue() {
-    let Kept(user) = &snapshot_of_a_busy_cluster();
+    let Kept(user) = &Kept(User::new());
+    user.write("busy.yaml", include_str!("inputs/busy.yaml"));
+    user.run_shell(SET_UP, 0);
     let printed = user.run_shell("queueproof rehearse before.json --to 0.20.3 --out run", 0);
     assert_says(&printed, "your backlog: 3 running and 2 waiting; none would be evicted");
     assert_hides("hunter2", &user.file("run"), &printed);
-    let report: Value =
-        serde_json::from_slice(&fs::read(user.file("run/report.json")).unwrap()).unwrap();
-    let trials = report["scenarios"][0]["trials"].as_array().unwrap();
+    let report = user.read_json("run/report.json");
+    let trials = report["scenarios"][0].list("trials");
     let waiting = trials.iter().find(|it| it["before"]["place"] == 2).unwrap();
     // Its RuntimeClass adds to the first, and its LimitRange gives the second.
-    assert_eq!(
-        waiting["after"]["alone"]["charge"],
-        "2250m cpu in standard and 1Gi memory in standard"
-    );
-    let history = fs::read_to_string(user.file("run/rehearsal/history.jsonl")).unwrap();
+    let charge = waiting.text("after.alone.charge");
+    assert_eq!(charge, "2250m cpu in standard and 1Gi memory in standard");
+    let history = user.read("run/rehearsal/history.jsonl");
     for seeded in ["example.com/audit", r#""kind":"Tenant""#, r#""kind":"ResourceQuota""#] {
         assert!(history.contains(seeded), "{seeded}");
     }

@@ -1,7 +1,5 @@
 //! `rehearse` with a user's own jobs of every kind, and under managers that queue only some kinds.
 
-use std::fs;
-
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -24,8 +22,7 @@ fn config_with(frameworks: &str) -> String {
 }
 
 fn report(user: &User) -> Value {
-    let results = fs::read(user.file("run/report.json")).unwrap();
-    serde_json::from_slice::<Value>(&results).unwrap()["scenarios"][0].take()
+    user.read_json("run/report.json")["scenarios"][0].take()
 }
 
 /// Each job that was tried, with its fate and its charge. They must not have changed.
@@ -97,7 +94,7 @@ fn the_jobs_of_a_snapshot_are_tried_without_their_parts_on_real_kueue() {
     let printed = first.run_shell("queueproof watch --kubeconfig reader --duration 1", 0);
     assert_says(&printed, "Not watched, as they may not be read: TrainJob, RayJob");
     let user = &User::new();
-    user.write("live.json", fs::read(first.file("live.json")).unwrap());
+    user.write("live.json", first.read("live.json"));
     drop(kept);
 
     let printed = user.run_shell(&format!("{REHEARSE} live.json --from 0.18.1 --to 0.20.3"), 0);
@@ -143,24 +140,20 @@ fn a_script_that_drops_a_framework_in_use_fails_on_real_kueue(
     #[case] words: &str,
 ) {
     let user = user_with_inputs(User::new());
-    user.write(
-        "config.yaml",
-        config_with("batch/job, pod, deployment, ray.io/rayjob, ray.io/raycluster"),
-    );
+    let frameworks = "batch/job, pod, deployment, ray.io/rayjob, ray.io/raycluster";
+    user.write("config.yaml", config_with(frameworks));
     user.write("own.sh", r#"set -e
         helm upgrade kueue "$QUEUEPROOF_FROM_CHART" -n kueue-system --set-file managerConfig.controllerManagerConfigYaml=config.yaml
         kubectl rollout restart deployment kueue-controller-manager -n kueue-system"#);
     let flags =
         format!("queue.yaml built-in.yaml operators.yaml --from 0.18.1 {to} --script own.sh");
     let printed = user.run_shell(&format!("{REHEARSE} {flags}"), 1);
-    assert_says(
-        &printed,
-        "has lost kubeflow.org/mpijob, so Kueue no longer queues MPIJob/studio/fluids\n",
-    );
-    assert_says(
-        &printed,
-        "has lost statefulset, so Kueue no longer queues StatefulSet/studio/cache\n",
-    );
+    for (framework, job) in [
+        ("kubeflow.org/mpijob", "MPIJob/studio/fluids"),
+        ("statefulset", "StatefulSet/studio/cache"),
+    ] {
+        assert_says(&printed, &format!("has lost {framework}, so Kueue no longer queues {job}\n"));
+    }
     assert_says(&printed, words);
 }
 

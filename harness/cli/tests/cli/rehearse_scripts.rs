@@ -23,10 +23,8 @@ fn where_there_is_no_sandbox_the_script_is_not_run() {
     user.write("bin/kubectl", "#!/bin/sh\necho Client Version: v1.34.3");
     user.write("own.sh", "touch ran");
     let lines = format!("PATH=$PWD/bin:$PATH QUEUEPROOF_HOME=store {REHEARSE} --offline");
-    assert_says(
-        &user.run_shell(&lines, 3),
-        "the script is not run, as it cannot be given a sandbox",
-    );
+    let printed = user.run_shell(&lines, 3);
+    assert_says(&printed, "the script is not run, as it cannot be given a sandbox");
     assert!(!user.file("ran").exists());
 }
 
@@ -42,7 +40,7 @@ fn a_script_reaches_only_its_cluster_and_a_blocked_host_is_named_on_real_kueue()
         other.local_addr().unwrap()
     );
     assert_says(&rehearse(&user, &script, "", 3), "`--allow-host charts.invalid`");
-    assert_says(&fs::read_to_string(user.file("seen")).unwrap(), "vision");
+    assert_says(&user.read("seen"), "vision");
     assert!(other.accept().is_err());
 }
 
@@ -69,7 +67,7 @@ fn the_users_helm_is_preferred_if_it_runs_on_real_kueue(#[case] helm: &str, #[ca
     user.write("bin/helm", format!("#!/bin/sh\n{helm}"));
     user.write("own.sh", "helm version --short >seen");
     user.run_shell(&format!("PATH=$PWD/bin:$PATH {REHEARSE}"), 0);
-    assert_says(&fs::read_to_string(user.file("seen")).unwrap(), version);
+    assert_says(&user.read("seen"), version);
 }
 
 #[test]
@@ -80,7 +78,7 @@ fn a_home_that_is_the_working_folder_does_not_show_its_credentials_on_real_kueue
     user.write("own.sh", "ls -A .kube >seen");
     let store = "QUEUEPROOF_HOME=${QUEUEPROOF_HOME:-${XDG_CACHE_HOME:-~/.cache}/queueproof}";
     user.run_shell(&format!("{store} HOME=$PWD {REHEARSE}"), 0);
-    assert_eq!(fs::read_to_string(user.file("seen")).unwrap(), "");
+    assert_eq!(user.read("seen"), "");
 }
 
 #[test]
@@ -165,18 +163,11 @@ fn where_no_probe_can_run_the_old_job_has_a_queue_of_its_own_on_real_kueue(
     #[case] words: &str,
 ) {
     let user = User::new();
-    user.write(
-        "queue.yaml",
-        "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: main}}",
-    );
+    let queue = "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: main}}";
+    user.write("queue.yaml", queue);
     user.write("own.sh", UPGRADE);
-    assert_says(
-        &user.run_shell(
-            &format!("queueproof rehearse queue.yaml --from 0.18.1 --to 0.19.2 {flags}"),
-            code,
-        ),
-        words,
-    );
+    let line = format!("queueproof rehearse queue.yaml --from 0.18.1 --to 0.19.2 {flags}");
+    assert_says(&user.run_shell(&line, code), words);
 }
 
 #[test]

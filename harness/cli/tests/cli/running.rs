@@ -1,18 +1,10 @@
 //! A run that a test can look into, and harm.
 
-use std::{
-    fs,
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::{Child, Stdio},
-};
+use std::{fs, os::unix::process::CommandExt, path::Path, process::Child};
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
 
-use crate::user::{User, entries, expect, until};
+use crate::user::{User, assert_empty, entries, expect_exit, signal};
 
 /// A run on stand-ins that has come as far as a running manager.
 pub(crate) struct Run {
@@ -30,10 +22,8 @@ pub(crate) fn children_of(pid: u32) -> Vec<u32> {
 }
 
 fn descendants_of(pid: u32) -> Vec<u32> {
-    children_of(pid)
-        .into_iter()
-        .flat_map(|child| [vec![child], descendants_of(child)].concat())
-        .collect()
+    let with_descendants = |child| [vec![child], descendants_of(child)].concat();
+    children_of(pid).into_iter().flat_map(with_descendants).collect()
 }
 
 /// A zombie's command line is empty.
@@ -41,8 +31,12 @@ fn command_line(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default()
 }
 
-pub(crate) fn signal(pid: u32, signal: Signal) {
-    kill(Pid::from_raw(pid as i32), signal).unwrap();
+/// They are stopped first, so that neither can clean up after the other.
+pub(crate) fn kill_both(run: u32, supervisor: u32) {
+    for action in [Signal::SIGSTOP, Signal::SIGKILL] {
+        signal(supervisor, action);
+        signal(run, action);
+    }
 }
 
 impl Run {
@@ -53,17 +47,9 @@ impl Run {
     pub(crate) fn of(user: User) -> Self {
         user.write("home/.kube/config", "not: [a kubeconfig");
         let mut command = user.command("run upgrade-5.1 --offline --stand-ins --out run");
-        command
-            .env("KUBECONFIG", user.file("home/.kube/config"))
-            .env("HTTPS_PROXY", "http://127.0.0.1:1");
-        let progress = fs::File::create(user.file("progress")).unwrap();
-        let mut child =
-            command.process_group(0).stdout(Stdio::piped()).stderr(progress).spawn().unwrap();
-        until("the seed", || {
-            let progress = fs::read_to_string(user.file("progress")).unwrap();
-            assert!(child.try_wait().unwrap().is_none(), "{progress}");
-            progress.contains("seed 106 queue objects")
-        });
+        command.env("KUBECONFIG", user.file("home/.kube/config"));
+        command.env("HTTPS_PROXY", "http://127.0.0.1:1");
+        let child = user.start(command.process_group(0), "seed 106 queue objects");
         Self { descendants: descendants_of(child.id()), user, child }
     }
 
@@ -78,9 +64,9 @@ impl Run {
 
     /// Waits for exit 3, by when nothing may be left.
     pub(crate) fn ends_clean(self) -> (User, String) {
-        let printed = expect(self.child.wait_with_output().unwrap(), 3);
+        let printed = expect_exit(self.child.wait_with_output().unwrap(), 3);
         assert_eq!(Self::survivors(&self.descendants), Vec::<String>::new());
-        assert_eq!(entries(&self.user.temporary()), Vec::<PathBuf>::new());
+        assert_empty(&self.user.temporary());
         (self.user, printed)
     }
 

@@ -1,14 +1,12 @@
 //! `run FILE`.
 
-use std::fs;
-
 use rstest::rstest;
 
-use crate::user::{User, assert_says, in_repository};
+use crate::user::{User, assert_says, from_repository};
 
 /// The example, with one part replaced.
 fn example(part: &str, other: &str) -> String {
-    let text = fs::read_to_string(in_repository("examples/scenario.yaml")).unwrap();
+    let text = from_repository("examples/scenario.yaml");
     assert!(text.contains(part), "{part}");
     text.replacen(part, other, 1)
 }
@@ -58,9 +56,7 @@ fn a_replay_file_of_format_1_and_a_second_name_are_still_understood() {
     // They come as far as the empty store.
     assert_says(&user.run("explore --offline --replay open.yaml --to 0.19.2", 3), "0.19.2");
     user.run("run --offline old.yaml found-late-retry-0.18.1 --out runs", 3);
-    assert!(
-        ["old", "found-late-retry"]
-            .iter()
-            .all(|it| user.file(&format!("runs/{it}-0.18.1")).exists())
-    );
+    for name in ["old", "found-late-retry"] {
+        assert!(user.file(&format!("runs/{name}-0.18.1")).exists());
+    }
 }

@@ -1,17 +1,13 @@
 //! `artifacts add`, and what a run does about subjects that are missing or wrong.
 
-use std::fs;
-
 use rstest::rstest;
 
-use crate::user::{User, assert_says, entries};
-
-const ADD: &str = "artifacts add 0.12.2 --binary manager --chart chart";
+use crate::user::{User, assert_empty, assert_says};
 
 fn with_local_build() -> User {
     let user = User::new();
     user.write_build("#!/bin/sh\n");
-    user.run(&format!("{ADD} --label <b>mine</b>"), 0);
+    user.run("artifacts add 0.12.2 --binary manager --chart chart --label <b>mine</b>", 0);
     user
 }
 
@@ -22,10 +18,9 @@ fn a_missing_subject_is_exit_3_with_how_to_add_it_in_every_report() {
     assert_says(&printed, "Kueue 0.18.1 is not in the store");
     assert_says(&printed, "queueproof artifacts add 0.20.3 --binary FILE --chart DIR");
     assert_says(&user.run("check run", 3), "Kueue 0.12.2 is not in the store");
-    let report = |name: &str| fs::read_to_string(user.file("run").join(name)).unwrap();
-    assert_says(&report("report.json"), r#""outcome": "inconclusive""#);
-    assert_says(&report("junit.xml"), r#"errors="1""#);
-    assert_says(&report("report.html"), "INCONCLUSIVE upgrade-5.1");
+    assert_says(&user.read("run/report.json"), r#""outcome": "inconclusive""#);
+    assert_says(&user.read("run/junit.xml"), r#"errors="1""#);
+    assert_says(&user.read("run/report.html"), "INCONCLUSIVE upgrade-5.1");
 }
 
 #[test]
@@ -38,10 +33,8 @@ fn missing_tools_are_named_by_run_and_by_doctor() {
 #[test]
 fn doctor_says_what_to_do_where_sandboxes_are_forbidden() {
     let user = User::new();
-    user.write(
-        "store/tools/own/bin/bwrap",
-        "#!/bin/sh\n[ $1 = --version ] && echo 0.11.0 || { echo no uid map >&2; exit 1; }",
-    );
+    let bwrap = "#!/bin/sh\n[ $1 = --version ] && echo 0.11.0 || { echo no uid map >&2; exit 1; }";
+    user.write("store/tools/own/bin/bwrap", bwrap);
     let printed = user.run("doctor", 3);
     assert_says(&printed, "apparmor_restrict_unprivileged_userns=0");
     assert_says(&printed, "no uid map");
@@ -51,10 +44,8 @@ fn doctor_says_what_to_do_where_sandboxes_are_forbidden() {
 fn a_local_build_is_listed_with_its_label_and_is_not_pinned() {
     let user = with_local_build();
     assert_says(&user.run("artifacts list", 0), "0.12.2         local build (<b>mine</b>)");
-    assert_says(
-        &user.run("run upgrade-5.1 --offline --require-pinned", 3),
-        "0.12.2 must be pinned",
-    );
+    let printed = user.run("run upgrade-5.1 --offline --require-pinned", 3);
+    assert_says(&printed, "0.12.2 must be pinned");
 }
 
 #[rstest]
@@ -63,10 +54,8 @@ fn a_stored_file_that_has_changed_never_falls_back(
 ) {
     let user = with_local_build();
     user.write(&format!("store/subjects/local/0.12.2/{file}"), "other");
-    assert_says(
-        &user.run("run upgrade-5.1 --offline --allow-stand-ins", 3),
-        "the stored Kueue 0.12.2 is not intact",
-    );
+    let printed = user.run("run upgrade-5.1 --offline --allow-stand-ins", 3);
+    assert_says(&printed, "the stored Kueue 0.12.2 is not intact");
 }
 
 #[rstest]
@@ -80,7 +69,7 @@ fn a_bad_build_is_refused_and_the_stored_one_stays(#[case] arguments: &str, #[ca
     let user = with_local_build();
     assert_says(&user.run(&format!("artifacts add {arguments}"), 2), words);
     assert_says(&user.run("artifacts list", 0), "mine");
-    assert_eq!(entries(&user.file("store/staging")), Vec::<std::path::PathBuf>::new());
+    assert_empty(&user.file("store/staging"));
 }
 
 #[rstest]
@@ -128,21 +117,15 @@ fn a_root_folder_is_added_only_as_what_it_is(
 #[test]
 fn a_scenario_that_needs_real_subjects_never_takes_less() {
     let user = User::new();
-    assert_says(
-        &user.run("run release-job-0.18.1 --offline --stand-ins", 3),
-        "has no stand-in that can play this scenario",
-    );
-    assert_says(
-        &user.run("run release-job-0.18.1 --offline --allow-stand-ins", 3),
-        "Kueue 0.18.1 is not in the store. Download",
-    );
+    let printed = user.run("run release-job-0.18.1 --offline --stand-ins", 3);
+    assert_says(&printed, "has no stand-in that can play this scenario");
+    let printed = user.run("run release-job-0.18.1 --offline --allow-stand-ins", 3);
+    assert_says(&printed, "Kueue 0.18.1 is not in the store. Download");
     user.write_build("#!/bin/sh\n");
     user.write("chart/Chart.yaml", "appVersion: v0.19.2");
     user.run("artifacts add 0.20-pre --binary manager --chart chart", 0);
-    assert_says(
-        &user.run("run spark-kubeflow-recharged --offline", 3),
-        "Kueue 0.20.3 is needed itself, and the store has only 0.20-pre",
-    );
+    let printed = user.run("run spark-kubeflow-recharged --offline", 3);
+    assert_says(&printed, "Kueue 0.20.3 is needed itself, and the store has only 0.20-pre");
 }
 
 const OWN_ROW: &str = "format: 1

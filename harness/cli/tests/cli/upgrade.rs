@@ -1,10 +1,7 @@
 //! `upgrade` and `rollback`, through the scripts of a plan.
 
-use std::fs;
-
-use queueproof_model::{object::Object, yaml};
+use queueproof_model::object::Object;
 use rstest::rstest;
-use serde_json::Value;
 
 use crate::{
     plan::{user_on, with_two_releases},
@@ -33,10 +30,9 @@ fn what_is_no_upgrade_reaches_no_cluster(
 
 /// Starts a cluster on a release, and returns a shell that is pointed at it.
 fn practice<'a>(user: &'a User, flags: &str) -> impl Fn(&str, i32) -> String + use<'a> {
-    user.run_shell(
-        &format!("queueproof rehearse queues.yaml {flags} --script /bin/true --keep --out run"),
-        0,
-    );
+    let line =
+        format!("queueproof rehearse queues.yaml {flags} --script /bin/true --keep --out run");
+    user.run_shell(&line, 0);
     |lines, code| {
         let manager = "--namespace kueue-system deployment/kueue-controller-manager";
         let start = ". run/rehearsal/logs/environment.sh; export KUEUE_BACKUP=$PWD";
@@ -62,8 +58,7 @@ fn it_asks_first_keeps_an_edit_and_goes_back_on_real_kueue() {
     let printed = shell(PLAN, 1);
     assert_hides("hunter2", &user.file("plan"), &printed);
     assert_hides("hunter2", &user.file("before.json"), &printed);
-    let snapshot: Value =
-        yaml::parse(&fs::read_to_string(user.file("before.json")).unwrap()).unwrap();
+    let snapshot = user.read_json("before.json");
     let own = snapshot.list("items").last().unwrap().at("status.installation");
     assert_eq!([own.text("release"), own.text("installedBy")], ["0.12.2", "helm"]);
     let token = own.text("helmValues.controllerManager.manager.podAnnotations.token");
@@ -123,7 +118,7 @@ fn watch_records_the_plans_cluster_and_a_kill_is_got_over_on_real_kueue() {
     let printed = shell(lines, 0);
     assert_says(&printed, "ran Kueue 0.20");
     assert_says(&printed, "No manager was ready for");
-    let page = fs::read_to_string(user.file("watched/report.html")).unwrap();
+    let page = user.read("watched/report.html");
     assert_says(&page, "convert each Topology and Cohort");
     shell("queueproof watch --expect plan/expect-back.yaml -- plan/rollback.sh", 0);
 }

@@ -4,12 +4,14 @@ use std::{
     fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Command, Output},
+    process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
 };
 
-use queueproof_lab::{Provider, Settings};
-use queueproof_store::Store;
+use nix::{sys::signal::Signal, unistd::Pid};
+use queueproof_lab::Provider;
+use queueproof_store::{Sources, Store, Tools};
+use serde_json::Value;
 
 pub(crate) struct User {
     root: tempfile::TempDir,
@@ -31,10 +33,7 @@ impl User {
     }
 
     pub(crate) fn with(programs: &[&str]) -> Self {
-        let store = Store::open().unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let tools =
-            runtime.block_on(store.tools(programs, &Settings::default().sources())).unwrap();
+        let tools = tools(programs);
         let folders = tools.0.values().flatten().map(|tool| tool.path.parent().unwrap());
         Self { path: std::env::join_paths(folders).unwrap(), ..Self::new() }
     }
@@ -54,24 +53,39 @@ impl User {
         fs::set_permissions(self.file(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    #[track_caller]
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.file(name)).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn read_json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_queueproof"));
-        command
-            .args(line.split(' '))
-            .current_dir(self.root.path())
-            .env_clear()
-            .env("PATH", &self.path);
-        command
-            .env("HOME", self.file("home"))
-            .env("QUEUEPROOF_HOME", self.file("store"))
-            .env("TMPDIR", self.temporary());
+        command.args(line.split(' ')).current_dir(self.root.path()).env_clear();
+        command.env("PATH", &self.path).env("HOME", self.file("home"));
+        command.env("QUEUEPROOF_HOME", self.file("store")).env("TMPDIR", self.temporary());
         command
     }
 
-    /// Runs a command, checks its exit code and returns all that it printed.
+    /// Returns once the command has written these words to standard error, the file `progress`.
+    pub(crate) fn start(&self, command: &mut Command, words: &str) -> Child {
+        let progress = fs::File::create(self.file("progress")).unwrap();
+        let mut child = command.stdout(Stdio::piped()).stderr(progress).spawn().unwrap();
+        until(words, || {
+            let progress = self.read("progress");
+            assert!(child.try_wait().unwrap().is_none(), "{progress}");
+            progress.contains(words)
+        });
+        child
+    }
+
     #[track_caller]
     pub(crate) fn run(&self, line: &str, code: i32) -> String {
-        expect(self.command(line).output().unwrap(), code)
+        expect(&mut self.command(line), code)
     }
 
     /// Runs lines in a shell, with this machine's own store and with `examples` at hand.
@@ -90,16 +104,14 @@ impl User {
 
     #[track_caller]
     pub(crate) fn run_shell(&self, lines: &str, code: i32) -> String {
-        expect(self.shell(lines).output().unwrap(), code)
+        expect(&mut self.shell(lines), code)
     }
 
     /// Writes the least that passes for a build of 0.12.2, as `manager` and `chart`.
     pub(crate) fn write_build(&self, manager: &str) {
         self.write("manager", manager);
-        self.write(
-            "chart/Chart.yaml",
-            "apiVersion: v2\nname: kueue\nversion: 0.1.0\nappVersion: v0.12.2\n",
-        );
+        let chart = "apiVersion: v2\nname: kueue\nversion: 0.1.0\nappVersion: v0.12.2\n";
+        self.write("chart/Chart.yaml", chart);
         self.write("chart/templates/crd/none.yaml", "");
     }
 }
@@ -115,6 +127,23 @@ impl Drop for Kept {
 
 pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+pub(crate) fn from_repository(path: &str) -> String {
+    fs::read_to_string(in_repository(path)).unwrap()
+}
+
+/// From this machine's own store.
+pub(crate) fn tools(programs: &[&str]) -> Tools {
+    block_on(Store::open().unwrap().tools(programs, &Sources::from_environment())).unwrap()
+}
+
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Runtime::new().unwrap().block_on(work)
+}
+
+pub(crate) fn signal(pid: u32, signal: Signal) {
+    nix::sys::signal::kill(Pid::from_raw(pid as i32), signal).unwrap();
 }
 
 /// No file of a folder, and nothing printed, may hold the planted password.
@@ -138,8 +167,14 @@ pub(crate) fn assert_private(path: &Path) {
     }
 }
 
+/// Runs a command, checks its exit code and returns all that it printed.
 #[track_caller]
-pub(crate) fn expect(output: Output, code: i32) -> String {
+pub(crate) fn expect(command: &mut Command, code: i32) -> String {
+    expect_exit(command.output().unwrap(), code)
+}
+
+#[track_caller]
+pub(crate) fn expect_exit(output: Output, code: i32) -> String {
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert_eq!(output.status.code(), Some(code), "{printed}");
     printed
@@ -148,6 +183,11 @@ pub(crate) fn expect(output: Output, code: i32) -> String {
 #[track_caller]
 pub(crate) fn assert_says(printed: &str, words: &str) {
     assert!(printed.contains(words), "{words:?} is not in:\n{printed}");
+}
+
+#[track_caller]
+pub(crate) fn assert_empty(folder: &Path) {
+    assert_eq!(entries(folder), Vec::<PathBuf>::new());
 }
 
 pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
