@@ -63,9 +63,8 @@ fn read(path: &Path) -> Result<Kubeconfig, BadInput> {
     parts.iter().try_fold(Kubeconfig::default(), |merged, file| {
         // The parser's own message quotes the file, which holds credentials.
         Kubeconfig::read_from(file).and_then(|it| merged.merge(it)).map_err(|_| {
-            let cause = std::fs::read(file)
-                .err()
-                .map_or("not a valid kubeconfig".into(), |it| it.to_string());
+            let unread = std::fs::read(file).err();
+            let cause = unread.map_or("not a valid kubeconfig".into(), |it| it.to_string());
             BadInput(format!("{}: {cause}", file.display()))
         })
     })

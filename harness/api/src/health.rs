@@ -34,7 +34,7 @@ async fn read(api: &Api) -> Result<Health> {
         managers = lease_holders(api).await?;
     }
     let failing_managers = managers.iter().filter_map(failing).collect();
-    managers.retain(is_ready);
+    managers.retain(manager::is_ready);
     let admission = admission_webhooks(api).await?;
     let mut services = BTreeSet::from_iter(admission.iter().flatten().filter_map(webhook_service));
     for kind in kueue_kinds() {
@@ -67,10 +67,6 @@ async fn read(api: &Api) -> Result<Health> {
         webhook_services,
         has_admission_webhooks: admission.map(|it| !it.is_empty()),
     })
-}
-
-fn is_ready(pod: &Value) -> bool {
-    pod.is("Ready") && !pod.is_terminating()
 }
 
 fn failing(pod: &Value) -> Option<FailingManager> {
@@ -135,13 +131,14 @@ fn missing_endpoint(service: &Value, port: u64, pods: &[Value]) -> Option<String
         !own["targetPort"].is_string() || ports.any(|it| it["name"] == own["targetPort"])
     };
     let selected = Vec::from_iter(pods.iter().filter(is_selected));
-    match selected.iter().copied().filter(|it| is_ready(it)).collect::<Vec<_>>() {
-        _ if selected.is_empty() => Some("it selects no pod".into()),
-        ready if ready.is_empty() => Some("no pod that it selects is ready".into()),
-        ready if !ready.iter().any(has_port) => {
-            Some(format!("its pods have no port {}", own["targetPort"]))
-        }
-        _ => None,
+    let ready = Vec::from_iter(selected.iter().copied().filter(|it| manager::is_ready(it)));
+    if selected.is_empty() {
+        Some("it selects no pod".into())
+    } else if ready.is_empty() {
+        Some("no pod that it selects is ready".into())
+    } else {
+        (!ready.iter().any(has_port))
+            .then(|| format!("its pods have no port {}", own["targetPort"]))
     }
 }
 

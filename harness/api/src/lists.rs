@@ -10,6 +10,11 @@ use super::{Api, Kind, VERSION, has_code};
 use crate::errors::{Status, classify};
 
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+/// The media type of a list, and a query for its first page alone.
+type Form = (&'static str, &'static str);
+const WHOLE: Form = ("application/json", "");
+const METADATA: Form = (ONLY_METADATA, "");
+const CACHED_METADATA: Form = (ONLY_METADATA, "&resourceVersion=0");
 const PAGE: usize = 500;
 /// Less than the client waits for a silent connection.
 const WATCH_SECONDS: u64 = 240;
@@ -61,8 +66,7 @@ impl Api {
 
     /// `query` holds selectors.
     pub async fn listing(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Listing> {
-        let path = format!("{}?{query}", self.path(kind, namespace).await?);
-        self.pages(kind, &path, "", "application/json", Some).await
+        self.pages(kind, namespace, query, WHOLE, Some).await
     }
 
     /// What `keep` makes of the objects of all namespaces, of which only a page is held at a time.
@@ -71,8 +75,7 @@ impl Api {
         kind: &Kind,
         keep: impl Fn(Value) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let path = format!("{}?", self.path(kind, "").await?);
-        Ok(self.pages(kind, &path, "", "application/json", keep).await?.items)
+        Ok(self.pages(kind, "", "", WHOLE, keep).await?.items)
     }
 
     /// The metadata of the objects that `is_wanted` picks, in all namespaces.
@@ -81,11 +84,7 @@ impl Api {
         kind: &Kind,
         is_wanted: impl Fn(&Value) -> bool,
     ) -> Result<Vec<Value>> {
-        let path = format!("{}?", self.path(kind, "").await?);
-        Ok(self
-            .pages(kind, &path, "", ONLY_METADATA, |it| Some(it).filter(&is_wanted))
-            .await?
-            .items)
+        Ok(self.pages(kind, "", "", METADATA, |it| Some(it).filter(&is_wanted)).await?.items)
     }
 
     /// Like [`Self::metadata`], from the server's cache and in one piece. It may be a moment old,
@@ -95,22 +94,18 @@ impl Api {
         kind: &Kind,
         is_wanted: impl Fn(&Value) -> bool,
     ) -> Result<Listing> {
-        let path = format!("{}?", self.path(kind, "").await?);
-        self.pages(kind, &path, "&resourceVersion=0", ONLY_METADATA, |it| {
-            Some(it).filter(&is_wanted)
-        })
-        .await
+        self.pages(kind, "", "", CACHED_METADATA, |it| Some(it).filter(&is_wanted)).await
     }
 
-    /// `first` is a query for the first page alone.
     async fn pages<T>(
         &self,
         kind: &Kind,
-        path: &str,
-        first: &str,
-        media: &str,
+        namespace: &str,
+        query: &str,
+        (media, first): Form,
         keep: impl Fn(Value) -> Option<T>,
     ) -> Result<Listing<T>> {
+        let path = format!("{}?{query}", self.path(kind, namespace).await?);
         let (mut items, mut next, mut restarts) = (Vec::new(), first.to_owned(), 0);
         loop {
             let address = format!("{path}&limit={PAGE}{next}");

@@ -49,11 +49,8 @@ pub async fn rolled_out(
     let (pods, wanted) = (pods_of(api, deployment).await?, deployment.at("spec.replicas"));
     ensure!(*wanted != 0, "its Deployment is scaled to 0");
     for pod in &pods {
-        ensure!(
-            is_wanted(pod) && !pod.is_terminating(),
-            "the old pod {} is still there",
-            pod.name()
-        );
+        let is_new = is_wanted(pod) && !pod.is_terminating();
+        ensure!(is_new, "the old pod {} is still there", pod.name());
         ensure!(pod.is("Ready"), "pod {} is not ready", pod.name());
     }
     let is_seen =
@@ -77,9 +74,8 @@ pub async fn lease_of(api: &Api, namespace: &str, pods: &[Value]) -> Result<Valu
 pub async fn answers(api: &Api, version: &str) -> Result<()> {
     let kind = Kind::kueue(version, "ResourceFlavor");
     let metadata = json!({"generateName": "probe-"});
-    api.dry_run(&json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}))
-        .await
-        .map(drop)
+    let flavor = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata});
+    api.dry_run(&flavor).await.map(drop)
 }
 
 /// The ConfigMap of a manager's Deployment, with only the settings that bear on admission. The
@@ -98,11 +94,14 @@ pub async fn config_map(api: &Api) -> Result<Option<Value>> {
     Ok(None)
 }
 
+pub(crate) fn is_ready(pod: &Value) -> bool {
+    pod.is("Ready") && !pod.is_terminating()
+}
+
 /// The pod of the manager that holds a lease and is ready, if there is just one.
 pub async fn leader(api: &Api) -> Result<Option<Value>> {
     let mut leaders = Vec::new();
-    for pod in pods(api, "").await?.into_iter().filter(|it| it.is("Ready") && !it.is_terminating())
-    {
+    for pod in pods(api, "").await?.into_iter().filter(is_ready) {
         let leads = lease_of(api, pod.namespace(), std::slice::from_ref(&pod)).await.is_ok();
         leaders.extend(leads.then_some(pod));
     }

@@ -78,16 +78,22 @@ impl Api {
     }
 
     pub async fn path_of(&self, object: &Value) -> Result<String> {
-        Ok(format!("{}/{}", self.path(&Kind::of(object), object.namespace()).await?, object.name()))
+        self.path_to(&Kind::of(object), object.namespace(), object.name()).await
     }
 
-    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String> {
-        let media = if method == Method::PATCH {
-            "application/merge-patch+json"
-        } else {
-            "application/json"
-        };
-        self.request(media, method, path, body).await
+    async fn path_to(&self, kind: &Kind, namespace: &str, name: &str) -> Result<String> {
+        Ok(format!("{}/{name}", self.path(kind, namespace).await?))
+    }
+
+    /// Sends a body to an object's path, with a subresource or a query after it.
+    async fn write(
+        &self,
+        method: Method,
+        object: &Value,
+        rest: &str,
+        body: &Value,
+    ) -> Result<Value> {
+        self.call(method, &(self.path_of(object).await? + rest), Some(body)).await
     }
 
     /// Any request. `media` is the type of its body, or of the answer that a GET wants.
@@ -101,10 +107,8 @@ impl Api {
         if method == Method::GET || path.contains("dryRun") {
             return self.send_as(media, method, path, body).await;
         }
-        let new_name = body
-            .filter(|_| method == Method::POST)
-            .map(|it| format!("/{}", it.name()))
-            .unwrap_or_default();
+        let created = body.filter(|_| method == Method::POST);
+        let new_name = created.map(|it| format!("/{}", it.name())).unwrap_or_default();
         let write = format!("{method} {}{new_name}", path.split('?').next().unwrap_or(path));
         self.write_hook.write(&write, self.send_as(media, method, path, body)).await
     }
@@ -127,7 +131,9 @@ impl Api {
     }
 
     pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
-        Ok(serde_json::from_str(&self.send(method, path, body).await?)?)
+        let is_patch = method == Method::PATCH;
+        let media = if is_patch { "application/merge-patch+json" } else { "application/json" };
+        Ok(serde_json::from_str(&self.request(media, method, path, body).await?)?)
     }
 
     pub async fn is_ready(&self) -> Result<()> {
@@ -136,10 +142,7 @@ impl Api {
 
     /// The end of what a pod's container wrote before it last ended, or else of what it writes now.
     pub async fn last_log(&self, namespace: &str, name: &str) -> Result<String> {
-        let path = format!(
-            "{}/{name}/log?tailLines=2000",
-            self.path(&Kind::core("Pod"), namespace).await?
-        );
+        let path = self.path_to(&Kind::core("Pod"), namespace, name).await? + "/log?tailLines=2000";
         match self.send_as("*/*", Method::GET, &format!("{path}&previous=true"), None).await {
             Err(_) => self.send_as("*/*", Method::GET, &path, None).await,
             log => log,
@@ -148,8 +151,7 @@ impl Api {
 
     pub async fn find(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Option<Value>> {
         let get = async {
-            self.call(Method::GET, &format!("{}/{name}", self.path(kind, namespace).await?), None)
-                .await
+            self.call(Method::GET, &self.path_to(kind, namespace, name).await?, None).await
         };
         unless(404, get.await)
     }
@@ -191,18 +193,11 @@ impl Api {
     }
 
     pub async fn post_to(&self, object: &Value, subresource: &str, body: &Value) -> Result<Value> {
-        self.call(
-            Method::POST,
-            &format!("{}/{subresource}", self.path_of(object).await?),
-            Some(body),
-        )
-        .await
+        self.write(Method::POST, object, &format!("/{subresource}"), body).await
     }
 
     pub async fn replace(&self, object: &Value) -> Result<()> {
-        self.send(Method::PUT, &format!("{}?{WRITE}", self.path_of(object).await?), Some(object))
-            .await
-            .map(drop)
+        self.write(Method::PUT, object, &format!("?{WRITE}"), object).await.map(drop)
     }
 
     /// Applies an object of any kind server-side, as a deployment tool called `manager` does.
@@ -213,14 +208,10 @@ impl Api {
             (true, "") => home,
             (true, own) => own,
         };
-        let path = format!(
-            "{}/{}?fieldManager={manager}&force=true",
-            self.path(&kind, namespace).await?,
-            object.name()
-        );
-        self.send_as("application/apply-patch+yaml", Method::PATCH, &path, Some(object))
-            .await
-            .map(drop)
+        let path = self.path_to(&kind, namespace, object.name()).await?;
+        let path = format!("{path}?fieldManager={manager}&force=true");
+        self.send_as("application/apply-patch+yaml", Method::PATCH, &path, Some(object)).await?;
+        Ok(())
     }
 
     /// An object that has gone needs no patch.
@@ -235,17 +226,12 @@ impl Api {
 
     /// Fails if the object has been written since it was read.
     pub async fn merge_status_if_unchanged(&self, object: &Value, status: Value) -> Result<()> {
-        let read_at = object.at(VERSION);
-        self.patch_status(
-            object,
-            json!({"metadata": {"resourceVersion": read_at}, "status": status}),
-        )
-        .await
+        let read_at = json!({"resourceVersion": object.at(VERSION)});
+        self.patch_status(object, json!({"metadata": read_at, "status": status})).await
     }
 
     async fn patch_status(&self, object: &Value, patch: Value) -> Result<()> {
-        let path = format!("{}/status?{WRITE}", self.path_of(object).await?);
-        self.send(Method::PATCH, &path, Some(&patch)).await.map(drop)
+        self.write(Method::PATCH, object, &format!("/status?{WRITE}"), &patch).await.map(drop)
     }
 
     /// Deletes this very object, with no grace period.
@@ -255,8 +241,8 @@ impl Api {
     }
 
     pub async fn delete_with(&self, object: &Value, options: Value) -> Result<()> {
-        unless(404, self.call(Method::DELETE, &self.path_of(object).await?, Some(&options)).await)
-            .map(drop)
+        let path = self.path_of(object).await?;
+        unless(404, self.call(Method::DELETE, &path, Some(&options)).await).map(drop)
     }
 }
 

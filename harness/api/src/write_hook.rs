@@ -67,15 +67,10 @@ mod tests {
 
     #[tokio::test]
     async fn nothing_is_written_after_the_write_that_halts() {
-        let (hook, written, (hit, at)) =
-            (WriteHook::default(), RefCell::new(Vec::new()), oneshot::channel());
-        hook.set(Some(Breakpoint {
-            made: ["old".into()].into(),
-            skipped: 1,
-            halts: true,
-            hit: Some(hit),
-        }))
-        .await;
+        let (hook, written) = (WriteHook::default(), RefCell::new(Vec::new()));
+        let (hit, at) = oneshot::channel();
+        let made = ["old".into()].into();
+        hook.set(Some(Breakpoint { made, skipped: 1, halts: true, hit: Some(hit) })).await;
         let write = async |name| {
             tokio::task::yield_now().await;
             written.borrow_mut().push(name);

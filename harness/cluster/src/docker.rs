@@ -31,18 +31,16 @@ pub(super) async fn run(words: &[impl AsRef<OsStr>]) -> Result<String> {
     process::output(process::child_command("docker").args(words), DEADLINE).await
 }
 
-/// Returns the version of the engine.
-pub async fn check() -> Result<String> {
-    which::which("docker")
-        .ok()
-        .context("the kind provider needs Docker, and there is no `docker` on PATH")?;
+/// Fails unless the engine answers.
+pub async fn check() -> Result<()> {
+    let lack = |what| format!("the kind provider needs Docker, and {what}");
+    which::which("docker").ok().context(lack("there is no `docker` on PATH"))?;
     let mut version = process::child_command("docker");
     version.args(["version", "--format", "{{.Server.Version}}"]);
-    let answer = process::output(&mut version, ANSWER).await;
-    Ok(answer
-        .context("the kind provider needs Docker, and its daemon does not answer")?
-        .trim()
-        .into())
+    process::output(&mut version, ANSWER)
+        .await
+        .map(drop)
+        .context(lack("its daemon does not answer"))
 }
 
 /// Where a node mounts a folder of its owner's. kind cannot label a container, so this is what marks
@@ -73,9 +71,8 @@ pub(super) async fn remove(container: &str) -> Result<()> {
 /// Removes the nodes whose supervisor was killed, and returns their names.
 pub async fn remove_abandoned() -> Result<Vec<String>> {
     let mut removed = Vec::new();
-    for name in
-        containers(CLUSTER_LABEL).await?.into_iter().filter(|it| it.starts_with(NAME_PREFIX))
-    {
+    let nodes = containers(CLUSTER_LABEL).await?;
+    for name in nodes.into_iter().filter(|it| it.starts_with(NAME_PREFIX)) {
         // Its owner may have removed it meanwhile.
         let Ok(mounts) = run(&["inspect", "--format", "{{json .Mounts}}", &name]).await else {
             continue;

@@ -1,5 +1,6 @@
 //! The providers of clusters, and the sandboxes. This is the one crate that needs Linux.
 
+mod bubblewrap;
 mod cluster;
 pub mod docker;
 mod embedded;

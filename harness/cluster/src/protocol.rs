@@ -20,6 +20,10 @@ pub(super) const STOP_SOCKET: &str = "stop.sock";
 /// Takes a [`Request`], and answers once it is done.
 pub(super) const CONTROL_SOCKET: &str = "control.sock";
 
+pub(super) const API_SERVER: &str = "kube-apiserver";
+pub(super) const SCHEDULER: &str = "kube-scheduler";
+pub(super) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+
 /// What the supervisor is to start.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ClusterSpec {

@@ -15,16 +15,13 @@ use hyper::{
     upgrade::{self, Upgraded},
 };
 use hyper_util::rt::TokioIo;
+use queueproof_host::socket::Stream;
 use reqwest::Body;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, copy_bidirectional},
+    io::copy_bidirectional,
     net::{TcpStream, ToSocketAddrs},
     sync::{mpsc, oneshot},
 };
-
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 /// Serves all connections of a listener at once. They end when this future is dropped, and the
 /// failure of one is no failure of the others.

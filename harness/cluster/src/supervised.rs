@@ -32,6 +32,7 @@ use crate::{
     role, slots,
 };
 
+const LOG: &str = "supervisor.log";
 const START_DEADLINE: Duration = Duration::from_secs(900);
 const STOP_DEADLINE: Duration = Duration::from_secs(120);
 
@@ -50,7 +51,7 @@ impl Supervised {
         let most = if is_on_kind { cluster_limit()? } else { embedded_limit()? };
         let slot = slots::take(store, cluster_limit()?, most).await?;
         queueproof_host::private::create_folder(&cluster_spec.logs)?;
-        let log = cluster_spec.logs.join("supervisor.log");
+        let log = cluster_spec.logs.join(LOG);
         let mut supervisor = Command::new(env::current_exe()?)
             .env_clear()
             .envs(docker::environment())
@@ -82,6 +83,10 @@ impl Supervised {
         Ok(cluster)
     }
 
+    fn log_tail(&self) -> String {
+        process::log_tail(&self.logs.join(LOG))
+    }
+
     fn tell(&mut self, line: &str) -> Result<()> {
         let input = self.supervisor.as_mut().and_then(|it| it.stdin.as_mut());
         Ok(writeln!(input.context("the supervisor has ended")?, "{line}")?)
@@ -98,9 +103,7 @@ impl Cluster for Supervised {
             stream.read_u8().await.map(drop)
         };
         let answer = wait::with_progress("the supervisor", timeout(START_DEADLINE, exchange)).await;
-        let log = self.logs.join("supervisor.log");
-        let failed =
-            || format!("the supervisor did not do {request:?}: {}", process::log_tail(&log));
+        let failed = || format!("the supervisor did not do {request:?}: {}", self.log_tail());
         answer.with_context(failed)?.with_context(failed)
     }
 
@@ -110,7 +113,7 @@ impl Cluster for Supervised {
 
     fn source(&self) -> Result<Source> {
         let (etcd, processes) = match self.is_on_kind {
-            true => (kind::etcd_address(self.folder())?, kind::processes(self.folder())?),
+            true => kind::to_record(self.folder())?,
             false => (
                 EtcdAddress::Socket(Socket::new(self.folder(), embedded::ETCD_SOCKET)?),
                 self.supervisor.iter().map(Child::id).collect(),
@@ -143,9 +146,8 @@ impl Cluster for Supervised {
     }
 
     fn exit_reason(&self) -> Option<String> {
-        let log = self.logs.join("supervisor.log");
-        (!OwnedFolder::is_owned(self.folder()))
-            .then(|| format!("the cluster has died: {}", process::log_tail(&log)))
+        let has_died = !OwnedFolder::is_owned(self.folder());
+        has_died.then(|| format!("the cluster has died: {}", self.log_tail()))
     }
 
     fn keep(mut self: Box<Self>) -> Result<Option<PathBuf>> {
@@ -188,10 +190,8 @@ pub fn kept() -> Vec<PathBuf> {
 
 /// Takes a kept cluster down.
 pub async fn stop(folder: &Path) -> Result<()> {
-    Socket::new(folder, STOP_SOCKET)?
-        .connect()
-        .await
-        .map_err(|error| anyhow!("{}: {error}", folder.display()))?;
+    let asked = Socket::new(folder, STOP_SOCKET)?.connect().await;
+    asked.map_err(|error| anyhow!("{}: {error}", folder.display()))?;
     wait::until("the kept cluster to stop", STOP_DEADLINE, async || {
         ensure!(!folder.exists(), "{} is still there", folder.display());
         Ok(())

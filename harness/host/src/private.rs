@@ -45,20 +45,17 @@ pub fn seal_logs(logs: &Path, masker: &Masker) -> io::Result<()> {
     for entry in walkdir::WalkDir::new(logs).into_iter().flatten() {
         let (path, kind) = (entry.path(), entry.file_type());
         if !kind.is_symlink() {
-            fs::set_permissions(
-                path,
-                Permissions::from_mode(if kind.is_dir() { FOLDER } else { FILE }),
-            )?;
+            let mode = if kind.is_dir() { FOLDER } else { FILE };
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
         }
-        if masker.knows_secrets()
-            && path.extension().is_some_and(|it| it == "log")
-            && kind.is_file()
-        {
+        let is_log = kind.is_file() && path.extension().is_some_and(|it| it == "log");
+        if is_log && masker.knows_secrets() {
             let text = String::from_utf8_lossy(&fs::read(path)?).into_owned();
-            // In place, since a cluster that is kept goes on writing to it.
-            Some(masker.log(&text))
-                .filter(|it| *it != text)
-                .map_or(Ok(()), |it| fs::write(path, it))?;
+            let masked = masker.log(&text);
+            if masked != text {
+                // In place, since a cluster that is kept goes on writing to it.
+                fs::write(path, masked)?;
+            }
         }
     }
     Ok(())

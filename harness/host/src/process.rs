@@ -20,11 +20,8 @@ pub fn child_command(program: impl AsRef<OsStr>) -> Command {
         command.pre_exec(move || {
             #[cfg(target_os = "linux")]
             nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-            if unistd::getppid() == parent {
-                Ok(())
-            } else {
-                Err(io::ErrorKind::Interrupted.into())
-            }
+            let has_parent = unistd::getppid() == parent;
+            if has_parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
         });
     }
     command
@@ -32,24 +29,17 @@ pub fn child_command(program: impl AsRef<OsStr>) -> Command {
 
 /// Runs a command to its end and returns its standard output.
 pub async fn output(command: &mut Command, deadline: Duration) -> Result<String> {
-    let program = Path::new(command.as_std().get_program())
-        .file_name()
-        .unwrap_or_default()
-        .display()
-        .to_string();
+    let program = Path::new(command.as_std().get_program());
+    let program = program.file_name().unwrap_or_default().display().to_string();
     let _span = crate::wait::external_time();
-    let output = tokio::time::timeout(deadline, command.output())
-        .await
-        .with_context(|| format!("{program} did not end in {} s", deadline.as_secs()))?
-        .with_context(|| format!("cannot run {program}"))?;
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{program} ended with {}: {}",
-        output.status,
-        last_lines(&stderr)
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    let std::process::Output { status, stdout, stderr } =
+        tokio::time::timeout(deadline, command.output())
+            .await
+            .with_context(|| format!("{program} did not end in {} s", deadline.as_secs()))?
+            .with_context(|| format!("cannot run {program}"))?;
+    let stderr = String::from_utf8_lossy(&stderr);
+    ensure!(status.success(), "{program} ended with {status}: {}", last_lines(&stderr));
+    Ok(String::from_utf8_lossy(&stdout).into_owned())
 }
 
 pub fn open_log(path: &Path) -> Result<File> {

@@ -1,8 +1,14 @@
-//! Unix sockets in deep folders.
+//! Connections, and Unix sockets in deep folders.
 
 use std::{fs::File, io, os::fd::AsRawFd, path::Path};
 
-use tokio::net::UnixStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::UnixStream,
+};
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 /// A Unix socket in a folder whose path may be longer than a socket's address can be.
 pub struct Socket {

@@ -77,12 +77,8 @@ impl Live {
             items.extend(listed.iter().map(|it| keep(pick(it, &[&NAMED, fields].concat()))));
         }
         let job_kinds = self.add_jobs(&mut items, &keep).await?;
-        items.extend(
-            manager::config_map(&self.api)
-                .await
-                .context("cannot read the manager's configuration")?
-                .map(keep),
-        );
+        let config = manager::config_map(&self.api).await;
+        items.extend(config.context("cannot read the manager's configuration")?.map(keep));
 
         let health = health::until_healthy(&self.api, PATIENCE).await;
         let mut status = serde_json::to_value(health.context("cannot read the manager's state")?)?;
@@ -92,10 +88,9 @@ impl Live {
             let running_work = RunningWork::by_kind(running);
             status[SNAPSHOT_INSTALLATION] = json!(Installation { running_work, ..own });
         }
-        let (version, name) = (format!("{SNAPSHOT_GROUP}/v1"), json!({"name": "snapshot"}));
-        items.push(keep(
-            json!({"apiVersion": version, "kind": "Snapshot", "metadata": name, "status": status}),
-        ));
+        let mut own = Kind::new(&format!("{SNAPSHOT_GROUP}/v1"), "Snapshot").named("", "snapshot");
+        own["status"] = status;
+        items.push(keep(own));
 
         Ok(items)
     }
@@ -135,7 +130,7 @@ impl Live {
             }
         }
         let about = async |path| match self.api.call(Method::GET, path, None).await {
-            Err(error) if refusal(&error).is_some() || has_code(&error, 404) => Ok(None),
+            Err(error) if refusal(&error).is_some() => Ok(None),
             answer => answer.map(Some).with_context(|| format!("cannot read {path}")),
         };
         own.kubernetes = about("/version").await?.map(|it| it.text("gitVersion").into());
@@ -169,10 +164,8 @@ impl Live {
             whole.push(kind.title);
         }
         if !unread.is_empty() {
-            tracing::warn!(
-                "left out, as they may not be listed: jobs of kind {}",
-                unread.join(", ")
-            );
+            let kinds = unread.join(", ");
+            tracing::warn!("left out, as they may not be listed: jobs of kind {kinds}");
         }
         Ok(whole)
     }

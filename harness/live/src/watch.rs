@@ -3,7 +3,7 @@
 use std::{path::Path, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use queueproof_api::{Kind, health, manager};
+use queueproof_api::{Kind, health, manager, refusal};
 use queueproof_host::{private, wait};
 use queueproof_judge::{Check, Policy, Report, run_folder};
 use queueproof_model::{
@@ -23,6 +23,8 @@ use super::Live;
 
 /// How often it looks for a manager of another release.
 const LOOK: Duration = Duration::from_secs(3);
+
+const NO_LEADER: &str = "No one manager led at the start, so no object is compared.";
 
 struct Watch<'a> {
     live: &'a Live,
@@ -45,6 +47,10 @@ impl Live {
         let (table, masker) = (Store::open()?.table, queueproof_recorder::new_masker()?);
         intended.iter_mut().for_each(|it| it.mask(&masker));
         let operators = table.releases.iter().filter(|it| it.program == Program::ApacheOperator);
+        let published = |row: &Release| {
+            let image = row.image.as_ref()?;
+            Some(seen(row.clone(), &format!("{}:{}", image.repository, image.tag)))
+        };
         let manifest = Manifest {
             scenario: "watch".into(),
             provider: WATCHED.into(),
@@ -52,14 +58,7 @@ impl Live {
             unscripted: true,
             intended,
             requires: vec![Check::ObjectsKept, Check::MeaningKept],
-            subjects: operators
-                .filter_map(|row| {
-                    Some(seen(
-                        row.clone(),
-                        &row.image.as_ref().map(|it| format!("{}:{}", it.repository, it.tag))?,
-                    ))
-                })
-                .collect(),
+            subjects: operators.filter_map(published).collect(),
             format: FORMAT,
             bounds,
             policy,
@@ -71,10 +70,8 @@ impl Live {
         let config = manager::config_map(&self.api).await?.as_ref().and_then(manager_settings);
         let has_gate_off = config.is_some_and(|it| it["featureGates"][TOPOLOGY_GATE] != true);
         let known = first.as_ref().filter(|it| has_gate_off && !it.is_unlisted());
-        watch
-            .manifest
-            .intended
-            .extend(known.and_then(|it| Intended::dormant_topology(&it.release)));
+        let dormant = known.and_then(|it| Intended::dormant_topology(&it.release));
+        watch.manifest.intended.extend(dormant);
         watch.save()?;
         let source = Source { etcd: None, access: self.access.clone(), processes: Vec::new() };
         let (manifest, masker) = (watch.manifest.clone(), watch.masker.clone());
@@ -186,10 +183,7 @@ impl Watch<'_> {
                 ),
                 Err(error) => {
                     // Neither says anything about Kueue.
-                    ensure!(
-                        queueproof_api::refusal(&error).is_none(),
-                        "cannot list kind {kind}: {error:#}"
-                    );
+                    ensure!(refusal(&error).is_none(), "cannot list kind {kind}: {error:#}");
                     api.get(&Kind::core("Namespace"), "", "default").await?;
                     checkpoint.unreadable.insert(kind.into(), format!("{error:#}"));
                 }
@@ -221,14 +215,10 @@ mod tests {
 
     #[test]
     fn no_release_is_excused_by_the_row_of_another() {
-        let excuses = |image| {
-            subject_of(&Table::built_in().unwrap(), image)
-                .release
-                .deviates_by("deactivated-work-requeued")
-        };
-        assert_eq!(
-            ["kueue:v0.12.2", "kueue:v0.14.2", "kueue:main"].map(excuses),
-            [true, false, false]
-        );
+        let table = Table::built_in().unwrap();
+        let excuses =
+            |tag| subject_of(&table, tag).release.deviates_by("deactivated-work-requeued");
+        let images = ["kueue:v0.12.2", "kueue:v0.14.2", "kueue:main"];
+        assert_eq!(images.map(excuses), [true, false, false]);
     }
 }

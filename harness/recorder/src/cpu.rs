@@ -43,15 +43,12 @@ impl CpuMeter {
     pub(super) fn read(&mut self) -> Option<CpuWait> {
         let over = Some(self.read_at.elapsed()).filter(|it| *it >= PERIOD)?;
         self.read_at = Instant::now();
-        let (over_ms, slower_ms) =
-            (over.as_millis() as u64, std::mem::take(&mut self.slower).as_millis() as u64);
+        let over_ms = over.as_millis() as u64;
+        let lost_ms = std::mem::take(&mut self.slower).as_millis() as u64;
         let wait = match self.roots.is_empty() {
-            true => CpuWait {
-                over_ms: over_ms.max(slower_ms),
-                lost_ms: slower_ms,
-                waited_ms: slower_ms,
-                ran_ms: 0,
-            },
+            true => {
+                CpuWait { over_ms: over_ms.max(lost_ms), lost_ms, waited_ms: lost_ms, ran_ms: 0 }
+            }
             false => self.of_threads(over_ms),
         };
         (wait.lost_ms >= LEAST_WAIT_MS).then_some(wait)
@@ -83,12 +80,8 @@ impl CpuMeter {
         let over_ms = over_ms.max(longest_ms);
         // The sum says too much, as a hundred idle threads each wait a little. The longest says too
         // little, as Go moves its work from thread to thread.
-        CpuWait {
-            over_ms,
-            lost_ms: (2 * longest_ms).min(waited_ms).min(over_ms),
-            waited_ms,
-            ran_ms,
-        }
+        let lost_ms = (2 * longest_ms).min(waited_ms).min(over_ms);
+        CpuWait { over_ms, lost_ms, waited_ms, ran_ms }
     }
 }
 
@@ -110,16 +103,12 @@ mod tests {
         let allowed = status.lines().find_map(|it| it.strip_prefix("Cpus_allowed_list:")).unwrap();
         let core = allowed.trim().split(['-', ',']).next().unwrap();
         let start = |script: &str| {
-            process::child_command("taskset")
-                .args(["-c", core, "bash", "-c", script])
-                .spawn()
-                .unwrap()
+            let mut taskset = process::child_command("taskset");
+            taskset.args(["-c", core, "bash", "-c", script]).spawn().unwrap()
         };
+        let idle = start("exec sleep 60");
         // The child does the work, and stops by itself.
-        let (idle, busy) = (
-            start("exec sleep 60"),
-            start("(while ((SECONDS < 60)) && kill -0 $$; do :; done) 2>/dev/null; :"),
-        );
+        let busy = start("(while ((SECONDS < 60)) && kill -0 $$; do :; done) 2>/dev/null; :");
         let _others = [(); 12].map(|()| start("while :; do :; done"));
         let [mut of_idle, mut of_busy] =
             [&idle, &busy].map(|it| CpuMeter::new(vec![it.id().unwrap()]));

@@ -8,16 +8,13 @@ use futures::{StreamExt, stream};
 use hyper::http::uri::PathAndQuery;
 use hyper_util::rt::TokioIo;
 use prost::Message;
-use queueproof_host::socket::Socket;
+use queueproof_host::socket::{Socket, Stream};
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use serde::{Deserialize, Serialize};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::{
     Request, Streaming,
@@ -40,11 +37,8 @@ pub struct EtcdOverTls {
     pub key: String,
 }
 
-trait Line: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Line for T {}
-
 impl EtcdAddress {
-    async fn dial(&self) -> Result<Box<dyn Line>> {
+    async fn dial(&self) -> Result<Box<dyn Stream>> {
         let EtcdOverTls { address, authority, certificate, key } = match self {
             Self::Socket(socket) => return Ok(Box::new(socket.connect().await?)),
             Self::Tls(tls) => tls,
@@ -155,17 +149,16 @@ impl Etcd {
 
     /// The revision of the last write.
     pub(super) async fn revision(&mut self) -> Result<i64> {
-        let response: RangeResponse = self
-            .call("/etcdserverpb.KV/Range", RangeRequest { key: vec![0], range_end: Vec::new() })
-            .await?;
-        Ok(response.header.revision)
+        Ok(self.range(Vec::new()).await?.header.revision)
     }
 
     pub(super) async fn all(&mut self) -> Result<Vec<KeyValue>> {
-        let response: RangeResponse = self
-            .call("/etcdserverpb.KV/Range", RangeRequest { key: vec![0], range_end: vec![0] })
-            .await?;
-        Ok(response.pairs)
+        Ok(self.range(vec![0]).await?.pairs)
+    }
+
+    /// From the first key on. An end of `\0` means all keys, and an empty one only the first.
+    async fn range(&mut self, range_end: Vec<u8>) -> Result<RangeResponse> {
+        self.call("/etcdserverpb.KV/Range", RangeRequest { key: vec![0], range_end }).await
     }
 
     pub(super) async fn put(&mut self, key: String, value: Vec<u8>) -> Result<()> {
@@ -173,11 +166,8 @@ impl Etcd {
     }
 
     pub(super) async fn delete(&mut self, key: String) -> Result<()> {
-        self.call(
-            "/etcdserverpb.KV/DeleteRange",
-            RangeRequest { key: key.into(), range_end: Vec::new() },
-        )
-        .await
+        let request = RangeRequest { key: key.into(), range_end: Vec::new() };
+        self.call("/etcdserverpb.KV/DeleteRange", request).await
     }
 
     async fn call<Answer: Message + Default + 'static>(
@@ -186,11 +176,8 @@ impl Etcd {
         request: impl Message + 'static,
     ) -> Result<Answer> {
         self.0.ready().await?;
-        Ok(self
-            .0
-            .unary(Request::new(request), PathAndQuery::from_static(path), ProstCodec::default())
-            .await?
-            .into_inner())
+        let path = PathAndQuery::from_static(path);
+        Ok(self.0.unary(Request::new(request), path, ProstCodec::default()).await?.into_inner())
     }
 
     /// Every change to every key, from a revision on.
@@ -199,10 +186,7 @@ impl Etcd {
         let create = WatchCreateRequest { key: vec![0], range_end: vec![0], start_revision };
         let requests = stream::iter([WatchRequest { create }]).chain(stream::pending());
         let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
-        Ok(self
-            .0
-            .streaming(Request::new(requests), path, ProstCodec::default())
-            .await?
-            .into_inner())
+        let answer = self.0.streaming(Request::new(requests), path, ProstCodec::default()).await?;
+        Ok(answer.into_inner())
     }
 }

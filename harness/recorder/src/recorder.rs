@@ -23,7 +23,9 @@ use tokio::{
     task::LocalSet,
 };
 
-use crate::{cpu, etcd::EtcdAddress, from_api, from_etcd, request::Request, writer::HistoryWriter};
+use crate::{
+    cpu::CpuMeter, etcd::EtcdAddress, from_api, from_etcd, request::Request, writer::HistoryWriter,
+};
 
 /// A cluster to record.
 pub struct Source {
@@ -56,8 +58,7 @@ impl Recorder {
         manifest: Manifest,
         masker: Masker,
     ) -> Result<Self> {
-        let (file, cpu) =
-            (queueproof_host::private::append_to(history)?, cpu::CpuMeter::new(processes));
+        let (file, cpu) = (private::append_to(history)?, CpuMeter::new(processes));
         let mut writer = HistoryWriter::new(file, Judge::new(manifest.clone()), masker, cpu);
         let (requests, mut incoming) = mpsc::unbounded_channel();
         let (failed, failure) = oneshot::channel();
@@ -88,21 +89,28 @@ impl Recorder {
         }
     }
 
-    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
+    async fn send<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
         let (sender, answer) = oneshot::channel();
         let stopped = || anyhow!(Permanent("the recorder has stopped".into()));
         self.requests.as_ref().ok_or_else(stopped)?.send(request(sender)).map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())
     }
 
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut HistoryWriter) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.send(|answer| Request::Ask(Box::new(|it| drop(answer.send(question(it)))))).await
+    }
+
     pub async fn append(&self, event: Event) -> Result<()> {
-        self.ask(|done| Request::Append(event, done)).await
+        self.send(|done| Request::Append(event, done)).await
     }
 
     /// Unless it `keeps` them too, later records go only to the follower, and the history stays cut short.
     pub async fn follow(&self, keeps: bool) -> Result<Following> {
         let (follower, records) = mpsc::unbounded_channel();
-        let count = self.ask(|answer| Request::Follow { follower, keeps, answer }).await?;
+        let count = self.ask(move |writer| writer.add_follower(follower, keeps)).await?;
         let written =
             serde_json::Deserializer::from_reader(BufReader::new(File::open(&self.history)?));
         let earlier = written.into_iter().take(count.try_into()?).collect::<Result<_, _>>()?;
@@ -111,21 +119,22 @@ impl Recorder {
 
     /// Returns the time by the history's clock, once that holds every write so far.
     pub async fn catch_up(&self) -> Result<u64> {
-        self.ask(Request::Clock).await
+        self.ask(|writer| writer.ms()).await
     }
 
     /// What the controllers owe and still have time for.
     pub async fn undecided(&self) -> Result<Vec<String>> {
-        self.ask(Request::Undecided).await
+        self.ask(|writer| writer.undecided()).await
     }
 
     pub async fn may_be_stale(&self) -> Result<bool> {
-        self.ask(Request::MayBeStale).await
+        self.ask(|writer| writer.may_be_stale()).await
     }
 
     /// The objects that make a predicate true now, as the history holds them.
     pub async fn matching(&self, predicate: &Predicate) -> Result<Vec<Value>> {
-        let found = self.ask(|answer| Request::Matching(predicate.clone(), answer)).await?;
+        let wanted = predicate.clone();
+        let found = self.ask(move |writer| writer.judge.matching(&wanted)).await?;
         found.with_context(|| format!("it is not true that {predicate}"))
     }
 }

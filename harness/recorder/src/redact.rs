@@ -58,6 +58,9 @@ const POD: [&str; 18] = [
     "status.containerStatuses",
 ];
 
+const CONTAINER: [&str; 5] = ["name", "image", "resources", "restartPolicy", "env"];
+const CRD: [&str; 3] = ["spec.versions", "spec.conversion.strategy", "status.storedVersions"];
+const MANAGED_FIELDS: [&str; 4] = ["manager", "operation", "apiVersion", "subresource"];
 const HELM_OWNERSHIP: [&str; 2] = ["meta.helm.sh/release-name", "helm.sh/resource-policy"];
 
 pub(super) fn is_recorded(key: &str) -> bool {
@@ -74,11 +77,7 @@ pub(super) fn is_recorded(key: &str) -> bool {
 pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
     let only = |object: &Value, fields: &[&str]| pick(object, &[&IDENTITY, fields].concat());
     if object.text("apiVersion").starts_with(GROUP) {
-        narrow(
-            &mut object,
-            "metadata.managedFields",
-            &["manager", "operation", "apiVersion", "subresource"],
-        );
+        narrow(&mut object, "metadata.managedFields", &MANAGED_FIELDS);
     } else {
         take(&mut object, "metadata.managedFields");
     }
@@ -91,10 +90,7 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
         "Lease" | "CustomResourceDefinition" if !object.name().ends_with(GROUP) => return None,
         "CustomResourceDefinition" => {
             let annotations = object["metadata"]["annotations"].take();
-            object = only(
-                &object,
-                &["spec.versions", "spec.conversion.strategy", "status.storedVersions"],
-            );
+            object = only(&object, &CRD);
             for key in HELM_OWNERSHIP.into_iter().filter(|key| !annotations[key].is_null()) {
                 object["metadata"]["annotations"][key] = annotations[key].clone();
             }
@@ -137,13 +133,8 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
             }
             // A container's last words are among the rest, and may be anything.
             narrow(&mut object, "status.containerStatuses", &["name", "ready", "restartCount"]);
-            for containers in ["spec.containers", "spec.initContainers"] {
-                narrow(
-                    &mut object,
-                    containers,
-                    &["name", "image", "resources", "restartPolicy", "env"],
-                );
-            }
+            narrow(&mut object, "spec.containers", &CONTAINER);
+            narrow(&mut object, "spec.initContainers", &CONTAINER);
         }
         _ => {}
     }

@@ -3,11 +3,7 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use queueproof_model::{
-    claim::Predicate,
-    history::{Event, Record},
-};
-use serde_json::Value;
+use queueproof_model::history::Event;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::writer::HistoryWriter;
@@ -17,17 +13,8 @@ pub(crate) type Requests = mpsc::UnboundedReceiver<Request>;
 /// Is answered once the history holds every write made before it was sent.
 pub(crate) enum Request {
     Append(Event, oneshot::Sender<()>),
-    Undecided(oneshot::Sender<Vec<String>>),
-    MayBeStale(oneshot::Sender<bool>),
-    /// The time by the history's clock.
-    Clock(oneshot::Sender<u64>),
-    /// Is answered with the number of records that came before.
-    Follow {
-        follower: mpsc::UnboundedSender<Record>,
-        keeps: bool,
-        answer: oneshot::Sender<u64>,
-    },
-    Matching(Predicate, oneshot::Sender<Option<Vec<Value>>>),
+    /// A function that sends its own answer.
+    Ask(Box<dyn FnOnce(&mut HistoryWriter) + Send>),
 }
 
 impl Request {
@@ -42,15 +29,7 @@ impl Request {
                     return Ok(ControlFlow::Break(()));
                 }
             }
-            Self::Undecided(answer) => drop(answer.send(writer.undecided())),
-            Self::MayBeStale(answer) => drop(answer.send(writer.may_be_stale())),
-            Self::Clock(answer) => drop(answer.send(writer.ms())),
-            Self::Follow { follower, keeps, answer } => {
-                let _ = answer.send(writer.add_follower(follower, keeps));
-            }
-            Self::Matching(predicate, answer) => {
-                drop(answer.send(writer.judge.matching(&predicate)))
-            }
+            Self::Ask(question) => question(writer),
         }
         Ok(ControlFlow::Continue(()))
     }

@@ -77,6 +77,7 @@ impl HistoryWriter {
         }
     }
 
+    /// Returns the number of records that came before.
     pub(super) fn add_follower(&mut self, follower: UnboundedSender<Record>, keeps: bool) -> u64 {
         (self.follower, self.keeps) = (Some(follower), keeps);
         self.seq
@@ -182,29 +183,21 @@ mod tests {
     use super::{super::etcd::KeyValue, *};
 
     fn writer() -> HistoryWriter {
-        HistoryWriter::new(
-            tempfile::tempfile().unwrap(),
-            Judge::new(Default::default()),
-            Masker::new([1; 32]),
-            CpuMeter::new(Vec::new()),
-        )
+        let (file, judge) = (tempfile::tempfile().unwrap(), Judge::new(Default::default()));
+        HistoryWriter::new(file, judge, Masker::new([1; 32]), CpuMeter::new(Vec::new()))
     }
 
     fn put(key: &str, revision: i64, value: &str) -> Change {
-        Change {
-            is_delete: false,
-            pair: KeyValue { key: key.into(), revision, value: value.into() },
-        }
+        let pair = KeyValue { key: key.into(), revision, value: value.into() };
+        Change { is_delete: false, pair }
     }
 
     #[test]
     fn a_skipped_revision_is_an_error() {
         let mut writer = writer();
         writer.change(put("/other", 2, "")).unwrap();
-        assert_eq!(
-            writer.change(put("/other", 4, "")).unwrap_err().to_string(),
-            "etcd went from revision 2 to 4"
-        );
+        let error = writer.change(put("/other", 4, "")).unwrap_err();
+        assert_eq!(error.to_string(), "etcd went from revision 2 to 4");
     }
 
     #[test]

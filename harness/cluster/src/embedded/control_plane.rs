@@ -16,13 +16,10 @@ use super::{
     agent::EGRESS_SOCKET,
     credentials::{self, FRONT_PROXY_NAME},
 };
-use crate::protocol::ClusterSpec;
+use crate::protocol::{API_SERVER, CONTROLLER_MANAGER, ClusterSpec, SCHEDULER};
 
 /// etcd takes a socket's name in the form of a host and a port.
 pub(crate) const ETCD_SOCKET: &str = "etcd.sock:0";
-const API_SERVER: &str = "kube-apiserver";
-const SCHEDULER: &str = "kube-scheduler";
-const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 const DEADLINE: Duration = Duration::from_secs(120);
 
 pub(crate) struct ControlPlane<'a> {
@@ -100,10 +97,8 @@ impl<'a> ControlPlane<'a> {
     }
 
     fn spawn_client(&mut self, program: &'static str, own: &str) -> Result<()> {
-        self.spawn(
-            program,
-            &format!("--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0 {own}"),
-        )
+        let common = format!("--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0");
+        self.spawn(program, &format!("{common} {own}"))
     }
 
     /// Only Unix sockets in a private folder: etcd has no other access control here.

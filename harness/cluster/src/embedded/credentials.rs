@@ -1,19 +1,16 @@
 //! Fresh keys, certificates and a kubeconfig for one cluster, in the current folder.
 
-use std::{fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
-
 use anyhow::Result;
 use k8s_openapi::ByteString;
 use queueproof_api::KUBECONFIG;
+use queueproof_host::private;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
 pub(super) const FRONT_PROXY_NAME: &str = "front-proxy-client";
 
-pub(super) fn write_private(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
-    let mut file =
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    Ok(file.write_all(content.as_ref())?)
+pub(super) fn write_private(name: &str, content: impl AsRef<[u8]>) -> Result<()> {
+    Ok(private::write(name.as_ref(), content)?)
 }
 
 /// Writes `<authority>.crt`, and `<leaf>.crt` and `<leaf>.key` signed by it. The authority's own
@@ -29,18 +26,15 @@ fn issue_certificate(authority: &str, leaf: &str, hosts: &[&str]) -> Result<Stri
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
     let key = KeyPair::generate()?;
-    write_private(format!("{authority}.crt"), issuer.pem())?;
-    write_private(format!("{leaf}.crt"), named(leaf, hosts)?.signed_by(&key, &issuer)?.pem())?;
-    write_private(format!("{leaf}.key"), key.serialize_pem())?;
+    write_private(&format!("{authority}.crt"), issuer.pem())?;
+    write_private(&format!("{leaf}.crt"), named(leaf, hosts)?.signed_by(&key, &issuer)?.pem())?;
+    write_private(&format!("{leaf}.key"), key.serialize_pem())?;
     Ok(issuer.pem())
 }
 
 pub(super) fn write(port: u16) -> Result<()> {
-    let authority = issue_certificate(
-        "ca",
-        "apiserver",
-        &["127.0.0.1", "localhost", "kubernetes.default.svc"],
-    )?;
+    let hosts = ["127.0.0.1", "localhost", "kubernetes.default.svc"];
+    let authority = issue_certificate("ca", "apiserver", &hosts)?;
     // Without these, Kueue's aggregated API answers 403 and stays unavailable.
     issue_certificate("front-proxy-ca", FRONT_PROXY_NAME, &[])?;
     let signer = KeyPair::generate()?;

@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::protocol::{ClusterSpec, Request, next_request};
 pub use agent::try_sandbox;
-pub(crate) use agent::{NO_NAMESPACES, forward, pod_log};
+pub(crate) use agent::{forward, pod_log};
 pub(crate) use control_plane::{ControlPlane, ETCD_SOCKET};
 
 /// Runs the cluster in the current folder, until one of its programs fails.

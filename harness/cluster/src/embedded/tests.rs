@@ -76,10 +76,8 @@ impl Bench {
     async fn create(&self, kind: &str, name: &str, field: &str, value: Value) {
         let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"namespace": "default", "name": name}, field: value});
         // Pods are forbidden until their namespace has its service account.
-        self.until(name, async || {
-            self.api.create(&object).await.map_err(|error| anyhow!("{error}"))
-        })
-        .await;
+        let create = async || self.api.create(&object).await.map_err(|error| anyhow!("{error}"));
+        self.until(name, create).await;
     }
 
     async fn pod(&self, name: &str, condition: impl Fn(&Value) -> bool) -> Value {
@@ -92,13 +90,8 @@ impl Bench {
     }
 
     async fn job_pod(&self, name: &str) -> Value {
-        self.create(
-            "Pod",
-            name,
-            "spec",
-            json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": "any"}]}),
-        )
-        .await;
+        let spec = json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": "any"}]});
+        self.create("Pod", name, "spec", spec).await;
         self.pod(name, |pod| pod.is("Ready")).await
     }
 
@@ -107,11 +100,7 @@ impl Bench {
     }
 
     async fn delete_gracefully(&self, name: &str) {
-        let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
-            self.api.client.clone(),
-            "default",
-        );
-        pods.delete(name, &Default::default()).await.unwrap();
+        self.api.delete_with(&Kind::core("Pod").named("default", name), json!({})).await.unwrap();
     }
 
     async fn logged(&self, words: &str) -> String {

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use queueproof_api::{Access, Api, Kind};
 use queueproof_host::{
     owned_folder::OwnedFolder,
+    private,
     wait::{self, Permanent},
 };
 use queueproof_model::{
@@ -124,8 +125,7 @@ impl Existing {
             "nodeSelector": {"cloud.provider.com/region": "europe"},
             "containers": [container],
         }});
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
+        let namespace = Kind::core("Namespace").named("", home);
         self.clear_namespace(&namespace).await?;
         api.create(&namespace).await?;
         wait::until("a trial pod to run", Duration::from_secs(180), async || {
@@ -201,15 +201,12 @@ impl Cluster for Existing {
 
     /// Saves the logs of the subjects' pods.
     async fn export_logs(&self, logs: &Path) -> Result<()> {
-        queueproof_host::private::create_folder(&logs.join("pods"))?;
+        private::create_folder(&logs.join("pods"))?;
         for home in conflicts::RELEASE_NAMESPACES {
             for pod in self.api.list(&Kind::core("Pod"), home).await? {
                 let log = self.api.last_log(home, pod.name()).await;
                 let path = crate::embedded::pod_log(logs, home, pod.name());
-                queueproof_host::private::write(
-                    &path,
-                    log.unwrap_or_else(|error| format!("{error:#}")),
-                )?;
+                private::write(&path, log.unwrap_or_else(|error| format!("{error:#}")))?;
             }
         }
         Ok(())

@@ -68,11 +68,8 @@ impl Files {
             header.set_mtime(0);
             header
         };
-        archive.append_data(
-            &mut header(tar::EntryType::Directory, 0o1777, 0),
-            "tmp",
-            io::empty(),
-        )?;
+        let mut temporary = header(tar::EntryType::Directory, 0o1777, 0);
+        archive.append_data(&mut temporary, "tmp", io::empty())?;
         for (target, source) in &self.0 {
             let file = File::open(source).with_context(|| source.display().to_string())?;
             let mut header = header(tar::EntryType::Regular, 0o755, file.metadata()?.len());
@@ -102,12 +99,7 @@ pub(crate) async fn build_all(
     folder: &Path,
 ) -> Result<BTreeMap<String, Built>> {
     super::prepare(builds, folder)?;
-    let job = Image {
-        program: std::env::current_exe()?,
-        entry_point: HARNESS.into(),
-        environment: [(role::VARIABLE.into(), role::JOB.into())].into(),
-        ..Image::default()
-    };
+    let job = Image::of_harness(role::JOB)?;
     images.extend(job_pod::IMAGES.map(|name| (name.into(), job.clone())));
     let folder = folder.to_owned();
     let building = tokio::task::spawn_blocking(move || {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use queueproof_model::release::{Origin, Program, alias_of};
+use queueproof_model::release::{Origin, Program, Release, alias_of};
 use queueproof_store::{Build, Tools, files::make_executable, layers::unpack_layers};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,15 @@ pub(crate) struct Image {
     pub user: Option<u32>,
     /// More files to read, as sources and targets. A relative source is in the cluster's folder.
     pub mounts: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Image {
+    /// This program, in one of its roles.
+    fn of_harness(role: &str) -> Result<Self> {
+        let program = std::env::current_exe()?;
+        let environment = [(role::VARIABLE.into(), role.into())].into();
+        Ok(Self { program, environment, entry_point: HARNESS.into(), ..Self::default() })
+    }
 }
 
 /// The image that a container asks for under this name, together with its own name.
@@ -79,60 +88,57 @@ pub(crate) fn of(
             entry_point: release.entry_point.clone(),
             ..Image::default()
         };
-        let role = match (release.program, build.subject.origin) {
-            (Program::Spark, _) if !is_spark_image(build) => continue,
-            (Program::Kueue, Origin::StandIn) => {
-                release.stand_in.map(|it| format!("{}{it}", role::STAND_IN))
-            }
-            (Program::KubeflowOperator, Origin::StandIn) => Some(role::KUBEFLOW_OPERATOR.into()),
-            (Program::ApacheOperator, Origin::StandIn) => Some(format!(
-                "{}{}",
-                role::APACHE_OPERATOR,
-                defect.map(|it| it.to_string()).unwrap_or_default()
-            )),
-            (Program::SourceController, Origin::StandIn) => Some(role::SOURCE_CONTROLLER.into()),
-            (Program::KustomizeController, Origin::StandIn) => {
-                Some(role::KUSTOMIZE_CONTROLLER.into())
-            }
-            // It renders charts with the Helm on its PATH.
-            (Program::ArgoCd, _) => {
-                image.mounts.push((tools.path("helm")?.into(), "/opt/bin/helm".into()));
-                image.environment.insert("PATH".into(), "/opt/bin:/usr/bin:/bin".into());
-                None
-            }
-            (program, _) => {
-                if let Some(whole) = &release.whole_image {
-                    image.working_folder = Some(whole.working_folder.clone());
-                    image.environment.clone_from(&whole.environment);
-                    image.user = whole.user;
-                }
-                match (program, builds.iter().find(|it| is_spark_image(it))) {
-                    // As upstream builds it.
-                    (Program::KubeflowOperator, Some(spark)) => {
-                        image.base = Some(spark.manager.clone());
-                        let whole = spark.subject.release.whole_image.clone().unwrap_or_default();
-                        (image.environment, image.user) = (whole.environment, whole.user);
-                    }
-                    (Program::KubeflowOperator, None) => {
-                        add_spark_submit(&mut image, spark(builds).is_some())?
-                    }
-                    _ => {}
-                }
-                None
-            }
-        };
-        image.environment.extend(role.map(|it| (role::VARIABLE.to_owned(), it)));
+        if release.program == Program::Spark && !is_spark_image(build) {
+            continue;
+        }
+        if build.subject.origin == Origin::StandIn {
+            let role = stand_in_role(release, defect);
+            image.environment.extend(role.map(|it| (role::VARIABLE.to_owned(), it)));
+        } else {
+            add_needs(&mut image, release, builds, tools)?;
+        }
         images.insert(build.subject.image.clone(), image);
     }
     if builds.iter().any(|it| it.subject.release.program.is_of_gitops()) {
-        let (program, environment) =
-            (std::env::current_exe()?, [(role::VARIABLE.into(), role::REPOSITORY.into())].into());
-        images.insert(
-            REPOSITORY_IMAGE.into(),
-            Image { program, environment, entry_point: HARNESS.into(), ..Image::default() },
-        );
+        images.insert(REPOSITORY_IMAGE.into(), Image::of_harness(role::REPOSITORY)?);
     }
     Ok(images)
+}
+
+fn stand_in_role(release: &Release, defect: Option<&str>) -> Option<String> {
+    Some(match release.program {
+        Program::Kueue => format!("{}{}", role::STAND_IN, release.stand_in?),
+        Program::KubeflowOperator => role::KUBEFLOW_OPERATOR.into(),
+        Program::ApacheOperator => [role::APACHE_OPERATOR, defect.unwrap_or_default()].concat(),
+        Program::SourceController => role::SOURCE_CONTROLLER.into(),
+        Program::KustomizeController => role::KUSTOMIZE_CONTROLLER.into(),
+        _ => return None,
+    })
+}
+
+/// Adds the settings and the other programs that a real build needs.
+fn add_needs(image: &mut Image, release: &Release, builds: &[Build], tools: &Tools) -> Result<()> {
+    if let Some(whole) = &release.whole_image {
+        image.working_folder = Some(whole.working_folder.clone());
+        image.environment.clone_from(&whole.environment);
+        image.user = whole.user;
+    }
+    match (release.program, builds.iter().find(|it| is_spark_image(it))) {
+        // It renders charts with the Helm on its PATH.
+        (Program::ArgoCd, _) => {
+            image.mounts.push((tools.path("helm")?.into(), "/opt/bin/helm".into()));
+            image.environment.insert("PATH".into(), "/opt/bin:/usr/bin:/bin".into());
+        }
+        // As upstream builds it.
+        (Program::KubeflowOperator, Some(spark)) => {
+            image.base = Some(spark.manager.clone());
+            let whole = spark.subject.release.whole_image.clone().unwrap_or_default();
+            (image.environment, image.user) = (whole.environment, whole.user);
+        }
+        (Program::KubeflowOperator, None) => add_spark_submit(image, spark(builds).is_some())?,
+        _ => {}
+    }
+    Ok(())
 }
 
 fn add_spark_submit(image: &mut Image, with_real: bool) -> Result<()> {
@@ -143,17 +149,12 @@ fn add_spark_submit(image: &mut Image, with_real: bool) -> Result<()> {
         return Ok(());
     }
     let java = java_home()?;
-    image.mounts.extend([
-        in_opt(REAL_SPARK),
-        (Path::new(QUICK_SPARK).join("passwd"), "/etc/passwd".into()),
-    ]);
+    image.mounts.push(in_opt(REAL_SPARK));
+    image.mounts.push((Path::new(QUICK_SPARK).join("passwd"), "/etc/passwd".into()));
     // A distribution's Java keeps its settings under /etc.
-    let settings = fs::read_dir("/etc")?
-        .flatten()
-        .filter(|it| it.file_name().to_string_lossy().starts_with("java"));
-    image
-        .mounts
-        .extend(settings.map(|it| it.path()).chain([java.clone()]).map(|it| (it.clone(), it)));
+    let is_javas = |it: &fs::DirEntry| it.file_name().to_string_lossy().starts_with("java");
+    let settings = fs::read_dir("/etc")?.flatten().filter(is_javas).map(|it| it.path());
+    image.mounts.extend(settings.chain([java.clone()]).map(|it| (it.clone(), it)));
     let variables = [
         ("JAVA_HOME", &*java.to_string_lossy()),
         ("SPARK_LOCAL_IP", "127.0.0.1"),

@@ -3,7 +3,6 @@
 mod size;
 
 use std::{
-    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
     time::Duration,
@@ -20,27 +19,21 @@ use tokio::{io::AsyncWriteExt, net::UnixListener};
 use crate::{
     docker, images,
     kind_plan::{self, Plan},
-    protocol::{ClusterSpec, Request, next_request},
+    protocol::{API_SERVER, CONTROLLER_MANAGER, ClusterSpec, Request, SCHEDULER, next_request},
 };
 
 /// The archive, in the cluster's folder, that [`Request::LoadImages`] loads.
 pub(crate) const IMAGES: &str = "images.tar";
-const ETCD: &str = "etcd.json";
-const PROCESSES: &str = "processes.json";
+/// The file in which the supervisor leaves what [`to_record`] returns.
+const TO_RECORD: &str = "to-record.json";
 /// The first run may have to pull the node image.
 const KIND_DEADLINE: Duration = Duration::from_secs(660);
 const DEADLINE: Duration = Duration::from_secs(180);
-const API_SERVER: &str = "kube-apiserver";
-const SCHEDULER: &str = "kube-scheduler";
-const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 
-pub(crate) fn etcd_address(folder: &Path) -> Result<EtcdAddress> {
-    Ok(EtcdAddress::Tls(serde_json::from_slice(&fs::read(folder.join(ETCD))?)?))
-}
-
-/// The first process of each node that runs on this machine.
-pub(crate) fn processes(folder: &Path) -> Result<Vec<u32>> {
-    Ok(serde_json::from_slice(&fs::read(folder.join(PROCESSES))?)?)
+/// The address of etcd, and the first process of each node that runs on this machine.
+pub(crate) fn to_record(folder: &Path) -> Result<(EtcdAddress, Vec<u32>)> {
+    let (etcd, processes) = serde_json::from_slice(&fs::read(folder.join(TO_RECORD))?)?;
+    Ok((EtcdAddress::Tls(etcd), processes))
 }
 
 /// The containers of one cluster.
@@ -57,11 +50,8 @@ impl<'a> Nodes<'a> {
         plan: &'a Plan,
         folder: &Path,
     ) -> Result<Self> {
-        let name = format!(
-            "{}{}",
-            docker::NAME_PREFIX,
-            hex::encode(&queueproof_host::random_secret()?[..6])
-        );
+        let suffix = hex::encode(&queueproof_host::random_secret()?[..6]);
+        let name = format!("{}{suffix}", docker::NAME_PREFIX);
         Ok(Self { cluster_spec, plan, name, folder: folder.into() })
     }
 
@@ -88,37 +78,29 @@ impl<'a> Nodes<'a> {
     }
 
     async fn start(&self) -> Result<Api> {
-        let ((config, home), kubeconfig) =
-            (self.plan.write(&self.folder)?, self.folder.join(KUBECONFIG));
-        let flags = [
-            "--config".as_ref(),
-            config.as_os_str(),
-            "--kubeconfig".as_ref(),
-            kubeconfig.as_os_str(),
-        ];
+        let (config, home) = self.plan.write(&self.folder)?;
+        let kubeconfig = self.folder.join(KUBECONFIG);
+        let flags: [&Path; 4] =
+            ["--config".as_ref(), &config, "--kubeconfig".as_ref(), &kubeconfig];
         self.kind(&["create", "cluster", "--retain"], &flags, &home).await?;
         let api = Api::connect(&Access::own(kubeconfig)).await?;
         size::enlarge_nodes(&api).await?;
 
+        let node = self.control_plane();
         let pem = async |name| {
-            self.on_control_plane(&["cat", &format!("/etc/kubernetes/pki/{name}")]).await
+            docker::run(&["exec", &node, "cat", &format!("/etc/kubernetes/pki/{name}")]).await
         };
-        let address =
-            docker::run(&["port", &self.control_plane(), &kind_plan::ETCD_PORT.to_string()])
-                .await?;
+        let address = docker::run(&["port", &node, &kind_plan::ETCD_PORT.to_string()]).await?;
         let etcd = EtcdOverTls {
             address: address.trim().parse().context("etcd's port is not published")?,
             authority: pem("etcd/ca.crt").await?,
             certificate: pem("apiserver-etcd-client.crt").await?,
             key: pem("apiserver-etcd-client.key").await?,
         };
-        fs::write(self.folder.join(ETCD), serde_json::to_vec(&etcd)?)?;
         let nodes = self.all().await?;
         let processes = try_join_all(nodes.iter().map(|it| docker::local_process(it))).await?;
-        fs::write(
-            self.folder.join(PROCESSES),
-            serde_json::to_vec(&Vec::from_iter(processes.iter().flatten()))?,
-        )?;
+        let processes = Vec::from_iter(processes.into_iter().flatten());
+        fs::write(self.folder.join(TO_RECORD), serde_json::to_vec(&(etcd, processes))?)?;
         Ok(api)
     }
 
@@ -158,25 +140,12 @@ impl<'a> Nodes<'a> {
         // A script may have the API server restarted.
         for pod in api.list(&Kind::core("Pod"), "").await.unwrap_or_default() {
             let (node, wanted) = (pod.text("spec.nodeName"), manager::image_of(&pod));
-            let own = images::named(&self.cluster_spec.images, wanted)
-                .map(|it| it.0)
-                .filter(|it| *it != wanted);
-            if let Some(own) =
-                own.filter(|_| pod.text("status.phase") == "Pending" && !node.is_empty())
-            {
+            let Some((own, _)) = images::named(&self.cluster_spec.images, wanted) else { continue };
+            if own != wanted && pod.text("status.phase") == "Pending" && !node.is_empty() {
                 let wanted = wanted.parse::<oci_client::Reference>()?.whole();
-                let tag = [
-                    "exec",
-                    node,
-                    "ctr",
-                    "--namespace=k8s.io",
-                    "images",
-                    "tag",
-                    "--force",
-                    own,
-                    &wanted,
-                ];
-                docker::run(&tag).await?;
+                let ctr = ["exec", node, "ctr", "--namespace=k8s.io"];
+                docker::run(&[&ctr[..], &["images", "tag", "--force", own, &wanted]].concat())
+                    .await?;
             }
         }
         Ok(())
@@ -211,8 +180,7 @@ impl<'a> Nodes<'a> {
     /// kind reports an error if any one log is missing, and saves the others.
     async fn export_logs(&self) {
         let logs = self.cluster_spec.logs.join("kind");
-        if let Err(error) = self.kind(&["export", "logs"], &[logs.as_os_str()], &self.folder).await
-        {
+        if let Err(error) = self.kind(&["export", "logs"], &[&logs], &self.folder).await {
             let _ = fs::write(self.cluster_spec.logs.join("kind-export.log"), format!("{error:#}"));
         }
     }
@@ -229,11 +197,7 @@ impl<'a> Nodes<'a> {
         format!("{}-control-plane", self.name)
     }
 
-    async fn on_control_plane(&self, words: &[&str]) -> Result<String> {
-        docker::run(&[&["exec", &self.control_plane()], words].concat()).await
-    }
-
-    async fn kind(&self, words: &[&str], paths: &[&OsStr], folder: &Path) -> Result<()> {
+    async fn kind(&self, words: &[&str], paths: &[&Path], folder: &Path) -> Result<()> {
         let mut command = process::child_command(self.cluster_spec.tools.path("kind")?);
         command.args(words).args(paths).args(["--name", &self.name]).current_dir(folder);
         command.env("KIND_EXPERIMENTAL_PROVIDER", "docker");

@@ -3,7 +3,6 @@
 
 use std::{
     env, fs, io,
-    os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
 };
 
@@ -16,15 +15,16 @@ use seccompiler::{
 };
 use tokio::net::{TcpListener, UnixStream};
 
-use super::{PROXY_SOCKET, SOCKETS, proxy};
+use super::{PROXY_SOCKET, proxy};
 use crate::{
+    bubblewrap::{SOCKETS_INSIDE, exit_code},
     proxying::{join, serve_each, undelayed},
     role,
 };
 
 /// The script and its arguments are this process's own. Returns its exit code.
 pub async fn run_script() -> Result<i32> {
-    for socket in fs::read_dir(SOCKETS)? {
+    for socket in fs::read_dir(SOCKETS_INSIDE)? {
         let socket = socket?;
         let Ok(port) = socket.file_name().to_string_lossy().parse::<u16>() else { continue };
         // A port below 1024 cannot be bound here, and is open through the proxy alone.
@@ -34,7 +34,7 @@ pub async fn run_script() -> Result<i32> {
     }
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let proxy = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(proxy::serve_inside(listener, Path::new(SOCKETS).join(PROXY_SOCKET)));
+    tokio::spawn(proxy::serve_inside(listener, Path::new(SOCKETS_INSIDE).join(PROXY_SOCKET)));
 
     let mut words = env::args_os().skip(1);
     let program = words.next().context("there is no script")?;
@@ -49,9 +49,8 @@ pub async fn run_script() -> Result<i32> {
             seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
         });
     }
-    let status =
-        command.status().await.with_context(|| format!("cannot run {}", program.display()))?;
-    Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
+    let status = command.status().await;
+    status.map(exit_code).with_context(|| format!("cannot run {}", program.display()))
 }
 
 /// A network namespace does not hide a Unix socket's file, nor does a read-only mount, and Docker's

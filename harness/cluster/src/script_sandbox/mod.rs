@@ -27,16 +27,13 @@ use server::Server;
 use tokio::{net::UnixListener, process::Command, task::JoinSet, time::timeout};
 use trust::Trust;
 
-use crate::{embedded, role};
+use crate::{bubblewrap, images::HARNESS, role};
 
 pub use hosts::AllowedHost;
 pub use inside::run_script;
 pub use served::Served;
 
-/// Where the sandbox sees this program, and the sockets that lead out of it.
-const HARNESS: &str = "/run/queueproof/harness";
-const SOCKETS: &str = "/run/queueproof/sockets";
-/// Each of the others has the number of the loopback port that it stands for.
+/// The socket that leads to the proxy. Each other socket is named by the loopback port that it serves.
 const PROXY_SOCKET: &str = "proxy";
 
 pub struct ScriptSandbox<'a> {
@@ -74,22 +71,17 @@ fn leads_out(variable: &str) -> bool {
 /// Fails, saying what to do, on a machine where a script cannot be contained.
 pub async fn check(bubblewrap: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let (scratch, hidden, variables, allowed) = (scratch.path(), vec![], vec![], vec![]);
-    let sandbox = ScriptSandbox {
-        bubblewrap,
-        scratch,
-        hidden,
-        variables,
-        allowed,
-        served: Served::default(),
-    };
-    let mut command = sandbox.command(Path::new("/bin/sh"), scratch, None)?;
-    let started =
-        process::output(command.args(["/bin/sh", "-c", ":"]), Duration::from_secs(30)).await;
-    started.map(drop).context(embedded::NO_NAMESPACES)
+    let sandbox = ScriptSandbox::new(bubblewrap, scratch.path());
+    bubblewrap::try_shell(sandbox.command(Path::new("/bin/sh"), scratch.path(), None)?).await
 }
 
-impl ScriptSandbox<'_> {
+impl<'a> ScriptSandbox<'a> {
+    /// One from which no host can be reached.
+    fn new(bubblewrap: &'a Path, scratch: &'a Path) -> Self {
+        let served = Served::default();
+        Self { bubblewrap, scratch, hidden: vec![], variables: vec![], allowed: vec![], served }
+    }
+
     /// Runs a script in the current folder: by itself if it is a program, and else under bash.
     pub async fn run(&self, script: &Path, log: &Path, deadline: Duration) -> Result<Ending> {
         let server = Server::new(&self.served, &self.variables)?;
@@ -129,12 +121,10 @@ impl ScriptSandbox<'_> {
         let path = mounts.show_programs(&path)?;
         mounts.show_script(script);
 
-        let mut command = process::child_command(self.bubblewrap);
-        // With its own PID namespace, all that it starts dies when bubblewrap does.
-        command.args(["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]);
+        let mut command = bubblewrap::isolated(self.bubblewrap);
         command.args(mounts.arguments()).args(["--proc", "/proc", "--dev", "/dev"]);
         command.arg("--ro-bind").arg(env::current_exe()?).arg(HARNESS);
-        command.arg("--ro-bind").arg(sockets).arg(SOCKETS);
+        command.arg("--ro-bind").arg(sockets).arg(bubblewrap::SOCKETS_INSIDE);
         if let Some(trust) = trust {
             trust.show(&mut command);
         }

@@ -59,8 +59,10 @@ impl Case {
         let folders =
             helm.iter().map(Path::new).chain(folders).chain(["/usr/bin", "/bin"].map(Path::new));
         self.variables.push(("PATH".into(), env::join_paths(folders).unwrap().into()));
-        run_in(&format!("set -e; cd\n{script}"), self.allowed, self.variables, self.served, 120)
-            .await
+        let set_up = |it: &mut ScriptSandbox| {
+            (it.allowed, it.variables, it.served) = (self.allowed, self.variables, self.served)
+        };
+        run_in(&format!("set -e; cd\n{script}"), 120, set_up).await
     }
 }
 

@@ -16,6 +16,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use queueproof_host::socket::Stream;
 use reqwest::{Body, Certificate, Client, redirect::Policy};
 use rustls::RootCertStore;
 use tokio::sync::OnceCell;
@@ -24,7 +25,6 @@ use super::{
     served::{Documents, Served, Site, Wanted},
     trust::Trust,
 };
-use crate::proxying::Stream;
 
 const MOST_UNSERVED: usize = 20;
 

@@ -1,14 +1,10 @@
 //! Real sandboxes, against servers on loopback.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, sync::mpsc};
 
-use queueproof_host::test_server::reply;
+use queueproof_host::test_server::{listen, reply};
 use queueproof_store::{Sources, Store};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpListener,
-    sync::mpsc,
-};
+use tokio::net::TcpListener;
 
 use super::*;
 
@@ -17,59 +13,47 @@ const ASK_PROXY: &str =
     r#"ask() { exec 3<>"/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}"; printf "$1" >&3; cat <&3; }"#;
 
 /// Returns its port, and each request that it gets.
-async fn server() -> (u16, mpsc::UnboundedReceiver<String>) {
-    let (listener, (heard, requests)) =
-        (TcpListener::bind("127.0.0.1:0").await.unwrap(), mpsc::unbounded_channel());
-    let port = listener.local_addr().unwrap().port();
-    tokio::spawn(async move {
-        loop {
-            let (mut caller, mut request) = (listener.accept().await.unwrap().0, [0; 512]);
-            let length = caller.read(&mut request).await.unwrap();
-            heard.send(String::from_utf8_lossy(&request[..length]).into()).unwrap();
-            caller.write_all(&reply("200 OK", b"served\n")).await.unwrap();
-        }
+fn server() -> (u16, mpsc::Receiver<String>) {
+    let (heard, requests) = mpsc::channel();
+    let address = listen(None, move |caller| {
+        let mut request = [0; 512];
+        let length = caller.read(&mut request)?;
+        heard.send(String::from_utf8_lossy(&request[..length]).into()).unwrap();
+        caller.write_all(&reply("200 OK", b"served\n"))
     });
-    (port, requests)
+    (address.port(), requests)
 }
 
 pub(super) async fn run_in(
     script: &str,
-    allowed: Vec<AllowedHost>,
-    variables: Vec<(String, PathBuf)>,
-    served: Served,
     seconds: u64,
+    set_up: impl FnOnce(&mut ScriptSandbox),
 ) -> (Ending, String) {
     let tools =
         Store::open().unwrap().tools(&["bwrap"], &Sources::from_environment()).await.unwrap();
     let scratch = tempfile::tempdir().unwrap();
     let (file, log) = (scratch.path().join("script"), scratch.path().join("log"));
     fs::write(&file, format!("{ASK_PROXY}\n{script}")).unwrap();
-    let sandbox = ScriptSandbox {
-        bubblewrap: tools.path("bwrap").unwrap(),
-        scratch: scratch.path(),
-        hidden: Vec::new(),
-        variables,
-        allowed,
-        served,
-    };
+    let mut sandbox = ScriptSandbox::new(tools.path("bwrap").unwrap(), scratch.path());
+    set_up(&mut sandbox);
     let ending = sandbox.run(&file, &log, Duration::from_secs(seconds)).await.unwrap();
     (ending, fs::read_to_string(log).unwrap())
 }
 
 async fn run(script: &str, allowed: &[String]) -> (Ending, String) {
     let allowed = allowed.iter().map(|it| it.parse().unwrap()).collect();
-    run_in(script, allowed, Vec::new(), Served::default(), 60).await
+    run_in(script, 60, |it| it.allowed = allowed).await
 }
 
 /// Returns the output of a script that has this folder on its `PATH`, and the system's.
 async fn run_with_path(script: &str, folder: &Path) -> String {
     let path = env::join_paths([folder, "/usr/bin".as_ref(), "/bin".as_ref()]).unwrap();
-    run_in(script, Vec::new(), vec![("PATH".into(), path.into())], Served::default(), 60).await.1
+    run_in(script, 60, |it| it.variables.push(("PATH".into(), path.into()))).await.1
 }
 
 #[tokio::test]
 async fn only_an_allowed_port_of_the_machine_is_reached() {
-    let ((own, mut asked_own), (other, mut asked_other)) = (server().await, server().await);
+    let ((own, mut asked_own), (other, mut asked_other)) = (server(), server());
     let script = format!(
         r#"for port in {own} {other}; do (exec 3<>/dev/tcp/127.0.0.1/$port && echo hello >&3 && cat <&3); done
         ask 'CONNECT 127.0.0.1:{other} HTTP/1.1\r\n\r\n'"#
@@ -78,16 +62,14 @@ async fn only_an_allowed_port_of_the_machine_is_reached() {
     assert_eq!(log.matches("served").count(), 1, "{log}");
     assert_eq!(asked_own.try_recv().unwrap(), "hello\n");
     assert!(asked_other.try_recv().is_err());
-    assert!(
-        log.contains("403 queueproof blocks 127.0.0.1; --allow-host 127.0.0.1 opens it"),
-        "{log}"
-    );
+    let refusal = "403 queueproof blocks 127.0.0.1; --allow-host 127.0.0.1 opens it";
+    assert!(log.contains(refusal), "{log}");
     assert_eq!(ending.blocked, ["127.0.0.1"]);
 }
 
 #[tokio::test]
 async fn an_allowed_host_is_reached_through_the_proxy_and_another_is_named() {
-    let (port, mut asked) = server().await;
+    let (port, mut asked) = server();
     let script = format!(
         r#"ask 'GET http://LocalHost:{port}/index.yaml HTTP/1.1\r\nConnection: keep-alive\r\n\r\n'
         ask 'CONNECT localhost:{port} HTTP/1.1\r\n\r\ninside'
@@ -101,21 +83,19 @@ async fn an_allowed_host_is_reached_through_the_proxy_and_another_is_named() {
 
 #[tokio::test]
 async fn a_second_request_on_one_connection_goes_nowhere() {
-    let (port, mut asked) = server().await;
+    let (port, mut asked) = server();
     let script = format!(
         r"ask 'GET http://localhost:{port}/first HTTP/1.1\r\n\r\nGET http://other.invalid/second HTTP/1.1\r\n\r\n'"
     );
     let (_, log) = run(&script, &["localhost".into()]).await;
-    assert_eq!(
-        asked.try_recv().unwrap().to_lowercase(),
-        "get /first http/1.1\r\nconnection: close\r\n\r\n"
-    );
+    let first = asked.try_recv().unwrap().to_lowercase();
+    assert_eq!(first, "get /first http/1.1\r\nconnection: close\r\n\r\n");
     assert!(asked.try_recv().is_err(), "{log}");
 }
 
 #[tokio::test]
 async fn a_tunnel_to_a_url_and_not_to_a_host_is_refused() {
-    let (port, mut asked) = server().await;
+    let (port, mut asked) = server();
     let script = format!(r"ask 'CONNECT http://localhost:{port}/ HTTP/1.1\r\n\r\ninside'");
     let (_, log) = run(&script, &["localhost".into()]).await;
     assert!(asked.try_recv().is_err() && !log.contains("200 OK"), "{log}");
@@ -195,7 +175,7 @@ async fn what_it_has_detached_ends_with_it() {
 
 #[tokio::test]
 async fn it_is_killed_at_its_deadline() {
-    assert!(run_in("sleep 600", vec![], vec![], Served::default(), 1).await.0.status.is_none());
+    assert!(run_in("sleep 600", 1, |_| {}).await.0.status.is_none());
 }
 
 #[tokio::test]
@@ -204,17 +184,9 @@ async fn where_there_is_no_sandbox_that_is_an_error() {
     assert!(error.to_string().contains("user namespaces"), "{error}");
 }
 
-#[rstest::rstest]
-fn what_is_not_one_host_is_refused(
-    #[values(
-        "",
-        "https://example.com",
-        "*.example.com",
-        "a,b",
-        "me@example.com",
-        "example.com:http"
-    )]
-    text: &str,
-) {
-    assert!(text.parse::<AllowedHost>().is_err());
+#[test]
+fn what_is_not_one_host_is_refused() {
+    for text in ["", "https://a.example", "*.a.example", "a,b", "me@a.example", "a.example:http"] {
+        assert!(text.parse::<AllowedHost>().is_err(), "{text}");
+    }
 }

@@ -62,14 +62,12 @@ impl Watcher {
         loop {
             let began = Instant::now();
             let error = self.follow(&mut watched).await.err();
+            let error = error.unwrap_or_else(|| anyhow!("its watch has ended"));
             // Too old, or no longer served at that version.
-            if error
-                .as_ref()
-                .is_some_and(|it| has_code(it, 410) || has_code(it, 404) || has_code(it, 500))
-            {
+            if [410, 404, 500].into_iter().any(|code| has_code(&error, code)) {
                 watched = None;
             }
-            self.tell(Update::Broken(error.unwrap_or_else(|| anyhow!("its watch has ended"))));
+            self.tell(Update::Broken(error));
             if began.elapsed() > LONGEST_PAUSE {
                 pause = FIRST_PAUSE;
             } else {

@@ -127,13 +127,8 @@ impl<Mark> Merge<Mark> {
             Update::Deleted(object) => self.write(topic, at, object, true),
             Update::Listed(listing) => self.relist(topic, at, listing),
             Update::Broken(error) => {
-                let (since, why) = (self.released, format!("{error:#}"));
-                let broken = self.watches[topic].broken.get_or_insert(WatchGap {
-                    at,
-                    since,
-                    why: why.clone(),
-                });
-                broken.why = why;
+                let gap = WatchGap { at, since: self.released, why: String::new() };
+                self.watches[topic].broken.get_or_insert(gap).why = format!("{error:#}");
             }
             Update::Resumed => {
                 if self.watches[topic].broken.take().is_some_and(|it| at < it.at + LONGEST_HOLD) {
@@ -156,11 +151,8 @@ impl<Mark> Merge<Mark> {
             true => known.remove(&key),
             false => known.insert(key.clone(), new),
         };
-        self.hold(
-            revision,
-            at,
-            Item::Write { topic, key, object: (!is_deletion).then_some(object) },
-        );
+        let object = (!is_deletion).then_some(object);
+        self.hold(revision, at, Item::Write { topic, key, object });
     }
 
     /// Whether a check rests on this change.
@@ -241,7 +233,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use queueproof_api::Kind;
 
     const PODS: usize = 0;
     const QUEUES: usize = 1;
@@ -259,13 +250,9 @@ mod tests {
     impl Bench {
         /// A pod and a queue are known, up to revision 10.
         fn new() -> Self {
-            let topic = |(name, weight)| WatchedKind {
-                kind: Kind::core(name),
-                query: String::new(),
-                weight,
-                crd: None,
-            };
-            let topics = [("Pod", Importance::Work), ("Queue", Importance::Rules)].map(topic);
+            let topics =
+                [("v1", "Pod", "", Importance::Work), ("v1", "Queue", "", Importance::Rules)];
+            let topics = topics.map(WatchedKind::built_in);
             let mut bench = Self(Merge::new(topics.into(), BTreeSet::new()), Instant::now());
             bench.tell(PODS, listed(&[object("Pod", 9, 1)], 10));
             bench.tell(QUEUES, listed(&[object("Queue", 10, 1)], 10));

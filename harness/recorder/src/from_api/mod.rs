@@ -130,18 +130,16 @@ pub(super) async fn record(
                 (_, item) => {
                     writer.revision = start;
                     for ((_, key), object) in found.take().into_iter().flatten() {
-                        if let Some(object) = object {
-                            let (bytes, object) = stored(object)?;
-                            writer.find(key, bytes, object)?;
-                        }
+                        let Some((bytes, object)) = object.map(stored).transpose()? else {
+                            continue;
+                        };
+                        writer.find(key, bytes, object)?;
                     }
                     (writer.revision, writer.seen_at) = (merge.released.max(start), Some(at));
                     if matches!(item, Item::Mark(Request::Append(Event::End, _))) {
                         let audit = async |(place, topic)| {
-                            merge.audit(
-                                place,
-                                follower((place, topic)).list().await.map(|it| it.1.items),
-                            )
+                            let listed = follower((place, topic)).list().await;
+                            merge.audit(place, listed.map(|(_, listing)| listing.items))
                         };
                         let lapses = join_all(topics.iter().enumerate().map(audit)).await;
                         for lapse in lapses.into_iter().chain([unordered.clone()]).flatten() {
@@ -171,10 +169,9 @@ fn acknowledged(request: Request) -> Request {
 /// Returns whether the history has ended.
 fn write(writer: &mut HistoryWriter, item: Item<Request>) -> Result<bool> {
     match item {
-        Item::Write { key, object: None, .. } => writer.put(key, None, None)?,
-        Item::Write { key, object: Some(object), .. } => {
-            let (bytes, object) = stored(object)?;
-            writer.put(key, Some(bytes), Some(object))?;
+        Item::Write { key, object, .. } => {
+            let (bytes, object) = object.map(stored).transpose()?.unzip();
+            writer.put(key, bytes, object)?;
         }
         Item::Lapse(lapse) => writer.append(Event::Lapse(lapse))?,
         Item::Mark(request) => return Ok(request.answer(writer)?.is_break()),

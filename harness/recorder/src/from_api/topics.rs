@@ -7,6 +7,8 @@ use queueproof_model::{
 };
 use serde_json::Value;
 
+use Importance::{Background, Rules, Work};
+
 /// How much a check rests on each write to a kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Importance {
@@ -36,7 +38,7 @@ impl WatchedKind {
         Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/")
     }
 
-    fn built_in((version, kind, query, weight): (&str, &str, &str, Importance)) -> Self {
+    pub(super) fn built_in((version, kind, query, weight): (&str, &str, &str, Importance)) -> Self {
         Self { kind: Kind::new(version, kind), query: query.into(), weight, crd: None }
     }
 }
@@ -57,50 +59,41 @@ pub(super) fn all(unreadable: &[&JobKind]) -> Vec<WatchedKind> {
     let crds = custom.iter().map(|(group, _, plural)| WatchedKind {
         kind: Kind::crd(),
         query: format!("fieldSelector=metadata.name%3D{plural}.{group}"),
-        weight: Importance::Background,
+        weight: Background,
         crd: None,
     });
     let of_kueue = "labelSelector=app.kubernetes.io/name%3Dkueue";
     let before = [
-        ("v1", "Namespace", "", Importance::Rules),
-        ("v1", "Node", "", Importance::Rules),
-        ("scheduling.k8s.io/v1", "PriorityClass", "", Importance::Rules),
-        ("v1", "ConfigMap", of_kueue, Importance::Background),
+        ("v1", "Namespace", "", Rules),
+        ("v1", "Node", "", Rules),
+        ("scheduling.k8s.io/v1", "PriorityClass", "", Rules),
+        ("v1", "ConfigMap", of_kueue, Background),
     ];
     let objects = custom.iter().enumerate().map(|(crd, (group, kind, _))| WatchedKind {
         kind: Kind::new(group, kind),
         query: String::new(),
-        weight: if *group == GROUP && *kind != "Workload" {
-            Importance::Rules
-        } else {
-            Importance::Work
-        },
+        weight: if *group == GROUP && *kind != "Workload" { Rules } else { Work },
         crd: Some(crd),
     });
     let (of_kueue, of_operators): (Vec<_>, Vec<_>) =
         objects.partition(|it| it.kind.api_version == GROUP);
     let of_kubernetes = jobs().filter(|it| !it.is_custom()).map(|it| {
-        let weight = if it.has_workload() { Importance::Work } else { Importance::Background };
+        let weight = if it.has_workload() { Work } else { Background };
         built_in((&it.api_version(), it.kind, "", weight))
     });
     let objects = of_operators.into_iter().chain(of_kubernetes).chain(of_kueue);
     let after = [
-        ("v1", "Pod", "", Importance::Work),
-        ("v1", "Service", "", Importance::Background),
-        ("networking.k8s.io/v1", "NetworkPolicy", "", Importance::Background),
-        ("policy/v1", "PodDisruptionBudget", "", Importance::Background),
-        (
-            "v1",
-            "Event",
-            "fieldSelector=involvedObject.kind%3DSparkApplication",
-            Importance::Background,
-        ),
-        ("v1", "Event", "fieldSelector=involvedObject.kind%3DSparkCluster", Importance::Background),
+        ("v1", "Pod", "", Work),
+        ("v1", "Service", "", Background),
+        ("networking.k8s.io/v1", "NetworkPolicy", "", Background),
+        ("policy/v1", "PodDisruptionBudget", "", Background),
+        ("v1", "Event", "fieldSelector=involvedObject.kind%3DSparkApplication", Background),
+        ("v1", "Event", "fieldSelector=involvedObject.kind%3DSparkCluster", Background),
         (
             "coordination.k8s.io/v1",
             "Lease",
             "fieldSelector=metadata.namespace!%3Dkube-node-lease",
-            Importance::Background,
+            Background,
         ),
     ];
     crds.chain(before.map(built_in)).chain(objects).chain(after.map(built_in)).collect()
@@ -109,5 +102,5 @@ pub(super) fn all(unreadable: &[&JobKind]) -> Vec<WatchedKind> {
 /// Those without which the judge demands less, and says so.
 pub(super) fn optional() -> [WatchedKind; 3] {
     let kinds = [("v1", "LimitRange"), ("node.k8s.io/v1", "RuntimeClass"), ("v1", "ResourceQuota")];
-    kinds.map(|(version, kind)| WatchedKind::built_in((version, kind, "", Importance::Background)))
+    kinds.map(|(version, kind)| WatchedKind::built_in((version, kind, "", Background)))
 }

@@ -1,7 +1,7 @@
 //! The first process in a sandbox. It runs the container's program, and joins the sandbox's own
 //! loopback to the agent's sockets.
 
-use std::{collections::BTreeMap, os::unix::process::ExitStatusExt, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
 use nix::{
@@ -16,10 +16,10 @@ use tokio::{
 };
 
 use super::paths::{API_SOCKET, CALLS_SOCKET, PORTS_SOCKET};
-use crate::proxying::{dial, join, serve_each, undelayed};
-
-/// Where the sandbox sees its sockets.
-pub(super) const MOUNT: &str = "/run/queueproof/sockets";
+use crate::{
+    bubblewrap::{SOCKETS_INSIDE, exit_code},
+    proxying::{dial, join, serve_each, undelayed},
+};
 /// Where the API server answers inside a sandbox.
 pub(super) const API_PORT: u16 = 6443;
 
@@ -37,7 +37,7 @@ pub(crate) async fn forward() -> Result<i32> {
     let mut input = BufReader::new(stdin()).lines();
     let program: Program =
         serde_json::from_str(&input.next_line().await?.context("no program came")?)?;
-    let ports = Path::new(MOUNT).join(PORTS_SOCKET);
+    let ports = Path::new(SOCKETS_INSIDE).join(PORTS_SOCKET);
     // An earlier run of the container leaves its socket.
     let _ = std::fs::remove_file(&ports);
     tokio::spawn(inbound(UnixListener::bind(ports)?));
@@ -56,8 +56,7 @@ pub(crate) async fn forward() -> Result<i32> {
         _ = child.wait() => {}
         _ = input.next_line() => kill(pid, Signal::SIGTERM)?,
     }
-    let status = child.wait().await?;
-    Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
+    Ok(exit_code(child.wait().await?))
 }
 
 /// Passes each connection from the agent to the port that it names.
@@ -72,7 +71,8 @@ async fn inbound(listener: UnixListener) -> Result<()> {
 
 /// Passes each connection to the Service with this port, or else to the API server.
 async fn outbound(listener: TcpListener, service: Option<u16>) -> Result<()> {
-    let socket = Path::new(MOUNT).join(if service.is_some() { CALLS_SOCKET } else { API_SOCKET });
+    let socket =
+        Path::new(SOCKETS_INSIDE).join(if service.is_some() { CALLS_SOCKET } else { API_SOCKET });
     let forward = async |caller| {
         let mut server = UnixStream::connect(&socket).await?;
         if let Some(port) = service {

@@ -24,14 +24,13 @@ use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
 use crate::{
-    images::Image,
+    images::{self, Image},
     job_pod::{Cached, NODE_SIZE, PodLifecycle, Reflector},
     protocol::ClusterSpec,
 };
 
 pub(crate) use forwarder::forward;
 pub(crate) use paths::{EGRESS_SOCKET, pod_log};
-pub(crate) use sandbox::NO_NAMESPACES;
 pub use sandbox::try_sandbox;
 
 /// Two racks of one zone, in the region that the platform's default flavor selects.
@@ -94,10 +93,8 @@ impl Agent {
                     let address =
                         Ipv4Addr::from_bits(FIRST_POD_ADDRESS.to_bits() + adopted.len() as u32);
                     let lifecycle = PodLifecycle { pods: self.pods.clone(), spec: spec.clone() };
-                    spawn_local(
-                        Pod { agent: self.clone(), spec, lifecycle, address, started: now() }
-                            .live(),
-                    );
+                    let pod = Pod { agent: self.clone(), spec, lifecycle, address, started: now() };
+                    spawn_local(pod.live());
                 }
             }
             pods.changed().await;
@@ -117,26 +114,15 @@ struct Pod {
 
 impl Pod {
     async fn live(self) {
-        let images = &self.agent.images;
-        let outcome = match self
-            .spec
-            .list("spec.containers")
-            .iter()
-            .find_map(|it| crate::images::named(images, it.text("image")))
-        {
+        let subject = |it: &Value| images::named(&self.agent.images, it.text("image"));
+        let outcome = match self.spec.list("spec.containers").iter().find_map(subject) {
             Some((_, image)) => controller::run(&self, image).await,
             None => simulated::run(&self).await,
         };
         if let Err(error) = outcome {
-            eprintln!("{}: {error:#}", self.spec.id());
-            self.report(
-                &status::State::Waiting {
-                    reason: "RunContainerError",
-                    message: format!("{error:#}"),
-                },
-                0,
-            )
-            .await;
+            let message = format!("{error:#}");
+            eprintln!("{}: {message}", self.spec.id());
+            self.report(&status::State::Waiting { reason: "RunContainerError", message }, 0).await;
         }
         self.lifecycle.until(Object::is_terminating).await;
         self.lifecycle.retry_write(async || self.agent.api.delete(&self.spec).await).await;

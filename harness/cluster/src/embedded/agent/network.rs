@@ -77,11 +77,8 @@ async fn reach(agent: &Agent, is_wanted: impl Fn(&Value) -> bool, port: u16) -> 
     let services = agent.services.all();
     let service =
         services.iter().find(|it| is_wanted(it)).context("not a Service of this cluster")?;
-    let target = service
-        .list("spec.ports")
-        .iter()
-        .find(|it| it["port"] == port)
-        .context("connection refused")?;
+    let target = service.list("spec.ports").iter().find(|it| it["port"] == port);
+    let target = target.context("connection refused")?;
     let serves = |pod: &Value| {
         pod.namespace() == service.namespace()
             && service.has("spec.selector")

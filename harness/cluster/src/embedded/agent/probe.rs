@@ -24,11 +24,8 @@ pub(super) struct Probe<'a> {
 impl<'a> Probe<'a> {
     pub(super) fn of(pod: &'a Pod, container: &'a Value, field: &str) -> Result<Option<Self>> {
         let Some(settings) = container.get(field) else { return Ok(None) };
-        let action = settings
-            .get("httpGet")
-            .filter(|it| it["scheme"] != "HTTPS")
-            .or(settings.get("tcpSocket"));
-        let action = action.with_context(|| {
+        let http = settings.get("httpGet").filter(|it| it["scheme"] != "HTTPS");
+        let action = http.or(settings.get("tcpSocket")).with_context(|| {
             format!("the node agent runs only HTTP and TCP probes, and {field} is neither")
         })?;
         let port = network::port_of(&pod.spec, &action["port"])

@@ -26,6 +26,7 @@ use super::{
     volumes::{self, Mount},
 };
 use crate::{
+    bubblewrap,
     images::{HARNESS, Image},
     role,
 };
@@ -35,22 +36,12 @@ const PROGRAM: &str = "/run/queueproof/program";
 const LIBRARIES: &str = "/run/queueproof/libraries";
 /// The harness is linked against the host's libraries.
 const HOST_SYSTEM: [&str; 6] = ["/usr", "/bin", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache"];
-const KILLED: i32 = 137;
-pub(crate) const NO_NAMESPACES: &str = "this machine does not let bubblewrap make user namespaces. On Ubuntu 24.04 and later run \
-    `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere check \
-    kernel.unprivileged_userns_clone and user.max_user_namespaces; in a container, run it \
-    privileged";
+pub(super) const KILLED: i32 = 137;
 
 /// Without a root of its own, a sandbox has the host's system.
 fn empty_sandbox(bubblewrap: &Path, root: Option<&Path>) -> Command {
-    let mut command = process::child_command(bubblewrap);
-    command.env_clear().args([
-        "--unshare-all",
-        "--die-with-parent",
-        "--new-session",
-        "--cap-drop",
-        "ALL",
-    ]);
+    let mut command = bubblewrap::isolated(bubblewrap);
+    command.env_clear();
     match root {
         Some(root) => command.arg("--bind").arg(root).arg("/"),
         None => command.args(HOST_SYSTEM.iter().flat_map(|path| ["--ro-bind-try", path, path])),
@@ -81,10 +72,7 @@ fn bring_libraries(command: &mut Command) -> Result<Vec<String>> {
 
 /// Fails, saying what to do, on a machine where sandboxes cannot start.
 pub async fn try_sandbox(tools: &Tools) -> Result<()> {
-    let mut command = empty_sandbox(tools.path("bwrap")?, None);
-    let started =
-        process::output(command.args(["/bin/sh", "-c", ":"]), Duration::from_secs(30)).await;
-    started.map(drop).context(NO_NAMESPACES)
+    bubblewrap::try_shell(empty_sandbox(tools.path("bwrap")?, None)).await
 }
 
 pub(super) struct Sandbox {
@@ -102,16 +90,11 @@ impl Sandbox {
     ) -> Result<Self> {
         let (spec, agent) = (&pod.spec, &pod.agent);
         let host_name: String = spec.name().chars().take(63).collect();
-        let sockets = std::path::absolute(folder_of(spec.uid()).join(SOCKETS))?;
-        let root =
-            Some(std::path::absolute(folder_of(spec.uid()).join(ROOT))?).filter(|it| it.exists());
+        let folder = std::path::absolute(folder_of(spec.uid()))?;
+        let root = Some(folder.join(ROOT)).filter(|it| it.exists());
         let mut command = empty_sandbox(&agent.bubblewrap, root.as_deref());
-        command.args([
-            "--hostname",
-            &host_name,
-            "--chdir",
-            image.working_folder.as_deref().unwrap_or("/"),
-        ]);
+        command.args(["--hostname", &host_name]);
+        command.args(["--chdir", image.working_folder.as_deref().unwrap_or("/")]);
         command.arg("--ro-bind").arg(std::env::current_exe()?).arg(HARNESS);
         let loader = match root {
             Some(_) => bring_libraries(&mut command)?,
@@ -125,11 +108,11 @@ impl Sandbox {
         }
         let called = String::from_iter(network::calls(spec).map(|it| format!(" {}", it.0)));
         if !called.is_empty() {
-            let hosts = sockets.with_file_name("hosts");
+            let hosts = folder.join("hosts");
             std::fs::write(&hosts, format!("127.0.0.1 localhost{called}\n"))?;
             command.arg("--ro-bind").arg(hosts).arg("/etc/hosts");
         }
-        command.arg("--bind").arg(sockets).arg(forwarder::MOUNT);
+        command.arg("--bind").arg(folder.join(SOCKETS)).arg(bubblewrap::SOCKETS_INSIDE);
         for mount in mounts {
             let flag = if mount.writable { "--bind" } else { "--ro-bind" };
             if !mount.source.exists() {

@@ -6,10 +6,9 @@ use anyhow::Result;
 use queueproof_model::object::Object;
 use tokio::time::timeout;
 
-use super::{Pod, status::State};
+use super::{Pod, sandbox::KILLED, status::State};
 use crate::job_pod::read_plan;
 
-const KILLED: i32 = 137;
 /// A kubelet gives a container this long, however short the grace period is.
 const LEAST_GRACE_SECONDS: u64 = 2;
 

@@ -15,19 +15,14 @@ pub(super) enum State {
 impl Pod {
     /// A final phase stays, whoever wrote it.
     pub(super) async fn report(&self, state: &State, restarts: u32) {
-        self.lifecycle
-            .retry_write(async || {
-                let api = &self.agent.api;
-                let found = api.find_again(&self.spec).await?;
-                match found.filter(|pod| pod.uid() == self.spec.uid() && !pod_has_ended(pod)) {
-                    Some(pod) => {
-                        api.merge_status_if_unchanged(&pod, self.status(&pod, state, restarts))
-                            .await
-                    }
-                    None => Ok(()),
-                }
-            })
-            .await;
+        let api = &self.agent.api;
+        let write = async || {
+            let found = api.find_again(&self.spec).await?;
+            let live = found.filter(|pod| pod.uid() == self.spec.uid() && !pod_has_ended(pod));
+            let Some(pod) = live else { return Ok(()) };
+            api.merge_status_if_unchanged(&pod, self.status(&pod, state, restarts)).await
+        };
+        self.lifecycle.retry_write(write).await;
     }
 
     fn status(&self, pod: &Value, state: &State, restarts: u32) -> Value {
@@ -51,10 +46,9 @@ impl Pod {
         };
         let own = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)];
         let mut conditions = pod.list("status.conditions").to_vec();
-        for (name, holds) in own
-            .into_iter()
-            .filter(|(name, holds)| pod.condition(name).is_none() || pod.is(name) != *holds)
-        {
+        let is_stale =
+            |(name, holds): &(&str, bool)| pod.condition(name).is_none() || pod.is(name) != *holds;
+        for (name, holds) in own.into_iter().filter(is_stale) {
             conditions.retain(|it| it["type"] != name);
             let status = if holds { "True" } else { "False" };
             conditions.push(json!({"type": name, "status": status, "lastTransitionTime": now()}));

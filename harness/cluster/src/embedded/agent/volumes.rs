@@ -9,8 +9,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::ByteString;
+use queueproof_api::Kind;
 use queueproof_host::wait;
 use queueproof_model::object::Object;
 use serde_json::{Value, json};
@@ -115,23 +116,14 @@ impl<'a> Volumes<'a> {
 
     async fn request_token(&self) -> Result<Vec<u8>> {
         let pod = &self.pod.spec;
-        let account = json!({
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"namespace": pod.namespace(), "name": pod.text("spec.serviceAccountName")},
-        });
+        let account = pod.text("spec.serviceAccountName");
+        let account = Kind::core("ServiceAccount").named(pod.namespace(), account);
         let request = json!({"spec": {
             "expirationSeconds": TOKEN_SECONDS,
             "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod.name(), "uid": pod.uid()},
         }});
-        Ok(self
-            .pod
-            .agent
-            .api
-            .post_to(&account, "token", &request)
-            .await?
-            .text("status.token")
-            .into())
+        let granted = self.pod.agent.api.post_to(&account, "token", &request).await?;
+        Ok(granted.text("status.token").into())
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -182,11 +174,8 @@ impl<'a> Volumes<'a> {
     ) -> Result<Files> {
         let name = source["secretName"].as_str().unwrap_or(source.text("name"));
         let Some(object) = objects.get(self.pod.spec.namespace(), name) else {
-            return if source["optional"] == true {
-                Ok(Files::new())
-            } else {
-                Err(MissingSource(name.into()).into())
-            };
+            ensure!(source["optional"] == true, MissingSource(name.into()));
+            return Ok(Files::new());
         };
         let path_of = |key: &str| match source.list("items") {
             [] => Some(key.to_owned()),
