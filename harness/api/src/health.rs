@@ -53,11 +53,10 @@ async fn read(api: &Api) -> Result<Health> {
             None => Some("it does not exist".into()),
             // Someone else keeps its endpoints.
             Some(service) if !service.has("spec.selector") => continue,
-            Some(service) => missing_endpoint(
-                &service,
-                port,
-                &api.list(&Kind::core("Pod"), &id.namespace).await?,
-            ),
+            Some(service) => {
+                let pods = api.list(&Kind::core("Pod"), &id.namespace).await?;
+                missing_endpoint(&service, port, &pods)
+            }
         };
         webhook_services.push(WebhookService { object: id.to_string(), problem });
     }

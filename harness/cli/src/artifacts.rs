@@ -9,7 +9,7 @@ use queueproof_model::{
     BadInput,
     release::{Origin, Release},
 };
-use queueproof_store::{Entry, LocalBuild, Store, all_programs};
+use queueproof_store::{Entry, LocalBuild, Sources, Store, all_programs};
 
 use crate::{arguments::Artifacts, output};
 
@@ -19,7 +19,7 @@ pub(crate) async fn run(command: Artifacts) -> Result<Verdict> {
     let store = Store::open()?;
     match command {
         Artifacts::List => list(&store)?,
-        Artifacts::Fetch { names, sources } => fetch(&store, names, &sources.mirrors()?).await?,
+        Artifacts::Fetch { names, sources } => fetch(&store, names, sources.mirrors()?).await?,
         Artifacts::Export { file, names } => export(&store, &file, &names).await?,
         Artifacts::Import { file, digest } => {
             let held = store.import(&file, digest.as_deref())?;
@@ -42,11 +42,8 @@ pub(crate) async fn run(command: Artifacts) -> Result<Verdict> {
 
 /// The releases that a provider's scenarios need.
 pub(crate) fn needed_releases(provider: &Provider) -> BTreeSet<String> {
-    queueproof_suites::all()
-        .iter()
-        .filter(|it| it.can_run_on(provider))
-        .flat_map(|it| it.releases().to_vec())
-        .collect()
+    let scenarios = queueproof_suites::all().into_iter().filter(|it| it.can_run_on(provider));
+    scenarios.flat_map(|it| it.releases().to_vec()).collect()
 }
 
 /// Describes the build that would play a release.
@@ -76,35 +73,28 @@ fn list(store: &Store) -> Result<()> {
     output::print(&text)
 }
 
-async fn fetch(store: &Store, mut names: Vec<String>, mirrors: &Mirrors) -> Result<()> {
-    let mut settings = Settings::default();
-    settings.mirrors = mirrors.clone();
-    ensure!(
-        !settings.offline,
-        BadInput("QUEUEPROOF_OFFLINE is set, so nothing can be fetched".into())
-    );
-    let (provider, programs) = (settings.provider()?, all_programs()?);
+async fn fetch(store: &Store, mut names: Vec<String>, mirrors: Mirrors) -> Result<()> {
+    let sources = Sources { mirrors, ..Sources::from_environment() };
+    let offline = BadInput("QUEUEPROOF_OFFLINE is set, so nothing can be fetched".into());
+    ensure!(!sources.offline, offline);
+    let (provider, programs) = (Settings::default().provider()?, all_programs()?);
     if names.is_empty() {
         let is_published =
             |name: &String| store.table.release(name).is_ok_and(|it| it.image.is_some());
-        names = [TOOLS.to_owned()]
-            .into_iter()
-            .chain(needed_releases(&provider).into_iter().filter(is_published))
-            .collect();
+        names.push(TOOLS.into());
+        names.extend(needed_releases(&provider).into_iter().filter(is_published));
     }
-    let (tools, releases): (Vec<_>, Vec<_>) = names
-        .iter()
-        .map(String::as_str)
-        .partition(|it| *it == TOOLS || programs.iter().any(|program| program == it));
+    let is_tool = |it: &&str| *it == TOOLS || programs.iter().any(|program| program == it);
+    let (tools, releases): (Vec<_>, Vec<_>) = names.iter().map(String::as_str).partition(is_tool);
     let releases =
         releases.iter().map(|it| store.table.release(it)).collect::<Result<Vec<_>, _>>()?;
     if !tools.is_empty() {
         let of_provider = if tools.contains(&TOOLS) { provider.programs() } else { &[] };
-        store.tools(&[&tools, of_provider].concat(), &settings.sources()).await?;
+        store.tools(&[&tools, of_provider].concat(), &sources).await?;
         output::print("tools: ready\n")?;
     }
     for release in &releases {
-        let entry = store.fetch(release, mirrors).await?;
+        let entry = store.fetch(release, &sources.mirrors).await?;
         output::print(&format!("{}: {}\n", release.name, describe(release, &entry)))?;
     }
     Ok(())
@@ -129,9 +119,8 @@ async fn export(store: &Store, file: &Path, names: &[String]) -> Result<()> {
     let mut tools = store.find_tools(&programs).await?;
     let missing = tools.missing().join(", ");
     tools.0.retain(|_, tool| tool.is_some());
-    let held = Vec::from_iter(
-        releases.iter().map(|it| it.name.as_str()).chain(tools.0.keys().map(String::as_str)),
-    );
+    let held = releases.iter().map(|it| &it.name).chain(tools.0.keys());
+    let held = Vec::from_iter(held.map(String::as_str));
     ensure!(!held.is_empty(), BadInput("there is nothing to export".into()));
     let digest = store.export(&releases, &tools, file)?;
     if !missing.is_empty() {

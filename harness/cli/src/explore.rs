@@ -11,7 +11,6 @@ use queueproof_explore::{Exploration, Given};
 use queueproof_judge::Verdict;
 use queueproof_lab::{Needs, Provider, ScenarioFile};
 use queueproof_model::object::Object;
-use queueproof_store::Store;
 
 use crate::{arguments::Explore, folders, output, plan, scenarios, signals::interruption};
 
@@ -32,7 +31,7 @@ pub(crate) async fn explore(arguments: Explore) -> Result<Verdict> {
         given: given(files, config.as_deref())?,
         settings,
     };
-    folders::refuse_unknown_deviations(&exploration.settings.policy, &Store::open()?)?;
+    folders::refuse_unknown_deviations(&exploration.settings.policy)?;
     exploration.check().await?;
     let folder = folders::empty_folder(judged.recording.out)?;
     tracing::info!("seed {}", exploration.seed);

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use queueproof_host::private;
 use queueproof_judge::{Policy, Verdict};
 use queueproof_model::{
@@ -27,12 +27,11 @@ pub(crate) fn conclude(folder: &Path) -> Result<Verdict> {
     Ok(results.outcome)
 }
 
-pub(crate) fn refuse_unknown_deviations(policy: &Policy, store: &Store) -> Result<(), BadInput> {
-    let rows = store.table.samples();
-    let known = || rows.iter().flat_map(|row| &row.known_deviations);
-    match policy.deny.iter().find(|id| !known().any(|it| it.id == **id)) {
+pub(crate) fn refuse_unknown_deviations(policy: &Policy) -> Result<()> {
+    let rows = Store::open()?.table.samples();
+    match policy.deny.iter().find(|id| !rows.iter().any(|row| row.deviates_by(id))) {
         Some(id) => {
-            Err(BadInput(format!("--deny: the release table has no known deviation {id:?}")))
+            bail!(BadInput(format!("--deny: the release table has no known deviation {id:?}")))
         }
         None => Ok(()),
     }
@@ -57,10 +56,8 @@ pub(crate) fn empty_folder(out: Option<PathBuf>) -> Result<PathBuf> {
         BadInput(format!("cannot use {} as the run folder: {cause}", folder.display()))
     };
     // One that is in use is left as it is.
-    ensure!(
-        !fs::read_dir(&folder).is_ok_and(|mut it| it.next().is_some()),
-        bad("it is not empty".into())
-    );
+    let is_in_use = fs::read_dir(&folder).is_ok_and(|mut it| it.next().is_some());
+    ensure!(!is_in_use, bad("it is not empty".into()));
     let entries = private::create_folder(&folder).and_then(|()| fs::read_dir(&folder));
     entries.map_err(|error| bad(error.to_string()))?;
     Ok(folder)
@@ -73,7 +70,7 @@ pub(crate) fn check(Check { folder, json, judging }: Check) -> Result<Verdict> {
     let findings = || results.scenarios.iter().flat_map(|report| &report.findings);
     policy.deny.retain(|id| !findings().any(|it| it.deviation.as_ref() == Some(id)));
     if !policy.deny.is_empty() {
-        refuse_unknown_deviations(&policy, &Store::open()?)?;
+        refuse_unknown_deviations(&policy)?;
     }
     output::print(&if json { results.as_json()? } else { results.for_terminal() })?;
     Ok(results.outcome)

@@ -38,17 +38,10 @@ pub(crate) async fn doctor(provider: &Provider) -> Result<Verdict> {
         true => Line::Lacks(text),
         false => Line::Note(format!("`rehearse --script` needs {text}")),
     };
-    for (program, tool) in &tools.0 {
-        lines.push(match tool {
-            Some(tool) => {
-                Line::Found(format!("{program} {} at {}", tool.version, tool.path.display()))
-            }
-            None => lack(
-                program,
-                format!("{program}: `queueproof artifacts fetch {program}` installs it"),
-            ),
-        });
-    }
+    lines.extend(tools.0.iter().map(|(name, tool)| match tool {
+        Some(tool) => Line::Found(format!("{name} {} at {}", tool.version, tool.path.display())),
+        None => lack(name, format!("{name}: `queueproof artifacts fetch {name}` installs it")),
+    }));
     if tools.path("bwrap").is_ok() {
         lines.push(match cluster::try_sandbox(&tools).await {
             Ok(()) => Line::Found("sandboxes start".into()),
@@ -61,14 +54,11 @@ pub(crate) async fn doctor(provider: &Provider) -> Result<Verdict> {
             .best_entry(release)
             .and_then(|best| best.map_or(Ok(()), |(row, it)| it.verify(row)));
         let title = release.title();
-        let fetch =
-            release.image.as_ref().map(|_| format!("`queueproof artifacts fetch {name}`, or "));
+        let fetch = format!("`queueproof artifacts fetch {name}`, or ");
+        let fetch = if release.image.is_some() { &fetch } else { "" };
         lines.push(match intact.and_then(|()| artifacts::stored_build(&store, &name)) {
             Ok(Some(build)) => Line::Found(format!("{title}: {build}")),
-            Ok(None) => Line::Lacks(format!(
-                "{title}: {}`artifacts add` a build",
-                fetch.unwrap_or_default()
-            )),
+            Ok(None) => Line::Lacks(format!("{title}: {fetch}`artifacts add` a build")),
             Err(error) => Line::Lacks(format!("{title}: {error:#}")),
         });
     }
@@ -90,14 +80,12 @@ fn conclude(lines: &[Line]) -> Result<Verdict> {
 pub(crate) async fn clean(stop_kept: bool) -> Result<Verdict> {
     let mut text = String::new();
     for folder in cluster::kept() {
+        let shown = folder.display();
         if stop_kept {
             cluster::stop(&folder).await?;
-            text += &format!("stopped the cluster in {}\n", folder.display());
+            text += &format!("stopped the cluster in {shown}\n");
         } else {
-            text += &format!(
-                "left the kept cluster in {}; `clean --kept` stops it\n",
-                folder.display()
-            );
+            text += &format!("left the kept cluster in {shown}; `clean --kept` stops it\n");
         }
     }
     if docker::check().await.is_ok() {

@@ -9,7 +9,8 @@ use queueproof_judge::{Policy, Verdict, comparison};
 use queueproof_live::Live;
 use queueproof_model::{BadInput, intended::Intended, object::Object};
 use queueproof_recorder::new_masker;
-use queueproof_store::{Store, kustomize::Kustomize};
+use queueproof_store::kustomize::Kustomize;
+use tokio::process::Command;
 
 use crate::{
     arguments::{Diff, Expect, Snapshot, Watch},
@@ -33,7 +34,7 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     let (policy, mut intended, masker) = (Policy::from(judging), intended(&expect)?, new_masker()?);
     intended.iter_mut().for_each(|it| it.mask(&masker));
     if !policy.deny.is_empty() {
-        folders::refuse_unknown_deviations(&policy, &Store::open()?)?;
+        folders::refuse_unknown_deviations(&policy)?;
     }
     let kustomize = Kustomize::default();
     let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
@@ -48,20 +49,15 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     });
     let (before, after) = (before?, after?);
     if let Some(why) = comparison::wrong_order(&before.objects, &after.objects) {
-        bail!(BadInput(format!(
-            "the dumps are in the wrong order: {why}. Give the earlier one first"
-        )));
+        let words = format!("the dumps are in the wrong order: {why}. Give the earlier one first");
+        bail!(BadInput(words));
     }
     let report = comparison::compare(&before.objects, &after.objects, intended, &policy);
     let passed_over = BTreeSet::from_iter(before.passed_over.into_iter().chain(after.passed_over));
-    output::print_raw(
-        if json {
-            output::diff::as_json(&report, &passed_over)?
-        } else {
-            output::printable(&output::diff::as_text(&report, &passed_over))
-        }
-        .as_bytes(),
-    )?;
+    match json {
+        true => output::print_raw(output::diff::as_json(&report, &passed_over)?.as_bytes())?,
+        false => output::print(&output::diff::as_text(&report, &passed_over))?,
+    }
     Ok(report.outcome)
 }
 
@@ -87,7 +83,7 @@ pub(crate) async fn watch(
     Watch { duration, command, cluster, expect, recording }: Watch,
 ) -> Result<Verdict> {
     let (bounds, policy, intended) = (recording.bounds(), recording.policy(), intended(&expect)?);
-    folders::refuse_unknown_deviations(&policy, &Store::open()?)?;
+    folders::refuse_unknown_deviations(&policy)?;
     if let Some(program) = command.first() {
         which::which(program)
             .map_err(|_| BadInput(format!("{} is no program", program.display())))?;
@@ -96,21 +92,15 @@ pub(crate) async fn watch(
     let context = cluster.context.or(plan.as_ref().and_then(upgrade::context_of));
     let live = Live::connect(cluster.kubeconfig, context).await?;
     // An upgrade that the command starts, by whatever way, refuses any other cluster.
-    let variables = [
-        (upgrade::WATCHED, live.cluster().await?.into()),
-        ("QUEUEPROOF", std::env::current_exe()?),
-    ];
+    let watched = live.cluster().await?.into();
+    let variables = [(upgrade::WATCHED, watched), ("QUEUEPROOF", std::env::current_exe()?)];
     let (folder, interrupted) =
         (folders::new_run_folder(recording.out, ["watch"].into_iter())?, interruption()?);
     let stop = async {
         match (command.split_first(), duration) {
             // An upgrade is never cut short from here. Ctrl-C reaches it from the terminal.
             (Some((program, arguments)), _) => {
-                let status = tokio::process::Command::new(program)
-                    .args(arguments)
-                    .envs(variables)
-                    .status()
-                    .await?;
+                let status = Command::new(program).args(arguments).envs(variables).status().await?;
                 ensure!(status.success(), "{} ended with {status}", program.display());
             }
             (None, Some(seconds)) => {

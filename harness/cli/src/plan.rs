@@ -71,11 +71,8 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
         report["folder"] = json!(folder.to_string_lossy());
         output::print_raw(format!("{report:#}\n").as_bytes())?;
     } else {
-        output::print(&format!(
-            "{}\nplan.md, upgrade.sh and rollback.sh are in {}\n",
-            plan.as_text(),
-            folder.display()
-        ))?;
+        let files = format!("plan.md, upgrade.sh and rollback.sh are in {}", folder.display());
+        output::print(&format!("{}\n{files}\n", plan.as_text()))?;
     }
     Ok(if plan.needs_a_decision() { Verdict::Fail } else { Verdict::Pass })
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use queueproof_cluster as cluster;
 use queueproof_judge::Verdict;
@@ -35,10 +35,10 @@ pub(crate) async fn run(arguments: Run) -> Result<Verdict> {
         own.extend(file.scenarios(&path.file_stem().unwrap_or_default().to_string_lossy()));
     }
     let scenarios = select(&patterns, own, arguments.shard, &settings.provider()?)?;
-    match arguments {
-        Run { stand_ins: true, .. } => settings.subjects = Subjects::StandIns,
-        Run { allow_stand_ins: true, .. } => settings.subjects = Subjects::RealOrStandIns,
-        _ => {}
+    if arguments.stand_ins {
+        settings.subjects = Subjects::StandIns;
+    } else if arguments.allow_stand_ins {
+        settings.subjects = Subjects::RealOrStandIns;
     }
     settings.defect = arguments.defect;
     if settings.defect.is_some() {
@@ -66,7 +66,7 @@ pub(crate) async fn run_all(
     };
     let jobs =
         if matches!(provider, Provider::Existing(_)) { 1 } else { jobs.map_or(limit, Into::into) };
-    refuse_unknown_deviations(&settings.policy, &Store::open()?)?;
+    refuse_unknown_deviations(&settings.policy)?;
     interruptible(cluster::check(&provider, &settings.sources())).await??;
     let folder = new_run_folder(out, scenarios.iter().map(Scenario::name))?;
     let run_one = async |scenario: &Scenario| {
@@ -88,7 +88,7 @@ pub(crate) fn select(
     own: Vec<Scenario>,
     shard: Option<Shard>,
     provider: &Provider,
-) -> Result<Vec<Scenario>, BadInput> {
+) -> Result<Vec<Scenario>> {
     let mut scenarios = queueproof_suites::all();
     let mut idle = Vec::from_iter(patterns.iter().map(|pattern| WildMatch::new(pattern)));
     let (all, is_default) = (idle.clone(), patterns.is_empty() && own.is_empty());
@@ -98,48 +98,34 @@ pub(crate) fn select(
             || scenario.select(|name| all.iter().any(|pattern| pattern.matches(name)))
     });
     if let Some(idle) = idle.first().map(ToString::to_string) {
-        return Err(BadInput(format!(
-            "no scenario matches {idle:?}; `queueproof list` shows them"
-        )));
+        bail!(BadInput(format!("no scenario matches {idle:?}; `queueproof list` shows them")));
     }
     // One that is asked for by name runs, and says what it lacks.
-    scenarios.retain(|it| {
-        let stays = it.can_run_on(provider) || patterns.iter().any(|name| name == it.name());
-        if !stays {
-            tracing::warn!(
-                "leaving out {}, which the {} provider cannot run",
-                it.name(),
-                provider.name()
-            );
-        }
-        stays
-    });
+    let is_named = |it: &Scenario| patterns.iter().any(|name| name == it.name());
+    for left_out in scenarios.extract_if(.., |it| !it.can_run_on(provider) && !is_named(it)) {
+        let (name, provider) = (left_out.name(), provider.name());
+        tracing::warn!("leaving out {name}, which the {provider} provider cannot run");
+    }
     scenarios.extend(own);
     let mut names = BTreeSet::new();
     if let Some(twin) = scenarios.iter().map(Scenario::name).find(|name| !names.insert(*name)) {
-        return Err(BadInput(format!(
-            "two scenarios are called {twin}; give a file another `name`"
-        )));
+        bail!(BadInput(format!("two scenarios are called {twin}; give a file another `name`")));
     }
     let Shard { number, of } = shard.unwrap_or(Shard { number: 1, of: 1 });
     let chosen = Vec::from_iter(scenarios.into_iter().skip(number - 1).step_by(of));
-    if chosen.is_empty() {
-        return Err(BadInput("no scenario is left to run".into()));
-    }
+    ensure!(!chosen.is_empty(), BadInput("no scenario is left to run".into()));
     Ok(chosen)
 }
 
 /// They would pass, and seem to say that the defect does no harm.
-fn refuse_scenarios_without_apache(scenarios: &[Scenario], store: &Store) -> Result<(), BadInput> {
+fn refuse_scenarios_without_apache(scenarios: &[Scenario], store: &Store) -> Result<()> {
     let is_apache = |name: &String| {
         store.table.release(name).is_ok_and(|it| it.program == Program::ApacheOperator)
     };
-    match scenarios.iter().find(|it| !it.releases().iter().any(is_apache)) {
-        Some(other) => {
-            Err(BadInput(format!("--defect: {} does not run the Apache operator", other.name())))
-        }
-        None => Ok(()),
+    if let Some(other) = scenarios.iter().find(|it| !it.releases().iter().any(is_apache)) {
+        bail!(BadInput(format!("--defect: {} does not run the Apache operator", other.name())));
     }
+    Ok(())
 }
 
 pub(crate) fn list(as_json: bool) -> Result<Verdict> {
@@ -154,15 +140,11 @@ pub(crate) fn list(as_json: bool) -> Result<Verdict> {
             missing.extend(stored.is_none().then_some(release.as_str()));
             needs.push(json!({"release": release, "stored": stored}));
         }
-        let nightly = if scenario.is_nightly() { " (runs only when selected)" } else { "" };
+        let (name, about, is_nightly) = (scenario.name(), scenario.about(), scenario.is_nightly());
+        let nightly = if is_nightly { " (runs only when selected)" } else { "" };
         let lacks = if missing.is_empty() { "" } else { "; not in the store: " };
-        text += &format!(
-            "{:width$}  {}{nightly}{lacks}{}\n",
-            scenario.name(),
-            scenario.about(),
-            missing.join(", ")
-        );
-        rows.push(json!({"name": scenario.name(), "about": scenario.about(), "nightly": scenario.is_nightly(), "needs": needs}));
+        text += &format!("{name:width$}  {about}{nightly}{lacks}{}\n", missing.join(", "));
+        rows.push(json!({"name": name, "about": about, "nightly": is_nightly, "needs": needs}));
     }
     output::print(&if as_json { format!("{:#}\n", json!(rows)) } else { text })?;
     Ok(Verdict::Pass)

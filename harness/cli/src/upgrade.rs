@@ -47,11 +47,8 @@ fn goal_of(plan: &SavedPlan, until: Option<&str>, is_back: bool) -> Result<Goal,
         None if is_back => range.start,
         None => range.end - 1,
         Some(name) => range.clone().find(|it| plan.stops[*it].name == name).ok_or_else(|| {
-            let names = Vec::from_iter(plan.stops[range].iter().map(|it| it.name.as_str()));
-            BadInput(format!(
-                "--until: this plan has no hop to {name}, only to {}",
-                names.join(" and ")
-            ))
+            let names = Vec::from_iter(plan.stops[range].iter().map(|it| &*it.name)).join(" and ");
+            BadInput(format!("--until: this plan has no hop to {name}, only to {names}"))
         })?,
     };
     Ok(if is_back { Goal::RollBack(stop) } else { Goal::Upgrade(stop) })
@@ -137,10 +134,8 @@ pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> 
 
     let (Goal::Upgrade(stop) | Goal::RollBack(stop)) = goal;
     let doing = if is_back { "Taking Kueue back" } else { "Upgrading Kueue" };
-    say(&format!(
-        "{doing} to {} in context {context}, namespace {}.",
-        plan.stops[stop].name, plan.installation.namespace
-    ));
+    let (release, namespace) = (&plan.stops[stop].name, &plan.installation.namespace);
+    say(&format!("{doing} to {release} in context {context}, namespace {namespace}."));
     if !yes && !dry_run && io::stdin().is_terminal() && !is_confirmed()? {
         say("Nothing was changed.");
         return Ok(Verdict::Fail);

@@ -79,10 +79,7 @@ impl Live {
         recorder.append(Event::Step("watch".into())).await?;
         match first {
             Some(subject) => watch.checkpoint(&recorder, "start", &subject).await?,
-            None => watch
-                .manifest
-                .remarks
-                .push("No one manager led at the start, so no object is compared.".into()),
+            None => watch.manifest.remarks.push(NO_LEADER.into()),
         }
         tracing::info!("recording; Ctrl-C ends it and judges");
 

@@ -31,10 +31,9 @@ impl Agreement {
     /// A scenario whose runs differ fails, though each may have passed.
     pub(super) fn by_scenario(&self) -> impl Iterator<Item = (Verdict, String)> {
         self.0.iter().map(|(name, ways)| match Vec::from_iter(ways)[..] {
-            [(Comparable { outcome, .. }, rounds)] => (
-                *outcome,
-                format!("{name}: {outcome}, and the same in all {} rounds", rounds.len()),
-            ),
+            [(&Comparable { outcome, .. }, rounds)] => {
+                (outcome, format!("{name}: {outcome}, and the same in all {} rounds", rounds.len()))
+            }
             _ => {
                 let groups = Vec::from_iter(ways.values());
                 (Verdict::Fail, format!("{name} DIFFERS between the rounds {groups:?}"))

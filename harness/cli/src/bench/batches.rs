@@ -1,13 +1,6 @@
 //! The figures of many runs, on real subjects.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread,
-    time::Instant,
-};
+use std::{sync::Arc, thread, time::Instant};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -24,7 +17,7 @@ fn chosen(setup: &Setup, default: &[&str]) -> Result<Vec<Scenario>> {
         [] => default.iter().map(|it| it.to_string()).collect(),
         own => own.to_vec(),
     };
-    Ok(scenarios::select(&patterns, Vec::new(), None, &Provider::Embedded)?)
+    scenarios::select(&patterns, Vec::new(), None, &Provider::Embedded)
 }
 
 async fn run_in(
@@ -61,12 +54,8 @@ pub(super) async fn suite(setup: &Setup, verdict: &mut Verdict) -> Result<Vec<St
         minutes.push(took);
         reports.into_iter().for_each(|it| agreement.add(round, it));
     }
-    let [together, alone] = [minutes[0], minutes[1]];
-    lines.push(format!(
-        "suite: {}; minutes: {}",
-        against(together / alone, 0.5),
-        against(together, 45.0)
-    ));
+    let [ratio, together] = [against(minutes[0] / minutes[1], 0.5), against(minutes[0], 45.0)];
+    lines.push(format!("suite: {ratio}; minutes: {together}"));
     // A run that ends early is quick, so the times mean little without these.
     for (own, line) in agreement.by_scenario().filter(|(it, _)| *it != Verdict::Pass) {
         *verdict = own.max(*verdict);
@@ -75,41 +64,25 @@ pub(super) async fn suite(setup: &Setup, verdict: &mut Verdict) -> Result<Vec<St
     Ok(lines)
 }
 
-/// Keeps every core busy until it is dropped.
-struct Load(Arc<AtomicBool>);
-
-impl Load {
-    fn start() -> Result<Self> {
-        let is_on = Arc::new(AtomicBool::new(true));
-        for _ in 0..thread::available_parallelism()?.get() {
-            let is_on = is_on.clone();
-            thread::spawn(move || {
-                while is_on.load(Ordering::Relaxed) {
-                    std::hint::black_box(());
-                }
-            });
-        }
-        Ok(Self(is_on))
+/// Keeps every core busy until what it returns is dropped.
+fn start_load() -> Result<Arc<()>> {
+    let guard = Arc::new(());
+    for _ in 0..thread::available_parallelism()?.get() {
+        let guard = Arc::downgrade(&guard);
+        thread::spawn(move || while guard.strong_count() > 0 {});
     }
-}
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.0.store(false, Ordering::Relaxed);
-    }
+    Ok(guard)
 }
 
 pub(super) async fn flakes(setup: &Setup, verdict: &mut Verdict) -> Result<Vec<String>> {
     let all = chosen(setup, &["upgrade-5.1", "release-job-*", "release-kubeflow-*"])?;
     let mut agreement = Agreement::default();
     for is_busy in [false, true] {
-        let _load = is_busy.then(Load::start).transpose()?;
+        let _load = is_busy.then(start_load).transpose()?;
         let rounds = (1..=setup.arguments.rounds.get()).filter(|it| (it % 3 == 0) == is_busy);
         let run = async |(round, it): (usize, &Scenario)| {
-            anyhow::Ok((
-                round,
-                run_in(setup, &setup.settings, &format!("round-{round}"), it).await?,
-            ))
+            let report = run_in(setup, &setup.settings, &format!("round-{round}"), it).await?;
+            anyhow::Ok((round, report))
         };
         let runs = rounds.flat_map(|round| all.iter().map(move |it| (round, it)));
         let mut reports = stream::iter(runs).map(run).buffer_unordered(embedded_limit()?);

@@ -32,13 +32,9 @@ pub(super) async fn upgrade(setup: &Setup) -> Result<Vec<String>> {
     let script = by_hand::seconds(&setup.settings, &setup.folder.join("by-hand")).await?;
     let (report, Times { whole, ours }) = timed(setup, 1, &setup.settings, "upgrade").await?;
     let mut lines = Vec::from_iter(report.subjects.iter().map(|it| format!("ran {it}")));
-    lines.extend([
-        format!(
-            "upgrade: {whole:.1} s, the script {script:.1} s: {}",
-            against(whole / script, 0.7)
-        ),
-        format!("upgrade: {ours:.1} s in our code or idle: {}", against(ours / whole, 0.1)),
-    ]);
+    let [ratio, share] = [against(whole / script, 0.7), against(ours / whole, 0.1)];
+    lines.push(format!("upgrade: {whole:.1} s, the script {script:.1} s: {ratio}"));
+    lines.push(format!("upgrade: {ours:.1} s in our code or idle: {share}"));
     Ok(lines)
 }
 
@@ -59,10 +55,9 @@ pub(super) async fn at_scale(setup: &Setup) -> Result<Vec<String>> {
         settings.bound += Duration::from_secs(6 * copies as u64);
         let Times { whole, ours } =
             timed(setup, copies, &settings, &format!("scale-{copies}")).await?.1;
-        let line = format!(
-            "scale: {} objects pass in {whole:.1} s, of which ours {ours:.1} s",
-            106 * copies
-        );
+        let count = 106 * copies;
+        let line =
+            format!("scale: {count} objects pass in {whole:.1} s, of which ours {ours:.1} s");
         tracing::info!("{line}");
         lines.push(line);
         shares.push(ours);

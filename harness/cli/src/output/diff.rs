@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Result;
 use queueproof_dump::PassedOver;
-use queueproof_judge::{Family, Finding, Report, Severity};
-use serde_json::json;
+use queueproof_judge::{Family, Report, Severity};
+use serde_json::{Value, json};
 
 use super::{FORMAT, value_in_words};
 
@@ -24,22 +24,18 @@ pub(super) struct Row<'a> {
 
 /// In the order of the groups.
 pub(super) fn rows(report: &Report) -> Vec<Row<'_>> {
-    let found = report.findings.iter().filter(|it| it.family == Family::Preservation).map(
-        |it: &Finding| Row {
-            group: match it.severity {
-                Severity::Note if it.expected => GROUPS[1],
-                Severity::Violation => GROUPS[0],
-                _ => GROUPS[2],
-            },
-            object: &it.object,
-            change: it.field.as_deref().map(|field| {
-                let [before, after] = [&it.before, &it.after]
-                    .map(|it| value_in_words(it.as_ref().unwrap_or_default()));
-                (field, before, after)
-            }),
-            message: &it.message,
+    let found = report.findings.iter().filter(|it| it.family == Family::Preservation);
+    let in_words = |value: &Option<Value>| value_in_words(value.as_ref().unwrap_or_default());
+    let found = found.map(|it| Row {
+        group: match it.severity {
+            Severity::Note if it.expected => GROUPS[1],
+            Severity::Violation => GROUPS[0],
+            _ => GROUPS[2],
         },
-    );
+        object: &it.object,
+        change: it.field.as_deref().map(|field| (field, in_words(&it.before), in_words(&it.after))),
+        message: &it.message,
+    });
     let converted = report.conversions.iter().map(|it| Row {
         group: GROUPS[1],
         object: &it.object,
@@ -65,9 +61,8 @@ pub(crate) fn as_text(report: &Report, passed_over: &BTreeSet<PassedOver>) -> St
         for Row { group, object, change, message } in group {
             let line = match change {
                 Some(("apiVersion", before, after)) => {
-                    *versions
-                        .entry((object.split('/').next().unwrap_or_default(), before, after))
-                        .or_default() += 1;
+                    let kind = object.split('/').next().unwrap_or_default();
+                    *versions.entry((kind, before, after)).or_default() += 1;
                     continue;
                 }
                 Some((field, before, after)) if *group != GROUPS[2] => {

@@ -46,10 +46,10 @@ pub(crate) fn as_text(summary: &Summary, folder: &Path) -> String {
         lines.push(format!("  replay {}.yaml on a calm machine", file.display()));
     }
     lines.push(format!(
-        "\n{}: {} new findings\nfolder: {}",
+        "\n{}: {} new findings",
         outcome.to_string().to_uppercase(),
-        findings.len(),
-        folder.display()
+        findings.len()
     ));
+    lines.push(format!("folder: {}", folder.display()));
     lines.iter().map(|it| format!("{it}\n")).collect()
 }

@@ -26,8 +26,7 @@ fn case(report: &Report) -> TestCase {
     };
     status.set_message(headline(report)).set_description(summary.clone());
     let mut case = TestCase::new(title(report), status);
-    case.set_classname("queueproof")
-        .set_time(Duration::from_secs_f64(report.seconds))
-        .set_system_out(summary);
+    case.set_classname("queueproof").set_system_out(summary);
+    case.set_time(Duration::from_secs_f64(report.seconds));
     case
 }

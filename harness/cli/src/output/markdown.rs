@@ -4,7 +4,7 @@ use queueproof_judge::{Report, Verdict};
 use queueproof_model::trial::Trial;
 
 use super::{
-    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, context, coverage,
+    LEFT_OUT_COLUMNS, TRIAL_COLUMNS, at_most, context, coverage,
     groups::{self, Group, Row},
     headline, lead, left_out_row, printable, subject_lines, tally_line, title, trial_row, weight,
 };
@@ -27,19 +27,9 @@ fn table<const N: usize>(head: [&str; N], rows: Vec<[String; N]>, most: usize) -
     }
     // A table is split at each bar before its cells are read, and a backslash would undo an escape.
     let cell = |text: &String| code(text).replace('|', "\u{a6}");
-    let lines =
-        rows.iter().take(most).map(|row| format!("| {} |\n", row.each_ref().map(cell).join(" | ")));
-    let rest = rows
-        .len()
-        .checked_sub(most)
-        .filter(|it| *it > 0)
-        .map(|it| format!("\nAnd {it} more, in `report.html`.\n"));
-    format!(
-        "\n| {} |\n{}|\n{}",
-        head.join(" | "),
-        "|---".repeat(N),
-        String::from_iter(lines.chain(rest))
-    )
+    let lines = rows.iter().map(|row| format!("| {} |\n", row.each_ref().map(cell).join(" | ")));
+    let lines = at_most(most, lines, |count| format!("\nAnd {count} more, in `report.html`.\n"));
+    format!("\n| {} |\n{}|\n{}", head.join(" | "), "|---".repeat(N), lines.concat())
 }
 
 fn list(lines: impl IntoIterator<Item = String>) -> String {
@@ -51,18 +41,11 @@ pub(super) fn page(reports: &[Report], outcome: Verdict) -> String {
     let mut reports = Vec::from_iter(reports);
     reports.sort_by_key(|it| std::cmp::Reverse(it.outcome));
     if reports.len() > 1 {
-        page += &list(
-            reports
-                .iter()
-                .flat_map(|it| subject_lines(std::slice::from_ref(it)))
-                .collect::<std::collections::BTreeSet<_>>(),
-        );
-        let row = |it: &&Report| [title(it), it.outcome.to_string(), it.provider.clone()];
-        page += &table(
-            ["Scenario", "Outcome", "Provider"],
-            reports.iter().map(row).collect(),
-            usize::MAX,
-        );
+        let subjects = reports.iter().flat_map(|it| subject_lines(std::slice::from_ref(it)));
+        page += &list(std::collections::BTreeSet::from_iter(subjects));
+        let rows =
+            reports.iter().map(|it| [title(it), it.outcome.to_string(), it.provider.clone()]);
+        page += &table(["Scenario", "Outcome", "Provider"], rows.collect(), usize::MAX);
     }
     for report in reports.iter().filter(|it| reports.len() == 1 || it.outcome != Verdict::Pass) {
         let section = section(report);
@@ -75,13 +58,8 @@ pub(super) fn page(reports: &[Report], outcome: Verdict) -> String {
 }
 
 fn findings(groups: &[Group]) -> String {
-    let row = |it: &Row| {
-        [
-            weight(it.finding),
-            it.finding.check.to_string(),
-            it.some_subjects(),
-            it.finding.message.clone(),
-        ]
+    let row = |row @ Row { finding, .. }: &Row| {
+        [weight(finding), finding.check.to_string(), row.some_subjects(), finding.message.clone()]
     };
     let rows = groups.iter().flat_map(|it| &it.rows).map(row).collect();
     let step = |it: &Group| Some(format!("\n**Next, for {}:** {}\n", it.check, it.next_step()?));
@@ -95,17 +73,14 @@ fn section(report: &Report) -> String {
         Trial::Job { .. } | Trial::Spark { .. } => true,
         _ => matches!(trial.sides(), [before, after] if before != after),
     };
+    let trials = report.trials.iter().filter(is_news).map(trial_row).collect();
     [
         format!("\n### {}\n\n", code(&headline(report))),
         list(lead(report)),
         findings(&violations),
         format!("\n{}", list(context(report).into_iter().chain(coverage(report)))),
         findings(&others),
-        table(
-            TRIAL_COLUMNS,
-            report.trials.iter().filter(is_news).map(trial_row).collect(),
-            MOST_ROWS,
-        ),
+        table(TRIAL_COLUMNS, trials, MOST_ROWS),
         table(LEFT_OUT_COLUMNS, report.left_out.iter().map(left_out_row).collect(), MOST_ROWS),
     ]
     .concat()
@@ -117,10 +92,7 @@ mod tests {
 
     #[test]
     fn no_text_leaves_its_code_span_or_its_cell() {
-        let rows = vec![["a``b\n# <img> \\| @me".to_owned()]];
-        assert_eq!(
-            table(["T"], rows, 1),
-            "\n| T |\n|---|\n| ``` a``b # <img> \\\u{a6} @me ``` |\n"
-        );
+        let shown = table(["T"], vec![["a``b\n# <img> \\| @me".to_owned()]], 1);
+        assert_eq!(shown, "\n| T |\n|---|\n| ``` a``b # <img> \\\u{a6} @me ``` |\n");
     }
 }

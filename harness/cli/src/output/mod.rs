@@ -10,7 +10,7 @@ mod markdown;
 mod terminal;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{self, Write},
     os::{fd::AsFd, unix::fs::FileTypeExt},
     path::Path,
@@ -78,6 +78,17 @@ impl Results {
     }
 }
 
+/// The first `most` lines, and then what `more` says of the number of the others, if there are any.
+fn at_most(
+    most: usize,
+    mut lines: impl Iterator<Item = String>,
+    more: impl FnOnce(usize) -> String,
+) -> Vec<String> {
+    let mut shown = Vec::from_iter(lines.by_ref().take(most));
+    shown.extend(Some(lines.count()).filter(|rest| *rest > 0).map(more));
+    shown
+}
+
 /// The scenario's name, which says so when stand-ins ran.
 fn title(report: &Report) -> String {
     format!("{}{}", report.scenario, if report.stand_ins { " on stand-ins" } else { "" })
@@ -110,8 +121,7 @@ fn root_cause(report: &Report) -> Vec<String> {
     lines.extend(cause.log.first().map(|_| "From its log:".into()));
     lines.extend(cause.log.iter().map(|it| format!("  {it}")));
     let folded = Vec::from_iter(report.findings.iter().filter(|it| it.consequence));
-    let checks =
-        std::collections::BTreeSet::from_iter(folded.iter().map(|it| it.check.to_string()));
+    let checks = BTreeSet::from_iter(folded.iter().map(|it| it.check.to_string()));
     lines.extend(folded.first().map(|_| {
         let (count, checks) = (folded.len(), Vec::from_iter(checks).join(", "));
         format!("Violations that follow from this, and are folded: {count}, of {checks}.")
@@ -140,10 +150,8 @@ fn unjudged_queues(report: &Report) -> Vec<String> {
     let line = |(reason, queues): (&String, &Vec<String>)| {
         format!("Not probed, so what they admit is not judged: {}. Why: {reason}", some_of(queues))
     };
-    let more = queues.len().checked_sub(MOST_UNJUDGED).filter(|it| *it > 0);
-    let more =
-        more.map(|it| format!("  and more queues, for {it} other reasons that the notes give"));
-    queues.iter().take(MOST_UNJUDGED).map(line).chain(more).collect()
+    let more = |count| format!("  and more queues, for {count} other reasons that the notes give");
+    at_most(MOST_UNJUDGED, queues.iter().map(line), more)
 }
 
 /// What explains the violations, or makes the whole result worth less. It is short, and comes first.
@@ -153,41 +161,29 @@ fn lead(report: &Report) -> Vec<String> {
 
 /// What else a reader must know. It follows the violations.
 fn context(report: &Report) -> Vec<String> {
-    let mut lines = Vec::from_iter(
-        report.doubts.iter().take(MOST_DOUBTS).map(|doubt| format!("inconclusive: {doubt}")),
-    );
-    if report.doubts.len() > MOST_DOUBTS {
-        let more = report.doubts.len() - MOST_DOUBTS;
-        lines.push(format!("  and {more} more doubts, which report.json lists"));
-    }
+    let more = |count, what| format!("  and {count} more {what}, which report.json lists");
+    let doubts = report.doubts.iter().map(|doubt| format!("inconclusive: {doubt}"));
+    let mut lines = at_most(MOST_DOUBTS, doubts, |count| more(count, "doubts"));
     lines.extend(report.unmet.iter().map(|unmet| format!("expected, and not found: {unmet}")));
     lines.extend(report.subjects.iter().map(|subject| format!("ran {subject}")));
     if !matches!(report.provider.as_str(), "" | "embedded" | WATCHED) {
         lines.push(format!("provider: {}", report.provider));
     }
     if report.stand_ins {
-        lines.push(format!(
-            "A result on stand-ins says nothing about {}.",
-            report.stood_in_for.join(" or ")
-        ));
+        let replaced = report.stood_in_for.join(" or ");
+        lines.push(format!("A result on stand-ins says nothing about {replaced}."));
     }
     lines.extend(backlog(report));
-    let mut said = std::collections::BTreeSet::new();
+    let mut said = BTreeSet::new();
     lines.extend(report.remarks.iter().filter(|it| said.insert(*it)).cloned());
     lines.extend(report.release_changes.iter().map(|it| format!("plan: {it}")));
-    lines.extend(report.faults.iter().take(MOST_FAULTS).map(|it| format!("fault: {it}")));
-    if report.faults.len() > MOST_FAULTS {
-        lines.push(format!(
-            "  and {} more faults, which report.json lists",
-            report.faults.len() - MOST_FAULTS
-        ));
-    }
+    let faults = report.faults.iter().map(|fault| format!("fault: {fault}"));
+    lines.extend(at_most(MOST_FAULTS, faults, |count| more(count, "faults")));
     if !report.rules.is_empty() {
         lines.push(format!("rules: {}", report.rules.join(", ")));
     }
-    lines.extend(
-        known_deviations(report).iter().map(|(id, about)| format!("KNOWN DEVIATION {id}: {about}")),
-    );
+    let known = known_deviations(report);
+    lines.extend(known.iter().map(|(id, about)| format!("KNOWN DEVIATION {id}: {about}")));
     lines
 }
 
@@ -228,33 +224,27 @@ fn coverage(report: &Report) -> Option<String> {
     let (exercised, idle): (Vec<_>, Vec<_>) = report.checks.iter().partition(|it| it.exercised > 0);
     let missed =
         Vec::from_iter(idle.iter().filter(|it| it.relevant).map(|it| it.check.to_string()));
-    let missed = missed
-        .first()
-        .map(|_| format!(", of which these bear on this cluster: {}", missed.join(", ")));
-    let (all, seconds) = (report.checks.len(), report.seconds);
-    exercised.first().map(|_| {
-        format!(
-            "{} of {all} checks exercised in {seconds:.0} s; not exercised: {}{}",
-            exercised.len(),
-            idle.len(),
-            missed.unwrap_or_default()
-        )
-    })
+    let (some, all, idle) = (exercised.len(), report.checks.len(), idle.len());
+    let seconds = report.seconds;
+    let mut line =
+        format!("{some} of {all} checks exercised in {seconds:.0} s; not exercised: {idle}");
+    if !missed.is_empty() {
+        line += &format!(", of which these bear on this cluster: {}", missed.join(", "));
+    }
+    (some > 0).then_some(line)
 }
 
 /// Such as `FAIL: 1 fail, 2 pass`.
 fn tally_line(reports: &[Report], outcome: Verdict) -> String {
     let count = |verdict| reports.iter().filter(|it| it.outcome == verdict).count();
     let counts = [Verdict::Fail, Verdict::Inconclusive, Verdict::Pass].map(|it| (count(it), it));
-    let counts = Vec::from_iter(
-        counts.iter().filter(|it| it.0 > 0).map(|(count, it)| format!("{count} {it}")),
-    );
-    format!("{}: {}", outcome.to_string().to_uppercase(), counts.join(", "))
+    let counts = counts.iter().filter(|it| it.0 > 0).map(|(count, it)| format!("{count} {it}"));
+    format!("{}: {}", outcome.to_string().to_uppercase(), Vec::from_iter(counts).join(", "))
 }
 
 /// All that ran in any of them.
 fn subject_lines(reports: &[Report]) -> impl Iterator<Item = String> {
-    let all = std::collections::BTreeSet::from_iter(reports.iter().flat_map(|it| &it.subjects));
+    let all = BTreeSet::from_iter(reports.iter().flat_map(|it| &it.subjects));
     all.into_iter().map(|it| format!("ran {it}"))
 }
 
@@ -268,12 +258,8 @@ fn trial_row(trial: &Trial) -> [String; 4] {
         Trial::Queue { after, .. } => after.because.clone(),
         Trial::Contest { what, .. } => what.clone(),
         Trial::Backlog { workload, .. } => workload.clone(),
-        Trial::Spark { asks, .. } => {
-            let asks = asks.as_ref().map_or("Spark cannot read its sizes".into(), |it| {
-                format!("its pods ask for {it}")
-            });
-            format!("{asks}{restart}")
-        }
+        Trial::Spark { asks: Some(asks), .. } => format!("its pods ask for {asks}{restart}"),
+        Trial::Spark { asks: None, .. } => format!("Spark cannot read its sizes{restart}"),
         Trial::Job { alike, .. } if alike.is_empty() => format!("tried alone{restart}"),
         Trial::Job { alike, .. } => {
             format!("tried for {} jobs of its shape and queue{restart}", alike.len() + 1)
@@ -301,18 +287,15 @@ fn weight(finding: &Finding) -> String {
 /// Text from a cluster or a user cannot move the cursor or recolour the terminal. The escapes are
 /// JSON's, so that JSON stays valid.
 pub(crate) fn printable(text: &str) -> String {
-    let show = |mut shown: String, c: char| {
-        // The others reverse the direction of what follows.
-        let is_hidden =
-            c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if is_hidden && c != '\n' {
-            shown.push_str(&format!("\\u{:04x}", u32::from(c)))
-        } else {
-            shown.push(c)
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reverses_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match c.is_control() && c != '\n' || reverses_text {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
         }
-        shown
-    };
-    text.chars().fold(String::with_capacity(text.len()), show)
+    }
+    shown
 }
 
 pub(crate) fn print_error(error: &anyhow::Error) {

@@ -6,7 +6,7 @@ use queueproof_judge::{Check, Finding, Report, Severity, Verdict};
 use queueproof_model::trial::Trial;
 
 use super::{
-    context, coverage, event_line,
+    at_most, context, coverage, event_line,
     groups::{self, Group, Row},
     headline, lead, left_out_row, subject_lines, tally_line, trial_row, weight,
 };
@@ -27,10 +27,8 @@ const MOST_LINES_OF_VIOLATIONS: usize = 36;
 pub(super) fn all(reports: &[Report], outcome: Verdict) -> String {
     if reports.len() <= MOST_IN_FULL {
         let head = (reports.len() > 1).then(|| tally_line(reports, outcome) + "\n");
-        return head
-            .into_iter()
-            .chain(reports.iter().map(|it| cut_to(summary(it), MOST_LINES)))
-            .collect();
+        let summaries = reports.iter().map(|it| cut_to(summary(it), MOST_LINES));
+        return head.into_iter().chain(summaries).collect();
     }
     let mut lines = vec![tally_line(reports, outcome)];
     lines.extend(subject_lines(reports).map(|it| format!("  {it}")));
@@ -70,10 +68,9 @@ fn trials(report: &Report) -> Vec<String> {
     let (mut lines, mut queues) = (Vec::new(), those(|it| matches!(it, Trial::Queue { .. })));
     if !queues.is_empty() {
         let open = those(|it| matches!(it, Trial::Queue { before, .. } if before.amount.is_some()));
+        let (all, same) = (open.len(), kept(&open));
         lines.push(format!(
-            "quotas that admitted work before: {}; that admit the same now: {}",
-            open.len(),
-            kept(&open)
+            "quotas that admitted work before: {all}; that admit the same now: {same}"
         ));
     }
     if kept(&queues) < queues.len() {
@@ -84,11 +81,8 @@ fn trials(report: &Report) -> Vec<String> {
     }
     let contests = those(|it| matches!(it, Trial::Contest { .. }));
     lines.extend(contests.first().map(|_| {
-        format!(
-            "trials of preemption and priority: {}; that end the same now: {}",
-            contests.len(),
-            kept(&contests)
-        )
+        let (all, same) = (contests.len(), kept(&contests));
+        format!("trials of preemption and priority: {all}; that end the same now: {same}")
     }));
     let jobs = those(|it| matches!(it, Trial::Job { .. } | Trial::Spark { .. }));
     lines.extend(some(&jobs, "jobs", |[job, before, after, remark]| {
@@ -98,10 +92,8 @@ fn trials(report: &Report) -> Vec<String> {
 }
 
 fn some(trials: &[&Trial], what: &str, line: fn([String; 4]) -> String) -> Vec<String> {
-    let more = trials
-        .get(MOST_TRIALS)
-        .map(|_| format!("  and {} more {what}", trials.len() - MOST_TRIALS));
-    trials.iter().take(MOST_TRIALS).map(|it| line(trial_row(it))).chain(more).collect()
+    let lines = trials.iter().map(|it| line(trial_row(it)));
+    at_most(MOST_TRIALS, lines, |count| format!("  and {count} more {what}"))
 }
 
 fn left_out(report: &Report) -> impl Iterator<Item = String> {

@@ -16,12 +16,11 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::{Value, json};
 use testcontainers::{
-    ContainerAsync, GenericImage, ImageExt,
+    Container, GenericImage, ImageExt,
     bollard::models::PortBinding,
     core::{IntoContainerPort, WaitFor},
-    runners::AsyncRunner,
+    runners::SyncRunner,
 };
-use tokio::runtime::Runtime;
 
 use crate::{
     oci::*,
@@ -33,14 +32,7 @@ const LOGIN: (&str, &str) = ("operator", "correct-horse");
 struct Mirror {
     publisher: Publisher,
     user: User,
-    container: Option<ContainerAsync<GenericImage>>,
-    runtime: Runtime,
-}
-
-impl Drop for Mirror {
-    fn drop(&mut self) {
-        let _ = self.container.take().map(|it| self.runtime.block_on(it.rm()));
-    }
+    _container: Container<GenericImage>,
 }
 
 /// Grants whatever is asked to the one who knows the password.
@@ -102,9 +94,8 @@ impl Mirror {
                 host.port_bindings =
                     Some([("5000/tcp".into(), Some(vec![on_loopback.clone()]))].into());
             });
-        let runtime = Runtime::new().unwrap();
-        let container = runtime.block_on(request.start()).unwrap();
-        let port = runtime.block_on(container.get_host_port_ipv4(5000)).unwrap();
+        let container = request.start().unwrap();
+        let port = container.get_host_port_ipv4(5000).unwrap();
         let trusted =
             Certificate { encoding: CertificateEncoding::Pem, data: authority.pem().into() };
         let publisher = Publisher {
@@ -115,7 +106,7 @@ impl Mirror {
             }),
             login: RegistryAuth::Basic(LOGIN.0.into(), LOGIN.1.into()),
         };
-        Self { publisher, user, container: Some(container), runtime }
+        Self { publisher, user, _container: container }
     }
 
     /// Publishes a release under the paths of its row, and returns the row with the digests that

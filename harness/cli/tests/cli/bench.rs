@@ -4,8 +4,7 @@ use crate::user::{User, assert_says, expect};
 
 #[test]
 fn each_figure_stands_beside_that_of_another_program() {
-    let user = User::new();
-    user.write("bin/jq", "#!/bin/sh\ntest -s \"$3\"");
+    let user = User::with_file("bin/jq", "#!/bin/sh\ntest -s \"$3\"");
     let line = "bench check diff growth --events 1000 --objects 1000 --workloads 40 --out figures";
     let printed = expect(user.command(line).env("PATH", user.file("bin")), 0);
     for words in [

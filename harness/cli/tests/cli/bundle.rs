@@ -69,8 +69,7 @@ fn a_bundle_that_is_not_whole_changes_nothing(
     #[case] flags: &str,
     #[case] words: &str,
 ) {
-    let user = User::new();
-    user.write("all.bundle", bundle);
+    let user = User::with_file("all.bundle", bundle);
     let printed = user.run(&format!("artifacts import all.bundle{flags}"), 2);
     assert_says(&printed, "all.bundle: ");
     assert_says(&printed, words);
@@ -80,8 +79,7 @@ fn a_bundle_that_is_not_whole_changes_nothing(
 
 #[test]
 fn rows_of_ones_own_are_not_overwritten() {
-    let user = User::new();
-    user.write("all.bundle", bundle());
+    let user = User::with_file("all.bundle", bundle());
     user.write("store/releases.yaml", "format: 1");
     assert_says(&user.run("artifacts import all.bundle", 2), "its releases.yaml differs");
     assert_eq!(user.read("store/releases.yaml"), "format: 1");

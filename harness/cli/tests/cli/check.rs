@@ -139,8 +139,7 @@ fn a_run_that_lacks_one_of_its_scenarios_is_inconclusive() {
 
 #[test]
 fn a_folder_of_a_later_format_is_refused() {
-    let user = User::new();
-    user.write("run/scenario.json", r#"{"format": 3}"#);
+    let user = User::with_file("run/scenario.json", r#"{"format": 3}"#);
     let printed = user.run("check run", 2);
     assert_says(&printed, "has format 3, and this queueproof reads up to format 2");
 }

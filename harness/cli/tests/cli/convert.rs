@@ -33,8 +33,7 @@ const EVERY_RENAMED_FIELD: &str = include_str!("inputs/every-renamed-field.yaml"
 /// Returns the file afterwards, and what was printed.
 #[track_caller]
 fn written(text: &str, flags: &str, code: i32) -> (String, String) {
-    let user = User::new();
-    user.write("own.yaml", text);
+    let user = User::with_file("own.yaml", text);
     let printed = user.run(&format!("{CONVERT} own.yaml --write{flags}"), code);
     (user.read("own.yaml"), printed)
 }
@@ -71,8 +70,7 @@ fn the_diff_is_what_write_does_and_a_second_run_changes_nothing() {
 #[case::powershell(|it: &str| format!("\u{feff}{it}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect())]
 #[case::no_last_line_end(|it: &str| it.trim_end().into())]
 fn a_file_keeps_its_form_its_mode_and_its_link(#[case] saved: fn(&str) -> Vec<u8>) {
-    let user = User::new();
-    user.write("real/own.yaml", saved(OLD));
+    let user = User::with_file("real/own.yaml", saved(OLD));
     symlink("real/own.yaml", user.file("link.yaml")).unwrap();
     user.run(&format!("{CONVERT} link.yaml real --write"), 0);
     assert_eq!(fs::read(user.file("real/own.yaml")).unwrap(), saved(NEW));
@@ -194,8 +192,7 @@ fn a_setting_is_lost_only_if_that_is_accepted() {
 #[test]
 #[ignore = "needs Kueue"]
 fn a_configuration_keeps_its_behaviour_on_real_kueue() {
-    let user = User::new();
-    user.write("on.yaml", VALUES);
+    let user = User::with_file("on.yaml", VALUES);
     user.write("off.yaml", VALUES.replace("enable: true", "enable: false"));
     let convert = "queueproof convert on.yaml off.yaml --to 0.20 --write";
     user.run_shell(convert, 0);

@@ -21,8 +21,7 @@ fn a_store_that_cannot_be_written_is_a_lack(#[case] damage: &str, #[case] cause:
 
 #[rstest]
 fn a_file_in_the_stores_way_is_named(#[values("file", "file/store")] home: &str) {
-    let user = User::new();
-    user.write("file", "");
+    let user = User::with_file("file", "");
     let printed = expect(user.command("doctor").env("QUEUEPROOF_HOME", home), 2);
     assert_says(&printed, "/file is a file");
 }
@@ -55,7 +54,6 @@ fn what_only_a_script_needs_is_a_note() {
 #[case("0.31.0", "LACKS  kind")]
 #[case("0.32.0", "ok     kind")]
 fn a_kind_that_is_too_old_counts_as_missing(#[case] version: &str, #[case] line: &str) {
-    let user = User::new();
-    user.write("bin/kind", format!("#!/bin/sh\necho kind v{version}"));
+    let user = User::with_file("bin/kind", format!("#!/bin/sh\necho kind v{version}"));
     assert_says(&on_kind(&user), line);
 }

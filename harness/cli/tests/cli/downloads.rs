@@ -81,8 +81,7 @@ mkdir -p "$2/bin"; printf '#!/bin/sh\necho v3.19.0' >"$2/bin/helm"; chmod +x "$2
 
 #[test]
 fn conda_trusts_the_ca_file_and_a_package_that_it_lacks_costs_no_other() {
-    let user = User::new();
-    user.write("bin/micromamba", CONDA);
+    let user = User::with_file("bin/micromamba", CONDA);
     let [ours, systems] = ["ca.pem", "system.pem"].map(|file| {
         let authority = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
         user.write(file, &authority);

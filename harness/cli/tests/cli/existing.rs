@@ -28,8 +28,7 @@ current-context: production
     "cannot read the cluster of context \"production\""
 )]
 fn the_cluster_must_be_named_in_full(#[case] flags: &str, #[case] code: i32, #[case] words: &str) {
-    let user = User::new();
-    user.write("config", CONFIG);
+    let user = User::with_file("config", CONFIG);
     user.write("damaged", CONFIG.replace("}}]\ncontexts", "\ncontexts"));
     let mut run = user.command(&format!("run upgrade-5.1 --provider existing{flags}"));
     let printed = expect(run.env("KUBECONFIG", user.file("config")), code);

@@ -29,8 +29,7 @@ fn bad_input_is_refused_before_anything_is_made(#[case] words: &str, #[case] sai
 
 #[test]
 fn without_the_release_nothing_passes() {
-    let user = User::new();
-    user.write("replay.yaml", NO_STEPS);
+    let user = User::with_file("replay.yaml", NO_STEPS);
     for words in ["--release 0.18.1", "--replay replay.yaml"] {
         assert_says(&user.run(&format!("explore --offline {words}"), 3), "0.18.1");
     }

@@ -49,9 +49,8 @@ fn modules_in(source: &Path) -> BTreeMap<Segments, Paths> {
     let mut modules = BTreeMap::new();
     for file in walkdir::WalkDir::new(source).into_iter().map(|it| it.unwrap().into_path()) {
         let relative = file.strip_prefix(source).unwrap().to_string_lossy();
-        let Some(name) = relative.strip_suffix(".rs").filter(|it| !it.contains("tests")) else {
-            continue;
-        };
+        let is_test = |name: &str| name.split(['/', '_']).any(|word| word == "tests");
+        let Some(name) = relative.strip_suffix(".rs").filter(|it| !is_test(it)) else { continue };
         let module = name.split('/').filter(|it| !["lib", "main", "mod"].contains(it));
         let paths: &mut Paths = modules.entry(module.map(String::from).collect()).or_default();
         paths.visit_file(&syn::parse_file(&fs::read_to_string(&file).unwrap()).unwrap());

@@ -28,8 +28,7 @@ fn what_cannot_be_rehearsed_is_no_pass(
     #[case] code: i32,
     #[case] words: &str,
 ) {
-    let user = User::new();
-    user.write("queues.yaml", from_repository("examples/queues.yaml"));
+    let user = User::with_file("queues.yaml", from_repository("examples/queues.yaml"));
     user.write("list", "[]");
     assert_says(&user.run(&format!("rehearse queues.yaml --offline {flags}"), code), words);
 }
@@ -77,8 +76,7 @@ fn a_script_that_succeeds_with_one_mistake_fails_on_real_kueue(
 #[case("kubectl get pods --watch", "the script did not end in 5 s")]
 #[ignore = "needs Kueue"]
 fn a_script_that_fails_is_no_pass_on_real_kueue(#[case] last: &str, #[case] words: &str) {
-    let user = User::new();
-    user.write("own.sh", format!("helm list --namespace hopsworks\n{last}"));
+    let user = User::with_file("own.sh", format!("helm list --namespace hopsworks\n{last}"));
     let flags = "--from 0.12.2 --platform 5.1 --script own.sh --timeout 5";
     assert_says(&user.run_shell(&format!("{REHEARSE} {flags}"), 1), words);
     assert_says(&user.read("run/rehearsal/logs/script.log"), "deployed");

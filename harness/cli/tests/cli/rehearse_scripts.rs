@@ -63,8 +63,7 @@ fn upstreams_chart_comes_from_the_store_on_real_kueue(
 #[case::does_not_run("exit 1", "v3.")]
 #[ignore = "needs Kueue"]
 fn the_users_helm_is_preferred_if_it_runs_on_real_kueue(#[case] helm: &str, #[case] version: &str) {
-    let user = User::new();
-    user.write("bin/helm", format!("#!/bin/sh\n{helm}"));
+    let user = User::with_file("bin/helm", format!("#!/bin/sh\n{helm}"));
     user.write("own.sh", "helm version --short >seen");
     user.run_shell(&format!("PATH=$PWD/bin:$PATH {REHEARSE}"), 0);
     assert_says(&user.read("seen"), version);
@@ -73,8 +72,7 @@ fn the_users_helm_is_preferred_if_it_runs_on_real_kueue(#[case] helm: &str, #[ca
 #[test]
 #[ignore = "needs Kueue"]
 fn a_home_that_is_the_working_folder_does_not_show_its_credentials_on_real_kueue() {
-    let user = User::new();
-    user.write(".kube/config", "hunter2");
+    let user = User::with_file(".kube/config", "hunter2");
     user.write("own.sh", "ls -A .kube >seen");
     let store = "QUEUEPROOF_HOME=${QUEUEPROOF_HOME:-${XDG_CACHE_HOME:-~/.cache}/queueproof}";
     user.run_shell(&format!("{store} HOME=$PWD {REHEARSE}"), 0);
@@ -173,8 +171,7 @@ fn where_no_probe_can_run_the_old_job_has_a_queue_of_its_own_on_real_kueue(
 #[test]
 #[ignore = "needs Kueue"]
 fn a_crash_is_said_first_with_a_log_that_holds_no_secret_on_real_kueue() {
-    let user = User::new();
-    user.write("values.yaml", "unused: hunter2");
+    let user = User::with_file("values.yaml", "unused: hunter2");
     let script = format!(
         "{UPGRADE} --reset-then-reuse-values --set-json 'controllerManager.featureGates=[{{\"name\": \"hunter2\", \"enabled\": true}}]'"
     );

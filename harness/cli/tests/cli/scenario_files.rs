@@ -30,8 +30,7 @@ fn example(part: &str, other: &str) -> String {
 #[case("- upgrade:", "  upgrade:", ":19: step 4: an entry has one step")]
 #[case("upgrade: 0.19.2", "upgrade: 0.12.2", ":20: step 5: cannot upgrade from 0.18.1 to 0.12.2")]
 fn a_mistake_is_named_with_its_line(#[case] part: &str, #[case] other: &str, #[case] said: &str) {
-    let user = User::new();
-    user.write("ours.yaml", example(part, other));
+    let user = User::with_file("ours.yaml", example(part, other));
     assert_says(&user.run("run ours.yaml --offline --out runs", 2), &format!("ours.yaml{said}"));
     assert!(!user.file("runs").exists());
 }

@@ -135,8 +135,7 @@ releases:
 
 #[test]
 fn a_user_can_add_a_release_without_recompiling() {
-    let user = User::new();
-    user.write("store/releases.yaml", OWN_ROW);
+    let user = User::with_file("store/releases.yaml", OWN_ROW);
     user.write_build("#!/bin/sh\n");
     user.run("artifacts add fork --binary manager --chart chart", 0);
     assert_says(&user.run("list", 0), "not in the store: 0.18.1, 0.20.3, kubeflow-2.5.1");
@@ -149,8 +148,7 @@ fn a_user_can_add_a_release_without_recompiling() {
 #[case("format: 1", "format: 3", "has format 3")]
 #[case("in_place_of: 0.12.2", "in_place_of: 0.1.0", "Kueue 0.1.0 is too old")]
 fn a_bad_release_table_is_exit_2(#[case] from: &str, #[case] to: &str, #[case] words: &str) {
-    let user = User::new();
-    user.write("store/releases.yaml", OWN_ROW.replace(from, to));
+    let user = User::with_file("store/releases.yaml", OWN_ROW.replace(from, to));
     let printed = user.run("artifacts list", 2);
     assert_says(&printed, "releases.yaml");
     assert_says(&printed, words);

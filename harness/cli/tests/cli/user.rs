@@ -27,6 +27,13 @@ impl User {
         user
     }
 
+    /// One with no tools, and one file.
+    pub(crate) fn with_file(name: &str, content: impl AsRef<[u8]>) -> Self {
+        let user = Self::new();
+        user.write(name, content);
+        user
+    }
+
     /// One who has the tools on `PATH`.
     pub(crate) fn with_tools() -> Self {
         Self::with(Provider::Embedded.programs())

@@ -53,7 +53,6 @@ impl CachedObject {
 struct WatchGap {
     at: Instant,
     since: i64,
-    why: String,
 }
 
 #[derive(Default)]
@@ -126,9 +125,8 @@ impl<Mark> Merge<Mark> {
             Update::Put(object) => self.write(topic, at, object, false),
             Update::Deleted(object) => self.write(topic, at, object, true),
             Update::Listed(listing) => self.relist(topic, at, listing),
-            Update::Broken(error) => {
-                let gap = WatchGap { at, since: self.released, why: String::new() };
-                self.watches[topic].broken.get_or_insert(gap).why = format!("{error:#}");
+            Update::Broken(_) => {
+                self.watches[topic].broken.get_or_insert(WatchGap { at, since: self.released });
             }
             Update::Resumed => {
                 if self.watches[topic].broken.take().is_some_and(|it| at < it.at + LONGEST_HOLD) {

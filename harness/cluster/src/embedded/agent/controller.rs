@@ -5,6 +5,7 @@ use std::{fs, time::Duration};
 use anyhow::{Result, bail};
 use queueproof_model::object::Object;
 use queueproof_store::layers::unpack_layers;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
@@ -31,18 +32,15 @@ pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
         let (layers, root) = (image.program.clone(), folder.join(ROOT));
         tokio::task::spawn_blocking(move || unpack_layers(&layers, &root)).await??;
     }
-    let mut volumes = Volumes::new(pod, &folder);
+    let mut volumes = Volumes::new(pod);
     tokio::select! {
         mounted = volumes.first_sync() => mounted?,
         _ = pod.lifecycle.until(Object::is_terminating) => return Ok(()),
     }
-    let mounts = volumes.mounts(container);
     let lives = async {
         let mut restarts = 0;
         loop {
-            let code =
-                live_once(pod, Sandbox::start(pod, container, image, &mounts).await?, restarts)
-                    .await?;
+            let code = live_once(pod, container, image, restarts).await?;
             if pod.lifecycle.current().is_some_and(|it| !it.is_terminating()) {
                 restarts += 1;
                 let message = format!("its last run ended with code {code}");
@@ -66,8 +64,8 @@ pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
 }
 
 /// Runs the container until it ends, fails its liveness probe or is deleted.
-async fn live_once(pod: &Pod, mut sandbox: Sandbox, restarts: u32) -> Result<i32> {
-    let container = &pod.spec.list("spec.containers")[0];
+async fn live_once(pod: &Pod, container: &Value, image: &Image, restarts: u32) -> Result<i32> {
+    let mut sandbox = Sandbox::start(pod, container, image).await?;
     let readiness = Probe::of(pod, container, "readinessProbe")?;
     let liveness = Probe::of(pod, container, "livenessProbe")?;
     let report_readiness = async {

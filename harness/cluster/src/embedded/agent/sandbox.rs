@@ -23,7 +23,7 @@ use super::{
     forwarder::{self, Program},
     network,
     paths::{ROOT, SOCKETS, folder_of, pod_log},
-    volumes::{self, Mount},
+    volumes,
 };
 use crate::{
     bubblewrap,
@@ -82,12 +82,7 @@ pub(super) struct Sandbox {
 }
 
 impl Sandbox {
-    pub(super) async fn start(
-        pod: &Pod,
-        container: &Value,
-        image: &Image,
-        mounts: &[Mount],
-    ) -> Result<Self> {
+    pub(super) async fn start(pod: &Pod, container: &Value, image: &Image) -> Result<Self> {
         let (spec, agent) = (&pod.spec, &pod.agent);
         let host_name: String = spec.name().chars().take(63).collect();
         let folder = std::path::absolute(folder_of(spec.uid()))?;
@@ -113,14 +108,7 @@ impl Sandbox {
             command.arg("--ro-bind").arg(hosts).arg("/etc/hosts");
         }
         command.arg("--bind").arg(folder.join(SOCKETS)).arg(bubblewrap::SOCKETS_INSIDE);
-        for mount in mounts {
-            let flag = if mount.writable { "--bind" } else { "--ro-bind" };
-            if !mount.source.exists() {
-                // A kubelet makes a missing `subPath` too.
-                std::fs::create_dir_all(&mount.source)?;
-            }
-            command.arg(flag).arg(std::path::absolute(&mount.source)?).arg(&mount.target);
-        }
+        volumes::mount(&mut command, spec, container)?;
         command.args(["--setenv", role::VARIABLE, role::FORWARDER, "--"]).args(loader).arg(HARNESS);
         process::log_to(&mut command, &pod_log(&agent.logs, spec.namespace(), spec.name()))?;
         let mut child = command.stdin(Stdio::piped()).spawn()?;

@@ -15,8 +15,9 @@ use queueproof_api::Kind;
 use queueproof_host::wait;
 use queueproof_model::object::Object;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
-use super::{Pod, status::State};
+use super::{Pod, paths::folder_of, status::State};
 use crate::job_pod::Reflector;
 
 type Files = BTreeMap<String, Vec<u8>>;
@@ -24,13 +25,8 @@ type Files = BTreeMap<String, Vec<u8>>;
 /// Long enough for a kept cluster, as tokens are not renewed.
 const TOKEN_SECONDS: u64 = 30 * 24 * 3600;
 const TOKEN_DEADLINE: Duration = Duration::from_secs(120);
+const VOLUMES: &str = "volumes";
 const CURRENT: &str = "..data";
-
-pub(super) struct Mount {
-    pub(super) source: PathBuf,
-    pub(super) target: String,
-    pub(super) writable: bool,
-}
 
 /// A Secret or ConfigMap that may yet be made.
 #[derive(Debug, thiserror::Error)]
@@ -53,31 +49,36 @@ pub(super) fn field_of<'a>(pod: &'a Value, source: &Value) -> Result<&'a str> {
     value.with_context(|| format!("the node agent cannot supply {source}"))
 }
 
+/// Adds a container's mounts to bubblewrap's options.
+pub(super) fn mount(bubblewrap: &mut Command, pod: &Value, container: &Value) -> Result<()> {
+    let folder = std::path::absolute(folder_of(pod.uid()).join(VOLUMES))?;
+    for mount in container.list("volumeMounts") {
+        let mut source = folder.join(mount.text("name"));
+        source.extend(Path::new(mount.text("subPath")));
+        if !source.exists() {
+            // A kubelet makes a missing `subPath` too.
+            fs::create_dir_all(&source)?;
+        }
+        let is_scratch = |it: &Value| it["name"] == mount["name"] && it.has("emptyDir");
+        let is_writable =
+            mount["readOnly"] != true && pod.list("spec.volumes").iter().any(is_scratch);
+        let flag = if is_writable { "--bind" } else { "--ro-bind" };
+        bubblewrap.arg(flag).arg(source).arg(mount.text("mountPath"));
+    }
+    Ok(())
+}
+
 impl<'a> Volumes<'a> {
-    pub(super) fn new(pod: &'a Pod, pod_folder: &Path) -> Self {
+    pub(super) fn new(pod: &'a Pod) -> Self {
         Self {
             pod,
-            folder: pod_folder.join("volumes"),
+            folder: folder_of(pod.spec.uid()).join(VOLUMES),
             secrets: pod.agent.secrets.clone(),
             config_maps: pod.agent.config_maps.clone(),
             token: Vec::new(),
             written: BTreeMap::new(),
             generation: 0,
         }
-    }
-
-    pub(super) fn mounts(&self, container: &Value) -> Vec<Mount> {
-        let volumes = self.pod.spec.list("spec.volumes");
-        let mount = |mount: &Value| Mount {
-            source: [mount.text("name"), mount.text("subPath")]
-                .iter()
-                .filter(|it| !it.is_empty())
-                .fold(self.folder.clone(), |path, part| path.join(part)),
-            target: mount.text("mountPath").into(),
-            writable: mount["readOnly"] != true
-                && volumes.iter().any(|it| it["name"] == mount["name"] && it.has("emptyDir")),
-        };
-        container.list("volumeMounts").iter().map(mount).collect()
     }
 
     /// Waits until every source exists, as a kubelet does.
