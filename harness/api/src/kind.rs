@@ -56,19 +56,11 @@ impl Kind {
         Self::new(&kind.api_version(), kind.kind)
     }
 
-    /// The path of its objects in a namespace, or with an empty one in all.
-    pub(super) fn path(&self, plural: &str, namespace: &str) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let scope = if namespace.is_empty() { "" } else { "/namespaces/" };
-        format!("/{root}/{}{scope}{namespace}/{plural}", self.api_version)
-    }
-
     /// From the tables of Kueue's kinds and of jobs. Discovery lags behind a CRD that is replaced.
     pub fn known_plural(&self) -> Option<&'static str> {
         let group = self.api_version.split('/').next().unwrap_or_default();
         let of_kueue = KINDS.iter().find(|it| group == GROUP && it.0 == self.name).map(|it| it.1);
-        of_kueue.or(JobKind::served()
-            .find(|it| it.group == group && it.kind == self.name)
-            .map(|it| it.plural))
+        let of_jobs = JobKind::served().find(|it| it.group == group && it.kind == self.name);
+        of_kueue.or(of_jobs.map(|it| it.plural))
     }
 }

@@ -62,19 +62,19 @@ impl Api {
         Ok(found)
     }
 
-    pub async fn plural(&self, kind: &Kind) -> Result<String> {
-        match kind.known_plural() {
-            Some(plural) => Ok(plural.into()),
-            None => Ok(self.discover(kind).await?.0),
-        }
-    }
-
     pub async fn is_namespaced(&self, kind: &Kind) -> Result<bool> {
         Ok(self.discover(kind).await?.1)
     }
 
+    /// The path of a kind's objects in a namespace, or with an empty one in all.
     pub async fn path(&self, kind: &Kind, namespace: &str) -> Result<String> {
-        Ok(kind.path(&self.plural(kind).await?, namespace))
+        let plural = match kind.known_plural() {
+            Some(plural) => plural.into(),
+            None => self.discover(kind).await?.0,
+        };
+        let root = if kind.api_version.contains('/') { "apis" } else { "api" };
+        let scope = if namespace.is_empty() { "" } else { "/namespaces/" };
+        Ok(format!("/{root}/{}{scope}{namespace}/{plural}", kind.api_version))
     }
 
     pub async fn path_of(&self, object: &Value) -> Result<String> {
@@ -83,17 +83,6 @@ impl Api {
 
     async fn path_to(&self, kind: &Kind, namespace: &str, name: &str) -> Result<String> {
         Ok(format!("{}/{name}", self.path(kind, namespace).await?))
-    }
-
-    /// Sends a body to an object's path, with a subresource or a query after it.
-    async fn write(
-        &self,
-        method: Method,
-        object: &Value,
-        rest: &str,
-        body: &Value,
-    ) -> Result<Value> {
-        self.call(method, &(self.path_of(object).await? + rest), Some(body)).await
     }
 
     /// Any request. `media` is the type of its body, or of the answer that a GET wants.
@@ -193,11 +182,13 @@ impl Api {
     }
 
     pub async fn post_to(&self, object: &Value, subresource: &str, body: &Value) -> Result<Value> {
-        self.write(Method::POST, object, &format!("/{subresource}"), body).await
+        let path = format!("{}/{subresource}", self.path_of(object).await?);
+        self.call(Method::POST, &path, Some(body)).await
     }
 
     pub async fn replace(&self, object: &Value) -> Result<()> {
-        self.write(Method::PUT, object, &format!("?{WRITE}"), object).await.map(drop)
+        let path = format!("{}?{WRITE}", self.path_of(object).await?);
+        self.call(Method::PUT, &path, Some(object)).await.map(drop)
     }
 
     /// Applies an object of any kind server-side, as a deployment tool called `manager` does.
@@ -231,7 +222,8 @@ impl Api {
     }
 
     async fn patch_status(&self, object: &Value, patch: Value) -> Result<()> {
-        self.write(Method::PATCH, object, &format!("/status?{WRITE}"), &patch).await.map(drop)
+        let path = format!("{}/status?{WRITE}", self.path_of(object).await?);
+        self.call(Method::PATCH, &path, Some(&patch)).await.map(drop)
     }
 
     /// Deletes this very object, with no grace period.

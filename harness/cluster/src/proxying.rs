@@ -1,6 +1,6 @@
 //! What the cluster's proxies share: joining connections, and passing an HTTP request on.
 
-use std::io;
+use std::{io, path::PathBuf};
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -18,8 +18,8 @@ use hyper_util::rt::TokioIo;
 use queueproof_host::socket::Stream;
 use reqwest::Body;
 use tokio::{
-    io::copy_bidirectional,
-    net::{TcpStream, ToSocketAddrs},
+    io::{AsyncWriteExt, copy_bidirectional},
+    net::{TcpListener, TcpStream, ToSocketAddrs, UnixStream},
     sync::{mpsc, oneshot},
 };
 
@@ -49,6 +49,20 @@ pub(crate) fn undelayed(stream: TcpStream) -> io::Result<TcpStream> {
 
 pub(crate) async fn dial(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
     undelayed(TcpStream::connect(address).await?)
+}
+
+/// Joins each connection to a Unix socket, which first gets the bytes of `greeting`.
+pub(crate) async fn forward_to_socket(
+    listener: TcpListener,
+    socket: PathBuf,
+    greeting: Vec<u8>,
+) -> Result<()> {
+    let forward = async |caller| {
+        let mut server = UnixStream::connect(&socket).await?;
+        server.write_all(&greeting).await?;
+        join(undelayed(caller)?, server).await
+    };
+    serve_each(|| listener.accept(), forward).await
 }
 
 /// A request that waits for its answer.

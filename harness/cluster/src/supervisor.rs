@@ -1,6 +1,6 @@
 //! The process that owns one cluster.
 
-use std::{env, io::Write, path::Path, time::Duration};
+use std::{env, io::Write, time::Duration};
 
 use anyhow::{Context, Result};
 use nix::sys::{prctl, wait};
@@ -17,7 +17,7 @@ use crate::{
     protocol::{CONTROL_SOCKET, ClusterSpec, KEEP, STOP_SOCKET},
 };
 
-/// Reads an [`ClusterSpec`], starts the cluster, answers with its folder and stays until dismissed.
+/// Reads a [`ClusterSpec`], starts the cluster, answers with its folder and stays until dismissed.
 pub(crate) async fn supervise() -> Result<()> {
     prctl::set_name(c"queueproof-node")?;
     // The processes of a killed sandbox, or of a killed kind, then come here to be waited for.
@@ -31,7 +31,7 @@ pub(crate) async fn supervise() -> Result<()> {
     env::set_current_dir(folder.path())?;
 
     let control = UnixListener::bind(CONTROL_SOCKET)?;
-    let announce = || announce(folder.path());
+    let announce = || Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(folder.path())?)?);
     let stopped = async {
         tokio::select! {
             stopped = until_told_to_stop(&mut input) => stopped,
@@ -66,10 +66,6 @@ fn explained(outcome: Result<()>) -> Result<()> {
         let _ = writeln!(std::io::stderr(), "{error:#}");
         anyhow::anyhow!("the cluster is down")
     })
-}
-
-fn announce(folder: &Path) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(folder)?)?)
 }
 
 async fn until_told_to_stop(input: &mut Lines<BufReader<Stdin>>) -> Result<()> {

@@ -50,7 +50,7 @@ pub(super) async fn record(
         writer.follow_api(&probe);
         writer.heartbeat()?;
         if let Some(request) = request
-            && request.answer(writer)?.is_break()
+            && request.answer(writer)?
         {
             return Ok(());
         }

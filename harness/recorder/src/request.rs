@@ -1,7 +1,5 @@
 //! What the recorder's thread is asked.
 
-use std::ops::ControlFlow;
-
 use anyhow::Result;
 use queueproof_model::history::Event;
 use tokio::sync::{mpsc, oneshot};
@@ -11,6 +9,7 @@ use crate::writer::HistoryWriter;
 pub(crate) type Requests = mpsc::UnboundedReceiver<Request>;
 
 /// Is answered once the history holds every write made before it was sent.
+#[expect(clippy::large_enum_variant, reason = "only a few wait at a time")]
 pub(crate) enum Request {
     Append(Event, oneshot::Sender<()>),
     /// A function that sends its own answer.
@@ -18,19 +17,16 @@ pub(crate) enum Request {
 }
 
 impl Request {
-    /// Breaks after the end marker.
-    pub(crate) fn answer(self, writer: &mut HistoryWriter) -> Result<ControlFlow<()>> {
+    /// Returns whether the history has ended.
+    pub(crate) fn answer(self, writer: &mut HistoryWriter) -> Result<bool> {
+        let is_last = matches!(self, Self::Append(Event::End, _));
         match self {
             Self::Append(event, done) => {
-                let is_last = matches!(event, Event::End);
                 writer.append(event)?;
                 let _ = done.send(());
-                if is_last {
-                    return Ok(ControlFlow::Break(()));
-                }
             }
             Self::Ask(question) => question(writer),
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(is_last)
     }
 }

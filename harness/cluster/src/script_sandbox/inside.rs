@@ -1,10 +1,7 @@
 //! The first process in a script's sandbox. It joins the sandbox's loopback to the sockets that lead
 //! out, and runs the script.
 
-use std::{
-    env, fs, io,
-    path::{Path, PathBuf},
-};
+use std::{env, fs, io, path::Path};
 
 use anyhow::{Context, Result};
 use nix::libc;
@@ -13,12 +10,12 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
-use tokio::net::{TcpListener, UnixStream};
+use tokio::net::TcpListener;
 
 use super::{PROXY_SOCKET, proxy};
 use crate::{
     bubblewrap::{SOCKETS_INSIDE, exit_code},
-    proxying::{join, serve_each, undelayed},
+    proxying::forward_to_socket,
     role,
 };
 
@@ -29,7 +26,7 @@ pub async fn run_script() -> Result<i32> {
         let Ok(port) = socket.file_name().to_string_lossy().parse::<u16>() else { continue };
         // A port below 1024 cannot be bound here, and is open through the proxy alone.
         if let Ok(listener) = TcpListener::bind(("127.0.0.1", port)).await {
-            tokio::spawn(forward_to_socket(listener, socket.path()));
+            tokio::spawn(forward_to_socket(listener, socket.path(), Vec::new()));
         }
     }
     let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -66,10 +63,4 @@ fn only_internet_sockets() -> Result<BpfProgram> {
     let (allow, refuse) = (SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32));
     Ok(SeccompFilter::new(refused.into(), allow, refuse, env::consts::ARCH.try_into()?)?
         .try_into()?)
-}
-
-async fn forward_to_socket(listener: TcpListener, socket: PathBuf) -> Result<()> {
-    let forward =
-        async |caller| join(undelayed(caller)?, UnixStream::connect(&socket).await?).await;
-    serve_each(|| listener.accept(), forward).await
 }

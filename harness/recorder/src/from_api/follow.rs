@@ -163,16 +163,14 @@ impl Watcher {
 
     fn tell(&self, news: Update) {
         if self.topic.kind.name == Kind::crd().name {
-            let versions = match &news {
-                Update::Listed(Listing { items, .. }) => {
-                    Some(items.iter().flat_map(readable_versions).collect())
-                }
-                Update::Put(crd) => Some(readable_versions(crd)),
-                Update::Deleted(_) => Some(Vec::new()),
+            let crds = match &news {
+                Update::Listed(Listing { items, .. }) => Some(&items[..]),
+                Update::Put(crd) => Some(std::slice::from_ref(crd)),
+                Update::Deleted(_) => Some(&[][..]),
                 Update::Broken(_) | Update::Resumed => None,
             };
-            if versions.is_some() {
-                self.versions.send_replace(versions);
+            if let Some(crds) = crds {
+                self.versions.send_replace(Some(crds.iter().flat_map(readable_versions).collect()));
             }
         }
         // The recorder has stopped if nobody listens.

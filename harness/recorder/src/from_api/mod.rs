@@ -174,7 +174,7 @@ fn write(writer: &mut HistoryWriter, item: Item<Request>) -> Result<bool> {
             writer.put(key, bytes, object)?;
         }
         Item::Lapse(lapse) => writer.append(Event::Lapse(lapse))?,
-        Item::Mark(request) => return Ok(request.answer(writer)?.is_break()),
+        Item::Mark(request) => return request.answer(writer),
     }
     Ok(false)
 }

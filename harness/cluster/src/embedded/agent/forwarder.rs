@@ -18,7 +18,7 @@ use tokio::{
 use super::paths::{API_SOCKET, CALLS_SOCKET, PORTS_SOCKET};
 use crate::{
     bubblewrap::{SOCKETS_INSIDE, exit_code},
-    proxying::{dial, join, serve_each, undelayed},
+    proxying::{dial, forward_to_socket, join, serve_each},
 };
 /// Where the API server answers inside a sandbox.
 pub(super) const API_PORT: u16 = 6443;
@@ -41,9 +41,10 @@ pub(crate) async fn forward() -> Result<i32> {
     // An earlier run of the container leaves its socket.
     let _ = std::fs::remove_file(&ports);
     tokio::spawn(inbound(UnixListener::bind(ports)?));
-    tokio::spawn(outbound(TcpListener::bind(("127.0.0.1", API_PORT)).await?, None));
-    for port in program.calls {
-        tokio::spawn(outbound(TcpListener::bind(("127.0.0.1", port)).await?, Some(port)));
+    let calls = program.calls.iter().map(|port| (*port, CALLS_SOCKET, port.to_be_bytes().to_vec()));
+    for (port, socket, greeting) in calls.chain([(API_PORT, API_SOCKET, Vec::new())]) {
+        let listener = TcpListener::bind(("127.0.0.1", port)).await?;
+        tokio::spawn(forward_to_socket(listener, Path::new(SOCKETS_INSIDE).join(socket), greeting));
     }
 
     let (name, arguments) =
@@ -65,20 +66,6 @@ async fn inbound(listener: UnixListener) -> Result<()> {
         let port = dial(("127.0.0.1", caller.read_u16().await?)).await?;
         caller.write_u8(0).await?;
         join(caller, port).await
-    };
-    serve_each(|| listener.accept(), forward).await
-}
-
-/// Passes each connection to the Service with this port, or else to the API server.
-async fn outbound(listener: TcpListener, service: Option<u16>) -> Result<()> {
-    let socket =
-        Path::new(SOCKETS_INSIDE).join(if service.is_some() { CALLS_SOCKET } else { API_SOCKET });
-    let forward = async |caller| {
-        let mut server = UnixStream::connect(&socket).await?;
-        if let Some(port) = service {
-            server.write_u16(port).await?;
-        }
-        join(undelayed(caller)?, server).await
     };
     serve_each(|| listener.accept(), forward).await
 }
