@@ -155,9 +155,7 @@ fn lines_of(group @ Group { severity, check, rows }: &Group, has_events: bool) -
 /// The last of them, which lead up to the finding.
 fn events(finding: &Finding) -> impl Iterator<Item = String> {
     let left_out = finding.events.len().saturating_sub(MOST_EVENTS);
-    let note =
-        (left_out > 0).then(|| format!("({left_out} earlier events are in the report files)"));
-    note.into_iter()
-        .chain(finding.events[left_out..].iter().map(event_line))
-        .map(|it| format!("    {it}"))
+    let note = format!("({left_out} earlier events are in the report files)");
+    let events = finding.events[left_out..].iter().map(event_line);
+    (left_out > 0).then_some(note).into_iter().chain(events).map(|it| format!("    {it}"))
 }

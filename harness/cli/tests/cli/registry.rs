@@ -40,6 +40,8 @@ fn on(architecture: &str, mut image: Value) -> Value {
     image
 }
 
+type Heads = Arc<Mutex<Vec<String>>>;
+
 struct Registry {
     user: User,
     process: Child,
@@ -95,12 +97,9 @@ impl Registry {
     }
 
     /// Leads to the registry, but for the requests to which `answer` gives a status and headers.
-    /// It gets a request's head. Returns the heads that came.
-    fn behind(
-        &self,
-        answer: impl Fn(&str) -> Option<String> + Send + 'static,
-    ) -> Arc<Mutex<Vec<String>>> {
-        let (registry, heads) = (self.address.clone(), Arc::<Mutex<Vec<String>>>::default());
+    /// It gets a request's head. Returns its address, and the heads that came.
+    fn behind(&self, answer: impl Fn(&str) -> Option<String> + Send + 'static) -> (String, Heads) {
+        let (registry, heads) = (self.address.clone(), Heads::default());
         let seen = heads.clone();
         let front = serve(None, move |head| {
             seen.lock().unwrap().push(head.into());
@@ -113,7 +112,7 @@ impl Registry {
             })
         });
         self.pin(&front.to_string(), None);
-        heads
+        (front.to_string(), heads)
     }
 
     /// Makes the release table name the image by its tag alone.
@@ -151,11 +150,6 @@ impl Registry {
                 });
             }
         });
-    }
-
-    fn pinned_address(&self) -> String {
-        let table = self.user.read_json(TABLE);
-        table["releases"][0]["image"]["repository"].as_str().unwrap().replace("/image", "")
     }
 
     /// Fetches the release, and returns the manager that is then stored.
@@ -306,7 +300,7 @@ fn a_busy_or_failing_registry_is_tried_again(
 fn a_registry_that_stays_down_is_given_up_on_and_a_missing_tag_is_asked_for_once() {
     let (registry, _) = Registry::with_manager();
     for (status, tries) in [("502 Bad Gateway", 4), ("404 Not Found", 1)] {
-        let heads =
+        let (_, heads) =
             registry.behind(move |head| head.contains("/manifests/").then(|| status.into()));
         registry.assert_refused(&status[..3]);
         let heads = heads.lock().unwrap();
@@ -318,21 +312,20 @@ fn a_registry_that_stays_down_is_given_up_on_and_a_missing_tag_is_asked_for_once
 #[ignore = "needs docker-registry"]
 fn a_redirect_to_a_blob_store_is_followed_without_the_password() {
     let (registry, _) = Registry::with_manager();
-    let at_store = registry.behind(|head| {
+    let (store, at_store) = registry.behind(|head| {
         let path = path_of(head).strip_prefix("/first")?;
         Some(format!("307 Again\r\nlocation: {path}"))
     });
-    let store = registry.pinned_address();
-    let at_front = registry.behind(move |head| match path_of(head) {
+    let (front, at_front) = registry.behind(move |head| match path_of(head) {
         "/v2/" => Some("401 Unauthorized\r\nwww-authenticate: Basic realm=\"test\"".into()),
         path if path.contains("/blobs/") => {
             Some(format!("307 Elsewhere\r\nlocation: http://{store}/first{path}"))
         }
         _ => None,
     });
-    log_in(&registry.user, &registry.pinned_address(), "me:secret");
+    log_in(&registry.user, &front, "me:secret");
     registry.user.run(FETCH, 0);
-    let with_password = |heads: Arc<Mutex<Vec<String>>>| {
+    let with_password = |heads: Heads| {
         let heads = heads.lock().unwrap();
         let blobs = Vec::from_iter(heads.iter().filter(|it| it.contains("/blobs/")));
         (blobs.iter().filter(|it| it.contains("authorization: Basic")).count(), blobs.len())

@@ -112,10 +112,9 @@ async fn delete(api: &Api, object: &Value) -> Result<()> {
             let served = object.list("spec.versions").iter().find(|it| it["served"] == true);
             let version = served.map_or("", |it| it.text("name"));
             let api_version = format!("{}/{version}", object.text("spec.group"));
+            let kind = Kind::new(&api_version, object.text("spec.names.kind"));
             // One that is almost gone is not served.
-            api.list(&Kind::new(&api_version, object.text("spec.names.kind")), "")
-                .await
-                .unwrap_or_default()
+            api.list(&kind, "").await.unwrap_or_default()
         }
         "Namespace" => api.list(&Kind::core("Pod"), object.name()).await?,
         _ => Vec::new(),

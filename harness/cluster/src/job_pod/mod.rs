@@ -79,9 +79,8 @@ impl PodLifecycle {
 
     /// The pod as it is now, unless it is gone.
     pub fn current(&self) -> Option<Cached> {
-        self.pods
-            .get(self.spec.namespace(), self.spec.name())
-            .filter(|it| it.uid() == self.spec.uid())
+        let named = self.pods.get(self.spec.namespace(), self.spec.name());
+        named.filter(|it| it.uid() == self.spec.uid())
     }
 
     /// Waits until the pod satisfies `condition` or is gone. Like a kubelet, it has no deadline.

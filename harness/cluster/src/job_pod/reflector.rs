@@ -58,9 +58,8 @@ impl Reflector {
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<Cached> {
-        self.store
-            .get(&ObjectRef::new_with(name, self.resource.clone()).within(namespace))
-            .map(Cached)
+        let key = ObjectRef::new_with(name, self.resource.clone()).within(namespace);
+        self.store.get(&key).map(Cached)
     }
 
     pub fn all(&self) -> Vec<Cached> {

@@ -53,7 +53,7 @@ async fn run_with_path(script: &str, folder: &Path) -> String {
 
 #[tokio::test]
 async fn only_an_allowed_port_of_the_machine_is_reached() {
-    let ((own, mut asked_own), (other, mut asked_other)) = (server(), server());
+    let ((own, asked_own), (other, asked_other)) = (server(), server());
     let script = format!(
         r#"for port in {own} {other}; do (exec 3<>/dev/tcp/127.0.0.1/$port && echo hello >&3 && cat <&3); done
         ask 'CONNECT 127.0.0.1:{other} HTTP/1.1\r\n\r\n'"#
@@ -69,7 +69,7 @@ async fn only_an_allowed_port_of_the_machine_is_reached() {
 
 #[tokio::test]
 async fn an_allowed_host_is_reached_through_the_proxy_and_another_is_named() {
-    let (port, mut asked) = server();
+    let (port, asked) = server();
     let script = format!(
         r#"ask 'GET http://LocalHost:{port}/index.yaml HTTP/1.1\r\nConnection: keep-alive\r\n\r\n'
         ask 'CONNECT localhost:{port} HTTP/1.1\r\n\r\ninside'
@@ -83,7 +83,7 @@ async fn an_allowed_host_is_reached_through_the_proxy_and_another_is_named() {
 
 #[tokio::test]
 async fn a_second_request_on_one_connection_goes_nowhere() {
-    let (port, mut asked) = server();
+    let (port, asked) = server();
     let script = format!(
         r"ask 'GET http://localhost:{port}/first HTTP/1.1\r\n\r\nGET http://other.invalid/second HTTP/1.1\r\n\r\n'"
     );
@@ -95,7 +95,7 @@ async fn a_second_request_on_one_connection_goes_nowhere() {
 
 #[tokio::test]
 async fn a_tunnel_to_a_url_and_not_to_a_host_is_refused() {
-    let (port, mut asked) = server();
+    let (port, asked) = server();
     let script = format!(r"ask 'CONNECT http://localhost:{port}/ HTTP/1.1\r\n\r\ninside'");
     let (_, log) = run(&script, &["localhost".into()]).await;
     assert!(asked.try_recv().is_err() && !log.contains("200 OK"), "{log}");
