@@ -130,14 +130,11 @@ fn missing_endpoint(service: &Value, port: u64, pods: &[Value]) -> Option<String
         !own["targetPort"].is_string() || ports.any(|it| it["name"] == own["targetPort"])
     };
     let selected = Vec::from_iter(pods.iter().filter(is_selected));
-    let ready = Vec::from_iter(selected.iter().copied().filter(|it| manager::is_ready(it)));
-    if selected.is_empty() {
-        Some("it selects no pod".into())
-    } else if ready.is_empty() {
-        Some("no pod that it selects is ready".into())
-    } else {
-        (!ready.iter().any(has_port))
-            .then(|| format!("its pods have no port {}", own["targetPort"]))
+    match Vec::from_iter(selected.iter().copied().filter(|it| manager::is_ready(it))) {
+        _ if selected.is_empty() => Some("it selects no pod".into()),
+        ready if ready.is_empty() => Some("no pod that it selects is ready".into()),
+        ready if ready.iter().any(has_port) => None,
+        _ => Some(format!("its pods have no port {}", own["targetPort"])),
     }
 }
 

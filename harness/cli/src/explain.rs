@@ -15,16 +15,12 @@ pub(crate) fn explain(name: Option<&str>) -> Result<Verdict> {
     let Some(name) = name else { return output::print(&index(&table)).map(|()| Verdict::Pass) };
     let check = Check::ALL.iter().find(|it| it.to_string() == name).map(|it| of_check(*it));
     let cause = CauseCode::ALL.iter().find(|it| it.to_string() == name).map(|it| of_cause(*it));
-    let unknown = || {
-        BadInput(format!(
-            "{name:?} is no check, cause, known deviation or warning; `queueproof explain` lists them"
-        ))
-    };
     let warning = rules().find(|it| it.id.to_string() == name).map(of_warning);
     // A warning may have the name of the fault that it foresees.
     let all =
         Vec::from_iter([check, cause, of_deviation(&table, name), warning].into_iter().flatten());
-    ensure!(!all.is_empty(), unknown());
+    let unknown = "is no check, cause, known deviation or warning; `queueproof explain` lists them";
+    ensure!(!all.is_empty(), BadInput(format!("{name:?} {unknown}")));
     output::print(&all.join("\n"))?;
     Ok(Verdict::Pass)
 }

@@ -37,10 +37,8 @@ pub async fn check() -> Result<()> {
     which::which("docker").ok().context(lack("there is no `docker` on PATH"))?;
     let mut version = process::child_command("docker");
     version.args(["version", "--format", "{{.Server.Version}}"]);
-    process::output(&mut version, ANSWER)
-        .await
-        .map(drop)
-        .context(lack("its daemon does not answer"))
+    let answer = process::output(&mut version, ANSWER).await;
+    answer.map(drop).context(lack("its daemon does not answer"))
 }
 
 /// Where a node mounts a folder of its owner's. kind cannot label a container, so this is what marks

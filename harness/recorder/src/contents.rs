@@ -25,17 +25,13 @@ pub struct Contents(BTreeMap<String, Vec<u8>>);
 
 impl Contents {
     pub async fn read(address: EtcdAddress) -> Result<Self> {
-        Self::of(&mut Etcd::connect(address).await?).await
-    }
-
-    async fn of(etcd: &mut Etcd) -> Result<Self> {
-        Ok(Self(etcd.all().await?.into_iter().map(|it| (it.key, it.value)).collect()))
+        Ok(Self(Etcd::connect(address).await?.all().await?))
     }
 
     /// Leaves etcd as a restore with a bumped revision would, but by writes that the recorder sees.
     pub async fn write_back(&self, address: EtcdAddress) -> Result<()> {
         let mut etcd = Etcd::connect(address).await?;
-        let Self(now) = Self::of(&mut etcd).await?;
+        let now = etcd.all().await?;
         for key in now.keys().filter(|key| !self.0.contains_key(*key)) {
             etcd.delete(key.clone()).await?;
         }

@@ -1,7 +1,7 @@
 //! The few calls of etcd's gRPC API that the recorder needs. They are declared here because the
 //! `etcd-client` crate cannot be built without `protoc`.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -152,8 +152,8 @@ impl Etcd {
         Ok(self.range(Vec::new()).await?.header.revision)
     }
 
-    pub(super) async fn all(&mut self) -> Result<Vec<KeyValue>> {
-        Ok(self.range(vec![0]).await?.pairs)
+    pub(super) async fn all(&mut self) -> Result<BTreeMap<String, Vec<u8>>> {
+        Ok(self.range(vec![0]).await?.pairs.into_iter().map(|it| (it.key, it.value)).collect())
     }
 
     /// From the first key on. An end of `\0` means all keys, and an empty one only the first.

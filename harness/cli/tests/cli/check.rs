@@ -12,9 +12,8 @@ fn recorded(name: &str, edit: impl FnOnce(String) -> String) -> User {
     let recording = in_repository("fixtures/recordings").join(name);
     let packed = fs::File::open(recording.join("history.jsonl.gz")).unwrap();
     let history = std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap();
-    let user = User::new();
+    let user = User::with_file("run/history.jsonl", edit(history));
     user.write("run/scenario.json", fs::read(recording.join("scenario.json")).unwrap());
-    user.write("run/history.jsonl", edit(history));
     user
 }
 
@@ -93,10 +92,8 @@ fn one_changed_limit_in_a_good_run_fails() {
     let printed =
         changed_by_the_first_hop(r#""borrowingLimit":"1500m""#, r#""borrowingLimit":"1501m""#);
     let path = "spec.resourceGroups[0].flavors[standard].resources[cpu].borrowingLimit";
-    assert_says(
-        &printed,
-        &format!(r#"ClusterQueue/dashboards: {path} was "1500m" and is "1501m""#),
-    );
+    let words = format!(r#"ClusterQueue/dashboards: {path} was "1500m" and is "1501m""#);
+    assert_says(&printed, &words);
 }
 
 #[test]

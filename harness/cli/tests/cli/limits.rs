@@ -8,12 +8,8 @@ use queueproof_judge::run_folder::MOST_LINE_BYTES;
 use crate::user::{User, assert_says, from_repository};
 
 fn with_manifest() -> User {
-    let user = User::new();
-    user.write(
-        "run/scenario.json",
-        from_repository("fixtures/recordings/upgrade-5.1/scenario.json"),
-    );
-    user
+    let manifest = from_repository("fixtures/recordings/upgrade-5.1/scenario.json");
+    User::with_file("run/scenario.json", manifest)
 }
 
 fn lengthen(user: &User, file: &str, bytes: u64) {

@@ -1,16 +1,19 @@
 //! Fresh keys, certificates and a kubeconfig for one cluster, in the current folder.
 
+use std::{fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+
 use anyhow::Result;
 use k8s_openapi::ByteString;
 use queueproof_api::KUBECONFIG;
-use queueproof_host::private;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
 pub(super) const FRONT_PROXY_NAME: &str = "front-proxy-client";
 
-pub(super) fn write_private(name: &str, content: impl AsRef<[u8]>) -> Result<()> {
-    Ok(private::write(name.as_ref(), content)?)
+pub(super) fn write_private(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+    let mut file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    Ok(file.write_all(content.as_ref())?)
 }
 
 /// Writes `<authority>.crt`, and `<leaf>.crt` and `<leaf>.key` signed by it. The authority's own
@@ -26,9 +29,9 @@ fn issue_certificate(authority: &str, leaf: &str, hosts: &[&str]) -> Result<Stri
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
     let key = KeyPair::generate()?;
-    write_private(&format!("{authority}.crt"), issuer.pem())?;
-    write_private(&format!("{leaf}.crt"), named(leaf, hosts)?.signed_by(&key, &issuer)?.pem())?;
-    write_private(&format!("{leaf}.key"), key.serialize_pem())?;
+    write_private(format!("{authority}.crt"), issuer.pem())?;
+    write_private(format!("{leaf}.crt"), named(leaf, hosts)?.signed_by(&key, &issuer)?.pem())?;
+    write_private(format!("{leaf}.key"), key.serialize_pem())?;
     Ok(issuer.pem())
 }
 

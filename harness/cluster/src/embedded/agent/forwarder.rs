@@ -20,6 +20,7 @@ use crate::{
     bubblewrap::{SOCKETS_INSIDE, exit_code},
     proxying::{dial, forward_to_socket, join, serve_each},
 };
+
 /// Where the API server answers inside a sandbox.
 pub(super) const API_PORT: u16 = 6443;
 
