@@ -23,8 +23,10 @@ fn results() -> Results {
     (report.timeline.lanes[0].object, report.timeline.quotas[0].queue) = (text(), text());
     (report.timeline.steps[0].1, report.snapshots.preserved) = (text(), text());
     report.remarks.push(text());
-    let intake = ProbeResult { because: text(), nominal: Some(text()), ..ProbeResult::default() };
-    let attempt = Attempt { fate: Fate::Refused, charge: None, because: text() };
+    let (intake, attempt) = (
+        ProbeResult { because: text(), nominal: Some(text()), ..ProbeResult::default() },
+        Attempt { fate: Fate::Refused, charge: None, because: text() },
+    );
     let standing =
         |state| Standing { state, because: text(), place: Some(1), alone: attempt.clone() };
     report.findings[0].job = Some(text());

@@ -33,7 +33,7 @@ pub use hosts::AllowedHost;
 pub use inside::run_script;
 pub use served::Served;
 
-/// The socket that leads to the proxy. Each other socket is named by the loopback port that it serves.
+/// The socket of the proxy. Each other socket is named by the loopback port that it serves.
 const PROXY_SOCKET: &str = "proxy";
 
 pub struct ScriptSandbox<'a> {
