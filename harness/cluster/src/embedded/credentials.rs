@@ -36,11 +36,8 @@ fn issue_certificate(authority: &str, leaf: &str, hosts: &[&str]) -> Result<Stri
 }
 
 pub(super) fn write(port: u16) -> Result<()> {
-    let authority = issue_certificate(
-        "ca",
-        "apiserver",
-        &["127.0.0.1", "localhost", "kubernetes.default.svc"],
-    )?;
+    let hosts = ["127.0.0.1", "localhost", "kubernetes.default.svc"];
+    let authority = issue_certificate("ca", "apiserver", &hosts)?;
     // Without these, Kueue's aggregated API answers 403 and stays unavailable.
     issue_certificate("front-proxy-ca", FRONT_PROXY_NAME, &[])?;
     let signer = KeyPair::generate()?;

@@ -1,11 +1,7 @@
 //! The first process in a script's sandbox. It joins the sandbox's loopback to the sockets that lead
 //! out, and runs the script.
 
-use std::{
-    env, fs, io,
-    os::unix::process::ExitStatusExt,
-    path::{Path, PathBuf},
-};
+use std::{env, fs, io, path::Path};
 
 use anyhow::{Context, Result};
 use nix::libc;
@@ -14,27 +10,28 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
-use tokio::net::{TcpListener, UnixStream};
+use tokio::net::TcpListener;
 
-use super::{PROXY_SOCKET, SOCKETS, proxy};
+use super::{PROXY_SOCKET, proxy};
 use crate::{
-    proxying::{join, serve_each, undelayed},
+    bubblewrap::{SOCKETS_INSIDE, exit_code},
+    proxying::forward_to_socket,
     role,
 };
 
 /// The script and its arguments are this process's own. Returns its exit code.
 pub async fn run_script() -> Result<i32> {
-    for socket in fs::read_dir(SOCKETS)? {
+    for socket in fs::read_dir(SOCKETS_INSIDE)? {
         let socket = socket?;
         let Ok(port) = socket.file_name().to_string_lossy().parse::<u16>() else { continue };
         // A port below 1024 cannot be bound here, and is open through the proxy alone.
         if let Ok(listener) = TcpListener::bind(("127.0.0.1", port)).await {
-            tokio::spawn(forward_to_socket(listener, socket.path()));
+            tokio::spawn(forward_to_socket(listener, socket.path(), Vec::new()));
         }
     }
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let proxy = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(proxy::serve_inside(listener, Path::new(SOCKETS).join(PROXY_SOCKET)));
+    tokio::spawn(proxy::serve_inside(listener, Path::new(SOCKETS_INSIDE).join(PROXY_SOCKET)));
 
     let mut words = env::args_os().skip(1);
     let program = words.next().context("there is no script")?;
@@ -49,9 +46,8 @@ pub async fn run_script() -> Result<i32> {
             seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
         });
     }
-    let status =
-        command.status().await.with_context(|| format!("cannot run {}", program.display()))?;
-    Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
+    let status = command.status().await;
+    status.map(exit_code).with_context(|| format!("cannot run {}", program.display()))
 }
 
 /// A network namespace does not hide a Unix socket's file, nor does a read-only mount, and Docker's
@@ -67,10 +63,4 @@ fn only_internet_sockets() -> Result<BpfProgram> {
     let (allow, refuse) = (SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32));
     Ok(SeccompFilter::new(refused.into(), allow, refuse, env::consts::ARCH.try_into()?)?
         .try_into()?)
-}
-
-async fn forward_to_socket(listener: TcpListener, socket: PathBuf) -> Result<()> {
-    let forward =
-        async |caller| join(undelayed(caller)?, UnixStream::connect(&socket).await?).await;
-    serve_each(|| listener.accept(), forward).await
 }

@@ -62,14 +62,12 @@ impl Watcher {
         loop {
             let began = Instant::now();
             let error = self.follow(&mut watched).await.err();
+            let error = error.unwrap_or_else(|| anyhow!("its watch has ended"));
             // Too old, or no longer served at that version.
-            if error
-                .as_ref()
-                .is_some_and(|it| has_code(it, 410) || has_code(it, 404) || has_code(it, 500))
-            {
+            if [410, 404, 500].into_iter().any(|code| has_code(&error, code)) {
                 watched = None;
             }
-            self.tell(Update::Broken(error.unwrap_or_else(|| anyhow!("its watch has ended"))));
+            self.tell(Update::Broken(error));
             if began.elapsed() > LONGEST_PAUSE {
                 pause = FIRST_PAUSE;
             } else {
@@ -165,16 +163,14 @@ impl Watcher {
 
     fn tell(&self, news: Update) {
         if self.topic.kind.name == Kind::crd().name {
-            let versions = match &news {
-                Update::Listed(Listing { items, .. }) => {
-                    Some(items.iter().flat_map(readable_versions).collect())
-                }
-                Update::Put(crd) => Some(readable_versions(crd)),
-                Update::Deleted(_) => Some(Vec::new()),
+            let crds = match &news {
+                Update::Listed(Listing { items, .. }) => Some(&items[..]),
+                Update::Put(crd) => Some(std::slice::from_ref(crd)),
+                Update::Deleted(_) => Some(&[][..]),
                 Update::Broken(_) | Update::Resumed => None,
             };
-            if versions.is_some() {
-                self.versions.send_replace(versions);
+            if let Some(crds) = crds {
+                self.versions.send_replace(Some(crds.iter().flat_map(readable_versions).collect()));
             }
         }
         // The recorder has stopped if nobody listens.
