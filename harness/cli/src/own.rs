@@ -58,7 +58,10 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
         true => output::print_raw(output::diff::as_json(&report, &passed_over)?.as_bytes())?,
         false => output::print(&output::diff::as_text(&report, &passed_over))?,
     }
-    Ok(report.outcome)
+    let outcome = report.outcome;
+    // The program ends now, which frees these far faster than dropping each object would.
+    std::mem::forget((report, before.objects, after.objects));
+    Ok(outcome)
 }
 
 pub(crate) async fn snapshot(Snapshot { out, cluster }: Snapshot) -> Result<Verdict> {

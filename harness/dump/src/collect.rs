@@ -44,11 +44,15 @@ pub(super) fn objects_in(
     }
     let pieces = Vec::from_iter(texts.iter().map(|it| documents::pieces(it)));
     let _turn = PACKING.lock();
+    found.objects.reserve_exact(pieces.iter().map(Vec::len).sum());
     for (source, pieces) in sources.iter().zip(pieces) {
         found.add_file(source, &pieces, prepare)?;
     }
     let Found { mut objects, others, passed_over, .. } = found;
-    objects.par_sort_by(|(left, _), (right, _)| left.id.cmp(&right.id));
+    // A stable sort would need as much memory again. Namesakes are put in the order of the input.
+    objects.par_sort_unstable_by(|(left, first), (right, second)| {
+        left.id.cmp(&right.id).then_with(|| first.position().cmp(&second.position()))
+    });
     objects.chunk_by(|(left, _), (right, _)| left.id == right.id).try_for_each(refuse_differing)?;
     objects.dedup_by(|(left, _), (right, _)| left.id == right.id);
     let objects = objects.into_iter().map(|(object, _)| object).collect();
@@ -184,6 +188,10 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
+    fn position(&self) -> impl Ord {
+        (std::ptr::from_ref(self.source), self.document.text.as_ptr(), &self.path)
+    }
+
     fn error(&self, cause: String) -> DumpError {
         DumpError::at(&self.source.name, (self.document.line_of(&self.path), cause))
     }

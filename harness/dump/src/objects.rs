@@ -148,7 +148,8 @@ fn has_misspelt_group(object: &Value) -> bool {
 }
 
 fn is_template(text: &str) -> bool {
-    text.contains("{{") && text.contains("}}") || text.contains("${")
+    text.as_bytes().contains(&b'{')
+        && (text.contains("{{") && text.contains("}}") || text.contains("${"))
 }
 
 fn settle(object: &mut Value) -> Result<(), Problem> {

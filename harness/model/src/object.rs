@@ -268,13 +268,14 @@ pub trait Object {
 
 impl Object for Value {
     fn at(&self, path: &str) -> &Value {
-        path.split('.').fold(self, |value, key| &value[key])
+        // For texts as short as these, a set of characters is found faster than a single one.
+        path.split(['.']).fold(self, |value, key| &value[key])
     }
 }
 
 /// Removes the value at a dotted path and returns it.
 pub fn take(object: &mut Value, path: &str) -> Option<Value> {
-    match path.split_once('.') {
+    match path.split_once(['.']) {
         Some((key, rest)) => take(object.get_mut(key)?, rest),
         None => object.as_object_mut()?.remove(path).filter(|value| !value.is_null()),
     }

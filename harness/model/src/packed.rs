@@ -40,6 +40,15 @@ impl Packed {
     }
 }
 
+/// Packs some objects, and puts them in the order of their ids.
+pub fn in_order(objects: &[Value]) -> Vec<Packed> {
+    let mut all = Vec::from_iter(objects.iter().map(Packed::from));
+    all.sort_by(|left, right| left.id.cmp(&right.id));
+    all
+}
+
+/// The objects of one kind, among some that are in the order of their ids.
 pub fn of_kind<'a>(all: &'a [Packed], kind: &str) -> impl Iterator<Item = &'a Packed> {
-    all.iter().filter(move |it| it.id.kind == kind)
+    let first = all.partition_point(|it| *it.id.kind < *kind);
+    all[first..].iter().take_while(move |it| it.id.kind == kind)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use queueproof_judge::{Check, Policy, Report, Severity, comparison::compare};
 use queueproof_live::Live;
-use queueproof_model::{intended::Intended, packed::Packed};
+use queueproof_model::{intended::Intended, packed};
 use serde_json::Value;
 
 use crate::{cluster::LEAST_WAIT, run::Run};
@@ -26,11 +26,10 @@ pub(crate) fn violations(report: &Report) -> impl Iterator<Item = (Check, String
 }
 
 pub(crate) async fn with(run: &Run<'_>, before: &[Value], intended: &[Intended]) -> Result<Report> {
-    let pack = |objects: &[Value]| Vec::from_iter(objects.iter().map(Packed::from));
-    let (before, mut last) = (pack(before), None);
+    let (before, mut last) = (packed::in_order(before), None);
     let is_settled = async || {
-        let report =
-            compare(&before, &pack(&snapshot(run).await?), intended.to_vec(), &Policy::default());
+        let after = packed::in_order(&snapshot(run).await?);
+        let report = compare(&before, &after, intended.to_vec(), &Policy::default());
         let passing = violations(&report).find(|(check, _)| PASSING.contains(check));
         last = Some(report);
         passing.map_or(Ok(()), |(_, words)| bail!("{words}"))

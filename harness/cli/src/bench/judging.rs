@@ -15,7 +15,9 @@ use tokio::{process::Command, time::timeout};
 
 use super::{Setup, against, inputs, made_up};
 
-const SAMPLING: Duration = Duration::from_millis(10);
+const LONGEST_SAMPLING: Duration = Duration::from_millis(10);
+/// The smaller histories take only milliseconds, so the fastest of several runs counts.
+const GROWTH_RUNS: usize = 5;
 
 pub(super) struct Cost {
     seconds: f64,
@@ -33,7 +35,8 @@ pub(super) async fn cost(program: impl AsRef<OsStr>, words: &[&OsStr]) -> Result
         let peak =
             text.split_once("VmHWM:").and_then(|it| it.1.split_whitespace().next()?.parse().ok());
         kilobytes = peak.unwrap_or(kilobytes);
-        if let Ok(ending) = timeout(SAMPLING, child.wait()).await {
+        if let Ok(ending) = timeout(LONGEST_SAMPLING.min(began.elapsed() / 20), child.wait()).await
+        {
             ensure!(ending?.success(), "{words:?} did not pass");
             return Ok(Cost {
                 seconds: began.elapsed().as_secs_f64(),
@@ -92,13 +95,17 @@ pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
         let mut costs = Vec::new();
         for size in [size, 10 * size] {
             write(&folder, size)?;
-            costs.push(cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?);
+            let mut runs = Vec::new();
+            for _ in 0..GROWTH_RUNS {
+                runs.push(cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?);
+            }
+            costs.extend(runs.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)));
             fs::remove_dir_all(&folder)?;
         }
         let [time, memory] =
             [costs[1].seconds / costs[0].seconds, costs[1].megabytes / costs[0].megabytes];
         lines.push(format!(
-            "growth: with ten times the {what} (from {size}, in {:.2} s and {:.0} MB), time grows by {}; memory by {}",
+            "growth: with ten times the {what} (from {size}, in {:.3} s and {:.0} MB), time grows by {}; memory by {}",
             costs[0].seconds,
             costs[0].megabytes,
             against(time, 12.0),

@@ -90,7 +90,7 @@ impl<'a> ScriptSandbox<'a> {
         let folder = File::open(sockets.path())?;
         let bind =
             |name: &str| UnixListener::bind(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()));
-        // These end with this function, and every connection with them.
+        // These end with this function, and every tunnel with them.
         let mut servers = JoinSet::new();
         servers.spawn(proxy.clone().serve(bind(PROXY_SOCKET)?));
         let loopback = self.allowed.iter().filter_map(AllowedHost::on_loopback);

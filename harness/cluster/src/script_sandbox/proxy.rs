@@ -50,7 +50,7 @@ impl Proxy {
     async fn answer(&self, caller: UnixStream) -> Result<()> {
         let mut call = Call::receive(caller).await?;
         let url = call.url()?;
-        let site = Site::of(&url, 80).context("the request names no host")?;
+        let site = Site::of(&url).context("the request names no valid host and port")?;
         let allowed = self.allowed.iter().find(|it| it.covers(&site.host, site.port));
         if let Some(server) = self.server.as_ref().filter(|it| call.is_tunnel() && it.has(&site)) {
             return server.serve(call.open_tunnel().await?, &site, allowed.is_some()).await;
@@ -68,7 +68,7 @@ impl Proxy {
         if let Some(login) = onward.as_ref().and_then(|it| it.basic_auth()) {
             call.request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
         }
-        let next = onward.as_ref().map_or(Some(site), |it| Site::of(it.uri(), 80));
+        let next = onward.as_ref().map_or(Some(site), |it| Site::of(it.uri()));
         let Site { host, port } = next.context("the user's proxy has no host")?;
         match dial((host, port)).await {
             Ok(proxy) if onward.is_some() => call.pass_to_proxy(proxy).await,
@@ -83,7 +83,7 @@ impl Proxy {
 pub(super) async fn serve_inside(listener: TcpListener, way_out: PathBuf) -> Result<()> {
     let answer = async |caller| {
         let call = Call::receive(undelayed(caller)?).await?;
-        if let Some(site) = Site::of(&call.url()?, 80).filter(|it| is_loopback(&it.host))
+        if let Some(site) = Site::of(&call.url()?).filter(|it| is_loopback(&it.host))
             && let Ok(server) = dial((site.host, site.port)).await
         {
             return call.pass_to_server(server).await;

@@ -36,8 +36,12 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub(super) fn of(url: &Uri, default_port: u16) -> Option<Self> {
-        Some(Self { host: plain(url.host()?), port: url.port_u16().unwrap_or(default_port) })
+    /// There is none if the address has no host, or a port that is not valid.
+    pub(super) fn of(url: &Uri) -> Option<Self> {
+        let usual_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
+        let names_port = url.authority()?.as_str().rsplit('@').next()? != url.host()?;
+        let port = if names_port { url.port_u16()? } else { usual_port };
+        Some(Self { host: plain(url.host()?), port })
     }
 }
 
@@ -91,7 +95,7 @@ impl Documents {
 
     fn add(&mut self, url: &str, document: Document) -> Result<()> {
         let parsed: Uri = url.parse().with_context(|| format!("{url:?} is not a URL"))?;
-        let site = Site::of(&parsed, 443).filter(|_| parsed.scheme_str() == Some("https"));
+        let site = Site::of(&parsed).filter(|_| parsed.scheme_str() == Some("https"));
         let site = site.with_context(|| format!("{url:?} is not an https URL"))?;
         self.0.entry(site).or_default().insert(parsed.path().into(), document);
         Ok(())
@@ -155,4 +159,15 @@ impl Wanted {
         let mark = if reference.contains(':') { '@' } else { ':' };
         Self::Chart(format!("oci://{site}/{repository}"), format!("{mark}{reference}"))
     }
+}
+
+/// The user's own proxy is given the address as it is, so it must mean the port that is allowed here.
+#[cfg(test)]
+#[rstest::rstest]
+#[case("http://user:1@a.example/", Some(80))]
+#[case("https://a.example", Some(443))]
+#[case("https://[::1]:8443", Some(8443))]
+#[case("http://a.example:65558/", None)]
+fn a_site_has_the_port_that_its_address_means(#[case] url: &str, #[case] port: Option<u16>) {
+    assert_eq!(url.parse().ok().and_then(|url| Site::of(&url)).map(|site| site.port), port);
 }

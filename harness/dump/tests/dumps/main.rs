@@ -12,6 +12,7 @@ mod versions;
 
 use queueproof_dump as dump;
 use queueproof_judge::{Policy, Report, comparison::compare};
+use queueproof_model::packed::in_order as packed;
 use serde_json::{Value, json};
 
 /// Four objects, as someone would write them.
@@ -87,10 +88,6 @@ fn config_map(text: &str) -> Value {
 /// The ConfigMap of a manager that queues these frameworks.
 fn settings(frameworks: &[&str]) -> Value {
     config_map(&json!({"integrations": {"frameworks": frameworks}}).to_string())
-}
-
-fn packed(objects: &[Value]) -> Vec<dump::Packed> {
-    objects.iter().map(Into::into).collect()
 }
 
 fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use queueproof_model::cause::{Entitlement, Mismatch};
+use queueproof_model::{
+    cause::{Entitlement, Mismatch},
+    object::ObjectId,
+};
 
 use super::checker::*;
 use crate::{
@@ -35,6 +38,8 @@ pub(super) const ABOUT: About = About {
 pub(super) struct TopologyHolds {
     /// The pods for which the scheduler of Kubernetes finds no node.
     unschedulable: BTreeMap<Id, Pod>,
+    /// By flavor, the node at which the next search for room begins.
+    search_starts: BTreeMap<Name, Id>,
 }
 
 impl Checker for TopologyHolds {
@@ -64,7 +69,7 @@ impl Checker for TopologyHolds {
                 for (alike, demand) in waiting.candidates.iter().filter(|(_, it)| it.is_on_nodes) {
                     // Nothing is owed to a younger one that is not owed to an older.
                     duties.extend(alike.front().map_while(|it| {
-                        Some(alike.duty(it, waiting.queue, owed_to(now, waiting, it, demand)?))
+                        Some(alike.duty(it, waiting.queue, self.owed_to(now, waiting, it, demand)?))
                     }));
                 }
             }
@@ -73,15 +78,82 @@ impl Checker for TopologyHolds {
     }
 }
 
-fn owed_to(now: Context, waiting: &Waiting, workload: &Workload, demand: &Demand) -> Option<Cause> {
-    let ledger = waiting.ledger_for(workload)?;
-    let (queue, said) = (waiting.queue.id.to_string(), workload.why_waiting().into());
-    if let Some(flavor) = flavor_with_room(now, workload, demand, ledger, &|_| false) {
-        return Some(Cause::FitsOnNodesAndWaits { queue, flavor, said });
+impl TopologyHolds {
+    fn owed_to(
+        &mut self,
+        now: Context,
+        waiting: &Waiting,
+        workload: &Workload,
+        demand: &Demand,
+    ) -> Option<Cause> {
+        let ledger = waiting.ledger_for(workload)?;
+        let (queue, said) = (waiting.queue.id.to_string(), workload.why_waiting().into());
+        if let Some(flavor) = self.flavor_with_room(now, workload, demand, ledger, &|_| false) {
+            return Some(Cause::FitsOnNodesAndWaits { queue, flavor, said });
+        }
+        (!waiting.is_evicting
+            && self.fits_by_preemption(now, workload, waiting.queue, demand, ledger.clone()))
+        .then_some(Cause::PreemptionOwed { queue, right: Entitlement::WithinQueue, said })
     }
-    (!waiting.is_evicting
-        && fits_by_preemption(now, workload, waiting.queue, demand, ledger.clone()))
-    .then_some(Cause::PreemptionOwed { queue, right: Entitlement::WithinQueue, said })
+
+    /// A flavor in which a Workload has both quota and room on the nodes.
+    fn flavor_with_room<'a>(
+        &mut self,
+        now: Context,
+        workload: &'a Workload,
+        demand: &Demand,
+        ledger: &Ledger,
+        is_to_go: &dyn Fn(&Workload) -> bool,
+    ) -> Option<String> {
+        let sized = |set: &'a PodSet| {
+            let part = demand.parts.iter().find(|it| it.pod_set == set.name)?;
+            Some(Pods {
+                set,
+                spec: limits::adjusted(now.cluster, workload.namespace(), set.pod())?,
+                count: part.count,
+            })
+        };
+        let has_room = |name: &&Name| {
+            let sets = || workload.spec.pod_sets.iter().map(sized).collect::<Option<Vec<_>>>();
+            let flavor = now.cluster.flavor(name).filter(|_| demand.only_on(name).fits(ledger));
+            flavor.is_some_and(|flavor| {
+                let first = || ObjectId::new("Node", "", "").into();
+                let start = self.search_starts.entry(Name::clone(name)).or_insert_with(first);
+                sets().is_some_and(|sets| {
+                    nodes::have_room(start, now.cluster, flavor, &sets, is_to_go)
+                })
+            })
+        };
+        demand.parts.first()?.flavors.iter().find(has_room).map(Name::to_string)
+    }
+
+    /// Whether it would have such a flavor without the Workloads of its own queue that it may preempt.
+    fn fits_by_preemption(
+        &mut self,
+        now: Context,
+        workload: &Workload,
+        queue: &Queue,
+        demand: &Demand,
+        mut ledger: Ledger,
+    ) -> bool {
+        let policy = queue.within_queue();
+        let is_victim = |it: &Workload| {
+            it.holds_quota()
+                && it.cluster_queue() == queue.name()
+                && policies::allows(now, policy, workload, it) == Some(true)
+        };
+        let is_entitled = policy != "Never"
+            && workload.spec.preemption_gates.is_none()
+            && !ledger.emptied().borrows_with(queue.name(), &demand.on_every_flavor());
+        let victims = Vec::from_iter(
+            now.cluster
+                .holders_in(queue.name(), policies::reach(policy, workload))
+                .filter(|it| is_entitled && is_victim(it)),
+        );
+        victims.iter().for_each(|it| ledger.give_back(queue.name(), it.charge()));
+        !victims.is_empty()
+            && self.flavor_with_room(now, workload, demand, &ledger, &is_victim).is_some()
+    }
 }
 
 fn judge<'a>(
@@ -111,58 +183,6 @@ fn judge<'a>(
     if let Some(cause) = now.in_every_view(wrong).flatten() {
         out.violation(&workload.id, cause);
     }
-}
-
-/// A flavor in which a Workload has both quota and room on the nodes.
-fn flavor_with_room<'a>(
-    now: Context,
-    workload: &'a Workload,
-    demand: &Demand,
-    ledger: &Ledger,
-    is_to_go: &dyn Fn(&Workload) -> bool,
-) -> Option<String> {
-    let sized = |set: &'a PodSet| {
-        let part = demand.parts.iter().find(|it| it.pod_set == set.name)?;
-        Some(Pods {
-            set,
-            spec: limits::adjusted(now.cluster, workload.namespace(), set.pod())?,
-            count: part.count,
-        })
-    };
-    let has_room = |name: &&Name| {
-        let sets = || workload.spec.pod_sets.iter().map(sized).collect::<Option<Vec<_>>>();
-        let flavor = now.cluster.flavor(name).filter(|_| demand.only_on(name).fits(ledger));
-        flavor.is_some_and(|flavor| {
-            sets().is_some_and(|sets| nodes::have_room(now.cluster, flavor, &sets, is_to_go))
-        })
-    };
-    demand.parts.first()?.flavors.iter().find(has_room).map(Name::to_string)
-}
-
-/// Whether it would have such a flavor without the Workloads of its own queue that it may preempt.
-fn fits_by_preemption(
-    now: Context,
-    workload: &Workload,
-    queue: &Queue,
-    demand: &Demand,
-    mut ledger: Ledger,
-) -> bool {
-    let policy = queue.within_queue();
-    let is_victim = |it: &Workload| {
-        it.holds_quota()
-            && it.cluster_queue() == queue.name()
-            && policies::allows(now, policy, workload, it) == Some(true)
-    };
-    let is_entitled = policy != "Never"
-        && workload.spec.preemption_gates.is_none()
-        && !ledger.emptied().borrows_with(queue.name(), &demand.on_every_flavor());
-    let victims = Vec::from_iter(
-        now.cluster
-            .holders_in(queue.name(), policies::reach(policy, workload))
-            .filter(|it| is_entitled && is_victim(it)),
-    );
-    victims.iter().for_each(|it| ledger.give_back(queue.name(), it.charge()));
-    !victims.is_empty() && flavor_with_room(now, workload, demand, &ledger, &is_victim).is_some()
 }
 
 fn is_unschedulable(pod: &Pod) -> bool {

@@ -31,20 +31,31 @@ const PART: usize = 1000;
 /// Drops the bulky fields of an object that no check of two dumps reads.
 pub fn trim(object: &mut Value) {
     take(object, "metadata.managedFields");
+    if object.group() != GROUP || object.kind() == "Workload" {
+        return;
+    }
+    for field in ["creationTimestamp", "finalizers", "generation"] {
+        take(&mut object["metadata"], field);
+    }
     if matches!(object.kind(), "ClusterQueue" | "LocalQueue")
         && let Some(Value::Object(status)) = object.get_mut("status")
     {
         status.retain(|field, _| field == "conditions");
+        let conditions = status.values_mut().filter_map(Value::as_array_mut).flatten();
+        for condition in conditions.filter_map(Value::as_object_mut) {
+            condition.retain(|field, _| matches!(field.as_str(), "type" | "status" | "message"));
+        }
     }
 }
 
-/// The objects of each side are in the order of their ids.
+/// It panics unless the objects of each side are in the order of their ids.
 pub fn compare(
     before: &[Packed],
     after: &[Packed],
     intended: Vec<Intended>,
     policy: &Policy,
 ) -> Report {
+    assert!([before, after].iter().all(|side| side.is_sorted_by_key(|it| &it.id)));
     let (dumps, mut checks, mut out) =
         (DumpPair { before, after }, Checks::all(), Findings::new(Mode::Diff));
     let (mut state, mut unexplained) = (State { mode: Mode::Diff, ..State::default() }, Vec::new());

@@ -258,12 +258,15 @@ impl DutyCache {
             affected.push(std::mem::take(&mut self.on_nodes));
         }
         for name in affected.into_iter().flatten() {
-            self.unseen_since.entry(name.clone()).or_insert(now.ms);
-            self.deferred.push_back((now.ms, name));
+            if self.unseen_since.try_insert(name.clone(), now.ms).is_ok() {
+                self.deferred.push_back((now.ms, name));
+            }
         }
         let most = queues.len() + QUEUES_PER_BURST;
         while self.next_due_ms(now).is_some_and(|ms| ms <= now.ms || queues.len() < most) {
-            queues.extend(self.deferred.pop_front().map(|(_, name)| name));
+            // A queue may have been looked at since it was deferred, for a change of its own.
+            let is_unseen = |(ms, name): &(u64, Name)| self.unseen_since.get(name) == Some(ms);
+            queues.extend(self.deferred.pop_front().filter(is_unseen).map(|(_, name)| name));
         }
         // Work that comes to wait may take from what is owed to the other queues, and adds nothing to it.
         if *has_all_quota || !queues.is_empty() || !edited_trees.is_empty() {

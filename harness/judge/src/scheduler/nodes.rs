@@ -17,7 +17,8 @@ use super::{
 use crate::{
     state::cluster::Cluster,
     view::{
-        ConditionType::Ready, Flavor, Node, Place, Pod, PodSet, PodSpec, Term, Toleration, Workload,
+        ConditionType::Ready, Flavor, Id, Node, Place, Pod, PodSet, PodSpec, Term, Toleration,
+        Workload,
     },
 };
 
@@ -101,7 +102,11 @@ pub(crate) struct Pods<'a> {
 /// Whether the nodes of a flavor's topology plainly have room for these pod sets. Several are taken
 /// as one of their largest pods, on the nodes that suit them all and within the narrowest level that
 /// any requires, so that no order of placing them can fail.
+///
+/// The search begins at `start`, which it moves to the first node that has any room. So the next
+/// search need not pass all the full ones again.
 pub(crate) fn have_room(
+    start: &mut Id,
     cluster: &Cluster,
     flavor: &Flavor,
     sets: &[Pods],
@@ -122,11 +127,14 @@ pub(crate) fn have_room(
     let (mut each, mut rooms) = (Requests::new(), BTreeMap::<_, i64>::new());
     sets.iter().for_each(|it| work::raise(&mut each, footprint(&it.spec, 1)));
     let count = sets.iter().map(|it| it.count).fold(0, i64::saturating_add);
-    cluster.all("Node").filter(is_usable).any(|node| {
-        let own = rooms
-            .entry(Vec::from_iter(levels[..depth].iter().map(|it| node.label(it))))
-            .or_default();
-        *own = own.saturating_add(room(node, &most_load(cluster, node, is_to_go), &each, count));
+    let with_room = |node| (node, room(node, &most_load(cluster, node, is_to_go), &each, count));
+    let nodes = cluster.nodes_from(start).filter(is_usable).map(with_room);
+    let mut nodes = nodes.skip_while(|(_, room)| *room < count.min(1)).peekable();
+    nodes.peek().into_iter().for_each(|(first, _)| start.clone_from(&first.id));
+    nodes.any(|(node, room)| {
+        let domain = Vec::from_iter(levels[..depth].iter().map(|it| node.label(it)));
+        let own = rooms.entry(domain).or_default();
+        *own = own.saturating_add(room);
         *own >= count
     })
 }

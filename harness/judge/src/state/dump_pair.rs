@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use queueproof_model::{
     health::{Health, SNAPSHOT_GROUP, SNAPSHOT_JOB_KINDS},
     installation::SNAPSHOT_INSTALLATION,
@@ -121,7 +121,8 @@ impl<'a> DumpPair<'a> {
             HashMap::<_, _>::from_iter(all.iter().filter(is_work).map(|it| (&*it.uid, it)))
         });
         let held = kinds_of_job_held(self.after);
-        let shown = BTreeSet::from_iter(self.after.iter().map(|it| (&*it.id.group, &*it.id.kind)));
+        let shown =
+            HashSet::<_>::from_iter(self.after.iter().map(|it| (&*it.id.group, &*it.id.kind)));
         let are_alike = self.are_alike() && shown.iter().any(|(group, _)| *group != GROUP);
         let workloads = BTreeSet::from_iter(of_kind(self.after, "Workload").map(|it| &it.id));
         let decode =

@@ -151,6 +151,15 @@ impl Cluster {
 
 /// Nodes, and what is on them.
 impl Cluster {
+    /// All nodes in the order of their names, from this one on and then from the first.
+    pub(crate) fn nodes_from(&self, start: &ObjectId) -> impl Iterator<Item = &Node> + use<'_> {
+        let halves = self.on_nodes.nodes.get(&Label::default()).map(|all| {
+            let later = all.range::<ObjectId, _>(start..);
+            later.chain(all.range::<ObjectId, _>(..start))
+        });
+        halves.into_iter().flatten().filter_map(|it| self.get(it)?.as_a())
+    }
+
     /// The nodes that have a label, in the order of their names.
     pub(crate) fn nodes_with(&self, label: &Label) -> impl Iterator<Item = &Node> + use<'_> {
         self.on_nodes.nodes.get(label).into_iter().flatten().filter_map(|it| self.get(it)?.as_a())
