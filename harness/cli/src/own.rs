@@ -43,11 +43,8 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
         masker.object(object);
     };
     let load = |path| dump::load_packed(&[path], &render, &prepare);
-    let (before, after) = std::thread::scope(|threads| {
-        let after = threads.spawn(|| load(after));
-        (load(before), after.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    let (before, after) = (before?, after?);
+    // One after the other, so that only one of the two texts is in memory at a time.
+    let (before, after) = (load(before)?, load(after)?);
     if let Some(why) = comparison::wrong_order(&before.objects, &after.objects) {
         let words = format!("the dumps are in the wrong order: {why}. Give the earlier one first");
         bail!(BadInput(words));

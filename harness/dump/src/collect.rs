@@ -1,6 +1,6 @@
 //! Gathers the objects of all the files of an input, and refuses two that differ under one name.
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::collections::BTreeMap;
 
 use queueproof_model::{
     convert::is_same,
@@ -24,10 +24,6 @@ use super::{
 /// So many documents are read at a time, on all cores.
 const BATCH: usize = 2048;
 
-/// Two inputs that are loaded side by side take turns at packing their objects. The text of one is
-/// then freed before the objects of the other are made.
-static PACKING: Mutex<()> = Mutex::new(());
-
 type Prepare<'a> = &'a (dyn Fn(&mut Value) + Sync);
 
 pub(super) fn objects_in(
@@ -43,7 +39,6 @@ pub(super) fn objects_in(
         texts.push(text);
     }
     let pieces = Vec::from_iter(texts.iter().map(|it| documents::pieces(it)));
-    let _turn = PACKING.lock();
     found.objects.reserve_exact(pieces.iter().map(Vec::len).sum());
     for (source, pieces) in sources.iter().zip(pieces) {
         found.add_file(source, &pieces, prepare)?;

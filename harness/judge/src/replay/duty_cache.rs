@@ -21,7 +21,7 @@ const MOST_QUEUES_RECHECKED: usize = 12;
 
 /// A release in a large Cohort can make something due in each of its queues, and the next admission
 /// ends all that again. So after a change elsewhere, only this many queues are looked at right away.
-const QUEUES_PER_BURST: usize = 64;
+const QUEUES_PER_BURST: usize = 32;
 
 /// The duties that one source has now.
 pub(super) struct News {
