@@ -21,9 +21,6 @@ use super::{
     text,
 };
 
-/// So many documents are read at a time, on all cores.
-const BATCH: usize = 2048;
-
 type Prepare<'a> = &'a (dyn Fn(&mut Value) + Sync);
 
 pub(super) fn objects_in(
@@ -38,10 +35,9 @@ pub(super) fn objects_in(
         documents::measure_aliases(&text, &mut found.expansion).map_err(at)?;
         texts.push(text);
     }
-    let pieces = Vec::from_iter(texts.iter().map(|it| documents::pieces(it)));
-    found.objects.reserve_exact(pieces.iter().map(Vec::len).sum());
-    for (source, pieces) in sources.iter().zip(pieces) {
-        found.add_file(source, &pieces, prepare)?;
+    for (source, text) in sources.iter().zip(&texts) {
+        let batches = documents::in_batches(text, |it| Batch::of(source, it, prepare));
+        found.add_file(source, batches.into_iter().collect::<Result<_, _>>()?)?;
     }
     let Found { mut objects, others, passed_over, .. } = found;
     // A stable sort would need as much memory again. Namesakes are put in the order of the input.
@@ -70,44 +66,54 @@ fn refuse_differing(namesakes: &[(Packed, Place)]) -> Result<(), DumpError> {
     Err(place.error(cause))
 }
 
-/// What one document holds.
-struct Unpacked<'a> {
-    /// Whether it may be a file of another kind that only lies in the same folder.
-    is_other: bool,
-    contents: Result<Packs<'a>, (Place<'a>, String)>,
-}
-
+/// What some documents of one file hold.
 #[derive(Default)]
-struct Packs<'a> {
+struct Batch<'a> {
     objects: Vec<(Packed, Place<'a>)>,
     others: Vec<Packed>,
     /// The manager's ConfigMaps, as they were before they were prepared.
     config_maps: Vec<(Value, Place<'a>)>,
+    has_objects: bool,
+    /// What is wrong with the first document that may be of another kind of file in the same folder.
+    other_data: Option<(Place<'a>, String)>,
 }
 
-fn unpack<'a>(
-    source: &'a Source,
-    document: Document<'a>,
-    value: Value,
-    prepare: Prepare,
-) -> Unpacked<'a> {
-    let place = |path| Place { source, document, path };
-    let is_other = source.origin == Origin::InFolder && !document.is_item && is_other_data(&value);
-    let pack = |Contents { objects, others }| {
-        let mut packs =
-            Packs { others: others.iter().map(Packed::from).collect(), ..Packs::default() };
-        for (path, mut object) in objects {
+impl<'a> Batch<'a> {
+    fn of(
+        source: &'a Source,
+        pieces: &[Document<'a>],
+        prepare: Prepare,
+    ) -> Result<Self, DumpError> {
+        let mut batch = Self::default();
+        for piece in pieces {
+            let documents =
+                documents::read(*piece).map_err(|it| DumpError::at(&source.name, it))?;
+            for (document, value) in documents {
+                let place = |path| Place { source, document, path };
+                let is_other =
+                    source.origin == Origin::InFolder && !document.is_item && is_other_data(&value);
+                batch.has_objects |= !is_other;
+                match objects::within(value) {
+                    Ok(contents) => batch.add(contents, place, prepare),
+                    Err((path, cause)) if is_other => {
+                        batch.other_data.get_or_insert((place(path), cause));
+                    }
+                    Err((path, cause)) => return Err(place(path).error(cause)),
+                }
+            }
+        }
+        Ok(batch)
+    }
+
+    fn add(&mut self, found: Contents, place: impl Fn(Vec<String>) -> Place<'a>, prepare: Prepare) {
+        self.others.extend(found.others.iter().map(Packed::from));
+        for (path, mut object) in found.objects {
             if object.kind() == "ConfigMap" {
-                packs.config_maps.push((object.clone(), place(path.clone())));
+                self.config_maps.push((object.clone(), place(path.clone())));
             }
             prepare(&mut object);
-            packs.objects.push((Packed::from(&object), place(path)));
+            self.objects.push((Packed::from(&object), place(path)));
         }
-        packs
-    };
-    Unpacked {
-        is_other,
-        contents: objects::within(value).map(pack).map_err(|(path, cause)| (place(path), cause)),
     }
 }
 
@@ -120,52 +126,24 @@ struct Found<'a> {
 }
 
 impl<'a> Found<'a> {
-    fn add_file(
-        &mut self,
-        source: &'a Source,
-        pieces: &[Document<'a>],
-        prepare: Prepare,
-    ) -> Result<(), DumpError> {
-        let in_folder = source.origin == Origin::InFolder;
-        let (mut has_objects, mut has_wanted, mut other_data) = (false, false, None);
-        let read = |piece: &Document<'a>| {
-            let documents =
-                documents::read(*piece).map_err(|it| DumpError::at(&source.name, it))?;
-            Ok(Vec::from_iter(
-                documents
-                    .into_iter()
-                    .map(|(document, value)| unpack(source, document, value, prepare)),
-            ))
-        };
-        for piece in pieces
-            .chunks(BATCH)
-            .flat_map(|it| it.par_iter().map(read).collect::<Vec<Result<_, DumpError>>>())
-        {
-            for Unpacked { is_other, contents } in piece? {
-                has_objects |= !is_other;
-                let Packs { objects, others, config_maps } = match contents {
-                    Ok(packs) => packs,
-                    Err(problem) if is_other => {
-                        other_data.get_or_insert(problem);
-                        continue;
-                    }
-                    Err((place, cause)) => return Err(place.error(cause)),
-                };
-                for (map, place) in config_maps {
-                    manager_config::check(&map, &mut self.expansion).map_err(
-                        |(inner, cause)| {
-                            Place { path: [place.path, inner].concat(), ..place }.error(cause)
-                        },
-                    )?;
+    fn add_file(&mut self, source: &Source, batches: Vec<Batch<'a>>) -> Result<(), DumpError> {
+        let (in_folder, mut other_data) = (source.origin == Origin::InFolder, None);
+        let has_objects = batches.iter().any(|it| it.has_objects);
+        let wanted = batches.iter().map(|it| it.objects.len()).sum();
+        self.objects.reserve(wanted);
+        for batch in batches {
+            for (map, place) in batch.config_maps {
+                if let Err((inner, cause)) = manager_config::check(&map, &mut self.expansion) {
+                    return Err(Place { path: [place.path, inner].concat(), ..place }.error(cause));
                 }
-                has_wanted |= !objects.is_empty();
-                self.objects.extend(objects);
-                self.others.extend(others.into_iter().map(|it| (it.id.clone(), it)));
             }
+            other_data = other_data.or(batch.other_data);
+            self.objects.extend(batch.objects);
+            self.others.extend(batch.others.into_iter().map(|it| (it.id.clone(), it)));
         }
         let reason = match other_data {
             // Beside an object, it may be a part of that object which a stray `---` has cut off.
-            Some((place, cause)) if has_wanted => return Err(place.error(cause)),
+            Some((place, cause)) if wanted > 0 => return Err(place.error(cause)),
             Some(_) if has_objects => "has a document that is no Kubernetes object",
             _ if in_folder && !has_objects => "holds no Kubernetes object",
             _ => return Ok(()),

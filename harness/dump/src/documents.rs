@@ -1,5 +1,8 @@
 //! Splits a file into its JSON or YAML documents, and reads each.
 
+use std::{collections::BTreeMap, iter};
+
+use rayon::prelude::*;
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
@@ -8,6 +11,8 @@ use queueproof_model::yaml::{
     aliases::{Expansion, may_have_aliases},
     users::{self as yaml, Content, Outline},
 };
+
+const BATCH: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Document<'a> {
@@ -53,9 +58,26 @@ pub(super) fn split(text: &str) -> Result<Documents<'_>, Problem> {
         .collect())
 }
 
-/// The parts of a text that can be read apart, with each item of a `List` as one of its own.
-pub(super) fn pieces(text: &str) -> Vec<Document<'_>> {
-    parts(text).into_iter().flat_map(|part| items_of_list(part).unwrap_or(vec![part])).collect()
+/// Works on the documents of a text on all cores, some at a time, and returns the results in order.
+/// Each item of a `List` counts as a document of its own.
+pub(super) fn in_batches<'a, T: Send>(
+    text: &'a str,
+    work: impl Fn(&[Document<'a>]) -> T + Sync,
+) -> Vec<T> {
+    let parts = parts(text);
+    let mut pieces = parts.iter().flat_map(|&part| {
+        let items = items_of_list(part);
+        items.is_none().then_some(Some(part)).into_iter().chain(items.into_iter().flatten())
+    });
+    let next_batch =
+        || Some(Vec::from_iter(pieces.by_ref().take(BATCH))).filter(|it| !it.is_empty());
+    let numbered = |(number, batch): (usize, Vec<_>)| {
+        Some((number, work(&batch.into_iter().collect::<Option<Vec<_>>>()?)))
+    };
+    let done: Option<BTreeMap<_, _>> =
+        iter::from_fn(next_batch).fuse().enumerate().par_bridge().map(numbered).collect();
+    // Two lists in a row begin and end as one does, and so does one with a mistake in it.
+    done.map_or_else(|| vec![work(&parts)], |it| it.into_values().collect())
 }
 
 pub(super) fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
@@ -83,14 +105,14 @@ pub(super) fn read(part: Document<'_>) -> Result<Documents<'_>, Problem> {
     Ok(documents)
 }
 
-fn items_of_list(part: Document<'_>) -> Option<Vec<Document<'_>>> {
+fn items_of_list(part: Document<'_>) -> Option<impl Iterator<Item = Option<Document<'_>>>> {
     let (mut line, mut counted) = (part.line, 0);
-    let documents = lists::items(part.text)?.into_iter().map(|item| {
+    Some(lists::items(part.text)?.map(move |item| {
+        let item = item?;
         line += line_ends(&part.text[counted..item.start]);
         counted = item.start;
-        Document { line, is_item: true, text: &part.text[item] }
-    });
-    Some(documents.collect())
+        Some(Document { line, is_item: true, text: &part.text[item] })
+    }))
 }
 
 fn line_ends(text: &str) -> usize {

@@ -98,7 +98,9 @@ impl Editable {
 pub fn rewrite(text: &str, change: &mut Change) -> Result<String, (usize, String)> {
     documents::measure_aliases(text, &mut Expansion::default())?;
     let (mut rewritten, mut done) = (String::new(), 0);
-    for documents in documents::pieces(text).into_iter().map(documents::read) {
+    for documents in
+        documents::in_batches(text, <[_]>::to_vec).into_iter().flatten().map(documents::read)
+    {
         for (document, old) in documents? {
             let mut new = old.clone();
             change(&mut new, &|path| document.line_of(path))?;

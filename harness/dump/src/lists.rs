@@ -1,30 +1,32 @@
 //! Finds the items of a `List` without reading them: read whole, it takes ten times its size.
 
-use std::ops::Range;
+use std::{iter, ops::Range};
 
 use queueproof_model::{
-    object::Object,
+    object::{Object, take},
     yaml::{
         aliases::may_have_aliases,
         users::{Content, parse},
     },
 };
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, Value};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct List<'a> {
-    api_version: &'a str,
-    kind: &'a str,
-    items: Vec<&'a RawValue>,
-    #[serde(default, rename = "metadata")]
-    _metadata: IgnoredAny,
+/// The places of the items. One that is `None` means that the text is no plain list after all.
+type Items<'a> = Box<dyn Iterator<Item = Option<Range<usize>>> + Send + 'a>;
+
+/// There are none unless the text begins and ends as one plain list does.
+pub(super) fn items(text: &str) -> Option<Items<'_>> {
+    match text.trim_start().starts_with('{') {
+        true => in_json(text),
+        false => Some(Box::new(in_yaml(text)?.into_iter().map(Some))),
+    }
 }
 
-/// Nothing, unless the text is just one plain list.
-pub(super) fn items(text: &str) -> Option<Vec<Range<usize>>> {
-    if text.trim_start().starts_with('{') { in_json(text) } else { in_yaml(text) }
+fn is_list(without_items: &Value) -> bool {
+    let is_known = |key: &String| ["apiVersion", "kind", "metadata"].contains(&key.as_str());
+    (without_items.text("apiVersion"), without_items.kind()) == ("v1", "List")
+        && without_items.as_object().is_some_and(|it| it.keys().all(is_known))
 }
 
 /// Each range reads as a list of one item. It runs from the line of a dash up to that of the next.
@@ -44,21 +46,30 @@ fn in_yaml(text: &str) -> Option<Vec<Range<usize>>> {
         at += line.len();
     }
     let Content(rest) = parse(&[&text[..=key], &text[at..]].concat()).ok()?;
-    let is_list = (rest.text("apiVersion"), rest.kind()) == ("v1", "List")
-        && rest.as_object()?.keys().all(|it| ["apiVersion", "kind", "metadata"].contains(&&**it));
     let ends = starts.iter().skip(1).chain([&at]);
-    (is_list && !may_have_aliases(text))
+    (is_list(&rest) && !may_have_aliases(text))
         .then(|| starts.iter().zip(ends).map(|(start, end)| *start..*end).collect())
 }
 
-fn in_json(text: &str) -> Option<Vec<Range<usize>>> {
-    let list: List = serde_json::from_str(text).ok()?;
-    let place = |item: &&RawValue| {
-        let start = item.get().as_ptr().addr() - text.as_ptr().addr();
-        start..start + item.get().len()
+/// Each item is looked for only when it is wanted, so that others can be read meanwhile.
+fn in_json(text: &str) -> Option<Items<'_>> {
+    let key = text.find("\"items\"")?;
+    let first = key + text[key..].find('[')? + 1;
+    let end = first + text[first..].rfind(']')?;
+    let mut rest: Value = serde_json::from_str(&[&text[..first], &text[end..]].concat()).ok()?;
+    if take(&mut rest, "items") != Some(Value::Array(Vec::new())) || !is_list(&rest) {
+        return None;
+    }
+    let skip_spaces = move |at| end - text[at..end].trim_start_matches([' ', '\t', '\n']).len();
+    let item_at = move |at| {
+        let start = skip_spaces(at);
+        let mut values = Deserializer::from_str(&text[start..end]).into_iter::<IgnoredAny>();
+        values.next()?.ok().map(|_| start..start + values.byte_offset())
     };
-    let is_list = (list.api_version, list.kind) == ("v1", "List") && !list.items.is_empty();
-    is_list.then(|| list.items.iter().map(place).collect())
+    Some(Box::new(iter::successors(Some(item_at(first)), move |last| {
+        let after = skip_spaces(last.as_ref()?.end);
+        (after < end).then(|| text[after..].starts_with(',').then(|| item_at(after + 1))?)
+    })))
 }
 
 #[cfg(test)]
@@ -66,6 +77,10 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+
+    fn items(text: &str) -> Option<Vec<Range<usize>>> {
+        super::items(text)?.collect()
+    }
 
     const LIST: &str = r#" {"apiVersion": "v1", "items": [{"a": "],"} , 1], "kind": "List"} "#;
 
@@ -94,6 +109,8 @@ mod tests {
     #[case::followed_by_another(LIST.repeat(2))]
     #[case::with_a_spec(LIST.replace(r#""kind""#, r#""spec": {}, "kind""#))]
     #[case::cut_short(LIST.replace("} ", ""))]
+    #[case::with_a_comma_too_many(LIST.replace("1]", "1,]"))]
+    #[case::with_other_items(LIST.replace(r#""items""#, r#""metadata": {"items": []}, "spec""#))]
     #[case::without_a_comma(LIST.replace(" , ", " "))]
     fn any_other_text_is_left_to_be_read_whole(#[case] text: String) {
         assert_eq!(items(&text), None);

@@ -287,6 +287,9 @@ fn weight(finding: &Finding) -> String {
 /// Text from a cluster or a user cannot move the cursor or recolour the terminal. The escapes are
 /// JSON's, so that JSON stays valid.
 pub(crate) fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n')) {
+        return text.into();
+    }
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         let reverses_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

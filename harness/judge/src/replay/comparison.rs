@@ -1,6 +1,7 @@
 //! `diff`: the checks on two dumps, with no history.
 
 use hashbrown::HashMap;
+use itertools::Itertools;
 use queueproof_model::{
     cause::{Cause, some_of},
     intended::Intended,
@@ -11,10 +12,7 @@ use queueproof_model::{
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::{
-    dispatch::{Checks, pair_up},
-    verdict,
-};
+use super::{dispatch::Checks, verdict};
 use crate::{
     report::{Report, findings::Findings},
     state::{
@@ -84,9 +82,7 @@ pub fn compare(
     }
     checks.tell(state.now(), &[Change::Dumps(&dumps)], &mut out);
     out.doubts.extend(checks.doubts());
-    let [before, after] =
-        dumps.both(|all| all.iter().filter(|it| it.id.group == GROUP).map(|it| (&it.id, it)));
-    let pairs = pair_up(before, after);
+    let pairs = pair_up_in_order(before, after);
     let compare_some = |pairs: &[[Option<&Packed>; 2]]| {
         let (mut checks, mut out) = (Checks::all(), Findings::new(Mode::Diff));
         for opened in pairs.iter().map(|pair| pair.map(|it| it.map(Packed::open))) {
@@ -99,6 +95,15 @@ pub fn compare(
     parts.into_iter().for_each(|it| out.take_in(it));
     let manifest = Manifest { scenario: "diff".into(), intended, ..Manifest::default() };
     verdict::conclude(out, manifest, policy)
+}
+
+/// Each of Kueue's objects as it is in the two dumps. The new ones come last.
+fn pair_up_in_order<'a>(before: &'a [Packed], after: &'a [Packed]) -> Vec<[Option<&'a Packed>; 2]> {
+    let [before, after] = [before, after].map(|all| all.iter().filter(|it| it.id.group == GROUP));
+    let pairs = before.merge_join_by(after, |old, new| old.id.cmp(&new.id));
+    let mut pairs = Vec::from_iter(pairs.map(|it| it.left_and_right().into()));
+    pairs.sort_by_key(|[old, _]: &[Option<_>; 2]| old.is_none());
+    pairs
 }
 
 /// Says why `before` must be the later of the two, if the dumps show that it is.

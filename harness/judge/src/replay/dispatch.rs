@@ -1,9 +1,6 @@
 //! Calls the checks. One that panics is a doubt, and the others go on.
 
-use std::{
-    collections::BTreeMap,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde_json::Value;
 
@@ -108,17 +105,6 @@ impl Checks {
             ))
         })
     }
-}
-
-/// Each of Kueue's objects as it is at two moments. The new ones come last.
-pub(super) fn pair_up<T, Id: Ord>(
-    before: impl Iterator<Item = (Id, T)>,
-    after: impl Iterator<Item = (Id, T)>,
-) -> Vec<[Option<T>; 2]> {
-    let mut after = BTreeMap::from_iter(after);
-    let mut pairs = Vec::from_iter(before.map(|(id, old)| [Some(old), after.remove(&id)]));
-    pairs.extend(after.into_values().map(|new| [None, Some(new)]));
-    pairs
 }
 
 #[test]

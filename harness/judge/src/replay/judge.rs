@@ -1,6 +1,6 @@
 //! Replays a history through the checks.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use queueproof_model::{
     claim::Predicate,
@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{
     deadlines::Deadlines,
-    dispatch::{Checks, pair_up},
+    dispatch::Checks,
     duty_cache::{DutyCache, News, Source},
     lapses::Lapses,
     reading::{Line, Place},
@@ -421,7 +421,9 @@ impl Judge {
     }
 
     fn compare(&mut self, before: &[Arc<Value>], after: &[Arc<Value>]) {
-        for pair in pair_up(by_id(before), by_id(after)) {
+        let mut after = BTreeMap::from_iter(by_id(after));
+        let kept = Vec::from_iter(by_id(before).map(|(id, old)| [Some(old), after.remove(&id)]));
+        for pair in kept.into_iter().chain(after.into_values().map(|new| [None, Some(new)])) {
             self.checks.compare(self.state.now(), pair, &mut self.out);
         }
     }
