@@ -132,5 +132,6 @@ fn write_copies(
     list["items"] = (0..count).map(copy).collect();
     let mut file = BufWriter::new(File::create(file)?);
     serde_json::to_writer_pretty(&mut file, &list)?;
-    Ok(file.flush()?)
+    // Otherwise the kernel would write the file out while it is being timed.
+    Ok(file.into_inner()?.sync_all()?)
 }

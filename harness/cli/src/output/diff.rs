@@ -18,14 +18,13 @@ pub(super) struct Row<'a> {
     pub(super) group: &'static str,
     pub(super) object: &'a str,
     /// The field's path, and what it held before and after.
-    pub(super) change: Option<(&'a str, String, String)>,
+    pub(super) change: Option<(&'a str, &'a Value, &'a Value)>,
     pub(super) message: &'a str,
 }
 
 /// In the order of the groups.
 pub(super) fn rows(report: &Report) -> Vec<Row<'_>> {
     let found = report.findings.iter().filter(|it| it.family == Family::Preservation);
-    let in_words = |value: &Option<Value>| value_in_words(value.as_ref().unwrap_or_default());
     let found = found.map(|it| Row {
         group: match it.severity {
             Severity::Note if it.expected => GROUPS[1],
@@ -33,13 +32,15 @@ pub(super) fn rows(report: &Report) -> Vec<Row<'_>> {
             _ => GROUPS[2],
         },
         object: &it.object,
-        change: it.field.as_deref().map(|field| (field, in_words(&it.before), in_words(&it.after))),
+        change: it.field.as_deref().map(|field| {
+            (field, it.before.as_ref().unwrap_or_default(), it.after.as_ref().unwrap_or_default())
+        }),
         message: &it.message,
     });
     let converted = report.conversions.iter().map(|it| Row {
         group: GROUPS[1],
         object: &it.object,
-        change: Some((&it.field, value_in_words(&it.before), value_in_words(&it.after))),
+        change: Some((&it.field, &it.before, &it.after)),
         message: &it.message,
     });
     let mut rows = Vec::from_iter(found.chain(converted));
@@ -62,17 +63,22 @@ pub(crate) fn as_text(report: &Report, passed_over: &BTreeSet<PassedOver>) -> St
             let line = match change {
                 Some(("apiVersion", before, after)) => {
                     let kind = object.split('/').next().unwrap_or_default();
-                    *versions.entry((kind, before, after)).or_default() += 1;
+                    *versions.entry((kind, before.as_str(), after.as_str())).or_default() += 1;
                     continue;
                 }
                 Some((field, before, after)) if *group != GROUPS[2] => {
-                    format!("{object}  {field}: {before} -> {after}")
+                    format!(
+                        "{object}  {field}: {} -> {}",
+                        value_in_words(before),
+                        value_in_words(after)
+                    )
                 }
                 _ => format!("{object}  {message}"),
             };
             let _ = writeln!(text, "  {}", line.replace('\n', "\\n"));
         }
         for ((kind, before, after), count) in versions {
+            let [before, after] = [before, after].map(|it| value_in_words(&it.into()));
             let _ = writeln!(text, "  {count} of kind {kind}  apiVersion: {before} -> {after}");
         }
     }

@@ -1,6 +1,5 @@
 //! `diff`: the checks on two dumps, with no history.
 
-use hashbrown::HashMap;
 use itertools::Itertools;
 use queueproof_model::{
     cause::{Cause, some_of},
@@ -114,13 +113,13 @@ pub fn wrong_order(before: &[Packed], after: &[Packed]) -> Option<String> {
         return (first > second)
             .then(|| format!("the first was taken at {first:.0}, and the second at {second:.0}"));
     }
-    let earlier =
-        HashMap::<_, _>::from_iter(before.iter().filter_map(|it| Some((&it.uid, it.revision?))));
     let mut gone_back = None;
-    for object in after.iter().filter(|it| !it.uid.is_empty()) {
-        match earlier.get(&object.uid).zip(object.revision) {
-            Some((first, second)) if *first < second => return None,
-            Some((first, second)) if *first > second => gone_back = Some((object, *first, second)),
+    let pairs = before.iter().merge_join_by(after, |old, new| old.id.cmp(&new.id));
+    let is_same = |(old, new): &(&Packed, &Packed)| old.uid == new.uid && !old.uid.is_empty();
+    for (old, new) in pairs.filter_map(|it| it.both()).filter(is_same) {
+        match old.revision.zip(new.revision) {
+            Some((first, second)) if first < second => return None,
+            Some((first, second)) if first > second => gone_back = Some((new, first, second)),
             _ => {}
         }
     }

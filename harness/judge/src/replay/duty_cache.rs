@@ -20,7 +20,9 @@ use crate::{
 const MOST_QUEUES_RECHECKED: usize = 12;
 
 /// A release in a large Cohort can make something due in each of its queues, and the next admission
-/// ends all that again. So after a change elsewhere, only this many queues are looked at right away.
+/// ends all that again. So if a change elsewhere affects more queues than this, they are deferred.
+const MOST_QUEUES_AT_ONCE: usize = 256;
+/// So many deferred queues are looked at after each burst of writes.
 const QUEUES_PER_BURST: usize = 32;
 
 /// The duties that one source has now.
@@ -262,7 +264,8 @@ impl DutyCache {
                 self.deferred.push_back((now.ms, name));
             }
         }
-        let most = queues.len() + QUEUES_PER_BURST;
+        let is_crowded = self.unseen_since.len() > MOST_QUEUES_AT_ONCE;
+        let most = if is_crowded { queues.len() + QUEUES_PER_BURST } else { usize::MAX };
         while self.next_due_ms(now).is_some_and(|ms| ms <= now.ms || queues.len() < most) {
             // A queue may have been looked at since it was deferred, for a change of its own.
             let is_unseen = |(ms, name): &(u64, Name)| self.unseen_since.get(name) == Some(ms);

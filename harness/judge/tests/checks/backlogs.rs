@@ -49,9 +49,9 @@ fn quota_that_is_freed_at_the_far_end_of_a_chain_is_owed_to_the_other() {
     );
 }
 
-/// Two hundred queues have work that waits to borrow the quota of `main`, which is then freed.
+/// Three hundred queues have work that waits to borrow the quota of `main`, which is then freed.
 fn crowd() -> Story {
-    let names = Vec::from_iter((0..200).map(|it| format!("q{it:03}")));
+    let names = Vec::from_iter((0..300).map(|it| format!("q{it:03}")));
     let holder = task("holder", "main", 4, 0).running();
     let story = Story::new().put(names.iter().flat_map(|it| member(it, 0, Value::Null)));
     let story = story.put(member("main", 4, Value::Null)).put([holder.clone()]);
@@ -60,12 +60,12 @@ fn crowd() -> Story {
 
 #[test]
 fn each_queue_of_a_large_cohort_is_owed_the_quota_that_is_freed() {
-    assert_eq!(crowd().codes(AdmittedInTime, 2 * THE_BOUND).len(), 200);
+    assert_eq!(crowd().codes(AdmittedInTime, 2 * THE_BOUND).len(), 300);
 }
 
 #[rstest]
 #[case::in_time(29, 0)]
-#[case::late(31, 200)]
+#[case::late(31, 300)]
 fn a_deadline_that_the_judge_has_seen_late_is_never_passed_in_silence(
     #[case] seconds: u64,
     #[case] reported: usize,

@@ -8,7 +8,7 @@ use queueproof_judge::{Family, Report, Severity, Verdict};
 use super::{
     LEFT_OUT_COLUMNS, TRIAL_COLUMNS, context, coverage, diff, event_line,
     groups::{self, Group, Row},
-    headline, lead, subject_lines, tally_line, title, trial_row, weight,
+    headline, lead, subject_lines, tally_line, title, trial_row, value_in_words, weight,
 };
 
 const FAMILIES: [Family; 3] = [Family::Preservation, Family::Admission, Family::Release];
@@ -141,7 +141,7 @@ fn section(report: &Report) -> Markup {
                         tr.row title=(row.message) {
                             td.fail[row.group == diff::GROUPS[0]] { (row.group) " " } td { (row.object) " " }
                             @match &row.change {
-                                Some((field, before, after)) => { td { (field) " " } td { code { (before) } " " } td { code { (after) } } }
+                                Some((field, before, after)) => { td { (field) " " } td { code { (value_in_words(before)) } " " } td { code { (value_in_words(after)) } } }
                                 None => td colspan="3" { (row.message) },
                             }
                         }
