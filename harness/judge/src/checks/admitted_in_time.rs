@@ -107,9 +107,11 @@ fn awaits_admission(now: Context, workload: &Workload) -> bool {
 }
 
 fn owed_to_waiting(waiting: &Waiting, duties: &mut Vec<Duty>) {
-    let Waiting { queue, ledger, candidates, .. } = waiting;
+    let Waiting { queue, candidates, .. } = waiting;
     // What needs room on nodes as well is left to `topology-holds`.
-    for (alike, demand) in candidates.iter().filter(|(_, it)| !it.is_on_nodes && it.fits(ledger)) {
+    for (alike, demand) in
+        candidates.iter().filter(|(_, it)| !it.is_on_nodes && waiting.may_fit(it))
+    {
         for workload in
             alike.front().filter(|it| waiting.ledger_for(it).is_some_and(|it| demand.fits(it)))
         {

@@ -6,10 +6,11 @@ use queueproof_model::{
     cause::{Cause, Overlap},
     check::Check,
     finding::Milestone,
+    quantity::Quantity,
     work::{self, Requests},
 };
 
-use super::checker::{Context, Findings};
+use super::checker::{Context, Findings, Write};
 use crate::{
     state::cluster::JobRef,
     view::{Charge, Name, Phase, Pod, Workload, by_resource},
@@ -41,12 +42,11 @@ impl RunningUse {
         let runs = |pod: &&Pod| pod.is_in(Phase::Running) && !is_left_over(pod);
         for uid in std::mem::take(&mut self.changed_jobs) {
             let holders = now.cluster.workloads_of(&uid).filter(|it| it.holds_quota());
-            let used = |it: &Workload| {
-                (
-                    it.cluster_queue().clone(),
-                    use_of(now, it, now.cluster.pods_of(&uid).filter(runs)),
-                )
+            let requests = match overlaps.iter().any(|it| it.job_uid == uid) {
+                true => requests_of(now.cluster.pods_of(&uid).filter(runs)),
+                false => now.cluster.pod_totals(&uid).started.clone(),
             };
+            let used = |it: &Workload| (it.cluster_queue().clone(), use_of(now, it, &requests));
             let (old, new) =
                 (self.by_job.remove(&uid).unwrap_or_default(), Vec::from_iter(holders.map(used)));
             for ((queue, charge), factor) in
@@ -67,7 +67,11 @@ pub(crate) struct OpenOverlap {
     job_uid: Name,
     /// As it was when it last held quota.
     workload: Workload,
+    /// The UIDs of its pods that have not ended, and the sum of their requests.
     pod_uids: BTreeSet<Name>,
+    requests: Requests,
+    /// Whether one of them has been told to stop.
+    has_terminating: bool,
     finding: usize,
     /// Whether the check has been counted as exercised for this release.
     counted: bool,
@@ -88,6 +92,7 @@ impl OpenOverlap {
         finding: usize,
         counted: bool,
     ) -> Self {
+        let requests = requests_of(pods.iter().copied());
         Self {
             job_uid: job.uid.clone(),
             workload: workload.clone(),
@@ -96,7 +101,9 @@ impl OpenOverlap {
             counted,
             began_ms: now.ms,
             measured_ms: now.ms,
-            uncharged: by_resource(&use_of(now, workload, pods.iter().copied())),
+            uncharged: by_resource(&use_of(now, workload, &requests)),
+            requests,
+            has_terminating: pods.iter().any(|it| it.is_terminating()),
             most_over: Requests::new(),
             is_over: false,
             over_ms: 0,
@@ -107,9 +114,17 @@ impl OpenOverlap {
         self.workload.cluster_queue()
     }
 
-    fn pods<'a>(&'a self, now: Context<'a>) -> impl Iterator<Item = &'a Pod> {
-        let pods = now.cluster.pods_of(&self.job_uid);
-        pods.filter(|it| self.pod_uids.contains(&it.uid) && !it.has_ended())
+    pub(crate) fn follow_pod(&mut self, write: Write<Pod>) {
+        let Some(old) = write.old.filter(|it| self.pod_uids.contains(&it.uid)) else { return };
+        let freed = old.spec.requests().iter().map(|(name, it)| (name.clone(), it.scaled(-1, 1)));
+        work::add(&mut self.requests, freed.collect());
+        match write.new.filter(|it| it.uid == old.uid && !it.has_ended()) {
+            Some(new) => {
+                work::add(&mut self.requests, new.spec.requests().clone());
+                self.has_terminating |= new.is_terminating();
+            }
+            None => drop(self.pod_uids.remove(&old.uid)),
+        }
     }
 
     /// Adds to the finding what happens to its job, and to those that now hold quota in its queue.
@@ -144,19 +159,18 @@ impl OpenOverlap {
             running.by_queue.get(queue).into_iter().for_each(|it| ledger.take(queue, it));
         }
         for overlap in overlaps.iter() {
-            ledger.take(overlap.queue(), &use_of(now, &overlap.workload, overlap.pods(now)));
+            ledger.take(overlap.queue(), &use_of(now, &overlap.workload, &overlap.requests));
         }
         overlaps.retain_mut(|overlap| {
             overlap.pass_time(now.ms);
-            let goes_on = overlap.pods(now).next().is_some();
-            if !goes_on {
+            if overlap.pod_uids.is_empty() {
                 overlap.write_size(false, out);
                 return false;
             }
             let over = by_resource(&ledger.excess(overlap.queue()));
             overlap.is_over = !over.is_empty();
             work::raise(&mut overlap.most_over, over);
-            if !overlap.counted && overlap.pods(now).any(|it| it.is_terminating()) {
+            if !overlap.counted && overlap.has_terminating {
                 overlap.counted = true;
                 out.exercise(Check::ReleasedAfterPods);
             }
@@ -188,8 +202,14 @@ impl OpenOverlap {
     }
 }
 
+fn requests_of<'a>(pods: impl Iterator<Item = &'a Pod>) -> Requests {
+    let mut all = Requests::new();
+    pods.for_each(|pod| work::add(&mut all, pod.spec.requests().clone()));
+    all
+}
+
 /// What pods ask for, in the flavors of their Workload, or else in their queue's first.
-fn use_of<'a>(now: Context, workload: &Workload, pods: impl Iterator<Item = &'a Pod>) -> Charge {
+fn use_of(now: Context, workload: &Workload, requests: &Requests) -> Charge {
     let (config, queue) = (now.config(), now.cluster.cluster_queue_of(workload));
     let flavor = |resource: &str| {
         let assigned = workload.assignments().iter().find_map(|it| it.flavors.get(resource));
@@ -200,7 +220,7 @@ fn use_of<'a>(now: Context, workload: &Workload, pods: impl Iterator<Item = &'a 
         assigned.or_else(|| groups.find_map(|it| Some(&it.flavors.first()?.name))).cloned()
     };
     let mut used = Charge::new();
-    for (resource, amount) in pods.flat_map(|pod| pod.spec.requests()) {
+    for (resource, amount) in requests.iter().filter(|(_, amount)| **amount > Quantity::ZERO) {
         if !config.is_uncounted(queue, resource) {
             *used.entry((flavor(resource).unwrap_or_default(), resource.into())).or_default() +=
                 *amount;

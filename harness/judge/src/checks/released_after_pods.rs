@@ -106,6 +106,9 @@ impl ReleasedAfterPods {
     }
 
     fn on_write(&mut self, now: Context, write: Write<Object>, out: &mut Findings) {
+        if let Some(pod) = write.of() {
+            self.overlaps.iter_mut().for_each(|overlap| overlap.follow_pod(pod));
+        }
         let Some((object, job)) = write.last().and_then(|it| Some((it, now.cluster.job_ref(it)?)))
         else {
             return;

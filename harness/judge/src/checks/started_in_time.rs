@@ -90,12 +90,11 @@ fn held_up(now: Context, job: &Job) -> Option<Cause> {
 
 /// Kueue gates the pods of an elastic job, or of one with a topology, until it has placed them.
 fn gated(now: Context, job: &Job, workload: &Workload) -> Option<Cause> {
-    if now.cluster.pod_totals(&job.uid).gated == 0 {
+    let pods = now.cluster.pod_totals(&job.uid);
+    if pods.gated == 0 || pods.going_on - pods.gated >= workload.charged_pods() {
         return None;
     }
-    let pods = now.cluster.pods_of(&job.uid).filter(|it| it.goes_on());
-    let (gated, free): (Vec<_>, Vec<_>) = pods.partition(|it| it.has_gate_of_kueue());
-    let pod = gated.first().filter(|_| (free.len() as i64) < workload.charged_pods())?;
+    let pod = now.cluster.pods_of(&job.uid).find(|it| it.goes_on() && it.has_gate_of_kueue())?;
     let is_ruled_out = |Place { domain, .. }: Place| {
         let differs = |(key, value): &(_, _)| {
             pod.spec.node_selector.get(Name::as_str(key)).is_some_and(|it| it != value)

@@ -48,8 +48,8 @@ pub(super) enum Source {
 pub(super) struct DutyCache {
     /// Its settings bear on all the rest.
     leader: Option<Id>,
-    /// The Workloads whose backoff is over, which changes with time alone.
-    ended_backoffs: BTreeSet<Id>,
+    /// Up to which time of the manager's the ends of backoffs have been followed.
+    backoffs_until: Option<i64>,
     /// Only the sources that owe something are here.
     open: HashMap<Source, Vec<Duty>>,
     /// The ClusterQueues among them.
@@ -209,21 +209,11 @@ impl DutyCache {
                 ..Changed::default()
             }
         });
-        let ended = now
-            .cluster
-            .backoffs()
-            .take_while(|(_, ms)| *ms <= now.ms)
-            .map(|(id, _)| id.clone())
-            .collect();
-        for id in std::mem::replace(&mut self.ended_backoffs, ended)
-            .symmetric_difference(&self.ended_backoffs)
-        {
+        let followed = std::mem::replace(&mut self.backoffs_until, now.cluster.unix_ms(now.ms));
+        for (id, _) in now.cluster.backoffs_after(followed).take_while(|(_, ms)| *ms <= now.ms) {
             changed.objects.insert(id.clone());
-            now.cluster
-                .get(id)
-                .and_then(Object::as_a)
-                .into_iter()
-                .for_each(|it| changed.touch_queues(now, it));
+            let workload = now.cluster.get(id).and_then(Object::as_a);
+            workload.into_iter().for_each(|it| changed.touch_queues(now, it));
         }
         // The Apache operator's duties begin with time alone.
         for job in now.cluster.timed_jobs().filter_map(|it| now.cluster.job_ref(it)) {

@@ -362,7 +362,8 @@ impl Judge {
         self.publish(&write.changes(&self.state.cluster));
         self.out.name_jobs(&self.state.cluster, write.old);
         // A lease tells the time, by which a backoff may turn out to be over.
-        self.changed |= !write.is_to("Lease") || self.state.cluster.backoffs().next().is_some();
+        self.changed |=
+            !write.is_to("Lease") || self.state.cluster.backoffs_after(None).next().is_some();
     }
 
     fn publish(&mut self, changes: &[Change]) {

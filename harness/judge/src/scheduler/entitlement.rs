@@ -40,7 +40,7 @@ impl Claimant<'_> {
     fn others<'b>(&'b self, ledger: &'b Ledger) -> impl Iterator<Item = &'b Workload> {
         let (name, reach) =
             (self.queue.name(), policies::reach(self.queue.reclaim(), self.workload));
-        let root = ledger.root_of(name).filter(|_| reach > i64::MIN);
+        let root = ledger.root_of(name).filter(|_| self.now.cluster.has_holder_within(reach));
         let queues = ledger.borrowers(root).filter(move |it| *it != name);
         let all = queues.flat_map(move |it| self.now.cluster.holders_in(it, reach));
         all.filter(|it| (self.is_known)(it) && self.allows(self.queue.reclaim(), it) == Some(true))
@@ -65,8 +65,8 @@ impl Claimant<'_> {
             wanted.keys().map(|it| ledger.standing(name, it)).all(|(used, nominal)| used < nominal);
         let start = if is_below_nominal && !is_fair { &without_own } else { ledger };
         if !start.borrows_with(name, wanted) {
-            return reclaimed(start, self.others(start))
-                .has_room(name, wanted)
+            return self
+                .fits_without(wanted, start, self.others(start))
                 .then_some(Entitlement::Reclaim);
         }
         if !is_flat {
@@ -80,8 +80,7 @@ impl Claimant<'_> {
         };
         let may_borrow = self.queue.while_borrowing() == "LowerPriority";
         (may_borrow
-            && reclaimed(&without_own, self.others(&without_own).filter(is_low))
-                .has_room(name, wanted))
+            && self.fits_without(wanted, &without_own, self.others(&without_own).filter(is_low)))
         .then_some(Entitlement::WhileBorrowing)
     }
 
@@ -113,19 +112,28 @@ impl Claimant<'_> {
         }
         false
     }
-}
 
-/// The most that is left in use, in whichever order these victims are taken: a queue loses them only
-/// for as long as it borrows.
-fn reclaimed<'a>(ledger: &Ledger, victims: impl Iterator<Item = &'a Workload>) -> Ledger {
-    let mut ledger = ledger.clone();
-    for victim in victims {
-        let (queue, charge) = (victim.cluster_queue(), victim.charge());
-        let borrowed = charge.iter().map(|(pool, amount)| {
-            let (used, nominal) = ledger.standing(queue, pool);
-            (pool.clone(), (used - nominal).clamp(Quantity::ZERO, (*amount).max(Quantity::ZERO)))
-        });
-        ledger.give_back(queue, &borrowed.collect());
+    /// Whether a charge fits in whichever order these victims are taken. A queue loses them only for
+    /// as long as it borrows.
+    fn fits_without<'b>(
+        &self,
+        wanted: &Charge,
+        ledger: &Ledger,
+        mut victims: impl Iterator<Item = &'b Workload>,
+    ) -> bool {
+        let mut ledger = ledger.clone();
+        while !ledger.has_room(self.queue.name(), wanted) {
+            let Some(victim) = victims.next() else { return false };
+            let (queue, charge) = (victim.cluster_queue(), victim.charge());
+            let borrowed = charge.iter().map(|(pool, amount)| {
+                let (used, nominal) = ledger.standing(queue, pool);
+                (
+                    pool.clone(),
+                    (used - nominal).clamp(Quantity::ZERO, (*amount).max(Quantity::ZERO)),
+                )
+            });
+            ledger.give_back(queue, &borrowed.collect());
+        }
+        true
     }
-    ledger
 }

@@ -74,9 +74,7 @@ pub(crate) fn next_end_ms(now: Context) -> Option<u64> {
         let retention = retention_ends_ms(now, job).filter(|_| job.state() == RETAINED_STATE);
         [retention, gives_up_ms(now, job, &Vec::from_iter(pods))]
     };
+    let backoff = now.cluster.backoffs_after(now.cluster.unix_ms(now.ms)).next();
     let of_jobs = now.cluster.timed_jobs().flat_map(ends).flatten();
-    of_jobs
-        .chain(now.cluster.backoffs().map(|it| it.1).find(|ms| *ms > now.ms))
-        .filter(|ms| *ms > now.ms)
-        .min()
+    of_jobs.chain(backoff.map(|(_, ms)| ms)).filter(|ms| *ms > now.ms).min()
 }

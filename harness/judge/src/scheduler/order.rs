@@ -12,10 +12,8 @@ use crate::{
 pub(crate) fn timestamps<'a>(now: Context, workload: &'a Workload) -> (&'a str, &'a str) {
     let created = workload.created();
     let evicted = workload.condition(Evicted).map_or("", Condition::since).max(created);
-    let by_creation =
-        || now.config().requeuing().is_some_and(|it| it.timestamp.as_deref() == Some("Creation"));
     match workload.reason(Evicted) {
-        Some("PodsReadyTimeout") if !by_creation() => (evicted, evicted),
+        Some("PodsReadyTimeout") if !now.config().requeues_by_creation() => (evicted, evicted),
         Some("AdmissionCheck") => (created, evicted),
         Some("Preempted") if now.gate("PrioritySortingWithinCohort") == Some(false) => {
             (created, evicted)

@@ -66,7 +66,11 @@ impl<'a> Alike<'a> {
     }
 
     pub(crate) fn front(self) -> impl Iterator<Item = &'a Workload> {
-        self.line.iter().take(FRONT).filter_map(move |(_, id)| self.now.cluster.get(id)?.as_a())
+        // Such a line is not in the queue's order, so any of it may come first.
+        let is_unordered =
+            self.oldest.timed_out_at().is_some() && self.now.config().requeues_by_creation();
+        let front = self.line.iter().take(if is_unordered { usize::MAX } else { FRONT });
+        front.filter_map(move |(_, id)| self.now.cluster.get(id)?.as_a())
     }
 
     /// A duty to one of them. It was owed already while that one was further back, unless its

@@ -19,6 +19,8 @@ use crate::{
     view::{Charge, Queue, Workload},
 };
 
+const FEW_QUEUES: usize = 16;
+
 /// One look at the waiting work. It works out once what the queues of a tree have in common.
 pub(crate) struct Round<'a> {
     now: Context<'a>,
@@ -112,6 +114,24 @@ impl<'a> Waiting<'a> {
         }))
     }
 
+    /// Whether a demand fits beside the claims of the first few busy queues. If it does not, it does not
+    /// fit in [`Self::ledger_for`] either, which costs a look at every queue with a claim.
+    pub(crate) fn may_fit(&self, demand: &Demand) -> bool {
+        let (cluster, mut ledger) = (self.round.now.cluster, self.ledger.clone());
+        let is_rival = |it: &&Queue| {
+            it.is_strict() && it.id != self.queue.id && self.ledger.root_of(it.name()) == self.root
+        };
+        let first =
+            cluster.busy_queues().take(FEW_QUEUES).filter_map(|it| cluster.cluster_queue(it));
+        let mut rivals =
+            first.take_while(|_| cluster.strict_queues().next().is_some()).filter(is_rival);
+        while demand.fits(&ledger) {
+            let Some(rival) = rivals.next() else { return true };
+            self.round.waiting_in(rival).claims().for_each(|it| ledger.take(rival.name(), &it));
+        }
+        false
+    }
+
     /// Whether StrictFIFO may keep a Workload behind one that does not fit.
     fn is_held_up(&self, workload: &Workload) -> bool {
         let (now, queue) = (self.round.now, self.queue);
@@ -120,9 +140,10 @@ impl<'a> Waiting<'a> {
                 .is_some_and(|it| !it.is_on_nodes && it.fits(self.ledger))
         };
         let stuck = || Alike::all_in(now, queue.name()).filter(|it| !fits(it)).collect();
-        let may_be_first = |it: &Alike| {
-            let other = it.front().find(|it| it.uid != workload.uid);
-            other.is_some_and(|it| !order::is_ahead(now, queue, workload, it))
+        let may_be_first = |stuck: &Alike| {
+            stuck
+                .front()
+                .any(|it| it.uid != workload.uid && !order::is_ahead(now, queue, workload, it))
         };
         queue.is_strict() && self.stuck.get_or_init(stuck).iter().any(may_be_first)
     }

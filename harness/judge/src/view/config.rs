@@ -87,6 +87,11 @@ impl Config {
         self.wait_for_pods_ready.as_ref()?.requeuing_strategy.as_ref()
     }
 
+    /// Whether a Workload whose pods timed out keeps its place in the queue.
+    pub(crate) fn requeues_by_creation(&self) -> bool {
+        self.requeuing().is_some_and(|it| it.timestamp.as_deref() == Some("Creation"))
+    }
+
     pub(crate) fn shares_fairly(&self) -> bool {
         self.fair_sharing.as_ref().is_some_and(|it| !self.is_v1beta1 || it.enable)
     }

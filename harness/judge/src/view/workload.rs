@@ -237,6 +237,12 @@ impl Workload {
         self.status.standing.requeue_unix_ms
     }
 
+    /// When it was evicted because its pods were not ready in time, if it was.
+    pub(crate) fn timed_out_at(&self) -> Option<&str> {
+        let evicted = self.condition(Evicted).filter(|it| it.is_true())?;
+        (evicted.reason == "PodsReadyTimeout").then(|| evicted.since().max(self.created()))
+    }
+
     /// Whether the manager says that it is not back in its queue after an eviction.
     pub(crate) fn is_out_of_queue(&self) -> bool {
         self.condition(Requeued).is_some_and(Condition::is_false)

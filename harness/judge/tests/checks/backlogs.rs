@@ -75,3 +75,20 @@ fn a_deadline_that_the_judge_has_seen_late_is_never_passed_in_silence(
     assert_eq!(late + report.doubts.len(), reported, "{:?}", report.doubts);
     assert_eq!(late > 0, reported > 0);
 }
+
+/// The Workload that was made first was evicted last, so it is at the far end of its line.
+#[rstest]
+#[case("Eviction", 1)]
+#[case("Creation", 0)]
+fn work_that_has_timed_out_holds_up_a_strict_queue_by_the_configured_time(
+    #[case] timestamp: &str,
+    #[case] violations: usize,
+) {
+    let waits = json!({"timeout": "1h", "requeuingStrategy": {"timestamp": timestamp}});
+    let timed_out = |it| numbered(2 * it, 5).says("Evicted", true, "PodsReadyTimeout", 900 - it);
+    let story = Story::configured(json!({"waitForPodsReady": waits}))
+        .put([main_queue().with("spec.queueingStrategy", json!("StrictFIFO"))])
+        .put((0..100).map(timed_out))
+        .put([numbered(1, 1)]);
+    assert_eq!(story.codes(AdmittedInTime, THE_BOUND).len(), violations);
+}

@@ -6,6 +6,7 @@ use queueproof_model::{
     jobs::{JobKind, pods::group_size},
     object::pick,
     quantity::Quantity,
+    work::Requests,
 };
 use serde_json::{Value, json};
 
@@ -30,6 +31,8 @@ pub(crate) struct PodTotals {
     pub(crate) unadmitted: i64,
     /// The pods whose group makes no more pods once they have ended.
     last_of_group: i64,
+    /// What the pods in the phase `Running` ask for, the terminating ones too.
+    pub(crate) started: Requests,
     /// By resource, what the running pods ask for, and how many of them name it.
     running: BTreeMap<Name, (Quantity, i64)>,
 }
@@ -53,6 +56,9 @@ impl PodTotals {
             (&mut self.last_of_group, is_last),
         ] {
             *total += factor * i64::from(is_among);
+        }
+        for (resource, amount) in pod.spec.requests().iter().filter(|_| pod.is_in(Phase::Running)) {
+            *self.started.entry(resource.clone()).or_default() += amount.scaled(factor, 1);
         }
         if !pod.is_running() {
             return;

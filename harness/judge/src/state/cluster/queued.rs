@@ -36,7 +36,7 @@ impl Counts {
 }
 
 /// The Workloads of one LocalQueue that wait, and differ in nothing that bears on their admission but
-/// their age. The oldest is first.
+/// their age. The oldest is first. The age of one whose pods timed out counts from its eviction.
 pub(crate) type Line = BTreeSet<(Name, Id)>;
 
 /// The namespace and the name of a LocalQueue.
@@ -69,7 +69,7 @@ struct Entry<'a> {
     priority: i64,
     /// The key of its line, if it waits.
     line: Option<(Option<i64>, u64)>,
-    created: &'a str,
+    waits_since: &'a str,
 }
 
 #[derive(Clone, Default)]
@@ -78,6 +78,8 @@ pub(super) struct Queued {
     pub(super) queues: HashMap<Name, InClusterQueue>,
     /// By ClusterQueue, the LocalQueues in which something waits. No set is empty.
     pub(super) waiting: BTreeMap<Name, BTreeSet<LocalName>>,
+    /// The Workloads that hold quota, by priority.
+    pub(super) holders: BTreeSet<(i64, Id)>,
     pub(super) tree: Arc<QuotaTree>,
 }
 
@@ -96,7 +98,7 @@ impl Queued {
             local.counts.add_others(entry.counts, factor);
             if let Some(key) = entry.line {
                 let line = local.lines.entry(key).or_default();
-                if !toggle(line, (entry.created.into(), entry.id.clone()), factor) {
+                if !toggle(line, (entry.waits_since.into(), entry.id.clone()), factor) {
                     local.lines.remove(&key);
                 }
             }
@@ -105,7 +107,9 @@ impl Queued {
             Arc::make_mut(&mut self.tree).charge(entry.queue, entry.charge, factor);
             let queue = self.queues.entry_ref(entry.queue).or_default();
             queue.counts.add_holders(entry.counts, factor);
-            toggle(&mut queue.holders, (entry.priority, entry.id.clone()), factor);
+            for holders in [&mut queue.holders, &mut self.holders] {
+                toggle(holders, (entry.priority, entry.id.clone()), factor);
+            }
         }
     }
 
@@ -157,7 +161,7 @@ impl<'a> Entry<'a> {
             counts,
             priority: workload.priority(),
             line: line_of(workload).map(|(.., key)| (workload.requeue_unix_ms(), key)),
-            created: workload.created(),
+            waits_since: workload.timed_out_at().unwrap_or(workload.created()),
         }
     }
 }
@@ -166,13 +170,11 @@ impl<'a> Entry<'a> {
 /// the module `scheduler` reads of it, but for its age and its name.
 pub(crate) fn line_of(workload: &Workload) -> Option<(&str, &str, u64)> {
     let hasher = &mut workload.is_waiting().then(DefaultHasher::new)?;
-    let has_own_times = workload.requeue_at().is_some()
-        || workload.is_out_of_queue()
-        || workload.is_refused_by_a_check()
-        || workload.reason(Evicted).is_some_and(|it| it != "Preempted");
-    has_own_times.then_some(&workload.uid).hash(hasher);
+    let held_back = workload.condition(Requeued).filter(|it| it.is_false()).map(|it| &it.reason);
+    (workload.reason(Evicted), held_back, workload.requeue_at()).hash(hasher);
+    ["Retry", "Rejected"].map(|state| workload.check_in(state).is_some()).hash(hasher);
     (workload.is_held(), workload.is_boosted(), workload.slice_to_replace()).hash(hasher);
-    (workload.is(Evicted), workload.is_refused_by_limit_range()).hash(hasher);
+    workload.is_refused_by_limit_range().hash(hasher);
     (workload.demand_hash(), &workload.status.reclaimable_pods).hash(hasher);
     Some((workload.namespace(), &workload.spec.queue_name, hasher.finish()))
 }

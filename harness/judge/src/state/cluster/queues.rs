@@ -85,6 +85,11 @@ impl Cluster {
         all.take_while(move |(own, _)| *own <= priority).filter_map(|(_, id)| self.get(id)?.as_a())
     }
 
+    /// Whether any Workload holds quota with at most this priority.
+    pub(crate) fn has_holder_within(&self, priority: i64) -> bool {
+        self.queued.holders.first().is_some_and(|(lowest, _)| *lowest <= priority)
+    }
+
     /// The lines of the LocalQueues that lead to a ClusterQueue, each with its key. The Workloads whose
     /// backoff goes on at `now_ms` are left out.
     pub(crate) fn lines_in(
@@ -93,7 +98,7 @@ impl Cluster {
         now_ms: u64,
     ) -> impl Iterator<Item = (u64, &Line)> + use<'_> {
         let locals = self.queued.waiting.get(queue).into_iter().flatten();
-        let now = self.epoch_ms.map(|it| it.saturating_add_unsigned(now_ms));
+        let now = self.unix_ms(now_ms);
         let due = locals.flat_map(move |it| self.queued.locals[it].lines.range(..=(now, u64::MAX)));
         due.map(|((_, key), line)| (*key, line))
     }

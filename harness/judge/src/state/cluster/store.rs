@@ -328,8 +328,16 @@ impl Cluster {
             .is_some_and(|it| it <= now_ms)
     }
 
-    /// The unfinished Workloads that are in a backoff, or were, with its end. The earliest is first.
-    pub(crate) fn backoffs(&self) -> impl Iterator<Item = (&Id, u64)> {
-        self.index.backoffs.iter().map_while(|(end, id)| Some((id, self.ms_from_start(*end)?)))
+    /// The manager's clock, in milliseconds since 1970.
+    pub(crate) fn unix_ms(&self, now_ms: u64) -> Option<i64> {
+        Some(self.epoch_ms?.saturating_add_unsigned(now_ms))
+    }
+
+    /// The unfinished Workloads whose backoff ends after a time of the manager's, each with that end
+    /// by the recorder's clock. The earliest is first.
+    pub(crate) fn backoffs_after(&self, unix_ms: Option<i64>) -> impl Iterator<Item = (&Id, u64)> {
+        let first = unix_ms.map_or(i64::MIN, |it| it.saturating_add(1));
+        let later = self.index.backoffs.range((first, ObjectId::new("", "", "").into())..);
+        later.map_while(|(end, id)| Some((id, self.ms_from_start(*end)?)))
     }
 }
