@@ -19,7 +19,7 @@ use crate::{
     view::{Charge, Queue, Workload},
 };
 
-const FEW_QUEUES: usize = 16;
+const FEW_QUEUES: usize = 4;
 
 /// One look at the waiting work. It works out once what the queues of a tree have in common.
 pub(crate) struct Round<'a> {
