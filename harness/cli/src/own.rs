@@ -7,7 +7,7 @@ use queueproof_dump as dump;
 use queueproof_host::private;
 use queueproof_judge::{Policy, Verdict, comparison};
 use queueproof_live::Live;
-use queueproof_model::{BadInput, intended::Intended, object::Object};
+use queueproof_model::{BadInput, intended::Intended};
 use queueproof_recorder::new_masker;
 use queueproof_store::kustomize::Kustomize;
 use tokio::process::Command;
@@ -61,21 +61,30 @@ pub(crate) fn diff(Diff { before, after, json, expect, judging }: Diff) -> Resul
     Ok(outcome)
 }
 
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct List {
+    api_version: &'static str,
+    items: Vec<dump::Packed>,
+    kind: &'static str,
+}
+
 pub(crate) async fn snapshot(Snapshot { out, cluster }: Snapshot) -> Result<Verdict> {
     let bad =
         |file: &Path, cause: String| BadInput(format!("cannot write {}: {cause}", file.display()));
     if let Some(file) = out.as_ref().filter(|it| it.exists()) {
         bail!(bad(file, "it exists".into()));
     }
-    let list = Live::connect(cluster.kubeconfig, cluster.context).await?.snapshot().await?;
-    let text = format!("{list:#}\n");
+    let items = Live::connect(cluster.kubeconfig, cluster.context).await?.snapshot().await?;
+    let list = List { api_version: "v1", items, kind: "List" };
+    let text = serde_json::to_string_pretty(&list)? + "\n";
     match &out {
         Some(file) => private::draft(file, text)
             .and_then(|it| Ok(it.persist_noclobber(file).map(drop)?))
             .map_err(|it| bad(file, it.to_string()))?,
         None => output::print_raw(text.as_bytes())?,
     }
-    tracing::info!("wrote {} objects", list.list("items").len());
+    tracing::info!("wrote {} objects", list.items.len());
     Ok(Verdict::Pass)
 }
 

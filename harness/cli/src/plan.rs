@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use queueproof_dump::{self as dump, Packed};
+use anyhow::Result;
+use queueproof_dump as dump;
 use queueproof_judge::Verdict;
-use queueproof_live::{Live, NO_QUEUES};
-use queueproof_model::{installation::InstalledBy, object::GROUP};
+use queueproof_live::Live;
+use queueproof_model::installation::InstalledBy;
 use queueproof_plan::{ClusterDescription, Given, Plan, Route};
 use queueproof_store::{Sources, Store, kustomize::Kustomize};
 use serde_json::json;
@@ -53,10 +53,7 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     let (to, given) =
         (store.table.target(&to)?, Given { context: cluster.context.clone(), ..given(installed)? });
     let objects = if files.is_empty() {
-        let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
-        let objects = live.objects_as(|it| Packed::from(&it)).await?;
-        ensure!(objects.iter().any(|it| it.id.group == GROUP), NO_QUEUES);
-        objects
+        Live::connect(cluster.kubeconfig, cluster.context).await?.snapshot().await?
     } else {
         let dump::Loaded { objects, others, .. } = load(&files)?;
         objects.into_iter().chain(others).collect()

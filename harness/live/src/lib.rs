@@ -5,4 +5,3 @@ mod snapshot;
 mod watch;
 
 pub use live::Live;
-pub use snapshot::NO_QUEUES;

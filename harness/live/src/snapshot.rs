@@ -12,6 +12,7 @@ use queueproof_model::{
     jobs::{JobKind, KUBEFLOW_APPLICATION, is_job},
     masking::Masker,
     object::{GROUP, Object, kueue_kinds, pick, put, take},
+    packed::Packed,
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -22,26 +23,26 @@ use super::Live;
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Only a rehearsal reads these, so a role may lack them.
 const OPTIONAL: [&str; 3] = ["LimitRange", "ResourceQuota", "RuntimeClass"];
-pub const NO_QUEUES: &str = "the cluster has no object of Kueue's";
 const NAMED: [&str; 4] = ["apiVersion", "kind", "metadata.namespace", "metadata.name"];
 
 impl Live {
-    /// A `List`, of a cluster that has objects of Kueue's.
-    pub async fn snapshot(&self) -> Result<Value> {
-        let items = self.objects().await?;
-        ensure!(items.iter().any(|it| it.group() == GROUP), NO_QUEUES);
-        let mut list = json!({"apiVersion": "v1", "kind": "List"});
-        list["items"] = items.into();
-        Ok(list)
+    /// The items of a snapshot, of a cluster that has objects of Kueue's.
+    pub async fn snapshot(&self) -> Result<Vec<Packed>> {
+        let items = self.objects_as(|it| Packed::from(&it)).await?;
+        ensure!(
+            items.iter().any(|it| it.id.group == GROUP),
+            "the cluster has no object of Kueue's"
+        );
+        Ok(items)
     }
 
-    /// Its items. It fails if any kind cannot be read: a dump with a hole would pass for a whole one.
+    /// The items of a snapshot. It fails if any kind cannot be read: a dump with a hole would pass for a whole one.
     pub async fn objects(&self) -> Result<Vec<Value>> {
         self.objects_as(|it| it).await
     }
 
     /// What `pack` makes of each item of a snapshot, so that a large cluster takes less memory.
-    pub async fn objects_as<T>(&self, pack: impl Fn(Value) -> T) -> Result<Vec<T>> {
+    async fn objects_as<T>(&self, pack: impl Fn(Value) -> T) -> Result<Vec<T>> {
         let (taken_at, masker) = (jiff::Timestamp::now(), self.masker().await?);
         let keep = |item: Value| pack(without_secrets(item, &masker));
         let (mut items, mut running) = (Vec::new(), Vec::new());

@@ -1,5 +1,6 @@
 //! Objects kept as JSON text, in which they take a tenth of the memory.
 
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::object::{Object, ObjectId};
@@ -22,6 +23,12 @@ impl From<&Value> for Packed {
             // A copy has no spare room, and the string may have as much again.
             json: serde_json::to_string(object).expect("a value can be written")[..].into(),
         }
+    }
+}
+
+impl Serialize for Packed {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.open().serialize(serializer)
     }
 }
 

@@ -14,6 +14,7 @@ use queueproof_model::manifest::HISTORY;
 use tokio::{process::Command, time::timeout};
 
 use super::{Setup, against, inputs, made_up};
+use crate::output::Results;
 
 const LONGEST_SAMPLING: Duration = Duration::from_millis(10);
 /// The smaller histories take only milliseconds, so the fastest of several runs counts.
@@ -46,6 +47,18 @@ pub(super) async fn cost(program: impl AsRef<OsStr>, words: &[&OsStr]) -> Result
     }
 }
 
+/// Times the writing of a run folder's reports, as `run` and `watch` do it at their end.
+fn reports(folder: &Path) -> Result<String> {
+    let results = Results::new(queueproof_judge::check(folder, &Default::default())?);
+    let began = Instant::now();
+    results.write_files(folder)?;
+    let megabytes = fs::metadata(folder.join("report.html"))?.len() as f64 / 1e6;
+    Ok(format!(
+        "reports in {:.2} s, with a page of {megabytes:.1} MB",
+        began.elapsed().as_secs_f64()
+    ))
+}
+
 pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
     let folder = setup.folder.join("long");
     let (events, history) =
@@ -53,6 +66,7 @@ pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
     let ours = cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?;
     let jq = cost("jq", &["-c".as_ref(), ".".as_ref(), history.as_ref()]).await?.seconds;
     let size = fs::metadata(history)?.len() / 1_000_000;
+    let written = format!("check: {}", reports(&folder)?);
     fs::remove_dir_all(&folder)?;
     // The cluster of this history keeps its size.
     inputs::write_long_run(&folder, setup.arguments.events / 10)?;
@@ -70,6 +84,7 @@ pub(super) async fn check(setup: &Setup) -> Result<Vec<String>> {
             against(ours.megabytes.round(), 500.0)
         ),
         growth,
+        written,
     ])
 }
 
@@ -92,7 +107,7 @@ pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
     ];
     let mut lines = Vec::new();
     for (what, size, write) in axes {
-        let mut costs = Vec::new();
+        let (mut costs, mut written) = (Vec::new(), String::new());
         for size in [size, 10 * size] {
             write(&folder, size)?;
             let mut runs = Vec::new();
@@ -100,12 +115,13 @@ pub(super) async fn growth(setup: &Setup) -> Result<Vec<String>> {
                 runs.push(cost(env::current_exe()?, &["check".as_ref(), folder.as_ref()]).await?);
             }
             costs.extend(runs.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)));
+            written = reports(&folder)?;
             fs::remove_dir_all(&folder)?;
         }
         let [time, memory] =
             [costs[1].seconds / costs[0].seconds, costs[1].megabytes / costs[0].megabytes];
         lines.push(format!(
-            "growth: with ten times the {what} (from {size}, in {:.3} s and {:.0} MB), time grows by {}; memory by {}",
+            "growth: with ten times the {what} (from {size}, in {:.3} s and {:.0} MB), time grows by {}; memory by {}; {written}",
             costs[0].seconds,
             costs[0].megabytes,
             against(time, 12.0),
