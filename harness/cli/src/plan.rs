@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use queueproof_dump as dump;
+use queueproof_dump::{self as dump, Packed};
 use queueproof_judge::Verdict;
 use queueproof_live::Live;
 use queueproof_model::installation::InstalledBy;
