@@ -85,7 +85,8 @@ fn work_that_has_timed_out_holds_up_a_strict_queue_by_the_configured_time(
     #[case] violations: usize,
 ) {
     let waits = json!({"timeout": "1h", "requeuingStrategy": {"timestamp": timestamp}});
-    let timed_out = |it| numbered(2 * it, 5).says("Evicted", true, "PodsReadyTimeout", 900 - it);
+    let timed_out =
+        |it: u64| numbered(2 * it, 5).says("Evicted", true, "PodsReadyTimeout", 900 - it);
     let story = Story::configured(json!({"waitForPodsReady": waits}))
         .put([main_queue().with("spec.queueingStrategy", json!("StrictFIFO"))])
         .put((0..100).map(timed_out))
