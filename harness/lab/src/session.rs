@@ -131,7 +131,7 @@ impl Session {
         self.with_crash_logs(outcome.await).await
     }
 
-    /// The same for a condition that is true or false. `otherwise` says what it means if it is false.
+    /// Waits until a condition is true. `otherwise` says what it means if it is false.
     pub async fn until_true(
         &self,
         what: &str,

@@ -166,7 +166,7 @@ impl Case<'_> {
         Job::new(&self.namespace, "rival", QUEUE, "3")
     }
 
-    /// The same with the priority that preempts.
+    /// A competing job with the priority that preempts.
     pub fn urgent_job(&self) -> Job {
         self.competing_job().workload_priority(URGENT)
     }
