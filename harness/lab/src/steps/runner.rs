@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
-use queueproof_api::manager;
+use queueproof_api::{Kind, manager};
 use queueproof_host::wait::{self, Permanent};
 use queueproof_model::{
     history::{Event, Intent},
@@ -72,10 +72,19 @@ impl<'a> Runner<'a> {
     pub(super) async fn set_up(&self, release: &str) -> Result<()> {
         install(self.lab, release, self.settings).await?;
         add_roomy_nodes(self.lab).await?;
-        self.lab.step("create the objects").await?;
         let release = &self.installed().await?.release;
+        // Otherwise a Workload would outlive its owner, as it does in no cluster that is in use.
+        let workload = Kind::kueue(release.api.stored_version("Workload"), "Workload");
+        self.lab.session.until_collectable(&[workload]).await?;
+        self.lab.step("create the objects").await?;
         let of_copy = |scope| RequestBuilder::new(self.history, scope, release).objects();
-        self.lab.objects.create_all(&Vec::from_iter(self.scopes.iter().flat_map(of_copy))).await?;
+        let objects = Vec::from_iter(self.scopes.iter().flat_map(of_copy));
+        // To create an object that exists changes nothing, so what the file says of it would be lost.
+        for object in objects.iter().filter(|it| it.has("metadata.labels")) {
+            let is_new = self.lab.api.find_again(object).await?.is_none();
+            ensure!(is_new, "the cluster has {} already, so give yours another name", object.id());
+        }
+        self.lab.objects.create_all(&objects).await?;
         self.lab.outlast_stale_views().await
     }
 

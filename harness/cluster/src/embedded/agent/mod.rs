@@ -34,7 +34,7 @@ pub(crate) use paths::{EGRESS_SOCKET, pod_log};
 pub use sandbox::try_sandbox;
 
 /// Two racks of one zone, in the region that the platform's default flavor selects.
-const NODES: [(&str, &str); 2] = [("node-1", "rack-1"), ("node-2", "rack-2")];
+const NODES: [(&str, &str); 2] = [("agent-1", "rack-1"), ("agent-2", "rack-2")];
 /// Endpoints may not be on loopback, so pods get addresses of the benchmarking range. They are
 /// only names: nothing connects to them.
 const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
