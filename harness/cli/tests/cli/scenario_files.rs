@@ -59,3 +59,11 @@ fn a_replay_file_of_format_1_and_a_second_name_are_still_understood() {
         assert!(user.file(&format!("runs/{name}-0.18.1")).exists());
     }
 }
+
+#[test]
+fn a_node_that_the_cluster_has_already_is_not_passed_over() {
+    let user = User::with_tools();
+    let nodes = "objects:\n- {kind: Node, metadata: {name: node-1}}\n- {kind: Node, metadata: {name: agent-1}}";
+    user.write("ours.yaml", example("objects:", nodes));
+    assert_says(&user.run("run ours.yaml --stand-ins", 3), "the cluster has Node/agent-1 already");
+}
