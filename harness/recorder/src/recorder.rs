@@ -127,6 +127,10 @@ impl Recorder {
         self.ask(|writer| writer.undecided()).await
     }
 
+    pub async fn has_found_expected(&self) -> Result<bool> {
+        self.ask(|writer| writer.judge.has_found_expected()).await
+    }
+
     pub async fn may_be_stale(&self) -> Result<bool> {
         self.ask(|writer| writer.may_be_stale()).await
     }

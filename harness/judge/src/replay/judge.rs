@@ -8,6 +8,7 @@ use queueproof_model::{
     history::{Checkpoint, Event, Intent, Record},
     manifest::{Manifest, Policy},
     object::{Object as _, ObjectId, UPGRADE, kueue_kinds},
+    pattern::Expectation,
     trial::{LeftOut, Trial},
 };
 use serde_json::Value;
@@ -249,6 +250,13 @@ impl Judge {
         !self.out.doubts.is_empty()
             || self.checks.doubts().next().is_some()
             || self.out.all.iter().any(|it| it.severity == Severity::Violation || policy.denies(it))
+    }
+
+    /// Whether the scenario expects violations, and the history so far holds them all.
+    pub fn has_found_expected(&self) -> bool {
+        let expects = &self.state.manifest.expects;
+        let is_found = |it: &Expectation| self.out.all.iter().any(|found| it.is_met_by(found));
+        !expects.is_empty() && expects.iter().all(is_found)
     }
 
     /// Whether a controller may still act on the queues as they were before their last change.

@@ -26,6 +26,9 @@ use super::{
 };
 use crate::{Job, Lab, Scenario};
 
+/// Writes that go on for this long after a step are taken for a loop.
+const LOOP_MS: u64 = 2_000;
+
 impl Step {
     /// Takes this step in a story that is written in Rust. It fails if it finds nothing to act on.
     pub async fn take(&self, lab: &Lab) -> Result<()> {
@@ -105,7 +108,7 @@ impl<'a> Runner<'a> {
     async fn settle(&self, following: &mut Following, least_ms: u64) -> Result<bool> {
         let session = &self.lab.session;
         let began_ms = session.recorder.catch_up().await?;
-        let mut rest_ms = began_ms + least_ms;
+        let (mut rest_ms, mut written_ms) = (began_ms + least_ms, 0);
         let is_at_rest = async || {
             let mut crashed = session.crashing_pods("", 1).await?.into_iter();
             if let Some(pod) = crashed.find(manager::is_manager) {
@@ -120,6 +123,11 @@ impl<'a> Runner<'a> {
                     _ => continue,
                 };
                 rest_ms = rest_ms.max(record.ms + quiet_ms(&written));
+                written_ms = record.ms;
+            }
+            // A fault such as a loop of preemptions never comes to rest.
+            if written_ms > began_ms + LOOP_MS && session.recorder.has_found_expected().await? {
+                rest_ms = ms;
             }
             ensure!(ms >= rest_ms.min(began_ms + MOST_NOISE_MS), "objects are still written to");
             owed.into_iter().next().map_or(Ok(true), |duty| bail!(duty))
