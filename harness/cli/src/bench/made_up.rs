@@ -59,6 +59,8 @@ impl Story {
         for object in [&last(&|it| it.kind() == "ConfigMap")?, &pod, &lease, &namespace] {
             history.add(0, &json!({"put": object}).to_string())?;
         }
+        // A page draws no timeline for a history that has no step.
+        history.add(0, &json!({"step": "grow"}).to_string())?;
         let mut story = Self { history, lease, renewed_ms: 0, quota, may_borrow: false };
         story.put(&object("ResourceFlavor", "", "plain", json!({})))?;
         Ok(story)
