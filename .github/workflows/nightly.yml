@@ -84,12 +84,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        shard: [1, 2, 3, 4]
+        shard: [1, 2, 3, 4, 5]
         include:
           - {shard: 1, releases: --release 0.20.3}
           - {shard: 2, releases: --release 0.20.3}
           - {shard: 3, releases: --release 0.20.3}
           - {shard: 4, releases: --release 0.18.1 --to 0.20.3}
+          - {shard: 5, releases: --release 0.18.1 --against 0.20.3}
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up

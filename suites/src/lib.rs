@@ -29,7 +29,7 @@ mod upgrades;
 
 use queueproof_lab::Scenario;
 
-pub use files::{found_like, from_files};
+pub use files::from_files;
 
 /// Every scenario, in the order of `queueproof list`.
 pub fn all() -> Vec<Scenario> {

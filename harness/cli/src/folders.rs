@@ -52,15 +52,21 @@ pub(crate) fn empty_folder(out: Option<PathBuf>) -> Result<PathBuf> {
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
         Path::new("queueproof-runs").join(format!("{time}-{}", std::process::id()))
     });
-    let bad = |cause: String| {
-        BadInput(format!("cannot use {} as the run folder: {cause}", folder.display()))
-    };
-    // One that is in use is left as it is.
-    let is_in_use = fs::read_dir(&folder).is_ok_and(|mut it| it.next().is_some());
-    ensure!(!is_in_use, bad("it is not empty".into()));
+    refuse_used_folder(&folder)?;
     let entries = private::create_folder(&folder).and_then(|()| fs::read_dir(&folder));
-    entries.map_err(|error| bad(error.to_string()))?;
+    entries.map_err(|error| unusable(&folder, error))?;
     Ok(folder)
+}
+
+/// One that is in use is left as it is.
+pub(crate) fn refuse_used_folder(folder: &Path) -> Result<()> {
+    let is_in_use = fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+    ensure!(!is_in_use, unusable(folder, "it is not empty"));
+    Ok(())
+}
+
+fn unusable(folder: &Path, cause: impl std::fmt::Display) -> BadInput {
+    BadInput(format!("cannot use {} as the run folder: {cause}", folder.display()))
 }
 
 pub(crate) fn check(Check { folder, json, judging }: Check) -> Result<Verdict> {

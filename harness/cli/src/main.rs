@@ -5,6 +5,7 @@ mod arguments;
 mod artifacts;
 #[cfg(feature = "clusters")]
 mod bench;
+mod compare;
 mod convert;
 mod explain;
 #[cfg(feature = "clusters")]
@@ -58,6 +59,7 @@ async fn dispatch(command: Command) -> Result<Verdict> {
         #[cfg(feature = "clusters")]
         Command::Run(arguments) => scenarios::run(*arguments).await,
         Command::Check(arguments) => folders::check(arguments),
+        Command::Compare(it) => compare::compare([&it.first, &it.second], it.json),
         Command::Explain { name } => explain::explain(name.as_deref()),
         Command::Diff(arguments) => own::diff(arguments),
         Command::Snapshot(arguments) => interruptible(own::snapshot(arguments)).await?,

@@ -8,10 +8,18 @@ use queueproof_judge::Verdict;
 use queueproof_lab::Scenario;
 use queueproof_rehearsal::{NewFiles, Rehearsal};
 
-use crate::{arguments::Rehearse, own::intended, plan, scenarios};
+use crate::{arguments::Rehearse, folders, own::intended, plan, scenarios};
 
 pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     let settings = arguments.running.settings()?;
+    arguments
+        .running
+        .judged
+        .recording
+        .out
+        .as_deref()
+        .map(folders::refuse_used_folder)
+        .transpose()?;
     let dump::Loaded { objects, others, mut passed_over } = plan::load(&arguments.files)?.open();
     let mut apply = None;
     if !arguments.apply.is_empty() {
@@ -29,6 +37,7 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         and_back: arguments.and_back,
         script: arguments.script,
         timeout: Duration::from_secs(arguments.timeout),
+        explores_for: Duration::from_secs(arguments.explore),
         allowed_hosts: arguments.allow_host,
         platform: arguments.platform,
         intended: intended(&arguments.expect)?,

@@ -34,3 +34,7 @@ pub use supervised::{kept, remove_abandoned, stop};
 /// A pod's annotation that lists the Services which it calls, as `NAME.NAMESPACE.svc:PORT` with
 /// spaces between. In the embedded cluster it can reach no other, and each needs a port of its own.
 pub const CALLS: &str = "queueproof/calls";
+
+/// An annotation of a subject's pod on the embedded provider: while it is set, the pod cannot reach
+/// the API server.
+pub const CUT_OFF: &str = "queueproof/cut-off";

@@ -7,34 +7,48 @@ use queueproof_lab::steps::History;
 use queueproof_model::cause::CauseCode;
 
 use crate::{
-    causes::first_violation,
-    runner::{Outcome, Purpose, play_all},
-    shared_cluster::SharedCluster,
+    causes::first_violation, clusters::Clusters, group::Example, outcome::Outcome, runner::Purpose,
+    shared_cluster::Breakdown, symptom::Symptom,
 };
 
 /// Into how many parts each round splits the histories. Each part needs a cluster.
 const PARTS: usize = 3;
 
-/// A wrong decision is Kueue's own, whatever happens to it later.
-fn may_be_of_a_breakdown(Outcome { report, .. }: &Outcome) -> bool {
-    report.verdict != Verdict::Pass
-        && first_violation(report).is_none_or(|it| {
-            it.overdue_after_ms.is_some() || it.cause.code() == CauseCode::ManagerCrashes
-        })
+impl Breakdown {
+    /// A hang shows only as some duty that is not done.
+    pub(crate) fn shown_by(self, example: Example) -> Example {
+        match (self, example.symptom) {
+            (Self::Hang, Symptom::Violation(it)) => {
+                Example { symptom: Symptom::Hang(it), ..example }
+            }
+            (_, symptom) => Example { symptom, ..example },
+        }
+    }
 }
 
-pub(crate) async fn explains(cluster: &SharedCluster<'_>, outcome: &Outcome) -> bool {
-    may_be_of_a_breakdown(outcome) && cluster.breakdown().await.is_some()
+/// A wrong decision is Kueue's own, whatever happens to it later.
+fn may_be_of_a_breakdown(outcome: &Outcome) -> bool {
+    outcome.sides().any(|Outcome { report, .. }| {
+        report.verdict != Verdict::Pass
+            && first_violation(report).is_none_or(|it| {
+                it.overdue_after_ms.is_some() || it.cause.code() == CauseCode::ManagerCrashes
+            })
+    })
+}
+
+pub(crate) async fn explains(clusters: &Clusters<'_>, outcome: &Outcome) -> bool {
+    may_be_of_a_breakdown(outcome) && clusters.breakdown().await.is_some()
 }
 
 /// After a breakdown no history has an outcome, as any duty would seem never to be done.
-pub(crate) async fn play_unbroken<'a>(
-    cluster: &'a SharedCluster<'a>,
-    histories: &'a [History],
+pub(crate) async fn play_unbroken(
+    clusters: &Clusters<'_>,
+    histories: &[History],
     purpose: Purpose,
 ) -> Vec<Option<Outcome>> {
-    let mut outcomes = play_all(cluster, histories, purpose).await;
-    if outcomes.iter().flatten().any(may_be_of_a_breakdown) && cluster.breakdown().await.is_some() {
+    let mut outcomes = clusters.play_all(histories, purpose).await;
+    if outcomes.iter().flatten().any(may_be_of_a_breakdown) && clusters.breakdown().await.is_some()
+    {
         outcomes.fill_with(|| None);
     }
     outcomes

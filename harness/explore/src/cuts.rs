@@ -7,46 +7,68 @@ use itertools::Itertools;
 use queueproof_lab::{
     Job,
     steps::{
-        History, Name, Step,
+        Entry, History, Name, Step,
         references::{pointers, references, with_named},
     },
 };
-use queueproof_model::object::Object;
+use queueproof_model::{
+    jobs,
+    object::{GROUP, Object},
+};
 use serde_json::{Value, json};
 
-use crate::causes::Clues;
+use crate::{causes::Clues, generate::JOB_LABEL};
 
-/// The fields that an object or a job can do without. Those in one list go together.
-const OPTIONAL: [&[&str]; 24] = [
-    &["/spec/cohortName"],
-    &["/spec/parentName"],
-    &["/spec/preemption"],
-    &["/spec/preemption/borrowWithinCohort"],
-    &["/spec/queueingStrategy"],
-    &["/spec/flavorFungibility"],
-    &["/spec/fairSharing"],
-    &["/spec/resourceGroups/*/flavors/*/resources/*/borrowingLimit"],
-    &["/spec/resourceGroups/*/flavors/*/resources/*/lendingLimit"],
-    &["/spec/nodeLabels"],
-    &["/spec/nodeTaints"],
-    &["/spec/tolerations", "/spec/template/spec/tolerations"],
-    &["/spec/nodeSelector", "/spec/template/spec/nodeSelector"],
-    &["/spec/affinity", "/spec/template/spec/affinity"],
-    &["/spec/initContainers", "/spec/template/spec/initContainers"],
-    &["/spec/resources", "/spec/template/spec/resources"],
-    &["/spec/containers/*/env", "/spec/template/spec/containers/*/env"],
-    &["/spec/template/metadata/annotations"],
-    &[
-        "/spec/parallelism",
-        "/spec/completions",
-        "/spec/completionMode",
-        "/spec/backoffLimitPerIndex",
-    ],
-    &["/spec/backoffLimitPerIndex"],
-    &["/metadata/annotations/kueue.x-k8s.io~1elastic-job"],
-    &["/metadata/annotations/kueue.x-k8s.io~1job-min-parallelism"],
-    &["/metadata/labels/kueue.x-k8s.io~1max-exec-time-seconds"],
-    &["/metadata/labels/kueue.x-k8s.io~1priority-class"],
+/// The fields that an object or a job can do without, each under its name as a feature. Those in one
+/// list go together.
+pub(crate) const OPTIONAL: [(&str, &[&str]); 26] = [
+    ("cohort", &["/spec/cohortName"]),
+    ("parent", &["/spec/parentName"]),
+    ("preemption", &["/spec/preemption"]),
+    ("borrowWithinCohort", &["/spec/preemption/borrowWithinCohort"]),
+    ("queueingStrategy", &["/spec/queueingStrategy"]),
+    ("flavorFungibility", &["/spec/flavorFungibility"]),
+    ("weight", &["/spec/fairSharing"]),
+    ("admissionScope", &["/spec/admissionScope"]),
+    ("borrowingLimit", &["/spec/resourceGroups/*/flavors/*/resources/*/borrowingLimit"]),
+    ("lendingLimit", &["/spec/resourceGroups/*/flavors/*/resources/*/lendingLimit"]),
+    ("nodeLabels", &["/spec/nodeLabels"]),
+    ("nodeTaints", &["/spec/nodeTaints"]),
+    ("tolerations", &["/spec/tolerations", "/spec/template/spec/tolerations"]),
+    ("nodeSelector", &["/spec/nodeSelector", "/spec/template/spec/nodeSelector"]),
+    ("affinity", &["/spec/affinity", "/spec/template/spec/affinity"]),
+    ("initContainers", &["/spec/initContainers", "/spec/template/spec/initContainers"]),
+    (
+        "pod-resources",
+        &[
+            "/spec/resources",
+            "/spec/template/spec/resources",
+            "/spec/jobTemplate/spec/template/spec/resources",
+        ],
+    ),
+    ("env", &["/spec/containers/*/env", "/spec/template/spec/containers/*/env"]),
+    ("topology", &["/spec/template/metadata/annotations"]),
+    (
+        "slices",
+        &[
+            "/spec/template/metadata/annotations/kueue.x-k8s.io~1podset-slice-size",
+            "/spec/template/metadata/annotations/kueue.x-k8s.io~1podset-slice-required-topology",
+        ],
+    ),
+    (
+        "parallelism",
+        &[
+            "/spec/parallelism",
+            "/spec/completions",
+            "/spec/completionMode",
+            "/spec/backoffLimitPerIndex",
+        ],
+    ),
+    ("backoffLimitPerIndex", &["/spec/backoffLimitPerIndex"]),
+    ("elastic", &["/metadata/annotations/kueue.x-k8s.io~1elastic-job"]),
+    ("min-parallelism", &["/metadata/annotations/kueue.x-k8s.io~1job-min-parallelism"]),
+    ("max-exec-time", &["/metadata/labels/kueue.x-k8s.io~1max-exec-time-seconds"]),
+    ("priority", &["/metadata/labels/kueue.x-k8s.io~1priority-class"]),
 ];
 /// Stands where something is to go, so that the places after it in a list keep their numbers.
 const GONE: &str = "\0";
@@ -65,14 +87,17 @@ pub(crate) enum Cut {
     Fields(Place, Vec<String>),
     /// The step waits for the controllers.
     AtOnce(usize),
+    /// The job that this step submits becomes a batch Job.
+    PlainJob(usize),
 }
 
 /// By their likelihood to go together: other steps, jobs, objects and fields.
 pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
     let [mut steps, mut jobs, mut objects, mut fields] = [const { Vec::new() }; 4];
     let mut optional = |place, body: &Value| {
-        let found =
-            OPTIONAL.iter().map(|it| Vec::from_iter(it.iter().flat_map(|it| pointers(body, it))));
+        let found = OPTIONAL
+            .iter()
+            .map(|(_, it)| Vec::from_iter(it.iter().flat_map(|it| pointers(body, it))));
         fields.extend(found.filter(|it| !it.is_empty()).map(|it| Cut::Fields(place, it)));
     };
     for (index, object) in history.objects.iter().enumerate() {
@@ -94,6 +119,9 @@ pub(crate) fn all(history: &History) -> [Vec<Cut>; 4] {
         }
     }
     fields.extend(history.steps.iter().positions(|it| it.at_once).map(Cut::AtOnce));
+    let is_of_other_kind =
+        |it: &Entry| matches!(&it.step, Step::Submit(job) if job.0.kind() != "Job");
+    fields.extend(history.steps.iter().positions(is_of_other_kind).map(Cut::PlainJob));
     [steps, jobs, objects, fields]
 }
 
@@ -144,7 +172,7 @@ pub(crate) fn guesses(history: &History, Clues { subject, holders }: &Clues) -> 
 /// There is none if a queue would be left with no flavor.
 pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
     let History { mut objects, mut steps } = history.clone();
-    let (mut gone, mut dropped) = (BTreeSet::new(), BTreeSet::new());
+    let (mut gone, mut dropped, mut plain) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for cut in cuts {
         match cut {
             Cut::Whole(Place::Object(index)) => drop(gone.insert(Name::of(&objects[*index]))),
@@ -160,6 +188,7 @@ pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
                 pointers.iter().for_each(|it| strike(body, it));
             }
             Cut::AtOnce(index) => steps[*index].at_once = false,
+            Cut::PlainJob(index) => plain.extend(steps[*index].step.target()),
         }
     }
     // From the last to the first, so that the others keep their indexes.
@@ -186,9 +215,41 @@ pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
     objects.retain(|it| {
         !gone.contains(&Name::of(it)) && (it.kind() != "LocalQueue" || used.contains(&Name::of(it)))
     });
+    for Entry { step, .. } in
+        steps.iter_mut().filter(|it| it.step.target().is_some_and(|it| plain.contains(&it)))
+    {
+        match step {
+            Step::Submit(job) => *job = as_batch_job(&job.0),
+            other => other.target_mut()?.kind = "Job".into(),
+        }
+    }
     let lacks_flavors =
         |it: &Value| it.list("spec.resourceGroups").iter().any(|it| it.list("flavors").is_empty());
     (!objects.iter().any(lacks_flavors)).then_some(History { objects, steps })
+}
+
+/// The same pods, in the same queue.
+fn as_batch_job(job: &Value) -> Job {
+    let made = job.pointer("/spec/jobTemplate").unwrap_or(job);
+    let mut template = made.pointer("/spec/template").unwrap_or(made).clone();
+    let labels = made.entries("metadata.labels").filter(|(key, _)| key.starts_with(GROUP));
+    let labels = Value::from_iter(labels.map(|(key, value)| (key.clone(), value.clone())));
+    let requests =
+        template.entries("metadata.annotations").filter(|(key, _)| key.contains("/podset-"));
+    let requests = Value::from_iter(requests.map(|(key, value)| (key.clone(), value.clone())));
+    template = json!({"metadata": {"labels": {JOB_LABEL: job.name()}}, "spec": template["spec"]});
+    template["spec"]["restartPolicy"] = json!("Never");
+    if requests != json!({}) {
+        template["metadata"]["annotations"] = requests;
+    }
+    let metadata = json!({"name": job.name(), "labels": labels});
+    let spec = json!({"backoffLimit": 0, "template": template});
+    let plain =
+        Job(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}));
+    match made.at("spec.parallelism").as_u64().unwrap_or(jobs::pod_count(job) as u64) {
+        0 | 1 => plain,
+        count => plain.pods(count as u32),
+    }
 }
 
 fn strike(body: &mut Value, pointer: &str) {

@@ -10,6 +10,11 @@ pub(crate) struct Decisions {
     /// By UID.
     shown: BTreeMap<String, BTreeSet<String>>,
     pub(crate) counts: BTreeMap<String, u64>,
+    /// The sort of the act that was last begun, and its place among the history's steps.
+    pub(crate) act: (String, usize),
+    /// Each kind of state that has been reached: a decision, with the act that led to it and what had
+    /// been decided on that Workload before. It comes with the first step that reached it.
+    pub(crate) states: BTreeMap<String, usize>,
 }
 
 impl Decisions {
@@ -18,7 +23,13 @@ impl Decisions {
         if workload.kind() == "Workload" {
             let now = decisions(workload);
             let before = self.shown.insert(workload.uid().into(), now.clone()).unwrap_or_default();
-            now.difference(&before).for_each(|it| *self.counts.entry(it.clone()).or_default() += 1);
+            let (kind, (act, step)) =
+                (workload.list("metadata.ownerReferences").first(), &self.act);
+            let kind = kind.map_or("", |it| it.text("kind"));
+            for decision in now.difference(&before) {
+                *self.counts.entry(decision.clone()).or_default() += 1;
+                self.states.entry(format!("{kind} {before:?} {act} {decision}")).or_insert(*step);
+            }
         }
     }
 }

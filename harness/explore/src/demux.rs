@@ -10,7 +10,6 @@ use queueproof_judge::judge::Judge;
 use queueproof_lab::steps::{activity::quiet_ms, scope::owner};
 use queueproof_model::{
     history::{Checkpoint, Event, Intent, Record},
-    manifest::Manifest,
     object::{Object, ObjectId},
 };
 use serde_json::Value;
@@ -24,7 +23,7 @@ pub(crate) struct Demux {
     pub(crate) parts: BTreeMap<u32, Part>,
     pub(crate) ms: u64,
     revision: i64,
-    pub(crate) starved_ms: u64,
+    starved_ms: u64,
     /// The pods of managers that have ended by themselves.
     pub(crate) crashed: BTreeSet<ObjectId>,
 }
@@ -53,11 +52,16 @@ impl Part {
 }
 
 impl Demux {
-    pub(crate) fn begin(&mut self, number: u32, manifest: Manifest, allows_for_cpu: bool) {
-        let (judge, records, decisions) = (Judge::new(manifest), Vec::new(), Decisions::default());
+    pub(crate) fn begin(&mut self, number: u32, judge: Judge, allows_for_cpu: bool) {
+        let (records, decisions) = (Vec::new(), Decisions::default());
         let mut part = Part { judge, records, decisions, quiet_ms: 0, acted_ms: 0, allows_for_cpu };
         self.shared.iter().for_each(|it| part.add(it));
         self.parts.insert(number, part);
+    }
+
+    /// What a starved cluster did not do in time, it may have done wrong later.
+    pub(crate) fn was_starved(&self) -> bool {
+        self.starved_ms > self.ms / 4
     }
 
     /// Adds an event to one history.
@@ -130,7 +134,7 @@ mod tests {
         let mut demux = Demux::default();
         let take = |demux: &mut Demux, event| demux.take(Record { seq: 9, ms: 1, rev: 1, event });
         take(&mut demux, Event::Put(object("Node", "", "node-1")));
-        [1, 12].into_iter().for_each(|it| demux.begin(it, Manifest::default(), true));
+        [1, 12].into_iter().for_each(|it| demux.begin(it, Judge::new(Default::default()), true));
         let objects = vec![object("ClusterQueue", "", "h1-a"), object("LocalQueue", "h12", "h1-b")];
         objects.iter().for_each(|it| take(&mut demux, Event::Put(it.clone())));
         take(&mut demux, Event::Checkpoint(Checkpoint { objects, ..Checkpoint::default() }));

@@ -1,27 +1,32 @@
 //! The files that an exploration leaves for each finding.
 
-use std::path::Path;
+use std::{fs, io, path::Path};
 
 use anyhow::Result;
 use queueproof_host::private;
-use queueproof_judge::{Expectation, Finding};
-use queueproof_lab::ScenarioFile;
+use queueproof_judge::{Expectation, behaviour::Difference};
+use queueproof_lab::{ScenarioFile, steps::Differs};
 use queueproof_model::{
     manifest::{HISTORY, Manifest},
     yaml,
 };
 use queueproof_recorder::save_manifest;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    causes::trigger,
-    reduction::{Example, Group},
-    runner::Outcome,
-    shared_cluster::Breakdown,
+    baseline::Known,
+    causes::queue_of,
+    group::{Example, Group},
+    symptom::{Sort, Symptom},
     write_up,
 };
 
-#[derive(Debug, Serialize)]
+pub(crate) const FINDINGS: &str = "findings";
+pub(crate) const SUSPECTS: &str = "suspects";
+/// The folders of the two recordings of a difference.
+const SIDES: [&str; 2] = ["older", "newer"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewFinding {
     /// Of its files in its folder.
     pub name: String,
@@ -32,65 +37,108 @@ pub struct NewFinding {
     pub steps: usize,
     /// In how many replays it showed, and of how many.
     pub shown: Option<(usize, usize)>,
-    #[serde(skip)]
-    pub finding: Finding,
+    /// The ClusterQueue of the job that it is about.
+    pub queue: String,
+    /// Its steps, in words.
+    pub acts: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Difference>,
+    /// The entry by which a baseline would know it.
+    pub known_as: Known,
 }
 
-/// Groups that have been shrunk to the same acts are one, whichever came last when they were found.
-fn merged(mut groups: Vec<Group>) -> Vec<Group> {
-    groups.sort_by_key(|it| {
-        (it.shown.is_none_or(|it| it.0 == 0), it.example.outcome.played.steps.len())
-    });
-    let mut all = Vec::<Group>::new();
-    for mut group in groups {
-        group.trigger = trigger(&group.example.finding, &group.example.outcome.played);
-        match all.iter_mut().find(|it| it.is_like(&group)) {
-            Some(same) => same.histories += group.histories,
-            None => all.push(group),
+impl NewFinding {
+    pub(crate) fn of(group: &Group) -> Self {
+        let Example { outcome, symptom, .. } = &group.example;
+        Self {
+            name: group.name.clone(),
+            about: group.about(),
+            histories: group.histories,
+            objects: outcome.played.objects.len(),
+            steps: outcome.played.steps.len(),
+            shown: group.shown,
+            queue: queue_of(symptom.object(), &outcome.played).unwrap_or_default(),
+            acts: outcome.played.acts().map(write_up::in_words).collect(),
+            difference: if let Symptom::Difference(it) = symptom { Some(it.clone()) } else { None },
+            known_as: group.as_known(),
         }
     }
-    all
+}
+
+/// `stem`, or else that with the lowest number that makes it new.
+pub(crate) fn new_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2..).map(|number| format!("{stem}-{number}"));
+    [stem.to_owned()].into_iter().chain(numbered).find(|it| !is_taken(it)).unwrap_or_default()
 }
 
 /// The file expects the finding's cause, on an object of its kind whose name holds the same job or queue.
-fn scenario_file(group: &Group) -> Result<ScenarioFile> {
-    let Example { setup, outcome, finding } = &group.example;
-    let kind = finding.object.split('/').next().unwrap_or_default();
-    let subject = group.example.clues().subject.map(|subject| format!("/*{}", subject.name));
-    let object = format!("{kind}{}*", subject.unwrap_or_default());
+fn scenario_file(group: &Group) -> ScenarioFile {
+    let Example { setup, outcome, symptom } = &group.example;
     let mut file = ScenarioFile::new(&setup.release, outcome.played.clone());
     file.about = group.about();
-    file.expects =
-        vec![Expectation { object, cause: serde_json::from_value(group.sort.clone().into())? }];
-    file.is_a_race = group.shown.is_none_or(|(shown, of)| shown < of);
     file.settings = setup.settings.as_object().cloned().unwrap_or_default();
-    Ok(file)
+    file.releases.extend(setup.against.iter().map(|it| it.release.clone()));
+    if let Symptom::Difference(Difference { object, sides, .. }) = symptom {
+        file.differs = Some(Differs { object: object.clone(), sides: sides.clone() });
+    }
+    let violation = symptom.finding().map(|it| Symptom::Violation(it.clone().into()).sort());
+    if let Some(Sort::Cause(cause)) = violation {
+        let kind = symptom.object().split('/').next().unwrap_or_default();
+        let subject = group.example.clues().subject.map(|subject| format!("/*{}", subject.name));
+        file.expects =
+            vec![Expectation { object: format!("{kind}{}*", subject.unwrap_or_default()), cause }];
+        file.is_a_race = group.shown.is_none_or(|(shown, of)| shown < of);
+    }
+    file
 }
 
-/// Each finding gets a scenario file, a report, and the recording that shows it.
-pub(crate) fn write(folder: &Path, groups: Vec<Group>) -> Result<Vec<NewFinding>> {
-    let mut findings = Vec::<NewFinding>::new();
-    for group in merged(groups) {
-        let after = group.trigger.as_ref().map(|it| format!("-after-{it}")).unwrap_or_default();
-        let stem = match group.broke_by() {
-            Some(Breakdown::Hang) => "manager-hangs".into(),
-            _ => format!("{}{after}", group.example.finding.cause.code()),
-        };
-        let mut names = (1..).map(|it| if it == 1 { stem.clone() } else { format!("{stem}-{it}") });
-        let name =
-            names.find(|name| findings.iter().all(|it| it.name != *name)).unwrap_or_default();
-        let (replay, Outcome { played, recording: (manifest, records), .. }) =
-            (scenario_file(&group)?, &group.example.outcome);
-        let run = folder.join(&name);
+/// Writes a scenario file, a report and the recording, in place of any that the group had. Each file
+/// appears whole, so a run that is killed leaves all that it has announced.
+pub(crate) fn save(folder: &Path, group: &Group) -> Result<()> {
+    let [shelf, other] =
+        if group.is_finding() { [FINDINGS, SUSPECTS] } else { [SUSPECTS, FINDINGS] };
+    let (name, outcome) = (&group.name, &group.example.outcome);
+    let path = folder.join(shelf).join(name);
+    for (side, outcome) in SIDES.iter().zip(outcome.sides()) {
+        let run =
+            if group.example.setup.against.is_some() { path.join(side) } else { path.clone() };
+        let (manifest, records) = &outcome.recording;
         private::create_folder(&run)?;
-        private::write(&run.with_extension("yaml"), yaml::print(&replay)?)?;
-        private::write(&run.with_extension("md"), write_up::markdown(&name, &group)?)?;
-        save_manifest(&Manifest { scenario: name.clone(), ..manifest.clone() }, &run)?;
         let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));
         private::write(&run.join(HISTORY), lines.collect::<Result<String>>()?)?;
-        let (objects, steps, about) = (played.objects.len(), played.steps.len(), replay.about);
-        let Group { histories, shown, example: Example { finding, .. }, .. } = group;
-        findings.push(NewFinding { name, about, histories, objects, steps, shown, finding });
+        save_manifest(&Manifest { scenario: name.clone(), ..manifest.clone() }, &run)?;
     }
-    Ok(findings)
+    private::write(&path.with_extension("md"), write_up::markdown(group)?)?;
+    private::write(&path.with_extension("yaml"), yaml::print(&scenario_file(group))?)?;
+    Ok(remove_from(&folder.join(other), name)?)
+}
+
+pub(crate) fn remove(folder: &Path, name: &str) -> io::Result<()> {
+    [FINDINGS, SUSPECTS].iter().try_for_each(|shelf| remove_from(&folder.join(shelf), name))
+}
+
+fn remove_from(shelf: &Path, name: &str) -> io::Result<()> {
+    let path = shelf.join(name);
+    if path.exists() {
+        ["yaml", "md"].iter().try_for_each(|it| fs::remove_file(path.with_extension(it)))?;
+        fs::remove_dir_all(path)?;
+    }
+    Ok(())
+}
+
+/// Copies the files of a finding to another folder of findings, under a new name.
+pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
+    for entry in walkdir::WalkDir::new(from) {
+        let entry = entry?;
+        let target = to.join(entry.path().strip_prefix(from)?);
+        match entry.file_type().is_dir() {
+            true => private::create_folder(&target)?,
+            false => private::write(&target, fs::read(entry.path())?)?,
+        }
+    }
+    let [old, new] = [from, to]
+        .map(|it| write_up::replay_command(&it.file_name().unwrap_or_default().to_string_lossy()));
+    let report = fs::read_to_string(from.with_extension("md"))?.replace(&old, &new);
+    private::write(&to.with_extension("md"), report)?;
+    Ok(private::write(&to.with_extension("yaml"), fs::read(from.with_extension("yaml"))?)?)
 }

@@ -36,6 +36,8 @@ pub struct Given {
     /// The objects of each tree of queues.
     pub(crate) trees: Vec<Vec<Value>>,
     pub(crate) settings: Option<Value>,
+    /// In a rehearsal, the settings of the release that the upgrade ends on.
+    pub(crate) later_settings: Option<Value>,
 }
 
 impl Given {
@@ -47,14 +49,20 @@ impl Given {
         };
         let own = objects.iter().filter(|it| it.group() == GROUP && KINDS.contains(&it.kind()));
         let own = Vec::from_iter(own.map(plain));
-        let given =
-            Self { trees: trees(&own)?, settings: objects.iter().find_map(config).map(settings) };
+        let settings = objects.iter().find_map(config).map(settings);
+        let given = Self { trees: trees(&own)?, settings, later_settings: None };
         let has_others = objects.iter().any(|it| it.group() == GROUP);
         if given.trees.is_empty() && !objects.is_empty() && (has_others || given.settings.is_none())
         {
             return Err(BadInput("the files hold no ClusterQueue to explore".into()));
         }
         Ok(given)
+    }
+
+    /// For a rehearsal, which compares the manager's configuration before an upgrade with the one
+    /// after it, under everyday work.
+    pub fn across_upgrade(self, [before, after]: [Value; 2]) -> Self {
+        Self { settings: Some(settings(before)), later_settings: Some(settings(after)), ..self }
     }
 }
 
@@ -119,7 +127,7 @@ fn companion(number: usize, object: &Value, tree: &[Value]) -> Option<Value> {
     match object.kind() {
         "ClusterQueue" => Some(json!({
             "kind": "LocalQueue",
-            "metadata": {"name": format!("queue-{number}")},
+            "metadata": {"name": object.name()},
             "spec": {"clusterQueue": object.name()},
         })),
         "ResourceFlavor" => {

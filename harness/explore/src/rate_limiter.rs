@@ -24,7 +24,11 @@ pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-pub(crate) struct RateLimiter(RefCell<State>);
+pub(crate) struct RateLimiter {
+    state: RefCell<State>,
+    /// Held while the two clusters of a comparison start.
+    pub(crate) pair_starts: tokio::sync::Mutex<()>,
+}
 
 struct State {
     rate: f64,
@@ -42,7 +46,7 @@ struct State {
 impl Default for RateLimiter {
     fn default() -> Self {
         let now = Instant::now();
-        Self(RefCell::new(State {
+        let state = State {
             rate: FIRST_RATE_BY_CORE * cores() as f64,
             allowance: 0.0,
             filled_at: now,
@@ -50,7 +54,8 @@ impl Default for RateLimiter {
             lost: 0.0,
             was_short: false,
             calm_for: 0,
-        }))
+        };
+        Self { state: state.into(), pair_starts: Default::default() }
     }
 }
 
@@ -58,29 +63,29 @@ pub(crate) struct Calm<'a>(&'a RateLimiter);
 
 impl Drop for Calm<'_> {
     fn drop(&mut self) {
-        self.0.0.borrow_mut().calm_for -= 1;
+        self.0.state.borrow_mut().calm_for -= 1;
     }
 }
 
 impl RateLimiter {
     /// While this lasts, deadlines can pass.
     pub(crate) fn calm(&self) -> Calm<'_> {
-        self.0.borrow_mut().calm_for += 1;
+        self.state.borrow_mut().calm_for += 1;
         Calm(self)
     }
 
     pub(crate) fn note(&self, wait: &CpuWait) {
-        let state = &mut *self.0.borrow_mut();
+        let state = &mut *self.state.borrow_mut();
         state.lost = state.lost.max(wait.lost_ms as f64 / wait.over_ms.max(1) as f64);
     }
 
     pub(crate) fn may_step(&self, now: Instant) -> bool {
-        self.0.borrow_mut().spend(now, 1.0, 1.0)
+        self.state.borrow_mut().spend(now, 1.0, 1.0)
     }
 
     /// Only from what the histories that have begun leave over, so that they come to their end.
     pub(crate) fn may_begin(&self, now: Instant, objects: usize) -> bool {
-        self.0.borrow_mut().spend(now, 2.0, objects as f64 / OBJECTS_IN_A_STEP)
+        self.state.borrow_mut().spend(now, 2.0, objects as f64 / OBJECTS_IN_A_STEP)
     }
 }
 
@@ -110,7 +115,7 @@ mod tests {
     /// The steps of the last of 60 seconds, on a cluster that loses so much of its time for each.
     fn steps(lost_ms_each: u64, is_calm: bool) -> u64 {
         let (limiter, start, mut steps) = (RateLimiter::default(), Instant::now(), 0);
-        limiter.0.borrow_mut().rate = 6.0;
+        limiter.state.borrow_mut().rate = 6.0;
         let _calm = is_calm.then(|| limiter.calm());
         for second in 0..60 {
             let lost_ms = (steps * lost_ms_each).min(1000);

@@ -7,20 +7,22 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
-use queueproof_judge::{Finding, Verdict};
+use queueproof_judge::Verdict;
 use queueproof_lab::{Settings, Step, steps::History};
-use serde_json::{Map, Value, json};
 use tokio::sync::Notify;
 use tracing::Instrument;
 
 use crate::{
     breakdown::{self, play_unbroken},
-    causes::{Clues, sort_of, trigger},
+    clusters::{Clusters, on_new_clusters},
+    findings,
+    group::{Example, Group},
+    outcome::Outcome,
     rate_limiter::RateLimiter,
-    runner::{Outcome, Purpose, play_all},
+    runner::Purpose,
     setup::Setup,
-    shared_cluster::{Breakdown, SharedCluster, on_new_cluster},
     shrinker::Shrinker,
+    symptom::Symptom,
 };
 
 const REPLAYS: usize = 5;
@@ -28,106 +30,36 @@ const COPIES_IN_A_RACE: usize = 3;
 const MOST_PROOFS: usize = 2;
 const CLUSTERS: usize = 4;
 
-/// All the histories that failed in one way.
-pub(crate) struct Group {
-    pub(crate) sort: Map<String, Value>,
-    pub(crate) trigger: Option<String>,
-    pub(crate) histories: u64,
-    /// The smallest of them, and later the smallest that it was shrunk to.
-    pub(crate) example: Example,
-    /// In how many replays it showed, of how many, if any was played.
-    pub(crate) shown: Option<(usize, usize)>,
-    /// Whether replays were judged, and none failed. That counts only if it never has.
-    pub(crate) is_cleared: bool,
-    /// If the manager broke down, the histories that were under way. The example is one of them.
-    pub(crate) breakdown: Option<(Breakdown, Vec<History>)>,
-}
-
-pub(crate) struct Example {
-    pub(crate) setup: Setup,
-    pub(crate) outcome: Outcome,
-    pub(crate) finding: Finding,
-}
-
-impl Example {
-    pub(crate) fn of(setup: &Setup, outcome: Outcome) -> Option<Self> {
-        Some(Self { setup: setup.clone(), finding: outcome.suspect()?, outcome })
-    }
-
-    pub(crate) fn clues(&self) -> Clues {
-        Clues::of(&self.finding, &self.outcome.played, &self.outcome.recording.1)
-    }
-
-    /// If not, only a lack of CPU stood between it and a violation.
-    pub(crate) fn has_failed(&self) -> bool {
-        self.outcome.report.verdict == Verdict::Fail
-    }
-}
-
-impl Group {
-    pub(crate) fn of(example: Example) -> Self {
-        let Example { finding, outcome, .. } = &example;
-        let (sort, trigger) = (sort_of(&finding.cause), trigger(finding, &outcome.played));
-        Self {
-            sort,
-            trigger,
-            histories: 1,
-            example,
-            shown: None,
-            is_cleared: false,
-            breakdown: None,
-        }
-    }
-
-    pub(crate) fn broke_by(&self) -> Option<Breakdown> {
-        self.breakdown.as_ref().map(|it| it.0)
-    }
-
-    pub(crate) fn is_like(&self, other: &Self) -> bool {
-        match (self.broke_by(), other.broke_by()) {
-            (None, None) => self.sort == other.sort && self.trigger == other.trigger,
-            (own, other) => own == other,
-        }
-    }
-
-    pub(crate) fn about(&self) -> String {
-        let Finding { object, message, .. } = &self.example.finding;
-        let hang =
-            if self.broke_by() == Some(Breakdown::Hang) { "The manager hangs: " } else { "" };
-        format!("{hang}{object} {message}")
-    }
-
-    fn is_shown_by(&self, outcome: &Outcome) -> bool {
-        outcome.suspect().is_some_and(|it| sort_of(&it.cause) == self.sort)
-    }
-
-    /// From the plainest circumstances to those in which it was found.
-    fn attempts(&self) -> Vec<Attempt> {
-        let Example { setup, outcome: Outcome { played, .. }, .. } = &self.example;
+/// From the plainest circumstances to those in which it was found. The last is tried first.
+fn attempts(example: &Example, keeps_settings: bool) -> Vec<Attempt> {
+    let (setup, played) = (&example.setup, &example.outcome.played);
+    // What shows right after a fault needs that fault.
+    let least = usize::from(played.acts().last().is_some_and(Step::is_disruption));
+    let with = |history: History| {
         let upgrade = setup.upgrade.clone().filter(|_| played.has_upgrade());
-        let release = upgrade.as_ref().map_or(&setup.release, |it| &it.to).clone();
-        let own = Setup { release, upgrade: None, settings: setup.settings.clone() };
-        let mut all = vec![
-            (Setup { settings: json!({}), ..own.clone() }, played.without_disruptions()),
-            (own, played.without_disruptions()),
-            (Setup { upgrade, ..setup.clone() }, played.clone()),
-        ];
-        all.dedup();
-        let attempt = |(setup, history): (_, History)| Attempt {
-            setup,
-            disruption: history.disruption().cloned(),
-            has_nodes: history.has_nodes(),
-            shrinker: Shrinker::new(history, self.example.clues()),
-            copies: 1,
-            proofs: 0,
-        };
-        all.into_iter().rev().map(attempt).collect()
-    }
+        let release =
+            upgrade.as_ref().filter(|_| !history.has_upgrade()).map_or(&setup.release, |it| &it.to);
+        let (release, upgrade) = (release.clone(), upgrade.filter(|_| history.has_upgrade()));
+        (Setup { release, upgrade, ..setup.clone() }, history)
+    };
+    let (own, history) = with(played.keeping_disruptions(least));
+    let plain = (!keeps_settings).then(|| (own.without_settings(), history.clone()));
+    let mut all = Vec::from_iter(plain.into_iter().chain([(own, history), with(played.clone())]));
+    all.dedup();
+    let attempt = |(setup, history): (_, History)| Attempt {
+        setup,
+        disruptions: history.disruptions(),
+        has_nodes: history.has_nodes(),
+        shrinker: Shrinker::new(history, example.clues()),
+        copies: 1,
+        proofs: 0,
+    };
+    all.into_iter().rev().map(attempt).collect()
 }
 
 struct Attempt {
     setup: Setup,
-    disruption: Option<Step>,
+    disruptions: Vec<Step>,
     has_nodes: bool,
     shrinker: Shrinker,
     /// Of each candidate. One may lose a race that another wins.
@@ -144,11 +76,15 @@ struct Work<'a> {
 pub(crate) struct Reduction<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) limiter: &'a RateLimiter,
-    /// For the clusters' logs.
+    /// That of the exploration.
     pub(crate) folder: &'a Path,
     /// After the first, no history that shows its failure is made smaller. After the second, none
     /// is looked for.
     pub(crate) deadlines: [Instant; 2],
+    /// Whether the settings are the question, so that those of the chart are not tried.
+    pub(crate) keeps_settings: bool,
+    /// How many it has started.
+    pub(crate) clusters: Cell<usize>,
 }
 
 /// The findings whose next attempt has no cluster yet.
@@ -169,7 +105,7 @@ impl<'a, 'b> Backlog<'a, 'b> {
     /// The first, and all that can share its cluster.
     fn take(&self) -> Option<(Setup, Vec<&'a RefCell<Work<'b>>>)> {
         let needs = |work: &RefCell<Work>| {
-            let of = |it: &Attempt| (it.setup.clone(), it.disruption.clone(), it.has_nodes);
+            let of = |it: &Attempt| (it.setup.clone(), it.disruptions.clone(), it.has_nodes);
             work.borrow().attempts.last().map(of)
         };
         let all = &mut *self.all.borrow_mut();
@@ -183,36 +119,44 @@ impl Reduction<'_> {
     pub(crate) async fn run(&self, groups: &mut [Group]) {
         let (broken, others): (Vec<_>, _) =
             groups.iter_mut().partition(|it| it.breakdown.is_some());
-        let blames = broken.into_iter().enumerate().map(|(number, it)| self.blame(number + 1, it));
+        let blames = broken.into_iter().map(|it| self.blame(it));
         tokio::join!(join_all(blames), self.shrink_all(others));
     }
 
+    async fn on_new_clusters<T>(
+        &self,
+        (purpose, setup): (&str, &Setup),
+        plays: impl AsyncFnOnce(&Clusters) -> T,
+    ) -> anyhow::Result<T> {
+        self.clusters.update(|it| it + 1);
+        let name = format!("{purpose}-{}", self.clusters.get());
+        let place = (self.settings, &*self.folder.join("clusters").join(&name));
+        let played = on_new_clusters((setup, self.limiter), place, plays);
+        played.instrument(tracing::info_span!("", message = %name)).await
+    }
+
     /// The culprit is not shrunk, as each candidate would need a cluster of its own.
-    async fn blame(&self, number: usize, group: &mut Group) {
-        let Some((_, suspects)) = &group.breakdown else { return };
-        let (setup, clusters) = (&group.example.setup, Cell::new(0));
+    async fn blame(&self, group: &mut Group) {
+        let Some((how, suspects)) = &group.breakdown else { return };
+        let setup = &group.example.setup;
         let breaks = async |part: &[History]| {
-            clusters.update(|it| it + 1);
-            let name = format!("breakdown-{number}-{}", clusters.get());
-            let plays = async |cluster: &SharedCluster| {
-                let outcomes = play_all(cluster, part, Purpose::Search).await;
-                cluster.breakdown().await.map(|_| outcomes)
+            let plays = async |clusters: &Clusters| {
+                let outcomes = clusters.play_all(part, Purpose::Search).await;
+                clusters.breakdown().await.map(|_| outcomes)
             };
-            let place = (self.settings, &*self.folder.join(&name));
-            let played = on_new_cluster((setup, self.limiter), place, plays);
-            played.instrument(tracing::info_span!("", message = %name)).await.ok().flatten()
+            self.on_new_clusters(("breakdown", setup), plays).await.ok().flatten()
         };
         let outcomes = breakdown::culprit(suspects, breaks).await;
         if let Some(example) = outcomes.and_then(|mut it| Example::of(setup, it.pop()??)) {
-            let (histories, breakdown) = (group.histories, group.breakdown.take());
-            *group = Group { histories, breakdown, shown: Some((1, 1)), ..Group::of(example) };
+            (group.example, group.shown) = (how.shown_by(example), Some((1, 1)));
         }
     }
 
     async fn shrink_all(&self, groups: Vec<&mut Group>) {
-        let works = groups.into_iter().map(|group| Work { attempts: group.attempts(), group });
-        let all = Vec::from_iter(works.map(RefCell::new));
-        let (backlog, mut number) = (Backlog::default(), 0);
+        let works = groups
+            .into_iter()
+            .map(|group| Work { attempts: attempts(&group.example, self.keeps_settings), group });
+        let (all, backlog) = (Vec::from_iter(works.map(RefCell::new)), Backlog::default());
         all.iter().for_each(|it| backlog.add(it));
         let mut clusters = FuturesUnordered::new();
         loop {
@@ -221,10 +165,7 @@ impl Reduction<'_> {
             {
                 open.retain(|it| self.is_in_time(it.borrow().attempts.last()));
                 if !open.is_empty() {
-                    number += 1;
-                    let name = format!("shrink-{number}");
-                    let span = tracing::info_span!("", message = %name);
-                    clusters.push(self.on_cluster(setup, open, &backlog, name).instrument(span));
+                    clusters.push(self.on_cluster(setup, open, &backlog));
                 }
             }
             if clusters.is_empty() {
@@ -246,36 +187,34 @@ impl Reduction<'_> {
         setup: Setup,
         mut open: Vec<&'a RefCell<Work<'b>>>,
         backlog: &Backlog<'a, 'b>,
-        name: String,
     ) {
-        tracing::info!("shrink {} findings", open.len());
-        let plays = async |cluster: &SharedCluster| {
+        let plays = async |clusters: &Clusters| {
+            tracing::info!("shrink {} findings", open.len());
             let shrink = async |work: &'a RefCell<Work<'b>>| {
-                let is_shrunk = self.shrink(cluster, work).await;
-                if !is_shrunk && !cluster.has_failed() {
+                let is_shrunk = self.shrink(clusters, work).await;
+                if !is_shrunk && !clusters.has_failed() {
                     backlog.add(work);
                 }
                 is_shrunk.then_some(work)
             };
-            while cluster.is_as_set_up() && !open.is_empty() {
+            while clusters.are_as_set_up() && !open.is_empty() {
                 open = join_all(open.drain(..).map(&shrink)).await.into_iter().flatten().collect();
-                if cluster.is_as_set_up() {
-                    join_all(open.iter().map(|it| self.prove(cluster, it))).await;
+                if clusters.are_as_set_up() {
+                    join_all(open.iter().map(|it| self.prove(clusters, it))).await;
                 }
                 open.retain(|it| !it.borrow().attempts.is_empty());
             }
-            cluster.has_failed()
+            clusters.has_failed()
         };
-        let place = (self.settings, &*self.folder.join(name));
-        match on_new_cluster((&setup, self.limiter), place, plays).await {
+        match self.on_new_clusters(("shrink", &setup), plays).await {
             Ok(false) => open.into_iter().for_each(|it| backlog.add(it)),
             _ => tracing::warn!("  the cluster failed, so its findings stay as they were found"),
         }
     }
 
     /// Returns whether it has come to an end on this setup, with a history that shows the failure.
-    async fn shrink(&self, cluster: &SharedCluster<'_>, work: &RefCell<Work<'_>>) -> bool {
-        while cluster.is_as_set_up() && self.is_in_time(work.borrow().attempts.last()) {
+    async fn shrink(&self, clusters: &Clusters<'_>, work: &RefCell<Work<'_>>) -> bool {
+        while clusters.are_as_set_up() && self.is_in_time(work.borrow().attempts.last()) {
             let Some(mut attempt) = work.borrow_mut().attempts.pop() else { break };
             let goes_on = Instant::now() < self.deadlines[0] || attempt.shrinker.best.is_none();
             let candidates = if goes_on { attempt.shrinker.candidates() } else { Vec::new() };
@@ -285,13 +224,13 @@ impl Reduction<'_> {
             }
             let histories =
                 Vec::from_iter(candidates.into_iter().flat_map(|it| vec![it; attempt.copies]));
-            let outcomes = play_unbroken(cluster, &histories, Purpose::Candidate).await;
-            if cluster.has_failed() {
+            let outcomes = play_unbroken(clusters, &histories, Purpose::Candidate).await;
+            if clusters.has_failed() {
                 break;
             }
             let Work { group, attempts } = &mut *work.borrow_mut();
             let shows = |copies: &[Option<Outcome>]| {
-                copies.iter().flatten().any(|it| group.is_shown_by(it))
+                copies.iter().flatten().any(|it| group.example.is_shown_by(it))
             };
             if !attempt.shrinker.learn(outcomes.chunks(attempt.copies).map(shows)) {
                 group.shown = attempts.is_empty().then_some((0, histories.len()));
@@ -303,17 +242,20 @@ impl Reduction<'_> {
         false
     }
 
-    async fn prove(&self, cluster: &SharedCluster<'_>, work: &RefCell<Work<'_>>) {
+    async fn prove(&self, clusters: &Clusters<'_>, work: &RefCell<Work<'_>>) {
         let Some(mut attempt) = std::mem::take(&mut work.borrow_mut().attempts).pop() else {
             return;
         };
         let Some(best) = attempt.shrinker.best.clone() else { return };
-        let outcomes = play_unbroken(cluster, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
+        let outcomes = play_unbroken(clusters, &vec![best.clone(); REPLAYS], Purpose::Proof).await;
         let work = &mut *work.borrow_mut();
         let (shown, judged) =
             work.confirm(&attempt.setup, outcomes.into_iter().flatten().collect());
-        let (code, steps) = (work.group.example.finding.cause.code(), best.steps.len());
-        tracing::info!("  {code}: {steps} steps show it in {shown} of {judged} replays");
+        if let Err(error) = findings::save(self.folder, work.group) {
+            tracing::warn!("  it will be saved again at the end: {error:#}");
+        }
+        let (name, steps) = (&work.group.name, best.steps.len());
+        tracing::info!("  {name}: {steps} steps show it in {shown} of {judged} replays");
         attempt.proofs += 1;
         if shown == 0 {
             // With the other proofs over, the cluster is calmer.
@@ -334,9 +276,16 @@ impl Work<'_> {
     /// If the shrunk history does not fail, the earlier one stays. Returns in how many
     /// replays it did, and how many had a verdict.
     fn confirm(&mut self, setup: &Setup, mut outcomes: Vec<Outcome>) -> (usize, usize) {
-        outcomes.retain(|it| it.report.verdict != Verdict::Inconclusive);
-        let judged = outcomes.len();
-        outcomes.retain(|it| self.group.is_shown_by(it));
+        outcomes.retain(|it| it.verdict_of_no_symptom() != Verdict::Inconclusive);
+        let (example, mut judged) = (&self.group.example, outcomes.len());
+        if !matches!(example.symptom, Symptom::Difference(_)) {
+            outcomes.retain(|it| example.is_shown_by(it));
+        } else if !example.is_repeated_by(&outcomes) {
+            outcomes.clear();
+        } else if judged < REPLAYS - 1 {
+            // So few could repeat a race by chance.
+            (outcomes, judged) = (Vec::new(), 0);
+        }
         let shown = outcomes.len();
         self.group.is_cleared = judged > 0 && shown == 0;
         if let Some(example) = outcomes.into_iter().find_map(|it| Example::of(setup, it)) {

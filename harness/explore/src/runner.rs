@@ -8,20 +8,23 @@ use std::{slice, time::Instant};
 
 use anyhow::{Result, bail};
 use queueproof_api as api;
-use queueproof_judge::{Finding, Report, Verdict, judge::Judge};
+use queueproof_judge::{behaviour::AT_REST, judge::Judge};
 use queueproof_lab::steps::{
-    Executor, History, Name, Step, activity::MOST_NOISE_MS, request::RequestBuilder, scope::Scope,
+    Executor, Fault, History, Name, Step,
+    activity::{MOST_NOISE_MS, UNTIED_MS},
+    request::RequestBuilder,
+    scope::Scope,
 };
 use queueproof_model::{
-    history::{Event, Record},
+    history::Event,
     manifest::{Bounds, Manifest},
     object::Object,
 };
 
 use crate::{
-    causes::first_violation,
-    decisions::Decisions,
+    causes::name_of,
     demux::Part,
+    outcome::Outcome,
     shared_cluster::{SharedCluster, Slot},
 };
 
@@ -42,41 +45,15 @@ pub(crate) enum Purpose {
     Proof,
 }
 
-pub(crate) struct Outcome {
-    /// With the steps that were taken and changed something.
-    pub(crate) played: History,
-    /// What the API server refused, each with its reason.
-    pub(crate) refused: Vec<(Step, String)>,
-    /// The object whose refusal ended the history, with the reason.
-    pub(crate) refused_object: Option<String>,
-    pub(crate) report: Report,
-    pub(crate) decisions: Decisions,
-    pub(crate) recording: (Manifest, Vec<Record>),
-}
-
 pub(crate) struct Runner<'a> {
     cluster: &'a SharedCluster<'a>,
-    history: &'a History,
+    pub(crate) history: &'a History,
     slot: Slot<'a>,
     scope: Scope,
     played: History,
-    refused: Vec<(Step, String)>,
+    has_acted: Vec<bool>,
+    refused: u64,
     refused_object: Option<String>,
-}
-
-impl Outcome {
-    /// Its first violation, or else the first that it would have if its cluster had lost no time. That
-    /// one proves nothing, and is worth a replay.
-    pub(crate) fn suspect(&self) -> Option<Finding> {
-        if self.report.verdict != Verdict::Inconclusive {
-            return first_violation(&self.report).cloned();
-        }
-        let (manifest, records) = &self.recording;
-        let mut judge = Judge::new(manifest.clone());
-        let unhurried = records.iter().filter(|it| !matches!(it.event, Event::CpuWait(_)));
-        (0..).zip(unhurried).for_each(|(seq, it)| judge.observe(&Record { seq, ..it.clone() }));
-        first_violation(&judge.conclude(&Default::default())).cloned()
-    }
 }
 
 impl<'a> Runner<'a> {
@@ -100,22 +77,26 @@ impl<'a> Runner<'a> {
             scope: Scope::numbered(slot.number),
             slot,
             played: History { objects: history.objects.clone(), steps: Vec::new() },
-            refused: Vec::new(),
+            has_acted: Vec::new(),
+            refused: 0,
             refused_object: None,
         })
     }
 
     /// It ends at the first violation, as what follows may only be its consequence.
-    pub(crate) async fn play(mut self, purpose: Purpose) -> Outcome {
+    pub(crate) async fn play(mut self, purpose: Purpose, is_compared: bool) -> Outcome {
         let (cluster, number) = (self.cluster, self.slot.number);
-        let mut manifest = cluster.manifest.clone();
+        let prefix = Some(self.scope.namespace().into());
+        let mut manifest = Manifest { prefix, ..cluster.manifest.clone() };
         // A manager that has just started needs the whole bound.
-        if purpose == Purpose::Candidate && self.history.disruption().is_none() {
+        if purpose == Purpose::Candidate && self.history.disruptions().is_empty() {
             manifest.bounds.act_ms = manifest.bounds.act_ms.min(SHORT_BOUND_MS);
         }
-        cluster.demux.borrow_mut().begin(number, manifest.clone(), purpose != Purpose::Candidate);
+        let judge = Judge::new(manifest.clone());
+        let judge = if is_compared { judge.noting_behaviour() } else { judge };
+        cluster.demux.borrow_mut().begin(number, judge, purpose != Purpose::Candidate);
         let most_acts = if purpose == Purpose::Search { LONG } else { usize::MAX };
-        if let Err(error) = self.take_steps(most_acts).await {
+        if let Err(error) = self.take_steps(most_acts, is_compared).await {
             let why = format!("the history was not played to its end: {error:#}");
             self.tell(Event::Aborted(cluster.lab.session.masker.text(&why)));
         }
@@ -124,10 +105,19 @@ impl<'a> Runner<'a> {
         let _ = self.retire().await;
         let part = cluster.demux.borrow_mut().parts.remove(&number);
         let Part { judge, records, decisions, .. } = part.expect("only its runner ends a part");
-        let Self { played, refused, refused_object, .. } = self;
+        let Self { played, has_acted, refused, refused_object, .. } = self;
         let report = judge.conclude(&Default::default());
         let recording = (manifest, records);
-        Outcome { played, refused, refused_object, report, decisions, recording }
+        Outcome {
+            played,
+            has_acted,
+            refused,
+            refused_object,
+            report,
+            decisions,
+            recording,
+            other: None,
+        }
     }
 
     fn tell(&self, event: Event) {
@@ -143,40 +133,57 @@ impl<'a> Runner<'a> {
         Ok(RequestBuilder::new(self.history, &self.scope, self.cluster.release()?))
     }
 
-    async fn take_steps(&mut self, most_acts: usize) -> Result<()> {
+    async fn take_steps(&mut self, most_acts: usize, is_compared: bool) -> Result<()> {
         for object in &self.requests()?.objects() {
             if let Err(error) = self.cluster.lab.objects.create_all(slice::from_ref(object)).await {
-                self.refused_object =
-                    api::refusal(&error).map(|it| format!("{}: {it}", object.id()));
+                let release = self.cluster.release()?.title();
+                self.refused_object = api::refusal(&error)
+                    .map(|it| format!("{release} refuses {}: {it}", object.id()));
                 return Err(error);
             }
         }
         self.cluster.until(|| self.part(|it, ms| !it.judge.may_be_stale(ms))).await?;
+        let (stale_ms, mut is_armed) = (self.cluster.manifest.bounds.stale_ms, false);
         for entry in &self.history.steps {
-            if self.played.acts().count() >= most_acts
-                && self.played.disruption() == self.history.disruption()
-            {
-                break;
+            if self.played.acts().count() >= most_acts && !entry.step.is_disruption() {
+                self.has_acted.push(false);
+                continue;
             }
-            if !entry.at_once {
-                self.settle(0).await?;
+            if entry.step == Step::Fault(Fault::Restart) {
+                // A restart is judged by what the new manager does to a cluster that was at rest.
+                self.settle(stale_ms).await?;
+            } else if !entry.at_once && !is_armed {
+                self.settle(if is_compared { UNTIED_MS } else { 0 }).await?;
                 let may_step = || self.cluster.limiter.may_step(Instant::now());
                 self.cluster.until(|| self.is_over() || may_step()).await?;
             }
             if self.is_over() {
-                return Ok(());
+                break;
             }
-            match self.take(&entry.step).await {
-                Ok(true) => self.played.steps.push(entry.clone()),
-                Ok(false) => {}
-                Err(error) => match api::refusal(&error) {
-                    Some(why) => self.refused.push((entry.step.clone(), why.into())),
-                    None => return Err(error),
-                },
-            }
+            is_armed =
+                matches!(entry.step, Step::Fault(Fault::KillAfter(_) | Fault::CutOffAfter(_)));
+            self.part(|it, _| it.decisions.act = (name_of(&entry.step), self.played.steps.len()));
+            let has_acted = match self.take(&entry.step).await {
+                Ok(has_acted) => has_acted,
+                Err(error) => {
+                    let Some(why) = api::refusal(&error) else { return Err(error) };
+                    self.refused += 1;
+                    self.tell(Event::Refused(self.cluster.lab.session.masker.text(why)));
+                    false
+                }
+            };
+            self.has_acted.push(has_acted);
+            self.played.steps.extend(has_acted.then(|| entry.clone()));
         }
         // What the last step sets off need not be a duty, and may be slow to come.
-        self.settle(self.cluster.manifest.bounds.stale_ms).await
+        self.settle(stale_ms).await?;
+        // A violation ends that wait at once, and the other release's history is seen at rest.
+        self.pause(if is_compared && self.is_over() { stale_ms } else { 0 }).await
+    }
+
+    async fn pause(&self, for_ms: u64) -> Result<()> {
+        let until_ms = self.part(|_, ms| ms) + for_ms;
+        self.cluster.until(|| self.part(|_, ms| ms >= until_ms)).await
     }
 
     fn is_over(&self) -> bool {
@@ -185,6 +192,9 @@ impl<'a> Runner<'a> {
 
     /// The judge's deadlines end this wait, unless new duties keep coming.
     async fn settle(&self, least_ms: u64) -> Result<()> {
+        if self.cluster.is_struck() {
+            self.cluster.until(|| !self.cluster.is_struck()).await?;
+        }
         let began_ms = self.part(|_, ms| ms);
         let last_ms =
             began_ms + self.cluster.manifest.bounds.act_ms * u64::from(Bounds::MOST_STRETCH + 1);
@@ -198,7 +208,7 @@ impl<'a> Runner<'a> {
         if self.part(|_, ms| ms > last_ms) {
             bail!("the controllers never came to rest");
         }
-        self.tell(Event::Step("at rest".into()));
+        self.tell(Event::Step(AT_REST.into()));
         Ok(())
     }
 
@@ -207,10 +217,7 @@ impl<'a> Runner<'a> {
         let cluster = self.cluster;
         self.tell(Event::Step(act.to_string()));
         match *act {
-            Step::Wait(seconds) => {
-                let until_ms = self.part(|_, ms| ms) + 1000 * u64::from(seconds);
-                cluster.until(|| self.part(|_, ms| ms >= until_ms)).await?;
-            }
+            Step::Wait(seconds) => self.pause(1000 * u64::from(seconds)).await?,
             _ if act.is_disruption() => cluster.undergo(act).await?,
             _ => {
                 self.part(|it, ms| it.acted_ms = ms);
@@ -233,8 +240,9 @@ impl<'a> Runner<'a> {
     /// far less than deleting all, which only a topology needs: the scheduler copies it in each cycle.
     async fn retire(&self) -> Result<()> {
         let (History { objects, .. }, is_deleted) = (self.history, self.history.has_nodes());
-        let jobs =
-            self.played.submitted().filter(|_| is_deleted).map(|it| Step::Delete(Name::of(it)));
+        let made =
+            self.played.acts().filter(|it| matches!(it, Step::Submit(_) | Step::Create { .. }));
+        let jobs = made.filter(|_| is_deleted).filter_map(Step::target).map(Step::Delete);
         let drain = self.cluster.setup.blocks_admission();
         let last = objects.iter().rev().filter_map(|it| match it.kind() {
             "ClusterQueue" | "ResourceFlavor" | "Topology" | "Node" if is_deleted => {
@@ -248,18 +256,4 @@ impl<'a> Runner<'a> {
         }
         Ok(())
     }
-}
-
-/// Plays histories side by side. Those that the cluster fails before have no outcome.
-pub(crate) async fn play_all<'a>(
-    cluster: &'a SharedCluster<'a>,
-    histories: &'a [History],
-    purpose: Purpose,
-) -> Vec<Option<Outcome>> {
-    let _calm = (purpose == Purpose::Proof).then(|| cluster.limiter.calm());
-    let play = async |(slot, history)| {
-        Some(Runner::ready(cluster, slot, history, || true).await?.play(purpose).await)
-    };
-    let slots = cluster.reserve(histories.len()).await;
-    futures::future::join_all(slots.into_iter().zip(histories).map(play)).await
 }

@@ -1,7 +1,7 @@
 //! What all the histories of one cluster have in common: its releases and the manager's settings.
 
 use queueproof_model::config::blocks_admission;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Setup {
@@ -9,6 +9,8 @@ pub(crate) struct Setup {
     pub(crate) upgrade: Option<Upgrade>,
     /// Fields of the manager's configuration, as in v1beta2.
     pub(crate) settings: Value,
+    /// A second cluster with a newer release, on which each history is played too.
+    pub(crate) against: Option<Box<Setup>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +21,11 @@ pub(crate) struct Upgrade {
 }
 
 impl Setup {
+    pub(crate) fn new(release: &str, settings: Value) -> Self {
+        Self { release: release.into(), upgrade: None, settings, against: None }
+    }
+
+    /// Those that its own cluster needs.
     pub(crate) fn releases(&self) -> Vec<&str> {
         let later = self.upgrade.iter().flat_map(|it| it.bridge.iter().chain([&it.to]));
         [&self.release].into_iter().chain(later).map(String::as_str).collect()
@@ -27,5 +34,11 @@ impl Setup {
     /// Whether one history's pods would hold back the work of all the others.
     pub(crate) fn blocks_admission(&self) -> bool {
         blocks_admission(&self.settings)
+    }
+
+    /// The same with the settings of Kueue's chart.
+    pub(crate) fn without_settings(&self) -> Self {
+        let against = self.against.as_ref().map(|it| it.without_settings().into());
+        Self { settings: json!({}), against, ..self.clone() }
     }
 }

@@ -13,16 +13,28 @@ use queueproof_host::wait;
 use queueproof_lab::{
     Lab, Needs, Scenario, Settings,
     steps::{
-        History, Step,
+        Fault, History, Step,
         activity::record_crash,
         install::{install, upgrade},
         nodes::add_roomy_nodes,
+        strike::Armed,
     },
 };
-use queueproof_model::{history::Event, manifest::Manifest, object::Object, release::Release};
+use queueproof_model::{
+    history::{Event, Record},
+    manifest::Manifest,
+    object::Object,
+    release::Release,
+};
 use queueproof_recorder::Following;
 use serde_json::json;
-use tokio::{sync::Notify, time::interval};
+use tokio::{
+    sync::{
+        Notify,
+        mpsc::{UnboundedSender, unbounded_channel},
+    },
+    time::interval,
+};
 
 use crate::{demux::Demux, rate_limiter::RateLimiter, setup::Setup};
 
@@ -43,6 +55,10 @@ pub(crate) struct SharedCluster<'a> {
     is_upgraded: Cell<bool>,
     /// Why nothing more can be played.
     failure: RefCell<Option<String>>,
+    /// It gets the records while a fault waits for its write.
+    tap: RefCell<Option<UnboundedSender<Record>>>,
+    /// Whether a fault has struck in the middle of the steps, and the manager is not back yet.
+    is_struck: Cell<bool>,
     broken: Cell<Option<Breakdown>>,
 }
 
@@ -98,6 +114,8 @@ impl<'a> SharedCluster<'a> {
             faults: Cell::new(0),
             is_upgraded: Cell::new(false),
             failure: RefCell::default(),
+            tap: RefCell::default(),
+            is_struck: Cell::new(false),
             broken: Cell::new(None),
         };
         let upkeep = async {
@@ -121,16 +139,19 @@ impl<'a> SharedCluster<'a> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            ticks.tick().await;
+            tokio::select! {
+                _ = ticks.tick() => {}
+                Some(record) = following.records.recv() => {
+                    self.take(record);
+                    continue;
+                }
+            }
             let ms = self.lab.session.recorder.catch_up().await?;
+            while let Ok(record) = following.records.try_recv() {
+                self.take(record);
+            }
             let crashed = {
                 let mut demux = self.demux.borrow_mut();
-                while let Ok(record) = following.records.try_recv() {
-                    if let Event::CpuWait(wait) = &record.event {
-                        self.limiter.note(wait);
-                    }
-                    demux.take(record);
-                }
                 demux.ms = demux.ms.max(ms);
                 demux.crashed.pop_first()
             };
@@ -147,25 +168,48 @@ impl<'a> SharedCluster<'a> {
         }
     }
 
+    fn take(&self, record: Record) {
+        if let Event::CpuWait(wait) = &record.event {
+            self.limiter.note(wait);
+        }
+        self.tap.borrow_mut().take_if(|tap| tap.send(record.clone()).is_err());
+        self.demux.borrow_mut().take(record);
+    }
+
     async fn bring_about_faults(&self) -> Result<()> {
         loop {
             self.until(|| self.is_in_fault()).await?;
-            let disruption = self.awaited.borrow()[0].clone();
+            let (disruption, mut armed) = (self.awaited.borrow()[0].clone(), None);
             match disruption {
                 Step::Upgrade(to) => {
                     upgrade(self.lab, &self.setup.release, &to).await?;
                     self.is_upgraded.set(true);
                 }
+                Step::Fault(fault) if fault != Fault::Restart => {
+                    armed = Armed::new(self.lab, fault).await?
+                }
                 _ => self.lab.restart_manager(self.release_name()).await?,
             }
             self.awaited.take();
             self.faults.update(|it| it + 1);
+            if let Some(armed) = armed {
+                let (tap, mut records) = unbounded_channel();
+                self.tap.replace(Some(tap));
+                self.is_struck.set(true);
+                armed.strike(self.lab, self.release_name(), &mut records).await?;
+                self.is_struck.set(false);
+            }
         }
     }
 
+    pub(crate) fn is_struck(&self) -> bool {
+        self.is_struck.get()
+    }
+
+    /// Under `blockAdmission` the other histories cannot even begin.
     fn is_in_fault(&self) -> bool {
         let waiting = self.awaited.borrow().len();
-        waiting > 0 && waiting >= self.open_slots.get()
+        waiting > 0 && (waiting >= self.open_slots.get() || self.setup.blocks_admission())
     }
 
     /// Looks whenever the recording has been read up to date. Each caller has a deadline of its own,

@@ -33,9 +33,10 @@ pub(crate) struct Shrinker {
     larger: Vec<History>,
 }
 
-fn size(history: &History) -> (usize, usize) {
+fn size(history: &History) -> (usize, usize, usize) {
+    let other_kinds = history.submitted().filter(|it| it["kind"] != "Job").count();
     let text = serde_json::json!([history.objects, history.steps]).to_string();
-    (history.steps.len() + history.objects.len(), text.len())
+    (history.steps.len() + history.objects.len(), other_kinds, text.len())
 }
 
 impl Shrinker {
@@ -54,7 +55,10 @@ impl Shrinker {
     fn with(&self, group: &[Cut]) -> Option<History> {
         let history = cuts::make(&self.found, &self.made.iter().chain(group).cloned().collect())?;
         let has = |name: &Name| {
-            history.objects.iter().chain(history.submitted()).any(|it| Name::of(it) == *name)
+            // A job keeps its name when it becomes a batch Job.
+            history.objects.iter().any(|it| Name::of(it) == *name)
+                || name.job_kind().is_some()
+                    && history.submitted().any(|it| it["metadata"]["name"] == name.name)
         };
         let has_subject = self.subject.as_ref().is_none_or(has);
         (has_subject && !history.objects.is_empty()).then_some(history)
@@ -126,7 +130,10 @@ mod tests {
     use queueproof_model::object::Object;
 
     use super::*;
-    use crate::{generate, given::Given};
+    use crate::{
+        generate::{Corpus, Recipe, Style},
+        given::Given,
+    };
     use queueproof_lab::Step;
 
     proptest! {
@@ -135,10 +142,11 @@ mod tests {
         /// The made-up fault needs one job to be submitted and then ended or deleted.
         #[test]
         fn only_what_the_failure_needs_is_left(seed: u64) {
-            let found = generate::batch(seed, 0, &Given::default(), None).histories.remove(0);
+            let found = Recipe { seed, given: &Given::default(), to: None, style: Style::Comparable }.batch(0, &Corpus::default()).histories.remove(0);
             let ends = |it: &&Step| matches!(it, Step::End { .. } | Step::Delete(_)) && it.target().is_some_and(|it| it.job_kind().is_some());
             let end = found.acts().filter(ends).last().unwrap().clone();
-            let fails = |it: &History| it.acts().any(|it| *it == end);
+            let key = |it: &Step| (it.verb(), it.target().map(|it| it.name), matches!(it, Step::End { pods: None, .. }));
+            let fails = |it: &History| it.acts().any(|it| key(it) == key(&end));
             let (mut shrinker, mut rounds) = (Shrinker::new(found, Clues { subject: end.target(), ..Clues::default() }), 0);
             while let candidates @ [_, ..] = &shrinker.candidates()[..] {
                 prop_assert!(shrinker.learn(candidates.iter().map(fails)));
@@ -149,6 +157,7 @@ mod tests {
             prop_assert_eq!(verbs, ["submit".into(), end.verb()]);
             let kinds = Vec::from_iter(best.objects.iter().map(Object::kind));
             prop_assert_eq!(kinds, ["ResourceFlavor", "ClusterQueue", "LocalQueue"]);
+            prop_assert!(best.submitted().all(|it| it.kind() == "Job"));
             prop_assert!(rounds <= 14, "{rounds}");
         }
     }

@@ -4,23 +4,25 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
+use queueproof_judge::Finding;
 use queueproof_lab::steps::{
-    Entry, Step,
+    Entry, Fault, History, Step,
     install::configuration,
     request::{Request, RequestBuilder, ToPod, ToWorkload, edit_containers},
-    scope::{Scope, owner},
+    scope::Scope,
 };
 use queueproof_model::{
-    history::Event,
-    object::{Object, take},
+    object::{Object, PRIORITY_LABEL, QUEUE_LABEL, take},
     yaml,
 };
 use serde_json::{Value, json};
 
 use crate::{
     generate::JOB_LABEL,
-    reduction::{Example, Group},
-    shared_cluster::Breakdown,
+    group::{Example, Group},
+    outcome::Outcome,
+    setup::Setup,
+    symptom::Symptom,
 };
 
 /// It runs until a file tells it to end, as the harness's own pods do.
@@ -28,31 +30,57 @@ const PROGRAM: &str = "trap 'while [ -e /tmp/hold ]; do sleep 1; done; exit 143'
     until [ -s /tmp/exit ]; do sleep 1; done; exit $(cat /tmp/exit)";
 const AMONG_OTHERS: &str = "It happened while the steps below were taken. Other steps in the same cluster may have caused it.";
 const NOT_REPLAYED: &str =
-    "The steps below showed it once. No smaller history did, and they were not replayed.";
+    "The steps below showed it in the search. They have not been shrunk or proved.";
 
-pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
-    let Example { setup, outcome, finding } = &group.example;
-    let (manifest, records) = &outcome.recording;
-    let release = |name: &str| {
-        let subject = manifest.subjects.iter().find(|it| it.wanted == name);
-        subject.map(|it| &it.release).with_context(|| format!("{name} did not run"))
-    };
-    let own = records.iter().find_map(|it| match &it.event {
-        Event::Put(object) => owner(&object.id()),
-        _ => None,
-    });
-    let scope = Scope::numbered(own.unwrap_or(1));
-    let mut requests = RequestBuilder::new(&outcome.played, &scope, release(&setup.release)?);
-    requests.container = json!({"image": "busybox", "command": ["sh", "-c", PROGRAM]});
-    let (config, gates) = configuration(requests.release, &setup.settings);
-
-    let meaning = finding.cause.code().meaning().split(". ").next().unwrap_or_default();
-    let mut text = format!("# {}\n\n## What happens\n\n", meaning.trim_end_matches(['.', ' ']));
+pub(crate) fn markdown(group: &Group) -> Result<String> {
+    let Example { setup, outcome, symptom } = &group.example;
     let has_steps = !outcome.played.steps.is_empty();
     let moment = if has_steps { "After the last step below" } else { "Once the objects are there" };
+    let mut text = match symptom.finding() {
+        Some(finding) => what_is_wrong(finding, moment, matches!(symptom, Symptom::Hang(_)))?,
+        None => {
+            let (releases, found) =
+                (group.releases().join(" and "), fenced("text", &group.about()));
+            format!("# {releases} behave differently\n\n## What happens\n\n{moment}:\n\n{found}\n")
+        }
+    };
+    let shown = match group.shown {
+        Some((shown, of)) => &format!("The steps below showed it in {shown} of {of} replays."),
+        None if group.breakdown.is_some() => AMONG_OTHERS,
+        None => NOT_REPLAYED,
+    };
+    let ended = group.histories;
+    writeln!(text, "## How often\n\n{shown} It ended {ended} of the generated histories.\n")?;
+    let wait_ms = symptom.finding().and_then(|it| it.overdue_after_ms).unwrap_or(3_000);
+    for (setup, side) in [setup].into_iter().chain(setup.against.as_deref()).zip(outcome.sides()) {
+        text += &how_to_reproduce(setup, side, &outcome.played, wait_ms)?;
+    }
+    writeln!(text, "With queueproof: {}.", replay_command(&group.name))?;
+    Ok(text)
+}
+
+pub(crate) fn replay_command(name: &str) -> String {
+    format!("`queueproof explore --replay {name}.yaml`")
+}
+
+/// A step, with the size, the queue and the class of a job that it submits.
+pub(crate) fn in_words(step: &Step) -> String {
+    let Step::Submit(job) = step else { return step.to_string() };
+    let container = job.0.list("spec.template.spec.containers").first().unwrap_or_default();
+    let requests = container.entries("resources.requests");
+    let requests = requests.map(|(name, it)| format!("{} {name}", it.as_str().unwrap_or_default()));
+    let labels = [(QUEUE_LABEL, "in"), (PRIORITY_LABEL, "as")].into_iter();
+    let labels = labels.filter_map(|(key, word)| Some(format!("{word} {}", job.0.label(key)?)));
+    let parts = [format!("{} pods", job.pod_count())].into_iter().chain(requests).chain(labels);
+    format!("{step} ({})", parts.format(", "))
+}
+
+fn what_is_wrong(finding: &Finding, moment: &str, hangs: bool) -> Result<String> {
+    let meaning = finding.cause.code().meaning().split(". ").next().unwrap_or_default();
+    let mut text = format!("# {}\n\n## What happens\n\n", meaning.trim_end_matches(['.', ' ']));
     let found = fenced("text", &format!("{}: {}", finding.object, finding.message));
     writeln!(text, "{moment}:\n\n{found}")?;
-    if group.broke_by() == Some(Breakdown::Hang) {
+    if hangs {
         text += "The manager hangs. From then on it serves no queue, not even a new one.\n\n";
     }
     if !finding.events.is_empty() {
@@ -62,16 +90,28 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
     }
     let holds_when = queueproof_judge::explain::check(finding.check).holds_when;
     writeln!(text, "## What should happen\n\n{holds_when}\n")?;
-    let shown = match group.shown {
-        Some((shown, of)) => &format!("The steps below showed it in {shown} of {of} replays."),
-        None if group.breakdown.is_some() => AMONG_OTHERS,
-        None => NOT_REPLAYED,
+    Ok(text)
+}
+
+fn how_to_reproduce(
+    setup: &Setup,
+    outcome: &Outcome,
+    played: &History,
+    wait_ms: u64,
+) -> Result<String> {
+    let manifest = &outcome.recording.0;
+    let release = |name: &str| {
+        let subject = manifest.subjects.iter().find(|it| it.wanted == name);
+        subject.map(|it| &it.release).with_context(|| format!("{name} did not run"))
     };
-    let ended = group.histories;
-    writeln!(text, "## How often\n\n{shown} It ended {ended} of the generated histories.\n")?;
+    let scope = Scope::Numbered(manifest.prefix.clone().unwrap_or_default());
+    let mut requests = RequestBuilder::new(played, &scope, release(&setup.release)?);
+    requests.container = json!({"image": "busybox", "command": ["sh", "-c", PROGRAM]});
+    let (config, gates) = configuration(requests.release, &setup.settings);
+
     let subjects = outcome.report.subjects.join(", then ");
     let tools = manifest.tools.iter().map(|(name, version)| format!("{name} {version}")).join(", ");
-    writeln!(text, "## Environment\n\n{subjects}, with {tools}.")?;
+    let mut text = format!("## Environment\n\n{subjects}, with {tools}.\n");
     text += "The pods were simulated. The manager had its chart's configuration, with:\n\n";
     writeln!(text, "{}", fenced("yaml", &yaml::print(&config)?))?;
     if !gates.is_empty() {
@@ -79,24 +119,22 @@ pub(crate) fn markdown(name: &str, group: &Group) -> Result<String> {
         writeln!(text, "{}", fenced("text", &format!("--feature-gates={gates}")))?;
     }
     text += "## How to reproduce it\n\n";
-    if outcome.played.objects.iter().any(|it| it.kind() == "Node") {
+    if played.objects.iter().any(|it| it.kind() == "Node") {
         text += "The Nodes have no kubelet. Use KWOK to run their pods, or give their labels and sizes to real nodes.\n\n";
     }
     let mut shell = create(&requests.objects())?;
     writeln!(shell, "sleep {}", manifest.bounds.stale_ms.div_ceil(1000))?;
-    for (number, Entry { step, at_once }) in (1..).zip(&outcome.played.steps) {
+    for (number, Entry { step, at_once }) in (1..).zip(&played.steps) {
         let pause = if *at_once || number == 1 { "" } else { "sleep 3\n" };
         write!(shell, "{pause}\n# {number}. {step}\n{}", commands(&requests, step)?)?;
         if let Step::Upgrade(to) = step {
             requests.release = release(to)?;
         }
     }
-    writeln!(shell, "\nsleep {}", finding.overdue_after_ms.map_or(3, |it| it.div_ceil(1000)))?;
+    writeln!(shell, "\nsleep {}", wait_ms.div_ceil(1000))?;
     let kinds = "workloads,localqueues,clusterqueues,pods";
     writeln!(shell, "kubectl get --namespace {} --output yaml {kinds}", scope.namespace())?;
-    text += &fenced("sh", &shell);
-    writeln!(text, "\nWith queueproof: `queueproof explore --replay {name}.yaml`.")?;
-    Ok(text)
+    Ok(text + &fenced("sh", &shell) + "\n")
 }
 
 /// No text can end the block early.
@@ -147,7 +185,13 @@ fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
     let Some((request, job)) = requests.of(act).zip(act.target()) else {
         return Ok(match act {
             Step::Wait(seconds) => format!("sleep {seconds}\n"),
-            Step::Fault(_) => RESTART.into(),
+            Step::Fault(Fault::Restart) => RESTART.into(),
+            Step::Fault(fault) => {
+                let fault = json!(fault).to_string();
+                format!(
+                    "# kubectl cannot time this fault, which strikes during the next step: {fault}\n"
+                )
+            }
             _ => "read -r -p 'Upgrade Kueue, and press Enter. '\n".into(),
         });
     };
@@ -156,8 +200,9 @@ fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
     Ok(match request {
         Request::Create(objects) => create(&objects)?,
         Request::Patch(object, patch) => {
+            let part = if patch.has("status") { " --subresource status" } else { "" };
             let (named, patch) = (words(&object)?, quoted(&patch.to_string())?);
-            format!("kubectl patch {named} --type merge --patch {patch}\n")
+            format!("kubectl patch {named}{part} --type merge --patch {patch}\n")
         }
         Request::Delete(object) => format!("kubectl delete {} --wait=false\n", words(&object)?),
         Request::ToPods(most, what) => {

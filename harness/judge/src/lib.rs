@@ -4,6 +4,7 @@
 //! The items at the top of this crate are its stable API. Its modules serve the other crates of
 //! this workspace, and may change in any release.
 
+pub mod behaviour;
 mod checks;
 pub mod forecast;
 mod replay;

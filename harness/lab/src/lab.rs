@@ -1,6 +1,6 @@
 //! What a story can do with jobs. Objects, checkpoints, faults and upgrades have their own modules.
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use anyhow::{Result, ensure};
 use queueproof_api::{self as api, Api};
@@ -72,6 +72,17 @@ impl Lab {
             Ok(())
         };
         wait::until("the last change to be old", *bound + *stale_view, is_old).await
+    }
+
+    /// Returns once the history is this much longer.
+    pub(crate) async fn let_time_pass(&self, span: Duration) -> Result<()> {
+        let Session { recorder, bound, .. } = &*self.session;
+        let end_ms = recorder.catch_up().await? + span.as_millis() as u64;
+        let is_over = async || {
+            ensure!(recorder.catch_up().await? >= end_ms, "it waits for {span:?}");
+            Ok(())
+        };
+        wait::until("the time to pass", span + *bound, is_over).await
     }
 
     /// Submits a Job that is part of the set-up, and waits until all its pods run.

@@ -25,6 +25,7 @@ use queueproof_model::{
 };
 use queueproof_recorder::save_manifest;
 use queueproof_store::{Build, Needs, Store};
+use sha2::{Digest, Sha256};
 
 use crate::{Lab, Settings, releases::Releases, session::Session};
 
@@ -79,6 +80,12 @@ impl Scenario {
     pub fn rehearsing(self, intended: Vec<Intended>, masker: Masker) -> Self {
         let demands = Manifest { unscripted: true, intended, ..self.demands };
         Self { demands, masker: Some(masker), ..self }
+    }
+
+    /// Notes which script it runs, so that `compare` can tell the runs of two scripts apart.
+    pub fn running_script(self, script: &[u8]) -> Self {
+        let script = Some(hex::encode(Sha256::digest(script)));
+        Self { demands: Manifest { script, ..self.demands }, ..self }
     }
 
     /// Makes it a list of steps, which does not declare whose pods it means to stop.

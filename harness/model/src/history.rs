@@ -37,6 +37,8 @@ pub enum Event {
     Lapse(Lapse),
     /// A phase or another step of the scenario began.
     Step(String),
+    /// The API server refused that step, for this reason.
+    Refused(String),
     Intent(Intent),
     Checkpoint(Checkpoint),
     /// What a rehearsal found when it tried the same thing before and after the upgrade.

@@ -28,6 +28,7 @@ mod program;
 pub mod quantity;
 pub mod queues;
 pub mod release;
+pub mod span;
 pub mod trial;
 pub mod values;
 pub mod versioned;

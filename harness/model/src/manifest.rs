@@ -59,6 +59,12 @@ pub struct Manifest {
     /// The changes that the user has declared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub intended: Vec<Intended>,
+    /// The SHA-256 of a rehearsal's script, by which `compare` tells the runs of two scripts apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// If the history shared its cluster, its namespace. Its other names begin with that too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<String>,
 }
 
 /// The checks that queueproof had when it made a run. The run has not waited for the deadlines of

@@ -36,6 +36,17 @@ pub enum Trial {
     },
     /// What becomes of a Workload that runs or waits in the user's cluster.
     Backlog { object: String, workload: String, before: Standing, after: Standing },
+    /// A generated history in a ClusterQueue, in which the two releases differ.
+    History {
+        object: String,
+        steps: Vec<String>,
+        before: String,
+        after: String,
+        /// Whether the later release stops, evicts or refuses work that goes on under the earlier one.
+        stops_work: bool,
+        /// Its report, in the run folder.
+        file: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -133,7 +144,8 @@ impl Trial {
         | Self::Contest { object, .. }
         | Self::Spark { object, .. }
         | Self::Job { object, .. }
-        | Self::Backlog { object, .. }) = self;
+        | Self::Backlog { object, .. }
+        | Self::History { object, .. }) = self;
         object
     }
 
@@ -162,7 +174,9 @@ impl Trial {
             Self::Queue { resource, before, after, .. } => {
                 [before, after].map(|it| it.in_words(resource))
             }
-            Self::Contest { before, after, .. } => [before.clone(), after.clone()],
+            Self::Contest { before, after, .. } | Self::History { before, after, .. } => {
+                [before.clone(), after.clone()]
+            }
             Self::Spark { before, after, .. } | Self::Job { before, after, .. } => {
                 [before, after].map(ToString::to_string)
             }

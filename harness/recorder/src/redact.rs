@@ -2,7 +2,7 @@
 
 use queueproof_model::{
     config::{feature_gates, manager_settings},
-    history::Event,
+    history::{Event, Lapse},
     jobs::{self, JobKind},
     masking::Masker,
     object::{GROUP, Object, UPGRADE, UPGRADE_STEP, pick, put, take},
@@ -37,7 +37,8 @@ const IDENTITY: [&str; 6] = [
     "metadata.deletionTimestamp",
 ];
 
-const POD: [&str; 18] = [
+const POD: [&str; 19] = [
+    "metadata.generateName",
     "metadata.labels",
     "metadata.annotations",
     "metadata.ownerReferences",
@@ -147,7 +148,7 @@ pub(super) fn mask_quotations(masker: &Masker, event: &mut Event) {
     let texts = match event {
         Event::Aborted(text) | Event::Gap(text) | Event::Setback { error: text, .. } => vec![text],
         Event::NewJob { failure: Some(text), .. } | Event::Crash { log: text, .. } => vec![text],
-        Event::Lapse(lapse) => vec![&mut lapse.why],
+        Event::Lapse(Lapse { why: text, .. }) | Event::Refused(text) => vec![text],
         Event::Checkpoint(checkpoint) => checkpoint.unreadable.values_mut().collect(),
         Event::Trial(Trial::Queue { before, after, .. }) => {
             vec![&mut before.because, &mut after.because]

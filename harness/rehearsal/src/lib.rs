@@ -6,6 +6,7 @@ mod after_upgrade;
 
 mod backlog;
 mod commits;
+mod differences;
 mod dump;
 mod edit;
 mod environment;

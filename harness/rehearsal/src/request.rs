@@ -34,6 +34,8 @@ pub struct Rehearsal {
     /// An edit of the queues, which is tried in place of an upgrade.
     pub apply: Option<NewFiles>,
     pub timeout: Duration,
+    /// For how long generated work is compared on both ends of the upgrade.
+    pub explores_for: Duration,
     pub allowed_hosts: Vec<AllowedHost>,
     pub platform: Option<String>,
     pub intended: Vec<Intended>,

@@ -1,15 +1,16 @@
 //! The course of a rehearsal: load the input, make the plan, take the stages on a cluster, and judge.
 
-use std::rc::Rc;
+use std::{fs, rc::Rc};
 
 use anyhow::{Result, bail};
+use futures::future::OptionFuture;
 use queueproof_judge::{Check, Verdict};
-use queueproof_lab::{Needs, Scenario, Settings};
+use queueproof_lab::{Lab, Needs, Scenario, Settings};
 use queueproof_model::BadInput;
 use queueproof_plan::{Plan, Route};
 use queueproof_store::Store;
 
-use crate::{load::Loaded, request::Rehearsal, stages::Stages};
+use crate::{differences::Differences, load::Loaded, request::Rehearsal, stages::Stages};
 
 const NAME: &str = "rehearsal";
 const ABOUT: &str = "Your own objects go through the upgrade";
@@ -37,13 +38,25 @@ impl Rehearsal {
             store.tools(&["kubectl"], &sources).await?;
         }
 
+        let (wanted, queues) = (&loaded.wanted, &loaded.input.queue_objects);
+        let differences = wanted
+            .to
+            .as_ref()
+            .map(|_| Differences::explore(queues, &plan, wanted.explores_for, settings));
+        let differences = OptionFuture::from(differences).await;
+        let script = wanted.script.as_ref().map(fs::read).transpose()?;
+
         let stages = Rc::new(Stages { loaded, plan, refusal: Default::default() });
         let shared = stages.clone();
-        let scenario =
-            Scenario::new(NAME, ABOUT, &releases, async move |lab| shared.run(lab).await)
-                .rehearsing(stages.intended(), stages.loaded.masker.clone())
-                .needs(Needs::RealSubjects)
-                .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
+        let story = async move |lab: &Lab| {
+            OptionFuture::from(differences.as_ref().map(|it| it.record(lab))).await.transpose()?;
+            shared.run(lab).await
+        };
+        let scenario = Scenario::new(NAME, ABOUT, &releases, story)
+            .rehearsing(stages.intended(), stages.loaded.masker.clone())
+            .needs(Needs::RealSubjects)
+            .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::NewJobRuns]);
+        let scenario = script.iter().fold(scenario, |it, script| it.running_script(script));
         let remarks = stages.loaded.input.remarks.iter();
         let verdict =
             record_and_judge(remarks.fold(scenario, |it, remark| it.remark(remark))).await;

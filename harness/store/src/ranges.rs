@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use queueproof_model::{
     BadInput,
     config::TOPOLOGY_GATE,
     gates::{Gate, GateState, Gates},
     object::{Object, add_item},
     release::{Release, Trait},
+    span::Span,
     yaml,
 };
 use semver::Version;
@@ -43,11 +44,6 @@ struct Range {
     fields: Map<String, Value>,
 }
 
-/// `FROM..UNTIL`, which leaves out the second. Either may be missing.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Span(Option<Version>, Option<Version>);
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GateHistory {
@@ -58,24 +54,8 @@ struct GateHistory {
     needs: Vec<String>,
 }
 
-impl TryFrom<String> for Span {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        let (from, until) = text.split_once("..").context("a range has two dots")?;
-        let end = |text: &str| (!text.is_empty()).then(|| text.parse()).transpose();
-        Ok(Self(end(from)?, end(until)?))
-    }
-}
-
 fn series(version: &Version) -> (u64, u64) {
     (version.major, version.minor)
-}
-
-impl Span {
-    fn holds(&self, version: &Version) -> bool {
-        self.0.iter().all(|it| it <= version) && self.1.iter().all(|it| version < it)
-    }
 }
 
 impl GateHistory {

@@ -1,6 +1,7 @@
 //! The scenarios: on stand-ins, on real subjects, and as recordings of real runs. All three must
 //! come to the same.
 
+mod baseline;
 mod checks_page;
 mod defects;
 mod golden;

@@ -40,6 +40,8 @@ pub(crate) enum Command {
     },
     /// Judge a saved run again, with no cluster
     Check(Check),
+    /// Say where two runs of the same steps behaved differently, with no cluster
+    Compare(Compare),
     /// Say what a check, a cause or a known deviation means, and what to do
     Explain {
         /// [default: list them all]
@@ -63,7 +65,7 @@ pub(crate) enum Command {
     /// Take your own objects through an upgrade, your own script, or an edit of the queues
     #[cfg(feature = "clusters")]
     Rehearse(Box<Rehearse>),
-    /// Play generated histories on Kueue, and shrink those that fail
+    /// Play generated histories on Kueue, and shrink those that fail or on which two releases differ
     #[cfg(feature = "clusters")]
     Explore(Box<Explore>),
     /// Manage the store of subjects and tools

@@ -37,6 +37,19 @@ impl Recording {
 }
 
 #[derive(Args)]
+pub(crate) struct Compare {
+    /// A run folder, or the folder of one scenario in it
+    #[arg(value_name = "RUN_A")]
+    pub(crate) first: PathBuf,
+    /// Another run of the same steps
+    #[arg(value_name = "RUN_B")]
+    pub(crate) second: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Diff {
     /// A file, a folder, or - for standard input
     pub(crate) before: PathBuf,

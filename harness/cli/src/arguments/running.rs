@@ -92,11 +92,14 @@ pub(crate) struct Explore {
     #[arg(value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
     /// The release of Kueue [default with --replay: the one that the file names]
-    #[arg(long, value_name = "RELEASE", required_unless_present = "replay")]
+    #[arg(long, value_name = "RELEASE", required_unless_present_any = ["replay", "merge"])]
     pub(crate) release: Option<String>,
     /// Upgrade to this release in the middle of each history
     #[arg(long, value_name = "RELEASE")]
     pub(crate) to: Option<String>,
+    /// Play each history on this release too, and report what differs in place of violations
+    #[arg(long, value_name = "RELEASE", conflicts_with = "to")]
+    pub(crate) against: Option<String>,
     /// The same seed gives the same steps [default: a new one, which is printed]
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
@@ -106,9 +109,21 @@ pub(crate) struct Explore {
     /// The manager's configuration, in place of generated ones; the file may hold queue objects too
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Play the history of one finding again
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "seed", "duration", "config"])]
+    /// Play the history of one finding again, or compare it on two releases
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "seed", "duration", "config", "baseline", "no_baseline"])]
     pub(crate) replay: Option<PathBuf>,
+    /// The findings that are known, and do not fail the run [default: the built-in ones]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) baseline: Option<PathBuf>,
+    /// Add the new findings to that file; a missing one begins as the built-in baseline
+    #[arg(long, requires = "baseline")]
+    pub(crate) write_baseline: bool,
+    /// Report every finding, known or not
+    #[arg(long, conflicts_with = "baseline")]
+    pub(crate) no_baseline: bool,
+    /// Join the folders of these runs of `explore`, and play nothing
+    #[arg(long, value_name = "DIR", num_args = 1.., conflicts_with_all = ["files", "release", "to", "against", "seed", "duration", "config", "replay", "no_baseline"])]
+    pub(crate) merge: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) judged: Judged,
 }
@@ -130,6 +145,9 @@ pub(crate) struct Rehearse {
     /// Then roll back under running work, and judge that too
     #[arg(long, requires = "to", conflicts_with_all = ["script", "platform"])]
     pub(crate) and_back: bool,
+    /// For how long generated work is compared on both releases; 0 leaves that out
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, requires = "to", value_parser = value_parser!(u64).range(0..=86_400))]
+    pub(crate) explore: u64,
     /// Run this in place of the script that `plan` writes
     #[arg(long, value_name = "FILE")]
     pub(crate) script: Option<PathBuf>,

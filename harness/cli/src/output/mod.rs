@@ -1,5 +1,6 @@
 //! Everything that is shown, from one result.
 
+pub(crate) mod comparison;
 pub(crate) mod diff;
 #[cfg(feature = "clusters")]
 pub(crate) mod exploration;
@@ -258,6 +259,7 @@ fn trial_row(trial: &Trial) -> [String; 4] {
         Trial::Queue { after, .. } => after.because.clone(),
         Trial::Contest { what, .. } => what.clone(),
         Trial::Backlog { workload, .. } => workload.clone(),
+        Trial::History { file, .. } => format!("a generated history, which {file} describes"),
         Trial::Spark { asks: Some(asks), .. } => format!("its pods ask for {asks}{restart}"),
         Trial::Spark { asks: None, .. } => format!("Spark cannot read its sizes{restart}"),
         Trial::Job { alike, .. } if alike.is_empty() => format!("tried alone{restart}"),

@@ -88,6 +88,10 @@ fn trials(report: &Report) -> Vec<String> {
     lines.extend(some(&jobs, "jobs", |[job, before, after, remark]| {
         format!("{job}: {remark}. Before: {before}. After: {after}.")
     }));
+    let histories = those(|it| matches!(it, Trial::History { .. }));
+    lines.extend(some(&histories, "differences", |[queue, before, after, remark]| {
+        format!("will behave differently in {queue}: {remark}. Before: {before}. After: {after}.")
+    }));
     lines
 }
 

@@ -4,6 +4,7 @@ mod air_gap;
 mod bench;
 mod bundle;
 mod check;
+mod compare;
 mod convert;
 mod diff;
 mod doctor;

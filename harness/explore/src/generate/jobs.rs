@@ -19,7 +19,14 @@ use super::{Feature::*, Rng, queues::TAINT};
 /// On each pod, with the name of its job.
 pub(crate) const JOB_LABEL: &str = "example.com/job";
 
-pub(super) fn draw(rng: &mut Rng, name: &str, local: &Value, objects: &[Value]) -> Value {
+/// Where the queues are contended, an urgent job has a high priority and the others have a low one.
+pub(super) fn draw(
+    rng: &mut Rng,
+    name: &str,
+    local: &Value,
+    objects: &[Value],
+    is_urgent: bool,
+) -> Value {
     let kind = rng.weighted(&[
         (None, 6, &jobs::BATCH_JOB),
         (Some(CronJobs), 1, &jobs::CRON_JOB),
@@ -29,38 +36,65 @@ pub(super) fn draw(rng: &mut Rng, name: &str, local: &Value, objects: &[Value]) 
         (Some(Servers), 3, &jobs::STATEFUL_SET),
     ]);
     let named = with_named(objects, vec![local]);
-    let requests = requests(rng, &named, objects);
-    let count = rng.pick([1, 1, 1, 2, 2, 3]);
+    let count = if is_urgent { rng.pick([1, 1, 2]) } else { rng.pick([1, 1, 1, 2, 2, 3]) };
+    let requests = requests(rng, &named, objects, is_urgent.then_some(4 / i64::from(count)));
     let mut job = json!({
         "kind": "Job",
         "apiVersion": "batch/v1",
         "metadata": {"name": name, "labels": {QUEUE_LABEL: local.name()}},
         "spec": {"backoffLimit": rng.pick([0, 0, 2]), "template": template(rng, name, requests, &named)},
     });
-    let classes = Vec::from_iter(objects.iter().filter(|it| it.kind() == PRIORITY));
-    if let Some(class) = rng.one_of(&classes).filter(|_| rng.chance(0.7)) {
+    let mut classes = Vec::from_iter(objects.iter().filter(|it| it.kind() == PRIORITY));
+    classes.sort_by_key(|it| it["value"].as_i64());
+    let (lower, higher) = classes.split_at(classes.len() * 2 / 3);
+    let classes = match (is_urgent, rng.is_contended) {
+        (true, _) => higher,
+        (false, true) => lower,
+        (false, false) => &classes,
+    };
+    if let Some(class) = rng.one_of(classes).filter(|_| is_urgent || rng.chance(0.7)) {
         job["metadata"]["labels"][PRIORITY_LABEL] = json!(class.name());
     }
     let mut job = if count > 1 { Job(job).pods(count) } else { Job(job) };
     if *kind == jobs::BATCH_JOB {
         job = as_batch(rng, job);
     }
+    if let Some(level) = named.iter().find_map(|it| it.list("spec.levels").last())
+        && job.0.has("spec.template.metadata.annotations")
+        && rng.uses(Slices, 0.5)
+    {
+        let size = rng.pick([1, job.pod_count()]).to_string();
+        let slices = json!({"kueue.x-k8s.io/podset-slice-required-topology": level["nodeLabel"], "kueue.x-k8s.io/podset-slice-size": size});
+        json_patch::merge(&mut job.0["spec"]["template"]["metadata"]["annotations"], &slices);
+    }
     job.as_kind(kind).unwrap_or(job).0
 }
 
-/// Some quarters of the largest quota that anyone in the tree has.
-fn requests(rng: &mut Rng, named: &[&Value], objects: &[Value]) -> Value {
+/// Some quarters of the largest quota that anyone in the tree has. With `own_quarters`, it is that
+/// many quarters of its own queue's, which is as much as it can be sure to get by preempting.
+fn requests(
+    rng: &mut Rng,
+    named: &[&Value],
+    objects: &[Value],
+    own_quarters: Option<i64>,
+) -> Value {
     let groups = named.iter().filter(|it| it.kind() == "ClusterQueue");
     let groups = groups.flat_map(|it| it.list("spec.resourceGroups"));
     let covered = groups.flat_map(|it| it.list("coveredResources")).filter_map(Value::as_str);
     let mut requests = json!({});
     for (index, resource) in covered.filter(|it| *it != "pods").enumerate() {
-        let quotas = objects.iter().flat_map(|it| it.list("spec.resourceGroups"));
+        let is_own = |it: &&Value| it.kind() == "ClusterQueue" && named.contains(it);
+        let queues = objects.iter().filter(|it| own_quarters.is_none() || is_own(it));
+        let quotas = queues.flat_map(|it| it.list("spec.resourceGroups"));
         let quotas = quotas.flat_map(|it| it.list("flavors")).flat_map(|it| it.list("resources"));
         let quotas = quotas.filter(|it| it["name"] == resource);
         let most = quotas.filter_map(|it| Quantity::of(&it["nominalQuota"])).max();
         let quarter = Quantity::whole(most.unwrap_or_default().parts_of(Quantity::whole(4)).max(1));
         let amount = match resource {
+            _ if let Some(quarters) = own_quarters => {
+                let share = most.unwrap_or_default().scaled(quarters, 4);
+                Quantity::whole(share.parts_of(Quantity::whole(1)).max(1))
+            }
             "cpu" if rng.uses(OddTemplates, 0.2) => {
                 quarter.scaled(rng.pick([0, 1, 500, 1001]), 1000)
             }

@@ -1,13 +1,16 @@
-//! Makes histories from a seed. They depend on nothing else, not even on the release.
+//! Makes histories from a seed, and from the beginnings of earlier ones. They do not depend on the release.
 
+mod corpus;
 mod jobs;
 mod queues;
 mod rng;
 mod settings;
 mod steps;
 
+pub(crate) use corpus::Corpus;
 pub(crate) use jobs::JOB_LABEL;
-use queueproof_lab::steps::{Fault, History, Step};
+use queueproof_lab::steps::{Decision, Fault, History, Step};
+pub(crate) use rng::Style;
 use rng::{Feature, Rng};
 use serde_json::Value;
 
@@ -15,6 +18,16 @@ use crate::given::Given;
 
 /// Enough to make up for a cluster's start, and few enough that many settings get their turn.
 const HISTORIES_IN_A_BATCH: usize = 36;
+/// One history in so many goes on from an earlier one.
+const MUTATED_EVERY: usize = 3;
+
+pub(crate) struct Recipe<'a> {
+    pub(crate) seed: u64,
+    pub(crate) given: &'a Given,
+    /// The release to which each history upgrades.
+    pub(crate) to: Option<&'a str>,
+    pub(crate) style: Style,
+}
 
 /// The histories of one cluster.
 #[derive(Debug, PartialEq)]
@@ -23,31 +36,57 @@ pub(crate) struct Batch {
     pub(crate) histories: Vec<History>,
 }
 
-/// Each batch, and then each history, goes without some features. With all of them at once, the
-/// common faults would end every history before a rare one could show.
-pub(crate) fn batch(seed: u64, number: usize, given: &Given, to: Option<&str>) -> Batch {
-    let mut rng = Rng::new(seed, number).with_fewer_features(0.85);
-    let settings = given.settings.clone().unwrap_or_else(|| settings::draw(&mut rng));
-    // An old Kueue reads every pod that is not in a topology again for each flavor that has one, in
-    // each cycle. So the two are kept in different clusters.
-    let has_topologies = number % 4 == 1;
-    let restart = (number % 4 == 2).then_some(Step::Fault(Fault::Restart));
-    let disruption = to.map(|release| Step::Upgrade(release.into())).or(restart);
-    let history = |index: usize| {
-        let rng = &mut rng.with_fewer_features(0.45);
-        let objects = match given.trees.len() {
-            0 => queues::draw(rng, has_topologies),
-            trees => given.trees[(number * HISTORIES_IN_A_BATCH + index) % trees].clone(),
+impl Recipe<'_> {
+    /// Each batch, and then each history, goes without some features. With all of them at once, the
+    /// common faults would end every history before a rare one could show.
+    pub(crate) fn batch(&self, number: usize, corpus: &Corpus) -> Batch {
+        let Self { seed, given, style, .. } = *self;
+        let mut rng = Rng::new(seed, number, style).with_fewer_features(0.85);
+        let settings = given.settings.clone().unwrap_or_else(|| settings::draw(&mut rng));
+        // An old Kueue reads every pod that is not in a topology again for each flavor that has one, in
+        // each cycle. So the two are kept in different clusters.
+        let has_topologies = number % 4 == 1;
+        let disruption = self.disruption(&mut rng, number);
+        let history = |index: usize| {
+            let rng = &mut rng.with_fewer_features(0.45);
+            let objects = match given.trees.len() {
+                0 => queues::draw(rng, has_topologies, &settings),
+                trees => given.trees[(number * HISTORIES_IN_A_BATCH + index) % trees].clone(),
+            };
+            let new = History { objects, steps: Vec::new() };
+            let is_mutated = index % MUTATED_EVERY == MUTATED_EVERY - 1 && style != Style::Everyday;
+            let start = is_mutated.then(|| corpus.draw(rng, new.has_nodes())).flatten();
+            let mut history = steps::go_on(rng, start.unwrap_or(&new));
+            if let Some(step) = &disruption {
+                history.steps.insert(rng.number(6..=15) as usize, step.clone().into());
+            }
+            // A new manager that then does something shows that the old one had lost track.
+            history
+                .steps
+                .extend((style == Style::Full).then(|| Step::Fault(Fault::Restart).into()));
+            history
         };
-        History { steps: steps::draw(rng, &objects, disruption.clone()), objects }
-    };
-    Batch { histories: (0..HISTORIES_IN_A_BATCH).map(history).collect(), settings }
+        Batch { histories: (0..HISTORIES_IN_A_BATCH).map(history).collect(), settings }
+    }
+
+    /// What befalls all the histories of a batch in their middle.
+    fn disruption(&self, rng: &mut Rng, number: usize) -> Option<Step> {
+        let decision = rng.pick([Decision::Reservation, Decision::Eviction, Decision::Finish]);
+        match (self.to, self.style, number % 8) {
+            (Some(release), ..) => Some(Step::Upgrade(release.into())),
+            (_, Style::Full, 2) => Some(Step::Fault(Fault::KillAfter(decision))),
+            (_, Style::Full, 3 | 7) => Some(Step::Fault(Fault::CutOffAfter(decision))),
+            (_, Style::Full, 6) => Some(Step::Fault(Fault::Restart)),
+            _ => None,
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
 
+    use itertools::Itertools;
     use queueproof_lab::{
         ScenarioFile,
         steps::{JOB_KINDS, Name, references::references},
@@ -56,10 +95,41 @@ mod tests {
 
     use super::*;
 
+    fn batch(seed: u64, number: usize, style: Style, corpus: &Corpus) -> Vec<History> {
+        let to = (number == 4).then_some("0.19.2");
+        Recipe { seed, given: &Given::default(), to, style }.batch(number, corpus).histories
+    }
+
     fn histories(seed: u64) -> impl Iterator<Item = History> {
-        (0..6).flat_map(move |it| {
-            batch(seed, it, &Given::default(), (it == 5).then_some("0.19.2")).histories
-        })
+        (0..6).flat_map(move |it| batch(seed, it, Style::Full, &Corpus::default()))
+    }
+
+    #[test]
+    fn a_history_goes_on_from_one_that_has_reached_a_new_state() {
+        let (mut corpus, earlier) = (Corpus::default(), histories(4).take(2).collect::<Vec<_>>());
+        earlier.iter().for_each(|it| corpus.offer(it, &[("rare".into(), 5)].into()));
+        let later = batch(5, 0, Style::Full, &corpus);
+        let count = |start: &History| {
+            later.iter().filter(|it| it.steps.starts_with(&start.steps[..6])).count()
+        };
+        assert_eq!(
+            [count(&earlier[0]), count(&earlier[1])],
+            [HISTORIES_IN_A_BATCH / MUTATED_EVERY, 0]
+        );
+        assert!(later.iter().all(|it| it.submitted().map(Object::name).all_unique()));
+    }
+
+    #[test]
+    fn what_is_compared_has_no_race_and_everyday_work_leaves_the_queues_alone() {
+        let steps = |style| {
+            (0..4)
+                .flat_map(move |it| batch(6, it, style, &Corpus::default()))
+                .flat_map(|it| it.steps)
+        };
+        assert!(steps(Style::Comparable).all(|it| !it.at_once && !it.step.is_disruption()));
+        assert!(
+            steps(Style::Everyday).filter_map(|it| it.step.target()).all(|it| it.kind == "Job")
+        );
     }
 
     #[test]
@@ -73,7 +143,7 @@ mod tests {
         let all = Vec::from_iter(histories(1));
         let verbs =
             BTreeSet::from_iter(all.iter().flat_map(|it| &it.steps).map(|it| it.step.verb()));
-        assert_eq!(verbs.len(), 18, "{verbs:?}");
+        assert_eq!(verbs.len(), 20, "{verbs:?}");
         let jobs = BTreeSet::from_iter(all.iter().flat_map(History::submitted).map(Object::kind));
         assert_eq!(jobs, JOB_KINDS.iter().map(|it| it.kind).collect());
         let objects = BTreeSet::from_iter(all.iter().flat_map(|it| &it.objects).map(Object::kind));
@@ -93,7 +163,9 @@ mod tests {
     fn all_that_is_named_is_there() {
         for history in histories(2) {
             let all = || history.objects.iter().chain(history.submitted());
-            let names = BTreeSet::from_iter(all().map(Name::of));
+            let created = history.acts().filter(|it| matches!(it, Step::Create { .. }));
+            let names =
+                BTreeSet::from_iter(all().map(Name::of).chain(created.filter_map(Step::target)));
             let named =
                 all().flat_map(references).filter(|it| it.dependent.is_some()).map(|it| it.to);
             for name in named.chain(history.acts().filter_map(|it| it.target())) {

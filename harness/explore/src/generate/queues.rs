@@ -16,7 +16,7 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-pub(super) fn draw(rng: &mut Rng, is_placed: bool) -> Vec<Value> {
+pub(super) fn draw(rng: &mut Rng, is_placed: bool, settings: &Value) -> Vec<Value> {
     let mut all = Vec::new();
     if is_placed {
         let levels = rng.pick([vec![RACK, HOST], vec![HOST], vec![ZONE, RACK, HOST], vec![RACK]]);
@@ -36,7 +36,7 @@ pub(super) fn draw(rng: &mut Rng, is_placed: bool) -> Vec<Value> {
         };
         all.push(object("ResourceFlavor", name, spec));
     }
-    if rng.has(Priorities) || rng.has(Preemption) {
+    if rng.has(Priorities) || rng.has(Preemption) || rng.is_contended {
         let values = rng.pick([[-10, 10, 100], [1, 2, 3], [i32::MIN, 0, i32::MAX]]);
         for (name, value) in ["low", "middle", "high"].into_iter().zip(values) {
             all.push(json!({"kind": PRIORITY, "metadata": {"name": name}, "value": value}));
@@ -83,8 +83,16 @@ pub(super) fn draw(rng: &mut Rng, is_placed: bool) -> Vec<Value> {
             }
             spec["admissionChecksStrategy"] = json!({"admissionChecks": [rule]});
         }
+        let is_by_usage = settings.has("admissionFairSharing") && rng.chance(0.6);
+        if is_by_usage {
+            spec["admissionScope"] = json!({"admissionMode": "UsageBasedAdmissionFairSharing"});
+        }
         all.push(object("ClusterQueue", name, weighed(rng, spec)));
         all.push(object("LocalQueue", name, json!({"clusterQueue": name})));
+        if is_by_usage {
+            let spec = weighed(rng, json!({"clusterQueue": name}));
+            all.push(object("LocalQueue", &format!("{name}2"), spec));
+        }
     }
     all
 }
@@ -119,6 +127,8 @@ fn quota(rng: &mut Rng, resource: &str, has_parent: bool) -> Value {
         _ => count.to_string(),
     };
     let nominal = match resource {
+        "cpu" if rng.is_contended => rng.pick([2, 2, 3, 4]),
+        _ if rng.is_contended => rng.pick([4, 6, 8]),
         "cpu" => rng.pick([0, 1, 2, 2, 3, 4, 4, 6]),
         _ => rng.pick([0, 2, 4, 6, 8]),
     };
@@ -156,9 +166,10 @@ fn weighed(rng: &mut Rng, mut spec: Value) -> Value {
 
 /// With every field, so that it serves as a patch too.
 fn preemption(rng: &mut Rng, has_cohort: bool) -> Value {
-    let within = rng.pick(["Never", "LowerPriority", "LowerPriority", "LowerOrNewerEqualPriority"]);
+    let rarely = if rng.is_contended { "LowerPriority" } else { "Never" };
+    let within = rng.pick([rarely, "LowerPriority", "LowerPriority", "LowerOrNewerEqualPriority"]);
     let reclaim =
-        if has_cohort { rng.pick(["Never", "LowerPriority", "Any", "Any"]) } else { "Never" };
+        if has_cohort { rng.pick([rarely, "LowerPriority", "Any", "Any"]) } else { "Never" };
     let mut borrow = json!({"policy": "Never"});
     if reclaim != "Never" && rng.chance(0.3) {
         borrow["policy"] = json!("LowerPriority");
@@ -171,7 +182,7 @@ fn preemption(rng: &mut Rng, has_cohort: bool) -> Value {
 
 fn policies(rng: &mut Rng, has_cohort: bool) -> Value {
     let mut spec = json!({});
-    if rng.uses(Preemption, 0.9) || rng.chance(0.2) {
+    if rng.is_contended || rng.uses(Preemption, 0.9) {
         spec["preemption"] = preemption(rng, has_cohort);
     }
     if rng.uses(StrictOrder, 0.35) {
@@ -234,4 +245,19 @@ pub(super) fn flavor_edit(rng: &mut Rng, flavor: &Value) -> Option<Value> {
         () => json!({"nodeLabels": node_labels(rng)}),
     };
     Some(json!({"spec": spec}))
+}
+
+/// A patch to a node, and the one that undoes it.
+pub(super) fn node_edit(rng: &mut Rng, node: &Value) -> [Value; 2] {
+    // With so old a time, Kueue does not first wait for the node to come back.
+    let ready = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": "2026-01-01T00:00:00Z"}]}});
+    let in_rack = |rack| json!({"metadata": {"labels": {RACK: rack}}});
+    let rack = node.label(RACK).unwrap_or_default();
+    rng.pick([
+        [ready("False"), ready("True")],
+        [ready("Unknown"), ready("True")],
+        [true, false].map(|it| json!({"spec": {"unschedulable": it}})),
+        [taints(), json!([])].map(|it| json!({"spec": {"taints": it}})),
+        [in_rack(if rack == "rack-1" { "rack-2" } else { "rack-1" }), in_rack(rack)],
+    ])
 }

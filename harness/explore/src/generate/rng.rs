@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus, seq::IndexedRandom};
 
+use self::Feature::*;
+
 macro_rules! features {
     ($($name:ident),+) => {
         #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +38,7 @@ features!(
     Indexed,
     ExecutionTime,
     OddTemplates,
+    Slices,
     // Of the acts.
     Failures,
     Holds,
@@ -46,24 +49,52 @@ features!(
     FlavorEdits,
     QueueDeletion,
     Stops,
-    Hurry
+    NodeChanges,
+    Hurry,
+    // Of the settings.
+    Timeouts
 );
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Style {
+    /// With every feature and fault.
+    Full,
+    /// With no race, timer or fault, which would make two runs of a history differ by chance.
+    Comparable,
+    /// Batch Jobs come and go, and nobody touches the queues.
+    Everyday,
+}
 
 pub(super) struct Rng {
     numbers: Xoshiro256PlusPlus,
     features: Vec<Feature>,
+    /// Whether the queues preempt, and the jobs are sized and ranked to make them do so.
+    pub(super) is_contended: bool,
+    pub(super) style: Style,
 }
 
 impl Rng {
-    pub(super) fn new(seed: u64, batch: usize) -> Self {
+    pub(super) fn new(seed: u64, batch: usize, style: Style) -> Self {
         let of_seed: u64 = Xoshiro256PlusPlus::seed_from_u64(seed).random();
         let numbers = Xoshiro256PlusPlus::seed_from_u64(of_seed.wrapping_add(batch as u64));
-        Self { numbers, features: FEATURES.into() }
+        let is_allowed = |feature: &Feature| match style {
+            Style::Full => true,
+            Style::Comparable => ![Hurry, Holds, ExecutionTime, Timeouts].contains(feature),
+            Style::Everyday => [Labels, Taints, Priorities].contains(feature),
+        };
+        let features = FEATURES.iter().copied().filter(is_allowed).collect();
+        Self { numbers, features, is_contended: false, style }
     }
 
     pub(super) fn with_fewer_features(&mut self, kept: f64) -> Self {
         let features = self.features.clone().into_iter().filter(|_| self.chance(kept)).collect();
-        Self { numbers: Xoshiro256PlusPlus::from_rng(&mut self.numbers), features }
+        let (is_contended, style) = (self.chance(0.6), self.style);
+        Self {
+            numbers: Xoshiro256PlusPlus::from_rng(&mut self.numbers),
+            features,
+            is_contended,
+            style,
+        }
     }
 
     pub(super) fn has(&self, feature: Feature) -> bool {

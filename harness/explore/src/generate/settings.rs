@@ -2,7 +2,20 @@
 
 use serde_json::{Value, json};
 
-use super::Rng;
+use super::{Feature::Timeouts, Rng};
+
+/// The gates that choose between two ways of doing the same, or whose effect the judge knows. Each
+/// comes with the value that is not its default on the newer releases.
+const GATES: [(&str, bool); 8] = [
+    ("PartialAdmission", false),
+    ("PrioritySortingWithinCohort", false),
+    ("ReclaimablePods", false),
+    ("RemoveFinalizersWithStrictPatch", false),
+    ("SchedulingEquivalenceHashing", false),
+    ("TASBalancedPlacement", true),
+    ("TASProfileMixed", false),
+    ("WorkloadRequestUseMergePatch", true),
+];
 
 /// `blockAdmission` is never drawn, as it would tie each history to all the others.
 pub(super) fn draw(rng: &mut Rng) -> Value {
@@ -18,13 +31,27 @@ pub(super) fn draw(rng: &mut Rng) -> Value {
             "backoffLimitCount": rng.number(0..=2),
             "backoffBaseSeconds": rng.pick([2, 5]),
         });
-        settings["waitForPodsReady"] = json!({"timeout": "20s", "requeuingStrategy": requeuing});
+        let timeout = if rng.has(Timeouts) { "20s" } else { "30m" };
+        settings["waitForPodsReady"] = json!({"timeout": timeout, "requeuingStrategy": requeuing});
     }
     if rng.chance(0.2) {
         settings["resources"] = rng.pick([
             json!({"excludeResourcePrefixes": ["memory"]}),
             json!({"transformations": [{"input": "nvidia.com/gpu", "strategy": "Replace", "outputs": {"cpu": "500m"}}]}),
         ]);
+    }
+    if rng.uses(Timeouts, 0.25) {
+        settings["admissionFairSharing"] =
+            json!({"usageHalfLifeTime": rng.pick(["20s", "10m"]), "usageSamplingInterval": "10s"});
+    }
+    if rng.uses(Timeouts, 0.2) {
+        let after = rng.pick(["0s", "5s"]);
+        settings["objectRetentionPolicies"] =
+            json!({"workloads": {"afterFinished": after, "afterDeactivatedByKueue": after}});
+    }
+    if rng.chance(0.3) {
+        let (gate, is_on) = rng.pick(GATES);
+        settings["featureGates"] = json!({gate: is_on});
     }
     settings
 }

@@ -4,7 +4,7 @@ use queueproof_lab::{
     Job,
     steps::{
         CheckState::{Ready, Rejected, Retry},
-        Entry, Name, Step,
+        Entry, History, Name, Step,
         references::{PRIORITY, references, with_named},
     },
 };
@@ -16,13 +16,15 @@ use serde_json::{Value, json};
 
 use super::{
     Feature::{self, *},
-    Rng, queues,
+    Rng, Style, queues,
 };
 
 /// Some will find nothing to act on, and a history ends once enough of them have.
 const ACTS: usize = 36;
 /// For longer than a controller may act on what was true before.
 const PAUSE: Step = Step::Wait(6);
+/// For longer than the Job controller waits before it replaces a pod that has failed.
+const BACKOFF: Step = Step::Wait(12);
 /// Past this many, most of them only wait.
 const MOST_JOBS: usize = 6;
 
@@ -41,12 +43,15 @@ struct Draft<'a> {
     acts: Vec<Step>,
 }
 
-pub(super) fn draw(rng: &mut Rng, objects: &[Value], disruption: Option<Step>) -> Vec<Entry> {
-    let moves: [(Option<Feature>, u32, Move); 14] = [
-        (None, 14, |it| it.submit()),
+/// The same history with more steps.
+pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
+    let contention = if rng.is_contended { 9 } else { 0 };
+    let moves: [(Option<Feature>, u32, Move); 16] = [
+        (None, 14, |it| it.submit(false)),
+        (None, contention, |it| it.submit(true)),
         (None, 5, |it| it.end()),
         (None, 3, |it| it.delete_job()),
-        (None, 6, |it| it.undo()),
+        (None, 6 + contention / 2, |it| it.undo()),
         (None, 4, |it| it.answer()),
         (Some(Failures), 4, |it| it.fail()),
         (Some(Holds), 2, |it| it.hold()),
@@ -57,24 +62,57 @@ pub(super) fn draw(rng: &mut Rng, objects: &[Value], disruption: Option<Step>) -
         (Some(FlavorEdits), 3, |it| it.edit_flavor()),
         (Some(QueueDeletion), 2, |it| it.delete_queue()),
         (Some(Stops), 3, |it| it.stop()),
+        (Some(NodeChanges), 6, |it| it.change_node()),
     ];
-    let (objects, [deleted, jobs]) = (objects.to_vec(), Default::default());
+    let (objects, [deleted, jobs]) = (start.objects.clone(), Default::default());
     let mut draft =
         Draft { rng, objects, deleted, jobs, submitted: 0, undoing: Vec::new(), acts: Vec::new() };
-    while draft.acts.iter().filter(|it| **it != PAUSE).count() < ACTS {
+    for entry in &start.steps {
+        draft.add(entry.step.clone());
+    }
+    while draft.acts.iter().filter(|it| !matches!(it, Step::Wait(_))).count() < ACTS {
         draft.rng.weighted(&moves)(&mut draft);
     }
     let Draft { rng, acts, .. } = draft;
-    let mut steps =
-        Vec::from_iter(acts.into_iter().map(|step| Entry { step, at_once: rng.uses(Hurry, 0.25) }));
-    if let Some(step) = disruption {
-        steps.insert(rng.number(6..=15) as usize, step.into());
+    let new = acts.into_iter().skip(start.steps.len());
+    let new = new.map(|step| Entry { step, at_once: rng.uses(Hurry, 0.25) });
+    History {
+        objects: start.objects.clone(),
+        steps: start.steps.iter().cloned().chain(new).collect(),
     }
-    steps
 }
 
 impl Draft<'_> {
+    /// Notes what an act does to the objects and the jobs, and what would undo it.
     fn add(&mut self, act: Step) -> Option<()> {
+        self.undoing.retain(|it| *it != act);
+        let is_target = |it: &Value| Some(Name::of(it)) == act.target();
+        match &act {
+            Step::Submit(Job(job)) => {
+                self.submitted = job.name().trim_start_matches('j').parse().ok()?;
+                self.jobs.push(job.clone());
+            }
+            Step::End { pods: None, .. } => self.jobs.retain(|it| !is_target(it)),
+            Step::Delete(_) => {
+                self.jobs.retain(|it| !is_target(it));
+                let object = self.objects.iter().find(|it| is_target(it));
+                self.deleted.extend(object.cloned());
+                self.undoing.extend(object.cloned().map(Step::create));
+            }
+            Step::Create { fields, .. } => {
+                self.deleted.retain(|it| !is_target(it));
+                self.objects.retain(|it| !is_target(it));
+                self.objects.push(fields.clone());
+            }
+            Step::Edit { object, patch } if object.kind != "Node" => {
+                let edited = self.objects.iter_mut().filter(|it| is_target(it));
+                edited.for_each(|it| json_patch::merge(it, patch));
+            }
+            Step::Hold(job) => self.undoing.push(Step::LetGo(job.clone())),
+            Step::Deactivate(job) => self.undoing.push(Step::Activate(job.clone())),
+            Step::Stop { queue, .. } => self.undoing.push(Step::Resume(queue.clone())),
+            _ => {}
+        }
         self.acts.push(act);
         Some(())
     }
@@ -101,12 +139,17 @@ impl Draft<'_> {
         with_named(objects, vec![job]).iter().any(|it| it.kind() == "AdmissionCheck")
     }
 
-    fn submit(&mut self) -> Option<()> {
-        let local = self.object(&["LocalQueue"]).filter(|_| self.jobs.len() < MOST_JOBS)?;
-        self.submitted += 1;
-        let job =
-            super::jobs::draw(self.rng, &format!("j{}", self.submitted), &local, &self.objects);
-        self.jobs.push(job.clone());
+    /// An urgent job is soon deleted again, so that its victims come back.
+    fn submit(&mut self, is_urgent: bool) -> Option<()> {
+        let has_room = if is_urgent {
+            (1..MOST_JOBS + 2).contains(&self.jobs.len())
+        } else {
+            self.jobs.len() < MOST_JOBS
+        };
+        let local = self.object(&["LocalQueue"]).filter(|_| has_room)?;
+        let name = format!("j{}", self.submitted + 1);
+        let job = super::jobs::draw(self.rng, &name, &local, &self.objects, is_urgent);
+        self.undoing.extend(is_urgent.then(|| Step::Delete(Name::of(&job))));
         self.add(Step::Submit(Job(job.clone())));
         (Self::is_checked(&self.objects, &job) && self.rng.chance(0.6)).then_some(())?;
         self.add(Step::Answer { job: Name::of(&job), state: Ready })
@@ -116,24 +159,17 @@ impl Draft<'_> {
         let job = self.job(|it| !is_server(it))?;
         let has_more = self.jobs.iter().any(|it| Name::of(it) == job && jobs::pod_count(it) > 1);
         let pods = (has_more && self.rng.chance(0.6)).then_some(1);
-        if pods.is_none() {
-            self.jobs.retain(|it| Name::of(it) != job);
-        }
         self.add(Step::End { job, pods })
     }
 
     fn delete_job(&mut self) -> Option<()> {
         let job = self.job(|_| true)?;
-        self.jobs.retain(|it| Name::of(it) != job);
         self.add(Step::Delete(job))
     }
 
     fn undo(&mut self) -> Option<()> {
         let index = self.rng.number(0..=self.undoing.len().checked_sub(1)? as u32);
         let act = self.undoing.remove(index as usize);
-        if let Step::Create { fields: object, .. } = &act {
-            self.deleted.retain(|it| it != object);
-        }
         self.add(act)
     }
 
@@ -150,12 +186,13 @@ impl Draft<'_> {
             true => Step::Fail(self.job(|it| !is_server(it))?),
             false => Step::DeletePod(self.job(|_| true)?),
         };
-        self.add(act)
+        let may_back_off = act.target().is_some_and(|it| it.kind.ends_with("Job"));
+        self.add(act);
+        (may_back_off && self.rng.style != Style::Full).then(|| self.acts.push(BACKOFF))
     }
 
     fn hold(&mut self) -> Option<()> {
         let job = self.job(|_| true)?;
-        self.undoing.push(Step::LetGo(job.clone()));
         self.add(Step::Hold(job))
     }
 
@@ -167,7 +204,6 @@ impl Draft<'_> {
 
     fn deactivate(&mut self) -> Option<()> {
         let job = self.job(|_| true)?;
-        self.undoing.push(Step::Activate(job.clone()));
         self.add(Step::Deactivate(job))
     }
 
@@ -180,7 +216,6 @@ impl Draft<'_> {
     }
 
     fn edit(&mut self, object: &Value, patch: Value) -> Option<()> {
-        json_patch::merge(self.objects.iter_mut().find(|it| *it == object)?, &patch);
         self.add_and_pause(Step::Edit { object: Name::of(object), patch })
     }
 
@@ -204,16 +239,31 @@ impl Draft<'_> {
             false => &["LocalQueue", "Cohort", "ResourceFlavor", "AdmissionCheck", "Topology"],
         };
         let object = self.object(kinds).filter(|it| !self.deleted.contains(it))?;
-        self.deleted.push(object.clone());
-        self.undoing.push(Step::create(object.clone()));
         self.add_and_pause(Step::Delete(Name::of(&object)))
     }
 
     fn stop(&mut self) -> Option<()> {
         let queue = Name::of(&self.object(&["ClusterQueue", "LocalQueue"])?);
-        self.undoing.push(Step::Resume(queue.clone()));
         let drain = self.rng.chance(0.5);
         self.add_and_pause(Step::Stop { queue, drain })
+    }
+
+    fn change_node(&mut self) -> Option<()> {
+        let mut node = self.object(&["Node"]).filter(|it| !self.deleted.contains(it))?;
+        let (object, number) = (Name::of(&node), self.acts.len());
+        let act = match self.rng.number(0..=5) {
+            0 => Step::Delete(object),
+            1 => {
+                node["metadata"]["name"] = json!(format!("new-node-{number}"));
+                Step::create(node)
+            }
+            _ => {
+                let [patch, back] = queues::node_edit(self.rng, &node);
+                self.undoing.push(Step::Edit { object: object.clone(), patch: back });
+                Step::Edit { object, patch }
+            }
+        };
+        self.add_and_pause(act)
     }
 }
 

@@ -14,7 +14,8 @@ pub(super) const ABOUT: About = About {
     holds_when: "In a rehearsal, each queue admits as much as it did in each flavor, after the \
         same admission checks, and preempts as it did. New jobs rank in the same order, and each \
         of your jobs that started still starts. One that Kueue queued is still queued, and is \
-        charged the same. No Workload of your backlog is evicted, or ceases to fit. After an edit \
+        charged the same. No Workload of your backlog is evicted, or ceases to fit. No generated \
+        history shows the new release stopping work that goes on under the old one. After an edit \
         of the queues, a queue may admit more than it did.",
     what_to_do: "Look for a changed field of the queue or its Cohorts, or a changed setting of the \
         manager, and keep it as it was. Declare a change that you mean with `--expect`.",
@@ -82,6 +83,12 @@ impl BehaviourKept {
                         Cause::RankedOtherwise { what: what.clone(), before: was, after: is },
                     );
                 }
+            }
+            Trial::History { steps, stops_work, .. } => {
+                out.exercise(Check::BehaviourKept);
+                let cause =
+                    Cause::BehavesOtherwise { steps: steps.join("; "), before: was, after: is };
+                out.say(note_if(!stops_work), object, cause);
             }
             Trial::Spark { before, after, may_be_running, .. } => {
                 out.exercise(Check::BehaviourKept);

@@ -24,6 +24,7 @@ use super::{
     verdict,
 };
 use crate::{
+    behaviour::BehaviourBuilder,
     report::{
         Report,
         findings::Findings,
@@ -80,6 +81,7 @@ pub struct Judge {
     planned: Vec<String>,
     timeline: TimelineBuilder,
     snapshots: Snapshots,
+    behaviour: Option<BehaviourBuilder>,
 }
 
 fn by_id(objects: &[Arc<Value>]) -> impl Iterator<Item = (ObjectId, &Value)> {
@@ -110,8 +112,14 @@ impl Judge {
             planned: Vec::new(),
             timeline: TimelineBuilder::default(),
             snapshots: Snapshots::default(),
+            behaviour: None,
             state: State { manifest, mode, ..State::default() },
         }
+    }
+
+    /// Its report then has the history's behaviour, which two runs are compared by.
+    pub fn noting_behaviour(self) -> Self {
+        Self { behaviour: Some(BehaviourBuilder::new(&self.state.manifest)), ..self }
     }
 
     /// Stops judging. What was found before stands.
@@ -160,6 +168,10 @@ impl Judge {
         self.out.name_jobs(&self.state.cluster, None);
         (self.state.ms, self.out.revision) = (place.ms, place.rev);
         event.into_iter().for_each(|it| self.tell(Change::Event(it)));
+        if let Some((behaviour, event)) = self.behaviour.as_mut().zip(event) {
+            let owes_nothing = self.deadlines.running_at(place.ms).next().is_none();
+            behaviour.on_event(place.ms, event, owes_nothing);
+        }
         take(self);
         self.follow_leader();
         self.out.name_jobs(&self.state.cluster, None);
@@ -381,6 +393,7 @@ impl Judge {
         for change in changes {
             self.duties.follow(now, *change);
             self.timeline.follow(now, *change);
+            self.behaviour.iter_mut().for_each(|it| it.follow(now, *change));
         }
     }
 
@@ -482,6 +495,8 @@ impl Judge {
         if self.progress == Progress::Reading {
             self.stop_judging("the history is cut short: it has no end marker".into());
         }
+        let damage = self.out.doubts.last().filter(|_| self.progress == Progress::Broken).cloned();
+        let behaviour = self.behaviour.take().map(|it| it.finish(self.state.ms, damage));
         self.tell(Change::End);
         self.out.doubts.extend(self.checks.doubts());
         self.out.name_jobs(&self.state.cluster, None);
@@ -504,6 +519,7 @@ impl Judge {
             timeline: self.timeline.timeline,
             seconds: ms as f64 / 1000.0,
             snapshots: self.snapshots,
+            behaviour,
             ..report
         }
     }

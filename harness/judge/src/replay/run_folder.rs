@@ -40,9 +40,22 @@ fn unusable(path: &Path, cause: impl ToString) -> FolderError {
 ///
 /// A history that is damaged or cut short is no error: its report is inconclusive.
 pub fn check(folder: &Path, policy: &Policy) -> Result<Vec<Report>, FolderError> {
+    check_with(folder, policy, Judge::new)
+}
+
+/// The same, with the behaviour of each history in its report.
+pub fn check_noting_behaviour(folder: &Path) -> Result<Vec<Report>, FolderError> {
+    check_with(folder, &Policy::default(), |manifest| Judge::new(manifest).noting_behaviour())
+}
+
+type NewJudge = fn(Manifest) -> Judge;
+
+fn check_with(folder: &Path, policy: &Policy, new: NewJudge) -> Result<Vec<Report>, FolderError> {
+    let check_scenario =
+        |folder: &Path| Ok(judge_with(read_manifest(&folder.join(MANIFEST))?, folder, policy, new));
     fs::read_dir(folder).map_err(|error| unusable(folder, error))?;
     if folder.join(MANIFEST).exists() {
-        return Ok(vec![check_scenario(folder, policy)?]);
+        return Ok(vec![check_scenario(folder)?]);
     }
     let path = folder.join(INDEX);
     if !path.exists() {
@@ -57,9 +70,9 @@ pub fn check(folder: &Path, policy: &Policy) -> Result<Vec<Report>, FolderError>
             return Err(unusable(&path, format!("{name:?} is not the name of a scenario")));
         }
         if folder.join(name).join(MANIFEST).exists() {
-            return check_scenario(&folder.join(name), policy);
+            return check_scenario(&folder.join(name));
         }
-        let mut judge = Judge::new(Manifest { scenario: name.clone(), ..Manifest::default() });
+        let mut judge = new(Manifest { scenario: name.clone(), ..Manifest::default() });
         judge.stop_judging(format!("the scenario left no {MANIFEST}"));
         Ok(judge.conclude(policy))
     };
@@ -75,6 +88,10 @@ pub fn check_scenario(folder: &Path, policy: &Policy) -> Result<Report, FolderEr
 
 /// Judges a scenario's history by this manifest, whose `format` must be that of the history.
 pub fn judge_history(manifest: Manifest, folder: &Path, policy: &Policy) -> Report {
+    judge_with(manifest, folder, policy, Judge::new)
+}
+
+fn judge_with(manifest: Manifest, folder: &Path, policy: &Policy, new: NewJudge) -> Report {
     let has_apache =
         manifest.subjects.iter().any(|it| it.release.program == Program::ApacheOperator);
     let owners = || {
@@ -92,7 +109,7 @@ pub fn judge_history(manifest: Manifest, folder: &Path, policy: &Policy) -> Repo
     };
     let mut groups = (manifest.format == 1)
         .then(|| format_1::Groups::new(has_apache && !manifest.is_watched(), owners));
-    let mut judge = Judge::new(manifest);
+    let mut judge = new(manifest);
     let observe = |mut line: Line| {
         match (&mut groups, &mut line) {
             (Some(groups), Line::Other(record)) => groups.migrate(&mut record.event),

@@ -89,6 +89,7 @@ pub(crate) fn conclude(mut out: Findings, manifest: Manifest, policy: &Policy) -
         checks,
         seconds: 0.0,
         snapshots: Snapshots::default(),
+        behaviour: None,
     }
 }
 

@@ -8,13 +8,14 @@ use queueproof_model::{
     pattern::Expectation,
     trial::{LeftOut, Trial},
 };
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{snapshot::Snapshots, timeline::Timeline};
+use crate::behaviour::Behaviour;
 
 /// The answer, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     /// Checked, and holds.
@@ -126,6 +127,9 @@ pub struct Report {
     /// Text for review.
     #[serde(skip)]
     pub snapshots: Snapshots,
+    /// What users would notice, if the judge was asked to note that.
+    #[serde(skip)]
+    pub behaviour: Option<Behaviour>,
 }
 
 fn with_words<S: Serializer>(unmet: &[Expectation], serializer: S) -> Result<S::Ok, S::Error> {

@@ -4,6 +4,7 @@ mod admission;
 mod backlogs;
 mod backoff;
 mod check_states;
+mod comparison;
 mod deactivation;
 mod deadlines;
 mod false_alarms;

@@ -6,7 +6,7 @@ use queueproof_cluster::job_pod::{EXIT_CODE, HOLD};
 use queueproof_model::{
     claim::Predicate,
     history::Intent,
-    object::{Object, ObjectId},
+    object::{Object, ObjectId, take},
     work,
 };
 use serde_json::{Value, json};
@@ -36,7 +36,10 @@ impl<Find: AsyncFn(Predicate) -> Result<Vec<Value>>> Executor<'_, Find> {
             Request::Create(objects) if current.is_none() => {
                 self.lab.objects.create_all(&objects).await?;
             }
-            Request::Patch(object, patch) if current.is_some() => {
+            Request::Patch(object, mut patch) if current.is_some() => {
+                if let Some(status) = take(&mut patch, "status") {
+                    self.write(async || api.merge_status(&object, status.clone()).await).await?;
+                }
                 self.write(async || api.merge(&object, patch.clone()).await).await?;
             }
             Request::Delete(object) if current.is_some_and(|it| !it.is_terminating()) => {

@@ -18,10 +18,11 @@ use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 
 use super::{
+    activity::UNTIED_MS,
     history::{Entry, History},
     install::bridge,
     runner::Runner,
-    step::Step,
+    step::{Fault, Step},
     validate::{self, Mistake},
 };
 use crate::{Lab, Scenario};
@@ -62,6 +63,9 @@ pub struct ScenarioFile {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", extend("items" = {"enum": Check::ALL}))]
     requires: Vec<Check>,
+    /// Says that its two releases behave differently, which `explore --replay` then shows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub differs: Option<Differs>,
     /// Plays five copies side by side, each with names of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_a_race: bool,
@@ -72,9 +76,22 @@ pub struct ScenarioFile {
     #[serde(default)]
     objects: Vec<Value>,
     steps: Vec<Entry>,
+    /// Whether it is a replay whose two runs are to be compared.
+    #[serde(skip)]
+    pub is_compared: bool,
     /// For each release to start from, the releases that its upgrades must pass through.
     #[serde(skip)]
     bridges: BTreeMap<String, Vec<String>>,
+}
+
+/// The first thing in which the two releases of a file differ.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Differs {
+    /// The job or the queue, as `Kind/name`.
+    pub object: String,
+    /// What is so of it on the first release, and on the second, in the words of `compare`.
+    pub sides: [String; 2],
 }
 
 #[derive(JsonSchema)]
@@ -133,6 +150,8 @@ impl ScenarioFile {
             Mistake { path, cause: error.inner().to_string() }
         })?;
         ensure!(!file.releases.is_empty(), bad("releases", "it needs at least one release"));
+        let is_a_pair = file.differs.is_none() || file.releases.len() == 2;
+        ensure!(is_a_pair, bad("releases", "a file with `differs` needs two releases"));
         let is_plain = file.name.as_deref().is_none_or(validate::is_plain);
         ensure!(is_plain, bad("name", "a name has only letters, digits, `.` and `-`"));
         let has_gates = file.settings.get("featureGates").is_none_or(|gates| {
@@ -143,12 +162,16 @@ impl ScenarioFile {
         Ok(file)
     }
 
-    /// Makes it a replay, which runs once and fails on any violation. `release` and `to` replace its
-    /// first release and the target of its upgrade.
-    pub fn replay_on(&mut self, release: Option<String>, to: Option<String>) -> Result<()> {
-        let (about, settings) = (self.about.clone(), self.settings.clone());
-        let plain = Self::new(release.as_ref().unwrap_or(&self.releases[0]), self.history());
-        *self = Self { about, settings, is_a_race: self.is_a_race, ..plain };
+    /// Makes it a replay, which expects nothing. It runs on one release, or on two that are to be
+    /// compared. The arguments replace its first release, its second, and the target of its upgrade.
+    pub fn replay_on(&mut self, [release, against, to]: [Option<String>; 3]) -> Result<()> {
+        let Self { about, settings, differs, is_a_race, releases, .. } = self.clone();
+        let plain = Self::new(release.as_ref().unwrap_or(&releases[0]), self.history());
+        *self = Self { about, settings, is_a_race, ..plain };
+        if let Some(against) = against.or(differs.and(releases.get(1).cloned())) {
+            self.releases.push(against);
+            self.is_compared = true;
+        }
         if let Some(to) = to {
             let upgrade = self.steps.iter_mut().rfind(|it| matches!(it.step, Step::Upgrade(_)));
             let none = || BadInput("--to: the replay has no `upgrade` step".into());
@@ -169,7 +192,7 @@ impl ScenarioFile {
         let unaffected = self.unaffected.iter().enumerate().map(listed("unaffected"));
         for (path, first) in releases.chain(unaffected) {
             look_up(&path, first)?;
-            let is_new = !self.bridges.contains_key(first);
+            let is_new = !self.bridges.contains_key(first) || self.is_compared;
             ensure!(is_new, Mistake::at(&path, "a release is listed twice"));
             let (bridges, mut from) = (self.bridges.entry(first.clone()).or_default(), &**first);
             for (index, Entry { step, .. }) in self.steps.iter().enumerate() {
@@ -213,8 +236,11 @@ impl ScenarioFile {
         // With `blockAdmission`, the pods of one copy would hold back the work of all the others.
         let copies =
             if self.is_a_race && !blocks_admission(&settings) { COPIES_IN_A_RACE } else { 1 };
+        let gap_ms = if self.is_compared || self.differs.is_some() { UNTIED_MS } else { 0 };
+        let cuts_off = history.acts().any(|it| matches!(it, Step::Fault(Fault::CutOffAfter(_))));
         let story = async move |lab: &Lab| {
             let mut runner = Runner::new(lab, &history, &settings, copies);
+            runner.gap_ms = gap_ms;
             runner.set_up(&first).await?;
             runner.run().await
         };
@@ -226,7 +252,7 @@ impl ScenarioFile {
         if !self.expects.is_empty() || !self.requires.is_empty() {
             scenario = scenario.needs(Needs::RealSubjects);
         }
-        if has_nodes { scenario.needs_simulated_nodes() } else { scenario }
+        if has_nodes || cuts_off { scenario.needs_simulated_nodes() } else { scenario }
     }
 
     /// The JSON schema of the file.

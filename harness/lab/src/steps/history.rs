@@ -49,9 +49,9 @@ impl From<Step> for Entry {
 }
 
 impl History {
-    /// Its first restart or upgrade. A generated history has at most one.
-    pub fn disruption(&self) -> Option<&Step> {
-        self.acts().find(|step| step.is_disruption())
+    /// Its faults and upgrades.
+    pub fn disruptions(&self) -> Vec<Step> {
+        self.acts().filter(|step| step.is_disruption()).cloned().collect()
     }
 
     pub fn has_upgrade(&self) -> bool {
@@ -63,9 +63,14 @@ impl History {
         self.objects.iter().any(|object| object.kind() == "Node") || self.acts().any(creates)
     }
 
-    pub fn without_disruptions(&self) -> Self {
-        let steps = self.steps.iter().filter(|entry| !entry.step.is_disruption());
-        Self { objects: self.objects.clone(), steps: steps.cloned().collect() }
+    /// The same with only its last few disruptions.
+    pub fn keeping_disruptions(&self, count: usize) -> Self {
+        let mut earlier = 0..self.disruptions().len().saturating_sub(count);
+        let is_kept = |entry: &&Entry| !entry.step.is_disruption() || earlier.next().is_none();
+        Self {
+            objects: self.objects.clone(),
+            steps: self.steps.iter().filter(is_kept).cloned().collect(),
+        }
     }
 
     pub fn submitted(&self) -> impl Iterator<Item = &Value> {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use queueproof_model::{
     BadInput,
     config::TOPOLOGY_GATE,
-    object::{kueue_kinds, take},
+    object::{Object, kueue_kinds, take},
     release::Release,
 };
 use queueproof_plan::Route;
@@ -14,8 +14,14 @@ use serde_json::{Value, json};
 use super::convert::{self, NEWEST};
 use crate::{Kueue, Lab};
 
-/// These gates change nothing for a history that does not use their features.
-const NEEDED_GATES: [&str; 2] = [TOPOLOGY_GATE, "ElasticJobsViaWorkloadSlices"];
+/// These gates change nothing for a history that does not use their features. Some are needed only
+/// with a setting.
+const NEEDED_GATES: [(&str, Option<&str>); 4] = [
+    (TOPOLOGY_GATE, None),
+    ("ElasticJobsViaWorkloadSlices", None),
+    ("AdmissionFairSharing", Some("admissionFairSharing")),
+    ("ObjectRetentionPolicies", Some("objectRetentionPolicies")),
+];
 
 /// Returns the fields that differ from the chart's configuration, and the feature gates. `settings`
 /// are fields of the manager's configuration, as in v1beta2.
@@ -29,10 +35,10 @@ pub fn configuration(release: &Release, settings: &Value) -> (Value, Vec<(String
     });
     json_patch::merge(&mut config, &convert::settings_for(release, settings));
     let mut gates = take(&mut config, "featureGates").unwrap_or(json!({}));
-    for name in NEEDED_GATES {
+    for (name, setting) in NEEDED_GATES {
         let can_turn_on =
             release.gates.get(name).is_some_and(|gate| gate.state.can_be_set() && !gate.is_on);
-        if can_turn_on && gates[name].is_null() {
+        if can_turn_on && gates[name].is_null() && setting.is_none_or(|it| settings.has(it)) {
             gates[name] = json!(true);
         }
     }

@@ -14,10 +14,11 @@ mod runner;
 pub mod scope;
 mod short_job;
 mod step;
+pub mod strike;
 mod validate;
 
 pub use executor::Executor;
-pub use file::ScenarioFile;
+pub use file::{Differs, ScenarioFile};
 pub use history::{Entry, History};
 pub use name::{JOB_KINDS, Name};
-pub use step::{CheckState, Fault, OwnedKind, Step, WaitFor};
+pub use step::{CheckState, Decision, Fault, OwnedKind, Step, WaitFor};

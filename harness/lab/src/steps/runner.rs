@@ -1,9 +1,11 @@
 //! Takes the steps of a scenario in order. Between two steps it waits until the controllers owe
 //! nothing, so that what is never done is found at the step that brought it about.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
-use futures::future::join_all;
-use queueproof_api::{Kind, manager};
+use futures::future::{join, join_all};
+use queueproof_api::{self as api, Kind, manager};
 use queueproof_host::wait::{self, Permanent};
 use queueproof_model::{
     history::{Event, Intent},
@@ -23,6 +25,7 @@ use super::{
     request::RequestBuilder,
     scope::Scope,
     step::{Fault, Step},
+    strike::Armed,
 };
 use crate::{Job, Lab, Scenario};
 
@@ -54,6 +57,8 @@ pub(super) struct Runner<'a> {
     settings: &'a Value,
     /// One for each copy of the history in which every step so far has found something to act on.
     scopes: Vec<Scope>,
+    /// The least time between two steps.
+    pub(super) gap_ms: u64,
 }
 
 impl<'a> Runner<'a> {
@@ -68,14 +73,14 @@ impl<'a> Runner<'a> {
             1 => vec![Scope::Whole],
             _ => (1..=copies).map(Scope::numbered).collect(),
         };
-        Self { lab, history, settings, scopes }
+        Self { lab, history, settings, scopes, gap_ms: 0 }
     }
 
     /// Installs Kueue, and creates the history's objects.
     pub(super) async fn set_up(&self, release: &str) -> Result<()> {
         install(self.lab, release, self.settings).await?;
         add_roomy_nodes(self.lab).await?;
-        let release = &self.installed().await?.release;
+        let release = &installed(self.lab).await?.release;
         // Otherwise a Workload would outlive its owner, as it does in no cluster that is in use.
         let workload = Kind::kueue(release.api.stored_version("Workload"), "Workload");
         self.lab.session.until_collectable(&[workload]).await?;
@@ -93,15 +98,37 @@ impl<'a> Runner<'a> {
 
     pub(super) async fn run(&mut self) -> Result<()> {
         let mut following = self.lab.session.recorder.follow(true).await?;
+        let mut armed = None::<Armed>;
         for (number, Entry { step, at_once }) in (1..).zip(&self.history.steps) {
-            if !at_once && !self.settle(&mut following, 0).await? {
+            if !at_once && armed.is_none() && !self.settle(&mut following, self.gap_ms).await? {
                 return Ok(());
             }
-            self.take(step).await.with_context(|| format!("step {number}"))?;
+            let strike = self.strike(armed.take(), &mut following);
+            let (taken, struck) = join(self.take(step), strike).await;
+            if let Some(why) = taken.as_ref().err().and_then(api::refusal) {
+                self.lab.session.recorder.append(Event::Refused(why.into())).await?;
+            }
+            taken.and(struck).with_context(|| format!("step {number}"))?;
+            if let Step::Fault(fault) = step {
+                armed = Armed::new(self.lab, *fault).await?;
+            }
         }
+        self.strike(armed, &mut following).await?;
         // What the last step sets off need not be owed, and may be slow to come.
         let least_ms = following.manifest.bounds.stale_ms;
         self.settle(&mut following, least_ms).await.map(drop)
+    }
+
+    fn strike<'b>(
+        &self,
+        armed: Option<Armed>,
+        following: &'b mut Following,
+    ) -> impl Future<Output = Result<()>> + use<'a, 'b> {
+        let lab = self.lab;
+        async move {
+            let Some(armed) = armed else { return Ok(()) };
+            armed.strike(lab, &installed(lab).await?.wanted, &mut following.records).await
+        }
     }
 
     /// Returns false if the manager has crashed. That is a violation, and ends the scenario.
@@ -137,25 +164,18 @@ impl<'a> Runner<'a> {
     }
 
     async fn take(&mut self, step: &Step) -> Result<()> {
-        let (lab, recorder) = (self.lab, &self.lab.session.recorder);
+        let lab = self.lab;
         match step {
             Step::Install(release) => return install(lab, release, self.settings).await,
-            Step::Upgrade(to) => return upgrade(lab, &self.installed().await?.wanted, to).await,
+            Step::Upgrade(to) => return upgrade(lab, &installed(self.lab).await?.wanted, to).await,
             Step::Checkpoint { name, release } => return lab.checkpoint(name, release).await,
             _ => lab.step(&step.to_string()).await?,
         }
-        let Subject { release, wanted, .. } = self.installed().await?;
+        let Subject { release, wanted, .. } = installed(self.lab).await?;
         match *step {
             Step::Fault(Fault::Restart) => lab.restart_manager(wanted).await,
-            Step::Wait(seconds) => {
-                let span = std::time::Duration::from_secs(seconds.into());
-                let end_ms = recorder.catch_up().await? + span.as_millis() as u64;
-                wait::until("the time to pass", span + lab.session.bound, async || {
-                    ensure!(recorder.catch_up().await? >= end_ms, "it waits for {seconds} s");
-                    Ok(())
-                })
-                .await
-            }
+            Step::Fault(_) => Ok(()),
+            Step::Wait(seconds) => lab.let_time_pass(Duration::from_secs(seconds.into())).await,
             _ => {
                 let copies = self.scopes.iter().map(|scope| self.take_in(scope, release, step));
                 let outcomes = join_all(copies).await;
@@ -192,14 +212,13 @@ impl<'a> Runner<'a> {
         ensure!(Executor { lab, requests, find }.take(step).await?, "it found nothing to act on");
         Ok(())
     }
+}
 
-    /// The Kueue whose manager runs now.
-    async fn installed(&self) -> Result<&'a Subject> {
-        let pods = manager::pods(&self.lab.api, "").await?;
-        let pod =
-            pods.iter().find(|pod| !pod.is_terminating()).context("Kueue is not installed")?;
-        let mut subjects = self.lab.releases.builds.iter().map(|build| &build.subject);
-        let subject = subjects.find(|subject| subject.image == manager::image_of(pod));
-        subject.context("none of the scenario's releases is installed")
-    }
+/// The Kueue whose manager runs now.
+async fn installed(lab: &Lab) -> Result<&Subject> {
+    let pods = manager::pods(&lab.api, "").await?;
+    let pod = pods.iter().find(|pod| !pod.is_terminating()).context("Kueue is not installed")?;
+    let mut subjects = lab.releases.builds.iter().map(|build| &build.subject);
+    let subject = subjects.find(|subject| subject.image == manager::image_of(pod));
+    subject.context("none of the scenario's releases is installed")
 }

@@ -58,6 +58,12 @@ impl Scope {
         kind.named(&namespace, &own)
     }
 
+    /// It keeps the pods of other histories off this one's nodes.
+    fn own_taint(&self) -> Option<Value> {
+        let Self::Numbered(tag) = self else { return None };
+        Some(json!({"key": OWNER, "value": tag, "effect": "NoSchedule"}))
+    }
+
     /// A patch to an object as a release takes it, with the names that this history has there.
     pub fn patch(&self, name: &Name, patch: &Value, release: &Release) -> Value {
         let mut patch = patch.clone();
@@ -65,6 +71,10 @@ impl Scope {
             if let Some(place) = patch.pointer_mut(&reference.pointer) {
                 *place = json!(self.id(&reference.to).name);
             }
+        }
+        // A list in a patch replaces the whole list.
+        if name.kind == "Node" && patch.has("spec.taints") && !patch.has("kind") {
+            self.own_taint().into_iter().for_each(|it| add_item(&mut patch, "spec.taints", it));
         }
         convert_to(release, &name.kind, &mut patch);
         patch
@@ -76,17 +86,14 @@ impl Scope {
         let mut own = self.patch(&name, object, release);
         json_patch::merge(&mut own, &self.handle(&name, release));
         let is_shared = matches!(self, Self::Numbered(_));
-        let taint = json!({"key": OWNER, "value": tag, "effect": "NoSchedule"});
         match object.kind() {
             "Node" => {
                 let labels = json!({"labels": {OWNER: tag, HOST: own.name()}});
                 json_patch::merge(&mut own["metadata"], &labels);
-                if is_shared {
-                    add_item(&mut own, "spec.taints", taint);
-                }
+                self.own_taint().into_iter().for_each(|it| add_item(&mut own, "spec.taints", it));
             }
             "ResourceFlavor" => {
-                if is_shared && has_nodes {
+                if let Some(taint) = self.own_taint().filter(|_| has_nodes) {
                     add_item(&mut own, "spec.tolerations", taint);
                 }
                 // Kueue refuses a topology flavor that has no label, and generated ones have none.

@@ -47,7 +47,7 @@ pub enum Step {
     #[serde(serialize_with = "write_manifest", deserialize_with = "read_manifest")]
     #[schemars(with = "Map<String, Value>")]
     Create { object: Name, fields: Value },
-    /// Merges a patch into an object.
+    /// Merges a patch into an object. A `status` in the patch goes to that subresource.
     Edit { object: Name, patch: Value },
     /// Deletes an object, and does not wait for its finalizers.
     Delete(Name),
@@ -82,6 +82,19 @@ pub enum Step {
 pub enum Fault {
     /// Kills the manager, and waits until the next one leads.
     Restart,
+    /// Kills the manager just after it has made such a decision during the next step.
+    KillAfter(Decision),
+    /// At the same moment, cuts the manager off from the API server for 3 seconds.
+    CutOffAfter(Decision),
+}
+
+/// A write by which the manager decides on a Workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Decision {
+    Reservation,
+    Eviction,
+    Finish,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -151,14 +164,22 @@ impl Step {
     /// Its key in a file, or the name of its fault.
     pub fn verb(&self) -> String {
         let written = serde_json::json!(self);
-        let key = written.as_object().and_then(|fields| fields.keys().next());
-        written["fault"].as_str().or(key.map(String::as_str)).unwrap_or_default().into()
+        let named = written.get("fault").unwrap_or(&written);
+        let key = named.as_object().and_then(|fields| fields.keys().next());
+        named.as_str().or(key.map(String::as_str)).unwrap_or_default().into()
     }
 
     /// The object that it is about.
     pub fn target(&self) -> Option<Name> {
         match self {
             Self::Submit(job) => Some(Name::of(&job.0)),
+            other => other.clone().target_mut().cloned(),
+        }
+    }
+
+    /// Where it names the object that it is about. A job that it submits has its name in its manifest.
+    pub fn target_mut(&mut self) -> Option<&mut Name> {
+        match self {
             Self::End { job: name, .. }
             | Self::Fail(name)
             | Self::DeletePod(name)
@@ -176,7 +197,7 @@ impl Step {
             | Self::Resume(name)
             | Self::WaitFor(WaitFor { object: name, .. })
             | Self::MustStart(name)
-            | Self::MustWait(name) => Some(name.clone()),
+            | Self::MustWait(name) => Some(name),
             _ => None,
         }
     }
@@ -201,7 +222,7 @@ impl Step {
         }
     }
 
-    /// Whether it replaces the manager, and so befalls every history in the cluster.
+    /// Whether it replaces or harms the manager, and so befalls every history in the cluster.
     pub fn is_disruption(&self) -> bool {
         matches!(self, Self::Install(_) | Self::Upgrade(_) | Self::Fault(_))
     }

@@ -411,6 +411,10 @@ causes! {
         /// A job preempts that did not, or the reverse, or the priority classes rank in another order.
         RankedOtherwise { what: String, before: String, after: String }
             => ("{what}: before the change \"{before}\", and now \"{after}\"");
+        /// The same steps in your queues end differently on the new release. This is a note unless that
+        /// release stops, evicts or refuses work which goes on today.
+        BehavesOtherwise { steps: String, before: String, after: String }
+            => ("will behave differently after these steps: {steps}. Today {before}. After the upgrade {after}");
         /// A Spark application that started before the upgrade does not now.
         ApplicationBroken { before: String, after: String } => ("before the change it {before}, and now it {after}");
         /// A Spark application starts neither before the upgrade nor after it. This is a note.

@@ -57,7 +57,7 @@ pub(super) async fn run(pod: &Pod, image: &Image) -> Result<()> {
         outcome = lives => outcome,
         failure = volumes.keep_in_sync() => failure,
         failure = network::serve_calls(&pod.agent, &pod.spec) => failure,
-        failure = network::serve_api(&folder, pod.agent.api_port) => failure,
+        failure = network::serve_api(&folder, pod) => failure,
     };
     fs::remove_dir_all(folder)?;
     outcome

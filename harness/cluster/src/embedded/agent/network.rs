@@ -1,6 +1,6 @@
 //! Joins the API server and the sandboxes, which have no network, through Unix sockets.
 
-use std::path::Path;
+use std::{path::Path, pin::pin};
 
 use anyhow::{Context, Result};
 use hyper::StatusCode;
@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{
-    Agent,
+    Agent, Pod,
     paths::{API_SOCKET, CALLS_SOCKET, EGRESS_SOCKET, PORTS_SOCKET, SOCKETS, folder_of},
 };
 use crate::proxying::{Call, dial, join, serve_each};
@@ -33,9 +33,21 @@ pub(super) fn port_of(pod: &Value, port: &Value) -> Option<u16> {
     number?.try_into().ok()
 }
 
-pub(super) async fn serve_api(pod_folder: &Path, api_port: u16) -> Result<()> {
+/// While the pod is cut off, its connections stay open and carry nothing, as in a network partition.
+pub(super) async fn serve_api(pod_folder: &Path, pod: &Pod) -> Result<()> {
     let listener = UnixListener::bind(pod_folder.join(SOCKETS).join(API_SOCKET))?;
-    let forward = async |inside| join(inside, dial(("127.0.0.1", api_port)).await?).await;
+    let is_cut_off = |pod: &Value| pod.annotation(crate::CUT_OFF).is_some();
+    let forward = async |inside| {
+        let mut copy = pin!(join(inside, dial(("127.0.0.1", pod.agent.api_port)).await?));
+        loop {
+            tokio::select! {
+                biased;
+                Some(_) = pod.lifecycle.until(is_cut_off) => {}
+                outcome = &mut copy => return outcome,
+            }
+            pod.lifecycle.until(|it| !is_cut_off(it)).await;
+        }
+    };
     serve_each(|| listener.accept(), forward).await
 }
 

@@ -1,0 +1,86 @@
+# The findings that `queueproof explore` counts, and does not report. Its manual describes the fields.
+format: 1
+known:
+  - name: cohort-cycle
+    shows: hang
+    needs: [cohort-cycle]
+  - name: count-after-local-queue
+    shows: {cause: {code: wrong-count, counter: status.pendingWorkloads}}
+    needs: [last.stop-localqueue|last.delete-localqueue]
+  - name: deleted-cluster-queue
+    shows: {cause: {code: [active-though-deleted, wrong-count]}}
+    needs: [subject.step.delete-clusterqueue]
+    releases: [..0.18.5, 0.19.0..0.19.1]
+  - name: drained-local-queue
+    shows: {cause: {code: fits-and-waits, said: "*insufficient unused quota*"}}
+    needs: [step.stop-localqueue|step.delete-localqueue, queue.cohort, several.jobs]
+  - name: edited-deleted-flavor
+    shows: {cause: {code: wrong-queue, why.code: flavor-unfit}}
+    needs: [step.delete-resourceflavor, step.edit-resourceflavor]
+  - name: edited-flavor
+    shows: {cause: {code: fits-and-waits}}
+    needs: [last.edit-resourceflavor]
+    releases: [..0.18.5, 0.19.0..0.19.1]
+  - name: elastic-job-ends-growing
+    shows: {cause: {code: quota-held, kind: Job, state: ended}}
+    needs: [subject.job.elastic, subject.step.resize]
+  - name: elastic-job-regrows
+    shows: {cause: {code: pods-undercharged}}
+    needs: [subject.job.elastic, subject.step.resize]
+    releases: [..0.18.3]
+  - name: empty-stateful-set-admitted
+    shows: {cause: {code: quota-held, kind: PodGroup, state: gone}}
+    needs: [subject.job.StatefulSet, subject.step.resize]
+  - name: failed-index
+    shows: {cause: {code: quota-held-for-ended-pods, partly_admitted: false}}
+    needs: [subject.job.backoffLimitPerIndex, subject.step.fail|subject.step.delete-pod]
+    releases: [..0.18.5, 0.19.0..0.19.1]
+  - name: flavor-passed-over
+    shows: {cause: {code: fits-and-waits, said: "*insufficient*quota*"}}
+    needs: [several.ResourceFlavor, several.ClusterQueue, queue.cohort, several.jobs]
+    releases: [0.18.5..0.19.0, 0.19.1..]
+  - name: flavors-share-nodes
+    shows: {cause: {code: domain-overfull}}
+    needs: [object.Topology, several.ResourceFlavor, several.jobs]
+    releases: [..0.20.0-pre]
+  - name: label-of-other-flavor
+    shows: {cause: {code: fits-and-waits, said: "*node affinity*"}}
+    needs: [several.ResourceFlavor, queue.nodeLabels, subject.job.nodeSelector|subject.job.affinity]
+    releases: [..0.18.2]
+  - name: late-retry
+    shows: {cause: {code: check-not-reset}}
+    needs: [subject.step.answer]
+  - name: new-leader-overadmits
+    shows: {cause: {code: over-quota, shortage.code: over-limit}}
+    needs: [queue.parent, several.ClusterQueue, step.restart|step.kill-after|step.upgrade]
+  - name: no-requests-no-check
+    shows: {cause: {code: admitted-before-check}}
+    needs: [subject.job.no-requests|subject.job.pod-resources]
+    releases: [..0.20.0-pre]
+  - name: nodes-kept-for-other-queue
+    shows: {cause: {code: fits-on-nodes-and-waits, said: "*no longer fits*"}}
+    needs: [object.Topology, several.ClusterQueue, several.jobs]
+  - name: only-pods-in-topology
+    shows: {cause: {code: fits-on-nodes-and-waits}}
+    needs: [queue.counts-pods, subject.job.no-requests|subject.job.pod-resources]
+    releases: [..0.20.0-pre]
+  - name: parallelism-above-completions
+    shows: {cause: {code: pods-undercharged}}
+    needs: [subject.job.parallelism-above-completions, subject.step.end]
+  - name: partial-job-readmitted
+    shows: {cause: {code: pods-ready-wrong, says: false, some_succeeded: true}}
+    needs: [subject.job.min-parallelism, subject.step.end]
+  - name: partial-jobs-loop
+    shows: {cause: {code: preemption-loop}}
+    needs: [settings.fairSharing, job.min-parallelism]
+  - name: pod-level-limits
+    shows: {cause: {code: pods-undercharged}}
+    needs: [subject.job.pod-resources]
+    releases: [..0.18.3]
+  - name: resized-below-minimum
+    shows: {cause: {code: workload-missing}}
+    needs: [subject.job.min-parallelism, subject.step.resize]
+  - name: transformed-resource
+    shows: {cause: {code: [pod-set-undercharged, pods-undercharged]}}
+    needs: [settings.resources.transformations]
+    releases: [..0.18.5, 0.19.0..0.19.1]

@@ -1,0 +1,49 @@
+//! The built-in baseline of `explore`, against the recordings of the findings that it lists.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use queueproof_explore::{Baseline, Symptom};
+use queueproof_judge::{Severity, run_folder::read_manifest};
+use queueproof_lab::ScenarioFile;
+use queueproof_model::{manifest::MANIFEST, yaml};
+
+use crate::{judge_recording, recording};
+
+/// The scenario files in a folder of `fixtures/`, each with its name.
+pub(crate) fn files(folder: &str) -> Vec<(String, ScenarioFile)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(folder);
+    let paths = BTreeSet::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
+    let read = |path: &Path| {
+        let document = yaml::parse(&fs::read_to_string(path).unwrap()).unwrap();
+        (path.file_stem().unwrap().to_str().unwrap().into(), ScenarioFile::read(document).unwrap())
+    };
+    paths.iter().map(|it| read(it)).collect()
+}
+
+#[test]
+fn each_listed_finding_is_known_by_its_own_name() {
+    let (baseline, mut wrong) = (Baseline::built_in(), Vec::new());
+    for (name, file) in files("findings") {
+        let scenario = file.scenarios(&format!("found-{name}")).remove(0);
+        let manifest = read_manifest(&recording(scenario.name()).join(MANIFEST)).unwrap();
+        let findings = judge_recording(scenario.name()).findings.into_iter();
+        let first = findings.filter(|it| it.severity == Severity::Violation).min_by_key(|it| it.ms);
+        let symptom = match name.as_str() {
+            "cohort-cycle" => Symptom::Hang(first.unwrap().into()),
+            _ => Symptom::Violation(first.unwrap().into()),
+        };
+        let played = (&file.history(), &file.settings.clone().into());
+        let known = baseline.explanation(&symptom, played, &[&manifest.subjects[0].release]);
+        if known.is_none_or(|it| it.name != name) {
+            wrong.push(format!("{name} is taken for {:?}: {symptom:?}", known.map(|it| &it.name)));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+#[test]
+fn it_knows_nothing_that_is_not_listed() {
+    let listed = BTreeSet::from_iter(files("findings").into_iter().map(|it| it.0));
+    let known = BTreeSet::from_iter(Baseline::built_in().known.into_iter().map(|it| it.name));
+    assert_eq!(known, listed);
+}
