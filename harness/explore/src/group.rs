@@ -6,7 +6,7 @@ use queueproof_lab::steps::History;
 
 use crate::{
     baseline::{Baseline, Known},
-    causes::{Clues, name_of},
+    causes::{Clues, first_violation, name_of},
     features::{self, Features},
     outcome::Outcome,
     setup::Setup,
@@ -56,12 +56,19 @@ impl Example {
         features::of(&self.outcome.played, &self.setup.settings, Some(&self.symptom))
     }
 
+    /// A difference is also known if one release shows a known fault at the same step.
     pub(crate) fn known_in<'a>(&self, baseline: &'a Baseline) -> Option<&'a Known> {
-        let played = &self.outcome.played;
-        let each = self.outcome.sides().map(|it| &it.recording.0.subjects);
-        let led = each.flat_map(|all| &all[..if played.has_upgrade() { all.len() } else { 1 }]);
-        let releases = Vec::from_iter(led.map(|it| &it.release));
-        baseline.explanation(&self.symptom, (played, &self.setup.settings), &releases)
+        let Self { outcome, setup, symptom } = self;
+        let played = (&outcome.played, &setup.settings);
+        let releases = Vec::from_iter(outcome.sides().flat_map(Outcome::releases));
+        let is_at_the_end =
+            outcome.has_acted.iter().filter(|it| **it).count() == outcome.played.steps.len();
+        let by_fault = |side: &Outcome| {
+            let fault = Symptom::Violation(first_violation(&side.report)?.clone().into());
+            baseline.explanation(&fault, played, &side.releases())
+        };
+        let sides = outcome.sides().filter(|_| outcome.other.is_some() && is_at_the_end);
+        baseline.explanation(symptom, played, &releases).or(sides.filter_map(by_fault).next())
     }
 
     /// What a duty that is never done followed. One sort of cause, such as work that fits and waits,

@@ -9,6 +9,7 @@ use queueproof_lab::steps::History;
 use queueproof_model::{
     history::{Event, Record},
     manifest::Manifest,
+    release::Release,
 };
 
 use crate::{causes::first_violation, decisions::Decisions, symptom::Symptom};
@@ -41,6 +42,12 @@ impl Outcome {
 
     pub(crate) fn sides(&self) -> impl Iterator<Item = &Self> {
         [self].into_iter().chain(self.other.as_deref())
+    }
+
+    /// The releases that have led on its own cluster.
+    pub(crate) fn releases(&self) -> Vec<&Release> {
+        let count = if self.played.has_upgrade() { usize::MAX } else { 1 };
+        self.recording.0.subjects.iter().take(count).map(|it| &it.release).collect()
     }
 
     /// The first difference if two releases played it, and else the first violation.

@@ -211,6 +211,10 @@ pub struct Deviation {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Circumstance {
+    Cohorts,
+    ElasticJobs,
+    /// Two flavors or more have node labels.
+    LabelledFlavors,
     LimitRanges,
     Spark,
     StatefulSets,

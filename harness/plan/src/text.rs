@@ -7,7 +7,7 @@ use crate::{
     commits::reconciler_kind,
     plan::Plan,
     steps::Step,
-    warnings::{Answer, AnsweredNote, Warning},
+    warnings::{Answer, AnsweredNote, KNOWN_DIFFERENCE, KNOWN_FAULT, Warning},
 };
 
 const FORMAT: u32 = 1;
@@ -136,9 +136,10 @@ impl Plan {
             |is_so: fn(&Answer) -> bool| self.notes.iter().filter(|it| is_so(&it.answer)).count();
         let affect = count(|it| matches!(it, Answer::Affects { .. }));
         let open = count(|it| matches!(it, Answer::CannotTell { .. }));
-        let is_clear = self.warnings.iter().all(|it| it.id == crate::warnings::KNOWN_FAULT)
-            && open == 0
-            && self.compared.unchecked.is_empty();
+        let is_clear =
+            self.warnings.iter().all(|it| [KNOWN_FAULT, KNOWN_DIFFERENCE].contains(&it.id))
+                && open == 0
+                && self.compared.unchecked.is_empty();
         let mut text = String::new();
         if is_clear {
             text += "Nothing that the input shows is affected.\n\n";

@@ -4,6 +4,7 @@ mod bundle;
 pub mod chart_facts;
 mod chart_repository;
 mod conda;
+mod differences;
 mod entry;
 pub mod files;
 pub mod image;
@@ -27,6 +28,7 @@ mod tools;
 mod upstream;
 mod web;
 
+pub use differences::KnownDifference;
 pub use entry::{CRD_TEMPLATES, Entry, LocalBuild};
 pub use libraries::libraries_of;
 pub use mirrors::Mirrors;

@@ -6,24 +6,30 @@ use queueproof_explore::{Baseline, Symptom};
 use queueproof_judge::{Severity, run_folder::read_manifest};
 use queueproof_lab::ScenarioFile;
 use queueproof_model::{manifest::MANIFEST, yaml};
+use queueproof_store::KnownDifference;
 
 use crate::{judge_recording, recording};
 
-/// The scenario files in a folder of `fixtures/`, each with its name.
-pub(crate) fn files(folder: &str) -> Vec<(String, ScenarioFile)> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(folder);
-    let paths = BTreeSet::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
-    let read = |path: &Path| {
-        let document = yaml::parse(&fs::read_to_string(path).unwrap()).unwrap();
-        (path.file_stem().unwrap().to_str().unwrap().into(), ScenarioFile::read(document).unwrap())
-    };
-    paths.iter().map(|it| read(it)).collect()
+fn fixtures() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures"))
+}
+
+/// A scenario file, by its path under `fixtures/` with no ending.
+pub(crate) fn file(path: &str) -> ScenarioFile {
+    let text = fs::read_to_string(fixtures().join(format!("{path}.yaml"))).unwrap();
+    ScenarioFile::read(yaml::parse(&text).unwrap()).unwrap()
+}
+
+fn listed_findings() -> BTreeSet<String> {
+    let paths = fs::read_dir(fixtures().join("findings")).unwrap().map(|it| it.unwrap().path());
+    paths.map(|it| it.file_stem().unwrap().to_str().unwrap().into()).collect()
 }
 
 #[test]
 fn each_listed_finding_is_known_by_its_own_name() {
     let (baseline, mut wrong) = (Baseline::built_in(), Vec::new());
-    for (name, file) in files("findings") {
+    for name in listed_findings() {
+        let file = file(&format!("findings/{name}"));
         let scenario = file.scenarios(&format!("found-{name}")).remove(0);
         let manifest = read_manifest(&recording(scenario.name()).join(MANIFEST)).unwrap();
         let findings = judge_recording(scenario.name()).findings.into_iter();
@@ -43,7 +49,8 @@ fn each_listed_finding_is_known_by_its_own_name() {
 
 #[test]
 fn it_knows_nothing_that_is_not_listed() {
-    let listed = BTreeSet::from_iter(files("findings").into_iter().map(|it| it.0));
+    let mut listed = listed_findings();
+    listed.extend(KnownDifference::all().into_iter().map(|it| it.name));
     let known = BTreeSet::from_iter(Baseline::built_in().known.into_iter().map(|it| it.name));
-    assert_eq!(known, listed);
+    assert_eq!(&known - &listed, BTreeSet::new());
 }

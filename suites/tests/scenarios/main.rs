@@ -4,6 +4,7 @@
 mod baseline;
 mod checks_page;
 mod defects;
+mod differences;
 mod golden;
 mod kinds_page;
 mod live;

@@ -9,7 +9,11 @@ use crate::user::{User, assert_says, in_repository};
 fn compare(first: &str, second: &str, flags: &str, code: i32) -> String {
     let user = User::new();
     for (link, name) in [("a", first), ("b", second)] {
-        std::os::unix::fs::symlink(in_repository("fixtures/recordings").join(name), user.file(link)).unwrap();
+        std::os::unix::fs::symlink(
+            in_repository("fixtures/recordings").join(name),
+            user.file(link),
+        )
+        .unwrap();
     }
     user.run(&format!("compare a b{flags}"), code)
 }
@@ -18,7 +22,8 @@ fn compare(first: &str, second: &str, flags: &str, code: i32) -> String {
 fn a_release_with_a_bug_differs_from_the_one_that_has_mended_it() {
     let printed = compare("bug-a10-0.18.1", "bug-a10-0.19.2", "", 1);
     assert_says(&printed, "\n  A: holds no quota\n  B: is admitted");
-    let result: Value = serde_json::from_str(&compare("bug-a10-0.18.1", "bug-a10-0.19.2", " --json", 1)).unwrap();
+    let result: Value =
+        serde_json::from_str(&compare("bug-a10-0.18.1", "bug-a10-0.19.2", " --json", 1)).unwrap();
     let difference = &result["scenarios"][0]["differences"][0];
     assert_eq!((difference.text("aspect"), &difference["stops_work_in"]), ("quota", &0.into()));
 }

@@ -18,11 +18,20 @@ const NO_STEPS: &str = "format: 1\nrelease: 0.18.1\nobjects: []\nsteps: []\n";
 #[case::no_replay("--replay flavor.yaml", "flavor.yaml: it is no scenario file")]
 #[case::a_seed_for_a_replay("--replay replay.yaml --seed 1", "cannot be used with")]
 #[case::no_upgrade_to_replay("--replay replay.yaml --to 0.19.2", "has no `upgrade` step")]
-#[case::an_upgrade_and_a_comparison("--release 0.18.1 --to 0.19.2 --against 0.19.2", "cannot be used with")]
+#[case::an_upgrade_and_a_comparison(
+    "--release 0.18.1 --to 0.19.2 --against 0.19.2",
+    "cannot be used with"
+)]
 #[case::unknown_other_release("--release 0.18.1 --against 0.7.1", "0.7.1")]
 #[case::a_missing_baseline("--release 0.18.1 --baseline known.yaml", "known.yaml")]
-#[case::no_baseline("--release 0.18.1 --baseline flavor.yaml --write-baseline", "it is no baseline")]
-#[case::nowhere_to_write("--release 0.18.1 --baseline no/known.yaml --write-baseline", "no folder for")]
+#[case::no_baseline(
+    "--release 0.18.1 --baseline flavor.yaml --write-baseline",
+    "it is no baseline"
+)]
+#[case::nowhere_to_write(
+    "--release 0.18.1 --baseline no/known.yaml --write-baseline",
+    "no folder for"
+)]
 #[case::no_shard("--merge .", "summary.json")]
 fn bad_input_is_refused_before_anything_is_made(#[case] words: &str, #[case] said: &str) {
     let user = User::new();
@@ -49,7 +58,8 @@ fn write_shard(user: &User, name: &str, findings: &[(&[&str], usize)]) {
         for file in [".md", ".yaml", "/history.jsonl"] {
             user.write(&format!("{name}/findings/{own}{file}"), format!("of {name}"));
         }
-        let known = json!({"name": own, "shows": {"cause": {"code": "workload-missing"}}, "needs": needs});
+        let known =
+            json!({"name": own, "shows": {"cause": {"code": "workload-missing"}}, "needs": needs});
         json!({"name": own, "about": "", "histories": 2, "objects": 3, "steps": steps, "shown": [5, 5], "queue": "", "acts": [], "known_as": known})
     };
     let findings = Vec::from_iter(findings.iter().enumerate().map(finding));
@@ -79,13 +89,22 @@ fn shards_are_joined_and_a_finding_that_two_have_is_kept_at_its_smallest() {
 #[rstest]
 #[case::missing(None, "name: late-retry")]
 #[case::empty(Some("# ours\nformat: 1\nknown: []\n"), "# ours\n")]
-#[case::from_windows(Some("format: 1\r\nknown:\r\n  # see ticket 7\r\n  - {name: old, shows: hang, needs: [x]}\r\n"), "ticket 7\r\n")]
-fn a_baseline_gains_each_new_finding_once_and_loses_nothing(#[case] text: Option<&str>, #[case] kept: &str) {
+#[case::from_windows(
+    Some(
+        "format: 1\r\nknown:\r\n  # see ticket 7\r\n  - {name: old, shows: hang, needs: [x]}\r\n"
+    ),
+    "ticket 7\r\n"
+)]
+fn a_baseline_gains_each_new_finding_once_and_loses_nothing(
+    #[case] text: Option<&str>,
+    #[case] kept: &str,
+) {
     let user = User::new();
     write_shard(&user, "a", &[(&["job.env"], 1)]);
     text.into_iter().for_each(|it| user.write("known.yaml", it));
     for added in [1, 0] {
-        let line = format!("explore --merge a --baseline known.yaml --write-baseline --out {added}");
+        let line =
+            format!("explore --merge a --baseline known.yaml --write-baseline --out {added}");
         assert_says(&user.run(&line, 1), &format!("{added} findings added"));
     }
     assert_says(&user.read("known.yaml"), "job.env");

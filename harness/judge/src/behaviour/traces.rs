@@ -36,15 +36,15 @@ fn unmatched<'a, 'b>(
     own: &'a [Piece<'b>],
     mut other: &'a [Piece<'b>],
 ) -> Option<[&'a Piece<'b>; 2]> {
+    let mut has_matched = false;
     for piece in own.iter().filter(|it| it.lasts) {
-        match other.iter().position(|it| it.fact == piece.fact) {
-            Some(index) => other = &other[index..],
-            None => {
-                let instead = other.iter().rfind(|it| it.lasts && it.ms <= piece.ms + SAME_TIME_MS);
-                let later = || other.iter().find(|it| it.lasts).or(other.last());
-                return Some([piece, instead.or_else(later)?]);
-            }
+        if let Some(index) = other.iter().position(|it| it.fact == piece.fact) {
+            (other, has_matched) = (&other[index..], true);
+            continue;
         }
+        let later = &other[usize::from(has_matched && other.len() > 1)..];
+        let instead = later.iter().rfind(|it| it.lasts && it.ms <= piece.ms + SAME_TIME_MS);
+        return Some([piece, instead.or(later.iter().find(|it| it.lasts)).or(later.last())?]);
     }
     None
 }
@@ -69,7 +69,10 @@ pub(super) fn first_difference(
         let ends = [left.last()?, right.last()?];
         let is_alike = ends[0].fact == ends[1].fact;
         // A refusal or a crash is over at once, and may be the last thing that a history holds.
-        let is_settled = aspect <= Aspect::Refusal || ends.iter().all(|it| it.lasts);
+        let is_settled = aspect <= Aspect::Refusal
+            || ends.iter().all(|it| it.lasts)
+            // A history that ends at rest would never have gone where the other has.
+            || step == steps && runs.iter().any(|it| it.steps[step].ends_at_rest);
         let found = [
             unmatched(&left, &right),
             unmatched(&right, &left).map(|[own, other]| [other, own]),

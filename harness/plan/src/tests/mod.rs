@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     ClusterDescription, Given, Level, Plan, Route, SavedPlan, Step, Stop,
     route::{bridges, faults_of, refuse_downgrade},
-    warnings::KNOWN_FAULT,
+    warnings::{KNOWN_DIFFERENCE, KNOWN_FAULT},
 };
 
 const QUEUE: &str =
@@ -107,7 +107,10 @@ fn a_path_that_does_not_exist_names_the_nearest_that_does() {
 #[test]
 fn nothing_is_said_of_what_a_cluster_does_not_have() {
     let plan = plan_with("0.16.2 0.17.3", "", Given::default());
-    assert!(plan.warnings.iter().all(|it| it.id == KNOWN_FAULT) && !plan.needs_a_decision());
+    assert!(
+        plan.warnings.iter().all(|it| [KNOWN_FAULT, KNOWN_DIFFERENCE].contains(&it.id))
+            && !plan.needs_a_decision()
+    );
     let text = plan.as_text();
     assert!(text.contains("Time without a manager: None"), "{text}");
     assert!(text.contains("Point of no return: None"), "{text}");

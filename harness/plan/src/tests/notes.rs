@@ -165,3 +165,21 @@ fn a_known_fault_is_listed_with_its_patch_only_for_those_who_can_meet_it(
     assert!(said(seen(path, changes, objects)).unwrap().starts_with(fix));
     assert_eq!(said(seen(path, "{}", "")), None);
 }
+
+#[test]
+fn a_known_difference_is_named_only_on_a_path_that_crosses_it_and_to_those_who_can_meet_it() {
+    let flavor = |name: &str| {
+        format!(
+            "---\n{{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {{name: {name}}}, spec: {{nodeLabels: {{{name}: x}}}}}}\n"
+        )
+    };
+    let is_named = |path: &str, objects: &str| {
+        let mut named =
+            seen(path, "{}", objects).warnings.into_iter().filter(|it| it.id == KNOWN_DIFFERENCE);
+        named.any(|it| it.harm.contains("label-of-other-flavor") && it.fix.contains("#12449"))
+    };
+    let both = flavor("a") + &flavor("b");
+    assert!(is_named("0.18.1 0.19.2", &both));
+    assert!(!is_named("0.18.1 0.19.2", &flavor("a")));
+    assert!(!is_named("0.18.2 0.19.2", &both));
+}

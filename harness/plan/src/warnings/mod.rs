@@ -11,7 +11,7 @@ mod upgrade;
 mod wake_ups;
 mod work;
 
-pub(crate) use faults::KNOWN_FAULT;
+pub(crate) use faults::{KNOWN_DIFFERENCE, KNOWN_FAULT};
 pub use rule::{Answer, AnsweredNote, Level, Note, Rule, Warning, WarningId};
 pub(crate) use upgrade::{MANAGER, Upgrade};
 pub use wake_ups::TOPOLOGY_NAME;
