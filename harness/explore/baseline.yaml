@@ -58,7 +58,7 @@ known:
     needs: [subject.job.no-requests|subject.job.pod-resources]
     releases: [..0.20.0-pre]
   - name: nodes-kept-for-other-queue
-    shows: {cause: {code: fits-on-nodes-and-waits, said: "*no longer fits*"}}
+    shows: {cause: {code: fits-on-nodes-and-waits, said: "*doesn't allow to fit*"}}
     needs: [object.Topology, several.ClusterQueue, several.jobs]
   - name: only-pods-in-topology
     shows: {cause: {code: fits-on-nodes-and-waits}}

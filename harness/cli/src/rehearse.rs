@@ -1,6 +1,6 @@
 //! `rehearse`.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use anyhow::Result;
 use queueproof_dump as dump;
@@ -8,7 +8,7 @@ use queueproof_judge::Verdict;
 use queueproof_lab::Scenario;
 use queueproof_rehearsal::{NewFiles, Rehearsal};
 
-use crate::{arguments::Rehearse, folders, own::intended, plan, scenarios};
+use crate::{arguments::Rehearse, folders, own::intended, plan, scenarios, signals::interruptible};
 
 pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     let settings = arguments.running.settings()?;
@@ -49,5 +49,6 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         scenarios::run_all(&[scenario], &settings, None, arguments.running.judged.recording.out)
             .await
     };
-    rehearsal.run(&settings, record_and_judge).await
+    let interruption = async { drop(interruptible(pending::<()>()).await) };
+    rehearsal.run(&settings, interruption, record_and_judge).await
 }

@@ -52,7 +52,7 @@ impl NewFinding {
         let Example { outcome, symptom, .. } = &group.example;
         Self {
             name: group.name.clone(),
-            about: group.about(),
+            about: group.example.about(),
             histories: group.histories,
             objects: outcome.played.objects.len(),
             steps: outcome.played.steps.len(),
@@ -75,7 +75,7 @@ pub(crate) fn new_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
 fn scenario_file(group: &Group) -> ScenarioFile {
     let Example { setup, outcome, symptom } = &group.example;
     let mut file = ScenarioFile::new(&setup.release, outcome.played.clone());
-    file.about = group.about();
+    file.about = group.example.about();
     file.settings = setup.settings.as_object().cloned().unwrap_or_default();
     file.releases.extend(setup.against.iter().map(|it| it.release.clone()));
     if let Symptom::Difference(Difference { object, sides, .. }) = symptom {

@@ -102,6 +102,27 @@ impl Example {
                 .all(|(own, next)| own.sides().zip(next.sides()).all(are_alike))
     }
 
+    /// The short names of the releases that are compared.
+    pub(crate) fn releases(&self) -> Vec<String> {
+        let firsts = self.outcome.sides().filter_map(|it| it.recording.0.subjects.first());
+        firsts.map(|it| it.short_name()).collect()
+    }
+
+    pub(crate) fn about(&self) -> String {
+        match &self.symptom {
+            Symptom::Violation(it) => format!("{} {}", it.object, it.message),
+            Symptom::Hang(it) => format!("The manager hangs: {} {}", it.object, it.message),
+            Symptom::Difference(it) => {
+                let each = it.sides.iter().zip(self.releases());
+                format!(
+                    "{} {}",
+                    it.object,
+                    each.map(|(is, on)| format!("{is} on {on}")).join(", and ")
+                )
+            }
+        }
+    }
+
     /// The order in which examples are preferred.
     fn rank(&self) -> (bool, usize) {
         (self.outcome.report.verdict == Verdict::Inconclusive, self.outcome.played.steps.len())
@@ -175,26 +196,5 @@ impl Group {
     pub(crate) fn as_known(&self) -> Known {
         let (shows, needs): (Sort, _) = (self.example.symptom.sort(), self.example.features());
         Known { name: self.name.clone(), shows, needs, releases: Vec::new(), against: Vec::new() }
-    }
-
-    /// The short names of the releases that are compared.
-    pub(crate) fn releases(&self) -> Vec<String> {
-        let firsts = self.example.outcome.sides().filter_map(|it| it.recording.0.subjects.first());
-        firsts.map(|it| it.short_name()).collect()
-    }
-
-    pub(crate) fn about(&self) -> String {
-        match &self.example.symptom {
-            Symptom::Violation(it) => format!("{} {}", it.object, it.message),
-            Symptom::Hang(it) => format!("The manager hangs: {} {}", it.object, it.message),
-            Symptom::Difference(it) => {
-                let each = it.sides.iter().zip(self.releases());
-                format!(
-                    "{} {}",
-                    it.object,
-                    each.map(|(is, on)| format!("{is} on {on}")).join(", and ")
-                )
-            }
-        }
     }
 }

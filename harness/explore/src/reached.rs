@@ -84,9 +84,16 @@ impl Reached {
         *self.avoided.entry(name.into()).or_default() += 1;
     }
 
-    /// What came after the difference was not compared.
     pub(crate) fn add_unrepeated(&mut self, outcome: &Outcome) {
-        self.add(outcome, Verdict::Inconclusive);
+        self.add(outcome, Verdict::Fail);
+        self.long -= u64::from(is_long(&outcome.played, Verdict::Fail));
+        self.recount_as_unrepeated(1);
+    }
+
+    /// What came after the difference was not compared.
+    pub(crate) fn recount_as_unrepeated(&mut self, histories: u64) {
+        let histories = histories.min(self.failed);
+        (self.failed, self.inconclusive) = (self.failed - histories, self.inconclusive + histories);
         self.doubt("two runs of a history differed, and its replays did not repeat that".into());
     }
 

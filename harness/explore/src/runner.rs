@@ -160,8 +160,7 @@ impl<'a> Runner<'a> {
             if self.is_over() {
                 break;
             }
-            is_armed =
-                matches!(entry.step, Step::Fault(Fault::KillAfter(_) | Fault::CutOffAfter(_)));
+            is_armed = entry.step.strikes_later();
             self.part(|it, _| it.decisions.act = (name_of(&entry.step), self.played.steps.len()));
             let has_acted = match self.take(&entry.step).await {
                 Ok(has_acted) => has_acted,

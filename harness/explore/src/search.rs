@@ -197,7 +197,7 @@ impl Search<'_, '_> {
             let copies = vec![example.outcome.played.clone(); REPEATS];
             let replays = Option::from_iter(clusters.play_all(&copies, Purpose::Search).await);
             if !replays.is_some_and(|it: Vec<_>| example.is_repeated_by(&it)) {
-                tracing::debug!("not repeated: {:?}", example.symptom);
+                tracing::info!("  not repeated: {}", example.about());
                 self.seen.borrow_mut().reached.add_unrepeated(&example.outcome);
                 return Ok(None);
             }

@@ -108,7 +108,7 @@ impl<'a> Seen<'a> {
         self.name(&mut new);
         findings::save(self.folder, &new)?;
         let state = if new.is_finding() { "found" } else { "to be replayed" };
-        let line = format!("{state}: {}: {}", new.name, new.about());
+        let line = format!("{state}: {}: {}", new.name, new.example.about());
         self.groups.push(new);
         self.summary(false).save(self.folder)?;
         tracing::info!("{line}");
@@ -139,6 +139,8 @@ impl<'a> Seen<'a> {
                 findings::save(self.folder, &group)?;
                 self.groups.push(group);
                 continue;
+            } else if matches!(group.example.symptom, Symptom::Difference(_)) {
+                self.reached.recount_as_unrepeated(group.histories);
             }
             dropped.push(group.name);
         }

@@ -27,6 +27,8 @@ pub(crate) struct Shrinker {
     /// The groups that are yet to be tried, and those of the round that is being played.
     untried: VecDeque<Vec<Cut>>,
     on_trial: Vec<(Vec<Cut>, History)>,
+    /// The cuts that cannot be made until another has been, such as that of some queue's only flavor.
+    blocked: Vec<Cut>,
     /// The smallest that has shown the failure.
     pub(crate) best: Option<History>,
     /// Those that were the best before it.
@@ -80,6 +82,7 @@ impl Shrinker {
             match self.with(&group) {
                 _ if group.is_empty() => {}
                 Some(candidate) => self.on_trial.push((group, candidate)),
+                None if group.len() == 1 => self.blocked.extend(group),
                 None => self.halve(group),
             }
         }
@@ -116,6 +119,7 @@ impl Shrinker {
         good.sort_by_key(|it| std::cmp::Reverse(size(&it.1)));
         if let Some((group, candidate)) = good.pop() {
             self.made.extend(group);
+            self.untried.push_back(std::mem::take(&mut self.blocked));
             self.larger.extend(self.best.replace(candidate));
         }
         // Each of the others was needless by itself, and most likely they all are.
@@ -137,7 +141,7 @@ mod tests {
     use queueproof_lab::Step;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(7), ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(7), failure_persistence: None, max_shrink_iters: 0, ..Default::default() })]
 
         /// The made-up fault needs one job to be submitted and then ended or deleted.
         #[test]

@@ -40,7 +40,7 @@ pub(crate) fn markdown(group: &Group) -> Result<String> {
         Some(finding) => what_is_wrong(finding, moment, matches!(symptom, Symptom::Hang(_)))?,
         None => {
             let (releases, found) =
-                (group.releases().join(" and "), fenced("text", &group.about()));
+                (group.example.releases().join(" and "), fenced("text", &group.example.about()));
             format!("# {releases} behave differently\n\n## What happens\n\n{moment}:\n\n{found}\n")
         }
     };

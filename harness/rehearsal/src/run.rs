@@ -16,10 +16,12 @@ const NAME: &str = "rehearsal";
 const ABOUT: &str = "Your own objects go through the upgrade";
 
 impl Rehearsal {
-    /// `record_and_judge` runs a scenario on a new cluster, and returns its verdict.
+    /// `record_and_judge` runs a scenario on a new cluster, and returns its verdict. `interruption`
+    /// is heeded only before that.
     pub async fn run(
         self,
         settings: &Settings,
+        interruption: impl Future<Output = ()>,
         record_and_judge: impl AsyncFnOnce(Scenario) -> Result<Verdict>,
     ) -> Result<Verdict> {
         let (store, sources) = (Store::open()?, settings.sources());
@@ -43,7 +45,11 @@ impl Rehearsal {
             .to
             .as_ref()
             .map(|_| Differences::explore(queues, &plan, wanted.explores_for, settings));
-        let differences = OptionFuture::from(differences).await;
+        let differences = tokio::select! {
+            biased;
+            differences = OptionFuture::from(differences) => differences,
+            () = interruption => bail!("it was interrupted"),
+        };
         let script = wanted.script.as_ref().map(fs::read).transpose()?;
 
         let stages = Rc::new(Stages { loaded, plan, refusal: Default::default() });

@@ -27,7 +27,9 @@ pub(super) fn draw(rng: &mut Rng, is_placed: bool, settings: &Value) -> Vec<Valu
             all.push(node(&format!("node-{number}"), &rack, rng.pick([2, 3, 4])));
         }
     }
-    let count = if rng.has(Flavors) { rng.pick([2, 2, 3]) } else { 1 };
+    // A job that finds room in another flavor preempts nobody.
+    let has_one_flavor = rng.is_contended && rng.chance(0.5);
+    let count = if rng.has(Flavors) && !has_one_flavor { rng.pick([2, 2, 3]) } else { 1 };
     let flavors = &["red", "green", "blue"][..count];
     for (index, name) in flavors.iter().enumerate() {
         let spec = match is_placed && (index == 0 || rng.chance(0.3)) {

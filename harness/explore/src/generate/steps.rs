@@ -45,7 +45,7 @@ struct Draft<'a> {
 
 /// The same history with more steps.
 pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
-    let contention = if rng.is_contended { 9 } else { 0 };
+    let contention = if rng.is_contended { 11 } else { 0 };
     let moves: [(Option<Feature>, u32, Move); 16] = [
         (None, 14, |it| it.submit(false)),
         (None, contention, |it| it.submit(true)),
@@ -146,7 +146,13 @@ impl Draft<'_> {
         } else {
             self.jobs.len() < MOST_JOBS
         };
-        let local = self.object(&["LocalQueue"]).filter(|_| has_room)?;
+        let mut local = self.object(&["LocalQueue"]).filter(|_| has_room)?;
+        // The oldest job is the likeliest to hold quota.
+        if self.rng.is_contended && self.rng.chance(if is_urgent { 0.7 } else { 0.3 }) {
+            let named = with_named(&self.objects, self.jobs.iter().take(1).collect());
+            local =
+                named.into_iter().find(|it| it.kind() == "LocalQueue").unwrap_or(&local).clone();
+        }
         let name = format!("j{}", self.submitted + 1);
         let job = super::jobs::draw(self.rng, &name, &local, &self.objects, is_urgent);
         self.undoing.extend(is_urgent.then(|| Step::Delete(Name::of(&job))));

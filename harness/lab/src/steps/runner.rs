@@ -35,6 +35,10 @@ const LOOP_MS: u64 = 2_000;
 impl Step {
     /// Takes this step in a story that is written in Rust. It fails if it finds nothing to act on.
     pub async fn take(&self, lab: &Lab) -> Result<()> {
+        ensure!(
+            !self.strikes_later(),
+            "{self} strikes during the next step, so it needs a list of steps"
+        );
         Runner::new(lab, &History::default(), &json!({}), 1).take(self).await
     }
 }

@@ -222,6 +222,11 @@ impl Step {
         }
     }
 
+    /// Whether it is a fault that waits for a write during the next step.
+    pub fn strikes_later(&self) -> bool {
+        matches!(self, Self::Fault(Fault::KillAfter(_) | Fault::CutOffAfter(_)))
+    }
+
     /// Whether it replaces or harms the manager, and so befalls every history in the cluster.
     pub fn is_disruption(&self) -> bool {
         matches!(self, Self::Install(_) | Self::Upgrade(_) | Self::Fault(_))
