@@ -1,12 +1,6 @@
 //! Is what fits admitted?
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use queueproof_model::{
-    cause::some_of,
-    history::Event,
-    jobs::{Hold, POD},
-};
+use queueproof_model::history::Event;
 
 use super::checker::*;
 use crate::{
@@ -15,7 +9,7 @@ use crate::{
 };
 
 pub(super) const ABOUT: About = About {
-    follows: &[Topic::WorkloadWritten, Topic::Reserved, Topic::Event, Topic::End],
+    follows: &[Topic::WorkloadWritten, Topic::Reserved, Topic::Event],
     holds_when: "Within the bound, a queued job gets a Workload, a Workload that fits gets quota, \
         and one with quota and no check to wait for is admitted.",
     what_to_do: "Admission has stalled. The finding quotes Kueue's reason, if it gave one. If it \
@@ -26,26 +20,22 @@ pub(super) const ABOUT: About = About {
 };
 
 #[derive(Default)]
-pub(super) struct AdmittedInTime {
-    /// By reason, the ClusterQueues of which nothing was demanded for some Workload.
-    unmodelled: BTreeMap<&'static str, BTreeSet<String>>,
-}
+pub(super) struct AdmittedInTime;
 
 impl Checker for AdmittedInTime {
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
         match change {
             Change::WorkloadWritten(Write { new: Some(new), .. }) if new.is_waiting() => {
-                self.note_if_unmodelled(now, new);
+                note_if_unmodelled(now, new, out);
             }
-            Change::Reserved(workload, _) if !self.note_if_unmodelled(now, workload) => {
+            Change::Reserved(workload, _) if !note_if_unmodelled(now, workload, out) => {
                 out.exercise(Check::AdmittedInTime)
             }
             Change::Event(Event::End) if !now.mode.is_scripted() => {
                 for workload in now.cluster.unfinished_workloads().filter(|it| it.is_waiting()) {
-                    self.note_if_unmodelled(now, workload);
+                    note_if_unmodelled(now, workload, out);
                 }
             }
-            Change::End => self.conclude(out),
             _ => {}
         }
     }
@@ -64,34 +54,18 @@ impl Checker for AdmittedInTime {
     }
 }
 
-impl AdmittedInTime {
-    fn conclude(&self, out: &mut Findings) {
-        for (why, queues) in &self.unmodelled {
-            out.remarks.push(format!(
-                "Not judged: whether work is admitted in time, in order and on the right flavor in ClusterQueue {}, where {why}.",
-                some_of(queues)
-            ));
-        }
-    }
-
-    /// Returns whether nothing can be demanded for this Workload.
-    fn note_if_unmodelled(&mut self, now: Context, workload: &Workload) -> bool {
-        let queue = now.cluster.queue_named_by(workload);
-        let why = queue.and_then(|it| Some((demand::unmodelled(now, workload, it)?, it.name())));
-        why.map(|(why, queue)| self.unmodelled.entry(why).or_default().insert(queue.into()))
-            .is_some()
-    }
+/// Returns whether nothing can be demanded for this Workload.
+fn note_if_unmodelled(now: Context, workload: &Workload, out: &mut Findings) -> bool {
+    let question = "work is admitted in time, in order and on the right flavor";
+    let queue = now.cluster.queue_named_by(workload);
+    let gap = queue.and_then(|it| Some((it.name(), demand::unmodelled(now, workload, it)?)));
+    gap.map(|(queue, gap)| out.leave_unjudged(question, queue, gap)).is_some()
 }
 
 fn lacks_workload(now: Context, job: &Job) -> bool {
-    // Someone else is to make the Workload of such a job.
-    let prebuilt = "kueue.x-k8s.io/prebuilt-workload-name";
-    // Kueue makes none for pods that it never gated, or for a group that lacks some.
-    let is_due =
-        job.row().hold != Hold::Gate || job.is_suspended() && (*job.row() == POD || job.is(Whole));
-    is_due
+    job.is_due_a_workload()
         && now.cluster.workloads_of(&job.uid).next().is_none()
-        && job.label(prebuilt).or(job.annotation(prebuilt)).is_none()
+        && !job.has_prebuilt_workload()
         && now.is_queued(job)
         && job.wants_to_run()
 }

@@ -14,6 +14,7 @@ pub(crate) mod checker;
 mod checks_before_admission;
 mod checks_take_effect;
 mod deactivation_holds;
+mod follows_job;
 mod frameworks_kept;
 mod held_back;
 mod makes_progress;

@@ -9,11 +9,15 @@ use crate::{
     scheduler::{
         demand::{Demand, Size},
         entitlement::Claimant,
+        gaps::{self, Gap},
         policies,
         suspicions::Suspicion,
     },
-    state::{cluster::Cluster, quota::Ledger},
-    view::{Charge, Id, Name, Preemptor, Queue, Workload},
+    state::{
+        cluster::Cluster,
+        quota::{Branch, Ledger},
+    },
+    view::{Charge, ConditionType::Evicted, Id, Name, Preemptor, Queue, Workload},
 };
 
 pub(super) const ABOUT: About = About {
@@ -30,6 +34,9 @@ pub(super) const ABOUT: About = About {
 
 /// Past this many victims of one preemptor, each is judged by itself.
 const MOST_VICTIMS: usize = 64;
+
+/// Past this many queues that borrow in a tree, no Cohort's share is worked out.
+const MOST_BORROWERS: usize = 64;
 
 #[derive(Clone)]
 struct Victim {
@@ -68,7 +75,6 @@ impl Checker for PreemptionIsJust {
 
 impl PreemptionIsJust {
     fn judge(&mut self, now: Context, uid: &str, victim: &Workload, out: &mut Findings) {
-        out.exercise(Check::PreemptionIsJust);
         let preemptor = now.cluster.workload_by_uid(uid);
         let awaits_nodes =
             |it: &Workload| it.assignments().iter().any(|it| it.delayed_topology_request.is_some());
@@ -88,6 +94,10 @@ impl PreemptionIsJust {
         else {
             return;
         };
+        match gap(now, preemptor, queue, victim) {
+            Some(gap) => out.leave_unjudged("a preemption was needed and fair", queue.name(), gap),
+            None => out.exercise(Check::PreemptionIsJust),
+        }
 
         let victims = self.victims.entry(uid.into()).or_default();
         victims.retain(|it| now.is_recent(it.ms) && it.id != victim.id);
@@ -113,6 +123,27 @@ impl PreemptionIsJust {
     }
 }
 
+/// Why the model can judge a preemption only in part, if that is so.
+fn gap(now: Context, preemptor: &Workload, queue: &Queue, victim: &Workload) -> Option<Gap> {
+    let ledger = now.cluster.ledger();
+    let branch = ledger.branch_of(queue.name(), victim.cluster_queue());
+    let is_crowded = now.config().shares_fairly()
+        && branch.is_some_and(|it| borrowers_beside(&ledger, queue, it).is_none());
+    gaps::in_preempting(now, preemptor, queue)
+        .or(victim.is_boosted().then_some(gaps::BOOSTED))
+        .or(preemptor.slice_to_replace().map(|_| gaps::GROWING))
+        .or(is_crowded.then_some(gaps::CROWDED))
+}
+
+/// The other ClusterQueues of a queue's branch that borrow, unless there are too many to look at.
+fn borrowers_beside<'a>(ledger: &'a Ledger, queue: &Queue, branch: Branch) -> Option<Vec<&'a str>> {
+    let root = ledger.root_of(queue.name()).filter(|_| ledger.is_cohort(branch));
+    let mut all = Vec::from_iter(ledger.borrowers(root).take(MOST_BORROWERS + 1));
+    (all.len() <= MOST_BORROWERS).then_some(())?;
+    all.retain(|it| *it != queue.name() && ledger.is_in(it, branch));
+    Some(all)
+}
+
 /// With no preemptor to go by, a preemption is wrong only if nobody could have been one.
 fn judge_unnamed(now: Context, victim: &Workload, out: &mut Findings) {
     let is_unexplained = |view: &Cluster| {
@@ -124,7 +155,7 @@ fn judge_unnamed(now: Context, victim: &Workload, out: &mut Findings) {
                 .lines_in(queue.name(), u64::MAX)
                 .filter_map(|(_, line)| view.get(&line.first()?.1)?.as_a());
             policy != "Never"
-                && (now.recent.has_lost_waiting_work()
+                && (now.recent.lost_waiting_work().next().is_some()
                     || waiting.any(|it| policies::allows(now, policy, it, victim) != Some(false)))
         };
         let queues = ledger.queues_under(ledger.root_of(victim.cluster_queue()));
@@ -219,51 +250,68 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// In a deeper tree a queue may borrow from its own Cohort and still reclaim, so only a flat one
-    /// is judged.
+    /// A preemptor borrows from the victim's side only if neither its queue's own quota covers it,
+    /// nor that of a Cohort in which the victim is not.
     fn taken_while_borrowing(&self, victim: &Workload) -> Option<Suspicion> {
-        let (now, own) = (self.now, self.queue.name());
-        let demand = Demand::of(now, self.preemptor, self.queue, Size::Least)
-            .filter(|_| self.ledger.is_in_flat_cohort(own))?;
-        let mut least = now.least_for(self.preemptor, self.ledger.clone());
-        least.give_back(
-            own,
-            &Claimant { now, workload: self.preemptor, queue: self.queue, is_known: &|_| true }
-                .own_victims(true),
-        );
+        let (now, own, other) = (self.now, self.queue.name(), victim.cluster_queue());
+        let demand = Demand::of(now, self.preemptor, self.queue, Size::Least)?;
         let assignments = demand.assignments().filter(|it| !it.is_empty())?;
+        let mut least = self.least();
+        let is_covered = |ledger: &Ledger, charge: &Charge| {
+            ledger.covering(own, charge).is_some_and(|it| !ledger.is_in(other, it))
+        };
         if !now.config().shares_fairly() {
             let is_spared =
                 policies::allows_while_borrowing(now, self.queue, self.preemptor, victim)
                     == Some(false);
-            let borrows = assignments.iter().all(|it| least.borrows_with(own, it));
+            let borrows = !assignments.iter().any(|it| is_covered(&least, it));
             return self.suspect(Injustice::WhileBorrowing, move |_| is_spared && borrows);
         }
-        // What is within the nominal quota of one pool may be reclaimed whatever the shares.
-        let borrows_all = |charge: &Charge| {
-            charge
-                .iter()
-                .filter(|it| victim.charge().contains_key(it.0))
-                .all(|(pool, amount)| least.borrows_with(own, &[(pool.clone(), *amount)].into()))
-        };
-        let share_with = |charge: &Charge| {
-            let mut ledger = least.clone();
-            ledger.take(own, charge);
-            if borrows_all(charge) {
-                policies::weighted_share(&ledger, own, self.queue.weight()).0
-            } else {
-                0.0
+        // Kueue may have tried victims in the preemptor's own branch first, and spared them in the end.
+        let (branch, other_branch) = (least.branch_of(own, other)?, least.branch_of(other, own)?);
+        for queue in borrowers_beside(&self.most, self.queue, branch)? {
+            let holders = now.cluster.holders_in(queue, i64::MAX);
+            let policy = self.queue.reclaim();
+            for it in holders
+                .filter(|it| policies::allows(now, policy, self.preemptor, it) != Some(false))
+            {
+                least.give_back(queue, it.charge());
             }
+        }
+        // What is covered in one pool may be reclaimed whatever the shares.
+        let reclaims = |charge: &Charge| {
+            let mut contested = charge.iter().filter(|it| victim.charge().contains_key(it.0));
+            contested.any(|(pool, amount)| is_covered(&least, &[(pool.clone(), *amount)].into()))
         };
-        let own_share = assignments.iter().map(share_with).fold(f64::INFINITY, f64::min);
-        let (last, weight) =
-            (self.victims.last()?.clone(), now.cluster.cluster_queue_of(victim)?.weight());
-        let is_initial = now.config().compares_initial_share();
+        if assignments.iter().any(reclaims) {
+            return None;
+        }
+        let shares = Vec::from_iter(assignments.iter().map(|it| least.with(own, it).share(branch)));
+        let (last, is_initial) =
+            (self.victims.last()?.clone(), now.config().compares_initial_share());
         self.suspect(Injustice::FairShare, move |ledger| {
-            let share = |ledger: &Ledger| policies::weighted_share(ledger, &last.queue, weight).1;
-            own_share > share(&without(ledger, [&last].into_iter()))
-                && !(is_initial && own_share < share(ledger))
+            let before = ledger.share(other_branch);
+            let after = without(ledger, [&last].into_iter()).share(other_branch);
+            shares
+                .iter()
+                .all(|own| after.is_below(*own) && !(is_initial && own.may_be_below(before)))
         })
+    }
+
+    /// At most what was in use when the victims were chosen. Those in the preemptor's own queue are
+    /// gone, and so are those of other preemptors, on which the scheduler may count.
+    fn least(&self) -> Ledger {
+        let Self { now, preemptor: workload, queue, .. } = *self;
+        let mut least = now.least_for(workload, self.ledger.clone());
+        let is_known = &|it: &Workload| !it.is(Evicted);
+        least.give_back(
+            queue.name(),
+            &Claimant { now, workload, queue, is_known }.own_victims(true),
+        );
+        now.cluster
+            .evicted_holders()
+            .for_each(|it| least.give_back(it.cluster_queue(), it.charge()));
+        least
     }
 
     fn needless(&self) -> Option<(Id, Suspicion)> {

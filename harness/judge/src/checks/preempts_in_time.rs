@@ -1,25 +1,22 @@
 //! Is a Workload admitted that may preempt its way in?
 
-use std::collections::BTreeSet;
-
-use queueproof_model::cause::some_of;
-
 use super::checker::*;
 use crate::{
     scheduler::{
         demand::{Demand, Size},
         entitlement::Claimant,
+        gaps::{self, Gap},
         waiting::Waiting,
     },
     state::quota::Ledger,
-    view::{ConditionType::*, Workload},
+    view::{ConditionType::*, Queue, Workload},
 };
 
 pub(super) const ABOUT: About = About {
-    follows: &[Topic::WorkloadWritten, Topic::End],
+    follows: &[Topic::WorkloadWritten],
     holds_when: "Within the bound, a Workload that would fit if it preempted what its policies \
-        allow has begun to: within its queue, to reclaim its nominal quota, while it borrows, or \
-        for its fair share. The time starts over while victims are stopping.",
+        allow has begun to: within its queue, to reclaim its nominal quota or its Cohort's, while it \
+        borrows, or for its fair share. The time starts over while victims are stopping.",
     what_to_do: "A team does not get the quota that it was promised. The finding quotes Kueue's \
         reason. Unless the upgrade changed the policies, this is a fault of Kueue's.",
     needs_every_write: true,
@@ -28,20 +25,32 @@ pub(super) const ABOUT: About = About {
 };
 
 #[derive(Default)]
-pub(super) struct PreemptsInTime {
-    /// The ClusterQueues that may preempt, and in which work has waited for a place in a topology.
-    on_nodes: BTreeSet<String>,
-}
+pub(super) struct PreemptsInTime;
 
 impl Checker for PreemptsInTime {
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
-        match change {
-            Change::WorkloadWritten(write) => self.on_workload(now, write, out),
-            Change::End if !self.on_nodes.is_empty() => out.remarks.push(format!(
-                "Not judged: whether a preemption was needed, or owed from another queue, in ClusterQueue {}, where work is placed in a topology.",
-                some_of(&self.on_nodes)
-            )),
-            _ => {}
+        let Change::WorkloadWritten(write) = change else { return };
+        if !now.has_real_scheduler() {
+            return;
+        }
+        if let Some(uid) =
+            write.became(|it| it.preemptor_uid().is_some()).and_then(Workload::preemptor_uid)
+            && let Some(preemptor) = now.cluster.workload_by_uid(uid)
+            && let Some(queue) = now.cluster.queue_named_by(preemptor)
+            && gaps::in_preempting(now, preemptor, queue).is_none()
+        {
+            out.exercise(Check::PreemptsInTime);
+        }
+        if let Some(refused) =
+            write.became(|it| it.is_waiting() && it.condition(QuotaReserved).is_some())
+            && let Some(queue) = now.cluster.queue_named_by(refused).filter(|it| it.may_preempt())
+            && let Some(gap) = gap(now, refused, queue)
+        {
+            let question = match gap {
+                gaps::ON_NODES => "a preemption was needed, or owed from another queue,",
+                _ => "a preemption was owed",
+            };
+            out.leave_unjudged(question, queue.name(), gap);
         }
     }
 
@@ -75,17 +84,20 @@ impl Checker for PreemptsInTime {
     }
 }
 
-impl PreemptsInTime {
-    fn on_workload(&mut self, now: Context, write: Write<Workload>, out: &mut Findings) {
-        if write.became(|it| it.preemptor_uid().is_some()).is_some() && now.has_real_scheduler() {
-            out.exercise(Check::PreemptsInTime);
-        }
-        if let Some(refused) =
-            write.became(|it| it.is_waiting() && it.condition(QuotaReserved).is_some())
-            && let Some(queue) = now.cluster.queue_named_by(refused).filter(|it| it.may_preempt())
-            && Demand::of(now, refused, queue, Size::Least).is_some_and(|it| it.is_on_nodes)
-        {
-            self.on_nodes.insert(queue.name().into());
-        }
-    }
+/// Why the model cannot tell whether a waiting Workload is owed a preemption, if it cannot.
+fn gap(now: Context, workload: &Workload, queue: &Queue) -> Option<Gap> {
+    let has_too_many_victims = || {
+        let (claimant, ledger) =
+            (Claimant { now, workload, queue, is_known: &|_| true }, now.cluster.ledger());
+        let assignments = Demand::of(now, workload, queue, Size::Least)?.assignments()?;
+        let is_open = |wanted| {
+            claimant.gets_fair_share(wanted, &ledger).is_none()
+                && claimant.right_to(wanted, &ledger).is_none()
+        };
+        assignments.iter().any(is_open).then_some(gaps::CROWDED)
+    };
+    let goes_by_shares = now.config().shares_fairly() && queue.reclaim() != "Never";
+    gaps::in_preempting(now, workload, queue)
+        .or(workload.spec.preemption_gates.as_ref().map(|_| gaps::GATED))
+        .or_else(|| goes_by_shares.then(has_too_many_victims)?)
 }

@@ -7,6 +7,7 @@ use crate::{
     scheduler::{
         demand::{Demand, Part, Size, sum},
         entitlement::Claimant,
+        gaps,
         suspicions::Suspicion,
     },
     state::quota::Ledger,
@@ -36,22 +37,23 @@ impl Checker for RightFlavor {
         };
         let has_choice = queue.chooses_flavors()
             || workload.spec.pod_sets.iter().any(|it| it.min_count.is_some());
-        // These are tied to a flavor, and a blocked scheduler may have chosen long ago.
-        let is_bound = workload.slice_to_replace().is_some()
-            || queue.spec.concurrent_admission_policy.is_some()
-            || now.was_blocked();
-        // From 0.19, one that had to give way within a cycle goes on with the next flavor.
-        let gave_way = before.is_some_and(Workload::gave_way);
-        if !has_choice || is_bound || gave_way {
+        // An elastic job is tied to its flavor, and a blocked scheduler may have chosen long ago.
+        if !has_choice || workload.slice_to_replace().is_some() || now.was_blocked() {
             return;
         }
+        // From 0.19, one that had to give way within a cycle goes on with the next flavor.
+        let gave_way = before.is_some_and(Workload::gave_way);
         // For several parts, the scheduler takes up its search where its last try ended.
         let has_tried = before.is_some_and(|it| it.condition(QuotaReserved).is_some())
             || now.cluster.history_of(workload).is_some_and(|it| !now.is_recent(it.first_ms));
-        if Demand::of(now, workload, queue, Size::Full)
-            .and_then(Demand::undisputed)
-            .is_none_or(|it| it.parts.len() > 1 && has_tried)
-        {
+        let parts = Demand::of(now, workload, queue, Size::Full).map(|it| it.parts.len());
+        let gap = gaps::in_fitting(now, workload, queue)
+            .or(queue.spec.concurrent_admission_policy.map(|_| gaps::CONCURRENT))
+            .or((gave_way || parts > Some(1) && has_tried).then_some(gaps::LONG_SEARCH));
+        if let Some(gap) = gap {
+            return out.leave_unjudged("work got the right flavor and size", queue.name(), gap);
+        }
+        if parts.is_none() {
             return;
         }
         out.exercise(Check::RightFlavor);

@@ -321,7 +321,9 @@ fn in_ordinary_life(
     let was_resized = job.and_then(|it| now.cluster.resized_ms(it)).is_some()
         || now.cluster.job_ref(old).is_some_and(|it| it.kind.hold == Hold::Gate)
             && now.parent_moves(old);
-    if !old.holds_quota() || goes_with_owner || was_resized {
+    // A resize explains that a Workload is replaced, and not that Kueue gives up on its job.
+    let is_given_up = new.is_some_and(|it| it.reason(Finished) == Some("FailedToStart"));
+    if !old.holds_quota() || goes_with_owner || was_resized && !is_given_up {
         return;
     }
     let reason = new.and_then(|it| it.reason(Evicted)).or(old.reason(Evicted)).unwrap_or_default();

@@ -309,7 +309,9 @@ impl Changed {
             }
             // The first two are followed by themselves, and no duty reads a CRD.
             (Object::Workload(_) | Object::Pod(_) | Object::Crd(_), _) => {}
-            (_, "WorkloadPriorityClass" | "PriorityClass") => {}
+            // A job's label is followed only once the class that it names exists.
+            (_, "WorkloadPriorityClass") => self.has_all_work |= write.both().count() == 1,
+            (_, "PriorityClass") => {}
             // Only whether there is one matters, and its status changes with every pod.
             (_, "ResourceQuota") if write.both().count() == 2 => {}
             (_, "Namespace") => _ = self.namespaces.insert(write.id.name.clone()),

@@ -483,6 +483,7 @@ impl Judge {
             self.stop_judging("the history is cut short: it has no end marker".into());
         }
         self.tell(Change::End);
+        self.out.name_unjudged();
         self.out.doubts.extend(self.checks.doubts());
         self.out.name_jobs(&self.state.cluster, None);
         let relevant = relevance::checks(self.state.now());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use queueproof_model::{
-    cause::Cause,
+    cause::{Cause, some_of},
     check::{Check, Family},
     finding::{Finding, Milestone, Severity},
     jobs::JobKind,
@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{snapshot::Changes, summary::Conversion};
 use crate::{
-    scheduler::suspicions::Suspicions,
+    scheduler::{gaps::Gap, suspicions::Suspicions},
     state::{cluster::Cluster, context::Mode},
     view::Object,
 };
@@ -45,6 +45,8 @@ pub(crate) struct Findings {
     named: usize,
     said: HashSet<(Check, String, Cause)>,
     doubted: BTreeSet<String>,
+    /// By question and reason, the ClusterQueues in which a decision was outside the model.
+    unjudged: BTreeMap<(&'static str, Gap), BTreeSet<String>>,
 }
 
 impl Findings {
@@ -88,6 +90,21 @@ impl Findings {
 
     pub(crate) fn exercise(&mut self, check: Check) {
         *self.exercised.entry(check).or_default() += 1;
+    }
+
+    /// `question` completes "Not judged: whether …".
+    pub(crate) fn leave_unjudged(&mut self, question: &'static str, queue: &str, gap: Gap) {
+        self.unjudged.entry((question, gap)).or_default().insert(queue.into());
+    }
+
+    /// Adds a remark for each kind of decision that was outside the model.
+    pub(crate) fn name_unjudged(&mut self) {
+        for ((question, gap), queues) in std::mem::take(&mut self.unjudged) {
+            let queues = some_of(queues);
+            self.remarks.push(format!(
+                "Not judged: whether {question} in ClusterQueue {queues}, where {gap}."
+            ));
+        }
     }
 
     pub(crate) fn doubt(&mut self, doubt: String) {

@@ -103,7 +103,7 @@ fn is_topology_aware(now: Context) -> bool {
 }
 
 /// Whether a Workload is placed on the nodes of a topology.
-fn is_on_nodes(now: Context, workload: &Workload, queue: &Queue) -> bool {
+pub(super) fn is_on_nodes(now: Context, workload: &Workload, queue: &Queue) -> bool {
     let wants_nodes = workload.spec.pod_sets.iter().any(asks_for_topology)
         || topologies(now, queue).reduce(|all, it| all && it) == Some(true);
     wants_nodes && is_topology_aware(now)

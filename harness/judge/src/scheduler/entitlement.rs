@@ -1,8 +1,8 @@
 //! Whether a Workload would surely fit if it preempted what its policies let it.
 
-use queueproof_model::{cause::Entitlement, quantity::Quantity};
+use queueproof_model::cause::Entitlement;
 
-use super::{demand::sum, policies};
+use super::{demand::sum, fair_share::Search, policies, turn};
 use crate::{
     state::{context::Context, quota::Ledger},
     view::{Charge, Queue, Workload},
@@ -36,13 +36,20 @@ impl Claimant<'_> {
         policies::allows(self.now, policy, self.workload, victim)
     }
 
+    /// The other queues of its tree that borrow, if any Workload is within reach of its policy.
+    fn borrowers<'b>(&'b self, ledger: &'b Ledger) -> impl Iterator<Item = &'b str> {
+        let (name, cluster) = (self.queue.name(), self.now.cluster);
+        let reach = policies::reach(self.queue.reclaim(), self.workload);
+        let root = ledger.root_of(name).filter(|_| cluster.has_holder_within(reach));
+        // The scheduler does not see the Workloads of a queue that is not active, and lets them run on.
+        let is_seen = |it| cluster.cluster_queue(it).is_some_and(|it| turn::is_open(cluster, it));
+        ledger.borrowers(root).filter(move |it| *it != name && is_seen(it))
+    }
+
     /// The Workloads that `reclaimWithinCohort` surely lets it preempt, in the other queues that borrow.
     fn others<'b>(&'b self, ledger: &'b Ledger) -> impl Iterator<Item = &'b Workload> {
-        let (name, reach) =
-            (self.queue.name(), policies::reach(self.queue.reclaim(), self.workload));
-        let root = ledger.root_of(name).filter(|_| self.now.cluster.has_holder_within(reach));
-        let queues = ledger.borrowers(root).filter(move |it| *it != name);
-        let all = queues.flat_map(move |it| self.now.cluster.holders_in(it, reach));
+        let reach = policies::reach(self.queue.reclaim(), self.workload);
+        let all = self.borrowers(ledger).flat_map(move |it| self.now.cluster.holders_in(it, reach));
         all.filter(|it| (self.is_known)(it) && self.allows(self.queue.reclaim(), it) == Some(true))
     }
 
@@ -55,66 +62,67 @@ impl Claimant<'_> {
         if is_within_nominal && without_own.has_room(name, wanted) {
             return Some(Entitlement::WithinQueue);
         }
-        // In a deeper tree, the Cohorts in between have a say, unless any victim will do.
-        let is_flat = ledger.is_in_flat_cohort(name);
-        if !is_flat && (is_fair || self.queue.reclaim() != "Any") {
+        if self.queue.reclaim() == "Never" {
             return None;
         }
         // A queue that is at its nominal quota must make room at home before it reclaims.
         let is_below_nominal =
             wanted.keys().map(|it| ledger.standing(name, it)).all(|(used, nominal)| used < nominal);
         let start = if is_below_nominal && !is_fair { &without_own } else { ledger };
-        if !start.borrows_with(name, wanted) {
+        let reclaims = !is_fair || self.now.gate("FairSharingPreemptWithinNominal") != Some(false);
+        // With fair sharing it may borrow other resources, for which it need not preempt.
+        let (lacking, mut claimed) = (ledger.lacking(name, wanted), wanted.clone());
+        claimed.retain(|pool, _| !is_fair || lacking.contains(pool));
+        if reclaims && !start.borrows_with(name, &claimed) {
             return self
                 .fits_without(wanted, start, self.others(start))
                 .then_some(Entitlement::Reclaim);
         }
-        if !is_flat {
-            return None;
+        // What a Cohort's own quota covers is reclaimed from outside that Cohort.
+        let home = ledger.covering(name, &claimed).filter(|it| reclaims && !ledger.is_root(*it));
+        let is_outsider =
+            |it: &&Workload| home.is_some_and(|home| !ledger.is_in(it.cluster_queue(), home));
+        if home.is_some()
+            && self.fits_without(wanted, ledger, self.others(ledger).filter(is_outsider))
+        {
+            return Some(Entitlement::ReclaimForCohort);
         }
         if is_fair {
-            return self.gets_fair_share(wanted, ledger).then_some(Entitlement::FairShare);
+            return self.gets_fair_share(wanted, ledger)?.then_some(Entitlement::FairShare);
         }
         let is_low = |it: &&Workload| {
             policies::allows_while_borrowing(self.now, self.queue, self.workload, it) == Some(true)
         };
-        let may_borrow = self.queue.while_borrowing() == "LowerPriority";
-        (may_borrow
-            && self.fits_without(wanted, &without_own, self.others(&without_own).filter(is_low)))
+        let victims = self.others(&without_own).filter(|it| is_low(it) || is_outsider(it));
+        (self.queue.while_borrowing() == "LowerPriority"
+            && self.fits_without(wanted, &without_own, victims))
         .then_some(Entitlement::WhileBorrowing)
     }
 
-    /// Only where the choice of victims makes no difference: they are alike, and all in one queue.
-    fn gets_fair_share(&self, wanted: &Charge, ledger: &Ledger) -> bool {
-        let (name, pools) = (self.queue.name(), Vec::from_iter(wanted.keys().cloned()));
-        let borrows = |ledger: &Ledger, queue| ledger.borrows_from(queue, name, &pools);
-        let victims = || self.others(ledger).filter(|it| borrows(ledger, it.cluster_queue()));
-        let Some(first) = victims().next() else { return false };
-        let (other, charge) = (first.cluster_queue(), first.charge());
-        let are_alike = || victims().all(|it| it.cluster_queue() == other && it.charge() == charge);
-        let Some(other_queue) = self.now.cluster.cluster_queue_of(first) else {
-            return false;
+    /// Whether fair sharing surely makes room for a charge, unless the victims are too many to tell.
+    pub(crate) fn gets_fair_share(&self, wanted: &Charge, ledger: &Ledger) -> Option<bool> {
+        let (name, cluster) = (self.queue.name(), self.now.cluster);
+        let lacking = ledger.lacking(name, wanted);
+        let borrows = |queue: &&str| {
+            let mut standings = lacking.iter().map(|pool| ledger.standing(queue, pool));
+            standings.any(|(used, nominal)| used > nominal)
         };
-        let mut with_wanted = ledger.clone();
-        with_wanted.take(name, wanted);
-        let own_share = policies::weighted_share(&with_wanted, name, self.queue.weight()).1;
-        let mut ledger = ledger.clone();
-        for _ in victims() {
-            let was_borrowing = borrows(&ledger, other);
-            ledger.give_back(other, charge);
-            let left = policies::weighted_share(&ledger, other, other_queue.weight()).0;
-            if !was_borrowing || own_share >= left {
-                return false;
-            }
-            if ledger.has_room(name, wanted) {
-                return self.own_victims(true).is_empty() && are_alike();
-            }
-        }
-        false
+        let others = self.borrowers(ledger).filter(borrows).map(|it| (it, self.queue.reclaim()));
+        let queues = others.chain([(name, self.queue.within_queue())]).filter(|it| it.1 != "Never");
+        let victims = queues.flat_map(|(queue, policy)| {
+            let holders = cluster.holders_in(queue, policies::reach(policy, self.workload));
+            let useful =
+                holders.filter(|it| lacking.iter().any(|pool| it.charge().contains_key(pool)));
+            useful.map(move |it| (it, self.allows(policy, it)))
+        });
+        let victims = victims.filter(|(_, is_allowed)| *is_allowed != Some(false));
+        let victims =
+            victims.map(|(it, is_allowed)| (it, is_allowed.is_some() && (self.is_known)(it)));
+        Search::new(self.now.config(), ledger, name, wanted, &lacking).makes_room(ledger, victims)
     }
 
     /// Whether a charge fits in whichever order these victims are taken. A queue loses them only for
-    /// as long as it borrows.
+    /// as long as it borrows, and each Cohort on the way to the preemptor does too.
     fn fits_without<'b>(
         &self,
         wanted: &Charge,
@@ -124,15 +132,9 @@ impl Claimant<'_> {
         let mut ledger = ledger.clone();
         while !ledger.has_room(self.queue.name(), wanted) {
             let Some(victim) = victims.next() else { return false };
-            let (queue, charge) = (victim.cluster_queue(), victim.charge());
-            let borrowed = charge.iter().map(|(pool, amount)| {
-                let (used, nominal) = ledger.standing(queue, pool);
-                (
-                    pool.clone(),
-                    (used - nominal).clamp(Quantity::ZERO, (*amount).max(Quantity::ZERO)),
-                )
-            });
-            ledger.give_back(queue, &borrowed.collect());
+            let queue = victim.cluster_queue();
+            let borrowed = ledger.borrowed_part(queue, self.queue.name(), victim.charge());
+            ledger.give_back(queue, &borrowed);
         }
         true
     }

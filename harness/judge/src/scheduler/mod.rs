@@ -2,13 +2,17 @@
 //! what Kueue will do, but what it must and must not do. Where more than one answer is right, or the
 //! model cannot tell, it demands nothing.
 
+pub(crate) mod contest;
 pub(crate) mod demand;
 pub(crate) mod domains;
 pub(crate) mod entitlement;
+mod fair_share;
+pub(crate) mod gaps;
 pub(crate) mod grace;
 pub(crate) mod limits;
 pub(crate) mod nodes;
 pub(crate) mod order;
+pub(crate) mod past_use;
 pub(crate) mod placement;
 pub(crate) mod policies;
 pub(crate) mod suspicions;

@@ -2,7 +2,7 @@
 
 use super::order;
 use crate::{
-    state::{context::Context, quota::Ledger},
+    state::context::Context,
     view::{Queue, Workload},
 };
 
@@ -51,14 +51,4 @@ pub(crate) fn allows_while_borrowing(
     let threshold = queue.spec.preemption.borrow_within_cohort.max_priority_threshold;
     let is_low_enough = threshold.is_none_or(|it| victim.priority() <= it);
     Some(allows(now, queue.while_borrowing(), preemptor, victim)? && is_low_enough)
-}
-
-/// The least and the most that a queue's weighted share may be taken for. Older releases round it to
-/// thousandths, before and after the weight. With a weight of 0, any borrowing is infinite.
-pub(crate) fn weighted_share(ledger: &Ledger, queue: &str, weight: f64) -> (f64, f64) {
-    match ledger.share(queue) {
-        0.0 => (0.0, 0.0),
-        _ if weight == 0.0 => (f64::INFINITY, f64::INFINITY),
-        share => ((share.floor() / weight).floor(), (share.ceil() / weight).ceil()),
-    }
 }

@@ -18,12 +18,14 @@ use crate::{
 /// Whether a decision is wrong with this much in use. More use never makes it so.
 type IsWrong = Box<dyn Fn(&Ledger) -> bool + Send>;
 
+/// Whether it explains a decision that this Workload has got quota too.
+type Explains = Box<dyn Fn(&Workload) -> bool + Send>;
+
 pub(crate) struct Suspicion {
     pub(crate) cause: Cause,
     ledger: Ledger,
     is_wrong: IsWrong,
-    /// The UID of the Workload that was passed over. If it gets quota too, no harm is done.
-    passed: Option<Name>,
+    explains: Explains,
     /// The UID of the Workload for which the decision was made, whose reservation explains nothing.
     winner: Name,
 }
@@ -39,13 +41,19 @@ impl Suspicion {
             cause,
             ledger,
             is_wrong: Box::new(is_wrong),
-            passed: None,
+            explains: Box::new(|_| false),
             winner: winner.uid.clone(),
         })
     }
 
+    /// No harm is done if the Workload that was passed over gets quota too.
     pub(crate) fn passing(self, passed: &Workload) -> Self {
-        Self { passed: Some(passed.uid.clone()), ..self }
+        let uid = passed.uid.clone();
+        self.unless(move |it| it.uid == uid)
+    }
+
+    pub(crate) fn unless(self, explains: impl Fn(&Workload) -> bool + Send + 'static) -> Self {
+        Self { explains: Box::new(explains), ..self }
     }
 }
 
@@ -76,7 +84,7 @@ impl Suspicions {
                 return true;
             }
             it.ledger.take(workload.cluster_queue(), workload.charge());
-            it.passed.as_ref() != Some(&workload.uid) && (it.is_wrong)(&it.ledger)
+            !(it.explains)(workload) && (it.is_wrong)(&it.ledger)
         });
     }
 

@@ -3,7 +3,10 @@
 
 use queueproof_model::cause::Cause;
 
-use super::demand::{Demand, Size};
+use super::{
+    demand::{Demand, Size},
+    placement,
+};
 use crate::{
     state::{
         cluster::{Cluster, Line},
@@ -27,7 +30,7 @@ fn is_backing_off(cluster: &Cluster, workload: &Workload, ms: u64) -> bool {
             && !cluster.backoff_is_over(workload, ms)
 }
 
-fn is_open(cluster: &Cluster, queue: &Queue) -> bool {
+pub(super) fn is_open(cluster: &Cluster, queue: &Queue) -> bool {
     let is_whole = |name: &Name| {
         cluster.flavor(name).is_some_and(|it| {
             it.spec.topology_name.as_ref().is_none_or(Name::is_empty)
@@ -40,6 +43,14 @@ fn is_open(cluster: &Cluster, queue: &Queue) -> bool {
         && queue
             .admission_checks()
             .all(|(name, _)| cluster.admission_check(name).is_some_and(|it| it.is(Active)))
+}
+
+/// Whether a waiting Workload is surely among those that its ClusterQueue offers to the scheduler.
+pub(crate) fn is_in_queue(now: Context, queue: &Queue, workload: &Workload) -> bool {
+    placement::takes_namespace(now.cluster, queue, workload.namespace())
+        && !workload.is_held()
+        && workload.requeue_at().is_none()
+        && !workload.is_out_of_queue()
 }
 
 /// Workloads that wait their turn in one ClusterQueue, and are alike but for their age.

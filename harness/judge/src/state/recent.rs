@@ -29,8 +29,8 @@ pub(crate) struct RecentChanges {
     gone: VecDeque<(u64, Name)>,
     /// When a Workload last ceased to hold quota with pods that are not ready.
     pub(crate) unblocked_ms: Option<u64>,
-    /// When a Workload last ceased to wait as it did, if that was recently.
-    left_line_ms: Option<u64>,
+    /// The Workloads that have ceased to wait as they did, each as it was.
+    left_line: VecDeque<(u64, Workload)>,
     /// Who last held the lease. A manager whose container restarts holds it under a new name.
     holder: Name,
     /// When a manager last took over from another.
@@ -56,7 +56,7 @@ impl RecentChanges {
         for changes in [&mut self.freed, &mut self.taken] {
             while changes.pop_front_if(|it| it.ms < since_ms).is_some() {}
         }
-        self.left_line_ms.take_if(|ms| *ms < since_ms);
+        while self.left_line.pop_front_if(|(ms, _)| *ms < since_ms).is_some() {}
         let is_rule = match write.last() {
             Some(Object::Queue(_) | Object::Flavor(_) | Object::Topology(_)) => true,
             Some(Object::LimitRange(_) | Object::Node(_)) => true,
@@ -86,11 +86,10 @@ impl RecentChanges {
             let (queue, amounts) = (workload.cluster_queue().clone(), surplus(workload, other));
             changes.extend((!amounts.is_empty()).then_some(QuotaChange { ms, queue, amounts }));
         }
-        if old.is_some_and(|old| {
+        let has_left = |old: &&Workload| {
             old.is_waiting() && new.is_none_or(|it| !it.is_waiting() || it.is_edit_of(old))
-        }) {
-            self.left_line_ms = Some(ms);
-        }
+        };
+        self.left_line.extend(old.filter(has_left).map(|it| (ms, it.clone())));
         if write.ceased(Workload::blocks) {
             self.unblocked_ms = Some(ms);
         }
@@ -110,15 +109,15 @@ impl RecentChanges {
         now
     }
 
-    /// How often quota has been freed in a ClusterQueue's tree.
-    pub(crate) fn releases(&self, ledger: &Ledger, queue: &str) -> usize {
+    /// Whether quota has been freed just once in a ClusterQueue's tree.
+    pub(crate) fn has_one_release(&self, ledger: &Ledger, queue: &str) -> bool {
         let root = ledger.root_of(queue);
-        self.freed.iter().filter(|it| ledger.root_of(&it.queue) == root).count()
+        self.freed.iter().filter(|it| ledger.root_of(&it.queue) == root).take(2).count() == 1
     }
 
-    /// Whether the scheduler may still see a waiting Workload that no longer waits as it did.
-    pub(crate) fn has_lost_waiting_work(&self) -> bool {
-        self.left_line_ms.is_some()
+    /// The waiting Workloads that the scheduler may still see, and that no longer wait as they did.
+    pub(crate) fn lost_waiting_work(&self) -> impl Iterator<Item = &Workload> {
+        self.left_line.iter().map(|(_, workload)| workload)
     }
 
     pub(crate) fn has_gone(&self, uid: &str) -> bool {

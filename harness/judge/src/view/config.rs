@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::SignedDuration;
 use queueproof_model::{config, object::Object, work::Requests};
 use serde::Deserialize;
 use serde_json::Value;
@@ -21,6 +22,7 @@ fields! {
         resources: Resources,
         wait_for_pods_ready: Option<WaitForPodsReady>,
         fair_sharing: Option<FairSharing>,
+        admission_fair_sharing: Option<AdmissionFairSharing>,
         /// All of it, for the check that compares every setting. It is null if there is none.
         #[serde(skip)]
         whole: Value,
@@ -65,6 +67,22 @@ fields! {
     }
 
     struct FairSharing { enable: bool, preemption_strategies: Vec<Name> }
+
+    struct AdmissionFairSharing { usage_half_life_time: Name, resource_weights: BTreeMap<String, f64> }
+}
+
+impl AdmissionFairSharing {
+    /// The use of several resources as one number.
+    pub(crate) fn weigh(&self, used: &Requests) -> f64 {
+        let weight = |resource| self.resource_weights.get(resource).copied().unwrap_or(1.0);
+        used.iter().map(|(resource, amount)| weight(resource) * amount.roughly()).sum()
+    }
+
+    /// The part of a past use that still counts after some time.
+    pub(crate) fn left_after(&self, ms: u64) -> f64 {
+        let half_life = self.usage_half_life_time.parse().ok().filter(SignedDuration::is_positive);
+        half_life.map_or(0.0, |it| 0.5_f64.powf(ms as f64 / it.as_millis_f64()))
+    }
 }
 
 impl Config {
@@ -96,10 +114,19 @@ impl Config {
         self.fair_sharing.as_ref().is_some_and(|it| !self.is_v1beta1 || it.enable)
     }
 
-    /// Whether a share is compared with the victim's before the preemption, and not only after it.
+    /// Whether a share is compared with the one that the victim has before the preemption.
     pub(crate) fn compares_initial_share(&self) -> bool {
+        self.has_strategy("LessThanInitialShare")
+    }
+
+    /// Whether a share is compared with the one that the victim is left with.
+    pub(crate) fn compares_final_share(&self) -> bool {
+        self.has_strategy("LessThanOrEqualToFinalShare")
+    }
+
+    fn has_strategy(&self, name: &str) -> bool {
         let strategies = self.fair_sharing.as_ref().map_or(&[][..], |it| &it.preemption_strategies);
-        strategies.is_empty() || strategies.iter().any(|it| it == "LessThanInitialShare")
+        strategies.is_empty() || strategies.iter().any(|it| it == name)
     }
 
     pub(crate) fn transformations(&self) -> &[Transformation] {

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use queueproof_model::{
-    jobs::{self, BATCH_JOB, JobKind, Stage, pods::MANAGED_LABEL},
+    jobs::{self, BATCH_JOB, Hold, JobKind, POD, Stage, pods::MANAGED_LABEL},
     object::{Object, QUEUE_LABEL},
 };
 use serde::de::IgnoredAny;
@@ -142,6 +142,18 @@ impl Job {
             _ if self.status.says_it_runs => Stage::Suspended,
             _ => Stage::Stopping,
         }
+    }
+
+    /// Whether someone other than Kueue is to make its Workload.
+    pub(crate) fn has_prebuilt_workload(&self) -> bool {
+        let key = "kueue.x-k8s.io/prebuilt-workload-name";
+        self.label(key).or(self.annotation(key)).is_some()
+    }
+
+    /// Kueue makes no Workload for pods that it never gated, or for a group that lacks some.
+    pub(crate) fn is_due_a_workload(&self) -> bool {
+        self.row().hold != Hold::Gate
+            || self.is_suspended() && (*self.row() == POD || self.is(Whole))
     }
 
     /// Kueue suspends the jobs that it holds back. The Apache operator's are suspended to stay out

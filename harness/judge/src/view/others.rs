@@ -54,7 +54,12 @@ fields! {
     struct CrdStatus { conditions: Vec<Condition>, stored_versions: Vec<Name> }
 
     /// Fields that stand beside the metadata.
-    struct TopLevel { overhead: Overhead, scheduling: Scheduling, involved_object: Option<Owner> }
+    struct TopLevel {
+        overhead: Overhead,
+        scheduling: Scheduling,
+        involved_object: Option<Owner>,
+        value: Option<i64>,
+    }
 
     struct Overhead { pod_fixed: Option<Requests> }
 

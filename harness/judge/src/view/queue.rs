@@ -1,6 +1,6 @@
 //! A ClusterQueue, a Cohort or a LocalQueue, in any version of Kueue's API.
 
-use queueproof_model::quantity::Quantity;
+use queueproof_model::{quantity::Quantity, work::Requests};
 use serde_json::Value;
 
 use super::{
@@ -65,7 +65,13 @@ fields! {
         admitted_workloads: i64,
         pending_workloads: i64,
         flavors_reservation: Shared<Vec<FlavorUsage>>,
+        fair_sharing: FairSharingStatus,
     }
+
+    struct FairSharingStatus { admission_fair_sharing_status: Option<UseSample> }
+
+    #[derive(PartialEq)]
+    struct UseSample { consumed_resources: Requests, last_update: Name }
 
     struct FlavorUsage { name: Name, resources: Vec<ResourceUsage> }
 
@@ -141,6 +147,11 @@ impl Queue {
     /// Whether it preempts in one flavor before it looks at the next.
     pub(crate) fn preempts_first(&self) -> bool {
         matches!(&*self.spec.flavor_fungibility.when_can_preempt, "Preempt" | "MayStopSearch")
+    }
+
+    /// What a LocalQueue has used, as admission fair sharing last wrote it down.
+    pub(crate) fn past_use(&self) -> Option<&UseSample> {
+        self.status.fair_sharing.admission_fair_sharing_status.as_ref()
     }
 
     pub(crate) fn weight(&self) -> f64 {

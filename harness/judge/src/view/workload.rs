@@ -7,6 +7,7 @@ use std::{
 };
 
 use queueproof_model::{
+    object::ObjectId,
     quantity::Quantity,
     work::{POD_SET_LABELS, Requests, SLICE_TO_REPLACE},
 };
@@ -30,12 +31,17 @@ fields! {
         active: Option<bool>,
         queue_name: Name,
         priority: i64,
+        priority_class_ref: Option<ClassRef>,
+        priority_class_name: Name,
+        priority_class_source: Name,
         pod_sets: Vec<PodSet>,
         preemption_gates: Option<Shared<IgnoredAny>>,
         maximum_execution_time_seconds: Option<i64>,
         #[serde(skip)]
         demand_hash: OnceLock<u64>,
     }
+
+    struct ClassRef { kind: Name, name: Name }
 
     struct PodSet {
         name: Name,
@@ -180,6 +186,10 @@ impl Workload {
         self.status.admission.as_ref().map_or(&NONE, |it| &it.cluster_queue)
     }
 
+    pub(crate) fn shares_local_queue_with(&self, other: &Self) -> bool {
+        (self.namespace(), &self.spec.queue_name) == (other.namespace(), &other.spec.queue_name)
+    }
+
     pub(crate) fn assignment(&self, pod_set: &str) -> Option<&Assignment> {
         self.assignments().iter().find(|it| it.name == pod_set)
     }
@@ -209,6 +219,19 @@ impl Workload {
 
     pub(crate) fn priority(&self) -> i64 {
         self.spec.priority
+    }
+
+    /// The WorkloadPriorityClass or the PriorityClass from which it has its priority.
+    pub(crate) fn priority_class(&self) -> Option<ObjectId> {
+        let (kind, name) = match (&self.spec.priority_class_ref, &*self.spec.priority_class_source)
+        {
+            (Some(class), _) => (&*class.kind, &class.name),
+            (_, "kueue.x-k8s.io/workloadpriorityclass") => {
+                ("WorkloadPriorityClass", &self.spec.priority_class_name)
+            }
+            _ => ("PriorityClass", &self.spec.priority_class_name),
+        };
+        (!name.is_empty()).then(|| ObjectId::new(kind, "", name))
     }
 
     /// Whether an annotation may give it another priority than its spec says.

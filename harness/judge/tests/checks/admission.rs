@@ -17,7 +17,12 @@ fn member(name: &str, cohort: &str, quota: Value) -> Value {
 }
 
 fn admit(story: Story, queue: &str, cpu: u32) -> Story {
-    story.put([local_queue(queue), job("new"), admitted("new", queue, cpu), pod("new", cpu)])
+    story.put([
+        local_queue(queue),
+        job_in("new", queue),
+        admitted("new", queue, cpu),
+        pod("new", cpu),
+    ])
 }
 
 #[test]
@@ -142,7 +147,7 @@ fn lowered_quota_is_no_fault_of_admitted_work_and_may_be_seen_late() {
         let story = Story::new().put([
             queue("q", json!({"nominalQuota": 4})),
             local_queue("q"),
-            job("a"),
+            job_in("a", "q"),
             admitted("a", "q", 2),
             pod("a", 2),
         ]);
@@ -171,7 +176,7 @@ fn admission_waits_for_the_checks_that_apply() {
         "check budget",
     );
     admit(gated(json!(["other"])), "q", 1).passes();
-    gated(json!([])).put([local_queue("q"), job("new"), ready, pod("new", 1)]).passes();
+    gated(json!([])).put([local_queue("q"), job_in("new", "q"), ready, pod("new", 1)]).passes();
 }
 
 #[test]

@@ -20,7 +20,8 @@ fn in_own_queue(edit: impl Fn(Value) -> Value) -> Story {
     let mut own = queue("q", json!({"nominalQuota": 4}));
     own["spec"]["resourceGroups"][0]["flavors"][0]["name"] = json!("own");
     Story::busy().put(
-        [object("ResourceFlavor", "", "own"), own, local_queue("q"), job("b"), workload].map(edit),
+        [object("ResourceFlavor", "", "own"), own, local_queue("q"), job_in("b", "q"), workload]
+            .map(edit),
     )
 }
 
@@ -83,7 +84,10 @@ fn strict_fifo_holds_back_only_what_is_behind_a_head_that_does_not_fit() {
             }
         };
         in_own_queue(strict)
-            .put([job("big"), waiting("big", "q", 9).with("spec.priority", json!(priority))])
+            .put([
+                job_in("big", "q"),
+                waiting("big", "q", 9).with("spec.priority", json!(priority)),
+            ])
             .wait(60)
     };
     with_big_job(1).passes();

@@ -66,8 +66,11 @@ fn of_job(object: Value, job: &str) -> Value {
 }
 
 pub(crate) fn job(name: &str) -> Value {
-    object("Job", "team", name)
-        .with("metadata.labels", json!({"kueue.x-k8s.io/queue-name": "main"}))
+    job_in(name, "main")
+}
+
+pub(crate) fn job_in(name: &str, queue: &str) -> Value {
+    object("Job", "team", name).with("metadata.labels", json!({"kueue.x-k8s.io/queue-name": queue}))
 }
 
 pub(crate) fn pod(job: &str, cpu: u32) -> Value {

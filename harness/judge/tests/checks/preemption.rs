@@ -8,14 +8,6 @@ use serde_json::{Value, json};
 
 use crate::{scheduling::*, story::Story};
 
-fn any() -> Value {
-    json!({"reclaimWithinCohort": "Any"})
-}
-
-fn fair() -> Value {
-    json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "fairSharing": {"preemptionStrategies": []}})
-}
-
 /// Queues `own` and `other` have 4 CPU each. The Workloads of `other` take 2 each, and one of `own` waits.
 fn contest(config: Value, preemption: Value, others: u32, cpu: u32) -> (Story, Vec<Value>, Value) {
     let holders =
@@ -30,15 +22,15 @@ fn contest(config: Value, preemption: Value, others: u32, cpu: u32) -> (Story, V
 }
 
 #[rstest]
-#[case::reclaims(Value::Null, any(), 4, 2, 1, None)]
+#[case::reclaims(Value::Null, reclaims(), 4, 2, 1, None)]
 #[case::no_policy(Value::Null, json!({}), 4, 2, 1, Some("reclaimWithinCohort is Never"))]
-#[case::not_borrowing(Value::Null, any(), 2, 4, 1, Some("was not borrowing"))]
-#[case::one_too_many(Value::Null, any(), 4, 2, 2, Some("did not need its quota"))]
-#[case::borrows(Value::Null, any(), 3, 5, 1, Some("has to borrow"))]
+#[case::not_borrowing(Value::Null, reclaims(), 2, 4, 1, Some("was not borrowing"))]
+#[case::one_too_many(Value::Null, reclaims(), 4, 2, 2, Some("did not need its quota"))]
+#[case::borrows(Value::Null, reclaims(), 3, 5, 1, Some("has to borrow"))]
 #[case::may_borrow(Value::Null, json!({"reclaimWithinCohort": "Any", "borrowWithinCohort": {"policy": "LowerPriority"}}), 3, 5, 1, None)]
 #[case::above_threshold(Value::Null, json!({"reclaimWithinCohort": "Any", "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 4}}), 3, 5, 1, Some("has to borrow"))]
-#[case::smaller_share(fair(), any(), 4, 5, 1, None)]
-#[case::larger_share(fair(), any(), 3, 7, 1, Some("the larger share"))]
+#[case::smaller_share(fair(), reclaims(), 4, 5, 1, None)]
+#[case::larger_share(fair(), reclaims(), 3, 7, 1, Some("the larger share"))]
 fn a_preemption_must_be_allowed_and_needed(
     #[case] config: Value,
     #[case] preemption: Value,
@@ -59,7 +51,7 @@ fn a_preemption_must_be_allowed_and_needed(
 #[rstest]
 #[case::no_policy(json!({}), Verdict::Fail)]
 #[case::nobody_ranks_higher(json!({"withinClusterQueue": "LowerPriority"}), Verdict::Fail)]
-#[case::somebody_may_have(any(), Verdict::Inconclusive)]
+#[case::somebody_may_have(reclaims(), Verdict::Inconclusive)]
 fn a_preemption_that_names_no_preemptor_is_never_a_pass(
     #[case] preemption: Value,
     #[case] verdict: Verdict,
@@ -78,7 +70,7 @@ fn a_preemption_that_names_no_preemptor_is_never_a_pass(
 
 #[test]
 fn a_victim_has_a_preemptor_in_its_tree() {
-    let (story, holders, _) = contest(Value::Null, any(), 4, 2);
+    let (story, holders, _) = contest(Value::Null, reclaims(), 4, 2);
     let stranger = task("stranger", "main", 1, 9);
     story.clone().put([holders[0].preempted_for(&stranger)]).fails(
         PreemptionIsJust,
@@ -96,7 +88,7 @@ fn a_victim_has_a_preemptor_in_its_tree() {
 
 #[test]
 fn a_policy_that_has_just_been_withdrawn_excuses_a_preemption() {
-    let (story, holders, preemptor) = contest(Value::Null, any(), 4, 2);
+    let (story, holders, preemptor) = contest(Value::Null, reclaims(), 4, 2);
     story
         .put(member("own", 4, json!({})))
         .wait(1)
@@ -106,10 +98,10 @@ fn a_policy_that_has_just_been_withdrawn_excuses_a_preemption() {
 }
 
 #[rstest]
-#[case::nominal(Value::Null, any(), 4, Some("reclaim its nominal quota"))]
+#[case::nominal(Value::Null, reclaims(), 4, Some("reclaim its nominal quota"))]
 #[case::no_policy(Value::Null, json!({}), 4, None)]
-#[case::would_borrow(Value::Null, any(), 5, None)]
-#[case::fair_and_nominal(fair(), any(), 4, Some("reclaim its nominal quota"))]
+#[case::would_borrow(Value::Null, reclaims(), 5, None)]
+#[case::fair_and_nominal(fair(), reclaims(), 4, Some("reclaim its nominal quota"))]
 fn what_is_within_the_nominal_quota_is_reclaimed(
     #[case] config: Value,
     #[case] preemption: Value,
@@ -124,7 +116,7 @@ fn what_is_within_the_nominal_quota_is_reclaimed(
 }
 
 #[rstest]
-#[case::fair_share(fair(), any(), "fair-share")]
+#[case::fair_share(fair(), reclaims(), "fair-share")]
 #[case::lower_priority(Value::Null, json!({"reclaimWithinCohort": "Any", "borrowWithinCohort": {"policy": "LowerPriority"}}), "while-borrowing")]
 fn a_borrower_may_be_owed_a_preemption_too(
     #[case] config: Value,
@@ -141,7 +133,7 @@ fn a_borrower_may_be_owed_a_preemption_too(
 
 #[test]
 fn nothing_is_owed_while_a_victim_stops() {
-    let (story, holders, preemptor) = contest(Value::Null, any(), 4, 2);
+    let (story, holders, preemptor) = contest(Value::Null, reclaims(), 4, 2);
     assert!(
         story.put([holders[0].preempted_for(&preemptor)]).codes(PreemptsInTime, 600).is_empty()
     );

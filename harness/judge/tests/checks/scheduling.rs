@@ -74,6 +74,16 @@ impl Decide for Value {
     }
 }
 
+/// The policy by which a queue reclaims from anyone.
+pub(crate) fn reclaims() -> Value {
+    json!({"reclaimWithinCohort": "Any"})
+}
+
+/// A configuration with fair sharing.
+pub(crate) fn fair() -> Value {
+    json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "fairSharing": {"preemptionStrategies": []}})
+}
+
 /// A ClusterQueue of the Cohort `pool`, and its LocalQueue.
 pub(crate) fn member(name: &str, nominal: u32, preemption: Value) -> [Value; 2] {
     let queue =
@@ -92,6 +102,15 @@ impl Story {
         let findings = self.wait(seconds).judge().findings.into_iter();
         let own = findings.filter(|it| it.check == check && it.severity == Severity::Violation);
         own.map(|it| (it.object, json!(it.cause))).collect()
+    }
+
+    /// The report must name something as not judged in these words, and hold no finding of this check.
+    #[track_caller]
+    pub(crate) fn leaves_unjudged(self, check: Check, words: &str) {
+        let report = self.judge();
+        let is_named = |it: &String| it.starts_with("Not judged") && it.contains(words);
+        assert!(report.remarks.iter().any(is_named), "{:#?}", report.remarks);
+        assert!(report.findings.iter().all(|it| it.check != check), "{:#?}", report.findings);
     }
 
     /// The codes of those causes.

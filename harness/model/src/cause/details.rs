@@ -215,8 +215,16 @@ details! {
     Entitlement {
         WithinQueue => ("preempt within its queue");
         Reclaim => ("reclaim its nominal quota");
+        ReclaimForCohort => ("reclaim its Cohort's own quota");
         WhileBorrowing => ("preempt in its Cohort while it borrows");
         FairShare => ("preempt for its fair share");
+    }
+
+    /// Why one queue's Workload comes before another's in a Cohort tree.
+    Precedence {
+        BorrowsLess => ("has quota of its own or nearer to it");
+        SmallerShare => ("would have the smaller share");
+        PriorityOrAge => ("comes first by priority or age");
     }
 
     /// How a job starts over.

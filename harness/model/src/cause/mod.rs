@@ -451,6 +451,10 @@ causes! {
             "got quota in {queue} ahead of {passed}, which comes first {}",
             if *strict { "under StrictFIFO" } else { "and would have fitted" }
         );
+        /// Quota was freed in a Cohort tree, and went to a Workload that the scheduler puts after the
+        /// first one of another ClusterQueue. That one would have fitted.
+        AdmittedAheadInCohort { queue: String, passed: String, why: Precedence }
+            => ("got quota in {queue} ahead of {passed} of another queue, which {why} and would have fitted");
     }
     Admission: PreemptionIsJust {
         /// A Workload was preempted for one that did not exist, or was not waiting for quota.
@@ -543,6 +547,24 @@ causes! {
         DeactivationLost { job: String } => ("got quota for {job}, which was deactivated");
         /// Kueue has marked a Workload for deactivation, and has not deactivated it.
         DeactivationPending { reason: String } => ("is still active, though it is to be deactivated for {reason}");
+    }
+    Admission: FollowsJob {
+        /// A job has work to do and all its Workloads are finished, so Kueue neither starts it nor charges it.
+        JobStranded { finished: Condition } => ("has work to do, and its Workload is finished: {finished}");
+        /// A job's label names another LocalQueue than its Workload does. With `evicted`, that Workload
+        /// has been evicted and has had no quota since.
+        QueueNotFollowed { queue: String, wanted: String, evicted: bool }
+            => ("names LocalQueue {wanted}, and its {}Workload is in {queue}", when(evicted, "evicted "));
+        /// A job's label names another priority class than its Workload has.
+        PriorityNotFollowed { class: Option<String>, wanted: String, evicted: bool } => (
+            "names priority class {wanted}, and its {}Workload has {}",
+            when(evicted, "evicted "),
+            class.as_deref().unwrap_or("none")
+        );
+        /// A Workload got another priority than its priority class has.
+        WrongPriority { priority: i64, class: String, wanted: i64 } => ("got priority {priority}, and {class} has {wanted}");
+        /// No Workload of a Job asks for as many pods as the Job runs at once.
+        SizeNotFollowed { pods: i64, wanted: i64 } => ("runs {wanted} pods at once, and its Workload asks for {pods}");
     }
     Release: QuotaReturned {
         /// A Workload holds quota that its job cannot use.

@@ -1,6 +1,9 @@
 //! What the history has shown of an object, and the object itself may no longer say.
 
-use queueproof_model::jobs::{JobKind, Stage};
+use queueproof_model::{
+    jobs::{JobKind, Stage},
+    object::{PRIORITY_LABEL, QUEUE_LABEL},
+};
 
 use crate::view::{ConditionType::*, ConfigMap, Id, Job, Name, Node, Object, Pod, Workload};
 
@@ -32,6 +35,8 @@ pub(crate) struct ObjectHistory {
     pub(crate) deletion_ms: Option<u64>,
     /// When a job's number of pods last changed, or the spec of a Deployment or the like.
     pub(crate) resized_ms: Option<u64>,
+    /// Whether a job's queue or priority class was ever changed while the job was suspended.
+    pub(crate) was_relabelled_in_queue: bool,
     /// Until when a job that is still suspended last said that nothing of it runs.
     pub(crate) idle_ms: Option<u64>,
     /// When a Workload was last evicted.
@@ -73,6 +78,10 @@ impl ObjectHistory {
             // The timestamp is the end of the grace period, and a later delete may shorten that.
             let due = ms.saturating_add(new.grace_seconds().unwrap_or(0).saturating_mul(1000));
             self.deletion_ms = Some(self.deletion_ms.map_or(due, |earlier| earlier.min(due)));
+        }
+        if let Some(old) = old.and_then(Object::as_job).filter(|it| it.is_suspended()) {
+            self.was_relabelled_in_queue |=
+                [QUEUE_LABEL, PRIORITY_LABEL].iter().any(|it| old.label(it) != new.label(it));
         }
         match (old, new) {
             (_, Object::Workload(new)) => self.follow_workload(old.and_then(Object::as_a), new, ms),

@@ -125,6 +125,14 @@ impl Cluster {
         self.busy_queues().filter(is_under).collect()
     }
 
+    /// The busy queues of one tree, unless both the tree and the list of all busy queues are longer
+    /// than `most`.
+    pub(crate) fn few_busy_queues_under(&self, root: Root, most: usize) -> Option<Vec<&str>> {
+        let is_short =
+            self.queued.waiting.len() <= most || self.queued.tree.below(root?).nth(most).is_none();
+        is_short.then(|| self.busy_queues_under(root))
+    }
+
     /// The trees, as they are now, of which a ClusterQueue, a Cohort or a LocalQueue is a part or was.
     pub(crate) fn trees_of<'a>(&self, versions: impl Iterator<Item = &'a Queue>) -> BTreeSet<Root> {
         let tree = &self.queued.tree;

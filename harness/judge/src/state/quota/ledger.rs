@@ -14,9 +14,9 @@ use crate::view::{Charge, FlavorResource};
 pub(crate) type Root = Option<usize>;
 
 /// A node's share of one pool, with what its children lend to it and take from it.
-struct Balance {
-    quota: Quantity,
-    used: Quantity,
+pub(super) struct Balance {
+    pub(super) quota: Quantity,
+    pub(super) used: Quantity,
     /// The part of `quota` that a lending limit keeps from the parent.
     kept: Quantity,
 }
@@ -38,7 +38,7 @@ enum Lack {
 /// The quota tree, as it would be with other amounts in use. It holds only what differs.
 #[derive(Clone)]
 pub(crate) struct Ledger {
-    tree: Arc<QuotaTree>,
+    pub(super) tree: Arc<QuotaTree>,
     is_emptied: bool,
     used: BTreeMap<usize, Charge>,
     /// Older changes, which its copies share.
@@ -64,6 +64,13 @@ impl Ledger {
     pub(crate) fn take(&mut self, queue: &str, charge: &Charge) {
         let Some(queue) = self.number(queue) else { return };
         charge.iter().for_each(|(pool, amount)| self.add(queue, pool, *amount));
+    }
+
+    /// A copy of the ledger with one more charge in a ClusterQueue.
+    pub(crate) fn with(&self, queue: &str, charge: &Charge) -> Self {
+        let mut ledger = self.clone();
+        ledger.take(queue, charge);
+        ledger
     }
 
     /// Takes from what a ClusterQueue uses, down to nothing.
@@ -93,7 +100,7 @@ impl Ledger {
         self.tree.number("ClusterQueue", queue)
     }
 
-    fn node(&self, number: usize) -> &Node {
+    pub(super) fn node(&self, number: usize) -> &Node {
         &self.tree.nodes[number]
     }
 
@@ -105,13 +112,13 @@ impl Ledger {
         }
     }
 
-    fn balance(&self, number: usize, pool: &FlavorResource) -> Balance {
+    pub(super) fn balance(&self, number: usize, pool: &FlavorResource) -> Balance {
         let (quota, kept) = self.node(number).quota_and_kept(pool);
         Balance { quota, used: self.used(number, pool), kept }
     }
 
     /// A ClusterQueue and its Cohorts up to the root, or nothing if they form a cycle.
-    fn ancestry(&self, queue: &str) -> impl Iterator<Item = usize> {
+    pub(super) fn ancestry(&self, queue: &str) -> impl Iterator<Item = usize> {
         let number = self.number(queue).filter(|it| !self.tree.is_under_a_cycle(*it));
         number.into_iter().flat_map(|it| self.tree.way_up(it))
     }
@@ -121,6 +128,12 @@ impl Ledger {
         self.number(queue)
             .map(|it| (self.used(it, pool), self.node(it).nominal(pool)))
             .unwrap_or_default()
+    }
+
+    /// The pools of a charge that have no room for it.
+    pub(crate) fn lacking(&self, queue: &str, charge: &Charge) -> Vec<FlavorResource> {
+        let lacking = charge.iter().filter(|it| self.lack(queue, it.0, *it.1).is_some());
+        lacking.map(|(pool, _)| pool.clone()).collect()
     }
 
     pub(crate) fn has_room(&self, queue: &str, charge: &Charge) -> bool {
@@ -149,44 +162,6 @@ impl Ledger {
             let (used, nominal) = self.standing(queue, pool);
             used + *amount > nominal
         })
-    }
-
-    /// Whether a ClusterQueue is over its nominal quota in one of these pools, and so is each Cohort
-    /// above it that is not above `other` too.
-    pub(crate) fn borrows_from(&self, queue: &str, other: &str, pools: &[FlavorResource]) -> bool {
-        let shared = BTreeSet::from_iter(self.ancestry(other));
-        self.ancestry(queue).take_while(|it| !shared.contains(it)).all(|number| {
-            pools.iter().map(|pool| self.balance(number, pool)).any(|it| it.used > it.quota)
-        })
-    }
-
-    /// A ClusterQueue's Cohort, if that is alone in its tree.
-    fn only_cohort(&self, queue: &str) -> Option<&Node> {
-        let cohort = self.node(self.ancestry(queue).nth(1)?);
-        (cohort.parent.is_none() && cohort.cohorts.is_empty()).then_some(cohort)
-    }
-
-    pub(crate) fn is_in_flat_cohort(&self, queue: &str) -> bool {
-        self.only_cohort(queue).is_some()
-    }
-
-    /// The largest part that a ClusterQueue borrows of what its flat Cohort can lend of any resource,
-    /// in thousandths. This is its dominant resource share, before its weight.
-    pub(crate) fn share(&self, queue: &str) -> f64 {
-        let Some(cohort) = self.only_cohort(queue) else { return 0.0 };
-        let lent = cohort.lent.iter().filter(|it| *it.1 > Quantity::ZERO).map(|it| it.0);
-        let own = self.usage(queue).map(|it| it.0);
-        let mut by_resource = BTreeMap::<_, (Quantity, Quantity)>::new();
-        for pool in BTreeSet::from_iter(lent.chain(own).chain(cohort.quotas.keys())) {
-            let ((used, nominal), (borrowed, lendable)) =
-                (self.standing(queue, pool), by_resource.entry(&pool.1).or_default());
-            *borrowed += (used - nominal).max(Quantity::ZERO);
-            *lendable += cohort.quota_and_kept(pool).0;
-        }
-        let parts = by_resource.into_values().filter(|it| it.1 > Quantity::ZERO);
-        parts
-            .map(|(borrowed, lendable)| 1000.0 * borrowed.roughly() / lendable.roughly())
-            .fold(0.0, f64::max)
     }
 
     /// The pools of a ClusterQueue in which it, or a Cohort above it, uses more than it may.
@@ -225,7 +200,12 @@ impl Ledger {
 
     /// How much more of a pool fits in a ClusterQueue.
     pub(crate) fn headroom(&self, queue: &str, pool: &FlavorResource) -> Quantity {
-        let to_root = Vec::from_iter(self.ancestry(queue).filter(|_| self.has_pool(queue, pool)));
+        let number = self.ancestry(queue).next().filter(|_| self.has_pool(queue, pool));
+        number.map(|it| self.headroom_at(it, pool)).unwrap_or_default()
+    }
+
+    pub(super) fn headroom_at(&self, number: usize, pool: &FlavorResource) -> Quantity {
+        let to_root = Vec::from_iter(self.tree.way_up(number));
         let narrow = |above: Option<Quantity>, number| {
             let Balance { quota, used, kept } = self.balance(number, pool);
             let (own, ceiling) =

@@ -26,6 +26,10 @@ pub(super) struct Node {
     /// The ClusterQueues right below it that are over their nominal quota.
     pub(super) borrowers: BTreeSet<usize>,
     pub(super) quotas: BTreeMap<FlavorResource, Quota>,
+    /// For each pool, how many of the nodes below it have a quota in it.
+    pools_below: BTreeMap<FlavorResource, i64>,
+    /// Its weight in fair sharing.
+    pub(super) weight: f64,
     /// What its children lend to it.
     pub(super) lent: Charge,
     /// What a ClusterQueue's Workloads hold, or what a Cohort's children take from it.
@@ -44,6 +48,12 @@ fn add(to: &mut Charge, pool: &FlavorResource, more: Quantity) {
 }
 
 impl Node {
+    /// The pools in which it, or a node below it, has a quota.
+    pub(super) fn pools(&self) -> impl Iterator<Item = &FlavorResource> {
+        let below = self.pools_below.keys().filter(|it| !self.quotas.contains_key(it));
+        self.quotas.keys().chain(below)
+    }
+
     pub(super) fn nominal(&self, pool: &FlavorResource) -> Quantity {
         self.quotas.get(pool).map_or(Quantity::ZERO, |it| it.nominal)
     }
@@ -105,6 +115,7 @@ impl QuotaTree {
             self.link(number, parent, false);
         }
         self.nodes[number].quotas = object.map(quotas_of).unwrap_or_default();
+        self.nodes[number].weight = object.map_or(1.0, Queue::weight);
         let parent = object.and_then(Queue::parent).map(|it| (number, self.add_node("Cohort", it)));
         // This write may have broken a cycle.
         for (child, parent) in parent.into_iter().chain(std::mem::take(&mut self.in_cycles)) {
@@ -149,6 +160,8 @@ impl QuotaTree {
                 queues,
                 borrowers,
                 quotas,
+                pools_below: BTreeMap::new(),
+                weight: 1.0,
                 lent,
                 used,
             });
@@ -167,6 +180,7 @@ impl QuotaTree {
         let (changes, is_cohort) =
             (Vec::from_iter(pools.into_iter().map(change)), own.id.kind == "Cohort");
         changes.into_iter().for_each(|(pool, change)| self.pass_up(parent, &pool, change));
+        self.count_pools(child, parent, factor);
         let Node { cohorts, queues, .. } = &mut self.nodes[parent];
         let children = if is_cohort { cohorts } else { queues };
         if is_joining {
@@ -174,6 +188,19 @@ impl QuotaTree {
         } else {
             children.remove(&child)
         };
+    }
+
+    fn count_pools(&mut self, child: usize, parent: usize, factor: i64) {
+        let Node { quotas, pools_below, .. } = &self.nodes[child];
+        let own = quotas.keys().map(|pool| (pool.clone(), 1));
+        let counts = Vec::from_iter(own.chain(pools_below.clone()));
+        for number in Vec::from_iter(self.way_up(parent)) {
+            let below = &mut self.nodes[number].pools_below;
+            for (pool, count) in &counts {
+                *below.entry(pool.clone()).or_default() += factor * count;
+            }
+            below.retain(|_, count| *count > 0);
+        }
     }
 
     /// Changes what is lent to a node and what is used in it.
