@@ -84,3 +84,31 @@ known:
     shows: {cause: {code: [pod-set-undercharged, pods-undercharged]}}
     needs: [settings.resources.transformations]
     releases: [..0.18.5, 0.19.0..0.19.1]
+  - name: cohort-loop
+    shows: {cause: {code: preemption-loop}}
+    needs: [settings.fairSharing, queue.parent, several.ResourceFlavor]
+  - name: cohort-quota-not-reclaimed
+    shows: {cause: {code: preemption-owed, right: reclaim-for-cohort}}
+    needs: [settings.fairSharing, queue.parent]
+  - name: relabelled-after-eviction
+    shows: {cause: {code: queue-not-followed, evicted: true}}
+    needs: [subject.step.edit]
+  - name: second-flavor-only
+    shows: {cause: {code: fits-and-waits, said: "*insufficient quota*maximum capacity*"}}
+    needs: [several.ResourceFlavor, several.ClusterQueue, several.LocalQueue, queue.cohort, several.jobs]
+    releases: [0.18.5..0.19.0, 0.19.1..]
+  - name: resized-below-minimum
+    shows: {cause: {code: [size-not-followed, job-stranded]}}
+    needs: [subject.job.min-parallelism, subject.step.resize]
+  - name: bug-a6
+    shows: {cause: {code: size-not-followed}}
+    needs: [subject.job.elastic, subject.step.resize, subject.step.end]
+    releases: [..0.19.2]
+  - name: bug-12994
+    shows: {cause: {code: finished-early, finished.reason: FailedToStart}}
+    needs: [subject.job.elastic]
+    releases: [..0.18.4]
+  - name: bug-13559
+    shows: {cause: {code: admitted-out-of-turn}}
+    needs: [queue.admissionScope, queue.weight]
+    releases: [..0.18.5, 0.19.0..0.19.1]

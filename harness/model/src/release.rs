@@ -211,6 +211,7 @@ pub struct Deviation {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Circumstance {
+    AdmissionFairSharing,
     Cohorts,
     ElasticJobs,
     /// Two flavors or more have node labels.

@@ -20,15 +20,15 @@ pub(crate) fn file(path: &str) -> ScenarioFile {
     ScenarioFile::read(yaml::parse(&text).unwrap()).unwrap()
 }
 
-fn listed_findings() -> BTreeSet<String> {
-    let paths = fs::read_dir(fixtures().join("findings")).unwrap().map(|it| it.unwrap().path());
+fn names_in(folder: &str) -> BTreeSet<String> {
+    let paths = fs::read_dir(fixtures().join(folder)).unwrap().map(|it| it.unwrap().path());
     paths.map(|it| it.file_stem().unwrap().to_str().unwrap().into()).collect()
 }
 
 #[test]
 fn each_listed_finding_is_known_by_its_own_name() {
     let (baseline, mut wrong) = (Baseline::built_in(), Vec::new());
-    for name in listed_findings() {
+    for name in names_in("findings") {
         let file = file(&format!("findings/{name}"));
         let scenario = file.scenarios(&format!("found-{name}")).remove(0);
         let manifest = read_manifest(&recording(scenario.name()).join(MANIFEST)).unwrap();
@@ -49,7 +49,7 @@ fn each_listed_finding_is_known_by_its_own_name() {
 
 #[test]
 fn it_knows_nothing_that_is_not_listed() {
-    let mut listed = listed_findings();
+    let mut listed = &names_in("findings") | &names_in("scenarios");
     listed.extend(KnownDifference::all().into_iter().map(|it| it.name));
     let known = BTreeSet::from_iter(Baseline::built_in().known.into_iter().map(|it| it.name));
     assert_eq!(&known - &listed, BTreeSet::new());

@@ -498,6 +498,7 @@ impl Judge {
         let damage = self.out.doubts.last().filter(|_| self.progress == Progress::Broken).cloned();
         let behaviour = self.behaviour.take().map(|it| it.finish(self.state.ms, damage));
         self.tell(Change::End);
+        self.out.name_unjudged();
         self.out.doubts.extend(self.checks.doubts());
         self.out.name_jobs(&self.state.cluster, None);
         let relevant = relevance::checks(self.state.now());
