@@ -119,7 +119,10 @@ impl Cluster for Supervised {
                 self.supervisor.iter().map(Child::id).collect(),
             ),
         };
-        Ok(Source { etcd: Some(etcd), access: self.access(), processes })
+        let sandboxes =
+            embedded::Sandboxes { folder: self.folder().into(), logs: self.logs.clone() };
+        let pods = (!self.is_on_kind).then(|| Box::new(sandboxes) as _);
+        Ok(Source { etcd: Some(etcd), access: self.access(), processes, pods })
     }
 
     fn has_kubelets(&self) -> bool {

@@ -9,7 +9,8 @@ use std::{
 use queueproof_judge::judge::Judge;
 use queueproof_lab::steps::{activity::quiet_ms, scope::owner};
 use queueproof_model::{
-    history::{Checkpoint, Event, Intent, Record},
+    gauges::Gauges,
+    history::{Checkpoint, Event, Failure, Intent, Record},
     manifest::Manifest,
     object::{Object, ObjectId},
 };
@@ -72,7 +73,10 @@ impl Demux {
         let id = subject(&record.event);
         if let Some((number, id)) = id.as_ref().and_then(|it| Some((owner(it)?, it))) {
             if let Some(part) = self.parts.get_mut(&number) {
-                part.quiet_ms = part.quiet_ms.max(record.ms + quiet_ms(id));
+                // What the manager says of an object is no write, and sets nothing off.
+                if !matches!(record.event, Event::Failure(_) | Event::Gauges(_)) {
+                    part.quiet_ms = part.quiet_ms.max(record.ms + quiet_ms(id));
+                }
                 part.decisions.follow(&record.event);
                 part.add(&record);
             }
@@ -90,6 +94,8 @@ impl Demux {
             }
             // The shared cluster says which history it is blamed on.
             Event::Crash { .. } => return,
+            // A history that begins later has no use for it.
+            Event::Scrape(_) => return self.parts.values_mut().for_each(|it| it.add(&record)),
             Event::CpuWait(wait) if wait.is_starvation() => self.starved_ms += wait.over_ms,
             Event::Put(pod) if has_restarted(pod) => drop(self.crashed.insert(pod.id())),
             _ => {}
@@ -106,6 +112,9 @@ fn has_restarted(pod: &Value) -> bool {
 fn subject(event: &Event) -> Option<ObjectId> {
     match event {
         Event::Put(object) => Some(object.id()),
+        Event::Failure(Failure { object, .. }) | Event::Gauges(Gauges { object, .. }) => {
+            Some(object.clone())
+        }
         Event::Delete(id) | Event::Intent(Intent::Deletes(id) | Intent::Replaces(id)) => {
             Some(id.clone())
         }

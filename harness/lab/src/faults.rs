@@ -1,12 +1,13 @@
 //! What a scenario can do to the cluster: kill its manager, or put it back to a snapshot.
 
 use anyhow::{Context, Result, ensure};
-use queueproof_api::manager;
+use queueproof_api::{Kind, manager};
 use queueproof_cluster::Request;
+use queueproof_host::wait;
 use queueproof_model::{history::Intent, object::Object};
 use queueproof_recorder::{Contents, EtcdAddress};
 
-use crate::lab::Lab;
+use crate::{lab::Lab, session::Session};
 
 /// All that etcd held at one revision.
 pub struct Snapshot {
@@ -56,6 +57,34 @@ impl Lab {
         let leader = self.leader().await?;
         self.kill_manager("while it leads").await?;
         self.until_replaced(&leader, release).await
+    }
+
+    /// Restarts the manager of `release` once the cluster is at rest, and gives the next one the time
+    /// to look at everything. If the cluster does not come to rest, the report says so.
+    pub async fn restart_manager_at_rest(&self, release: &str) -> Result<()> {
+        self.step("restart the manager").await?;
+        self.until_at_rest().await?;
+        let leader = self.leader().await?;
+        self.session.intend(Intent::RestartsManager).await?;
+        self.kill_manager("at rest, to see what the next one does").await?;
+        // The next one then leads at once, and puts nothing off.
+        for lease in self.api.list(&Kind::lease(), &leader.namespace).await? {
+            if lease.text("spec.holderIdentity") == leader.identity {
+                self.api.delete(&lease).await?;
+            }
+        }
+        self.until_replaced(&leader, release).await?;
+        self.until_at_rest().await
+    }
+
+    async fn until_at_rest(&self) -> Result<()> {
+        let Session { recorder, bound, stale_view, .. } = &*self.session;
+        let is_at_rest = async || {
+            ensure!(recorder.is_at_rest().await?, "the manager may still have something to do");
+            Ok(())
+        };
+        let _ = wait::until("the cluster to come to rest", *bound + *stale_view, is_at_rest).await;
+        self.settle().await
     }
 
     pub(crate) async fn kill_manager(&self, when: &str) -> Result<()> {

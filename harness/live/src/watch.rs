@@ -73,7 +73,8 @@ impl Live {
         let dormant = known.and_then(|it| Intended::dormant_topology(&it.release));
         watch.manifest.intended.extend(dormant);
         watch.save()?;
-        let source = Source { etcd: None, access: self.access.clone(), processes: Vec::new() };
+        let source =
+            Source { etcd: None, access: self.access.clone(), processes: Vec::new(), pods: None };
         let (manifest, masker) = (watch.manifest.clone(), watch.masker.clone());
         let recorder = Recorder::start(source, &folder.join(HISTORY), manifest, masker).await?;
         recorder.append(Event::Step("watch".into())).await?;

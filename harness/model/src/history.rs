@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::{
     check::Check,
     claim::Claim,
+    gauges::Gauges,
     health::Health,
     object::ObjectId,
     trial::{LeftOut, Trial},
@@ -56,6 +57,10 @@ pub enum Event {
         /// The last lines, masked.
         log: String,
     },
+    Failure(Failure),
+    /// The gauges of one queue have changed. The [`Event::Scrape`] that read them follows.
+    Gauges(Gauges),
+    Scrape(Scrape),
     /// Something that a reader of the report must know.
     Remark(String),
     /// What a rehearsal's plan says that the upgrade does to the user's cluster.
@@ -83,6 +88,29 @@ pub enum Event {
     /// The scenario stopped before its end.
     Aborted(String),
     End,
+}
+
+/// The errors that one controller of the leader has logged about one object, in the last second or so.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub object: ObjectId,
+    pub controller: String,
+    /// The last of them, masked.
+    pub error: String,
+    pub times: u64,
+}
+
+/// The leader was asked for its metrics, and its log is being read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scrape {
+    pub pod: ObjectId,
+    pub took_ms: u64,
+    /// Why it gave no metrics, if it gave none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// By controller, for how long it has been at work on one object, if that is a second or more.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub busy_ms: BTreeMap<String, u64>,
 }
 
 /// How the cluster's programs fared in the `over_ms` up to this record.
@@ -146,6 +174,8 @@ pub enum Intent {
     PutsInGit,
     /// A rehearsal has no old job of its own, and the user's cluster is taken to have some.
     PresumesOldWork,
+    /// The manager is restarted only to see what the next one does. That outage is no upgrade's doing.
+    RestartsManager,
     /// The hop is given up, and with it all that was declared for it.
     RollsBack,
     /// Something begins that must be refused, and must change nothing.

@@ -13,6 +13,7 @@ pub mod effective;
 pub mod finding;
 pub mod format_1;
 pub mod gates;
+pub mod gauges;
 pub mod gitops;
 pub mod health;
 pub mod history;

@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use semver::Version;
+pub use semver::Version;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Value, from_value};
 

@@ -6,6 +6,7 @@ mod cpu;
 mod etcd;
 mod from_api;
 mod from_etcd;
+mod from_manager;
 mod recorder;
 mod redact;
 mod request;
@@ -14,5 +15,6 @@ mod writer;
 
 pub use contents::{Contents, store_workloads};
 pub use etcd::{EtcdAddress, EtcdOverTls};
+pub use from_manager::Pods;
 pub use recorder::{Following, Recorder, Source, new_masker, save_manifest};
 pub use redact::redact;

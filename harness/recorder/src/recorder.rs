@@ -20,11 +20,16 @@ use queueproof_model::{
 use serde_json::Value;
 use tokio::{
     sync::{mpsc, oneshot},
-    task::LocalSet,
+    task::{LocalSet, spawn_local},
 };
 
 use crate::{
-    cpu::CpuMeter, etcd::EtcdAddress, from_api, from_etcd, request::Request, writer::HistoryWriter,
+    cpu::CpuMeter,
+    etcd::EtcdAddress,
+    from_api, from_etcd,
+    from_manager::{self, Pods},
+    request::Request,
+    writer::HistoryWriter,
 };
 
 /// A cluster to record.
@@ -33,6 +38,8 @@ pub struct Source {
     pub access: Access,
     /// Those from which all its programs descend, if it is on this machine.
     pub processes: Vec<u32>,
+    /// Without this, the manager's log and metrics are not read.
+    pub pods: Option<Box<dyn Pods>>,
 }
 
 /// Dropping it without [`Event::End`] leaves a history that is cut short.
@@ -53,7 +60,7 @@ pub struct Following {
 impl Recorder {
     /// Returns once it misses nothing. It has a thread of its own, so that no step can delay it.
     pub async fn start(
-        Source { etcd, access, processes }: Source,
+        Source { etcd, access, processes, pods }: Source,
         history: &Path,
         manifest: Manifest,
         masker: Masker,
@@ -61,11 +68,15 @@ impl Recorder {
         let (file, cpu) = (private::append_to(history)?, CpuMeter::new(processes));
         let mut writer = HistoryWriter::new(file, Judge::new(manifest.clone()), masker, cpu);
         let (requests, mut incoming) = mpsc::unbounded_channel();
+        let reports = requests.downgrade();
         let (failed, failure) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = thread::spawn(move || {
             let recording = async {
                 let api = Api::connect(&access).await?;
+                if let Some(pods) = pods {
+                    spawn_local(from_manager::record(api.clone(), pods, reports));
+                }
                 match etcd {
                     Some(etcd) => from_etcd::record(etcd, api, &mut writer, &mut incoming).await,
                     None => from_api::record(api, &mut writer, &mut incoming).await,
@@ -129,6 +140,11 @@ impl Recorder {
 
     pub async fn has_found_expected(&self) -> Result<bool> {
         self.ask(|writer| writer.judge.has_found_expected()).await
+    }
+
+    /// See [`Judge::is_at_rest`].
+    pub async fn is_at_rest(&self) -> Result<bool> {
+        self.ask(|writer| writer.judge.is_at_rest(writer.ms())).await
     }
 
     pub async fn may_be_stale(&self) -> Result<bool> {

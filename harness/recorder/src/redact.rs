@@ -2,7 +2,7 @@
 
 use queueproof_model::{
     config::{feature_gates, manager_settings},
-    history::Event,
+    history::{Event, Failure},
     jobs::{self, JobKind},
     masking::Masker,
     object::{GROUP, Object, UPGRADE, UPGRADE_STEP, pick, put, take},
@@ -58,6 +58,14 @@ const POD: [&str; 18] = [
     "status.containerStatuses",
 ];
 
+/// The reason of the Event by which Kueue says that it could not create an object for a Workload.
+const FAILED_CREATE: &str = "FailedCreate";
+/// The labels of gauges that stay readable. A user can add any of a queue's labels and annotations.
+const GAUGE_LABELS: &str = "status active reason underlying_cause flavor resource cluster_queue cohort \
+    parent_cohort root_cohort priority_class";
+/// An error may quote a whole object.
+const LONGEST_ERROR: usize = 600;
+
 const CONTAINER: [&str; 5] = ["name", "image", "resources", "restartPolicy", "env"];
 const CRD: [&str; 3] = ["spec.versions", "spec.conversion.strategy", "status.storedVersions"];
 const MANAGED_FIELDS: [&str; 4] = ["manager", "operation", "apiVersion", "subresource"];
@@ -101,7 +109,7 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
             object = only(&object, &[]);
             object["managerConfig"] = config;
         }
-        "Event" if jobs::is_spark(&object["involvedObject"]) => {
+        "Event" if jobs::is_spark(&object["involvedObject"]) || tells_of_failure(&object) => {
             object = only(&object, &["involvedObject", "type", "reason"]);
         }
         "Event" => return None,
@@ -142,9 +150,28 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
     Some(object)
 }
 
+/// Kueue's other warnings say why work waits, or what is wrong with a user's job.
+fn tells_of_failure(event: &Value) -> bool {
+    event.text("involvedObject.kind") == "Workload" && event["reason"] == FAILED_CREATE
+}
+
 /// Masks what an event quotes from a server or a tool.
 pub(super) fn mask_quotations(masker: &Masker, event: &mut Event) {
     let texts = match event {
+        Event::Failure(Failure { error, .. }) => {
+            return *error = masker.text(error).chars().take(LONGEST_ERROR).collect();
+        }
+        Event::Gauges(gauges) => {
+            let labels = gauges.series.iter_mut().flat_map(|it| &mut it.labels);
+            for (_, text) in labels.filter(|(key, _)| !GAUGE_LABELS.split(' ').any(|it| it == *key))
+            {
+                let mut value = Value::from(std::mem::take(text));
+                masker.hide(&mut value);
+                *text = value.as_str().unwrap_or_default().into();
+            }
+            return;
+        }
+        Event::Scrape(scrape) => scrape.failure.iter_mut().collect(),
         Event::Aborted(text) | Event::Gap(text) | Event::Setback { error: text, .. } => vec![text],
         Event::NewJob { failure: Some(text), .. } | Event::Crash { log: text, .. } => vec![text],
         Event::Lapse(lapse) => vec![&mut lapse.why],
@@ -195,6 +222,32 @@ mod tests {
         assert!(
             matches!(event, Event::Aborted(it) if !it.contains("hunter2") && it.ends_with(": too short"))
         );
+    }
+
+    #[test]
+    fn what_a_manager_says_is_masked_before_it_is_recorded() {
+        let (object, error) =
+            (json!({"kind": "Job", "name": "a"}), r#"env: Invalid value: "hunter2": no"#);
+        let series = json!([{"name": "a", "labels": {"custom_key": "hunter2", "flavor": "plain"}, "value": "1"}]);
+        for (event, kept) in [
+            (
+                json!({"failure": {"object": object, "controller": "job", "error": error, "times": 1}}),
+                ": no",
+            ),
+            (json!({"gauges": {"object": object, "pod": object, "series": series}}), "plain"),
+        ] {
+            let mut event = serde_json::from_value(event).unwrap();
+            mask_quotations(&Masker::new([1; 32]), &mut event);
+            let text = json!(event).to_string();
+            assert!(!text.contains("hunter2") && text.contains(kept), "{text}");
+        }
+    }
+
+    #[test]
+    fn of_a_workloads_events_only_a_failure_is_recorded_and_without_its_message() {
+        let event = |reason| json!({"kind": "Event", "involvedObject": {"kind": "Workload"}, "reason": reason, "message": "hunter2"});
+        assert_eq!(redacted(event("Pending")), None);
+        assert!(!redacted(event("FailedCreate")).unwrap().has("message"));
     }
 
     #[test]

@@ -12,6 +12,8 @@ pub(crate) type Requests = mpsc::UnboundedReceiver<Request>;
 #[expect(clippy::large_enum_variant, reason = "only a few wait at a time")]
 pub(crate) enum Request {
     Append(Event, oneshot::Sender<()>),
+    /// What nobody waits for.
+    AppendAll(Vec<Event>),
     /// A function that sends its own answer.
     Ask(Box<dyn FnOnce(&mut HistoryWriter) + Send>),
 }
@@ -25,6 +27,7 @@ impl Request {
                 writer.append(event)?;
                 let _ = done.send(());
             }
+            Self::AppendAll(events) => events.into_iter().try_for_each(|it| writer.append(it))?,
             Self::Ask(question) => question(writer),
         }
         Ok(is_last)

@@ -1,4 +1,4 @@
-//! What a rehearsal does on its cluster: install, seed, probe, upgrade, and probe again.
+//! What a rehearsal does on its cluster: install, seed, probe, upgrade, probe again, and restart.
 
 use std::cell::OnceCell;
 
@@ -61,10 +61,12 @@ impl Stages {
             return Ok(());
         }
         self.probe_again(lab, &before, work).await?;
-        match before.probes.filter(|_| self.loaded.wanted.and_back) {
-            Some(probes) => self.go_back(lab, &probes).await,
-            None => Ok(()),
+        if let Some(probes) = before.probes.as_ref().filter(|_| self.loaded.wanted.and_back)
+            && !self.go_back(lab, probes).await?
+        {
+            return Ok(());
         }
+        self.restart(lab, before.probes.as_ref()).await
     }
 
     /// The changes that the user or the plan has declared.
@@ -193,18 +195,30 @@ impl Stages {
     }
 
     /// Takes the way back under running work, and asks the queues the same questions once more.
-    async fn go_back(&self, lab: &Lab, probes: &Probes) -> Result<()> {
+    /// Returns whether the way back came to its end.
+    async fn go_back(&self, lab: &Lab, probes: &Probes) -> Result<bool> {
         let Loaded { wanted, from, .. } = &self.loaded;
         let probe_jobs = probes.start_jobs(lab, "stays", &[]).await?;
         lab.checkpoint("before-rollback", &self.plan.route.to().name).await?;
         lab.session.intend(Intent::RollsBack).await?;
         let outcome = planned::run(lab, &self.plan, true, wanted.timeout).await?;
         if !self.record_arrival(lab, outcome, ROLLED_BACK, Some(from.name.clone())).await? {
-            return Ok(());
+            return Ok(false);
         }
         probe_jobs.end_jobs(lab).await?;
         record(lab, probes.measure_again(lab).await?).await?;
-        lab.checkpoint("back", &from.name).await
+        lab.checkpoint("back", &from.name).await.map(|()| true)
+    }
+
+    /// Restarts the manager under work that runs and waits. This comes last, because a restart also
+    /// cures faults that the other stages are there to find.
+    async fn restart(&self, lab: &Lab, probes: Option<&Probes>) -> Result<()> {
+        let Some(release) = after_upgrade::leading_release(lab).await? else { return Ok(()) };
+        // The probes were sized for the queues as they were before an edit.
+        if let Some(probes) = probes.filter(|_| self.loaded.edit.is_none()) {
+            probes.start_jobs(lab, "last", &[]).await?;
+        }
+        lab.restart_manager_at_rest(&release).await
     }
 
     /// Records what a change of release has left, and returns whether all of it went through.

@@ -2,6 +2,7 @@
 //! The others are files. A story here makes no claim, so that the general checks have to find the bug.
 
 mod installation;
+mod restart;
 mod spark;
 mod upgrade;
 
@@ -14,7 +15,8 @@ use queueproof_lab::{
 
 pub(crate) fn scenarios() -> impl Iterator<Item = Scenario> {
     let of_spark = spark::scenarios().into_iter().flatten();
-    installation::scenarios().into_iter().chain(of_spark).chain(upgrade::scenarios())
+    let others = upgrade::scenarios().into_iter().chain([restart::scenario()]);
+    installation::scenarios().into_iter().chain(of_spark).chain(others)
 }
 
 /// The story gets the namespace `team`, whose queue has 4 CPU and preempts.

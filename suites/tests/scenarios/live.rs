@@ -76,6 +76,7 @@ set!(
         "bug-a3-0.19.2", "bug-a8-0.18.1", "bug-a8-0.19.2", "bug-b1-0.18.1", "bug-b1-0.19.2",
         "bug-b2-0.18.1", "bug-b2-0.19.2", "bug-b5-0.18.1", "bug-b5-0.19.2", "bug-d3-0.18.1",
         "bug-d4-0.18.1", "bug-d4-0.19.2", "bug-d1-0.19.2", "bug-d1-remedy-0.19.2",
+        "bug-14698-0.18.1",
     ];
     #[ignore = "needs Kueue and Kubeflow's operator"] bugs_on_real_subjects on Real
 );

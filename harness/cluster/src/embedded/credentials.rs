@@ -9,6 +9,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use serde_json::json;
 
 pub(super) const FRONT_PROXY_NAME: &str = "front-proxy-client";
+/// The file with the token that is shown to a manager. It allows little more than to read metrics.
+pub(super) const METRICS_TOKEN: &str = "metrics.token";
 
 pub(super) fn write_private(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
     let mut file =
@@ -45,7 +47,12 @@ pub(super) fn write(port: u16) -> Result<()> {
     write_private("service-accounts.pub", signer.public_key_pem())?;
 
     let token = hex::encode(queueproof_host::random_secret()?);
-    write_private("tokens.csv", format!("{token},queueproof,queueproof,system:masters\n"))?;
+    let reader = hex::encode(queueproof_host::random_secret()?);
+    let users = format!(
+        "{token},queueproof,queueproof,system:masters\n{reader},metrics,metrics,system:monitoring\n"
+    );
+    write_private("tokens.csv", users)?;
+    write_private(METRICS_TOKEN, reader)?;
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -3,6 +3,7 @@
 mod agent;
 mod control_plane;
 mod credentials;
+mod pods;
 
 use agent::Agent;
 use anyhow::{Result, anyhow, bail};
@@ -16,6 +17,7 @@ use crate::protocol::{ClusterSpec, Request, next_request};
 pub use agent::try_sandbox;
 pub(crate) use agent::{forward, pod_log};
 pub(crate) use control_plane::{ControlPlane, ETCD_SOCKET};
+pub(crate) use pods::Sandboxes;
 
 /// Runs the cluster in the current folder, until one of its programs fails.
 pub(crate) async fn serve(

@@ -165,7 +165,7 @@ impl Cluster for Existing {
     }
 
     fn source(&self) -> Result<Source> {
-        Ok(Source { etcd: None, access: self.access(), processes: Vec::new() })
+        Ok(Source { etcd: None, access: self.access(), processes: Vec::new(), pods: None })
     }
 
     fn owns_control_plane(&self) -> bool {

@@ -27,6 +27,12 @@ pub(crate) trait Checker: Send {
     fn next_due_ms(&self, now: Context) -> Option<u64> {
         None
     }
+
+    /// What looks wrong at `ms`, and needs more of the history to be judged. A live run waits for that.
+    /// Unlike a duty, it becomes no violation by time alone.
+    fn awaited(&self, now: Context, ms: u64) -> Option<String> {
+        None
+    }
 }
 
 /// The judge keeps the duties of each scope, and asks again only when they can have changed.

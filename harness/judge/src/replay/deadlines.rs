@@ -180,6 +180,10 @@ impl Deadlines {
         self.describe(move |clock| !(clock.reported || is_excused && clock.duty.needs_leader))
     }
 
+    pub(super) fn has_undecided(&self) -> bool {
+        self.clocks.values().flatten().any(|it| !it.reported)
+    }
+
     /// The duties whose time runs, and is not up at `ms`.
     pub(super) fn running_at(&self, ms: u64) -> impl Iterator<Item = String> {
         let more_ms = ms.saturating_sub(self.now_ms);

@@ -96,6 +96,10 @@ impl Checks {
         self.0.iter_mut().filter_map(|entry| entry.call(|it| it.next_due_ms(now))).min()
     }
 
+    pub(super) fn awaited(&mut self, now: Context, ms: u64) -> impl Iterator<Item = String> {
+        self.0.iter_mut().filter_map(move |entry| entry.call(|it| it.awaited(now, ms)))
+    }
+
     /// A doubt for each check that has panicked.
     pub(super) fn doubts(&self) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(|Entry { check, panic, .. }| {

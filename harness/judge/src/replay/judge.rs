@@ -159,7 +159,10 @@ impl Judge {
         self.pass_time(place.ms, event);
         self.out.name_jobs(&self.state.cluster, None);
         (self.state.ms, self.out.revision) = (place.ms, place.rev);
-        event.into_iter().for_each(|it| self.tell(Change::Event(it)));
+        if let Some(event) = event {
+            self.state.rest.follow_event(event, place.ms, self.state.manifest.bounds);
+            self.tell(Change::Event(event));
+        }
         take(self);
         self.follow_leader();
         self.out.name_jobs(&self.state.cluster, None);
@@ -188,12 +191,14 @@ impl Judge {
             Event::Trial(trial) => self.trials.push(trial.clone()),
             Event::LeftOut(objects) => self.left_out.push(objects.clone()),
             Event::Planned(line) => self.planned.push(line.clone()),
+            Event::Remark(remark) if self.out.remarks.contains(remark) => {}
             Event::Remark(remark) => self.out.remarks.push(remark.clone()),
             Event::Unwatched(kind) => {
                 self.state.cluster.unwatched.insert(kind.clone());
                 self.forget_duties();
             }
             Event::CpuWait(wait) => self.starvation.note(wait, self.state.ms),
+            Event::Intent(Intent::RestartsManager) => self.timeline.expects_outage = true,
             Event::Intent(intent) => {
                 self.declare(intent);
                 if matches!(intent, Intent::Bypasses(_)) {
@@ -241,7 +246,15 @@ impl Judge {
     pub fn undecided(&mut self, ms: u64) -> Vec<String> {
         self.changed |= self.duties.catch_up();
         self.update_duties();
-        self.deadlines.running_at(ms).collect()
+        self.deadlines.running_at(ms).chain(self.checks.awaited(self.state.now(), ms)).collect()
+    }
+
+    /// Whether a manager leads that has looked at every object, and has had nothing to do for longer
+    /// than a view can be stale. A restart is judged only if this holds before it and after it.
+    pub fn is_at_rest(&self, ms: u64) -> bool {
+        self.leader.is_some()
+            && !self.deadlines.has_undecided()
+            && ms > self.state.rest.begins_ms(self.state.manifest.bounds)
     }
 
     /// Whether the history so far holds a violation, or something that puts it in doubt.
@@ -360,10 +373,14 @@ impl Judge {
             return;
         }
         self.lapses.note_write(id, self.out.revision);
-        let State { cluster, subjects, manifest, recent, ms, .. } = &mut self.state;
+        let State { cluster, subjects, manifest, recent, rest, ms, .. } = &mut self.state;
         let old = cluster.set(id, new.cloned(), *ms);
         let write = Write { id, old: old.as_ref(), new };
         recent.follow(write, *ms, ms.saturating_sub(manifest.bounds.stale_ms));
+        rest.follow(write, cluster, *ms, manifest.bounds);
+        if write.is_to("Lease") {
+            rest.is_owing = self.deadlines.has_undecided();
+        }
         if let Some(Object::Pod(pod)) = new {
             subjects.on_pod(&manifest.subjects, pod);
         }
@@ -391,6 +408,7 @@ impl Judge {
         }
         let state = &mut self.state;
         state.cluster.add_found(object, state.ms);
+        state.rest.stirred_ms = state.ms;
         (state.found_ms, self.changed) = (Some(state.ms), true);
         if let Object::Pod(pod) = object {
             state.subjects.on_pod(&state.manifest.subjects, pod);

@@ -9,7 +9,9 @@ use crate::{state::context::Context, view::Queue};
 pub(crate) fn checks(now: Context) -> BTreeSet<Check> {
     use Check::*;
     let (has, queues) = (|kind| now.cluster.has_any(kind), || now.cluster.all("ClusterQueue"));
-    let by_what_it_has: [(bool, &[Check]); 7] = [
+    let is_known = now.manifest.known_checks.contains(GaugesAreTrue);
+    let by_what_it_has: [(bool, &[Check]); 8] = [
+        (has("ClusterQueue") && is_known, &[ManagerNotStuck, GaugesAreTrue]),
         (has("ClusterQueue"), &[WorkUndisturbed, WithinQuota, AdmittedInTime, QuotaReturned]),
         (has("AdmissionCheck"), &[ChecksBeforeAdmission, ChecksTakeEffect]),
         (has("Topology"), &[TopologyHolds]),

@@ -75,6 +75,8 @@ pub(crate) struct TimelineBuilder {
     /// By ClusterQueue and pool: the index of its series, and what is in use.
     used: BTreeMap<(Name, FlavorResource), (usize, Quantity)>,
     ready_managers: BTreeSet<Id>,
+    /// Whether the next outage is of the harness's own making, and so is left out.
+    pub(crate) expects_outage: bool,
 }
 
 fn state_of(object: &Object) -> State {
@@ -120,7 +122,10 @@ impl TimelineBuilder {
             if let Some((_, end)) = outages.last_mut() {
                 end.get_or_insert(ms);
             }
-        } else if ready.remove(write.id) && ready.is_empty() {
+        } else if ready.remove(write.id)
+            && ready.is_empty()
+            && !std::mem::take(&mut self.expects_outage)
+        {
             outages.push((ms, None));
         }
     }

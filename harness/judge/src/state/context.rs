@@ -11,7 +11,8 @@ use queueproof_model::{
 use serde_json::Value;
 
 use super::{
-    cluster::Cluster, intents::Intents, quota::Ledger, recent::RecentChanges, subjects::Subjects,
+    cluster::Cluster, intents::Intents, quota::Ledger, recent::RecentChanges, rest::Rest,
+    subjects::Subjects,
 };
 use crate::view::{Config, ConfigMap, Job, Meta, Pod, Queue, Workload};
 
@@ -65,6 +66,7 @@ pub(crate) struct State {
     pub(crate) mode: Mode,
     pub(crate) cluster: Cluster,
     pub(crate) recent: RecentChanges,
+    pub(crate) rest: Rest,
     pub(crate) intents: Intents,
     pub(crate) subjects: Subjects,
     pub(crate) ms: u64,

@@ -54,6 +54,7 @@ impl Intents {
             }
             Intent::MustStart(_)
             | Intent::Uses { .. }
+            | Intent::RestartsManager
             | Intent::Attempts
             | Intent::Attempted { .. }
             | Intent::Rule { .. }

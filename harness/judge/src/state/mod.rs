@@ -8,4 +8,5 @@ pub(crate) mod duty;
 pub(crate) mod intents;
 pub(crate) mod quota;
 pub(crate) mod recent;
+pub(crate) mod rest;
 pub(crate) mod subjects;

@@ -20,6 +20,11 @@ pub fn tells_of_preemption(why_waiting: &str) -> bool {
     why_waiting.contains("Pending the preemption")
 }
 
+/// Whether an error in the manager's log says that someone else wrote the object first.
+pub(crate) fn is_conflict(error: &str) -> bool {
+    error.contains("the object has been modified")
+}
+
 impl Meta {
     /// A condition's message, to be quoted in a finding.
     pub(crate) fn quote(&self, condition: ConditionType) -> Option<&str> {

@@ -156,6 +156,10 @@ impl Meta {
         self.metadata.labels == other.metadata.labels
     }
 
+    pub(crate) fn has_annotations_of(&self, other: &Self) -> bool {
+        self.metadata.annotations == other.metadata.annotations
+    }
+
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         self.labels().get(key)
     }

@@ -18,8 +18,8 @@ mod workload;
 
 pub(crate) use config::Config;
 pub(crate) use job::Job;
-pub(crate) use messages::Preemptor;
 pub use messages::tells_of_preemption;
+pub(crate) use messages::{Preemptor, is_conflict};
 pub(crate) use meta::{Condition, ConditionType, Id, Meta, Owner, unix_ms};
 pub(crate) use object::{Kind, Object, undecodable};
 pub(crate) use others::*;

@@ -54,7 +54,7 @@ fields! {
     struct CrdStatus { conditions: Vec<Condition>, stored_versions: Vec<Name> }
 
     /// Fields that stand beside the metadata.
-    struct TopLevel { overhead: Overhead, scheduling: Scheduling, involved_object: Option<Owner> }
+    struct TopLevel { overhead: Overhead, scheduling: Scheduling, involved_object: Option<Owner>, reason: Name }
 
     struct Overhead { pod_fixed: Option<Requests> }
 

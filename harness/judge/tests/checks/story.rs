@@ -154,6 +154,13 @@ impl Story {
         self.event(Event::End).judge_as_is(&Policy::default())
     }
 
+    /// What a live run would wait for now.
+    pub(crate) fn undecided(self) -> Vec<String> {
+        let mut judge = Judge::new(self.manifest);
+        self.records.iter().for_each(|record| judge.observe(record));
+        judge.undecided(self.ms)
+    }
+
     /// How often a check had its chance.
     pub(crate) fn exercised(self, check: Check) -> u64 {
         self.judge().checks.iter().find(|it| it.check == check).unwrap().exercised

@@ -61,6 +61,19 @@ impl fmt::Display for Overlap {
 }
 
 details! {
+    /// What a manager has done to a Workload.
+    #[serde(tag = "code")]
+    Decision {
+        Made => ("was made");
+        Reserved { queue: String } => ("got quota in ClusterQueue/{queue}");
+        Admitted => ("was admitted");
+        Evicted { reason: String } => ("was evicted as {reason}");
+        Released => ("lost its quota");
+        Finished { reason: String } => ("was finished as {reason}");
+        Rewritten { field: String, before: String, after: String } => ("had {field} rewritten from {before} to {after}");
+        Deleted => ("was deleted, and its job stopped,");
+    }
+
     /// What a condition of a Workload says.
     #[serde(tag = "code")]
     Condition {

@@ -544,6 +544,23 @@ causes! {
         /// Kueue has marked a Workload for deactivation, and has not deactivated it.
         DeactivationPending { reason: String } => ("is still active, though it is to be deactivated for {reason}");
     }
+    Admission: RestartChangesNothing {
+        /// The cluster was at rest, and a new manager of the same release then decided something.
+        ChangedByRestart { decision: Decision } => ("{decision} once the manager had restarted, though nothing else had changed");
+    }
+    Admission: ManagerNotStuck {
+        /// A controller has failed on this object again and again, for longer than the bound. If another
+        /// check has found the same work overdue, this explains that finding and is a note.
+        KeepsFailing { controller: String, error: String } => ("makes the manager fail again and again, in {controller}: {error}");
+        /// By the manager's metrics, a controller has been at work on one object for longer than the bound.
+        ControllerHangs { controller: String } => ("hangs: {controller} has been at work on one object for longer than the bound");
+    }
+    Admission: GaugesAreTrue {
+        /// A gauge of the leader, or its visibility API, has disagreed with a queue at rest for longer than the bound.
+        WrongGauge { metric: String, series: String, claimed: String, actual: String } => ("has {claimed} by {series}, and {actual} in truth");
+        /// A queue had a gauge that was not zero, and has none after an upgrade, though it is as it was.
+        SeriesGone { metric: String, series: String } => ("had the series {series} before the upgrade, and has it no more");
+    }
     Release: QuotaReturned {
         /// A Workload holds quota that its job cannot use.
         QuotaHeld { queue: String, kind: &'static str, job: String, state: Holder, pods: HolderPods, amount: String, obstacle: Option<Obstacle> } => (

@@ -90,6 +90,12 @@ pub(super) fn all(unreadable: &[&JobKind]) -> Vec<WatchedKind> {
         ("v1", "Event", "fieldSelector=involvedObject.kind%3DSparkApplication", Background),
         ("v1", "Event", "fieldSelector=involvedObject.kind%3DSparkCluster", Background),
         (
+            "v1",
+            "Event",
+            "fieldSelector=involvedObject.kind%3DWorkload,reason%3DFailedCreate",
+            Background,
+        ),
+        (
             "coordination.k8s.io/v1",
             "Lease",
             "fieldSelector=metadata.namespace!%3Dkube-node-lease",

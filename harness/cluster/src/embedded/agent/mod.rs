@@ -30,6 +30,7 @@ use crate::{
 };
 
 pub(crate) use forwarder::forward;
+pub(super) use network::connect;
 pub(crate) use paths::{EGRESS_SOCKET, pod_log};
 pub use sandbox::try_sandbox;
 

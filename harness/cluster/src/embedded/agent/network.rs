@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hyper::StatusCode;
+use queueproof_host::socket::Socket;
 use queueproof_model::object::Object;
 use serde_json::Value;
 use tokio::{
@@ -17,9 +18,10 @@ use super::{
 };
 use crate::proxying::{Call, dial, join, serve_each};
 
-pub(super) async fn connect(pod: &Value, port: u16) -> Result<UnixStream> {
-    let mut stream =
-        UnixStream::connect(folder_of(pod.uid()).join(SOCKETS).join(PORTS_SOCKET)).await?;
+/// `cluster` is the cluster's folder, which is the agent's current one.
+pub(crate) async fn connect(cluster: &Path, pod: &Value, port: u16) -> Result<UnixStream> {
+    let sockets = cluster.join(folder_of(pod.uid())).join(SOCKETS);
+    let mut stream = Socket::new(&sockets, PORTS_SOCKET)?.connect().await?;
     stream.write_u16(port).await?;
     stream.read_u8().await.context("connection refused")?;
     Ok(stream)
@@ -90,5 +92,6 @@ async fn reach(agent: &Agent, is_wanted: impl Fn(&Value) -> bool, port: u16) -> 
     let pod = pods.iter().find(|pod| serves(pod));
     let pod =
         pod.with_context(|| format!("no endpoints available for service {}", service.name()))?;
-    connect(pod, port_of(pod, &target["targetPort"]).context("connection refused")?).await
+    let port = port_of(pod, &target["targetPort"]).context("connection refused")?;
+    connect(Path::new("."), pod, port).await
 }

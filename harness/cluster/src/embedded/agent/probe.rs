@@ -1,6 +1,6 @@
 //! Readiness and liveness probes.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use hyper::{Request, header::HOST};
@@ -52,7 +52,7 @@ impl<'a> Probe<'a> {
     }
 
     async fn ask(&self) -> Result<()> {
-        let stream = network::connect(self.pod, self.port).await?;
+        let stream = network::connect(Path::new("."), self.pod, self.port).await?;
         let Some(get) = self.settings.get("httpGet") else { return Ok(()) };
         let request =
             Request::get(get.text("path")).header(HOST, "localhost").body(Default::default())?;

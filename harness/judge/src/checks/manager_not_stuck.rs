@@ -1,0 +1,158 @@
+//! Does the manager get past its errors?
+
+use std::collections::BTreeMap;
+
+use queueproof_model::{
+    finding::{Finding, Severity},
+    history::{Event, Failure, Scrape},
+    object::ObjectId,
+};
+
+use super::checker::*;
+use crate::view::{Object, Plain, is_conflict};
+
+pub(super) const ABOUT: About = About {
+    follows: &[Topic::Event, Topic::Written, Topic::NewLeader, Topic::End],
+    holds_when: "No controller of the manager fails on the same object again and again for longer \
+        than the bound, and none works on one object for that long. Errors that pass, such as \
+        conflicts, are normal.",
+    what_to_do: "The manager cannot bring this object to the state that it should have. The finding \
+        quotes its last error. If that names something of yours that is missing or refused, mend \
+        that. Otherwise this is a fault of Kueue's.",
+    needs_every_write: false,
+    timed_by: Some(Bound::Act),
+    needs_manager: true,
+};
+
+/// A controller tries again after 5 ms, and doubles that pause each time. So it has failed this often
+/// after three seconds.
+const FAILURES_IN_A_ROW: u64 = 10;
+/// A controller that sets its own pause may give no more than this many Events within the bound.
+const EVENTS_IN_A_ROW: u64 = 3;
+/// The log is read once a second, and each try takes some time.
+const MARGIN_MS: u64 = 3000;
+
+/// The failures of one controller on one object, with no pause that shows a success in between.
+struct Streak {
+    first_ms: u64,
+    last_ms: u64,
+    /// How many more it takes until chance is ruled out.
+    lacking: u64,
+    is_conflict: bool,
+    is_reported: bool,
+}
+
+impl Streak {
+    /// No pause is longer than all those before it together.
+    fn may_go_on(&self, ms: u64) -> bool {
+        ms <= self.last_ms + (self.last_ms - self.first_ms) * 5 / 4 + MARGIN_MS
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ManagerNotStuck {
+    /// By object and controller.
+    streaks: BTreeMap<ObjectId, BTreeMap<String, Streak>>,
+    /// The manager whose log was last read.
+    heard: Option<ObjectId>,
+    is_api_down: bool,
+}
+
+impl Checker for ManagerNotStuck {
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        match change {
+            Change::Event(Event::ApiServerDown(is_down)) => {
+                self.is_api_down = *is_down;
+                self.streaks.clear();
+            }
+            Change::NewLeader => self.streaks.clear(),
+            Change::End => self.conclude(now, out),
+            _ if self.is_api_down || !now.has_real_scheduler() => {}
+            Change::Event(Event::Failure(failure)) => {
+                self.add(now, failure, FAILURES_IN_A_ROW, out)
+            }
+            Change::Event(Event::Scrape(scrape)) => self.on_scrape(now, scrape, out),
+            Change::Written(write) => self.on_write(now, write, out),
+            _ => {}
+        }
+    }
+
+    fn awaited(&self, _: Context, ms: u64) -> Option<String> {
+        let (object, _) = self.streaks.iter().find(|(_, streaks)| {
+            streaks.values().any(|it| it.lacking == 0 && !it.is_reported && it.may_go_on(ms))
+        })?;
+        Some(format!("the manager has failed on {object}, and may fail again"))
+    }
+}
+
+impl ManagerNotStuck {
+    fn add(&mut self, now: Context, failure: &Failure, in_a_row: u64, out: &mut Findings) {
+        let Failure { object, controller, error, times } = failure;
+        let ms = now.ms;
+        let fresh = || Streak {
+            first_ms: ms,
+            last_ms: ms,
+            lacking: in_a_row,
+            is_conflict: false,
+            is_reported: false,
+        };
+        let streaks = self.streaks.entry(object.clone()).or_default();
+        let streak = streaks.entry(controller.clone()).or_insert_with(fresh);
+        if !streak.may_go_on(ms) {
+            *streak = Streak { is_reported: streak.is_reported, ..fresh() };
+        }
+        (streak.last_ms, streak.is_conflict) = (ms, is_conflict(error));
+        streak.lacking = streak.lacking.saturating_sub(*times);
+        if streak.lacking == 0 && !now.is_within_bound(streak.first_ms) && !streak.is_reported {
+            streak.is_reported = true;
+            let (controller, error) = (controller.clone(), error.clone());
+            out.violation(object, Cause::KeepsFailing { controller, error });
+        }
+    }
+
+    fn on_write(&mut self, now: Context, write: Write<Object>, out: &mut Findings) {
+        // A conflict is what a controller gets when someone else has written the object first.
+        if let Some(streaks) = self.streaks.get_mut(&**write.id) {
+            streaks.retain(|_, it| !it.is_conflict);
+        }
+        // An Event is written again each time that it recurs. Those of a Workload are recorded only
+        // if they tell of a failure.
+        if let Some(event) = write.of::<Plain>().and_then(|it| it.new)
+            && let Some(about) =
+                event.status.involved_object.as_ref().filter(|it| it.kind == "Workload")
+        {
+            let object = ObjectId::new("Workload", event.namespace(), &about.name);
+            let (controller, error) = ("event-recorder".into(), event.status.reason.to_string());
+            self.add(now, &Failure { object, controller, error, times: 1 }, EVENTS_IN_A_ROW, out);
+        }
+    }
+
+    fn on_scrape(&mut self, now: Context, scrape: &Scrape, out: &mut Findings) {
+        if self.heard.replace(scrape.pod.clone()).as_ref() != Some(&scrape.pod) {
+            out.exercise(Check::ManagerNotStuck);
+        }
+        for (controller, _) in scrape.busy_ms.iter().filter(|it| *it.1 > now.manifest.bounds.act_ms)
+        {
+            out.violation(&scrape.pod, Cause::ControllerHangs { controller: controller.clone() });
+        }
+    }
+
+    /// Where another check has found the same work overdue, the error explains that finding and is no second fault.
+    fn conclude(&self, now: Context, out: &mut Findings) {
+        let names = |it: &Finding| [Some(it.object.clone()), it.job.clone()].into_iter().flatten();
+        let is_overdue =
+            |it: &&Finding| it.overdue_after_ms.is_some() && it.severity != Severity::Note;
+        let overdue = Vec::from_iter(out.all.iter().filter(is_overdue).flat_map(names));
+        for finding in out.all.iter_mut().filter(|it| it.check == Check::ManagerNotStuck) {
+            if finding.severity == Severity::Violation
+                && names(finding).any(|it| overdue.contains(&it))
+            {
+                finding.severity = Severity::Note;
+            }
+        }
+        let open = self.awaited(now, now.ms);
+        out.remarks.extend(
+            open.map(|it| format!("Not judged, as the history ends too soon to tell: {it}.")),
+        );
+    }
+}
