@@ -188,8 +188,8 @@ impl GaugesAreTrue {
         if queue.kind() == "ClusterQueue" && queue.status.pending_workloads > 0 {
             self.has_listed = self.has_listed.max(Some(listed.is_some()));
         }
-        let wrong = miscounted(queue, standing.counts, series, listed)
-            .or_else(|| misstated(now, queue, series));
+        let wrong =
+            miscounted(now, queue, series, listed).or_else(|| misstated(now, queue, series));
         // An older release has fewer metrics, so a rollback may lose some.
         let release = self.release.as_ref();
         let earlier = self
@@ -240,12 +240,12 @@ fn has_true_counts(now: Context, queue: &Queue) -> bool {
 }
 
 fn miscounted(
+    now: Context,
     queue: &Queue,
-    counts: Counts,
     series: &[Series],
     listed: Option<u64>,
 ) -> Option<Cause> {
-    let is_local = queue.kind() == "LocalQueue";
+    let (is_local, counts) = (queue.kind() == "LocalQueue", now.cluster.counts(queue));
     let total = |name: &str| {
         let name =
             if is_local { name.replace("kueue_", "kueue_local_queue_") } else { name.into() };
@@ -258,7 +258,10 @@ fn miscounted(
         Some((name, total.or((queue.kind() == "ClusterQueue").then_some(0.0))?))
     };
     // Kueue leaves some waiting Workloads out of its queues, such as those in a backoff.
-    let pending = queue.status.pending_workloads..=counts.waiting;
+    let least = queue.status.pending_workloads;
+    let is_below = |claim: Option<f64>| claim.is_some_and(|it| it < least as f64);
+    let is_low = is_below(total(PENDING).map(|it| it.1)) || is_below(listed.map(|it| it as f64));
+    let pending = if is_low && has_stopped_work(now, queue) { 0 } else { least }..=counts.waiting;
     let claims = [
         (total("kueue_reserving_active_workloads"), counts.reserving..=counts.reserving),
         (total("kueue_admitted_active_workloads"), counts.admitted..=counts.admitted),
@@ -268,6 +271,14 @@ fn miscounted(
     claims.into_iter().find_map(|(claim, right)| {
         let (metric, claimed) = claim.filter(|(_, it)| !right.contains(&(*it as i64)))?;
         Some(wrong(&metric, &metric, claimed, *right.end() as f64))
+    })
+}
+
+/// The work of a stopped LocalQueue is in no queue of the manager's, though a status may go on counting it.
+fn has_stopped_work(now: Context, queue: &Queue) -> bool {
+    let mut stopped = now.cluster.all::<Queue>("LocalQueue").filter(|it| it.is_stopped());
+    stopped.any(|it| {
+        it.id == queue.id || queue.kind() == "ClusterQueue" && it.spec.cluster_queue == queue.name()
     })
 }
 

@@ -43,8 +43,9 @@ struct Manager {
     pod: Id,
     setup: Setup,
     informed_ms: u64,
-    /// The last time at which it is known to have led.
+    /// The last time at which it is known to have led, and whether the cluster was at rest then.
     led_ms: u64,
+    was_at_rest: bool,
     is_stopped: bool,
 }
 
@@ -97,8 +98,7 @@ impl RestartChangesNothing {
     fn follow_lease(&mut self, now: Context, out: &mut Findings) {
         let Some(pod) = now.leader() else { return };
         if let Some(same) = self.manager.as_mut().filter(|it| it.holder == now.rest.holder) {
-            same.led_ms = if same.is_stopped { same.led_ms } else { now.ms };
-            return;
+            return same.leads(now);
         }
         self.close(now, out);
         let new = Manager::of(now, pod);
@@ -106,8 +106,7 @@ impl RestartChangesNothing {
         if let Some(old) = old.filter(|_| now.has_real_scheduler()) {
             let bounds = now.manifest.bounds;
             let quiet_from_ms = old.led_ms.saturating_sub(bounds.stale_ms);
-            let was_at_rest =
-                !now.rest.is_owing && now.rest.stirred_ms.max(old.informed_ms) <= quiet_from_ms;
+            let was_at_rest = old.was_at_rest && now.rest.stirred_ms <= quiet_from_ms;
             self.restarts += 1;
             self.restart = was_at_rest.then(|| Restart {
                 timers_from_ms: quiet_from_ms,
@@ -120,20 +119,19 @@ impl RestartChangesNothing {
 
     fn follow_pod(&mut self, now: Context, write: Write<Object>) {
         if let Some(manager) = self.manager.as_mut().filter(|it| it.pod == *write.id)
-            && !manager.is_stopped
             && write.new.is_none_or(|it| it.is_terminating())
         {
-            manager.is_stopped = true;
             // One that has not renewed its lease lately may have stopped long before its pod went.
             if now.is_recent(manager.led_ms) {
-                manager.led_ms = now.ms;
+                manager.leads(now);
             }
+            manager.is_stopped = true;
         }
     }
 
     fn judge(&mut self, now: Context, write: Write<Object>, out: &mut Findings) {
         let Some(restart) = &mut self.restart else { return };
-        if !stirs(write, now.cluster) || restart.follows_suspension(now, write) {
+        if !stirs(write) || restart.follows_suspension(now, write) {
             return;
         }
         let decision = write.of().filter(|it| !restart.has_timer_up(now, *it));
@@ -167,7 +165,23 @@ impl Manager {
             config: now.config().whole.clone(),
         };
         let (holder, informed_ms) = (now.rest.holder.clone(), now.rest.informed_ms);
-        Self { holder, pod: pod.id.clone(), setup, informed_ms, led_ms: now.ms, is_stopped: false }
+        Self {
+            holder,
+            pod: pod.id.clone(),
+            setup,
+            informed_ms,
+            led_ms: now.ms,
+            was_at_rest: false,
+            is_stopped: false,
+        }
+    }
+
+    fn leads(&mut self, now: Context) {
+        if !self.is_stopped {
+            self.led_ms = now.ms;
+            self.was_at_rest =
+                !now.rest.is_owing && now.ms >= now.rest.begins_ms(now.manifest.bounds);
+        }
     }
 }
 

@@ -377,7 +377,7 @@ impl Judge {
         let old = cluster.set(id, new.cloned(), *ms);
         let write = Write { id, old: old.as_ref(), new };
         recent.follow(write, *ms, ms.saturating_sub(manifest.bounds.stale_ms));
-        rest.follow(write, cluster, *ms, manifest.bounds);
+        rest.follow(write, *ms, manifest.bounds);
         if write.is_to("Lease") {
             rest.is_owing = self.deadlines.has_undecided();
         }
@@ -408,7 +408,7 @@ impl Judge {
         }
         let state = &mut self.state;
         state.cluster.add_found(object, state.ms);
-        state.rest.stirred_ms = state.ms;
+        state.rest.stir(state.ms);
         (state.found_ms, self.changed) = (Some(state.ms), true);
         if let Object::Pod(pod) = object {
             state.subjects.on_pod(&state.manifest.subjects, pod);

@@ -1,14 +1,16 @@
 //! Since when nothing has happened that gives the manager something to do.
 
-use queueproof_model::{history::Event, manifest::Bounds};
+use queueproof_model::{history::Event, installation::is_manager_by, manifest::Bounds};
 
-use super::{change::Write, cluster::Cluster};
+use super::change::Write;
 use crate::view::{ConditionType::*, Lease, Meta, Name, Object, Workload};
 
 #[derive(Clone, Default)]
 pub(crate) struct Rest {
     /// When the manager was last given something to do.
     pub(crate) stirred_ms: u64,
+    /// For how long it has not got to run since, for want of a CPU.
+    lost_ms: u64,
     /// By when the manager that leads has looked at every object.
     pub(crate) informed_ms: u64,
     /// Its name in the lease, which is new with each start.
@@ -20,18 +22,17 @@ pub(crate) struct Rest {
 impl Rest {
     /// The time from which the cluster counts as at rest, unless something happens first.
     pub(crate) fn begins_ms(&self, bounds: Bounds) -> u64 {
-        self.stirred_ms.max(self.informed_ms).saturating_add(bounds.stale_ms)
+        let caught_up_ms = self.stirred_ms.saturating_add(self.lost_ms).max(self.informed_ms);
+        caught_up_ms.saturating_add(bounds.stale_ms)
     }
 
-    pub(crate) fn follow(
-        &mut self,
-        write: Write<Object>,
-        cluster: &Cluster,
-        ms: u64,
-        bounds: Bounds,
-    ) {
-        if stirs(write, cluster) {
-            self.stirred_ms = ms;
+    pub(crate) fn stir(&mut self, ms: u64) {
+        (self.stirred_ms, self.lost_ms) = (ms, 0);
+    }
+
+    pub(crate) fn follow(&mut self, write: Write<Object>, ms: u64, bounds: Bounds) {
+        if stirs(write) {
+            self.stir(ms);
         }
         let Some(Write { old, new: Some(lease), .. }) = write.of::<Lease>() else { return };
         let holder = &lease.spec.holder_identity;
@@ -46,26 +47,23 @@ impl Rest {
     /// A manager that could not work has yet to catch up, unless it had nothing left to do.
     pub(crate) fn follow_event(&mut self, event: &Event, ms: u64, bounds: Bounds) {
         let lost_ms = match event {
-            Event::ApiServerDown(_) | Event::Lapse(_) => return self.stirred_ms = ms,
+            Event::ApiServerDown(_) | Event::Lapse(_) => return self.stir(ms),
             Event::Stall(for_ms) => *for_ms,
             Event::CpuWait(wait) if wait.is_starvation() => wait.over_ms,
             _ => return,
         };
         if ms.saturating_sub(lost_ms) < self.begins_ms(bounds) {
-            self.stirred_ms = ms.min(self.stirred_ms.saturating_add(lost_ms));
+            self.lost_ms = self.lost_ms.saturating_add(lost_ms).min(ms - self.stirred_ms);
         }
     }
 }
 
 /// Whether a write can give a manager a reason to decide something. The manager's own pods and lease
 /// give none, and neither do the counts in a queue's status or a reworded message.
-pub(crate) fn stirs(write: Write<Object>, cluster: &Cluster) -> bool {
+pub(crate) fn stirs(write: Write<Object>) -> bool {
     match (write.last(), write.old.zip(write.new)) {
         (Some(Object::Lease(_) | Object::ConfigMap(_) | Object::Crd(_)), _) => false,
-        (Some(Object::Pod(pod)), _) => {
-            cluster.job_ref(pod).is_some()
-                || cluster.in_namespace::<Lease>("Lease", pod.namespace()).next().is_none()
-        }
+        (Some(Object::Pod(pod)), _) => !is_manager_by(|key| pod.label(key)),
         _ if write.is_to("Event") => false,
         (_, Some((old, new))) if is_edited(old, new) => true,
         (_, Some((Object::Workload(old), Object::Workload(new)))) => has_moved(old, new),

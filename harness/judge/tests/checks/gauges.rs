@@ -89,6 +89,15 @@ fn waiting_work_counts_if_the_status_counts_it(#[case] pending: u8, #[case] find
 }
 
 #[test]
+fn the_work_of_a_stopped_local_queue_need_not_count_though_the_status_counts_it() {
+    let stopped = local_queue("main").with("spec.stopPolicy", json!("Hold"));
+    let counted = main_queue().with("status.pendingWorkloads", json!(1));
+    let story = Story::busy().put([job("b"), waiting("b", "main", 2), stopped, counted]);
+    let story = scraped(says(story, "manager", &[], Some(0)), "manager", 40);
+    assert_eq!(story.findings(GaugesAreTrue), []);
+}
+
+#[test]
 fn nothing_is_judged_of_a_follower_or_of_a_manager_that_gives_no_metrics() {
     let follower = scraped(Story::busy(), "other", 40);
     assert_eq!(follower.clone().exercised(GaugesAreTrue), 0);

@@ -100,7 +100,9 @@ pub(crate) fn crd(name: &str) -> Value {
 }
 
 pub(crate) fn manager(image: &str) -> Value {
+    let labels = json!({"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"});
     object("Pod", "kueue-system", "manager")
+        .with("metadata.labels", labels)
         .with("spec.containers", json!([{"image": image}]))
         .marked("Ready")
 }

@@ -173,15 +173,25 @@ fn a_restart_that_is_not_at_rest_or_not_watched_is_said_to_be_unjudged() {
 #[case::at_rest(10, 1)]
 fn time_in_which_the_machine_stalled_is_no_rest(#[case] seconds: u64, #[case] findings: usize) {
     let stalled = quiet_for(2, busy().wait(seconds).event(Event::Stall(4000)));
-    let story = stalled.takeover("new", json!({})).put([evicted("Preempted")]);
+    // That the next manager is slow to start says nothing of the old one.
+    let story = stalled
+        .wait(9)
+        .event(Event::Stall(9000))
+        .takeover("new", json!({}))
+        .put([evicted("Preempted")]);
     assert_eq!(story.findings(RestartChangesNothing).len(), findings);
 }
 
 #[test]
+fn a_manager_that_finds_no_lease_puts_nothing_off() {
+    let story = quiet_for(6, busy()).delete(lease("old_1")).takeover("new", json!({}));
+    assert_eq!(story.wait(6).exercised(RestartChangesNothing), 1);
+    assert_eq!(restarted(busy()).wait(6).exercised(RestartChangesNothing), 0);
+}
+
+#[test]
 fn the_outage_of_a_rehearsals_own_restart_is_not_blamed_on_the_upgrade() {
-    let labels = json!({"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"});
-    let pod = manager("kueue:v1.0.0").with("metadata.labels", labels);
-    let story = Story::new().unscripted().put([pod.clone()]);
+    let (story, pod) = (Story::new().unscripted(), manager("kueue:v1.0.0"));
     let has_outage = |story: Story| {
         story
             .delete(pod.clone())
