@@ -155,4 +155,27 @@ mod tests {
         assert_eq!(names(1), ["0 node-1", "1 h1-a", "2 h1-a"]);
         assert_eq!(names(12), ["0 node-1", "1 h1-b", "2 h1-b"]);
     }
+
+    #[test]
+    fn what_the_manager_says_goes_to_its_objects_history_and_does_not_put_off_its_rest() {
+        let mut demux = Demux::default();
+        [1, 2].into_iter().for_each(|it| demux.begin(it, Manifest::default(), true));
+        let (object, pod) =
+            (ObjectId::new("ClusterQueue", "", "h1-a"), ObjectId::new("Pod", "", "a"));
+        for event in [
+            json!({"failure": {"object": object, "controller": "a", "error": "no", "times": 1}}),
+            json!({"gauges": {"object": object, "pod": pod, "series": []}}),
+            json!({"scrape": {"pod": pod, "took_ms": 1}}),
+        ] {
+            demux.take(Record {
+                seq: 9,
+                ms: 1,
+                rev: 1,
+                event: serde_json::from_value(event).unwrap(),
+            });
+        }
+        demux.begin(3, Manifest::default(), true);
+        let parts = demux.parts.values().map(|it| (it.records.len(), it.quiet_ms));
+        assert_eq!(Vec::from_iter(parts), [(3, 0), (1, 0), (0, 0)]);
+    }
 }

@@ -61,7 +61,7 @@ fn a_new_manager_decides_nothing(#[case] write: Value, #[case] object: &str, #[c
 fn nor_does_it_make_a_workload_that_the_old_one_forgot() {
     let by_kueue = json!([{"manager": "kueue", "operation": "Update"}]);
     let made = waiting("c", "main", 2).with("metadata.managedFields", by_kueue);
-    restarted(busy().put([job("c")])).put([made]).fails(
+    restarted(busy().put([job("c")]).wait(31)).put([made]).fails(
         RestartChangesNothing,
         "Workload/team/c",
         "was made",
@@ -131,7 +131,7 @@ fn a_timer_may_fire(#[case] seconds: u32, #[case] findings: usize) {
 fn a_strict_queue_may_break_a_tie_otherwise(#[case] priority: u8, #[case] findings: usize) {
     let strict = main_queue().with("spec.queueingStrategy", json!("StrictFIFO"));
     let small = |workload: Value| workload.with("spec.priority", json!(priority));
-    let story = restarted(busy().put([strict, job("c"), small(waiting("c", "main", 1))]));
+    let story = restarted(busy().put([strict, job("c"), small(waiting("c", "main", 1))]).wait(31));
     assert_eq!(
         story.put([small(admitted("c", "main", 1))]).findings(RestartChangesNothing).len(),
         findings
