@@ -78,7 +78,8 @@ impl Checker for ManagerNotStuck {
     }
 
     fn awaited(&self, _: Context, ms: u64) -> Option<String> {
-        let (object, _) = self.streaks.iter().find(|(_, streaks)| {
+        let mut own = self.streaks.iter().filter(|(object, _)| !is_of_a_worker(object));
+        let (object, _) = own.find(|(_, streaks)| {
             streaks.values().any(|it| it.lacking == 0 && !it.is_reported && it.may_go_on(ms))
         })?;
         Some(format!("the manager has failed on {object}, and may fail again"))
@@ -106,7 +107,8 @@ impl ManagerNotStuck {
         if streak.lacking == 0 && !now.is_within_bound(streak.first_ms) && !streak.is_reported {
             streak.is_reported = true;
             let (controller, error) = (controller.clone(), error.clone());
-            out.violation(object, Cause::KeepsFailing { controller, error });
+            let severity = note_if(is_of_a_worker(object));
+            out.say(severity, object, Cause::KeepsFailing { controller, error });
         }
     }
 
@@ -137,15 +139,17 @@ impl ManagerNotStuck {
         }
     }
 
-    /// Where another check has found the same work overdue, the error explains that finding and is no second fault.
+    /// Where another check has found the same work overdue or wrong, the error explains that finding and is no second fault.
     fn conclude(&self, now: Context, out: &mut Findings) {
         let names = |it: &Finding| [Some(it.object.clone()), it.job.clone()].into_iter().flatten();
-        let is_overdue =
-            |it: &&Finding| it.overdue_after_ms.is_some() && it.severity != Severity::Note;
-        let overdue = Vec::from_iter(out.all.iter().filter(is_overdue).flat_map(names));
+        let is_at_fault = |it: &&Finding| match it.severity {
+            Severity::Violation => it.check != Check::ManagerNotStuck,
+            severity => severity != Severity::Note && it.overdue_after_ms.is_some(),
+        };
+        let at_fault = Vec::from_iter(out.all.iter().filter(is_at_fault).flat_map(names));
         for finding in out.all.iter_mut().filter(|it| it.check == Check::ManagerNotStuck) {
             if finding.severity == Severity::Violation
-                && names(finding).any(|it| overdue.contains(&it))
+                && names(finding).any(|it| at_fault.contains(&it))
             {
                 finding.severity = Severity::Note;
             }
@@ -155,4 +159,9 @@ impl ManagerNotStuck {
             open.map(|it| format!("Not judged, as the history ends too soon to tell: {it}.")),
         );
     }
+}
+
+/// A cluster of our own has neither the kubeconfig of a MultiKueue worker nor a way to reach one.
+fn is_of_a_worker(object: &ObjectId) -> bool {
+    object.kind == "MultiKueueCluster"
 }

@@ -76,6 +76,16 @@ fn the_error_behind_overdue_work_is_no_second_fault() {
 }
 
 #[test]
+fn a_worker_cluster_that_cannot_be_reached_is_a_note_and_is_not_waited_for() {
+    let object = ObjectId::new("MultiKueueCluster", "", "north");
+    let failure =
+        Failure { object, controller: "a".into(), error: "no kubeconfig".into(), times: 10 };
+    let fail = |story: Story, _| story.wait(2).event(Event::Failure(failure.clone()));
+    assert!((0..5).fold(Story::busy(), fail).undecided().is_empty());
+    assert_eq!((0..20).fold(Story::busy(), fail).findings(ManagerNotStuck)[0].0, "note");
+}
+
+#[test]
 fn an_event_of_failure_that_keeps_recurring_shows_it_too() {
     let event = object("Event", "team", "a.1")
         .with("involvedObject", json!({"kind": "Workload", "name": "a"}))
