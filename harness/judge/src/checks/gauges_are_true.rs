@@ -261,7 +261,7 @@ fn miscounted(
     let least = queue.status.pending_workloads;
     let is_below = |claim: Option<f64>| claim.is_some_and(|it| it < least as f64);
     let is_low = is_below(total(PENDING).map(|it| it.1)) || is_below(listed.map(|it| it as f64));
-    let pending = if is_low && has_stopped_work(now, queue) { 0 } else { least }..=counts.waiting;
+    let pending = if is_low && has_unqueued_work(now, queue) { 0 } else { least }..=counts.waiting;
     let claims = [
         (total("kueue_reserving_active_workloads"), counts.reserving..=counts.reserving),
         (total("kueue_admitted_active_workloads"), counts.admitted..=counts.admitted),
@@ -274,12 +274,15 @@ fn miscounted(
     })
 }
 
-/// The work of a stopped LocalQueue is in no queue of the manager's, though a status may go on counting it.
-fn has_stopped_work(now: Context, queue: &Queue) -> bool {
+/// The work of a LocalQueue that is stopped or has no ClusterQueue is in no queue of the manager's,
+/// though a status may count it.
+fn has_unqueued_work(now: Context, queue: &Queue) -> bool {
+    if queue.kind() == "LocalQueue" {
+        return queue.is_stopped()
+            || now.cluster.cluster_queue(&queue.spec.cluster_queue).is_none();
+    }
     let mut stopped = now.cluster.all::<Queue>("LocalQueue").filter(|it| it.is_stopped());
-    stopped.any(|it| {
-        it.id == queue.id || queue.kind() == "ClusterQueue" && it.spec.cluster_queue == queue.name()
-    })
+    stopped.any(|it| it.spec.cluster_queue == queue.name())
 }
 
 /// The amounts by flavor and resource are there only with `metrics.enableClusterQueueResources`.

@@ -97,6 +97,21 @@ fn the_work_of_a_stopped_local_queue_need_not_count_though_the_status_counts_it(
     assert_eq!(story.findings(GaugesAreTrue), []);
 }
 
+#[rstest]
+#[case("main", 1)]
+#[case("missing", 0)]
+fn a_local_queue_counts_its_work_only_if_it_has_a_cluster_queue(
+    #[case] leads_to: &str,
+    #[case] findings: usize,
+) {
+    let queue = local_queue("late").with("spec.clusterQueue", json!(leads_to));
+    let queue = queue.with("status.pendingWorkloads", json!(1)).marked("Active");
+    let none = [series("local_queue_pending_workloads", json!({}), 0)];
+    let gauges = json!({"gauges": {"object": queue.id(), "pod": manager("").id(), "series": none}});
+    let story = tell(Story::new().put([queue, job("b"), waiting("b", "late", 9)]), gauges);
+    assert_eq!(scraped(story, "manager", 40).findings(GaugesAreTrue).len(), findings);
+}
+
 #[test]
 fn nothing_is_judged_of_a_follower_or_of_a_manager_that_gives_no_metrics() {
     let follower = scraped(Story::busy(), "other", 40);
