@@ -9,7 +9,8 @@ use std::{
 use queueproof_judge::judge::Judge;
 use queueproof_lab::steps::{activity::quiet_ms, scope::owner};
 use queueproof_model::{
-    history::{Checkpoint, Event, Intent, Record},
+    gauges::Gauges,
+    history::{Checkpoint, Event, Failure, Intent, Record},
     object::{Object, ObjectId},
 };
 use serde_json::Value;
@@ -76,7 +77,10 @@ impl Demux {
         let id = subject(&record.event);
         if let Some((number, id)) = id.as_ref().and_then(|it| Some((owner(it)?, it))) {
             if let Some(part) = self.parts.get_mut(&number) {
-                part.quiet_ms = part.quiet_ms.max(record.ms + quiet_ms(id));
+                // What the manager says of an object is no write, and sets nothing off.
+                if !matches!(record.event, Event::Failure(_) | Event::Gauges(_)) {
+                    part.quiet_ms = part.quiet_ms.max(record.ms + quiet_ms(id));
+                }
                 part.decisions.follow(&record.event);
                 part.add(&record);
             }
@@ -94,6 +98,8 @@ impl Demux {
             }
             // The shared cluster says which history it is blamed on.
             Event::Crash { .. } => return,
+            // A history that begins later has no use for it.
+            Event::Scrape(_) => return self.parts.values_mut().for_each(|it| it.add(&record)),
             Event::CpuWait(wait) if wait.is_starvation() => self.starved_ms += wait.over_ms,
             Event::Put(pod) if has_restarted(pod) => drop(self.crashed.insert(pod.id())),
             _ => {}
@@ -110,6 +116,9 @@ fn has_restarted(pod: &Value) -> bool {
 fn subject(event: &Event) -> Option<ObjectId> {
     match event {
         Event::Put(object) => Some(object.id()),
+        Event::Failure(Failure { object, .. }) | Event::Gauges(Gauges { object, .. }) => {
+            Some(object.clone())
+        }
         Event::Delete(id) | Event::Intent(Intent::Deletes(id) | Intent::Replaces(id)) => {
             Some(id.clone())
         }
@@ -149,5 +158,28 @@ mod tests {
         };
         assert_eq!(names(1), ["0 node-1", "1 h1-a", "2 h1-a"]);
         assert_eq!(names(12), ["0 node-1", "1 h1-b", "2 h1-b"]);
+    }
+
+    #[test]
+    fn what_the_manager_says_goes_to_its_objects_history_and_does_not_put_off_its_rest() {
+        let mut demux = Demux::default();
+        [1, 2].into_iter().for_each(|it| demux.begin(it, Manifest::default(), true));
+        let (object, pod) =
+            (ObjectId::new("ClusterQueue", "", "h1-a"), ObjectId::new("Pod", "", "a"));
+        for event in [
+            json!({"failure": {"object": object, "controller": "a", "error": "no", "times": 1}}),
+            json!({"gauges": {"object": object, "pod": pod, "series": []}}),
+            json!({"scrape": {"pod": pod, "took_ms": 1}}),
+        ] {
+            demux.take(Record {
+                seq: 9,
+                ms: 1,
+                rev: 1,
+                event: serde_json::from_value(event).unwrap(),
+            });
+        }
+        demux.begin(3, Manifest::default(), true);
+        let parts = demux.parts.values().map(|it| (it.records.len(), it.quiet_ms));
+        assert_eq!(Vec::from_iter(parts), [(3, 0), (1, 0), (0, 0)]);
     }
 }

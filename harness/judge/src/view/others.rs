@@ -58,6 +58,7 @@ fields! {
         overhead: Overhead,
         scheduling: Scheduling,
         involved_object: Option<Owner>,
+        reason: Name,
         value: Option<i64>,
     }
 
