@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn what_the_manager_says_goes_to_its_objects_history_and_does_not_put_off_its_rest() {
         let mut demux = Demux::default();
-        [1, 2].into_iter().for_each(|it| demux.begin(it, Manifest::default(), true));
+        [1, 2].into_iter().for_each(|it| demux.begin(it, Judge::new(Default::default()), true));
         let (object, pod) =
             (ObjectId::new("ClusterQueue", "", "h1-a"), ObjectId::new("Pod", "", "a"));
         for event in [
@@ -178,7 +178,7 @@ mod tests {
                 event: serde_json::from_value(event).unwrap(),
             });
         }
-        demux.begin(3, Manifest::default(), true);
+        demux.begin(3, Judge::new(Default::default()), true);
         let parts = demux.parts.values().map(|it| (it.records.len(), it.quiet_ms));
         assert_eq!(Vec::from_iter(parts), [(3, 0), (1, 0), (0, 0)]);
     }

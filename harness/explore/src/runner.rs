@@ -149,9 +149,8 @@ impl<'a> Runner<'a> {
                 self.has_acted.push(false);
                 continue;
             }
-            if entry.step == Step::Fault(Fault::Restart) {
-                // A restart is judged by what the new manager does to a cluster that was at rest.
-                self.settle(stale_ms).await?;
+            if entry.step == Step::Fault(Fault::RestartAtRest) {
+                self.until_at_rest().await?;
             } else if !entry.at_once && !is_armed {
                 self.settle(if is_compared { UNTIED_MS } else { 0 }).await?;
                 let may_step = || self.cluster.limiter.may_step(Instant::now());
@@ -178,6 +177,14 @@ impl<'a> Runner<'a> {
         self.settle(stale_ms).await?;
         // A violation ends that wait at once, and the other release's history is seen at rest.
         self.pause(if is_compared && self.is_over() { stale_ms } else { 0 }).await
+    }
+
+    /// If timers keep the history from rest for the whole bound, its restart is not judged.
+    async fn until_at_rest(&self) -> Result<()> {
+        self.settle(0).await?;
+        let last_ms = self.part(|_, ms| ms) + self.cluster.manifest.bounds.act_ms;
+        let is_at_rest = || self.part(|it, ms| it.judge.is_at_rest(ms) || ms > last_ms);
+        self.cluster.until(|| self.is_over() || is_at_rest()).await
     }
 
     async fn pause(&self, for_ms: u64) -> Result<()> {
@@ -217,6 +224,10 @@ impl<'a> Runner<'a> {
         self.tell(Event::Step(act.to_string()));
         match *act {
             Step::Wait(seconds) => self.pause(1000 * u64::from(seconds)).await?,
+            Step::Fault(Fault::RestartAtRest) => {
+                cluster.undergo(act).await?;
+                self.until_at_rest().await?;
+            }
             _ if act.is_disruption() => cluster.undergo(act).await?,
             _ => {
                 self.part(|it, ms| it.acted_ms = ms);

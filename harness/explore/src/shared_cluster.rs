@@ -185,8 +185,11 @@ impl<'a> SharedCluster<'a> {
                     upgrade(self.lab, &self.setup.release, &to).await?;
                     self.is_upgraded.set(true);
                 }
-                Step::Fault(fault) if fault != Fault::Restart => {
-                    armed = Armed::new(self.lab, fault).await?
+                Step::Fault(Fault::RestartAtRest) => {
+                    self.lab.replace_manager_at_once(self.release_name()).await?;
+                }
+                Step::Fault(fault) if disruption.strikes_later() => {
+                    armed = Armed::new(self.lab, fault).await?;
                 }
                 _ => self.lab.restart_manager(self.release_name()).await?,
             }

@@ -185,7 +185,7 @@ fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
     let Some((request, job)) = requests.of(act).zip(act.target()) else {
         return Ok(match act {
             Step::Wait(seconds) => format!("sleep {seconds}\n"),
-            Step::Fault(Fault::Restart) => RESTART.into(),
+            Step::Fault(Fault::Restart | Fault::RestartAtRest) => RESTART.into(),
             Step::Fault(fault) => {
                 let fault = json!(fault).to_string();
                 format!(

@@ -64,6 +64,12 @@ impl Lab {
     pub async fn restart_manager_at_rest(&self, release: &str) -> Result<()> {
         self.step("restart the manager").await?;
         self.until_at_rest().await?;
+        self.replace_manager_at_once(release).await?;
+        self.until_at_rest().await
+    }
+
+    /// Kills the manager of `release` and frees its lease, and waits until the next one leads.
+    pub async fn replace_manager_at_once(&self, release: &str) -> Result<()> {
         let leader = self.leader().await?;
         self.session.intend(Intent::RestartsManager).await?;
         self.kill_manager("at rest, to see what the next one does").await?;
@@ -73,8 +79,7 @@ impl Lab {
                 self.api.delete(&lease).await?;
             }
         }
-        self.until_replaced(&leader, release).await?;
-        self.until_at_rest().await
+        self.until_replaced(&leader, release).await
     }
 
     async fn until_at_rest(&self) -> Result<()> {

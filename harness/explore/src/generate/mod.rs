@@ -63,7 +63,7 @@ impl Recipe<'_> {
             // A new manager that then does something shows that the old one had lost track.
             history
                 .steps
-                .extend((style == Style::Full).then(|| Step::Fault(Fault::Restart).into()));
+                .extend((style == Style::Full).then(|| Step::Fault(Fault::RestartAtRest).into()));
             history
         };
         Batch { histories: (0..HISTORIES_IN_A_BATCH).map(history).collect(), settings }

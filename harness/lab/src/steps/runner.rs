@@ -178,6 +178,7 @@ impl<'a> Runner<'a> {
         let Subject { release, wanted, .. } = installed(self.lab).await?;
         match *step {
             Step::Fault(Fault::Restart) => lab.restart_manager(wanted).await,
+            Step::Fault(Fault::RestartAtRest) => lab.restart_manager_at_rest(wanted).await,
             Step::Fault(_) => Ok(()),
             Step::Wait(seconds) => lab.let_time_pass(Duration::from_secs(seconds.into())).await,
             _ => {

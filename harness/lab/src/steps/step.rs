@@ -82,6 +82,9 @@ pub enum Step {
 pub enum Fault {
     /// Kills the manager, and waits until the next one leads.
     Restart,
+    /// Waits until the cluster is at rest, replaces the manager, and waits for rest again. The new
+    /// manager must then have changed nothing.
+    RestartAtRest,
     /// Kills the manager just after it has made such a decision during the next step.
     KillAfter(Decision),
     /// At the same moment, cuts the manager off from the API server for 3 seconds.
