@@ -58,7 +58,7 @@ pub(crate) fn empty_folder(out: Option<PathBuf>) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// One that is in use is left as it is.
+/// A folder that is in use is left as it is.
 pub(crate) fn refuse_used_folder(folder: &Path) -> Result<()> {
     let is_in_use = fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
     ensure!(!is_in_use, unusable(folder, "it is not empty"));

@@ -228,7 +228,7 @@ pub(crate) fn make(history: &History, cuts: &BTreeSet<Cut>) -> Option<History> {
     (!objects.iter().any(lacks_flavors)).then_some(History { objects, steps })
 }
 
-/// The same pods, in the same queue.
+/// A batch Job with this job's pods, in its queue.
 fn as_batch_job(job: &Value) -> Job {
     let made = job.pointer("/spec/jobTemplate").unwrap_or(job);
     let mut template = made.pointer("/spec/template").unwrap_or(made).clone();

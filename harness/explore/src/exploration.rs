@@ -82,7 +82,7 @@ impl Exploration {
             .map(|()| seen.into_inner().reached)
     }
 
-    /// The same with a cluster for each history, one after the other.
+    /// Only searches too, with a cluster for each history, one after the other.
     pub async fn reach_one_by_one(&self, folder: &Path) -> Result<Reached> {
         let (mut reached, deadline) = (Reached::default(), Instant::now() + self.duration);
         let releases = self.releases().await?;

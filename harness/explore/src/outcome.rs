@@ -26,7 +26,7 @@ pub(crate) struct Outcome {
     pub(crate) report: Report,
     pub(crate) decisions: Decisions,
     pub(crate) recording: (Manifest, Vec<Record>),
-    /// The same history on the newer of two releases.
+    /// The outcome of this history on the newer of two releases.
     pub(crate) other: Option<Box<Outcome>>,
 }
 

@@ -14,7 +14,7 @@ pub struct Reached {
     pub batches: u64,
     pub starved_batches: u64,
     pub passed: u64,
-    /// Those that showed something new, and those that showed a finding of the baseline.
+    /// The histories that showed something new, and those that showed a finding of the baseline.
     pub failed: u64,
     pub known: u64,
     pub inconclusive: u64,

@@ -76,7 +76,7 @@ struct Work<'a> {
 pub(crate) struct Reduction<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) limiter: &'a RateLimiter,
-    /// That of the exploration.
+    /// The exploration's folder.
     pub(crate) folder: &'a Path,
     /// After the first, no history that shows its failure is made smaller. After the second, none
     /// is looked for.

@@ -25,7 +25,7 @@ impl Setup {
         Self { release: release.into(), upgrade: None, settings, against: None }
     }
 
-    /// Those that its own cluster needs.
+    /// The releases that its own cluster needs.
     pub(crate) fn releases(&self) -> Vec<&str> {
         let later = self.upgrade.iter().flat_map(|it| it.bridge.iter().chain([&it.to]));
         [&self.release].into_iter().chain(later).map(String::as_str).collect()
@@ -36,7 +36,7 @@ impl Setup {
         blocks_admission(&self.settings)
     }
 
-    /// The same with the settings of Kueue's chart.
+    /// This setup with the settings of Kueue's chart.
     pub(crate) fn without_settings(&self) -> Self {
         let against = self.against.as_ref().map(|it| it.without_settings().into());
         Self { settings: json!({}), against, ..self.clone() }

@@ -20,7 +20,7 @@ const FILE: &str = "summary.json";
 pub struct Summary {
     pub format: u32,
     pub outcome: Verdict,
-    /// That of the first shard, if several were joined.
+    /// The seed of the first shard, if several were joined.
     pub seed: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub further_seeds: Vec<u64>,

@@ -21,6 +21,8 @@ use super::{
 
 /// Some will find nothing to act on, and a history ends once enough of them have.
 const ACTS: usize = 36;
+/// A user waits for these, and each that has begun is played to its end.
+const EVERYDAY_ACTS: usize = 12;
 /// For longer than a controller may act on what was true before.
 const PAUSE: Step = Step::Wait(6);
 /// For longer than the Job controller waits before it replaces a pod that has failed.
@@ -43,7 +45,7 @@ struct Draft<'a> {
     acts: Vec<Step>,
 }
 
-/// The same history with more steps.
+/// Returns `start` with more steps.
 pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
     let contention = if rng.is_contended { 11 } else { 0 };
     let moves: [(Option<Feature>, u32, Move); 16] = [
@@ -70,7 +72,8 @@ pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
     for entry in &start.steps {
         draft.add(entry.step.clone());
     }
-    while draft.acts.iter().filter(|it| !matches!(it, Step::Wait(_))).count() < ACTS {
+    let acts = if draft.rng.style == Style::Everyday { EVERYDAY_ACTS } else { ACTS };
+    while draft.acts.iter().filter(|it| !matches!(it, Step::Wait(_))).count() < acts {
         draft.rng.weighted(&moves)(&mut draft);
     }
     let Draft { rng, acts, .. } = draft;

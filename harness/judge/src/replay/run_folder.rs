@@ -43,7 +43,7 @@ pub fn check(folder: &Path, policy: &Policy) -> Result<Vec<Report>, FolderError>
     check_with(folder, policy, Judge::new)
 }
 
-/// The same, with the behaviour of each history in its report.
+/// Judges a run folder, and puts the behaviour of each history in its report.
 pub fn check_noting_behaviour(folder: &Path) -> Result<Vec<Report>, FolderError> {
     check_with(folder, &Policy::default(), |manifest| Judge::new(manifest).noting_behaviour())
 }

@@ -63,7 +63,7 @@ impl History {
         self.objects.iter().any(|object| object.kind() == "Node") || self.acts().any(creates)
     }
 
-    /// The same with only its last few disruptions.
+    /// This history with only its last few disruptions.
     pub fn keeping_disruptions(&self, count: usize) -> Self {
         let mut earlier = 0..self.disruptions().len().saturating_sub(count);
         let is_kept = |entry: &&Entry| !entry.step.is_disruption() || earlier.next().is_none();
