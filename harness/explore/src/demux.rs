@@ -12,6 +12,7 @@ use queueproof_model::{
     gauges::Gauges,
     history::{Checkpoint, Event, Failure, Intent, Record},
     object::{Object, ObjectId},
+    work,
 };
 use serde_json::Value;
 
@@ -37,6 +38,8 @@ pub(crate) struct Part {
     /// From when its objects count as left alone.
     pub(crate) quiet_ms: u64,
     pub(crate) acted_ms: u64,
+    /// The pods that are about to run, and the Workloads that the manager has yet to look at.
+    pub(crate) under_way: BTreeSet<ObjectId>,
     allows_for_cpu: bool,
 }
 
@@ -55,7 +58,15 @@ impl Part {
 impl Demux {
     pub(crate) fn begin(&mut self, number: u32, judge: Judge, allows_for_cpu: bool) {
         let (records, decisions) = (Vec::new(), Decisions::default());
-        let mut part = Part { judge, records, decisions, quiet_ms: 0, acted_ms: 0, allows_for_cpu };
+        let mut part = Part {
+            judge,
+            records,
+            decisions,
+            quiet_ms: 0,
+            acted_ms: 0,
+            under_way: BTreeSet::new(),
+            allows_for_cpu,
+        };
         self.shared.iter().for_each(|it| part.add(it));
         self.parts.insert(number, part);
     }
@@ -81,6 +92,11 @@ impl Demux {
                 if !matches!(record.event, Event::Failure(_) | Event::Gauges(_)) {
                     part.quiet_ms = part.quiet_ms.max(record.ms + quiet_ms(id));
                 }
+                match &record.event {
+                    Event::Put(object) if is_under_way(object) => part.under_way.insert(id.clone()),
+                    Event::Put(_) | Event::Delete(_) => part.under_way.remove(id),
+                    _ => false,
+                };
                 part.decisions.follow(&record.event);
                 part.add(&record);
             }
@@ -106,6 +122,19 @@ impl Demux {
         }
         self.parts.values_mut().for_each(|it| it.add(&record));
         self.shared.push(record);
+    }
+}
+
+fn is_under_way(object: &Value) -> bool {
+    match object.kind() {
+        "Pod" => {
+            let is_refused =
+                object.condition("PodScheduled").is_some_and(|it| it["status"] == "False");
+            let is_held = is_refused || !object.list("spec.schedulingGates").is_empty();
+            object.text("status.phase") == "Pending" && !is_held || object.is_terminating()
+        }
+        "Workload" => work::is_waiting(object) && object.list("status.conditions").is_empty(),
+        _ => false,
     }
 }
 
@@ -136,6 +165,14 @@ mod tests {
     fn object(kind: &str, namespace: &str, name: &str) -> Arc<Value> {
         json!({"kind": kind, "metadata": {"namespace": namespace, "name": name, "uid": name}})
             .into()
+    }
+
+    #[test]
+    fn a_pod_is_under_way_until_it_runs_unless_something_holds_it() {
+        let pod = |spec, phase| json!({"kind": "Pod", "spec": spec, "status": {"phase": phase}});
+        assert!(is_under_way(&pod(json!({}), "Pending")));
+        assert!(!is_under_way(&pod(json!({}), "Running")));
+        assert!(!is_under_way(&pod(json!({"schedulingGates": [{"name": "a"}]}), "Pending")));
     }
 
     #[test]

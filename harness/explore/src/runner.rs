@@ -152,7 +152,11 @@ impl<'a> Runner<'a> {
             if entry.step == Step::Fault(Fault::RestartAtRest) {
                 self.until_at_rest().await?;
             } else if !entry.at_once && !is_armed {
-                self.settle(if is_compared { UNTIED_MS } else { 0 }).await?;
+                if is_compared {
+                    self.settle_for_comparison().await?
+                } else {
+                    self.settle(0).await?
+                }
                 let may_step = || self.cluster.limiter.may_step(Instant::now());
                 self.cluster.until(|| self.is_over() || may_step()).await?;
             }
@@ -174,9 +178,26 @@ impl<'a> Runner<'a> {
             self.played.steps.extend(has_acted.then(|| entry.clone()));
         }
         // What the last step sets off need not be a duty, and may be slow to come.
+        if is_compared {
+            self.settle_for_comparison().await?;
+        }
         self.settle(stale_ms).await?;
         // A violation ends that wait at once, and the other release's history is seen at rest.
         self.pause(if is_compared && self.is_over() { stale_ms } else { 0 }).await
+    }
+
+    /// No duty says that a pod must run by now. But if it does on only one release, the two would seem
+    /// to differ, and the next step would find something to act on in only one of them.
+    async fn settle_for_comparison(&self) -> Result<()> {
+        self.settle(UNTIED_MS).await?;
+        let last_ms = self.part(|_, ms| ms) + MOST_NOISE_MS;
+        while self.part(|it, ms| !it.under_way.is_empty() && ms < last_ms) && !self.is_over() {
+            self.cluster
+                .until(|| self.part(|it, ms| it.under_way.is_empty() || ms >= last_ms))
+                .await?;
+            self.settle(0).await?;
+        }
+        Ok(())
     }
 
     /// If timers keep the history from rest for the whole bound, its restart is not judged.
