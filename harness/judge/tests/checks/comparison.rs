@@ -1,11 +1,11 @@
 //! What `compare` tells apart, and what it ignores.
 
 use queueproof_judge::{
-    Policy,
+    Check, Policy,
     behaviour::{self, Aspect, Behaviour, Comparison},
     judge::Judge,
 };
-use queueproof_model::history::Event;
+use queueproof_model::{history::Event, trial::Trial};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -178,4 +178,25 @@ fn other_steps_are_refused_and_a_run_that_stopped_is_in_doubt() {
     assert_eq!(why(started().step("end"), stopped()), None);
     assert!(compare(started().step("end"), stopped()).doubts[0].contains("it timed out"));
     assert_eq!(compare(Story::new(), Story::new()).doubts, ["neither run has a job"]);
+}
+
+#[rstest]
+#[case(true, "violation")]
+#[case(false, "note")]
+fn a_difference_fails_a_rehearsal_only_if_it_stops_work(
+    #[case] stops_work: bool,
+    #[case] severity: &str,
+) {
+    let trial = Trial::History {
+        object: "ClusterQueue/main".into(),
+        steps: vec!["submit Job/j1".into(), "end Job/j1".into()],
+        before: "Job/j2 is admitted".into(),
+        after: "Job/j2 holds no quota".into(),
+        stops_work,
+        file: "differences/quota-differs.md".into(),
+    };
+    let found = Story::new().unscripted().event(Event::Trial(trial)).findings(Check::BehaviourKept);
+    let [(found, message)] = &found[..] else { panic!("{found:?}") };
+    assert_eq!(found, severity);
+    assert!(message.contains("submit Job/j1; end Job/j1"), "{message}");
 }
