@@ -6,13 +6,16 @@ known:
     needs: [cohort-cycle]
   - name: count-after-local-queue
     shows: {cause: {code: wrong-count, counter: status.pendingWorkloads}}
-    needs: [last.stop-localqueue|last.delete-localqueue]
+    needs: [step.stop-localqueue|step.delete-localqueue]
+  - name: count-after-local-queue
+    shows: {cause: {code: wrong-gauge, metric: kueue_pending_workloads}}
+    needs: [step.stop-localqueue|step.delete-localqueue]
   - name: deleted-cluster-queue
     shows: {cause: {code: [active-though-deleted, wrong-count]}}
     needs: [subject.step.delete-clusterqueue]
     releases: [..0.18.5, 0.19.0..0.19.1]
   - name: drained-local-queue
-    shows: {cause: {code: fits-and-waits, said: "*insufficient unused quota*"}}
+    shows: {cause: {code: [fits-and-waits, preemption-owed], said: "*insufficient unused quota*"}}
     needs: [step.stop-localqueue|step.delete-localqueue, queue.cohort, several.jobs]
   - name: edited-deleted-flavor
     shows: {cause: {code: wrong-queue, why.code: flavor-unfit}}
@@ -50,9 +53,12 @@ known:
   - name: late-retry
     shows: {cause: {code: check-not-reset}}
     needs: [subject.step.answer]
+  - name: late-retry
+    shows: {cause: {code: [fits-and-waits, preemption-owed]}}
+    needs: [last.answer, queue.queueingStrategy, several.jobs]
   - name: new-leader-overadmits
     shows: {cause: {code: over-quota, shortage.code: over-limit}}
-    needs: [queue.parent, several.ClusterQueue, step.restart|step.kill-after|step.upgrade]
+    needs: [queue.cohort, several.ClusterQueue, step.restart|step.kill-after|step.cut-off-after|step.upgrade]
   - name: no-requests-no-check
     shows: {cause: {code: admitted-before-check}}
     needs: [subject.job.no-requests|subject.job.pod-resources]
@@ -69,6 +75,12 @@ known:
     needs: [subject.job.parallelism-above-completions, subject.step.end]
   - name: partial-job-readmitted
     shows: {cause: {code: pods-ready-wrong, says: false, some_succeeded: true}}
+    needs: [subject.job.min-parallelism, subject.step.end]
+  - name: partial-job-readmitted
+    shows: {cause: {code: evicted-though-ready}}
+    needs: [subject.job.min-parallelism, subject.step.end]
+  - name: partial-job-readmitted
+    shows: {cause: {code: keeps-failing, error: "*status.reclaimablePods*"}}
     needs: [subject.job.min-parallelism, subject.step.end]
   - name: partial-jobs-loop
     shows: {cause: {code: preemption-loop}}
@@ -100,6 +112,30 @@ known:
   - name: resized-below-minimum
     shows: {cause: {code: [size-not-followed, job-stranded]}}
     needs: [subject.job.min-parallelism, subject.step.resize]
+  - name: resized-below-minimum
+    shows: {cause: {code: keeps-failing, error: "*minCount should be positive*"}}
+    needs: [subject.job.min-parallelism, subject.step.resize]
+  - name: relabelled-with-quota
+    shows: {cause: {code: keeps-failing, error: "*queueName is immutable*"}}
+    needs: [subject.step.edit]
+  - name: slice-above-count
+    shows: {cause: {code: keeps-failing, error: "*topologyAssignment.slices: Required*"}}
+    needs: [object.Topology]
+  - name: new-leader-unready
+    shows: {cause: {code: changed-by-restart}}
+    needs: [step.restart|step.kill-after|step.upgrade, queue.cohort|step.delete-clusterqueue]
+  - name: new-leader-forgets-nodes
+    shows: {cause: {code: [changed-by-restart, domain-overfull]}}
+    needs: [step.restart|step.restart-at-rest|step.kill-after|step.upgrade, object.Topology, several.jobs]
+  - name: usage-order-loop
+    shows: {cause: {code: [preemption-loop, preemptor-passed-over]}}
+    needs: [settings.admissionFairSharing, queue.admissionScope, several.LocalQueue]
+  - name: two-resource-loop
+    shows: {cause: {code: [preemption-loop, preemptor-passed-over]}}
+    needs: [settings.fairSharing, queue.cohort, queue.preemption, queue.several-resources]
+  - name: nodes-kept-for-other-queue
+    shows: {cause: {code: preemption-owed, said: "*insufficient unused quota*"}}
+    needs: [object.Topology, several.ClusterQueue, queue.cohort, several.jobs]
   - name: bug-a6
     shows: {cause: {code: size-not-followed}}
     needs: [subject.job.elastic, subject.step.resize, subject.step.end]

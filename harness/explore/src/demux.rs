@@ -9,6 +9,7 @@ use std::{
 use queueproof_judge::judge::Judge;
 use queueproof_lab::steps::{activity::quiet_ms, scope::owner};
 use queueproof_model::{
+    cause::CauseCode,
     gauges::Gauges,
     history::{Checkpoint, Event, Failure, Intent, Record},
     object::{Object, ObjectId},
@@ -38,15 +39,21 @@ pub(crate) struct Part {
     /// From when its objects count as left alone.
     pub(crate) quiet_ms: u64,
     pub(crate) acted_ms: u64,
-    /// The pods that are about to run, and the Workloads that the manager has yet to look at.
+    pub(crate) written_ms: u64,
+    /// The objects with which a controller is known to have more to do.
     pub(crate) under_way: BTreeSet<ObjectId>,
     allows_for_cpu: bool,
 }
 
 impl Part {
+    /// A loop of writes ends it even as a known deviation, since that would slow all the others down.
+    pub(crate) fn is_over(&self) -> bool {
+        self.judge.has_failed_or_doubts() || self.judge.has_found(CauseCode::KeepsWriting)
+    }
+
     fn add(&mut self, record: &Record) {
-        let is_over = self.records.last().is_some_and(|it| matches!(it.event, Event::End));
-        if is_over || !self.allows_for_cpu && matches!(record.event, Event::CpuWait(_)) {
+        let has_ended = self.records.last().is_some_and(|it| matches!(it.event, Event::End));
+        if has_ended || !self.allows_for_cpu && matches!(record.event, Event::CpuWait(_)) {
             return;
         }
         let record = Record { seq: self.records.len() as u64, ..record.clone() };
@@ -64,6 +71,7 @@ impl Demux {
             decisions,
             quiet_ms: 0,
             acted_ms: 0,
+            written_ms: 0,
             under_way: BTreeSet::new(),
             allows_for_cpu,
         };
@@ -91,6 +99,9 @@ impl Demux {
                 // What the manager says of an object is no write, and sets nothing off.
                 if !matches!(record.event, Event::Failure(_) | Event::Gauges(_)) {
                     part.quiet_ms = part.quiet_ms.max(record.ms + quiet_ms(id));
+                    // With admission fair sharing, the status of a queue is written all the time.
+                    part.written_ms =
+                        if id.kind.ends_with("Queue") { part.written_ms } else { record.ms };
                 }
                 match &record.event {
                     Event::Put(object) if is_under_way(object) => part.under_way.insert(id.clone()),
@@ -133,7 +144,18 @@ fn is_under_way(object: &Value) -> bool {
             let is_held = is_refused || !object.list("spec.schedulingGates").is_empty();
             object.text("status.phase") == "Pending" && !is_held || object.is_terminating()
         }
-        "Workload" => work::is_waiting(object) && object.list("status.conditions").is_empty(),
+        "Job" => {
+            let has_no_pod =
+                ["active", "succeeded", "failed"].iter().all(|it| !object["status"].has(it));
+            has_no_pod && object.at("spec.suspend") == false && object.at("spec.parallelism") != 0
+        }
+        "Workload" => {
+            let is_new = work::is_waiting(object) && object.list("status.conditions").is_empty();
+            let lacks_checks = work::holds_quota(object)
+                && !work::is_admitted(object)
+                && object.list("status.admissionChecks").is_empty();
+            is_new || lacks_checks || object.is_terminating()
+        }
         _ => false,
     }
 }
@@ -173,6 +195,14 @@ mod tests {
         assert!(is_under_way(&pod(json!({}), "Pending")));
         assert!(!is_under_way(&pod(json!({}), "Running")));
         assert!(!is_under_way(&pod(json!({"schedulingGates": [{"name": "a"}]}), "Pending")));
+    }
+
+    #[test]
+    fn a_job_that_may_start_is_under_way_until_it_has_a_pod() {
+        let job = |suspend, status| json!({"kind": "Job", "spec": {"suspend": suspend}, "status": status});
+        assert!(is_under_way(&job(false, json!({"ready": 0}))));
+        assert!(!is_under_way(&job(false, json!({"active": 1}))));
+        assert!(!is_under_way(&job(true, json!({}))));
     }
 
     #[test]

@@ -87,7 +87,8 @@ impl Exploration {
         let (mut reached, deadline) = (Reached::default(), Instant::now() + self.duration);
         let releases = self.releases().await?;
         for number in (0..).take_while(|_| Instant::now() < deadline) {
-            let Batch { settings, histories } = self.recipe().batch(number * 4, &Corpus::default());
+            let Batch { settings, histories, .. } =
+                self.recipe().batch(number * 4, &Corpus::default());
             let setup = releases.setup(&self.given, settings);
             let plays = async |clusters: &Clusters| {
                 clusters.play_all(&histories[..1], Purpose::Search).await

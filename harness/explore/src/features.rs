@@ -50,8 +50,11 @@ pub(crate) fn of(history: &History, settings: &Value, symptom: Option<&Symptom>)
         all.extend(features);
     }
     all.extend(history.steps.iter().any(|it| it.at_once).then(|| "step.at-once".into()));
-    let last = history.acts().last().filter(|_| symptom.is_some_and(Symptom::follows_last_act));
-    all.extend(last.map(|it| format!("last.{}", name_of(it))));
+    // A step that is taken at once does not wait for what the one before it has set off.
+    let acts = history.steps.iter().rev().filter(|it| !matches!(it.step, Step::Wait(_)));
+    let last = acts.take_while_inclusive(|it| it.at_once);
+    let last = last.filter(|_| symptom.is_some_and(Symptom::follows_last_act));
+    all.extend(last.map(|it| format!("last.{}", name_of(&it.step))));
     for (key, value) in settings.as_object().into_iter().flatten() {
         match value.as_object().filter(|_| ["featureGates", "resources"].contains(&key.as_str())) {
             Some(parts) => all.extend(parts.keys().map(|part| format!("settings.{key}.{part}"))),
@@ -69,8 +72,9 @@ fn optional_fields(body: &Value) -> impl Iterator<Item = String> {
 fn of_queue(body: &Value) -> impl Iterator<Item = String> {
     let covered =
         body.list("spec.resourceGroups").iter().flat_map(|it| it.list("coveredResources"));
+    let several = covered.clone().nth(1).map(|_| "several-resources".into());
     let counts_pods = covered.filter(|it| *it == "pods").map(|_| "counts-pods".into());
-    optional_fields(body).chain(counts_pods).map(|it| format!("queue.{it}"))
+    optional_fields(body).chain(several).chain(counts_pods).map(|it| format!("queue.{it}"))
 }
 
 fn of_job(job: &Value, history: &History) -> impl Iterator<Item = String> {

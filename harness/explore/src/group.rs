@@ -39,13 +39,16 @@ pub(crate) struct Example {
 }
 
 impl Example {
+    pub(crate) fn of(setup: &Setup, outcome: Outcome) -> Option<Self> {
+        Some(Self::new(setup, outcome.symptom()?, outcome))
+    }
+
     /// A history with a difference is cut after the step at which that shows.
-    pub(crate) fn of(setup: &Setup, mut outcome: Outcome) -> Option<Self> {
-        let symptom = outcome.symptom()?;
+    pub(crate) fn new(setup: &Setup, symptom: Symptom, mut outcome: Outcome) -> Self {
         if let Symptom::Difference(difference) = &symptom {
             outcome.played.steps.truncate(outcome.steps_until(difference));
         }
-        Some(Self { setup: setup.clone(), symptom, outcome })
+        Self { setup: setup.clone(), symptom, outcome }
     }
 
     pub(crate) fn clues(&self) -> Clues {
@@ -123,9 +126,13 @@ impl Example {
         }
     }
 
+    fn is_violation(&self) -> bool {
+        self.outcome.report.verdict == Verdict::Fail && !self.outcome.was_bare
+    }
+
     /// The order in which examples are preferred.
     fn rank(&self) -> (bool, usize) {
-        (self.outcome.report.verdict == Verdict::Inconclusive, self.outcome.played.steps.len())
+        (!self.is_violation(), self.outcome.played.steps.len())
     }
 }
 
@@ -143,11 +150,12 @@ impl Group {
         }
     }
 
-    /// If not, it is a suspect: a violation but for a lack of CPU, or a difference that has not been proved.
+    /// If not, it is a suspect: a violation but for a lack of CPU, a violation by bare Workloads, or a
+    /// difference that has not been proved.
     pub(crate) fn is_finding(&self) -> bool {
         match self.example.symptom {
             Symptom::Difference(_) => self.is_proved(),
-            _ => self.example.outcome.report.verdict == Verdict::Fail,
+            _ => self.example.is_violation(),
         }
     }
 

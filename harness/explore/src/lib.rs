@@ -1,6 +1,7 @@
 //! `explore`: generates histories, plays many of them at once on real Kueue, and shrinks those that
 //! fail or on which two releases differ. It knows none of the built-in scenarios.
 
+mod bare;
 mod baseline;
 mod breakdown;
 mod causes;

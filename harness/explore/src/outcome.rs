@@ -26,6 +26,8 @@ pub(crate) struct Outcome {
     pub(crate) report: Report,
     pub(crate) decisions: Decisions,
     pub(crate) recording: (Manifest, Vec<Record>),
+    /// Whether bare Workloads stood for its Jobs.
+    pub(crate) was_bare: bool,
     /// The outcome of this history on the newer of two releases.
     pub(crate) other: Option<Box<Outcome>>,
 }
@@ -50,14 +52,14 @@ impl Outcome {
         self.recording.0.subjects.iter().take(count).map(|it| &it.release).collect()
     }
 
-    /// The first difference if two releases played it, and else the first violation.
+    /// The main difference if two releases played it, and else the first violation.
     pub(crate) fn symptom(&self) -> Option<Symptom> {
         let Some(other) = &self.other else {
             return Some(Symptom::Violation(self.suspect()?.into()));
         };
         let runs = self.report.behaviour.as_ref().zip(other.report.behaviour.as_ref());
         let runs = runs.filter(|_| self.verdict_of_no_symptom() == Verdict::Pass)?;
-        behaviour::compare(runs.into()).differences.into_iter().next().map(Symptom::Difference)
+        behaviour::compare(runs.into()).main_difference().cloned().map(Symptom::Difference)
     }
 
     /// Two releases that break one rule in the same way do not differ.

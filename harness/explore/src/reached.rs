@@ -69,7 +69,11 @@ impl Reached {
         self.add_work(outcome);
     }
 
+    /// A history that would have shown it but for a lack of CPU stays inconclusive.
     pub(crate) fn add_known(&mut self, outcome: &Outcome, name: &str) {
+        if outcome.report.verdict == Verdict::Inconclusive {
+            return self.add(outcome, Verdict::Inconclusive);
+        }
         self.add(outcome, Verdict::Fail);
         self.recount_as_known(name, 1);
     }
@@ -90,11 +94,11 @@ impl Reached {
         self.recount_as_unrepeated(1);
     }
 
-    /// What came after the difference was not compared.
+    /// What came after the symptom was not judged.
     pub(crate) fn recount_as_unrepeated(&mut self, histories: u64) {
         let histories = histories.min(self.failed);
         (self.failed, self.inconclusive) = (self.failed - histories, self.inconclusive + histories);
-        self.doubt("two runs of a history differed, and its replays did not repeat that".into());
+        self.doubt("the replays of a history did not repeat what it had shown".into());
     }
 
     /// Adds what another shard has reached.

@@ -16,12 +16,13 @@ use queueproof_lab::steps::{
     scope::Scope,
 };
 use queueproof_model::{
-    history::Event,
+    history::{Event, Intent},
     manifest::{Bounds, Manifest},
     object::Object,
 };
 
 use crate::{
+    bare,
     causes::name_of,
     demux::Part,
     outcome::Outcome,
@@ -31,6 +32,8 @@ use crate::{
 /// The judge sees a deadline pass only with a record that comes after it.
 const MARGIN_MS: u64 = 200;
 
+/// Kueue and the Job controller each gather changes for a second before they act on them.
+const STILL_MS: u64 = 1_500;
 const SHORT_BOUND_MS: u64 = 8_000;
 /// A search ends a history after so many acts that changed something.
 pub(crate) const LONG: usize = 20;
@@ -116,6 +119,7 @@ impl<'a> Runner<'a> {
             report,
             decisions,
             recording,
+            was_bare: cluster.is_bare(),
             other: None,
         }
     }
@@ -141,6 +145,7 @@ impl<'a> Runner<'a> {
                     .map(|it| format!("{release} refuses {}: {it}", object.id()));
                 return Err(error);
             }
+            self.cluster.lighten(object).await;
         }
         self.cluster.until(|| self.part(|it, ms| !it.judge.may_be_stale(ms))).await?;
         let (stale_ms, mut is_armed) = (self.cluster.manifest.bounds.stale_ms, false);
@@ -191,10 +196,11 @@ impl<'a> Runner<'a> {
     async fn settle_for_comparison(&self) -> Result<()> {
         self.settle(UNTIED_MS).await?;
         let last_ms = self.part(|_, ms| ms) + MOST_NOISE_MS;
-        while self.part(|it, ms| !it.under_way.is_empty() && ms < last_ms) && !self.is_over() {
-            self.cluster
-                .until(|| self.part(|it, ms| it.under_way.is_empty() || ms >= last_ms))
-                .await?;
+        let is_still = |it: &mut Part, ms| {
+            it.under_way.is_empty() && ms >= it.written_ms + STILL_MS || ms >= last_ms
+        };
+        while !self.part(is_still) && !self.is_over() {
+            self.cluster.until(|| self.part(is_still)).await?;
             self.settle(0).await?;
         }
         Ok(())
@@ -214,7 +220,7 @@ impl<'a> Runner<'a> {
     }
 
     fn is_over(&self) -> bool {
-        self.part(|it, _| it.judge.has_failed_or_doubts())
+        self.part(|it, _| it.is_over())
     }
 
     /// The judge's deadlines end this wait, unless new duties keep coming.
@@ -228,7 +234,7 @@ impl<'a> Runner<'a> {
         let is_settled = |part: &mut Part, ms: u64| {
             let is_quiet =
                 ms >= part.quiet_ms.max(began_ms + least_ms) || ms >= began_ms + MOST_NOISE_MS;
-            part.judge.has_failed_or_doubts()
+            part.is_over()
                 || is_quiet && part.judge.undecided(ms.saturating_sub(MARGIN_MS)).is_empty()
         };
         self.cluster.until(|| self.part(|it, ms| is_settled(it, ms) || ms > last_ms)).await?;
@@ -264,7 +270,23 @@ impl<'a> Runner<'a> {
     async fn carry_out(&self, act: &Step) -> Result<bool> {
         let find =
             async |wanted| Ok(self.part(|it, _| it.judge.matching(&wanted)).unwrap_or_default());
-        Executor { lab: self.cluster.lab, requests: self.requests()?, find }.take(act).await
+        let executor = Executor { lab: self.cluster.lab, requests: self.requests()?, find };
+        if !self.cluster.is_bare() {
+            return executor.take(act).await;
+        }
+        match bare::step(act, self.history) {
+            Step::End { job, .. } => {
+                bare::finish(executor.lab, &self.scope.handle(&job, self.cluster.release()?)).await
+            }
+            other => {
+                if let Step::Delete(name) = &other
+                    && name.kind == "Workload"
+                {
+                    self.tell(Event::Intent(Intent::Deletes(self.scope.id(name))));
+                }
+                executor.take(&other).await
+            }
+        }
     }
 
     /// Its queues are stopped, so that no loop goes on to take time from other histories. That costs

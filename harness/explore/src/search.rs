@@ -27,7 +27,7 @@ use crate::{
     request::{Exploration, Releases},
     runner::{Purpose, Runner},
     seen::Seen,
-    setup::Setup,
+    setup::{Setup, ShortCuts},
     symptom::Symptom,
 };
 
@@ -58,6 +58,8 @@ pub(crate) async fn search(
     let (deadline, lead) = (began + exploration.duration, Mutex::new(()));
     let search = Search { exploration, releases, limiter, folder, deadline, seen, lead };
     private::create_folder(folder)?;
+    // A controller that lags on one of two clusters would look like a difference.
+    let _calm = exploration.against.as_ref().map(|_| limiter.calm());
     let numbers = (0..).take_while(|it| *it == 0 || search.has_time());
     let batches = stream::iter(numbers).map(|number| {
         let name = format!("batch-{}", number + 1);
@@ -100,7 +102,7 @@ impl Search<'_, '_> {
         if number > 0 && !self.has_time() {
             return Ok(());
         }
-        let Batch { settings: drawn, mut histories } =
+        let Batch { settings: drawn, mut histories, is_plain } =
             self.exploration.recipe().batch(number, &self.seen.borrow().corpus);
         let (setup, rows) =
             (self.releases.setup(given, drawn), Vec::from_iter(&self.releases.rows));
@@ -113,7 +115,8 @@ impl Search<'_, '_> {
             anyhow::Ok(clusters.has_failed())
         };
         let folder = self.folder.join("clusters").join(format!("batch-{}", number + 1));
-        let outcome = on_new_clusters((&setup, self.limiter), (settings, &folder), plays).await;
+        let quick = setup.with(if is_plain { ShortCuts::Bare } else { ShortCuts::Lean });
+        let outcome = on_new_clusters((&quick, self.limiter), (settings, &folder), plays).await;
         let mut seen = self.seen.borrow_mut();
         seen.reached.batches += 1;
         match outcome {
@@ -185,14 +188,15 @@ impl Search<'_, '_> {
             let refusal = &mut self.seen.borrow_mut().refusal;
             *refusal = refusal.take().or(outcome.sides().find_map(|it| it.refused_object.clone()));
         }
-        if outcome.symptom().is_none() {
+        let Some(symptom) = outcome.symptom() else {
             self.seen.borrow_mut().add_quiet(&outcome);
             let has_passed = outcome.verdict_of_no_symptom() == Verdict::Pass;
             return Ok(has_passed.then(|| is_long(&outcome.played, Verdict::Pass)));
+        };
+        let example = Example::new(setup, symptom, outcome);
+        if self.seen.borrow_mut().add_if_known(&example) {
+            return Ok(None);
         }
-        let example =
-            Example::of(setup, outcome).filter(|it| !self.seen.borrow_mut().add_if_known(it));
-        let Some(example) = example else { return Ok(None) };
         if matches!(example.symptom, Symptom::Difference(_)) {
             let copies = vec![example.outcome.played.clone(); REPEATS];
             let replays = Option::from_iter(clusters.play_all(&copies, Purpose::Search).await);

@@ -19,8 +19,6 @@ use crate::{
     symptom::Symptom,
 };
 
-pub(crate) const UNFINISHED: &str = "it was interrupted, or has not ended yet";
-
 pub(crate) struct Seen<'a> {
     exploration: &'a Exploration,
     folder: &'a Path,
@@ -30,7 +28,7 @@ pub(crate) struct Seen<'a> {
     pub(crate) search_seconds: f64,
     /// The first of the user's objects that Kueue refused.
     pub(crate) refusal: Option<String>,
-    has_broken_down: bool,
+    breakdown: Option<Breakdown>,
 }
 
 impl<'a> Seen<'a> {
@@ -43,7 +41,7 @@ impl<'a> Seen<'a> {
             corpus: Corpus::default(),
             search_seconds: 0.0,
             refusal: None,
-            has_broken_down: false,
+            breakdown: None,
         }
     }
 
@@ -51,17 +49,14 @@ impl<'a> Seen<'a> {
     pub(crate) fn add_quiet(&mut self, outcome: &Outcome) {
         self.reached.add(outcome, outcome.verdict_of_no_symptom());
         if outcome.report.verdict == Verdict::Pass {
-            self.corpus.offer(&outcome.played, &outcome.decisions.states);
+            self.corpus.offer(&outcome.played, outcome.was_bare, &outcome.decisions.states);
         }
     }
 
     /// Counts the example's history. Returns whether the baseline knows its symptom.
     pub(crate) fn add_if_known(&mut self, example: &Example) -> bool {
         let Some(known) = example.known_in(&self.exploration.baseline) else { return false };
-        match example.outcome.report.verdict {
-            Verdict::Inconclusive => self.reached.add(&example.outcome, Verdict::Inconclusive),
-            _ => self.reached.add_known(&example.outcome, &known.name),
-        }
+        self.reached.add_known(&example.outcome, &known.name);
         true
     }
 
@@ -69,8 +64,7 @@ impl<'a> Seen<'a> {
         self.join(Group::of(example))
     }
 
-    /// Of the histories that a breakdown ended, the first that failed stands for it. Where two
-    /// releases are compared, none does.
+    /// Of the histories that a breakdown ended, the first with a symptom stands for it.
     pub(crate) fn add_breakdown(
         &mut self,
         setup: &Setup,
@@ -78,20 +72,15 @@ impl<'a> Seen<'a> {
         outcomes: Vec<Outcome>,
     ) -> Result<()> {
         let suspects: Vec<History> = outcomes.iter().map(|it| it.played.clone()).collect();
-        self.has_broken_down = true;
-        self.reached.doubt(format!(
-            "a manager has {}",
-            if how == Breakdown::Hang { "hung" } else { "crashed" }
-        ));
-        let mut is_wanted = setup.against.is_none();
+        self.breakdown = Some(how);
+        let mut suspects = Some(suspects);
         for outcome in outcomes {
-            if !is_wanted || outcome.symptom().is_none() {
+            let Some(symptom) = suspects.as_ref().and_then(|_| outcome.symptom()) else {
                 self.reached.add(&outcome, Verdict::Inconclusive);
-            } else if let Some(example) = Example::of(setup, outcome) {
-                is_wanted = false;
-                let group = Group::of(how.shown_by(example));
-                self.join(Group { breakdown: Some((how, suspects.clone())), ..group })?;
-            }
+                continue;
+            };
+            let group = Group::of(how.shown_by(Example::new(setup, symptom, outcome)));
+            self.join(Group { breakdown: suspects.take().map(|it| (how, it)), ..group })?;
         }
         Ok(())
     }
@@ -139,7 +128,7 @@ impl<'a> Seen<'a> {
                 findings::save(self.folder, &group)?;
                 self.groups.push(group);
                 continue;
-            } else if matches!(group.example.symptom, Symptom::Difference(_)) {
+            } else if group.example.outcome.report.verdict != Verdict::Inconclusive {
                 self.reached.recount_as_unrepeated(group.histories);
             }
             dropped.push(group.name);
@@ -149,20 +138,25 @@ impl<'a> Seen<'a> {
         Ok(dropped.iter().try_for_each(|name| findings::remove(self.folder, name))?)
     }
 
+    fn why_incomplete(&self, has_ended: bool) -> Option<&'static str> {
+        let is_mostly_open = 2 * self.reached.inconclusive >= self.reached.histories();
+        match self.breakdown {
+            _ if !has_ended => Some("the search was interrupted, or has not ended yet"),
+            Some(Breakdown::Hang) => Some("a manager has hung"),
+            Some(Breakdown::Crash) => Some("a manager has crashed"),
+            None => is_mostly_open.then_some("half of the histories or more came to no verdict"),
+        }
+    }
+
     pub(crate) fn summary(&self, has_ended: bool) -> Summary {
         let those = |are_findings| {
             Vec::from_iter(
                 self.groups.iter().filter(|it| it.is_finding() == are_findings).map(NewFinding::of),
             )
         };
-        let (findings, suspects, mut reached) = (those(true), those(false), self.reached.clone());
-        if !has_ended {
-            reached.doubts.insert(0, UNFINISHED.into());
-        }
-        let is_in_doubt = !has_ended
-            || self.has_broken_down
-            || reached.passed + reached.known <= reached.inconclusive
-            || !suspects.is_empty();
+        let (findings, suspects, reached) = (those(true), those(false), self.reached.clone());
+        let incomplete = self.why_incomplete(has_ended).map(String::from);
+        let is_in_doubt = incomplete.is_some() || !suspects.is_empty();
         let otherwise = if is_in_doubt { Verdict::Inconclusive } else { Verdict::Pass };
         Summary {
             format: FORMAT,
@@ -170,6 +164,7 @@ impl<'a> Seen<'a> {
             seed: self.exploration.seed,
             further_seeds: Vec::new(),
             search_seconds: self.search_seconds,
+            incomplete,
             reached,
             findings,
             suspects,

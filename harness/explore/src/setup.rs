@@ -11,6 +11,17 @@ pub(crate) struct Setup {
     pub(crate) settings: Value,
     /// A second cluster with a newer release, on which each history is played too.
     pub(crate) against: Option<Box<Setup>>,
+    pub(crate) short_cuts: ShortCuts,
+}
+
+/// What a search leaves out to go faster. Nothing is shrunk or proved with a short cut.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ShortCuts {
+    None,
+    /// Kueue logs only errors, its kinds have only one version, and queues have no `managedFields`.
+    Lean,
+    /// The same, and each Job is played as a bare Workload.
+    Bare,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +33,13 @@ pub(crate) struct Upgrade {
 
 impl Setup {
     pub(crate) fn new(release: &str, settings: Value) -> Self {
-        Self { release: release.into(), upgrade: None, settings, against: None }
+        Self {
+            release: release.into(),
+            upgrade: None,
+            settings,
+            against: None,
+            short_cuts: ShortCuts::None,
+        }
     }
 
     /// The releases that its own cluster needs.
@@ -34,6 +51,13 @@ impl Setup {
     /// Whether one history's pods would hold back the work of all the others.
     pub(crate) fn blocks_admission(&self) -> bool {
         blocks_admission(&self.settings)
+    }
+
+    /// This setup with short cuts, unless its Kueue is to be upgraded.
+    pub(crate) fn with(&self, short_cuts: ShortCuts) -> Self {
+        let against = self.against.as_ref().map(|it| it.with(short_cuts).into());
+        let short_cuts = if self.upgrade.is_none() { short_cuts } else { ShortCuts::None };
+        Self { short_cuts, against, ..self.clone() }
     }
 
     /// This setup with the settings of Kueue's chart.

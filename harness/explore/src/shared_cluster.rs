@@ -4,10 +4,12 @@
 use std::{
     cell::{Cell, RefCell},
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
+use futures::{StreamExt, stream};
 use queueproof_api::Kind;
 use queueproof_host::wait;
 use queueproof_lab::{
@@ -15,7 +17,7 @@ use queueproof_lab::{
     steps::{
         Fault, History, Step,
         activity::record_crash,
-        install::{install, upgrade},
+        install::{install, install_lean, upgrade},
         nodes::add_roomy_nodes,
         strike::Armed,
     },
@@ -27,7 +29,7 @@ use queueproof_model::{
     release::Release,
 };
 use queueproof_recorder::Following;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     sync::{
         Notify,
@@ -36,7 +38,12 @@ use tokio::{
     time::interval,
 };
 
-use crate::{demux::Demux, rate_limiter::RateLimiter, setup::Setup};
+use crate::{
+    bare,
+    demux::Demux,
+    rate_limiter::RateLimiter,
+    setup::{Setup, ShortCuts},
+};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -57,6 +64,8 @@ pub(crate) struct SharedCluster<'a> {
     failure: RefCell<Option<String>>,
     /// It gets the records while a fault waits for its write.
     tap: RefCell<Option<UnboundedSender<Record>>>,
+    /// It gets the bare Workloads whose quota is to be given back.
+    evicted: UnboundedSender<Arc<Value>>,
     /// Whether a fault has struck in the middle of the steps, and the manager is not back yet.
     is_struck: Cell<bool>,
     broken: Cell<Option<Breakdown>>,
@@ -99,7 +108,15 @@ impl<'a> SharedCluster<'a> {
         plays: impl AsyncFnOnce(&SharedCluster) -> T,
     ) -> Result<T> {
         let following = lab.session.recorder.follow(false).await?;
-        install(lab, &setup.release, &setup.settings).await?;
+        match setup.short_cuts {
+            ShortCuts::None => install(lab, &setup.release, &setup.settings).await?,
+            _ => install_lean(lab, &setup.release, &setup.settings).await?,
+        }
+        let (evicted, mut to_release) = unbounded_channel::<Arc<Value>>();
+        let releases = stream::poll_fn(|context| to_release.poll_recv(context));
+        // If a release fails, the history's Workload goes on holding quota, as after a slow job.
+        let releases =
+            releases.for_each_concurrent(None, async |it| drop(bare::release(lab, &it).await));
         add_roomy_nodes(lab).await?;
         let cluster = Self {
             lab,
@@ -115,6 +132,7 @@ impl<'a> SharedCluster<'a> {
             is_upgraded: Cell::new(false),
             failure: RefCell::default(),
             tap: RefCell::default(),
+            evicted,
             is_struck: Cell::new(false),
             broken: Cell::new(None),
         };
@@ -122,6 +140,7 @@ impl<'a> SharedCluster<'a> {
             let failure = tokio::select! {
                 it = cluster.follow(following) => it,
                 it = cluster.bring_about_faults() => it,
+                () = releases => Ok(()),
             };
             let why = failure.err().map(|it| lab.session.masker.text(&format!("{it:#}")));
             cluster.failure.replace(why);
@@ -169,8 +188,12 @@ impl<'a> SharedCluster<'a> {
     }
 
     fn take(&self, record: Record) {
-        if let Event::CpuWait(wait) = &record.event {
-            self.limiter.note(wait);
+        match &record.event {
+            Event::CpuWait(wait) => self.limiter.note(wait),
+            Event::Put(it) if self.is_bare() && bare::is_evicted(it) => {
+                let _ = self.evicted.send(it.clone());
+            }
+            _ => {}
         }
         self.tap.borrow_mut().take_if(|tap| tap.send(record.clone()).is_err());
         self.demux.borrow_mut().take(record);
@@ -203,6 +226,18 @@ impl<'a> SharedCluster<'a> {
                 self.is_struck.set(false);
             }
         }
+    }
+
+    /// Most of all writes are to the status of a queue. They cost less once it has no `managedFields`,
+    /// which the API server then no longer keeps. If this fails, they only stay as costly.
+    pub(crate) async fn lighten(&self, object: &Value) {
+        if self.setup.short_cuts != ShortCuts::None && object.kind().ends_with("Queue") {
+            let _ = self.lab.api.merge(object, json!({"metadata": {"managedFields": [{}]}})).await;
+        }
+    }
+
+    pub(crate) fn is_bare(&self) -> bool {
+        self.setup.short_cuts == ShortCuts::Bare
     }
 
     pub(crate) fn is_struck(&self) -> bool {

@@ -26,6 +26,9 @@ pub struct Summary {
     pub further_seeds: Vec<u64>,
     /// Until the last generated history was judged.
     pub search_seconds: f64,
+    /// Why the search may have missed what it was to find. It cannot pass then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<String>,
     #[serde(flatten)]
     pub reached: Reached,
     pub findings: Vec<NewFinding>,
@@ -87,6 +90,7 @@ impl Shards {
                 .skip(1)
                 .collect(),
             search_seconds: summaries().map(|it| it.search_seconds).sum(),
+            incomplete: summaries().find_map(|it| it.incomplete.clone()),
             reached: Reached::default(),
             findings: Vec::new(),
             suspects: Vec::new(),

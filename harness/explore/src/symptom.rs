@@ -1,5 +1,6 @@
 //! What a history shows: a violation, or a difference between two releases.
 
+use itertools::Itertools;
 use queueproof_judge::{
     Finding,
     behaviour::{Aspect, Difference},
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 /// The fields of causes that say what sort of thing went wrong, and not to which object or by how much.
-const SORTS: [&str; 16] = [
+const SORTS: [&str; 19] = [
     "code",
     "kind",
     "pods",
@@ -26,6 +27,9 @@ const SORTS: [&str; 16] = [
     "timer",
     "how",
     "shortage.code",
+    "metric",
+    "decision.code",
+    "decision.reason",
 ];
 
 #[derive(Clone, Debug)]
@@ -114,8 +118,27 @@ fn pattern_of(cause: &Cause) -> CausePattern {
     let texts = SORTS.map(|path| (path, fields.at(path))).into_iter().filter(|it| it.1.is_string());
     let all = fields.as_object().into_iter().flatten().map(|(name, it)| (name.as_str(), it));
     let flags = all.filter(|it| it.1.is_boolean());
-    let pattern = Map::from_iter(texts.chain(flags).map(|(name, it)| (name.into(), it.clone())));
+    let mut pattern =
+        Map::from_iter(texts.chain(flags).map(|(name, it)| (name.into(), it.clone())));
+    if let Cause::KeepsFailing { error, .. } = cause {
+        pattern.insert("error".into(), without_names(error).into());
+    }
     CausePattern::deserialize(pattern).expect("they are fields of this very cause")
+}
+
+/// In a generated history, each name has a digit.
+fn without_names(error: &str) -> String {
+    let is_name = |word: &str| word.contains(|it: char| it.is_ascii_digit());
+    error.split(' ').map(|it| if is_name(it) { "*" } else { it }).join(" ")
+}
+
+#[test]
+fn errors_are_of_one_sort_if_they_differ_only_in_names() {
+    let sort = |error: &str| {
+        pattern_of(&Cause::KeepsFailing { controller: "job".into(), error: error.into() })
+    };
+    assert_eq!(sort(r#""job-j1-a0b" is invalid"#), sort(r#""job-j12-ffe" is invalid"#));
+    assert_ne!(sort(r#""job-j1-a0b" is invalid"#), sort(r#""job-j1-a0b" not found"#));
 }
 
 #[test]

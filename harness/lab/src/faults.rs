@@ -1,13 +1,19 @@
 //! What a scenario can do to the cluster: kill its manager, or put it back to a snapshot.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use queueproof_api::{Kind, manager};
 use queueproof_cluster::Request;
 use queueproof_host::wait;
 use queueproof_model::{history::Intent, object::Object};
 use queueproof_recorder::{Contents, EtcdAddress};
+use queueproof_upgrade::steps::quota_guard;
 
 use crate::{lab::Lab, session::Session};
+
+/// A manager puts off for 15 s what it has read before it leads. That is the default length of a lease.
+const GUARDED: Duration = Duration::from_secs(17);
 
 /// All that etcd held at one revision.
 pub struct Snapshot {
@@ -20,6 +26,12 @@ struct Leader {
     namespace: String,
     /// Its name in the lease, which is new with each start.
     identity: String,
+}
+
+impl Leader {
+    fn pod(&self) -> &str {
+        self.identity.split('_').next().unwrap_or_default()
+    }
 }
 
 impl Lab {
@@ -68,18 +80,34 @@ impl Lab {
         self.until_at_rest().await
     }
 
-    /// Kills the manager of `release` and frees its lease, and waits until the next one leads.
+    /// Kills the manager of `release` and frees its lease. Returns once the next one has had the time to
+    /// read every object, and then to decide.
+    ///
+    /// A scheduler that has read only some of the queues hands out quota twice, or preempts. So the
+    /// guard of an upgrade holds it back, and what it decides after that shows what it really knows.
     pub async fn replace_manager_at_once(&self, release: &str) -> Result<()> {
-        let leader = self.leader().await?;
-        self.session.intend(Intent::RestartsManager).await?;
+        let (session, leader) = (&*self.session, self.leader().await?);
+        // On a user's cluster, a run that is killed would leave the guard behind.
+        let is_guarded = session.cluster.owns_control_plane();
+        if is_guarded {
+            let deployment = manager::deployment(&self.api, &leader.namespace).await?;
+            let deployment = deployment.context("the manager has no Deployment")?;
+            quota_guard::write(&session.engine(), &deployment, leader.pod()).await?;
+        }
+        session.intend(Intent::RestartsManager).await?;
         self.kill_manager("at rest, to see what the next one does").await?;
-        // The next one then leads at once, and puts nothing off.
         for lease in self.api.list(&Kind::lease(), &leader.namespace).await? {
             if lease.text("spec.holderIdentity") == leader.identity {
                 self.api.delete(&lease).await?;
             }
         }
-        self.until_replaced(&leader, release).await
+        self.until_replaced(&leader, release).await?;
+        if is_guarded {
+            // The restart is judged for one bound, and the manager must be free to decide within that.
+            self.let_time_pass(GUARDED.min(session.bound * 2 / 3)).await?;
+            quota_guard::remove(&session.engine()).await?;
+        }
+        self.let_time_pass(session.stale_view).await
     }
 
     async fn until_at_rest(&self) -> Result<()> {

@@ -23,6 +23,7 @@ pub struct Kueue {
     pub(crate) release: String,
     queues_spark: bool,
     drops_config: bool,
+    is_lean: bool,
     gates: Vec<(String, bool)>,
     config: Value,
     values: Value,
@@ -35,6 +36,7 @@ impl Kueue {
             release: release.into(),
             queues_spark: false,
             drops_config: false,
+            is_lean: false,
             gates: Vec::new(),
             config: json!({}),
             values: json!({}),
@@ -78,6 +80,13 @@ impl Kueue {
         Self { drops_config: true, ..self }
     }
 
+    /// Leaves out what costs much and decides nothing: the manager logs only its errors, and each kind
+    /// has only its stored version. The API server converts every write to each version of a CRD,
+    /// through the manager's webhook. Such an installation cannot be upgraded.
+    pub(crate) fn lean(self) -> Self {
+        Self { is_lean: true, ..self }.value("controllerManager.manager.logLevel", "error")
+    }
+
     /// Installs or upgrades with just these settings, and with the CRDs outside the release. Waits
     /// until the manager leads.
     pub async fn install(&self, lab: &Lab) -> Result<()> {
@@ -86,7 +95,10 @@ impl Kueue {
             flux.release_kueue(&self.release, &self.values_for(lab, &chart)?).await?;
             return lab.releases.until_serving(KUEUE.namespace, &self.release).await;
         }
-        lab.objects.apply_crds(&chart.crds()?).await?;
+        let mut crds = chart.crds()?;
+        let versions = crds.iter_mut().filter_map(|it| it["spec"]["versions"].as_array_mut());
+        versions.filter(|_| self.is_lean).for_each(|all| all.retain(|it| it["storage"] == true));
+        lab.objects.apply_crds(&crds).await?;
         self.deploy(lab, &chart).await
     }
 

@@ -65,6 +65,8 @@ pub enum Event {
     Scrape(Scrape),
     /// Something that a reader of the report must know.
     Remark(String),
+    /// A question of the run that was left open, so that the run cannot pass.
+    Doubt(String),
     /// What a rehearsal's plan says that the upgrade does to the user's cluster.
     Planned(String),
     /// Objects of this kind may not be read, so the history holds none.

@@ -26,7 +26,8 @@ pub fn parse<T: DeserializeOwned>(
     newest: u32,
     migrate: impl Fn(&mut Value),
 ) -> Result<T, String> {
-    let format = file["format"].as_u64().ok_or("missing field `format`")?;
+    let format = file.get("format").ok_or("missing field `format`")?;
+    let format = format.as_u64().ok_or(format!("`format` is {format}, and must be a number"))?;
     if !(1..=newest.into()).contains(&format) {
         return Err(format!(
             "has format {format}, and this queueproof reads up to format {newest}"

@@ -58,7 +58,7 @@ impl ManagerSettings {
         in_file.chain(self.flags.clone()).collect()
     }
 
-    pub(crate) fn is_on(&self, gate: &str, release: &Release) -> bool {
+    pub fn is_on(&self, gate: &str, release: &Release) -> bool {
         let Some(own) = release.gates.get(gate) else { return false };
         self.gates().get(gate).copied().filter(|_| own.state.can_be_set()).unwrap_or(own.is_on)
     }

@@ -175,7 +175,9 @@ pub(super) fn mask_quotations(masker: &Masker, event: &mut Event) {
         Event::Scrape(scrape) => scrape.failure.iter_mut().collect(),
         Event::Aborted(text) | Event::Gap(text) | Event::Setback { error: text, .. } => vec![text],
         Event::NewJob { failure: Some(text), .. } | Event::Crash { log: text, .. } => vec![text],
-        Event::Lapse(Lapse { why: text, .. }) | Event::Refused(text) => vec![text],
+        Event::Lapse(Lapse { why: text, .. }) | Event::Refused(text) | Event::Doubt(text) => {
+            vec![text]
+        }
         Event::Checkpoint(checkpoint) => checkpoint.unreadable.values_mut().collect(),
         Event::Trial(Trial::Queue { before, after, .. }) => {
             vec![&mut before.because, &mut after.because]

@@ -8,10 +8,10 @@ use queueproof_explore::{Baseline, Exploration, Given, NewFinding, Summary};
 use queueproof_host::private;
 use queueproof_lab::{Lab, Settings};
 use queueproof_model::{
+    BadInput,
     config::TOPOLOGY_GATE,
     history::Event,
     object::{Object, take},
-    release::Trait,
     trial::Trial,
 };
 use queueproof_plan::{ManagerSettings, Plan};
@@ -20,11 +20,14 @@ use tempfile::TempDir;
 
 /// Under the rehearsal's folder, for the scenario file and the report of each difference.
 const FOLDER: &str = "differences";
+const QUESTION: &str = "what generated work does on both releases";
 const SHRINKING: Duration = Duration::from_secs(120);
 
 pub(super) enum Differences {
     Explored(Box<Summary>, TempDir),
-    NotExplored(String),
+    /// For a reason that lies with the user's choices or input.
+    Skipped(String),
+    Failed(String),
 }
 
 fn configuration(settings: &ManagerSettings) -> Value {
@@ -42,24 +45,20 @@ impl Differences {
         settings: &Settings,
     ) -> Self {
         let explored = async {
-            ensure!(!duration.is_zero(), "--explore is 0");
-            ensure!(
-                matches!(settings.provider()?, Provider::Embedded),
-                "it needs the embedded provider"
-            );
+            let skip = |why: &str| BadInput(why.into());
+            ensure!(!duration.is_zero(), skip("--explore is 0"));
+            let is_embedded = matches!(settings.provider()?, Provider::Embedded);
+            ensure!(is_embedded, skip("it needs the embedded provider"));
+            let has_queue = queues.iter().any(|it| it.kind() == "ClusterQueue");
+            ensure!(has_queue, skip("there is no ClusterQueue"));
             let (from, to) = (&plan.route.from.release, plan.route.to());
             let ends = [plan.settings.first(), plan.settings.last()];
             let ends = ends.map(|it| it.map(configuration).unwrap_or_default());
-            let is_placed = plan.settings[0].gates().get(TOPOLOGY_GATE).copied();
             let mut queues = queues.to_vec();
             // The plan sees to it that a topology which does nothing today stays so.
-            if !is_placed.unwrap_or(from.has(Trait::TopologyAware)) {
+            if !plan.settings[0].is_on(TOPOLOGY_GATE, from) {
                 queues.iter_mut().for_each(|it| drop(take(it, "spec.topologyName")));
             }
-            ensure!(
-                queues.iter().any(|it| it.kind() == "ClusterQueue"),
-                "there is no ClusterQueue"
-            );
             let exploration = Exploration {
                 against: Some(to.name.clone()),
                 given: Given::new(&queues)?.across_upgrade(ends),
@@ -72,47 +71,63 @@ impl Differences {
             let summary = exploration.run(folder.path(), std::future::pending()).await?;
             Ok(Self::Explored(summary.into(), folder))
         };
-        let not_explored = |error: anyhow::Error| Self::NotExplored(format!("{error:#}"));
-        Box::pin(explored).await.unwrap_or_else(not_explored)
+        Box::pin(explored).await.unwrap_or_else(|error: anyhow::Error| {
+            let why = format!("{error:#}");
+            if error.is::<BadInput>() { Self::Skipped(why) } else { Self::Failed(why) }
+        })
     }
 
     pub(super) async fn record(&self, lab: &Lab) -> Result<()> {
-        let (summary, found) = match self {
-            Self::Explored(summary, folder) => (summary, folder.path().join("findings")),
-            Self::NotExplored(why) => {
+        let events = match self {
+            Self::Skipped(why) => {
                 let why = lab.session.masker.text(why);
-                return lab
-                    .session
-                    .remark(format!(
-                        "Not judged: what generated work does on both releases, as {why}."
-                    ))
-                    .await;
+                vec![Event::Remark(format!("Not judged: {QUESTION}, as {why}."))]
+            }
+            Self::Failed(why) => vec![doubt(why)],
+            Self::Explored(summary, folder) => {
+                let logs = lab.releases.helm.log.parent().context("the log has no folder")?;
+                for NewFinding { name, .. } in &summary.findings {
+                    keep(&folder.path().join("findings").join(name), &logs.with_file_name(FOLDER))?;
+                }
+                events(summary)
             }
         };
-        let Summary { reached, findings, suspects, .. } = &**summary;
-        lab.session
-            .remark(format!(
-                "What will behave differently: {} generated histories were compared on both releases in your \
-                queues, and {} more came to no verdict. They show {} differences.",
-                reached.histories() - reached.inconclusive,
-                reached.inconclusive,
-                findings.len(),
-            ))
-            .await?;
-        for NewFinding { about, .. } in suspects {
-            lab.session
-                .remark(format!("Not judged, as there was no time to prove it: {about}."))
-                .await?;
-        }
-        let logs = lab.releases.helm.log.parent().context("the log has no folder")?;
-        for finding in findings {
-            keep(&found.join(&finding.name), &logs.with_file_name(FOLDER))?;
-            if let Some(trial) = trial(finding) {
-                lab.session.recorder.append(Event::Trial(trial)).await?;
-            }
+        for event in events {
+            lab.session.recorder.append(event).await?;
         }
         Ok(())
     }
+}
+
+fn doubt(why: &str) -> Event {
+    Event::Doubt(format!("it is not known {QUESTION}: {why}"))
+}
+
+fn events(Summary { reached, findings, suspects, incomplete, .. }: &Summary) -> Vec<Event> {
+    let counts = Event::Remark(format!(
+        "What will behave differently: {} generated histories were compared on both releases in your \
+        queues, and {} more came to no verdict. They show {} differences.",
+        reached.histories() - reached.inconclusive,
+        reached.inconclusive,
+        findings.len(),
+    ));
+    let unproved = suspects.iter().map(|it| match stops_work(it) {
+        true => doubt(&format!("there was no time to prove that {}", it.about)),
+        false => {
+            Event::Remark(format!("Not judged, as there was no time to prove it: {}.", it.about))
+        }
+    });
+    let trials = findings.iter().filter_map(trial).map(Event::Trial);
+    [counts]
+        .into_iter()
+        .chain(incomplete.as_deref().map(doubt))
+        .chain(unproved)
+        .chain(trials)
+        .collect()
+}
+
+fn stops_work(finding: &NewFinding) -> bool {
+    finding.difference.as_ref().is_some_and(|it| it.stops_work_in == Some(1))
 }
 
 fn keep(finding: &Path, folder: &Path) -> Result<()> {
@@ -123,7 +138,8 @@ fn keep(finding: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn trial(NewFinding { name, queue, acts, difference, .. }: &NewFinding) -> Option<Trial> {
+fn trial(finding: &NewFinding) -> Option<Trial> {
+    let NewFinding { name, queue, acts, difference, .. } = finding;
     let difference = difference.as_ref()?;
     let [before, after] = difference.sides.clone().map(|it| format!("{} {it}", difference.object));
     Some(Trial::History {
@@ -131,7 +147,34 @@ fn trial(NewFinding { name, queue, acts, difference, .. }: &NewFinding) -> Optio
         steps: acts.clone(),
         before,
         after,
-        stops_work: difference.stops_work_in == Some(1),
+        stops_work: stops_work(finding),
         file: format!("{FOLDER}/{name}.md"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::all_was_compared(None, None, 0)]
+    #[case::a_manager_broke_down(Some("a manager has hung"), None, 1)]
+    #[case::unproved_harm(None, Some(1), 1)]
+    #[case::unproved_gain(None, Some(0), 0)]
+    fn a_comparison_that_may_have_missed_harm_is_a_doubt(
+        #[case] incomplete: Option<&str>,
+        #[case] suspect_stops_work_in: Option<usize>,
+        #[case] doubts: usize,
+    ) {
+        let suspects = Vec::from_iter(suspect_stops_work_in.map(|side| {
+            let difference = json!({"object": "Job/j1", "aspect": "quota", "step": 1, "after": "", "sides": ["", ""], "stops_work_in": side});
+            let known_as = json!({"name": "a", "shows": "hang", "needs": []});
+            json!({"name": "a", "about": "", "histories": 1, "objects": 3, "steps": 1, "queue": "", "acts": [], "difference": difference, "known_as": known_as})
+        }));
+        let summary = json!({"format": 1, "outcome": "inconclusive", "seed": 1, "search_seconds": 1, "incomplete": incomplete, "findings": [], "suspects": suspects});
+        let events = events(&serde_json::from_value(summary).unwrap());
+        assert_eq!(events.iter().filter(|it| matches!(it, Event::Doubt(_))).count(), doubts);
+    }
 }

@@ -51,6 +51,10 @@ fn each_listed_finding_is_known_by_its_own_name() {
 fn it_knows_nothing_that_is_not_listed() {
     let mut listed = &names_in("findings") | &names_in("scenarios");
     listed.extend(KnownDifference::all().into_iter().map(|it| it.name));
+    let page = include_str!("../../../docs/findings.md");
+    listed.extend(
+        page.lines().filter_map(|it| Some(it.strip_prefix("| `")?.split('`').next()?.into())),
+    );
     let known = BTreeSet::from_iter(Baseline::built_in().known.into_iter().map(|it| it.name));
     assert_eq!(&known - &listed, BTreeSet::new());
 }

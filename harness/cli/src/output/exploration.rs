@@ -30,7 +30,7 @@ pub(crate) fn as_text(summary: &Summary, folder: &Path) -> String {
         format!("checks exercised: {}", counts(exercised.iter().map(|it| (it.0, *it.1)))),
         format!("not exercised: {}", Vec::from_iter(idle.iter().map(|it| it.0.to_string())).join(", ")),
     ]);
-    lines.extend(reached.doubts.iter().map(|it| format!("doubt: {it}")));
+    lines.extend(summary.incomplete.iter().chain(&reached.doubts).map(|it| format!("doubt: {it}")));
     for (id, (histories, about)) in &reached.known_deviations {
         lines.push(format!("known deviation {id}, in {histories} of the histories: {about}"));
     }

@@ -63,7 +63,10 @@ pub(super) fn draw(
         && job.0.has("spec.template.metadata.annotations")
         && rng.uses(Slices, 0.5)
     {
-        let size = rng.pick([1, job.pod_count()]).to_string();
+        // Each of these pods is a Workload by itself. A slice that is larger than its Workload keeps
+        // the scheduler so busy that the whole batch is slow.
+        let is_single = [&jobs::POD, &jobs::DEPLOYMENT].contains(&kind);
+        let size = rng.pick([1, if is_single { 1 } else { job.pod_count() }]).to_string();
         let slices = json!({"kueue.x-k8s.io/podset-slice-required-topology": level["nodeLabel"], "kueue.x-k8s.io/podset-slice-size": size});
         json_patch::merge(&mut job.0["spec"]["template"]["metadata"]["annotations"], &slices);
     }
@@ -176,7 +179,7 @@ fn as_batch(rng: &mut Rng, mut job: Job) -> Job {
         if rng.chance(0.6) {
             job = job.with("spec.backoffLimit", ()).with("spec.backoffLimitPerIndex", 0);
         }
-    } else if rng.chance(0.15) {
+    } else if !rng.is_plain && rng.chance(0.15) {
         let count = jobs::pod_count(&job.0);
         job = job.with("spec.completions", count + 1);
     }

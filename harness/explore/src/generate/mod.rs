@@ -18,6 +18,8 @@ use crate::given::Given;
 
 /// Enough to make up for a cluster's start, and few enough that many settings get their turn.
 const HISTORIES_IN_A_BATCH: usize = 36;
+/// These cost less than half as much. With more, each cycle of the scheduler has too many queues to copy.
+const HISTORIES_IN_A_PLAIN_BATCH: usize = 72;
 /// One history in so many goes on from an earlier one.
 const MUTATED_EVERY: usize = 3;
 
@@ -34,6 +36,8 @@ pub(crate) struct Recipe<'a> {
 pub(crate) struct Batch {
     pub(crate) settings: Value,
     pub(crate) histories: Vec<History>,
+    /// Whether bare Workloads can stand for its jobs.
+    pub(crate) is_plain: bool,
 }
 
 impl Recipe<'_> {
@@ -42,10 +46,15 @@ impl Recipe<'_> {
     pub(crate) fn batch(&self, number: usize, corpus: &Corpus) -> Batch {
         let Self { seed, given, style, .. } = *self;
         let mut rng = Rng::new(seed, number, style).with_fewer_features(0.85);
+        let is_own = given.trees.is_empty() && given.settings.is_none() && self.to.is_none();
+        let is_plain = is_own && number % 2 == 1;
+        if is_plain {
+            rng.make_plain();
+        }
         let settings = given.settings.clone().unwrap_or_else(|| settings::draw(&mut rng));
         // An old Kueue reads every pod that is not in a topology again for each flavor that has one, in
         // each cycle. So the two are kept in different clusters.
-        let has_topologies = number % 4 == 1;
+        let has_topologies = number % 4 == 2;
         let disruption = self.disruption(&mut rng, number);
         let history = |index: usize| {
             let rng = &mut rng.with_fewer_features(0.45);
@@ -66,17 +75,20 @@ impl Recipe<'_> {
                 .extend((style == Style::Full).then(|| Step::Fault(Fault::RestartAtRest).into()));
             history
         };
-        Batch { histories: (0..HISTORIES_IN_A_BATCH).map(history).collect(), settings }
+        // With admission fair sharing, the manager works on every LocalQueue all the time.
+        let is_cheap = is_plain && settings.get("admissionFairSharing").is_none();
+        let count = if is_cheap { HISTORIES_IN_A_PLAIN_BATCH } else { HISTORIES_IN_A_BATCH };
+        Batch { histories: (0..count).map(history).collect(), settings, is_plain }
     }
 
     /// What befalls all the histories of a batch in their middle.
     fn disruption(&self, rng: &mut Rng, number: usize) -> Option<Step> {
         let decision = rng.pick([Decision::Reservation, Decision::Eviction, Decision::Finish]);
-        match (self.to, self.style, number % 8) {
+        match (self.to, self.style, number % 7) {
             (Some(release), ..) => Some(Step::Upgrade(release.into())),
-            (_, Style::Full, 2) => Some(Step::Fault(Fault::KillAfter(decision))),
-            (_, Style::Full, 3 | 7) => Some(Step::Fault(Fault::CutOffAfter(decision))),
-            (_, Style::Full, 6) => Some(Step::Fault(Fault::Restart)),
+            (_, Style::Full, 4) => Some(Step::Fault(Fault::KillAfter(decision))),
+            (_, Style::Full, 3) => Some(Step::Fault(Fault::CutOffAfter(decision))),
+            (_, Style::Full, 5) => Some(Step::Fault(Fault::Restart)),
             _ => None,
         }
     }
@@ -107,7 +119,7 @@ mod tests {
     #[test]
     fn a_history_goes_on_from_one_that_has_reached_a_new_state() {
         let (mut corpus, earlier) = (Corpus::default(), histories(4).take(2).collect::<Vec<_>>());
-        earlier.iter().for_each(|it| corpus.offer(it, &[("rare".into(), 5)].into()));
+        earlier.iter().for_each(|it| corpus.offer(it, false, &[("rare".into(), 5)].into()));
         let later = batch(5, 0, Style::Full, &corpus);
         let count = |start: &History| {
             later.iter().filter(|it| it.steps.starts_with(&start.steps[..6])).count()
@@ -130,6 +142,22 @@ mod tests {
         assert!(
             steps(Style::Everyday).filter_map(|it| it.step.target()).all(|it| it.kind == "Job")
         );
+    }
+
+    #[test]
+    fn a_plain_batch_has_only_what_a_bare_workload_can_stand_for() {
+        let mut corpus = Corpus::default();
+        for (number, history) in histories(4).take(20).enumerate() {
+            corpus.offer(&history, false, &[(number.to_string(), 9)].into());
+        }
+        let recipe = Recipe { seed: 3, given: &Given::default(), to: None, style: Style::Full };
+        let Batch { settings, histories, is_plain } = recipe.batch(1, &corpus);
+        assert!(is_plain && !settings.has("waitForPodsReady"));
+        assert!(histories.iter().flat_map(History::submitted).all(|it| it.kind() == "Job"));
+        let on_jobs = histories.iter().flat_map(History::acts);
+        let on_jobs = on_jobs.filter(|it| it.target().is_some_and(|it| it.kind == "Job"));
+        let verbs = Vec::from_iter(on_jobs.map(Step::verb).sorted().dedup());
+        assert_eq!(verbs, ["activate", "answer", "deactivate", "delete", "end", "submit"]);
     }
 
     #[test]

@@ -77,7 +77,9 @@ pub(super) fn draw(rng: &mut Rng, is_placed: bool, settings: &Value) -> Vec<Valu
         if has_cohort {
             spec["cohortName"] = json!(rng.one_of(&cohorts));
         }
-        if has_check && rng.chance(0.6) {
+        let is_by_usage = settings.has("admissionFairSharing") && rng.chance(0.6);
+        // The two together set off a loop of writes, which ends a history early.
+        if has_check && rng.chance(if is_by_usage { 0.1 } else { 0.6 }) {
             let mut rule = json!({"name": "budget"});
             if count > 1 && rng.chance(0.4) {
                 let own = spec["resourceGroups"][0].list("flavors");
@@ -85,7 +87,6 @@ pub(super) fn draw(rng: &mut Rng, is_placed: bool, settings: &Value) -> Vec<Valu
             }
             spec["admissionChecksStrategy"] = json!({"admissionChecks": [rule]});
         }
-        let is_by_usage = settings.has("admissionFairSharing") && rng.chance(0.6);
         if is_by_usage {
             spec["admissionScope"] = json!({"admissionMode": "UsageBasedAdmissionFairSharing"});
         }

@@ -70,6 +70,8 @@ pub(super) struct Rng {
     features: Vec<Feature>,
     /// Whether the queues preempt, and the jobs are sized and ranked to make them do so.
     pub(super) is_contended: bool,
+    /// Whether all jobs are plain Jobs that run until they are ended whole.
+    pub(super) is_plain: bool,
     pub(super) style: Style,
 }
 
@@ -83,18 +85,22 @@ impl Rng {
             Style::Everyday => [Labels, Taints, Priorities].contains(feature),
         };
         let features = FEATURES.iter().copied().filter(is_allowed).collect();
-        Self { numbers, features, is_contended: false, style }
+        Self { numbers, features, is_contended: false, is_plain: false, style }
+    }
+
+    /// Leaves out all that needs a job or its pods.
+    pub(super) fn make_plain(&mut self) {
+        let of_jobs = [Pods, Servers, CronJobs, Elastic, Indexed, ExecutionTime, OddTemplates];
+        let of_acts = [Failures, Holds, Resizes, JobEdits];
+        self.features.retain(|it| !of_jobs.contains(it) && !of_acts.contains(it));
+        self.is_plain = true;
     }
 
     pub(super) fn with_fewer_features(&mut self, kept: f64) -> Self {
         let features = self.features.clone().into_iter().filter(|_| self.chance(kept)).collect();
-        let (is_contended, style) = (self.chance(0.6), self.style);
-        Self {
-            numbers: Xoshiro256PlusPlus::from_rng(&mut self.numbers),
-            features,
-            is_contended,
-            style,
-        }
+        let is_contended = self.chance(0.6);
+        let numbers = Xoshiro256PlusPlus::from_rng(&mut self.numbers);
+        Self { numbers, features, is_contended, ..*self }
     }
 
     pub(super) fn has(&self, feature: Feature) -> bool {

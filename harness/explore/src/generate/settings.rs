@@ -25,7 +25,7 @@ pub(super) fn draw(rng: &mut Rng) -> Value {
         let strategies = rng.pick([vec![last, first], vec![last, first], vec![last], vec![first]]);
         settings["fairSharing"] = json!({"preemptionStrategies": strategies});
     }
-    if rng.chance(0.35) {
+    if rng.chance(0.4) && !rng.is_plain {
         let requeuing = json!({
             "timestamp": rng.pick(["Eviction", "Creation"]),
             "backoffLimitCount": rng.number(0..=2),

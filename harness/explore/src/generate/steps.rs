@@ -40,6 +40,8 @@ struct Draft<'a> {
     /// Those that have not been ended or deleted, the oldest first.
     jobs: Vec<Value>,
     submitted: usize,
+    /// The last job that was submitted to preempt others.
+    urgent: Option<Name>,
     /// What would undo earlier steps.
     undoing: Vec<Step>,
     acts: Vec<Step>,
@@ -47,13 +49,13 @@ struct Draft<'a> {
 
 /// Returns `start` with more steps.
 pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
-    let contention = if rng.is_contended { 11 } else { 0 };
+    let contention = if rng.is_contended { 16 } else { 0 };
     let moves: [(Option<Feature>, u32, Move); 16] = [
-        (None, 14, |it| it.submit(false)),
-        (None, contention, |it| it.submit(true)),
+        (None, 14, |it| it.submit_anywhere()),
+        (None, contention, |it| it.preempt()),
         (None, 5, |it| it.end()),
         (None, 3, |it| it.delete_job()),
-        (None, 6 + contention / 2, |it| it.undo()),
+        (None, 6, |it| it.undo()),
         (None, 4, |it| it.answer()),
         (Some(Failures), 4, |it| it.fail()),
         (Some(Holds), 2, |it| it.hold()),
@@ -66,9 +68,10 @@ pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
         (Some(Stops), 3, |it| it.stop()),
         (Some(NodeChanges), 6, |it| it.change_node()),
     ];
-    let (objects, [deleted, jobs]) = (start.objects.clone(), Default::default());
+    let (objects, [deleted, jobs], [undoing, acts]) =
+        (start.objects.clone(), Default::default(), Default::default());
     let mut draft =
-        Draft { rng, objects, deleted, jobs, submitted: 0, undoing: Vec::new(), acts: Vec::new() };
+        Draft { rng, objects, deleted, jobs, submitted: 0, urgent: None, undoing, acts };
     for entry in &start.steps {
         draft.add(entry.step.clone());
     }
@@ -100,7 +103,9 @@ impl Draft<'_> {
                 self.jobs.retain(|it| !is_target(it));
                 let object = self.objects.iter().find(|it| is_target(it));
                 self.deleted.extend(object.cloned());
-                self.undoing.extend(object.cloned().map(Step::create));
+                // A simulated node that came back under its name would still have its pods.
+                let may_return = object.filter(|it| it.kind() != "Node");
+                self.undoing.extend(may_return.cloned().map(Step::create));
             }
             Step::Create { fields, .. } => {
                 self.deleted.retain(|it| !is_target(it));
@@ -142,23 +147,38 @@ impl Draft<'_> {
         with_named(objects, vec![job]).iter().any(|it| it.kind() == "AdmissionCheck")
     }
 
-    /// An urgent job is soon deleted again, so that its victims come back.
-    fn submit(&mut self, is_urgent: bool) -> Option<()> {
-        let has_room = if is_urgent {
-            (1..MOST_JOBS + 2).contains(&self.jobs.len())
-        } else {
-            self.jobs.len() < MOST_JOBS
-        };
-        let mut local = self.object(&["LocalQueue"]).filter(|_| has_room)?;
-        // The oldest job is the likeliest to hold quota.
-        if self.rng.is_contended && self.rng.chance(if is_urgent { 0.7 } else { 0.3 }) {
-            let named = with_named(&self.objects, self.jobs.iter().take(1).collect());
-            local =
-                named.into_iter().find(|it| it.kind() == "LocalQueue").unwrap_or(&local).clone();
+    /// With this chance, that of the oldest job, which is the likeliest to hold quota.
+    fn local_queue(&mut self, chance_of_oldest: f64) -> Option<Value> {
+        let named = with_named(&self.objects, self.jobs.iter().take(1).collect());
+        let of_oldest = named.into_iter().find(|it| it.kind() == "LocalQueue").cloned();
+        of_oldest.filter(|_| self.rng.chance(chance_of_oldest)).or(self.object(&["LocalQueue"]))
+    }
+
+    fn submit_anywhere(&mut self) -> Option<()> {
+        let local = self.local_queue(if self.rng.is_contended { 0.4 } else { 0.0 })?;
+        (self.jobs.len() < MOST_JOBS).then(|| self.submit(&local, false))?
+    }
+
+    /// An urgent job preempts only once the others have filled the queues. The last urgent one
+    /// mostly goes first, so that its victims come back.
+    fn preempt(&mut self) -> Option<()> {
+        let last =
+            self.urgent.take().filter(|last| self.jobs.iter().any(|it| Name::of(it) == *last));
+        if let Some(last) = last.filter(|_| self.rng.chance(0.8)) {
+            return self.add(Step::Delete(last));
         }
+        let queues = self.objects.iter().filter(|it| it.kind() == "ClusterQueue").count();
+        if self.jobs.len() <= queues.min(2) {
+            return self.submit_anywhere();
+        }
+        let local = self.local_queue(0.7).filter(|_| self.jobs.len() < MOST_JOBS + 2)?;
+        self.submit(&local, true)
+    }
+
+    fn submit(&mut self, local: &Value, is_urgent: bool) -> Option<()> {
         let name = format!("j{}", self.submitted + 1);
-        let job = super::jobs::draw(self.rng, &name, &local, &self.objects, is_urgent);
-        self.undoing.extend(is_urgent.then(|| Step::Delete(Name::of(&job))));
+        let job = super::jobs::draw(self.rng, &name, local, &self.objects, is_urgent);
+        self.urgent = is_urgent.then(|| Name::of(&job)).or(self.urgent.take());
         self.add(Step::Submit(Job(job.clone())));
         (Self::is_checked(&self.objects, &job) && self.rng.chance(0.6)).then_some(())?;
         self.add(Step::Answer { job: Name::of(&job), state: Ready })
@@ -167,7 +187,7 @@ impl Draft<'_> {
     fn end(&mut self) -> Option<()> {
         let job = self.job(|it| !is_server(it))?;
         let has_more = self.jobs.iter().any(|it| Name::of(it) == job && jobs::pod_count(it) > 1);
-        let pods = (has_more && self.rng.chance(0.6)).then_some(1);
+        let pods = (has_more && !self.rng.is_plain && self.rng.chance(0.6)).then_some(1);
         self.add(Step::End { job, pods })
     }
 

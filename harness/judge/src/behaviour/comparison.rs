@@ -73,10 +73,22 @@ pub fn compare(runs: [&Behaviour; 2]) -> Comparison {
     Comparison { jobs, steps, differences, ties, doubts }
 }
 
-/// Of one object's differences, the earliest, or one of about the same time that explains it.
-fn first_cause(all: Vec<Difference>) -> Option<Difference> {
+impl Comparison {
+    /// The difference that stands for the two histories. Of those that the earliest step has brought
+    /// about, it is the first that stops work in the second history, or else the first of all.
+    pub fn main_difference(&self) -> Option<&Difference> {
+        let first = self.differences.first()?;
+        let mut of_its_step = self.differences.iter().take_while(|it| it.step == first.step);
+        of_its_step.find(|it| it.stops_work_in == Some(1)).or(Some(first))
+    }
+}
+
+/// Of one object's differences, the earliest, or one of about the same time that explains it. It stops
+/// work if anything that follows from it within its step does.
+fn first_cause(mut all: Vec<Difference>) -> Option<Difference> {
     let (step, ms) = all.iter().map(|it| (it.step, it.ms)).min()?;
-    all.into_iter()
-        .filter(|it| it.step == step && it.ms <= ms + SAME_TIME_MS)
-        .min_by_key(|it| it.aspect)
+    all.retain(|it| it.step == step);
+    all.sort_by_key(|it| (it.ms > ms + SAME_TIME_MS, it.aspect));
+    let stops_work_in = all.iter().find_map(|it| it.stops_work_in);
+    all.into_iter().next().map(|first| Difference { stops_work_in, ..first })
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::record::{Aspect, Behaviour, Difference, Reservation};
 
-/// The same reservation of one job in both histories.
+/// One reservation of one job, as each of the two histories has it.
 struct Pair<'a> {
     job: &'a str,
     sides: [&'a Reservation; 2],

@@ -42,7 +42,7 @@ struct Reading {
     standing: Option<Standing>,
 }
 
-/// All that a queue's gauges depend on.
+/// The facts that a queue's gauges depend on.
 #[derive(Clone, PartialEq)]
 struct Standing {
     uid: Name,
@@ -73,6 +73,8 @@ pub(super) struct GaugesAreTrue {
     earlier: BTreeMap<ObjectId, Earlier>,
     written_ms: BTreeMap<ObjectId, u64>,
     mismatches: BTreeMap<ObjectId, Mismatch>,
+    /// The queues that the leader has found at its start, until its gauges of them are right.
+    inherited: BTreeSet<ObjectId>,
     /// Why the last scrape failed, if none has succeeded.
     failure: Option<String>,
     has_read: bool,
@@ -88,16 +90,20 @@ impl Checker for GaugesAreTrue {
                 self.written_ms.insert(ObjectId::clone(write.id), now.ms);
                 if write.new.is_none() {
                     self.written_ms.remove(&**write.id);
+                    self.inherited.remove(&**write.id);
                 }
             }
-            Change::NewLeader => self.mismatches.clear(),
+            Change::NewLeader => {
+                self.mismatches.clear();
+                self.inherited = queues(now).map(|it| ObjectId::clone(&it.id)).collect();
+            }
             Change::Event(Event::Gauges(gauges)) => {
                 self.follow_pod(&gauges.pod);
                 let reading = Reading { gauges: gauges.clone(), standing: None };
                 self.readings.insert(gauges.object.clone(), reading);
             }
             Change::Event(Event::Scrape(scrape)) => self.on_scrape(now, scrape, out),
-            Change::End => self.conclude(now, out),
+            Change::End => self.conclude(out),
             _ => {}
         }
     }
@@ -149,8 +155,7 @@ impl GaugesAreTrue {
         self.has_read = true;
         self.release = now.subjects.leader().map(|it| it.release.version.clone());
         let quiet_ms = now.ms.saturating_sub(scrape.took_ms.saturating_add(QUIET_MS));
-        let kinds = ["ClusterQueue", "LocalQueue", "Cohort"].into_iter();
-        for queue in kinds.flat_map(|it| now.cluster.all::<Queue>(it)) {
+        for queue in queues(now) {
             let is_quiet = self.written_ms.get(&*queue.id).is_none_or(|ms| *ms <= quiet_ms);
             let is_open = !queue.is_terminating() && !self.reported.contains(&*queue.id);
             // A status that is wrong is for `status-is-true` to report, and the gauges share its source.
@@ -158,7 +163,13 @@ impl GaugesAreTrue {
                 continue;
             }
             let (id, standing) = (ObjectId::clone(&queue.id), Standing::of(now, queue));
-            let Some(cause) = self.compare(now, queue, &standing, out) else { continue };
+            let Some(mut cause) = self.compare(now, queue, &standing, out) else {
+                self.inherited.remove(&id);
+                continue;
+            };
+            if let Cause::WrongGauge { since_start, .. } = &mut cause {
+                *since_start = self.inherited.contains(&id);
+            }
             let same = last.get(&id).filter(|it| it.cause == cause && it.standing == standing);
             let since_ms = same.map_or(now.ms, |it| it.since_ms);
             if now.is_within_bound(since_ms) {
@@ -207,12 +218,11 @@ impl GaugesAreTrue {
         wrong.or(gone)
     }
 
-    fn conclude(&self, now: Context, out: &mut Findings) {
+    fn conclude(&self, out: &mut Findings) {
         let unread = self.failure.as_ref().filter(|_| !self.has_read);
         let remarks = [
             unread.map(|why| format!("Not judged: whether the manager's gauges are true. They could not be read: {why}.")),
             (self.has_listed == Some(false)).then(|| "Not judged: whether the visibility API lists the waiting work. It was not read while any waited.".into()),
-            self.awaited(now, now.ms).map(|it| format!("Not judged, as the history ends too soon to tell: {it}.")),
         ];
         out.remarks.extend(remarks.into_iter().flatten());
     }
@@ -224,6 +234,10 @@ impl Standing {
             if queue.kind() == "Cohort" { Counts::default() } else { now.cluster.counts(queue) };
         Self { uid: queue.uid.clone(), generation: queue.generation(), counts }
     }
+}
+
+fn queues<'a>(now: Context<'a>) -> impl Iterator<Item = &'a Queue> {
+    ["ClusterQueue", "LocalQueue", "Cohort"].into_iter().flat_map(|it| now.cluster.all(it))
 }
 
 fn queue<'a>(now: Context<'a>, id: &ObjectId) -> Option<&'a Queue> {
@@ -321,5 +335,11 @@ fn misstated(now: Context, queue: &Queue, series: &[Series]) -> Option<Cause> {
 fn wrong(metric: &str, series: &str, claimed: f64, actual: f64) -> Cause {
     // Adding zero turns the -0 of an empty sum into 0.
     let [claimed, actual] = [claimed, actual].map(|it| (it + 0.0).to_string());
-    Cause::WrongGauge { metric: metric.into(), series: series.into(), claimed, actual }
+    Cause::WrongGauge {
+        metric: metric.into(),
+        series: series.into(),
+        claimed,
+        actual,
+        since_start: false,
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hashbrown::HashMap;
 use queueproof_model::{
     finding::{Finding, Severity},
     history::{Event, Failure, Scrape},
@@ -9,13 +10,13 @@ use queueproof_model::{
 };
 
 use super::checker::*;
-use crate::view::{Object, Plain, is_conflict};
+use crate::view::{Id, Object, Plain, Queue, is_conflict};
 
 pub(super) const ABOUT: About = About {
     follows: &[Topic::Event, Topic::Written, Topic::NewLeader, Topic::End],
     holds_when: "No controller of the manager fails on the same object again and again for longer \
-        than the bound, and none works on one object for that long. Errors that pass, such as \
-        conflicts, are normal.",
+        than the bound, works on one object for that long, or writes one without a pause. Errors \
+        that pass, such as conflicts, are normal.",
     what_to_do: "The manager cannot bring this object to the state that it should have. The finding \
         quotes its last error. If that names something of yours that is missing or refused, mend \
         that. Otherwise this is a fault of Kueue's.",
@@ -31,6 +32,9 @@ const FAILURES_IN_A_ROW: u64 = 10;
 const EVENTS_IN_A_ROW: u64 = 3;
 /// The log is read once a second, and each try takes some time.
 const MARGIN_MS: u64 = 3000;
+/// So many writes to one object within this time are a loop, if nothing has asked for them.
+const WRITES_OF_A_LOOP: u32 = 50;
+const LOOP_MS: u64 = 10_000;
 
 /// The failures of one controller on one object, with no pause that shows a success in between.
 struct Streak {
@@ -56,6 +60,9 @@ pub(super) struct ManagerNotStuck {
     /// The manager whose log was last read.
     heard: Option<ObjectId>,
     is_api_down: bool,
+    /// How often each object has been written since `counted_from_ms`.
+    writes: HashMap<Id, u32>,
+    counted_from_ms: u64,
 }
 
 impl Checker for ManagerNotStuck {
@@ -66,13 +73,16 @@ impl Checker for ManagerNotStuck {
                 self.streaks.clear();
             }
             Change::NewLeader => self.streaks.clear(),
-            Change::End => self.conclude(now, out),
+            Change::End => explain_others(out),
             _ if self.is_api_down || !now.has_real_scheduler() => {}
             Change::Event(Event::Failure(failure)) => {
                 self.add(now, failure, FAILURES_IN_A_ROW, out)
             }
             Change::Event(Event::Scrape(scrape)) => self.on_scrape(now, scrape, out),
-            Change::Written(write) => self.on_write(now, write, out),
+            Change::Written(write) => {
+                self.on_write(now, write, out);
+                self.count_write(now, write, out);
+            }
             _ => {}
         }
     }
@@ -129,7 +139,35 @@ impl ManagerNotStuck {
         }
     }
 
+    fn count_write(&mut self, now: Context, write: Write<Object>, out: &mut Findings) {
+        let counts = |queue: &Queue| {
+            let status = &queue.status;
+            (status.pending_workloads, status.reserving_workloads, status.admitted_workloads)
+        };
+        // A manager that reads a long backlog raises a queue's counts many times.
+        let is_idle = match write.old.zip(write.new) {
+            Some((Object::Queue(old), Object::Queue(new))) => counts(old) == counts(new),
+            Some((Object::Workload(_), _)) => true,
+            _ => false,
+        };
+        if !is_idle {
+            return;
+        }
+        if now.rest.stirred_ms > self.counted_from_ms || now.ms > self.counted_from_ms + LOOP_MS {
+            (self.writes, self.counted_from_ms) = (HashMap::new(), now.ms);
+        }
+        let writes = self.writes.entry(write.id.clone()).or_default();
+        *writes += 1;
+        if *writes == WRITES_OF_A_LOOP {
+            out.add_once(
+                Severity::Violation,
+                Finding::new(Check::ManagerNotStuck, write.id.to_string(), Cause::KeepsWriting),
+            );
+        }
+    }
+
     fn on_scrape(&mut self, now: Context, scrape: &Scrape, out: &mut Findings) {
+        self.streaks.retain(|_, all| all.values().any(|it| it.is_reported || it.may_go_on(now.ms)));
         if self.heard.replace(scrape.pod.clone()).as_ref() != Some(&scrape.pod) {
             out.exercise(Check::ManagerNotStuck);
         }
@@ -138,26 +176,22 @@ impl ManagerNotStuck {
             out.violation(&scrape.pod, Cause::ControllerHangs { controller: controller.clone() });
         }
     }
+}
 
-    /// Where another check has found the same work overdue or wrong, the error explains that finding and is no second fault.
-    fn conclude(&self, now: Context, out: &mut Findings) {
-        let names = |it: &Finding| [Some(it.object.clone()), it.job.clone()].into_iter().flatten();
-        let is_at_fault = |it: &&Finding| match it.severity {
-            Severity::Violation => it.check != Check::ManagerNotStuck,
-            severity => severity != Severity::Note && it.overdue_after_ms.is_some(),
-        };
-        let at_fault = Vec::from_iter(out.all.iter().filter(is_at_fault).flat_map(names));
-        for finding in out.all.iter_mut().filter(|it| it.check == Check::ManagerNotStuck) {
-            if finding.severity == Severity::Violation
-                && names(finding).any(|it| at_fault.contains(&it))
-            {
-                finding.severity = Severity::Note;
-            }
+/// Where another check has found the same work overdue or wrong, the error explains that finding and is no second fault.
+fn explain_others(out: &mut Findings) {
+    let names = |it: &Finding| [Some(it.object.clone()), it.job.clone()].into_iter().flatten();
+    let is_at_fault = |it: &&Finding| match it.severity {
+        Severity::Violation => it.check != Check::ManagerNotStuck,
+        severity => severity != Severity::Note && it.overdue_after_ms.is_some(),
+    };
+    let at_fault = Vec::from_iter(out.all.iter().filter(is_at_fault).flat_map(names));
+    for finding in out.all.iter_mut().filter(|it| it.check == Check::ManagerNotStuck) {
+        if finding.severity == Severity::Violation
+            && names(finding).any(|it| at_fault.contains(&it))
+        {
+            finding.severity = Severity::Note;
         }
-        let open = self.awaited(now, now.ms);
-        out.remarks.extend(
-            open.map(|it| format!("Not judged, as the history ends too soon to tell: {it}.")),
-        );
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) const ABOUT: About = About {
 /// The manager's conditions tell the time in whole seconds, and its clock is known only roughly.
 const CLOCK_MARGIN_MS: u64 = 2000;
 
-/// All that makes one manager decide otherwise than another.
+/// The things that make one manager decide otherwise than another.
 #[derive(PartialEq)]
 struct Setup {
     images: Vec<String>,
@@ -240,7 +240,10 @@ impl Restart {
         } else if write.became(|it| it.is(Evicted)).is_some() {
             let reason = new.reason(Evicted)?;
             // A node counts as failed once it has not been ready for a while.
-            (reason != "NodeFailures").then(|| Decision::Evicted { reason: reason.into() })
+            let preemptor = new.preemptor_uid().and_then(|it| now.cluster.workload_by_uid(it));
+            let is_excused =
+                reason == "NodeFailures" || preemptor.is_some_and(|it| may_have_moved_up(now, it));
+            (!is_excused).then(|| Decision::Evicted { reason: reason.into() })
         } else if write.became(Workload::is_admitted).is_some() {
             Some(Decision::Admitted)
         } else if !has_seen_job(new) {
@@ -264,6 +267,7 @@ fn may_have_moved_up(now: Context, workload: &Workload) -> bool {
     };
     let is_tied = |other: &Workload| {
         other.is_waiting()
+            && other.uid != workload.uid
             && (other.priority(), other.created()) == (workload.priority(), workload.created())
             && now.cluster.queue_named_by(other).is_some_and(|it| it.id == queue.id)
     };

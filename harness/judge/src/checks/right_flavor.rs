@@ -148,6 +148,8 @@ impl<'a> Choice<'a> {
         let by_preemption = || {
             let preempts_first = queue.preempts_first()
                 && now.gate("FlavorFungibility") != Some(false)
+                // Kueue looks further if the Workload would still borrow after its fewest victims.
+                && !(avoids_borrowing && queue.parent().is_some())
                 && self.given.len() == 1
                 && part.count == self.demand.parts[0].count;
             preempts_first.then_some(())?;

@@ -300,7 +300,7 @@ fn evicted_though_ready(now: Context, old: &Workload, new: &Workload) -> Option<
     let pods = Vec::from_iter(now.cluster.live_pods(&job.uid));
     let readied_ms = pods.iter().filter_map(|it| now.cluster.history_of(it)?.readied_ms).max();
     let was_ready = pods.len() >= job.status.pod_count.max(1)
-        && pods.iter().all(|it| it.is(Ready))
+        && pods.iter().all(|it| it.is(Ready) && !it.is_terminating())
         && readied_ms.is_none_or(|ms| !now.is_recent(ms));
     let lately = readied_ms.is_some_and(|ms| now.ms < ms + now.manifest.bounds.act_ms);
     was_ready.then_some(Cause::EvictedThoughReady { lately })

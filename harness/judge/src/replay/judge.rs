@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use queueproof_model::{
+    cause::CauseCode,
     claim::Predicate,
     finding::Severity,
     history::{Checkpoint, Event, Intent, Record},
@@ -205,6 +206,7 @@ impl Judge {
             Event::Planned(line) => self.planned.push(line.clone()),
             Event::Remark(remark) if self.out.remarks.contains(remark) => {}
             Event::Remark(remark) => self.out.remarks.push(remark.clone()),
+            Event::Doubt(doubt) => self.out.doubts.push(doubt.clone()),
             Event::Unwatched(kind) => {
                 self.state.cluster.unwatched.insert(kind.clone());
                 self.forget_duties();
@@ -275,6 +277,11 @@ impl Judge {
         !self.out.doubts.is_empty()
             || self.checks.doubts().next().is_some()
             || self.out.all.iter().any(|it| it.severity == Severity::Violation || policy.denies(it))
+    }
+
+    /// Whether the history so far shows this cause, even if only as a known deviation.
+    pub fn has_found(&self, code: CauseCode) -> bool {
+        self.out.all.iter().any(|it| it.cause.code() == code)
     }
 
     /// Whether the scenario expects violations, and the history so far holds them all.
@@ -498,8 +505,9 @@ impl Judge {
             .deadlines
             .undecided(lacks_manager)
             .map(|(check, it)| (!manifest.known_checks.contains(check), it));
+        let awaited = self.checks.awaited(self.state.now(), self.state.ms).map(|it| (true, it));
         let undecided = duties.chain(self.out.undecided.drain(..).map(|it| (false, it)));
-        for (is_unawaited, duty) in undecided.filter(|_| !self.aborted) {
+        for (is_unawaited, duty) in undecided.chain(awaited).filter(|_| !self.aborted) {
             let doubt = format!("the history ends too soon to tell: {duty}");
             // A cluster that is only watched never comes to rest.
             match is_unawaited || self.state.mode == Mode::Watch {

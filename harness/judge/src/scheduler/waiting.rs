@@ -161,10 +161,13 @@ impl<'a> Waiting<'a> {
         })
     }
 
-    /// The most that the claimants may take.
+    /// The most that the claimants may take. Quota is kept for all their pods, even if fewer would do.
     fn claims(&self) -> impl Iterator<Item = Charge> {
         self.claimants().map(|(alike, demand)| {
-            let mut all = demand.on_every_flavor();
+            let may_shrink = alike.oldest.spec.pod_sets.iter().any(|it| it.min_count.is_some());
+            let full = may_shrink
+                .then(|| Demand::of(self.round.now, alike.oldest, self.queue, Size::Full));
+            let mut all = full.flatten().as_ref().unwrap_or(demand).on_every_flavor();
             all.values_mut().for_each(|it| *it = it.scaled(alike.count() as i64, 1));
             all
         })

@@ -277,3 +277,22 @@ fn queues_of_weight_0_are_compared_by_what_they_borrow(
         .put([preemptor.clone(), victim.preempted_for(&preemptor)]);
     assert_eq!(story.codes(PreemptionIsJust, A_VIEW).first().map(String::as_str), wanted);
 }
+
+#[rstest]
+#[case::room_beside_the_head(1, 1)]
+#[case::kept_for_all_its_pods(2, 0)]
+fn quota_is_kept_for_all_the_pods_of_a_strict_head(#[case] pods: u32, #[case] findings: usize) {
+    let [guest, local] = under("pool", "guest", 0, json!({}));
+    let mut head = task("head", "guest", 3, 0);
+    let set = &mut head["spec"]["podSets"][0];
+    (set["count"], set["minCount"]) = (json!(pods), json!(1));
+    let story = Story::new()
+        .put([
+            cohort("pool", "", 3),
+            guest.with("spec.queueingStrategy", json!("StrictFIFO")),
+            local,
+        ])
+        .put(under("pool", "member", 3, json!({"withinClusterQueue": "LowerPriority"})))
+        .put([task("low", "member", 4, 0).running(), head, task("urgent", "member", 3, 9)]);
+    assert_eq!(story.codes(PreemptsInTime, 40).len(), findings);
+}

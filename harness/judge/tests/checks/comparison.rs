@@ -143,6 +143,35 @@ fn who_goes_first_counts_unless_kueue_chose_at_random(
     assert!(found.differences.iter().all(|it| it.aspect == aspect));
 }
 
+#[rstest]
+#[case(0, "Workload/team/a")]
+#[case(1, "Workload/team/b")]
+fn of_two_jobs_that_swap_the_one_that_is_stopped_is_the_main_difference(
+    #[case] first: usize,
+    #[case] stopped: &str,
+) {
+    let all = rivals(1);
+    let run = |it: usize| Story::new().step("script").put(all.clone()).put([all[it].running()]);
+    let found = compare(run(first), run(1 - first));
+    let main = found.main_difference().unwrap();
+    assert_eq!((&*main.object, main.stops_work_in), (stopped, Some(1)));
+}
+
+#[test]
+fn another_flavor_stops_work_if_the_pods_do_not_run_on_it() {
+    let elsewhere = submitted().put([waiting("a", "main", 3).on("spot")]);
+    let found = compare(started(), elsewhere).differences;
+    assert_eq!((found[0].aspect, found[0].stops_work_in), (Aspect::Flavor, Some(1)));
+}
+
+#[test]
+fn a_run_that_leaves_a_question_open_does_not_pass() {
+    let mut judge = Judge::new(started().manifest);
+    let story = started().event(Event::Doubt("a manager has hung".into())).event(Event::End);
+    story.records.iter().for_each(|record| judge.observe(record));
+    assert!(judge.conclude(&Policy::default()).doubts.contains(&"a manager has hung".into()));
+}
+
 #[test]
 fn a_tie_excuses_no_job_that_simply_gets_no_quota() {
     let all = rivals(0);

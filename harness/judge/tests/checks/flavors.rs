@@ -78,10 +78,14 @@ fn a_flavor_that_has_just_been_freed_or_is_about_to_be_taken_may_be_passed_over(
 }
 
 #[rstest]
-#[case("TryNextFlavor", 0)]
-#[case("MayStopSearch", 1)]
-fn a_queue_may_have_to_preempt_before_it_looks_further(#[case] policy: &str, #[case] count: usize) {
-    let story = with_flavors([2; 3], [0; 3], json!({"whenCanPreempt": policy}))
+#[case(json!({"whenCanPreempt": "TryNextFlavor"}), 0)]
+#[case(json!({"whenCanPreempt": "MayStopSearch"}), 1)]
+#[case(json!({"whenCanPreempt": "MayStopSearch", "whenCanBorrow": "TryNextFlavor"}), 0)]
+fn a_queue_may_have_to_preempt_before_it_looks_further(
+    #[case] policy: Value,
+    #[case] count: usize,
+) {
+    let story = with_flavors([2; 3], [0; 3], policy)
         .put([task("low", "main", 2, 0).running()])
         .wait(A_VIEW);
     assert_eq!(codes(story, task("a", "main", 1, 5).on("spot")).len(), count);

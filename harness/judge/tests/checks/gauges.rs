@@ -72,6 +72,18 @@ fn a_gauge_may_be_wrong_only_for_the_bound(
     scraped(story, "manager", 20).fails(GaugesAreTrue, MAIN, words);
 }
 
+#[rstest]
+fn a_wrong_gauge_says_whether_its_leader_has_ever_had_it_right(
+    #[values(false, true)] was_right: bool,
+) {
+    let story = Story::busy().takeover("new", json!({}));
+    let story = scraped(says(story, "new", &[], None), "new", if was_right { 4 } else { 0 });
+    let twice = series("admitted_active_workloads", json!({"kind": "other"}), 1);
+    let report = scraped(says(story, "new", &[twice], None), "new", 40).judge();
+    let found = report.findings.iter().find(|it| it.check == GaugesAreTrue).unwrap();
+    assert_eq!(json!(found.cause)["since_start"], !was_right);
+}
+
 #[test]
 fn a_cluster_queue_with_no_series_counts_nothing_and_a_local_queue_may_have_none() {
     scraped(Story::new(), "manager", 40).passes();

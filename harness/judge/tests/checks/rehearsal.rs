@@ -214,6 +214,7 @@ fn evicted(reason: &str) -> Value {
 #[case::preemption(unscripted().put([evicted("Preempted")]), &["note"])]
 #[case::no_reason(unscripted().put([waiting("a", "main", 3)]), &["violation"])]
 #[case::workload_is_deleted(unscripted().delete(admitted("a", "main", 3)), &["violation"])]
+#[case::dying_pods_time_out(unscripted().put([terminating(pod("a", 3).marked("Ready"))]).wait(6).put([evicted("PodsReadyTimeout")]), &["note"])]
 #[case::ready_pods_time_out(unscripted().put([pod("a", 3).marked("Ready")]).wait(6).put([evicted("PodsReadyTimeout")]), &["violation"])]
 #[case::a_probe_is_stopped(unscripted().put([pod("a", 3).with("metadata.labels", json!({PROBE_LABEL: "true"}))]).delete(pod("a", 3)), &["violation"])]
 #[case::a_queue_is_drained(unscripted().put([evicted("ClusterQueueStopped")]), &["note"])]

@@ -138,6 +138,28 @@ fn a_strict_queue_may_break_a_tie_otherwise(#[case] priority: u8, #[case] findin
     );
 }
 
+#[rstest]
+#[case("StrictFIFO", 0)]
+#[case("BestEffortFIFO", 1)]
+fn a_strict_queue_that_goes_by_usage_may_preempt_for_a_new_head(
+    #[case] strategy: &str,
+    #[case] findings: usize,
+) {
+    let queue = main_queue()
+        .with("spec.queueingStrategy", json!(strategy))
+        .with("spec.admissionScope.admissionMode", json!("UsageBasedAdmissionFairSharing"));
+    let head = waiting("c", "main", 3);
+    let mut victim = evicted("Preempted");
+    let conditions = victim["status"]["conditions"].as_array_mut().unwrap();
+    let message = format!(
+        "Preempted to accommodate a workload (UID: {}, JobUID: c)",
+        head["metadata"]["uid"].as_str().unwrap()
+    );
+    conditions.push(json!({"type": "Preempted", "status": "True", "reason": "InClusterQueue", "message": message}));
+    let story = restarted(busy().put([queue, job("c"), head]).wait(31));
+    assert_eq!(story.put([victim]).findings(RestartChangesNothing).len(), findings);
+}
+
 #[test]
 fn a_manager_with_other_settings_or_another_image_may_decide_otherwise() {
     let other_image = manager("kueue:v2.0.0").with("metadata.name", json!("new"));

@@ -5,6 +5,7 @@ use queueproof_model::{
     history::{Event, Failure, Scrape},
     object::{Object, ObjectId},
 };
+use rstest::rstest;
 use serde_json::json;
 
 use crate::{objects::*, story::Story};
@@ -29,6 +30,26 @@ fn a_controller_that_still_fails_after_the_bound_is_stuck() {
     let story = fail(failing(Story::busy(), "a", "refused").wait(21), "a", "refused", 1);
     let words = "fail again and again, in workload_controller: refused";
     fail(story.wait(41), "a", "refused", 1).fails(ManagerNotStuck, A, words);
+}
+
+#[rstest]
+#[case::a_loop(60, 0, false, 1)]
+#[case::too_few(40, 0, false, 0)]
+#[case::sampled_each_second(60, 1, false, 0)]
+#[case::a_backlog_is_read(60, 0, true, 0)]
+fn a_queue_that_is_written_without_a_pause_shows_a_loop(
+    #[case] writes: u32,
+    #[case] pause: u64,
+    #[case] counts_rise: bool,
+    #[case] findings: usize,
+) {
+    let write = |story: Story, number: u32| {
+        let queue = main_queue().with("status.fairSharing.weightedShare", json!(number));
+        let pending = if counts_rise { number } else { 0 };
+        story.wait(pause).put([queue.with("status.pendingWorkloads", json!(pending))])
+    };
+    let story = (0..writes).fold(Story::busy().wait(1), write);
+    assert_eq!(story.findings(ManagerNotStuck).len(), findings);
 }
 
 #[test]

@@ -47,10 +47,19 @@ pub fn configuration(release: &Release, settings: &Value) -> (Value, Vec<(String
 }
 
 pub async fn install(lab: &Lab, name: &str, settings: &Value) -> Result<()> {
-    let subject = &lab.releases.build(name)?.subject;
+    install_as(lab, Kueue::new(name), settings).await
+}
+
+/// With the short cuts of [`Kueue::lean`].
+pub async fn install_lean(lab: &Lab, name: &str, settings: &Value) -> Result<()> {
+    install_as(lab, Kueue::new(name).lean(), settings).await
+}
+
+async fn install_as(lab: &Lab, kueue: Kueue, settings: &Value) -> Result<()> {
+    let subject = &lab.releases.build(kueue.release())?.subject;
     let (config, gates) = configuration(&subject.release, settings);
     let fields = config.as_object().into_iter().flatten();
-    let kueue = fields.fold(Kueue::new(name), |it, (key, value)| it.setting(key, value.clone()));
+    let kueue = fields.fold(kueue, |it, (key, value)| it.setting(key, value.clone()));
     lab.step(&format!("install {}", subject.short_name())).await?;
     gates.iter().fold(kueue, |it, (gate, is_on)| it.gate(gate, *is_on)).install(lab).await
 }

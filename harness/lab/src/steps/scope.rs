@@ -41,7 +41,7 @@ impl Scope {
         let home = if namespace.is_empty() { self.namespace() } else { namespace };
         match (name.job_kind(), self) {
             (Some(job_kind), _) => job_kind.id(home, own),
-            _ if kind == "LocalQueue" => ObjectId::new(kind, home, own),
+            _ if ["LocalQueue", "Workload"].contains(&&**kind) => ObjectId::new(kind, home, own),
             (_, Self::Numbered(tag)) => ObjectId::new(kind, "", &format!("{tag}-{own}")),
             (_, Self::Whole) => ObjectId::new(kind, namespace, own),
         }

@@ -411,7 +411,7 @@ causes! {
         /// A job preempts that did not, or the reverse, or the priority classes rank in another order.
         RankedOtherwise { what: String, before: String, after: String }
             => ("{what}: before the change \"{before}\", and now \"{after}\"");
-        /// The same steps in your queues end differently on the new release. This is a note unless that
+        /// A generated history in your queues ends differently on the new release. This is a note unless that
         /// release stops, evicts or refuses work which goes on today.
         BehavesOtherwise { steps: String, before: String, after: String }
             => ("will behave differently after these steps: {steps}. Today {before}. After the upgrade {after}");
@@ -578,12 +578,15 @@ causes! {
         /// A controller has failed on this object again and again, for longer than the bound. If another
         /// check has found the same work overdue, this explains that finding and is a note.
         KeepsFailing { controller: String, error: String } => ("makes the manager fail again and again, in {controller}: {error}");
+        /// The status of a queue or a Workload is written many times a second, while nothing else happens.
+        KeepsWriting => ("is written again and again without a pause, though nothing has changed");
         /// By the manager's metrics, a controller has been at work on one object for longer than the bound.
         ControllerHangs { controller: String } => ("hangs: {controller} has been at work on one object for longer than the bound");
     }
     Admission: GaugesAreTrue {
         /// A gauge of the leader, or its visibility API, has disagreed with a queue at rest for longer than the bound.
-        WrongGauge { metric: String, series: String, claimed: String, actual: String } => ("has {claimed} by {series}, and {actual} in truth");
+        /// With `since_start`, the queue is older than the leader, whose gauges of it have never been seen to be right.
+        WrongGauge { metric: String, series: String, claimed: String, actual: String, since_start: bool } => ("has {claimed} by {series}, and {actual} in truth");
         /// A queue had a gauge that was not zero, and has none after an upgrade, though it is as it was.
         SeriesGone { metric: String, series: String } => ("had the series {series} before the upgrade, and has it no more");
     }

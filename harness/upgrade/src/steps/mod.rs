@@ -8,7 +8,7 @@ pub(crate) mod flavors;
 pub(crate) mod manager;
 pub(crate) mod older;
 pub(crate) mod owners;
-pub(crate) mod quota_guard;
+pub mod quota_guard;
 pub(crate) mod removal;
 pub mod storage;
 pub mod work;

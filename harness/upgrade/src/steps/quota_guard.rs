@@ -72,8 +72,12 @@ pub(crate) async fn raise(run: &Run<'_>, election: &Election) -> Result<()> {
     // On the way back there may be none.
     let lease = election.lease(run, &pods).await.unwrap_or_default().unwrap_or_default();
     let leader = lease.text("spec.holderIdentity").split('_').next().unwrap_or_default();
-    for object in objects(&deployment, leader) {
-        run.cluster.write(Write::Apply(WRITER), &object).await?;
+    write(run.cluster, &deployment, leader).await
+}
+
+pub async fn write(cluster: &Client<'_>, deployment: &Value, leader: &str) -> Result<()> {
+    for object in objects(deployment, leader) {
+        cluster.write(Write::Apply(WRITER), &object).await?;
     }
     Ok(())
 }
@@ -105,7 +109,7 @@ pub(crate) async fn lower(run: &Run<'_>, election: &Election) -> Result<()> {
     remove(run.cluster).await
 }
 
-pub(crate) async fn remove(cluster: &Client<'_>) -> Result<()> {
+pub async fn remove(cluster: &Client<'_>) -> Result<()> {
     for object in named().iter().rev() {
         cluster.remove(object).await?;
     }

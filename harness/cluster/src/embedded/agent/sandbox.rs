@@ -144,6 +144,7 @@ fn program(pod: &Pod, container: &Value, image: &Image, host_name: String) -> Re
         ("KUBERNETES_SERVICE_HOST".into(), "127.0.0.1".into()),
         ("KUBERNETES_SERVICE_PORT".into(), forwarder::API_PORT.to_string()),
     ]);
+    environment.extend(process::LAZY_GO_COLLECTOR.map(|(name, it)| (name.into(), it.into())));
     environment.extend(image.environment.clone());
     let mut placed = Value::clone(&pod.spec);
     placed["status"] = json!({"podIP": pod.address, "hostIP": "127.0.0.1"});
