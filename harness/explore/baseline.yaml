@@ -148,3 +148,16 @@ known:
     shows: {cause: {code: admitted-out-of-turn}}
     needs: [queue.admissionScope, queue.weight]
     releases: [..0.18.5, 0.19.0..0.19.1]
+  - name: eviction-crashes
+    shows: {cause: {code: manager-crashes}}
+    needs: [settings.featureGates.WorkloadRequestUseMergePatch, queue.preemption]
+  - name: group-without-pods
+    shows: {difference: {aspect: quota, stops_work_on: newer}}
+    needs: [subject.job.PodGroup, queue.preemption|step.stop-clusterqueue|step.stop-localqueue|subject.step.deactivate|subject.step.fail|subject.step.delete-pod]
+    releases: [..0.17.7, 0.18.0..0.18.3]
+    against: [0.17.7..0.18.0, 0.18.3..]
+  - name: gated-pod-stranded
+    shows: {difference: {aspect: quota, stops_work_on: newer}}
+    needs: [subject.job.Pod|subject.job.Deployment, object.AdmissionCheck, queue.preemption]
+    releases: [..0.19.0]
+    against: [0.19.0..]

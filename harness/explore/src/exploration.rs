@@ -23,6 +23,7 @@ impl Exploration {
     /// Fills a folder. If `stop` comes first, that gets what has been found by then.
     pub async fn run(&self, folder: &Path, stop: impl Future<Output = ()>) -> Result<Summary> {
         let (seen, limiter) = (RefCell::new(Seen::new(self, folder)), RateLimiter::default());
+        let limiter = if self.against.is_some() { limiter.comparing() } else { limiter };
         let mut stop = std::pin::pin!(stop);
         let has_ended = tokio::select! {
             () = &mut stop => false,

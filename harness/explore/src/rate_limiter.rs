@@ -12,6 +12,8 @@ use queueproof_model::history::CpuWait;
 /// lost time, and past two thirds a deadline ends in doubt, so a verdict on a duty needs the second.
 const MOST_LOST: f64 = 0.85;
 const MOST_LOST_WHILE_CALM: f64 = 0.4;
+/// A controller that lags on one of two clusters would look like a difference.
+const MOST_LOST_WHILE_COMPARING: f64 = 0.65;
 /// Steps a second. A machine that is busy with other work still takes the least.
 const RATES: (f64, f64) = (0.5, 200.0);
 /// About what one core can do.
@@ -41,6 +43,7 @@ struct State {
     was_short: bool,
     /// How many are waiting for a verdict.
     calm_for: usize,
+    most_lost: f64,
 }
 
 impl Default for RateLimiter {
@@ -54,6 +57,7 @@ impl Default for RateLimiter {
             lost: 0.0,
             was_short: false,
             calm_for: 0,
+            most_lost: MOST_LOST,
         };
         Self { state: state.into(), pair_starts: Default::default() }
     }
@@ -68,6 +72,12 @@ impl Drop for Calm<'_> {
 }
 
 impl RateLimiter {
+    /// For histories that are played on two clusters.
+    pub(crate) fn comparing(self) -> Self {
+        self.state.borrow_mut().most_lost = MOST_LOST_WHILE_COMPARING;
+        self
+    }
+
     /// While this lasts, deadlines can pass.
     pub(crate) fn calm(&self) -> Calm<'_> {
         self.state.borrow_mut().calm_for += 1;
@@ -93,7 +103,7 @@ impl State {
     fn spend(&mut self, now: Instant, needed: f64, cost: f64) -> bool {
         if now >= self.adjusted_at + PERIOD {
             let spare =
-                if self.calm_for > 0 { MOST_LOST_WHILE_CALM } else { MOST_LOST } - self.lost;
+                if self.calm_for > 0 { MOST_LOST_WHILE_CALM } else { self.most_lost } - self.lost;
             let factor = if spare < 0.0 || self.was_short { 1.0 + spare / 4.0 } else { 1.0 };
             self.rate = (self.rate * factor).clamp(RATES.0, RATES.1);
             (self.adjusted_at, self.lost, self.was_short) = (now, 0.0, false);

@@ -58,8 +58,6 @@ pub(crate) async fn search(
     let (deadline, lead) = (began + exploration.duration, Mutex::new(()));
     let search = Search { exploration, releases, limiter, folder, deadline, seen, lead };
     private::create_folder(folder)?;
-    // A controller that lags on one of two clusters would look like a difference.
-    let _calm = exploration.against.as_ref().map(|_| limiter.calm());
     let numbers = (0..).take_while(|it| *it == 0 || search.has_time());
     let batches = stream::iter(numbers).map(|number| {
         let name = format!("batch-{}", number + 1);

@@ -211,6 +211,7 @@ pub struct Deviation {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Circumstance {
+    AdmissionChecks,
     AdmissionFairSharing,
     Cohorts,
     ElasticJobs,

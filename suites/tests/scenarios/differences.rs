@@ -23,7 +23,8 @@ Each has a [scenario file](scenario-files.md), which shows it on the two release
 queueproof explore --replay fixtures/findings/pod-level-limits.yaml --release 0.18.1 --against 0.19.2
 ```
 
-The versions that have the new behaviour are read from Kueue's changelog. Where that does not mention it, they are those from the later of the two releases on.
+The versions that have the new behaviour are read from Kueue's changelog. Where that does not mention it, they are read from its source.
+Where a row names 0.20.3, the difference was seen on the pre-release build 0.20-pre.
 ";
 
 #[test]

@@ -49,8 +49,10 @@ pub(super) fn draw(rng: &mut Rng) -> Value {
         settings["objectRetentionPolicies"] =
             json!({"workloads": {"afterFinished": after, "afterDeactivatedByKueue": after}});
     }
-    if rng.chance(0.3) {
-        let (gate, is_on) = rng.pick(GATES);
+    let (gate, is_on) = rng.pick(GATES);
+    // A bare Workload gives its quota back so soon that the manager would crash, and end the batch.
+    let would_crash = rng.is_plain && gate == "WorkloadRequestUseMergePatch";
+    if rng.chance(0.3) && !would_crash {
         settings["featureGates"] = json!({gate: is_on});
     }
     settings

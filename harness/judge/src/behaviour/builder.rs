@@ -252,7 +252,7 @@ impl BehaviourBuilder {
     fn follow_workload(&mut self, now: Context, write: Write<Workload>) {
         let Some(workload) = write.last() else { return };
         let name = self.workload_name(now, workload);
-        self.behaviour.jobs.extend(now.cluster.job_ref(workload).is_none().then(|| name.clone()));
+        self.behaviour.jobs.insert(name.clone());
         self.note_place(now, &name, write);
         // Whether a Workload is finished or evicted before it follows its deleted job is a race.
         let job = now.cluster.job_ref(workload).map(|it| now.cluster.job(it));

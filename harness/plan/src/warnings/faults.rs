@@ -93,6 +93,7 @@ impl Upgrade<'_> {
         (kinds.is_empty() || kinds.into_iter().any(queues))
             && needs.is_none_or(|it| match it {
                 Circumstance::AdmissionFairSharing => settings.config.has("admissionFairSharing"),
+                Circumstance::AdmissionChecks => cluster.all("AdmissionCheck").next().is_some(),
                 Circumstance::Cohorts => cluster
                     .all("ClusterQueue")
                     .any(|it| it.has("spec.cohort") || it.has("spec.cohortName")),
