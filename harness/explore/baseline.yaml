@@ -84,7 +84,7 @@ known:
     needs: [subject.job.min-parallelism, subject.step.end]
   - name: partial-jobs-loop
     shows: {cause: {code: preemption-loop}}
-    needs: [settings.fairSharing, job.min-parallelism]
+    needs: [settings.fairSharing, job.min-parallelism, queue.cohort, queue.preemption, several.jobs]
   - name: pod-level-limits
     shows: {cause: {code: pods-undercharged}}
     needs: [subject.job.pod-resources]

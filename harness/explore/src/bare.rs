@@ -112,12 +112,12 @@ mod tests {
     fn a_job_becomes_a_workload_with_its_queue_priority_and_pods() {
         let class = json!({"kind": PRIORITY, "metadata": {"name": "high"}, "value": 7});
         let job = json!({"name": "j1", "queue": "a", "priority": "high", "pods": 3});
-        let steps = json!([{"submit": job}, {"delete": "Job/j1"}, {"delete": "Cohort/root"}]);
+        let steps = json!([{"submit": job}, {"delete": "Job/j1"}, {"delete": "WorkloadPriorityClass/high"}]);
         let file = json!({"format": 2, "releases": ["0.18.1"], "objects": [class], "steps": steps});
         let history = ScenarioFile::read(file).unwrap().history();
         let steps = Vec::from_iter(history.acts().map(|it| step(it, &history)));
         let targets = Vec::from_iter(steps.iter().map(|it| it.target().unwrap().to_string()));
-        assert_eq!(targets, ["Workload/j1", "Workload/j1", "Cohort/root"]);
+        assert_eq!(targets, ["Workload/j1", "Workload/j1", "WorkloadPriorityClass/high"]);
         let Step::Create { fields, .. } = &steps[0] else { panic!("{steps:?}") };
         let spec = &fields["spec"];
         let told = json!([spec["queueName"], spec["priority"], spec["podSets"][0]["count"]]);

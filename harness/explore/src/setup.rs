@@ -18,7 +18,7 @@ pub(crate) struct Setup {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum ShortCuts {
     None,
-    /// Kueue logs only errors, its kinds have only one version, and queues have no `managedFields`.
+    /// Kueue logs only errors, its kinds have no old versions, and queues have no `managedFields`.
     Lean,
     /// The same, and each Job is played as a bare Workload.
     Bare,

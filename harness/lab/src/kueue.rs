@@ -80,8 +80,8 @@ impl Kueue {
         Self { drops_config: true, ..self }
     }
 
-    /// Leaves out what costs much and decides nothing: the manager logs only its errors, and each kind
-    /// has only its stored version. The API server converts every write to each version of a CRD,
+    /// Leaves out what costs much and decides nothing: the manager logs only its errors, and no kind
+    /// has a version older than its stored one. The API server converts every write to each version of a CRD,
     /// through the manager's webhook. Such an installation cannot be upgraded.
     pub(crate) fn lean(self) -> Self {
         Self { is_lean: true, ..self }.value("controllerManager.manager.logLevel", "error")
@@ -96,8 +96,7 @@ impl Kueue {
             return lab.releases.until_serving(KUEUE.namespace, &self.release).await;
         }
         let mut crds = chart.crds()?;
-        let versions = crds.iter_mut().filter_map(|it| it["spec"]["versions"].as_array_mut());
-        versions.filter(|_| self.is_lean).for_each(|all| all.retain(|it| it["storage"] == true));
+        crds.iter_mut().filter(|_| self.is_lean).for_each(drop_old_versions);
         lab.objects.apply_crds(&crds).await?;
         self.deploy(lab, &chart).await
     }
@@ -184,4 +183,19 @@ impl Kueue {
         }
         Ok(values)
     }
+}
+
+/// A later version stays, as the manager of 0.15 works with v1beta2 and stores v1beta1.
+fn drop_old_versions(crd: &mut Value) {
+    let Some(all) = crd["spec"]["versions"].as_array_mut() else { return };
+    let stored = all.iter().find(|it| it["storage"] == true).map(|it| it.text("name").to_owned());
+    all.retain(|it| Some(it.text("name")) >= stored.as_deref());
+}
+
+#[test]
+fn only_the_versions_before_the_stored_one_are_dropped() {
+    let version = |name: &str| json!({"name": name, "storage": name == "v1beta1"});
+    let mut crd = json!({"spec": {"versions": (["v1alpha1", "v1beta1", "v1beta2"].map(version))}});
+    drop_old_versions(&mut crd);
+    assert_eq!(crd["spec"]["versions"], json!(["v1beta1", "v1beta2"].map(version)));
 }

@@ -5,7 +5,7 @@ use queueproof_model::history::{Event, Intent};
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::{objects::*, story::Story};
+use crate::{objects::*, scheduling::*, story::Story};
 
 const A: &str = "Workload/team/a";
 
@@ -149,13 +149,7 @@ fn a_strict_queue_that_goes_by_usage_may_preempt_for_a_new_head(
         .with("spec.queueingStrategy", json!(strategy))
         .with("spec.admissionScope.admissionMode", json!("UsageBasedAdmissionFairSharing"));
     let head = waiting("c", "main", 3);
-    let mut victim = evicted("Preempted");
-    let conditions = victim["status"]["conditions"].as_array_mut().unwrap();
-    let message = format!(
-        "Preempted to accommodate a workload (UID: {}, JobUID: c)",
-        head["metadata"]["uid"].as_str().unwrap()
-    );
-    conditions.push(json!({"type": "Preempted", "status": "True", "reason": "InClusterQueue", "message": message}));
+    let victim = admitted("a", "main", 3).preempted_for(&head);
     let story = restarted(busy().put([queue, job("c"), head]).wait(31));
     assert_eq!(story.put([victim]).findings(RestartChangesNothing).len(), findings);
 }

@@ -46,7 +46,7 @@ fn a_queue_that_is_written_without_a_pause_shows_a_loop(
     let write = |story: Story, number: u32| {
         let queue = main_queue().with("status.fairSharing.weightedShare", json!(number));
         let pending = if counts_rise { number } else { 0 };
-        story.wait(pause).put([queue.with("status.pendingWorkloads", json!(pending))])
+        story.wait(pause).put_only(queue.with("status.pendingWorkloads", json!(pending)))
     };
     let story = (0..writes).fold(Story::busy().wait(1), write);
     assert_eq!(story.findings(ManagerNotStuck).len(), findings);
