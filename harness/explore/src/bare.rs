@@ -1,6 +1,6 @@
 //! A short cut of the search: a plain Job is played as a bare Workload, which has no job and no pods.
 //!
-//! That reaches the scheduler and its caches at a fraction of the cost. What it finds is only a
+//! A bare Workload reaches the scheduler and its caches at a fraction of the cost. What it finds is only a
 //! suspect, and is shrunk and proved with the Jobs themselves.
 
 use anyhow::Result;
@@ -17,7 +17,7 @@ use queueproof_model::{
 };
 use serde_json::{Value, json};
 
-/// The same step, for the Workload that stands for its job.
+/// Turns a step on a Job into the step on the Workload that stands for it.
 pub(crate) fn step(step: &Step, history: &History) -> Step {
     if let Step::Submit(job) = step {
         return Step::create(workload(&job.0, history));

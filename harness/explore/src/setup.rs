@@ -20,7 +20,7 @@ pub(crate) enum ShortCuts {
     None,
     /// Kueue logs only errors, its kinds have no old versions, and queues have no `managedFields`.
     Lean,
-    /// The same, and each Job is played as a bare Workload.
+    /// Kueue is lean, and each Job is played as a bare Workload.
     Bare,
 }
 

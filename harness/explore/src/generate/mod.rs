@@ -77,7 +77,14 @@ impl Recipe<'_> {
         };
         // With admission fair sharing, the manager works on every LocalQueue all the time.
         let is_cheap = is_plain && settings.get("admissionFairSharing").is_none();
-        let count = if is_cheap { HISTORIES_IN_A_PLAIN_BATCH } else { HISTORIES_IN_A_BATCH };
+        let count = match style {
+            _ if is_cheap => HISTORIES_IN_A_PLAIN_BATCH,
+            // A user waits for these, so there are more than a few only for the sake of more trees.
+            Style::Everyday => {
+                given.trees.len().clamp(HISTORIES_IN_A_BATCH / 2, HISTORIES_IN_A_BATCH)
+            }
+            _ => HISTORIES_IN_A_BATCH,
+        };
         Batch { histories: (0..count).map(history).collect(), settings, is_plain }
     }
 
