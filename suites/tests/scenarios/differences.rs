@@ -24,7 +24,6 @@ queueproof explore --replay fixtures/findings/pod-level-limits.yaml --release 0.
 ```
 
 The versions that have the new behaviour are read from Kueue's changelog. Where that does not mention it, they are read from its source.
-Where a row names 0.20.3, the difference was seen on the pre-release build 0.20-pre.
 ";
 
 #[test]
