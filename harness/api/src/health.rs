@@ -82,7 +82,7 @@ async fn lease_holders(api: &Api) -> Result<Vec<Value>> {
     let leases = api.listing(&Kind::lease(), "", others).await?;
     let mut pods = Vec::new();
     for lease in leases.items.iter().filter(|it| it.name().ends_with(GROUP)) {
-        if let Some((name, _)) = lease.text("spec.holderIdentity").split_once('_') {
+        if let Some(name) = manager::leading_pod(lease) {
             pods.extend(api.find(&Kind::core("Pod"), lease.namespace(), name).await?);
         }
     }

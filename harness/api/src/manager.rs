@@ -1,7 +1,7 @@
 //! Finding Kueue's manager in a cluster.
 
 use anyhow::{Context, Result, ensure};
-pub use queueproof_model::installation::{image_of, is_manager};
+pub use queueproof_model::installation::{image_of, is_manager, leading_pod};
 use queueproof_model::{
     config::{feature_gates, manager_settings},
     object::{GROUP, MANAGER_CONFIG_KEY, Object, pick},
@@ -62,10 +62,7 @@ pub async fn rolled_out(
 
 /// The lease in a namespace that one of these pods holds.
 pub async fn lease_of(api: &Api, namespace: &str, pods: &[Value]) -> Result<Value> {
-    let is_held = |lease: &Value| {
-        let holder = lease.text("spec.holderIdentity").split_once('_');
-        holder.is_some_and(|it| pods.iter().any(|pod| pod.name() == it.0))
-    };
+    let is_held = |lease: &Value| pods.iter().any(|pod| leading_pod(lease) == Some(pod.name()));
     let leases = api.list(&Kind::lease(), namespace).await?;
     leases.into_iter().find(is_held).context("none of its pods holds the lease")
 }

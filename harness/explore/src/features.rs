@@ -51,7 +51,7 @@ pub(crate) fn of(history: &History, settings: &Value, symptom: Option<&Symptom>)
     }
     all.extend(history.steps.iter().any(|it| it.at_once).then(|| "step.at-once".into()));
     // A step that is taken at once does not wait for what the one before it has set off.
-    let acts = history.steps.iter().rev().filter(|it| !matches!(it.step, Step::Wait(_)));
+    let acts = history.steps.iter().rev().filter(|it| !it.step.is_wait());
     let last = acts.take_while_inclusive(|it| it.at_once);
     let last = last.filter(|_| symptom.is_some_and(Symptom::follows_last_act));
     all.extend(last.map(|it| format!("last.{}", name_of(&it.step))));

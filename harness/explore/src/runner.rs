@@ -16,7 +16,7 @@ use queueproof_lab::steps::{
     scope::Scope,
 };
 use queueproof_model::{
-    history::{Event, Intent},
+    history::Event,
     manifest::{Bounds, Manifest},
     object::Object,
 };
@@ -278,14 +278,7 @@ impl<'a> Runner<'a> {
             Step::End { job, .. } => {
                 bare::finish(executor.lab, &self.scope.handle(&job, self.cluster.release()?)).await
             }
-            other => {
-                if let Step::Delete(name) = &other
-                    && name.kind == "Workload"
-                {
-                    self.tell(Event::Intent(Intent::Deletes(self.scope.id(name))));
-                }
-                executor.take(&other).await
-            }
+            other => executor.take(&other).await,
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use queueproof_api::{Kind, manager};
 use queueproof_cluster::Request;
 use queueproof_host::wait;
-use queueproof_model::{history::Intent, object::Object};
+use queueproof_model::{history::Intent, installation::pod_of_holder, object::Object};
 use queueproof_recorder::{Contents, EtcdAddress};
 use queueproof_upgrade::steps::quota_guard;
 
@@ -30,7 +30,7 @@ struct Leader {
 
 impl Leader {
     fn pod(&self) -> &str {
-        self.identity.split('_').next().unwrap_or_default()
+        pod_of_holder(&self.identity).unwrap_or_default()
     }
 }
 

@@ -94,6 +94,16 @@ pub fn is_manager_by<'a>(label: impl Fn(&str) -> Option<&'a str>) -> bool {
         && label("app.kubernetes.io/name") == Some("kueue")
 }
 
+/// The name of the manager's pod in a lease's `holderIdentity`, which is that name and a random suffix.
+pub fn pod_of_holder(identity: &str) -> Option<&str> {
+    Some(identity.split_once('_')?.0)
+}
+
+/// The name of the manager's pod that holds a lease.
+pub fn leading_pod(lease: &Value) -> Option<&str> {
+    pod_of_holder(lease.text("spec.holderIdentity"))
+}
+
 pub fn image_of(pod: &Value) -> &str {
     let containers = pod.list("spec.containers");
     let own = containers.iter().find(|it| it["name"] == "manager").or(containers.first());

@@ -239,8 +239,8 @@ impl Restart {
             (!may_have_moved_up(now, old)).then_some(Decision::Reserved { queue })
         } else if write.became(|it| it.is(Evicted)).is_some() {
             let reason = new.reason(Evicted)?;
-            // A node counts as failed once it has not been ready for a while.
             let preemptor = new.preemptor_uid().and_then(|it| now.cluster.workload_by_uid(it));
+            // A node counts as failed once it has not been ready for a while.
             let is_excused =
                 reason == "NodeFailures" || preemptor.is_some_and(|it| may_have_moved_up(now, it));
             (!is_excused).then(|| Decision::Evicted { reason: reason.into() })

@@ -43,6 +43,7 @@ impl<Find: AsyncFn(Predicate) -> Result<Vec<Value>>> Executor<'_, Find> {
                 self.write(async || api.merge(&object, patch.clone()).await).await?;
             }
             Request::Delete(object) if current.is_some_and(|it| !it.is_terminating()) => {
+                self.lab.session.intend(Intent::Deletes(id)).await?;
                 let options = json!({"propagationPolicy": "Background"});
                 self.write(async || api.delete_with(&object, options.clone()).await).await?;
             }

@@ -81,6 +81,6 @@ impl History {
     /// The steps that are no waits.
     pub fn acts(&self) -> impl Iterator<Item = &Step> {
         let steps = self.steps.iter().map(|entry| &entry.step);
-        steps.filter(|step| !matches!(step, Step::Wait(_) | Step::WaitFor(_)))
+        steps.filter(|step| !step.is_wait())
     }
 }

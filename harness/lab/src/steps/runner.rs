@@ -204,9 +204,8 @@ impl<'a> Runner<'a> {
                 let is_true = async || session.recorder.matching(&wanted).await;
                 return session.until("its condition", is_true).await.map(drop);
             }
-            // Between two checkpoints, an object may come or go only on purpose.
+            // Between two checkpoints, an object may come only on purpose.
             Step::Create { .. } => session.intend(Intent::Adds(id)).await?,
-            Step::Delete(_) => session.intend(Intent::Deletes(id)).await?,
             _ => {}
         }
         let find = async |predicate| match session.recorder.matching(&predicate).await {

@@ -225,6 +225,11 @@ impl Step {
         }
     }
 
+    /// Whether it only lets time pass.
+    pub fn is_wait(&self) -> bool {
+        matches!(self, Self::Wait(_) | Self::WaitFor(_))
+    }
+
     /// Whether it is a fault that waits for a write during the next step.
     pub fn strikes_later(&self) -> bool {
         matches!(self, Self::Fault(Fault::KillAfter(_) | Fault::CutOffAfter(_)))

@@ -71,8 +71,7 @@ pub(crate) async fn raise(run: &Run<'_>, election: &Election) -> Result<()> {
     let pods = run.cluster.retry("list the manager's pods", read).await?;
     // On the way back there may be none.
     let lease = election.lease(run, &pods).await.unwrap_or_default().unwrap_or_default();
-    let leader = lease.text("spec.holderIdentity").split('_').next().unwrap_or_default();
-    write(run.cluster, &deployment, leader).await
+    write(run.cluster, &deployment, manager::leading_pod(&lease).unwrap_or_default()).await
 }
 
 pub async fn write(cluster: &Client<'_>, deployment: &Value, leader: &str) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use queueproof_model::jobs::POD_GROUP;
+use queueproof_model::{installation::pod_of_holder, jobs::POD_GROUP};
 
 use super::{
     object_history::JobRef,
@@ -168,8 +168,7 @@ impl Cluster {
     fn find_lease_holders(&mut self) {
         let holder = |lease: &Lease| {
             let lasts_ms = lease.spec.lease_duration_seconds?.saturating_mul(1000);
-            // The holder is the host name, which is the pod's name, and a random suffix.
-            let (name, _) = lease.spec.holder_identity.split_once('_')?;
+            let name = pod_of_holder(&lease.spec.holder_identity)?;
             let pod = self.pod(lease.namespace(), name)?.clone();
             let started_with = self.history_of(&pod)?.started_with.clone();
             let until_ms = self.renewed_ms.get(&lease.id)?.saturating_add(lasts_ms);
