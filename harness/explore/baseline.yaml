@@ -157,6 +157,10 @@ known:
     releases: [..0.17.7, 0.18.0..0.18.3]
     against: [0.17.7..0.18.0, 0.18.3..]
   - name: gated-pod-stranded
+    shows: {cause: {code: not-requeued, reason: [Preempted, NodeFailures]}}
+    needs: [subject.job.Pod|subject.job.Deployment]
+    releases: [0.19.0..]
+  - name: gated-pod-stranded
     shows: {difference: {aspect: quota, stops_work_on: newer}}
     needs: [subject.job.Pod|subject.job.Deployment, object.AdmissionCheck, queue.preemption]
     releases: [..0.19.0]

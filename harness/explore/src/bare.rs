@@ -63,7 +63,7 @@ fn released(workload: &Value) -> Value {
     let conditions = [
         condition("QuotaReserved", false, "Pending", message),
         condition("Admitted", false, "NoReservation", ""),
-        condition("Requeued", reason == "Preempted", reason, message),
+        condition("Requeued", ["Preempted", "NodeFailures"].contains(&reason), reason, message),
     ];
     json!({"admission": null, "conditions": with_conditions(workload, &conditions)})
 }

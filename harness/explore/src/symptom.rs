@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 /// The fields of causes that say what sort of thing went wrong, and not to which object or by how much.
-const SORTS: [&str; 19] = [
+const SORTS: [&str; 20] = [
     "code",
     "kind",
     "pods",
     "state",
     "obstacle",
     "right",
+    "reason",
     "why",
     "why.code",
     "freed_by.code",

@@ -13,8 +13,8 @@ use crate::view::{ConditionType::*, Id, Job, Object, Workload};
 
 pub(super) const ABOUT: About = About {
     follows: &[Topic::Written, Topic::JobWritten, Topic::WorkloadWritten, Topic::End],
-    holds_when: "Within the bound, a job that has work to do has a Workload that is not finished. \
-        That Workload is in the LocalQueue and has the priority class that the job's labels name, \
+    holds_when: "Within the bound, a job that has work to do has a Workload that is not finished, \
+        and that is back in its queue after an eviction. That Workload is in the LocalQueue and has the priority class that the job's labels name, \
         and asks for as many pods as a batch Job runs. It gets the priority that its class has.",
     what_to_do: "The job waits for good, or is queued as what it no longer is. Delete its Workload, \
         and Kueue makes a new one. Unless another controller writes to that Workload, this is a \
@@ -78,6 +78,7 @@ impl Checker for FollowsJob {
         let cause = match unfinished.is_empty() {
             true => all().max_by_key(|it| it.created()).and_then(|it| stranded(job, it)),
             false => wrong_size(job, &unfinished)
+                .or_else(|| unfinished.iter().find_map(|it| not_requeued(now, it)))
                 .or_else(|| unfinished.iter().find_map(|it| wrong_label(now, job, it))),
         };
         duties.extend(cause.map(|it| Duty::new(&job.id, it)));
@@ -119,6 +120,20 @@ fn stranded(job: &Job, last: &Workload) -> Option<Cause> {
     let is_retried = job.row().is_spark && !job.is_suspended();
     (job.is_due_a_workload() && !is_amended && !is_retried)
         .then(|| Cause::JobStranded { finished: last.stated(Finished) })
+}
+
+fn not_requeued(now: Context, workload: &Workload) -> Option<Cause> {
+    let reason = workload.condition(Requeued).filter(|it| it.is_false())?.reason.to_string();
+    // Of a Workload that was found so, it is not known whether its pods are about to go.
+    let was_seen = now.found_ms < Some(now.cluster.history_of(workload)?.standing_ms);
+    let queues = [now.cluster.local_queue_of(workload)?, now.cluster.queue_named_by(workload)?];
+    // The end of a backoff and the answer of an admission check have checks of their own.
+    let is_kept_out = workload.is_held()
+        || workload.requeue_at().is_some()
+        || reason == "PodsReadyTimeout"
+        || workload.is_refused_by_a_check()
+        || queues.iter().any(|it| it.is_stopped() || it.is_terminating());
+    (workload.is_waiting() && was_seen && !is_kept_out).then_some(Cause::NotRequeued { reason })
 }
 
 /// An elastic Job has a Workload for its old size too, until the new one is admitted.

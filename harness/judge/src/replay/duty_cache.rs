@@ -240,9 +240,10 @@ impl DutyCache {
                 .extend(now.cluster.trees_of(now.cluster.in_namespace("LocalQueue", namespace)));
         }
         queues.extend(now.cluster.busy_queues().take_while(|_| *has_all_quota).map(Name::from));
-        queues.extend(
-            edited_trees.iter().flat_map(|it| now.cluster.busy_queues_under(*it)).map(Name::from),
-        );
+        for queue in edited_trees.iter().flat_map(|it| now.cluster.busy_queues_under(*it)) {
+            objects.extend(evicted_jobs_in(now, queue));
+            queues.insert(queue.into());
+        }
         let mut affected =
             Vec::from_iter(used_trees.iter().filter_map(|it| self.sharing.remove(it)));
         // A namespace's LimitRanges bear on how much its pods take.
@@ -267,6 +268,16 @@ impl DutyCache {
         }
         changed
     }
+}
+
+/// Whether these must be back in their ClusterQueue depends on whether it is open.
+fn evicted_jobs_in<'a>(now: Context<'a>, queue: &str) -> impl Iterator<Item = Id> + use<'a> {
+    now.cluster.lines_in(queue, now.ms).flat_map(move |(_, line)| {
+        let workloads =
+            line.iter().filter_map(move |it| now.cluster.get(&it.1)?.as_a::<Workload>());
+        let evicted = workloads.take_while(|it| it.is_out_of_queue());
+        evicted.filter_map(move |it| Some(now.cluster.job_ref(it)?.id.clone()))
+    })
 }
 
 impl Changed {
@@ -373,6 +384,10 @@ impl Changed {
     fn follow_queue(&mut self, now: Context, write: Write<Queue>) {
         self.edited_trees.extend(now.cluster.trees_of(write.both()));
         if write.is_to("LocalQueue") {
+            // Its Workloads are now in no line of the ClusterQueue that it led to.
+            if write.old.is_some_and(|old| write.new.is_none_or(|it| it.uid != old.uid)) {
+                self.namespaces.insert(write.id.namespace.clone());
+            }
             let queues =
                 write.both().filter_map(|it| now.cluster.cluster_queue(&it.spec.cluster_queue));
             self.objects.extend(queues.map(|it| it.id.clone()));

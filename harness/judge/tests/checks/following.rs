@@ -61,6 +61,32 @@ fn a_job_with_work_to_do_has_an_unfinished_workload() {
 }
 
 #[rstest]
+fn an_evicted_workload_is_back_in_its_queue_once_nothing_keeps_it_out(
+    #[values("Preempted", "Deactivated", "ClusterQueueStopped")] reason: &str,
+) {
+    let out = queued().says("Requeued", false, reason, 0);
+    let story = Story::new().unscripted().put([suspended(), out.clone()]);
+    story.clone().wait(THE_BOUND).fails(FollowsJob, "Job/team/a", reason);
+
+    let stopped = |queue: Value| queue.with("spec.stopPolicy", json!("Hold"));
+    for excuse in [
+        queued().says("Requeued", true, "Reactivated", 0),
+        out.clone().with("spec.active", json!(false)),
+        out.with("status.admissionChecks", json!([{"name": "budget", "state": "Retry"}])),
+        terminating(suspended()),
+        stopped(main_queue()),
+        stopped(local_queue("main")),
+    ] {
+        assert!(codes(story.clone().wait(10).put([excuse.clone()])).is_empty(), "{excuse}");
+    }
+    for queue in [main_queue(), local_queue("main")] {
+        assert!(codes(story.clone().wait(10).delete(queue.clone())).is_empty());
+        let resumed = story.clone().put([stopped(queue.clone())]).wait(THE_BOUND).put([queue]);
+        assert_eq!(codes(resumed), ["not-requeued"]);
+    }
+}
+
+#[rstest]
 #[case("FailedToStart", 1)]
 #[case("WorkloadSliceReplaced", 0)]
 fn a_resize_does_not_excuse_giving_up_on_a_job(#[case] reason: &str, #[case] violations: usize) {

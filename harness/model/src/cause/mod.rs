@@ -555,6 +555,9 @@ causes! {
     Admission: FollowsJob {
         /// A job has work to do and all its Workloads are finished, so Kueue neither starts it nor charges it.
         JobStranded { finished: Condition } => ("has work to do, and its Workload is finished: {finished}");
+        /// A job has work to do, and its Workload was taken out of its queue for a `reason` that no longer
+        /// holds. The scheduler never looks at it again.
+        NotRequeued { reason: String } => ("stays out of its queue, which it left for {reason}, though nothing keeps it out any more");
         /// A job's label names another LocalQueue than its Workload does. With `evicted`, that Workload
         /// has been evicted and has had no quota since.
         QueueNotFollowed { queue: String, wanted: String, evicted: bool }
