@@ -16,7 +16,7 @@ use queueproof_api::{Api, Kind};
 use queueproof_model::{
     gauges::{Gauges, PENDING, Series},
     history::{Event, Scrape},
-    installation::leading_pod,
+    installation,
     object::{GROUP, Object, ObjectId},
 };
 use serde_json::Value;
@@ -87,7 +87,7 @@ async fn leading_pod(api: &Api) -> Result<Value> {
     let held = leases.iter().filter(|it| it.name().ends_with(GROUP));
     // The lease of a Kueue that was uninstalled stays behind.
     let lease = held.max_by_key(|it| it.text("spec.renewTime")).context("there is no lease")?;
-    let name = leading_pod(lease).context("nobody leads")?;
+    let name = installation::leading_pod(lease).context("nobody leads")?;
     api.get(&Kind::core("Pod"), lease.namespace(), name).await
 }
 
