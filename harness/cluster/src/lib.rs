@@ -26,7 +26,7 @@ pub use embedded::try_sandbox;
 pub use existing::RELEASE_NAMESPACES;
 pub use images::{REAL_SUBMIT, REPOSITORY_IMAGE};
 pub use limit::{cluster_limit, embedded_limit};
-pub use protocol::Request;
+pub use protocol::{MOST_WORKERS, Request, link_port};
 pub use provider::{ExistingCluster, KindCluster, Provider};
 pub use start::{check, start};
 pub use supervised::{kept, remove_abandoned, stop};

@@ -33,6 +33,9 @@ pub(crate) struct ClusterSpec {
     pub logs: PathBuf,
     /// Without it, the cluster is an embedded one.
     pub kind: Option<Plan>,
+    /// A fleet has one turn among the clusters that may run, which its manager takes. Otherwise two
+    /// fleets could each wait for the other's.
+    pub is_worker: bool,
 }
 
 /// What the supervisor can be told to do to a running cluster.
@@ -48,6 +51,20 @@ pub enum Request {
     /// Gives a subject's image each other name under which a pod asks for it.
     TagImages,
     ExportLogs,
+    /// Leads a [`link_port`] of each sandbox to this port of the machine's loopback, or nowhere. The
+    /// connections that it had are closed.
+    Link {
+        port: u16,
+        to: Option<u16>,
+    },
+}
+
+/// How many workers a MultiKueue manager on the embedded provider can reach.
+pub const MOST_WORKERS: usize = 8;
+
+/// The port inside a sandbox at which the API server of the worker with this place answers.
+pub fn link_port(worker: usize) -> u16 {
+    6450 + worker as u16
 }
 
 /// The supervisor's side. It answers with one byte.

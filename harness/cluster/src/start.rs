@@ -26,18 +26,18 @@ pub async fn check(provider: &Provider, sources: &Sources) -> Result<()> {
     }
 }
 
-/// The builds may get other image names.
+/// The builds may get other image names. `is_worker` says that it joins a MultiKueue manager that runs.
 pub async fn start(
     provider: &Provider,
     (store, tools): (&Store, Tools),
     builds: &mut [Build],
     sources: &Sources,
-    logs: &Path,
+    (logs, is_worker): (&Path, bool),
 ) -> Result<Box<dyn Cluster>> {
     private::create_folder(logs)?;
     let images = images::of(builds, sources.defect.as_deref(), &tools)?;
     let mut cluster_spec =
-        ClusterSpec { tools, images: images.clone(), logs: logs.into(), kind: None };
+        ClusterSpec { tools, images: images.clone(), logs: logs.into(), kind: None, is_worker };
     match provider {
         Provider::Embedded => {
             embedded::try_sandbox(&cluster_spec.tools).await?;

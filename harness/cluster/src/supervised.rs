@@ -42,14 +42,17 @@ pub(crate) struct Supervised {
     folder: Option<PathBuf>,
     pub logs: PathBuf,
     is_on_kind: bool,
-    _slot: File,
+    _slot: Option<File>,
 }
 
 impl Supervised {
     pub(crate) async fn start(store: &Store, cluster_spec: ClusterSpec) -> Result<Self> {
         let is_on_kind = cluster_spec.kind.is_some();
         let most = if is_on_kind { cluster_limit()? } else { embedded_limit()? };
-        let slot = slots::take(store, cluster_limit()?, most).await?;
+        let slot = match cluster_spec.is_worker {
+            true => None,
+            false => Some(slots::take(store, cluster_limit()?, most).await?),
+        };
         queueproof_host::private::create_folder(&cluster_spec.logs)?;
         let log = cluster_spec.logs.join(LOG);
         let mut supervisor = Command::new(env::current_exe()?)

@@ -124,7 +124,7 @@ fn how_to_reproduce(
     }
     let mut shell = create(&requests.objects())?;
     writeln!(shell, "sleep {}", manifest.bounds.stale_ms.div_ceil(1000))?;
-    for (number, Entry { step, at_once }) in (1..).zip(&played.steps) {
+    for (number, Entry { step, at_once, .. }) in (1..).zip(&played.steps) {
         let pause = if *at_once || number == 1 { "" } else { "sleep 3\n" };
         write!(shell, "{pause}\n# {number}. {step}\n{}", commands(&requests, step)?)?;
         if let Step::Upgrade(to) = step {
@@ -217,6 +217,11 @@ fn commands(requests: &RequestBuilder, act: &Step) -> Result<String> {
             let running = format!("--selector {selector} --field-selector status.phase=Running");
             let last = most.map(|it| format!(" tail -n {it} |")).unwrap_or_default();
             format!("{kubectl} get pods {running} --output name |{last}{for_each} {command}\n")
+        }
+        Request::ToProvisioningRequests(says, _) => {
+            format!(
+                "# Have the autoscaler give this job's ProvisioningRequest the condition {says:?}.\n"
+            )
         }
         Request::ToWorkloads(what) => {
             let command = match what {

@@ -21,7 +21,7 @@ pub use queueproof_model::{
     pattern::Expectation,
 };
 pub use replay::{
-    comparison, explain, judge,
+    comparison, explain, fleet, judge,
     run_folder::{self, FolderError, check},
 };
 pub use report::{Conversion, Coverage, Report, RootCause, Verdict, snapshot::Snapshots, timeline};

@@ -12,6 +12,7 @@ use queueproof_model::{
 use queueproof_plan::SavedPlan;
 
 use crate::{
+    fleet::{Followed, Worker},
     job::Job,
     objects::Objects,
     owed_writes,
@@ -31,6 +32,9 @@ pub struct Lab {
     pub(crate) active: RefCell<BTreeSet<ObjectId>>,
     /// The plan of the last upgrade, for the way back.
     pub(crate) last_plan: RefCell<Option<SavedPlan>>,
+    /// The clusters to which it dispatches work, if it is a MultiKueue manager.
+    pub workers: Vec<Worker>,
+    pub(crate) fleet: Option<Followed>,
     pub session: Rc<Session>,
 }
 
@@ -44,6 +48,8 @@ impl Lab {
             releases,
             active: RefCell::default(),
             last_plan: RefCell::default(),
+            workers: Vec::new(),
+            fleet: None,
             session,
         }
     }
@@ -61,7 +67,7 @@ impl Lab {
 
     /// Waits until the controllers have done all that they owe, or are late with it.
     pub async fn settle(&self) -> Result<()> {
-        self.session.settle().await
+        self.session.until_done(async || self.undecided().await).await
     }
 
     /// Waits until no controller has the excuse of not having seen the last change to the queues.

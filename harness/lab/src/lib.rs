@@ -4,11 +4,14 @@
 //! API. Its modules serve the other crates of this workspace, and may change in any release.
 
 mod argo;
+pub mod autoscaler;
 pub mod chart;
 mod checkpoints;
 pub mod commits;
 mod edits;
+mod ending;
 mod faults;
+pub mod fleet;
 mod flux;
 pub mod helm;
 pub mod hopsworks;

@@ -5,29 +5,36 @@ use std::{
     panic::AssertUnwindSafe,
     path::{Path, PathBuf},
     rc::Rc,
+    time::Instant,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{
     FutureExt,
-    future::{LocalBoxFuture, join_all},
+    future::{LocalBoxFuture, join_all, try_join_all},
 };
 use itertools::Itertools;
-use queueproof_cluster::{Cluster, Provider};
+use queueproof_cluster::Provider;
 use queueproof_host::private;
 use queueproof_judge::{Check, Expectation, Policy, Report, Verdict, run_folder};
 use queueproof_model::{
     BadInput,
-    history::{Event, Record},
     intended::Intended,
-    manifest::{FORMAT, HISTORY, MANIFEST, Manifest},
+    manifest::{FORMAT, MANIFEST, Manifest, WORKERS},
     masking::Masker,
 };
 use queueproof_recorder::save_manifest;
 use queueproof_store::{Build, Needs, Store};
 use sha2::{Digest, Sha256};
+use tracing::Instrument;
 
-use crate::{Lab, Settings, releases::Releases, session::Session};
+use crate::{
+    Lab, Settings,
+    ending::{finish, release_all, seal_logs, write_aborted_history},
+    fleet::{Followed, Worker},
+    releases::Releases,
+    session::Session,
+};
 
 type Story = Box<dyn for<'a> Fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>>;
 
@@ -107,6 +114,13 @@ impl Scenario {
     /// Leaves it out on any cluster but the embedded one, as it makes nodes that have no kubelet.
     pub fn needs_simulated_nodes(self) -> Self {
         Self { needs_simulated_nodes: true, ..self }
+    }
+
+    /// Makes its cluster a MultiKueue manager, with a further cluster for each of these names. The story
+    /// installs Kueue in each, and then calls [`Lab::connect_workers`].
+    pub fn with_workers(mut self, names: &[&str]) -> Self {
+        self.demands.workers = names.iter().map(|it| it.to_string()).collect();
+        self.needs_simulated_nodes()
     }
 
     /// The result is inconclusive unless each of these checks had its chance.
@@ -220,29 +234,21 @@ impl Scenario {
     /// A failed set-up or step is no error: the report is inconclusive and says why.
     pub async fn run(&self, settings: &Settings, folder: &Path) -> Result<Report> {
         let (folder, mut manifest, masker) = self.prepare(settings, folder)?;
-        let lab = self.set_up(Store::open()?, settings, &mut manifest, &masker, &folder).await;
-        let cluster = match lab {
+        let clusters = match self.set_up(settings, &mut manifest, &masker, &folder).await {
             Ok(lab) => {
                 let story = AssertUnwindSafe((self.story)(&lab)).catch_unwind().await;
-                let story = story.unwrap_or_else(|panic| Err(panic_error(&*panic)));
-                let (cluster, exit_reason) = lab.into_session().finish(story).await;
-                if let Some(exit_reason) = exit_reason {
-                    manifest.remarks.push(masker.text(&exit_reason));
-                    save_manifest(&manifest, &folder)?;
-                }
-                Some(cluster)
+                finish(lab, story.unwrap_or_else(|panic| Err(panic_error(&*panic))), &folder)
+                    .await?
             }
             Err(error) => {
                 save_manifest(&manifest, &folder)?;
                 write_aborted_history(&folder, masker.text(&format!("set-up failed: {error:#}")))?;
-                None
+                Vec::new()
             }
         };
         let report = run_folder::check_scenario(&folder, &Policy::default())?;
-        if let Some(cluster) = cluster.filter(|it| it.exit_reason().is_none()) {
-            release_cluster(cluster, report.outcome, settings.keep, &folder.join("logs")).await?;
-        }
-        private::seal_logs(&folder.join("logs"), &masker)?;
+        release_all(clusters, report.outcome, settings.keep).await?;
+        seal_logs(&folder, &manifest, &masker)?;
         if !report.snapshots.preserved.is_empty() {
             private::create_folder(&folder.join("snapshots"))?;
             private::write(&folder.join("snapshots/preserved.txt"), &report.snapshots.preserved)?;
@@ -259,11 +265,10 @@ impl Scenario {
         work: impl AsyncFnOnce(&Lab) -> Result<T>,
     ) -> Result<T> {
         let (folder, mut manifest, masker) = self.prepare(settings, folder)?;
-        let lab = self.set_up(Store::open()?, settings, &mut manifest, &masker, &folder).await?;
+        let lab = self.set_up(settings, &mut manifest, &masker, &folder).await?;
         let outcome = work(&lab).await;
-        let (cluster, _) = lab.into_session().finish(Ok(())).await;
-        release_cluster(cluster, Verdict::Pass, false, &folder.join("logs")).await?;
-        private::seal_logs(&folder.join("logs"), &masker)?;
+        release_all(finish(lab, Ok(()), &folder).await?, Verdict::Pass, false).await?;
+        seal_logs(&folder, &manifest, &masker)?;
         outcome
     }
 
@@ -288,13 +293,39 @@ impl Scenario {
 
     async fn set_up(
         &self,
-        store: Store,
         settings: &Settings,
         manifest: &mut Manifest,
         masker: &Masker,
         folder: &Path,
     ) -> Result<Lab> {
-        let provider = &settings.provider()?;
+        let mut lab = self.start(settings, manifest, masker, (folder, None)).await?;
+        let start_worker = async |name: &String| {
+            let (folder, began) = (folder.join(WORKERS).join(name), Some(lab.session.began));
+            private::create_folder(&folder)?;
+            let mut own = manifest.of_worker(name);
+            let start = self.start(settings, &mut own, masker, (&folder, began));
+            let lab = start.instrument(tracing::info_span!("", message = %name)).await;
+            anyhow::Ok(Worker {
+                name: name.clone(),
+                lab: lab.with_context(|| format!("worker {name}"))?,
+            })
+        };
+        lab.workers = try_join_all(manifest.workers.iter().map(start_worker)).await?;
+        if !lab.workers.is_empty() {
+            lab.fleet = Some(Followed::start(&lab).await?);
+        }
+        Ok(lab)
+    }
+
+    /// Starts one cluster. A worker is given the time at which the clock of its manager's history began.
+    async fn start(
+        &self,
+        settings: &Settings,
+        manifest: &mut Manifest,
+        masker: &Masker,
+        (folder, began): (&Path, Option<Instant>),
+    ) -> Result<Lab> {
+        let (store, provider) = (Store::open()?, &settings.provider()?);
         if let Some(need) = self.unmet_need(provider) {
             bail!("it needs {need}");
         }
@@ -315,54 +346,30 @@ impl Scenario {
         };
         manifest.tools = tools.versions();
         describe(manifest, &builds)?;
-        for subject in &manifest.subjects {
+        for subject in manifest.subjects.iter().filter(|_| began.is_none()) {
             tracing::info!("using {subject}");
         }
         tracing::info!("start the cluster");
         let logs = folder.join("logs");
         let stored = (&store, tools.clone());
-        let cluster =
-            queueproof_cluster::start(provider, stored, &mut builds, &sources, &logs).await?;
+        let cluster = queueproof_cluster::start(
+            provider,
+            stored,
+            &mut builds,
+            &sources,
+            (&logs, began.is_some()),
+        )
+        .await?;
         manifest.through_api = !cluster.owns_control_plane();
         describe(manifest, &builds)?;
-        let session = Rc::new(Session::start(cluster, manifest, masker.clone(), folder).await?);
+        let history = (folder, began.unwrap_or_else(Instant::now));
+        let session = Rc::new(Session::start(cluster, manifest, masker.clone(), history).await?);
         Ok(Lab::new(session.clone(), Releases::new(session, (store, &tools), builds, folder)?))
     }
-}
-
-/// The verdict stands, whatever goes wrong here.
-async fn release_cluster(
-    cluster: Box<dyn Cluster>,
-    outcome: Verdict,
-    keep: bool,
-    logs: &Path,
-) -> Result<()> {
-    if outcome != Verdict::Pass
-        && let Err(error) = cluster.export_logs(logs).await
-    {
-        tracing::warn!("not all logs could be saved: {error:#}");
-    }
-    if !keep {
-        if let Err(error) = cluster.leave().await {
-            tracing::warn!("the cluster still holds some of what the run made: {error:#}");
-        }
-    } else if let Some(file) = cluster.keep()? {
-        let file = file.display();
-        tracing::warn!("the cluster is kept until `queueproof clean --kept`: KUBECONFIG={file}");
-    }
-    Ok(())
 }
 
 fn panic_error(panic: &(dyn Any + Send)) -> anyhow::Error {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     let text = formatted.or(panic.downcast_ref::<&str>().copied());
     anyhow!("panicked: {}", text.unwrap_or("with no message"))
-}
-
-fn write_aborted_history(folder: &Path, why: String) -> Result<()> {
-    let mut history = String::new();
-    for (seq, event) in (0..).zip([Event::Aborted(why), Event::End]) {
-        history += &(serde_json::to_string(&Record { seq, ms: 0, rev: 0, event })? + "\n");
-    }
-    Ok(private::write(&folder.join(HISTORY), history)?)
 }

@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     num::NonZeroU32,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -35,6 +35,8 @@ pub struct Session {
     pub masker: Masker,
     pub bound: Duration,
     pub stale_view: Duration,
+    /// When the clock of its history began.
+    pub(crate) began: Instant,
     step: RefCell<String>,
     // The recorder must stop before the cluster does.
     pub recorder: Recorder,
@@ -46,14 +48,24 @@ impl Session {
         cluster: Box<dyn Cluster>,
         manifest: &Manifest,
         masker: Masker,
-        folder: &Path,
+        (folder, began): (&Path, Instant),
     ) -> Result<Self> {
         let (api, history) = (cluster.connect().await?, folder.join(HISTORY));
         let recorder =
-            Recorder::start(cluster.source()?, &history, manifest.clone(), masker.clone()).await?;
+            Recorder::start(cluster.source()?, (&history, began), manifest.clone(), masker.clone())
+                .await?;
         let [bound, stale_view] =
             [manifest.bounds.act_ms, manifest.bounds.stale_ms].map(Duration::from_millis);
-        Ok(Self { api, masker, bound, stale_view, step: RefCell::default(), recorder, cluster })
+        Ok(Self {
+            api,
+            masker,
+            bound,
+            stale_view,
+            began,
+            step: RefCell::default(),
+            recorder,
+            cluster,
+        })
     }
 
     /// Ends the history. Returns the cluster, which goes when it is dropped, and the cause of its death
@@ -98,9 +110,15 @@ impl Session {
     }
 
     pub async fn settle(&self) -> Result<()> {
+        self.until_done(async || self.recorder.undecided().await).await
+    }
+
+    pub(crate) async fn until_done(
+        &self,
+        owed: impl AsyncFn() -> Result<Vec<String>>,
+    ) -> Result<()> {
         wait::until("the controllers", DEADLINE + self.bound * Bounds::MOST_STRETCH, async || {
-            let owed = self.recorder.undecided().await?;
-            owed.into_iter().next().map_or(Ok(()), |duty| Err(anyhow!(duty)))
+            owed().await?.into_iter().next().map_or(Ok(()), |duty| Err(anyhow!(duty)))
         })
         .await
     }

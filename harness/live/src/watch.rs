@@ -76,7 +76,13 @@ impl Live {
         let source =
             Source { etcd: None, access: self.access.clone(), processes: Vec::new(), pods: None };
         let (manifest, masker) = (watch.manifest.clone(), watch.masker.clone());
-        let recorder = Recorder::start(source, &folder.join(HISTORY), manifest, masker).await?;
+        let recorder = Recorder::start(
+            source,
+            (&folder.join(HISTORY), std::time::Instant::now()),
+            manifest,
+            masker,
+        )
+        .await?;
         recorder.append(Event::Step("watch".into())).await?;
         match first {
             Some(subject) => watch.checkpoint(&recorder, "start", &subject).await?,

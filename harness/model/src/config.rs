@@ -10,6 +10,9 @@ use crate::{
 
 pub const TOPOLOGY_GATE: &str = "TopologyAwareScheduling";
 
+/// The key of MultiKueue's settings, in the configuration and in the record of its ConfigMap.
+pub const MULTIKUEUE_SETTINGS: &str = "multiKueue";
+
 /// The settings that bear on admission.
 pub const ADMISSION_SETTINGS: [&str; 12] = [
     "apiVersion",

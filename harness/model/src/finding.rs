@@ -34,6 +34,9 @@ pub struct Finding {
     /// The job that the object belongs to or stands for, as its user knows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
+    /// The worker of a MultiKueue fleet in whose own history it was found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     /// What is wrong, as data.
     pub cause: Cause,
     /// For something that a controller owed, how long it had.
@@ -93,6 +96,7 @@ impl Finding {
             severity: Severity::Note,
             object,
             job: None,
+            worker: None,
             overdue_after_ms: None,
             message: String::new(),
             field: difference.map(|it| it.0.into()),
@@ -110,9 +114,11 @@ impl Finding {
         }
     }
 
-    /// Its object, after the name of its job.
+    /// Its object, after the name of its job and before that of its worker.
     pub fn subject(&self) -> String {
-        self.job.as_ref().map_or(self.object.clone(), |job| format!("{job} ({})", self.object))
+        let named = self.job.as_ref().map(|job| format!("{job} ({})", self.object));
+        let place = self.worker.as_ref().map(|worker| format!(" on {worker}"));
+        named.unwrap_or(self.object.clone()) + &place.unwrap_or_default()
     }
 
     /// Its cause in words.

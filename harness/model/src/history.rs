@@ -75,6 +75,11 @@ pub enum Event {
     Fault(String),
     /// The scenario has stopped the API server, or it is back. No controller is late in between.
     ApiServerDown(bool),
+    /// The link from a MultiKueue manager to this worker is made, cut or mended.
+    Link {
+        worker: String,
+        is_cut: bool,
+    },
     /// A step of the runbook failed, and the scenario went on.
     Setback {
         /// The object that the API server refused, if that is how it failed.

@@ -17,6 +17,7 @@ pub const FORMAT: u32 = 2;
 pub const INDEX: &str = "index.json";
 pub const MANIFEST: &str = "scenario.json";
 pub const HISTORY: &str = "history.jsonl";
+pub const WORKERS: &str = "workers";
 /// In place of a provider, for a cluster that was only watched.
 pub const WATCHED: &str = "watched";
 
@@ -65,6 +66,10 @@ pub struct Manifest {
     /// If the history shared its cluster, its namespace. Its other names begin with that too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefix: Option<String>,
+    /// If the cluster is a MultiKueue manager, the names of its workers. Each has a folder like this
+    /// one under [`WORKERS`], whose history has the same clock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<String>,
 }
 
 /// The checks that queueproof had when it made a run. The run has not waited for the deadlines of
@@ -114,6 +119,22 @@ impl KnownChecks {
 }
 
 impl Manifest {
+    /// The manifest of one of its workers. What the scenario demands is demanded of the fleet as a whole.
+    pub fn of_worker(&self, name: &str) -> Self {
+        let Self { format, provider, bounds, policy, unscripted, generated, .. } = self.clone();
+        let scenario = format!("{}, worker {name}", self.scenario);
+        Self {
+            format,
+            scenario,
+            provider,
+            bounds,
+            policy,
+            unscripted,
+            generated,
+            ..Self::default()
+        }
+    }
+
     pub fn is_watched(&self) -> bool {
         self.provider == WATCHED
     }

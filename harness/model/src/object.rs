@@ -14,6 +14,13 @@ use serde_json::Value;
 pub const GROUP: &str = "kueue.x-k8s.io";
 
 /// The label that hands a job to Kueue.
+/// The `controllerName` of the admission checks that Kueue answers itself.
+pub const MULTIKUEUE_CONTROLLER: &str = "kueue.x-k8s.io/multikueue";
+pub const PROVISIONING_CONTROLLER: &str = "kueue.x-k8s.io/provisioning-request";
+pub const PROVISIONING_GROUP: &str = "autoscaling.x-k8s.io";
+pub const PROVISIONING_CRD: &str = "provisioningrequests.autoscaling.x-k8s.io";
+/// The annotation by which a pod claims the nodes of a ProvisioningRequest.
+pub const CONSUMED_REQUEST: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
 pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 pub const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 

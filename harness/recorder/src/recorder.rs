@@ -5,6 +5,7 @@ use std::{
     io::BufReader,
     path::{Path, PathBuf},
     thread,
+    time::Instant,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -59,14 +60,15 @@ pub struct Following {
 
 impl Recorder {
     /// Returns once it misses nothing. It has a thread of its own, so that no step can delay it.
+    /// The history counts its time from `start`.
     pub async fn start(
         Source { etcd, access, processes, pods }: Source,
-        history: &Path,
+        (history, start): (&Path, Instant),
         manifest: Manifest,
         masker: Masker,
     ) -> Result<Self> {
         let (file, cpu) = (private::append_to(history)?, CpuMeter::new(processes));
-        let mut writer = HistoryWriter::new(file, Judge::new(manifest.clone()), masker, cpu);
+        let mut writer = HistoryWriter::new(file, start, Judge::new(manifest.clone()), masker, cpu);
         let (requests, mut incoming) = mpsc::unbounded_channel();
         let reports = requests.downgrade();
         let (failed, failure) = oneshot::channel();

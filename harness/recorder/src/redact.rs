@@ -1,17 +1,19 @@
 //! Cuts an object down to what the history may hold.
 
 use queueproof_model::{
-    config::{feature_gates, manager_settings},
+    config::{MULTIKUEUE_SETTINGS, feature_gates, manager_config_in, manager_settings},
     history::{Event, Failure, Lapse},
-    jobs::{self, JobKind},
+    jobs::{self, JobKind, pods::MANAGED_LABEL},
     masking::Masker,
-    object::{GROUP, Object, UPGRADE, UPGRADE_STEP, pick, put, take},
+    object::{GROUP, Object, PROVISIONING_CRD, UPGRADE, UPGRADE_STEP, pick, put, take},
     trial::Trial,
 };
 use serde_json::Value;
 
 /// The etcd keys whose values are read, beside those of jobs. Secrets are not among them.
-const RECORDED: [&str; 14] = [
+const RECORDED: [&str; 16] = [
+    "/registry/autoscaling.x-k8s.io/provisioningrequests/",
+    "/registry/podtemplates/",
     "/registry/kueue.x-k8s.io/",
     "/registry/services/specs/",
     "/registry/networkpolicies/",
@@ -96,7 +98,17 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
             object = only(&object, &[]);
             object["step"] = step.into();
         }
-        "Lease" | "CustomResourceDefinition" if !object.name().ends_with(GROUP) => return None,
+        "Lease" | "CustomResourceDefinition"
+            if !object.name().ends_with(GROUP) && object.name() != PROVISIONING_CRD =>
+        {
+            return None;
+        }
+        "PodTemplate" if object.label(MANAGED_LABEL).is_none() => return None,
+        "PodTemplate" => object = only(&object, &["metadata.ownerReferences"]),
+        "ProvisioningRequest" => {
+            object =
+                only(&object, &["metadata.ownerReferences", "spec.podSets", "status.conditions"])
+        }
         "CustomResourceDefinition" => {
             let annotations = object["metadata"]["annotations"].take();
             object = only(&object, &CRD);
@@ -106,9 +118,13 @@ pub fn redact(masker: &Masker, mut object: Value) -> Option<Value> {
             narrow(&mut object, "spec.versions", &["name", "served", "storage"]);
         }
         "ConfigMap" => {
-            let config = manager_settings(&object)?;
+            let (config, whole) = (manager_settings(&object)?, manager_config_in(&object)?);
             object = only(&object, &[]);
             object["managerConfig"] = config;
+            if let Some(own) = whole.get(MULTIKUEUE_SETTINGS) {
+                object[MULTIKUEUE_SETTINGS] =
+                    pick(own, &["gcInterval", "workerLostTimeout", "origin"]);
+            }
         }
         "Event" if jobs::is_spark(&object["involvedObject"]) || tells_of_failure(&object) => {
             object = only(&object, &["involvedObject", "type", "reason"]);

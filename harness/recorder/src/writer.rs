@@ -36,7 +36,7 @@ pub(super) struct HistoryWriter {
     cpu: CpuMeter,
     /// Follows the history as it is written, to tell what the controllers still owe.
     pub(super) judge: Judge,
-    follower: Option<UnboundedSender<Record>>,
+    followers: Vec<UnboundedSender<Record>>,
     /// Whether records still go to the file and the judge.
     keeps: bool,
     recorded: HashMap<String, ObjectId>,
@@ -54,21 +54,26 @@ pub(super) struct HistoryWriter {
 }
 
 impl HistoryWriter {
-    pub(super) fn new(file: File, judge: Judge, masker: Masker, cpu: CpuMeter) -> Self {
-        let (file, start) = (BufWriter::new(file), Instant::now());
+    pub(super) fn new(
+        file: File,
+        start: Instant,
+        judge: Judge,
+        masker: Masker,
+        cpu: CpuMeter,
+    ) -> Self {
         // An empty etcd is at revision 1.
         Self {
-            file,
+            file: BufWriter::new(file),
             masker,
             cpu,
             judge,
-            follower: None,
+            followers: Vec::new(),
             keeps: true,
             recorded: HashMap::new(),
             touches: ChangedKeys::default(),
             is_in_attempt: false,
             start,
-            pulse: start,
+            pulse: Instant::now(),
             api_asked: None,
             seen_at: None,
             last_ms: 0,
@@ -79,7 +84,8 @@ impl HistoryWriter {
 
     /// Returns the number of records that came before.
     pub(super) fn add_follower(&mut self, follower: UnboundedSender<Record>, keeps: bool) -> u64 {
-        (self.follower, self.keeps) = (Some(follower), keeps);
+        self.followers.push(follower);
+        self.keeps = keeps;
         self.seq
     }
 
@@ -157,9 +163,7 @@ impl HistoryWriter {
         let record = Record { seq: self.seq, ms: self.ms(), rev: self.revision, event };
         (self.seq, self.last_ms) = (self.seq + 1, record.ms);
         // One that has gone wants no more.
-        if let Some(follower) = &self.follower {
-            let _ = follower.send(record.clone());
-        }
+        self.followers.retain(|it| it.send(record.clone()).is_ok());
         if !self.keeps {
             return Ok(());
         }
@@ -184,7 +188,13 @@ mod tests {
 
     fn writer() -> HistoryWriter {
         let (file, judge) = (tempfile::tempfile().unwrap(), Judge::new(Default::default()));
-        HistoryWriter::new(file, judge, Masker::new([1; 32]), CpuMeter::new(Vec::new()))
+        HistoryWriter::new(
+            file,
+            Instant::now(),
+            judge,
+            Masker::new([1; 32]),
+            CpuMeter::new(Vec::new()),
+        )
     }
 
     fn put(key: &str, revision: i64, value: &str) -> Change {

@@ -4,6 +4,7 @@
 mod addresses;
 mod after_upgrade;
 
+mod autoscaler;
 mod backlog;
 mod commits;
 mod differences;

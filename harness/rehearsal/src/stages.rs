@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use queueproof_lab::{Lab, Operator, hopsworks::Runbook};
 use queueproof_model::{
     config::{TOPOLOGY_GATE, frameworks},
@@ -15,7 +15,7 @@ use queueproof_plan::{Plan, SPARK_RESTARTS, TOPOLOGY_NAME};
 use serde_json::Value;
 
 use super::{
-    after_upgrade,
+    after_upgrade, autoscaler,
     backlog::{Backlog, Seen},
     installation, job_trials, limits,
     load::Loaded,
@@ -50,9 +50,26 @@ struct Work<'a> {
 }
 
 impl Stages {
+    pub(super) async fn run(&self, lab: &Lab) -> Result<()> {
+        if self.autoscaler_serves(lab).is_empty() {
+            return self.take_all(lab).await;
+        }
+        tokio::select! {
+            outcome = Box::pin(self.take_all(lab)) => outcome,
+            failure = autoscaler::provision(lab, &self.loaded.input) => failure.and(Err(anyhow!("the recording has ended"))),
+        }
+    }
+
+    /// A cluster that is only borrowed may have an autoscaler of its own.
+    fn autoscaler_serves(&self, lab: &Lab) -> Vec<&'static str> {
+        let mut versions = autoscaler::versions(&self.loaded.input, &self.plan.installation);
+        versions.retain(|_| lab.session.cluster.owns_control_plane());
+        versions
+    }
+
     /// Probes need empty queues, so they come before the work that goes through the upgrade, and
     /// again when that work has gone.
-    pub(super) async fn run(&self, lab: &Lab) -> Result<()> {
+    async fn take_all(&self, lab: &Lab) -> Result<()> {
         let operators = self.install(lab).await?;
         self.seed(lab, operators).await?;
         let before = self.probe(lab).await?;
@@ -99,9 +116,19 @@ impl Stages {
         for release in &self.loaded.operators {
             operators.push(Operator::install(lab, release).await?);
         }
+        let versions = self.autoscaler_serves(lab);
+        if !versions.is_empty() {
+            queueproof_lab::autoscaler::install(lab, &versions).await?;
+        }
         match self.runbook()? {
             Some(runbook) => runbook.install(lab).await?,
             None => installation::install(lab, &self.plan, input).await?,
+        }
+        if !versions.is_empty() {
+            // The requests of a probe go with its Workload.
+            lab.session
+                .until_collectable(&Vec::from_iter(lab.api.stored_kind("Workload").await?))
+                .await?;
         }
         Ok(operators)
     }

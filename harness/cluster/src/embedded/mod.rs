@@ -5,7 +5,7 @@ mod control_plane;
 mod credentials;
 mod pods;
 
-use agent::Agent;
+use agent::{Agent, Links};
 use anyhow::{Result, anyhow, bail};
 use tokio::{
     io::AsyncWriteExt,
@@ -30,13 +30,14 @@ pub(crate) async fn serve(
     queueproof_host::private::create_folder(&cluster_spec.logs.join("pods"))?;
     Agent::add_nodes(&api).await?;
     announce()?;
+    let links = Links::default();
     loop {
         // The agent's tasks, and with them its sandboxes, end with the set.
         let mut halter = LocalSet::new()
             .run_until(async {
                 tokio::select! {
-                    halter = serve_requests(plane, control) => halter,
-                    failure = Agent::start(api.clone(), port, cluster_spec)?.run() => failure.and(Err(anyhow!("the node agent has ended"))),
+                    halter = serve_requests(plane, control, &links) => halter,
+                    failure = Agent::start(api.clone(), port, &links, cluster_spec)?.run() => failure.and(Err(anyhow!("the node agent has ended"))),
                 }
             })
             .await?;
@@ -54,6 +55,7 @@ pub(crate) async fn serve(
 async fn serve_requests(
     plane: &mut ControlPlane<'_>,
     control: &UnixListener,
+    links: &Links,
 ) -> Result<UnixStream> {
     loop {
         let (request, mut asker) = tokio::select! {
@@ -63,6 +65,7 @@ async fn serve_requests(
         match request {
             Request::RestartControllerManager => plane.restart_controller_manager().await?,
             Request::RestartApiServer => plane.restart_api_server().await?,
+            Request::Link { port, to } => links.send_modify(|it| _ = it.insert(port, to)),
             Request::Halt => return Ok(asker),
             Request::Resume | Request::LoadImages | Request::TagImages | Request::ExportLogs => {}
         }

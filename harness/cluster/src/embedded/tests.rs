@@ -64,6 +64,7 @@ impl Bench {
                 .into(),
             logs: files.path().join("logs"),
             kind: None,
+            is_worker: false,
         };
         let cluster = Supervised::start(&store, cluster_spec).await.unwrap();
         Self { api: Api::connect(&cluster.access()).await.unwrap(), cluster, _files: files }

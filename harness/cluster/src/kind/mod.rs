@@ -117,6 +117,7 @@ impl<'a> Nodes<'a> {
                 self.kill(&self.control_plane(), CONTROLLER_MANAGER).await?
             }
             Request::RestartApiServer => self.kill(&self.control_plane(), API_SERVER).await?,
+            Request::Link { .. } => anyhow::bail!("only an embedded cluster has links to others"),
             Request::Halt => return self.halt().await,
             Request::Resume => self.tell_kubelets("start").await?,
         }

@@ -81,7 +81,7 @@ pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
     }
     let Draft { rng, acts, .. } = draft;
     let new = acts.into_iter().skip(start.steps.len());
-    let new = new.map(|step| Entry { step, at_once: rng.uses(Hurry, 0.25) });
+    let new = new.map(|step| Entry { at_once: rng.uses(Hurry, 0.25), ..step.into() });
     History {
         objects: start.objects.clone(),
         steps: start.steps.iter().cloned().chain(new).collect(),

@@ -8,17 +8,23 @@ pub(crate) use crate::{
         change::{Change, Topic, Write},
         context::{Context, Mode},
         duty::{Bound, Duty},
+        fleet::Dispatched,
     },
 };
 use crate::{
     scheduler::waiting::Waiting,
+    state::fleet::Worker,
     view::{Job, Queue, Workload},
 };
 
 #[allow(unused_variables)]
 pub(crate) trait Checker: Send {
     /// It is called for each change that [`About::follows`] names.
-    fn on(&mut self, now: Context, change: Change, out: &mut Findings);
+    fn on(&mut self, now: Context, change: Change, out: &mut Findings) {}
+
+    /// In a MultiKueue fleet, it is called for a job after each write to it in any cluster, and as time
+    /// passes. It gives all the duties that it has for that job.
+    fn across(&mut self, job: &Dispatched, duties: &mut Vec<Duty>, out: &mut Findings) {}
 
     /// What the controllers owe now, within one scope.
     fn owed(&mut self, now: Context, scope: Scope, duties: &mut Vec<Duty>) {}
@@ -48,6 +54,8 @@ pub(crate) enum Scope<'a> {
     Waiting(&'a Waiting<'a>),
     /// It is asked again when the queue or its Workloads change.
     Queue(&'a Queue),
+    /// A worker of a MultiKueue fleet. It is asked again as time passes.
+    Worker(Worker<'a>),
 }
 
 /// What to do about a decision that no step of an upgrade should be able to bring about.
@@ -67,4 +75,19 @@ pub(crate) struct About {
     pub(crate) timed_by: Option<Bound>,
     /// Whether it fails wherever the manager that should run does not.
     pub(crate) needs_manager: bool,
+}
+
+impl About {
+    /// For a check that reads all the clusters of a fleet through [`Checker::across`].
+    pub(crate) const fn of_fleet(holds_when: &'static str, what_to_do: &'static str) -> Self {
+        let timed_by = Some(Bound::Act);
+        Self {
+            follows: &[],
+            holds_when,
+            what_to_do,
+            needs_every_write: true,
+            timed_by,
+            needs_manager: true,
+        }
+    }
 }

@@ -18,6 +18,8 @@ mod follows_job;
 mod frameworks_kept;
 mod gauges_are_true;
 mod held_back;
+mod jobs_dispatched;
+mod lost_worker_retried;
 mod makes_progress;
 mod managed_fields;
 mod manager_leads;
@@ -29,6 +31,7 @@ mod objects_kept;
 mod overlap;
 mod preemption_is_just;
 mod preempts_in_time;
+mod provisioning_holds;
 mod queues_stay_active;
 mod quota_returned;
 mod refusals_hold;
@@ -39,7 +42,9 @@ mod right_flavor;
 mod right_nodes;
 mod right_queue;
 mod runbook_completes;
+mod runs_once;
 mod settings_kept;
+mod sides_agree;
 mod spark_arithmetic;
 mod started_in_time;
 mod status_is_true;
@@ -49,6 +54,7 @@ mod topology_holds;
 mod webhooks_reachable;
 mod within_quota;
 mod work_undisturbed;
+mod workers_left_clean;
 
 /// The module `held_back` has the `ABOUT` of that check and its checker `HeldBack`, and so on.
 macro_rules! checkers {

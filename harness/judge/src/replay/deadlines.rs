@@ -92,8 +92,10 @@ impl Deadlines {
     }
 
     fn start(&mut self, source: &Source, duty: Duty, unseen_ms: u64, earlier: &[Clock]) -> Clock {
-        let (bound_ms, now) =
-            (duty.bound.ms(self.bounds), self.times[usize::from(duty.needs_leader)]);
+        let (bound_ms, now) = (
+            duty.bound.ms(self.bounds).saturating_add(duty.delay_ms),
+            self.times[usize::from(duty.needs_leader)],
+        );
         let mut clock =
             Clock { duty, bound_ms, began: now, waited_ms: 0, unseen_ms, reported: false };
         // One that moves up in a long line has been owed the same as those before it.

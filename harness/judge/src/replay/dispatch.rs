@@ -77,6 +77,12 @@ impl Checks {
         duties
     }
 
+    pub(super) fn across(&mut self, job: &Dispatched, out: &mut Findings) -> Vec<Duty> {
+        let mut duties = Vec::new();
+        self.0.iter_mut().for_each(|entry| entry.call(|it| it.across(job, &mut duties, out)));
+        duties
+    }
+
     /// What each check says that the whole cluster owes. With `only_stale`, a check that has been
     /// told of nothing since it was last asked is left out.
     pub(super) fn owed_by_cluster(

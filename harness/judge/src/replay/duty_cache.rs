@@ -42,6 +42,8 @@ pub(super) enum Source {
     Waiting(Name),
     /// A job, a Workload or a queue.
     Object(Id),
+    /// The name of a worker of a fleet.
+    Worker(Name),
 }
 
 #[derive(Default)]

@@ -15,6 +15,7 @@ use queueproof_model::{
 use serde_json::Value;
 
 use super::{
+    closed::Closed,
     deadlines::Deadlines,
     dispatch::Checks,
     duty_cache::{DutyCache, News, Source},
@@ -22,7 +23,6 @@ use super::{
     reading::{Line, Place},
     relevance,
     starvation::Starvation,
-    verdict,
 };
 use crate::{
     behaviour::BehaviourBuilder,
@@ -35,7 +35,7 @@ use crate::{
     scheduler::grace,
     state::{
         change::{Change, Compared, Hop, Write},
-        context::{Mode, State},
+        context::{Context, Mode, State},
     },
     view::{Id, Object, Workload},
 };
@@ -83,10 +83,16 @@ pub struct Judge {
     timeline: TimelineBuilder,
     snapshots: Snapshots,
     behaviour: Option<BehaviourBuilder>,
+    /// In a fleet, the jobs, Workloads and pods that have been written since it last asked, each with its job.
+    work: Option<Vec<(Id, Option<Id>)>>,
 }
 
 fn by_id(objects: &[Arc<Value>]) -> impl Iterator<Item = (ObjectId, &Value)> {
     objects.iter().map(|it| (it.id(), &**it))
+}
+
+pub(super) fn too_soon_for(duty: &str) -> String {
+    format!("the history ends too soon to tell: {duty}")
 }
 
 impl Judge {
@@ -114,6 +120,7 @@ impl Judge {
             timeline: TimelineBuilder::default(),
             snapshots: Snapshots::default(),
             behaviour: None,
+            work: None,
             state: State { manifest, mode, ..State::default() },
         }
     }
@@ -121,6 +128,40 @@ impl Judge {
     /// Its report then has the history's behaviour, which two runs are compared by.
     pub fn noting_behaviour(self) -> Self {
         Self { behaviour: Some(BehaviourBuilder::new(&self.state.manifest)), ..self }
+    }
+
+    pub(super) fn noting_work(self) -> Self {
+        Self { work: Some(Vec::new()), ..self }
+    }
+
+    pub(super) fn take_work(&mut self) -> Vec<(Id, Option<Id>)> {
+        self.work.replace(Vec::new()).unwrap_or_default()
+    }
+
+    pub(super) fn now(&self) -> Context<'_> {
+        self.state.now()
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.progress == Progress::Broken
+    }
+
+    pub(super) fn has_ended_well(&self) -> bool {
+        self.progress == Progress::Ended && !self.aborted
+    }
+
+    /// What is found across a fleet has its place in the manager's history, and that release's deviations.
+    pub(super) fn place_of_next_finding(&self, out: &mut Findings) {
+        out.revision = self.out.revision;
+        out.step.clone_from(&self.out.step);
+        if out.known_deviations.iter().map(|it| &it.id).ne(self
+            .out
+            .known_deviations
+            .iter()
+            .map(|it| &it.id))
+        {
+            out.known_deviations.clone_from(&self.out.known_deviations);
+        }
     }
 
     /// Stops judging. What was found before stands.
@@ -418,6 +459,10 @@ impl Judge {
             self.duties.follow(now, *change);
             self.timeline.follow(now, *change);
             self.behaviour.iter_mut().for_each(|it| it.follow(now, *change));
+            if let (Some(work), Change::Written(write)) = (&mut self.work, change) {
+                let job = write.last().and_then(|it| now.cluster.job_ref(it));
+                work.push((write.id.clone(), job.map(|it| it.id.clone())));
+            }
         }
     }
 
@@ -508,7 +553,7 @@ impl Judge {
         let awaited = self.checks.awaited(self.state.now(), self.state.ms).map(|it| (true, it));
         let undecided = duties.chain(self.out.undecided.drain(..).map(|it| (false, it)));
         for (is_unawaited, duty) in undecided.chain(awaited).filter(|_| !self.aborted) {
-            let doubt = format!("the history ends too soon to tell: {duty}");
+            let doubt = too_soon_for(&duty);
             // A cluster that is only watched never comes to rest.
             match is_unawaited || self.state.mode == Mode::Watch {
                 true => self.out.remarks.push(format!("Not judged, as {doubt}.")),
@@ -517,7 +562,16 @@ impl Judge {
         }
     }
 
-    pub fn conclude(mut self, policy: &Policy) -> Report {
+    pub fn conclude(self, policy: &Policy) -> Report {
+        self.close().report(policy)
+    }
+
+    /// Adds what was found across a fleet of which this is the manager.
+    pub(super) fn take_in(&mut self, found: Findings) {
+        self.out.take_in(found);
+    }
+
+    pub(super) fn close(mut self) -> Closed {
         if self.progress == Progress::Reading {
             self.stop_judging("the history is cut short: it has no end marker".into());
         }
@@ -535,19 +589,19 @@ impl Judge {
         if self.out.mode.judges_upgrade() {
             self.out.remarks.extend(self.timeline.timeline.outages_in_words(ms));
         }
-        let mut report = verdict::conclude(self.out, manifest, policy);
-        report.checks.iter_mut().for_each(|it| it.relevant = relevant.contains(&it.check));
-        Report {
-            release_changes: self.planned,
+        Closed {
+            out: self.out,
+            manifest,
+            relevant,
+            planned: self.planned,
             subjects: subjects.ran,
             faults: self.faults,
             trials: self.trials,
             left_out: self.left_out,
             timeline: self.timeline.timeline,
-            seconds: ms as f64 / 1000.0,
+            ms,
             snapshots: self.snapshots,
             behaviour,
-            ..report
         }
     }
 }

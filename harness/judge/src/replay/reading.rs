@@ -6,7 +6,10 @@ use std::{
     thread,
 };
 
-use queueproof_model::{history::Record, manifest::HISTORY};
+use queueproof_model::{
+    history::{Event, Record},
+    manifest::HISTORY,
+};
 use serde::Deserialize;
 
 use crate::view::Object;
@@ -30,6 +33,19 @@ pub(super) enum Line {
     Found(Place, Object),
     /// Any other event, and a write that is not spelt as the recorder spells it or does not decode.
     Other(Box<Record>),
+}
+
+impl Line {
+    pub(super) fn ms(&self) -> u64 {
+        match self {
+            Self::Put(place, _) | Self::Found(place, _) => place.ms,
+            Self::Other(record) => record.ms,
+        }
+    }
+
+    pub(super) fn event(&self) -> Option<&Event> {
+        if let Self::Other(record) = self { Some(&record.event) } else { None }
+    }
 }
 
 /// Hands over all that comes before the first damaged line, and reads no further.

@@ -10,7 +10,12 @@ pub(crate) fn checks(now: Context) -> BTreeSet<Check> {
     use Check::*;
     let (has, queues) = (|kind| now.cluster.has_any(kind), || now.cluster.all("ClusterQueue"));
     let is_known = now.manifest.known_checks.contains(GaugesAreTrue);
-    let by_what_it_has: [(bool, &[Check]); 8] = [
+    let by_what_it_has: [(bool, &[Check]); 10] = [
+        (has("ProvisioningRequest"), &[ProvisioningHolds]),
+        (
+            !now.manifest.workers.is_empty(),
+            &[JobsDispatched, RunsOnce, SidesAgree, LostWorkerRetried, WorkersLeftClean],
+        ),
         (has("ClusterQueue") && is_known, &[ManagerNotStuck, GaugesAreTrue]),
         (has("ClusterQueue"), &[WorkUndisturbed, WithinQuota, AdmittedInTime, QuotaReturned]),
         (has("AdmissionCheck"), &[ChecksBeforeAdmission, ChecksTakeEffect]),

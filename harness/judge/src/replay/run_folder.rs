@@ -5,11 +5,14 @@ use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
+    sync::mpsc,
+    thread,
 };
 
+use itertools::Itertools;
 use queueproof_model::{
     format_1,
-    manifest::{FORMAT, HISTORY, INDEX, Index, MANIFEST, Manifest, Policy},
+    manifest::{FORMAT, HISTORY, INDEX, Index, MANIFEST, Manifest, Policy, WORKERS},
     release::Program,
     versioned,
 };
@@ -17,12 +20,15 @@ use rayon::prelude::*;
 
 pub use super::reading::MOST_LINE_BYTES;
 use super::{
+    fleet::Fleet,
     judge::Judge,
     reading::{self, Line},
 };
 use crate::{report::Report, view::Object};
 
 const PACKED_HISTORY: &str = "history.jsonl.gz";
+/// How far the reading of one history of a fleet may be ahead of the others.
+const LINES_AHEAD: usize = 256;
 
 /// A folder that cannot be judged at all.
 #[derive(Debug, thiserror::Error)]
@@ -92,6 +98,9 @@ pub fn judge_history(manifest: Manifest, folder: &Path, policy: &Policy) -> Repo
 }
 
 fn judge_with(manifest: Manifest, folder: &Path, policy: &Policy, new: NewJudge) -> Report {
+    if !manifest.workers.is_empty() {
+        return judge_fleet(manifest, folder, policy);
+    }
     let has_apache =
         manifest.subjects.iter().any(|it| it.release.program == Program::ApacheOperator);
     let owners = || {
@@ -124,6 +133,50 @@ fn judge_with(manifest: Manifest, folder: &Path, policy: &Policy, new: NewJudge)
         judge.stop_judging(cause);
     }
     judge.conclude(policy)
+}
+
+fn judge_fleet(manifest: Manifest, folder: &Path, policy: &Policy) -> Report {
+    let mut folders = vec![folder.to_owned()];
+    let mut read_worker = |name: &String| {
+        let own = folder.join(WORKERS).join(name);
+        if Path::new(name).file_name() != Some(name.as_ref()) {
+            return Err(unusable(&own, "that is not the name of a worker"));
+        }
+        folders.push(own.clone());
+        read_manifest(&own.join(MANIFEST))
+    };
+    let mut fleet = match manifest.workers.iter().map(&mut read_worker).collect() {
+        Ok(workers) => Fleet::new(manifest, workers),
+        Err(error) => {
+            // The manager's history may say why, as when the set-up has failed.
+            let mut judge = Judge::new(manifest);
+            let damage = replay(folder, |line| judge.observe_line(line)).err();
+            judge.stop_judging(
+                damage.unwrap_or(format!("a worker cannot be judged: {}", error.cause)),
+            );
+            return judge.conclude(policy);
+        }
+    };
+    thread::scope(|threads| {
+        let histories = folders.iter().enumerate().map(|(cluster, folder)| {
+            let (sender, lines) = mpsc::sync_channel(LINES_AHEAD);
+            threads.spawn(move || {
+                let damage = replay(folder, |line| drop(sender.send(Ok(line)))).err();
+                damage.map(|it| sender.send(Err(it)));
+            });
+            lines.into_iter().map(move |line| (cluster, line))
+        });
+        let ms = |line: &Result<Line, String>| line.as_ref().map_or(0, Line::ms);
+        for (cluster, line) in
+            histories.kmerge_by(|left, right| (ms(&left.1), left.0) < (ms(&right.1), right.0))
+        {
+            match line {
+                Ok(line) => fleet.observe_line(cluster, line),
+                Err(cause) => fleet.judge_of(cluster).stop_judging(cause),
+            }
+        }
+    });
+    fleet.conclude(policy)
 }
 
 fn replay(folder: &Path, observe: impl FnMut(Line)) -> Result<(), String> {

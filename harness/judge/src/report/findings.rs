@@ -54,7 +54,7 @@ impl Findings {
         Self { mode, ..Self::default() }
     }
 
-    /// Adds what was found of other objects of two dumps.
+    /// Adds what was found of other objects of two dumps, or across the clusters of a fleet.
     pub(crate) fn take_in(&mut self, other: Self) {
         other.all.into_iter().for_each(|it| self.add_once(it.severity, it));
         other
@@ -64,6 +64,16 @@ impl Findings {
         other.doubts.into_iter().for_each(|it| self.doubt(it));
         self.remarks.extend(other.remarks);
         self.conversions.extend(other.conversions);
+    }
+
+    /// Adds what a worker's own judge has found.
+    pub(crate) fn take_in_worker(&mut self, name: &str, mut other: Self) {
+        other.all.iter_mut().for_each(|it| it.worker = Some(name.into()));
+        self.all.append(&mut other.all);
+        other.doubts.iter_mut().for_each(|it| *it = format!("on {name}, {it}"));
+        other.remarks.iter_mut().for_each(|it| *it = format!("On {name}: {it}"));
+        other.conversions.iter_mut().for_each(|it| it.object += &format!(" on {name}"));
+        self.take_in(other);
     }
 
     /// Gives each new finding about a Workload, a pod or a job that is tried the user's name for its
@@ -111,6 +121,12 @@ impl Findings {
         if self.doubted.insert(doubt.clone()) {
             self.doubts.push(doubt);
         }
+    }
+
+    /// What would be a violation, if the order of two writes in different clusters were certain.
+    pub(crate) fn too_close(&mut self, object: impl ToString, cause: Cause) {
+        let object = object.to_string();
+        self.doubt(format!("{object}: {cause}. That is within the margin of the clusters' clocks"));
     }
 
     pub(crate) fn violation(&mut self, object: impl ToString, cause: Cause) {

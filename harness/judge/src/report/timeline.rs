@@ -35,6 +35,10 @@ pub struct Timeline {
     /// Whether there were more Workloads, pods or changes of quota than it holds.
     pub is_cut: bool,
     pub quotas: Vec<Series>,
+    /// For a worker of a MultiKueue fleet, from when to when its manager could not reach it.
+    pub cuts: Vec<(u64, Option<u64>)>,
+    /// For the manager of a fleet, the timelines of its workers by their names. All have one clock.
+    pub workers: Vec<(String, Timeline)>,
 }
 
 /// One life of a Workload, or of a job's pod.
@@ -91,6 +95,18 @@ fn state_of(object: &Object) -> State {
 }
 
 impl Timeline {
+    pub(crate) fn add_worker(&mut self, name: &str, mut worker: Self) {
+        self.steps.extend(worker.steps.drain(..).map(|(ms, it)| (ms, format!("{it}, on {name}"))));
+        self.steps.sort_by_key(|it| it.0);
+        // The copy of a Workload has no owner at first.
+        let jobs = HashMap::<_, _>::from_iter(self.lanes.iter().map(|it| (&it.object, &it.job)));
+        for lane in worker.lanes.iter_mut().filter(|it| it.job == it.object) {
+            jobs.get(&lane.object).into_iter().for_each(|it| lane.job.clone_from(it));
+        }
+        self.is_cut |= worker.is_cut;
+        self.workers.push((name.into(), worker));
+    }
+
     /// `end_ms` is the end of the history.
     pub(crate) fn outages_in_words(&self, end_ms: u64) -> Option<String> {
         let lengths = self.outages.iter().map(|(from, to)| to.unwrap_or(end_ms) - from);

@@ -6,7 +6,7 @@ use queueproof_model::{cause::Timer, release::Trait};
 
 use crate::{
     state::context::Context,
-    view::{ConditionType, ConditionType::*, Workload, unix_ms},
+    view::{ConditionType, ConditionType::*, Workload, backoff, unix_ms},
 };
 
 /// `waitForPodsReady`, with its defaults.
@@ -47,8 +47,7 @@ impl PodsReadyTimers {
 
     /// How many seconds the backoff with this number lasts, counting from 1.
     pub(crate) fn backoff(&self, count: i64) -> i64 {
-        let doublings = count.saturating_sub(1).clamp(0, 40);
-        self.backoff_base.saturating_mul(1 << doublings).min(self.backoff_most)
+        backoff(self.backoff_base, count).min(self.backoff_most)
     }
 
     /// When an admitted Workload whose pods are not ready has waited long enough.

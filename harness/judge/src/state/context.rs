@@ -4,7 +4,7 @@ use queueproof_model::{
     config::TOPOLOGY_GATE,
     jobs::{Hold, JOB_FRAMEWORK},
     manifest::Manifest,
-    object::{Object, QUEUE_LABEL},
+    object::{MULTIKUEUE_CONTROLLER, Object, QUEUE_LABEL},
     queues::selects,
     release::{Origin, Subject, Trait},
 };
@@ -14,7 +14,7 @@ use super::{
     cluster::Cluster, intents::Intents, quota::Ledger, recent::RecentChanges, rest::Rest,
     subjects::Subjects,
 };
-use crate::view::{Config, ConfigMap, Job, Meta, Pod, Queue, Workload};
+use crate::view::{CheckState, Config, ConfigMap, Job, Meta, Pod, Queue, Workload};
 
 /// What is being judged, which decides what counts as a fault.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -181,9 +181,23 @@ impl<'a> Context<'a> {
 
     /// Whether MultiKueue runs a Workload's pods in another cluster.
     pub(crate) fn runs_elsewhere(self, workload: &Workload) -> bool {
-        let states = workload.status.admission_checks.iter();
-        let mut checks = states.filter_map(|it| self.cluster.admission_check(&it.name));
-        checks.any(|it| it.spec.controller_name == "kueue.x-k8s.io/multikueue")
+        self.multikueue_check(workload).is_some()
+    }
+
+    pub(crate) fn multikueue_check(self, workload: &Workload) -> Option<&CheckState> {
+        self.checks_of(workload, MULTIKUEUE_CONTROLLER).next()
+    }
+
+    /// The states of those admission checks of a Workload that one controller answers.
+    pub(crate) fn checks_of<'b>(
+        self,
+        workload: &'b Workload,
+        controller: &'static str,
+    ) -> impl Iterator<Item = &'b CheckState> + use<'a, 'b> {
+        workload.status.admission_checks.iter().map(|it| &**it).filter(move |state| {
+            let check = self.cluster.admission_check(&state.name);
+            check.is_some_and(|it| it.spec.controller_name == controller)
+        })
     }
 
     /// Whether this is a job that must go through Kueue, with a Workload of its own.

@@ -12,6 +12,8 @@ pub(crate) struct Duty {
     /// What is wrong if it is not done.
     pub(crate) cause: Cause,
     pub(crate) bound: Bound,
+    /// For how long a controller may rightly wait before its bound begins.
+    pub(crate) delay_ms: u64,
     /// Whether its time runs only while a manager leads.
     pub(crate) needs_leader: bool,
     /// Its time starts over when this changes.
@@ -36,7 +38,20 @@ impl Duty {
     /// A duty of the manager's.
     pub(crate) fn new(object: &Id, cause: Cause) -> Self {
         let (check, object) = (cause.code().check(), object.clone());
-        Self { check, object, cause, bound: Bound::Act, needs_leader: true, round: 0, line: None }
+        Self {
+            check,
+            object,
+            cause,
+            bound: Bound::Act,
+            delay_ms: 0,
+            needs_leader: true,
+            round: 0,
+            line: None,
+        }
+    }
+
+    pub(crate) fn after(self, delay_ms: u64) -> Self {
+        Self { delay_ms, ..self }
     }
 
     /// A duty whose time runs whether or not a manager leads.

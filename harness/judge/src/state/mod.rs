@@ -5,6 +5,7 @@ pub(crate) mod cluster;
 pub(crate) mod context;
 pub(crate) mod dump_pair;
 pub(crate) mod duty;
+pub(crate) mod fleet;
 pub(crate) mod intents;
 pub(crate) mod quota;
 pub(crate) mod recent;

@@ -23,6 +23,9 @@ fields! {
         wait_for_pods_ready: Option<WaitForPodsReady>,
         fair_sharing: Option<FairSharing>,
         admission_fair_sharing: Option<AdmissionFairSharing>,
+        /// The recorder keeps it beside the other settings.
+        #[serde(skip)]
+        multi_kueue: MultiKueue,
         /// All of it, for the check that compares every setting. It is null if there is none.
         #[serde(skip)]
         whole: Value,
@@ -66,9 +69,35 @@ fields! {
         backoff_limit_count: Option<i64>,
     }
 
+    struct MultiKueue { gc_interval: Name, worker_lost_timeout: Name, origin: Option<Name> }
+
     struct FairSharing { enable: bool, preemption_strategies: Vec<Name> }
 
     struct AdmissionFairSharing { usage_half_life_time: Name, resource_weights: BTreeMap<String, f64> }
+}
+
+impl MultiKueue {
+    pub(crate) fn gc_interval_ms(&self) -> u64 {
+        ms_or(&self.gc_interval, SignedDuration::from_mins(1))
+    }
+
+    pub(crate) fn worker_lost_timeout_ms(&self) -> u64 {
+        ms_or(&self.worker_lost_timeout, SignedDuration::from_mins(15))
+    }
+
+    /// The value of the label that the manager puts on all that it makes on a worker.
+    pub(crate) fn origin(&self) -> &str {
+        self.origin.as_deref().unwrap_or("multikueue")
+    }
+}
+
+/// The backoff with this number, counting from 1. Each is twice as long as the last.
+pub(crate) fn backoff(base: i64, count: i64) -> i64 {
+    base.saturating_mul(1 << count.saturating_sub(1).clamp(0, 40))
+}
+
+fn ms_or(duration: &str, default: SignedDuration) -> u64 {
+    duration.parse().unwrap_or(default).as_millis().try_into().unwrap_or(0)
 }
 
 impl AdmissionFairSharing {

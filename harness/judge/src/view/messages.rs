@@ -4,7 +4,7 @@ use queueproof_model::cause;
 
 use super::{
     meta::{ConditionType, ConditionType::*, Meta},
-    workload::Workload,
+    workload::{CheckState, Workload},
 };
 
 /// For whom a Workload was preempted.
@@ -42,6 +42,13 @@ impl Meta {
             reason: reason.into(),
             message: message.into(),
         })
+    }
+}
+
+impl CheckState {
+    /// Its controller's message, to be quoted in a finding.
+    pub(crate) fn quote(&self) -> &str {
+        if self.message.is_empty() { "its controller has said nothing" } else { &self.message }
     }
 }
 

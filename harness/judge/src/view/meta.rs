@@ -18,6 +18,8 @@ pub(crate) type Id = Arc<ObjectId>;
 pub(crate) enum ConditionType {
     Active,
     Admitted,
+    BookingExpired,
+    CapacityRevoked,
     Complete,
     DeactivationTarget,
     Evicted,
@@ -26,6 +28,7 @@ pub(crate) enum ConditionType {
     Finished,
     PodScheduled,
     PodsReady,
+    Provisioned,
     QuotaReserved,
     Ready,
     Requeued,

@@ -13,10 +13,11 @@ mod parts;
 mod place;
 mod pod;
 mod pod_spec;
+mod provisioning;
 mod queue;
 mod workload;
 
-pub(crate) use config::Config;
+pub(crate) use config::{Config, backoff};
 pub(crate) use job::Job;
 pub use messages::tells_of_preemption;
 pub(crate) use messages::{Preemptor, is_conflict};
@@ -27,6 +28,7 @@ pub(crate) use parts::{Labels, Name, Shared};
 pub(crate) use place::{Domain, Label, lowest_label};
 pub(crate) use pod::{Phase, Pod};
 pub(crate) use pod_spec::{Container, PodSpec, Term, Toleration};
+pub(crate) use provisioning::{ProvisioningConfig, ProvisioningRequest};
 pub(crate) use queue::{Queue, ResourceGroup};
 pub(crate) use workload::{
     Charge, CheckState, FlavorResource, Place, PodSet, Workload, by_resource,

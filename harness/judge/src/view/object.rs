@@ -14,6 +14,7 @@ use super::{
     others::*,
     parts::Name,
     pod::Pod,
+    provisioning::{ProvisioningConfig, ProvisioningRequest},
     queue::Queue,
     workload::Workload,
 };
@@ -68,6 +69,8 @@ objects!(
     Flavor,
     Topology,
     AdmissionCheck,
+    ProvisioningConfig,
+    ProvisioningRequest,
     LimitRange,
     Lease,
     Node,
@@ -86,6 +89,10 @@ impl Object {
             "ResourceFlavor" => Self::Flavor(Flavor::decode(text)?),
             "Topology" => Self::Topology(Topology::decode(text)?),
             "AdmissionCheck" => Self::AdmissionCheck(AdmissionCheck::decode(text)?),
+            "ProvisioningRequestConfig" => {
+                Self::ProvisioningConfig(ProvisioningConfig::decode(text)?)
+            }
+            "ProvisioningRequest" => Self::ProvisioningRequest(ProvisioningRequest::decode(text)?),
             "LimitRange" => Self::LimitRange(LimitRange::decode(text)?),
             "Lease" => Self::Lease(Lease::decode(text)?),
             "Node" => Self::Node(Node::decode(text)?),

@@ -1,13 +1,13 @@
 //! The kinds of which the judge reads only a few fields.
 
-use queueproof_model::work::Requests;
+use queueproof_model::{config::MULTIKUEUE_SETTINGS, work::Requests};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     config::Config,
     meta::{Condition, Conditions, Fields, Owner, View},
     parts::{Labels, Name, Shared, fields},
-    pod_spec::Toleration,
+    pod_spec::{Named, Toleration},
 };
 
 pub(crate) type Flavor = View<FlavorSpec, Conditions>;
@@ -33,7 +33,7 @@ fields! {
 
     struct Level { node_label: Name }
 
-    struct CheckSpec { controller_name: Name }
+    struct CheckSpec { controller_name: Name, parameters: Named }
 
     struct LimitRangeSpec { limits: Vec<Limit> }
 
@@ -94,7 +94,11 @@ fn decode_whole<T>(
 
 impl ConfigMap {
     pub(super) fn decode(text: &str) -> serde_json::Result<Self> {
-        decode_whole(text, |mut it| Config::of(it["managerConfig"].take()))
+        decode_whole(text, |mut it| {
+            let multi_kueue =
+                Option::deserialize(it[MULTIKUEUE_SETTINGS].take())?.unwrap_or_default();
+            Ok(Config { multi_kueue, ..Config::of(it["managerConfig"].take())? })
+        })
     }
 
     pub(crate) fn config(&self) -> &Config {

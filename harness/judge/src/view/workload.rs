@@ -69,6 +69,7 @@ fields! {
         requeue_state: RequeueState,
         scheduling_stats: SchedulingStats,
         unhealthy_nodes: Present,
+        cluster_name: Option<Name>,
         #[serde(alias = "accumulatedPastExexcutionTimeSeconds")]
         accumulated_past_execution_time_seconds: i64,
         #[serde(skip)]
@@ -86,7 +87,7 @@ fields! {
         delayed_topology_request: Option<Name>,
     }
 
-    struct CheckState { name: Name, state: Name, pod_set_updates: Vec<PodSetUpdate> }
+    struct CheckState { name: Name, state: Name, message: Name, pod_set_updates: Vec<PodSetUpdate> }
 
     struct PodSetUpdate { node_selector: Labels, tolerations: Vec<Toleration> }
 

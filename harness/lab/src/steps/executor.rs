@@ -15,7 +15,7 @@ use super::{
     request::{Request, RequestBuilder, ToPod, ToWorkload},
     step::{CheckState, Step},
 };
-use crate::Lab;
+use crate::{Lab, autoscaler};
 
 pub struct Executor<'a, Find> {
     pub lab: &'a Lab,
@@ -67,6 +67,17 @@ impl<Find: AsyncFn(Predicate) -> Result<Vec<Value>>> Executor<'_, Find> {
                 let send = async |it| self.write(async || self.to_workload(it, what).await).await;
                 write_each(&workloads, send).await?;
                 return Ok(!workloads.is_empty());
+            }
+            Request::ToProvisioningRequests(says, details) => {
+                let mut requests = self.owned(&id, autoscaler::REQUEST).await?;
+                requests.retain(|it| autoscaler::may_answer(it, says));
+                for request in &requests {
+                    self.write(async || {
+                        autoscaler::answer(self.lab, request, says, &details).await
+                    })
+                    .await?;
+                }
+                return Ok(!requests.is_empty());
             }
             _ => return Ok(false),
         }

@@ -24,6 +24,7 @@ use super::{
     runner::Runner,
     step::{Fault, Step},
     validate::{self, Mistake},
+    workers::{self, WorkerSetup},
 };
 use crate::{Lab, Scenario};
 
@@ -72,6 +73,10 @@ pub struct ScenarioFile {
     /// Fields of the manager's configuration, as in v1beta2.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub settings: Map<String, Value>,
+    /// Makes its cluster a MultiKueue manager. Each of these gets the `objects` too, and the manager's
+    /// ClusterQueues send their work to them all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<WorkerSetup>,
     /// The manifests of the objects that are there before the first step.
     #[serde(default)]
     objects: Vec<Value>,
@@ -154,10 +159,10 @@ impl ScenarioFile {
         ensure!(is_a_pair, bad("releases", "a file with `differs` needs two releases"));
         let is_plain = file.name.as_deref().is_none_or(validate::is_plain);
         ensure!(is_plain, bad("name", "a name has only letters, digits, `.` and `-`"));
-        let has_gates = file.settings.get("featureGates").is_none_or(|gates| {
-            gates.as_object().is_some_and(|gates| gates.values().all(Value::is_boolean))
-        });
-        ensure!(has_gates, bad("settings.featureGates", "each gate must be true or false"));
+        validate::check_settings(&file.settings, "settings")?;
+        let is_alone = file.workers.is_empty() || !file.is_a_race && file.differs.is_none();
+        ensure!(is_alone, bad("workers", "a fleet can be neither a race nor a difference"));
+        workers::check(&file.workers, &file.steps)?;
         validate::check(&file.history(), file.is_a_race)?;
         Ok(file)
     }
@@ -165,10 +170,14 @@ impl ScenarioFile {
     /// Makes it a replay, which expects nothing. It runs on one release, or on two that are to be
     /// compared. The arguments replace its first release, its second, and the target of its upgrade.
     pub fn replay_on(&mut self, [release, against, to]: [Option<String>; 3]) -> Result<()> {
-        let Self { about, settings, differs, is_a_race, releases, .. } = self.clone();
+        let Self { about, settings, differs, is_a_race, releases, workers, .. } = self.clone();
         let plain = Self::new(release.as_ref().unwrap_or(&releases[0]), self.history());
-        *self = Self { about, settings, is_a_race, ..plain };
+        *self = Self { about, settings, is_a_race, workers, ..plain };
         if let Some(against) = against.or(differs.and(releases.get(1).cloned())) {
+            ensure!(
+                self.workers.is_empty(),
+                BadInput("--against: a fleet cannot be compared".into())
+            );
             self.releases.push(against);
             self.is_compared = true;
         }
@@ -194,17 +203,24 @@ impl ScenarioFile {
             look_up(&path, first)?;
             let is_new = !self.bridges.contains_key(first) || self.is_compared;
             ensure!(is_new, Mistake::at(&path, "a release is listed twice"));
-            let (bridges, mut from) = (self.bridges.entry(first.clone()).or_default(), &**first);
-            for (index, Entry { step, .. }) in self.steps.iter().enumerate() {
+            let bridges = self.bridges.entry(first.clone()).or_default();
+            // By worker, the release that it runs. The manager has no name.
+            let mut runs = BTreeMap::from([(None, &**first)]);
+            for (index, worker) in self.workers.iter().enumerate() {
+                let release = worker.release.as_ref().unwrap_or(first);
+                look_up(&format!("workers.{index}.release"), release)?;
+                runs.insert(Some(&worker.name), release);
+            }
+            for (index, Entry { step, worker, .. }) in self.steps.iter().enumerate() {
                 let (Some(to), path) = (step.release(), format!("steps.{index}")) else { continue };
                 ensure!(!to.is_empty(), Mistake::at(&path, "it names no release to upgrade to"));
                 look_up(&path, to)?;
+                let from = runs.insert(worker.as_ref(), to).unwrap_or(first);
                 if matches!(step, Step::Upgrade(_)) {
                     bridges.extend(bridge(from, to, sources).await.or_else(|error| {
                         bail!(Mistake::at(&path, error.downcast::<BadInput>()?))
                     })?);
                 }
-                from = to;
             }
         }
         for (index, id) in self.denies.iter().enumerate() {
@@ -230,8 +246,10 @@ impl ScenarioFile {
     pub fn scenario(&self, name: &str, release: &str) -> Scenario {
         let bridges = self.bridges.get(release).into_iter().flatten().map(String::as_str);
         let later = self.steps.iter().filter_map(|entry| entry.step.release());
-        let releases = Vec::from_iter([release].into_iter().chain(bridges).chain(later));
-        let (first, history) = (release.to_owned(), self.history());
+        let of_workers = self.workers.iter().filter_map(|it| it.release.as_deref());
+        let releases = [release].into_iter().chain(of_workers).chain(bridges).chain(later);
+        let releases = Vec::from_iter(releases);
+        let (first, history, workers) = (release.to_owned(), self.history(), self.workers.clone());
         let (settings, has_nodes) = (Value::from(self.settings.clone()), history.has_nodes());
         // With `blockAdmission`, the pods of one copy would hold back the work of all the others.
         let copies =
@@ -240,7 +258,7 @@ impl ScenarioFile {
         let cuts_off = history.acts().any(|it| matches!(it, Step::Fault(Fault::CutOffAfter(_))));
         let story = async move |lab: &Lab| {
             let mut runner = Runner::new(lab, &history, &settings, copies);
-            runner.gap_ms = gap_ms;
+            (runner.gap_ms, runner.workers) = (gap_ms, &workers);
             runner.set_up(&first).await?;
             runner.run().await
         };
@@ -251,6 +269,13 @@ impl ScenarioFile {
         scenario = self.denies.iter().fold(scenario, |scenario, id| scenario.denies(id));
         if !self.expects.is_empty() || !self.requires.is_empty() {
             scenario = scenario.needs(Needs::RealSubjects);
+        }
+        if !self.workers.is_empty() {
+            let names = Vec::from_iter(self.workers.iter().map(|it| it.name.as_str()));
+            scenario = scenario.with_workers(&names).needs(Needs::RealSubjects);
+        }
+        if self.history().has_autoscaler() {
+            scenario = scenario.needs_own_cluster().needs(Needs::RealSubjects);
         }
         if has_nodes || cuts_off { scenario.needs_simulated_nodes() } else { scenario }
     }

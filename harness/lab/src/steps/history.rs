@@ -1,6 +1,6 @@
 //! A history as data: some queue objects, and the steps that act on them.
 
-use queueproof_model::object::Object;
+use queueproof_model::object::{Object, PROVISIONING_CONTROLLER};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Map, Value};
@@ -23,6 +23,10 @@ pub struct Entry {
     /// Takes the step without first waiting for the controllers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub at_once: bool,
+    /// Takes the step in this worker of a MultiKueue fleet. By default, a step that is about pods is
+    /// taken wherever they run, and any other in the manager.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
 }
 
 /// The derived code would ignore a second step in one entry, and hide the name of a misspelt one.
@@ -31,6 +35,8 @@ impl<'de> Deserialize<'de> for Entry {
         let mut fields = Map::deserialize(from)?;
         let at_once = fields.remove("at-once").map_or(Some(false), |flag| flag.as_bool());
         let at_once = at_once.ok_or_else(|| Error::custom("`at-once` must be true or false"))?;
+        let worker = fields.remove("worker").map(String::deserialize).transpose();
+        let worker = worker.map_err(|_| Error::custom("`worker` must be the name of a worker"))?;
         if fields.len() != 1 {
             let keys = Vec::from_iter(fields.keys());
             return Err(Error::custom(format!("an entry has one step, and this has {keys:?}")));
@@ -38,13 +44,13 @@ impl<'de> Deserialize<'de> for Entry {
         let step = Step::deserialize(Value::Object(fields));
         let plainly =
             |error: serde_json::Error| error.to_string().replace("struct variant", "a map");
-        Ok(Self { step: step.map_err(|error| Error::custom(plainly(error)))?, at_once })
+        Ok(Self { step: step.map_err(|error| Error::custom(plainly(error)))?, at_once, worker })
     }
 }
 
 impl From<Step> for Entry {
     fn from(step: Step) -> Self {
-        Self { step, at_once: false }
+        Self { step, at_once: false, worker: None }
     }
 }
 
@@ -61,6 +67,17 @@ impl History {
     pub fn has_nodes(&self) -> bool {
         let creates = |step: &Step| step.target().is_some_and(|name| name.kind == "Node");
         self.objects.iter().any(|object| object.kind() == "Node") || self.acts().any(creates)
+    }
+
+    /// Whether Kueue's own controller answers one of its admission checks, by asking the autoscaler.
+    pub fn has_autoscaler(&self) -> bool {
+        let created = self.acts().filter_map(|step| {
+            if let Step::Create { fields, .. } = step { Some(fields) } else { None }
+        });
+        self.objects
+            .iter()
+            .chain(created)
+            .any(|it| it.text("spec.controllerName") == PROVISIONING_CONTROLLER)
     }
 
     /// This history with only its last few disruptions.

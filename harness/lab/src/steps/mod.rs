@@ -16,9 +16,11 @@ mod short_job;
 mod step;
 pub mod strike;
 mod validate;
+mod workers;
 
 pub use executor::Executor;
 pub use file::{Differs, ScenarioFile};
 pub use history::{Entry, History};
 pub use name::{JOB_KINDS, Name};
 pub use step::{CheckState, Decision, Fault, OwnedKind, Step, WaitFor};
+pub use workers::WorkerSetup;

@@ -8,7 +8,8 @@ use super::name::Name;
 /// As a JSON pointer, in which `*` is each item of a list: the kind that is named there, and how many
 /// of the pointer's last keys lead from the part that cannot do without it. No number means that
 /// the part does not need the object to exist.
-const PLACES: [(&str, &str, Option<usize>); 11] = [
+const PLACES: [(&str, &str, Option<usize>); 12] = [
+    ("/spec/parameters/name", "ProvisioningRequestConfig", None),
     ("/spec/cohortName", "Cohort", None),
     ("/spec/parentName", "Cohort", None),
     ("/spec/clusterQueue", "ClusterQueue", Some(2)),

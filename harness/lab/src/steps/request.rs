@@ -5,10 +5,10 @@ use itertools::Itertools;
 use queueproof_cluster::job_pod::IMAGES;
 use queueproof_model::{
     jobs::POD_GROUP,
-    object::{Object, kueue_kinds, put},
+    object::{GROUP, Object, add_item, kueue_kinds, put, take},
     release::Release,
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     history::History,
@@ -16,7 +16,9 @@ use super::{
     scope::Scope,
     step::{CheckState, Step, manifest},
 };
-use crate::Job;
+use crate::{Job, autoscaler::Answer, fleet};
+
+const CHECKS: &str = "spec.admissionChecksStrategy.admissionChecks";
 
 pub enum Request {
     Create(Vec<Value>),
@@ -26,6 +28,19 @@ pub enum Request {
     /// To this many of a job's running pods, the last by name, or to all of them.
     ToPods(Option<usize>, ToPod),
     ToWorkloads(ToWorkload),
+    /// With the details that go with the answer.
+    ToProvisioningRequests(Answer, Map<String, Value>),
+}
+
+/// What a cluster is to a MultiKueue fleet.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Part {
+    #[default]
+    Alone,
+    /// Its ClusterQueues send their work to the workers.
+    Manager,
+    /// Its ClusterQueues have no admission checks, as the manager has seen to those.
+    Worker,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,11 +65,12 @@ pub struct RequestBuilder<'a> {
     pub release: &'a Release,
     /// The fields that make each container run.
     pub container: Value,
+    pub part: Part,
 }
 
 impl<'a> RequestBuilder<'a> {
     pub fn new(history: &'a History, scope: &'a Scope, release: &'a Release) -> Self {
-        Self { history, scope, release, container: json!({"image": IMAGES[0]}) }
+        Self { history, scope, release, container: json!({"image": IMAGES[0]}), part: Part::Alone }
     }
 
     /// The history's objects and its namespace, as they are to be created and in that order.
@@ -68,7 +84,15 @@ impl<'a> RequestBuilder<'a> {
 
     fn manifests(&self, object: &Value) -> Vec<Value> {
         let mut own = self.scope.object(object, self.release, self.history.has_nodes());
-        if own.kind() == "AdmissionCheck" {
+        match (own.kind(), self.part) {
+            ("ClusterQueue", Part::Manager) => {
+                add_item(&mut own, CHECKS, json!({"name": fleet::CHECK}))
+            }
+            ("ClusterQueue", Part::Worker) => drop(take(&mut own, "spec.admissionChecksStrategy")),
+            _ => {}
+        }
+        // Kueue itself says whether its own checks are active.
+        if own.kind() == "AdmissionCheck" && !own.text("spec.controllerName").starts_with(GROUP) {
             let active = json!({"type": "Active", "status": "True", "reason": "Active", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
             put(&mut own, "status.conditions", json!([active]));
         }
@@ -97,6 +121,9 @@ impl<'a> RequestBuilder<'a> {
             Step::Deactivate(_) => Request::ToWorkloads(ToWorkload::Activate(false)),
             Step::Activate(_) => Request::ToWorkloads(ToWorkload::Activate(true)),
             Step::Answer { state, .. } => Request::ToWorkloads(ToWorkload::Answer(*state)),
+            Step::Autoscale { says, details, .. } => {
+                Request::ToProvisioningRequests(*says, details.clone())
+            }
             Step::Edit { object, patch } => {
                 Request::Patch(handle(object), self.scope.patch(object, patch, self.release))
             }

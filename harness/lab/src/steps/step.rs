@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::{name::Name, short_job};
-use crate::Job;
+use crate::{Job, autoscaler::Answer};
 
 /// One action of a scenario. Objects are written as in v1beta2, and converted for older releases.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +41,14 @@ pub enum Step {
     Activate(Name),
     /// Sets the state of a job's admission checks, as their controllers would.
     Answer { job: Name, state: CheckState },
+    /// Answers a job's ProvisioningRequest, as the cluster autoscaler would.
+    Autoscale {
+        job: Name,
+        says: Answer,
+        /// The request's `provisioningClassDetails`, from which Kueue may take a node selector.
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        details: Map<String, Value>,
+    },
     /// Makes the admission of a running job three hours old, in place of waiting that long.
     MakeOld(Name),
     /// Creates an object that is no job. A file gives its manifest.
@@ -75,6 +83,10 @@ pub enum Step {
     Upgrade(String),
     /// Does harm to the whole cluster.
     Fault(Fault),
+    /// Cuts the link from the MultiKueue manager to this worker.
+    Cut(String),
+    /// Mends that link.
+    Mend(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -138,6 +150,7 @@ impl WaitFor {
 pub enum OwnedKind {
     Workload,
     Pod,
+    ProvisioningRequest,
 }
 
 fn read_manifest<'de, D: Deserializer<'de>>(from: D) -> Result<(Name, Value), D::Error> {
@@ -192,6 +205,7 @@ impl Step {
             | Self::Deactivate(name)
             | Self::Activate(name)
             | Self::Answer { job: name, .. }
+            | Self::Autoscale { job: name, .. }
             | Self::MakeOld(name)
             | Self::Create { object: name, .. }
             | Self::Edit { object: name, .. }
@@ -225,6 +239,18 @@ impl Step {
         }
     }
 
+    /// The worker whose link it cuts or mends.
+    pub fn link(&self) -> Option<&str> {
+        if let Self::Cut(worker) | Self::Mend(worker) = self { Some(worker) } else { None }
+    }
+
+    /// Whether it is about a job's pods, which in a MultiKueue fleet are on some worker.
+    pub fn is_about_pods(&self) -> bool {
+        use Step::*;
+        matches!(self, End { .. } | Fail(_) | DeletePod(_) | Hold(_) | LetGo(_))
+            || matches!(self, WaitFor(it) if it.kind == Some(OwnedKind::Pod))
+    }
+
     /// Whether it only lets time pass.
     pub fn is_wait(&self) -> bool {
         matches!(self, Self::Wait(_) | Self::WaitFor(_))
@@ -244,7 +270,8 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.verb())?;
-        self.target().map_or(Ok(()), |name| write!(f, " {name}"))
+        let name = self.target().map(String::from).or(self.link().map(Into::into));
+        name.map_or(Ok(()), |name| write!(f, " {name}"))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use queueproof_model::{jobs::POD_GROUP, object::kueue_kinds};
+use serde_json::{Map, Value};
 
 use super::{
     history::History,
@@ -43,6 +44,14 @@ pub(super) fn is_plain(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || b".-".contains(&it))
 }
 
+pub(super) fn check_settings(settings: &Map<String, Value>, path: &str) -> Result<(), Mistake> {
+    let has_gates = settings.get("featureGates").is_none_or(|gates| {
+        gates.as_object().is_some_and(|gates| gates.values().all(Value::is_boolean))
+    });
+    let wrong = || Mistake::at(&format!("{path}.featureGates"), "each gate must be true or false");
+    has_gates.then_some(()).ok_or_else(wrong)
+}
+
 pub(super) fn check(history: &History, is_a_race: bool) -> Result<(), Mistake> {
     if history.objects.len() + history.steps.len() > MOST_PARTS {
         let cause = format!("there are more than the limit of {MOST_PARTS} objects and steps");
@@ -72,6 +81,9 @@ pub(super) fn check(history: &History, is_a_race: bool) -> Result<(), Mistake> {
             _ if name.kind.is_empty() => "is not of the form Kind/name",
             _ if !made.contains(&Scope::Whole.id(&name)) => "is made by nothing before this step",
             Step::Edit { patch, .. } if !patch.is_object() => "needs a map as its `patch`",
+            Step::Autoscale { .. } if !history.has_autoscaler() => {
+                "gets no ProvisioningRequest, as no AdmissionCheck has the controller kueue.x-k8s.io/provisioning-request"
+            }
             Step::End { pods: Some(0), .. } => "needs at least 1 as its `pods`",
             Step::Stop { .. } | Step::Resume(_) if !is_queue => "is no queue",
             Step::Edit { .. } | Step::Delete(_) | Step::WaitFor(_) => continue,

@@ -593,6 +593,96 @@ causes! {
         /// A queue had a gauge that was not zero, and has none after an upgrade, though it is as it was.
         SeriesGone { metric: String, series: String } => ("had the series {series} before the upgrade, and has it no more");
     }
+    Admission: ProvisioningHolds {
+        /// A Workload has quota and waits for a provisioning check, and Kueue makes no request for it.
+        RequestMissing { admission_check: String, after_failure: bool, said: String } => (
+            "waits for admission check {admission_check}, and gets no {}ProvisioningRequest ({said})",
+            when(after_failure, "new ")
+        );
+        /// A Workload has several requests for one check, so the autoscaler may get its nodes several times.
+        SeveralRequests { admission_check: String, count: usize }
+            => ("has {count} ProvisioningRequests for admission check {admission_check} at once");
+        /// A request is for more or fewer pods than its Workload has quota for.
+        WrongRequestSize { request: String, pods: i64, admitted: i64 } => ("has quota for {admitted} pods, and {request} asks for {pods}");
+        /// The autoscaler has answered a request, and the admission check does not show that.
+        AnswerIgnored { request: String, says: &'static str } => ("goes on as it was, though its request {request} says {says}");
+        /// A Workload was admitted, and nothing was provisioned since it got its quota. `earlier` is the
+        /// request that was provisioned for an earlier attempt, whose nodes may be gone.
+        AdmittedUnprovisioned { admission_check: String, earlier: Option<String> } => (
+            "passed admission check {admission_check} with nothing provisioned since it got quota{}",
+            optional(", by the old answer to ", earlier)
+        );
+        /// The request after a failed one does not have the next number, by which Kueue counts the attempts.
+        WrongAttempt { attempt: i64, failed: i64 } => ("makes attempt {attempt} after attempt {failed} has failed");
+        /// A failed request was retried before its backoff was over.
+        RetriedTooSoon { attempt: i64, seconds: u64, wanted_seconds: i64 }
+            => ("makes attempt {attempt} after {seconds} s, and its backoff is {wanted_seconds} s");
+        /// A request was retried more often than `backoffLimitCount`, or rejected sooner.
+        WrongRetryCount { failures: i64, limit: i64, rejected: bool } => (
+            "was {} after {failures} failed requests, and the limit of retries is {limit}",
+            if *rejected { "rejected" } else { "retried" }
+        );
+        /// A pod does not name the request that was provisioned for it, so it may not get those nodes.
+        PodNamesOtherRequest { named: Option<String>, request: String }
+            => ("names {} as its ProvisioningRequest, and {request} was provisioned", named.as_deref().unwrap_or("none"));
+        /// A request stays after its Workload has lost its quota, so the autoscaler may keep its nodes.
+        /// With `is_over`, that Workload has finished or gone.
+        RequestLeft { is_over: bool } => ("is still there, though its Workload {}", if *is_over { "is over" } else { "has no quota" });
+        /// A PodTemplate that Kueue has made stays, and no request names it.
+        TemplateLeft => ("is still there, and no ProvisioningRequest names it");
+    }
+    Admission: JobsDispatched {
+        /// The manager can reach a worker, and does not use it. `said` is Kueue's own reason.
+        WorkerUnusable { said: String } => ("can be reached, and is not active: {said}");
+        /// A job has quota on the manager, and no worker gets a copy of its Workload.
+        NotDispatched { said: String } => ("has quota on the manager, and is offered to no worker ({said})");
+        /// A worker has admitted a job's Workload, and does not get the job. With `name_is_taken`, it has
+        /// somebody else's job of that name.
+        JobNotCopied { worker: String, name_is_taken: bool }
+            => ("is admitted on {worker}, and is not copied there{}", when(name_is_taken, ", where another job has its name"));
+        /// MultiKueue's admission check has rejected a job, which deactivates its Workload.
+        DispatchRefused { said: String } => ("is rejected by MultiKueue: {said}");
+        /// A job runs on a worker while another of its admission checks on the manager is not ready.
+        RanBeforeCheck { worker: String, admission_check: String }
+            => ("runs on {worker}, though admission check {admission_check} is not ready");
+    }
+    Admission: RunsOnce {
+        /// A job has pods on several workers at once, and the manager can reach them all.
+        RunsOnTwoWorkers { workers: Vec<String> } => ("runs on {} at once", workers.join(" and "));
+        /// A job that is meant for the workers has a pod on one of the manager's nodes.
+        RunsOnManager { pod: String } => ("has pod {pod} running on the manager");
+        /// A job has succeeded on a worker, and has started again.
+        RanAgain { worker: String, succeeded_on: String } => ("has succeeded on {succeeded_on}, and runs again on {worker}");
+    }
+    Admission: SidesAgree {
+        /// A job has several Workloads on its worker, and needs quota for each.
+        ChargedTwice { worker: String, workloads: Vec<String> } => ("has Workloads {} on {worker}", workloads.join(" and "));
+        /// A job has ended on its worker and not on the manager. With `is_finished`, its Workload there is
+        /// finished, and only the job's own status is missing.
+        EndNotReported { worker: String, is_finished: bool } => (
+            "has ended on {worker}, and not on the manager{}",
+            when(is_finished, ", though its Workload is finished there")
+        );
+        /// A job's Workload is finished on the manager, and the job has not ended on any worker.
+        JobLost { finished: Condition } => ("has ended on no worker, and its Workload is finished: {finished}");
+        /// A Workload's `status.clusterName` is not the worker that has its job.
+        WrongWorker { named: String, worker: String } => ("is on {worker}, and the manager says {named}");
+    }
+    Admission: LostWorkerRetried {
+        /// The manager has given up a job that is well on its worker, before `workerLostTimeout` was over.
+        /// With `by_check` it has set its admission check to `Retry`. Otherwise it has copied the job to another worker.
+        RetriedEarly { worker: String, lost_seconds: u64, timeout_seconds: u64, by_check: bool }
+            => ("was retried after {worker} had been out of reach for {lost_seconds} s, and the timeout is {timeout_seconds} s");
+        /// A worker has been out of reach for `workerLostTimeout`, and its job is not retried.
+        RetryOverdue { worker: String, timeout_seconds: u64 }
+            => ("is not retried, though {worker} has been out of reach for the timeout of {timeout_seconds} s");
+    }
+    Release: WorkersLeftClean {
+        /// A worker still has a Workload, a job or a pod for a job that is not to run there.
+        LeftOnWorker { worker: String, kind: String, name: String } => ("is not to run on {worker}, which still has its {kind} {name}");
+        /// A job on a worker that the manager had not made is gone, and no step deleted it.
+        ForeignJobDeleted { worker: String } => ("was somebody else's job on {worker}, and was deleted");
+    }
     Release: QuotaReturned {
         /// A Workload holds quota that its job cannot use.
         QuotaHeld { queue: String, kind: &'static str, job: String, state: Holder, pods: HolderPods, amount: String, obstacle: Option<Obstacle> } => (

@@ -4,9 +4,9 @@
 use serde_json::Value;
 
 use crate::{
-    config::ADMISSION_SETTINGS,
+    config::{ADMISSION_SETTINGS, MULTIKUEUE_SETTINGS},
     jobs::{APACHE_GROUP, JOB_KINDS, JobKind, KUBEFLOW_GROUP, ROLE_LABEL, spark},
-    object::{GROUP, MANAGER_CONFIG_KEY, Object},
+    object::{CONSUMED_REQUEST, GROUP, MANAGER_CONFIG_KEY, Object},
     work::POD_SET_LABELS,
 };
 
@@ -158,7 +158,14 @@ impl Area {
             (_, "Pod" | "Service" | "NetworkPolicy" | "PodDisruptionBudget") => Self::Pod,
             _ if JobKind::of(object).is_some() => Self::OtherJob,
             (_, "ConfigMap") => Self::ConfigMap,
-            (_, "AdmissionCheck" | "MultiKueueCluster" | "Node" | "Namespace") => Self::Reported,
+            (
+                _,
+                "AdmissionCheck"
+                | "MultiKueueCluster"
+                | "ProvisioningRequest"
+                | "Node"
+                | "Namespace",
+            ) => Self::Reported,
             _ => Self::Structured,
         }
     }
@@ -201,7 +208,7 @@ impl Area {
             (JobSpec | SparkRole, "template") => Pod,
             (JobSpec, _) => Structured,
             (Pod, "spec") => PodSpec,
-            (Pod, "featureGates") => Clear,
+            (Pod, "featureGates") | (ConfigMap, MULTIKUEUE_SETTINGS) => Clear,
             (SparkJob, "spec") | (SparkSpec, "template") => SparkSpec,
             (SparkJob, "status") => SparkStatus,
             (ConfigMap, "data") => ConfigMapData,
@@ -328,7 +335,7 @@ fn is_kueues_or_ours(key: &str) -> bool {
 /// Beside Kueue's own, those that say which tool owns an object.
 fn is_needed_annotation(key: &str) -> bool {
     is_kueues_or_ours(key)
-        || key == spark::RESERVE_MAX
+        || [spark::RESERVE_MAX, CONSUMED_REQUEST].contains(&key)
         || ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace"].contains(&key)
         || ["helm.sh/resource-policy", "helm.sh/hook", "argocd.argoproj.io/tracking-id"]
             .contains(&key)

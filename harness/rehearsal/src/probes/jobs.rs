@@ -9,7 +9,7 @@ use queueproof_model::{history::Intent, jobs::POD, object::Object};
 use serde_json::{Value, json};
 
 use super::{Probe, Probes, read_queues, routes::ProbeRoute};
-use crate::{probe_kind::Manager, refusal::or_refusal};
+use crate::{autoscaler, probe_kind::Manager, refusal::or_refusal};
 
 #[derive(Default)]
 pub(crate) struct ProbeJobs {
@@ -85,8 +85,26 @@ async fn submit_all(lab: &Lab, jobs: Vec<Job>) -> Result<Vec<Job>> {
     let submit = async |job| or_refusal(lab.submit(job).await);
     let taken: Vec<_> =
         stream::iter(jobs).map(submit).buffered(WRITES_AT_ONCE).try_collect().await?;
+    let taken = Vec::from_iter(taken.into_iter().flatten());
+    settle(lab, &taken).await.map(|()| taken)
+}
+
+/// The judge demands nothing of the autoscaler, so its answers are waited for here.
+async fn settle(lab: &Lab, jobs: &[Job]) -> Result<()> {
     lab.settle().await?;
-    Ok(taken.into_iter().flatten().collect())
+    let provisioning = autoscaler::Checks::read(lab).await?;
+    let are_answered = async || {
+        let workloads = lab.api.list_stored("Workload").await?;
+        let mut held = workloads.iter().filter(|it| provisioning.hold_back(it));
+        ensure!(!held.any(|it| jobs.iter().any(|job| job.controls(it))), "one waits for its nodes");
+        Ok(())
+    };
+    if !provisioning.is_empty() {
+        // If Kueue makes no request, the judge says so.
+        let _ = wait::until("the autoscaler", lab.session.stale_view, are_answered).await;
+        lab.settle().await?;
+    }
+    Ok(())
 }
 
 impl ProbeJobs {
@@ -126,7 +144,7 @@ impl ProbeJobs {
             lab.carry_on(step).await?;
         }
         // Whether it gets quota is for the checks, which know whether it still fits.
-        lab.settle().await?;
+        settle(lab, &again).await?;
         end_all(&again).await
     }
 }

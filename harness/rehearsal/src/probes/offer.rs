@@ -1,6 +1,6 @@
 //! Workloads with no job, so that no pod of a probe's size is made.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use queueproof_api::now;
 use queueproof_host::wait;
 use queueproof_judge::forecast;
@@ -9,7 +9,7 @@ use queueproof_model::{history::Intent, object::Object};
 use serde_json::{Value, json};
 
 use super::{Probe, Round};
-use crate::refusal::or_refusal;
+use crate::{autoscaler, refusal::or_refusal};
 
 const URGENT: i64 = 1000;
 
@@ -99,7 +99,7 @@ impl<'a> ProbeWorkloads<'a> {
         spec: Value,
         wait: Wait,
     ) -> Result<Answer> {
-        let Round { lab, name, patience, made, .. } = self.round;
+        let Round { lab, name, patience, made, provisioning, .. } = self.round;
         let kind = lab.api.preferred("Workload").await?;
         let name = format!("probe-{name}-{}", made.replace(made.get() + 1));
         let metadata = json!({"namespace": namespace, "name": name});
@@ -110,24 +110,24 @@ impl<'a> ProbeWorkloads<'a> {
             return Ok(Answer::Waits(why));
         }
         let time = if wait == Wait::Briefly { lab.session.stale_view } else { patience.get() };
-        let mut word = "nothing".to_owned();
+        let (mut word, mut reserved) = ("nothing".to_owned(), None);
         let answer = wait::until(&name, time, async || {
             let current = lab.api.get(&kind, namespace, &name).await?;
             let said = current.condition("QuotaReserved").filter(|it| it["reason"] != NOT_YET_SEEN);
             let said = said.map(|it| it.text("message"));
             word = said.unwrap_or(&word).into();
-            match reservation(&current) {
-                None if said.is_none() || wait == Wait::ForQuota || current.is("QuotaReserved") => {
-                    bail!("{word}")
-                }
-                answer => Ok(answer),
-            }
+            reserved = reservation(&current, provisioning);
+            let may_get_quota =
+                said.is_none() || wait == Wait::ForQuota || current.is("QuotaReserved");
+            ensure!(reserved.is_some() || !may_get_quota, "{word}");
+            ensure!(!provisioning.hold_back(&current), "it waits for the autoscaler");
+            Ok(())
         })
         .await;
         if answer.is_err() && time == patience.get() {
             patience.set(lab.session.stale_view);
         }
-        let Ok(Some(reserved)) = answer else {
+        let Some(reserved) = reserved else {
             return self.delete(&workload).await.map(|()| Answer::Waits(word));
         };
         if self.round.blocks_admission {
@@ -155,9 +155,10 @@ pub(crate) async fn mark_ready(lab: &Lab, workload: &Value) -> Result<()> {
 }
 
 /// The answer for a Workload with quota, once it is admitted, or says which checks it waits for.
-fn reservation(workload: &Value) -> Option<Answer> {
+fn reservation(workload: &Value, provisioning: &autoscaler::Checks) -> Option<Answer> {
+    let states = workload.list("status.admissionChecks").iter();
     let checks =
-        workload.list("status.admissionChecks").iter().map(|it| it.text("name").to_owned());
+        states.filter(|it| !provisioning.has_passed(it)).map(|it| it.text("name").to_owned());
     let mut checks = Vec::from_iter(checks.filter(|_| !workload.is("Admitted")));
     checks.sort();
     let assigned = workload.list("status.admission.podSetAssignments").first()?;

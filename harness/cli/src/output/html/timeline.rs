@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 use queueproof_judge::{
     Check, Finding, Report, Severity,
-    timeline::{Lane, Series, State},
+    timeline::{Lane, Series, State, Timeline},
 };
 
 use super::filter;
@@ -67,23 +67,86 @@ fn periods(title: &str, periods: &Periods, axis: &Axis) -> Markup {
     } }
 }
 
+fn gaps(title: &str, gaps: &[(u64, Option<u64>)], axis: &Axis) -> Markup {
+    html! { @if !gaps.is_empty() {
+        div.lane {
+            span { (title) }
+            div { @for (from, to) in gaps {
+                i.terminating style=(axis.span(*from, *to)) title={ "for " (seconds(to.unwrap_or(axis.0 as u64).saturating_sub(*from))) " from " (seconds(*from)) } {}
+            } }
+        }
+    } }
+}
+
+/// One cluster's part of the timeline.
+struct Cluster<'a> {
+    /// What follows the name of each of its rows. It is empty but for a worker of a fleet.
+    place: String,
+    timeline: &'a Timeline,
+    /// The early releases, by their Workloads.
+    early: BTreeMap<&'a str, Vec<&'a Finding>>,
+}
+
+impl<'a> Cluster<'a> {
+    fn new(report: &'a Report, worker: Option<&str>, timeline: &'a Timeline) -> Self {
+        let mut early = BTreeMap::<&str, Vec<&Finding>>::new();
+        let own = report.findings.iter().filter(|it| it.worker.as_deref() == worker);
+        for finding in
+            own.filter(|it| it.check == Check::ReleasedAfterPods && it.severity != Severity::Note)
+        {
+            early.entry(&finding.object).or_default().push(finding);
+        }
+        Self { place: worker.map(|it| format!(" on {it}")).unwrap_or_default(), timeline, early }
+    }
+
+    fn marks(&self, lane: &Lane, axis: &Axis) -> Markup {
+        html! { @for it in self.early.get(lane.object.as_str()).into_iter().flatten() { (axis.mark(it)) } }
+    }
+
+    fn manager_rows(&self, axis: &Axis) -> Markup {
+        let Self { place, timeline, .. } = self;
+        html! {
+            (periods(&format!("steps of the upgrade{place}"), &timeline.upgrade_steps, axis))
+            (periods(&format!("leaders{place}"), &timeline.leaders, axis))
+            (gaps(&format!("no manager is ready{place}"), &timeline.outages, axis))
+            (gaps(&format!("the link is cut{place}"), &timeline.cuts, axis))
+        }
+    }
+
+    fn quota_rows(&self, axis: &Axis) -> Markup {
+        let lanes = self.timeline.lanes.iter();
+        let marked = Vec::from_iter(lanes.filter(|it| self.early.contains_key(it.object.as_str())));
+        let mut quotas = Vec::from_iter(&self.timeline.quotas);
+        quotas.sort_by_key(|it| (it.resource == "memory", &it.queue));
+        html! { @for series in quotas {
+            div.row.lane.quota {
+                span { "ClusterQueue/" (series.queue) (self.place) br; (summary(series)) }
+                div { (chart(series, axis)) @for it in marked.iter().filter(|it| it.queue == series.queue) { (self.marks(it, axis)) } }
+            }
+        } }
+    }
+
+    fn row(&self, lane: &Lane, axis: &Axis) -> Markup {
+        html! { div.row.lane {
+            span.pod[lane.object.starts_with("Pod/")] title={ (lane.object) (self.place) } { (lane.object) (self.place) u hidden { " " (lane.job) " " (lane.queue) } }
+            div {
+                @for (index, (ms, state)) in lane.states.iter().enumerate().filter(|it| it.1.1 != State::Over) {
+                    i class=(words(*state)) style=(axis.span(*ms, lane.states.get(index + 1).map(|it| it.0))) title={ (words(*state)) " from " (seconds(*ms)) } {}
+                }
+                (self.marks(lane, axis))
+            }
+        } }
+    }
+}
+
 pub(super) fn section(report: &Report) -> Markup {
     let (timeline, axis) = (&report.timeline, Axis((report.seconds * 1000.0).max(1.0)));
-    let mut early = BTreeMap::<&str, Vec<&Finding>>::new();
-    for finding in report
-        .findings
-        .iter()
-        .filter(|it| it.check == Check::ReleasedAfterPods && it.severity != Severity::Note)
-    {
-        early.entry(&finding.object).or_default().push(finding);
-    }
-    let marks = |lane: &Lane| early.get(lane.object.as_str()).into_iter().flatten().copied();
-    let marked =
-        Vec::from_iter(timeline.lanes.iter().filter(|it| early.contains_key(it.object.as_str())));
-    let mut lanes = Vec::from_iter(&timeline.lanes);
-    lanes.sort_by_key(|it| (&it.job, it.object.starts_with("Pod/")));
-    let mut quotas = Vec::from_iter(&timeline.quotas);
-    quotas.sort_by_key(|it| (it.resource == "memory", &it.queue));
+    let workers = timeline.workers.iter().map(|(name, it)| Cluster::new(report, Some(name), it));
+    let clusters =
+        Vec::from_iter([Cluster::new(report, None, timeline)].into_iter().chain(workers));
+    let lanes = clusters.iter().flat_map(|own| own.timeline.lanes.iter().map(move |it| (own, it)));
+    let mut lanes = Vec::from_iter(lanes);
+    lanes.sort_by_key(|(cluster, it)| (&it.job, &cluster.place, it.object.starts_with("Pod/")));
     let steps = Vec::from_iter(timeline.steps.iter().map(|(ms, name)| (*ms, Some(name.clone()))));
     html! {
         section {
@@ -93,37 +156,15 @@ pub(super) fn section(report: &Report) -> Markup {
                 i.early {} "early release" i.limit {} "the most that the queue may use"
             }
             ol.step-names { @for (ms, name) in &timeline.steps { li { (name) " " small { (seconds(*ms)) } } } }
-            (names("Steps of the upgrade", &timeline.upgrade_steps))
-            (names("Leaders", &timeline.leaders))
+            @for Cluster { place, timeline, .. } in &clusters {
+                (names(&format!("Steps of the upgrade{place}"), &timeline.upgrade_steps))
+                (names(&format!("Leaders{place}"), &timeline.leaders))
+            }
             div.scroll {
                 (periods(&format!("steps, over {}", seconds(axis.0 as u64)), &steps, &axis))
-                (periods("steps of the upgrade", &timeline.upgrade_steps, &axis))
-                (periods("leaders", &timeline.leaders, &axis))
-                @if !timeline.outages.is_empty() {
-                    div.lane {
-                        span { "no manager is ready" }
-                        div { @for (from, to) in &timeline.outages {
-                            i.terminating style=(axis.span(*from, *to)) title={ "for " (seconds(to.unwrap_or(axis.0 as u64).saturating_sub(*from))) " from " (seconds(*from)) } {}
-                        } }
-                    }
-                }
-                @for series in quotas {
-                    div.row.lane.quota {
-                        span { "ClusterQueue/" (series.queue) br; (summary(series)) }
-                        div { (chart(series, &axis)) @for it in marked.iter().filter(|it| it.queue == series.queue).flat_map(|it| marks(it)) { (axis.mark(it)) } }
-                    }
-                }
-                @for lane in lanes {
-                    div.row.lane {
-                        span.pod[lane.object.starts_with("Pod/")] title=(lane.object) { (lane.object) u hidden { " " (lane.job) " " (lane.queue) } }
-                        div {
-                            @for (index, (ms, state)) in lane.states.iter().enumerate().filter(|it| it.1.1 != State::Over) {
-                                i class=(words(*state)) style=(axis.span(*ms, lane.states.get(index + 1).map(|it| it.0))) title={ (words(*state)) " from " (seconds(*ms)) } {}
-                            }
-                            @for it in marks(lane) { (axis.mark(it)) }
-                        }
-                    }
-                }
+                @for it in &clusters { (it.manager_rows(&axis)) }
+                @for it in &clusters { (it.quota_rows(&axis)) }
+                @for (cluster, lane) in lanes { (cluster.row(lane, &axis)) }
             }
             @if timeline.is_cut { p { "The history is longer than what is drawn." } }
         }

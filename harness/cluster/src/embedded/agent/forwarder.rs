@@ -29,7 +29,7 @@ pub(super) const API_PORT: u16 = 6443;
 pub(super) struct Program {
     pub(super) command: Vec<String>,
     pub(super) environment: BTreeMap<String, String>,
-    /// The ports of the Services that it calls.
+    /// The ports of the Services that it calls, and those that may lead to other clusters.
     pub(super) calls: Vec<u16>,
 }
 

@@ -30,7 +30,7 @@ use crate::{
 };
 
 pub(crate) use forwarder::forward;
-pub(super) use network::connect;
+pub(super) use network::{Links, connect};
 pub(crate) use paths::{EGRESS_SOCKET, pod_log};
 pub use sandbox::try_sandbox;
 
@@ -43,6 +43,7 @@ const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub(super) struct Agent {
     api: Api,
     api_port: u16,
+    links: Links,
     images: BTreeMap<String, Image>,
     bubblewrap: PathBuf,
     logs: PathBuf,
@@ -60,7 +61,12 @@ impl Agent {
         Ok(())
     }
 
-    pub(super) fn start(api: Api, api_port: u16, cluster_spec: &ClusterSpec) -> Result<Rc<Self>> {
+    pub(super) fn start(
+        api: Api,
+        api_port: u16,
+        links: &Links,
+        cluster_spec: &ClusterSpec,
+    ) -> Result<Rc<Self>> {
         // An agent that was halted has left these.
         let _ =
             (std::fs::remove_file(EGRESS_SOCKET), std::fs::remove_dir_all(paths::folder_of("")));
@@ -73,6 +79,7 @@ impl Agent {
             images: cluster_spec.images.clone(),
             bubblewrap: cluster_spec.tools.path("bwrap")?.into(),
             logs: cluster_spec.logs.clone(),
+            links: links.clone(),
             api,
             api_port,
         }))

@@ -1,6 +1,6 @@
 //! Joins the API server and the sandboxes, which have no network, through Unix sockets.
 
-use std::{path::Path, pin::pin};
+use std::{collections::BTreeMap, path::Path, pin::pin};
 
 use anyhow::{Context, Result};
 use hyper::StatusCode;
@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
+    sync::watch,
 };
 
 use super::{
@@ -17,6 +18,13 @@ use super::{
     paths::{API_SOCKET, CALLS_SOCKET, EGRESS_SOCKET, PORTS_SOCKET, SOCKETS, folder_of},
 };
 use crate::proxying::{Call, dial, join, serve_each};
+
+/// A record of TLS that ends a handshake with `internal_error`, as a load balancer does that has no
+/// server left. To a closed connection, Kubernetes' client would answer with ten more tries.
+const REFUSAL: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
+
+/// By a port inside the sandboxes, the port of another cluster's API server, unless that link is cut.
+pub(crate) type Links = watch::Sender<BTreeMap<u16, Option<u16>>>;
 
 /// `cluster` is the cluster's folder, which is the agent's current one.
 pub(crate) async fn connect(cluster: &Path, pod: &Value, port: u16) -> Result<UnixStream> {
@@ -65,11 +73,26 @@ pub(super) async fn serve_calls(agent: &Agent, pod: &Value) -> Result<()> {
     let listener = UnixListener::bind(folder_of(pod.uid()).join(SOCKETS).join(CALLS_SOCKET))?;
     let forward = async |mut inside: UnixStream| {
         let port = inside.read_u16().await?;
-        let (host, _) = calls(pod).find(|it| it.1 == port).context("the pod calls no such port")?;
+        let Some((host, _)) = calls(pod).find(|it| it.1 == port) else {
+            return follow_link(&agent.links, port, inside).await;
+        };
         let is_named = |it: &Value| host == format!("{}.{}.svc", it.name(), it.namespace());
         join(inside, reach(agent, is_named, port).await?).await
     };
     serve_each(|| listener.accept(), forward).await
+}
+
+async fn follow_link(links: &Links, port: u16, mut inside: UnixStream) -> Result<()> {
+    let mut links = links.subscribe();
+    let Some(to) = links.borrow_and_update().get(&port).copied().flatten() else {
+        inside.write_all(&REFUSAL).await?;
+        // A socket that is closed with unread bytes resets its connection.
+        return Ok(tokio::io::copy(&mut inside, &mut tokio::io::sink()).await.map(drop)?);
+    };
+    tokio::select! {
+        outcome = join(inside, dial(("127.0.0.1", to)).await?) => outcome,
+        _ = links.wait_for(|it| it[&port] != Some(to)) => Ok(()),
+    }
 }
 
 pub(super) async fn serve_egress(agent: &Agent) -> Result<()> {

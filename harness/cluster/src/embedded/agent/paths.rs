@@ -10,7 +10,7 @@ pub(super) const ROOT: &str = "root";
 pub(super) const SOCKETS: &str = "sockets";
 /// Leads out of a sandbox to the API server.
 pub(super) const API_SOCKET: &str = "api.sock";
-/// Leads out to a Service. The caller sends its port in two bytes.
+/// Leads out to a Service, or to another cluster. The caller sends its port in two bytes.
 pub(super) const CALLS_SOCKET: &str = "calls.sock";
 /// Leads into a sandbox. The caller sends a port in two bytes, and gets one back if it is open.
 pub(super) const PORTS_SOCKET: &str = "ports.sock";

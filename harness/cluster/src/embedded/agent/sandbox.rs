@@ -28,6 +28,7 @@ use super::{
 use crate::{
     bubblewrap,
     images::{HARNESS, Image},
+    protocol::{MOST_WORKERS, link_port},
     role,
 };
 
@@ -169,5 +170,6 @@ fn program(pod: &Pod, container: &Value, image: &Image, host_name: String) -> Re
         command[0] = PROGRAM.into();
     }
     command.extend(words("args"));
-    Ok(Program { command, environment, calls: network::calls(&pod.spec).map(|it| it.1).collect() })
+    let calls = network::calls(&pod.spec).map(|it| it.1).chain((0..MOST_WORKERS).map(link_port));
+    Ok(Program { command, environment, calls: calls.collect() })
 }

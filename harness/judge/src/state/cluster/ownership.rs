@@ -36,7 +36,7 @@ impl Cluster {
             Object::Workload(workload) => return self.trace_workload(workload),
             Object::Job(job) => (job.row(), None),
             Object::Pod(pod) => (&POD, Some(pod)),
-            Object::Plain(_) => return self.trace_above(object),
+            Object::Plain(_) | Object::ProvisioningRequest(_) => return self.trace_above(object),
             _ => return Ownership::default(),
         };
         let (above, has_label) = (self.trace_above(object), object.label(QUEUE_LABEL).is_some());
