@@ -36,6 +36,7 @@ pub(crate) async fn explore(arguments: Explore) -> Result<Verdict> {
         let exploration = Exploration {
             to,
             against,
+            workers: arguments.workers,
             seed: seed.unwrap_or_else(|| jiff::Timestamp::now().as_millisecond().unsigned_abs()),
             given: given(files, config.as_deref())?,
             baseline,

@@ -1,4 +1,4 @@
-//! The one cluster on which histories are judged, or the two on which they are compared.
+//! The one cluster on which histories are judged, the two on which they are compared, or their fleets.
 
 use std::path::Path;
 
@@ -7,6 +7,7 @@ use futures::future::{OptionFuture, join, join_all};
 use queueproof_lab::{Settings, steps::History};
 
 use crate::{
+    fleets::Fleets,
     outcome::Outcome,
     rate_limiter::RateLimiter,
     runner::{Purpose, Runner},
@@ -14,9 +15,10 @@ use crate::{
     shared_cluster::{Breakdown, SharedCluster, on_new_cluster},
 };
 
-pub(crate) struct Clusters<'a> {
-    pub(crate) own: &'a SharedCluster<'a>,
-    other: Option<&'a SharedCluster<'a>>,
+pub(crate) enum Clusters<'a> {
+    /// The second is for a comparison.
+    Shared(&'a SharedCluster<'a>, Option<&'a SharedCluster<'a>>),
+    Fleets(Fleets<'a>),
 }
 
 /// Starts the clusters of a setup for `plays`. The folder gets their logs.
@@ -25,15 +27,26 @@ pub(crate) async fn on_new_clusters<T>(
     (settings, folder): (&Settings, &Path),
     plays: impl AsyncFnOnce(&Clusters) -> T,
 ) -> Result<T> {
+    if !setup.workers.is_empty() {
+        let (started, has_doubts) = Default::default();
+        return Ok(plays(&Clusters::Fleets(Fleets {
+            setup,
+            settings,
+            folder,
+            started,
+            has_doubts,
+        }))
+        .await);
+    }
     // If two pairs started at once, each might take the slot that the other's second cluster needs.
     let turn = OptionFuture::from(setup.against.as_ref().map(|_| limiter.pair_starts.lock())).await;
     let with_own = async |own: &SharedCluster| {
         let Some(against) = &setup.against else {
-            return Ok(plays(&Clusters { own, other: None }).await);
+            return Ok(plays(&Clusters::Shared(own, None)).await);
         };
         let with_both = async |other: &SharedCluster| {
             drop(turn);
-            plays(&Clusters { own, other: Some(other) }).await
+            plays(&Clusters::Shared(own, Some(other))).await
         };
         let folder = folder.join("against");
         Box::pin(on_new_cluster((against, limiter), (settings, &folder), with_both)).await
@@ -43,11 +56,18 @@ pub(crate) async fn on_new_clusters<T>(
 
 impl<'a> Clusters<'a> {
     pub(crate) fn each(&self) -> impl Iterator<Item = &'a SharedCluster<'a>> {
-        [self.own].into_iter().chain(self.other)
+        let shared =
+            if let Self::Shared(own, other) = self { [Some(*own), *other] } else { [None; 2] };
+        shared.into_iter().flatten()
     }
 
     pub(crate) fn has_failed(&self) -> bool {
         self.each().any(SharedCluster::has_failed)
+    }
+
+    /// Whether their logs may explain something.
+    pub(crate) fn have_logs_to_keep(&self) -> bool {
+        self.has_failed() || matches!(self, Self::Fleets(it) if it.has_doubts.get())
     }
 
     /// Whether they can play the histories of their setup again.
@@ -61,7 +81,7 @@ impl<'a> Clusters<'a> {
 
     /// Plays a history that has begun on the first cluster, and on the second too.
     pub(crate) async fn play(&self, runner: Runner<'_>, purpose: Purpose) -> Option<Outcome> {
-        let (history, Some(other)) = (runner.history, self.other) else {
+        let (history, Some(other)) = (runner.history, self.each().nth(1)) else {
             return Some(runner.play(purpose, false).await);
         };
         let second = async {
@@ -78,11 +98,17 @@ impl<'a> Clusters<'a> {
         histories: &[History],
         purpose: Purpose,
     ) -> Vec<Option<Outcome>> {
-        let _calm = (purpose == Purpose::Proof).then(|| self.own.limiter.calm());
-        let play = async |(slot, history)| {
-            self.play(Runner::ready(self.own, slot, history, || true).await?, purpose).await
+        let own = match self {
+            Self::Shared(own, _) => own,
+            Self::Fleets(fleets) => {
+                return join_all(histories.iter().map(|it| fleets.play(it))).await;
+            }
         };
-        let slots = self.own.reserve(histories.len()).await;
+        let _calm = (purpose == Purpose::Proof).then(|| own.limiter.calm());
+        let play = async |(slot, history)| {
+            self.play(Runner::ready(own, slot, history, || true).await?, purpose).await
+        };
+        let slots = own.reserve(histories.len()).await;
         join_all(slots.into_iter().zip(histories).map(play)).await
     }
 }

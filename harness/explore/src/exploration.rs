@@ -50,7 +50,7 @@ impl Exploration {
         seen: &mut Seen<'_>,
     ) -> Result<()> {
         let deadlines = [self.shrinking, self.shrinking * 4 / 3].map(|it| Instant::now() + it);
-        let keeps_settings = self.given.later_settings.is_some();
+        let keeps_settings = self.given.later_settings.is_some() || !self.workers.is_empty();
         let reduction = Reduction {
             settings: &self.settings,
             limiter,

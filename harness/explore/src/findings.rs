@@ -7,7 +7,7 @@ use queueproof_host::private;
 use queueproof_judge::{Expectation, behaviour::Difference};
 use queueproof_lab::{ScenarioFile, steps::Differs};
 use queueproof_model::{
-    manifest::{HISTORY, Manifest},
+    manifest::{HISTORY, Manifest, WORKERS},
     yaml,
 };
 use queueproof_recorder::save_manifest;
@@ -17,6 +17,7 @@ use crate::{
     baseline::Known,
     causes::queue_of,
     group::{Example, Group},
+    outcome::Recording,
     symptom::{Sort, Symptom},
     write_up,
 };
@@ -74,10 +75,8 @@ pub(crate) fn new_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
 /// The file expects the finding's cause, on an object of its kind whose name holds the same job or queue.
 fn scenario_file(group: &Group) -> ScenarioFile {
     let Example { setup, outcome, symptom } = &group.example;
-    let mut file = ScenarioFile::new(&setup.release, outcome.played.clone());
+    let mut file = setup.file(outcome.played.clone());
     file.about = group.example.about();
-    file.settings = setup.settings.as_object().cloned().unwrap_or_default();
-    file.releases.extend(setup.against.iter().map(|it| it.release.clone()));
     if let Symptom::Difference(Difference { object, sides, .. }) = symptom {
         file.differs = Some(Differs { object: object.clone(), sides: sides.clone() });
     }
@@ -87,7 +86,8 @@ fn scenario_file(group: &Group) -> ScenarioFile {
         let subject = group.example.clues().subject.map(|subject| format!("/*{}", subject.name));
         file.expects =
             vec![Expectation { object: format!("{kind}{}*", subject.unwrap_or_default()), cause }];
-        file.is_a_race = group.shown.is_none_or(|(shown, of)| shown < of);
+        file.is_a_race =
+            setup.workers.is_empty() && group.shown.is_none_or(|(shown, of)| shown < of);
     }
     file
 }
@@ -102,15 +102,21 @@ pub(crate) fn save(folder: &Path, group: &Group) -> Result<()> {
     for (side, outcome) in SIDES.iter().zip(outcome.sides()) {
         let run =
             if group.example.setup.against.is_some() { path.join(side) } else { path.clone() };
-        let (manifest, records) = &outcome.recording;
-        private::create_folder(&run)?;
-        let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));
-        private::write(&run.join(HISTORY), lines.collect::<Result<String>>()?)?;
-        save_manifest(&Manifest { scenario: name.clone(), ..manifest.clone() }, &run)?;
+        save_recording(&outcome.recording, name, &run)?;
+        for (worker, recording) in outcome.recording.0.workers.iter().zip(&outcome.workers) {
+            save_recording(recording, name, &run.join(WORKERS).join(worker))?;
+        }
     }
     private::write(&path.with_extension("md"), write_up::markdown(group)?)?;
     private::write(&path.with_extension("yaml"), yaml::print(&scenario_file(group))?)?;
     Ok(remove_from(&folder.join(other), name)?)
+}
+
+fn save_recording((manifest, records): &Recording, name: &str, run: &Path) -> Result<()> {
+    private::create_folder(run)?;
+    let lines = records.iter().map(|it| Ok(serde_json::to_string(it)? + "\n"));
+    private::write(&run.join(HISTORY), lines.collect::<Result<String>>()?)?;
+    save_manifest(&Manifest { scenario: name.into(), ..manifest.clone() }, run)
 }
 
 pub(crate) fn remove(folder: &Path, name: &str) -> io::Result<()> {

@@ -12,6 +12,7 @@ mod demux;
 mod exploration;
 mod features;
 mod findings;
+mod fleets;
 mod generate;
 mod given;
 mod group;

@@ -14,6 +14,8 @@ use queueproof_model::{
 
 use crate::{causes::first_violation, decisions::Decisions, symptom::Symptom};
 
+pub(crate) type Recording = (Manifest, Vec<Record>);
+
 pub(crate) struct Outcome {
     /// With the steps that were taken and changed something, on either release.
     pub(crate) played: History,
@@ -25,7 +27,9 @@ pub(crate) struct Outcome {
     pub(crate) refused_object: Option<String>,
     pub(crate) report: Report,
     pub(crate) decisions: Decisions,
-    pub(crate) recording: (Manifest, Vec<Record>),
+    pub(crate) recording: Recording,
+    /// Those of the workers that its manifest names.
+    pub(crate) workers: Vec<Recording>,
     /// Whether bare Workloads stood for its Jobs.
     pub(crate) was_bare: bool,
     /// The outcome of this history on the newer of two releases.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use queueproof_cluster::embedded_limit;
+use queueproof_cluster::{MOST_WORKERS, embedded_limit};
 use queueproof_lab::{Settings, steps::install::bridge};
 use queueproof_model::{BadInput, object::Object, release::Release};
 use queueproof_store::Store;
@@ -25,6 +25,8 @@ pub struct Exploration {
     pub to: Option<String>,
     /// The release with which each history is compared.
     pub against: Option<String>,
+    /// The releases of the workers, if each history is played on a MultiKueue fleet.
+    pub workers: Vec<String>,
     pub seed: u64,
     /// No history begins after it.
     pub duration: Duration,
@@ -48,6 +50,7 @@ impl Exploration {
             release: release.into(),
             to: None,
             against: None,
+            workers: Vec::new(),
             seed: 1,
             duration,
             shrinking: duration.clamp(SHRINKING.0, SHRINKING.1),
@@ -70,6 +73,9 @@ impl Exploration {
         for name in names {
             rows.push((table.kueue(name)?, name));
         }
+        self.workers.iter().try_for_each(|it| table.kueue(it).map(drop))?;
+        let too_many = format!("--workers: there are more than the limit of {MOST_WORKERS}");
+        ensure!(self.workers.len() <= MOST_WORKERS, BadInput(too_many));
         if let Some(to) = &self.to {
             let bridge = bridge(&self.release, to, &self.settings.sources()).await?;
             upgrade = Some(Upgrade { to: to.clone(), bridge });
@@ -79,7 +85,12 @@ impl Exploration {
         ensure!(self.against.is_none() || embedded_limit()? > 1, BadInput(one_slot.into()));
         rows.sort_by(|left, right| left.0.version.cmp(&right.0.version));
         let against = self.against.as_ref().map(|_| Setup::new(rows[1].1, Value::Null).into());
-        let setup = Setup { upgrade, against, ..Setup::new(rows[0].1, Value::Null) };
+        let setup = Setup {
+            upgrade,
+            against,
+            workers: self.workers.clone(),
+            ..Setup::new(rows[0].1, Value::Null)
+        };
         Ok(Releases { rows: rows.into_iter().map(|it| it.0).collect(), setup })
     }
 
@@ -87,7 +98,8 @@ impl Exploration {
         let style = match &self.against {
             Some(_) if self.given.later_settings.is_some() => Style::Everyday,
             Some(_) => Style::Comparable,
-            None => Style::Full,
+            None if self.workers.is_empty() => Style::Full,
+            None => Style::Fleet { workers: self.workers.len() },
         };
         Recipe { seed: self.seed, given: &self.given, to: self.to.as_deref(), style }
     }

@@ -119,6 +119,7 @@ impl<'a> Runner<'a> {
             report,
             decisions,
             recording,
+            workers: Vec::new(),
             was_bare: cluster.is_bare(),
             other: None,
         }

@@ -110,7 +110,7 @@ impl Search<'_, '_> {
         });
         let plays = async |clusters: &Clusters| {
             self.play_batch(clusters, &setup, (number, &histories), lead).await?;
-            anyhow::Ok(clusters.has_failed())
+            anyhow::Ok(clusters.have_logs_to_keep())
         };
         let folder = self.folder.join("clusters").join(format!("batch-{}", number + 1));
         let quick = setup.with(if is_plain { ShortCuts::Bare } else { ShortCuts::Lean });
@@ -139,6 +139,14 @@ impl Search<'_, '_> {
         (number, histories): (usize, &[History]),
         lead: MutexGuard<'_, ()>,
     ) -> Result<()> {
+        let Clusters::Shared(own, _) = clusters else {
+            drop(lead);
+            for outcome in clusters.play_all(histories, Purpose::Search).await.into_iter().flatten()
+            {
+                self.take(clusters, setup, outcome).await?;
+            }
+            return Ok(());
+        };
         // However short the duration, one history is played.
         let is_wanted = |index| {
             number + index == 0
@@ -147,7 +155,7 @@ impl Search<'_, '_> {
         let (unbegun, lead) = (Cell::new(histories.len()), RefCell::new(Some(lead)));
         let cut_short = RefCell::new(Vec::new());
         let play = async |(index, (slot, history))| {
-            let runner = Runner::ready(clusters.own, slot, history, || is_wanted(index)).await;
+            let runner = Runner::ready(own, slot, history, || is_wanted(index)).await;
             unbegun.update(|it| it - 1);
             lead.borrow_mut().take_if(|_| unbegun.get() == 0);
             let Some(runner) = runner else { return Ok(None) };
@@ -160,7 +168,7 @@ impl Search<'_, '_> {
             }
             self.take(clusters, setup, outcome).await
         };
-        let slots = clusters.own.reserve(histories.len()).await;
+        let slots = own.reserve(histories.len()).await;
         let passes = try_join_all(slots.into_iter().zip(histories).enumerate().map(play)).await?;
         if !cut_short.borrow().is_empty()
             && let Some(how) = clusters.breakdown().await

@@ -1,7 +1,13 @@
 //! What all the histories of one cluster have in common: its releases and the manager's settings.
 
+use queueproof_lab::{
+    ScenarioFile,
+    steps::{History, WorkerSetup},
+};
 use queueproof_model::config::blocks_admission;
 use serde_json::{Value, json};
+
+use crate::generate::worker_name;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Setup {
@@ -11,6 +17,8 @@ pub(crate) struct Setup {
     pub(crate) settings: Value,
     /// A second cluster with a newer release, on which each history is played too.
     pub(crate) against: Option<Box<Setup>>,
+    /// The releases of the workers, if each history has a MultiKueue fleet.
+    pub(crate) workers: Vec<String>,
     pub(crate) short_cuts: ShortCuts,
 }
 
@@ -38,8 +46,22 @@ impl Setup {
             upgrade: None,
             settings,
             against: None,
+            workers: Vec::new(),
             short_cuts: ShortCuts::None,
         }
+    }
+
+    /// The scenario file that plays a history on it, and expects nothing.
+    pub(crate) fn file(&self, history: History) -> ScenarioFile {
+        let mut file = ScenarioFile::new(&self.release, history);
+        file.settings = self.settings.as_object().cloned().unwrap_or_default();
+        file.releases.extend(self.against.iter().map(|it| it.release.clone()));
+        file.workers.extend(self.workers.iter().enumerate().map(|(place, release)| WorkerSetup {
+            name: worker_name(place),
+            release: Some(release.clone()),
+            ..WorkerSetup::default()
+        }));
+        file
     }
 
     /// The releases that its own cluster needs.

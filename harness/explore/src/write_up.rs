@@ -53,7 +53,10 @@ pub(crate) fn markdown(group: &Group) -> Result<String> {
     writeln!(text, "## How often\n\n{shown} It ended {ended} of the generated histories.\n")?;
     let wait_ms = symptom.finding().and_then(|it| it.overdue_after_ms).unwrap_or(3_000);
     for (setup, side) in [setup].into_iter().chain(setup.against.as_deref()).zip(outcome.sides()) {
-        text += &how_to_reproduce(setup, side, &outcome.played, wait_ms)?;
+        text += &match setup.workers.is_empty() {
+            true => how_to_reproduce(setup, side, &outcome.played, wait_ms)?,
+            false => on_a_fleet(setup, side)?,
+        };
     }
     writeln!(text, "With queueproof: {}.", replay_command(&group.name))?;
     Ok(text)
@@ -91,6 +94,17 @@ fn what_is_wrong(finding: &Finding, moment: &str, hangs: bool) -> Result<String>
     let holds_when = queueproof_judge::explain::check(finding.check).holds_when;
     writeln!(text, "## What should happen\n\n{holds_when}\n")?;
     Ok(text)
+}
+
+/// No command can say how the reader's clusters are to be joined, or their link cut.
+fn on_a_fleet(setup: &Setup, outcome: &Outcome) -> Result<String> {
+    let (subjects, file) = (outcome.report.subjects.join("; "), setup.file(outcome.played.clone()));
+    Ok(format!(
+        "## Environment\n\n{subjects}. The pods were simulated.\n\n## How to reproduce it\n\n\
+         Create the objects below in the namespace `team` of a MultiKueue manager and of each worker, and \
+         give the manager's ClusterQueues the admission check. Then take the steps.\n\n{}\n",
+        fenced("yaml", &yaml::print(&file)?)
+    ))
 }
 
 fn how_to_reproduce(

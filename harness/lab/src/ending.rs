@@ -23,7 +23,8 @@ pub(crate) async fn finish(mut lab: Lab, mut story: Result<()>, folder: &Path) -
     if story.is_ok() && lab.fleet.is_some() {
         story = lab.settle().await;
     }
-    let of_worker = || story.as_ref().map(drop).map_err(|_| anyhow!("its manager's has"));
+    let of_worker =
+        || story.as_ref().map(drop).map_err(|_| anyhow!("it has stopped on the manager"));
     let workers = std::mem::take(&mut lab.workers).into_iter();
     let workers =
         Vec::from_iter(workers.map(|it| (it.lab, of_worker(), folder.join(WORKERS).join(it.name))));

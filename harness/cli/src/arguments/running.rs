@@ -100,6 +100,9 @@ pub(crate) struct Explore {
     /// Play each history on this release too, and report what differs in place of violations
     #[arg(long, value_name = "RELEASE", conflicts_with = "to")]
     pub(crate) against: Option<String>,
+    /// Play each history on a MultiKueue fleet, with a worker on each of these releases
+    #[arg(long, value_name = "RELEASE,...", value_delimiter = ',', conflicts_with_all = ["files", "to", "against", "config", "replay", "merge"])]
+    pub(crate) workers: Vec<String>,
     /// The same seed gives the same steps [default: a new one, which is printed]
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,

@@ -130,11 +130,13 @@ impl<'a> ControlPlane<'a> {
             }}],
         });
         credentials::write_private("egress.json", egress.to_string())?;
-        // JSON storage and no compaction let the recorder read every revision.
+        // JSON storage and no compaction let the recorder read every revision. With `WatchList`, a watch
+        // that names no revision, as MultiKueue's do, ends at once unless etcd is 3.4.31 or later.
         self.spawn(
             API_SERVER,
             &format!(
                 "--etcd-servers=unix://{ETCD_SOCKET} --storage-media-type=application/json --etcd-compaction-interval=0 \
+                --feature-gates=WatchList=false \
                 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
                 --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16 \
                 --egress-selector-config-file=egress.json --disable-admission-plugins=TaintNodesByCondition \

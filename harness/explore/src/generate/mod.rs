@@ -2,6 +2,7 @@
 
 mod corpus;
 mod jobs;
+mod links;
 mod queues;
 mod rng;
 mod settings;
@@ -9,10 +10,11 @@ mod steps;
 
 pub(crate) use corpus::Corpus;
 pub(crate) use jobs::JOB_LABEL;
+pub(crate) use links::worker_name;
 use queueproof_lab::steps::{Decision, Fault, History, Step};
 pub(crate) use rng::Style;
 use rng::{Feature, Rng};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::given::Given;
 
@@ -46,6 +48,9 @@ impl Recipe<'_> {
     pub(crate) fn batch(&self, number: usize, corpus: &Corpus) -> Batch {
         let Self { seed, given, style, .. } = *self;
         let mut rng = Rng::new(seed, number, style).with_fewer_features(0.85);
+        if let Style::Fleet { workers } = style {
+            return fleet(&mut rng, workers);
+        }
         let is_own = given.trees.is_empty() && given.settings.is_none() && self.to.is_none();
         let is_plain = is_own && number % 2 == 1;
         if is_plain {
@@ -101,6 +106,16 @@ impl Recipe<'_> {
     }
 }
 
+/// One history, with timers that are short enough to run out in it.
+fn fleet(rng: &mut Rng, workers: usize) -> Batch {
+    let timeout = format!("{}s", links::LOST_AFTER);
+    let settings = json!({"multiKueue": {"gcInterval": "5s", "workerLostTimeout": timeout}});
+    let objects = queues::draw(rng, false, &settings);
+    let mut history = steps::go_on(rng, &History { objects, steps: Vec::new() });
+    links::add(rng, &mut history, workers);
+    Batch { settings, histories: vec![history], is_plain: false }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -113,6 +128,7 @@ mod tests {
     use queueproof_model::{object::Object, yaml};
 
     use super::*;
+    use crate::setup::Setup;
 
     fn batch(seed: u64, number: usize, style: Style, corpus: &Corpus) -> Vec<History> {
         let to = (number == 4).then_some("0.19.2");
@@ -165,6 +181,21 @@ mod tests {
         let on_jobs = on_jobs.filter(|it| it.target().is_some_and(|it| it.kind == "Job"));
         let verbs = Vec::from_iter(on_jobs.map(Step::verb).sorted().dedup());
         assert_eq!(verbs, ["activate", "answer", "deactivate", "delete", "end", "submit"]);
+    }
+
+    #[test]
+    fn a_fleets_history_mends_each_link_that_it_cuts_and_is_a_valid_file() {
+        let setup = Setup { workers: vec!["0.18.1".into(); 2], ..Setup::new("0.18.1", json!({})) };
+        let all =
+            (0..20).flat_map(|it| batch(9, it, Style::Fleet { workers: 2 }, &Corpus::default()));
+        let mut cuts = 0;
+        for history in all {
+            let links = Vec::from_iter(history.acts().filter(|it| it.link().is_some()));
+            assert!(matches!(links[..], [] | [Step::Cut(_), Step::Mend(_)]));
+            cuts += links.len() / 2;
+            ScenarioFile::read(json!(setup.file(history))).unwrap();
+        }
+        assert!(cuts >= 10, "{cuts}");
     }
 
     #[test]

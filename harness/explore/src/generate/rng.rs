@@ -63,6 +63,8 @@ pub(crate) enum Style {
     Comparable,
     /// Batch Jobs come and go, and nobody touches the queues.
     Everyday,
+    /// Jobs and pods are dispatched to so many workers, whose links are cut.
+    Fleet { workers: usize },
 }
 
 pub(super) struct Rng {
@@ -82,6 +84,10 @@ impl Rng {
         let is_allowed = |feature: &Feature| match style {
             Style::Full => true,
             Style::Comparable => ![Hurry, Holds, ExecutionTime, Timeouts].contains(feature),
+            Style::Fleet { .. } => {
+                [Priorities, Preemption, StrictOrder, Pods, Failures, Deactivation, Stops]
+                    .contains(feature)
+            }
             Style::Everyday => [Labels, Taints, Priorities].contains(feature),
         };
         let features = FEATURES.iter().copied().filter(is_allowed).collect();

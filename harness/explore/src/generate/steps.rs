@@ -21,8 +21,8 @@ use super::{
 
 /// Some will find nothing to act on, and a history ends once enough of them have.
 const ACTS: usize = 36;
-/// A user waits for these, and each that has begun is played to its end.
-const EVERYDAY_ACTS: usize = 12;
+/// For histories that are played to their end, because a user waits for them or they have a fleet.
+const FEW_ACTS: usize = 12;
 /// For longer than a controller may act on what was true before.
 const PAUSE: Step = Step::Wait(6);
 /// For longer than the Job controller waits before it replaces a pod that has failed.
@@ -75,7 +75,8 @@ pub(super) fn go_on(rng: &mut Rng, start: &History) -> History {
     for entry in &start.steps {
         draft.add(entry.step.clone());
     }
-    let acts = if draft.rng.style == Style::Everyday { EVERYDAY_ACTS } else { ACTS };
+    let is_short = matches!(draft.rng.style, Style::Everyday | Style::Fleet { .. });
+    let acts = if is_short { FEW_ACTS } else { ACTS };
     while draft.acts.iter().filter(|it| !matches!(it, Step::Wait(_))).count() < acts {
         draft.rng.weighted(&moves)(&mut draft);
     }

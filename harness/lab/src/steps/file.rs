@@ -1,6 +1,6 @@
 //! The scenario file. The doc comments of its fields are the descriptions in the JSON schema.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{cell::RefCell, collections::BTreeMap, fs, path::Path, rc::Rc};
 
 use anyhow::{Result, bail, ensure};
 use queueproof_dump as dump;
@@ -21,7 +21,7 @@ use super::{
     activity::UNTIED_MS,
     history::{Entry, History},
     install::bridge,
-    runner::Runner,
+    runner::{Runner, Taken},
     step::{Fault, Step},
     validate::{self, Mistake},
     workers::{self, WorkerSetup},
@@ -84,6 +84,9 @@ pub struct ScenarioFile {
     /// Whether it is a replay whose two runs are to be compared.
     #[serde(skip)]
     pub is_compared: bool,
+    /// With this, a step that is refused or finds nothing to act on is passed over, and each is noted here.
+    #[serde(skip)]
+    pub taken: Option<Rc<RefCell<Vec<Taken>>>>,
     /// For each release to start from, the releases that its upgrades must pass through.
     #[serde(skip)]
     bridges: BTreeMap<String, Vec<String>>,
@@ -256,9 +259,10 @@ impl ScenarioFile {
             if self.is_a_race && !blocks_admission(&settings) { COPIES_IN_A_RACE } else { 1 };
         let gap_ms = if self.is_compared || self.differs.is_some() { UNTIED_MS } else { 0 };
         let cuts_off = history.acts().any(|it| matches!(it, Step::Fault(Fault::CutOffAfter(_))));
+        let taken = self.taken.clone();
         let story = async move |lab: &Lab| {
             let mut runner = Runner::new(lab, &history, &settings, copies);
-            (runner.gap_ms, runner.workers) = (gap_ms, &workers);
+            (runner.gap_ms, runner.workers, runner.taken) = (gap_ms, &workers, taken.as_deref());
             runner.set_up(&first).await?;
             runner.run().await
         };

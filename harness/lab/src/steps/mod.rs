@@ -22,5 +22,6 @@ pub use executor::Executor;
 pub use file::{Differs, ScenarioFile};
 pub use history::{Entry, History};
 pub use name::{JOB_KINDS, Name};
+pub use runner::Taken;
 pub use step::{CheckState, Decision, Fault, OwnedKind, Step, WaitFor};
 pub use workers::WorkerSetup;

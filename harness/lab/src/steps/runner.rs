@@ -1,7 +1,7 @@
 //! Takes the steps of a scenario in order. Between two steps it waits until the controllers owe
 //! nothing, so that what is never done is found at the step that brought it about.
 
-use std::time::Duration;
+use std::{cell::RefCell, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::{join, join_all, try_join_all};
@@ -57,6 +57,17 @@ impl Scenario {
     }
 }
 
+/// A step that has had its turn.
+#[derive(Clone, Copy, Debug)]
+pub struct Taken {
+    pub began_ms: u64,
+    pub has_acted: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it found nothing to act on")]
+struct NothingToActOn;
+
 pub(super) struct Runner<'a> {
     lab: &'a Lab,
     history: &'a History,
@@ -66,6 +77,8 @@ pub(super) struct Runner<'a> {
     /// The least time between two steps.
     pub(super) gap_ms: u64,
     pub(super) workers: &'a [WorkerSetup],
+    /// See [`super::ScenarioFile::taken`].
+    pub(super) taken: Option<&'a RefCell<Vec<Taken>>>,
 }
 
 impl<'a> Runner<'a> {
@@ -80,7 +93,7 @@ impl<'a> Runner<'a> {
             1 => vec![Scope::Whole],
             _ => (1..=copies).map(Scope::numbered).collect(),
         };
-        Self { lab, history, settings, scopes, gap_ms: 0, workers: &[] }
+        Self { lab, history, settings, scopes, gap_ms: 0, workers: &[], taken: None }
     }
 
     /// Installs Kueue in each cluster, and creates the history's objects there.
@@ -173,10 +186,20 @@ impl<'a> Runner<'a> {
             {
                 return Ok(());
             }
+            let began_ms = self.lab.session.recorder.catch_up().await?;
             let strike = self.strike(armed.take(), &mut followed);
-            let (taken, struck) = join(self.take(entry), strike).await;
+            let (mut taken, struck) = join(self.take(entry), strike).await;
             if let Some(why) = taken.as_ref().err().and_then(api::refusal) {
                 self.lab.session.recorder.append(Event::Refused(why.into())).await?;
+            }
+            if let Some(all) = self.taken {
+                all.borrow_mut().push(Taken { began_ms, has_acted: taken.is_ok() });
+                if taken
+                    .as_ref()
+                    .is_err_and(|it| it.is::<NothingToActOn>() || api::refusal(it).is_some())
+                {
+                    (taken, self.scopes) = (Ok(()), vec![Scope::Whole]);
+                }
             }
             taken.and(struck).with_context(|| format!("step {number}"))?;
             let mut clusters = self.clusters().enumerate();
@@ -315,7 +338,7 @@ impl<'a> Runner<'a> {
                 return Ok(());
             }
         }
-        bail!("it found nothing to act on")
+        bail!(NothingToActOn)
     }
 }
 
