@@ -165,3 +165,36 @@ known:
     needs: [subject.job.Pod|subject.job.Deployment, object.AdmissionCheck, queue.preemption]
     releases: [..0.19.0]
     against: [0.19.0..]
+  - name: label-of-other-flavor
+    shows: {difference: {aspect: flavor}}
+    needs: [several.ResourceFlavor, queue.nodeLabels, subject.job.nodeSelector|subject.job.affinity]
+    releases: [..0.17.6, 0.18.0..0.18.2]
+    against: [0.17.6..0.18.0, 0.18.2..]
+  - name: label-of-other-flavor
+    shows: {difference: {aspect: quota}}
+    needs: [several.ResourceFlavor, queue.nodeLabels, subject.job.nodeSelector|subject.job.affinity]
+    releases: [..0.17.6, 0.18.0..0.18.2]
+    against: [0.17.6..0.18.0, 0.18.2..]
+  - name: pod-level-limits
+    shows: {difference: {aspect: eviction, stops_work_on: newer}}
+    needs: [job.pod-resources, queue.preemption]
+    releases: [..0.17.7, 0.18.0..0.18.3]
+    against: [0.17.7..0.18.0, 0.18.3..]
+  - name: pod-level-limits
+    shows: {difference: {aspect: quota, stops_work_on: newer}}
+    needs: [job.pod-resources]
+    releases: [..0.17.7, 0.18.0..0.18.3]
+    against: [0.17.7..0.18.0, 0.18.3..]
+  - name: unready-node-keeps-job
+    shows: {difference: {aspect: eviction, stops_work_on: older}}
+    needs: [object.Topology, step.edit-node]
+    releases: [..0.19.0]
+    against: [0.19.0..]
+  - name: topology-loop
+    shows: {cause: {code: preemption-loop}}
+    needs: [object.Topology, job.min-parallelism, queue.cohort, queue.preemption, several.jobs]
+  - name: topology-loop
+    shows: {difference: {aspect: eviction, stops_work_on: newer}}
+    needs: [object.Topology, job.min-parallelism, queue.cohort, queue.preemption, several.jobs]
+    releases: [..0.19.0]
+    against: [0.19.0..]

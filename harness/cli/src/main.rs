@@ -10,6 +10,7 @@ mod convert;
 mod explain;
 #[cfg(feature = "clusters")]
 mod explore;
+mod fleets;
 mod folders;
 #[cfg(feature = "clusters")]
 mod machine;

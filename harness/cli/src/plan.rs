@@ -2,18 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use queueproof_dump::{self as dump, Packed};
 use queueproof_judge::Verdict;
 use queueproof_live::Live;
 use queueproof_model::installation::InstalledBy;
-use queueproof_plan::{ClusterDescription, Given, Plan, Route};
+use queueproof_plan::{ClusterDescription, FleetPlan, Given, Plan, Route, members};
 use queueproof_store::{Sources, Store, kustomize::Kustomize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     arguments::{self, Installed, Installer},
-    folders, output,
+    fleets, folders, output,
 };
 
 pub(crate) fn given(installed: Installed) -> Result<Given> {
@@ -52,24 +52,42 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     sources.offline |= offline;
     let (to, given) =
         (store.table.target(&to)?, Given { context: cluster.context.clone(), ..given(installed)? });
-    let objects = if files.is_empty() {
-        Live::connect(cluster.kubeconfig, cluster.context).await?.snapshot().await?
-    } else {
-        let dump::Loaded { objects, others, .. } = load(&files)?;
-        objects.into_iter().chain(others).collect()
+    let describe = |dump::Loaded { objects, others, .. }, given| {
+        ClusterDescription::new(objects.into_iter().chain(others).collect(), given)
     };
-    let cluster = ClusterDescription::new(objects, given)?;
-    let route = Route::find(&store, &sources, cluster.release(&store.table)?, to).await?;
-    let plan = Plan::new(&cluster, route).await?;
-    let folder = folders::empty_folder(out)?;
+    let route = async |cluster: &ClusterDescription| {
+        Route::find(&store, &sources, cluster.release(&store.table)?, to.clone()).await
+    };
+    if let Some(snapshots) = fleets::snapshots(&files, &given)? {
+        let each = snapshots.into_iter().map(|(file, it)| Ok((file, describe(it, Given::default())?)));
+        let snapshots = each.collect::<Result<Vec<_>>>()?;
+        let (members, mut clusters) = (members(&snapshots)?, Vec::new());
+        for member in &members {
+            let (file, cluster) = &snapshots[member.snapshot];
+            clusters.push((member, cluster, route(cluster).await.with_context(|| file.display().to_string())?));
+        }
+        let (plan, folder) = (FleetPlan::new(clusters).await?, folders::empty_folder(out)?);
+        plan.write(&folder)?;
+        return print(json.then(|| plan.as_json()), &plan.as_text(), &folder, plan.needs_a_decision());
+    }
+    let cluster = if files.is_empty() {
+        let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
+        ClusterDescription::new(live.snapshot().await?, given)?
+    } else {
+        describe(load(&files)?, given)?
+    };
+    let (plan, folder) = (Plan::new(&cluster, route(&cluster).await?).await?, folders::empty_folder(out)?);
     plan.write(&folder)?;
-    if json {
-        let mut report = plan.as_json();
+    print(json.then(|| plan.as_json()), &plan.as_text(), &folder, plan.needs_a_decision())
+}
+
+fn print(json: Option<Value>, text: &str, folder: &Path, needs_a_decision: bool) -> Result<Verdict> {
+    if let Some(mut report) = json {
         report["folder"] = json!(folder.to_string_lossy());
         output::print_raw(format!("{report:#}\n").as_bytes())?;
     } else {
         let files = format!("plan.md, upgrade.sh and rollback.sh are in {}", folder.display());
-        output::print(&format!("{}\n{files}\n", plan.as_text()))?;
+        output::print(&format!("{text}\n{files}\n"))?;
     }
-    Ok(if plan.needs_a_decision() { Verdict::Fail } else { Verdict::Pass })
+    Ok(if needs_a_decision { Verdict::Fail } else { Verdict::Pass })
 }

@@ -1,10 +1,11 @@
 //! `upgrade` and `rollback`: the only commands that write to a user's cluster.
 
 use std::{
+    cell::Cell,
     ffi::OsString,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
-    sync::atomic::Ordering,
+    sync::{Arc, atomic::{AtomicBool, Ordering}},
     time::{Duration, Instant},
 };
 
@@ -14,8 +15,8 @@ use queueproof_api::{Access, Api};
 use queueproof_host::process::child_command;
 use queueproof_judge::Verdict;
 use queueproof_model::{BadInput, installation::InstalledBy, release::ReleaseRef};
-use queueproof_plan::{PLAN_FILE, SavedPlan};
-use queueproof_upgrade::{Client, Committer, Goal, Options, Outcome, Pace, carry_out};
+use queueproof_plan::{FLEET_FILE, PLAN_FILE, SavedFleet, SavedPlan};
+use queueproof_upgrade::{Client, Committer, Goal, Member, Options, Outcome, Pace, carry_out, carry_out_fleet};
 use tokio::process::Command;
 
 use crate::{arguments::Change, output, signals::interruption};
@@ -90,79 +91,164 @@ fn is_confirmed() -> Result<bool> {
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> {
-    let Change { folder, dry_run, yes, until, rate, accept_loss, accept, kubeconfig, context } =
-        arguments;
-    let plan = SavedPlan::read(&folder)?;
-    if let Some(other) = accept.iter().find(|it| !plan.lost_settings.contains(it)) {
+/// A fleet's goal is the number of its hops that are then taken.
+fn fleet_goal_of(fleet: &SavedFleet, until: Option<&str>, is_back: bool) -> Result<Goal, BadInput> {
+    let all = fleet.moves.len();
+    let hops = match until {
+        None if is_back => 0,
+        None => all,
+        Some(text) => text.parse().ok().filter(|it| *it <= all).ok_or_else(|| {
+            BadInput(format!("--until: for a fleet, give the number of one of the plan's {all} hops, and not {text}"))
+        })?,
+    };
+    Ok(if is_back { Goal::RollBack(hops) } else { Goal::Upgrade(hops) })
+}
+
+/// The context of each of a fleet's clusters. `given` is a list such as `manager=a,east=b`.
+fn contexts_of(fleet: &SavedFleet, given: Option<&str>) -> Result<Vec<Option<String>>, BadInput> {
+    let mut contexts = Vec::from_iter(fleet.plans.iter().map(|it| it.installation.context.clone()));
+    for pair in given.into_iter().flat_map(|it| it.split(',')) {
+        let (name, context) = pair.split_once('=').unwrap_or_default();
+        let place = (0..contexts.len()).find(|it| fleet.worker(*it).unwrap_or("manager") == name);
+        let bad = || {
+            let names = fleet.workers.join(", ");
+            BadInput(format!("--context: for a fleet, give NAME=CONTEXT, where NAME is manager or one of {names}, and not {pair}"))
+        };
+        contexts[place.ok_or_else(bad)?] = Some(context.into());
+    }
+    Ok(contexts)
+}
+
+/// What one run has for all its clusters.
+struct Changing<'a> {
+    arguments: &'a Change,
+    goal: Goal,
+    committer: Option<Program>,
+    interrupted: Arc<AtomicBool>,
+    /// When the user said to go on.
+    start: Cell<Instant>,
+}
+
+impl Changing<'_> {
+    fn say(&self, line: &str) {
+        match self.arguments.dry_run {
+            true => say(line),
+            false => say(&format!("[{:5.1} s] {line}", self.start.get().elapsed().as_secs_f64())),
+        }
+    }
+
+    /// `own` is the plan's place within the folder that was given.
+    async fn connect(&self, plan: &SavedPlan, context: Option<String>, own: &Path) -> Result<Member<'_>> {
+        let Change { folder, dry_run, rate, accept_loss, accept, kubeconfig, .. } = self.arguments;
+        let (pace, access) = (pace(*rate)?, Access::as_kubectl(kubeconfig.clone(), context)?);
+        let mut cluster = Client::new(Api::connect(&access).await?, pace, |line| self.say(line));
+        (cluster.is_dry, cluster.interrupted) = (*dry_run, self.interrupted.clone());
+        if plan.installation.installed_by != InstalledBy::Manifests {
+            which::which("helm")
+                .map_err(|_| BadInput("this plan needs Helm 3 or 4 on the PATH".into()))?;
+        }
+        let backup = variable("KUEUE_BACKUP").map(PathBuf::from).or_else(std::env::home_dir);
+        let commits = variable("KUEUE_COMMITS").map_or(folder.clone(), Into::into);
+        let options = Options {
+            goal: self.goal,
+            access: access.clone(),
+            watched: None,
+            helm: Box::new(move || helm(&access)),
+            files: variable("KUEUE_FILES").map(Into::into),
+            backup: backup.ok_or_else(|| BadInput("there is no home, so set KUEUE_BACKUP".into()))?,
+            commits: commits.iter().chain(own).collect(),
+            committer: self.committer.as_ref().map(|it| it as _),
+            restarts_spark: variable("KUEUE_RESTART_SPARK").is_some_and(|it| it == "yes"),
+            accepts_loss: *accept_loss,
+            accepted: accept.clone(),
+        };
+        Ok(Member { cluster, options })
+    }
+
+    /// Says what is to happen, asks, and runs it.
+    async fn run(&self, what: &str, run: impl Future<Output = Result<Outcome>>) -> Result<Verdict> {
+        let is_back = matches!(self.goal, Goal::RollBack(_));
+        say(&format!("{} {what}.", if is_back { "Taking Kueue back" } else { "Upgrading Kueue" }));
+        let Change { yes, dry_run, .. } = self.arguments;
+        if !yes && !dry_run && io::stdin().is_terminal() && !is_confirmed()? {
+            say("Nothing was changed.");
+            return Ok(Verdict::Fail);
+        }
+        self.start.set(Instant::now());
+        let signal = interruption()?;
+        let on_signal = async {
+            signal.await;
+            self.say("Interrupted. This ends as soon as a manager serves.");
+            self.interrupted.store(true, Ordering::Relaxed);
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = Box::pin(run) => outcome,
+            never = on_signal => never,
+        };
+        output::print_error(&match outcome {
+            Ok(Outcome::Verified) => return Ok(Verdict::Pass),
+            Ok(Outcome::Unsure) => return Ok(Verdict::Inconclusive),
+            Ok(Outcome::Changed(words)) => anyhow::Error::msg(words),
+            Err(error) => error,
+        });
+        Ok(Verdict::Fail)
+    }
+}
+
+fn helm(access: &Access) -> Command {
+    let mut helm = child_command("helm");
+    // Each of these could lead it to another cluster than the one that has been checked.
+    for (name, _) in std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"HELM_KUBE")) {
+        helm.env_remove(name);
+    }
+    helm.env("KUBECONFIG", &access.kubeconfig).env("HELM_KUBECONTEXT", context_in(access));
+    helm
+}
+
+fn context_in(access: &Access) -> &str {
+    access.context.as_deref().unwrap_or_default()
+}
+
+fn begin<'a>(arguments: &'a Change, plans: &[SavedPlan], goal: Goal) -> Result<Changing<'a>> {
+    let acceptable = Vec::from_iter(plans.iter().flat_map(SavedPlan::acceptable));
+    if let Some(other) = arguments.accept.iter().find(|it| !acceptable.contains(it)) {
         bail!(BadInput(format!(
             "--accept: the plan does not name {other} as a setting that is lost"
         )));
     }
-    let (goal, pace) = (goal_of(&plan, until.as_deref(), is_back)?, pace(rate)?);
-    let access = Access::as_kubectl(kubeconfig, context.or(context_of(&plan)))?;
-    let (api, context) = (Api::connect(&access).await?, access.context.clone().unwrap_or_default());
-    if plan.installation.installed_by != InstalledBy::Manifests {
-        which::which("helm")
-            .map_err(|_| BadInput("this plan needs Helm 3 or 4 on the PATH".into()))?;
-    }
-    let backup = variable("KUEUE_BACKUP").map(PathBuf::from).or_else(std::env::home_dir);
     let committer = variable("KUEUE_COMMIT").map(|it| Program(it.into()));
-    let options = Options {
-        goal,
-        access: access.clone(),
-        watched: variable(WATCHED).map(|it| it.to_string_lossy().into_owned()),
-        helm: Box::new(|| {
-            let mut helm = child_command("helm");
-            // Each of these could lead it to another cluster than the one that has been checked.
-            for (name, _) in
-                std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"HELM_KUBE"))
-            {
-                helm.env_remove(name);
-            }
-            helm.env("KUBECONFIG", &access.kubeconfig).env("HELM_KUBECONTEXT", &context);
-            helm
-        }),
-        files: variable("KUEUE_FILES").map(Into::into),
-        backup: backup.ok_or_else(|| BadInput("there is no home, so set KUEUE_BACKUP".into()))?,
-        commits: variable("KUEUE_COMMITS").map_or(folder, Into::into),
-        committer: committer.as_ref().map(|it| it as _),
-        restarts_spark: variable("KUEUE_RESTART_SPARK").is_some_and(|it| it == "yes"),
-        accepts_loss: accept_loss,
-        accepted: accept,
-    };
+    Ok(Changing { arguments, goal, committer, interrupted: Arc::default(), start: Instant::now().into() })
+}
 
-    let (Goal::Upgrade(stop) | Goal::RollBack(stop)) = goal;
-    let doing = if is_back { "Taking Kueue back" } else { "Upgrading Kueue" };
-    let (release, namespace) = (&plan.stops[stop].name, &plan.installation.namespace);
-    say(&format!("{doing} to {release} in context {context}, namespace {namespace}."));
-    if !yes && !dry_run && io::stdin().is_terminal() && !is_confirmed()? {
-        say("Nothing was changed.");
-        return Ok(Verdict::Fail);
+pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> {
+    if arguments.folder.join(FLEET_FILE).is_file() {
+        return change_fleet(arguments, is_back).await;
     }
-    let start = Instant::now();
-    let timed = move |line: &str| match dry_run {
-        true => say(line),
-        false => say(&format!("[{:5.1} s] {line}", start.elapsed().as_secs_f64())),
-    };
-    let mut cluster = Client::new(api, pace, timed);
-    cluster.is_dry = dry_run;
-    let signal = interruption()?;
-    let on_signal = async {
-        signal.await;
-        timed("Interrupted. This ends as soon as a manager serves.");
-        cluster.interrupted.store(true, Ordering::Relaxed);
-        std::future::pending().await
-    };
-    let outcome = tokio::select! {
-        outcome = Box::pin(carry_out(&plan, &cluster, &options)) => outcome,
-        never = on_signal => never,
-    };
-    output::print_error(&match outcome {
-        Ok(Outcome::Verified) => return Ok(Verdict::Pass),
-        Ok(Outcome::Unsure) => return Ok(Verdict::Inconclusive),
-        Ok(Outcome::Changed(words)) => anyhow::Error::msg(words),
-        Err(error) => error,
-    });
-    Ok(Verdict::Fail)
+    let plan = SavedPlan::read(&arguments.folder)?;
+    let goal = goal_of(&plan, arguments.until.as_deref(), is_back)?;
+    let changing = begin(&arguments, std::slice::from_ref(&plan), goal)?;
+    let context = arguments.context.clone().or(context_of(&plan));
+    let Member { cluster, mut options } = changing.connect(&plan, context, Path::new("")).await?;
+    options.watched = variable(WATCHED).map(|it| it.to_string_lossy().into_owned());
+    let (Goal::Upgrade(stop) | Goal::RollBack(stop)) = goal;
+    let (release, namespace) = (&plan.stops[stop].name, &plan.installation.namespace);
+    let what = format!("to {release} in context {}, namespace {namespace}", context_in(&options.access));
+    changing.run(&what, carry_out(&plan, &cluster, &options)).await
+}
+
+async fn change_fleet(arguments: Change, is_back: bool) -> Result<Verdict> {
+    let fleet = SavedFleet::read(&arguments.folder)?;
+    let goal = fleet_goal_of(&fleet, arguments.until.as_deref(), is_back)?;
+    let changing = begin(&arguments, &fleet.plans, goal)?;
+    let (Goal::Upgrade(hops) | Goal::RollBack(hops)) = goal;
+    let (mut members, mut goals) = (Vec::new(), Vec::new());
+    for (place, context) in contexts_of(&fleet, arguments.context.as_deref())?.into_iter().enumerate() {
+        let (plan, title) = (&fleet.plans[place], fleet.title(place));
+        let member = changing.connect(plan, context, &fleet.folder(place)).await.context(title.clone())?;
+        let release = &plan.stops[fleet.stop_after(hops, place)].name;
+        goals.push(format!("to {release} on {title}, in context {}", context_in(&member.options.access)));
+        members.push(member);
+    }
+    changing.run(&goals.join("; "), carry_out_fleet(&fleet, &mut members, goal)).await
 }

@@ -17,10 +17,10 @@ use queueproof_recorder::Following;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::{helm::KUEUE, lab::Lab};
+use crate::lab::Lab;
 
-/// The name of the AdmissionCheck that sends a ClusterQueue's work to the workers, and of its MultiKueueConfig.
-pub const CHECK: &str = "multikueue";
+/// In a scenario file, the AdmissionCheck that sends a ClusterQueue's work to the workers.
+pub(crate) const CHECK: &str = "multikueue";
 
 pub struct Worker {
     pub name: String,
@@ -83,23 +83,23 @@ impl Lab {
         Ok([own.concat(), fleet.undecided(self).await?].concat())
     }
 
-    /// Tells the Kueue that is installed here of each worker, and makes the AdmissionCheck `multikueue`,
-    /// which sends work to them all.
-    pub async fn connect_workers(&self, release: &str) -> Result<()> {
+    /// Tells the Kueue that is installed here of each worker, and makes an AdmissionCheck that sends work
+    /// to them all. That and its MultiKueueConfig get the name `check`.
+    pub async fn connect_workers(&self, release: &str, check: &str) -> Result<()> {
         self.step("connect the workers").await?;
         let release = self.releases.row(release)?;
         let mut objects = Vec::new();
         for (place, Worker { name, .. }) in self.workers.iter().enumerate() {
             self.link(name, false).await?;
-            let mut secret = Kind::core("Secret").named(KUEUE.namespace, &secret_of(name));
+            let mut secret = Kind::core("Secret").named(self.releases.kueue.get().namespace, &secret_of(name));
             secret["stringData"] = json!({"kubeconfig": self.kubeconfig_for(place)?.to_string()});
             objects.extend([secret, cluster_object(release, name)]);
         }
         let names = Vec::from_iter(self.workers.iter().map(|it| &it.name));
-        let parameters = json!({"apiGroup": GROUP, "kind": "MultiKueueConfig", "name": CHECK});
-        let check = json!({"controllerName": MULTIKUEUE_CONTROLLER, "parameters": parameters});
-        objects.push(object(release, "MultiKueueConfig", CHECK, json!({"clusters": names})));
-        objects.push(object(release, "AdmissionCheck", CHECK, check));
+        let parameters = json!({"apiGroup": GROUP, "kind": "MultiKueueConfig", "name": check});
+        let spec = json!({"controllerName": MULTIKUEUE_CONTROLLER, "parameters": parameters});
+        objects.push(object(release, "MultiKueueConfig", check, json!({"clusters": names})));
+        objects.push(object(release, "AdmissionCheck", check, spec));
         self.objects.create_all(&objects).await
     }
 

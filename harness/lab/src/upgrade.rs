@@ -7,15 +7,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
 use queueproof_api::{Access, Api};
 use queueproof_host::process::open_log;
 use queueproof_live::Live;
 use queueproof_model::{
     history::Intent, installation::InstalledBy, object::kueue_kinds, release::Program,
 };
-use queueproof_plan::{ClusterDescription, EXPECT, Given, Plan, Route, SavedPlan, Stop};
+use queueproof_plan::{ClusterDescription, EXPECT, Given, Plan, Route, SavedFleet, SavedPlan, Stop};
 use queueproof_upgrade::{
-    Goal, Options, Outcome, Pace, carry_out,
+    Goal, Member, Options, Outcome, Pace, carry_out, carry_out_fleet,
     steps::{storage, work},
 };
 
@@ -57,7 +58,7 @@ pub struct Upgrade {
     /// For a cluster that is meant to be in disorder: no loss stops the run, and only the judge
     /// says what has changed.
     pub accepts_disorder: bool,
-    /// The settings whose loss is accepted. At first they are all that the plan names.
+    /// What `--accept` would name. At first that is all that the plan asks for.
     pub accepted: Vec<String>,
     /// Set, it ends a run as Ctrl-C does.
     pub interrupted: Arc<AtomicBool>,
@@ -101,7 +102,7 @@ impl Upgrade {
         }
         commits::publish(lab).await?;
         Ok(Self {
-            accepted: plan.lost_settings.clone(),
+            accepted: plan.acceptable().collect(),
             plan,
             pace: lab.session.pace(),
             helm: None,
@@ -136,6 +137,12 @@ impl Upgrade {
 
     /// Runs the engine, and declares no intent to the judge.
     pub async fn run(&self, lab: &Lab, goal: Goal) -> Result<()> {
+        let Member { cluster, options } = self.member(lab, goal).await?;
+        let outcome = Box::pin(carry_out(&self.plan, &cluster, &options)).await?;
+        if self.accepts_disorder { Ok(()) } else { verified(outcome) }
+    }
+
+    async fn member<'a>(&'a self, lab: &'a Lab, goal: Goal) -> Result<Member<'a>> {
         let helm = &lab.releases.helm;
         let (access, api) = match &self.access {
             Some(access) => (access, Api::connect(access).await?),
@@ -145,7 +152,7 @@ impl Upgrade {
             goal,
             access: access.clone(),
             watched: None,
-            helm: Box::new(|| helm.command(access, self.helm.as_deref())),
+            helm: Box::new(move || helm.command(access, self.helm.as_deref())),
             files: Some(self.home.clone()),
             backup: self.home.clone(),
             commits: self.home.clone(),
@@ -155,7 +162,7 @@ impl Upgrade {
             accepted: self.accepted.clone(),
         };
         let log = self.log.as_deref().map(open_log).transpose()?;
-        let say = |line: &str| {
+        let say = move |line: &str| {
             let line = lab.session.masker.text(line);
             tracing::info!("  {line}");
             // The history is what is judged, and this only helps to read it.
@@ -163,11 +170,34 @@ impl Upgrade {
         };
         let mut cluster = queueproof_upgrade::Client::new(api, self.pace, say);
         cluster.interrupted = self.interrupted.clone();
-        match Box::pin(carry_out(&self.plan, &cluster, &options)).await? {
-            Outcome::Changed(words) if !self.accepts_disorder => bail!(words),
-            Outcome::Unsure if !self.accepts_disorder => bail!("its comparison has left a doubt"),
-            _ => Ok(()),
-        }
+        Ok(Member { cluster, options })
+    }
+}
+
+fn verified(outcome: Outcome) -> Result<()> {
+    match outcome {
+        Outcome::Verified => Ok(()),
+        Outcome::Unsure => bail!("its comparison has left a doubt"),
+        Outcome::Changed(words) => bail!(words),
+    }
+}
+
+/// A fleet's plan, for a lab and its workers.
+pub struct FleetUpgrade {
+    fleet: SavedFleet,
+    upgrades: Vec<Upgrade>,
+}
+
+impl FleetUpgrade {
+    pub async fn of(lab: &Lab, fleet: SavedFleet) -> Result<Self> {
+        let each = lab.clusters().zip(&fleet.plans).map(|(lab, it)| Upgrade::of(lab, it.clone()));
+        Ok(Self { upgrades: try_join_all(each).await?, fleet })
+    }
+
+    /// The goal counts the fleet's hops.
+    pub async fn run(&self, lab: &Lab, goal: Goal) -> Result<()> {
+        let each = lab.clusters().zip(&self.upgrades).map(|(lab, it)| it.member(lab, goal));
+        verified(Box::pin(carry_out_fleet(&self.fleet, &mut try_join_all(each).await?, goal)).await?)
     }
 }
 

@@ -16,6 +16,8 @@ pub const GROUP: &str = "kueue.x-k8s.io";
 /// The label that hands a job to Kueue.
 /// The `controllerName` of the admission checks that Kueue answers itself.
 pub const MULTIKUEUE_CONTROLLER: &str = "kueue.x-k8s.io/multikueue";
+/// The label by which a MultiKueue manager marks what it has made on a worker.
+pub const ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const PROVISIONING_CONTROLLER: &str = "kueue.x-k8s.io/provisioning-request";
 pub const PROVISIONING_GROUP: &str = "autoscaling.x-k8s.io";
 pub const PROVISIONING_CRD: &str = "provisioningrequests.autoscaling.x-k8s.io";

@@ -89,6 +89,12 @@ pub enum Trait {
     StrandsStatefulPods,
     /// It frees the quota of a job as soon as the job is deleted, even if a finalizer keeps it.
     FreesDeletedJobs,
+    /// As a MultiKueue manager, it leaves the UID of its own job on the copy of a Workload.
+    CopiesJobUid,
+    /// As a MultiKueue manager, it does not write a Workload's worker into its status.
+    NamesNoWorker,
+    /// As a MultiKueue manager, it may retry a running job while it connects to that job's worker.
+    RetriesOnReconnect,
 }
 
 impl Release {
@@ -218,6 +224,8 @@ pub enum Circumstance {
     /// Two flavors or more have node labels.
     LabelledFlavors,
     LimitRanges,
+    /// It is a MultiKueue manager.
+    Multikueue,
     Spark,
     StatefulSets,
     Topologies,

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use queueproof_dump::Packed;
 use queueproof_model::{
     BadInput,
-    config::manager_settings,
+    config::{frameworks, manager_settings},
     gitops::Reconciled,
     health::SNAPSHOT_GROUP,
     installation::{Installation, InstalledBy},
     jobs::{self, JobKind, KUBEFLOW_GROUP},
-    object::{GROUP, MANAGER_CONFIG_KEY, Object, ObjectId, QUEUE_LABEL},
+    object::{GROUP, MANAGER_CONFIG_KEY, ORIGIN_LABEL, Object, ObjectId, QUEUE_LABEL, put},
     release::Release,
     values::{CONFIG, GATE_FLAGS},
     yaml,
@@ -19,8 +19,10 @@ use queueproof_model::{
 use queueproof_store::Table;
 use serde_json::{Value, json};
 
+pub(crate) const FRAMEWORKS: &str = "integrations.frameworks";
+
 /// What the user says, which counts for more than a snapshot.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Given {
     pub from: Option<String>,
     pub installed_by: Option<InstalledBy>,
@@ -104,10 +106,7 @@ impl ClusterDescription {
             _ => None,
         };
         for name in [&own.namespace, &own.deployment].into_iter().chain(&own.helm_release) {
-            let is_plain =
-                |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
-            let is_name = name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain);
-            ensure!(is_name, BadInput(format!("{name:?} is no name that Kubernetes takes")));
+            ensure!(is_name(name), BadInput(format!("{name:?} is no name that Kubernetes takes")));
         }
         for name in own.gate_flags.keys() {
             let is_name = !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric());
@@ -194,6 +193,20 @@ impl ClusterDescription {
         self.opened(word, |it| it.group == GROUP).filter(|it| !it.is("Finished"))
     }
 
+    /// The Workloads that a MultiKueue manager has sent here.
+    pub(crate) fn copies(&self) -> impl Iterator<Item = Value> {
+        self.workloads(ORIGIN_LABEL).filter(|it| it.label(ORIGIN_LABEL).is_some())
+    }
+
+    /// Takes all frameworks but these out of the manager's configuration, and returns them.
+    pub fn keep_frameworks(&mut self, kept: &[&str]) -> Vec<String> {
+        let Some(config) = &mut self.config else { return Vec::new() };
+        let all = frameworks(config).into_iter().map(String::from);
+        let (kept, others): (Vec<_>, _) = all.partition(|it| kept.contains(&it.as_str()));
+        put(config, FRAMEWORKS, json!(kept));
+        others
+    }
+
     pub(crate) fn has_workloads(&self) -> bool {
         self.work.iter().any(|it| it.id.group == GROUP)
     }
@@ -242,6 +255,11 @@ impl Given {
         );
         Ok(config)
     }
+}
+
+pub(crate) fn is_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain)
 }
 
 /// The HelmRelease or Application that is assumed if the input shows none.

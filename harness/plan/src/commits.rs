@@ -13,7 +13,7 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use crate::{
-    files::Document, plan::Plan, saved::PAUSE, settings::FRAMEWORKS, steps::needs_downtime,
+    cluster::FRAMEWORKS, files::Document, plan::Plan, saved::PAUSE, steps::needs_downtime,
 };
 
 /// The `apiVersion` and the kind of the object by which Flux or Argo CD manages Kueue.
@@ -43,7 +43,8 @@ impl Plan {
         json_patch::merge(&mut config, &self.guarded_settings());
         put(&mut config, FRAMEWORKS, json!(frameworks(&self.settings[0].config)));
         for (index, (old, new)) in self.route.legs().enumerate() {
-            let (version, is_paused) = (new.version.to_string(), needs_downtime(old, new));
+            let (version, stop) = (new.version.to_string(), &self.route.hops[index]);
+            let (label, is_paused) = (stop.label(), needs_downtime(old, stop));
             if is_paused {
                 let spec = match self.is_by_flux() {
                     true => json!({"suspend": true}),
@@ -55,7 +56,7 @@ impl Plan {
             let mut spec = json!({});
             match &own.chart_source {
                 Some((namespace, name)) => commits.push(Document {
-                    name: format!("commit-{version}-source.yaml"),
+                    name: format!("commit-{label}-source.yaml"),
                     about: "Goes in one commit with the next. Keep the apiVersion that yours has.".into(),
                     content: json!({
                         "apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "OCIRepository",
@@ -74,7 +75,7 @@ impl Plan {
             let about = format!(
                 "Moves to {version}. Commit the copy that the upgrade writes, which has the rest of your manager's configuration too."
             );
-            commits.push(Document::new(&format!("commit-{version}.yaml"), &about, patch));
+            commits.push(Document::new(&format!("commit-{label}.yaml"), &about, patch));
         }
         Ok(commits)
     }

@@ -40,15 +40,21 @@ fn script(command: &str) -> String {
     )
 }
 
+/// Writes these files, and the scripts beside them.
+pub(crate) fn write_folder(folder: &Path, files: Vec<(String, String)>) -> Result<()> {
+    for (name, text) in files {
+        private::write(&folder.join(name), text)?;
+    }
+    for (name, command) in SCRIPTS {
+        private::write(&folder.join(name), script(command))?;
+        fs::set_permissions(folder.join(name), Permissions::from_mode(0o700))?;
+    }
+    Ok(())
+}
+
 impl Plan {
     pub fn write(&self, folder: &Path) -> Result<()> {
-        for (name, text) in self.files()? {
-            private::write(&folder.join(name), text)?;
-        }
-        for (name, _) in SCRIPTS {
-            fs::set_permissions(folder.join(name), Permissions::from_mode(0o700))?;
-        }
-        Ok(())
+        write_folder(folder, self.files()?)
     }
 
     pub(crate) fn files(&self) -> Result<Vec<(String, String)>> {
@@ -56,7 +62,6 @@ impl Plan {
             ("plan.md".into(), self.as_markdown()),
             (PLAN_FILE.into(), serde_json::to_string_pretty(&self.saved()?)? + "\n"),
         ];
-        files.extend(SCRIPTS.map(|(name, command)| (name.into(), script(command))));
         for Document { name, about, content } in self.documents()? {
             files.push((name, format!("# {about}\n{}", yaml::print(&content)?)));
         }
@@ -74,12 +79,12 @@ impl Plan {
         let about = "What the way back is meant to change, for --expect.";
         add(EXPECT_BACK, about, json!(self.intended_back()));
         for (index, hop) in self.route.hops.iter().enumerate() {
-            let version = &hop.release.version;
+            let label = hop.label();
             let about = "Merged into the manager's configuration. A null removes a setting.";
-            add(&format!("config-{version}.yaml"), about, self.config_patch(index));
+            add(&format!("config-{label}.yaml"), about, self.config_patch(index));
             if self.installation.installed_by == InstalledBy::Helm {
                 let about = "Given after the release's own values.";
-                add(&format!("values-{version}.yaml"), about, self.values_of(index + 1));
+                add(&format!("values-{label}.yaml"), about, self.values_of(index + 1));
             }
         }
         all.extend(self.commits()?);

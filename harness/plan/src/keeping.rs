@@ -169,7 +169,7 @@ fn is_tuning(path: &str) -> bool {
 
 /// The plan itself adds Spark to the frameworks, and says so.
 fn is_chosen(found: &Difference, start: &ManagerSettings, later: &ManagerSettings) -> bool {
-    found.path == crate::settings::FRAMEWORKS
+    found.path == crate::cluster::FRAMEWORKS
         && start.config.at(&found.path) != later.config.at(&found.path)
 }
 

@@ -4,6 +4,7 @@ mod cluster;
 mod commits;
 mod convert;
 mod files;
+mod fleet;
 mod keeping;
 mod managers;
 mod plan;
@@ -11,6 +12,7 @@ mod route;
 mod saved;
 mod settings;
 mod settled;
+pub mod skew;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -20,9 +22,10 @@ mod warnings;
 pub use cluster::{ClusterDescription, Given, full_name};
 pub use commits::reconciler_kind;
 pub use convert::{Conversion, Converter, Remark};
+pub use fleet::{FLEET_FILE, FleetPlan, MANAGER, Member, Move, SavedFleet, members};
 pub use plan::{Plan, may_change};
 pub use route::{Route, Stop};
-pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
+pub use saved::{ALONE, EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
 pub use settings::{ManagerSettings, flag_list, flag_values, merge_patch};
 pub use steps::{Hop, Step, Steps};
 pub use warnings::{

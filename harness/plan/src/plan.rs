@@ -15,10 +15,10 @@ use queueproof_model::{
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::ClusterDescription,
+    cluster::{ClusterDescription, FRAMEWORKS},
     keeping::Compared,
     route::Route,
-    settings::{Choices, FRAMEWORKS, ManagerSettings, REMOVED, flag_values},
+    settings::{Choices, ManagerSettings, REMOVED, flag_values},
     settled::Settled,
     steps::{self, Hop},
     warnings::{self, AnsweredNote, Level, Upgrade, Warning},
@@ -69,7 +69,7 @@ impl Plan {
             installation: cluster.installation.clone(),
             kustomization: cluster.kustomization.clone(),
             assumptions: assumptions(cluster, &route, &compared),
-            hops: steps::of(&route, &settings, &choices, cluster.installation.reconciled.is_some()),
+            hops: steps::of(&route, &settings, &choices, cluster),
             restarts_spark: choices.starts_to_queue_spark
                 || cluster.spark().next().is_some()
                     && settings[0].queues_spark(from)

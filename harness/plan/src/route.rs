@@ -31,6 +31,10 @@ pub struct Stop {
     pub(crate) unlisted_gates: BTreeMap<String, bool>,
     /// The build whose chart and gates were read, if it is not of this very release.
     pub(crate) read_from: Option<String>,
+    /// The gates that are off here for the sake of another cluster of its fleet.
+    pub(crate) gates_off: Vec<&'static str>,
+    /// Whether the stop before it has the same release, and other gates.
+    pub(crate) is_again: bool,
 }
 
 pub struct Route {
@@ -41,6 +45,8 @@ pub struct Route {
     pub missing: Vec<String>,
     /// The target's known deviations, each with the first release that mends it.
     pub(crate) faults: Vec<(Deviation, Option<Version>)>,
+    /// Whether a fleet's plan says when each of its hops is taken.
+    pub(crate) is_in_fleet: bool,
 }
 
 impl Route {
@@ -71,7 +77,7 @@ impl Route {
         let (faults, mut missing) = (faults_of(&to, &store.table), Vec::new());
         let from = Stop::of(store, sources, from, &mut missing).await?;
         let hops = vec![Stop::of(store, sources, to, &mut missing).await?];
-        Ok(Self { from, hops, missing, faults })
+        Ok(Self { from, hops, missing, faults, is_in_fleet: false })
     }
 
     /// Finds a route among stops that are at hand, of which `others` may lie between the two.
@@ -82,11 +88,19 @@ impl Route {
         let stops =
             bridges.iter().filter_map(|it| others.iter().find(|own| own.release.name == it.name));
         let hops = stops.cloned().chain([to]).collect();
-        Ok(Self { from, hops, missing: Vec::new(), faults: Vec::new() })
+        Ok(Self { from, hops, missing: Vec::new(), faults: Vec::new(), is_in_fleet: false })
+    }
+
+    pub(crate) fn repeat_last_stop(&mut self) {
+        self.hops.push(Stop { is_again: true, ..self.last_stop().clone() });
     }
 
     pub fn to(&self) -> &Release {
-        &self.hops.last().unwrap_or(&self.from).release
+        &self.last_stop().release
+    }
+
+    pub(crate) fn last_stop(&self) -> &Stop {
+        self.hops.last().unwrap_or(&self.from)
     }
 
     pub fn stops(&self) -> impl Iterator<Item = &Stop> {
@@ -144,7 +158,14 @@ impl Stop {
             manager: None,
             unlisted_gates: BTreeMap::new(),
             read_from: None,
+            gates_off: Vec::new(),
+            is_again: false,
         }
+    }
+
+    /// What tells its files from those of the other stops.
+    pub(crate) fn label(&self) -> String {
+        format!("{}{}", self.release.version, if self.is_again { "-again" } else { "" })
     }
 }
 

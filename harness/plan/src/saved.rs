@@ -19,13 +19,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{plan::Plan, steps::Hop, warnings::Level};
+use crate::{plan::Plan, steps::Hop, warnings::{Level, MISSING_CLUSTERS}};
 
 pub const PLAN_FILE: &str = "plan.json";
 pub const SETTINGS: &str = "settings.yaml";
 pub const EXPECT: &str = "expect.yaml";
 pub const EXPECT_BACK: &str = "expect-back.yaml";
 pub const PAUSE: &str = "commit-pause.yaml";
+/// What `--accept` takes to move one of a fleet's clusters by itself.
+pub const ALONE: &str = "alone";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,6 +42,9 @@ pub struct SavedPlan {
     pub blocks: Vec<String>,
     /// The settings that cannot be kept. The upgrade does not begin until each is accepted.
     pub lost_settings: Vec<String>,
+    /// Why the cluster should not be moved by itself, if it is part of a MultiKueue fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<String>,
     pub restarts_spark: bool,
     /// The paths of the manager's settings that the plan rests on.
     pub guarded: Vec<String>,
@@ -64,17 +69,24 @@ pub struct SavedStop {
     pub chart: Vec<String>,
     /// The gates among the manager's arguments.
     pub gate_flags: BTreeMap<String, bool>,
+    /// What stands for it in the names of its files, if its version does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    label: Option<String>,
 }
 
 impl SavedStop {
     /// The name of its file of this sort, such as `values-0.18.1.yaml`.
     pub fn file(&self, sort: &str) -> String {
-        format!("{sort}-{}.yaml", self.version)
+        format!("{sort}-{}.yaml", self.label())
+    }
+
+    fn label(&self) -> String {
+        self.label.clone().unwrap_or_else(|| self.version.to_string())
     }
 
     /// The name of the file with its commit to an OCIRepository.
     pub fn source_file(&self) -> String {
-        format!("commit-{}-source.yaml", self.version)
+        format!("commit-{}-source.yaml", self.label())
     }
 }
 
@@ -109,6 +121,11 @@ impl SavedPlan {
     /// One of its YAML files, or null if it has none of that name.
     pub fn document(&self, name: &str) -> &Value {
         self.documents.get(name).unwrap_or(&Value::Null)
+    }
+
+    /// All that `--accept` may name.
+    pub fn acceptable(&self) -> impl Iterator<Item = String> {
+        self.lost_settings.iter().cloned().chain(self.fleet.as_ref().map(|_| ALONE.into()))
     }
 
     pub fn intended(&self, file: &str) -> Vec<Intended> {
@@ -153,6 +170,7 @@ impl Plan {
             api: stop.release.api.clone(),
             chart: chart_of(&stop.release),
             gate_flags: settings.flags.clone(),
+            label: stop.is_again.then(|| stop.label()),
         });
         let blocks = self.warnings.iter().filter(|it| it.level == Level::Blocks);
         let documents = self.documents()?.into_iter().map(|it| (it.name, it.content));
@@ -171,6 +189,10 @@ impl Plan {
             cluster_queues: if is_known { Vec::new() } else { self.cluster_queues.clone() },
             blocks: blocks.map(|it| it.in_one_line()).collect(),
             lost_settings: self.compared.lost.keys().cloned().collect(),
+            fleet: match self.route.is_in_fleet {
+                true => Some("This plan is part of a fleet's, whose own scripts take each cluster in its turn.".into()),
+                false => self.warnings.iter().find(|it| it.id == MISSING_CLUSTERS).map(|it| it.harm.clone()),
+            },
             restarts_spark: self.restarts_spark,
             guarded: self.guarded().into_iter().map(Into::into).collect(),
             stops: stops.collect(),

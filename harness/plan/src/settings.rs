@@ -13,14 +13,13 @@ use queueproof_model::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::{cluster::ClusterDescription, route::Stop};
+use crate::{cluster::{ClusterDescription, FRAMEWORKS}, route::Stop};
 
-pub(crate) const FRAMEWORKS: &str = "integrations.frameworks";
 const GATES: &str = "featureGates";
 /// The second version of the configuration has no such settings.
 pub(crate) const REMOVED: [&str; 2] = [POD_OPTIONS, "queueVisibility"];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ManagerSettings {
     /// The part of the configuration that bears on admission.
     pub config: Value,
@@ -80,7 +79,7 @@ impl ManagerSettings {
     pub(crate) fn on(
         &self,
         from: &Release,
-        release: &Release,
+        Stop { release, gates_off, .. }: &Stop,
         choices: &Choices,
         is_last: bool,
     ) -> Self {
@@ -101,7 +100,7 @@ impl ManagerSettings {
         }
         let waking =
             choices.gates_kept_off.iter().filter(|it| can_be_set(it) && release.gates[**it].is_on);
-        gates.extend(waking.map(|it| (it.to_string(), false)));
+        gates.extend(waking.chain(gates_off).map(|it| (it.to_string(), false)));
         let can_keep_off = release.gates.get(WAITING_OFF).is_some_and(|it| it.state.can_be_set());
         if release.has(Trait::WaitsForPods) && !self.waits_for_pods(from) && can_keep_off {
             gates.insert(WAITING_OFF.into(), true);

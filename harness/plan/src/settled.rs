@@ -44,7 +44,7 @@ impl Settled {
         let last = route.hops.len() - 1;
         let hops = route.hops.iter().enumerate();
         let mut later =
-            Vec::from_iter(hops.map(|(at, it)| start.on(from, &it.release, &choices, at == last)));
+            Vec::from_iter(hops.map(|(at, it)| start.on(from, it, &choices, at == last)));
         let compared = compare(cluster, route, &start, &mut later).await?;
         Ok(Self { settings: [vec![start], later].concat(), choices, compared })
     }

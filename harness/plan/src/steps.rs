@@ -7,8 +7,10 @@ use queueproof_model::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    route::{Route, alpha_kinds},
+    cluster::ClusterDescription,
+    route::{Route, Stop, alpha_kinds},
     settings::{Choices, ManagerSettings},
+    skew::{Drain, Side, dispatching},
 };
 
 /// A step looks at the cluster, and does only what is left to do.
@@ -16,6 +18,8 @@ use crate::{
 #[serde(tag = "step", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Step {
     MoveOwnerReferences,
+    /// Goes on only if a MultiKueue manager has none of this work.
+    Drain { work: Drain },
     /// Stores objects as `version`. With `retired`, nothing is left that names that version.
     Rewrite {
         version: String,
@@ -75,6 +79,7 @@ impl Step {
             Self::Rewrite { version, retired: Some(retired) } => {
                 format!("store every object as {version}, and move managedFields from {retired}")
             }
+            Self::Drain { work } => format!("make sure that {} has ended", work.what()),
             Self::FreeStatefulPods => "take Kueue's finalizer off the pods of StatefulSets".into(),
             Self::MarkReady => "mark admitted Workloads as ready".into(),
             Self::DropTopologyNames => "take topologyName off the flavors".into(),
@@ -99,6 +104,7 @@ impl Step {
             Self::MoveOwnerReferences => "Patches each object, of any kind, that names one of Kueue's as its owner in a version that ends.".into(),
             Self::Rewrite { retired: None, .. } => "Patches each object of Kueue's once, and then storedVersions in the status of its CRD.".into(),
             Self::Rewrite { .. } => format!("{COLLECTOR} Sets the stored version in those CRDs, and exempts its own writes from Kueue's webhooks until the next release serves."),
+            Self::Drain { .. } => "Nothing. If some is left, the hop is undone.".into(),
             Self::FreeStatefulPods => "Patches the finalizers of those pods.".into(),
             Self::MarkReady => "Adds the condition PodsReady to the status of each admitted Workload that lacks it.".into(),
             Self::DropTopologyNames | Self::RestoreTopologyNames => "Patches those flavors. Their CRD is without its rule against that meanwhile.".into(),
@@ -123,9 +129,11 @@ pub(crate) fn dropped_versions<'a>(old: &'a Release, new: &Release) -> Vec<&'a s
 }
 
 /// An old manager cannot answer for a version that is new, nor run without its CRDs.
-pub(crate) fn needs_downtime(old: &Release, new: &Release) -> bool {
+/// Nor does a change of its configuration alone restart it.
+pub(crate) fn needs_downtime(old: &Release, Stop { release: new, is_again, .. }: &Stop) -> bool {
     let is_new = |version: &String| !old.api.reads("Workload", version);
-    old.api.stored != new.api.stored
+    *is_again
+        || old.api.stored != new.api.stored
         || new.api.converts.iter().any(is_new)
         || !alpha_kinds(old, new).is_empty()
 }
@@ -135,8 +143,10 @@ pub(crate) fn of(
     route: &Route,
     settings: &[ManagerSettings],
     choices: &Choices,
-    by_commits: bool,
+    cluster: &ClusterDescription,
 ) -> Vec<Hop> {
+    let by_commits = cluster.installation.reconciled.is_some();
+    let dispatches = !dispatching(cluster.all("AdmissionCheck")).is_empty();
     let mut hops = Vec::new();
     for (index, (old, new)) in route.legs().enumerate() {
         let ends = [(&settings[index], old), (&settings[index + 1], new)];
@@ -173,12 +183,16 @@ pub(crate) fn of(
             back.after.insert(0, Step::RestoreTopologyNames);
         }
 
-        for steps in [&mut forward, &mut back] {
+        let [first, second] = ends.map(|(it, release)| Side { release, settings: Some(it) });
+        let drains = [Drain::for_manager(first, second), Drain::for_manager(second, first)];
+        for (steps, drain) in [&mut forward, &mut back].into_iter().zip(drains) {
             steps.before.push(Step::GuardQuota);
-            if needs_downtime(old, new) {
+            if needs_downtime(old, &route.hops[index]) {
                 steps.switch.extend(by_commits.then_some(Step::Pause));
                 steps.switch.push(Step::Stop);
             }
+            // With no manager, the API server takes no new job.
+            steps.switch.extend(drain.filter(|_| dispatches).map(|work| Step::Drain { work }));
             if !alpha.is_empty() {
                 steps.switch.push(Step::ConvertAlpha { kinds: alpha.clone() });
             }

@@ -10,11 +10,11 @@ use crate::{
     warnings::{Answer, AnsweredNote, KNOWN_DIFFERENCE, KNOWN_FAULT, Warning},
 };
 
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 const MOST_IN_A_DOCUMENT: usize = 50;
 
 /// Users' text stays text in Markdown.
-fn escaped(text: &str) -> String {
+pub(crate) fn escaped(text: &str) -> String {
     let plain = |it: char| match it {
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '#' | '~' => format!("\\{it}"),
         it if it.is_control() => " ".into(),

@@ -3,14 +3,15 @@
 
 mod addresses;
 mod after_upgrade;
-
 mod autoscaler;
 mod backlog;
 mod commits;
 mod differences;
+mod dispatched;
 mod dump;
 mod edit;
 mod environment;
+mod fleet;
 mod input;
 mod installation;
 mod job_trials;

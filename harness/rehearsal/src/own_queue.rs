@@ -62,15 +62,22 @@ pub(super) async fn start_an_old_job(lab: &Lab) -> Result<Option<IsolatedJob<'_>
     lab.make_old(&old.job).await.map(|()| Some(old))
 }
 
-impl<'a> IsolatedJob<'a> {
-    /// Makes its namespace, unless the manager queues no kind of probe.
-    async fn prepare(lab: &'a Lab, name: &str) -> Result<Option<Self>> {
-        let manager = Manager::read(lab).await?;
-        if manager.probe_kind().is_none() {
-            return Ok(None);
-        }
+/// A queue with room for anything, which is yet to be created, in a namespace that the manager heeds.
+pub(super) struct OwnQueue {
+    namespace: Value,
+    /// The flavor, the ClusterQueue and the LocalQueue.
+    pub(super) objects: [Value; 3],
+}
+
+impl OwnQueue {
+    /// The manager's selector may leave no choice of namespace.
+    pub(super) fn home(manager: &Manager, name: &str) -> String {
+        manager.namespace_labels()[NAME_LABEL].as_str().unwrap_or(name).into()
+    }
+
+    /// Makes its namespace.
+    pub(super) async fn prepare(lab: &Lab, manager: &Manager, name: &str, home: &str) -> Result<Self> {
         let (config, labels) = (&manager.config, manager.namespace_labels());
-        let home = labels[NAME_LABEL].as_str().unwrap_or(name);
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}});
         lab.objects.create_all(std::slice::from_ref(&namespace)).await?;
         let account = async || lab.api.get(&Kind::core("ServiceAccount"), home, "default").await;
@@ -83,11 +90,31 @@ impl<'a> IsolatedJob<'a> {
             Vec::from_iter(covered.iter().map(|it| json!({"name": it, "nominalQuota": "1Pi"})));
         let group =
             json!({"coveredResources": covered, "flavors": [{"name": name, "resources": quotas}]});
-        let queues = [
+        let objects = [
             json!({"kind": "ResourceFlavor", "metadata": {"name": name}}),
             json!({"kind": "ClusterQueue", "metadata": {"name": name}, "spec": {"namespaceSelector": {}, "resourceGroups": [group]}}),
             json!({"kind": "LocalQueue", "metadata": {"namespace": home, "name": name}, "spec": {"clusterQueue": name}}),
         ];
+        Ok(Self { namespace, objects })
+    }
+
+    pub(super) async fn as_stored(lab: &Lab, object: &Value) -> Result<Value> {
+        let kind = lab.api.stored_kind(object.kind()).await?;
+        let mut object = object.clone();
+        object["apiVersion"] = json!(kind.ok_or(Permanent("a CRD is gone".into()))?.api_version);
+        Ok(object)
+    }
+}
+
+impl<'a> IsolatedJob<'a> {
+    /// Makes its namespace, unless the manager queues no kind of probe.
+    async fn prepare(lab: &'a Lab, name: &str) -> Result<Option<Self>> {
+        let manager = Manager::read(lab).await?;
+        if manager.probe_kind().is_none() {
+            return Ok(None);
+        }
+        let home = &OwnQueue::home(&manager, name);
+        let OwnQueue { namespace, objects: queues } = OwnQueue::prepare(lab, &manager, name, home).await?;
         let job = manager.as_probe(Job::new(home, name, name, "10m"));
         Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: manager.blocks_admission() }))
     }
@@ -97,7 +124,7 @@ impl<'a> IsolatedJob<'a> {
         let (lab, job) = (self.lab, &self.job);
         for object in &self.queues {
             lab.session.intend(Intent::Adds(object.id())).await?;
-            let create = async || lab.api.create(&self.as_stored(object).await?).await;
+            let create = async || lab.api.create(&OwnQueue::as_stored(self.lab, object).await?).await;
             stage(lab, "cannot have its queue", create).await?;
         }
         let taken = stage(lab, "is not taken", async || lab.api.post(&job.0, "").await).await?;
@@ -127,7 +154,7 @@ impl<'a> IsolatedJob<'a> {
             let workloads = lab.api.list_stored("Workload").await?;
             let mut own = workloads.iter().filter(|it| job.controls(it));
             ensure!(own.all(|it| it.is("Finished")), "its Workload is not finished");
-            let queue = lab.api.get_again(&self.as_stored(queue).await?).await?;
+            let queue = lab.api.get_again(&OwnQueue::as_stored(self.lab, queue).await?).await?;
             let counted = queue.at("status.reservingWorkloads").as_u64().unwrap_or(0);
             ensure!(counted == 0, "its queue still counts it");
             Ok(())
@@ -145,13 +172,6 @@ impl<'a> IsolatedJob<'a> {
         self.lab.settle().await
     }
 
-    async fn as_stored(&self, object: &Value) -> Result<Value> {
-        let kind = self.lab.api.stored_kind(object.kind()).await?;
-        let mut object = object.clone();
-        object["apiVersion"] = json!(kind.ok_or(Permanent("a CRD is gone".into()))?.api_version);
-        Ok(object)
-    }
-
     async fn waits_for_others(&self) -> bool {
         let workloads = self.lab.api.list_stored("Workload").await.unwrap_or_default();
         let is_unready =
@@ -162,7 +182,7 @@ impl<'a> IsolatedJob<'a> {
     async fn clear(&self) -> Result<()> {
         force_delete(self.lab, &self.job).await?;
         for object in self.queues.iter().rev() {
-            let object = self.as_stored(object).await?;
+            let object = OwnQueue::as_stored(self.lab, object).await?;
             self.lab.api.delete_with(&object, json!({})).await?;
             self.lab.objects.until_stripped(&object).await?;
         }

@@ -32,7 +32,7 @@ impl Manager {
         blocks_admission(&self.config)
     }
 
-    fn queues_kind(&self, kind: &JobKind) -> bool {
+    pub(super) fn queues_kind(&self, kind: &JobKind) -> bool {
         kind.integration.is_some_and(|it| frameworks(&self.config).contains(&it))
     }
 
@@ -47,8 +47,13 @@ impl Manager {
 
     /// Labels a batch Job as a probe, and makes it a plain pod if the manager would not queue the Job.
     pub(super) fn as_probe(&self, job: Job) -> Job {
+        self.as_probe_of(if self.queues_kind(&BATCH_JOB) { &BATCH_JOB } else { &POD }, job)
+    }
+
+    /// `kind` is the batch Job's own, or that of a plain pod.
+    pub(super) fn as_probe_of(&self, kind: &JobKind, job: Job) -> Job {
         let job = job.with("spec.template.metadata.labels", json!({PROBE_LABEL: "true"}));
-        let Some(mut pod) = job.as_kind(&POD).filter(|_| !self.queues_kind(&BATCH_JOB)) else {
+        let Some(mut pod) = job.as_kind(&POD).filter(|_| *kind == POD) else {
             return job;
         };
         for (key, value) in wanted_labels(self.config.at("integrations.podOptions.podSelector")) {

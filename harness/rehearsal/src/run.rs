@@ -12,7 +12,7 @@ use queueproof_store::Store;
 
 use crate::{differences::Differences, load::Loaded, request::Rehearsal, stages::Stages};
 
-const NAME: &str = "rehearsal";
+pub(crate) const NAME: &str = "rehearsal";
 const ABOUT: &str = "Your own objects go through the upgrade";
 
 impl Rehearsal {

@@ -163,6 +163,17 @@ impl Table {
         self.kueue.mended_in(id, &release.version)
     }
 
+    /// Each release of Kueue that is known to exist, in order.
+    pub fn every_kueue(&self) -> Vec<Release> {
+        let patches = |last: &Version| {
+            let Version { major, minor, patch, .. } = *last;
+            (0..=patch).map(move |it| Version::new(major, minor, it))
+        };
+        let mut versions = Vec::from_iter(self.kueue.last_patches().flat_map(patches));
+        versions.sort();
+        versions.iter().map(|it| self.by_version(it)).collect()
+    }
+
     /// The named rows, and one of Kueue's for each version at which something changes.
     pub fn samples(&self) -> Vec<Release> {
         self.with(self.kueue.landmarks().map(|it| self.by_version(it)))

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Client, Halt},
     comparison,
     hop::Hops,
-    journal::{Before, State},
+    journal::Before,
     lock::Lock,
     options::{Goal, Options},
     position::Position,
@@ -37,14 +37,7 @@ pub async fn carry_out(
     cluster: &Client<'_>,
     options: &Options<'_>,
 ) -> Result<Outcome> {
-    let run = Run {
-        plan,
-        cluster,
-        options,
-        state: State::new(plan.id()).into(),
-        is_recovering: false.into(),
-        scratch: tempfile::tempdir()?,
-    };
+    let run = Run::new(plan, cluster, options)?;
     let begin = async {
         fit::is_the_plans_cluster(&run, options.watched.as_deref()).await?;
         rights::check(&run).await?;

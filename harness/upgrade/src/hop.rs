@@ -14,7 +14,7 @@ use crate::{
     prepared::Prepared,
     run::Run,
     steps::{
-        alpha, collector, crds, exemption, flavors,
+        alpha, collector, crds, drain, exemption, flavors,
         manager::{self, Election},
         quota_guard, removal, storage, work,
     },
@@ -85,10 +85,16 @@ impl Hops<'_> {
 
         run.cluster.check_interruption()?;
         run.cluster.must_go_on.set(true);
-        let has_arrived = self.is_at(to).await?;
-        for step in
-            steps.switch.iter().filter(|it| !has_arrived || ![Step::Pause, Step::Stop].contains(it))
-        {
+        // Two stops of one release have the same image and CRDs.
+        let has_left = run.state.borrow().installed != Some(from) || !self.is_at(from).await?;
+        let is_again = run.plan.stops[from].version == run.plan.stops[to].version;
+        let has_arrived = self.is_at(to).await? && (has_left || !is_again);
+        let is_owed = |step: &&Step| match step {
+            Step::Drain { .. } => !has_arrived && !run.is_recovering.get(),
+            Step::Pause | Step::Stop => !has_arrived,
+            _ => true,
+        };
+        for step in steps.switch.iter().filter(is_owed) {
             self.step(step, from, to).await?;
         }
         run.cluster.must_go_on.set(run.is_recovering.get());
@@ -124,6 +130,7 @@ impl Hops<'_> {
                 Step::Rewrite { version, retired } => {
                     self.rewrite(version, retired.as_deref(), from, to).await
                 }
+                Step::Drain { work } => drain::require(cluster, run.options, *work).await,
                 Step::FreeStatefulPods => work::free_stateful_pods(cluster).await,
                 Step::MarkReady => work::mark_ready(cluster).await,
                 Step::DropTopologyNames => flavors::drop_names(run).await,

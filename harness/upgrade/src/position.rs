@@ -33,7 +33,10 @@ impl Position {
             }
         }
         let image = manager.image();
-        let mut stops = state.installed.into_iter().chain(0..run.plan.stops.len());
+        // Two stops of one release differ in their gates.
+        let all = 0..run.plan.stops.len();
+        let alike = all.clone().filter(|it| manager.flags() == run.plan.stops[*it].gate_flags);
+        let mut stops = state.installed.into_iter().chain(alike).chain(all);
         let stop = stops.find(|it| run.plan.runs(*it, image));
         let stop = stop.with_context(|| {
             format!("the manager runs {image}, and the plan was made for {}", run.name(0))

@@ -1,6 +1,6 @@
 //! What every part of a run shares: the plan, the cluster, and the journal as it was last saved.
 
-use std::cell::{Cell, RefCell};
+use std::{cell::{Cell, RefCell}, collections::BTreeMap};
 
 use anyhow::{Result, ensure};
 use queueproof_api::{Kind, has_code, manager};
@@ -52,6 +52,11 @@ impl Manager {
     pub(crate) fn gate_flags(&self) -> Map<String, Value> {
         feature_gates(self.deployment.at("spec.template"))
     }
+
+    /// The same gates, as a plan has them.
+    pub(crate) fn flags(&self) -> BTreeMap<String, bool> {
+        self.gate_flags().into_iter().map(|(name, it)| (name, it == true)).collect()
+    }
 }
 
 /// The name of the ConfigMap from which a manager's Deployment reads its configuration.
@@ -60,7 +65,12 @@ pub(crate) fn config_map_of(deployment: &Value) -> &str {
     volumes.find(|it| it["name"] == "manager-config").map_or("", |it| it.text("configMap.name"))
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    pub(crate) fn new(plan: &'a SavedPlan, cluster: &'a Client<'a>, options: &'a Options<'a>) -> Result<Self> {
+        let (state, scratch) = (State::new(plan.id()).into(), tempfile::tempdir()?);
+        Ok(Self { plan, cluster, options, state, is_recovering: false.into(), scratch })
+    }
+
     pub(crate) fn namespace(&self) -> &str {
         &self.plan.installation.namespace
     }

@@ -27,7 +27,7 @@ pub(crate) struct Change {
     /// Do not ask first, even on a terminal
     #[arg(long)]
     pub(crate) yes: bool,
-    /// Stop after the hop to this release
+    /// Stop after the hop to this release. For a fleet, give the hop's number
     #[arg(long, value_name = "RELEASE")]
     pub(crate) until: Option<String>,
     /// The most writes in a second
@@ -36,13 +36,13 @@ pub(crate) struct Change {
     /// Begin although it has named something that would be lost
     #[arg(long)]
     pub(crate) accept_loss: bool,
-    /// Begin although this setting, which the plan names, cannot be kept
+    /// Begin although this setting, which the plan names, cannot be kept. `alone` moves one of a fleet's clusters by itself
     #[arg(long, value_name = "SETTING")]
     pub(crate) accept: Vec<String>,
     /// [default: as kubectl]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// [default: the plan's, or else the current one]
+    /// For a fleet, a list such as manager=A,east=B [default: the plan's, or else the current one]
     #[arg(long, value_name = "NAME")]
     pub(crate) context: Option<String>,
 }

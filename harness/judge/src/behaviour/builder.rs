@@ -7,6 +7,7 @@ use itertools::Itertools;
 use queueproof_model::{
     convert::Meaning,
     history::Event,
+    jobs::BATCH_JOB,
     manifest::Manifest,
     object::{GROUP, Object as _, ObjectId, PRIORITY_LABEL, QUEUE_LABEL},
     quantity::Quantity,
@@ -45,6 +46,8 @@ struct Holding {
 struct Totals {
     holdings: BTreeMap<Holding, i64>,
     running_pods: i64,
+    /// Kubernetes replaces a Job's failed pod after a backoff, so how many run then depends on the time.
+    has_failed_pods: bool,
     evictions: BTreeMap<String, i64>,
     endings: BTreeMap<String, i64>,
     edits: i64,
@@ -226,6 +229,10 @@ impl BehaviourBuilder {
         self.note(now.ms, &name, Aspect::Creation, Fact::new("is created", 1));
         self.note(now.ms, &name, Aspect::Stage, stage);
         self.note(now.ms, &name, Aspect::Spec, Fact::new(asks, 0));
+        if *job.row() == BATCH_JOB && job.json().at("status.failed").as_u64() > Some(0) {
+            self.totals.entry(name.clone()).or_default().has_failed_pods = true;
+            self.note(now.ms, &name, Aspect::Pods, Fact::new("has a pod that has failed", 0));
+        }
         self.behaviour.jobs.insert(name);
     }
 
@@ -238,9 +245,10 @@ impl BehaviourBuilder {
         let ran_for = self.running.remove(&pod.uid);
         self.running.extend(runs_for.clone().map(|it| (pod.uid.clone(), it)));
         for (name, change) in ran_for.map(|it| (it, -1)).into_iter().chain(runs_for.zip(Some(1))) {
-            let count = &mut self.totals.entry(name.clone()).or_default().running_pods;
-            *count += change;
-            let fact = match *count {
+            let totals = self.totals.entry(name.clone()).or_default();
+            totals.running_pods += change;
+            let fact = match totals.running_pods {
+                _ if totals.has_failed_pods => continue,
                 0 => Aspect::Pods.at_first(),
                 1 => Fact::new("runs 1 pod", 1),
                 count => Fact::new(format!("runs {count} pods"), count),

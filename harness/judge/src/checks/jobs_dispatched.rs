@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use queueproof_model::object::ObjectId;
 
 use super::checker::*;
-use crate::view::{ConditionType::Active, Name, Workload};
+use crate::view::{ConditionType::{Active, Finished}, Name, Workload};
 
 pub(super) const ABOUT: About = About::of_fleet(
     "Within the bound, a MultiKueue manager uses each worker that it can reach. It offers them a \
@@ -33,7 +33,8 @@ impl Checker for JobsDispatched {
     }
 
     fn across(&mut self, job: &Dispatched, duties: &mut Vec<Duty>, out: &mut Findings) {
-        let mut checks = job.workloads.iter().filter_map(|it| job.check_of(it));
+        let unfinished = job.workloads.iter().filter(|it| !it.is(Finished));
+        let mut checks = unfinished.filter_map(|it| job.check_of(it));
         if let Some(check) = checks.find(|it| it.state == "Rejected") {
             out.violation(job.id, Cause::DispatchRefused { said: check.quote().into() });
         }

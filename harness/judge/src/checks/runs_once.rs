@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::checker::*;
 use crate::{
     state::fleet::{CLOCK_MARGIN_MS, Remote},
-    view::{ConditionType::Failed, Id, Name},
+    view::{
+        ConditionType::{Evicted, Failed},
+        Id, Job, Name,
+    },
 };
 
 pub(super) const ABOUT: About = About::of_fleet(
     "A job that MultiKueue dispatches runs on one worker at a time, and never on the manager. It does \
-        not start again once it has succeeded. A worker that the manager cannot reach may go on with \
+        not start again once it has succeeded, and is not taken off its worker while the manager counts \
+        it as running. A worker that the manager cannot reach may go on with \
         a job that has started again elsewhere.",
     "The job's work is done twice. If `lost-worker-retried` has found the same job, that is the cause. \
         Otherwise this is a fault of Kueue's.",
@@ -30,14 +34,18 @@ pub(super) struct RunsOnce {
     /// Since when a job has run on these workers at once.
     overlaps: BTreeMap<Id, (u64, Vec<String>)>,
     successes: BTreeMap<Id, Success>,
+    /// For each job, the copy that began first under the quota that it now holds, with its worker's place.
+    current: BTreeMap<Id, (Name, usize)>,
 }
 
 impl Checker for RunsOnce {
-    fn across(&mut self, job: &Dispatched, _: &mut Vec<Duty>, out: &mut Findings) {
+    fn across(&mut self, job: &Dispatched, duties: &mut Vec<Duty>, out: &mut Findings) {
         let running = Vec::from_iter(job.remotes.iter().filter(|it| it.is_running()));
-        for copy in running.iter().filter_map(|it| it.job) {
-            if self.started.insert(copy.uid.clone()) {
+        duties.extend(self.stopped_run(job));
+        for (place, remote) in job.remotes.iter().enumerate().filter(|it| it.1.is_running()) {
+            if let Some(copy) = remote.job.filter(|it| self.started.insert(it.uid.clone())) {
                 out.exercise(Check::RunsOnce);
+                self.current.entry(job.id.clone()).or_insert((copy.uid.clone(), place));
             }
         }
         let own = job.job.filter(|_| !job.workloads.is_empty());
@@ -51,6 +59,20 @@ impl Checker for RunsOnce {
 }
 
 impl RunsOnce {
+    /// The manager's record of an eviction may come a moment after the worker's, so this is a duty.
+    fn stopped_run(&mut self, job: &Dispatched) -> Option<Duty> {
+        let (uid, place) = self.current.remove(job.id)?;
+        let remote = &job.remotes[place];
+        let is_over = remote.job.is_some_and(Job::has_ended)
+            || remote.workloads.iter().any(|it| it.is(Evicted))
+            || remote.worker.now.intents.deletes(job.id, None);
+        job.holder().filter(|_| !is_over && job.job.is_some_and(|it| !it.is_terminating()))?;
+        let is_gone = remote.live_job().is_none_or(|it| it.uid != uid);
+        self.current.insert(job.id.clone(), (uid, place));
+        let duty = Duty::new(job.id, Cause::RunStopped { worker: remote.name() });
+        is_gone.then_some(Duty { bound: Bound::StaleView, ..duty })
+    }
+
     fn follow_overlap(&mut self, job: &Dispatched, running: &[&Remote], out: &mut Findings) {
         let last_ms = running.iter().filter_map(|it| it.began_ms()).max().unwrap_or(0);
         let reached = running.iter().filter(|it| !it.worker.link.was_lost_since(last_ms));

@@ -13,7 +13,10 @@ use serde_json::Value;
 use super::checker::*;
 use crate::{
     scheduler::timers::PodsReadyTimers,
-    state::dump_pair::{DumpPair, manager_config},
+    state::{
+        dump_pair::{DumpPair, manager_config},
+        fleet::is_dispatched,
+    },
     view::{ConditionType::*, Id, Job, Meta, Name, Object, Owner, Phase, Pod, Workload, unix_ms},
 };
 
@@ -61,6 +64,8 @@ const ENDINGS: [&str; 4] = ["Succeeded", "Failed", "JobFinished", "WorkloadSlice
 pub(super) struct WorkUndisturbed {
     /// The UIDs of the pods that began while Kueue did not queue their application.
     unqueued: BTreeSet<Name>,
+    /// The UIDs of the pods of jobs that a MultiKueue manager has sent here, and may take away again.
+    dispatched: BTreeSet<Name>,
     /// Executors that were stopped, each with the reference to its driver. A driver does that as it ends.
     stopped_executors: BTreeMap<Id, Owner>,
     /// Whether the last manager waited for pods, if there has been one.
@@ -71,6 +76,12 @@ pub(super) struct WorkUndisturbed {
 
 impl Checker for WorkUndisturbed {
     fn on(&mut self, now: Context, change: Change, out: &mut Findings) {
+        if let Change::Found(Object::Pod(pod))
+        | Change::PodWritten(Write { old: None, new: Some(pod), .. }) = change
+            && (is_dispatched(pod) || now.cluster.job_of(pod).is_some_and(|it| is_dispatched(it)))
+        {
+            self.dispatched.insert(pod.uid.clone());
+        }
         match change {
             // A pod that ran before recording began is unqueued if its application has no Workload.
             Change::Found(Object::Pod(pod)) => {
@@ -89,7 +100,11 @@ impl Checker for WorkUndisturbed {
                 );
             }
             Change::PodWritten(Write { old: Some(old), new, .. }) if is_running_work(now, old) => {
-                let how = disruption(old, new).filter(|_| !is_excused(now, old));
+                let is_recalled = |how: &Disruption| {
+                    *how == Disruption::Stopped && self.dispatched.contains(&old.uid)
+                };
+                let how =
+                    disruption(old, new).filter(|it| !is_excused(now, old) && !is_recalled(it));
                 // Nobody has a reason to touch a rehearsal's own jobs.
                 let is_judged = now.mode.is_scripted() || old.label(PROBE_LABEL).is_some();
                 let cause = how.and_then(|it| self.blame(now, old, it));
@@ -103,7 +118,10 @@ impl Checker for WorkUndisturbed {
                 judge_workload(now, old, new, out)
             }
             Change::NewLeader => self.on_new_leader(now, out),
-            Change::Forgotten(uid) => drop(self.unqueued.remove(uid)),
+            Change::Forgotten(uid) => {
+                self.unqueued.remove(uid);
+                self.dispatched.remove(uid);
+            }
             Change::Checkpoint(_) => {
                 *out.exercised.entry(Check::WorkUndisturbed).or_default() += self.running_pods;
                 self.running_pods =
@@ -254,6 +272,11 @@ fn harm_to(now: Context, old: &Workload, new: Option<&Workload>) -> Option<Cause
     if old.is(Finished) || now.cluster.job_of(old).is_some_and(is_over) {
         return None;
     }
+    // A MultiKueue manager deletes and deactivates its copies, and `runs-once` judges whether it may.
+    let is_recalled = new.is_none_or(|it| it.is_terminating() || !it.is_active());
+    if is_dispatched(old) && is_recalled {
+        return None;
+    }
     // Kueue deletes queued pods along with their Workload, so by the time that it has gone, they
     // look like its cause.
     if let Some(job) = now.cluster.job_ref(old).filter(|it| it.kind.hold == Hold::Gate)
@@ -268,7 +291,8 @@ fn harm_to(now: Context, old: &Workload, new: Option<&Workload>) -> Option<Cause
     let Some(new) = new else { return Some(Cause::WorkloadDeleted) };
     if new.is(Finished) {
         // Only of the kinds that are recorded can the history tell that the work goes on.
-        let has_job = now.cluster.job_ref(old).is_some();
+        // A job that MultiKueue has sent away ends in another cluster.
+        let has_job = now.cluster.job_ref(old).is_some() && now.multikueue_check(old).is_none();
         let never_ran = old.controller().is_none() && new.status.admission.is_none();
         let state =
             now.cluster.job_of(old).map(Job::state).filter(|it| !it.is_empty()).map(Into::into);

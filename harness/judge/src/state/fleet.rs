@@ -1,5 +1,7 @@
 //! What a check of a MultiKueue fleet sees: one job, as the manager and each worker have it.
 
+use queueproof_model::object::ORIGIN_LABEL;
+
 use super::context::Context;
 use crate::view::{CheckState, ConditionType::*, Id, Job, Meta, Name, Pod, Workload};
 
@@ -8,7 +10,6 @@ use crate::view::{CheckState, ConditionType::*, Id, Job, Meta, Name, Pod, Worklo
 pub(crate) const CLOCK_MARGIN_MS: u64 = 1_000;
 /// The manager tries to connect again after this long, and doubles that pause each time.
 const FIRST_RETRY_MS: u64 = 5_000;
-const ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
 
 /// Whether the manager can reach a worker.
 #[derive(Clone, Copy, Default)]
@@ -141,6 +142,11 @@ impl<'a> Dispatched<'a> {
     pub(crate) fn only_copy(&self) -> Option<(usize, &Remote<'a>)> {
         self.copies().next().filter(|_| self.copies().count() == 1)
     }
+}
+
+/// Whether some manager has made an object of a worker's.
+pub(crate) fn is_dispatched(object: &Meta) -> bool {
+    object.label(ORIGIN_LABEL).is_some()
 }
 
 /// Whether this manager has made an object of a worker's.

@@ -29,7 +29,7 @@ use super::{
     strike::Armed,
     workers::WorkerSetup,
 };
-use crate::{Job, Lab, Scenario, autoscaler};
+use crate::{Job, Lab, Scenario, autoscaler, fleet};
 
 /// Writes that go on for this long after a step are taken for a loop.
 const LOOP_MS: u64 = 2_000;
@@ -106,7 +106,7 @@ impl<'a> Runner<'a> {
         try_join_all([None].into_iter().chain(self.workers.iter().map(Some)).map(install_on))
             .await?;
         if !self.workers.is_empty() {
-            self.lab.connect_workers(release).await?;
+            self.lab.connect_workers(release, fleet::CHECK).await?;
         }
         let all = Vec::from_iter(self.clusters());
         try_join_all(all.iter().map(|it| it.labelled(self.create_objects(it)))).await.map(drop)

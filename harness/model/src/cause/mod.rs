@@ -651,6 +651,8 @@ causes! {
         RunsOnTwoWorkers { workers: Vec<String> } => ("runs on {} at once", workers.join(" and "));
         /// A job that is meant for the workers has a pod on one of the manager's nodes.
         RunsOnManager { pod: String } => ("has pod {pod} running on the manager");
+        /// A job's running copy was deleted on its worker, and the manager has not evicted the job.
+        RunStopped { worker: String } => ("was taken off {worker} as it ran, and has kept its quota on the manager");
         /// A job has succeeded on a worker, and has started again.
         RanAgain { worker: String, succeeded_on: String } => ("has succeeded on {succeeded_on}, and runs again on {worker}");
     }

@@ -106,6 +106,7 @@ impl Upgrade<'_> {
                 Circumstance::LimitRanges => {
                     cluster.taken_at().is_none() || cluster.all("LimitRange").next().is_some()
                 }
+                Circumstance::Multikueue => cluster.all("MultiKueueCluster").next().is_some(),
                 Circumstance::Spark => settings.queues_spark(to),
                 Circumstance::StatefulSets => has_framework(&STATEFUL_SET),
                 Circumstance::Topologies => {

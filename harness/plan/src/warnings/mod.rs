@@ -3,6 +3,7 @@
 mod api;
 mod clients;
 mod faults;
+mod fleet;
 mod installer;
 mod neighbours;
 mod rule;
@@ -12,6 +13,7 @@ mod wake_ups;
 mod work;
 
 pub(crate) use faults::{KNOWN_DIFFERENCE, KNOWN_FAULT};
+pub(crate) use fleet::MISSING_CLUSTERS;
 pub use rule::{Answer, AnsweredNote, Level, Note, Rule, Warning, WarningId};
 pub(crate) use upgrade::{MANAGER, Upgrade};
 pub use wake_ups::TOPOLOGY_NAME;
@@ -23,6 +25,7 @@ pub fn rules() -> impl Iterator<Item = &'static Rule> {
     let all = [
         wake_ups::RULES,
         installer::RULES,
+        fleet::RULES,
         neighbours::RULES,
         work::RULES,
         api::RULES,

@@ -82,22 +82,6 @@ pub(super) const RULES: &[Rule] = &[
             ),
         ],
     },
-    Rule {
-        id: WarningId("multikueue-workers"),
-        harm: "A manager and its workers cannot talk to each other, or a worker ends or charges the manager's jobs wrongly.",
-        handling: "Nothing. It upgrades this cluster alone.",
-        find: workers,
-        notes: &[Note {
-            since: &["0.13.8", "0.14.3", "0.15.0"],
-            says: "A worker's kubeconfig is refused if it names a file, runs a program, skips the check of TLS or has a password. That worker then gets no more work.",
-            affects: |it| it.all("MultiKueueCluster"),
-            unseen: among_the_queues,
-            advice: Some((
-                Level::Decide,
-                "queueproof does not read those kubeconfigs. Make sure that each has its token and its CA inline.",
-            )),
-        }],
-    },
 ];
 
 /// Whether the input shows a Kubernetes older than 1.`minor`.
@@ -171,24 +155,4 @@ const fn trainer(since: &'static [&'static str], says: &'static str) -> Note {
             "Make sure that your Trainer is that new before you upgrade.",
         )),
     }
-}
-
-fn workers(upgrade: &Upgrade) -> Vec<Found> {
-    let (from, to) = upgrade.ends();
-    let crosses = |minor| {
-        (from.version.major, from.version.minor) < (0, minor)
-            && (0, minor) <= (to.version.major, to.version.minor)
-    };
-    let (clusters, mut found) = (upgrade.all("MultiKueueCluster"), Vec::new());
-    if crosses(15) {
-        let harm = "From 0.15 the manager speaks v1beta2 to these workers, which need 0.15 or later for that. It also rejects the batch Jobs that it has dispatched before, while they run on.";
-        let fix = "Upgrade the workers to 0.17 first, and no further, as a worker from 0.18 on finishes this manager's jobs without running them. Then let the dispatched batch Jobs end.";
-        found.extend(warn(Level::Decide, &clusters, harm, fix));
-    }
-    if crosses(18) {
-        let harm = "A worker before 0.18 charges twice for each job of a manager from 0.18 on.";
-        let fix = "Take this manager to 0.17.4 or a later patch, then the workers to 0.18 or later, and only then this manager further.";
-        found.extend(warn(Level::Decide, &clusters, harm, fix));
-    }
-    found
 }

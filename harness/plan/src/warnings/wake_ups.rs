@@ -222,7 +222,7 @@ pub(crate) fn keep_asleep(
     choices: &mut Choices,
 ) {
     let (from, to) = (&route.from.release, route.to());
-    let later = start.on(from, to, &Choices::default(), true);
+    let later = start.on(from, route.last_stop(), &Choices::default(), true);
     let wakes = |gate| !start.is_on(gate, from) && later.is_on(gate, to);
     let all = [DEFAULT_CLASS].into_iter().chain(FIELDS);
     for WakeUp { gate, objects, .. } in all.filter(|it| wakes(it.gate)) {

@@ -104,8 +104,7 @@ pub(super) fn as_it_runs(found: &Found, installed: &Prepared) -> Result<Value> {
         put(&mut values, IMAGE_TAG, tag.into());
     }
     if manager.gate_flags() != feature_gates(installed.deployment(name)?.at("spec.template")) {
-        let flags = manager.gate_flags().into_iter().map(|(name, it)| (name, it == true));
-        put(&mut values, GATE_FLAGS, flag_values(&flags.collect()));
+        put(&mut values, GATE_FLAGS, flag_values(&manager.flags()));
     }
     if !installed.objects.iter().any(|it| it["data"][MANAGER_CONFIG_KEY] == manager.config()) {
         put(&mut values, CONFIG, manager.config().into());

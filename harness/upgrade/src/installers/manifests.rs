@@ -66,7 +66,7 @@ async fn render(run: &Run<'_>, stop: usize, release: &mut Prepared) -> Result<()
     let (first, own) = (&run.plan.stops[0], &run.plan.stops[stop]);
     let mut text = match &run.options.files {
         Some(files) => {
-            let file = files.join(own.file("manifests"));
+            let file = files.join(format!("manifests-{}.yaml", own.version));
             fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?
         }
         None => {

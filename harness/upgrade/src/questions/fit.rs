@@ -90,8 +90,7 @@ async fn no_spark_runs(run: &Run<'_>) -> Result<()> {
 }
 
 pub(crate) fn has_the_plans_gates(run: &Run<'_>, manager: &Manager, stop: usize) -> Result<()> {
-    let flags = manager.gate_flags().into_iter().map(|(name, it)| (name, it == true));
-    let [own, planned] = [&flags.collect(), &run.plan.stops[stop].gate_flags].map(flag_list);
+    let [own, planned] = [&manager.flags(), &run.plan.stops[stop].gate_flags].map(flag_list);
     ensure!(
         own == planned,
         "the manager's gates are {own:?}, and the plan was made for {planned:?}. {AGAIN}"

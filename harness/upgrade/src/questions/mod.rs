@@ -8,6 +8,7 @@ mod writes;
 
 use anyhow::{Context, Result, bail};
 use queueproof_model::intended::Intended;
+use queueproof_plan::{ALONE, Step};
 
 use crate::{
     cluster::LEAST_WAIT,
@@ -15,7 +16,7 @@ use crate::{
     position::Position,
     prepared::Prepared,
     run::Run,
-    steps::manager::{self, Election},
+    steps::{drain, manager::{self, Election}},
 };
 
 pub(crate) struct Answers {
@@ -30,6 +31,10 @@ pub(crate) async fn ask(run: &Run<'_>, position: &Position, saved: &[Prepared]) 
     let (Position { stop, goal, manager, is_at_rest, .. }, legs) = (position, position.legs());
     let (stop, is_forward) = (*stop, legs[0].0 < *goal);
     let election = Election::of(run, manager.config());
+    let is_accepted = run.options.accepted.iter().any(|it| it == ALONE);
+    if let Some(why) = run.plan.fleet.as_ref().filter(|_| *is_at_rest && !is_accepted) {
+        bail!("{why} To move this cluster by itself, give --accept {ALONE}");
+    }
     if is_forward {
         fit::has_the_plans_gates(run, manager, stop)?;
         let has_settings_of = |stop| fit::has_the_plans_settings(run, manager, stop);
@@ -46,6 +51,14 @@ pub(crate) async fn ask(run: &Run<'_>, position: &Position, saved: &[Prepared]) 
     }
     let is_serving = manager::is_serving(run, stop, &election).await;
     let (mut surveyed, mut lost, mut accepted_losses) = (saved.to_vec(), Vec::new(), Vec::new());
+    for step in legs.iter().flat_map(|it| &run.steps(it.0, it.1).switch) {
+        if let Step::Drain { work } = step
+            && *is_at_rest
+            && is_serving
+        {
+            drain::require(run.cluster, run.options, *work).await?;
+        }
+    }
     if is_serving {
         lost.extend(losses::of_deletions(run, &legs).await?);
     }

@@ -4,6 +4,7 @@ pub(crate) mod alpha;
 pub(crate) mod collector;
 pub mod crds;
 pub(crate) mod exemption;
+pub(crate) mod drain;
 pub(crate) mod flavors;
 pub(crate) mod manager;
 pub(crate) mod older;

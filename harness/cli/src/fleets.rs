@@ -1,0 +1,41 @@
+//! Tells the snapshots of several clusters from the files that describe one.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use queueproof_dump::{Loaded, Packed};
+use queueproof_model::{BadInput, health::SNAPSHOT_GROUP, installation::Installation};
+use queueproof_plan::Given;
+
+use crate::plan::load;
+
+/// Each file with what it holds, if they are all snapshots and not all of one cluster.
+pub(crate) fn snapshots(files: &[PathBuf], given: &Given) -> Result<Option<Vec<(PathBuf, Loaded<Packed>)>>> {
+    let mut all = Vec::new();
+    // What is laid over a snapshot comes after it, and is soon read.
+    for file in files.iter().rev().filter(|_| files.len() > 1) {
+        match Some(file).filter(|it| it.is_file()).and_then(|it| snapshot(it)) {
+            Some(loaded) => all.push((file.clone(), loaded)),
+            None => return Ok(None),
+        }
+    }
+    let cluster = |it: &Loaded<Packed>| {
+        let own = it.objects.iter().filter(|it| it.id.group == SNAPSHOT_GROUP).map(Packed::open).collect_vec();
+        Installation::among(&Vec::from_iter(&own))?.cluster
+    };
+    if all.iter().map(|it| cluster(&it.1)).all_equal() {
+        return Ok(None);
+    }
+    ensure!(
+        *given == Given::default(),
+        BadInput("these are snapshots of several clusters, and each says how its Kueue is installed; leave out the flags for that".into())
+    );
+    all.reverse();
+    Ok(Some(all))
+}
+
+/// A file that cannot be read gets its message when all are loaded together.
+fn snapshot(file: &Path) -> Option<Loaded<Packed>> {
+    load(&[file.into()]).ok().filter(|it| it.objects.iter().any(|it| it.id.group == SNAPSHOT_GROUP))
+}
