@@ -22,6 +22,7 @@ mod rollback;
 mod saved_jobs;
 mod seed;
 mod settings;
+pub mod skew;
 mod spark_jobs;
 mod spark_users;
 mod tenants;
@@ -45,6 +46,7 @@ pub fn all() -> Vec<Scenario> {
         .chain(faults::scenarios())
         .chain(bugs::scenarios())
         .chain(from_files())
+        .chain(skew::scenarios())
         .chain(ordering::scenarios())
         .chain(kinds::ordering::scenarios())
         .chain(kubeflow::scenarios())

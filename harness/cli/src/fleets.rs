@@ -10,8 +10,15 @@ use queueproof_plan::Given;
 
 use crate::plan::load;
 
-/// Each file with what it holds, if they are all snapshots and not all of one cluster.
-pub(crate) fn snapshots(files: &[PathBuf], given: &Given) -> Result<Option<Vec<(PathBuf, Loaded<Packed>)>>> {
+/// Each file with what it holds, if they are all snapshots and not all of one cluster. A folder stands for its files.
+pub(crate) fn snapshots(
+    files: &[PathBuf],
+    given: &Given,
+) -> Result<Option<Vec<(PathBuf, Loaded<Packed>)>>> {
+    let inside = |folder: &PathBuf| {
+        Some(folder.read_dir().ok()?.flatten().map(|it| it.path()).sorted().collect())
+    };
+    let files = files.iter().flat_map(|it| inside(it).unwrap_or(vec![it.clone()])).collect_vec();
     let mut all = Vec::new();
     // What is laid over a snapshot comes after it, and is soon read.
     for file in files.iter().rev().filter(|_| files.len() > 1) {
@@ -21,7 +28,12 @@ pub(crate) fn snapshots(files: &[PathBuf], given: &Given) -> Result<Option<Vec<(
         }
     }
     let cluster = |it: &Loaded<Packed>| {
-        let own = it.objects.iter().filter(|it| it.id.group == SNAPSHOT_GROUP).map(Packed::open).collect_vec();
+        let own = it
+            .objects
+            .iter()
+            .filter(|it| it.id.group == SNAPSHOT_GROUP)
+            .map(Packed::open)
+            .collect_vec();
         Installation::among(&Vec::from_iter(&own))?.cluster
     };
     if all.iter().map(|it| cluster(&it.1)).all_equal() {

@@ -59,16 +59,26 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
         Route::find(&store, &sources, cluster.release(&store.table)?, to.clone()).await
     };
     if let Some(snapshots) = fleets::snapshots(&files, &given)? {
-        let each = snapshots.into_iter().map(|(file, it)| Ok((file, describe(it, Given::default())?)));
+        let each =
+            snapshots.into_iter().map(|(file, it)| Ok((file, describe(it, Given::default())?)));
         let snapshots = each.collect::<Result<Vec<_>>>()?;
         let (members, mut clusters) = (members(&snapshots)?, Vec::new());
         for member in &members {
             let (file, cluster) = &snapshots[member.snapshot];
-            clusters.push((member, cluster, route(cluster).await.with_context(|| file.display().to_string())?));
+            clusters.push((
+                member,
+                cluster,
+                route(cluster).await.with_context(|| file.display().to_string())?,
+            ));
         }
         let (plan, folder) = (FleetPlan::new(clusters).await?, folders::empty_folder(out)?);
         plan.write(&folder)?;
-        return print(json.then(|| plan.as_json()), &plan.as_text(), &folder, plan.needs_a_decision());
+        return print(
+            json.then(|| plan.as_json()),
+            &plan.as_text(),
+            &folder,
+            plan.needs_a_decision(),
+        );
     }
     let cluster = if files.is_empty() {
         let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
@@ -76,12 +86,18 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     } else {
         describe(load(&files)?, given)?
     };
-    let (plan, folder) = (Plan::new(&cluster, route(&cluster).await?).await?, folders::empty_folder(out)?);
+    let (plan, folder) =
+        (Plan::new(&cluster, route(&cluster).await?).await?, folders::empty_folder(out)?);
     plan.write(&folder)?;
     print(json.then(|| plan.as_json()), &plan.as_text(), &folder, plan.needs_a_decision())
 }
 
-fn print(json: Option<Value>, text: &str, folder: &Path, needs_a_decision: bool) -> Result<Verdict> {
+fn print(
+    json: Option<Value>,
+    text: &str,
+    folder: &Path,
+    needs_a_decision: bool,
+) -> Result<Verdict> {
     if let Some(mut report) = json {
         report["folder"] = json!(folder.to_string_lossy());
         output::print_raw(format!("{report:#}\n").as_bytes())?;

@@ -8,7 +8,9 @@ use queueproof_judge::Verdict;
 use queueproof_lab::Scenario;
 use queueproof_rehearsal::{NewFiles, Rehearsal};
 
-use crate::{arguments::Rehearse, fleets, folders, own::intended, plan, scenarios, signals::interruptible};
+use crate::{
+    arguments::Rehearse, fleets, folders, own::intended, plan, scenarios, signals::interruptible,
+};
 
 pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     let settings = arguments.running.settings()?;
@@ -54,7 +56,10 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     }
     let rehearsal = rehearsal_of(plan::load(&arguments.files)?)?;
     let record_and_judge = async |scenario: Scenario| {
-        run(passed_over.iter().fold(scenario, |it, file| it.remark(&format!("Passed over: {file}.")))).await
+        run(passed_over
+            .iter()
+            .fold(scenario, |it, file| it.remark(&format!("Passed over: {file}."))))
+        .await
     };
     let interruption = async { drop(interruptible(pending::<()>()).await) };
     rehearsal.run(&settings, interruption, record_and_judge).await

@@ -5,7 +5,10 @@ use std::{
     ffi::OsString,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
-    sync::{Arc, atomic::{AtomicBool, Ordering}},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -16,7 +19,9 @@ use queueproof_host::process::child_command;
 use queueproof_judge::Verdict;
 use queueproof_model::{BadInput, installation::InstalledBy, release::ReleaseRef};
 use queueproof_plan::{FLEET_FILE, PLAN_FILE, SavedFleet, SavedPlan};
-use queueproof_upgrade::{Client, Committer, Goal, Member, Options, Outcome, Pace, carry_out, carry_out_fleet};
+use queueproof_upgrade::{
+    Client, Committer, Goal, Member, Options, Outcome, Pace, carry_out, carry_out_fleet,
+};
 use tokio::process::Command;
 
 use crate::{arguments::Change, output, signals::interruption};
@@ -112,7 +117,9 @@ fn contexts_of(fleet: &SavedFleet, given: Option<&str>) -> Result<Vec<Option<Str
         let place = (0..contexts.len()).find(|it| fleet.worker(*it).unwrap_or("manager") == name);
         let bad = || {
             let names = fleet.workers.join(", ");
-            BadInput(format!("--context: for a fleet, give NAME=CONTEXT, where NAME is manager or one of {names}, and not {pair}"))
+            BadInput(format!(
+                "--context: for a fleet, give NAME=CONTEXT, where NAME is manager or one of {names}, and not {pair}"
+            ))
         };
         contexts[place.ok_or_else(bad)?] = Some(context.into());
     }
@@ -138,7 +145,12 @@ impl Changing<'_> {
     }
 
     /// `own` is the plan's place within the folder that was given.
-    async fn connect(&self, plan: &SavedPlan, context: Option<String>, own: &Path) -> Result<Member<'_>> {
+    async fn connect(
+        &self,
+        plan: &SavedPlan,
+        context: Option<String>,
+        own: &Path,
+    ) -> Result<Member<'_>> {
         let Change { folder, dry_run, rate, accept_loss, accept, kubeconfig, .. } = self.arguments;
         let (pace, access) = (pace(*rate)?, Access::as_kubectl(kubeconfig.clone(), context)?);
         let mut cluster = Client::new(Api::connect(&access).await?, pace, |line| self.say(line));
@@ -155,7 +167,8 @@ impl Changing<'_> {
             watched: None,
             helm: Box::new(move || helm(&access)),
             files: variable("KUEUE_FILES").map(Into::into),
-            backup: backup.ok_or_else(|| BadInput("there is no home, so set KUEUE_BACKUP".into()))?,
+            backup: backup
+                .ok_or_else(|| BadInput("there is no home, so set KUEUE_BACKUP".into()))?,
             commits: commits.iter().chain(own).collect(),
             committer: self.committer.as_ref().map(|it| it as _),
             restarts_spark: variable("KUEUE_RESTART_SPARK").is_some_and(|it| it == "yes"),
@@ -199,7 +212,9 @@ impl Changing<'_> {
 fn helm(access: &Access) -> Command {
     let mut helm = child_command("helm");
     // Each of these could lead it to another cluster than the one that has been checked.
-    for (name, _) in std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"HELM_KUBE")) {
+    for (name, _) in
+        std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"HELM_KUBE"))
+    {
         helm.env_remove(name);
     }
     helm.env("KUBECONFIG", &access.kubeconfig).env("HELM_KUBECONTEXT", context_in(access));
@@ -218,7 +233,13 @@ fn begin<'a>(arguments: &'a Change, plans: &[SavedPlan], goal: Goal) -> Result<C
         )));
     }
     let committer = variable("KUEUE_COMMIT").map(|it| Program(it.into()));
-    Ok(Changing { arguments, goal, committer, interrupted: Arc::default(), start: Instant::now().into() })
+    Ok(Changing {
+        arguments,
+        goal,
+        committer,
+        interrupted: Arc::default(),
+        start: Instant::now().into(),
+    })
 }
 
 pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> {
@@ -233,7 +254,8 @@ pub(crate) async fn change(arguments: Change, is_back: bool) -> Result<Verdict> 
     options.watched = variable(WATCHED).map(|it| it.to_string_lossy().into_owned());
     let (Goal::Upgrade(stop) | Goal::RollBack(stop)) = goal;
     let (release, namespace) = (&plan.stops[stop].name, &plan.installation.namespace);
-    let what = format!("to {release} in context {}, namespace {namespace}", context_in(&options.access));
+    let what =
+        format!("to {release} in context {}, namespace {namespace}", context_in(&options.access));
     changing.run(&what, carry_out(&plan, &cluster, &options)).await
 }
 
@@ -243,11 +265,17 @@ async fn change_fleet(arguments: Change, is_back: bool) -> Result<Verdict> {
     let changing = begin(&arguments, &fleet.plans, goal)?;
     let (Goal::Upgrade(hops) | Goal::RollBack(hops)) = goal;
     let (mut members, mut goals) = (Vec::new(), Vec::new());
-    for (place, context) in contexts_of(&fleet, arguments.context.as_deref())?.into_iter().enumerate() {
+    for (place, context) in
+        contexts_of(&fleet, arguments.context.as_deref())?.into_iter().enumerate()
+    {
         let (plan, title) = (&fleet.plans[place], fleet.title(place));
-        let member = changing.connect(plan, context, &fleet.folder(place)).await.context(title.clone())?;
+        let member =
+            changing.connect(plan, context, &fleet.folder(place)).await.context(title.clone())?;
         let release = &plan.stops[fleet.stop_after(hops, place)].name;
-        goals.push(format!("to {release} on {title}, in context {}", context_in(&member.options.access)));
+        goals.push(format!(
+            "to {release} on {title}, in context {}",
+            context_in(&member.options.access)
+        ));
         members.push(member);
     }
     changing.run(&goals.join("; "), carry_out_fleet(&fleet, &mut members, goal)).await

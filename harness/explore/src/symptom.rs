@@ -77,7 +77,9 @@ impl Symptom {
     pub(crate) fn is_of(&self, sort: &Sort) -> bool {
         match (self, sort) {
             (Self::Violation(finding), Sort::Cause(pattern)) => pattern.matches("*", finding),
-            (Self::Difference(own), Sort::Difference { aspect, stops_work_on: None }) => own.aspect == *aspect,
+            (Self::Difference(own), Sort::Difference { aspect, stops_work_on: None }) => {
+                own.aspect == *aspect
+            }
             _ => self.sort() == *sort,
         }
     }

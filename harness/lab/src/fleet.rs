@@ -91,7 +91,8 @@ impl Lab {
         let mut objects = Vec::new();
         for (place, Worker { name, .. }) in self.workers.iter().enumerate() {
             self.link(name, false).await?;
-            let mut secret = Kind::core("Secret").named(self.releases.kueue.get().namespace, &secret_of(name));
+            let mut secret =
+                Kind::core("Secret").named(self.releases.kueue.get().namespace, &secret_of(name));
             secret["stringData"] = json!({"kubeconfig": self.kubeconfig_for(place)?.to_string()});
             objects.extend([secret, cluster_object(release, name)]);
         }

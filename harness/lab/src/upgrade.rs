@@ -14,7 +14,9 @@ use queueproof_live::Live;
 use queueproof_model::{
     history::Intent, installation::InstalledBy, object::kueue_kinds, release::Program,
 };
-use queueproof_plan::{ClusterDescription, EXPECT, Given, Plan, Route, SavedFleet, SavedPlan, Stop};
+use queueproof_plan::{
+    ClusterDescription, EXPECT, Given, Plan, Route, SavedFleet, SavedPlan, Stop,
+};
 use queueproof_upgrade::{
     Goal, Member, Options, Outcome, Pace, carry_out, carry_out_fleet,
     steps::{storage, work},
@@ -197,7 +199,9 @@ impl FleetUpgrade {
     /// The goal counts the fleet's hops.
     pub async fn run(&self, lab: &Lab, goal: Goal) -> Result<()> {
         let each = lab.clusters().zip(&self.upgrades).map(|(lab, it)| it.member(lab, goal));
-        verified(Box::pin(carry_out_fleet(&self.fleet, &mut try_join_all(each).await?, goal)).await?)
+        verified(
+            Box::pin(carry_out_fleet(&self.fleet, &mut try_join_all(each).await?, goal)).await?,
+        )
     }
 }
 

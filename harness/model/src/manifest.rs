@@ -121,7 +121,8 @@ impl KnownChecks {
 impl Manifest {
     /// The manifest of one of its workers. What the scenario demands is demanded of the fleet as a whole.
     pub fn of_worker(&self, name: &str) -> Self {
-        let Self { format, provider, bounds, policy, unscripted, generated, intended, .. } = self.clone();
+        let Self { format, provider, bounds, policy, unscripted, generated, intended, .. } =
+            self.clone();
         let scenario = format!("{}, worker {name}", self.scenario);
         Self {
             format,

@@ -11,7 +11,7 @@ use queueproof_model::{
     health::SNAPSHOT_GROUP,
     installation::{Installation, InstalledBy},
     jobs::{self, JobKind, KUBEFLOW_GROUP},
-    object::{GROUP, MANAGER_CONFIG_KEY, ORIGIN_LABEL, Object, ObjectId, QUEUE_LABEL, put},
+    object::{GROUP, MANAGER_CONFIG_KEY, ORIGIN_LABEL, Object, ObjectId, QUEUE_LABEL, put, take},
     release::Release,
     values::{CONFIG, GATE_FLAGS},
     yaml,
@@ -73,6 +73,12 @@ impl ClusterDescription {
             in_dump.as_mut().and_then(|it| it.get_mut("featureGates"))
         {
             gates.retain(|name, _| !own.gate_flags.contains_key(name));
+        }
+        // Kueue takes even an empty map for gates in both places.
+        if let Some(config) =
+            in_dump.as_mut().filter(|it| it.entries("featureGates").next().is_none())
+        {
+            take(config, "featureGates");
         }
         if let Some(values) = given.values.as_ref().filter(|it| it.has(GATE_FLAGS)) {
             let is_on = |flag: &Value| flag["enabled"] == true || flag["enabled"] == "true";

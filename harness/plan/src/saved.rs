@@ -19,7 +19,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{plan::Plan, steps::Hop, warnings::{Level, MISSING_CLUSTERS}};
+use crate::{
+    plan::Plan,
+    steps::Hop,
+    warnings::{Level, MISSING_CLUSTERS},
+};
 
 pub const PLAN_FILE: &str = "plan.json";
 pub const SETTINGS: &str = "settings.yaml";

@@ -13,7 +13,10 @@ use queueproof_model::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::{cluster::{ClusterDescription, FRAMEWORKS}, route::Stop};
+use crate::{
+    cluster::{ClusterDescription, FRAMEWORKS},
+    route::Stop,
+};
 
 const GATES: &str = "featureGates";
 /// The second version of the configuration has no such settings.

@@ -65,8 +65,12 @@ impl Obstacle {
     pub fn harm(self) -> &'static str {
         match self {
             Self::NoConnection => "the worker does not serve the API version that the manager uses",
-            Self::Orphans => "the worker takes the manager's Workloads for orphans, and finishes them unrun",
-            Self::SecondWorkload => "the worker makes a second Workload for each job, and charges for both",
+            Self::Orphans => {
+                "the worker takes the manager's Workloads for orphans, and finishes them unrun"
+            }
+            Self::SecondWorkload => {
+                "the worker makes a second Workload for each job, and charges for both"
+            }
         }
     }
 
@@ -117,22 +121,28 @@ impl Drain {
 
     pub fn what(self) -> &'static str {
         match (self.running, self.batch_jobs) {
-            (true, true) => "all dispatched work that has quota, and every batch Job that waits for it",
+            (true, true) => "all dispatched work that has quota or is a batch Job",
             (true, false) => "all dispatched work that has quota",
-            (false, _) => "every dispatched batch Job, even one that waits",
+            (false, _) => "every dispatched batch Job, running or waiting,",
         }
     }
 
     pub fn harm(self) -> &'static str {
         match self.batch_jobs {
-            true => "The manager would reject the batch Jobs that were submitted before, while they run on.",
-            false => "The manager may take a worker for lost as it connects to it again, and start its jobs anew.",
+            true => {
+                "The manager would reject the batch Jobs that were submitted before, while they run on."
+            }
+            false => {
+                "The manager may take a worker for lost as it connects to it again, and start its jobs anew."
+            }
         }
     }
 
     pub fn advice(self) -> &'static str {
         match (self.running, self.batch_jobs) {
-            (true, true) => "Submit no more batch Jobs, and let them end. Then set stopPolicy: Hold on the ClusterQueues, and let the rest end.",
+            (true, true) => {
+                "Submit no more batch Jobs, and let them end. Then set stopPolicy: Hold on the ClusterQueues, and let the rest end."
+            }
             (true, false) => "Set stopPolicy: Hold on the ClusterQueues, and let that work end.",
             (false, _) => "Submit no more batch Jobs, and let them end.",
         }
@@ -141,7 +151,8 @@ impl Drain {
 
 /// The names of those of these AdmissionChecks that send work to workers.
 pub fn dispatching<'a>(checks: impl IntoIterator<Item = &'a Value>) -> BTreeSet<&'a str> {
-    let own = checks.into_iter().filter(|it| it.text("spec.controllerName") == MULTIKUEUE_CONTROLLER);
+    let own =
+        checks.into_iter().filter(|it| it.text("spec.controllerName") == MULTIKUEUE_CONTROLLER);
     own.map(Object::name).collect()
 }
 
@@ -151,7 +162,12 @@ pub(crate) fn partners(own: Side, role: Role, all: &[Release]) -> String {
         Role::Manager => Obstacle::between(own, Side::by_default(other)).is_none(),
         Role::Worker => Obstacle::between(Side::by_default(other), own).is_none(),
     };
-    let runs = all.chunk_by(|left, right| works(left) == works(right)).filter(|it| works(&it[0]));
+    spans(all, works)
+}
+
+/// Those of these releases of which something holds, as ranges in words.
+pub(crate) fn spans(all: &[Release], holds: impl Fn(&Release) -> bool) -> String {
+    let runs = all.chunk_by(|left, right| holds(left) == holds(right)).filter(|it| holds(&it[0]));
     let spans = runs.map(|it| match it {
         [first, .., last] => format!("{} to {}", first.version, last.version),
         _ => it[0].version.to_string(),

@@ -19,7 +19,9 @@ use crate::{
 pub enum Step {
     MoveOwnerReferences,
     /// Goes on only if a MultiKueue manager has none of this work.
-    Drain { work: Drain },
+    Drain {
+        work: Drain,
+    },
     /// Stores objects as `version`. With `retired`, nothing is left that names that version.
     Rewrite {
         version: String,

@@ -37,10 +37,14 @@ impl<'a> DispatchedWork<'a> {
         let mut managers = try_join_all(lab.clusters().map(Manager::read)).await?;
         let is_queued = |kind: &&JobKind| managers.iter().all(|it| it.queues_kind(kind));
         let kinds = Vec::from_iter([&BATCH_JOB, &POD].into_iter().filter(is_queued));
-        ensure!(!kinds.is_empty(), "no work can be tried, as its clusters have neither batch Jobs nor plain pods in common");
+        ensure!(
+            !kinds.is_empty(),
+            "no work can be tried, as its clusters have neither batch Jobs nor plain pods in common"
+        );
         let namespace = OwnQueue::home(&managers[0], name);
         for (place, (own, manager)) in lab.clusters().zip(&managers).enumerate() {
-            let OwnQueue { mut objects, .. } = OwnQueue::prepare(own, manager, name, &namespace).await?;
+            let OwnQueue { mut objects, .. } =
+                OwnQueue::prepare(own, manager, name, &namespace).await?;
             if place == 0 {
                 let spec = &mut objects[1]["spec"];
                 put(spec, "admissionChecksStrategy.admissionChecks", json!([{"name": name}]));
@@ -53,7 +57,16 @@ impl<'a> DispatchedWork<'a> {
             }
         }
         let manager = managers.swap_remove(0);
-        Ok(Self { lab, name, namespace, manager, kinds, jobs: VecDeque::new(), submitted: 0, is_held: false })
+        Ok(Self {
+            lab,
+            name,
+            namespace,
+            manager,
+            kinds,
+            jobs: VecDeque::new(),
+            submitted: 0,
+            is_held: false,
+        })
     }
 
     /// Submits jobs until some run and some wait.
@@ -93,27 +106,38 @@ impl<'a> DispatchedWork<'a> {
         Ok(())
     }
 
-    async fn hold(&mut self, is_held: bool) -> Result<()> {
+    pub(super) async fn hold(&mut self, is_held: bool) -> Result<()> {
         if std::mem::replace(&mut self.is_held, is_held) == is_held {
             return Ok(());
         }
-        let (queue, policy) = (format!("ClusterQueue/{}", self.name), if is_held { "Hold" } else { "None" });
+        let (queue, policy) =
+            (format!("ClusterQueue/{}", self.name), if is_held { "Hold" } else { "None" });
         self.lab.edit(&queue, json!({"spec": {"stopPolicy": policy}})).await?;
         self.lab.outlast_stale_views().await
     }
 
     async fn submit(&mut self, kind: &JobKind) -> Result<()> {
         self.submitted += 1;
-        let job = Job::new(&self.namespace, &format!("dispatched-{}", self.submitted), self.name, "10m");
+        let job =
+            Job::new(&self.namespace, &format!("dispatched-{}", self.submitted), self.name, "10m");
         let job = self.manager.as_probe_of(kind, job);
         self.lab.session.intend(Intent::Adds(job.0.id())).await?;
         self.lab.objects.create_all(std::slice::from_ref(&job.0)).await?;
         // Kueue orders its queue by the second, and the oldest must be the one that runs.
         let is_older = async || {
-            let made: jiff::Timestamp = self.lab.jobs.workload_of(&job).await?.text("metadata.creationTimestamp").parse()?;
+            let made: jiff::Timestamp = self
+                .lab
+                .jobs
+                .workload_of(&job)
+                .await?
+                .text("metadata.creationTimestamp")
+                .parse()?;
             Ok(made.as_second() < jiff::Timestamp::now().as_second())
         };
-        self.lab.session.until_true("its Workload to be a second old", "it is not", is_older).await?;
+        self.lab
+            .session
+            .until_true("its Workload to be a second old", "it is not", is_older)
+            .await?;
         self.jobs.push_back(job);
         Ok(())
     }
@@ -136,8 +160,17 @@ impl<'a> DispatchedWork<'a> {
         let end = async |job: &Job| {
             let (worker, pod) = self.running_pod(job).await?;
             worker.jobs.annotate(&pod, EXIT_CODE, Some("0")).await?;
-            let has_ended = async || Ok(self.lab.jobs.workloads_of(job).await?.iter().all(|it| it.is("Finished")));
-            self.lab.session.until_true(&format!("{} to end", job.0.id()), "its Workload is not finished", has_ended).await
+            let has_ended = async || {
+                Ok(self.lab.jobs.workloads_of(job).await?.iter().all(|it| it.is("Finished")))
+            };
+            self.lab
+                .session
+                .until_true(
+                    &format!("{} to end", job.0.id()),
+                    "its Workload is not finished",
+                    has_ended,
+                )
+                .await
         };
         try_join_all(jobs.iter().map(end)).await.map(drop)
     }

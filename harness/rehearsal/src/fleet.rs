@@ -7,7 +7,12 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 use queueproof_judge::{Check, Verdict};
 use queueproof_lab::{Lab, Needs, Scenario, Settings, upgrade::FleetUpgrade};
-use queueproof_model::{BadInput, history::{Event, Intent}, intended::Intended, object::Object};
+use queueproof_model::{
+    BadInput,
+    history::{Event, Intent},
+    intended::Intended,
+    object::Object,
+};
 use queueproof_plan::{ClusterDescription, FleetPlan, MANAGER, Member, Route, members};
 use queueproof_store::Store;
 use queueproof_upgrade::Goal;
@@ -43,7 +48,8 @@ impl Rehearsal {
             if member.worker.is_none() && !others.is_empty() {
                 remarks.push(format!("Not judged: the dispatch of {}.", others.join(", ")));
             }
-            let route = Route::find(&store, &sources, loaded.from.clone(), loaded.to.clone()).await?;
+            let route =
+                Route::find(&store, &sources, loaded.from.clone(), loaded.to.clone()).await?;
             ensure!(route.missing.is_empty(), "{}", route.missing.join("\n"));
             remarks.extend(loaded.input.remarks.iter().cloned());
             clusters.push(loaded);
@@ -57,11 +63,18 @@ impl Rehearsal {
 
         let workers = plan.saved().workers.clone();
         // The rehearsal's own links take the place of these.
-        let is_linked = |it: &serde_json::Value| it.kind() == "MultiKueueCluster" && workers.iter().any(|own| own == it.name());
+        let is_linked = |it: &serde_json::Value| {
+            it.kind() == "MultiKueueCluster" && workers.iter().any(|own| own == it.name())
+        };
         clusters[MANAGER].input.queue_objects.retain(|it| !is_linked(it));
         let Rehearsal { intended, and_back, .. } = &clusters[MANAGER].wanted;
         let of_plan = |it: &queueproof_plan::Plan| {
-            [it.intended(), it.accepted_losses(), if *and_back { it.intended_back() } else { Vec::new() }].concat()
+            [
+                it.intended(),
+                it.accepted_losses(),
+                if *and_back { it.intended_back() } else { Vec::new() },
+            ]
+            .concat()
         };
         // Each cluster is judged with them all, and makes only its own.
         let intended = intended.iter().cloned().chain(plan.plans.iter().flat_map(of_plan));
@@ -76,12 +89,16 @@ impl Rehearsal {
             .needs(Needs::RealSubjects)
             .requires(&[Check::ObjectsKept, Check::MeaningKept, Check::RunsOnce, Check::SidesAgree])
             .remark("Not judged: what your own queues admit, and your own jobs. The work ran in a queue of its own. A rehearsal of one snapshot judges those.");
-        record_and_judge(remarks.iter().unique().fold(scenario, |it, remark| it.remark(remark))).await
+        record_and_judge(remarks.iter().unique().fold(scenario, |it, remark| it.remark(remark)))
+            .await
     }
 }
 
 /// The manager and the workers that stand for all. Workers on different releases come first.
-fn chosen(all: Vec<(PathBuf, Rehearsal)>, remarks: &mut Vec<String>) -> Result<Vec<(Member, Rehearsal)>> {
+fn chosen(
+    all: Vec<(PathBuf, Rehearsal)>,
+    remarks: &mut Vec<String>,
+) -> Result<Vec<(Member, Rehearsal)>> {
     let (mut described, mut wanted) = (Vec::new(), Vec::new());
     for (file, it) in all {
         ensure!(
@@ -98,8 +115,14 @@ fn chosen(all: Vec<(PathBuf, Rehearsal)>, remarks: &mut Vec<String>) -> Result<V
         seen.push(release);
         seen.iter().filter(|own| **own == release).count()
     });
-    let left_out = all.split_off(all.len().min(1 + MOST_WORKERS)).into_iter().flat_map(|it| it.worker).join(", ");
-    remarks.extend((!left_out.is_empty()).then(|| format!("Not judged: worker {left_out}. A rehearsal has {MOST_WORKERS} workers.")));
+    let left_out = all
+        .split_off(all.len().min(1 + MOST_WORKERS))
+        .into_iter()
+        .flat_map(|it| it.worker)
+        .join(", ");
+    remarks.extend((!left_out.is_empty()).then(|| {
+        format!("Not judged: worker {left_out}. A rehearsal has {MOST_WORKERS} workers.")
+    }));
     let with_its_own = |it: Member| wanted[it.snapshot].take().map(|own| (it, own));
     Ok(all.into_iter().filter_map(with_its_own).collect())
 }
@@ -112,7 +135,9 @@ impl Fleet {
             if let Some(refusal) = seed::seed(lab, &loaded.input).await?.first() {
                 bail!("{} refuses {refusal}", loaded.from.title());
             }
-            lab.session.until_collectable(&Vec::from_iter(lab.api.stored_kind("Workload").await?)).await
+            lab.session
+                .until_collectable(&Vec::from_iter(lab.api.stored_kind("Workload").await?))
+                .await
         }))
         .await?;
         for line in self.plan.lines() {
@@ -123,7 +148,10 @@ impl Fleet {
         work.fill().await?;
         self.checkpoint(lab, "before", 0).await?;
 
-        let (upgrade, hops) = (FleetUpgrade::of(lab, self.plan.saved().clone()).await?, self.plan.saved().moves.len());
+        let (upgrade, hops) = (
+            FleetUpgrade::of(lab, self.plan.saved().clone()).await?,
+            self.plan.saved().moves.len(),
+        );
         if !self.take(&upgrade, &mut work, false).await? {
             return Ok(());
         }
@@ -140,7 +168,12 @@ impl Fleet {
     }
 
     /// Takes the hops one by one, each under as much work as the plan allows. Returns whether all went through.
-    async fn take(&self, upgrade: &FleetUpgrade, work: &mut DispatchedWork<'_>, is_back: bool) -> Result<bool> {
+    async fn take(
+        &self,
+        upgrade: &FleetUpgrade,
+        work: &mut DispatchedWork<'_>,
+        is_back: bool,
+    ) -> Result<bool> {
         let (lab, fleet) = (work.lab, self.plan.saved());
         let mut hops = Vec::from_iter(fleet.moves.iter().enumerate());
         if is_back {
@@ -153,10 +186,16 @@ impl Fleet {
             }
             lab.step(&format!("take {}", fleet.hop_title(*hop, is_back))).await?;
             let goal = if is_back { Goal::RollBack(earlier) } else { Goal::Upgrade(earlier + 1) };
-            let run = tokio::time::timeout(self.clusters[MANAGER].wanted.timeout, upgrade.run(lab, goal));
+            let run =
+                tokio::time::timeout(self.clusters[MANAGER].wanted.timeout, upgrade.run(lab, goal));
             let outcome = run.await.context("the hop did not end in time").flatten();
             if outcome.is_err() {
-                return lab.carry_on(async { outcome.context("the fleet's plan failed") }).await.map(|()| false);
+                // A manager that is down refuses this, and the queue then stays as it is.
+                let _ = work.hold(false).await;
+                return lab
+                    .carry_on(async { outcome.context("the fleet's plan failed") })
+                    .await
+                    .map(|()| false);
             }
         }
         work.turn_over().await.map(|()| true)
@@ -167,6 +206,10 @@ impl Fleet {
         let fleet = self.plan.saved();
         let release = |place: usize| &fleet.plans[place].stops[fleet.stop_after(hops, place)].name;
         lab.settle().await?;
-        try_join_all(lab.clusters().enumerate().map(|(place, it)| it.checkpoint(name, release(place)))).await.map(drop)
+        try_join_all(
+            lab.clusters().enumerate().map(|(place, it)| it.checkpoint(name, release(place))),
+        )
+        .await
+        .map(drop)
     }
 }

@@ -76,7 +76,12 @@ impl OwnQueue {
     }
 
     /// Makes its namespace.
-    pub(super) async fn prepare(lab: &Lab, manager: &Manager, name: &str, home: &str) -> Result<Self> {
+    pub(super) async fn prepare(
+        lab: &Lab,
+        manager: &Manager,
+        name: &str,
+        home: &str,
+    ) -> Result<Self> {
         let (config, labels) = (&manager.config, manager.namespace_labels());
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}});
         lab.objects.create_all(std::slice::from_ref(&namespace)).await?;
@@ -114,7 +119,8 @@ impl<'a> IsolatedJob<'a> {
             return Ok(None);
         }
         let home = &OwnQueue::home(&manager, name);
-        let OwnQueue { namespace, objects: queues } = OwnQueue::prepare(lab, &manager, name, home).await?;
+        let OwnQueue { namespace, objects: queues } =
+            OwnQueue::prepare(lab, &manager, name, home).await?;
         let job = manager.as_probe(Job::new(home, name, name, "10m"));
         Ok(Some(Self { lab, job, queues, namespace, may_be_blocked: manager.blocks_admission() }))
     }
@@ -124,7 +130,8 @@ impl<'a> IsolatedJob<'a> {
         let (lab, job) = (self.lab, &self.job);
         for object in &self.queues {
             lab.session.intend(Intent::Adds(object.id())).await?;
-            let create = async || lab.api.create(&OwnQueue::as_stored(self.lab, object).await?).await;
+            let create =
+                async || lab.api.create(&OwnQueue::as_stored(self.lab, object).await?).await;
             stage(lab, "cannot have its queue", create).await?;
         }
         let taken = stage(lab, "is not taken", async || lab.api.post(&job.0, "").await).await?;

@@ -39,7 +39,11 @@ impl Standing {
 }
 
 /// `members` are in the order of the plans. The goal counts the fleet's hops that are then taken.
-pub async fn carry_out_fleet(fleet: &SavedFleet, members: &mut [Member<'_>], goal: Goal) -> Result<Outcome> {
+pub async fn carry_out_fleet(
+    fleet: &SavedFleet,
+    members: &mut [Member<'_>],
+    goal: Goal,
+) -> Result<Outcome> {
     let (Goal::Upgrade(hops) | Goal::RollBack(hops)) = goal;
     let is_back = matches!(goal, Goal::RollBack(_));
     let goal_at = |stop| if is_back { Goal::RollBack(stop) } else { Goal::Upgrade(stop) };
@@ -48,7 +52,9 @@ pub async fn carry_out_fleet(fleet: &SavedFleet, members: &mut [Member<'_>], goa
         member.options.goal = goal_at(fleet.stop_after(hops, place));
         member.options.accepted.push(ALONE.into());
         let found = survey(&fleet.plans[place], member).await;
-        standings.push(found.with_context(|| format!("nothing was changed: on {}", fleet.title(place)))?);
+        standings.push(
+            found.with_context(|| format!("nothing was changed: on {}", fleet.title(place)))?,
+        );
     }
     let stop_of = |hop: &Move| hop.stop - usize::from(is_back);
     let numbered = Vec::from_iter((1..).zip(fleet.moves.iter().copied()));
@@ -87,14 +93,17 @@ pub async fn carry_out_fleet(fleet: &SavedFleet, members: &mut [Member<'_>], goa
             if let Some(wanted) = wanted.filter(|_| hop.cluster != MANAGER && !has_begun) {
                 drain::require(&manager.cluster, &manager.options, wanted).await?;
             }
-            let outcome = Box::pin(carry_out(&fleet.plans[hop.cluster], &own.cluster, &own.options)).await?;
+            let outcome =
+                Box::pin(carry_out(&fleet.plans[hop.cluster], &own.cluster, &own.options)).await?;
             let reconnects = async || are_connected(&manager.cluster, &excused).await;
             manager.cluster.until("the manager to connect", reconnects).await?;
             anyhow::Ok(outcome)
         };
         match taken.await.with_context(|| format!("paused at hop {number}, {title}"))? {
             Outcome::Verified => {}
-            Outcome::Changed(words) => return Ok(Outcome::Changed(format!("on {}, {words}", fleet.title(hop.cluster)))),
+            Outcome::Changed(words) => {
+                return Ok(Outcome::Changed(format!("on {}, {words}", fleet.title(hop.cluster))));
+            }
             Outcome::Unsure => return Ok(Outcome::Unsure),
         }
         standings[hop.cluster].between = (stop_of(&hop), stop_of(&hop));
@@ -102,7 +111,9 @@ pub async fn carry_out_fleet(fleet: &SavedFleet, members: &mut [Member<'_>], goa
     let manager = &members[MANAGER].cluster;
     if !manager.is_dry {
         let at = standings.iter().zip(&fleet.plans).enumerate();
-        let at = at.map(|(place, (it, plan))| format!("{} on {}", fleet.title(place), plan.stops[it.between.0].name));
+        let at = at.map(|(place, (it, plan))| {
+            format!("{} on {}", fleet.title(place), plan.stops[it.between.0].name)
+        });
         manager.say(format!("The fleet has {}.", Vec::from_iter(at).join(", ")));
     }
     Ok(Outcome::Verified)
@@ -130,7 +141,9 @@ async fn survey(plan: &SavedPlan, Member { cluster, options }: &Member<'_>) -> R
 /// The manager's workers that are not active, each with its reason. Kueue's message may quote a kubeconfig.
 async fn unconnected(manager: &Client<'_>) -> Result<Vec<(String, String)>> {
     let all = manager.list("MultiKueueCluster").await?;
-    let reason = |it: &serde_json::Value| it.condition("Active").map_or("no status", |it| it.text("reason")).to_owned();
+    let reason = |it: &serde_json::Value| {
+        it.condition("Active").map_or("no status", |it| it.text("reason")).to_owned()
+    };
     Ok(all.iter().filter(|it| !it.is("Active")).map(|it| (it.name().into(), reason(it))).collect())
 }
 

@@ -1,6 +1,9 @@
 //! What every part of a run shares: the plan, the cluster, and the journal as it was last saved.
 
-use std::{cell::{Cell, RefCell}, collections::BTreeMap};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+};
 
 use anyhow::{Result, ensure};
 use queueproof_api::{Kind, has_code, manager};
@@ -66,7 +69,11 @@ pub(crate) fn config_map_of(deployment: &Value) -> &str {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(plan: &'a SavedPlan, cluster: &'a Client<'a>, options: &'a Options<'a>) -> Result<Self> {
+    pub(crate) fn new(
+        plan: &'a SavedPlan,
+        cluster: &'a Client<'a>,
+        options: &'a Options<'a>,
+    ) -> Result<Self> {
         let (state, scratch) = (State::new(plan.id()).into(), tempfile::tempdir()?);
         Ok(Self { plan, cluster, options, state, is_recovering: false.into(), scratch })
     }

@@ -99,6 +99,14 @@ async fn files_on_real_kueue(
     }
 }
 
+#[tokio::test]
+#[ignore = "needs four releases of Kueue, and takes long"]
+async fn skew_on_real_kueue() {
+    for scenario in queueproof_suites::skew::scenarios() {
+        assert_passes(&run(scenario.name(), Subjects::Real, |_| {}).await);
+    }
+}
+
 set!(
     RULES = [
         "release-job-0.12.2", "release-job-0.18.1", "release-job-0.19.2", "release-job-0.20.3",
@@ -178,7 +186,8 @@ set!(
 fn every_scenario_has_its_tests() {
     let sets = [CORE, PATHS, RUNBOOKS, BUGS, RULES, KINDS, ARGO_CD, FLUX, NIGHTLY, TRUE_0_20];
     let listed = [&sets[..], &[REAL_NODES, APACHE, APACHE_WITH_POD_INTEGRATION]].concat().concat();
-    let files = Vec::from_iter(queueproof_suites::from_files());
+    let files =
+        Vec::from_iter(queueproof_suites::from_files().chain(queueproof_suites::skew::scenarios()));
     let tested = files.iter().map(|scenario| scenario.name()).chain(listed);
     let all = queueproof_suites::all();
     assert_eq!(BTreeSet::from_iter(all.iter().map(|it| it.name())), BTreeSet::from_iter(tested));

@@ -11,6 +11,7 @@ mod live;
 mod recordings;
 mod results_page;
 mod rule_page;
+mod skew_page;
 mod warnings_page;
 
 use std::{

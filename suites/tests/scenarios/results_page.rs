@@ -6,7 +6,7 @@ use queueproof_judge::{Report, Verdict};
 
 use crate::{assert_page_is_current, kueues_in, recordings};
 
-const RELEASES: [&str; 5] = ["0.12.2", "0.18.1", "0.19.2", "0.20-pre", "0.20.3"];
+const RELEASES: [&str; 6] = ["0.12.2", "0.17.8", "0.18.1", "0.19.2", "0.20-pre", "0.20.3"];
 const HEAD: &str = "# Results
 
 <!-- Made by `QUEUEPROOF_WRITE_DOCS=1 cargo test _page` from the recordings. -->
@@ -16,6 +16,7 @@ real operator was a local build. **fail** is the failure that the scenario exist
 pass† has [known deviations](subjects.md#known-deviations). A scenario whose name ends in `-*` is one
 scenario for each release; 0.20-pre played the one named `-0.20.3`. In the `apache` scenarios the
 operator was a stand-in, and in the `flux` ones source-controller and kustomize-controller were.
+The `skew` scenarios have [a table of their own](skew.md).
 
 ";
 
@@ -36,7 +37,7 @@ fn cell(report: &Report) -> &'static str {
 #[test]
 fn the_page_is_current() {
     let (scenarios, mut rows) = (queueproof_suites::all(), Vec::<(String, Row)>::new());
-    for scenario in &scenarios {
+    for scenario in scenarios.iter().filter(|it| !it.name().starts_with("skew-")) {
         let own_release =
             RELEASES.into_iter().find(|it| scenario.name().ends_with(&format!("-{it}")));
         let name =

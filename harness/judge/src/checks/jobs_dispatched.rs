@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use queueproof_model::object::ObjectId;
 
 use super::checker::*;
-use crate::view::{ConditionType::{Active, Finished}, Name, Workload};
+use crate::view::{
+    ConditionType::{Active, Finished},
+    Name, Workload,
+};
 
 pub(super) const ABOUT: About = About::of_fleet(
     "Within the bound, a MultiKueue manager uses each worker that it can reach. It offers them a \

@@ -229,3 +229,15 @@ fn a_difference_fails_a_rehearsal_only_if_it_stops_work(
     assert_eq!(found, severity);
     assert!(message.contains("submit Job/j1; end Job/j1"), "{message}");
 }
+
+#[test]
+fn a_failed_pod_that_one_run_has_replaced_already_is_no_difference() {
+    let failed = [
+        pod("a", 3).with("status.phase", json!("Failed")),
+        job("a").with("status.failed", json!(1)),
+    ];
+    let backing_off = || started().step("fail").put(failed.clone());
+    let replacement =
+        pod("a", 3).with("metadata.name", json!("next")).with("metadata.uid", json!("next"));
+    assert_eq!(differences(backing_off(), backing_off().wait(10).put([replacement])), []);
+}

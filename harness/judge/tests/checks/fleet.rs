@@ -310,3 +310,10 @@ fn what_a_workers_own_judge_finds_or_doubts_is_in_the_report_under_its_name() {
     assert!(report.findings.iter().all(|it| !CHECKS.contains(&it.check)));
     assert!(report.doubts.contains(&"on east, the history has a gap: why".into()));
 }
+
+#[test]
+fn a_copy_is_not_taken_away_while_the_manager_counts_it_as_running() {
+    let stopped = || FleetStory::busy().clears(EAST, "first");
+    assert!(stopped().codes(10).contains(&"run-stopped".into()));
+    assert_eq!(stopped().put(MANAGER, [evicted()]).codes(LONG), [""; 0]);
+}

@@ -22,7 +22,9 @@ pub struct Member {
 /// The manager comes first. No kubeconfig is read, so a worker is known by the name of its file or context.
 pub fn members(snapshots: &[(PathBuf, ClusterDescription)]) -> Result<Vec<Member>, BadInput> {
     let file = |place: usize| snapshots[place].0.display();
-    let files = |places: &[usize]| Vec::from_iter(places.iter().map(|it| file(*it).to_string())).join(" and ");
+    let files = |places: &[usize]| {
+        Vec::from_iter(places.iter().map(|it| file(*it).to_string())).join(" and ")
+    };
     let bad = |why: String| Err(BadInput(format!("these snapshots do not form a fleet: {why}")));
     let own = |place: usize| &snapshots[place].1;
     for place in 0..snapshots.len() {
@@ -35,13 +37,24 @@ pub fn members(snapshots: &[(PathBuf, ClusterDescription)]) -> Result<Vec<Member
         (0..snapshots.len()).partition(|it| own(*it).all("MultiKueueCluster").next().is_some());
     let manager = match managers[..] {
         [one] => one,
-        [] => return bad(format!("none of {} has a MultiKueueCluster, as a manager does", files(&others))),
+        [] => {
+            return bad(format!(
+                "none of {} has a MultiKueueCluster, as a manager does",
+                files(&others)
+            ));
+        }
         _ => return bad(format!("{} are each of a manager", files(&managers))),
     };
-    let queues = |place| BTreeSet::<ObjectId>::from_iter(own(place).all("LocalQueue").map(Object::id));
+    let queues =
+        |place| BTreeSet::<ObjectId>::from_iter(own(place).all("LocalQueue").map(Object::id));
     let wanted = queues(manager);
-    if let Some(stranger) = others.iter().find(|it| !wanted.is_empty() && queues(**it).is_disjoint(&wanted)) {
-        return bad(format!("{} has none of the manager's LocalQueues, and so is not its worker", file(*stranger)));
+    if let Some(stranger) =
+        others.iter().find(|it| !wanted.is_empty() && queues(**it).is_disjoint(&wanted))
+    {
+        return bad(format!(
+            "{} has none of the manager's LocalQueues, and so is not its worker",
+            file(*stranger)
+        ));
     }
 
     let mut names = Vec::from_iter(own(manager).all("MultiKueueCluster").map(Object::name));
@@ -53,7 +66,8 @@ pub fn members(snapshots: &[(PathBuf, ClusterDescription)]) -> Result<Vec<Member
         stem.into_iter().chain(own(place).installation.context.as_deref())
     };
     let mut workers = Vec::new();
-    let tests: [fn(&str, &str) -> bool; 2] = [|label, name| label == name, |label, name| label.contains(name)];
+    let tests: [fn(&str, &str) -> bool; 2] =
+        [|label, name| label == name, |label, name| label.contains(name)];
     for is_alike in tests {
         // A longer name may hold a shorter one.
         names.sort_by_key(|it| std::cmp::Reverse(it.len()));
@@ -68,7 +82,9 @@ pub fn members(snapshots: &[(PathBuf, ClusterDescription)]) -> Result<Vec<Member
         let (missing, names) = (names.len() - others.len(), names.join(", "));
         return bad(match others.is_empty() {
             true => format!("there is none of the manager's MultiKueueCluster {names}"),
-            false => format!("there is none of {missing} of the manager's MultiKueueClusters {names}"),
+            false => {
+                format!("there is none of {missing} of the manager's MultiKueueClusters {names}")
+            }
         });
     } else if names.len() < others.len() {
         return bad(format!("the manager has too few MultiKueueClusters for {}", files(&others)));
@@ -81,5 +97,8 @@ pub fn members(snapshots: &[(PathBuf, ClusterDescription)]) -> Result<Vec<Member
         worker: Some(name.into()),
         assumption: is_guess.then(|| format!("{} is taken for worker {name}, as neither its name nor its context says which it is.", file(snapshot))),
     });
-    Ok([Member { snapshot: manager, worker: None, assumption: None }].into_iter().chain(workers).collect())
+    Ok([Member { snapshot: manager, worker: None, assumption: None }]
+        .into_iter()
+        .chain(workers)
+        .collect())
 }

@@ -82,7 +82,10 @@ impl FleetPlan {
 
     /// The clusters that have a hop to take, by their places.
     fn moving(&self) -> impl Iterator<Item = (usize, &Plan)> {
-        self.plans.iter().enumerate().filter(|it| self.saved.moves.iter().any(|own| own.cluster == it.0))
+        self.plans
+            .iter()
+            .enumerate()
+            .filter(|it| self.saved.moves.iter().any(|own| own.cluster == it.0))
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
@@ -92,14 +95,18 @@ impl FleetPlan {
             plan.write(&own)?;
         }
         let data = serde_json::to_string_pretty(&self.saved)? + "\n";
-        write_folder(folder, vec![("plan.md".into(), self.as_markdown()), (FLEET_FILE.into(), data)])
+        write_folder(
+            folder,
+            vec![("plan.md".into(), self.as_markdown()), (FLEET_FILE.into(), data)],
+        )
     }
 }
 
 /// A cluster that is on the last release already has only one stop.
 fn sides(plan: &Plan) -> Vec<Side<'_>> {
     let stops = plan.route.stops().zip(&plan.settings);
-    let mut all = Vec::from_iter(stops.map(|(stop, it)| Side { release: &stop.release, settings: Some(it) }));
+    let mut all =
+        Vec::from_iter(stops.map(|(stop, it)| Side { release: &stop.release, settings: Some(it) }));
     all.dedup_by_key(|it| &it.release.version);
     all
 }

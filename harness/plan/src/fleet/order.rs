@@ -75,7 +75,8 @@ impl<'a> State<'a> {
     /// The state after a cluster's next hop, if that breaks no pair that works now.
     fn after(&self, cluster: usize) -> Option<Self> {
         let next = self.beyond(cluster)?;
-        let works = |state: &Self, worker| state.obstacle(worker).is_none() || state.gate(worker).is_some();
+        let works =
+            |state: &Self, worker| state.obstacle(worker).is_none() || state.gate(worker).is_some();
         self.workers().all(|it| works(&next, it) || !works(self, it)).then_some(next)
     }
 
@@ -88,8 +89,10 @@ impl<'a> State<'a> {
     /// The manager goes first where it can. The later its release, the better it bears a worker's hop.
     fn next_to_move(&self) -> Option<usize> {
         let ahead = self.beyond(MANAGER);
-        let is_in_the_way = |worker: &usize| ahead.as_ref().is_some_and(|it| it.obstacle(*worker).is_some());
-        let mut clusters = self.workers().filter(is_in_the_way).chain([MANAGER]).chain(self.workers());
+        let is_in_the_way =
+            |worker: &usize| ahead.as_ref().is_some_and(|it| it.obstacle(*worker).is_some());
+        let mut clusters =
+            self.workers().filter(is_in_the_way).chain([MANAGER]).chain(self.workers());
         clusters.find(|it| self.after(*it).is_some())
     }
 

@@ -28,7 +28,13 @@ pub struct SavedFleet {
 
 impl SavedFleet {
     pub(super) fn of(workers: Vec<String>) -> Self {
-        Self { format: FORMAT, workers, moves: Vec::new(), lacks_a_connection: false, plans: Vec::new() }
+        Self {
+            format: FORMAT,
+            workers,
+            moves: Vec::new(),
+            lacks_a_connection: false,
+            plans: Vec::new(),
+        }
     }
 
     pub fn read(folder: &Path) -> Result<Self, BadInput> {
@@ -43,7 +49,9 @@ impl SavedFleet {
         fleet.plans = (0..=fleet.workers.len()).map(read).collect::<Result<_, _>>()?;
         for (number, Move { cluster, stop, .. }) in (1..).zip(&fleet.moves) {
             let earlier = fleet.stop_after(number - 1, *cluster);
-            if *stop != earlier + 1 || fleet.plans.get(*cluster).is_none_or(|it| *stop > it.hops.len()) {
+            if *stop != earlier + 1
+                || fleet.plans.get(*cluster).is_none_or(|it| *stop > it.hops.len())
+            {
                 return Err(bad(format!("hop {number} is not the next in its cluster's plan")));
             }
         }

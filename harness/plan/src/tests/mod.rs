@@ -1,3 +1,4 @@
+mod fleet;
 mod managers;
 mod notes;
 
@@ -48,8 +49,13 @@ fn plan_among(path: &str, objects: &str, given: Given, stop: impl Fn(Release) ->
     objects.retain(Value::is_object);
     let faults = faults_of(&to, &Table::built_in().unwrap());
     let hops = bridges(&from, &to, &[release("0.18.1")]).unwrap().into_iter().chain([to]);
-    let route =
-        Route { hops: hops.map(&stop).collect(), from: stop(from), missing: Vec::new(), faults };
+    let route = Route {
+        hops: hops.map(&stop).collect(),
+        from: stop(from),
+        missing: Vec::new(),
+        faults,
+        is_in_fleet: false,
+    };
     let cluster = ClusterDescription::new(objects.iter().map(Into::into).collect(), given).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(Plan::new(&cluster, route)).unwrap()
 }
@@ -447,4 +453,20 @@ fn shellcheck_finds_nothing() {
     let output =
         shellcheck.current_dir(&folder).args(["upgrade.sh", "rollback.sh"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+}
+
+#[test]
+fn the_gates_of_the_flags_leave_no_empty_map_in_the_configuration() {
+    let installation = json!(queueproof_model::installation::Installation {
+        gate_flags: [("A".into(), true)].into(),
+        ..Default::default()
+    });
+    let snapshot = json!({"apiVersion": format!("{}/v1", queueproof_model::health::SNAPSHOT_GROUP), "kind": "Snapshot", "status": {"installation": installation}});
+    let config =
+        "{apiVersion: config.kueue.x-k8s.io/v1beta1, kind: Configuration, featureGates: {A: true}}";
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {MANAGER_CONFIG_KEY: config}});
+    let cluster =
+        ClusterDescription::new(vec![(&snapshot).into(), (&map).into()], Given::default()).unwrap();
+    assert_eq!(cluster.config.unwrap().get("featureGates"), None);
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     saved::ALONE,
-    skew::{Drain, Role, Side, dispatching, partners},
+    skew::{Drain, Role, Side, dispatching, partners, spans},
 };
 
 pub(crate) const MISSING_CLUSTERS: WarningId = WarningId("multikueue-alone");
@@ -63,14 +63,26 @@ fn alone(upgrade: &Upgrade) -> Vec<Found> {
         return Vec::new();
     }
     let (missing, others) = match role {
-        Role::Manager => ("This cluster is a MultiKueue manager, and the snapshots of these workers are missing.", "each worker"),
-        Role::Worker => ("This cluster is a MultiKueue worker, as these Workloads show, and the snapshot of its manager is missing.", "the manager"),
+        Role::Manager => (
+            "This cluster is a MultiKueue manager, and the snapshots of these workers are missing.",
+            "each worker",
+        ),
+        Role::Worker => (
+            "This cluster is a MultiKueue worker, as these Workloads show, and the snapshot of its manager is missing.",
+            "the manager",
+        ),
     };
     let all = Table::built_in().map(|it| it.every_kueue()).unwrap_or_default();
     let needs = sides(upgrade).into_iter().map(|it| {
         format!("Beside {}, {others} must run {}.", it.release.name, partners(it, role, &all))
     });
-    let harm = format!("{missing} {}", Vec::from_iter(needs).join(" "));
+    let mut harm = format!("{missing} {}", Vec::from_iter(needs).join(" "));
+    if role == Role::Worker {
+        let calm = spans(&all, |it| Drain::for_worker(it).is_none());
+        harm += &format!(
+            " Unless the manager runs {calm}, each hop may make it start the running jobs again."
+        );
+    }
     let fix = format!(
         "Give `plan` the snapshots of the manager and all its workers. To upgrade this cluster by itself, see to those releases, and give --accept {ALONE}."
     );
@@ -81,11 +93,19 @@ fn drain(upgrade: &Upgrade) -> Vec<Found> {
     let (checks, sides) = (dispatching(upgrade.cluster.all("AdmissionCheck")), sides(upgrade));
     let of_hop = |ends: &[Side]| {
         let drain = Drain::for_manager(ends[0], ends[1]).filter(|_| !checks.is_empty())?;
-        let left = ids(upgrade.cluster.workloads("admissionChecks").filter(|it| drain.waits_for(it, &checks)));
+        let left = ids(upgrade
+            .cluster
+            .workloads("admissionChecks")
+            .filter(|it| drain.waits_for(it, &checks)));
         let (to, what) = (&ends[1].release.name, drain.what());
         let fix = format!("The hop to {to} begins only once {what} has ended. {}", drain.advice());
         Some(match left.is_empty() {
-            true => warn(Level::Handled, checks.iter().map(|it| format!("AdmissionCheck/{it}")), drain.harm(), fix),
+            true => warn(
+                Level::Handled,
+                checks.iter().map(|it| format!("AdmissionCheck/{it}")),
+                drain.harm(),
+                fix,
+            ),
             false => warn(Level::Decide, left, drain.harm(), fix),
         })
     };

@@ -100,7 +100,11 @@ pub(super) const RULES: &[Rule] = &[
         harm: "Flux rolls back to a manager that can no longer read its objects.",
         handling: "Its commit turns remediation off.",
         find: |upgrade| {
-            let stops = upgrade.route.stops().zip(&upgrade.route.hops).any(|(old, new)| needs_downtime(&old.release, new));
+            let stops = upgrade
+                .route
+                .stops()
+                .zip(&upgrade.route.hops)
+                .any(|(old, new)| needs_downtime(&old.release, new));
             let objects = upgrade.reconciled_if("HelmRelease", |it| it.rolls_back && stops);
             let harm = "If the upgrade is slow, Flux rolls back to a manager that can no longer read its objects.";
             let fix = "The commit turns remediation off. Turn it on again afterwards.";

@@ -1,6 +1,6 @@
 //! What a later release needs of Kubernetes, of other controllers and of other clusters.
 
-use queueproof_model::object::Object;
+use queueproof_model::object::{Object, PROVISIONING_CONTROLLER};
 
 use super::{
     rule::{Found, Level, Note, Rule, WarningId, by_notes, objects_of, warn},
@@ -115,7 +115,7 @@ fn crashes_without_dra(upgrade: &Upgrade) -> Vec<Found> {
 
 fn provisioning_checks(upgrade: &Upgrade) -> Vec<String> {
     let checks = upgrade.cluster.all("AdmissionCheck");
-    ids(checks.filter(|it| it.text("spec.controllerName") == "kueue.x-k8s.io/provisioning-request"))
+    ids(checks.filter(|it| it.text("spec.controllerName") == PROVISIONING_CONTROLLER))
 }
 
 fn provisioning_not_served(upgrade: &Upgrade) -> Vec<Found> {

@@ -16,7 +16,10 @@ use crate::{
     position::Position,
     prepared::Prepared,
     run::Run,
-    steps::{drain, manager::{self, Election}},
+    steps::{
+        drain,
+        manager::{self, Election},
+    },
 };
 
 pub(crate) struct Answers {

@@ -3,8 +3,8 @@
 pub(crate) mod alpha;
 pub(crate) mod collector;
 pub mod crds;
-pub(crate) mod exemption;
 pub(crate) mod drain;
+pub(crate) mod exemption;
 pub(crate) mod flavors;
 pub(crate) mod manager;
 pub(crate) mod older;
