@@ -73,9 +73,12 @@ impl Pair {
                     Obstacle::Orphans => expects("Job/team/work", "job-lost"),
                     Obstacle::SecondWorkload => expects("Job/team/work", "charged-twice"),
                 };
-                if obstacle == Obstacle::Orphans {
-                    file["allows"] = expects("Workload/team/job-work-*", "finished-early");
-                }
+                file["allows"] = match obstacle {
+                    // The oldest manager takes it for an error that it has no worker.
+                    Obstacle::NoConnection => expects("Workload/team/job-work-*", "keeps-failing"),
+                    Obstacle::Orphans => expects("Workload/team/job-work-*", "finished-early"),
+                    Obstacle::SecondWorkload => json!([]),
+                };
             }
             None => {
                 let gate = gate.map(|it| format!(", with {}=false", it.1)).unwrap_or_default();

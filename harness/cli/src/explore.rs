@@ -18,7 +18,9 @@ use queueproof_model::{
 };
 use serde_json::json;
 
-use crate::{arguments::Explore, compare, folders, output, plan, scenarios, signals::interruption};
+use crate::{
+    arguments::Explore, compare, folders, inputs, output, scenarios, signals::interruption,
+};
 
 pub(crate) async fn explore(arguments: Explore) -> Result<Verdict> {
     let Explore { files, release, to, against, seed, duration, config, judged, .. } = arguments;
@@ -130,7 +132,7 @@ fn given(mut files: Vec<PathBuf>, config: Option<&Path>) -> Result<Given> {
         }
     }
     if !files.is_empty() {
-        let loaded = plan::load(&files)?.open();
+        let loaded = inputs::load(&files)?.open();
         objects.extend(loaded.objects.into_iter().chain(loaded.others));
     }
     Ok(Given::new(&objects)?)

@@ -10,8 +10,8 @@ mod convert;
 mod explain;
 #[cfg(feature = "clusters")]
 mod explore;
-mod fleets;
 mod folders;
+mod inputs;
 #[cfg(feature = "clusters")]
 mod machine;
 mod output;

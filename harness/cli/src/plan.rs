@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use queueproof_dump::{self as dump, Packed};
+use queueproof_dump as dump;
 use queueproof_judge::Verdict;
 use queueproof_live::Live;
 use queueproof_model::installation::InstalledBy;
 use queueproof_plan::{ClusterDescription, FleetPlan, Given, Plan, Route, members};
-use queueproof_store::{Sources, Store, kustomize::Kustomize};
+use queueproof_store::{Sources, Store};
 use serde_json::{Value, json};
 
 use crate::{
     arguments::{self, Installed, Installer},
-    fleets, folders, output,
+    folders, inputs, output,
 };
 
 pub(crate) fn given(installed: Installed) -> Result<Given> {
@@ -36,16 +36,6 @@ pub(crate) fn given(installed: Installed) -> Result<Given> {
     })
 }
 
-pub(crate) fn load(files: &[PathBuf]) -> Result<dump::Loaded<Packed>> {
-    let kustomize = Kustomize::default();
-    let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
-    let loaded = dump::load_packed(files, &render, &|_| {})?;
-    for file in &loaded.passed_over {
-        tracing::info!("{}", output::printable(&format!("Passed over: {file}.")));
-    }
-    Ok(loaded)
-}
-
 pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     let arguments::Plan { files, to, out, json, offline, cluster, installed } = arguments;
     let (store, mut sources) = (Store::open()?, Sources::from_environment());
@@ -58,7 +48,7 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
     let route = async |cluster: &ClusterDescription| {
         Route::find(&store, &sources, cluster.release(&store.table)?, to.clone()).await
     };
-    if let Some(snapshots) = fleets::snapshots(&files, &given)? {
+    if let Some(snapshots) = inputs::snapshots(&files, &given)? {
         let each =
             snapshots.into_iter().map(|(file, it)| Ok((file, describe(it, Given::default())?)));
         let snapshots = each.collect::<Result<Vec<_>>>()?;
@@ -84,7 +74,7 @@ pub(crate) async fn plan(arguments: arguments::Plan) -> Result<Verdict> {
         let live = Live::connect(cluster.kubeconfig, cluster.context).await?;
         ClusterDescription::new(live.snapshot().await?, given)?
     } else {
-        describe(load(&files)?, given)?
+        describe(inputs::load(&files)?, given)?
     };
     let (plan, folder) =
         (Plan::new(&cluster, route(&cluster).await?).await?, folders::empty_folder(out)?);

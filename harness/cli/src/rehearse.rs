@@ -9,7 +9,7 @@ use queueproof_lab::Scenario;
 use queueproof_rehearsal::{NewFiles, Rehearsal};
 
 use crate::{
-    arguments::Rehearse, fleets, folders, own::intended, plan, scenarios, signals::interruptible,
+    arguments::Rehearse, folders, inputs, own::intended, plan, scenarios, signals::interruptible,
 };
 
 pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
@@ -29,7 +29,7 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
         passed_over.extend(own);
         let mut apply = None;
         if !arguments.apply.is_empty() {
-            let new = plan::load(&arguments.apply)?.open();
+            let new = inputs::load(&arguments.apply)?.open();
             passed_over.extend(new.passed_over);
             apply = Some(NewFiles { objects: new.objects, prunes: arguments.prune });
         }
@@ -50,11 +50,11 @@ pub(crate) async fn rehearse(arguments: Rehearse) -> Result<Verdict> {
     };
     let out = arguments.running.judged.recording.out;
     let run = async |scenario| scenarios::run_all(&[scenario], &settings, None, out).await;
-    if let Some(snapshots) = fleets::snapshots(&arguments.files, &given)? {
+    if let Some(snapshots) = inputs::snapshots(&arguments.files, &given)? {
         let all = snapshots.into_iter().map(|(file, it)| Ok((file, rehearsal_of(it)?)));
         return Rehearsal::run_fleet(all.collect::<Result<_>>()?, &settings, run).await;
     }
-    let rehearsal = rehearsal_of(plan::load(&arguments.files)?)?;
+    let rehearsal = rehearsal_of(inputs::load(&arguments.files)?)?;
     let record_and_judge = async |scenario: Scenario| {
         run(passed_over
             .iter()

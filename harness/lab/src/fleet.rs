@@ -3,69 +3,21 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use futures::future::try_join_all;
-use itertools::Itertools;
 use queueproof_api::Kind;
 use queueproof_cluster::{Request, link_port};
-use queueproof_judge::fleet::Fleet;
 use queueproof_model::{
-    history::{Event, Record},
+    history::Event,
     object::{GROUP, MULTIKUEUE_CONTROLLER, Object, put},
     release::Release,
 };
-use queueproof_recorder::Following;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, Worker};
 
 /// In a scenario file, the AdmissionCheck that sends a ClusterQueue's work to the workers.
 pub(crate) const CHECK: &str = "multikueue";
 
-pub struct Worker {
-    pub name: String,
-    pub lab: Lab,
-}
-
-/// The checks across a fleet, as they see it while it runs. Each cluster's recorder has its own judge.
-pub(crate) struct Followed(Mutex<(Fleet, Vec<Following>)>);
-
-impl Followed {
-    pub(crate) async fn start(lab: &Lab) -> Result<Self> {
-        let mut all =
-            try_join_all(lab.clusters().map(|it| it.session.recorder.follow(true))).await?;
-        let mut manifests = all.iter().map(|it| it.manifest.clone());
-        let mut fleet = Fleet::new(manifests.next().unwrap_or_default(), manifests.collect());
-        let earlier = all.iter_mut().map(|it| std::mem::take(&mut it.earlier));
-        observe(&mut fleet, earlier);
-        Ok(Self((fleet, all).into()))
-    }
-
-    async fn undecided(&self, lab: &Lab) -> Result<Vec<String>> {
-        let (fleet, all) = &mut *self.0.lock().await;
-        let times = try_join_all(lab.clusters().map(|it| it.session.recorder.catch_up())).await?;
-        let new =
-            all.iter_mut().map(|it| std::iter::from_fn(|| it.records.try_recv().ok()).collect());
-        observe(fleet, new);
-        Ok(fleet.undecided(times.into_iter().min().unwrap_or(0)))
-    }
-}
-
-fn observe(fleet: &mut Fleet, each: impl Iterator<Item = Vec<Record>>) {
-    let each = each.enumerate().map(|(cluster, all)| all.into_iter().map(move |it| (cluster, it)));
-    for (cluster, record) in
-        each.kmerge_by(|left, right| (left.1.ms, left.0) < (right.1.ms, right.0))
-    {
-        fleet.observe(cluster, record);
-    }
-}
-
 impl Lab {
-    /// This cluster, and then its workers.
-    pub fn clusters(&self) -> impl Iterator<Item = &Self> + Clone {
-        [self].into_iter().chain(self.workers.iter().map(|it| &it.lab))
-    }
-
     /// A worker of this MultiKueue manager.
     pub fn worker(&self, name: &str) -> Result<&Self> {
         Ok(&self.workers[self.place_of(name)?].lab)
@@ -74,13 +26,6 @@ impl Lab {
     fn place_of(&self, worker: &str) -> Result<usize> {
         let place = self.workers.iter().position(|it| it.name == worker);
         place.with_context(|| format!("the scenario has no worker {worker}"))
-    }
-
-    /// What the controllers of all its clusters owe, and still have time for.
-    pub(crate) async fn undecided(&self) -> Result<Vec<String>> {
-        let own = try_join_all(self.clusters().map(|it| it.session.recorder.undecided())).await?;
-        let Some(fleet) = &self.fleet else { return Ok(own.concat()) };
-        Ok([own.concat(), fleet.undecided(self).await?].concat())
     }
 
     /// Tells the Kueue that is installed here of each worker, and makes an AdmissionCheck that sends work

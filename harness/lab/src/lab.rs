@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use queueproof_api::{self as api, Api};
 use queueproof_host::wait;
 use queueproof_model::{
@@ -12,7 +13,7 @@ use queueproof_model::{
 use queueproof_plan::SavedPlan;
 
 use crate::{
-    fleet::{Followed, Worker},
+    followed::Followed,
     job::Job,
     objects::Objects,
     owed_writes,
@@ -38,6 +39,12 @@ pub struct Lab {
     pub session: Rc<Session>,
 }
 
+/// A further cluster, to which a lab's own dispatches its work.
+pub struct Worker {
+    pub name: String,
+    pub lab: Lab,
+}
+
 impl Lab {
     pub(crate) fn new(session: Rc<Session>, releases: Releases) -> Self {
         let (objects, jobs) = (Objects::new(session.clone()), Jobs { session: session.clone() });
@@ -52,6 +59,22 @@ impl Lab {
             fleet: None,
             session,
         }
+    }
+
+    /// This cluster, and then its workers.
+    pub fn clusters(&self) -> impl Iterator<Item = &Self> + Clone {
+        [self].into_iter().chain(self.workers.iter().map(|it| &it.lab))
+    }
+
+    pub(crate) fn sessions(&self) -> Vec<&Session> {
+        self.clusters().map(|it| &*it.session).collect()
+    }
+
+    /// What the controllers of all its clusters owe, and still have time for.
+    pub(crate) async fn undecided(&self) -> Result<Vec<String>> {
+        let own = try_join_all(self.clusters().map(|it| it.session.recorder.undecided())).await?;
+        let Some(fleet) = &self.fleet else { return Ok(own.concat()) };
+        Ok([own.concat(), fleet.undecided(&self.sessions()).await?].concat())
     }
 
     pub(crate) fn into_session(self) -> Session {
@@ -135,7 +158,7 @@ impl Lab {
             true => Ok(()),
             false => self.end(job).await,
         };
-        futures::future::try_join_all(jobs.iter().map(end_if_started)).await.map(drop)
+        try_join_all(jobs.iter().map(end_if_started)).await.map(drop)
     }
 
     /// Goes on if a step fails, as a careless script does. The failure is a violation.

@@ -31,7 +31,8 @@ use tracing::Instrument;
 use crate::{
     Lab, Settings,
     ending::{finish, release_all, seal_logs, write_aborted_history},
-    fleet::{Followed, Worker},
+    followed::Followed,
+    lab::Worker,
     releases::Releases,
     session::Session,
 };
@@ -312,7 +313,7 @@ impl Scenario {
         };
         lab.workers = try_join_all(manifest.workers.iter().map(start_worker)).await?;
         if !lab.workers.is_empty() {
-            lab.fleet = Some(Followed::start(&lab).await?);
+            lab.fleet = Some(Followed::start(&lab.sessions()).await?);
         }
         Ok(lab)
     }

@@ -25,8 +25,9 @@ pub use convert::{Conversion, Converter, Remark};
 pub use fleet::{FLEET_FILE, FleetPlan, MANAGER, Member, Move, SavedFleet, members};
 pub use plan::{Plan, may_change};
 pub use route::{Route, Stop};
-pub use saved::{ALONE, EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
+pub use saved::{EXPECT, EXPECT_BACK, PAUSE, PLAN_FILE, SETTINGS, SavedPlan, SavedStop};
 pub use settings::{ManagerSettings, flag_list, flag_values, merge_patch};
+pub use skew::ALONE;
 pub use steps::{Hop, Step, Steps};
 pub use warnings::{
     Answer, AnsweredNote, Level, Note, Rule, SPARK_RESTARTS, TOPOLOGY_NAME, Warning, WarningId,

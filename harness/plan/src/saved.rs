@@ -21,6 +21,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     plan::Plan,
+    skew::ALONE,
     steps::Hop,
     warnings::{Level, MISSING_CLUSTERS},
 };
@@ -30,8 +31,6 @@ pub const SETTINGS: &str = "settings.yaml";
 pub const EXPECT: &str = "expect.yaml";
 pub const EXPECT_BACK: &str = "expect-back.yaml";
 pub const PAUSE: &str = "commit-pause.yaml";
-/// What `--accept` takes to move one of a fleet's clusters by itself.
-pub const ALONE: &str = "alone";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]

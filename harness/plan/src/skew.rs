@@ -13,6 +13,8 @@ use serde_json::Value;
 
 use crate::settings::ManagerSettings;
 
+/// What `--accept` takes to move one of a fleet's clusters by itself.
+pub const ALONE: &str = "alone";
 const ORPHANS: &str = "FinishOrphanedWorkloads";
 const ANNOTATIONS: &str = "WorkloadIdentifierAnnotations";
 const MANAGED_BY: &str = "MultiKueueBatchJobWithManagedBy";

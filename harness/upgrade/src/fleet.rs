@@ -153,3 +153,26 @@ async fn are_connected(manager: &Client<'_>, excused: &BTreeSet<String>) -> Resu
     ensure!(lost.is_empty(), "the manager cannot reach worker {lost}");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::not_begun((0, 0), false, [false, true])]
+    #[case::on_the_way_there((0, 1), false, [false, true])]
+    #[case::there((1, 1), false, [true, true])]
+    #[case::there_and_not_compared((1, 1), true, [false, false])]
+    #[case::in_the_next_hop((1, 2), true, [true, false])]
+    #[case::beyond((2, 2), true, [true, false])]
+    fn a_hop_to_the_middle_stop_is_left_out_once_it_is_done(
+        #[case] between: (usize, usize),
+        #[case] owes_comparison: bool,
+        #[case] forwards_and_back: [bool; 2],
+    ) {
+        let standing = Standing { between, owes_comparison };
+        assert_eq!([false, true].map(|it| standing.is_past(1, it)), forwards_and_back);
+    }
+}

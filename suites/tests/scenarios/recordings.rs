@@ -102,3 +102,14 @@ fn todays_scenarios_and_table_say_the_same_of_them() {
         assert_eq!(weights(&today), weights(recorded), "{name}: {:?}", today.unmet);
     }
 }
+
+/// Its manager began on 0.12.2, and what that release has left behind is not blamed on the last.
+#[test]
+fn a_fleet_has_gone_through_its_plan_with_no_job_lost_or_run_twice() {
+    let report = judge_recording("rehearsal-of-a-fleet");
+    assert_passes(&report);
+    let runs = report.checks.iter().find(|it| it.check == queueproof_judge::Check::RunsOnce);
+    assert!(runs.unwrap().exercised > 8, "{:?}", report.checks);
+    let ends = report.subjects.iter().filter(|it| it.starts_with("Kueue 0.20-pre"));
+    assert_eq!(ends.count(), 3);
+}

@@ -119,7 +119,9 @@ impl ProvisioningHolds {
         out: &mut Findings,
     ) -> Option<Name> {
         let workload = write.last()?;
-        if write.reserves().is_some() && needed(now, workload).next().is_some() {
+        // The scheduler may give it quota before its checks are listed.
+        let waits = |it: &Workload| it.holds_quota() && needed(now, it).next().is_some();
+        if write.became(waits).is_some() {
             let crd = ObjectId::new("CustomResourceDefinition", "", PROVISIONING_CRD);
             match now.cluster.get(&crd).is_some() && now.has_real_scheduler() {
                 true => {

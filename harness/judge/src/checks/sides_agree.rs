@@ -18,6 +18,8 @@ pub(super) struct SidesAgree {
     /// For each job that has ended on a worker, its UID on the manager and the place of that worker.
     /// The manager may clear the worker's copy away before it has taken over its status.
     ends: BTreeMap<Id, (Name, usize)>,
+    /// By a job's UID, the release that has finished its Workload without ending the job. No later one goes back to it.
+    finishers: BTreeMap<Name, Option<String>>,
 }
 
 impl Checker for SidesAgree {
@@ -27,7 +29,7 @@ impl Checker for SidesAgree {
         match (self.follow_end(job, own, out), job.workloads.first()) {
             (Some(place), _) => {
                 let worker = job.remotes[place].worker;
-                let is_reported = is_finished && own.has_ended();
+                let is_reported = is_finished && (own.has_ended() || self.is_inherited(job, own));
                 if !is_reported && !worker.link.is_down {
                     let cause = Cause::EndNotReported { worker: worker.name.into(), is_finished };
                     duties.push(Duty::new(job.id, cause).after(worker.link.backoff_ms(job.ms)));
@@ -42,6 +44,11 @@ impl Checker for SidesAgree {
 }
 
 impl SidesAgree {
+    fn is_inherited(&mut self, job: &Dispatched, own: &Job) -> bool {
+        let finisher = self.finishers.entry(own.uid.clone());
+        finisher.or_insert_with(|| job.release().map(Into::into)).as_deref() != job.release()
+    }
+
     /// The place of the worker on which the job has ended, unless the manager has queued it again.
     fn follow_end(&mut self, job: &Dispatched, own: &Job, out: &mut Findings) -> Option<usize> {
         let is_retried = job.holder().is_none() && job.workloads.iter().any(|it| !it.is(Finished));

@@ -1,6 +1,6 @@
 //! Does a MultiKueue manager clear away what it has made on its workers, and nothing else?
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use queueproof_model::jobs::Hold;
 
@@ -20,8 +20,8 @@ pub(super) const ABOUT: About = About::of_fleet(
 
 #[derive(Default)]
 pub(super) struct WorkersLeftClean {
-    /// By job and worker: those that are to go.
-    unwanted: BTreeSet<(Id, usize)>,
+    /// By job and worker: those that are to go, with the release that led when their copy was last there.
+    unwanted: BTreeMap<(Id, usize), Option<String>>,
     /// By job and worker, the UID of one that is not the manager's and has work to do.
     foreign: BTreeMap<(Id, usize), Name>,
 }
@@ -37,8 +37,16 @@ impl Checker for WorkersLeftClean {
                 self.unwanted.remove(&key);
                 continue;
             };
-            if self.unwanted.insert(key) {
+            let release = job.release().map(String::from);
+            let remover = self.unwanted.entry(key).or_insert_with(|| {
                 out.exercise(Check::WorkersLeftClean);
+                release.clone()
+            });
+            if remote.job.is_some() || left.kind() != "Pod" {
+                *remover = release;
+            } else if *remover != release {
+                // No manager can find the pods that an earlier release has cut loose from their job.
+                continue;
             }
             let (link, gc_ms) =
                 (remote.worker.link, job.manager.config().multi_kueue.gc_interval_ms());

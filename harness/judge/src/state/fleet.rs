@@ -129,6 +129,11 @@ impl<'a> Dispatched<'a> {
         self.workloads.iter().copied().find(|it| it.holds_quota() && !it.is(Evicted))
     }
 
+    /// The name of the manager's release, while one leads.
+    pub(crate) fn release(&self) -> Option<&'a str> {
+        self.manager.subjects.leader().map(|it| &*it.release.name)
+    }
+
     pub(crate) fn check_of(&self, workload: &'a Workload) -> Option<&'a CheckState> {
         self.manager.multikueue_check(workload)
     }

@@ -138,3 +138,9 @@ fn nothing_outlives_its_use(
     assert_eq!(codes(story.clone().delete(request(1))), ["template-left"]);
     assert!(codes(story.delete(request(1)).delete(template())).is_empty());
 }
+
+#[test]
+fn a_check_that_is_listed_only_after_the_reservation_is_followed_too() {
+    let unlisted = Story::new().put([crd(PROVISIONING_CRD), reserving("a", "main", 1)]);
+    assert_eq!(codes(reserved(unlisted)), ["request-missing"]);
+}

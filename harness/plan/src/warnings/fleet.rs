@@ -6,10 +6,7 @@ use super::{
     rule::{Found, Level, Note, Rule, WarningId, warn},
     upgrade::{Upgrade, among_the_queues, ids},
 };
-use crate::{
-    saved::ALONE,
-    skew::{Drain, Role, Side, dispatching, partners, spans},
-};
+use crate::skew::{ALONE, Drain, Role, Side, dispatching, partners, spans};
 
 pub(crate) const MISSING_CLUSTERS: WarningId = WarningId("multikueue-alone");
 

@@ -1,14 +1,25 @@
-//! Tells the snapshots of several clusters from the files that describe one.
+//! Loads the files that describe one cluster, or the snapshots of several.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use queueproof_dump::{Loaded, Packed};
+use queueproof_dump::{self as dump, Loaded, Packed};
 use queueproof_model::{BadInput, health::SNAPSHOT_GROUP, installation::Installation};
 use queueproof_plan::Given;
+use queueproof_store::kustomize::Kustomize;
 
-use crate::plan::load;
+use crate::output;
+
+pub(crate) fn load(files: &[PathBuf]) -> Result<Loaded<Packed>> {
+    let kustomize = Kustomize::default();
+    let render = |folder: &Path, most_bytes| kustomize.render(folder, most_bytes);
+    let loaded = dump::load_packed(files, &render, &|_| {})?;
+    for file in &loaded.passed_over {
+        tracing::info!("{}", output::printable(&format!("Passed over: {file}.")));
+    }
+    Ok(loaded)
+}
 
 /// Each file with what it holds, if they are all snapshots and not all of one cluster. A folder stands for its files.
 pub(crate) fn snapshots(
