@@ -28,7 +28,7 @@ pub(crate) struct Outcome {
     pub(crate) report: Report,
     pub(crate) decisions: Decisions,
     pub(crate) recording: Recording,
-    /// Those of the workers that its manifest names.
+    /// The records of each worker that its manifest names.
     pub(crate) workers: Vec<Recording>,
     /// Whether bare Workloads stood for its Jobs.
     pub(crate) was_bare: bool,

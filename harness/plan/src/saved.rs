@@ -126,7 +126,7 @@ impl SavedPlan {
         self.documents.get(name).unwrap_or(&Value::Null)
     }
 
-    /// All that `--accept` may name.
+    /// The words that `--accept` takes for this plan.
     pub fn acceptable(&self) -> impl Iterator<Item = String> {
         self.lost_settings.iter().cloned().chain(self.fleet.as_ref().map(|_| ALONE.into()))
     }

@@ -90,9 +90,9 @@ impl Obstacle {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Drain {
-    /// All that holds quota.
+    /// Whether the work that holds quota must end.
     pub running: bool,
-    /// Batch Jobs, even those that wait. Their `spec.managedBy` cannot be changed.
+    /// Whether batch Jobs must end, even those that wait. Their `spec.managedBy` cannot be changed.
     pub batch_jobs: bool,
 }
 
@@ -167,7 +167,7 @@ pub(crate) fn partners(own: Side, role: Role, all: &[Release]) -> String {
     spans(all, works)
 }
 
-/// Those of these releases of which something holds, as ranges in words.
+/// The releases of which something holds, as ranges in words.
 pub(crate) fn spans(all: &[Release], holds: impl Fn(&Release) -> bool) -> String {
     let runs = all.chunk_by(|left, right| holds(left) == holds(right)).filter(|it| holds(&it[0]));
     let spans = runs.map(|it| match it {

@@ -24,7 +24,7 @@ pub struct Member<'a> {
 
 /// Where in its own plan a cluster is.
 struct Standing {
-    /// The same stop twice, unless a hop is under way.
+    /// The stops on either side of a hop that is under way, or else the cluster's own stop twice.
     between: (usize, usize),
     /// Whether a run has ended before it had compared the cluster with what it was.
     owes_comparison: bool,

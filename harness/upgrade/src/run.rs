@@ -56,7 +56,7 @@ impl Manager {
         feature_gates(self.deployment.at("spec.template"))
     }
 
-    /// The same gates, as a plan has them.
+    /// The gates among the manager's arguments, as a plan has them.
     pub(crate) fn flags(&self) -> BTreeMap<String, bool> {
         self.gate_flags().into_iter().map(|(name, it)| (name, it == true)).collect()
     }

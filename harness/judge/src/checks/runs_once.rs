@@ -21,7 +21,7 @@ pub(super) const ABOUT: About = About::of_fleet(
 );
 
 struct Success {
-    /// That of the job on the manager, as a later one may have the same name.
+    /// The UID of the job on the manager, as a later job may have the same name.
     uid: Name,
     worker: usize,
     ms: u64,

@@ -130,7 +130,7 @@ impl<'a> Cluster<'a> {
         html! { div.row.lane {
             span.pod[lane.object.starts_with("Pod/")] title={ (lane.object) (self.place) } { (lane.object) (self.place) u hidden { " " (lane.job) " " (lane.queue) } }
             div {
-                @for (index, (ms, state)) in lane.states.iter().enumerate().filter(|it| it.1.1 != State::Over) {
+                @for (index, (ms, state)) in lane.states.iter().enumerate().filter(|(_, (_, state))| *state != State::Over) {
                     i class=(words(*state)) style=(axis.span(*ms, lane.states.get(index + 1).map(|it| it.0))) title={ (words(*state)) " from " (seconds(*ms)) } {}
                 }
                 (self.marks(lane, axis))
