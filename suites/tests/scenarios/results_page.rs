@@ -51,8 +51,9 @@ fn the_page_is_current() {
             continue;
         };
         // A scenario of one release may only start from another.
-        let judged =
-            kueues_in(report).rev().take(if own_release.is_some() { 1 } else { usize::MAX });
+        let judges_all = own_release.is_none()
+            || ["fleet-", "autoscaler-"].iter().any(|it| name.starts_with(it));
+        let judged = kueues_in(report).rev().take(if judges_all { usize::MAX } else { 1 });
         cells.extend(judged.map(|it| (it, cell(report))));
     }
     let (columns, rule) = (RELEASES.join(" | "), "|---".repeat(RELEASES.len() + 2));

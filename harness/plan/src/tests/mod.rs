@@ -330,7 +330,8 @@ fn the_plan_is_for_the_snapshots_cluster_and_holds_no_mask_or_code_of_the_users(
         [Some(own.namespace), own.helm_release, own.cluster, own.context],
         ["queues", "batch", "1-2", "it's $(reboot)"].map(|it| Some(it.into()))
     );
-    assert!(stops[0].gate_flags["LendingLimit"] && !file(&plan, "upgrade.sh").contains("reboot"));
+    let script = std::fs::read_to_string(folder.path().join("upgrade.sh")).unwrap();
+    assert!(stops[0].gate_flags["LendingLimit"] && !script.contains("reboot"));
     assert!(plan.files().unwrap().iter().all(|it| !it.1.contains("masked:")));
 }
 

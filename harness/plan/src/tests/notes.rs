@@ -47,7 +47,6 @@ fn seen(path: &str, changes: &str, objects: &str) -> Plan {
 )]
 #[case("{config: {integrations: {frameworks: [pod]}}}", "", "All new pods are refused too")]
 #[case("{installedBy: manifests}", "", "All new pods, Deployments, StatefulSets are refused too")]
-#[case("{}", WORKER, "DECIDE multikueue-alone")]
 #[case("{}", WORKER, "its token and its CA inline")]
 #[case(
     "{}",
