@@ -21,11 +21,11 @@ pub(crate) fn load(files: &[PathBuf]) -> Result<Loaded<Packed>> {
     Ok(loaded)
 }
 
-/// Each file with what it holds, if they are all snapshots and not all of one cluster. A folder stands for its files.
-pub(crate) fn snapshots(
-    files: &[PathBuf],
-    given: &Given,
-) -> Result<Option<Vec<(PathBuf, Loaded<Packed>)>>> {
+/// A file, with what it holds.
+type Snapshot = (PathBuf, Loaded<Packed>);
+
+/// The snapshots, if the files are all snapshots and not all of one cluster. A folder stands for its files.
+pub(crate) fn snapshots(files: &[PathBuf], given: &Given) -> Result<Option<Vec<Snapshot>>> {
     let inside = |folder: &PathBuf| {
         Some(folder.read_dir().ok()?.flatten().map(|it| it.path()).sorted().collect())
     };

@@ -3,7 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
-use futures::future::{OptionFuture, join, join_all};
+use futures::{
+    StreamExt,
+    future::{OptionFuture, join, join_all},
+    stream,
+};
 use queueproof_lab::{Settings, steps::History};
 
 use crate::{
@@ -101,7 +105,8 @@ impl<'a> Clusters<'a> {
         let own = match self {
             Self::Shared(own, _) => own,
             Self::Fleets(fleets) => {
-                return join_all(histories.iter().map(|it| fleets.play(it))).await;
+                // Each is several clusters already, and two at once would starve each other.
+                return stream::iter(histories).then(|it| fleets.play(it)).collect().await;
             }
         };
         let _calm = (purpose == Purpose::Proof).then(|| own.limiter.calm());
