@@ -24,6 +24,7 @@ mod own_queue;
 mod planned;
 mod probe_kind;
 mod probes;
+mod provisioning;
 mod refusal;
 mod request;
 mod run;

@@ -9,7 +9,7 @@ use queueproof_model::{history::Intent, jobs::POD, object::Object};
 use serde_json::{Value, json};
 
 use super::{Probe, Probes, read_queues, routes::ProbeRoute};
-use crate::{autoscaler, probe_kind::Manager, refusal::or_refusal};
+use crate::{probe_kind::Manager, provisioning, refusal::or_refusal};
 
 #[derive(Default)]
 pub(crate) struct ProbeJobs {
@@ -92,7 +92,7 @@ async fn submit_all(lab: &Lab, jobs: Vec<Job>) -> Result<Vec<Job>> {
 /// The judge demands nothing of the autoscaler, so its answers are waited for here.
 async fn settle(lab: &Lab, jobs: &[Job]) -> Result<()> {
     lab.settle().await?;
-    let provisioning = autoscaler::Checks::read(lab).await?;
+    let provisioning = provisioning::Checks::read(lab).await?;
     let are_answered = async || {
         let workloads = lab.api.list_stored("Workload").await?;
         let mut held = workloads.iter().filter(|it| provisioning.hold_back(it));

@@ -26,7 +26,7 @@ use self::{
     offer::{Answer, ProbeWorkloads, Wait},
     routes::{ProbeRoute, ProbeRoutes},
 };
-use super::{autoscaler, probe_kind::Manager};
+use super::{probe_kind::Manager, provisioning};
 
 /// One resource of one ClusterQueue.
 struct Probe {
@@ -65,7 +65,7 @@ struct Round<'a> {
     /// How long a probe may wait. It shrinks after one timeout, so that a jammed manager costs little.
     patience: Cell<Duration>,
     blocks_admission: bool,
-    provisioning: autoscaler::Checks,
+    provisioning: provisioning::Checks,
     /// How many Workloads it has made.
     made: Cell<usize>,
 }
@@ -253,7 +253,7 @@ impl<'a> Round<'a> {
     async fn new(lab: &'a Lab, name: &'a str) -> Result<Self> {
         let (queues, patience) = (read_queues(lab).await?, Cell::new(lab.session.bound));
         let blocks_admission = Manager::read(lab).await?.blocks_admission();
-        let provisioning = autoscaler::Checks::read(lab).await?;
+        let provisioning = provisioning::Checks::read(lab).await?;
         Ok(Self { lab, name, queues, patience, blocks_admission, provisioning, made: Cell::new(0) })
     }
 

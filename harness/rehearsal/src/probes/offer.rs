@@ -9,7 +9,7 @@ use queueproof_model::{history::Intent, object::Object};
 use serde_json::{Value, json};
 
 use super::{Probe, Round};
-use crate::{autoscaler, refusal::or_refusal};
+use crate::{provisioning, refusal::or_refusal};
 
 const URGENT: i64 = 1000;
 
@@ -155,7 +155,7 @@ pub(crate) async fn mark_ready(lab: &Lab, workload: &Value) -> Result<()> {
 }
 
 /// The answer for a Workload with quota, once it is admitted, or says which checks it waits for.
-fn reservation(workload: &Value, provisioning: &autoscaler::Checks) -> Option<Answer> {
+fn reservation(workload: &Value, provisioning: &provisioning::Checks) -> Option<Answer> {
     let states = workload.list("status.admissionChecks").iter();
     let checks =
         states.filter(|it| !provisioning.has_passed(it)).map(|it| it.text("name").to_owned());
